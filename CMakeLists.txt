@@ -1,0 +1,57 @@
+cmake_minimum_required(VERSION 3.25)
+
+list(PREPEND CMAKE_MODULE_PATH "${CMAKE_CURRENT_SOURCE_DIR}/cmake")
+include(WeftHeaderVersion)
+weft_header_version(weft_version "${CMAKE_CURRENT_SOURCE_DIR}/include/weft/version.hpp"
+                    WEFT_VERSION_MAJOR WEFT_VERSION_MINOR WEFT_VERSION_PATCH)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/weft/version.hpp)
+
+project(weft VERSION ${weft_version} DESCRIPTION "A header-only graph library over the cuDNN backend" LANGUAGES CXX)
+
+set(WEFT_WITH_CUDA AUTO CACHE STRING "Use CUDA and cuDNN: ON requires them, AUTO uses them if they are found")
+set_property(CACHE WEFT_WITH_CUDA PROPERTY STRINGS AUTO ON OFF)
+option(WEFT_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(WEFT_BUILD_SAMPLES "Build the samples" ${PROJECT_IS_TOP_LEVEL})
+option(WEFT_BUILD_BENCHMARKS "Build the benchmarks, which need CUDA" ${PROJECT_IS_TOP_LEVEL})
+option(WEFT_INSTALL "Install the headers, weft::compiled and the CMake package" ${PROJECT_IS_TOP_LEVEL})
+option(WEFT_WARNINGS_AS_ERRORS "Fail on a warning in Weft's own targets" OFF)
+
+include(WeftBuildSettings)
+include(WeftDependencies)
+
+add_library(weft INTERFACE)
+add_library(weft::weft ALIAS weft)
+target_compile_features(weft INTERFACE cxx_std_20)
+target_include_directories(weft INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
+target_link_libraries(weft INTERFACE Threads::Threads)
+weft_link_headers(weft DLPack dlpack::dlpack)
+weft_link_headers(weft nlohmann_json nlohmann_json::nlohmann_json)
+if(WEFT_HAS_CUDA)
+  target_link_libraries(weft INTERFACE weft::cuda)
+else()
+  target_compile_definitions(weft INTERFACE WEFT_NO_CUDA)
+endif()
+
+add_library(weft_compiled STATIC cmake/compiled.cpp)
+add_library(weft::compiled ALIAS weft_compiled)
+target_compile_definitions(weft_compiled PUBLIC WEFT_SEPARATE_COMPILATION)
+target_link_libraries(weft_compiled PUBLIC weft::weft)
+set_target_properties(weft_compiled PROPERTIES EXPORT_NAME compiled POSITION_INDEPENDENT_CODE ON)
+
+if(WEFT_INSTALL)
+  include(WeftInstall)
+else()
+  # A parent project pays for this library only if it links it.
+  set_target_properties(weft_compiled PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()
+
+enable_testing()
+if(WEFT_BUILD_TESTS)
+  add_subdirectory(test)
+endif()
+if(WEFT_BUILD_SAMPLES)
+  add_subdirectory(samples)
+endif()
+if(WEFT_BUILD_BENCHMARKS AND WEFT_HAS_CUDA)
+  add_subdirectory(benchmarks)
+endif()

@@ -1,0 +1,18 @@
+include_guard()
+
+# weft_header_version(<result> <header> <macro>...)
+# Joins the numbers that <header> defines for the macros with dots. A macro that it lacks counts as 0.
+function(weft_header_version result header)
+  set(numbers "")
+  foreach(macro IN LISTS ARGN)
+    set(definition "^#define[ \t]+${macro}[ \t]+([0-9]+)")
+    file(STRINGS "${header}" line REGEX "${definition}")
+    if(line MATCHES "${definition}")
+      list(APPEND numbers ${CMAKE_MATCH_1})
+    else()
+      list(APPEND numbers 0)
+    endif()
+  endforeach()
+  list(JOIN numbers "." version)
+  set(${result} ${version} PARENT_SCOPE)
+endfunction()
