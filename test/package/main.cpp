@@ -6,6 +6,11 @@
 
 static_assert(WEFT_VERSION >= 100);
 
+// A toolkit on the default include path would otherwise hide this mistake.
+#if defined(WEFT_NO_CUDA) && (defined(CUDART_VERSION) || defined(CUDNN_MAJOR))
+#error "Weft included a CUDA header although WEFT_NO_CUDA is defined"
+#endif
+
 int main() {
   weft::Graph g({.io_data_type = weft::f32});
   auto x = g.tensor("x", {4});
