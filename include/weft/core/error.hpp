@@ -1,0 +1,56 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+#include "weft/core/text.hpp"
+
+namespace weft {
+
+enum class ErrorCode {
+  invalid_graph,     ///< A tensor or an op breaks a rule.
+  invalid_argument,  ///< A variant pack, workspace, handle or option does not fit the graph or the plan.
+  unsupported,       ///< The graph is valid, but this machine cannot run it.
+  backend,           ///< CUDA, cuDNN, cuBLASLt or NVRTC failed.
+};
+
+/// What every failure throws. The message names the tensor or op, and the cause.
+class Error : public std::runtime_error {
+ public:
+  Error(ErrorCode code, const std::string& message) : std::runtime_error(message), code_(code) {}
+
+  ErrorCode code() const noexcept { return code_; }
+
+ private:
+  ErrorCode code_;
+};
+
+/// The caller's file and line, when it is a default argument.
+class SourceLocation {
+ public:
+  explicit constexpr SourceLocation(const char* file, int line) : file_(file), line_(line) {}
+
+  static constexpr SourceLocation current(const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
+    return SourceLocation(file, line);
+  }
+
+  friend std::string to_string(SourceLocation where) {
+    const std::string_view path = where.file_;
+    return detail::text(path.substr(path.find_last_of("/\\") + 1), ':', where.line_);
+  }
+
+ private:
+  const char* file_;
+  int line_;
+};
+
+namespace detail {
+
+template <class... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void fail(ErrorCode code, const Parts&... parts) {
+  throw Error(code, text(parts...));
+}
+
+}  // namespace detail
+}  // namespace weft

@@ -1,0 +1,77 @@
+// The seam between the planner and the engines. It needs no CUDA header, so planning can be tested without one.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "weft/engines/step.hpp"
+
+struct CUstream_st;
+struct cudnnContext;
+
+namespace weft::detail {
+
+inline constexpr std::size_t workspace_alignment = 256;
+
+struct Launch {
+  cudnnContext* handle;             ///< The caller's cudnnHandle_t, which is set to `stream`.
+  CUstream_st* stream;              ///< It may be capturing.
+  std::span<void* const> operands;  ///< In the order of `Step::operands`.
+  void* workspace;                  ///< Aligned to `workspace_alignment`, with undefined contents.
+};
+
+/// A step, ready to run. It owns all that it needs, and threads may launch it at the same time.
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+
+  virtual std::size_t workspace_size() const { return 0; }
+
+  /// Only enqueues work: it never compiles, loads code, allocates device memory or synchronises.
+  virtual void launch(const Launch& launch) const = 0;
+};
+
+/// The `slowdown` from which a candidate is a last resort: fusing more into it never justifies it.
+inline constexpr double last_resort = 8;
+
+/// One way to run a step.
+struct Candidate {
+  std::string label;  ///< Tells it from the engine's others, in a printed plan.
+
+  /// The expected time over that of an ideal kernel, which is bound only by the step's arithmetic or its bytes.
+  /// Without tuning the lowest wins, and the earlier of equals.
+  double slowdown = 1;
+
+  /// Does the slow work, on any thread, with the plan's GPU current. It throws `Error` if that fails after all.
+  /// It owns what it captures, apart from the engine.
+  std::function<std::unique_ptr<Kernel>()> build;
+};
+
+struct Offer {
+  std::vector<Candidate> candidates;
+  std::string reason;  ///< Why there are none.
+};
+
+template <class... Parts>
+Offer decline(const Parts&... reason) {
+  return {{}, text(reason...)};
+}
+
+class Engine {
+ public:
+  virtual ~Engine() = default;
+
+  virtual std::string_view name() const = 0;
+
+  /// The candidates for `step`, best first. The planner asks about many steps that it never builds, always from one
+  /// thread, so this compiles nothing.
+  virtual Offer offer(const Step& step) const = 0;
+};
+
+}  // namespace weft::detail

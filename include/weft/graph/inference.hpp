@@ -1,0 +1,116 @@
+// What an op sees, and what it answers, when it is checked.
+#pragma once
+
+#include <algorithm>
+#include <deque>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "weft/core/error.hpp"
+#include "weft/graph/value.hpp"
+
+namespace weft::detail {
+
+/// The circumstances in which a node is added.
+struct Site {
+  std::string name = {};                 ///< The node's.
+  std::optional<DataType> io_type = {};  ///< The type of float results; without one, their data's.
+  DataType least_compute = f32;          ///< f32 or f64.
+  SourceLocation where = SourceLocation::current();
+  std::optional<Dims> requested_dims = {};  ///< For the first result, from `Tensor::set_dim`.
+};
+
+struct Result {
+  Dims dims = {};
+  DataType type = f32;
+  ValueId follows = none;
+  ValueId overwrites = none;
+  bool exists = true;  ///< False for the result that belongs to an operand which was left out.
+};
+
+struct Inference {
+  std::vector<Result> results;
+  DataType compute = f32;
+};
+
+class Operands {
+ public:
+  Operands(const std::deque<Value>& values, const std::vector<ValueId>& ids, std::string_view op, const Site& site)
+      : values_(values), ids_(ids), op_(op), site_(site) {}
+
+  int size() const { return static_cast<int>(ids_.size()); }
+  bool has(int index) const { return ids_[index] != none; }
+  ValueId id(int index) const { return ids_[index]; }
+  const std::optional<Dims>& requested_dims() const { return site_.requested_dims; }
+
+  const Value& operator[](int index) const {
+    require(has(index), "operand ", index + 1, " is missing");
+    return values_[ids_[index]];
+  }
+
+  /// Throws unless `holds`, naming the caller's line, the op, the broken rule and the operands.
+  template <class... Parts>
+  void require(bool holds, const Parts&... rule) const {
+    if (!holds) reject(text(rule...));
+  }
+
+  /// The type of a float result that is computed from data of type `data`.
+  DataType float_result(DataType data) const { return site_.io_type.value_or(is_float(data) ? data : f32); }
+
+  /// f64 if it was asked for or an operand has it, else f32.
+  DataType float_compute() const {
+    for (const ValueId each : ids_) {
+      if (each != none && !values_[each].literal && values_[each].type == f64) return f64;
+    }
+    return site_.least_compute;
+  }
+
+  /// Operand `index`, which must hold floats.
+  const Value& floats(int index) const {
+    const Value& value = (*this)[index];
+    require(is_float(value.type), value.name, " must have a float type");
+    return value;
+  }
+
+  /// Operand `index` must be a number or have one element.
+  void require_scalar(int index, std::string_view role) const {
+    require((*this)[index].elements() == 1, role, " must be a number or a tensor of one element");
+  }
+
+  /// `given` as an index from the front.
+  int axis(int given, int rank) const {
+    require(given >= -rank && given < rank, "axis ", given, " is out of range for rank ", rank);
+    return given < 0 ? given + rank : given;
+  }
+
+  /// `given` as distinct indices from the front, in rising order.
+  Axes axes(const Axes& given, int rank) const {
+    Axes settled;
+    for (const int each : given) {
+      const int index = axis(each, rank);
+      require(!contains(settled, index), "axes ", given, " name axis ", index, " twice");
+      settled.insert(std::lower_bound(settled.begin(), settled.end(), index), index);
+    }
+    return settled;
+  }
+
+ private:
+  [[noreturn, gnu::cold]] void reject(const std::string& rule) const {
+    std::vector<std::string> operands;
+    for (const ValueId each : ids_) {
+      if (each == none || values_[each].literal) continue;
+      operands.push_back(text(values_[each].name, " is ", type_and_dims(values_[each])));
+    }
+    fail(ErrorCode::invalid_graph, site_.where, ": ", op_, " \"", site_.name, "\": ", rule,
+         operands.empty() ? "" : ": ", joined(operands, ", "));
+  }
+
+  const std::deque<Value>& values_;
+  const std::vector<ValueId>& ids_;
+  std::string_view op_;
+  const Site& site_;
+};
+
+}  // namespace weft::detail

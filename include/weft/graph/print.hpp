@@ -1,0 +1,47 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "weft/graph/ir.hpp"
+
+namespace weft::detail {
+
+/// As in "x f16[8,64,7,7] channels_last". The default layout and alignment go unsaid.
+inline std::string describe(const Value& value) {
+  std::string out = text(value.name, ' ', type_and_dims(value));
+  if (!is_dense(value, row_major)) {
+    out += is_dense(value, channels_last) ? " channels_last" : text(" strides=", strides_of(value));
+  }
+  if (value.alignment != default_alignment) out += text(" alignment=", value.alignment);
+  return out;
+}
+
+/// As in "conv1::Y f16[8,32,7,7] = conv_fprop(x, w) padding=[1,1] ...".
+inline std::string describe(const Ir& ir, const Node& node) {
+  std::vector<std::string> results;
+  std::vector<std::string> operands;
+  for_each_present(node.outputs, [&](ValueId id) { results.push_back(text(ir[id].name, ' ', type_and_dims(ir[id]))); });
+  for (const ValueId id : node.inputs) operands.push_back(id == none ? "-" : ir[id].name);
+  return text(joined(results, ", "), " = ", node.op.name(), '(', joined(operands, ", "), ')', node.op.attributes());
+}
+
+/// A line for each input, node and output.
+inline std::string to_string(const Ir& ir) {
+  std::string out;
+  for (const Value& value : ir.values) {
+    if (value.is_input()) out += text("input  ", describe(value), '\n');
+  }
+  for (const Node& node : ir.nodes) out += text("       ", describe(ir, node), '\n');
+  for (ValueId id = 0; id < ir.value_count(); ++id) {
+    const Value& value = ir[id];
+    if (value.overwrites != none) {
+      out += text("update ", value.name, " in ", ir[storage_of(ir, id)].name, '\n');
+    } else if (value.is_output) {
+      out += text("output ", describe(value), '\n');
+    }
+  }
+  return out;
+}
+
+}  // namespace weft::detail

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "weft/ops/contraction.hpp"
+#include "weft/ops/view.hpp"
+
+namespace weft {
+
+struct MatmulOptions {
+  std::optional<DataType> compute_data_type = {};
+  std::string name = {};
+};
+
+namespace detail {
+
+/// The dims before the last two.
+inline Dims batch_dims(const Dims& dims) { return rank(dims) > 2 ? Dims(dims.begin(), dims.end() - 2) : Dims{}; }
+
+inline Dims with_matrix(Dims batch, std::int64_t rows, std::int64_t columns) {
+  batch.push_back(rows);
+  batch.push_back(columns);
+  return batch;
+}
+
+/// [batch..., M, K] times [batch..., K, N]. In canonical form both have rank 2 or more, though not always the same.
+struct Matmul {
+  static constexpr Role role = Role::contraction;
+
+  static void fields(auto& /*self*/, auto&& /*each*/) {}
+  static Signature signature() { return {"matmul", {"A", "B"}, {"C"}}; }
+
+  static Inference infer(const Operands& in) {
+    const Value& a = in[0];
+    const Value& b = in[1];
+    in.require(a.rank() > 0 && b.rank() > 0, "both operands need rank 1 or more");
+    in.require(a.type != boolean && b.type != boolean, "it takes no bool tensor");
+    in.require(a.dim(-1) == b.dim(b.rank() > 1 ? -2 : -1), "inner sizes differ");
+    const std::optional<Dims> batch = broadcast(batch_dims(a.dims), batch_dims(b.dims));
+    in.require(batch.has_value(), "the batch dims do not broadcast");
+    Dims dims = batch.value_or(Dims{});
+    if (a.rank() > 1) dims.push_back(a.dim(-2));
+    if (b.rank() > 1) dims.push_back(b.dim(-1));
+    const DataType data = promote(a.type, b.type);
+    return is_float(data) ? Inference{{{dims, in.float_result(data)}}, in.float_compute()}
+                          : Inference{{{dims, data}}, data};
+  }
+
+  static bool canonicalize(Emitter& e) {
+    const Dims& a = e[e.input(0)].dims;
+    const Dims& b = e[e.input(1)].dims;
+    if (rank(a) > 1 && rank(b) > 1) return unify_types(e, 2);
+    const Dims left = rank(a) > 1 ? a : Dims{1, a[0]};
+    const Dims right = rank(b) > 1 ? b : Dims{b[0], 1};
+    const Dims product = with_matrix(batch_dims(rank(a) > 1 ? a : b), left[rank(left) - 2], right.back());
+    emit_reshaped(e, Matmul{}, {emit_reshape(e, e.input(0), left), emit_reshape(e, e.input(1), right)}, {product});
+    return true;
+  }
+};
+
+struct Linear {
+  static constexpr Role role = Role::shorthand;
+
+  static void fields(auto& /*self*/, auto&& /*each*/) {}
+  static Signature signature() { return {"linear", {"input", "weight", "bias"}, {"Y"}}; }
+
+  static Inference infer(const Operands& in) {
+    const Value& x = in.floats(0);
+    const Value& weight = in.floats(1);
+    in.require(x.rank() > 0 && weight.rank() == 2, "it takes an input [..., in] and a weight [out, in]");
+    in.require(x.dim(-1) == weight.dim(1), "inner sizes differ");
+    in.require(!in.has(2) || in.floats(2).dims == Dims{weight.dim(0)}, "the bias must be [", weight.dim(0), ']');
+    Dims dims = x.dims;
+    dims.back() = weight.dim(0);
+    return {{{dims, in.float_result(promote(x.type, weight.type))}}, in.float_compute()};
+  }
+
+  static bool canonicalize(Emitter& e) {
+    const bool has_bias = e.input(2) != none;
+    const Value& y = e[e.output()];
+    // As between a matmul and a bias that the caller wrote out, the product has the result's type.
+    const DataType type = is_float(y.type) ? y.type : e.node().compute;
+    const ValueId product = has_bias ? e.declare(type, y.dims) : e.output();
+    e.define({product}, Matmul{}, {e.input(0), e.add(Transpose::of_matrices(2), {e.input(1)})});
+    if (has_bias) emit_into(e, e.output(), PointwiseMode::add, {product, e.input(2)});
+    return true;
+  }
+};
+
+template <class Graph>
+class MatmulOps {
+  using Where = SourceLocation;
+
+ public:
+  /// NumPy's matmul: batch dims broadcast, and a vector is a row on the left and a column on the right.
+  Tensor matmul(const Tensor& a, const Tensor& b, const MatmulOptions& options = {}, Where where = Where::current()) {
+    return build(*this, Matmul{}, {a, b}, options, where).front();
+  }
+
+  /// input [..., in] times the transpose of weight [out, in], plus bias [out] if there is one.
+  Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias = {}, const MatmulOptions& options = {},
+                Where where = Where::current()) {
+    return build(*this, Linear{}, {input, weight, bias}, options, where).front();
+  }
+};
+
+}  // namespace detail
+}  // namespace weft

@@ -1,0 +1,308 @@
+// Ops that work on each element by itself, with NumPy's broadcasting.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "weft/graph/builder.hpp"
+#include "weft/graph/rewrite.hpp"
+
+namespace weft {
+
+enum class PointwiseMode : std::uint8_t {
+  identity,
+  add,
+  add_square,  ///< a + b * b
+  sub,
+  mul,
+  div,  ///< On integers it truncates, and gives 0 where b is 0.
+  mod,  ///< C's remainder, with the sign of a. On integers it gives 0 where b is 0.
+  max,
+  min,
+  abs,
+  neg,
+  ceil,
+  floor,
+  relu,  ///< x > 0 ? x : alpha * x, and alpha is 0 unless given.
+  pow,
+  atan2,
+  exp,
+  log,
+  sqrt,
+  rsqrt,
+  reciprocal,
+  sin,
+  cos,
+  tan,
+  erf,
+  tanh,
+  sigmoid,
+  elu,   ///< x > 0 ? x : alpha * (exp(x) - 1)
+  gelu,  ///< x / 2 * (1 + erf(x / sqrt(2)))
+  gelu_approx_tanh,
+  softplus,  ///< log(1 + exp(alpha * x)) / alpha
+  silu,      ///< x * sigmoid(alpha * x), which cuDNN calls swish.
+  cmp_eq,
+  cmp_neq,
+  cmp_gt,
+  cmp_ge,
+  cmp_lt,
+  cmp_le,
+  logical_and,
+  logical_or,
+  logical_not,
+  gen_index,      ///< Each element's index along `axis`. Only the operand's shape counts.
+  binary_select,  ///< mask ? a : b
+};
+
+struct PointwiseOptions {
+  /// The parameter of relu (default 0), and of elu, softplus and silu (default 1).
+  std::optional<double> alpha = {};
+  /// For gen_index.
+  int axis = -1;
+  std::optional<DataType> compute_data_type = {};
+  std::string name = {};
+};
+
+namespace detail {
+
+/// What a mode takes and yields.
+enum class Domain {
+  any,         ///< Yields the type of its data, bool included.
+  number,      ///< Floats or integers; bools count as i32.
+  real,        ///< Yields a float.
+  comparison,  ///< Yields a bool.
+  logic,       ///< Takes and yields bools.
+  index,       ///< Yields an integer.
+};
+
+struct ModeInfo {
+  std::string_view name;
+  int arity;
+  Domain domain;
+  std::optional<double> alpha = {};  ///< The default, for the modes that have a parameter.
+};
+
+/// Indexed by `PointwiseMode`.
+inline constexpr ModeInfo mode_table[] = {
+    {"identity", 1, Domain::any},       {"add", 2, Domain::number},        {"add_square", 2, Domain::number},
+    {"sub", 2, Domain::number},         {"mul", 2, Domain::number},        {"div", 2, Domain::number},
+    {"mod", 2, Domain::number},         {"max", 2, Domain::number},        {"min", 2, Domain::number},
+    {"abs", 1, Domain::number},         {"neg", 1, Domain::number},        {"ceil", 1, Domain::number},
+    {"floor", 1, Domain::number},       {"relu", 1, Domain::number, 0.0},  {"pow", 2, Domain::real},
+    {"atan2", 2, Domain::real},         {"exp", 1, Domain::real},          {"log", 1, Domain::real},
+    {"sqrt", 1, Domain::real},          {"rsqrt", 1, Domain::real},        {"reciprocal", 1, Domain::real},
+    {"sin", 1, Domain::real},           {"cos", 1, Domain::real},          {"tan", 1, Domain::real},
+    {"erf", 1, Domain::real},           {"tanh", 1, Domain::real},         {"sigmoid", 1, Domain::real},
+    {"elu", 1, Domain::real, 1.0},      {"gelu", 1, Domain::real},         {"gelu_approx_tanh", 1, Domain::real},
+    {"softplus", 1, Domain::real, 1.0}, {"silu", 1, Domain::real, 1.0},    {"cmp_eq", 2, Domain::comparison},
+    {"cmp_neq", 2, Domain::comparison}, {"cmp_gt", 2, Domain::comparison}, {"cmp_ge", 2, Domain::comparison},
+    {"cmp_lt", 2, Domain::comparison},  {"cmp_le", 2, Domain::comparison}, {"logical_and", 2, Domain::logic},
+    {"logical_or", 2, Domain::logic},   {"logical_not", 1, Domain::logic}, {"gen_index", 1, Domain::index},
+    {"binary_select", 3, Domain::any},
+};
+
+inline constexpr int mode_count = static_cast<int>(PointwiseMode::binary_select) + 1;
+static_assert(std::size(mode_table) == mode_count);
+
+constexpr const ModeInfo& info(PointwiseMode mode) { return mode_table[static_cast<int>(mode)]; }
+
+}  // namespace detail
+
+constexpr std::string_view to_string(PointwiseMode mode) { return detail::info(mode).name; }
+
+namespace detail {
+
+struct Pointwise {
+  static constexpr Role role = Role::pointwise;
+
+  PointwiseMode mode = PointwiseMode::identity;
+  double alpha = info(mode).alpha.value_or(0);
+  int axis = 0;
+
+  static void fields(auto& self, auto&& each) {
+    auto& [mode, alpha, axis] = self;  // the signature carries the mode
+    if (info(mode).alpha) each("alpha", alpha);
+    if (mode == PointwiseMode::gen_index) each("axis", axis);
+  }
+
+  Signature signature() const {
+    if (info(mode).arity == 1) return {to_string(mode), {"input"}, {"Y"}};
+    if (info(mode).arity == 2) return {to_string(mode), {"a", "b"}, {"Y"}};
+    return {to_string(mode), {"a", "b", "mask"}, {"Y"}};
+  }
+
+  Inference infer(const Operands& in) {
+    const auto [name, arity, domain, default_alpha] = info(mode);
+    in.require(in.size() == arity, "it takes ", arity, " operands, not ", in.size());
+    in.require(default_alpha || alpha == 0, "it has no parameter alpha");
+    in.require(mode != PointwiseMode::softplus || alpha != 0, "alpha must not be 0");
+
+    Result result = broadcast_operands(in);
+    for (int i = 0; i < arity; ++i) {
+      const bool takes_bool = domain == Domain::logic || i == mask_port;
+      in.require(!takes_bool || in[i].type == boolean, in[i].name, " must be a bool tensor");
+    }
+    if (domain == Domain::index) {
+      axis = in.axis(axis, in[0].rank());
+      result.type = in[0].dims[axis] > std::numeric_limits<std::int32_t>::max() ? i64 : i32;
+      return {{result}, result.type};
+    }
+
+    const DataType data = data_type(in, result.dims);
+    const bool is_real = is_float(data) || domain == Domain::real || (mode == PointwiseMode::relu && alpha != 0);
+    const DataType compute = is_real ? in.float_compute() : arithmetic_type(data);
+    if (domain == Domain::comparison || domain == Domain::logic) {
+      result.type = boolean;
+    } else if (is_real) {
+      result.type = in.float_result(data);
+    } else {
+      result.type = domain == Domain::any ? data : compute;
+    }
+    return {{result}, compute};
+  }
+
+ private:
+  static constexpr int mask_port = 2;
+
+  static Result broadcast_operands(const Operands& in) {
+    Result result;
+    bool has_tensor = false;
+    for (int i = 0; i < in.size(); ++i) {
+      const std::optional<Dims> dims = broadcast(result.dims, in[i].dims);
+      in.require(dims.has_value(), "the shapes do not broadcast");
+      result.dims = dims.value_or(Dims{});
+      has_tensor = has_tensor || !in[i].literal;
+    }
+    in.require(has_tensor, "at least one operand must be a tensor");
+    for (int i = in.size() - 1; i >= 0; --i) {
+      if (in[i].dims == result.dims) result.follows = in.id(i);
+    }
+    return result;
+  }
+
+  /// Floats that are broadcast do not widen those that are not, and a number widens nothing that can hold it.
+  static DataType data_type(const Operands& in, const Dims& dims) {
+    DataType all = boolean;
+    DataType full = boolean;
+    DataType numbers = boolean;
+    for (int i = 0; i < in.size() && i != mask_port; ++i) {
+      if (const std::optional<Number>& number = in[i].literal) {
+        const bool is_narrow = number->integer == static_cast<std::int32_t>(number->integer);
+        numbers = promote(numbers, !number->is_integer ? f32 : is_narrow ? i32 : i64);
+        continue;
+      }
+      all = promote(all, in[i].type);
+      if (in[i].elements() == element_count(dims)) full = promote(full, in[i].type);
+    }
+    if (is_float(full)) return full;
+    return is_float(all) ? all : promote(all, numbers);
+  }
+};
+
+/// The node's mode, if it is pointwise.
+inline std::optional<PointwiseMode> mode_of(const Node& node) {
+  const auto* pointwise = node.op.as<Pointwise>();
+  return pointwise != nullptr ? std::optional(pointwise->mode) : std::nullopt;
+}
+
+inline ValueId emit(Emitter& e, PointwiseMode mode, std::vector<ValueId> inputs) {
+  return e.add(Pointwise{mode}, std::move(inputs));
+}
+
+inline void emit_into(Emitter& e, ValueId result, PointwiseMode mode, std::vector<ValueId> inputs) {
+  e.define({result}, Pointwise{mode}, std::move(inputs));
+}
+
+/// `id` as a value of `type`: itself if it has that type.
+inline ValueId emit_cast(Emitter& e, ValueId id, DataType type) {
+  if (e[id].type == type) return id;
+  const ValueId result = e.declare(type, e[id].dims);
+  e[result].rounds = !is_float(type);
+  emit_into(e, result, PointwiseMode::identity, {id});
+  return result;
+}
+
+template <class Graph>
+class PointwiseOps {
+  using Mode = PointwiseMode;
+  using Options = PointwiseOptions;
+  using Where = SourceLocation;
+
+ public:
+  Tensor pointwise(Mode mode, const Tensor& input, const Options& options = {}, Where where = Where::current()) {
+    return apply(mode, {input}, options, where);
+  }
+  Tensor pointwise(Mode mode, const Operand& a, const Operand& b, const Options& options = {},
+                   Where where = Where::current()) {
+    return apply(mode, {a, b}, options, where);
+  }
+  Tensor pointwise(Mode mode, const Operand& a, const Operand& b, const Tensor& mask, const Options& options = {},
+                   Where where = Where::current()) {
+    return apply(mode, {a, b, mask}, options, where);
+  }
+
+  Tensor identity(const Tensor& input, const Options& options = {}, Where where = Where::current()) {
+    return apply(Mode::identity, {input}, options, where);
+  }
+  Tensor relu(const Tensor& input, const Options& options = {}, Where where = Where::current()) {
+    return apply(Mode::relu, {input}, options, where);
+  }
+  Tensor gelu(const Tensor& input, const Options& options = {}, Where where = Where::current()) {
+    return apply(Mode::gelu, {input}, options, where);
+  }
+  Tensor silu(const Tensor& input, const Options& options = {}, Where where = Where::current()) {
+    return apply(Mode::silu, {input}, options, where);
+  }
+  Tensor tanh(const Tensor& input, const Options& options = {}, Where where = Where::current()) {
+    return apply(Mode::tanh, {input}, options, where);
+  }
+  Tensor sigmoid(const Tensor& input, const Options& options = {}, Where where = Where::current()) {
+    return apply(Mode::sigmoid, {input}, options, where);
+  }
+  Tensor exp(const Tensor& input, const Options& options = {}, Where where = Where::current()) {
+    return apply(Mode::exp, {input}, options, where);
+  }
+  Tensor rsqrt(const Tensor& input, const Options& options = {}, Where where = Where::current()) {
+    return apply(Mode::rsqrt, {input}, options, where);
+  }
+
+  Tensor add(const Operand& a, const Operand& b, const Options& options = {}, Where where = Where::current()) {
+    return apply(Mode::add, {a, b}, options, where);
+  }
+  Tensor sub(const Operand& a, const Operand& b, const Options& options = {}, Where where = Where::current()) {
+    return apply(Mode::sub, {a, b}, options, where);
+  }
+  Tensor mul(const Operand& a, const Operand& b, const Options& options = {}, Where where = Where::current()) {
+    return apply(Mode::mul, {a, b}, options, where);
+  }
+  Tensor div(const Operand& a, const Operand& b, const Options& options = {}, Where where = Where::current()) {
+    return apply(Mode::div, {a, b}, options, where);
+  }
+  Tensor max(const Operand& a, const Operand& b, const Options& options = {}, Where where = Where::current()) {
+    return apply(Mode::max, {a, b}, options, where);
+  }
+  Tensor min(const Operand& a, const Operand& b, const Options& options = {}, Where where = Where::current()) {
+    return apply(Mode::min, {a, b}, options, where);
+  }
+
+  /// Floats round to the nearest. To an integer they truncate and saturate, and NaN gives 0. To bool it is `!= 0`.
+  Tensor cast(const Tensor& input, DataType type, const Options& options = {}, Where where = Where::current()) {
+    return identity(input, options, where).set_data_type(type, where);
+  }
+
+ private:
+  Tensor apply(Mode mode, const std::vector<Operand>& operands, const Options& options, Where where) {
+    Pointwise op{mode};
+    if (options.alpha) op.alpha = *options.alpha;
+    if (mode == Mode::gen_index) op.axis = options.axis;
+    return build(*this, op, operands, options, where).front();
+  }
+};
+
+}  // namespace detail
+}  // namespace weft

@@ -1,0 +1,189 @@
+// The tensors that a caller provides for a graph, and the checks on a variant pack.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "weft/core/overlap.hpp"
+#include "weft/graph/state.hpp"
+#include "weft/pack/dlpack.hpp"
+#include "weft/pack/variant_pack.hpp"
+
+namespace weft::detail {
+
+/// One piece of the caller's memory.
+struct Slot {
+  ValueId id = none;  ///< The input or the output; for in-place updates, the input that they start from.
+  Value value = {};   ///< With its strides and alignment filled in.
+  std::int64_t bytes = 0;
+  bool is_written = false;
+  bool is_needed = false;  ///< False for an input that no output depends on, and for a constant.
+
+  /// A single element that is only read may be on the host, even for a GPU.
+  bool is_scalar() const { return !is_written && bytes == element_bytes(value.type) && value.elements() == 1; }
+
+  template <class... Parts>
+  [[noreturn]] void reject(const Parts&... cause) const {
+    fail(ErrorCode::invalid_argument, "tensor \"", value.name, "\" ", type_and_dims(value), ": ", cause...);
+  }
+};
+
+/// It copies what it needs, and so outlives the graph.
+class Interface {
+ public:
+  /// The `device` of memory that the CPU works on.
+  static constexpr int host = -1;
+
+  explicit Interface(const GraphState& graph) : graph_(graph.serial()), slot_of_(graph.ir().values.size(), none) {
+    const Ir& ir = graph.ir();
+    for (ValueId id = 0; id < ir.value_count(); ++id) {
+      const Value& value = ir[id];
+      if (value.overwrites != none) {
+        slot_of_[id] = slot_of_[value.overwrites];
+      } else if (value.is_input() || value.is_output) {
+        add_slot(id, value);
+      }
+      if (is_observed(value)) slots_[slot_of_[id]].is_written = slots_[slot_of_[id]].is_needed = true;
+      if (!value.literal) ids_.emplace(value.name, id);
+      names_.push_back(value.name);
+    }
+    const std::vector<bool> live = live_nodes(ir);
+    for (NodeId index = 0; index < ir.node_count(); ++index) add_node(ir.nodes[index], live[index]);
+  }
+
+  const std::vector<Slot>& slots() const { return slots_; }
+
+  /// `none` for a virtual value, and for one that a rewrite has added.
+  int slot_of(ValueId id) const { return id < static_cast<ValueId>(slot_of_.size()) ? slot_of_[id] : none; }
+
+  /// Packs may go on naming the slot, but need not.
+  void make_optional(int slot) { slots_[slot].is_needed = false; }
+
+  /// The checked address of each slot that `pack` names, and null for the others.
+  std::vector<void*> addresses_in(const VariantPack& pack, int device) const {
+    std::vector<void*> addresses(slots_.size());
+    for (const auto& [key, data] : pack.entries_) {
+      const int index = find(key);
+      void* address = checked_address(slots_[index], data, device);
+      if (addresses[index] != nullptr && addresses[index] != address) {
+        slots_[index].reject("the pack gives two different addresses for it");
+      }
+      addresses[index] = address;
+    }
+    return addresses;
+  }
+
+  /// The address of each slot, from a pack that holds all that a run needs.
+  std::vector<void*> resolve(const VariantPack& pack, int device) const {
+    std::vector<void*> addresses = addresses_in(pack, device);
+    for (std::size_t index = 0; index < slots_.size(); ++index) {
+      const Slot& slot = slots_[index];
+      if (!slot.is_needed || slot.bytes == 0) {
+        addresses[index] = nullptr;
+      } else if (addresses[index] == nullptr) {
+        slot.reject("it is missing from the variant pack");
+      }
+    }
+    for (std::size_t index = 0; index < slots_.size(); ++index) {
+      if (slots_[index].is_written && addresses[index] != nullptr) require_apart(index, addresses);
+    }
+    return addresses;
+  }
+
+ private:
+  void add_slot(ValueId id, Value value) {
+    value.strides = strides_of(value);
+    value.alignment = alignment_of(value);
+    slot_of_[id] = static_cast<int>(slots_.size());
+    slots_.push_back({id, value, span_bytes(value)});
+  }
+
+  void add_node(const Node& node, bool is_live) {
+    const Signature ports = node.op.signature();
+    const auto name_ports = [&](const std::vector<std::string_view>& names, const std::vector<ValueId>& ids) {
+      for (std::size_t port = 0; port < names.size(); ++port) {
+        if (ids[port] != none) ids_.emplace(text(node.name, "::", names[port]), ids[port]);
+      }
+    };
+    name_ports(ports.inputs, node.inputs);
+    name_ports(ports.outputs, node.outputs);
+    for_each_present(node.inputs, [&](ValueId id) {
+      if (is_live && slot_of_[id] != none) slots_[slot_of_[id]].is_needed = true;
+    });
+  }
+
+  int find(const VariantPack::Key& key) const {
+    ValueId id = key.id_;
+    if (id == none) {
+      const auto named = ids_.find(key.name_);
+      if (named == ids_.end()) reject_name(key.name_);
+      id = named->second;
+    } else if (key.graph_ != graph_ || id >= static_cast<ValueId>(slot_of_.size())) {
+      fail(ErrorCode::invalid_argument, "the variant pack has a Tensor ",
+           key.graph_ != graph_ ? "of another graph" : "that was added after the graph was compiled");
+    }
+    if (slot_of_[id] == none) {
+      fail(ErrorCode::invalid_argument, "tensor \"", names_[id],
+           "\" is in the variant pack, but is neither an input nor an output: call set_output(true) on it");
+    }
+    return slot_of_[id];
+  }
+
+  [[noreturn]] void reject_name(const std::string& name) const {
+    if (name.empty()) fail(ErrorCode::invalid_argument, "the variant pack has an empty Tensor or name as a key");
+    constexpr std::size_t most_listed = 20;
+    std::vector<std::string> known;
+    for (const Slot& slot : slots_) {
+      if (known.size() <= most_listed) known.push_back(known.size() < most_listed ? slot.value.name : "...");
+    }
+    fail(ErrorCode::invalid_argument, "no tensor or port is named \"", name, "\"; the graph has ", joined(known, ", "));
+  }
+
+  static void* checked_address(const Slot& slot, const VariantPack::Data& data, int device) {
+    void* address = data.pointer_;
+    if (const std::optional<DLTensor>& tensor = data.dlpack_) {
+      const std::string difference = mismatch(*tensor, slot.value);
+      if (!difference.empty()) slot.reject("its DLPack tensor ", difference);
+      const bool is_reachable = device == host
+                                    ? is_on_host(*tensor)
+                                    : is_on_gpu(*tensor, device) || (slot.is_scalar() && is_on_host(*tensor));
+      if (!is_reachable)
+        slot.reject("its DLPack tensor is not on ", device == host ? "the host" : text("GPU ", device));
+      address = first_element(*tensor);
+    }
+    if (slot.bytes == 0) return nullptr;
+    if (address == nullptr) slot.reject("its address is null");
+    if (slot.is_written && data.is_read_only_) slot.reject("it is written, but the pack gives read-only memory");
+    if ((reinterpret_cast<std::uintptr_t>(address) & (slot.value.alignment - 1)) != 0) {
+      slot.reject("its address is not aligned to ", slot.value.alignment, " bytes: declare less with set_alignment");
+    }
+    return address;
+  }
+
+  void require_apart(std::size_t written, const std::vector<void*>& addresses) const {
+    const auto footprint = [](const Slot& slot) {
+      return Footprint{slot.value.dims, slot.value.strides, element_bytes(slot.value.type)};
+    };
+    const Slot& slot = slots_[written];
+    for (std::size_t index = 0; index < slots_.size(); ++index) {
+      if (index == written || addresses[index] == nullptr) continue;
+      const auto distance = static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(addresses[index]) -
+                                                      reinterpret_cast<std::uintptr_t>(addresses[written]));
+      if (distance >= slot.bytes || distance <= -slots_[index].bytes) continue;
+      if (overlap(footprint(slot), footprint(slots_[index]), distance)) {
+        slot.reject("it is written, but shares memory with \"", slots_[index].value.name, '"');
+      }
+    }
+  }
+
+  std::uint64_t graph_;
+  std::vector<Slot> slots_;
+  std::vector<int> slot_of_;                      // by value
+  std::vector<std::string> names_;                // by value
+  std::unordered_map<std::string, ValueId> ids_;  // by tensor name and by port
+};
+
+}  // namespace weft::detail

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <dlpack/dlpack.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "weft/graph/builder.hpp"
+
+namespace weft {
+
+namespace detail {
+
+class Interface;
+
+template <class T>
+inline constexpr bool is_dlpack =
+    std::is_same_v<T, DLTensor> || std::is_same_v<T, DLManagedTensor> || std::is_same_v<T, DLManagedTensorVersioned>;
+
+}  // namespace detail
+
+/// Says where the inputs and outputs of a graph are in memory. It owns none of that memory.
+class VariantPack {
+ public:
+  /// A `Tensor`, a tensor's name, or a port as in "conv1::weight".
+  class Key {
+   public:
+    Key(std::string name) : name_(std::move(name)) {}
+    Key(const char* name) : name_(name != nullptr ? name : "") {}
+    Key(const Tensor& tensor) : id_(detail::Access::id(tensor)) {
+      if (const detail::GraphState* state = detail::Access::state(tensor)) graph_ = state->serial();
+    }
+
+    bool operator==(const Key&) const = default;
+
+   private:
+    friend class detail::Interface;
+
+    std::string name_;
+    std::uint64_t graph_ = 0;
+    detail::ValueId id_ = detail::none;
+  };
+
+  /// A pointer to the first element, or a DLPack tensor, whose type, shape, strides and device are checked.
+  /// The arrays that a DLPack tensor points to must outlive the pack's use.
+  class Data {
+   public:
+    Data(std::nullptr_t) {}
+
+    template <class T>
+    requires(!detail::is_dlpack<std::remove_cv_t<T>>) Data(T* pointer)
+        : pointer_(const_cast<std::remove_cv_t<T>*>(pointer)), is_read_only_(std::is_const_v<T>) {}
+
+    template <class T>
+    requires detail::is_dlpack<std::remove_cv_t<T>> Data(T* tensor) {
+      if (tensor != nullptr) *this = Data(*tensor);
+    }
+
+    Data(const DLTensor& tensor) : dlpack_(tensor) {}
+    Data(const DLManagedTensor& tensor) : dlpack_(tensor.dl_tensor) {}
+    Data(const DLManagedTensorVersioned& tensor) {
+      if (tensor.version.major != DLPACK_MAJOR_VERSION) {
+        detail::fail(ErrorCode::invalid_argument, "DLPack version ", tensor.version.major, " is not supported");
+      }
+      dlpack_ = tensor.dl_tensor;
+      is_read_only_ = (tensor.flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
+    }
+
+   private:
+    friend class detail::Interface;
+
+    void* pointer_ = nullptr;
+    std::optional<DLTensor> dlpack_;
+    bool is_read_only_ = false;
+  };
+
+  struct Entry {
+    Key key;
+    Data data;
+  };
+
+  VariantPack() = default;
+  VariantPack(std::initializer_list<Entry> entries) : entries_(entries) {}
+
+  /// Adds an entry, or replaces the one with the same key.
+  VariantPack& set(Key key, const Data& data) {
+    for (Entry& entry : entries_) {
+      if (entry.key == key) {
+        entry.data = data;
+        return *this;
+      }
+    }
+    entries_.push_back({std::move(key), data});
+    return *this;
+  }
+
+ private:
+  friend class detail::Interface;
+
+  std::vector<Entry> entries_;
+};
+
+}  // namespace weft

@@ -1,0 +1,38 @@
+// What a plan, and the work on one, tell the caller.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace weft {
+
+/// One step of a plan: the ops that an engine runs together.
+struct StepInfo {
+  std::vector<std::string> ops = {};        ///< The names of the graph's ops that it computes, wholly or in part.
+  std::string summary = {};                 ///< As in "conv_fprop + add + relu -> f16[16,128,56,56]".
+  std::string engine = {};                  ///< "cudnn", "cublaslt" or "generated".
+  std::string variant = {};                 ///< Which of the engine's kernels.
+  std::string cut = {};                     ///< Why the step ends where it does.
+  int wave = 0;                             ///< The steps of one wave may run side by side.
+  double flops = 0;                         ///< Of its convolution, matmul or attention.
+  double bytes = 0;                         ///< Of its inputs and outputs, each counted once.
+  std::optional<double> microseconds = {};  ///< Measured by tuning or by `Plan::profile`.
+};
+
+/// In bytes.
+struct MemoryInfo {
+  std::size_t workspace = 0;      ///< All that a run needs from the caller.
+  std::size_t intermediates = 0;  ///< The part of it that holds tensors between steps; the rest is engines' scratch.
+  std::size_t peak_live = 0;      ///< The most that those tensors take at one time: the floor for `intermediates`.
+  std::size_t constants = 0;      ///< Owned by the plan.
+};
+
+/// `total` can grow, as measurements show which other cuts are worth timing.
+struct Progress {
+  std::size_t done = 0;
+  std::size_t total = 0;
+};
+
+}  // namespace weft

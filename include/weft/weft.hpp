@@ -1,0 +1,9 @@
+// All of Weft. With WEFT_NO_CUDA that is graphs and the reference.
+#pragma once
+
+#include "weft/graph.hpp"
+#include "weft/reference.hpp"
+
+#ifndef WEFT_NO_CUDA
+#include "weft/plan.hpp"
+#endif
