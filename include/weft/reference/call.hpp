@@ -1,0 +1,66 @@
+// What the reference of an op sees.
+#pragma once
+
+#include <cstdint>
+#include <forward_list>
+#include <functional>
+#include <vector>
+
+#include "weft/core/parallel.hpp"
+#include "weft/graph/ir.hpp"
+#include "weft/reference/array.hpp"
+
+namespace weft::detail::cpu {
+
+/// An op's results, by port.
+using Arrays = std::vector<Array>;
+
+template <class... Parts>
+Arrays results(Parts... parts) {
+  Arrays arrays;
+  (arrays.emplace_back(std::move(parts)), ...);
+  return arrays;
+}
+
+/// One node with its operands. At least one of its results has elements.
+class Call {
+ public:
+  /// `arrays` is indexed by value.
+  Call(const Ir& ir, const Node& node, const Arrays& arrays) : ir_(ir), node_(node), arrays_(arrays) {}
+
+  DataType compute() const { return node_.compute; }
+  int operand_count() const { return static_cast<int>(node_.inputs.size()); }
+  bool has(int port) const { return node_.inputs[port] != none; }
+  const Value& operand(int port) const { return ir_[node_.inputs[port]]; }
+  const Dims& dims(int port) const { return operand(port).dims; }
+  const Value& result() const { return ir_[node_.outputs.front()]; }
+
+  /// The operand in its own type.
+  const Array& unconverted(int port) const { return arrays_[node_.inputs[port]]; }
+
+  /// The operand in the compute type, except that a float tensor stays wide. `T` is double for a float compute type.
+  template <class T = double>
+  const std::vector<T>& elements(int port) const {
+    const Value& value = operand(port);
+    const bool fits = value.type == compute() || (is_float(value.type) && is_float(compute()) && !value.literal);
+    if (fits) return unconverted(port).as<T>();
+    return conversions_.emplace_front(converted(unconverted(port), compute())).template as<T>();
+  }
+
+  double scalar(int port) const { return elements(port).front(); }
+
+ private:
+  const Ir& ir_;
+  const Node& node_;
+  const Arrays& arrays_;
+  mutable std::forward_list<Array> conversions_;
+};
+
+/// Runs `count` independent tasks, on all cores if they are worth the starting of threads.
+inline void for_each_task(Index count, Index steps_each, const std::function<void(Index)>& task) {
+  constexpr Index least_steps = Index{1} << 21;
+  if (count > 1 && steps_each >= least_steps / count) return parallel_for(count, task);
+  for (Index index = 0; index < count; ++index) task(index);
+}
+
+}  // namespace weft::detail::cpu

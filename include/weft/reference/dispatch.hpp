@@ -1,0 +1,32 @@
+// The list of ops that the reference computes. Each does so from its definition, and never through `canonicalize`
+// or `expand`, so that those can be checked against it.
+#pragma once
+
+#include "weft/reference/attention.hpp"
+#include "weft/reference/convolution.hpp"
+#include "weft/reference/matmul.hpp"
+#include "weft/reference/norm.hpp"
+#include "weft/reference/pointwise.hpp"
+#include "weft/reference/pooling.hpp"
+#include "weft/reference/reduction.hpp"
+#include "weft/reference/rotary.hpp"
+#include "weft/reference/update.hpp"
+#include "weft/reference/view.hpp"
+
+namespace weft::detail::cpu {
+
+template <class... Ops>
+Arrays dispatch_among(const Op& op, const Call& call) {
+  Arrays arrays;
+  const bool is_known = ((op.as<Ops>() != nullptr && (arrays = evaluate(*op.as<Ops>(), call), true)) || ...);
+  if (!is_known) fail(ErrorCode::unsupported, "the reference has no op ", op.name());
+  return arrays;
+}
+
+inline Arrays dispatch(const Op& op, const Call& call) {
+  return dispatch_among<Accumulate, BatchNorm, BatchNormInference, CacheWrite, Channelwise, Concat, Convolution,
+                        GlobalPool, Linear, Matmul, Norm, Pointwise, Pool, Reduce, Reshape, Rotary, Sdpa, Slice,
+                        Softmax, Transpose>(op, call);
+}
+
+}  // namespace weft::detail::cpu

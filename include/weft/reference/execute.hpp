@@ -1,0 +1,22 @@
+// The definition of the entry point that weft/reference.hpp declares.
+#pragma once
+
+#include <vector>
+
+#include "weft/core/config.hpp"
+#include "weft/graph.hpp"
+#include "weft/pack/interface.hpp"
+#include "weft/reference/run.hpp"
+
+namespace weft::reference {
+
+// NOLINTNEXTLINE(misc-definitions-in-headers): it is inline unless a single source file includes this header.
+WEFT_ENTRY void execute(const Graph& graph, const VariantPack& pack) {
+  const detail::GraphState& state = *detail::Access::state(graph);
+  detail::validate(state.ir());
+  const detail::Interface interface(state);
+  const std::vector<void*> addresses = interface.resolve(pack, detail::Interface::host);
+  detail::cpu::run(state.ir(), [&](detail::ValueId id) { return addresses[interface.slot_of(id)]; });
+}
+
+}  // namespace weft::reference

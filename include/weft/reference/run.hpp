@@ -1,0 +1,107 @@
+// Runs any `Ir` on host memory: a caller's graph, a canonical one, or a step.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <utility>
+#include <vector>
+
+#include "weft/graph/ir.hpp"
+#include "weft/reference/dispatch.hpp"
+
+namespace weft::detail::cpu {
+
+template <class T>
+std::vector<T> read_elements(const Value& value, const void* data) {
+  std::vector<T> elements(value.elements());
+  for_each_offset(value.dims, strides_of(value),
+                  [&](Index index, Index offset) { elements[index] = load<T>(value.type, data, offset); });
+  return elements;
+}
+
+inline void write_elements(const Value& value, void* data, const Array& array) {
+  for_each_offset(value.dims, strides_of(value), [&](Index index, Index offset) {
+    if (!array.untouched.empty() && array.untouched[index]) return;
+    if (is_float(value.type)) return store(value.type, data, offset, array.reals[index]);
+    store(value.type, data, offset, array.integers[index]);
+  });
+}
+
+/// What the readers of `value` see of a result that was computed in `compute`.
+inline Array settled(Array array, const Value& value, DataType compute) {
+  if (!array.untouched.empty()) return array;  // it has the type of its memory already
+  if (compute == i32 && !array.integers.empty()) array = converted(array, i32);
+  if (value.rounds || value.overwrites != none || !is_float(value.type)) return converted(array, value.type);
+  if (!array.integers.empty()) return converted(array, f64);
+  return array;
+}
+
+class Interpreter {
+ public:
+  Interpreter(const Ir& ir, const std::function<void*(ValueId)>& address)
+      : ir_(ir), address_(address), arrays_(ir.values.size()), reads_left_(ir.values.size()) {}
+
+  void run() {
+    const std::vector<bool> live = live_nodes(ir_);
+    for (NodeId index = 0; index < ir_.node_count(); ++index) {
+      if (live[index]) for_each_present(ir_.nodes[index].inputs, [this](ValueId id) { ++reads_left_[id]; });
+    }
+    for (NodeId index = 0; index < ir_.node_count(); ++index) {
+      if (live[index]) run(ir_.nodes[index]);
+    }
+    // Memory changes only after the last read of it, and a chain of updates lands in its order.
+    for (const Node& node : ir_.nodes) for_each_present(node.outputs, [this](ValueId id) { write_if_observed(id); });
+  }
+
+ private:
+  void run(const Node& node) {
+    bool has_elements = false;
+    for_each_present(node.outputs, [&](ValueId id) { has_elements = has_elements || ir_[id].elements() > 0; });
+    if (has_elements) compute(node);
+    for_each_present(node.inputs, [this](ValueId id) { --reads_left_[id]; });
+    for_each_present(node.inputs, [this](ValueId id) { free_if_done(id); });
+    for_each_present(node.outputs, [this](ValueId id) { free_if_done(id); });
+  }
+
+  void compute(const Node& node) {
+    for_each_present(node.inputs, [this](ValueId id) { fetch(id); });
+    Arrays computed = dispatch(node.op, Call(ir_, node, arrays_));
+    for (std::size_t port = 0; port < node.outputs.size(); ++port) {
+      const ValueId id = node.outputs[port];
+      if (id != none) arrays_[id] = settled(std::move(computed[port]), ir_[id], node.compute);
+    }
+  }
+
+  /// Brings in an input or a literal on its first use.
+  void fetch(ValueId id) {
+    const Value& value = ir_[id];
+    Array& array = arrays_[id];
+    if (value.producer != none || value.elements() == 0 || !array.reals.empty() || !array.integers.empty()) return;
+    if (is_float(value.type)) {
+      array = value.literal ? Reals{value.literal->real} : read_elements<double>(value, address_(id));
+    } else {
+      array = value.literal ? Integers{value.literal->integer} : read_elements<std::int64_t>(value, address_(id));
+    }
+  }
+
+  void free_if_done(ValueId id) {
+    if (reads_left_[id] == 0 && !is_observed(ir_[id])) arrays_[id] = {};
+  }
+
+  void write_if_observed(ValueId id) const {
+    if (!is_observed(ir_[id]) || ir_[id].elements() == 0) return;
+    const ValueId storage = storage_of(ir_, id);
+    write_elements(ir_[storage], address_(storage), arrays_[id]);
+  }
+
+  const Ir& ir_;
+  const std::function<void*(ValueId)>& address_;
+  Arrays arrays_;                // by value
+  std::vector<int> reads_left_;  // by value
+};
+
+/// `address` is asked only about values with elements: the inputs that live nodes read, the outputs, and the input
+/// that each in-place update starts from.
+inline void run(const Ir& ir, const std::function<void*(ValueId)>& address) { Interpreter(ir, address).run(); }
+
+}  // namespace weft::detail::cpu
