@@ -1,0 +1,106 @@
+#include "support/memory.hpp"
+
+#include <cmath>
+#include <stdexcept>
+#include <utility>
+
+#include "support/random.hpp"
+#include "weft/core/element.hpp"
+
+namespace weft::test {
+
+using namespace detail;
+
+namespace {
+
+double draw(Random& random, DataType type, const Hint& hint) {
+  if (type == boolean) return random.chance(0.5) ? 1 : 0;
+  const double usual = is_float(type) ? 1 : 9;
+  const double low = hint.low < hint.high ? hint.low : -usual;
+  const double high = hint.low < hint.high ? hint.high : usual;
+  const double step = is_float(type) ? hint.step : 1;
+  if (step == 0) return std::fma(high - low, random.unit(), low);
+  const std::int64_t multiple =
+      random.between(std::llround(std::ceil(low / step)), std::llround(std::floor(high / step)));
+  return step * (multiple != 0 ? static_cast<double>(multiple) : high >= step ? 1 : -1);
+}
+
+bool is_updated(const Ir& ir, ValueId id) {
+  for (const Value& value : ir.values) {
+    if (value.overwrites == id) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+std::byte* exactly_aligned(std::byte* address, std::size_t alignment) {
+  return address + (alignment - reinterpret_cast<std::uintptr_t>(address)) % (2 * alignment);
+}
+
+std::vector<std::int64_t> element_offsets(const Dims& dims, const Dims& strides) {
+  std::vector<std::int64_t> offsets = {0};
+  for (int axis = 0; axis < rank(dims); ++axis) {
+    std::vector<std::int64_t> inner;
+    inner.reserve(offsets.size() * dims[axis]);
+    for (const std::int64_t outer : offsets) {
+      for (std::int64_t index = 0; index < dims[axis]; ++index) inner.push_back(outer + index * strides[axis]);
+    }
+    offsets = std::move(inner);
+  }
+  return offsets;
+}
+
+Buffer::Buffer(Tensor tensor, Use use, Hint hint, std::uint64_t seed)
+    : tensor_(std::move(tensor)),
+      use_(use),
+      hint_(std::move(hint)),
+      mark_(static_cast<std::byte>(0xc0 + Access::id(tensor_) % 61)) {
+  const std::size_t size = tensor_.size_in_bytes() + 2 * guard_bytes;
+  const std::size_t alignment = tensor_.alignment();
+  storage_.resize(size + 2 * alignment);
+  image_ = {exactly_aligned(storage_.data() + guard_bytes, alignment) - guard_bytes, size};
+  for (std::size_t offset = 0; offset < size; ++offset) image_[offset] = poison(offset);
+  if (use != Use::output) fill(seed);
+}
+
+void Buffer::fill(std::uint64_t seed) {
+  Random random(scramble(seed) + Access::id(tensor_));
+  const DataType type = tensor_.data_type();
+  const std::vector<double>& given = hint_.values;
+  std::size_t next = 0;
+  for (const std::int64_t offset : element_offsets(tensor_.dims(), tensor_.strides())) {
+    store(type, data(), offset, given.empty() ? draw(random, type, hint_) : given[next++ % given.size()]);
+  }
+}
+
+Memory::Memory(const TestGraph& graph, std::uint64_t seed) {
+  for (const Tensor& input : graph.inputs()) {
+    const Buffer::Use use = is_updated(graph.ir(), Access::id(input)) ? Buffer::Use::update : Buffer::Use::input;
+    buffers_.emplace_back(input, use, graph.hint(input), seed);
+  }
+  for (const Tensor& output : graph.outputs()) buffers_.emplace_back(output, Buffer::Use::output, Hint{}, seed);
+}
+
+const Buffer& Memory::operator[](std::string_view name) const {
+  for (const Buffer& buffer : buffers_) {
+    if (buffer.tensor().name() == name) return buffer;
+  }
+  throw std::out_of_range(text("no input or output is named \"", name, '"'));
+}
+
+VariantPack Memory::pack() const {
+  VariantPack pack;
+  for (const Buffer& buffer : buffers_) pack.set(buffer.tensor(), buffer.data());
+  return pack;
+}
+
+VariantPack Memory::constants() const {
+  VariantPack pack;
+  for (const Buffer& buffer : buffers_) {
+    if (buffer.hint().is_constant) pack.set(buffer.tensor(), buffer.data());
+  }
+  return pack;
+}
+
+}  // namespace weft::test

@@ -1,0 +1,241 @@
+// Runs the reference node by node, several times, with the errors put in that a plan is allowed to make, and sees how
+// far the outputs move.
+#include "support/tolerance.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "support/random.hpp"
+#include "weft/core/element.hpp"
+#include "weft/reference/run.hpp"
+
+namespace weft::test {
+
+using namespace detail;
+
+namespace {
+
+/// How many times the largest simulated movement is allowed.
+constexpr double margin = 3;
+
+/// The error of an op's arithmetic, in roundings of its compute type.
+constexpr double pointwise_roundings = 4;
+constexpr double accumulation_roundings = 32;
+
+struct Precision {
+  double epsilon;   ///< The largest relative error of one rounding.
+  double smallest;  ///< Below this magnitude, errors are absolute.
+  double base;      ///< The tolerance of a result that no simulated error moves.
+};
+
+Precision precision(DataType type) {
+  if (type == f16) return {0x1p-11, 0x1p-14, 0x1p-10};
+  if (type == bf16) return {0x1p-8, 0x1p-100, 0x1p-7};
+  if (type == f32) return {0x1p-24, 0x1p-100, 0x1p-20};
+  return {0x1p-53, 0x1p-1000, 0x1p-40};
+}
+
+/// A tensor in row-major order. Floats are widened to f64, and the other types stay as they are.
+using Elements = std::vector<double>;
+
+DataType held_as(DataType type) { return is_float(type) ? f64 : type; }
+
+double rounded(DataType type, double number) {
+  std::int64_t cell = 0;
+  store(type, &cell, 0, number);
+  return load<double>(type, &cell, 0);
+}
+
+double scale_of(const Elements& elements, DataType type) {
+  double mean = 0;
+  for (const double each : elements) mean += std::isfinite(each) ? std::abs(each) / std::ssize(elements) : 0;
+  return std::max(mean, precision(type).smallest);
+}
+
+/// Moves each element by up to `relative` of its size plus `absolute`. Equal elements move alike, as in rounding.
+void disturb(Elements& elements, double relative, double absolute, std::uint64_t salt) {
+  for (double& each : elements) {
+    if (!std::isfinite(each)) continue;
+    const double unit = Random(std::bit_cast<std::uint64_t>(each) + salt).unit();
+    each += (unit < 0.5 ? unit - 1 : unit) * (relative * std::abs(each) + absolute);
+  }
+}
+
+class Simulation {
+ public:
+  Simulation(const Ir& ir, const Memory& memory)
+      : ir_(ir), clean_(ir.values.size()), is_exact_(ir.values.size(), true) {
+    for (const Buffer& buffer : memory.buffers()) {
+      if (buffer.use() != Buffer::Use::output) clean_[Access::id(buffer.tensor())] = read(buffer);
+    }
+    for (const Node& node : ir.nodes) {
+      evaluate(node, operands(node, clean_), clean_);
+      for_each_present(node.outputs, [&](ValueId id) {
+        is_exact_[id] = yields_exactly(node, id);
+        if (ir[id].rounds) round(clean_[id], id);
+      });
+    }
+  }
+
+  const std::vector<Elements>& clean() const { return clean_; }
+
+  /// Run 0 rounds every result to its type. The others move it at random, by about as much as a rounding can.
+  std::vector<Elements> disturbed(int run) const {
+    std::vector<Elements> values = clean_;
+    Random salts(run);
+    for (const Node& node : ir_.nodes) {
+      if (is_exact_[node.outputs.front()] && is_float(ir_[node.outputs.front()].type)) continue;
+      std::vector<Elements> inputs = operands(node, values);
+      if (computes(node)) disturb_operands(node, inputs, salts);
+      evaluate(node, std::move(inputs), values);
+      for_each_present(node.outputs, [&](ValueId id) {
+        if (run > 0) disturb_result(node, id, values[id], salts);
+        if (run == 0 || ir_[id].rounds) round(values[id], id);
+      });
+    }
+    return values;
+  }
+
+ private:
+  static bool moves_data(const Node& node) {
+    const Role role = node.op.role();
+    return role == Role::view || role == Role::scatter || mode_of(node) == PointwiseMode::identity;
+  }
+
+  bool computes(const Node& node) const { return !moves_data(node) && is_float(ir_[node.outputs.front()].type); }
+
+  static double arithmetic_error(const Node& node) {
+    return precision(node.compute).epsilon * (mode_of(node) ? pointwise_roundings : accumulation_roundings);
+  }
+
+  static Elements read(const Buffer& buffer) {
+    const DataType type = buffer.tensor().data_type();
+    const std::vector<std::int64_t> offsets = element_offsets(buffer.tensor().dims(), buffer.tensor().strides());
+    Elements elements(offsets.size());
+    for (std::int64_t index = 0; index < std::ssize(offsets); ++index) {
+      store(held_as(type), elements.data(), index, load<double>(type, buffer.data(), offsets[index]));
+    }
+    return elements;
+  }
+
+  static std::vector<Elements> operands(const Node& node, const std::vector<Elements>& values) {
+    std::vector<Elements> inputs;
+    inputs.reserve(node.inputs.size());
+    for (const ValueId id : node.inputs) inputs.push_back(id == none ? Elements{} : values[id]);
+    return inputs;
+  }
+
+  /// Runs `node` as a graph of its own, on dense operands.
+  void evaluate(Node node, std::vector<Elements> inputs, std::vector<Elements>& values) const {
+    Ir alone;
+    std::vector<void*> addresses;
+    const auto add = [&](ValueId id, Elements& elements) {
+      addresses.push_back(elements.data());
+      if (ir_[id].literal) return alone.add_value(ir_[id]);
+      return alone.add_value({.type = held_as(ir_[id].type), .dims = ir_[id].dims});
+    };
+    for (std::size_t port = 0; port < inputs.size(); ++port) {
+      if (node.inputs[port] != none) node.inputs[port] = add(node.inputs[port], inputs[port]);
+    }
+    const ValueId first = node.outputs.front();
+    for_each_present(node.outputs, [&](ValueId& id) {
+      values[id].resize(ir_[id].elements());
+      id = add(id, values[id]);
+      alone[id].is_output = true;
+    });
+    const bool is_in_place = ir_[first].overwrites != none;
+    if (is_in_place) {
+      alone[node.outputs.front()].overwrites = node.inputs.front();
+      addresses.back() = addresses.front();
+    }
+    alone.append(std::move(node));
+    cpu::run(alone, [&](ValueId id) { return addresses[id]; });
+    if (is_in_place) values[first] = std::move(inputs.front());
+  }
+
+  void round(Elements& elements, ValueId id) const {
+    if (!is_float(ir_[id].type)) return;
+    for (double& each : elements) each = rounded(ir_[id].type, each);
+  }
+
+  /// Whether every plan has to arrive at the same bits.
+  bool yields_exactly(const Node& node, ValueId id) const {
+    if (!is_float(ir_[id].type)) return true;
+    if (!mode_of(node) && !moves_data(node)) return false;
+    for (const ValueId input : node.inputs) {
+      if (!is_exact_[input]) return false;
+    }
+    // From f64 a conversion may pass through f32, and so round twice.
+    if (moves_data(node) && ir_[id].rounds && node.compute != f64) return true;
+    return std::all_of(clean_[id].begin(), clean_[id].end(), [&](double each) {
+      return rounded(ir_[id].type, each) == each && (moves_data(node) || rounded(f32, each) == each);
+    });
+  }
+
+  /// Errors in the operands stand for those inside the op, and show where it cancels or amplifies.
+  void disturb_operands(const Node& node, std::vector<Elements>& inputs, Random& salts) const {
+    for (std::size_t port = 0; port < inputs.size(); ++port) {
+      const ValueId id = node.inputs[port];
+      if (id == none || !is_float(ir_[id].type)) continue;
+      // Flash attention rounds its probabilities to the operands' type.
+      const bool meets_probabilities = node.op.as<Sdpa>() != nullptr && port == Sdpa::v;
+      const double narrowing = meets_probabilities ? precision(ir_[id].type).epsilon : 0;
+      disturb(inputs[port], arithmetic_error(node) + narrowing, 0, salts.bits());
+    }
+  }
+
+  void disturb_result(const Node& node, ValueId id, Elements& elements, Random& salts) const {
+    const DataType type = ir_[id].type;
+    if (!is_float(type)) return;
+    const double relative = precision(type).epsilon + (computes(node) ? arithmetic_error(node) : 0);
+    double absolute = precision(type).epsilon * precision(type).smallest;
+    if (const auto mode = mode_of(node); mode && info(*mode).domain == Domain::real) {
+      absolute += arithmetic_error(node);  // such functions are built from terms near 1
+    } else if (node.op.role() == Role::contraction || node.op.role() == Role::shorthand) {
+      absolute += relative * scale_of(elements, type);  // folded weights and partial results are rounded too
+    }
+    disturb(elements, relative, absolute, salts.bits());
+  }
+
+  const Ir& ir_;
+  std::vector<Elements> clean_;  // by value
+  std::vector<bool> is_exact_;   // by value
+};
+
+/// A large graph has many elements that each sample the errors, where a small one needs many runs.
+int run_count(const Ir& ir) {
+  std::int64_t elements = 0;
+  for (const Value& value : ir.values) elements += value.is_input() ? 0 : value.elements();
+  return elements < 20'000 ? 9 : elements < 500'000 ? 5 : 2;
+}
+
+}  // namespace
+
+std::map<ValueId, Tolerance> tolerances(const Ir& ir, const Memory& memory) {
+  const Simulation simulation(ir, memory);
+  std::map<ValueId, ValueId> last_in;  // the last value in each piece of written memory
+  for (ValueId id = 0; id < ir.value_count(); ++id) {
+    if (is_observed(ir[id]) && is_float(ir[id].type)) last_in[storage_of(ir, id)] = id;
+  }
+  std::map<ValueId, Tolerance> result;
+  for (int run = 0; run < run_count(ir); ++run) {
+    const std::vector<Elements> disturbed = simulation.disturbed(run);
+    for (const auto& [storage, id] : last_in) {
+      const Elements& clean = simulation.clean()[id];
+      Tolerance& tolerance = result[storage];
+      tolerance.scale = scale_of(clean, ir[id].type);
+      double movement = 0;
+      for (std::size_t index = 0; index < clean.size(); ++index) {
+        const double moved = std::abs(disturbed[id][index] - clean[index]) / (std::abs(clean[index]) + tolerance.scale);
+        if (std::isfinite(moved)) movement = std::max(movement, moved);
+      }
+      tolerance.relative = std::max(tolerance.relative, precision(ir[id].type).base + margin * movement);
+    }
+  }
+  return result;
+}
+
+}  // namespace weft::test
