@@ -1,0 +1,52 @@
+// Runs a matmul or a 1x1 convolution, with its scale, bias, residual and activation, as one call of cuBLASLt.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "weft/engines/cublaslt/kernel.hpp"
+#include "weft/engines/cublaslt/library.hpp"
+#include "weft/engines/cublaslt/translate.hpp"
+#include "weft/engines/cuda.hpp"
+#include "weft/engines/engine.hpp"
+
+namespace weft::detail::cublaslt {
+
+class CublasLtEngine final : public Engine {
+ public:
+  CublasLtEngine(Gpu gpu, bool thorough) : gpu_(std::move(gpu)), candidate_limit_(thorough ? 12 : 3) {}
+
+  std::string_view name() const override { return "cublaslt"; }
+
+  Offer offer(const Step& step) const override {
+    const Translation translation = translate(step);
+    if (!translation.gemm) return decline(translation.reason);
+    const Gemm& gemm = *translation.gemm;
+
+    if (!handle_) handle_ = create_handle();
+    const Search search = find_algorithms(handle_.get(), gemm, candidate_limit_);
+    if (search.algorithms.empty()) {
+      return decline("its heuristics (", cublasLtGetStatusName(search.status), ") list no algorithm for ", gpu_.name);
+    }
+
+    // Kernels made for convolutions are presumed to be better at them, until a measurement says otherwise.
+    const double handicap = step.ir.nodes.front().op.as<Convolution>() != nullptr ? 1.1 : 1;
+    Offer offer;
+    for (const Algorithm& algorithm : search.algorithms) {
+      // Algorithms may differ only in options that have no public meaning, so the label starts with the rank.
+      offer.candidates.push_back(
+          {text('#', offer.candidates.size(), ' ', label_of(algorithm.algo)), handicap * slowdown(gemm),
+           [handle = handle_, gemm, algorithm] { return std::make_unique<GemmKernel>(handle, gemm, algorithm); }});
+    }
+    return offer;
+  }
+
+ private:
+  Gpu gpu_;
+  int candidate_limit_;
+  mutable SharedHandle handle_;  // made for the first GEMM, so that a graph without one never starts cuBLASLt
+};
+
+}  // namespace weft::detail::cublaslt
