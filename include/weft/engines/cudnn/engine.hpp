@@ -1,0 +1,70 @@
+// The engine that runs convolutions, matmuls, attention and norms through cuDNN's backend API.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "weft/engines/cudnn/attention.hpp"
+#include "weft/engines/cudnn/convolution.hpp"
+#include "weft/engines/cudnn/matmul.hpp"
+#include "weft/engines/cudnn/norm.hpp"
+
+namespace weft::detail::cudnn {
+
+class CudnnEngine final : public Engine {
+ public:
+  /// Only `offer` uses the handle. With `thorough` it gives more candidates, to be timed.
+  CudnnEngine(cudnnHandle_t handle, const Gpu& /*gpu*/, bool thorough)
+      : heuristics_(handle), preloader_(std::make_unique<Preloader>()), thorough_(thorough) {}
+
+  /// For a GPU that need not be present, from the JSON form of its DEVICEPROP descriptor. Nothing can be launched.
+  CudnnEngine(const std::string& device_json, bool thorough) : heuristics_(device_json), thorough_(thorough) {}
+
+  std::string_view name() const override { return "cudnn"; }
+
+  Offer offer(const Step& step) const override {
+    const Op& op = step.ir.nodes.front().op;
+    const Family family = family_of(op);
+    if (family == nullptr) return decline("the step does not start with a contraction or a norm");
+    Shortlist list(step, heuristics_, preloader_.get(), thorough_);
+    list.attempt(std::string(op.name()), [&] {
+      require_ordinary(step);
+      family(step, list);
+    });
+    return std::move(list).offer();
+  }
+
+ private:
+  using Family = void (*)(const Step&, Shortlist&);
+
+  static Family family_of(const Op& op) {
+    if (op.as<Convolution>() != nullptr) return offer_convolution;
+    if (op.as<Matmul>() != nullptr) return offer_matmul;
+    if (op.as<Sdpa>() != nullptr) return offer_attention;
+    if (op.as<Norm>() != nullptr) return offer_norm;
+    if (op.as<BatchNorm>() != nullptr) return offer_batchnorm;
+    return nullptr;
+  }
+
+  /// What every family relies on.
+  static void require_ordinary(const Step& step) {
+    for (const ValueId id : step.operands) {
+      const Value& value = step.ir[id];
+      require(value.elements() > 0, value.name, " is empty");
+      require(is_float(value.type), value.name, " is ", value.type, ", not a float");
+      require(value.overwrites == none, value.name, " is written in place");
+    }
+    const DataType compute = arithmetic_type(step.ir[step.ir.nodes.front().inputs.front()].type);
+    for (const Node& node : step.ir.nodes) {
+      require(node.compute == compute, node.name, " computes in ", node.compute, ", not ", compute);
+    }
+  }
+
+  Heuristics heuristics_;
+  std::unique_ptr<Preloader> preloader_;
+  bool thorough_;
+};
+
+}  // namespace weft::detail::cudnn

@@ -1,0 +1,73 @@
+// A finalized execution plan, and the launch that gives it its pointers.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <utility>
+
+#include "weft/engines/cudnn/lowering.hpp"
+
+namespace weft::detail::cudnn {
+
+class PlanKernel final : public Kernel {
+ public:
+  /// For a runtime-compiled engine this is where NVRTC runs.
+  PlanKernel(const Descriptor& config, Bindings bindings)
+      : plan_(Descriptor(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
+                  .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config)
+                  .finalize("build a plan")),
+        bindings_(std::move(bindings)),
+        plan_bytes_(plan_.get<std::int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE)) {
+    if (bindings_.zero_bytes > 0) allocate_zeros();
+  }
+
+  std::size_t workspace_size() const override { return bindings_.scratch_bytes + plan_bytes_; }
+
+  void launch(const Launch& launch) const override {
+    std::array<void*, Bindings::capacity> addresses;
+    const std::size_t count = bindings_.tensors.size();
+    for (std::size_t i = 0; i < count; ++i) addresses[i] = address(bindings_.tensors[i], launch);
+    Descriptor pack(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
+    pack.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, bindings_.uids)
+        .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, std::span(addresses.data(), count))
+        .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, workspace_at(bindings_.scratch_bytes, launch))
+        .finalize("accept the pointers");
+    check(cudnnBackendExecute(launch.handle, plan_.handle(), pack.handle()), "execute a plan");
+  }
+
+ private:
+  static void* workspace_at(std::size_t offset, const Launch& launch) {
+    return static_cast<std::byte*>(launch.workspace) + offset;
+  }
+
+  void* address(const Binding& binding, const Launch& launch) const {
+    switch (binding.source) {
+      case Binding::Source::operand:
+        return launch.operands[binding.position];
+      case Binding::Source::scalar:
+        return const_cast<float*>(&binding.scalar);  // cuDNN only reads it
+      case Binding::Source::scratch:
+        return workspace_at(binding.position, launch);
+      case Binding::Source::zeros:
+        break;
+    }
+    return zeros_.get();
+  }
+
+  void allocate_zeros() {
+    void* memory = nullptr;
+    detail::check(cudaMalloc(&memory, bindings_.zero_bytes), "allocate a zero bias");
+    zeros_.reset(memory);
+    detail::check(cudaMemsetAsync(memory, 0, bindings_.zero_bytes, cudaStreamPerThread), "clear a zero bias");
+    detail::check(cudaStreamSynchronize(cudaStreamPerThread), "clear a zero bias");
+  }
+
+  Descriptor plan_;
+  Bindings bindings_;
+  std::size_t plan_bytes_;
+  Owned<void*, cudaFree> zeros_;
+};
+
+}  // namespace weft::detail::cudnn

@@ -1,0 +1,163 @@
+// Builds a cuDNN operation graph for a step, and records where its tensors are found at launch.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "weft/engines/cudnn/descriptor.hpp"
+#include "weft/engines/cudnn/view.hpp"
+#include "weft/engines/engine.hpp"
+
+namespace weft::detail::cudnn {
+
+/// Indexed by `DataType`.
+inline constexpr cudnnDataType_t data_types[] = {CUDNN_DATA_HALF,   CUDNN_DATA_BFLOAT16, CUDNN_DATA_FLOAT,
+                                                 CUDNN_DATA_DOUBLE, CUDNN_DATA_INT32,    CUDNN_DATA_INT64,
+                                                 CUDNN_DATA_BOOLEAN};
+
+constexpr cudnnDataType_t to_cudnn(DataType type) { return data_types[static_cast<int>(type)]; }
+
+/// Where a tensor that is not virtual lies.
+struct Binding {
+  enum class Source { operand, scalar, scratch, zeros };
+
+  Source source;
+  std::size_t position = 0;  ///< An operand's index, or a byte offset into the scratch memory.
+  float scalar = 0;
+};
+
+/// What a launch must know of a graph.
+struct Bindings {
+  static constexpr std::size_t capacity = 64;
+
+  std::vector<std::int64_t> uids;
+  std::vector<Binding> tensors;  ///< One for each uid.
+  std::size_t scratch_bytes = 0;
+  std::size_t zero_bytes = 0;
+};
+
+/// A tensor of the graph. Results computed from it take its dims and layout.
+struct Wire : Descriptor {
+  Dims dims;
+  Layout layout = row_major;
+};
+
+inline Descriptor pointwise_function(cudnnPointwiseMode_t mode, DataType math = f32) {
+  return Descriptor(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
+      .set(CUDNN_ATTR_POINTWISE_MODE, mode)
+      .set(CUDNN_ATTR_POINTWISE_MATH_PREC, to_cudnn(math));
+}
+
+class Lowering {
+ public:
+  explicit Lowering(const Step& step) : step_(step) {}
+
+  const Step& step() const { return step_; }
+  const std::vector<Descriptor>& operations() const { return operations_; }
+  const Bindings& bindings() const { return bindings_; }
+
+  /// An input or output of the step.
+  Wire operand(ValueId id, const View& view) {
+    const Value& value = step_.ir[id];
+    const int index = step_.operand_index(id);
+    require(index != none, value.name, " is not in memory");
+    return bind({Binding::Source::operand, static_cast<std::size_t>(index)},
+                tensor(view, value.type, std::min(alignment_of(value), vector_bytes)), view);
+  }
+
+  /// A result that cuDNN insists on writing. It goes to the workspace unless it is an output of the step.
+  Wire result(ValueId id, const View& view) {
+    if (step_.operand_index(id) != none) return operand(id, view);
+    const DataType type = step_.ir[id].type;
+    const std::size_t offset = bindings_.scratch_bytes;
+    bindings_.scratch_bytes += round_up(span_of(view.dims, view.strides) * element_bytes(type), workspace_alignment);
+    return bind({Binding::Source::scratch, offset}, tensor(view, type), view);
+  }
+
+  Wire zeros(const View& view, DataType type) {
+    const std::size_t bytes = span_of(view.dims, view.strides) * element_bytes(type);
+    bindings_.zero_bytes = std::max(bindings_.zero_bytes, bytes);
+    return bind({Binding::Source::zeros}, tensor(view, type), view);
+  }
+
+  /// An f32 that is passed by value. It must have the rank of its neighbours.
+  Wire scalar(double number, int rank) {
+    const View view = View::dense(Dims(rank, 1));
+    return bind({Binding::Source::scalar, 0, static_cast<float>(number)},
+                tensor(view, f32).set(CUDNN_ATTR_TENSOR_IS_BY_VALUE, true), view);
+  }
+
+  /// A virtual tensor. Kernels do round to its type.
+  Wire intermediate(const Dims& dims, Layout layout = row_major, DataType type = f32) {
+    return {tensor(View::dense(dims, layout), type).set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, true).finalize(), dims, layout};
+  }
+
+  Wire intermediate_like(const Wire& wire, DataType type = f32) { return intermediate(wire.dims, wire.layout, type); }
+
+  void add(Descriptor operation) { operations_.push_back(operation.finalize("accept an operation")); }
+
+  /// y = function(x, b, mask), with as many `inputs` as it takes. Only those after the first may be broadcast.
+  Wire apply(Descriptor function, const std::vector<Wire>& inputs, const Wire& y) {
+    constexpr Descriptor::Attribute ports[] = {CUDNN_ATTR_OPERATION_POINTWISE_XDESC,
+                                               CUDNN_ATTR_OPERATION_POINTWISE_BDESC,
+                                               CUDNN_ATTR_OPERATION_POINTWISE_TDESC};
+    Descriptor operation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
+    for (std::size_t port = 0; port < inputs.size(); ++port) operation.set(ports[port], inputs[port]);
+    add(operation.set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, function.finalize())
+            .set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, y)
+            .set(CUDNN_ATTR_OPERATION_POINTWISE_ALPHA1, 1.0F)
+            .set(CUDNN_ATTR_OPERATION_POINTWISE_ALPHA2, 1.0F));
+    return y;
+  }
+
+  /// These yield a virtual f32.
+  Wire apply(cudnnPointwiseMode_t mode, const Wire& x) {
+    return apply(pointwise_function(mode), {x}, intermediate_like(x));
+  }
+  Wire apply(cudnnPointwiseMode_t mode, const Wire& x, const Wire& b) {
+    return apply(pointwise_function(mode), {x, b}, intermediate_like(x));
+  }
+  Wire apply(cudnnPointwiseMode_t mode, const Wire& x, double b) { return apply(mode, x, scalar(b, rank(x.dims))); }
+
+  /// Converts `x` to the type of `y`.
+  Wire copy(const Wire& x, const Wire& y) { return apply(pointwise_function(CUDNN_POINTWISE_IDENTITY), {x}, y); }
+
+  /// c = a b, accumulated in f32.
+  Wire multiply(const Wire& a, const Wire& b, const Wire& c) {
+    Descriptor math(CUDNN_BACKEND_MATMUL_DESCRIPTOR);
+    add(Descriptor(CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR)
+            .set(CUDNN_ATTR_OPERATION_MATMUL_ADESC, a)
+            .set(CUDNN_ATTR_OPERATION_MATMUL_BDESC, b)
+            .set(CUDNN_ATTR_OPERATION_MATMUL_CDESC, c)
+            .set(CUDNN_ATTR_OPERATION_MATMUL_DESC, math.set(CUDNN_ATTR_MATMUL_COMP_TYPE, CUDNN_DATA_FLOAT).finalize()));
+    return c;
+  }
+
+ private:
+  Descriptor tensor(const View& view, DataType type, std::int64_t alignment = vector_bytes) {
+    return Descriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
+        .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, ++last_uid_)
+        .set(CUDNN_ATTR_TENSOR_DATA_TYPE, to_cudnn(type))
+        .set(CUDNN_ATTR_TENSOR_DIMENSIONS, view.dims)
+        .set(CUDNN_ATTR_TENSOR_STRIDES, view.strides)
+        .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, alignment);
+  }
+
+  /// `latest` is the tensor that was made last.
+  Wire bind(const Binding& binding, Descriptor latest, const View& view) {
+    require(bindings_.uids.size() < Bindings::capacity, "the step has too many operands");
+    bindings_.uids.push_back(last_uid_);
+    bindings_.tensors.push_back(binding);
+    return {latest.finalize("accept a tensor"), view.dims};
+  }
+
+  const Step& step_;
+  std::vector<Descriptor> operations_;
+  Bindings bindings_;
+  std::int64_t last_uid_ = 0;
+};
+
+}  // namespace weft::detail::cudnn

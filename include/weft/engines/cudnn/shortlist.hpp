@@ -1,0 +1,135 @@
+// Turns the graphs that can stand for a step into candidates, keeping only engines that give the right answer.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "weft/engines/cudnn/heuristics.hpp"
+#include "weft/engines/cudnn/kernel.hpp"
+#include "weft/engines/cudnn/preloader.hpp"
+
+namespace weft::detail::cudnn {
+
+/// Precompiled engines build in milliseconds, and runtime-compiled ones in up to seconds.
+enum class Engines { any, precompiled, runtime_compiled };
+
+enum class TensorCores { allowed, required, forbidden };
+
+/// One way to write a step as a cuDNN graph, and the engines that may run it.
+struct Form {
+  std::string label;
+  double slowdown = 1;
+  Engines engines = Engines::any;
+  TensorCores tensor_cores = TensorCores::allowed;
+  bool allows_narrow_sums = false;  ///< Whether partial sums may be rounded to the result's type.
+  double fallback_slowdown = last_resort;
+};
+
+inline bool admits(const Form& form, const Config& config) {
+  for (const auto note : {CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS, CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC,
+                          CUDNN_NUMERICAL_NOTE_FFT, CUDNN_NUMERICAL_NOTE_WINOGRAD}) {
+    if (config.has(note)) return false;
+  }
+  const bool compiles = config.has(CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION);
+  const bool uses_tensor_cores = config.has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
+  return form.engines != (compiles ? Engines::precompiled : Engines::runtime_compiled) &&
+         form.tensor_cores != (uses_tensor_cores ? TensorCores::forbidden : TensorCores::required) &&
+         (form.allows_narrow_sums || !config.has(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION));
+}
+
+class Shortlist {
+ public:
+  /// `preloader` is null without a device.
+  Shortlist(const Step& step, const Heuristics& heuristics, Preloader* preloader, bool thorough)
+      : step_(step), heuristics_(heuristics), preloader_(preloader), thorough_(thorough) {}
+
+  /// Whether a further form is worth asking about, when the earlier ones are the likely winners.
+  bool wants_more() const { return thorough_ || offer_.candidates.empty(); }
+
+  /// Calls `work`, and keeps an `Error` that it throws as a reason to decline.
+  void attempt(const std::string& label, const std::function<void()>& work) {
+    try {
+      work();
+    } catch (const Error& error) {
+      reasons_.push_back(text(label, ": ", error.what()));
+    }
+  }
+
+  /// Attempts to add the candidates for the graph that `lower` builds.
+  void add(const Form& form, const std::function<void(Lowering&)>& lower) {
+    attempt(form.label, [&] {
+      Lowering lowering(step_);
+      lower(lowering);
+      for (const Choice& choice : choose(form, heuristics_.graph(lowering.operations()))) {
+        offer_.candidates.push_back(candidate(form, choice, lowering.bindings()));
+      }
+    });
+  }
+
+  Offer offer() && {
+    std::stable_sort(offer_.candidates.begin(), offer_.candidates.end(),
+                     [](const Candidate& a, const Candidate& b) { return a.slowdown < b.slowdown; });
+    if (offer_.candidates.empty()) offer_.reason = joined(reasons_, "; ");
+    return std::move(offer_);
+  }
+
+ private:
+  /// How many configs one mode of the heuristics adds, in all and from one engine.
+  static constexpr int per_mode = 8;
+  static constexpr int per_engine = 5;
+
+  struct Choice {
+    Config config;
+    std::string name;
+    double slowdown;
+  };
+
+  std::vector<Choice> choose(const Form& form, const Descriptor& graph) const {
+    std::vector<Choice> chosen;
+    take(chosen, form, heuristics_.configs(graph, CUDNN_HEUR_MODE_A), form.slowdown);
+    if (thorough_ && !chosen.empty()) take(chosen, form, heuristics_.configs(graph, CUDNN_HEUR_MODE_B), form.slowdown);
+    if (chosen.empty())
+      take(chosen, form, heuristics_.configs(graph, CUDNN_HEUR_MODE_FALLBACK), form.fallback_slowdown);
+    require(!chosen.empty(), "cuDNN has no suitable engine");
+    return chosen;
+  }
+
+  static void take(std::vector<Choice>& chosen, const Form& form, const std::vector<Descriptor>& configs,
+                   double slowdown) {
+    std::vector<std::int64_t> engines;  // of the configs taken here
+    for (const Descriptor& descriptor : configs) {
+      if (engines.size() == per_mode) break;
+      const Config config(descriptor);
+      if (!admits(form, config) || std::count(engines.begin(), engines.end(), config.engine()) == per_engine) continue;
+      const std::string name = config.name();
+      if (std::any_of(chosen.begin(), chosen.end(), [&](const Choice& other) { return other.name == name; })) continue;
+      chosen.push_back({config, name, slowdown});
+      engines.push_back(config.engine());
+    }
+  }
+
+  Candidate candidate(const Form& form, const Choice& choice, const Bindings& bindings) const {
+    const bool compiles = choice.config.has(CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION);
+    return {text(form.label, compiles ? ", runtime-compiled " : ", precompiled ", choice.name), choice.slowdown,
+            [config = choice.config.descriptor(), bindings, preloader = preloader_,
+             operand_count = step_.operands.size()]() -> std::unique_ptr<Kernel> {
+              auto kernel = std::make_unique<PlanKernel>(config, bindings);
+              if (preloader != nullptr) preloader->load(*kernel, operand_count);
+              return kernel;
+            }};
+  }
+
+  const Step& step_;
+  const Heuristics& heuristics_;
+  Preloader* preloader_;
+  bool thorough_;
+  Offer offer_;
+  std::vector<std::string> reasons_;
+};
+
+}  // namespace weft::detail::cudnn
