@@ -31,6 +31,7 @@ struct Value {
   int alignment = default_alignment;  ///< Of the first element, in bytes. Read it through `alignment_of`.
   NodeId producer = none;
   bool is_output = false;
+  bool is_constant = false;            ///< Known at compile time. Only the planner sets it.
   bool rounds = false;                 ///< Readers see it rounded to `type`; else a fused one may stay wider.
   std::optional<Number> literal = {};  ///< A literal has rank 0, no producer and no memory.
   ValueId follows = none;              ///< The operand whose dim order a result takes.

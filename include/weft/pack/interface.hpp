@@ -59,8 +59,12 @@ class Interface {
   /// `none` for a virtual value, and for one that a rewrite has added.
   int slot_of(ValueId id) const { return id < static_cast<ValueId>(slot_of_.size()) ? slot_of_[id] : none; }
 
-  /// Packs may go on naming the slot, but need not.
-  void make_optional(int slot) { slots_[slot].is_needed = false; }
+  /// Packs may go on naming the slots that have an address here, but need not.
+  void make_optional(const std::vector<void*>& addresses) {
+    for (std::size_t index = 0; index < slots_.size(); ++index) {
+      if (addresses[index] != nullptr) slots_[index].is_needed = false;
+    }
+  }
 
   /// The checked address of each slot that `pack` names, and null for the others.
   std::vector<void*> addresses_in(const VariantPack& pack, int device) const {

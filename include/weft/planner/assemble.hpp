@@ -1,0 +1,53 @@
+// From chosen steps with built kernels to a program.
+#pragma once
+
+#include <algorithm>
+#include <numeric>
+#include <vector>
+
+#include "weft/planner/explain.hpp"
+#include "weft/planner/memory.hpp"
+#include "weft/planner/picture.hpp"
+#include "weft/planner/schedule.hpp"
+
+namespace weft::detail {
+
+inline Program assemble(const Flow& flow, Jobs& jobs, const std::vector<Task>& tasks, const Interface& interface) {
+  std::vector<Task> once;
+  std::vector<Task> each_run;
+  for (const Task& task : tasks) (flow.result(task.group.front()).is_constant ? once : each_run).push_back(task);
+  const std::vector<int> waves = assign_waves(flow, each_run);
+  std::vector<int> order(each_run.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return waves[a] < waves[b]; });
+
+  Program program;
+  MemoryPlan memory(flow, interface);
+  std::vector<Call> calls;
+  std::vector<std::vector<ValueId>> operands;  // by call
+  const auto add_call = [&](const Task& task, int wave) {
+    const std::shared_ptr<const Kernel>& kernel = task.job->best()->kernel;
+    calls.push_back(
+        {kernel, {}, {}, wave, text(flow.node(task.group.front()).name, ": ", summary_of(task.job->step()))});
+    for (const ValueId id : operands.emplace_back(flow.extract(task.group).operands)) memory.use(id, wave);
+    memory.reserve(kernel->workspace_size(), wave);
+  };
+  for (const Task& task : once) add_call(task, none);
+  std::vector<Task> launched;
+  for (const int index : order) {
+    add_call(launched.emplace_back(each_run[index]), waves[index]);
+    program.steps.push_back(describe_step(flow, jobs, each_run[index], waves[index]));
+  }
+
+  memory.settle(program);
+  for (std::size_t index = 0; index < calls.size(); ++index) {
+    Call& call = calls[index];
+    for (const ValueId id : operands[index]) call.operands.push_back(memory.address(id));
+    call.scratch = memory.scratch_address(index);
+    (call.wave == none ? program.setup : program.calls).push_back(std::move(call));
+  }
+  program.picture = draw(flow, launched, program.steps);
+  return program;
+}
+
+}  // namespace weft::detail

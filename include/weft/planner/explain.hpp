@@ -1,0 +1,77 @@
+// Describing the chosen steps to the caller.
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "weft/planner/cuts.hpp"
+#include "weft/planner/report.hpp"
+
+namespace weft::detail {
+
+/// Why the first node that waits for `group` is not part of it.
+inline std::string reason_for_cut(const Flow& flow, Jobs& jobs, const Group& group) {
+  const NodeId next = flow.first_successor(group);
+  if (next == none) return "its results are outputs";
+  const Node& node = flow.node(next);
+  const std::string name = text(node.op.name(), " \"", node.name, '"');
+  if (!flow.does_work(next)) return text("its result is read through ", name, ", which moves no data");
+  if (node.op.role() == Role::contraction) return text(name, " starts a step of its own");
+
+  const Group longer = joined(group, {next});
+  if (flow.node(group.front()).op.role() == Role::contraction && !extends_epilogue(flow, group, next)) {
+    return text(name, " is no pointwise op on its result");
+  }
+  if (longer.size() > most_nodes_in_step) return "it is as long as a step may be";
+  if (!flow.can_be_step(longer)) return text(name, " would race with it on memory that is updated in place");
+  Job& job = jobs[flow.extract(longer).step];
+  if (job.suits_any()) return text(name, " is better off in another step");
+  return text("no fast kernel takes ", name, " too (", job.refusals(), ')');
+}
+
+inline StepInfo describe_step(const Flow& flow, Jobs& jobs, const Task& task, int wave) {
+  const Bid& bid = *task.job->best();
+  StepInfo info{.summary = summary_of(task.job->step()),
+                .engine = std::string(bid.engine->name()),
+                .variant = bid.candidate.label,
+                .cut = reason_for_cut(flow, jobs, task.group),
+                .wave = wave,
+                .flops = task.job->work().flops,
+                .bytes = task.job->work().bytes,
+                .microseconds = bid.microseconds};
+  for (const NodeId member : task.group) {
+    const std::string& name = flow.node(member).name;
+    if (std::find(info.ops.begin(), info.ops.end(), name) == info.ops.end()) info.ops.push_back(name);
+  }
+  return info;
+}
+
+inline std::string describe_bytes(std::size_t bytes) {
+  const auto size = static_cast<double>(bytes);
+  if (bytes < 1024) return text(bytes, " B");
+  return bytes < (1 << 20) ? text(fixed(size / 1024, 1), " KiB") : text(fixed(size / (1 << 20), 1), " MiB");
+}
+
+/// As in "15.1 us, 490 TFLOP/s, 1285 GB/s".
+inline std::string describe_speed(const StepInfo& step, double microseconds) {
+  std::string out = text(fixed(microseconds, 1), " us, ");
+  if (step.flops > 0) out += text(fixed(step.flops / microseconds / 1e6, 1), " TFLOP/s, ");
+  return text(out, fixed(step.bytes / microseconds / 1e3, 0), " GB/s");
+}
+
+inline std::string describe_plan(const std::vector<StepInfo>& steps, const MemoryInfo& memory) {
+  std::string out = text("plan: ", steps.size(), steps.size() == 1 ? " step" : " steps", ", workspace ",
+                         describe_bytes(memory.workspace), ", constants ", describe_bytes(memory.constants), '\n');
+  for (std::size_t index = 0; index < steps.size(); ++index) {
+    const StepInfo& step = steps[index];
+    out += text("step ", index, ", wave ", step.wave, ": ", step.summary, '\n');
+    out += text("  ops:    ", joined(step.ops, ", "), '\n');
+    out += text("  engine: ", step.engine, ' ', step.variant, '\n');
+    if (step.microseconds) out += text("  time:   ", describe_speed(step, *step.microseconds), '\n');
+    out += text("  cut:    ", step.cut, '\n');
+  }
+  return out;
+}
+
+}  // namespace weft::detail

@@ -1,0 +1,80 @@
+// What planning yields: kernels in order, and where their operands are.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "weft/engines/engine.hpp"
+#include "weft/planner/report.hpp"
+
+namespace weft::detail {
+
+enum class Space {
+  nowhere,    ///< An empty tensor.
+  caller,     ///< One of the pack's tensors.
+  workspace,  ///< The caller's workspace.
+  constants,  ///< Memory that the plan owns.
+  setup,      ///< Memory that is needed only while the constants are computed.
+};
+
+struct Address {
+  Space space = Space::nowhere;
+  std::int64_t offset = 0;
+  int slot = none;  ///< For `Space::caller`.
+};
+
+/// Where each space starts.
+struct Bases {
+  std::vector<void*> slots = {};
+  void* workspace = nullptr;
+  void* constants = nullptr;
+  void* setup = nullptr;
+
+  void* operator[](const Address& address) const {
+    const auto at = [&](void* base) { return static_cast<char*>(base) + address.offset; };
+    switch (address.space) {
+      case Space::caller:
+        return at(slots[address.slot]);
+      case Space::workspace:
+        return at(workspace);
+      case Space::constants:
+        return at(constants);
+      case Space::setup:
+        return at(setup);
+      case Space::nowhere:
+        break;
+    }
+    return nullptr;
+  }
+};
+
+struct Call {
+  std::shared_ptr<const Kernel> kernel;
+  std::vector<Address> operands;
+  Address scratch;
+  int wave = 0;
+  std::string label;  ///< For profilers.
+
+  void launch(const Bases& bases, cudnnContext* handle, CUstream_st* stream) const {
+    thread_local std::vector<void*> addresses;  // so that a launch allocates nothing
+    addresses.clear();
+    for (const Address& operand : operands) addresses.push_back(bases[operand]);
+    kernel->launch({handle, stream, addresses, bases[scratch]});
+  }
+};
+
+struct Program {
+  std::vector<std::pair<int, Address>> given;  ///< Where each constant's slot is copied to.
+  std::vector<Call> setup;                     ///< Run once, in order, after those copies.
+  std::size_t setup_bytes = 0;
+  std::vector<Call> calls;      ///< By wave.
+  std::vector<StepInfo> steps;  ///< One for each call.
+  MemoryInfo memory;
+  std::string picture;
+};
+
+}  // namespace weft::detail

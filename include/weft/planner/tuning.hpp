@@ -1,0 +1,142 @@
+// Deciding by measurement: which candidates to build and time, and which cuts then win.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <functional>
+#include <string>
+#include <thread>
+#include <unordered_map>
+#include <unordered_set>
+#include <utility>
+#include <vector>
+
+#include "weft/core/parallel.hpp"
+#include "weft/planner/cuts.hpp"
+#include "weft/planner/report.hpp"
+
+namespace weft::detail {
+
+struct Timing {
+  double microseconds = 0;
+  std::string failure = {};  ///< If it did not run, or its output disagrees with that of the others.
+};
+
+/// Runs rival kernels for a step on scratch memory, and returns a timing for each.
+using Race = std::function<std::vector<Timing>(const Step&, const std::vector<const Kernel*>&)>;
+
+class Tuner {
+ public:
+  Tuner(Race race, std::chrono::duration<double> budget, std::function<void(const Progress&)> report)
+      : race_(std::move(race)), budget_(budget), report_(std::move(report)) {}
+
+  /// Times the favoured tilings, then the rivals that could still beat them, and favours the fastest.
+  void tune(const Flow& flow, std::vector<Region>& regions) {
+    std::vector<const Tiling*> tilings;
+    for (const Region& region : regions) {
+      const bool runs_once = flow.result(region.front().front().group.front()).is_constant;
+      if (!runs_once) tilings.push_back(&region.front());
+    }
+    measure(tilings);
+
+    tilings.clear();
+    for (const Region& region : regions) {
+      const double to_beat = total(region.front(), &Job::measured);
+      for (const Tiling& rival : region) {
+        if (to_beat != never && total(rival, &Job::estimate) < to_beat * estimate_margin) tilings.push_back(&rival);
+      }
+    }
+    measure(tilings);
+    for (Region& region : regions) favour(region, &Job::measured);
+  }
+
+ private:
+  /// A step whose tensors stay in the L2 cache can beat its estimate by about this much.
+  static constexpr double estimate_margin = 1.25;
+
+  /// Enough to keep every core building, and few enough that little is lost when the budget ends.
+  static constexpr std::size_t bids_per_batch = 128;
+
+  struct Entry {
+    Job* job;
+    std::vector<Bid*> bids;
+  };
+
+  bool has_time() const { return std::chrono::steady_clock::now() - start_ < budget_; }
+
+  /// The jobs not met before, those with the most expected time in the graph first.
+  std::vector<Entry> entries_for(const std::vector<const Tiling*>& tilings) {
+    std::vector<Entry> entries;
+    std::unordered_map<const Job*, double> weight;
+    for (const Tiling* tiling : tilings) {
+      for (const Task& task : *tiling) {
+        weight[task.job] += task.job->estimate();
+        if (!met_.insert(task.job).second) continue;
+        std::vector<Bid*> bids = task.job->bids();
+        if (task.job->suits_any())
+          std::erase_if(bids, [](const Bid* bid) { return bid->candidate.slowdown >= last_resort; });
+        total_ += 2 * bids.size();
+        entries.push_back({task.job, std::move(bids)});
+      }
+    }
+    std::stable_sort(entries.begin(), entries.end(),
+                     [&](const Entry& a, const Entry& b) { return weight[a.job] > weight[b.job]; });
+    return entries;
+  }
+
+  void measure(const std::vector<const Tiling*>& tilings) {
+    const std::vector<Entry> entries = entries_for(tilings);
+    for (auto first = entries.begin(), last = first; first != entries.end(); first = last) {
+      std::vector<std::pair<Job*, Bid*>> batch;
+      for (; last != entries.end() && batch.size() < bids_per_batch; ++last) {
+        for (Bid* bid : last->bids) batch.emplace_back(last->job, bid);
+      }
+      parallel_for(std::ssize(batch), [&](std::int64_t index) {
+        if (has_time()) batch[index].first->build(*batch[index].second);
+        advance(1);
+      });
+      for (auto entry = first; entry != last; ++entry) {
+        race(*entry->job, entry->bids);
+        advance(entry->bids.size());
+      }
+    }
+  }
+
+  void race(Job& job, std::vector<Bid*> bids) {
+    std::erase_if(bids, [](const Bid* bid) { return !bid->kernel; });
+    if (bids.empty()) return;
+    std::vector<const Kernel*> kernels;
+    kernels.reserve(bids.size());
+    for (const Bid* bid : bids) kernels.push_back(bid->kernel.get());
+    const std::vector<Timing> timings = race_(job.step(), kernels);
+    for (std::size_t index = 0; index < bids.size(); ++index) {
+      if (timings[index].failure.empty()) {
+        bids[index]->microseconds = timings[index].microseconds;
+        log_info(summary_of(job.step()), ": ", bids[index]->name(), ": ", fixed(timings[index].microseconds, 2), " us");
+      } else {
+        job.close(*bids[index], timings[index].failure);
+      }
+    }
+    const Bid* winner = job.best();
+    for (Bid* bid : bids) {
+      if (bid != winner) bid->kernel = nullptr;
+    }
+  }
+
+  void advance(std::size_t units) {
+    const std::size_t done = done_ += units;
+    if (report_ && std::this_thread::get_id() == caller_) report_({done, total_});
+  }
+
+  Race race_;
+  std::chrono::duration<double> budget_;
+  std::function<void(const Progress&)> report_;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  std::thread::id caller_ = std::this_thread::get_id();
+  std::unordered_set<const Job*> met_;
+  std::atomic<std::size_t> done_ = 0;  // building a bid is one unit, and timing it another
+  std::size_t total_ = 0;
+};
+
+}  // namespace weft::detail

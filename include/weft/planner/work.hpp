@@ -1,0 +1,69 @@
+// How much a step has to do, and how long that takes at best.
+#pragma once
+
+#include <algorithm>
+
+#include "weft/engines/step.hpp"
+#include "weft/ops/attention.hpp"
+#include "weft/ops/convolution.hpp"
+
+namespace weft::detail {
+
+// An H100's ceilings, per microsecond. Only their ratios steer decisions, and those change little between GPUs.
+inline constexpr double tensor_core_flops = 770e6;
+inline constexpr double plain_flops = 50e6;
+inline constexpr double memory_bytes = 3.05e6;
+
+/// What one more kernel costs, with its ramps up and down.
+inline constexpr double kernel_microseconds = 2;
+
+/// The multiplications and additions of a contraction; 0 for every other node.
+inline double flops_of(const Ir& ir, const Node& node) {
+  if (node.op.role() != Role::contraction) return 0;
+  const Value& a = ir[node.inputs[0]];
+  const Value& b = ir[node.inputs[1]];
+  const Value& result = ir[node.outputs[0]];
+  const auto count = [](const Dims& dims) { return static_cast<double>(element_count(dims)); };
+  if (const auto* convolution = node.op.as<Convolution>()) {
+    const auto [image, weight, response] = convolution->tensors(a.dims, b.dims, result.dims);
+    return 2 * count(response) * count({weight.begin() + 1, weight.end()});
+  }
+  if (const auto* attention = node.op.as<Sdpa>()) {
+    const auto queries = static_cast<double>(a.dim(-2));
+    const auto keys = static_cast<double>(b.dim(-2));
+    const double diagonal = std::min(queries, keys);
+    const double scores =
+        attention->causal ? diagonal * (diagonal + 1) / 2 + (queries - diagonal) * keys : queries * keys;
+    return 2 * count(batch_dims(a.dims)) * scores * static_cast<double>(a.dim(-1) + result.dim(-1));
+  }
+  return 2 * count(result.dims) * static_cast<double>(a.dim(-1));
+}
+
+inline double arithmetic_microseconds(const Ir& ir, const Node& node) {
+  return flops_of(ir, node) / (is_half(ir[node.inputs[0]].type) ? tensor_core_flops : plain_flops);
+}
+
+/// The bytes of `value`'s distinct elements.
+inline double bytes_of(const Value& value) {
+  return static_cast<double>(std::min(value.elements() * element_bytes(value.type), span_bytes(value)));
+}
+
+struct Work {
+  double flops = 0;
+  double bytes = 0;
+  double microseconds = 0;  ///< For an ideal kernel, once it runs.
+};
+
+inline Work work_of(const Step& step) {
+  const Ir& ir = step.ir;
+  Work work{.flops = flops_of(ir, ir.nodes.front())};
+  for (const ValueId id : step.operands) work.bytes += bytes_of(ir[id]);
+  for (const Node& node : ir.nodes) {
+    // A scatter reads nothing of its target, and writes only as much as it is given.
+    if (node.op.role() == Role::scatter) work.bytes += bytes_of(ir[node.inputs[1]]) - 2 * bytes_of(ir[node.inputs[0]]);
+  }
+  work.microseconds = std::max(arithmetic_microseconds(ir, ir.nodes.front()), work.bytes / memory_bytes);
+  return work;
+}
+
+}  // namespace weft::detail

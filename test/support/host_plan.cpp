@@ -1,0 +1,101 @@
+#include "support/host_plan.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <memory>
+
+#include "weft/planner/planner.hpp"
+#include "weft/reference/run.hpp"
+
+namespace weft::test {
+namespace {
+
+using namespace detail;
+
+class ReferenceKernel : public Kernel {
+ public:
+  explicit ReferenceKernel(Step step) : step_(std::move(step)) {}
+
+  void launch(const Launch& launch) const override {
+    for (std::size_t index = 0; index < step_.operands.size(); ++index) {
+      const Value& operand = step_.ir[step_.operands[index]];
+      if (reinterpret_cast<std::uintptr_t>(launch.operands[index]) % alignment_of(operand) != 0) {
+        fail(ErrorCode::backend, "operand \"", operand.name, "\" is less aligned than its step says");
+      }
+    }
+    cpu::run(step_.ir, [&](ValueId id) { return launch.operands[step_.operand_index(id)]; });
+  }
+
+ private:
+  Step step_;
+};
+
+/// Memory of exactly the planned size, whose contents read as NaN until they are written.
+class Memory {
+ public:
+  explicit Memory(std::size_t bytes) : data_(::operator new(bytes, alignment)) { std::memset(data_, 0xff, bytes); }
+  Memory(const Memory&) = delete;
+  Memory& operator=(const Memory&) = delete;
+  ~Memory() { ::operator delete(data_, alignment); }
+
+  void* data() const { return data_; }
+
+ private:
+  static constexpr std::align_val_t alignment{workspace_alignment};
+
+  void* data_;
+};
+
+}  // namespace
+
+Offer ReferenceEngine::offer(const Step& step) const {
+  const double slowdown = rule_(step);
+  if (slowdown == 0) return decline("its rule declines the step");
+  return {{{"loops", slowdown, [step] { return std::make_unique<ReferenceKernel>(step); }}}, {}};
+}
+
+std::vector<PlannedStep> planned_steps(const Graph& graph, const Engines& engines) {
+  graph.validate();
+  const GraphState& state = *Access::state(graph);
+  const Interface interface(state);
+  Planner planner(state.ir(), interface, {}, engines);
+  std::vector<PlannedStep> steps;
+  for (const Task& task : planner.draft(nullptr).tasks) {
+    const Bid* bid = task.job->best();
+    if (bid == nullptr) fail(ErrorCode::unsupported, summary_of(task.job->step()), ": ", task.job->refusals());
+    steps.push_back({task.job->step(), std::string(bid->engine->name()), bid->candidate.label});
+  }
+  return steps;
+}
+
+Program planned_program(const Graph& graph, const Engines& engines, const VariantPack& constants) {
+  graph.validate();
+  const GraphState& state = *Access::state(graph);
+  const Interface interface(state);
+  return Planner(state.ir(), interface, interface.addresses_in(constants, Interface::host), engines).plan(nullptr);
+}
+
+void run_planned(const Graph& graph, const VariantPack& pack, const Engines& engines, const VariantPack& constants) {
+  Program program = planned_program(graph, engines, constants);
+  Interface interface(*Access::state(graph));
+  const std::vector<void*> given = interface.addresses_in(constants, Interface::host);
+  interface.make_optional(given);
+
+  const Memory owned(program.memory.constants);
+  {
+    const Memory setup(program.setup_bytes);
+    const Bases bases{.constants = owned.data(), .setup = setup.data()};
+    for (const auto& [slot, address] : program.given)
+      std::memcpy(bases[address], given[slot], interface.slots()[slot].bytes);
+    for (const Call& call : program.setup) call.launch(bases, nullptr, nullptr);
+  }
+
+  const Memory workspace(program.memory.workspace);
+  const Bases bases{interface.resolve(pack, Interface::host), workspace.data(), owned.data()};
+  std::reverse(program.calls.begin(), program.calls.end());
+  std::stable_sort(program.calls.begin(), program.calls.end(),
+                   [](const Call& a, const Call& b) { return a.wave < b.wave; });
+  for (const Call& call : program.calls) call.launch(bases, nullptr, nullptr);
+}
+
+}  // namespace weft::test
