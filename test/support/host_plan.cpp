@@ -72,13 +72,13 @@ Program planned_program(const Graph& graph, const Engines& engines, const Varian
   graph.validate();
   const GraphState& state = *Access::state(graph);
   const Interface interface(state);
-  return Planner(state.ir(), interface, interface.addresses_in(constants, Interface::host), engines).plan(nullptr);
+  return Planner(state.ir(), interface, interface.addresses_in(constants, Interface::anywhere), engines).plan(nullptr);
 }
 
 void run_planned(const Graph& graph, const VariantPack& pack, const Engines& engines, const VariantPack& constants) {
   Program program = planned_program(graph, engines, constants);
   Interface interface(*Access::state(graph));
-  const std::vector<void*> given = interface.addresses_in(constants, Interface::host);
+  const std::vector<void*> given = interface.addresses_in(constants, Interface::anywhere);
   interface.make_optional(given);
 
   const Memory owned(program.memory.constants);

@@ -34,8 +34,9 @@ struct Slot {
 /// It copies what it needs, and so outlives the graph.
 class Interface {
  public:
-  /// The `device` of memory that the CPU works on.
+  /// A `device` is a GPU's number, or one of these.
   static constexpr int host = -1;
+  static constexpr int anywhere = -2;
 
   explicit Interface(const GraphState& graph) : graph_(graph.serial()), slot_of_(graph.ir().values.size(), none) {
     const Ir& ir = graph.ir();
@@ -146,22 +147,27 @@ class Interface {
     fail(ErrorCode::invalid_argument, "no tensor or port is named \"", name, "\"; the graph has ", joined(known, ", "));
   }
 
+  static bool is_reachable(const Slot& slot, const DLTensor& tensor, int device) {
+    if (device == host) return is_on_host(tensor);
+    if (device == anywhere) return is_on_host(tensor) || tensor.device.device_type == kDLCUDA;
+    return is_on_gpu(tensor, device) || (slot.is_scalar() && is_on_host(tensor));
+  }
+
   static void* checked_address(const Slot& slot, const VariantPack::Data& data, int device) {
     void* address = data.pointer_;
     if (const std::optional<DLTensor>& tensor = data.dlpack_) {
       const std::string difference = mismatch(*tensor, slot.value);
       if (!difference.empty()) slot.reject("its DLPack tensor ", difference);
-      const bool is_reachable = device == host
-                                    ? is_on_host(*tensor)
-                                    : is_on_gpu(*tensor, device) || (slot.is_scalar() && is_on_host(*tensor));
-      if (!is_reachable)
-        slot.reject("its DLPack tensor is not on ", device == host ? "the host" : text("GPU ", device));
+      if (!is_reachable(slot, *tensor, device)) {
+        slot.reject("its DLPack tensor is not on ", device < 0 ? "the host" : text("GPU ", device));
+      }
       address = first_element(*tensor);
     }
     if (slot.bytes == 0) return nullptr;
     if (address == nullptr) slot.reject("its address is null");
     if (slot.is_written && data.is_read_only_) slot.reject("it is written, but the pack gives read-only memory");
-    if ((reinterpret_cast<std::uintptr_t>(address) & (slot.value.alignment - 1)) != 0) {
+    // Constants are copied, so their alignment does not matter.
+    if (device != anywhere && (reinterpret_cast<std::uintptr_t>(address) & (slot.value.alignment - 1)) != 0) {
       slot.reject("its address is not aligned to ", slot.value.alignment, " bytes: declare less with set_alignment");
     }
     return address;

@@ -1,0 +1,96 @@
+// Recording a stream's work as a CUDA graph, and shaping that graph while it is recorded.
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <vector>
+
+#include "weft/engines/cuda.hpp"
+
+namespace weft::detail {
+
+using CudaGraph = Owned<cudaGraph_t, cudaGraphDestroy>;
+using CudaGraphExec = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
+
+/// The relaxed mode lets libraries load their kernels meanwhile, and leaves other threads alone.
+inline CudaGraph capture(cudaStream_t stream, const std::function<void()>& enqueue) {
+  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), "begin a capture");
+  cudaGraph_t graph = nullptr;
+  try {
+    enqueue();
+  } catch (...) {
+    if (cudaStreamEndCapture(stream, &graph) == cudaSuccess) cudaGraphDestroy(graph);
+    cudaGetLastError();
+    throw;
+  }
+  check(cudaStreamEndCapture(stream, &graph), "end a capture");
+  return CudaGraph(graph);
+}
+
+inline CudaGraphExec instantiate(const CudaGraph& graph) {
+  cudaGraphExec_t executable = nullptr;
+  check(cudaGraphInstantiate(&executable, graph.get(), 0), "instantiate a graph");
+  return CudaGraphExec(executable);
+}
+
+inline bool is_capturing(cudaStream_t stream) {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  check(cudaStreamIsCapturing(stream, &status), "query the stream");
+  return status == cudaStreamCaptureStatusActive;
+}
+
+/// The nodes that a capturing stream's next work will wait for. Setting them forks and joins on a single stream.
+struct Frontier {
+  cudaGraph_t graph = nullptr;
+  std::vector<cudaGraphNode_t> nodes;
+  std::vector<cudaGraphEdgeData> edges;
+
+  static Frontier of(cudaStream_t stream) {
+#if CUDART_VERSION >= 13000
+    const auto query = cudaStreamGetCaptureInfo;
+#else
+    const auto query = cudaStreamGetCaptureInfo_v3;
+#endif
+    Frontier frontier;
+    cudaStreamCaptureStatus status{};
+    const cudaGraphNode_t* nodes = nullptr;
+    const cudaGraphEdgeData* edges = nullptr;
+    std::size_t count = 0;
+    check(query(stream, &status, nullptr, &frontier.graph, &nodes, &edges, &count), "query a capture");
+    for (std::size_t i = 0; i < count; ++i) frontier.add(nodes[i], edges != nullptr ? edges[i] : cudaGraphEdgeData{});
+    return frontier;
+  }
+
+  void add(cudaGraphNode_t node, const cudaGraphEdgeData& edge = {}) {
+    if (std::find(nodes.begin(), nodes.end(), node) != nodes.end()) return;
+    nodes.push_back(node);
+    edges.push_back(edge);
+  }
+
+  void add(const Frontier& other) {
+    for (std::size_t i = 0; i < other.nodes.size(); ++i) add(other.nodes[i], other.edges[i]);
+  }
+
+  void set_on(cudaStream_t stream) {
+#if CUDART_VERSION >= 13000
+    const auto update = cudaStreamUpdateCaptureDependencies;
+#else
+    const auto update = cudaStreamUpdateCaptureDependencies_v2;
+#endif
+    check(update(stream, nodes.data(), edges.data(), nodes.size(), cudaStreamSetCaptureDependencies),
+          "branch a capture");
+  }
+};
+
+/// Adds a copy of `graph` to what `stream` is capturing.
+inline void embed(const CudaGraph& graph, cudaStream_t stream) {
+  const Frontier before = Frontier::of(stream);
+  cudaGraphNode_t node = nullptr;
+  check(cudaGraphAddChildGraphNode(&node, before.graph, before.nodes.data(), before.nodes.size(), graph.get()),
+        "add a plan to a capture");
+  Frontier after;
+  after.add(node);
+  after.set_on(stream);
+}
+
+}  // namespace weft::detail

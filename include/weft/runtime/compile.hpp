@@ -1,0 +1,78 @@
+// The one place that knows the engines.
+#pragma once
+
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "weft/engines/cublaslt/engine.hpp"
+#include "weft/engines/cudnn/engine.hpp"
+#include "weft/engines/generated/engine.hpp"
+#include "weft/planner/planner.hpp"
+#include "weft/runtime/executable.hpp"
+#include "weft/runtime/race.hpp"
+#include "weft/runtime/rehearsal.hpp"
+
+namespace weft {
+namespace detail {
+
+inline Program plan_program(const Ir& graph, const Interface& interface, const std::vector<void*>& constants,
+                            const Sidetrack& side, const Gpu& gpu, const CompileOptions& options) {
+  const bool tunes = options.effort == Effort::tuned;
+  const cublaslt::CublasLtEngine cublaslt(gpu, tunes);
+  const cudnn::CudnnEngine cudnn(side.handle(), gpu, tunes);
+  const generated::GeneratedEngine generated(gpu, tunes);
+  Stage stage(side, gpu.ordinal, options.allocator);
+  const Rehearsed engines[] = {{cublaslt, stage}, {cudnn, stage}, {generated, stage}};
+
+  Racetrack track(side, options.allocator);
+  Tuner tuner([&](const Step& step, const auto& kernels) { return track.race(step, kernels); }, options.time_budget,
+              options.progress);
+  return Planner(graph, interface, constants, {&engines[0], &engines[1], &engines[2]}).plan(tunes ? &tuner : nullptr);
+}
+
+/// Copies the caller's constants and runs the steps that depend on them alone. Returns what runs will read.
+inline DeviceMemory compute_constants(Program& program, const Interface& interface, const std::vector<void*>& given,
+                                      const Sidetrack& side, const Allocator& allocator) {
+  DeviceMemory constants = allocate(allocator, program.memory.constants);
+  const DeviceMemory setup = allocate(allocator, program.setup_bytes);
+  const Bases bases{.constants = constants.get(), .setup = setup.get()};
+  if (!program.given.empty()) side.wait_for_caller();
+  for (const auto& [index, address] : program.given) {
+    const Slot& slot = interface.slots()[index];
+    check(cudaMemcpyAsync(bases[address], given[index], slot.bytes, cudaMemcpyDefault, side.stream()),
+          text("copy the constant \"", slot.value.name, '"'));
+  }
+  for (const Call& call : program.setup) call.launch(bases, side.handle(), side.stream());
+  side.finish("compute the constants");
+  program.setup.clear();
+  return constants;
+}
+
+}  // namespace detail
+
+WEFT_ENTRY Plan compile(const Graph& graph, cudnnHandle_t handle, const CompileOptions& options) {
+  using namespace detail;
+  graph.validate();
+  if (static_cast<bool>(options.allocator.allocate) != static_cast<bool>(options.allocator.deallocate)) {
+    fail(ErrorCode::invalid_argument, "the allocator needs both allocate and deallocate");
+  }
+  const Gpu gpu = current_gpu();
+  const Sidetrack side(handle);
+  log_info("compiling for ", gpu.name, " with cuDNN ", cudnnGetVersion(), ":\n", graph);
+
+  const GraphState& state = *Access::state(graph);
+  Interface interface(state);
+  const std::vector<void*> given = interface.addresses_in(options.constants, Interface::anywhere);
+  interface.make_optional(given);
+  Program program = plan_program(state.ir(), interface, given, side, gpu, options);
+  DeviceMemory constants = compute_constants(program, interface, given, side, options.allocator);
+
+  std::vector<StepInfo> steps = std::move(program.steps);
+  Plan plan(std::make_shared<Executable>(std::move(program), std::move(interface), gpu.ordinal, std::move(constants)),
+            std::move(steps));
+  log_info(plan);
+  return plan;
+}
+
+}  // namespace weft

@@ -1,0 +1,102 @@
+// The GPU, its memory, and the caller's handle.
+#pragma once
+
+#include <cudnn.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+#include "weft/engines/cuda.hpp"
+#include "weft/engines/engine.hpp"
+#include "weft/runtime/plan.hpp"
+
+namespace weft::detail {
+
+inline int current_device() {
+  int ordinal = 0;
+  const cudaError_t status = cudaGetDevice(&ordinal);
+  if (status == cudaErrorNoDevice || status == cudaErrorInsufficientDriver || status == cudaErrorStubLibrary) {
+    cudaGetLastError();
+    fail(ErrorCode::unsupported,
+         status == cudaErrorNoDevice ? "there is no GPU" : "the NVIDIA driver is missing or too old", ": ",
+         cudaGetErrorString(status));
+  }
+  check(status, "find the current GPU");
+  return ordinal;
+}
+
+inline Gpu current_gpu() {
+  const int ordinal = current_device();
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, ordinal), "describe the GPU");
+  Gpu gpu{.ordinal = ordinal,
+          .name = properties.name,
+          .architecture = 10 * properties.major + properties.minor,
+          .multiprocessors = properties.multiProcessorCount,
+          .shared_memory_per_block = properties.sharedMemPerBlockOptin,
+          .l2_bytes = static_cast<std::size_t>(properties.l2CacheSize)};
+  if (gpu.architecture < 80) {
+    fail(ErrorCode::unsupported, "the GPU is too old: ", gpu.name, " is sm_", gpu.architecture,
+         ", and Weft needs sm_80");
+  }
+  return gpu;
+}
+
+/// Null for no bytes.
+using DeviceMemory = std::shared_ptr<void>;
+
+inline DeviceMemory allocate(const Allocator& allocator, std::size_t bytes) {
+  if (bytes == 0) return nullptr;
+  if (!allocator.allocate) {
+    void* address = nullptr;
+    check(cudaMalloc(&address, bytes), text("allocate ", bytes, " bytes"));
+    return {address, cudaFree};
+  }
+  void* address = allocator.allocate(bytes);
+  if (address == nullptr) fail(ErrorCode::backend, "the allocator has no ", bytes, " bytes");
+  DeviceMemory memory(address, [deallocate = allocator.deallocate, bytes](void* owned) { deallocate(owned, bytes); });
+  if (reinterpret_cast<std::uintptr_t>(address) % workspace_alignment != 0) {
+    fail(ErrorCode::invalid_argument, "the allocator's memory is not aligned to ", workspace_alignment, " bytes");
+  }
+  return memory;
+}
+
+inline cudaStream_t stream_of(cudnnHandle_t handle) {
+  cudaStream_t stream = nullptr;
+  if (handle == nullptr || cudnnGetStream(handle, &stream) != CUDNN_STATUS_SUCCESS) {
+    fail(ErrorCode::invalid_argument, "the cuDNN handle is not valid");
+  }
+  return stream;
+}
+
+/// Sets the caller's handle to a stream of our own for as long as it lives. The caller's stream may be the default
+/// one, which cannot be captured, or may be in the middle of a capture.
+class Sidetrack {
+ public:
+  explicit Sidetrack(cudnnHandle_t handle) : handle_(handle), callers_(stream_of(handle)) {
+    cudaStream_t stream = nullptr;
+    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
+    stream_.reset(stream);
+    if (const cudnnStatus_t status = cudnnSetStream(handle, stream); status != CUDNN_STATUS_SUCCESS) {
+      fail(ErrorCode::backend, "cuDNN failed to change the handle's stream: ", cudnnGetErrorString(status));
+    }
+  }
+  Sidetrack(const Sidetrack&) = delete;
+  Sidetrack& operator=(const Sidetrack&) = delete;
+  ~Sidetrack() { cudnnSetStream(handle_, callers_); }
+
+  cudnnHandle_t handle() const { return handle_; }
+  cudaStream_t stream() const { return stream_.get(); }
+
+  void wait_for_caller() const { check(cudaStreamSynchronize(callers_), "finish the work on the handle's stream"); }
+  void finish(std::string_view action) const { check(cudaStreamSynchronize(stream()), action); }
+
+ private:
+  cudnnHandle_t handle_;
+  cudaStream_t callers_;
+  Owned<cudaStream_t, cudaStreamDestroy> stream_;
+};
+
+}  // namespace weft::detail

@@ -1,0 +1,144 @@
+// What a `Plan` holds: it checks a call's arguments and enqueues the program.
+#pragma once
+
+#include <nvtx3/nvToolsExt.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <utility>
+#include <vector>
+
+#include "weft/pack/interface.hpp"
+#include "weft/planner/program.hpp"
+#include "weft/runtime/capture.hpp"
+#include "weft/runtime/device.hpp"
+#include "weft/runtime/host_scalar.hpp"
+
+namespace weft::detail {
+
+/// The checked arguments of a run.
+struct Arguments {
+  Bases bases;
+  std::vector<HostScalar> scalars;
+};
+
+class Executable {
+ public:
+  Executable(Program program, Interface interface, int device, DeviceMemory constants)
+      : program_(std::move(program)),
+        interface_(std::move(interface)),
+        device_(device),
+        constants_(std::move(constants)) {
+    // The workspace: slack to align it, the program's part, and a place for each scalar that may come from the host.
+    scalars_offset_ = program_.memory.workspace;
+    std::size_t& bytes = program_.memory.workspace;
+    for (const Slot& slot : interface_.slots()) bytes += slot.is_needed && slot.is_scalar() ? default_alignment : 0;
+    if (bytes > 0) bytes += workspace_alignment - default_alignment;
+
+    const auto same_wave = [](const Call& a, const Call& b) { return a.wave == b.wave; };
+    branches_ = std::adjacent_find(calls().begin(), calls().end(), same_wave) != calls().end();
+  }
+
+  const Program& program() const { return program_; }
+  const std::vector<Call>& calls() const { return program_.calls; }
+
+  Arguments check_arguments(const VariantPack& pack, void* workspace) const {
+    if (const int device = current_device(); device != device_) {
+      fail(ErrorCode::invalid_argument, "the plan is for GPU ", device_, ", but GPU ", device, " is current");
+    }
+    Arguments arguments{{interface_.resolve(pack, device_), aligned_workspace(workspace), constants_.get()}, {}};
+    for (std::size_t index = 0; index < interface_.slots().size(); ++index) {
+      const Slot& slot = interface_.slots()[index];
+      void*& address = arguments.bases.slots[index];
+      if (address == nullptr) continue;
+      const auto distance = reinterpret_cast<std::intptr_t>(address) - reinterpret_cast<std::intptr_t>(workspace);
+      const auto workspace_bytes = static_cast<std::int64_t>(program_.memory.workspace);
+      if (workspace_bytes > 0 && distance < workspace_bytes && distance > -slot.bytes)
+        slot.reject("it overlaps the workspace");
+
+      const cudaPointerAttributes where = locate(address);
+      if (slot.is_scalar() && (where.type == cudaMemoryTypeUnregistered || where.type == cudaMemoryTypeHost)) {
+        const auto offset = static_cast<std::int64_t>(scalars_offset_ + arguments.scalars.size() * default_alignment);
+        HostScalar& scalar = arguments.scalars.emplace_back(HostScalar{arguments.bases[{Space::workspace, offset}]});
+        std::memcpy(scalar.words, std::exchange(address, scalar.target), slot.bytes);
+      } else if (!is_reachable(where)) {
+        slot.reject("its address is not in the memory of GPU ", device_);
+      }
+    }
+    return arguments;
+  }
+
+  /// `handle` must be set to `stream`. In a capture the steps of a wave become parallel branches.
+  void enqueue(const Arguments& arguments, cudnnHandle_t handle, cudaStream_t stream) const {
+    for (const HostScalar& scalar : arguments.scalars) scalar.upload(stream);
+    const bool forks = branches_ && is_capturing(stream);
+    for (auto first = calls().begin(), last = first; first != calls().end(); first = last) {
+      last =
+          std::find_if(first + 1, calls().end(), [&](const Call& call) { return !forks || call.wave != first->wave; });
+      if (last - first == 1) {
+        launch(*first, arguments.bases, handle, stream);
+        continue;
+      }
+      Frontier start = Frontier::of(stream);
+      Frontier ends;
+      for (auto call = first; call != last; ++call) {
+        if (call != first) start.set_on(stream);
+        launch(*call, arguments.bases, handle, stream);
+        ends.add(Frontier::of(stream));
+      }
+      ends.set_on(stream);
+    }
+  }
+
+ private:
+  static void launch(const Call& call, const Bases& bases, cudnnHandle_t handle, cudaStream_t stream) {
+    struct Range {
+      explicit Range(const char* label) { nvtxRangePushA(label); }
+      ~Range() { nvtxRangePop(); }
+    };
+    const Range range(call.label.c_str());
+    try {
+      call.launch(bases, handle, stream);
+    } catch (const Error& error) {
+      fail(error.code(), call.label, ": ", error.what());
+    }
+  }
+
+  static cudaPointerAttributes locate(const void* address) {
+    cudaPointerAttributes attributes{};
+    check(cudaPointerGetAttributes(&attributes, address), "look up an address");
+    return attributes;
+  }
+
+  bool is_reachable(const cudaPointerAttributes& where) const {
+    return where.type != cudaMemoryTypeUnregistered && (where.type != cudaMemoryTypeDevice || where.device == device_);
+  }
+
+  void* aligned_workspace(void* workspace) const {
+    if (program_.memory.workspace == 0) return nullptr;
+    const auto address = reinterpret_cast<std::intptr_t>(workspace);
+    const char* fault = nullptr;
+    if (workspace == nullptr) {
+      fault = "null";
+    } else if (address % default_alignment != 0) {
+      fault = "not aligned to 16 bytes";
+    } else if (!is_reachable(locate(workspace))) {
+      fault = "not in the GPU's memory";
+    }
+    if (fault != nullptr) {
+      fail(ErrorCode::invalid_argument, "the plan needs a workspace of ", program_.memory.workspace,
+           " bytes, but its address is ", fault);
+    }
+    return static_cast<char*>(workspace) + (round_up(address, workspace_alignment) - address);
+  }
+
+  Program program_;
+  Interface interface_;
+  int device_;
+  DeviceMemory constants_;
+  std::size_t scalars_offset_ = 0;
+  bool branches_ = false;
+};
+
+}  // namespace weft::detail

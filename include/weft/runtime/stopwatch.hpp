@@ -1,0 +1,84 @@
+// Timing kernels as they run in a bound plan: back to back, inside a CUDA graph.
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <vector>
+
+#include "weft/runtime/capture.hpp"
+#include "weft/runtime/device.hpp"
+
+namespace weft::detail {
+
+class Stopwatch {
+ public:
+  explicit Stopwatch(const Sidetrack& side) : side_(side) {}
+
+  /// Adds an entry that runs `launch(0)`, `launch(1)` and so on, often enough to dwarf the launch of a graph.
+  void add(double expected_microseconds, const std::function<void(int)>& launch) {
+    const int repeats = repeats_for(expected_microseconds);
+    const CudaGraph graph = capture(side_.stream(), [&] {
+      for (int repeat = 0; repeat < repeats; ++repeat) launch(repeat);
+    });
+    entries_.push_back({instantiate(graph), repeats, make_event(), make_event()});
+  }
+
+  static int repeats_for(double expected_microseconds) {
+    return static_cast<int>(std::clamp(400 / (expected_microseconds + 1), 2.0, 16.0));
+  }
+
+  /// Each entry's median time for one launch. They take turns, since the GPU slows down as it warms up.
+  std::vector<double> microseconds() {
+    constexpr int rounds = 5;
+    std::vector<std::vector<double>> samples(entries_.size());
+    run_round();  // uploads the graphs
+    for (int round = 0; round < rounds; ++round) {
+      run_round();
+      for (std::size_t index = 0; index < entries_.size(); ++index) {
+        const Entry& entry = entries_[index];
+        float milliseconds = 0;
+        check(cudaEventElapsedTime(&milliseconds, entry.start.get(), entry.stop.get()), "read a time");
+        samples[index].push_back(1000.0 * milliseconds / entry.repeats);
+      }
+    }
+    std::vector<double> medians;
+    for (std::vector<double>& each : samples) {
+      std::sort(each.begin(), each.end());
+      medians.push_back(each[rounds / 2]);
+    }
+    return medians;
+  }
+
+ private:
+  using Event = Owned<cudaEvent_t, cudaEventDestroy>;
+
+  struct Entry {
+    CudaGraphExec graph;
+    int repeats;
+    Event start;
+    Event stop;
+  };
+
+  static Event make_event() {
+    cudaEvent_t event = nullptr;
+    check(cudaEventCreate(&event), "create an event");
+    return Event(event);
+  }
+
+  void run_round() const {
+    if (entries_.empty()) return;
+    // Untimed work goes first, so that the first entry, like the others, is enqueued while the GPU is busy.
+    check(cudaGraphLaunch(entries_.front().graph.get(), side_.stream()), "launch a graph");
+    for (const Entry& entry : entries_) {
+      check(cudaEventRecord(entry.start.get(), side_.stream()), "record an event");
+      check(cudaGraphLaunch(entry.graph.get(), side_.stream()), "launch a graph");
+      check(cudaEventRecord(entry.stop.get(), side_.stream()), "record an event");
+    }
+    side_.finish("run the kernels that are timed");
+  }
+
+  const Sidetrack& side_;
+  std::vector<Entry> entries_;
+};
+
+}  // namespace weft::detail
