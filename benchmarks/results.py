@@ -103,7 +103,10 @@ class Results:
             "quick s",
             "tuned s",
         ]
-        legend = f'Times in us. "vs" is the speed-up of {self.effort}; "memory" is intermediates / peak of live bytes.'
+        legend = (
+            f'Times in us. Speed-ups: "vs best" is {self.effort} over PyTorch, "vs parts" is the whole graph over its '
+            f'parts at the same effort ({self.parts_effort}). "memory" is intermediates over the peak of live bytes.'
+        )
         return f"{legend}\n{table_line('workload', [*titles, 'memory', 'L2 error'])}"
 
     def line(self, row: Row) -> str:
@@ -114,7 +117,7 @@ class Results:
             f"{scaled:.1f}*" if scaled else cell(times.get("max-autotune")),
             *(cell(times.get(contender)) for contender in ("quick", "tuned", "parts")),
             cell(self.speedup(row), 2),
-            cell(ratio(times.get("parts"), times.get(self.effort)), 2),
+            cell(ratio(times.get("parts"), times.get(self.parts_effort)), 2),
             *(cell(row.compile_seconds.get(effort)) for effort in ("quick", "tuned")),
             cell(ratio(intermediates, peak_live), 2),
             f"{max(row.l2_errors.values()):.1e}" if row.l2_errors else "-",
