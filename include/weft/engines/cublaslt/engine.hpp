@@ -16,7 +16,7 @@ namespace weft::detail::cublaslt {
 
 class CublasLtEngine final : public Engine {
  public:
-  CublasLtEngine(Gpu gpu, bool thorough) : gpu_(std::move(gpu)), candidate_limit_(thorough ? 12 : 3) {}
+  CublasLtEngine(Gpu gpu, bool thorough) : gpu_(std::move(gpu)), candidate_limit_(thorough ? max_algorithms : 3) {}
 
   std::string_view name() const override { return "cublaslt"; }
 
@@ -37,7 +37,7 @@ class CublasLtEngine final : public Engine {
     for (const Algorithm& algorithm : search.algorithms) {
       // Algorithms may differ only in options that have no public meaning, so the label starts with the rank.
       offer.candidates.push_back(
-          {text('#', offer.candidates.size(), ' ', label_of(algorithm.algo)), handicap * slowdown(gemm),
+          {text('#', offer.candidates.size(), ' ', label_of(algorithm.config)), handicap * slowdown(gemm),
            [handle = handle_, gemm, algorithm] { return std::make_unique<GemmKernel>(handle, gemm, algorithm); }});
     }
     return offer;

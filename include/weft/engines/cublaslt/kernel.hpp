@@ -16,7 +16,7 @@ class GemmKernel final : public Kernel {
   GemmKernel(SharedHandle handle, const Gemm& gemm, const Algorithm& algorithm)
       : handle_(std::move(handle)), gemm_(gemm), algorithm_(algorithm) {}
 
-  std::size_t workspace_size() const override { return algorithm_.workspaceSize; }
+  std::size_t workspace_size() const override { return algorithm_.workspace_bytes; }
 
   void launch(const Launch& launch) const override {
     if (gemm_.compute_type() == f64) {
@@ -37,7 +37,7 @@ class GemmKernel final : public Kernel {
     void* workspace = workspace_size() > 0 ? launch.workspace : nullptr;
     check(cublasLtMatmul(handle_.get(), &call.operation, &alpha, address(gemm_.a), &call.a, address(gemm_.b), &call.b,
                          &beta, address(gemm_.c.value_or(gemm_.d)), &call.c, address(gemm_.d), &call.d,
-                         &algorithm_.algo, workspace, workspace_size(), launch.stream),
+                         &algorithm_.config, workspace, workspace_size(), launch.stream),
           "launch a matmul");
   }
 

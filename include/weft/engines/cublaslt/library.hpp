@@ -131,10 +131,15 @@ inline void restrict_search(cublasLtMatmulPreferenceOpaque_t& preference, const 
   promise(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, gemm.d);
 }
 
-using Algorithm = cublasLtMatmulHeuristicResult_t;
+inline constexpr int max_algorithms = 12;
+
+struct Algorithm {
+  cublasLtMatmulAlgo_t config;
+  std::size_t workspace_bytes;
+};
 
 struct Search {
-  cublasStatus_t status;
+  cublasStatus_t status = CUBLAS_STATUS_SUCCESS;
   std::vector<Algorithm> algorithms;  ///< Best first.
 };
 
@@ -145,13 +150,15 @@ inline Search find_algorithms(cublasLtHandle_t handle, const Gemm& gemm, int lim
   cublasLtMatmulPreferenceOpaque_t preference = {};
   restrict_search(preference, gemm);
 
-  std::vector<Algorithm> found(limit);
+  cublasLtMatmulHeuristicResult_t found[max_algorithms] = {};  // nvcc 13.0 crashes on a std::vector of these
   int count = 0;
-  const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(handle, &call.operation, &call.a, &call.b, &call.c,
-                                                               &call.d, &preference, limit, found.data(), &count);
-  found.resize(status == CUBLAS_STATUS_SUCCESS ? count : 0);
-  std::erase_if(found, [](const Algorithm& each) { return each.state != CUBLAS_STATUS_SUCCESS; });
-  return {status, std::move(found)};
+  Search search;
+  search.status = cublasLtMatmulAlgoGetHeuristic(handle, &call.operation, &call.a, &call.b, &call.c, &call.d,
+                                                 &preference, std::min(limit, max_algorithms), found, &count);
+  for (int i = 0; i < count && search.status == CUBLAS_STATUS_SUCCESS; ++i) {
+    if (found[i].state == CUBLAS_STATUS_SUCCESS) search.algorithms.push_back({found[i].algo, found[i].workspaceSize});
+  }
+  return search;
 }
 
 /// The tile and the cluster are values of cublasLtMatmulTile_t and cublasLtClusterShape_t.
