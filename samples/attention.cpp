@@ -8,14 +8,14 @@
 #include "device.hpp"
 
 int main() {
-  constexpr int heads = 8, kv_heads = 2, length = 32, head = 64, half = head / 2;
+  constexpr int heads = 8, kv_heads = 2, length = 32, head = 64, pairs = head / 2;
 
   weft::Graph g;
   auto q = g.tensor("q", {1, heads, 1, head});
   auto k = g.tensor("k", {1, kv_heads, 1, head});
   auto v = g.tensor("v", {1, kv_heads, 1, head});
-  auto cos = g.tensor("cos", {half});
-  auto sin = g.tensor("sin", {half});
+  auto cos = g.tensor("cos", {pairs});
+  auto sin = g.tensor("sin", {pairs});
   auto k_cache = g.tensor("k_cache", {1, kv_heads, length, head});
   auto v_cache = g.tensor("v_cache", {1, kv_heads, length, head});
   auto position = g.tensor("position", {1}, {.data_type = weft::i32});  // read on each run, so one plan serves all
@@ -30,16 +30,16 @@ int main() {
   constexpr int slot = 5;
   sample::Data data(g);
   data[position](0) = slot;
-  for (int i = 0; i < half; ++i) {
-    const double angle = slot * std::pow(10000.0, -1.0 * i / half);
+  for (int i = 0; i < pairs; ++i) {
+    const double angle = slot * std::pow(10000.0, -1.0 * i / pairs);
     data[cos](i) = std::cos(angle);
     data[sin](i) = std::sin(angle);
   }
   sample::run(g, data);
 
   const auto turned = [&](const weft::Tensor& x, int h, int i) {
-    const double partner = i < half ? -data[x](0, h, 0, i + half) : data[x](0, h, 0, i - half);
-    return data[x](0, h, 0, i) * data[cos](i % half) + partner * data[sin](i % half);
+    const double partner = i < pairs ? -data[x](0, h, 0, i + pairs) : data[x](0, h, 0, i - pairs);
+    return data[x](0, h, 0, i) * data[cos](i % pairs) + partner * data[sin](i % pairs);
   };
   sample::Check check;
   for (const auto& [h, i] : sample::indices(kv_heads, head)) {

@@ -6,7 +6,7 @@
 #include "device.hpp"
 
 int main() {
-  constexpr int length = 6, heads = 4, head = 16, half = head / 2;
+  constexpr int length = 6, heads = 4, head = 16, pairs = head / 2;
 
   weft::Graph g;
   auto x = g.tensor("x", {length, heads * head});
@@ -23,9 +23,9 @@ int main() {
   sample::run(g, data);
 
   sample::Check check;
-  for (const auto& [h, t, i] : sample::indices(heads, length, half)) {
+  for (const auto& [h, t, i] : sample::indices(heads, length, pairs)) {
     check(data[y](h, t, i), std::max(data[x](t, h * head + 2 * i), 0.0));
-    check(data[y](h, t, half + i), 2 * data[x](t, h * head + 2 * i + 1));
+    check(data[y](h, t, pairs + i), 2 * data[x](t, h * head + 2 * i + 1));
   }
   return check.report();
 }
