@@ -4,6 +4,7 @@
 #include <map>
 #include <tuple>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "weft/planner/fold.hpp"
@@ -31,7 +32,8 @@ inline void emit_merged(Emitter& e, const std::vector<Projection>& projections) 
   ValueId merged = e.declare(e[e.output()].type, dims);
   e.define({merged}, Matmul{}, {e.input(0), weight});
   if (!biases.empty()) {
-    merged = emit_cast(e, emit(e, PointwiseMode::add, {merged, e.add(Concat{0}, biases)}), e[merged].type);
+    const ValueId product = std::exchange(merged, e.declare(e[merged].type, dims));
+    emit_into(e, merged, PointwiseMode::add, {product, e.add(Concat{0}, biases)});
   }
   std::int64_t column = 0;
   for (const Projection& each : projections) {

@@ -1,0 +1,263 @@
+// What the planner decides: cuts, copies, waves, memory, constants and tuning.
+#include "weft/planner/planner.hpp"
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <limits>
+#include <string>
+#include <vector>
+
+#include "support/host_plan.hpp"
+#include "weft/planner/vote.hpp"
+
+namespace weft::test {
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+using detail::Program;
+using detail::Step;
+using Strings = std::vector<std::string>;
+
+constexpr GraphOptions half = {.io_data_type = f16};
+
+/// The ops of each step, as in "matmul + add".
+Strings ops_of(const Program& program) {
+  Strings ops;
+  for (const StepInfo& step : program.steps) ops.push_back(step.summary.substr(0, step.summary.find(" ->")));
+  return ops;
+}
+
+Program plan(const Graph& graph, const VariantPack& constants = {}) {
+  const ReferenceEngine engine;
+  return planned_program(graph, {&engine}, constants);
+}
+
+/// Planning never reads a constant, so any address marks one.
+VariantPack as_constants(const std::vector<Tensor>& tensors) {
+  static const int anything = 0;
+  VariantPack pack;
+  for (const Tensor& tensor : tensors) pack.set(tensor, &anything);
+  return pack;
+}
+
+Tensor image(Graph& g, Layout layout = channels_last) { return g.tensor("x", {4, 32, 16, 16}, {.layout = layout}); }
+
+Tensor conv(Graph& g, const Tensor& x, const std::string& name) {
+  const Tensor weight = g.tensor(name + ".weight", {32, x.dim(1), 3, 3}, {.layout = channels_last});
+  return g.conv_fprop(x, weight, {.padding = {1}, .name = name});
+}
+
+Graph matmul_gelu() {
+  Graph g(half);
+  g.gelu(g.matmul(g.tensor("a", {4096, 1024}), g.tensor("b", {1024, 4096})), {.name = "act"}).set_output();
+  return g;
+}
+
+TEST_CASE("a residual addition joins the longer branch, and the shortcut runs beside that", "[planner]") {
+  Graph g(half);
+  const Tensor x = image(g);
+  const Tensor branch = conv(g, g.relu(conv(g, x, "first")), "second");
+  g.relu(g.add(branch, conv(g, x, "shortcut"))).set_output();
+  const Program program = plan(g);
+  REQUIRE(ops_of(program) == Strings{"conv_fprop + relu", "conv_fprop", "conv_fprop + add + relu"});
+  CHECK(program.steps[2].ops.front() == "second");
+  CHECK(program.steps[0].wave == program.steps[1].wave);
+  CHECK(program.steps[2].wave > program.steps[1].wave);
+}
+
+TEST_CASE("an NCHW graph is converted at its edges only", "[planner]") {
+  Graph g(half);
+  const Tensor x = image(g, row_major);
+  g.relu(g.add(x, conv(g, g.relu(conv(g, x, "first")), "second"))).set_output();
+  const ReferenceEngine engine;
+  int row_major_operands = 0;
+  for (const auto& [step, name, variant] : planned_steps(g, {&engine})) {
+    for (const detail::ValueId id : step.operands) row_major_operands += is_dense(step.ir[id], channels_last) ? 0 : 1;
+  }
+  CHECK(row_major_operands == 2);
+}
+
+TEST_CASE("views around attention, and a concatenation, move no data", "[planner]") {
+  Graph g(half);
+  const Tensor qkv = g.matmul(g.tensor("x", {2, 64, 128}), g.tensor("w", {128, 384}));
+  const auto heads = [&](int part) {
+    return g.transpose(g.reshape(g.slice(qkv, 2, 128 * part, 128 * (part + 1)), {2, 64, 2, 64}), {0, 2, 1, 3});
+  };
+  const Tensor o = g.sdpa(heads(0), heads(1), heads(2)).o;
+  const Tensor merged = g.reshape(g.transpose(o, {0, 2, 1, 3}), {2, 64, 128});
+  g.concat({g.matmul(merged, g.tensor("u", {128, 64})), g.matmul(merged, g.tensor("v", {128, 64}))}, 2).set_output();
+  CHECK(ops_of(plan(g)) == Strings{"matmul", "sdpa", "matmul", "matmul"});
+}
+
+TEST_CASE("a rotary embedding is one step", "[planner]") {
+  Graph g(half);
+  g.rotary_embedding(g.tensor("x", {2, 4, 8, 64}), g.tensor("cos", {8, 64}), g.tensor("sin", {8, 64})).set_output();
+  CHECK(plan(g).steps.size() == 1);
+}
+
+TEST_CASE("rows of an odd length are padded only where that pays", "[planner]") {
+  const auto steps_for = [](int rows) {
+    Graph g(half);
+    g.linear(g.tensor("x", {rows, 768}), g.tensor("w", {50257, 768})).set_output();
+    const ReferenceEngine engine("bare", [](const Step& step) { return step.ir.nodes.size() == 1 ? 1 : 0; });
+    return ops_of(planned_program(g, {&engine}));
+  };
+  CHECK(steps_for(1024) == Strings{"matmul", "copy"});
+  CHECK(steps_for(2) == Strings{"matmul"});
+}
+
+TEST_CASE("a fused kernel is used only if it beats the parts", "[planner]") {
+  const auto program_for = [](double fused) {
+    const ReferenceEngine engine("picky", [=](const Step& step) { return step.ir.nodes.size() > 1 ? fused : 1; });
+    return planned_program(matmul_gelu(), {&engine});
+  };
+  CHECK(ops_of(program_for(1.1)) == Strings{"matmul + gelu"});
+  CHECK(ops_of(program_for(3)) == Strings{"matmul", "gelu"});
+  CHECK(program_for(3).steps[0].cut == "gelu \"act\" is better off in another step");
+  CHECK_THAT(program_for(0).steps[0].cut, ContainsSubstring("picky: its rule declines the step"));
+}
+
+TEST_CASE("a chain reuses its memory", "[planner]") {
+  Graph g(half);
+  Tensor x = image(g);
+  for (int layer = 0; layer < 10; ++layer) x = conv(g, x, "conv" + std::to_string(layer));
+  x.set_output();
+  const MemoryInfo memory = plan(g).memory;
+  CHECK(memory.peak_live == 2 * x.size_in_bytes());
+  CHECK(memory.intermediates == memory.peak_live);
+}
+
+TEST_CASE("a constant batch norm is folded into the convolution", "[planner]") {
+  Graph g(half);
+  const Tensor y = conv(g, image(g), "conv");
+  const Tensor statistics = g.tensor("statistics", {32}, {.data_type = f32});
+  g.relu(g.batchnorm_inference(y, statistics, statistics, statistics, statistics)).set_output();
+  const Tensor weight = g.inputs()[1];
+  const Program program = plan(g, as_constants({weight, statistics}));
+  CHECK(ops_of(program) == Strings{"conv_fprop + add + relu"});
+  CHECK(program.memory.constants == weight.size_in_bytes() + detail::workspace_alignment);
+}
+
+TEST_CASE("projections of one input by constant weights are merged", "[planner]") {
+  Graph g(half);
+  const Tensor x = g.tensor("x", {16, 64});
+  std::vector<Tensor> constants;
+  const auto project = [&](const std::string& name) {
+    constants.push_back(g.tensor(name + ".weight", {32, 64}));
+    constants.push_back(g.tensor(name + ".bias", {32}));
+    return g.linear(x, constants.rbegin()[1], constants.back());
+  };
+  const Tensor gate = g.silu(project("gate"));
+  g.mul(gate, project("up")).set_output();
+  CHECK(ops_of(plan(g, as_constants(constants))) == Strings{"matmul + add", "silu + mul"});
+  CHECK(plan(g).steps.back().summary.starts_with("matmul"));
+}
+
+TEST_CASE("a constant cannot be written", "[planner]") {
+  Graph g;
+  const Tensor total = g.tensor("total", {4});
+  g.accumulate(total, 1);
+  int writable = 0;
+  CHECK_THROWS_WITH(plan(g, {{total, &writable}}), ContainsSubstring("\"total\"") && ContainsSubstring("constant"));
+}
+
+/// Promises everything at the best speed, and builds nothing.
+struct Boaster : detail::Engine {
+  std::string_view name() const override { return "boaster"; }
+  detail::Offer offer(const Step&) const override {
+    const auto build = []() -> std::unique_ptr<detail::Kernel> { throw Error(ErrorCode::backend, "no such kernel"); };
+    return {{{"first", 0.5, build}, {"second", 0.5, build}}, {}};
+  }
+};
+
+TEST_CASE("when offered kernels do not build, the graph is expanded and cut anew", "[planner]") {
+  Graph g;
+  g.softmax(g.tensor("x", {4, 8}), {.name = "weights"}).set_output();
+  const Boaster boaster;
+  const ReferenceEngine simple("simple", [](const Step& step) {
+    return step.ir.nodes.size() == 1 && !step.ir.nodes[0].op.is_compound() ? 1 : 0;
+  });
+  CHECK(ops_of(planned_program(g, {&boaster, &simple})) ==
+        Strings{"reduce", "sub", "exp", "reduce", "reciprocal", "mul"});
+  CHECK_THROWS_WITH(planned_program(g, {&boaster}),
+                    ContainsSubstring("\"weights\": no engine can run it: boaster: no such kernel"));
+}
+
+TEST_CASE("steps share a key only if one kernel can serve both", "[planner]") {
+  const auto key = [](const std::string& name, double factor, const TensorOptions& options) {
+    Graph g;
+    g.mul(g.tensor(name, {4, 8}, options), factor).set_output();
+    const ReferenceEngine engine;
+    return key_of(planned_steps(g, {&engine}).front().step);
+  };
+  CHECK(key("x", 2, {}) == key("y", 2, {}));
+  CHECK(key("x", 2, {}) != key("x", 3, {}));
+  CHECK(key("x", 2, {}) != key("x", 2, {.data_type = f16}));
+  CHECK(key("x", 2, {}) != key("x", 2, {.stride = {16, 1}}));
+  CHECK(key("x", 2, {}) != key("x", 2, {.alignment = 4}));
+}
+
+/// Plans `matmul_gelu` on two equal engines, with races whose outcome `time` decides.
+struct Tuned {
+  Tuned(double budget, const std::function<detail::Timing(const Step&, int)>& time) {
+    const Graph g = matmul_gelu();
+    const detail::GraphState& state = *detail::Access::state(g);
+    const detail::Interface interface(state);
+    const ReferenceEngine first("first", [](const Step&) { return 1; });
+    const ReferenceEngine second("second", [](const Step&) { return 1; });
+    const auto race = [&](const Step& step, const auto&) { return std::vector{time(step, 0), time(step, 1)}; };
+    detail::Tuner tuner(race, std::chrono::duration<double>(budget), [&](const Progress& now) { progress = now; });
+    program = detail::Planner(state.ir(), interface, {}, {&first, &second}).plan(&tuner);
+  }
+
+  Program program;
+  Progress progress;
+};
+
+TEST_CASE("tuning picks the engine and the cut by their times", "[planner]") {
+  const Tuned split(60, [](const Step& step, int engine) {
+    return detail::Timing{(step.ir.nodes.size() > 1 ? 200.0 : 50) - engine};
+  });
+  REQUIRE(ops_of(split.program) == Strings{"matmul", "gelu"});
+  CHECK(split.program.steps[0].engine == "second");
+  CHECK(split.program.steps[0].microseconds == 49);
+  CHECK(split.progress.total > 0);
+  CHECK(split.progress.done == split.progress.total);
+
+  const Tuned fused(60, [](const Step&, int engine) {
+    return detail::Timing{100.0 - 50 * engine, engine == 1 ? "wrong" : ""};
+  });
+  REQUIRE(ops_of(fused.program) == Strings{"matmul + gelu"});
+  CHECK(fused.program.steps[0].engine == "first");
+}
+
+TEST_CASE("without time to tune, the quick choice stands", "[planner]") {
+  const Tuned hurried(0, [](const Step&, int engine) { return detail::Timing{100.0 - engine}; });
+  REQUIRE(hurried.program.steps.size() == 1);
+  CHECK(hurried.program.steps[0].engine == "first");
+  CHECK_FALSE(hurried.program.steps[0].microseconds);
+}
+
+TEST_CASE("the vote drops a kernel whose output differs, even the first", "[planner]") {
+  const detail::Sample right = {{1, -2, 3, 4}};
+  const detail::Sample rounded = {{1.001, -2.002, 3, 3.99}};
+  const detail::Sample wrong = {{1, -2, 3, 5}};
+  const detail::Sample unwritten = {{1, -2, 3, std::numeric_limits<double>::quiet_NaN()}};
+  CHECK(detail::vote({wrong, right, unwritten, rounded}) == std::vector{false, true, false, true});
+}
+
+TEST_CASE("a plan prints its steps, and draws them as boxes", "[planner]") {
+  Program program = plan(matmul_gelu());
+  program.steps[0].microseconds = 50;
+  CHECK(detail::describe_plan(program.steps, program.memory) ==
+        "plan: 1 step, workspace 0 B, constants 0 B\n"
+        "step 0, wave 0: matmul + gelu -> f16[4096,4096]\n"
+        "  ops:    matmul#0, act\n"
+        "  engine: reference loops\n"
+        "  time:   50.0 us, 687.2 TFLOP/s, 1007 GB/s\n"
+        "  cut:    its results are outputs\n");
+  CHECK_THAT(program.picture, ContainsSubstring("subgraph cluster_0") && ContainsSubstring("n0 -> n1"));
+}
+
+}  // namespace
+}  // namespace weft::test
