@@ -55,13 +55,10 @@ double scale_of(const Elements& elements, DataType type) {
   return std::max(mean, precision(type).smallest);
 }
 
-/// Moves each element by up to `relative` of its size plus `absolute`. Equal elements move alike, as in rounding.
-void disturb(Elements& elements, double relative, double absolute, std::uint64_t salt) {
-  for (double& each : elements) {
-    if (!std::isfinite(each)) continue;
-    const double unit = Random(std::bit_cast<std::uint64_t>(each) + salt).unit();
-    each += (unit < 0.5 ? unit - 1 : unit) * (relative * std::abs(each) + absolute);
-  }
+/// From a half to 1, with either sign.
+double jolt(std::uint64_t seed) {
+  const double unit = Random(seed).unit();
+  return unit < 0.5 ? unit - 1 : unit;
 }
 
 class Simulation {
@@ -164,7 +161,9 @@ class Simulation {
   /// Whether every plan has to arrive at the same bits.
   bool yields_exactly(const Node& node, ValueId id) const {
     if (!is_float(ir_[id].type)) return true;
-    if (!mode_of(node) && !moves_data(node)) return false;
+    // Many sums do not all fit a type by chance: their terms are coarse, and any order of adding them is exact.
+    const bool is_many_sums = node.op.as<Matmul>() != nullptr && ir_[id].elements() >= 16;
+    if (!mode_of(node) && !moves_data(node) && !is_many_sums) return false;
     for (const ValueId input : node.inputs) {
       if (!is_exact_[input]) return false;
     }
@@ -183,7 +182,8 @@ class Simulation {
       // Flash attention rounds its probabilities to the operands' type.
       const bool meets_probabilities = node.op.as<Sdpa>() != nullptr && port == Sdpa::v;
       const double narrowing = meets_probabilities ? precision(ir_[id].type).epsilon : 0;
-      disturb(inputs[port], arithmetic_error(node) + narrowing, 0, salts.bits());
+      const double relative = arithmetic_error(node) + narrowing;
+      for (double& each : inputs[port]) each *= 1 + relative * jolt(salts.bits());
     }
   }
 
@@ -197,7 +197,12 @@ class Simulation {
     } else if (node.op.role() == Role::contraction || node.op.role() == Role::shorthand) {
       absolute += relative * scale_of(elements, type);  // folded weights and partial results are rounded too
     }
-    disturb(elements, relative, absolute, salts.bits());
+    // Equal elements move alike, as in a rounding, so that a sum of them does not average the errors away.
+    const std::uint64_t salt = salts.bits();
+    for (double& each : elements) {
+      if (!std::isfinite(each)) continue;
+      each += jolt(std::bit_cast<std::uint64_t>(each) + salt) * (relative * std::abs(each) + absolute);
+    }
   }
 
   const Ir& ir_;

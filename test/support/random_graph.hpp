@@ -1,0 +1,13 @@
+#pragma once
+
+#include <cstdint>
+
+#include "support/case.hpp"
+
+namespace weft::test {
+
+/// A graph of 2 to 30 nodes on small tensors, named after `seed` and the same with every compiler. Its values stay
+/// finite and of moderate size, and ops with steps see only exact values, so that a mismatch means a fault.
+Case random_case(std::uint64_t seed);
+
+}  // namespace weft::test

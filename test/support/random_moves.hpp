@@ -1,0 +1,26 @@
+// The ways in which a random graph grows.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "support/sketch.hpp"
+
+namespace weft::test {
+
+/// Adds one op on an item, with the few around it that keep its operands in a safe domain. It adds nothing if the
+/// item does not suit the op.
+struct Move {
+  void (*apply)(Sketch&, const Item&);
+  int weight;  ///< How often it is picked.
+};
+
+inline constexpr int most_nodes_in_a_move = 7;
+
+std::vector<Move> pointwise_moves();
+std::vector<Move> layer_moves();  ///< Contractions, norms and reductions.
+std::vector<Move> view_moves();   ///< Views and in-place updates.
+
+inline std::int64_t elements(const Tensor& tensor) { return detail::element_count(tensor.dims()); }
+
+}  // namespace weft::test

@@ -1,0 +1,81 @@
+#include <algorithm>
+
+#include "support/random_moves.hpp"
+
+namespace weft::test {
+
+using namespace detail;
+
+namespace {
+
+void reshape(Sketch& s, const Item& x) {
+  const Dims dims = s.factorized(elements(x.tensor), s.random.pick({1, 2, 2, 3, 3, 4, 4, 4, 5, 8}));
+  s.keep({s.g.reshape(x.tensor, dims), x.bound, x.is_exact});
+}
+
+void transpose(Sketch& s, const Item& x) {
+  s.keep({s.g.transpose(x.tensor, s.permutation(x.tensor.rank())), x.bound, x.is_exact});
+}
+
+void slice(Sketch& s, const Item& x) {
+  const Axes axes = s.long_axes(x.tensor);
+  if (axes.empty()) return;
+  const std::int64_t size = x.tensor.dim(axes.front());
+  const std::int64_t unit = s.is_friendly && size % 16 == 0 ? 8 : 1;
+  const std::int64_t length = unit * s.random.between(ceil_div(size, 2 * unit), size / unit);
+  const std::int64_t start = unit * s.random.between(0, (size - length) / unit);
+  const SliceOptions options = {.step = unit == 1 && s.random.chance(0.25) ? 2 : 1};
+  s.keep({s.g.slice(x.tensor, axes.front(), start, start + length, options), x.bound, x.is_exact});
+}
+
+void concat(Sketch& s, const Item& x) {
+  if (x.tensor.rank() == 0 || 2 * elements(x.tensor) > Sketch::most_elements) return;
+  const int axis = s.random.below(x.tensor.rank());
+  Item other = s.partner(x);
+  if (other.tensor.dims() != x.tensor.dims()) other = {s.g.silu(x.tensor), x.bound};
+  std::vector<Tensor> parts = {x.tensor, other.tensor};
+  if (s.random.chance(0.3)) parts.push_back(s.input(reduced_dims(x.tensor.dims(), {axis})).tensor);
+  s.random.shuffle(parts);
+  s.keep({s.g.concat(parts, axis), std::max({x.bound, other.bound, 1.0}), x.is_exact && other.is_exact});
+}
+
+void empty_tensor(Sketch& s, const Item& x) {
+  if (x.tensor.rank() == 0) return;
+  const int axis = s.random.below(x.tensor.rank());
+  const Tensor nothing = s.g.gelu(s.g.slice(x.tensor, axis, 1, 1)).set_output(s.random.chance(0.4));
+  if (s.random.chance(0.5)) return s.keep({s.g.concat({nothing, x.tensor}, axis), x.bound});
+  s.keep({s.g.add(x.tensor, s.g.reduce(ReductionMode::sum, nothing, {.axes = {axis}})), x.bound});
+}
+
+void accumulation(Sketch& s, const Item& x) {
+  Item target = s.partner(x);
+  if (!target.is_updatable || target.tensor.dims() != x.tensor.dims()) target = s.input(x.tensor.dims());
+  if (!target.is_updatable) return;
+  const Tensor sum = s.g.accumulate(target.tensor, x.tensor);
+  s.forget(target.tensor);
+  s.keep({.tensor = sum, .bound = target.bound + x.bound, .is_updatable = true});
+}
+
+void cache_write(Sketch& s, const Item& x) {
+  if (x.tensor.rank() == 0 || 2 * elements(x.tensor) > Sketch::most_elements) return;
+  const int axis = s.random.below(x.tensor.rank());
+  Dims dims = x.tensor.dims();
+  const std::int64_t spare = s.random.between(1, dims[axis]);
+  dims[axis] += spare;
+  const Item cache = s.input(dims);
+  if (!cache.is_updatable) return;
+  const Operand position = axis > 0 && s.random.chance(0.3)
+                               ? s.g.input({dims[0]}, {i32}, {-1, static_cast<double>(spare + 1)})
+                               : s.scalar(static_cast<double>(s.random.between(0, spare)), i64);
+  const Tensor written = s.g.cache_write(cache.tensor, x.tensor, position, {.axis = axis});
+  s.keep({.tensor = written, .bound = std::max(x.bound, 1.0), .is_updatable = true});
+}
+
+}  // namespace
+
+std::vector<Move> view_moves() {
+  return {{reshape, 4},      {transpose, 5},    {slice, 4},      {concat, 4},
+          {empty_tensor, 1}, {accumulation, 2}, {cache_write, 1}};
+}
+
+}  // namespace weft::test
