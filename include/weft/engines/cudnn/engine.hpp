@@ -1,7 +1,6 @@
 // The engine that runs convolutions, matmuls, attention and norms through cuDNN's backend API.
 #pragma once
 
-#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -16,8 +15,7 @@ namespace weft::detail::cudnn {
 class CudnnEngine final : public Engine {
  public:
   /// Only `offer` uses the handle. With `thorough` it gives more candidates, to be timed.
-  CudnnEngine(cudnnHandle_t handle, const Gpu& /*gpu*/, bool thorough)
-      : heuristics_(handle), preloader_(std::make_unique<Preloader>()), thorough_(thorough) {}
+  CudnnEngine(cudnnHandle_t handle, const Gpu& /*gpu*/, bool thorough) : heuristics_(handle), thorough_(thorough) {}
 
   /// For a GPU that need not be present, from the JSON form of its DEVICEPROP descriptor. Nothing can be launched.
   CudnnEngine(const std::string& device_json, bool thorough) : heuristics_(device_json), thorough_(thorough) {}
@@ -28,7 +26,7 @@ class CudnnEngine final : public Engine {
     const Op& op = step.ir.nodes.front().op;
     const Family family = family_of(op);
     if (family == nullptr) return decline("the step does not start with a contraction or a norm");
-    Shortlist list(step, heuristics_, preloader_.get(), thorough_);
+    Shortlist list(step, heuristics_, thorough_);
     list.attempt(std::string(op.name()), [&] {
       require_ordinary(step);
       family(step, list);
@@ -63,7 +61,6 @@ class CudnnEngine final : public Engine {
   }
 
   Heuristics heuristics_;
-  std::unique_ptr<Preloader> preloader_;
   bool thorough_;
 };
 

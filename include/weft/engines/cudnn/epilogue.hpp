@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <map>
 #include <span>
@@ -22,13 +23,12 @@ struct EpilogueMode {
   bool is_coarse = false;  ///< cuDNN computes it to about the precision of f16.
 };
 
-/// The modes that mean the same on both sides.
+/// The modes that mean the same on both sides. cuDNN's MAX and MIN do not: they drop a NaN.
 inline constexpr EpilogueMode epilogue_modes[] = {
     {PointwiseMode::identity, CUDNN_POINTWISE_IDENTITY},
     {.ours = PointwiseMode::add, .theirs = CUDNN_POINTWISE_ADD, .commutes = true},
     {.ours = PointwiseMode::mul, .theirs = CUDNN_POINTWISE_MUL, .commutes = true},
-    {.ours = PointwiseMode::max, .theirs = CUDNN_POINTWISE_MAX, .commutes = true},
-    {.ours = PointwiseMode::min, .theirs = CUDNN_POINTWISE_MIN, .commutes = true},
+    {.ours = PointwiseMode::min, .theirs = CUDNN_POINTWISE_RELU_FWD, .commutes = true},  // only to cap a relu
     {PointwiseMode::sub, CUDNN_POINTWISE_SUB},
     {PointwiseMode::div, CUDNN_POINTWISE_DIV},
     {PointwiseMode::abs, CUDNN_POINTWISE_ABS},
@@ -106,15 +106,31 @@ class Epilogue {
 
   Wire compute(const Node& node) {
     const EpilogueMode& mode = mode_for(node);
-    std::vector<Wire> inputs;
-    for (const ValueId id : ordered_inputs(node, mode)) inputs.push_back(read(id));
+    const std::vector<ValueId> ids = ordered_inputs(node, mode);
+    std::vector<Wire> inputs = {read(ids.front())};
     if (mode.ours == PointwiseMode::gelu) return gelu(graph_, inputs.front(), gelu_form_);
 
     Descriptor function = pointwise_function(mode.theirs);
     const double alpha = node.op.as<Pointwise>()->alpha;
-    if (mode.ours == PointwiseMode::relu) function.set(CUDNN_ATTR_POINTWISE_RELU_LOWER_CLIP_SLOPE, alpha);
-    if (mode.ours == PointwiseMode::silu) function.set(CUDNN_ATTR_POINTWISE_SWISH_BETA, alpha);
+    if (mode.ours == PointwiseMode::relu) {
+      require(alpha <= 1, "cuDNN's leaky relu is max(x, alpha * x)");
+      function.set(CUDNN_ATTR_POINTWISE_RELU_LOWER_CLIP_SLOPE, alpha);
+    } else if (mode.ours == PointwiseMode::silu) {
+      function.set(CUDNN_ATTR_POINTWISE_SWISH_BETA, alpha);
+    } else if (mode.ours == PointwiseMode::min) {
+      function.set(CUDNN_ATTR_POINTWISE_RELU_UPPER_CLIP, relu_cap(ids.front(), ids.back()));
+    } else if (ids.size() > 1) {
+      inputs.push_back(read(ids.back()));
+    }
     return graph_.apply(function, inputs, graph_.intermediate_like(inputs.front()));
+  }
+
+  /// The `cap` of min(x, cap), where x is a relu's result.
+  double relu_cap(ValueId x, ValueId cap) const {
+    const auto bound = static_cast<float>(step_.ir[cap].literal.value_or(Number{}).real);
+    require(is_plain_relu(step_.ir.nodes[step_.ir[x].producer]) && std::isnormal(bound) && bound > 0,
+            "min is fused only to cap a relu at a positive number");
+    return bound;
   }
 
   Wire read(ValueId id) {

@@ -11,7 +11,6 @@
 
 #include "weft/engines/cudnn/heuristics.hpp"
 #include "weft/engines/cudnn/kernel.hpp"
-#include "weft/engines/cudnn/preloader.hpp"
 
 namespace weft::detail::cudnn {
 
@@ -44,9 +43,8 @@ inline bool admits(const Form& form, const Config& config) {
 
 class Shortlist {
  public:
-  /// `preloader` is null without a device.
-  Shortlist(const Step& step, const Heuristics& heuristics, Preloader* preloader, bool thorough)
-      : step_(step), heuristics_(heuristics), preloader_(preloader), thorough_(thorough) {}
+  Shortlist(const Step& step, const Heuristics& heuristics, bool thorough)
+      : step_(step), heuristics_(heuristics), thorough_(thorough) {}
 
   /// Whether a further form is worth asking about, when the earlier ones are the likely winners.
   bool wants_more() const { return thorough_ || offer_.candidates.empty(); }
@@ -113,20 +111,14 @@ class Shortlist {
     }
   }
 
-  Candidate candidate(const Form& form, const Choice& choice, const Bindings& bindings) const {
+  static Candidate candidate(const Form& form, const Choice& choice, const Bindings& bindings) {
     const bool compiles = choice.config.has(CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION);
     return {text(form.label, compiles ? ", runtime-compiled " : ", precompiled ", choice.name), choice.slowdown,
-            [config = choice.config.descriptor(), bindings, preloader = preloader_,
-             operand_count = step_.operands.size()]() -> std::unique_ptr<Kernel> {
-              auto kernel = std::make_unique<PlanKernel>(config, bindings);
-              if (preloader != nullptr) preloader->load(*kernel, operand_count);
-              return kernel;
-            }};
+            [config = choice.config.descriptor(), bindings] { return std::make_unique<PlanKernel>(config, bindings); }};
   }
 
   const Step& step_;
   const Heuristics& heuristics_;
-  Preloader* preloader_;
   bool thorough_;
   Offer offer_;
   std::vector<std::string> reasons_;
