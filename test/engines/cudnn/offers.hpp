@@ -1,0 +1,49 @@
+// Asks cuDNN, with no GPU, what it would do on an H100.
+#pragma once
+
+#include <algorithm>
+#include <fstream>
+#include <string>
+
+#include "support/case.hpp"
+#include "weft/engines/cudnn/engine.hpp"
+
+namespace weft::test {
+
+inline const detail::Engine& cudnn_on_h100(bool thorough = false) {
+  static const std::string device = [] {
+    std::ifstream file(WEFT_TEST_DATA "/h100-device.json");
+    std::string json;
+    std::getline(file, json, '\0');
+    return json;
+  }();
+  static const detail::cudnn::CudnnEngine engines[] = {{device, false}, {device, true}};
+  return engines[thorough ? 1 : 0];
+}
+
+/// The offer for the step that yields `result` and the graph's outputs. It must need no view.
+inline detail::Offer cudnn_offer(const TestGraph& graph, const Tensor& result, bool thorough = false) {
+  result.set_output();
+  detail::Step step{graph.ir(), {}};
+  detail::canonicalize(step.ir);
+  for (const detail::Node& node : step.ir.nodes) {
+    detail::for_each_present(node.inputs, [&](detail::ValueId id) {
+      if (step.ir[id].is_input() && step.operand_index(id) == detail::none) step.operands.push_back(id);
+    });
+  }
+  for (const Tensor& output : graph.outputs()) step.operands.push_back(detail::Access::id(output));
+  result.set_output(false);
+  return cudnn_on_h100(thorough).offer(step);
+}
+
+/// The label of the best candidate, or else "declined: " and the reason.
+inline std::string verdict(const detail::Offer& offer) {
+  return offer.candidates.empty() ? "declined: " + offer.reason : offer.candidates.front().label;
+}
+
+inline std::ptrdiff_t count_labels(const detail::Offer& offer, const std::string& part) {
+  return std::count_if(offer.candidates.begin(), offer.candidates.end(),
+                       [&](const detail::Candidate& each) { return each.label.find(part) != std::string::npos; });
+}
+
+}  // namespace weft::test
