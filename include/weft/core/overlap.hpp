@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <numeric>
+#include <utility>
 #include <vector>
 
 #include "weft/core/dims.hpp"
@@ -31,14 +33,32 @@ class OffsetSearch {
 
   static std::int64_t floor_div(std::int64_t a, std::int64_t b) { return a / b - (a % b < 0 ? 1 : 0); }
 
+  /// The terms from `first` to any later one add up to a multiple of their common divisor, so the terms after them
+  /// must be able to make up the remainder. This settles interleavings, which have too many indices to try.
+  bool can_divide(std::int64_t target, std::size_t first) const {
+    std::int64_t divisor = 0;
+    for (std::size_t last = first; last < terms_.size(); ++last) {
+      divisor = std::gcd(divisor, terms_[last].stride);
+      const auto [lowest, highest] = range_from(last + 1);
+      if (floor_div(target - lowest, divisor) * divisor < target - highest) return false;
+    }
+    return true;
+  }
+
+  /// The least and the most that the terms from `first` on add up to.
+  std::pair<std::int64_t, std::int64_t> range_from(std::size_t first) const {
+    std::pair<std::int64_t, std::int64_t> range;
+    for (std::size_t i = first; i < terms_.size(); ++i) {
+      range.first += terms_[i].stride * terms_[i].lowest;
+      range.second += terms_[i].stride * terms_[i].highest;
+    }
+    return range;
+  }
+
   bool reaches(std::int64_t target, std::size_t first) {
     if (first == terms_.size()) return target == 0;
-    std::int64_t rest_lowest = 0;
-    std::int64_t rest_highest = 0;
-    for (std::size_t i = first + 1; i < terms_.size(); ++i) {
-      rest_lowest += terms_[i].stride * terms_[i].lowest;
-      rest_highest += terms_[i].stride * terms_[i].highest;
-    }
+    if (!can_divide(target, first)) return false;
+    const auto [rest_lowest, rest_highest] = range_from(first + 1);
     const auto [stride, lowest, highest] = terms_[first];
     const std::int64_t last = std::min(highest, floor_div(target - rest_lowest, stride));
     for (std::int64_t index = std::max(lowest, -floor_div(rest_highest - target, stride)); index <= last; ++index) {

@@ -27,18 +27,23 @@ inline bool same_strides(const Dims& dims, const Dims& a, const Dims& b) {
   return true;
 }
 
-/// The dim order that strides imply. Axes that do not move through memory keep their row-major position.
+/// The dim order that strides imply. Axes that do not move through memory take their position in a layout that
+/// fits the others, or else their row-major one.
 inline Axes order_of(const Dims& dims, const Dims& strides) {
-  Axes order = axis_range(0, rank(dims));
   const auto moves = [&](int axis) { return dims[axis] > 1 && strides[axis] > 0; };
-  for (int outer = 0; outer < rank(dims); ++outer) {
-    for (int inner = outer + 1; inner < rank(dims); ++inner) {
-      if (moves(outer) && moves(inner) && strides[order[inner]] > strides[order[outer]]) {
-        std::swap(order[outer], order[inner]);
+  const auto sorted = [&](Axes order) {
+    for (auto outer = order.begin(); outer != order.end(); ++outer) {
+      for (auto inner = outer + 1; inner != order.end(); ++inner) {
+        if (moves(*outer) && moves(*inner) && strides[*inner] > strides[*outer]) std::iter_swap(outer, inner);
       }
     }
+    return order;
+  };
+  for (const Layout layout : {row_major, channels_last}) {
+    Axes order = order_of(layout, rank(dims));
+    if (sorted(order) == order) return order;
   }
-  return order;
+  return sorted(order_of(row_major, rank(dims)));
 }
 
 /// The strides that read a tensor as if it were broadcast to rank `to`: 0 on new and size-1 axes.

@@ -50,7 +50,8 @@ class Graph : public detail::AttentionOps<Graph>,
               public detail::ViewOps<Graph> {
  public:
   Graph() : Graph(GraphOptions{}) {}
-  explicit Graph(const GraphOptions& options) : state_(std::make_shared<detail::GraphState>(options)) {}
+  explicit Graph(const GraphOptions& options, SourceLocation where = SourceLocation::current())
+      : state_(std::make_shared<detail::GraphState>(options, where)) {}
   Graph(Graph&&) noexcept = default;
   Graph& operator=(Graph&&) noexcept = default;
 

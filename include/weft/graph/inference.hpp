@@ -6,12 +6,20 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "weft/core/error.hpp"
 #include "weft/graph/value.hpp"
 
 namespace weft::detail {
+
+/// The names of an op and of its ports.
+struct Signature {
+  std::string_view name;
+  std::vector<std::string_view> inputs;
+  std::vector<std::string_view> outputs;
+};
 
 /// The circumstances in which a node is added.
 struct Site {
@@ -37,8 +45,8 @@ struct Inference {
 
 class Operands {
  public:
-  Operands(const std::deque<Value>& values, const std::vector<ValueId>& ids, std::string_view op, const Site& site)
-      : values_(values), ids_(ids), op_(op), site_(site) {}
+  Operands(const std::deque<Value>& values, const std::vector<ValueId>& ids, Signature op, const Site& site)
+      : values_(values), ids_(ids), op_(std::move(op)), site_(site) {}
 
   int size() const { return static_cast<int>(ids_.size()); }
   bool has(int index) const { return ids_[index] != none; }
@@ -46,7 +54,7 @@ class Operands {
   const std::optional<Dims>& requested_dims() const { return site_.requested_dims; }
 
   const Value& operator[](int index) const {
-    require(has(index), "operand ", index + 1, " is missing");
+    if (!has(index)) reject(text(index < std::ssize(op_.inputs) ? op_.inputs[index] : "an operand", " is missing"));
     return values_[ids_[index]];
   }
 
@@ -103,13 +111,13 @@ class Operands {
       if (each == none || values_[each].literal) continue;
       operands.push_back(text(values_[each].name, " is ", type_and_dims(values_[each])));
     }
-    fail(ErrorCode::invalid_graph, site_.where, ": ", op_, " \"", site_.name, "\": ", rule,
+    fail(ErrorCode::invalid_graph, site_.where, ": ", op_.name, " \"", site_.name, "\": ", rule,
          operands.empty() ? "" : ": ", joined(operands, ", "));
   }
 
   const std::deque<Value>& values_;
   const std::vector<ValueId>& ids_;
-  std::string_view op_;
+  Signature op_;
   const Site& site_;
 };
 

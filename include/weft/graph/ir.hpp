@@ -55,7 +55,7 @@ struct Ir {
 
   /// Checks `op` on `inputs`, and returns it settled, with what it would yield.
   std::pair<Op, Inference> infer(const Op& op, const std::vector<ValueId>& inputs, const Site& site) const {
-    const Operands operands(values, inputs, op.name(), site);
+    const Operands operands(values, inputs, op.signature(), site);
     auto inferred = op.infer(operands);
     for (const Result& result : inferred.second.results) {
       operands.require(within_limits(result.dims), "a result of dims ", result.dims, " is too large");

@@ -30,13 +30,6 @@ enum class Role {
   shorthand,    ///< Stands for other ops, and is gone from a canonical graph.
 };
 
-/// The names of an op and of its ports.
-struct Signature {
-  std::string_view name;
-  std::vector<std::string_view> inputs;
-  std::vector<std::string_view> outputs;
-};
-
 class Op {
  public:
   template <class T>

@@ -26,7 +26,10 @@ namespace detail {
 
 class GraphState {
  public:
-  explicit GraphState(const GraphOptions& options) : options_(options) {}
+  GraphState(const GraphOptions& options, SourceLocation where) : options_(options) {
+    check_type(options.io_data_type.value_or(f32), where);
+    check_type(options.compute_data_type, where);
+  }
 
   const Ir& ir() const { return ir_; }
   const GraphOptions& options() const { return options_; }
@@ -40,13 +43,11 @@ class GraphState {
   ValueId add_literal(Number number) { return ir_.add_literal(number); }
 
   ValueId add_input(Value input, SourceLocation where) {
+    check_type(input.type, where);
     check_name(input, input.name, where);
     check_dims(input, input.dims, where);
     check_alignment(input, input.alignment, where);
-    if (!input.strides.empty()) {
-      check_strides(input, input.strides, where);
-      input.order = order_of(input.dims, input.strides);
-    }
+    if (!input.strides.empty()) assign_strides(input, input.strides, where);
     tensor_names_.insert(input.name);
     return ir_.add_value(std::move(input));
   }
@@ -58,6 +59,7 @@ class GraphState {
       fail(ErrorCode::invalid_graph, where, ": ", op.name(), " \"", name,
            "\": ", is_plain(name) ? "another op has this name" : plain_name_rule);
     }
+    check_type(compute.value_or(f32), where);
     const Site site{.name = name.empty() ? text(op.name(), '#', ir_.node_count()) : name,
                     .io_type = io_float_type(),
                     .least_compute = promote(compute.value_or(options_.compute_data_type), f32),
@@ -85,6 +87,7 @@ class GraphState {
   }
 
   void set_data_type(ValueId id, DataType type, SourceLocation where) {
+    check_type(type, where);
     Value& value = ir_[id];
     if (type != value.type) {
       require(!consumed_.contains(id), value, where, "its type cannot change once an op reads it");
@@ -112,11 +115,8 @@ class GraphState {
   }
 
   void set_stride(ValueId id, const Dims& strides, SourceLocation where) {
-    Value& value = ir_[id];
-    require_own_memory(value, where);
-    check_strides(value, strides, where);
-    value.strides = strides;
-    value.order = order_of(value.dims, strides);
+    require_own_memory(ir_[id], where);
+    assign_strides(ir_[id], strides, where);
     for (ValueId later = id + 1; later < ir_.value_count(); ++later) {
       Value& result = ir_[later];
       if (result.follows != none && result.strides.empty()) result.order = ir_[result.follows].order;
@@ -156,11 +156,20 @@ class GraphState {
     require(within_limits(dims), value, where, "sizes must not be negative, nor multiply to more than 2^48");
   }
 
-  static void check_strides(const Value& value, const Dims& strides, SourceLocation where) {
+  static void assign_strides(Value& value, Dims strides, SourceLocation where) {
     require(rank(strides) == value.rank(), value, where, "it needs one stride for each dim");
     for (int axis = 0; axis < value.rank(); ++axis) {
-      const bool fits = value.dims[axis] <= 1 || within_limits({value.dims[axis], strides[axis]});
-      require(fits, value, where, "strides must not be negative, nor span more than 2^48 elements");
+      if (within_limits({value.dims[axis], strides[axis]})) continue;
+      require(value.dims[axis] <= 1, value, where, "strides must not be negative, nor span more than 2^48 elements");
+      strides[axis] = 0;  // it means nothing, and must not overflow when it is scaled
+    }
+    value.order = order_of(value.dims, strides);
+    value.strides = std::move(strides);
+  }
+
+  static void check_type(DataType type, SourceLocation where) {
+    if (static_cast<std::size_t>(type) >= std::size(type_table)) {
+      fail(ErrorCode::invalid_graph, where, ": there is no data type ", static_cast<int>(type));
     }
   }
 

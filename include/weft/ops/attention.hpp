@@ -28,7 +28,8 @@ struct SdpaResult {
 
 namespace detail {
 
-/// In canonical form q, k and v are [batch, heads, length, head], and the scale has rank 0.
+/// In canonical form q, k and v are [batch, heads, length, head], and the scale has rank 0 and is positive,
+/// since flash kernels apply it after they have taken a row's maximum.
 struct Sdpa {
   static constexpr Role role = Role::contraction;
 
@@ -36,9 +37,10 @@ struct Sdpa {
   enum Output { o, stats };
 
   bool causal = false;
+  bool scale_is_positive = false;
 
   static void fields(auto& self, auto&& each) {
-    auto& [causal] = self;
+    auto& [causal, scale_is_positive] = self;  // that holds for every step, so it tells none apart
     each("causal", causal);
   }
 
@@ -67,7 +69,7 @@ struct Sdpa {
   }
 
   bool canonicalize(Emitter& e) const {
-    if (e[e.input(q)].rank() == 4 && e[e.input(scale)].rank() == 0) return unify_types(e, 3);
+    if (e[e.input(q)].rank() == 4 && e[e.input(scale)].rank() == 0) return move_sign_to_queries(e) || unify_types(e, 3);
     std::vector<ValueId> inputs = e.node().inputs;
     for (const int port : {q, k, v}) inputs[port] = emit_reshape(e, inputs[port], folded(e[inputs[port]].dims));
     inputs[scale] = emit_reshape(e, inputs[scale], {});
@@ -97,6 +99,31 @@ struct Sdpa {
   }
 
  private:
+  /// q times -1, 0 or 1 is exact, where q times the whole scale would round.
+  bool move_sign_to_queries(Emitter& e) const {
+    using enum PointwiseMode;
+    const ValueId given = e.input(scale);
+    const std::optional<Number> number = e[given].literal;
+    if (scale_is_positive || (number && !(number->real <= 0))) return false;
+    std::vector<ValueId> inputs = e.node().inputs;
+    ValueId sign = none;
+    if (number) {
+      sign = e.literal(number->real == 0 ? 0 : -1);
+      inputs[scale] = e.literal(number->real == 0 ? 1 : -number->real);
+    } else {
+      inputs[scale] = e.declare(e.node().compute, {});
+      const ValueId real = emit_cast(e, given, e.node().compute);
+      emit_into(e, inputs[scale], binary_select,
+                {e.literal(1), emit(e, abs, {real}), emit(e, cmp_eq, {real, e.literal(0)})});
+      sign = emit(e, binary_select,
+                  {e.literal(-1), emit(e, cmp_gt, {real, e.literal(0)}), emit(e, cmp_lt, {real, e.literal(0)})});
+    }
+    inputs[q] = e.declare(e[e.input(q)].type, e[e.input(q)].dims);
+    emit_into(e, inputs[q], mul, {e.input(q), sign});
+    e.define(e.node().outputs, Sdpa{causal, true}, inputs);
+    return true;
+  }
+
   static Dims with_last(Dims dims, std::int64_t size) {
     dims.back() = size;
     return dims;

@@ -10,8 +10,11 @@ namespace weft::detail {
 /// Gives the first `factors` operands one type, and the first result that type or the compute type, by casting
 /// around the node. The libraries have kernels for no other mix. Returns false if the node is in that form.
 inline bool unify_types(Emitter& e, int factors) {
-  DataType type = e[e.input(0)].type;
-  for (int port = 1; port < factors; ++port) type = promote(type, e[e.input(port)].type);
+  DataType type = boolean;
+  for (int port = 0; port < factors; ++port) {
+    const DataType own = e[e.input(port)].type;
+    type = promote(type, is_float(own) ? own : e.node().compute);  // 16 bits would not hold an integer
+  }
   std::vector<ValueId> inputs = e.node().inputs;
   for (int port = 0; port < factors; ++port) inputs[port] = emit_cast(e, inputs[port], type);
 

@@ -88,7 +88,11 @@ struct Norm {
     axes = in.axes(axes.empty() ? implied_axes(in) : axes, x.rank());
     for (const int port : {scale, bias}) {
       if (!in.has(port)) continue;
-      const Dims dims = parameter_dims(x.dims, in.floats(port).dims);
+      const Dims& given = in.floats(port).dims;
+      const bool fits_both = fits_channels(x.dims, given) && given[0] == x.dim(-1) && given[0] > 1;
+      in.require(!fits_both || given == select(x.dims, axes), in[port].name,
+                 " fits both the channel axis and the last axis, so it must have the input's rank");
+      const Dims dims = parameter_dims(x.dims, given);
       in.require(broadcast(x.dims, dims) == x.dims, in[port].name, " does not fit ", x.name, " on axes ", axes);
     }
     in.require_scalar(epsilon, "epsilon");

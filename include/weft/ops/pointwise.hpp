@@ -197,7 +197,7 @@ struct Pointwise {
         continue;
       }
       all = promote(all, in[i].type);
-      if (in[i].elements() == element_count(dims)) full = promote(full, in[i].type);
+      if (in[i].dims == dims) full = promote(full, in[i].type);
     }
     if (is_float(full)) return full;
     return is_float(all) ? all : promote(all, numbers);
@@ -297,6 +297,9 @@ class PointwiseOps {
 
  private:
   Tensor apply(Mode mode, const std::vector<Operand>& operands, const Options& options, Where where) {
+    if (static_cast<int>(mode) >= mode_count) {
+      fail(ErrorCode::invalid_graph, where, ": pointwise: there is no mode ", static_cast<int>(mode));
+    }
     Pointwise op{mode};
     if (options.alpha) op.alpha = *options.alpha;
     if (mode == Mode::gen_index) op.axis = options.axis;

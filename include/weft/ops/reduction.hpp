@@ -64,6 +64,7 @@ struct Reduce {
 
   Inference infer(const Operands& in) {
     const Value& x = in[0];
+    in.require(mode <= ReductionMode::norm2, "there is no mode ", static_cast<int>(mode));
     axes = axes.empty() ? axis_range(0, x.rank()) : in.axes(axes, x.rank());
     Dims dims;
     for (int axis = 0; axis < x.rank(); ++axis) {

@@ -49,7 +49,7 @@ class Interface {
       }
       if (is_observed(value)) slots_[slot_of_[id]].is_written = slots_[slot_of_[id]].is_needed = true;
       if (!value.literal) ids_.emplace(value.name, id);
-      names_.push_back(value.name);
+      names_.push_back(value.literal ? "" : value.name);
     }
     const std::vector<bool> live = live_nodes(ir);
     for (NodeId index = 0; index < ir.node_count(); ++index) add_node(ir.nodes[index], live[index]);
@@ -130,6 +130,8 @@ class Interface {
       fail(ErrorCode::invalid_argument, "the variant pack has a Tensor ",
            key.graph_ != graph_ ? "of another graph" : "that was added after the graph was compiled");
     }
+    if (names_[id].empty())
+      fail(ErrorCode::invalid_argument, "port \"", key.name_, "\" holds a number fixed in the graph");
     if (slot_of_[id] == none) {
       fail(ErrorCode::invalid_argument, "tensor \"", names_[id],
            "\" is in the variant pack, but is neither an input nor an output: call set_output(true) on it");
@@ -192,7 +194,7 @@ class Interface {
   std::uint64_t graph_;
   std::vector<Slot> slots_;
   std::vector<int> slot_of_;                      // by value
-  std::vector<std::string> names_;                // by value
+  std::vector<std::string> names_;                // by value; empty for a number
   std::unordered_map<std::string, ValueId> ids_;  // by tensor name and by port
 };
 
