@@ -208,7 +208,7 @@ def llama_decode() -> Workload:
 
 
 def resnet50(batch: int) -> Workload:
-    from torchvision.models import resnet50 as build  # type: ignore[import-not-found, unused-ignore]
+    from torchvision.models import resnet50 as build
 
     side = sized(224, on_cpu=48)
     return build().eval().half().to(memory_format=torch.channels_last), [rand(batch, 3, side, side)]
