@@ -66,7 +66,7 @@ inline FoldedMatmul fold(const Step& step) {
 inline View packed_matrices(const Value& value, const View& view) {
   const bool by_rows = view.is_dense(row_major);
   require(by_rows || view.transposed().is_dense(row_major), value.name, " is not packed");
-  const View packed = by_rows ? View::dense(view.dims) : View::dense(view.transposed().dims).transposed();
+  View packed = by_rows ? View::dense(view.dims) : View::dense(view.transposed().dims).transposed();
   require_vectors(value, packed, by_rows ? 2 : 1);
   return packed;
 }

@@ -47,7 +47,10 @@ class Shortlist {
       : step_(step), heuristics_(heuristics), thorough_(thorough) {}
 
   /// Whether a further form is worth asking about, when the earlier ones are the likely winners.
-  bool wants_more() const { return thorough_ || offer_.candidates.empty(); }
+  bool wants_more() const {
+    const auto is_usable = [](const Candidate& each) { return each.slowdown < last_resort; };
+    return thorough_ || std::none_of(offer_.candidates.begin(), offer_.candidates.end(), is_usable);
+  }
 
   /// Calls `work`, and keeps an `Error` that it throws as a reason to decline.
   void attempt(const std::string& label, const std::function<void()>& work) {
