@@ -1,0 +1,165 @@
+// The statements that load, compute and store one vector of a step's values.
+//
+// They expect the space's indices, its `width`, and `lanes`: how many of the vector's elements exist. For value 7:
+//   at.p7   its address
+//   in7     its loaded vector, if it is an input
+//   r7      its lanes, if the skeleton computed it
+//   v7      its element in lane `i`
+//   out7    its lanes on their way to memory
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "weft/engines/generated/dataflow.hpp"
+
+namespace weft::detail::generated {
+
+/// How the caches treat the tensors that a kernel passes over once.
+enum class Caching { normal, bypass_l1, evict_first };
+
+constexpr std::string_view to_string(Caching caching) {
+  constexpr std::string_view names[] = {"normal", "bypass_l1", "evict_first"};
+  return names[static_cast<int>(caching)];
+}
+
+class Body {
+ public:
+  Body(const Dataflow& flow, Space space, Caching caching = Caching::normal)
+      : flow_(flow), space_(std::move(space)), caching_(caching), sources_(flow.step().ir.values.size()) {}
+
+  /// From now on, lane `i` of the input `id` is `expression`.
+  void provide(ValueId id, std::string expression) { sources_[id] = std::move(expression); }
+
+  /// Loads `inputs` for all `slots` vectors of a thread, so that they are in flight together, and keeps them for
+  /// later statements. `locate` defines the indices and `lanes` from `slot`.
+  std::string hold(const Values& inputs, std::string_view locate) {
+    constexpr std::string_view skeleton = R"cuda(
+$declarations
+EACH(slot, slots) {
+  $locate
+  $loads
+}
+)cuda";
+    std::string declarations;
+    std::string loads;
+    for (const ValueId id : inputs) {
+      declarations += text(vector_type(id), " in", id, "[slots] = {};\n");
+      loads += load(id, text("in", id, "[slot]"));
+      provide(id, text("in", id, "[slot][i]"));
+    }
+    return fill(skeleton, {{"declarations", declarations}, {"locate", locate}, {"loads", loads}});
+  }
+
+  /// Computes and stores `outputs`. It also computes `others`, and runs `per_lane`, which may `read` them.
+  std::string evaluate(const Values& outputs, const Values& others = {}, std::string_view per_lane = {}) const {
+    constexpr std::string_view skeleton = R"cuda(
+$before
+EACH(i, width) {
+  $statements
+}
+$after
+)cuda";
+    std::string before;
+    std::string statements;
+    std::string after;
+    for (const ValueId id : flow_.cone(concatenated(outputs, others))) {
+      if (flow_[id].is_input() && sources_[id].empty())
+        before += text(vector_type(id), " in", id, " = {};\n", load(id, text("in", id)));
+      statements += text("const ", type_name(flow_.register_type(id)), " v", id, " = ", element(id), ";\n");
+    }
+    for (const ValueId id : outputs) {
+      before += text("Lanes<", type_name(flow_.register_type(id)), ", width> out", id, ";\n");
+      statements += text("out", id, "[i] = v", id, ";\n");
+      after += store(id);
+    }
+    return fill(skeleton, {{"before", before}, {"statements", statements.append(per_lane)}, {"after", after}});
+  }
+
+  /// The element of `id` in lane `i`, as `type`.
+  std::string read(ValueId id, DataType type) const {
+    const Value& value = flow_[id];
+    if (!value.literal) return flow_.register_type(id) == type ? text('v', id) : cast(type, text('v', id));
+    return cast(type,
+                is_float(value.type) ? real_literal(value.literal->real) : integer_literal(value.literal->integer));
+  }
+
+ private:
+  std::string element(ValueId id) const {
+    if (flow_[id].is_input()) return sources_[id].empty() ? text("in", id, "[i]") : sources_[id];
+    const std::string result = flow_.is_elementwise(id) ? call(id) : text('r', id, "[i]");
+    const DataType type = flow_.register_type(id);
+    return type == flow_.producer(id).compute ? result : cast(type, result);
+  }
+
+  std::string call(ValueId id) const {
+    const Node& node = flow_.producer(id);
+    const Function function = flow_.function(id);
+    std::vector<std::string> arguments;
+    for (const ValueId operand : Dataflow::operands_of(node)) arguments.push_back(read(operand, node.compute));
+    if (info(function.mode).alpha)
+      arguments.push_back(cast(node.compute, real_literal(node.op.as<Pointwise>()->alpha)));
+    if (function.mode == PointwiseMode::gen_index)
+      arguments.push_back(index_along(flow_[id], node.op.as<Pointwise>()->axis));
+    return text(function.name(), '(', joined(arguments, ", "), ')');
+  }
+
+  /// An index is the offset into a tensor that has stride 1 on one axis, and 0 elsewhere.
+  std::string index_along(const Value& result, int axis) const {
+    Dims strides(result.dims.size(), 0);
+    strides[axis] = 1;
+    return space_.lane_offset(broadcast_strides(result.dims, strides, rank(space_.dims)));
+  }
+
+  std::string vector_type(ValueId id) const {
+    const Access access = space_.access(flow_[id]);
+    const std::string_view type = type_name(flow_[id].type);
+    if (access.kind == Access::packed) return text("Packed<", type, ", ", space_.width, ", ", access.bytes, '>');
+    return text("Lanes<", type, ", ", access.kind == Access::uniform ? 1 : space_.width, '>');
+  }
+
+  std::string load(ValueId id, std::string_view vector) const {
+    const Dims strides = space_.strides(flow_[id]);
+    switch (space_.access(flow_[id]).kind) {
+      case Access::uniform:
+        return text("if (lanes > 0) ", vector, "[0] = at.p", id, '[', space_.offset(strides), "];\n");
+      case Access::packed:
+        return text("load<", hints(id), ">(", vector, ", at.p", id, " + (", space_.offset(strides), "), lanes);\n");
+      case Access::scattered:
+        break;
+    }
+    return text(each_present_lane(), vector, "[i] = at.p", id, '[', space_.lane_offset(strides), "];\n");
+  }
+
+  std::string store(ValueId id) const {
+    const Value& value = flow_[id];
+    const Dims strides = space_.strides(value);
+    // A cache write's skeleton defines `shift`, the offset of its first row.
+    const std::string_view shift = flow_.producer(id).op.role() == Role::scatter ? "shift + " : "";
+    const Access access = space_.access(value);
+    if (access.kind == Access::packed) {
+      return text("store<", hints(id), ", ", access.bytes, ">(at.p", id, " + (", shift, space_.offset(strides),
+                  "), out", id, ", lanes);\n");
+    }
+    return text(each_present_lane(), "at.p", id, '[', shift, space_.lane_offset(strides),
+                "] = ", cast(value.type, text("out", id, "[i]")), ";\n");
+  }
+
+  std::string_view each_present_lane() const {
+    return space_.is_ragged() ? "EACH(i, width) if (i < lanes) " : "if (lanes > 0) EACH(i, width) ";
+  }
+
+  std::string hints(ValueId id) const {
+    const bool is_stream = !flow_.streams({id}, space_.dims).empty();
+    return text(is_stream ? caching_ : Caching::normal, ", ", space_.is_ragged());
+  }
+
+  const Dataflow& flow_;
+  Space space_;
+  Caching caching_;
+  std::vector<std::string> sources_;  // by value; empty for an input that is loaded where it is used
+};
+
+}  // namespace weft::detail::generated

@@ -1,0 +1,131 @@
+// Matmuls and convolutions that no library takes, with their pointwise epilogues. These use no tensor cores.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "weft/engines/generated/body.hpp"
+#include "weft/engines/generated/product.hpp"
+#include "weft/engines/generated/program.hpp"
+
+namespace weft::detail::generated {
+
+inline constexpr std::string_view product_functions = R"cuda(
+
+using T = $type;
+constexpr Index size_m = $m, size_n = $n, size_k = $k;
+
+DEVICE T left(const Arguments& at, Index batch, Index m, Index k) {
+  constexpr Index n = 0;
+  $coordinates
+  return $left_exists ? to<T>($left) : 0;
+}
+
+DEVICE T right(const Arguments& at, Index batch, Index n, Index k) {
+  constexpr Index m = 0;
+  $coordinates
+  return $right_exists ? to<T>($right) : 0;
+}
+
+DEVICE T multiply_add(T a, T b, T sum) { return add_$type(mul_$type(a, b), sum); }
+
+DEVICE void finish(const Arguments& at, Index batch, Index m, Index n, T sum) {
+  constexpr int width = 1, lanes = 1;
+  const Lanes<T, 1> r$id = {{sum}};
+  $epilogue
+}
+)cuda";
+
+/// A block of 16 x 16 threads makes a 64 x 64 tile of the result.
+inline constexpr std::string_view tiled_product = R"cuda(
+constexpr u32 side = 16, cells = 4, tile = side * cells, depth = 16;
+constexpr Index tiles_m = (size_m + tile - 1) / tile, tiles_n = (size_n + tile - 1) / tile;
+SHARED T lefts[depth][tile + 1], rights[depth][tile + 1];
+const Index first_n = block % tiles_n * tile, first_m = block / tiles_n % tiles_m * tile;
+const Index batch = block / tiles_n / tiles_m;
+const u32 row = thread / side, column = thread % side;
+T sums[cells][cells] = {};
+for (Index first_k = 0; first_k < size_k; first_k += depth) {
+  EACH(slot, int(depth * tile / threads)) {
+    const u32 index = slot * threads + thread;
+    const u32 m = $left_in_k ? index / depth : index % tile, left_k = $left_in_k ? index % depth : index / tile;
+    const u32 n = $right_in_k ? index / depth : index % tile, right_k = $right_in_k ? index % depth : index / tile;
+    const bool has_left = first_m + m < size_m && first_k + left_k < size_k;
+    const bool has_right = first_n + n < size_n && first_k + right_k < size_k;
+    lefts[left_k][m] = has_left ? left(at, batch, first_m + m, first_k + left_k) : 0;
+    rights[right_k][n] = has_right ? right(at, batch, first_n + n, first_k + right_k) : 0;
+  }
+  barrier();
+  EACH(k, int(depth)) EACH(i, int(cells)) EACH(j, int(cells)) {
+    sums[i][j] = multiply_add(lefts[k][i * side + row], rights[k][j * side + column], sums[i][j]);
+  }
+  barrier();
+}
+EACH(i, int(cells)) EACH(j, int(cells)) {
+  const Index m = first_m + i * side + row, n = first_n + j * side + column;
+  if (m < size_m && n < size_n) finish(at, batch, m, n, sums[i][j]);
+}
+)cuda";
+
+/// A thread makes one element, for products too thin to fill a tile, such as depthwise convolutions.
+inline constexpr std::string_view direct_product = R"cuda(
+const Index index = block * threads + thread;
+if (index >= $count) return;
+$coordinates
+T sum = 0;
+#pragma unroll $unroll
+for (Index k = 0; k < size_k; ++k) sum = multiply_add(left(at, batch, m, k), right(at, batch, n, k), sum);
+finish(at, batch, m, n, sum);
+)cuda";
+
+inline Program contraction_program(const Dataflow& flow, bool is_tiled) {
+  constexpr int threads = 256;
+  constexpr int tile = 64;
+  const ValueId result = flow.anchors().front();
+  const Product product = product_of(flow, flow.producer(result));
+  Program program = start_program(flow);
+  program.source += fill(product_functions, {{"type", flow.producer(result).compute},
+                                             {"m", product.m},
+                                             {"n", product.n},
+                                             {"k", product.k},
+                                             {"coordinates", product.coordinates},
+                                             {"left", product.left.element},
+                                             {"left_exists", product.left.exists},
+                                             {"right", product.right.element},
+                                             {"right_exists", product.right.exists},
+                                             {"id", result},
+                                             {"epilogue", Body(flow, product.result).evaluate(flow.outputs())}});
+  if (is_tiled) {
+    program.add_stage(
+        product.batches * ceil_div(product.m, tile) * ceil_div(product.n, tile), threads, "weft_tiled_product",
+        fill(tiled_product,
+             {{"left_in_k", product.left.is_contiguous_in_k}, {"right_in_k", product.right.is_contiguous_in_k}}));
+  } else {
+    const std::int64_t count = count_of(product.nesting);
+    program.add_stage(ceil_div(count, threads), threads, "weft_direct_product",
+                      fill(direct_product, {{"count", count},
+                                            {"coordinates", unflatten("index", product.nesting)},
+                                            {"unroll", product.k <= 32 ? 32 : 4}}));
+  }
+  return program;
+}
+
+inline Offer offer_contraction(Variants variants) {
+  const Dataflow& flow = variants.flow();
+  const ValueId result = flow.anchors().front();
+  const Node& node = flow.producer(result);
+  if (!flow[node.inputs[0]].is_input() || !flow[node.inputs[1]].is_input())
+    return decline("the factors of ", node.name, " are not in memory");
+  for (const ValueId id : flow.outputs()) {
+    if (flow[id].dims != flow[result].dims) return decline(flow[id].name, " does not have the shape of ", node.name);
+  }
+  const Product product = product_of(flow, node);
+  const bool is_tiled = std::min(product.m, product.n) >= 8;
+  variants.add(is_tiled ? "tiled product" : "direct product", last_resort,
+               [is_tiled](const Dataflow& step) { return contraction_program(step, is_tiled); });
+  return variants.offer();
+}
+
+}  // namespace weft::detail::generated

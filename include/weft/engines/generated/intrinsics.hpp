@@ -1,0 +1,122 @@
+// All that generated kernels need from the GPU. Tests replace this text, and run the same kernels on the host.
+// It includes no CUDA header, which would double NVRTC's time.
+#pragma once
+
+#include <string_view>
+
+namespace weft::detail::generated {
+
+inline constexpr std::string_view intrinsics_source = R"cuda(
+#define DEVICE __device__ __forceinline__
+#define SHARED __shared__
+#define KERNEL(name, threads) extern "C" __global__ void __launch_bounds__(threads) name(const Arguments at)
+#define EACH(index, count) _Pragma("unroll") for (int index = 0; index < (count); ++index)
+
+DEVICE unsigned thread_index() { return threadIdx.x; }
+DEVICE unsigned block_index() { return blockIdx.x; }
+DEVICE void barrier() { __syncthreads(); }
+
+template <class T>
+DEVICE T shuffle_xor(T value, int mask) { return __shfl_xor_sync(0xffffffffu, value, mask); }
+
+// Every thread calls this before it touches global memory. The next kernel's launch then overlaps this one's work.
+DEVICE void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// No access is marked read-only (ld.global.nc), since the compiler may move those above the wait.
+enum Caching { normal, bypass_l1, evict_first };
+
+template <int Count>
+struct alignas(4 * Count) Words { unsigned word[Count]; };
+
+template <Caching Hint, int Count>
+DEVICE void read_words(unsigned* w, const void* from) {
+  if constexpr (Count == 4 && Hint == bypass_l1) {
+    asm volatile("ld.global.L1::no_allocate.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "l"(from) : "memory");
+  } else if constexpr (Count == 4 && Hint == evict_first) {
+    asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "l"(from) : "memory");
+  } else if constexpr (Count == 4) {
+    asm volatile("ld.global.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "l"(from) : "memory");
+  } else {
+    const Words<Count> words = *static_cast<const Words<Count>*>(from);
+    EACH(k, Count) w[k] = words.word[k];
+  }
+}
+
+template <Caching Hint, int Count>
+DEVICE void write_words(void* to, const unsigned* w) {
+  if constexpr (Count == 4 && Hint == evict_first) {
+    asm volatile("st.global.cs.v4.b32 [%0], {%1, %2, %3, %4};"
+                 :: "l"(to), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]) : "memory");
+  } else if constexpr (Count == 4) {
+    asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};"
+                 :: "l"(to), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]) : "memory");
+  } else {
+    Words<Count> words;
+    EACH(k, Count) words.word[k] = w[k];
+    *static_cast<Words<Count>*>(to) = words;
+  }
+}
+
+DEVICE float decode_f16(unsigned short bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+
+#if __CUDA_ARCH__ >= 800
+DEVICE unsigned encode_f16_pair(float low, float high) {
+  unsigned pair;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+DEVICE unsigned encode_bf16_pair(float low, float high) {
+  unsigned pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+DEVICE float maximum(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+DEVICE float minimum(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+#else
+DEVICE unsigned encode_f16_pair(float low, float high) {
+  unsigned pair;
+  asm("{.reg .b16 l, h; cvt.rn.f16.f32 l, %1; cvt.rn.f16.f32 h, %2; mov.b32 %0, {l, h};}"
+      : "=r"(pair) : "f"(low), "f"(high));
+  return pair;
+}
+DEVICE unsigned encode_bf16(float value) {
+  const unsigned bits = __float_as_uint(value);
+  return value != value ? 0x7fffu : (bits + 0x7fffu + (bits >> 16 & 1)) >> 16;
+}
+DEVICE unsigned encode_bf16_pair(float low, float high) { return encode_bf16(low) | encode_bf16(high) << 16; }
+#endif
+
+// Each is within 2 ulp. The first two flush subnormals.
+DEVICE float approximate_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+DEVICE float approximate_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+DEVICE float approximate_quotient(float a, float b) {
+  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+)cuda";
+
+}  // namespace weft::detail::generated

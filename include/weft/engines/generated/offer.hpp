@@ -1,0 +1,44 @@
+// Sends a step to the kernel family that can run it.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+
+#include "weft/engines/generated/contraction.hpp"
+#include "weft/engines/generated/elementwise.hpp"
+#include "weft/engines/generated/pool.hpp"
+#include "weft/engines/generated/reduction.hpp"
+
+namespace weft::detail::generated {
+
+/// Beyond this a kernel compiles slowly and runs short of registers.
+inline constexpr int max_nodes = 64;
+
+inline Offer offer_for(const Step& step, const Target& target) {
+  if (step.ir.node_count() > max_nodes) return decline("it has more than ", max_nodes, " nodes");
+  if (step.operands.size() > max_operands) return decline("it has more than ", max_operands, " operands");
+  for (const Node& node : step.ir.nodes) {
+    if (node.op.is_compound() && node.op.role() != Role::reduction)
+      return decline("it has no kernel for ", node.op.name());
+  }
+
+  const Variants variants(std::make_shared<const Dataflow>(expanded(step)), target);
+  const Dataflow& flow = variants.flow();
+  const Values anchors = flow.anchors();
+  for (const ValueId id : flow.outputs()) {
+    const ValueId old = flow[id].overwrites;
+    if (old != none && !flow[old].is_input()) return decline(flow[old].name, " is updated twice");
+    if (flow.producer(id).op.role() == Role::scatter && !anchors.empty())
+      return decline("a cache write fuses only with pointwise work");
+  }
+
+  const auto is_reduce = [&](ValueId id) { return flow.producer(id).op.as<Reduce>() != nullptr; };
+  if (anchors.empty()) return offer_elementwise(variants);
+  if (std::all_of(anchors.begin(), anchors.end(), is_reduce))
+    return offer_reduction(variants, step.ir.node_count() > 1);
+  if (anchors.size() > 1)
+    return decline(flow.producer(anchors[0]).name, " and ", flow.producer(anchors[1]).name, " need different kernels");
+  return flow.producer(anchors.front()).op.as<Pool>() != nullptr ? offer_pool(variants) : offer_contraction(variants);
+}
+
+}  // namespace weft::detail::generated

@@ -1,0 +1,128 @@
+// A pooling, with the pointwise work before and after it. A thread makes one vector of the result.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "weft/engines/generated/body.hpp"
+#include "weft/engines/generated/program.hpp"
+#include "weft/engines/generated/window.hpp"
+
+namespace weft::detail::generated {
+
+/// The result's space, with vectors if its image's channels are contiguous.
+inline Space pool_space(const Dataflow& flow, ValueId result, int width_limit) {
+  const ValueId image = flow.producer(result).inputs[0];
+  const Values streams = flow.streams(flow.inputs({image}), flow[image].dims);
+  Space source = image_space(flow[image].dims, "sample", "channel", "x");
+  if (!streams.empty()) source.widen_for(flow[streams.front()], std::min(width_limit, flow.width_limit(streams)));
+  Space space = image_space(flow[result].dims, "sample", "channel", "y");
+  space.width = source.width;
+  return space;
+}
+
+/// The result's coordinates, in the order in which the image lies in memory.
+inline std::vector<Coordinate> pool_coordinates(const Dataflow& flow, ValueId result, const Space& space) {
+  const ValueId image = flow.producer(result).inputs[0];
+  const Values streams = flow.streams(flow.inputs({image}), flow[image].dims);
+  const Axes order = memory_order(flow[streams.empty() ? image : streams.front()], flow[image].dims);
+  const bool is_channels_last = !order.empty() && order.back() == 1;
+  std::vector<Coordinate> coordinates = numbered("y", spatial_dims(space.dims));
+  coordinates.insert(is_channels_last ? coordinates.end() : coordinates.begin(),
+                     {"vector", ceil_div(space.length(), space.width)});
+  coordinates.insert(coordinates.begin(), {"sample", space.dims[0]});
+  return coordinates;
+}
+
+inline Program pool_program(const Dataflow& flow, int threads, int width_limit) {
+  constexpr std::string_view skeleton = R"cuda(
+constexpr int width = $width;
+const Index index = block * threads + thread;
+if (index >= $count) return;
+$coordinates
+const Index channel = vector * width;
+const int lanes = lanes_at<$channels, width, $reach>(channel);
+Lanes<$type, width> r$id;
+EACH(i, width) r$id[i] = $neutral;
+Index seen = 0;
+#pragma unroll $unroll
+for (Index tap = 0; tap < $taps; ++tap) {
+  $tap_coordinates
+  $positions
+  seen += inside;
+  $prologue
+}
+EACH(i, width) r$id[i] = $finish;
+$epilogue
+)cuda";
+  const ValueId result = flow.anchors().front();
+  const Pool& pool = *flow.producer(result).op.as<Pool>();
+  const ValueId image = flow.producer(result).inputs[0];
+  const Reducer reducer = reducer_of(flow, result);
+  const Space space = pool_space(flow, result, width_limit);
+  const std::vector<Coordinate> coordinates = pool_coordinates(flow, result, space);
+  Space source = image_space(flow[image].dims, "sample", "channel", "x");
+  source.width = space.width;
+
+  const Body reader(flow, source);
+  const std::string lane = text('r', result, "[i]");
+  const std::string take = text("if (inside) ", lane, " = ", reducer.take(lane, reader.read(image, reducer.type)), ';');
+  const std::int64_t taps = element_count(pool.taps);
+  const std::string statements =
+      fill(skeleton, {{"width", space.width},
+                      {"count", count_of(coordinates)},
+                      {"coordinates", unflatten("index", coordinates)},
+                      {"channels", space.length()},
+                      {"reach", round_up(space.length(), space.width)},
+                      {"type", reducer.type},
+                      {"id", result},
+                      {"neutral", reducer.neutral()},
+                      {"unroll", taps <= 16 ? taps : std::min<std::int64_t>(pool.taps.back(), 8)},
+                      {"taps", flow[image].elements() > 0 ? taps : 0},
+                      {"tap_coordinates", unflatten("tap", numbered("t", pool.taps))},
+                      {"positions", tap_positions(pool.window, source.dims)},
+                      {"prologue", reader.evaluate({}, {image}, take)},
+                      {"finish", reducer.finish(lane, pool.count_padding ? text(taps) : "seen")},
+                      {"epilogue", Body(flow, space).evaluate(flow.outputs())}});
+  Program program = start_program(flow);
+  program.add_stage(ceil_div(count_of(coordinates), threads), threads, "weft_pool", statements);
+  return program;
+}
+
+/// The cost of the work before the pooling that overlapping windows or broadcasting repeat, for each image element.
+inline double repeated_prologue_cost(const Dataflow& flow, ValueId result) {
+  const Node& node = flow.producer(result);
+  const Value& image = flow[node.inputs[0]];
+  const double visits =
+      static_cast<double>(flow[result].elements()) * static_cast<double>(element_count(node.op.as<Pool>()->taps));
+  double cost = 0;
+  for (const ValueId id : flow.cone({node.inputs[0]})) {
+    if (!flow.is_elementwise(id) || image.elements() == 0) continue;
+    cost += formula(flow.function(id).mode).cost * (visits - flow[id].elements()) / image.elements();
+  }
+  return cost;
+}
+
+inline Offer offer_pool(Variants variants) {
+  const Dataflow& flow = variants.flow();
+  const ValueId result = flow.anchors().front();
+  for (const ValueId id : flow.outputs()) {
+    if (flow[id].dims != flow[result].dims) return decline(flow[id].name, " does not have the pooling's shape");
+    if (flow.is_reread_update(id)) return decline(flow[id].name, " is read while it is written");
+  }
+  if (repeated_prologue_cost(flow, result) > 12) return decline("it would repeat costly work for each window");
+
+  for (const int limit : {max_width, max_width / 2}) {
+    const int width = pool_space(flow, result, limit).width;
+    for (const int threads : {128, 256}) {
+      variants.add(text("pool, ", threads, " threads, width ", width), width > 1 ? 1 : 1.5,
+                   [threads, limit](const Dataflow& step) { return pool_program(step, threads, limit); });
+    }
+  }
+  return variants.offer();
+}
+
+}  // namespace weft::detail::generated

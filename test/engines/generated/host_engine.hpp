@@ -1,0 +1,35 @@
+// The generated engine with the host in the GPU's place. It compiles the same source with the C++ compiler, and
+// runs each block's threads as fibers.
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "weft/engines/cuda.hpp"
+#include "weft/engines/engine.hpp"
+
+namespace weft::test {
+
+inline detail::Gpu h100() { return {.name = "H100", .architecture = 90, .multiprocessors = 132}; }
+
+class HostEngine final : public detail::Engine {
+ public:
+  /// With `thorough`, it offers the variants that tuning would try.
+  explicit HostEngine(const detail::Gpu& gpu, bool thorough = false);
+
+  std::string_view name() const override { return "generated on the host"; }
+
+  /// The first launch of a kernel compiles all that have been built by then, which is far quicker than one by one.
+  /// A launch throws if it makes a misaligned access, or if a block's threads disagree about a barrier.
+  detail::Offer offer(const detail::Step& step) const override;
+
+ private:
+  class Compiler;
+  class HostKernel;
+
+  detail::Gpu gpu_;
+  bool thorough_;
+  std::shared_ptr<Compiler> compiler_;
+};
+
+}  // namespace weft::test

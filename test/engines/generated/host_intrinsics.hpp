@@ -1,0 +1,92 @@
+// The host's stand-in for weft/engines/generated/intrinsics.hpp.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace weft::test {
+
+/// What a kernel on the host sees of its simulator. The source below declares the same struct.
+struct Machine {
+  unsigned thread;
+  unsigned block;
+  void (*barrier)();
+  std::uint64_t (*exchange)(std::uint64_t value, int mask);
+  void (*fault)(const char* what);
+  std::uint16_t (*encode_f16)(double);
+  std::uint16_t (*encode_bf16)(double);
+  double (*decode_f16)(std::uint16_t);
+};
+
+inline constexpr std::string_view host_intrinsics_source = R"cpp(
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+  struct Machine {
+    unsigned thread;
+    unsigned block;
+    void (*barrier)();
+    uint64_t (*exchange)(uint64_t value, int mask);
+    void (*fault)(const char* what);
+    uint16_t (*encode_f16)(double);
+    uint16_t (*encode_bf16)(double);
+    double (*decode_f16)(uint16_t);
+  };
+  extern "C" {
+  Machine* machine;
+  }
+
+#define DEVICE inline
+#define SHARED static
+#define KERNEL(name, threads) void name(const Arguments at)
+#define EACH(index, count) for (int index = 0; index < (count); ++index)
+
+  DEVICE unsigned thread_index() { return machine->thread; }
+  DEVICE unsigned block_index() { return machine->block; }
+  DEVICE void barrier() { machine->barrier(); }
+  DEVICE void await_earlier_kernels() {}
+
+  template <class T>
+  DEVICE T shuffle_xor(T value, int mask) {
+    uint64_t bits = 0;
+    memcpy(&bits, &value, sizeof value);
+    bits = machine->exchange(bits, mask);
+    memcpy(&value, &bits, sizeof value);
+    return value;
+  }
+
+  enum Caching { normal, bypass_l1, evict_first };
+
+  DEVICE void copy_words(void* to, const void* from, const void* global, int count) {
+    if (reinterpret_cast<uintptr_t>(global) % (4 * count) != 0) machine->fault("a vector access is misaligned");
+    memcpy(to, from, 4 * count);
+  }
+  template <Caching, int Count>
+  DEVICE void read_words(unsigned* w, const void* from) {
+    copy_words(w, from, from, Count);
+  }
+  template <Caching, int Count>
+  DEVICE void write_words(void* to, const unsigned* w) {
+    copy_words(to, w, to, Count);
+  }
+
+  DEVICE float decode_f16(unsigned short bits) { return machine->decode_f16(bits); }
+  DEVICE unsigned encode_f16_pair(float a, float b) {
+    return machine->encode_f16(a) | unsigned(machine->encode_f16(b)) << 16;
+  }
+  DEVICE unsigned encode_bf16_pair(float a, float b) {
+    return machine->encode_bf16(a) | unsigned(machine->encode_bf16(b)) << 16;
+  }
+
+  DEVICE float flushed(float x) { return fabs(x) < 0x1p-126f ? x * 0 : x; }
+  DEVICE float approximate_exp2(float x) { return flushed(exp2(x)); }
+  DEVICE float approximate_reciprocal(float x) { return flushed(1 / flushed(x)); }
+  DEVICE float approximate_quotient(float a, float b) { return a / b; }
+  template <class T>
+  DEVICE T rsqrt(T x) {
+    return 1 / sqrt(x);
+  }
+)cpp";
+
+}  // namespace weft::test

@@ -1,0 +1,120 @@
+#include "engines/generated/simulator.hpp"
+
+#include <ucontext.h>
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "weft/core/element.hpp"
+
+namespace weft::test {
+namespace {
+
+constexpr int warp_size = 32;
+constexpr int max_threads = 1024;
+
+enum class Stop { shuffle, barrier, end };
+
+struct Fiber {
+  ucontext_t context;
+  Stop stop;
+  unsigned shuffles;
+  std::uint64_t offered[2];  // by turns, since a neighbour may still need the last one
+  std::byte stack[64 << 10];
+};
+
+struct Simulation {
+  std::unique_ptr<Fiber[]> fibers{new Fiber[max_threads]};  // uninitialised, so that unused stacks take no memory
+  ucontext_t scheduler = {};
+  const std::function<void()>* kernel = nullptr;
+  const char* fault = nullptr;
+} simulation;
+
+void report(const char* fault) { simulation.fault = fault; }
+
+void stop_at(Stop stop) {
+  Fiber& fiber = simulation.fibers[machine().thread];
+  fiber.stop = stop;
+  swapcontext(&fiber.context, &simulation.scheduler);
+}
+
+std::uint64_t exchange(std::uint64_t value, int mask) {
+  const unsigned thread = machine().thread;
+  const unsigned turn = simulation.fibers[thread].shuffles++ % 2;
+  simulation.fibers[thread].offered[turn] = value;
+  stop_at(Stop::shuffle);
+  return simulation.fibers[thread ^ mask].offered[turn];
+}
+
+void fiber_main() {
+  (*simulation.kernel)();
+  stop_at(Stop::end);
+}
+
+void start(Fiber& fiber) {
+  getcontext(&fiber.context);
+  fiber.context.uc_stack = {.ss_sp = fiber.stack, .ss_flags = 0, .ss_size = sizeof fiber.stack};
+  fiber.shuffles = 0;
+  makecontext(&fiber.context, fiber_main, 0);
+}
+
+/// Runs a warp up to its next barrier, or to its end.
+Stop run_warp(int first) {
+  while (true) {
+    for (int thread = first; thread < first + warp_size; ++thread) {
+      machine().thread = thread;
+      swapcontext(&simulation.scheduler, &simulation.fibers[thread].context);
+      if (simulation.fibers[thread].stop != simulation.fibers[first].stop) throw std::runtime_error("a warp diverges");
+    }
+    if (simulation.fibers[first].stop != Stop::shuffle) return simulation.fibers[first].stop;
+  }
+}
+
+void run_cooperating_block(int threads) {
+  for (int thread = 0; thread < threads; ++thread) start(simulation.fibers[thread]);
+  for (Stop stop = Stop::barrier; stop != Stop::end;) {
+    stop = run_warp(0);
+    for (int first = warp_size; first < threads; first += warp_size) {
+      if (run_warp(first) != stop) throw std::runtime_error("a warp skips a barrier");
+    }
+  }
+}
+
+}  // namespace
+
+Machine& machine() {
+  static Machine instance{.thread = 0,
+                          .block = 0,
+                          .barrier = [] { stop_at(Stop::barrier); },
+                          .exchange = exchange,
+                          .fault = report,
+                          .encode_f16 = detail::Float16::encode,
+                          .encode_bf16 = detail::BFloat16::encode,
+                          .decode_f16 = detail::Float16::decode};
+  return instance;
+}
+
+void simulate(std::int64_t blocks, int threads, bool cooperates, const std::function<void()>& kernel) {
+  if (blocks < 1 || threads < 1 || threads > max_threads || threads % warp_size != 0) {
+    throw std::runtime_error("the launch shape is invalid");
+  }
+  simulation.kernel = &kernel;
+  // In reverse, so that a block which writes past its share is not covered up by the next.
+  for (std::int64_t block = blocks - 1; block >= 0; --block) {
+    machine().block = static_cast<unsigned>(block);
+    if (cooperates) {
+      run_cooperating_block(threads);
+    } else {
+      for (machine().thread = 0; machine().thread < static_cast<unsigned>(threads); ++machine().thread) kernel();
+    }
+  }
+  if (simulation.fault != nullptr) throw std::runtime_error(std::exchange(simulation.fault, nullptr));
+}
+
+}  // namespace weft::test
