@@ -209,9 +209,7 @@ TEST_CASE("A decode step's grouped heads can be query rows", "[cudnn]") {
 TEST_CASE("Attention that cuDNN gets wrong or refuses is declined", "[cudnn]") {
   Fixture g;
   const Shape usual = {2, 4, 32, 16};
-  for (const Operand& scale : {Operand(0), Operand(-1), Operand(g.input({}, {.data_type = f32}))}) {
-    CHECK_THAT(g.best(g.attention(usual, usual, {.attn_scale = scale})), declined("positive number"));
-  }
+  CHECK_THAT(g.best(g.attention(usual, usual, {.attn_scale = 1e300})), declined("positive f32"));
   CHECK_THAT(g.best(g.attention({2, 4, 1, 16}, usual, {.causal = true})), declined("single query"));
   CHECK_THAT(g.best(g.attention(usual, {2, 4, 1, 16})), declined("single key"));
   CHECK_THAT(g.best(g.attention({2, 4, 32, 20}, {2, 4, 32, 20})), declined("16 bytes"));

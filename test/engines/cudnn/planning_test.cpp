@@ -1,4 +1,5 @@
 // Whole graphs, planned with cuDNN and a last resort, reach cuDNN with the expected cuts.
+#include <algorithm>
 #include <catch2/catch_test_macros.hpp>
 #include <string>
 #include <vector>
@@ -98,6 +99,19 @@ TEST_CASE("Causal attention reads slices of one projection without a copy", "[cu
     g.matmul(g.reshape(o, {s.batch, s.length, width}), g.input({width, width})).set_output();
     const std::string matmul = "matmul: matmul, runtime-compiled";
     CHECK(cuts_of(g) == Lines{matmul, "sdpa: composite attention, runtime-compiled", matmul});
+  }
+}
+
+TEST_CASE("Attention reaches cuDNN whatever its scale", "[cudnn]") {
+  for (const bool causal : {false, true}) {
+    TestGraph g({.io_data_type = f16});
+    const Tensor x = g.input({2, 4, 32, 64});
+    for (const Operand& scale : {Operand(0), Operand(-1), Operand(g.input({1}))}) {
+      g.sdpa(x, x, x, {.attn_scale = scale, .causal = causal}).o.set_output();
+    }
+    const Lines cuts = cuts_of(g);
+    const std::string flash = detail::text("sdpa: ", causal ? "composite" : "unified", " attention, runtime-compiled");
+    CHECK(std::count(cuts.begin(), cuts.end(), flash) == 3);
   }
 }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdint>
 #include <limits>
+#include <optional>
 #include <string>
 
 #include "weft/engines/cudnn/shortlist.hpp"
@@ -26,9 +27,11 @@ class AttentionStep {
     require(k_.dims[length] > 1, "there is a single key");
     require(!is_causal_ || q_.dims[length] > 1, "cuDNN's causal mask is faulty for a single query");
 
-    // Some engines fold the scale into the row maximum, which is right only if it is positive.
-    scale_ = static_cast<float>(step.ir[node_.inputs[Sdpa::scale]].literal.value_or(Number{}).real);
-    require(std::isnormal(scale_) && scale_ > 0, "the scale is not a positive number fixed in the graph");
+    // Some engines are right only for a positive scale. Canonical form has one, but f32 may not hold it.
+    const Value& factor = step.ir[node_.inputs[Sdpa::scale]];
+    require(factor.literal ? std::isnormal(static_cast<float>(factor.literal->real)) && factor.literal->real > 0
+                           : factor.type == f32,
+            "the scale is not a positive f32");
 
     const Value& stats = step.ir[node_.outputs[Sdpa::stats]];
     require(!has_stats() || (stats.type == f32 && is_dense(stats, row_major) && stats.alignment >= vector_bytes),
@@ -63,6 +66,12 @@ class AttentionStep {
   DataType data_type() const { return step_.ir[node_.inputs[Sdpa::q]].type; }
   Wire stats(Lowering& graph) const { return graph.operand(node_.outputs[Sdpa::stats], View::dense(row_dims())); }
 
+  Wire scale(Lowering& graph) const {
+    const ValueId id = node_.inputs[Sdpa::scale];
+    const std::optional<Number>& number = step_.ir[id].literal;
+    return number ? graph.scalar(number->real, 4) : graph.operand(id, View::dense({1, 1, 1, 1}));
+  }
+
   View checked_view(ValueId id) const {
     const Value& value = step_.ir[id];
     require(is_half(value.type) && value.type == data_type(), "q, k, v and the result need one 16-bit type");
@@ -87,7 +96,7 @@ class AttentionStep {
                   .set(CUDNN_ATTR_OPERATION_SDPA_FWD_KDESC, graph.operand(node_.inputs[Sdpa::k], k_))
                   .set(CUDNN_ATTR_OPERATION_SDPA_FWD_VDESC, graph.operand(node_.inputs[Sdpa::v], v_))
                   .set(CUDNN_ATTR_OPERATION_SDPA_FWD_ODESC, graph.operand(node_.outputs[Sdpa::o], o_))
-                  .set(CUDNN_ATTR_OPERATION_SDPA_FWD_SCALEDESC, graph.scalar(scale_, 4)));
+                  .set(CUDNN_ATTR_OPERATION_SDPA_FWD_SCALEDESC, scale(graph)));
   }
 #endif
 
@@ -96,7 +105,7 @@ class AttentionStep {
     const Wire q = graph.operand(node_.inputs[Sdpa::q], q_);
     const Wire k = graph.operand(node_.inputs[Sdpa::k], k_.transposed());
     const Dims score_dims = {q_.dims[batch], q_.dims[heads], q_.dims[length], k_.dims[length]};
-    Wire scores = graph.apply(CUDNN_POINTWISE_MUL, graph.multiply(q, k, graph.intermediate(score_dims)), scale_);
+    Wire scores = graph.apply(CUDNN_POINTWISE_MUL, graph.multiply(q, k, graph.intermediate(score_dims)), scale(graph));
     if (is_causal_) scores = mask_future(graph, scores);
     const Wire probabilities = softmax(graph, scores);
     const Wire v = graph.operand(node_.inputs[Sdpa::v], v_);
@@ -145,7 +154,6 @@ class AttentionStep {
   const Node& node_;
   bool is_causal_;
   View q_, k_, v_, o_;
-  float scale_ = 0;
 };
 
 inline void offer_attention(const Step& step, Shortlist& list) { AttentionStep(step).offer(list); }
