@@ -1,0 +1,82 @@
+// The GPU's side of the harness.
+#pragma once
+
+#include <cudnn.h>
+
+#include <cstddef>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "support/memory.hpp"
+#include "weft/engines/cuda.hpp"
+
+namespace weft::test {
+
+/// Skips the running test if there is no GPU. The first call says which GPU and cuDNN there are.
+void require_gpu();
+
+/// A stream that does not wait for the default one, so that work which strays onto that is not put in order by luck.
+detail::Owned<cudaStream_t, cudaStreamDestroy> make_stream();
+
+/// A cuDNN handle on a stream of its own.
+class Context {
+ public:
+  Context();
+
+  cudnnHandle_t handle() const { return handle_.get(); }
+  cudaStream_t stream() const { return stream_.get(); }
+
+ private:
+  detail::Owned<cudaStream_t, cudaStreamDestroy> stream_ = make_stream();
+  detail::Owned<cudnnHandle_t, cudnnDestroy> handle_;
+};
+
+/// Device memory with `guard_bytes` on both sides, at exactly the given alignment.
+class GuardedBlock {
+ public:
+  /// Everything starts as NaN.
+  GuardedBlock(std::size_t bytes, std::size_t alignment);
+
+  std::byte* data() const { return data_; }
+
+  /// `image` holds the guards too.
+  void upload(std::span<const std::byte> image) const;
+  void download(std::span<std::byte> image) const;
+
+  /// Throws unless the guards are as they started.
+  void check_guards() const;
+
+ private:
+  detail::Owned<void*, cudaFree> allocation_;
+  std::byte* data_;
+  std::size_t bytes_;
+};
+
+/// A workspace that has only the 16-byte alignment that a plan may ask for.
+inline GuardedBlock make_workspace(std::size_t bytes) { return {bytes, detail::default_alignment}; }
+
+/// A copy on the device of each buffer, guards and all, apart from those that are to stay on the host.
+class Mirror {
+ public:
+  explicit Mirror(const Memory& host);
+
+  /// The address that a plan is given.
+  void* operator[](std::string_view name) const;
+
+  /// Every buffer but the constants.
+  VariantPack pack() const { return pack_of(false); }
+  VariantPack constants() const { return pack_of(true); }
+
+  /// Waits for the GPU, and copies everything back.
+  const Memory& download() const;
+
+ private:
+  void* address(std::size_t index) const;
+  VariantPack pack_of(bool constants) const;
+
+  const Memory& host_;
+  std::vector<GuardedBlock> blocks_;
+};
+
+}  // namespace weft::test

@@ -1,0 +1,294 @@
+// The runtime's API, on one small graph.
+#include <algorithm>
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <chrono>
+#include <cstring>
+#include <functional>
+#include <future>
+#include <map>
+#include <sstream>
+#include <string>
+
+#include "gpu/device.hpp"
+#include "support/harness.hpp"
+#include "weft/plan.hpp"
+
+namespace weft::test {
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+
+/// Two branches that meet: it needs a workspace, and has steps that can run side by side.
+Case block(const Hint& weight = {}, const Hint& gain = positive, std::uint64_t seed = 0) {
+  const auto build = [=](TestGraph& g) {
+    const Tensor x = g.tensor("x", {64, 64});
+    const Tensor w = g.set_hint(g.tensor("w", {64, 64}), weight);
+    const Tensor left = g.softmax(g.mul(g.matmul(x, w, {.name = "project"}), 0.25));
+    const Tensor right = g.mul(g.rmsnorm(x, {}).y, g.set_hint(g.tensor("gain", {}, {f32}), gain));
+    g.matmul(left, right, {.name = "mix"}).set_output().set_name("y");
+  };
+  return {.name = "block", .build = build, .options = {f16}, .seed = seed};
+}
+
+/// The memory of one run. Keys are names, so that it serves the plan of any graph that the case builds.
+struct Run {
+  explicit Run(const Case& subject = block()) : trial(subject) {}
+
+  VariantPack pack() const { return {{"x", gpu["x"]}, {"w", gpu["w"]}, {"gain", gpu["gain"]}, {"y", gpu["y"]}}; }
+
+  /// What is wrong once the GPU has finished; empty if nothing is.
+  std::string failure() const { return trial.judge(gpu.download()).failure; }
+
+  Trial trial;
+  Memory host = trial.fresh_memory();
+  Mirror gpu{host};
+};
+
+struct NeedsGpu {
+  NeedsGpu() { require_gpu(); }
+};
+
+struct Compiled : NeedsGpu {
+  void execute(const VariantPack& pack) const { plan.execute(context.handle(), pack, workspace.data()); }
+  BoundPlan bind(const VariantPack& pack) const { return plan.bind(context.handle(), pack, workspace.data()); }
+
+  Context context;
+  Plan plan = compile(block().graph(), context.handle());  // every test also shows that a plan outlives its graph
+  GuardedBlock workspace = make_workspace(plan.workspace_size());
+  Run run;
+};
+
+/// The message of the `invalid_argument` that `call` throws.
+std::string refusal(const std::function<void()>& call) {
+  try {
+    call();
+  } catch (const Error& error) {
+    CHECK(error.code() == ErrorCode::invalid_argument);
+    return error.what();
+  }
+  return "nothing was thrown";
+}
+
+/// Captures what `enqueue` puts on `stream`, under the strictest mode, and checks that only the replay does the work.
+void capture_and_replay(const Run& run, cudaStream_t stream, const std::function<void()>& enqueue) {
+  REQUIRE(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal) == cudaSuccess);
+  CHECK_NOTHROW(enqueue());
+  cudaGraph_t graph = nullptr;
+  REQUIRE(cudaStreamEndCapture(stream, &graph) == cudaSuccess);
+  const detail::Owned<cudaGraph_t, cudaGraphDestroy> owned_graph(graph);
+  CHECK_THAT(run.failure(), ContainsSubstring("never written"));
+
+  cudaGraphExec_t instance = nullptr;
+  REQUIRE(cudaGraphInstantiate(&instance, graph, 0) == cudaSuccess);
+  const detail::Owned<cudaGraphExec_t, cudaGraphExecDestroy> owned_instance(instance);
+  REQUIRE(cudaGraphLaunch(instance, stream) == cudaSuccess);
+  CHECK(run.failure() == "");
+}
+
+TEST_CASE_METHOD(Compiled, "a pack takes names, ports and DLPack tensors", "[runtime]") {
+  std::int64_t dims[] = {64, 64};
+  DLTensor w = {run.gpu["w"], {kDLCUDA, 0}, 2, {kDLFloat, 16, 1}, dims, nullptr, 0};
+  const auto pack = [&] {
+    return VariantPack{
+        {"project::A", run.gpu["x"]}, {"project::B", &w}, {"gain", run.gpu["gain"]}, {"mix::C", run.gpu["y"]}};
+  };
+  execute(pack());
+  CHECK(run.failure() == "");
+  w.device.device_type = kDLCPU;
+  CHECK_THAT(refusal([&] { execute(pack()); }), ContainsSubstring("\"w\"") && ContainsSubstring("not on GPU"));
+}
+
+TEST_CASE_METHOD(Compiled, "rebind changes the pointers, unless it throws", "[runtime]") {
+  BoundPlan bound = bind(run.pack());
+  CHECK_THAT(refusal([&] { bound.rebind({}, workspace.data()); }), ContainsSubstring("missing"));
+  bound.launch();
+  const Run other(block({}, positive, 1));
+  const GuardedBlock other_workspace = make_workspace(plan.workspace_size());
+  bound.rebind(other.pack(), other_workspace.data());
+  bound.launch();
+  CHECK(run.failure() == "");
+  CHECK(other.failure() == "");
+  CHECK_NOTHROW(other_workspace.check_guards());
+}
+
+TEST_CASE_METHOD(Compiled, "launch follows the work on the stream that it is given", "[runtime]") {
+  const auto stream = make_stream();
+  // x is NaN until a copy that waits behind a long fill.
+  const std::size_t bytes = run.host["x"].tensor().size_in_bytes();
+  const GuardedBlock x(bytes, 16);
+  const GuardedBlock ballast(std::size_t{1} << 30, 16);
+  const BoundPlan delayed = bind(run.pack().set("x", x.data()));
+  REQUIRE(cudaMemsetAsync(ballast.data(), 0, std::size_t{1} << 30, stream.get()) == cudaSuccess);
+  REQUIRE(cudaMemcpyAsync(x.data(), run.gpu["x"], bytes, cudaMemcpyDefault, stream.get()) == cudaSuccess);
+  delayed.launch(stream.get());
+  CHECK(run.failure() == "");
+}
+
+TEST_CASE_METHOD(Compiled, "execute can be captured", "[runtime]") {
+  capture_and_replay(run, context.stream(), [&] { execute(run.pack()); });
+}
+
+TEST_CASE_METHOD(Compiled, "launch can be captured", "[runtime]") {
+  const BoundPlan bound = bind(run.pack());
+  const auto stream = make_stream();
+  capture_and_replay(run, stream.get(), [&] { bound.launch(stream.get()); });
+}
+
+TEST_CASE_METHOD(Compiled, "the handle may be on the default stream, and stays there", "[runtime]") {
+  REQUIRE(cudnnSetStream(context.handle(), nullptr) == CUDNN_STATUS_SUCCESS);
+  plan = compile(block().graph(), context.handle());
+  execute(run.pack());
+  const Run launched;
+  bind(launched.pack()).launch();
+  CHECK(run.failure() == "");
+  CHECK(launched.failure() == "");
+  cudaStream_t stream = context.stream();
+  CHECK(cudnnGetStream(context.handle(), &stream) == CUDNN_STATUS_SUCCESS);
+  CHECK(stream == nullptr);
+}
+
+TEST_CASE_METHOD(Compiled, "a scalar on the host is read during execute, or during bind", "[runtime]") {
+  const Hint fixed = {.values = {1.5}};
+  const Run executed(block({}, fixed));
+  float gain = 1.5F;
+  execute(executed.pack().set("gain", &gain));
+  gain = 0;
+  CHECK(executed.failure() == "");
+
+  const Run launched(block({}, fixed));
+  gain = 1.5F;
+  BoundPlan bound = bind(launched.pack().set("gain", &gain));
+  gain = 0;
+  bound.launch();
+  CHECK(launched.failure() == "");
+
+  bound.rebind(run.pack(), workspace.data());  // from the host to the device
+  bound.launch();
+  CHECK(run.failure() == "");
+}
+
+TEST_CASE_METHOD(Compiled, "a scalar on the device is read at each launch", "[runtime]") {
+  const GuardedBlock gain(sizeof(float), sizeof(float));
+  const BoundPlan bound = bind(run.pack().set("gain", gain.data()));
+  gain.upload(run.host["gain"].image());
+  bound.launch();
+  CHECK(run.failure() == "");
+}
+
+TEST_CASE_METHOD(Compiled, "a bound plan outlives its plan", "[runtime]") {
+  const CompileOptions options = {.constants = {{"w", run.gpu["w"]}}};
+  const GuardedBlock ample = make_workspace(std::size_t{1} << 27);
+  const BoundPlan bound =
+      compile(block().graph(), context.handle(), options).bind(context.handle(), run.pack(), ample.data());
+  bound.launch();
+  CHECK(run.failure() == "");
+}
+
+TEST_CASE_METHOD(Compiled, "constants are copied, from the host or the device", "[runtime]") {
+  for (const bool on_host : {true, false}) {
+    const Run donor;
+    const std::size_t bytes = donor.host["w"].tensor().size_in_bytes();
+    plan = compile(block().graph(), context.handle(),
+                   {.constants = {{"w", on_host ? donor.host["w"].data() : donor.gpu["w"]}}});
+    std::memset(donor.host["w"].data(), 0xff, bytes);
+    REQUIRE(cudaMemset(donor.gpu["w"], 0xff, bytes) == cudaSuccess);
+    CHECK(plan.memory().constants >= bytes);
+
+    const Run next;
+    workspace = make_workspace(plan.workspace_size());
+    execute({{"x", next.gpu["x"]}, {"gain", next.gpu["gain"]}, {"y", next.gpu["y"]}});
+    CHECK(next.failure() == "");
+  }
+}
+
+TEST_CASE_METHOD(Compiled, "tuning reports its progress, and gives back what it allocates", "[runtime]") {
+  std::map<void*, std::size_t> held;
+  const auto allocate = [&](std::size_t bytes) {
+    void* address = nullptr;
+    CHECK(cudaMalloc(&address, bytes) == cudaSuccess);
+    held[address] = bytes;
+    return address;
+  };
+  const auto deallocate = [&](void* address, std::size_t bytes) {
+    CHECK(held[address] == bytes);
+    held.erase(address);
+    cudaFree(address);
+  };
+  std::vector<Progress> reports;
+  {
+    const Plan tuned = compile(block().graph(), context.handle(),
+                               {.effort = Effort::tuned,
+                                .constants = {{"w", run.gpu["w"]}},
+                                .time_budget = std::chrono::seconds(5),
+                                .progress = [&](const Progress& now) { reports.push_back(now); },
+                                .allocator = {allocate, deallocate}});
+    CHECK(held.size() == 1);  // the constants
+    workspace = make_workspace(tuned.workspace_size());
+    tuned.execute(context.handle(), run.pack(), workspace.data());
+    CHECK(run.failure() == "");
+  }
+  CHECK(held.empty());
+  REQUIRE_FALSE(reports.empty());
+  CHECK(std::is_sorted(reports.begin(), reports.end(), [](Progress a, Progress b) { return a.done < b.done; }));
+  CHECK(reports.back().done == reports.back().total);
+}
+
+TEST_CASE_METHOD(Compiled, "a profile times every step", "[runtime]") {
+  const Plan profiled = plan.profile(context.handle(), run.pack(), workspace.data());
+  REQUIRE(profiled.steps().size() == plan.steps().size());
+  for (const StepInfo& step : profiled.steps()) CHECK(step.microseconds.value_or(0) > 0);
+  for (const StepInfo& step : plan.steps()) CHECK_FALSE(step.microseconds.has_value());
+  CHECK_THAT(to_string(profiled), ContainsSubstring("GB/s"));
+  CHECK_NOTHROW(workspace.check_guards());
+}
+
+TEST_CASE_METHOD(Compiled, "a plan prints as text and as a picture", "[runtime]") {
+  std::ostringstream printed;
+  printed << plan;
+  CHECK(printed.str() == to_string(plan));
+  REQUIRE(plan.steps().size() >= 2);
+  for (const StepInfo& step : plan.steps()) {
+    CHECK_THAT(printed.str(), ContainsSubstring(step.engine) && ContainsSubstring(step.summary));
+  }
+  CHECK_THAT(plan.to_dot(),
+             ContainsSubstring("digraph") && ContainsSubstring("cluster") && ContainsSubstring("project"));
+}
+
+TEST_CASE_METHOD(Compiled, "two threads run one plan, with a handle each", "[runtime]") {
+  const Context other_context;
+  const Run other(block({}, positive, 1));
+  const GuardedBlock other_workspace = make_workspace(plan.workspace_size());
+  const auto serve = [&](const Context& mine, const Run& memory, const GuardedBlock& scratch) {
+    for (int round = 0; round < 20; ++round) {
+      plan.bind(mine.handle(), memory.pack(), scratch.data()).launch();
+      for (int call = 0; call < 10; ++call) plan.execute(mine.handle(), memory.pack(), scratch.data());
+    }
+  };
+  std::future<void> second = std::async(std::launch::async, [&] { serve(other_context, other, other_workspace); });
+  serve(context, run, workspace);
+  second.get();
+  CHECK(run.failure() == "");
+  CHECK(other.failure() == "");
+}
+
+TEST_CASE_METHOD(Compiled, "bad arguments are refused, and harm nothing", "[runtime]") {
+  const auto with_x = [&](void* address) { return refusal([&] { execute(run.pack().set("x", address)); }); };
+  CHECK_THAT(with_x(static_cast<char*>(run.gpu["x"]) + 2), ContainsSubstring("\"x\"") && ContainsSubstring("aligned"));
+  CHECK_THAT(with_x(run.host["x"].data()), ContainsSubstring("\"x\"") && ContainsSubstring("GPU"));
+
+  for (void* bad : std::initializer_list<void*>{nullptr, workspace.data() + 4, run.host["y"].data()}) {
+    CHECK_THAT(refusal([&] { plan.execute(context.handle(), run.pack(), bad); }), ContainsSubstring("workspace"));
+    CHECK_THAT(refusal([&] { plan.bind(context.handle(), run.pack(), bad); }), ContainsSubstring("workspace"));
+  }
+  CHECK_THAT(refusal([&] { plan.execute(nullptr, run.pack(), workspace.data()); }), ContainsSubstring("handle"));
+  CHECK_THAT(refusal([&] { plan.bind(nullptr, run.pack(), workspace.data()); }), ContainsSubstring("handle"));
+  CHECK_THAT(refusal([&] { compile(run.trial.graph(), nullptr); }), ContainsSubstring("handle"));
+
+  CHECK_THAT(run.failure(), ContainsSubstring("never written"));
+  execute(run.pack());
+  CHECK(run.failure() == "");
+}
+
+}  // namespace
+}  // namespace weft::test
