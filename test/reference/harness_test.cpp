@@ -1,14 +1,20 @@
 // A comparer that lets bad data pass would make every other test worthless.
 #include "support/harness.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <cmath>
 #include <cstdint>
 #include <limits>
+#include <set>
 #include <stdexcept>
+#include <string>
+#include <vector>
 
+#include "support/cases.hpp"
+#include "support/random_graph.hpp"
 #include "weft/core/element.hpp"
 #include "weft/reference.hpp"
 
@@ -160,6 +166,63 @@ TEST_CASE("buffers have the declared alignment and no more, and follow their hin
   for (int at = 0; at < 33; ++at) CHECK(std::abs(load<double>(f16, memory["x0"].data(), at) - 1.25) <= 0.75);
   CHECK(load<int>(i32, memory[given.name()].data(), 1) == -2);
   CHECK(load<int>(i32, memory[given.name()].data(), 2) == 7);
+}
+
+TEST_CASE("the cases of the corpus are valid, and have distinct names", "[harness]") {
+  std::set<std::string> names;
+  for (const Case& each : all_cases(Size::huge)) {
+    INFO(each.name);
+    CHECK(names.insert(each.name).second);
+    CHECK_NOTHROW(each.graph().validate());
+  }
+}
+
+TEST_CASE("random graphs are valid, and have 2 to 30 nodes", "[harness]") {
+  for (std::uint64_t seed = 0; seed < 1000; ++seed) {
+    INFO("seed " << seed);
+    const TestGraph graph = random_case(seed).graph();
+    CHECK_NOTHROW(graph.validate());
+    CHECK((graph.ir().node_count() >= 2 && graph.ir().node_count() <= 30));
+  }
+}
+
+std::vector<double> elements_of(const Buffer& buffer) {
+  std::vector<double> elements;
+  for (const std::int64_t offset : element_offsets(buffer.tensor().dims(), buffer.tensor().strides())) {
+    elements.push_back(load<double>(buffer.tensor().data_type(), buffer.data(), offset));
+  }
+  return elements;
+}
+
+/// The relative error of one rounding to the narrowest type in the graph.
+double coarsest_rounding(const detail::Ir& ir) {
+  double epsilon = 0x1p-24;
+  for (const detail::Value& value : ir.values) {
+    if (detail::is_half(value.type)) epsilon = std::max(epsilon, value.type == f16 ? 0x1p-11 : 0x1p-8);
+  }
+  return epsilon;
+}
+
+TEST_CASE("random graphs are well conditioned", "[harness]") {
+  constexpr int graphs = 200;
+  int with_wide_tolerance = 0;
+  int flat_results = 0;
+  int results = 0;
+  for (std::uint64_t seed = 0; seed < graphs; ++seed) {
+    INFO("seed " << seed);
+    const Trial trial(random_case(seed));
+    const double limit = 100 * coarsest_rounding(trial.graph().ir()) + 3e-4;
+    with_wide_tolerance += trial.judge(trial.expected()).tolerance > limit ? 1 : 0;
+    for (const Buffer& buffer : trial.expected().buffers()) {
+      const std::vector<double> elements = elements_of(buffer);
+      CHECK(std::all_of(elements.begin(), elements.end(), [](double each) { return std::abs(each) < 1e4; }));
+      if (buffer.use() == Buffer::Use::input || elements.size() < 8) continue;
+      ++results;
+      flat_results += std::count(elements.begin(), elements.end(), elements.front()) == std::ssize(elements) ? 1 : 0;
+    }
+  }
+  CHECK(with_wide_tolerance <= graphs / 50);
+  CHECK(flat_results <= results / 50);
 }
 
 }  // namespace

@@ -27,7 +27,7 @@ void partial_function(Sketch& s, const Item& x) {
   using enum PointwiseMode;
   const Mode mode = s.random.pick({exp, tan, log, sqrt, rsqrt, reciprocal, pow, div, atan2});
   if (mode == exp || mode == tan) return s.keep({s.g.pointwise(mode, s.g.tanh(x.tensor)), 2});
-  const Tensor safe = s.made_positive(x.tensor);
+  const Tensor safe = s.made_positive(x.tensor, mode == log ? 1.5 : 0.5);  // near 1, log loses its digits
   if (mode == pow) return s.keep({s.g.pointwise(mode, safe, s.scalar(s.random.pick({-1.5, 0.5, 2.0, 3.0}))), 3});
   if (info(mode).arity == 1) return s.keep({s.g.pointwise(mode, safe), 2});
   const Item other = s.partner(x);
@@ -42,8 +42,12 @@ void arithmetic(Sketch& s, const Item& x) {
     const double number = picks ? (mode == max ? -0.25 : 0.75) : s.random.pick({-1.25, -0.3, 0.6, 1.5});
     return s.keep({s.g.pointwise(mode, x.tensor, s.scalar(number)), x.bound + 1});
   }
+  const ValueId first_new = s.g.ir().value_count();
   Item a = x;
   Item b = s.partner(x);
+  // An older item may be a copy of x, and would cancel it.
+  const bool is_older = Access::id(b.tensor) < first_new;
+  if (mode == sub && is_older) b.tensor = s.g.mul(b.tensor, 0.4);
   if (s.random.chance(0.3)) std::swap(a, b);
   const double term = mode == add_square ? b.bound * b.bound : b.bound;
   const double bound = picks ? std::max(a.bound, b.bound) : mode == mul ? a.bound * b.bound : 0.8 * (a.bound + term);

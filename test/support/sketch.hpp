@@ -52,8 +52,8 @@ class Sketch {
   /// Some of the axes of `x` that have more than one position: mostly the last alone. Empty if there are none.
   Axes long_axes(const Tensor& x);
 
-  /// A function of `x` that lies in [0.5, 1.5].
-  Tensor made_positive(const Tensor& x) { return g.add(g.sigmoid(x), 0.5); }
+  /// A function of `x` that lies in [least, least + 1].
+  Tensor made_positive(const Tensor& x, double least = 0.5) { return g.add(g.sigmoid(x), least); }
 
   /// Offers `item` to later ops, scaled down first if it has grown large.
   void keep(Item item);
