@@ -50,7 +50,7 @@ void check_tail(const Build& build, const Dims& whole, const Dims& tail) {
     blocks.back().check_guards();
     detail::check(cudaMemcpy(memory.buffers().back().data(), end - bytes, bytes, cudaMemcpyDefault), "download a tail");
   });
-  CHECK(outcome.failure == "");
+  CHECK(outcome);
 }
 
 TEST_CASE("a convolution of more than 2^31 elements", "[large]") {

@@ -9,6 +9,7 @@
 #include <map>
 #include <sstream>
 #include <string>
+#include <vector>
 
 #include "gpu/device.hpp"
 #include "support/harness.hpp"
@@ -37,8 +38,8 @@ struct Run {
 
   VariantPack pack() const { return {{"x", gpu["x"]}, {"w", gpu["w"]}, {"gain", gpu["gain"]}, {"y", gpu["y"]}}; }
 
-  /// What is wrong once the GPU has finished; empty if nothing is.
-  std::string failure() const { return trial.judge(gpu.download()).failure; }
+  /// Waits for the GPU.
+  Outcome outcome() const { return trial.judge(gpu.download()); }
 
   Trial trial;
   Memory host = trial.fresh_memory();
@@ -77,13 +78,13 @@ void capture_and_replay(const Run& run, cudaStream_t stream, const std::function
   cudaGraph_t graph = nullptr;
   REQUIRE(cudaStreamEndCapture(stream, &graph) == cudaSuccess);
   const detail::Owned<cudaGraph_t, cudaGraphDestroy> owned_graph(graph);
-  CHECK_THAT(run.failure(), ContainsSubstring("never written"));
+  CHECK_THAT(run.outcome().failure, ContainsSubstring("never written"));
 
   cudaGraphExec_t instance = nullptr;
   REQUIRE(cudaGraphInstantiate(&instance, graph, 0) == cudaSuccess);
   const detail::Owned<cudaGraphExec_t, cudaGraphExecDestroy> owned_instance(instance);
   REQUIRE(cudaGraphLaunch(instance, stream) == cudaSuccess);
-  CHECK(run.failure() == "");
+  CHECK(run.outcome());
 }
 
 TEST_CASE_METHOD(Compiled, "a pack takes names, ports and DLPack tensors", "[runtime]") {
@@ -94,7 +95,7 @@ TEST_CASE_METHOD(Compiled, "a pack takes names, ports and DLPack tensors", "[run
         {"project::A", run.gpu["x"]}, {"project::B", &w}, {"gain", run.gpu["gain"]}, {"mix::C", run.gpu["y"]}};
   };
   execute(pack());
-  CHECK(run.failure() == "");
+  CHECK(run.outcome());
   w.device.device_type = kDLCPU;
   CHECK_THAT(refusal([&] { execute(pack()); }), ContainsSubstring("\"w\"") && ContainsSubstring("not on GPU"));
 }
@@ -107,8 +108,8 @@ TEST_CASE_METHOD(Compiled, "rebind changes the pointers, unless it throws", "[ru
   const GuardedBlock other_workspace = make_workspace(plan.workspace_size());
   bound.rebind(other.pack(), other_workspace.data());
   bound.launch();
-  CHECK(run.failure() == "");
-  CHECK(other.failure() == "");
+  CHECK(run.outcome());
+  CHECK(other.outcome());
   CHECK_NOTHROW(other_workspace.check_guards());
 }
 
@@ -122,7 +123,7 @@ TEST_CASE_METHOD(Compiled, "launch follows the work on the stream that it is giv
   REQUIRE(cudaMemsetAsync(ballast.data(), 0, std::size_t{1} << 30, stream.get()) == cudaSuccess);
   REQUIRE(cudaMemcpyAsync(x.data(), run.gpu["x"], bytes, cudaMemcpyDefault, stream.get()) == cudaSuccess);
   delayed.launch(stream.get());
-  CHECK(run.failure() == "");
+  CHECK(run.outcome());
 }
 
 TEST_CASE_METHOD(Compiled, "execute can be captured", "[runtime]") {
@@ -141,8 +142,8 @@ TEST_CASE_METHOD(Compiled, "the handle may be on the default stream, and stays t
   execute(run.pack());
   const Run launched;
   bind(launched.pack()).launch();
-  CHECK(run.failure() == "");
-  CHECK(launched.failure() == "");
+  CHECK(run.outcome());
+  CHECK(launched.outcome());
   cudaStream_t stream = context.stream();
   CHECK(cudnnGetStream(context.handle(), &stream) == CUDNN_STATUS_SUCCESS);
   CHECK(stream == nullptr);
@@ -154,18 +155,18 @@ TEST_CASE_METHOD(Compiled, "a scalar on the host is read during execute, or duri
   float gain = 1.5F;
   execute(executed.pack().set("gain", &gain));
   gain = 0;
-  CHECK(executed.failure() == "");
+  CHECK(executed.outcome());
 
   const Run launched(block({}, fixed));
   gain = 1.5F;
   BoundPlan bound = bind(launched.pack().set("gain", &gain));
   gain = 0;
   bound.launch();
-  CHECK(launched.failure() == "");
+  CHECK(launched.outcome());
 
   bound.rebind(run.pack(), workspace.data());  // from the host to the device
   bound.launch();
-  CHECK(run.failure() == "");
+  CHECK(run.outcome());
 }
 
 TEST_CASE_METHOD(Compiled, "a scalar on the device is read at each launch", "[runtime]") {
@@ -173,7 +174,7 @@ TEST_CASE_METHOD(Compiled, "a scalar on the device is read at each launch", "[ru
   const BoundPlan bound = bind(run.pack().set("gain", gain.data()));
   gain.upload(run.host["gain"].image());
   bound.launch();
-  CHECK(run.failure() == "");
+  CHECK(run.outcome());
 }
 
 TEST_CASE_METHOD(Compiled, "a bound plan outlives its plan", "[runtime]") {
@@ -182,7 +183,7 @@ TEST_CASE_METHOD(Compiled, "a bound plan outlives its plan", "[runtime]") {
   const BoundPlan bound =
       compile(block().graph(), context.handle(), options).bind(context.handle(), run.pack(), ample.data());
   bound.launch();
-  CHECK(run.failure() == "");
+  CHECK(run.outcome());
 }
 
 TEST_CASE_METHOD(Compiled, "constants are copied, from the host or the device", "[runtime]") {
@@ -198,7 +199,7 @@ TEST_CASE_METHOD(Compiled, "constants are copied, from the host or the device", 
     const Run next;
     workspace = make_workspace(plan.workspace_size());
     execute({{"x", next.gpu["x"]}, {"gain", next.gpu["gain"]}, {"y", next.gpu["y"]}});
-    CHECK(next.failure() == "");
+    CHECK(next.outcome());
   }
 }
 
@@ -226,7 +227,7 @@ TEST_CASE_METHOD(Compiled, "tuning reports its progress, and gives back what it 
     CHECK(held.size() == 1);  // the constants
     workspace = make_workspace(tuned.workspace_size());
     tuned.execute(context.handle(), run.pack(), workspace.data());
-    CHECK(run.failure() == "");
+    CHECK(run.outcome());
   }
   CHECK(held.empty());
   REQUIRE_FALSE(reports.empty());
@@ -268,8 +269,8 @@ TEST_CASE_METHOD(Compiled, "two threads run one plan, with a handle each", "[run
   std::future<void> second = std::async(std::launch::async, [&] { serve(other_context, other, other_workspace); });
   serve(context, run, workspace);
   second.get();
-  CHECK(run.failure() == "");
-  CHECK(other.failure() == "");
+  CHECK(run.outcome());
+  CHECK(other.outcome());
 }
 
 TEST_CASE_METHOD(Compiled, "bad arguments are refused, and harm nothing", "[runtime]") {
@@ -285,9 +286,9 @@ TEST_CASE_METHOD(Compiled, "bad arguments are refused, and harm nothing", "[runt
   CHECK_THAT(refusal([&] { plan.bind(nullptr, run.pack(), workspace.data()); }), ContainsSubstring("handle"));
   CHECK_THAT(refusal([&] { compile(run.trial.graph(), nullptr); }), ContainsSubstring("handle"));
 
-  CHECK_THAT(run.failure(), ContainsSubstring("never written"));
+  CHECK_THAT(run.outcome().failure, ContainsSubstring("never written"));
   execute(run.pack());
-  CHECK(run.failure() == "");
+  CHECK(run.outcome());
 }
 
 }  // namespace

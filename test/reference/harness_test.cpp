@@ -57,7 +57,7 @@ void shift(const Buffer& buffer, std::int64_t offset, double by) {
 
 TEST_CASE("the harness accepts the reference's own answer", "[harness]") {
   for (const DataType type : {f16, bf16, f32, f64, i32, i64, boolean}) {
-    CHECK(check(doubling(type), run_reference).failure.empty());
+    CHECK(check(doubling(type), run_reference));
   }
 }
 

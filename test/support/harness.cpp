@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 #include <exception>
+#include <ostream>
 #include <vector>
 
 #include "weft/core/element.hpp"
@@ -107,6 +108,8 @@ class Comparison {
 };
 
 }  // namespace
+
+std::ostream& operator<<(std::ostream& stream, const Outcome& outcome) { return stream << outcome.failure; }
 
 void run_reference(const Graph& graph, const Memory& memory) { reference::execute(graph, memory.pack()); }
 

@@ -4,12 +4,12 @@
 //   const Outcome outcome = check(softmax, [&](const Graph& graph, const Memory& memory) {
 //     run_planned(graph, memory.pack(), engines, memory.constants());
 //   });
-//   INFO(outcome.failure);
-//   CHECK(outcome.passed());
+//   CHECK(outcome);
 #pragma once
 
 #include <cstdint>
 #include <functional>
+#include <iosfwd>
 #include <map>
 #include <string>
 
@@ -31,6 +31,10 @@ struct Outcome {
   double used = 0;           ///< The largest share of its tolerance that an element's error took.
 
   bool passed() const { return failure.empty(); }
+
+  /// With these two, `CHECK(outcome)` prints the failure.
+  explicit operator bool() const { return passed(); }
+  friend std::ostream& operator<<(std::ostream& stream, const Outcome& outcome);
 };
 
 /// A case with the reference's answer, against which any number of runs can be judged.
