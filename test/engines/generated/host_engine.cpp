@@ -40,10 +40,18 @@ class HostEngine::Compiler {
     const std::scoped_lock lock(mutex_);
     compile_pending();
     for (const Library& library : libraries_) {
-      if (void* symbol = dlsym(library.get(), text(stage.name, '_', number).c_str()))
+      if (void* symbol = dlsym(library.get(), text(stage.name, '_', number).c_str())) {
         return reinterpret_cast<Entry>(symbol);
+      }
     }
     throw std::runtime_error("a kernel did not compile for the host");
+  }
+
+  std::vector<std::string> sources() {
+    const std::scoped_lock lock(mutex_);
+    std::vector<std::string> all(numbers_.size());
+    for (const auto& [source, number] : numbers_) all[number] = source;
+    return all;
   }
 
  private:
@@ -113,6 +121,8 @@ class HostEngine::HostKernel final : public detail::Kernel {
 
 HostEngine::HostEngine(const detail::Gpu& gpu, bool thorough)
     : gpu_(gpu), thorough_(thorough), compiler_(std::make_shared<Compiler>()) {}
+
+std::vector<std::string> HostEngine::sources() const { return compiler_->sources(); }
 
 detail::Offer HostEngine::offer(const detail::Step& step) const {
   return generated::offer_for(step, {gpu_, thorough_, [compiler = compiler_](const generated::Program& program) {

@@ -3,7 +3,9 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "weft/engines/cuda.hpp"
 #include "weft/engines/engine.hpp"
@@ -22,6 +24,9 @@ class HostEngine final : public detail::Engine {
   /// The first launch of a kernel compiles all that have been built by then, which is far quicker than one by one.
   /// A launch throws if it makes a misaligned access, or if a block's threads disagree about a barrier.
   detail::Offer offer(const detail::Step& step) const override;
+
+  /// Of the distinct programs that have been built.
+  std::vector<std::string> sources() const;
 
  private:
   class Compiler;

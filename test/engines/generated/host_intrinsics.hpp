@@ -39,7 +39,7 @@ inline constexpr std::string_view host_intrinsics_source = R"cpp(
 
 #define DEVICE inline
 #define SHARED static
-#define KERNEL(name, threads) void name(const Arguments at)
+#define KERNEL(name, ...) void name(const Arguments at)
 #define EACH(index, count) for (int index = 0; index < (count); ++index)
 
   DEVICE unsigned thread_index() { return machine->thread; }
@@ -56,7 +56,7 @@ inline constexpr std::string_view host_intrinsics_source = R"cpp(
     return value;
   }
 
-  enum Caching { normal, bypass_l1, evict_first };
+  enum Caching { normal, bypass_l1, evict_first, in_order };
 
   DEVICE void copy_words(void* to, const void* from, const void* global, int count) {
     if (reinterpret_cast<uintptr_t>(global) % (4 * count) != 0) machine->fault("a vector access is misaligned");

@@ -17,11 +17,15 @@
 
 namespace weft::detail::generated {
 
-/// How the caches treat the tensors that a kernel passes over once.
-enum class Caching { normal, bypass_l1, evict_first };
+enum class Caching {
+  normal,
+  bypass_l1,    ///< For full-sized inputs, which leaves L1 to the broadcast ones.
+  evict_first,  ///< For full-sized inputs and outputs.
+  in_order,     ///< Normal, but no load is put off until its use, which would add a trip to memory.
+};
 
 constexpr std::string_view to_string(Caching caching) {
-  constexpr std::string_view names[] = {"normal", "bypass_l1", "evict_first"};
+  constexpr std::string_view names[] = {"normal", "bypass_l1", "evict_first", "in_order"};
   return names[static_cast<int>(caching)];
 }
 
@@ -45,7 +49,9 @@ EACH(slot, slots) {
 )cuda";
     std::string declarations;
     std::string loads;
-    for (const ValueId id : inputs) {
+    // The streams are needed first, so in order they load last.
+    const Values streams = flow_.streams(inputs, space_.dims);
+    for (const ValueId id : concatenated(without(inputs, streams), streams)) {
       declarations += text(vector_type(id), " in", id, "[slots] = {};\n");
       loads += load(id, text("in", id, "[slot]"));
       provide(id, text("in", id, "[slot][i]"));
@@ -66,8 +72,9 @@ $after
     std::string statements;
     std::string after;
     for (const ValueId id : flow_.cone(concatenated(outputs, others))) {
-      if (flow_[id].is_input() && sources_[id].empty())
+      if (flow_[id].is_input() && sources_[id].empty()) {
         before += text(vector_type(id), " in", id, " = {};\n", load(id, text("in", id)));
+      }
       statements += text("const ", type_name(flow_.register_type(id)), " v", id, " = ", element(id), ";\n");
     }
     for (const ValueId id : outputs) {
@@ -99,10 +106,12 @@ $after
     const Function function = flow_.function(id);
     std::vector<std::string> arguments;
     for (const ValueId operand : Dataflow::operands_of(node)) arguments.push_back(read(operand, node.compute));
-    if (info(function.mode).alpha)
+    if (info(function.mode).alpha) {
       arguments.push_back(cast(node.compute, real_literal(node.op.as<Pointwise>()->alpha)));
-    if (function.mode == PointwiseMode::gen_index)
+    }
+    if (function.mode == PointwiseMode::gen_index) {
       arguments.push_back(index_along(flow_[id], node.op.as<Pointwise>()->axis));
+    }
     return text(function.name(), '(', joined(arguments, ", "), ')');
   }
 
@@ -153,7 +162,7 @@ $after
 
   std::string hints(ValueId id) const {
     const bool is_stream = !flow_.streams({id}, space_.dims).empty();
-    return text(is_stream ? caching_ : Caching::normal, ", ", space_.is_ragged());
+    return text(is_stream || caching_ == Caching::in_order ? caching_ : Caching::normal, ", ", space_.is_ragged());
   }
 
   const Dataflow& flow_;

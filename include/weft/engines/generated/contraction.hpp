@@ -82,7 +82,7 @@ finish(at, batch, m, n, sum);
 
 inline Program contraction_program(const Dataflow& flow, bool is_tiled) {
   constexpr int threads = 256;
-  constexpr int tile = 64;
+  constexpr int tile = 64;  // as in `tiled_product`
   const ValueId result = flow.anchors().front();
   const Product product = product_of(flow, flow.producer(result));
   Program program = start_program(flow);
@@ -98,13 +98,13 @@ inline Program contraction_program(const Dataflow& flow, bool is_tiled) {
                                              {"id", result},
                                              {"epilogue", Body(flow, product.result).evaluate(flow.outputs())}});
   if (is_tiled) {
-    program.add_stage(
-        product.batches * ceil_div(product.m, tile) * ceil_div(product.n, tile), threads, "weft_tiled_product",
-        fill(tiled_product,
-             {{"left_in_k", product.left.is_contiguous_in_k}, {"right_in_k", product.right.is_contiguous_in_k}}));
+    const std::int64_t tiles = product.batches * ceil_div(product.m, tile) * ceil_div(product.n, tile);
+    program.add_stage({"weft_tiled_product", tiles, threads},
+                      fill(tiled_product, {{"left_in_k", product.left.is_contiguous_in_k},
+                                           {"right_in_k", product.right.is_contiguous_in_k}}));
   } else {
     const std::int64_t count = count_of(product.nesting);
-    program.add_stage(ceil_div(count, threads), threads, "weft_direct_product",
+    program.add_stage({"weft_direct_product", ceil_div(count, threads), threads},
                       fill(direct_product, {{"count", count},
                                             {"coordinates", unflatten("index", product.nesting)},
                                             {"unroll", product.k <= 32 ? 32 : 4}}));
@@ -116,8 +116,9 @@ inline Offer offer_contraction(Variants variants) {
   const Dataflow& flow = variants.flow();
   const ValueId result = flow.anchors().front();
   const Node& node = flow.producer(result);
-  if (!flow[node.inputs[0]].is_input() || !flow[node.inputs[1]].is_input())
+  if (!flow[node.inputs[0]].is_input() || !flow[node.inputs[1]].is_input()) {
     return decline("the factors of ", node.name, " are not in memory");
+  }
   for (const ValueId id : flow.outputs()) {
     if (flow[id].dims != flow[result].dims) return decline(flow[id].name, " does not have the shape of ", node.name);
   }

@@ -109,15 +109,13 @@ class Dataflow {
                        [&](ValueId result) { return contains(producer(result).inputs, id); });
   }
 
-  /// Whether a node reads `id`, which replaces an input. Only the thread that stores an element may then compute it.
-  bool is_reread_update(ValueId id) const { return (*this)[id].overwrites != none && is_read(id); }
-
   /// The cost for each element of `dims` of the work in the cone of `targets` that is done on far fewer elements.
   int repeated_cost(const Values& targets, const Dims& dims) const {
     int cost = 0;
     for (const ValueId id : cone(targets)) {
-      if (is_elementwise(id) && 4 * (*this)[id].elements() <= element_count(dims))
+      if (is_elementwise(id) && 4 * (*this)[id].elements() <= element_count(dims)) {
         cost += formula(function(id).mode).cost;
+      }
     }
     return cost;
   }
@@ -131,7 +129,7 @@ class Dataflow {
   /// The type in which readers see a value.
   DataType register_type(ValueId id) const {
     const Value& value = (*this)[id];
-    if (value.producer == none || value.rounds || value.overwrites != none || !is_float(value.type)) return value.type;
+    if (value.producer == none || value.rounds || !is_float(value.type)) return value.type;
     return is_float(producer(id).compute) ? producer(id).compute : value.type;
   }
 

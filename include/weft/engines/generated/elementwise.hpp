@@ -55,7 +55,7 @@ if ($is_last || block < $end) {
     blocks += code.blocks;
   }
   Program program = start_program(flow);
-  if (blocks > 0) program.add_stage(blocks, shape.threads, "weft_elementwise", statements);
+  if (blocks > 0) program.add_stage({"weft_elementwise", blocks, shape.threads}, statements);
   return program;
 }
 
@@ -63,16 +63,11 @@ if ($is_last || block < $end) {
 inline std::string elementwise_obstacle(const Dataflow& flow, const std::vector<Section>& sections) {
   for (const ValueId id : flow.results()) {
     const Node& node = flow.producer(id);
-    if (node.op.role() != Role::scatter) continue;
-    if (flow.is_read(id)) return text(flow[id].name, " is read while it is written");
-    if (flow[node.inputs[CacheWrite::position]].producer != none)
+    if (node.op.role() == Role::scatter && flow[node.inputs[CacheWrite::position]].producer != none) {
       return text("the position of ", node.name, " is not in memory");
+    }
   }
   for (const Section& section : sections) {
-    for (const ValueId id : flow.cone(section.outputs)) {
-      if (flow.is_reread_update(id) && !contains(section.outputs, id))
-        return text(flow[id].name, " is read while it is written");
-    }
     if (repeats_too_much(flow, section.outputs, section.dims)) return "it would repeat costly work on broadcast values";
   }
   return {};

@@ -27,7 +27,8 @@ inline constexpr Formula formulas[] = {
     {PointwiseMode::add_square,  1, "a + b * b", "U(a) + U(b) * U(b)"},
     {PointwiseMode::sub,         1, "a - b", "U(a) - U(b)"},
     {PointwiseMode::mul,         1, "a * b", "U(a) * U(b)"},
-    {PointwiseMode::div,         8, "a / b", "b == 0 || b == -1 ? T(U(a) * U(b)) : a / b", "approximate_quotient(a, b)"},
+    {PointwiseMode::div,         8, "a / b", "b == 0 || b == -1 ? T(U(a) * U(b)) : a / b",
+                                    "approximate_quotient(a, b)"},
     {PointwiseMode::mod,        30, "fmod(a, b)", "b == 0 || b == -1 ? 0 : a % b"},
     {PointwiseMode::max,         1, "maximum(a, b)"},
     {PointwiseMode::min,         1, "minimum(a, b)"},
@@ -52,8 +53,9 @@ inline constexpr Formula formulas[] = {
     {PointwiseMode::elu,        20, "a > 0 ? a : alpha * expm1(a)"},
     {PointwiseMode::gelu,       15, "a / 2 * erfc(a * T(-0.70710678118654752))", {}, "a * approximate_normal_cdf(a)"},
     // (1 + tanh(u)) / 2 is sigmoid(2 * u), which does not cancel.
-    {PointwiseMode::gelu_approx_tanh, 12, "a / (1 + exp(a * (T(-1.5957691216057308) - T(0.071354816272600249) * a * a)))",
-                                      {}, "a * approximate_sigmoid(a * (1.59576912f + 0.0713548163f * a * a))"},
+    {PointwiseMode::gelu_approx_tanh, 12,
+                                    "a / (1 + exp(a * (T(-1.5957691216057308) - T(0.071354816272600249) * a * a)))",
+                                    {}, "a * approximate_sigmoid(a * (1.59576912f + 0.0713548163f * a * a))"},
     {PointwiseMode::softplus,   40, "(maximum(alpha * a, T(0)) + log1p(exp(-fabs(alpha * a)))) / alpha"},
     {PointwiseMode::silu,       10, "a / (1 + exp(-alpha * a))", {}, "a * approximate_sigmoid(alpha * a)"},
     {PointwiseMode::cmp_eq,      1, "a == b"},
@@ -139,7 +141,7 @@ struct Reducer {
 
   /// The result, from the join of all `count` elements.
   std::string finish(std::string_view total, std::string_view count) const {
-    if (mode == ReductionMode::mean) return text(total, " / ", type, '(', count, ')');
+    if (mode == ReductionMode::mean) return text("mean_of(", total, ", ", type, '(', count, "))");
     return mode == ReductionMode::norm2 ? text("sqrt(", total, ')') : std::string(total);
   }
 };

@@ -9,7 +9,7 @@ namespace weft::detail::generated {
 inline constexpr std::string_view intrinsics_source = R"cuda(
 #define DEVICE __device__ __forceinline__
 #define SHARED __shared__
-#define KERNEL(name, threads) extern "C" __global__ void __launch_bounds__(threads) name(const Arguments at)
+#define KERNEL(name, ...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__) name(const Arguments at)
 #define EACH(index, count) _Pragma("unroll") for (int index = 0; index < (count); ++index)
 
 DEVICE unsigned thread_index() { return threadIdx.x; }
@@ -28,7 +28,7 @@ DEVICE void await_earlier_kernels() {
 }
 
 // No access is marked read-only (ld.global.nc), since the compiler may move those above the wait.
-enum Caching { normal, bypass_l1, evict_first };
+enum Caching { normal, bypass_l1, evict_first, in_order };
 
 template <int Count>
 struct alignas(4 * Count) Words { unsigned word[Count]; };
@@ -40,6 +40,9 @@ DEVICE void read_words(unsigned* w, const void* from) {
                  : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "l"(from) : "memory");
   } else if constexpr (Count == 4 && Hint == evict_first) {
     asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "l"(from) : "memory");
+  } else if constexpr (Count == 4 && Hint == in_order) {
+    asm volatile("ld.relaxed.cta.global.v4.b32 {%0, %1, %2, %3}, [%4];"
                  : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "l"(from) : "memory");
   } else if constexpr (Count == 4) {
     asm volatile("ld.global.v4.b32 {%0, %1, %2, %3}, [%4];"

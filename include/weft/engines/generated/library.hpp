@@ -88,10 +88,10 @@ struct alignas(sizeof(T) * Width < 16 ? sizeof(T) * Width : 16) Lanes {
 // The same as they lie in memory, which is read or written `Bytes` at a time.
 template <class T, int Width, int Bytes>
 struct Packed {
-  static constexpr int accesses = Width * sizeof(T) / Bytes, access_words = Bytes / 4;
+  static constexpr int accesses = Width * sizeof(T) / Bytes;
   static constexpr int bits = 8 * sizeof(T);
 
-  u32 words[accesses * access_words];
+  u32 words[accesses * Bytes / 4];
 
   DEVICE T operator[](int i) const {
     if constexpr (bits == 64) return bit_cast<T>(u64(words[2 * i + 1]) << 32 | words[2 * i]);
@@ -124,7 +124,7 @@ template <Caching Hint, bool Ragged, class T, int Width, int Bytes>
 DEVICE void load(Packed<T, Width, Bytes>& packed, const T* from, int lanes) {
   using P = Packed<T, Width, Bytes>;
   if (lanes == Width) {
-    EACH(k, P::accesses) read_words<Hint, P::access_words>(packed.words + k * P::access_words, from + k * Bytes / sizeof(T));
+    EACH(k, P::accesses) read_words<Hint, Bytes / 4>(packed.words + k * Bytes / 4, from + k * Bytes / sizeof(T));
   } else if (Ragged) {
     EACH(i, Width) if (i < lanes) packed.set(i, from[i]);
   }
@@ -140,7 +140,7 @@ DEVICE void store(T* target, const Lanes<Wide, Width>& values, int lanes) {
     EACH(i, Width) packed.set(i, to<T>(values[i]));
   }
   if (lanes == Width) {
-    EACH(k, P::accesses) write_words<Hint, P::access_words>(target + k * Bytes / sizeof(T), packed.words + k * P::access_words);
+    EACH(k, P::accesses) write_words<Hint, Bytes / 4>(target + k * Bytes / sizeof(T), packed.words + k * Bytes / 4);
   } else if (Ragged) {
     EACH(i, Width) if (i < lanes) target[i] = packed[i];
   }
@@ -148,13 +148,25 @@ DEVICE void store(T* target, const Lanes<Wide, Width>& values, int lanes) {
 
 // ---- Reductions
 
+// A product with the reciprocal, and one correction: as exact as a division, and far shorter when `count` is known
+// or shared. The remainder is NaN if the total is not finite.
+template <class T>
+DEVICE T mean_of(T total, T count) {
+  const T share = 1 / count;
+  const T guess = total * share;
+  const T remainder = fma(-guess, count, total);
+  return remainder == remainder ? fma(remainder, share, guess) : guess;
+}
+
 // Joins `value` over teams of `Members` threads that lie `Stride` apart, and gives all members the same result.
 // A team that spans warps goes through `scratch`, which the next call must not use.
 template <int Members, int Stride, auto Join, class T, int Width>
 DEVICE void all_reduce(Lanes<T, Width>& value, void* scratch) {
   constexpr u32 span = Members * Stride;
   EACH(bit, 5) {
-    if ((1 << bit) >= Stride && (1u << bit) < span) EACH(i, Width) value[i] = Join(value[i], shuffle_xor(value[i], 1 << bit));
+    const u32 distance = 1u << bit;
+    if (distance < Stride || distance >= span) continue;
+    EACH(i, Width) value[i] = Join(value[i], shuffle_xor(value[i], distance));
   }
   if constexpr (Members > 1 && span > 32) {
     constexpr u32 teams = Stride < 32 ? Stride : 32;  // in one warp

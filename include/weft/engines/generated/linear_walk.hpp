@@ -22,8 +22,9 @@ inline Space linear_space(const Dataflow& flow, const Section& section) {
   }
   for (std::size_t inner = 1; inner < section.order.size(); ++inner) {
     const int axis = section.order[inner];
-    if (strides[section.order[inner - 1]] != strides[axis] * section.dims[axis])
+    if (strides[section.order[inner - 1]] != strides[axis] * section.dims[axis]) {
       stops.push_back(section.order[inner - 1]);
+    }
   }
   const Axes columns = innermost_run(section.order, stops);
   Space space{section.dims, {{"row", without(section.order, columns)}, {"column", columns}}};

@@ -18,26 +18,30 @@ inline Offer offer_for(const Step& step, const Target& target) {
   if (step.ir.node_count() > max_nodes) return decline("it has more than ", max_nodes, " nodes");
   if (step.operands.size() > max_operands) return decline("it has more than ", max_operands, " operands");
   for (const Node& node : step.ir.nodes) {
-    if (node.op.is_compound() && node.op.role() != Role::reduction)
+    if (node.op.is_compound() && node.op.role() != Role::reduction) {
       return decline("it has no kernel for ", node.op.name());
+    }
   }
 
   const Variants variants(std::make_shared<const Dataflow>(expanded(step)), target);
   const Dataflow& flow = variants.flow();
   const Values anchors = flow.anchors();
   for (const ValueId id : flow.outputs()) {
-    const ValueId old = flow[id].overwrites;
-    if (old != none && !flow[old].is_input()) return decline(flow[old].name, " is updated twice");
-    if (flow.producer(id).op.role() == Role::scatter && !anchors.empty())
+    // A value is computed anew wherever it is needed, and by then the old one may be gone.
+    if (flow[id].overwrites != none && flow.is_read(id)) return decline(flow[id].name, " is read while it is written");
+    if (flow.producer(id).op.role() == Role::scatter && !anchors.empty()) {
       return decline("a cache write fuses only with pointwise work");
+    }
   }
 
   const auto is_reduce = [&](ValueId id) { return flow.producer(id).op.as<Reduce>() != nullptr; };
   if (anchors.empty()) return offer_elementwise(variants);
-  if (std::all_of(anchors.begin(), anchors.end(), is_reduce))
+  if (std::all_of(anchors.begin(), anchors.end(), is_reduce)) {
     return offer_reduction(variants, step.ir.node_count() > 1);
-  if (anchors.size() > 1)
+  }
+  if (anchors.size() > 1) {
     return decline(flow.producer(anchors[0]).name, " and ", flow.producer(anchors[1]).name, " need different kernels");
+  }
   return flow.producer(anchors.front()).op.as<Pool>() != nullptr ? offer_pool(variants) : offer_contraction(variants);
 }
 

@@ -13,27 +13,35 @@
 
 namespace weft::detail::generated {
 
-/// The result's space, with vectors if its image's channels are contiguous.
-inline Space pool_space(const Dataflow& flow, ValueId result, int width_limit) {
+/// The tensor whose layout decides how the image is read.
+inline const Value& pool_leader(const Dataflow& flow, ValueId result) {
   const ValueId image = flow.producer(result).inputs[0];
   const Values streams = flow.streams(flow.inputs({image}), flow[image].dims);
-  Space source = image_space(flow[image].dims, "sample", "channel", "x");
-  if (!streams.empty()) source.widen_for(flow[streams.front()], std::min(width_limit, flow.width_limit(streams)));
+  return flow[streams.empty() ? image : streams.front()];
+}
+
+/// The result's space, with vectors if the image's channels are contiguous.
+inline Space pool_space(const Dataflow& flow, ValueId result, int width_limit) {
+  const Value& leader = pool_leader(flow, result);
+  Space source = image_space(flow[flow.producer(result).inputs[0]].dims, "sample", "channel", "x");
+  source.widen_for(leader, std::min(width_limit, widest_access / element_bytes(leader.type)));
   Space space = image_space(flow[result].dims, "sample", "channel", "y");
   space.width = source.width;
   return space;
 }
 
-/// The result's coordinates, in the order in which the image lies in memory.
+/// A thread's coordinates. Neighbouring threads take a band of channel vectors, then the next position. The band is
+/// as wide as suits the layouts: two vectors, where they differ, fill a sector on both sides.
 inline std::vector<Coordinate> pool_coordinates(const Dataflow& flow, ValueId result, const Space& space) {
-  const ValueId image = flow.producer(result).inputs[0];
-  const Values streams = flow.streams(flow.inputs({image}), flow[image].dims);
-  const Axes order = memory_order(flow[streams.empty() ? image : streams.front()], flow[image].dims);
-  const bool is_channels_last = !order.empty() && order.back() == 1;
+  const auto is_channels_last = [&](const Value& value) { return space.strides(value)[1] == 1; };
+  const std::int64_t vectors = ceil_div(space.length(), space.width);
+  std::int64_t band = 1;
+  if (is_channels_last(pool_leader(flow, result))) {
+    band = !is_channels_last(flow[flow.outputs().front()]) && space.width > 1 && vectors % 2 == 0 ? 2 : vectors;
+  }
   std::vector<Coordinate> coordinates = numbered("y", spatial_dims(space.dims));
-  coordinates.insert(is_channels_last ? coordinates.end() : coordinates.begin(),
-                     {"vector", ceil_div(space.length(), space.width)});
-  coordinates.insert(coordinates.begin(), {"sample", space.dims[0]});
+  coordinates.insert(coordinates.begin(), {{"sample", space.dims[0]}, {"band", vectors / band}});
+  coordinates.push_back({"vector", band});
   return coordinates;
 }
 
@@ -43,7 +51,7 @@ constexpr int width = $width;
 const Index index = block * threads + thread;
 if (index >= $count) return;
 $coordinates
-const Index channel = vector * width;
+const Index channel = (band * $band + vector) * width;
 const int lanes = lanes_at<$channels, width, $reach>(channel);
 Lanes<$type, width> r$id;
 EACH(i, width) r$id[i] = $neutral;
@@ -75,6 +83,7 @@ $epilogue
       fill(skeleton, {{"width", space.width},
                       {"count", count_of(coordinates)},
                       {"coordinates", unflatten("index", coordinates)},
+                      {"band", coordinates.back().size},
                       {"channels", space.length()},
                       {"reach", round_up(space.length(), space.width)},
                       {"type", reducer.type},
@@ -88,7 +97,7 @@ $epilogue
                       {"finish", reducer.finish(lane, pool.count_padding ? text(taps) : "seen")},
                       {"epilogue", Body(flow, space).evaluate(flow.outputs())}});
   Program program = start_program(flow);
-  program.add_stage(ceil_div(count_of(coordinates), threads), threads, "weft_pool", statements);
+  program.add_stage({"weft_pool", ceil_div(count_of(coordinates), threads), threads, saturating_residents}, statements);
   return program;
 }
 
@@ -111,7 +120,6 @@ inline Offer offer_pool(Variants variants) {
   const ValueId result = flow.anchors().front();
   for (const ValueId id : flow.outputs()) {
     if (flow[id].dims != flow[result].dims) return decline(flow[id].name, " does not have the pooling's shape");
-    if (flow.is_reread_update(id)) return decline(flow[id].name, " is read while it is written");
   }
   if (repeated_prologue_cost(flow, result) > 12) return decline("it would repeat costly work for each window");
 

@@ -22,11 +22,17 @@ namespace weft::detail::generated {
 /// Every kernel takes one struct: the operands' addresses, then the workspace's. It must fit 4 KiB.
 inline constexpr std::size_t max_operands = 255;
 
+/// The threads with which one multiprocessor draws its share of the memory's bandwidth.
+inline constexpr int saturating_residents = 1024;
+
 /// One launch.
 struct Stage {
   std::string name;
   std::int64_t blocks;
   int threads;
+  /// The threads that must fit a multiprocessor at once, which sets the registers of each. At 0 the compiler
+  /// decides, and may delay loads to save registers.
+  int resident_threads = 0;
 };
 
 struct Program {
@@ -35,10 +41,10 @@ struct Program {
   std::size_t workspace_bytes = 0;
 
   /// Adds a kernel that runs `statements`, which may use `threads`, `thread` and `block`.
-  void add_stage(std::int64_t blocks, int threads, const std::string& name, std::string_view statements) {
+  void add_stage(const Stage& stage, std::string_view statements) {
     constexpr std::string_view skeleton = R"cuda(
 
-KERNEL($name, $threads) {
+KERNEL($name, $bounds) {
   constexpr u32 threads = $threads;
   const u32 thread = thread_index();
   const Index block = block_index();
@@ -46,11 +52,14 @@ KERNEL($name, $threads) {
   $statements
 }
 )cuda";
-    if (blocks > std::numeric_limits<std::int32_t>::max()) {
-      fail(ErrorCode::unsupported, "the kernel ", name, " would need ", blocks, " blocks");
+    if (stage.blocks > std::numeric_limits<std::int32_t>::max()) {
+      fail(ErrorCode::unsupported, "the kernel ", stage.name, " would need ", stage.blocks, " blocks");
     }
-    stages.push_back({name, blocks, threads});
-    source += fill(skeleton, {{"name", name}, {"threads", threads}, {"statements", statements}});
+    stages.push_back(stage);
+    const int resident_blocks = stage.resident_threads / stage.threads;
+    const std::string bounds = text(stage.threads, resident_blocks > 0 ? text(", ", resident_blocks) : "");
+    source += fill(skeleton,
+                   {{"name", stage.name}, {"bounds", bounds}, {"threads", stage.threads}, {"statements", statements}});
   }
 };
 
@@ -97,8 +106,9 @@ inline std::string function_definitions(const Dataflow& flow) {
       define(reducer_of(flow, id).prepare());
       define(reducer_of(flow, id).join());
     } else {
-      for (const PointwiseMode mode : {PointwiseMode::add, PointwiseMode::mul})
+      for (const PointwiseMode mode : {PointwiseMode::add, PointwiseMode::mul}) {
         define({mode, flow.producer(id).compute});
+      }
     }
   }
   return definitions;
@@ -135,7 +145,7 @@ struct Target {
   std::function<std::unique_ptr<Kernel>(const Program&)> load;
 
   /// The threads below which a kernel waits on latency and not on bandwidth.
-  std::int64_t saturating_threads() const { return std::int64_t{gpu.multiprocessors} * 1024; }
+  std::int64_t saturating_threads() const { return std::int64_t{gpu.multiprocessors} * saturating_residents; }
 };
 
 /// Collects a family's variants for one step, the best guess first. Source is generated only when one is built.

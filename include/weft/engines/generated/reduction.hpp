@@ -31,7 +31,8 @@ class ReductionWriter {
 
  private:
   static constexpr std::string_view locate =
-      R"cuda(const Index column = ((chunk * slots + slot) * members + member) * column_width;
+      R"cuda(
+const Index column = ((chunk * slots + slot) * members + member) * column_width;
 const int column_lanes = lanes_at<columns, column_width, u64(chunks) * slots * members * column_width>(column);
 const int lanes = along_columns ? (row_lanes ? column_lanes : 0) : (column_lanes ? row_lanes : 0);
 )cuda";
@@ -40,8 +41,8 @@ const int lanes = along_columns ? (row_lanes ? column_lanes : 0) : (column_lanes
     Body body(flow_, r_.space, shape_.caching);
     std::string code;
     if (shape_.holds(r_)) {
-      const Values late = shape_.loads_early ? flow_.inputs(r_.full) : r_.streams;
-      code = "constexpr Index chunk = 0;\n" + body.hold(flow_.inputs(concatenated(r_.summands, late)), locate);
+      const Values others = shape_.caching == Caching::in_order ? flow_.inputs(r_.full) : r_.streams;
+      code = "constexpr Index chunk = 0;\n" + body.hold(flow_.inputs(concatenated(r_.summands, others)), locate);
     }
     for (int pass = 0; pass <= r_.total_depth(); ++pass) {
       code += start_totals(pass) + sweep(body, pass);
@@ -96,12 +97,13 @@ const u32 member = along_columns ? thread % members : thread / teams;
 const Index row_vector = (block - split * row_blocks) * teams + (along_columns ? thread / members : thread % teams);
 const Index row = row_vector * row_width;
 const int row_lanes = lanes_at<rows, row_width, u64(row_vectors) * row_width>(row);
-SHARED Lanes<u64, 2> scratch[2][(threads / 32 * (member_stride < 32 ? member_stride : 32) * row_width * $bytes + 15) / 16];
+constexpr int scratch_bytes = threads / 32 * (member_stride < 32 ? member_stride : 32) * row_width * $bytes;
+SHARED Lanes<u64, 2> scratch[2][(scratch_bytes + 15) / 16];
 $statements
 )cuda";
     int bytes = 0;
     for (const ValueId id : r_.totals) bytes = std::max(bytes, element_bytes(reducer(id).type));
-    program_.add_stage(blocks, shape_.threads(), name,
+    program_.add_stage({name, blocks, shape_.threads(), shape_.resident_threads},
                        fill(skeleton, {{"along_columns", r_.along_columns},
                                        {"members", shape_.members},
                                        {"teams", shape_.teams},
@@ -213,11 +215,9 @@ if (member == 0) {
     return totals;
   }
 
-  /// An in-place update waits for the last pass, as the earlier ones may read the old values again.
   Values outputs_of(int pass) const {
     Values outputs = r_.full;
-    std::erase_if(outputs,
-                  [&](ValueId id) { return pass != (flow_[id].overwrites != none ? r_.total_depth() : r_.depth[id]); });
+    std::erase_if(outputs, [&](ValueId id) { return r_.depth[id] != pass; });
     return outputs;
   }
 
@@ -235,13 +235,14 @@ inline std::string reduction_obstacle(const Dataflow& flow) {
   const Dims kept = dims_of(flow.anchors().front());
   for (const ValueId id : flow.anchors()) {
     const Node& node = flow.producer(id);
-    if (dims_of(node.inputs[0]) != dims || dims_of(id) != kept)
+    if (dims_of(node.inputs[0]) != dims || dims_of(id) != kept) {
       return text(node.name, " reduces another shape or other axes");
+    }
   }
   for (const ValueId id : flow.outputs()) {
-    if (dims_of(id) == dims) continue;
-    if (dims_of(id) != kept) return text(flow[id].name, " has neither the reduction's shape nor its operand's");
-    if (flow.is_reread_update(id)) return text(flow[id].name, " is read while it is written");
+    if (dims_of(id) != dims && dims_of(id) != kept) {
+      return text(flow[id].name, " has neither the reduction's shape nor its operand's");
+    }
   }
   return {};
 }
@@ -267,8 +268,9 @@ inline Offer offer_reduction(Variants variants, bool is_merge) {
   // Work that follows a total is done once for each row, or at most for each vector.
   Values before_totals = flow.cone(concatenated(r.summands, r.full));
   std::erase_if(before_totals, [&](ValueId id) { return r.depth[id] > 0; });
-  if (is_merge && repeats_too_much(flow, before_totals, r.space.dims))
+  if (is_merge && repeats_too_much(flow, before_totals, r.space.dims)) {
     return decline("it would repeat costly work on broadcast values");
+  }
 
   for (const ReductionShape& shape : ReductionShapes(r, variants.target()).all()) {
     const int rereads = shape.holds(r) ? 0 : r.total_depth() - (r.full.empty() ? 1 : 0);

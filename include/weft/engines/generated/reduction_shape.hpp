@@ -52,8 +52,9 @@ inline Dims reduction_dims(const Dataflow& flow) {
 inline std::vector<int> reduction_depths(const Dataflow& flow) {
   std::vector<int> depth(flow.step().ir.values.size());
   for (const ValueId id : flow.results()) {
-    for (const ValueId operand : Dataflow::operands_of(flow.producer(id)))
+    for (const ValueId operand : Dataflow::operands_of(flow.producer(id))) {
       depth[id] = std::max(depth[id], depth[operand]);
+    }
     if (!flow.is_elementwise(id)) ++depth[id];
   }
   return depth;
@@ -65,8 +66,9 @@ inline Reduction reduction_of(const Dataflow& flow) {
   r.totals = flow.anchors();
   r.depth = reduction_depths(flow);
   for (const ValueId id : r.totals) r.summands.push_back(flow.producer(id).inputs[0]);
-  for (const ValueId id : flow.outputs())
+  for (const ValueId id : flow.outputs()) {
     (with_rank(flow[id].dims, rank(dims)) == dims ? r.full : r.per_row).push_back(id);
+  }
   r.streams = flow.streams(flow.inputs(concatenated(r.summands, r.full)), dims);
 
   const Values traffic = concatenated(r.streams, r.full);
@@ -89,8 +91,8 @@ struct ReductionShape {
   int teams = 1;
   int slots = 1;
   std::int64_t splits = 1;
-  bool loads_early = false;  ///< Whether broadcast inputs also load at the start, which costs registers.
-  Caching caching = Caching::normal;
+  Caching caching = Caching::normal;  ///< With `in_order` all inputs load at the start, which costs registers.
+  int resident_threads = 0;           ///< As in `Stage`.
 
   int threads() const { return members * teams; }
   std::int64_t chunks(const Reduction& r) const { return ceil_div(r.column_vectors(), members * slots); }
@@ -100,11 +102,11 @@ struct ReductionShape {
   bool holds(const Reduction& r) const { return chunks(r) == 1; }
 
   std::string label(const Reduction& r) const {
-    return text(r.along_columns ? "rows, " : "columns, ", teams, " teams of ", members, " x ", slots,
+    return text(r.along_columns ? "rows, " : "columns, ", teams, " x ", members, " threads x ", slots,
                 splits > 1      ? text(", split ", splits)
                 : chunks(r) > 1 ? ", looped"
                                 : "",
-                loads_early ? ", early loads" : "", caching == Caching::normal ? "" : text(", ", caching));
+                caching == Caching::normal ? "" : text(", ", caching));
   }
 };
 
@@ -120,12 +122,11 @@ class ReductionShapes {
       return {across_rows(teams), across_rows(teams / 2), across_rows(std::min(teams * 2, 32))};
     }
     const int slots = preferred_slots();
-    std::vector<ReductionShape> shapes = {along_row(slots), along_row(slots * 2), along_row(std::max(slots / 2, 1))};
-    ReductionShape other = shapes.front();
-    other.loads_early = other.holds(r_) && !other.loads_early;
-    shapes.push_back(other);
-    if (!is_large()) return shapes;
-    for (const Caching caching : {Caching::normal, Caching::evict_first}) {
+    std::vector<ReductionShape> shapes = {along_row(slots), along_row(std::min(slots * 2, most_slots())),
+                                          along_row(std::max(slots / 2, 1))};
+    for (const Caching caching : {Caching::normal, Caching::in_order, Caching::evict_first}) {
+      if (caching == Caching::evict_first && !is_large()) continue;
+      if (caching == Caching::in_order && !shapes.front().holds(r_)) continue;
       shapes.push_back(shapes.front());
       shapes.back().caching = caching;
     }
@@ -144,9 +145,11 @@ class ReductionShapes {
   int streaming_slots() const { return std::max((r_.space.width >= 4 ? 4 : 8) / stream_count(), 1); }
   int most_slots() const { return 2 * streaming_slots(); }
 
-  /// With few rows, latency counts, so more threads take less each.
+  /// With few rows, latency counts, so more threads take less each. With many long rows, blocks stay small enough
+  /// for several to share a multiprocessor: one then loads while another computes.
   int preferred_slots() const {
     int slots = streaming_slots();
+    if (is_large() && r_.column_vectors() > 256 * slots) return most_slots();
     while (slots > 1 && r_.rows * r_.column_vectors() < slots * target_.saturating_threads()) slots /= 2;
     return slots;
   }
@@ -161,13 +164,15 @@ class ReductionShapes {
                                  : static_cast<int>(std::min<std::int64_t>(round_up(wanted, 32), most_members));
     // A block of 1024 threads has 64 registers for each.
     if (ceil_div(vectors, shape.members) > (shape.members > 512 ? streaming_slots() : most_slots())) {
-      return streamed({.members = r_.rows < target_.gpu.multiprocessors ? 256 : 512});
+      const ReductionShape split = streamed({.members = 256});
+      return split.splits > 1 ? split : streamed({.members = r_.rows < target_.gpu.multiprocessors ? 1024 : 512});
     }
     shape.slots = static_cast<int>(ceil_div(vectors, shape.members));
     shape.teams = std::max(128 / shape.members, 1);
-    shape.loads_early =
-        r_.rows * shape.members <= target_.saturating_threads() && shape.slots <= 2 && shape.members <= 512;
-    if (is_large()) shape.caching = Caching::bypass_l1;  // leaves L1 to the scales
+    const bool is_one_wave = r_.rows * shape.members <= target_.saturating_threads();
+    if (is_one_wave && shape.slots <= 2 && shape.members <= 512) shape.caching = Caching::in_order;
+    if (shape.slots > streaming_slots()) shape.resident_threads = saturating_residents;
+    if (is_large()) shape.caching = Caching::bypass_l1;
     return shape;
   }
 
@@ -184,7 +189,7 @@ class ReductionShapes {
   /// Teams are neighbours in a warp.
   ReductionShape across_rows(int teams) const {
     const std::int64_t columns = std::max<std::int64_t>(r_.columns, 1);
-    ReductionShape shape;
+    ReductionShape shape{.resident_threads = saturating_residents};
     shape.teams = power_of_two_from(std::min<std::int64_t>(teams, r_.row_vectors()));
     shape.members = power_of_two_from(std::min<std::int64_t>(256 / shape.teams, ceil_div(columns, 2)));
     shape.teams = std::max(shape.teams, 128 / shape.members);
@@ -196,8 +201,10 @@ class ReductionShapes {
   /// For rows that registers do not hold. They are split if they are long, and too few to fill the GPU.
   ReductionShape streamed(ReductionShape shape) const {
     shape.slots = streaming_slots();
+    shape.resident_threads = saturating_residents;
     const std::int64_t blocks = target_.saturating_threads() / shape.threads();
-    if (2 * shape.row_blocks(r_) <= blocks && shape.chunks(r_) >= 8) {
+    if (shape.row_blocks(r_) < target_.gpu.multiprocessors && 2 * shape.row_blocks(r_) <= blocks &&
+        shape.chunks(r_) >= 8) {
       shape.splits = std::min(shape.chunks(r_), blocks / shape.row_blocks(r_));
     }
     return shape;

@@ -25,6 +25,7 @@ struct Hole {
 inline void append_indented(std::string& out, std::string_view lines) {
   const std::size_t line_start = out.rfind('\n') + 1;
   const std::size_t indent = std::min(out.find_first_not_of(' ', line_start), out.size()) - line_start;
+  if (lines.starts_with('\n')) lines.remove_prefix(1);
   if (lines.ends_with('\n')) lines.remove_suffix(1);
   for (const char letter : lines) {
     out += letter;
@@ -32,7 +33,7 @@ inline void append_indented(std::string& out, std::string_view lines) {
   }
 }
 
-/// `skeleton` with each `$name` replaced, and without its leading line break.
+/// `skeleton` with each `$name` replaced, and without its leading line break or the lines that stay blank.
 inline std::string fill(std::string_view skeleton, std::initializer_list<Hole> holes) {
   if (skeleton.starts_with('\n')) skeleton.remove_prefix(1);
   std::string out;
@@ -45,6 +46,11 @@ inline std::string fill(std::string_view skeleton, std::initializer_list<Hole> h
     out += skeleton.substr(0, sign);
     append_indented(out, hole->content);
     skeleton.remove_prefix(end);
+    const std::size_t line_start = out.rfind('\n') + 1;
+    if (skeleton.starts_with('\n') && out.find_first_not_of(' ', line_start) == std::string::npos) {
+      out.resize(line_start);
+      skeleton.remove_prefix(1);
+    }
   }
   return out.append(skeleton);
 }

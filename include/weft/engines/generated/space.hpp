@@ -113,6 +113,7 @@ inline Axes memory_order(const Value& value, const Dims& dims) {
   return order;
 }
 
+/// Also for lists of values.
 inline Axes without(Axes axes, const Axes& unwanted) {
   std::erase_if(axes, [&](int axis) { return contains(unwanted, axis); });
   return axes;

@@ -1,0 +1,234 @@
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <cstdint>
+#include <cstdlib>
+#include <functional>
+#include <map>
+#include <numeric>
+#include <string>
+#include <vector>
+
+#include "engines/generated/host_engine.hpp"
+#include "engines/generated/kernel_cases.hpp"
+#include "support/cases.hpp"
+#include "support/harness.hpp"
+#include "support/host_plan.hpp"
+#include "support/random_graph.hpp"
+#include "weft/core/element.hpp"
+#include "weft/engines/generated/compiler.hpp"
+#include "weft/reference.hpp"
+
+namespace weft::test {
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+
+/// Leaves the planner no choice but one of an engine's variants, which it fuses into even if it is a last resort.
+class OneVariant final : public detail::Engine {
+ public:
+  OneVariant(const Engine& engine, std::size_t index) : engine_(engine), index_(index) {}
+
+  std::string_view name() const override { return engine_.name(); }
+
+  detail::Offer offer(const detail::Step& step) const override {
+    detail::Offer offer = engine_.offer(step);
+    if (offer.candidates.empty()) return offer;
+    offer.candidates = {offer.candidates[index_ % offer.candidates.size()]};
+    offer.candidates[0].slowdown = 1;
+    return offer;
+  }
+
+ private:
+  const Engine& engine_;
+  std::size_t index_;
+};
+
+void check_on(const detail::Engine& engine, const Trial& trial) {
+  const Outcome outcome = trial.check([&](const Graph& graph, const Memory& memory) {
+    run_planned(graph, memory.pack(), {&engine}, memory.constants());
+  });
+  INFO(outcome.failure);
+  CHECK(outcome.passed());
+}
+
+/// Plans all cases before it runs any, so that their kernels compile together.
+void check_on_host(const std::vector<Case>& cases) {
+  const HostEngine engine(h100());
+  for (const Case& subject : cases) {
+    const TestGraph graph = subject.graph();
+    planned_program(graph, {&engine}, Memory(graph, subject.seed).constants());
+  }
+  for (const Case& subject : cases) check_on(engine, Trial(subject));
+}
+
+detail::Gpu gpu_with(int multiprocessors) {
+  detail::Gpu gpu = h100();
+  gpu.multiprocessors = multiprocessors;
+  return gpu;
+}
+
+/// The labels of the steps that the engine runs a graph in.
+std::vector<std::string> labels(const std::function<void(TestGraph&)>& build) {
+  const HostEngine engine(h100());
+  std::vector<std::string> found;
+  for (const PlannedStep& step : planned_steps(Case{"", build, {f16}}.graph(), {&engine})) {
+    found.push_back(step.variant);
+  }
+  return found;
+}
+
+/// WEFT_TEST_ALL=1 runs the whole corpus, and many more random graphs.
+bool runs_all() { return std::getenv("WEFT_TEST_ALL") != nullptr; }
+
+TEST_CASE("generated kernels match the reference on the corpus") {
+  const std::vector<Case> all = all_cases(Size::small);
+  std::vector<Case> share;
+  for (std::size_t index = 0; index < all.size(); index += runs_all() ? 1 : 5) share.push_back(all[index]);
+  check_on_host(share);
+}
+
+TEST_CASE("generated kernels match the reference on random graphs") {
+  std::vector<Case> cases;
+  for (std::uint64_t seed = 0; seed < (runs_all() ? 400 : 12); ++seed) cases.push_back(random_case(seed));
+  check_on_host(cases);
+}
+
+TEST_CASE("every variant of each generated kernel matches the reference") {
+  std::map<int, HostEngine> engines;
+  const auto for_each_variant = [&](const KernelCase& each, const std::function<void(const detail::Engine&)>& visit) {
+    const HostEngine& engine =
+        engines.try_emplace(each.multiprocessors, gpu_with(each.multiprocessors), true).first->second;
+    const OneVariant first(engine, 0);
+    const std::vector<PlannedStep> steps = planned_steps(each.subject.graph(), {&first});
+    INFO(each.subject.name);
+    REQUIRE(steps.size() == 1);
+    const std::vector<detail::Candidate> candidates = engine.offer(steps[0].step).candidates;
+    CHECK_THAT(candidates[0].label, ContainsSubstring(each.path));
+    for (std::size_t index = 0; index < candidates.size(); ++index) {
+      INFO(candidates[index].label);
+      visit(OneVariant(engine, index));
+    }
+  };
+  for (const KernelCase& each : kernel_cases()) {
+    for_each_variant(each, [&](const detail::Engine& variant) { planned_program(each.subject.graph(), {&variant}); });
+  }
+  for (const KernelCase& each : kernel_cases()) {
+    const Trial trial(each.subject);
+    for_each_variant(each, [&](const detail::Engine& variant) { check_on(variant, trial); });
+  }
+}
+
+TEST_CASE("NVRTC compiles each kind of generated kernel") {
+  std::vector<std::string> sources;
+  for (const KernelCase& each : kernel_cases()) {
+    const HostEngine engine(gpu_with(each.multiprocessors), true);
+    const OneVariant first(engine, 0);
+    const detail::Offer offer = engine.offer(planned_steps(each.subject.graph(), {&first}).at(0).step);
+    offer.candidates.front().build();
+    offer.candidates.back().build();  // the one with the rarest instructions
+    for (const std::string& source : engine.sources()) sources.push_back(source);
+  }
+  for (const std::string& source : sources) CHECK(detail::generated::compile_cubin(source, 90).starts_with("\177ELF"));
+  // The oldest architecture of CUDA 13 has stand-ins for some instructions.
+  for (const int index : {0, 2}) CHECK(detail::generated::compile_cubin(sources.at(index), 75).starts_with("\177ELF"));
+  CHECK_THROWS_WITH(detail::generated::compile_cubin("int broken = ;", 90),
+                    ContainsSubstring("expected an expression"));
+}
+
+TEST_CASE("NVRTC compiles each pointwise mode in each compute type") {
+  for (const DataType type : {f16, f32, f64, i32, i64}) {
+    Graph g({.io_data_type = detail::is_float(type) ? type : f32});
+    const Tensor x = g.tensor("x", {8}).set_data_type(type);
+    const Tensor mask = g.tensor("mask", {8}).set_data_type(boolean);
+    for (int index = 0; index < detail::mode_count; ++index) {
+      const auto mode = static_cast<PointwiseMode>(index);
+      const Tensor operand = detail::info(mode).domain == detail::Domain::logic ? mask : x;
+      const int arity = detail::info(mode).arity;
+      (arity == 1   ? g.pointwise(mode, operand)
+       : arity == 2 ? g.pointwise(mode, operand, operand)
+                    : g.pointwise(mode, x, x, mask))
+          .set_output();
+    }
+    const HostEngine engine(h100());
+    planned_program(g, {&engine});
+    for (const std::string& source : engine.sources()) CHECK_NOTHROW(detail::generated::compile_cubin(source, 90));
+  }
+}
+
+TEST_CASE("coarse formulas are within one step of f16 on all its finite values") {
+  using enum PointwiseMode;
+  std::vector<std::uint16_t> x(2 * detail::Float16::infinity);
+  std::iota(x.begin(), x.begin() + detail::Float16::infinity, 0);
+  std::iota(x.begin() + detail::Float16::infinity, x.end(), 0x8000);
+  const HostEngine engine(h100());
+  for (const PointwiseMode mode : {exp, sigmoid, gelu, gelu_approx_tanh, silu}) {
+    Graph g({.io_data_type = f16});
+    g.pointwise(mode, g.tensor("x", {x.size()})).set_name("y").set_output();
+    std::vector<std::uint16_t> expected(x.size());
+    std::vector<std::uint16_t> actual(x.size());
+    reference::execute(g, {{"x", x.data()}, {"y", expected.data()}});
+    run_planned(g, {{"x", x.data()}, {"y", actual.data()}}, {&engine});
+    int worst = 0;
+    for (std::size_t i = 0; i < x.size(); ++i) worst = std::max(worst, std::abs(actual[i] - expected[i]));
+    INFO(to_string(mode));
+    CHECK(worst <= 1);
+  }
+}
+
+TEST_CASE("generated kernels reach offsets beyond 32 bits") {
+  constexpr std::int64_t stride = (std::int64_t{1} << 32) + 8;
+  constexpr std::size_t bytes = (stride + 8) * sizeof(float);
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (memory == MAP_FAILED) SKIP("this machine does not reserve 16 GiB of addresses");
+  auto* x = static_cast<float*>(memory);
+  std::iota(x, x + 8, 0.0F);
+  std::iota(x + stride, x + stride + 8, 100.0F);
+
+  const HostEngine engine(h100());
+  const auto last_result = [&](const std::function<Tensor(Graph&, const Tensor&)>& op) {
+    Graph g({.io_data_type = f32});
+    const Tensor y = op(g, g.tensor("x", {2, 1, 8}).set_stride({stride, 8, 1})).set_output();
+    std::vector<float> results(detail::element_count(y.dims()));
+    run_planned(g, {{"x", x}, {y, results.data()}}, {&engine});
+    return results.back();
+  };
+  CHECK(last_result([](Graph& g, const Tensor& t) { return g.add(t, 1); }) == 108);
+  CHECK(last_result([](Graph& g, const Tensor& t) { return g.reduce(ReductionMode::sum, t, {.axes = {2}}); }) == 828);
+  CHECK(last_result([](Graph& g, const Tensor& t) { return g.max_pool(t, {.window = {3}, .padding = {1}}); }) == 107);
+  CHECK(last_result([](Graph& g, const Tensor& t) { return g.matmul(t, g.transpose(t, {0, 2, 1})); }) == 85740);
+  munmap(memory, bytes);
+}
+
+TEST_CASE("the generated engine declines merges that it would run badly") {
+  const auto scaled_by = [](PointwiseMode mode) {
+    return labels([=](TestGraph& g) { g.mul(g.input({4096, 4096}), g.pointwise(mode, g.input({4096}))).set_output(); });
+  };
+  CHECK(scaled_by(PointwiseMode::neg).size() == 1);
+  CHECK(scaled_by(PointwiseMode::sin).size() == 2);
+
+  const auto pooled_with = [](std::int64_t stride) {
+    return labels([=](TestGraph& g) {
+      g.max_pool(g.gelu(g.input({8, 64, 48, 48})), {.window = {3}, .stride = {stride}}).set_output();
+    });
+  };
+  CHECK(pooled_with(3).size() == 1);
+  CHECK(pooled_with(1).size() == 2);
+
+  CHECK(labels([](TestGraph& g) { g.softmax(g.softmax(g.input({64, 64})), {.axis = 0}).set_output(); }).size() == 2);
+}
+
+TEST_CASE("the simulator catches a misaligned vector") {
+  Graph g({.io_data_type = f32});
+  g.relu(g.tensor("x", {8})).set_output();
+  const HostEngine engine(h100());
+  const auto kernel = engine.offer(planned_steps(g, {&engine}).at(0).step).candidates.at(0).build();
+  alignas(16) float memory[20] = {};
+  void* const operands[] = {memory + 1, memory + 12};
+  CHECK_THROWS_WITH(kernel->launch({nullptr, nullptr, operands, nullptr}), ContainsSubstring("misaligned"));
+}
+
+}  // namespace
+}  // namespace weft::test

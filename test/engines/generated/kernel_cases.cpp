@@ -1,0 +1,184 @@
+#include "engines/generated/kernel_cases.hpp"
+
+#include <functional>
+#include <utility>
+
+namespace weft::test {
+namespace {
+
+using detail::dense_strides;
+using Mode = PointwiseMode;
+
+class Cases {
+ public:
+  void add(std::string name, std::string path, std::function<void(TestGraph&)> build, DataType type = f16,
+           int multiprocessors = 2) {
+    list.push_back({{std::move(name), std::move(build), {type}}, std::move(path), multiprocessors});
+  }
+
+  std::vector<KernelCase> list;
+};
+
+Tensor as_f32(const Tensor& tensor) { return tensor.set_data_type(f32); }
+
+void add_linear(Cases& cases) {
+  cases.add("f32 bias on f16", "threads x 2", [](TestGraph& g) {
+    g.gelu(g.add(g.input({131, 264}), as_f32(g.input({264})))).set_output();
+  });
+  cases.add(
+      "bias across vectors", "elementwise",
+      [](TestGraph& g) {
+        g.add(g.input({9, 41, 7, 7}), g.input({41, 1, 1})).set_output();
+      },
+      bf16);
+  cases.add("padded to odd rows", "elementwise", [](TestGraph& g) {
+    g.identity(g.input({33, 515}).set_stride({520, 1})).set_output();
+  });
+  cases.add("odd to padded rows", "elementwise", [](TestGraph& g) {
+    g.identity(g.input({33, 515})).set_stride({520, 1}).set_output();
+  });
+  cases.add("one misaligned operand", "elementwise", [](TestGraph& g) {
+    g.mul(g.add(g.input({40, 64}), g.input({40, 64}).set_alignment(2)), g.input({40, 64}).set_alignment(4))
+        .set_output();
+  });
+  cases.add("outputs of three shapes", "elementwise", [](TestGraph& g) {
+    const Tensor factor = g.exp(g.input({24}));
+    const Tensor y = g.mul(g.input({50, 24}), factor);
+    set_outputs({factor, y, g.pointwise(Mode::cmp_gt, g.input({3, 1, 24}), g.pointwise(Mode::gen_index, factor))});
+  });
+  cases.add("cache write at extreme positions", "elementwise", [](TestGraph& g) {
+    const double huge = 0x1p62;
+    const Tensor position = g.set_hint(g.input({6}).set_data_type(i64), {.values = {-1, 7, 3, huge, -huge, 0x1p32}});
+    g.cache_write(g.input({6, 2, 9, 16}), g.relu(g.input({6, 2, 3, 16})), position);
+  });
+}
+
+void add_tiled(Cases& cases) {
+  for (const Dims& dims : {Dims{2, 72, 10, 12}, Dims{2, 67, 9, 15}, Dims{2, 3, 40, 40}}) {
+    const std::string size = detail::text(dims);
+    cases.add("to channels-last " + size, dims[1] > 4 ? "tiles" : "threads x", [=](TestGraph& g) {
+      g.relu(g.add(g.input(dims), g.input({dims[1], 1, 1})))
+          .set_stride(dense_strides(dims, channels_last))
+          .set_output();
+    });
+    cases.add("from channels-last " + size, "tiles", [=](TestGraph& g) {
+      g.add(g.input(dims), as_f32(g.input(dims, {.layout = channels_last})))
+          .set_stride(dense_strides(dims))
+          .set_output();
+    });
+  }
+}
+
+void add_rows(Cases& cases) {
+  for (const Dims& dims : {Dims{70, 128}, Dims{9, 768}, Dims{2, 4096}, Dims{5, 333}}) {
+    cases.add(detail::text("add and layernorm ", dims), "rows", [=](TestGraph& g) {
+      const Tensor total = g.add(g.input(dims), g.input(dims));
+      const auto [y, mean, inv_variance] = g.layernorm(total, as_f32(g.input({dims[1]})), as_f32(g.input({dims[1]})));
+      set_outputs({total, y, mean, inv_variance});
+    });
+  }
+  cases.add(
+      "rmsnorm and silu of long rows", "x 8, bypass_l1",
+      [](TestGraph& g) {
+        g.silu(g.rmsnorm(g.input({4, 16384}), g.input({16384})).y).set_output();
+      },
+      f16, 1);
+  cases.add("softmax of padded rows", "rows", [](TestGraph& g) {
+    g.softmax(g.input({6, 203}).set_stride({208, 1})).set_output();
+  });
+  cases.add(
+      "softmax beyond registers", "looped",
+      [](TestGraph& g) {
+        g.softmax(g.input({2, 9001})).set_output();
+      },
+      f32);
+  cases.add(
+      "softmax over blocks", "split",
+      [](TestGraph& g) {
+        g.softmax(g.input({1, 30000})).set_output();
+      },
+      f32);
+  cases.add(
+      "norm and update over blocks", "split",
+      [](TestGraph& g) {
+        g.accumulate(g.input({1, 20000}), g.rmsnorm(g.input({1, 20000}), {}).y);
+      },
+      f64);
+  cases.add(
+      "three reductions in one pass", "rows",
+      [](TestGraph& g) {
+        const Tensor x = g.input({3, 1000});
+        set_outputs({g.reduce(ReductionMode::amax, x, {.axes = {1}}), g.reduce(ReductionMode::norm2, x, {.axes = {1}}),
+                     g.reduce(ReductionMode::min, x, {.axes = {1}})});
+      },
+      f32);
+}
+
+void add_columns(Cases& cases) {
+  cases.add("global average pool", "columns", [](TestGraph& g) {
+    g.global_avg_pool(g.relu(g.input({3, 72, 7, 7}, {.layout = channels_last}))).set_output();
+  });
+  cases.add("layernorm over planes", "columns", [](TestGraph& g) {
+    g.layernorm(g.input({2, 40, 6, 8}), g.input({40}), g.input({40})).y.set_output();
+  });
+  cases.add("sum of padded columns", "columns", [](TestGraph& g) {
+    g.reduce(ReductionMode::sum, g.input({3, 77}).set_stride({80, 1}), {.axes = {0}}).set_output();
+  });
+  cases.add("batchnorm over blocks", "split", [](TestGraph& g) {
+    const auto channels = [&g] { return as_f32(g.input({1, 24, 1, 1}, {}, positive)); };
+    const auto out = g.batchnorm(g.input({4, 24, 25, 21}, {.layout = channels_last}), channels(), channels(),
+                                 channels(), channels());
+    set_outputs({g.relu(out.y), out.running_mean, out.running_var, out.saved_mean});
+  });
+}
+
+void add_windows(Cases& cases) {
+  cases.add("pool between pointwise work", "width 8", [](TestGraph& g) {
+    const Tensor x = g.relu(g.add(g.input({2, 32, 9, 9}, {.layout = channels_last}), g.input({32, 1, 1})));
+    g.sigmoid(g.max_pool(x, {.window = {3}, .stride = {2}, .padding = {1}})).set_output();
+  });
+  cases.add("pool that changes layout", "width 8", [](TestGraph& g) {
+    g.avg_pool(g.input({2, 32, 8, 8}, {.layout = channels_last}), {.window = {2}})
+        .set_stride({512, 16, 4, 1})
+        .set_output();
+  });
+  cases.add(
+      "matmul and bias", "tiled product",
+      [](TestGraph& g) {
+        g.relu(g.add(g.matmul(g.input({2, 70, 19}), g.input({19, 66})), g.input({66}))).set_output();
+      },
+      f32);
+  cases.add("depthwise convolution", "direct product", [](TestGraph& g) {
+    g.conv_fprop(g.input({1, 6, 7, 7}, {.layout = channels_last}), g.input({6, 1, 3, 3}, {.layout = channels_last}),
+                 {.padding = {1}})
+        .set_output();
+  });
+  const ConvolutionOptions grouped{.padding = {1}, .stride = {2}, .groups = 2};
+  const TensorOptions layout{.layout = channels_last};
+  cases.add(
+      "grouped dgrad", "tiled product",
+      [=](TestGraph& g) {
+        g.conv_dgrad(g.input({2, 16, 4, 4}, layout), g.input({16, 8, 3, 3}, layout), grouped).set_output();
+      },
+      f64);
+  cases.add(
+      "grouped wgrad", "tiled product",
+      [=](TestGraph& g) {
+        g.conv_wgrad(g.input({2, 16, 7, 7}, layout), g.input({2, 16, 4, 4}, layout), grouped).set_output();
+      },
+      f64);
+}
+
+}  // namespace
+
+std::vector<KernelCase> kernel_cases() {
+  Cases cases;
+  add_linear(cases);
+  add_tiled(cases);
+  add_rows(cases);
+  add_columns(cases);
+  add_windows(cases);
+  return cases.list;
+}
+
+}  // namespace weft::test
