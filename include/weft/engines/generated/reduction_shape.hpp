@@ -171,7 +171,6 @@ class ReductionShapes {
     shape.teams = std::max(128 / shape.members, 1);
     const bool is_one_wave = r_.rows * shape.members <= target_.saturating_threads();
     if (is_one_wave && shape.slots <= 2 && shape.members <= 512) shape.caching = Caching::in_order;
-    if (shape.slots > streaming_slots()) shape.resident_threads = saturating_residents;
     if (is_large()) shape.caching = Caching::bypass_l1;
     return shape;
   }

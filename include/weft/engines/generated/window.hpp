@@ -41,8 +41,8 @@ inline std::string unflatten(std::string_view index, const std::vector<Coordinat
 
 /// One coordinate for each of `sizes`: `prefix` and its number.
 inline std::vector<Coordinate> numbered(std::string_view prefix, const Dims& sizes) {
-  std::vector<Coordinate> coordinates;
-  for (int axis = 0; axis < rank(sizes); ++axis) coordinates.push_back({text(prefix, axis), sizes[axis]});
+  std::vector<Coordinate> coordinates(sizes.size());
+  for (int axis = 0; axis < rank(sizes); ++axis) coordinates[axis] = {text(prefix, axis), sizes[axis]};
   return coordinates;
 }
 
