@@ -33,6 +33,7 @@ constexpr auto tag_of(cudnnDataType_t) { return CUDNN_TYPE_DATA_TYPE; }
 constexpr auto tag_of(cudnnConvolutionMode_t) { return CUDNN_TYPE_CONVOLUTION_MODE; }
 constexpr auto tag_of(cudnnPointwiseMode_t) { return CUDNN_TYPE_POINTWISE_MODE; }
 constexpr auto tag_of(cudnnReduceTensorOp_t) { return CUDNN_TYPE_REDUCTION_OPERATOR_TYPE; }
+constexpr auto tag_of(cudnnRngDistribution_t) { return CUDNN_TYPE_RNG_DISTRIBUTION; }
 constexpr auto tag_of(cudnnBackendNormMode_t) { return CUDNN_TYPE_NORM_MODE; }
 constexpr auto tag_of(cudnnBackendNormFwdPhase_t) { return CUDNN_TYPE_NORM_FWD_PHASE; }
 constexpr auto tag_of(cudnnBackendHeurMode_t) { return CUDNN_TYPE_HEUR_MODE; }

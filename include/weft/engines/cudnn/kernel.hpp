@@ -47,7 +47,7 @@ class PlanKernel final : public Kernel {
       case Binding::Source::operand:
         return launch.operands[binding.position];
       case Binding::Source::scalar:
-        return const_cast<float*>(&binding.scalar);  // cuDNN only reads it
+        return const_cast<std::int32_t*>(&binding.scalar_bits);  // cuDNN only reads it
       case Binding::Source::scratch:
         return workspace_at(binding.position, launch);
       case Binding::Source::zeros:

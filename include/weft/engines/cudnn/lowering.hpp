@@ -2,8 +2,10 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -26,7 +28,7 @@ struct Binding {
 
   Source source;
   std::size_t position = 0;  ///< An operand's index, or a byte offset into the scratch memory.
-  float scalar = 0;
+  std::int32_t scalar_bits = 0;
 };
 
 /// What a launch must know of a graph.
@@ -45,6 +47,13 @@ struct Wire : Descriptor {
   Layout layout = row_major;
 };
 
+using OptionalWire = std::optional<Wire>;
+
+/// For each batch entry, how much of a matmul's dims counts.
+struct Extents {
+  OptionalWire m = {}, n = {}, k = {};
+};
+
 inline Descriptor pointwise_function(cudnnPointwiseMode_t mode, DataType math = f32) {
   return Descriptor(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
       .set(CUDNN_ATTR_POINTWISE_MODE, mode)
@@ -59,19 +68,21 @@ class Lowering {
   const std::vector<Descriptor>& operations() const { return operations_; }
   const Bindings& bindings() const { return bindings_; }
 
-  /// An input or output of the step.
-  Wire operand(ValueId id, const View& view) {
+  /// An input or output of the step. A ragged one has `offsets`: the element at which each batch entry starts.
+  Wire operand(ValueId id, const View& view, const OptionalWire& offsets = {}) {
     const Value& value = step_.ir[id];
     const int index = step_.operand_index(id);
     require(index != none, value.name, " is not in memory");
     return bind({Binding::Source::operand, static_cast<std::size_t>(index)},
-                tensor(view, value.type, std::min(alignment_of(value), vector_bytes)), view);
+                tensor(view, value.type, std::min(alignment_of(value), vector_bytes), offsets), view);
   }
 
   /// A result that cuDNN insists on writing. It goes to the workspace unless it is an output of the step.
   Wire result(ValueId id, const View& view) {
-    if (step_.operand_index(id) != none) return operand(id, view);
-    const DataType type = step_.ir[id].type;
+    return step_.operand_index(id) != none ? operand(id, view) : scratch(view, step_.ir[id].type);
+  }
+
+  Wire scratch(const View& view, DataType type) {
     const std::size_t offset = bindings_.scratch_bytes;
     bindings_.scratch_bytes += round_up(span_of(view.dims, view.strides) * element_bytes(type), workspace_alignment);
     return bind({Binding::Source::scratch, offset}, tensor(view, type), view);
@@ -83,16 +94,21 @@ class Lowering {
     return bind({Binding::Source::zeros}, tensor(view, type), view);
   }
 
-  /// An f32 that is passed by value. It must have the rank of its neighbours.
-  Wire scalar(double number, int rank) {
+  /// An f32 or i32 that is passed by value. It must have the rank of its neighbours.
+  Wire scalar(double number, int rank, DataType type = f32) {
     const View view = View::dense(Dims(rank, 1));
-    return bind({Binding::Source::scalar, 0, static_cast<float>(number)},
-                tensor(view, f32).set(CUDNN_ATTR_TENSOR_IS_BY_VALUE, true), view);
+    const auto bits =
+        type == f32 ? std::bit_cast<std::int32_t>(static_cast<float>(number)) : static_cast<std::int32_t>(number);
+    return bind({Binding::Source::scalar, 0, bits}, tensor(view, type).set(CUDNN_ATTR_TENSOR_IS_BY_VALUE, true), view);
   }
 
   /// A virtual tensor. Kernels do round to its type.
   Wire intermediate(const Dims& dims, Layout layout = row_major, DataType type = f32) {
-    return {tensor(View::dense(dims, layout), type).set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, true).finalize(), dims, layout};
+    return {strided_intermediate(View::dense(dims, layout), type), dims, layout};
+  }
+
+  Wire strided_intermediate(const View& view, DataType type, const OptionalWire& offsets = {}) {
+    return {tensor(view, type, vector_bytes, offsets).set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, true).finalize(), view.dims};
   }
 
   Wire intermediate_like(const Wire& wire, DataType type = f32) { return intermediate(wire.dims, wire.layout, type); }
@@ -126,10 +142,13 @@ class Lowering {
   Wire copy(const Wire& x, const Wire& y) { return apply(pointwise_function(CUDNN_POINTWISE_IDENTITY), {x}, y); }
 
   /// c = a b, accumulated in f32.
-  Wire multiply(const Wire& a, const Wire& b, const Wire& c) {
+  Wire multiply(const Wire& a, const Wire& b, const Wire& c, const Extents& extents = {}) {
     Descriptor math(CUDNN_BACKEND_MATMUL_DESCRIPTOR);
-    add(Descriptor(CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR)
-            .set(CUDNN_ATTR_OPERATION_MATMUL_ADESC, a)
+    Descriptor operation(CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR);
+    if (extents.m) operation.set(CUDNN_ATTR_OPERATION_MATMUL_GEMM_M_OVERRIDE_DESC, *extents.m);
+    if (extents.n) operation.set(CUDNN_ATTR_OPERATION_MATMUL_GEMM_N_OVERRIDE_DESC, *extents.n);
+    if (extents.k) operation.set(CUDNN_ATTR_OPERATION_MATMUL_GEMM_K_OVERRIDE_DESC, *extents.k);
+    add(operation.set(CUDNN_ATTR_OPERATION_MATMUL_ADESC, a)
             .set(CUDNN_ATTR_OPERATION_MATMUL_BDESC, b)
             .set(CUDNN_ATTR_OPERATION_MATMUL_CDESC, c)
             .set(CUDNN_ATTR_OPERATION_MATMUL_DESC, math.set(CUDNN_ATTR_MATMUL_COMP_TYPE, CUDNN_DATA_FLOAT).finalize()));
@@ -137,9 +156,11 @@ class Lowering {
   }
 
  private:
-  Descriptor tensor(const View& view, DataType type, std::int64_t alignment = vector_bytes) {
-    return Descriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
-        .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, ++last_uid_)
+  Descriptor tensor(const View& view, DataType type, std::int64_t alignment = vector_bytes,
+                    const OptionalWire& offsets = {}) {
+    Descriptor result(CUDNN_BACKEND_TENSOR_DESCRIPTOR);
+    if (offsets) result.set(CUDNN_ATTR_TENSOR_RAGGED_OFFSET_DESC, *offsets);
+    return result.set(CUDNN_ATTR_TENSOR_UNIQUE_ID, ++last_uid_)
         .set(CUDNN_ATTR_TENSOR_DATA_TYPE, to_cudnn(type))
         .set(CUDNN_ATTR_TENSOR_DIMENSIONS, view.dims)
         .set(CUDNN_ATTR_TENSOR_STRIDES, view.strides)

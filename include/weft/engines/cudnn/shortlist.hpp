@@ -27,17 +27,19 @@ struct Form {
   TensorCores tensor_cores = TensorCores::allowed;
   bool allows_narrow_sums = false;  ///< Whether partial sums may be rounded to the result's type.
   double fallback_slowdown = last_resort;
+  bool allows_atomic_sums = false;  ///< Whether the order of a sum may differ from run to run.
 };
 
 inline bool admits(const Form& form, const Config& config) {
-  for (const auto note : {CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS, CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC,
-                          CUDNN_NUMERICAL_NOTE_FFT, CUDNN_NUMERICAL_NOTE_WINOGRAD}) {
+  for (const auto note :
+       {CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS, CUDNN_NUMERICAL_NOTE_FFT, CUDNN_NUMERICAL_NOTE_WINOGRAD}) {
     if (config.has(note)) return false;
   }
   const bool compiles = config.has(CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION);
   const bool uses_tensor_cores = config.has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
   return form.engines != (compiles ? Engines::precompiled : Engines::runtime_compiled) &&
          form.tensor_cores != (uses_tensor_cores ? TensorCores::forbidden : TensorCores::required) &&
+         (form.allows_atomic_sums || !config.has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC)) &&
          (form.allows_narrow_sums || !config.has(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION));
 }
 
@@ -102,11 +104,16 @@ class Shortlist {
 
   static void take(std::vector<Choice>& chosen, const Form& form, const std::vector<Descriptor>& configs,
                    double slowdown) {
+    const bool is_first_mode = chosen.empty();
     std::vector<std::int64_t> engines;  // of the configs taken here
     for (const Descriptor& descriptor : configs) {
       if (engines.size() == per_mode) break;
       const Config config(descriptor);
       if (!admits(form, config) || std::count(engines.begin(), engines.end(), config.engine()) == per_engine) continue;
+      // These take a second each to build, and the engines that follow the first are those for older GPUs.
+      if (form.engines == Engines::runtime_compiled && is_first_mode && !engines.empty() &&
+          config.engine() != engines[0])
+        continue;
       const std::string name = config.name();
       if (std::any_of(chosen.begin(), chosen.end(), [&](const Choice& other) { return other.name == name; })) continue;
       chosen.push_back({config, name, slowdown});
