@@ -21,8 +21,6 @@ namespace {
 
 using Halves = std::vector<std::uint16_t>;
 
-/// What a pointwise pass over 1 GiB reaches on an H100 80GB HBM3.
-constexpr double h100_terabytes_per_second = 3.05;
 constexpr std::int64_t row_sizes[] = {128, 320, 768, 1000, 4096, 5120, 16384};
 constexpr std::int64_t longest_row = 16384;
 constexpr std::int64_t sampled_rows = 16;
@@ -123,6 +121,24 @@ double replay_seconds(cudaStream_t stream, const auto& call) {
   return median(samples);
 }
 
+/// The ceiling: a copy of 1 GiB, counting the bytes read and those written.
+double copy_terabytes_per_second() {
+  constexpr std::size_t bytes = std::size_t{1} << 30;
+  const Queue queue;
+  const DeviceMemory from = allocate(bytes);
+  const DeviceMemory to = allocate(bytes);
+  weft::Graph g;
+  const weft::Tensor x = g.tensor("x", {bytes / sizeof(float)});
+  const weft::Tensor y = g.identity(x).set_output();
+  const weft::Plan plan = weft::compile(g, queue.handle());
+  const auto by_kernel = [&] { plan.execute(queue.handle(), {{x, from.get()}, {y, to.get()}}, nullptr); };
+  const auto by_driver = [&] {
+    check(cudaMemcpyAsync(to.get(), from.get(), bytes, cudaMemcpyDefault, queue.stream()));
+  };
+  return 2.0 * bytes / std::min(replay_seconds(queue.stream(), by_kernel), replay_seconds(queue.stream(), by_driver)) /
+         1e12;
+}
+
 /// One set of tensors, which every case views in its own shape.
 class Bench {
  public:
@@ -197,13 +213,13 @@ class Bench {
 };
 
 /// Prints one line of the table, and returns whether all its cases passed.
-bool print_line(const Bench& bench, const Kind& kind, weft::DataType scale_type) {
+bool print_line(const Bench& bench, const Kind& kind, weft::DataType scale_type, double ceiling) {
   std::string failures;
   std::printf("%-16s%-7s", kind.name, kind.has_scales ? std::string(to_string(scale_type)).c_str() : "");
   for (const std::int64_t row_size : row_sizes) {
     try {
       const double speed = bench.terabytes_per_second({kind, scale_type, row_size});
-      std::printf("%7.2f %3.0f%%", speed, 100 * speed / h100_terabytes_per_second);
+      std::printf("%7.2f %3.0f%%", speed, 100 * speed / ceiling);
     } catch (const std::exception& error) {
       std::printf("%12s", "FAILED");
       failures += "  rows of " + std::to_string(row_size) + ": " + error.what() + '\n';
@@ -216,7 +232,8 @@ bool print_line(const Bench& bench, const Kind& kind, weft::DataType scale_type)
 
 bool print_table(std::int64_t mebibytes, weft::Effort effort) {
   print_machine();
-  std::printf("TB/s and the share of %.2f, on tensors of %s MiB, with %s plans\n%-16s%-7s", h100_terabytes_per_second,
+  const double ceiling = copy_terabytes_per_second();
+  std::printf("TB/s and the share of a copy's %.2f, on tensors of %s MiB, with %s plans\n%-16s%-7s", ceiling,
               std::to_string(mebibytes).c_str(), effort == weft::Effort::tuned ? "tuned" : "quick", "row size",
               "scales");
   for (const std::int64_t row_size : row_sizes) std::printf("%12s", std::to_string(row_size).c_str());
@@ -225,8 +242,8 @@ bool print_table(std::int64_t mebibytes, weft::Effort effort) {
   const Bench bench((mebibytes << 20) / sizeof(std::uint16_t), effort);
   bool passed = true;
   for (const Kind& kind : kinds) {
-    passed &= print_line(bench, kind, weft::f16);
-    if (kind.has_scales) passed &= print_line(bench, kind, weft::f32);
+    passed &= print_line(bench, kind, weft::f16, ceiling);
+    if (kind.has_scales) passed &= print_line(bench, kind, weft::f32, ceiling);
   }
   return passed;
 }

@@ -4,6 +4,13 @@
 #include "weft/runtime/plan.hpp"
 
 #ifdef WEFT_DEFINE_ENTRIES
+// First what a run goes through, so that it is optimised.
+#include "weft/engines/cublaslt/kernel.hpp"
+#include "weft/engines/cudnn/kernel.hpp"
+#include "weft/runtime/binding.hpp"
+
+WEFT_BEGIN_COLD
 #include "weft/runtime/compile.hpp"
 #include "weft/runtime/entries.hpp"
+WEFT_END_COLD
 #endif

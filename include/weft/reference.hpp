@@ -8,7 +8,7 @@
 namespace weft::reference {
 
 /// Runs `graph` on host memory. Floats are computed in double precision, and are rounded only where they are stored
-/// to an output or their type was set.
+/// to an output or their type was set. Numbers and integer operands are first converted to the op's compute type.
 WEFT_ENTRY void execute(const Graph& graph, const VariantPack& pack);
 
 }  // namespace weft::reference

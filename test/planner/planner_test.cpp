@@ -197,22 +197,53 @@ TEST_CASE("steps share a key only if one kernel can serve both", "[planner]") {
   CHECK(key("x", 2, {}) != key("x", 2, {.alignment = 4}));
 }
 
-/// Plans `matmul_gelu` on two equal engines, with races whose outcome `time` decides.
-struct Tuned {
-  Tuned(double budget, const std::function<detail::Timing(const Step&, int)>& time) {
-    const Graph g = matmul_gelu();
+/// Plans a graph on two equal engines, with races whose outcome `time` decides.
+struct Tuned : detail::Track {
+  using Time = std::function<detail::Timing(const Step&, int engine)>;
+
+  Tuned(double budget, Time timing, const Graph& g = matmul_gelu()) : time(std::move(timing)) {
     const detail::GraphState& state = *detail::Access::state(g);
     const detail::Interface interface(state);
     const ReferenceEngine first("first", [](const Step&) { return 1; });
     const ReferenceEngine second("second", [](const Step&) { return 1; });
-    const auto race = [&](const Step& step, const auto&) { return std::vector{time(step, 0), time(step, 1)}; };
-    detail::Tuner tuner(race, std::chrono::duration<double>(budget), [&](const Progress& now) { progress = now; });
+    detail::Tuner tuner(*this, std::chrono::duration<double>(budget), [&](const Progress& now) { progress = now; });
     program = detail::Planner(state.ir(), interface, {}, {&first, &second}).plan(&tuner);
   }
 
+  std::vector<detail::Timing> race(const Step& step, const std::vector<const detail::Kernel*>&) override {
+    return {time(step, 0), time(step, 1)};
+  }
+
+  bool gains_side_by_side(const std::vector<detail::Runner>& runners) override { return runners.size() > 2; }
+
+  Time time;
   Program program;
   Progress progress;
 };
+
+TEST_CASE("tuning keeps steps side by side only where that is faster", "[planner]") {
+  const auto waves_for = [](int branches) {
+    Graph g(half);
+    const Tensor x = image(g);
+    for (int branch = 0; branch < branches; ++branch) conv(g, x, "conv" + std::to_string(branch)).set_output();
+    return Tuned(
+               60, [](const Step&, int) { return detail::Timing{1}; }, g)
+               .program.steps.back()
+               .wave +
+           1;
+  };
+  CHECK(waves_for(2) == 2);
+  CHECK(waves_for(3) == 1);
+}
+
+TEST_CASE("a view of a side result does not cut a step", "[planner]") {
+  Graph g;
+  const Tensor channels = g.tensor("channels", {32});
+  const BatchnormResult norm = g.batchnorm(image(g), channels, channels, channels, channels);
+  norm.running_mean.set_output();
+  g.relu(norm.y).set_output();
+  CHECK(ops_of(plan(g)) == Strings{"batchnorm + relu"});
+}
 
 TEST_CASE("tuning picks the engine and the cut by their times", "[planner]") {
   const Tuned split(60, [](const Step& step, int engine) {

@@ -47,9 +47,13 @@ class SourceLocation {
 
 namespace detail {
 
+[[noreturn, gnu::cold, gnu::noinline]] inline void fail_with(ErrorCode code, std::initializer_list<Part> parts) {
+  throw Error(code, text_of(parts));
+}
+
 template <class... Parts>
-[[noreturn, gnu::cold, gnu::noinline]] void fail(ErrorCode code, const Parts&... parts) {
-  throw Error(code, text(parts...));
+[[noreturn]] void fail(ErrorCode code, const Parts&... parts) {
+  fail_with(code, {parts...});
 }
 
 }  // namespace detail

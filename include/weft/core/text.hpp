@@ -3,6 +3,7 @@
 
 #include <charconv>
 #include <cstdint>
+#include <initializer_list>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -40,12 +41,38 @@ void append(std::string& out, const T& part) {
   }
 }
 
+/// A reference to one part of a text. There are hundreds of lists of parts, and this gives them all one body.
+class Part {
+ public:
+  Part(const char* letters) : object_(letters), append_(append_letters) {}
+
+  template <class T>
+  Part(const T& object) : object_(&object), append_(append_object<T>) {}
+
+  void append_to(std::string& out) const { append_(out, object_); }
+
+ private:
+  static void append_letters(std::string& out, const void* letters) { out += static_cast<const char*>(letters); }
+
+  template <class T>
+  static void append_object(std::string& out, const void* object) {
+    append(out, *static_cast<const T*>(object));
+  }
+
+  const void* object_;
+  void (*append_)(std::string&, const void*);
+};
+
+[[gnu::noinline]] inline std::string text_of(std::initializer_list<Part> parts) {
+  std::string out;
+  for (const Part& part : parts) part.append_to(out);
+  return out;
+}
+
 /// Strings, numbers, lists and whatever has a `to_string`, one after the other.
 template <class... Parts>
-[[gnu::noinline]] std::string text(const Parts&... parts) {
-  std::string out;
-  (append(out, parts), ...);
-  return out;
+std::string text(const Parts&... parts) {
+  return text_of({parts...});
 }
 
 /// `number` with a fixed count of decimals.

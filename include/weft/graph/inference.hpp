@@ -61,7 +61,7 @@ class Operands {
   /// Throws unless `holds`, naming the caller's line, the op, the broken rule and the operands.
   template <class... Parts>
   void require(bool holds, const Parts&... rule) const {
-    if (!holds) reject(text(rule...));
+    if (!holds) reject(text_of({rule...}));
   }
 
   /// The type of a float result that is computed from data of type `data`.

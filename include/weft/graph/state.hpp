@@ -24,6 +24,12 @@ struct GraphOptions {
 
 namespace detail {
 
+inline void check_type(DataType type, SourceLocation where) {
+  if (static_cast<std::size_t>(type) >= std::size(type_table)) {
+    fail(ErrorCode::invalid_graph, where, ": there is no data type ", static_cast<int>(type));
+  }
+}
+
 class GraphState {
  public:
   GraphState(const GraphOptions& options, SourceLocation where) : options_(options) {
@@ -165,12 +171,6 @@ class GraphState {
     }
     value.order = order_of(value.dims, strides);
     value.strides = std::move(strides);
-  }
-
-  static void check_type(DataType type, SourceLocation where) {
-    if (static_cast<std::size_t>(type) >= std::size(type_table)) {
-      fail(ErrorCode::invalid_graph, where, ": there is no data type ", static_cast<int>(type));
-    }
   }
 
   static void check_alignment(const Value& value, int bytes, SourceLocation where) {

@@ -292,6 +292,7 @@ class PointwiseOps {
 
   /// Floats round to the nearest. To an integer they truncate and saturate, and NaN gives 0. To bool it is `!= 0`.
   Tensor cast(const Tensor& input, DataType type, const Options& options = {}, Where where = Where::current()) {
+    check_type(type, where);
     return identity(input, options, where).set_data_type(type, where);
   }
 

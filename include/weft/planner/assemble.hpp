@@ -1,8 +1,8 @@
 // From chosen steps with built kernels to a program.
 #pragma once
 
-#include <algorithm>
-#include <numeric>
+#include <memory>
+#include <utility>
 #include <vector>
 
 #include "weft/planner/explain.hpp"
@@ -12,14 +12,11 @@
 
 namespace weft::detail {
 
-inline Program assemble(const Flow& flow, Jobs& jobs, const std::vector<Task>& tasks, const Interface& interface) {
+inline Program assemble(const Flow& flow, Jobs& jobs, const std::vector<Task>& tasks, const Interface& interface,
+                        Tuner* tuner) {
   std::vector<Task> once;
   std::vector<Task> each_run;
   for (const Task& task : tasks) (flow.result(task.group.front()).is_constant ? once : each_run).push_back(task);
-  const std::vector<int> waves = assign_waves(flow, each_run);
-  std::vector<int> order(each_run.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return waves[a] < waves[b]; });
 
   Program program;
   MemoryPlan memory(flow, interface);
@@ -34,9 +31,13 @@ inline Program assemble(const Flow& flow, Jobs& jobs, const std::vector<Task>& t
   };
   for (const Task& task : once) add_call(task, none);
   std::vector<Task> launched;
-  for (const int index : order) {
-    add_call(launched.emplace_back(each_run[index]), waves[index]);
-    program.steps.push_back(describe_step(flow, jobs, each_run[index], waves[index]));
+  int number = 0;
+  for (const Wave& wave : schedule(flow, each_run, tuner)) {
+    for (const Task& task : wave) {
+      add_call(launched.emplace_back(task), number);
+      program.steps.push_back(describe_step(flow, jobs, task, number));
+    }
+    ++number;
   }
 
   memory.settle(program);

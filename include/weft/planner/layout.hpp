@@ -25,6 +25,25 @@ struct PlacedIr {
   std::vector<Place> places;  ///< By value.
 };
 
+/// Moves each view to just before its first reader, or to the end. Where it stood, it would count as waiting for its
+/// source, and keep later nodes out of the source's step.
+inline void delay_views(Ir& ir) {
+  std::vector<NodeId> position(ir.nodes.size(), ir.node_count());  // before which node each one is needed
+  for (NodeId index = ir.node_count() - 1; index >= 0; --index) {
+    if (ir.nodes[index].op.role() != Role::view) position[index] = index;
+    for_each_present(ir.nodes[index].inputs, [&](ValueId id) {
+      const NodeId source = ir[id].producer;
+      if (source != none) position[source] = std::min(position[source], position[index]);
+    });
+  }
+  std::vector<std::vector<NodeId>> at(ir.nodes.size() + 1);
+  for (NodeId index = 0; index < ir.node_count(); ++index) at[position[index]].push_back(index);
+  std::vector<Node> nodes = std::exchange(ir.nodes, {});
+  for (const std::vector<NodeId>& indices : at) {
+    for (const NodeId index : indices) ir.append(std::move(nodes[index]));
+  }
+}
+
 class Placer {
  public:
   static PlacedIr place(Ir ir) {
@@ -33,6 +52,7 @@ class Placer {
     placer.place_callers_memory();
     placer.place_backwards();
     placer.place_forwards();
+    delay_views(placer.ir_);
     return {std::move(placer.ir_), std::move(placer.places_)};
   }
 

@@ -50,7 +50,7 @@ class Planner {
   Program plan(Tuner* tuner) {
     for (;;) {
       const auto [flow, tasks] = draft(tuner);
-      if (build(tasks)) return assemble(flow, jobs_, tasks, interface_);
+      if (build(tasks)) return assemble(flow, jobs_, tasks, interface_, tuner);
     }
   }
 

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "weft/planner/cuts.hpp"
+#include "weft/planner/tuning.hpp"
 
 namespace weft::detail {
 
@@ -46,6 +46,27 @@ inline std::vector<int> assign_waves(const Flow& flow, const std::vector<Task>& 
     const std::vector<int>& after = successors[task];
     const auto first = std::min_element(after.begin(), after.end(), [&](int a, int b) { return waves[a] < waves[b]; });
     if (first != after.end()) waves[task] = waves[*first] - 1;
+  }
+  return waves;
+}
+
+using Wave = std::vector<Task>;
+
+/// With a tuner, steps share a wave only where that is measured to be faster.
+inline std::vector<Wave> schedule(const Flow& flow, const std::vector<Task>& tasks, Tuner* tuner) {
+  const std::vector<int> numbers = assign_waves(flow, tasks);
+  std::vector<Wave> possible(tasks.size());
+  for (std::size_t task = 0; task < tasks.size(); ++task) possible[numbers[task]].push_back(tasks[task]);
+
+  std::vector<Wave> waves;
+  for (const Wave& wave : possible) {
+    std::vector<Job*> jobs;
+    for (const Task& task : wave) jobs.push_back(task.job);
+    if (wave.size() > 1 && (tuner == nullptr || tuner->gains_side_by_side(jobs))) {
+      waves.push_back(wave);
+    } else {
+      for (const Task& task : wave) waves.push_back({task});
+    }
   }
   return waves;
 }

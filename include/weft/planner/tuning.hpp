@@ -23,13 +23,39 @@ struct Timing {
   std::string failure = {};  ///< If it did not run, or its output disagrees with that of the others.
 };
 
-/// Runs rival kernels for a step on scratch memory, and returns a timing for each.
-using Race = std::function<std::vector<Timing>(const Step&, const std::vector<const Kernel*>&)>;
+/// A kernel, and the step that it runs.
+struct Runner {
+  const Step* step;
+  const Kernel* kernel;
+};
+
+/// Where kernels are timed, on scratch memory.
+class Track {
+ public:
+  virtual ~Track() = default;
+
+  /// A timing for each of the rival kernels of a step.
+  virtual std::vector<Timing> race(const Step& step, const std::vector<const Kernel*>& kernels) = 0;
+
+  /// Whether independent steps are done sooner side by side than one after the other.
+  virtual bool gains_side_by_side(const std::vector<Runner>& runners) = 0;
+};
 
 class Tuner {
  public:
-  Tuner(Race race, std::chrono::duration<double> budget, std::function<void(const Progress&)> report)
-      : race_(std::move(race)), budget_(budget), report_(std::move(report)) {}
+  Tuner(Track& track, std::chrono::duration<double> budget, std::function<void(const Progress&)> report)
+      : track_(track), budget_(budget), report_(std::move(report)) {}
+
+  /// For the built steps of one wave. Branches can fill each other's idle time, but cost a fork and a join.
+  bool gains_side_by_side(const std::vector<Job*>& wave) {
+    for (const auto& [known, gains] : waves_) {
+      if (known == wave) return gains;
+    }
+    std::vector<Runner> runners;
+    runners.reserve(wave.size());
+    for (Job* job : wave) runners.push_back({&job->step(), job->best()->kernel.get()});
+    return waves_.emplace_back(wave, !has_time() || track_.gains_side_by_side(runners)).second;
+  }
 
   /// Times the favoured tilings, then the rivals that could still beat them, and favours the fastest.
   void tune(const Flow& flow, std::vector<Region>& regions) {
@@ -65,6 +91,19 @@ class Tuner {
 
   bool has_time() const { return std::chrono::steady_clock::now() - start_ < budget_; }
 
+  /// The bids that are expected near the best, and of the others each first of its kind, in case that is wrong.
+  /// A last resort takes too long even to time, unless there is nothing else.
+  static std::vector<Bid*> contenders(Job& job) {
+    constexpr double near = 1.12;
+    std::vector<Bid*> bids;
+    for (Bid* bid : job.bids()) {
+      const double slowdown = bid->candidate.slowdown;
+      const bool is_near = bids.empty() || slowdown <= std::max(bids.front()->candidate.slowdown * near, 1.2);
+      if (is_near || (slowdown < last_resort && slowdown != bids.back()->candidate.slowdown)) bids.push_back(bid);
+    }
+    return bids;
+  }
+
   /// The jobs not met before, those with the most expected time in the graph first.
   std::vector<Entry> entries_for(const std::vector<const Tiling*>& tilings) {
     std::vector<Entry> entries;
@@ -73,9 +112,7 @@ class Tuner {
       for (const Task& task : *tiling) {
         weight[task.job] += task.job->estimate();
         if (!met_.insert(task.job).second) continue;
-        std::vector<Bid*> bids = task.job->bids();
-        if (task.job->suits_any())
-          std::erase_if(bids, [](const Bid* bid) { return bid->candidate.slowdown >= last_resort; });
+        std::vector<Bid*> bids = contenders(*task.job);
         total_ += 2 * bids.size();
         entries.push_back({task.job, std::move(bids)});
       }
@@ -109,7 +146,7 @@ class Tuner {
     std::vector<const Kernel*> kernels;
     kernels.reserve(bids.size());
     for (const Bid* bid : bids) kernels.push_back(bid->kernel.get());
-    const std::vector<Timing> timings = race_(job.step(), kernels);
+    const std::vector<Timing> timings = track_.race(job.step(), kernels);
     for (std::size_t index = 0; index < bids.size(); ++index) {
       if (timings[index].failure.empty()) {
         bids[index]->microseconds = timings[index].microseconds;
@@ -129,12 +166,13 @@ class Tuner {
     if (report_ && std::this_thread::get_id() == caller_) report_({done, total_});
   }
 
-  Race race_;
+  Track& track_;
   std::chrono::duration<double> budget_;
   std::function<void(const Progress&)> report_;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   std::thread::id caller_ = std::this_thread::get_id();
   std::unordered_set<const Job*> met_;
+  std::vector<std::pair<std::vector<Job*>, bool>> waves_;
   std::atomic<std::size_t> done_ = 0;  // building a bid is one unit, and timing it another
   std::size_t total_ = 0;
 };

@@ -82,6 +82,19 @@ struct Frontier {
   }
 };
 
+/// Records `launch(0)` to `launch(count - 1)` on a capturing stream as parallel branches, and joins them.
+template <class Enqueue>
+void branch(cudaStream_t stream, std::size_t count, const Enqueue& launch) {
+  Frontier start = Frontier::of(stream);
+  Frontier ends;
+  for (std::size_t index = 0; index < count; ++index) {
+    if (index > 0) start.set_on(stream);
+    launch(index);
+    ends.add(Frontier::of(stream));
+  }
+  ends.set_on(stream);
+}
+
 /// Adds a copy of `graph` to what `stream` is capturing.
 inline void embed(const CudaGraph& graph, cudaStream_t stream) {
   const Frontier before = Frontier::of(stream);

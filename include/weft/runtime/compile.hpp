@@ -26,8 +26,7 @@ inline Program plan_program(const Ir& graph, const Interface& interface, const s
   const Rehearsed engines[] = {{cublaslt, stage}, {cudnn, stage}, {generated, stage}};
 
   Racetrack track(side, options.allocator);
-  Tuner tuner([&](const Step& step, const auto& kernels) { return track.race(step, kernels); }, options.time_budget,
-              options.progress);
+  Tuner tuner(track, options.time_budget, options.progress);
   return Planner(graph, interface, constants, {&engines[0], &engines[1], &engines[2]}).plan(tunes ? &tuner : nullptr);
 }
 

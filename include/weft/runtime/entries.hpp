@@ -52,7 +52,7 @@ WEFT_ENTRY Plan Plan::profile(cudnnHandle_t handle, const VariantPack& pack, voi
   for (std::size_t index = 0; index < timed.size(); ++index) {
     const double expected =
         std::max(timed[index].flops / detail::tensor_core_flops, timed[index].bytes / detail::memory_bytes);
-    stopwatch.add(expected, [&](int) { executable.calls()[index].launch(arguments.bases, handle, side.stream()); });
+    stopwatch.add(expected, [&] { executable.calls()[index].launch(arguments.bases, handle, side.stream()); });
   }
   const std::vector<double> times = stopwatch.microseconds();
   for (std::size_t index = 0; index < timed.size(); ++index) timed[index].microseconds = times[index];

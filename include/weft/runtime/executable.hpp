@@ -76,18 +76,12 @@ class Executable {
     for (auto first = calls().begin(), last = first; first != calls().end(); first = last) {
       last =
           std::find_if(first + 1, calls().end(), [&](const Call& call) { return !forks || call.wave != first->wave; });
+      const auto launch_member = [&](std::size_t index) { launch(first[index], arguments.bases, handle, stream); };
       if (last - first == 1) {
-        launch(*first, arguments.bases, handle, stream);
-        continue;
+        launch_member(0);
+      } else {
+        branch(stream, last - first, launch_member);
       }
-      Frontier start = Frontier::of(stream);
-      Frontier ends;
-      for (auto call = first; call != last; ++call) {
-        if (call != first) start.set_on(stream);
-        launch(*call, arguments.bases, handle, stream);
-        ends.add(Frontier::of(stream));
-      }
-      ends.set_on(stream);
     }
   }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <map>
+#include <utility>
 #include <vector>
 
 #include "weft/core/element.hpp"
@@ -13,37 +14,36 @@
 
 namespace weft::detail {
 
-class Racetrack {
+class Racetrack final : public Track {
  public:
   Racetrack(const Sidetrack& side, const Allocator& allocator) : side_(side), allocator_(allocator) {}
 
-  std::vector<Timing> race(const Step& step, const std::vector<const Kernel*>& kernels) {
-    std::size_t scratch = 0;
-    for (const Kernel* kernel : kernels) scratch = std::max(scratch, kernel->workspace_size());
-    lay_out(step, scratch);
+  std::vector<Timing> race(const Step& step, const std::vector<const Kernel*>& kernels) override {
+    const auto by_scratch = [](const Kernel* a, const Kernel* b) { return a->workspace_size() < b->workspace_size(); };
+    const Lane lane = lay_out({{&step, *std::max_element(kernels.begin(), kernels.end(), by_scratch)}}).front();
 
     std::vector<Timing> timings(kernels.size());
-    std::vector<std::size_t> runners;
+    std::vector<std::size_t> starters;
     std::vector<Sample> samples;
     for (std::size_t index = 0; index < kernels.size(); ++index) {
-      reset_outputs(step);
+      reset_outputs(step, lane);
       try {
-        launch(*kernels[index]);
+        launch(*kernels[index], lane);
       } catch (const Error& error) {
         timings[index].failure = error.what();
         continue;
       }
-      runners.push_back(index);
-      samples.push_back(sample_outputs(step));
+      starters.push_back(index);
+      samples.push_back(sample_outputs(step, lane));
     }
 
     const std::vector<bool> agrees = vote(samples);
     std::vector<std::size_t> finalists;
     Stopwatch stopwatch(side_);
-    for (std::size_t runner = 0; runner < runners.size(); ++runner) {
-      const std::size_t index = runners[runner];
-      if (agrees[runner]) {
-        stopwatch.add(work_of(step).microseconds, [&](int) { launch(*kernels[index]); });
+    for (std::size_t starter = 0; starter < starters.size(); ++starter) {
+      const std::size_t index = starters[starter];
+      if (agrees[starter]) {
+        stopwatch.add(work_of(step).microseconds, [&] { launch(*kernels[index], lane); });
         finalists.push_back(index);
       } else {
         timings[index].failure = "its output disagrees with that of the other candidates";
@@ -54,40 +54,74 @@ class Racetrack {
     return timings;
   }
 
- private:
-  void launch(const Kernel& kernel) const { kernel.launch({side_.handle(), side_.stream(), operands_, scratch_}); }
+  bool gains_side_by_side(const std::vector<Runner>& runners) override {
+    const std::vector<Lane> lanes = lay_out(runners);
+    const auto launch_one = [&](std::size_t index) { launch(*runners[index].kernel, lanes[index]); };
+    double expected = 0;
+    for (const Runner& runner : runners) expected += work_of(*runner.step).microseconds;
+    Stopwatch stopwatch(side_);
+    stopwatch.add(expected, [&] { branch(side_.stream(), runners.size(), launch_one); });
+    stopwatch.add(expected, [&] {
+      for (std::size_t index = 0; index < runners.size(); ++index) launch_one(index);
+    });
+    const std::vector<double> times = stopwatch.microseconds();
+    log_info("a wave of ", runners.size(), " from ", summary_of(*runners.front().step), ": ", fixed(times[0], 2),
+             " us side by side, ", fixed(times[1], 2), " us in turn");
+    return times[0] < times[1];
+  }
 
-  /// Gives each operand an address in memory that is kept from race to race, and fills the inputs.
-  void lay_out(const Step& step, std::size_t scratch) {
-    const auto room = [&](ValueId id) {
-      return step.ir[id].overwrites != none ? 0 : round_up(span_bytes(step.ir[id]), workspace_alignment);
-    };
-    std::size_t bytes = scratch;
-    for (const ValueId id : step.operands) bytes += room(id);
+ private:
+  /// The memory that one step runs on.
+  struct Lane {
+    std::vector<void*> operands;
+    void* scratch = nullptr;
+  };
+
+  static std::int64_t room_for(const Value& value) {
+    return value.overwrites != none ? 0 : round_up(span_bytes(value), workspace_alignment);
+  }
+
+  static std::int64_t room_for(const Kernel& kernel) { return round_up(kernel.workspace_size(), workspace_alignment); }
+
+  void launch(const Kernel& kernel, const Lane& lane) const {
+    kernel.launch({side_.handle(), side_.stream(), lane.operands, lane.scratch});
+  }
+
+  /// Gives each runner a lane, in memory that is kept from race to race, and fills the inputs.
+  std::vector<Lane> lay_out(const std::vector<Runner>& runners) {
+    std::size_t bytes = 0;
+    for (const auto& [step, kernel] : runners) {
+      bytes += room_for(*kernel);
+      for (const ValueId id : step->operands) bytes += room_for(step->ir[id]);
+    }
     if (bytes > capacity_) {
       memory_ = nullptr;
       memory_ = allocate(allocator_, bytes);
       capacity_ = bytes;
     }
     char* next = static_cast<char*>(memory_.get());
-    operands_.clear();
-    for (const ValueId id : step.operands) {
-      const Value& value = step.ir[id];
-      void* address = value.overwrites != none ? operands_[step.operand_index(value.overwrites)] : next;
-      operands_.push_back(address);
-      if (!value.is_output) fill(address, value);
-      next += room(id);
+    std::vector<Lane> lanes;
+    for (const auto& [step, kernel] : runners) {
+      Lane& lane = lanes.emplace_back();
+      for (const ValueId id : step->operands) {
+        const Value& value = step->ir[id];
+        void* address = value.overwrites != none ? lane.operands[step->operand_index(value.overwrites)] : next;
+        lane.operands.push_back(address);
+        if (!value.is_output) fill(address, value);
+        next += room_for(value);
+      }
+      lane.scratch = std::exchange(next, next + room_for(*kernel));
     }
-    scratch_ = next;
+    return lanes;
   }
 
-  void reset_outputs(const Step& step) {
-    for (std::size_t index = 0; index < operands_.size(); ++index) {
+  void reset_outputs(const Step& step, const Lane& lane) {
+    for (std::size_t index = 0; index < lane.operands.size(); ++index) {
       const Value& value = step.ir[step.operands[index]];
       if (value.overwrites != none) {
-        fill(operands_[index], value);
+        fill(lane.operands[index], value);
       } else if (value.is_output) {
-        check(cudaMemsetAsync(operands_[index], 0xff, span_bytes(value), side_.stream()), "clear tuning data");
+        check(cudaMemsetAsync(lane.operands[index], 0xff, span_bytes(value), side_.stream()), "clear tuning data");
       }
     }
   }
@@ -116,9 +150,9 @@ class Racetrack {
   }
 
   /// The start, the middle and the end of each output.
-  Sample sample_outputs(const Step& step) const {
+  Sample sample_outputs(const Step& step, const Lane& lane) const {
     Sample sample;
-    for (std::size_t index = 0; index < operands_.size(); ++index) {
+    for (std::size_t index = 0; index < lane.operands.size(); ++index) {
       const Value& value = step.ir[step.operands[index]];
       if (!value.is_output) continue;
       const std::int64_t size = element_bytes(value.type);
@@ -127,7 +161,7 @@ class Racetrack {
       std::vector<char> bytes(3 * count * size);
       for (int part = 0; part < 3; ++part) {
         const std::int64_t first = (span - count) * part / 2;
-        copy(&bytes[part * count * size], static_cast<char*>(operands_[index]) + first * size, count * size);
+        copy(&bytes[part * count * size], static_cast<char*>(lane.operands[index]) + first * size, count * size);
       }
       side_.finish(text("run a candidate for ", summary_of(step)));
       std::vector<double>& elements = sample.emplace_back(3 * count);
@@ -145,8 +179,6 @@ class Racetrack {
   std::map<DataType, std::vector<char>> patterns_;
   DeviceMemory memory_;
   std::size_t capacity_ = 0;
-  std::vector<void*> operands_;
-  void* scratch_ = nullptr;
 };
 
 }  // namespace weft::detail

@@ -14,17 +14,13 @@ class Stopwatch {
  public:
   explicit Stopwatch(const Sidetrack& side) : side_(side) {}
 
-  /// Adds an entry that runs `launch(0)`, `launch(1)` and so on, often enough to dwarf the launch of a graph.
-  void add(double expected_microseconds, const std::function<void(int)>& launch) {
-    const int repeats = repeats_for(expected_microseconds);
+  /// Adds an entry that repeats `launch` often enough to dwarf the launch of a graph.
+  void add(double expected_microseconds, const std::function<void()>& launch) {
+    const auto repeats = static_cast<int>(std::clamp(400 / (expected_microseconds + 1), 2.0, 16.0));
     const CudaGraph graph = capture(side_.stream(), [&] {
-      for (int repeat = 0; repeat < repeats; ++repeat) launch(repeat);
+      for (int repeat = 0; repeat < repeats; ++repeat) launch();
     });
     entries_.push_back({instantiate(graph), repeats, make_event(), make_event()});
-  }
-
-  static int repeats_for(double expected_microseconds) {
-    return static_cast<int>(std::clamp(400 / (expected_microseconds + 1), 2.0, 16.0));
   }
 
   /// Each entry's median time for one launch. They take turns, since the GPU slows down as it warms up.

@@ -124,8 +124,8 @@ class ReductionShapes {
     const int slots = preferred_slots();
     std::vector<ReductionShape> shapes = {along_row(slots), along_row(std::min(slots * 2, most_slots())),
                                           along_row(std::max(slots / 2, 1))};
-    for (const Caching caching : {Caching::normal, Caching::in_order, Caching::evict_first}) {
-      if (caching == Caching::evict_first && !is_large()) continue;
+    for (const Caching caching : {Caching::normal, Caching::in_order, Caching::bypass_l1, Caching::evict_first}) {
+      if ((caching == Caching::bypass_l1 || caching == Caching::evict_first) && !is_large()) continue;
       if (caching == Caching::in_order && !shapes.front().holds(r_)) continue;
       shapes.push_back(shapes.front());
       shapes.back().caching = caching;
@@ -171,7 +171,8 @@ class ReductionShapes {
     shape.teams = std::max(128 / shape.members, 1);
     const bool is_one_wave = r_.rows * shape.members <= target_.saturating_threads();
     if (is_one_wave && shape.slots <= 2 && shape.members <= 512) shape.caching = Caching::in_order;
-    if (is_large()) shape.caching = Caching::bypass_l1;
+    // Bypassing costs a few per cent, and pays only where the rows would push their scales out of L1.
+    if (is_large() && r_.columns >= 8192) shape.caching = Caching::bypass_l1;
     return shape;
   }
 

@@ -1,0 +1,83 @@
+// A plan shows only the candidate that won. Here each of cuDNN's precompiled ones meets the reference.
+#include <catch2/catch_test_macros.hpp>
+#include <cstdlib>
+
+#include "gpu/device.hpp"
+#include "support/harness.hpp"
+#include "support/random.hpp"
+#include "weft/engines/cudnn/engine.hpp"
+
+namespace weft::test {
+namespace {
+
+/// One pass of a convolution with a random geometry, on dense tensors.
+void add_random_convolution(TestGraph& g, std::uint64_t seed) {
+  Random random(seed);
+  const TensorOptions dense = {.data_type = random.pick({f16, bf16, f32, f64}),
+                               .layout = random.pick({row_major, channels_last})};
+  const std::int64_t groups = random.pick({1, 1, 1, 2, 8});
+  const std::int64_t channels = random.pick({1, 3, 8, 13, 32});
+  Dims image = {random.between(1, 3), groups * channels};
+  Dims weight = {groups * random.pick({1, 5, 8, 32}), channels};
+  ConvolutionOptions options = {.groups = groups};
+  const bool is_lopsided = random.chance(0.5);
+  for (int axes = random.pick({1, 2, 2, 3}); axes > 0; --axes) {
+    weight.push_back(random.pick({1, 2, 3, 3, 5}));
+    options.stride.push_back(random.pick({1, 1, 2, 3}));
+    options.dilation.push_back(random.pick({1, 1, 1, 2}));
+    const std::int64_t extent = (weight.back() - 1) * options.dilation.back() + 1;
+    options.padding.push_back(random.below(extent));
+    options.post_padding.push_back(is_lopsided ? random.below(extent) : options.padding.back());
+    const std::int64_t least = std::max<std::int64_t>(extent - options.padding.back() - options.post_padding.back(), 1);
+    image.push_back(least + random.below(7));
+  }
+  Graph shapes;
+  const Dims response = shapes.conv_fprop(shapes.tensor("x", image), shapes.tensor("w", weight), options).dims();
+  const int pass = random.below(3);
+  const Tensor first = g.input(pass == 1 ? response : image, dense);
+  const Tensor second = g.input(pass == 2 ? response : weight, dense);
+  if (pass == 0) g.conv_fprop(first, second, options).set_output();
+  if (pass == 1) g.conv_dgrad(first, second, options).set_dim(image).set_output();
+  if (pass == 2) g.conv_wgrad(first, second, options).set_dim(weight).set_output();
+}
+
+/// The graph of one node is its own step.
+detail::Step step_of(const TestGraph& graph) {
+  detail::Step step{graph.ir(), {0, 1, 2}};
+  for (detail::Value& value : step.ir.values) value.strides = strides_of(value);
+  return step;
+}
+
+TEST_CASE("every precompiled convolution engine matches the reference", "[candidates]") {
+  require_gpu();
+  const Context context;
+  const detail::cudnn::CudnnEngine engine(context.handle(), {}, true);
+  const char* first = std::getenv("WEFT_TEST_SEED");
+  const std::uint64_t start = first != nullptr ? std::strtoull(first, nullptr, 10) : 0;
+  for (std::uint64_t seed = start; seed < start + 150; ++seed) {
+    const Trial trial({std::to_string(seed), [=](TestGraph& g) { add_random_convolution(g, seed); }});
+    for (const detail::Candidate& candidate : engine.offer(step_of(trial.graph())).candidates) {
+      if (candidate.label.find("precompiled") == std::string::npos) continue;
+      std::unique_ptr<detail::Kernel> kernel;
+      try {
+        kernel = candidate.build();
+      } catch (const Error&) {
+        continue;  // the planner would take the next
+      }
+      const Outcome outcome = trial.check([&](const Graph&, const Memory& memory) {
+        const Mirror mirror(memory);
+        const GuardedBlock workspace(kernel->workspace_size(), detail::workspace_alignment);
+        std::vector<void*> operands;
+        for (const Buffer& buffer : memory.buffers()) operands.push_back(mirror[buffer.tensor().name()]);
+        kernel->launch({context.handle(), context.stream(), operands, workspace.data()});
+        mirror.download();
+        workspace.check_guards();
+      });
+      INFO(candidate.label << '\n' << outcome.failure);
+      CHECK(outcome.passed());
+    }
+  }
+}
+
+}  // namespace
+}  // namespace weft::test
