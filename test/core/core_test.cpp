@@ -37,7 +37,7 @@ double ieee_value(int bits, int fraction_bits) {
 
 template <int Fraction>
 void check_every_half(int infinity_bits) {
-  using Type = Half<Fraction>;
+  using Type = NarrowFloat<std::uint16_t, Fraction>;
   for (int bits = 0; bits < infinity_bits; ++bits) {
     const double value = ieee_value(bits, Fraction);
     const double tie = (value + ieee_value(bits + 1, Fraction)) / 2;

@@ -13,38 +13,44 @@
 
 namespace weft::detail {
 
-/// A 16-bit IEEE-style float with `Fraction` bits after the point.
-template <int Fraction>
-struct Half {
-  static constexpr int bias = (1 << (14 - Fraction)) - 1;
-  static constexpr int infinity = (2 * bias + 1) << Fraction;
+/// An IEEE-style float in the unsigned type `Bits`, with `Fraction` bits after the point.
+template <class Bits, int Fraction, bool HasInfinity = true>
+struct NarrowFloat {
+  static constexpr int sign = 1 << (8 * sizeof(Bits) - 1);
+  static constexpr int bias = (sign >> (Fraction + 1)) - 1;
+  static constexpr int not_a_number = sign - 1;
+  /// The magnitude after the largest finite one. Without an infinity, it is the only NaN.
+  static constexpr int beyond = HasInfinity ? (2 * bias + 1) << Fraction : not_a_number;
 
   /// 2^exponent, for exponents that a normal double has.
   static double power_of_two(int exponent) { return std::bit_cast<double>(std::uint64_t(exponent + 1023) << 52); }
 
-  static double decode(std::uint16_t bits) {
-    const int magnitude = bits & 0x7fff;
+  static double decode(Bits bits) {
+    const int magnitude = bits & (sign - 1);
     const int exponent = std::max(magnitude >> Fraction, 1);
     double value = (magnitude - ((exponent - 1) << Fraction)) * power_of_two(exponent - bias - Fraction);
-    if (magnitude == infinity) value = std::numeric_limits<double>::infinity();
-    if (magnitude > infinity) value = std::numeric_limits<double>::quiet_NaN();
-    return (bits & 0x8000) != 0 ? -value : value;
+    if (magnitude >= beyond) value = std::numeric_limits<double>::quiet_NaN();
+    if (magnitude == beyond && HasInfinity) value = std::numeric_limits<double>::infinity();
+    return (bits & sign) != 0 ? -value : value;
   }
 
-  /// Rounds once, to the nearest and ties to even.
-  static std::uint16_t encode(double value) {
-    if (std::isnan(value)) return 0x7fff;
-    const double size = std::min(std::abs(value), power_of_two(bias + 1));
+  /// Rounds once, to the nearest and ties to even. In 8 bits it saturates, though E5M2 keeps an infinity.
+  static Bits encode(double value) {
+    if (std::isnan(value)) return not_a_number;
+    const double size = std::min(std::abs(value), power_of_two(bias + 2));
     const int exponent = std::max(static_cast<int>(std::bit_cast<std::uint64_t>(size) >> 52) - 1023, 1 - bias);
-    // A significand that rounds up to the next power of two carries into the exponent, up to infinity.
+    // A significand that rounds up to the next power of two carries into the exponent.
     const int significand = static_cast<int>(std::nearbyint(size * power_of_two(Fraction - exponent)));
-    const int magnitude = ((exponent + bias - 1) << Fraction) + significand;
-    return static_cast<std::uint16_t>(std::signbit(value) ? magnitude | 0x8000 : magnitude);
+    const bool saturates = sizeof(Bits) == 1 && !(HasInfinity && std::isinf(value));
+    const int magnitude = std::min(((exponent + bias - 1) << Fraction) + significand, saturates ? beyond - 1 : beyond);
+    return static_cast<Bits>(std::signbit(value) ? magnitude | sign : magnitude);
   }
 };
 
-using Float16 = Half<10>;
-using BFloat16 = Half<7>;
+using Float16 = NarrowFloat<std::uint16_t, 10>;
+using BFloat16 = NarrowFloat<std::uint16_t, 7>;
+using Float8E4M3 = NarrowFloat<std::uint8_t, 3, false>;
+using Float8E5M2 = NarrowFloat<std::uint8_t, 2>;
 
 /// A cast between arithmetic types. From float to integer it truncates, saturates and takes NaN to 0.
 template <class To, class From>
@@ -86,6 +92,12 @@ T load(DataType type, const void* data, std::int64_t index) {
       return convert<T>(read_as<std::int32_t>(data, index));
     case i64:
       return convert<T>(read_as<std::int64_t>(data, index));
+    case f8_e4m3:
+      return convert<T>(Float8E4M3::decode(read_as<std::uint8_t>(data, index)));
+    case f8_e5m2:
+      return convert<T>(Float8E5M2::decode(read_as<std::uint8_t>(data, index)));
+    case i8:
+      return convert<T>(int{read_as<std::int8_t>(data, index)});
     case boolean:
       break;
   }
@@ -107,6 +119,12 @@ void store(DataType type, void* data, std::int64_t index, T value) {
       return write_as(data, index, convert<std::int32_t>(value));
     case i64:
       return write_as(data, index, convert<std::int64_t>(value));
+    case f8_e4m3:
+      return write_as(data, index, Float8E4M3::encode(convert<double>(value)));
+    case f8_e5m2:
+      return write_as(data, index, Float8E5M2::encode(convert<double>(value)));
+    case i8:
+      return write_as(data, index, convert<std::int8_t>(value));
     case boolean:
       return write_as(data, index, static_cast<std::uint8_t>(value != 0));
   }

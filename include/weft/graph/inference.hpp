@@ -64,8 +64,8 @@ class Operands {
     if (!holds) reject(text_of({rule...}));
   }
 
-  /// The type of a float result that is computed from data of type `data`.
-  DataType float_result(DataType data) const { return site_.io_type.value_or(is_float(data) ? data : f32); }
+  /// The type of a float result that is computed from data of type `data`. It never has 8 bits.
+  DataType float_result(DataType data) const { return site_.io_type.value_or(is_wide_float(data) ? data : f32); }
 
   /// f64 if it was asked for or an operand has it, else f32.
   DataType float_compute() const {

@@ -30,6 +30,7 @@ void for_each_present(Ids& ids, Visit visit) {
 struct Ir {
   std::deque<Value> values;  ///< A deque, so that a reference to one outlives the adding of others.
   std::vector<Node> nodes;   ///< Each comes after those it reads from.
+  bool allows_tf32 = false;
 
   Value& operator[](ValueId id) { return values[id]; }
   const Value& operator[](ValueId id) const { return values[id]; }

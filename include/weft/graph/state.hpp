@@ -20,6 +20,8 @@ struct GraphOptions {
   std::optional<DataType> io_data_type = {};
   /// The least precision of float arithmetic. It is never below f32, and is f64 wherever an operand is.
   DataType compute_data_type = f32;
+  /// Whether matmuls and convolutions on f32 may cut their factors to TF32's 11 bits, to run on tensor cores.
+  bool allow_tf32 = false;
 };
 
 namespace detail {
@@ -35,6 +37,7 @@ class GraphState {
   GraphState(const GraphOptions& options, SourceLocation where) : options_(options) {
     check_type(options.io_data_type.value_or(f32), where);
     check_type(options.compute_data_type, where);
+    ir_.allows_tf32 = options.allow_tf32;
   }
 
   const Ir& ir() const { return ir_; }
@@ -185,7 +188,7 @@ class GraphState {
   }
 
   std::optional<DataType> io_float_type() const {
-    return options_.io_data_type && is_float(*options_.io_data_type) ? options_.io_data_type : std::nullopt;
+    return options_.io_data_type && is_wide_float(*options_.io_data_type) ? options_.io_data_type : std::nullopt;
   }
 
   GraphOptions options_;

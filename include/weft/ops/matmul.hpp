@@ -44,7 +44,7 @@ struct Matmul {
     if (b.rank() > 1) dims.push_back(b.dim(-1));
     const DataType data = promote(a.type, b.type);
     return is_float(data) ? Inference{{{dims, in.float_result(data)}}, in.float_compute()}
-                          : Inference{{{dims, data}}, data};
+                          : Inference{{{dims, arithmetic_type(data)}}, arithmetic_type(data)};
   }
 
   static bool canonicalize(Emitter& e) {
@@ -80,7 +80,7 @@ struct Linear {
     const bool has_bias = e.input(2) != none;
     const Value& y = e[e.output()];
     // As between a matmul and a bias that the caller wrote out, the product has the result's type.
-    const DataType type = is_float(y.type) ? y.type : e.node().compute;
+    const DataType type = is_wide_float(y.type) ? y.type : e.node().compute;
     const ValueId product = has_bias ? e.declare(type, y.dims) : e.output();
     e.define({product}, Matmul{}, {e.input(0), e.add(Transpose::of_matrices(2), {e.input(1)})});
     if (has_bias) emit_into(e, e.output(), PointwiseMode::add, {product, e.input(2)});

@@ -15,6 +15,7 @@ inline DLDataType dlpack_type(DataType type) {
   DLDataTypeCode code = is_float(type) ? kDLFloat : kDLInt;
   if (type == bf16) code = kDLBfloat;
   if (type == boolean) code = kDLBool;
+  if (is_fp8(type)) code = type == f8_e4m3 ? kDLFloat8_e4m3fn : kDLFloat8_e5m2;
   return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(size_in_bits(type)), 1};
 }
 

@@ -26,7 +26,7 @@ inline std::optional<int> layer_axis(const Ir& ir, const Node& node) {
   if (node.op.role() != Role::contraction || is_constant(ir, node)) return std::nullopt;
   const Value& weight = ir[node.inputs[1]];
   const Value& result = ir[node.outputs[0]];
-  if (!weight.is_constant || !is_float(weight.type)) return std::nullopt;
+  if (!weight.is_constant || !is_wide_float(weight.type)) return std::nullopt;
   const auto* convolution = node.op.as<Convolution>();
   if (convolution != nullptr && convolution->pass == Convolution::Pass::fprop) return channel_axis;
   return node.op.as<Matmul>() != nullptr ? std::optional(result.rank() - 1) : std::nullopt;

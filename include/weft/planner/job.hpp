@@ -23,7 +23,7 @@ inline constexpr double never = std::numeric_limits<double>::infinity();
 
 /// Equal for steps that one kernel can serve. It holds no names.
 inline std::string key_of(const Step& step) {
-  std::string key;
+  std::string key = step.ir.allows_tf32 ? "tf32;" : "";
   for (const Value& value : step.ir.values) {
     key += value.literal ? text(value.type, *value.literal) : type_and_dims(value);
     if (value.rounds && !value.is_input()) key += '!';

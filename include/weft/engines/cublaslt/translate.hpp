@@ -16,7 +16,7 @@ inline std::string type_mismatch(const Ir& ir, const Product& product, const Epi
   const DataType factor = ir[product.left.id].type;
   const DataType compute = ir.nodes.front().compute;
   const DataType result = ir[epilogue.result].type;
-  if (!is_float(factor) || ir[product.right.id].type != factor) return "it multiplies only floats of one type";
+  if (!is_wide_float(factor) || ir[product.right.id].type != factor) return "it multiplies only floats of one type";
   if (compute != arithmetic_type(factor)) return text("it does not multiply ", factor, " in ", compute);
   if (result != factor && result != compute) return text("it does not write a product of ", factor, " as ", result);
   for (const ValueId id : epilogue.addends) {

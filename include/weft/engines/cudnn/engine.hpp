@@ -51,7 +51,7 @@ class CudnnEngine final : public Engine {
     for (const ValueId id : step.operands) {
       const Value& value = step.ir[id];
       require(value.elements() > 0, value.name, " is empty");
-      require(is_float(value.type), value.name, " is ", value.type, ", not a float");
+      require(is_wide_float(value.type), value.name, " is ", value.type, ", not a float");
       require(value.overwrites == none, value.name, " is written in place");
     }
     const DataType compute = arithmetic_type(step.ir[step.ir.nodes.front().inputs.front()].type);

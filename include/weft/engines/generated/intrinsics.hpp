@@ -107,6 +107,20 @@ DEVICE unsigned encode_bf16(float value) {
 DEVICE unsigned encode_bf16_pair(float low, float high) { return encode_bf16(low) | encode_bf16(high) << 16; }
 #endif
 
+#if __CUDA_ARCH__ >= 890
+#define HAS_FP8_CONVERSIONS
+DEVICE unsigned saturate_to_e4m3(float value) {
+  unsigned short pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(0.f), "f"(value));
+  return pair;
+}
+DEVICE unsigned saturate_to_e5m2(float value) {
+  unsigned short pair;
+  asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(0.f), "f"(value));
+  return pair;
+}
+#endif
+
 // Each is within 2 ulp. The first two flush subnormals.
 DEVICE float approximate_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));

@@ -9,18 +9,22 @@ namespace weft::detail::generated {
 inline constexpr std::string_view library_source = R"cuda(
 using u32 = unsigned;
 using u64 = unsigned long long;
+using i8 = signed char;
 using i32 = int;
 using i64 = long long;
 using f32 = float;
 using f64 = double;
 struct f16 { unsigned short bits; };
 struct bf16 { unsigned short bits; };
+struct f8_e4m3 { unsigned char bits; };
+struct f8_e5m2 { unsigned char bits; };
 struct boolean { unsigned char bits; };
 
 template <class A, class B> constexpr bool same = false;
 template <class A> constexpr bool same<A, A> = true;
 template <class T> constexpr bool is_half = same<T, f16> || same<T, bf16>;
-template <class T> constexpr bool is_integer = same<T, i32> || same<T, i64>;
+template <class T> constexpr bool is_fp8 = same<T, f8_e4m3> || same<T, f8_e5m2>;
+template <class T> constexpr bool is_integer = same<T, i8> || same<T, i32> || same<T, i64>;
 
 template <class To, class From>
 DEVICE To bit_cast(From from) {
@@ -49,6 +53,24 @@ DEVICE u32 encode_pair(f32 low, f32 high) {
   return same<Half, f16> ? encode_f16_pair(low, high) : encode_bf16_pair(low, high);
 }
 
+// Rounds to the nearest and saturates, but E5M2 keeps an infinity.
+template <class Fp8>
+DEVICE u32 encode_fp8(f32 value) {
+  constexpr bool is_e4m3 = same<Fp8, f8_e4m3>;
+  const u32 is_infinite = !is_e4m3 && fabs(value) == f32(infinity());
+#ifdef HAS_FP8_CONVERSIONS
+  return (is_e4m3 ? saturate_to_e4m3(value) : saturate_to_e5m2(value)) + is_infinite;
+#else
+  constexpr u32 fraction = is_e4m3 ? 3 : 2, bias = is_e4m3 ? 7 : 15, dropped = 23 - fraction;
+  if (value != value) return 0x7f;
+  const f32 size = minimum(f32(fabs(value)), is_e4m3 ? 448.f : 57344.f);
+  const u32 bits = bit_cast<u32>(size);
+  const u32 normal = ((bits + (1u << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped) - ((127 - bias) << fraction);
+  const u32 subnormal = u32(rint(size * (1 << (bias - 1 + fraction))));
+  return (bit_cast<u32>(value) >> 24 & 0x80) | ((bits >> 23 > 127 - bias ? normal : subnormal) + is_infinite);
+#endif
+}
+
 // Floats round to the nearest. To an integer they truncate and saturate, and NaN gives 0.
 template <class To, class From>
 DEVICE To to(From value) {
@@ -61,6 +83,15 @@ DEVICE To to(From value) {
     return to<To>(decode_f16(value.bits));
   } else if constexpr (same<From, bf16>) {
     return to<To>(bit_cast<f32>(u32(value.bits) << 16));
+  } else if constexpr (same<From, f8_e5m2>) {
+    return to<To>(decode_f16(value.bits << 8));
+  } else if constexpr (same<From, f8_e4m3>) {
+    const u32 magnitude = value.bits & 0x7f;  // in the place of an f16's, it is 256 times too small
+    return to<To>(256 * decode_f16((value.bits & 0x80) << 8 | (magnitude == 0x7f ? 0x7fff : magnitude << 7)));
+  } else if constexpr (same<From, i8>) {
+    return to<To>(i32(value));
+  } else if constexpr (is_fp8<To>) {
+    return {static_cast<unsigned char>(encode_fp8<To>(same<From, f64> ? round_to_odd(f64(value)) : f32(value)))};
   } else if constexpr (same<To, boolean>) {
     return {value != 0};
   } else if constexpr (is_half<To>) {
@@ -96,6 +127,7 @@ struct Packed {
   DEVICE T operator[](int i) const {
     if constexpr (bits == 64) return bit_cast<T>(u64(words[2 * i + 1]) << 32 | words[2 * i]);
     else if constexpr (bits == 32) return bit_cast<T>(words[i]);
+    else if constexpr (same<T, i8>) return i8(words[i / 4] >> i % 4 * 8);
     else return {static_cast<decltype(T::bits)>(words[i * bits / 32] >> i * bits % 32)};
   }
 
@@ -105,6 +137,8 @@ struct Packed {
       EACH(k, 2) words[2 * i + k] = u32(bit_cast<u64>(value) >> 32 * k);
     } else if constexpr (bits == 32) {
       words[i] = bit_cast<u32>(value);
+    } else if constexpr (same<T, i8>) {
+      words[i / 4] |= u32(value & 0xff) << i % 4 * 8;
     } else {
       words[i * bits / 32] |= u32(value.bits) << i * bits % 32;
     }
