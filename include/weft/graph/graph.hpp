@@ -78,6 +78,11 @@ class Graph : public detail::AttentionOps<Graph>,
     return tensors([](const detail::Value& value) { return value.is_output && value.overwrites == detail::none; });
   }
 
+  /// The result at a port, as in "attention::dBias". It reaches the rarer ones, which an op's method does not return.
+  Tensor port(const std::string& name, SourceLocation where = SourceLocation::current()) const {
+    return detail::Access::tensor(state_, detail::Access::state(*this)->result_at(name, where));
+  }
+
   /// Throws unless the graph is complete. Running and compiling do this themselves.
   void validate() const { detail::validate(ir()); }
 

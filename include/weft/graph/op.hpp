@@ -6,6 +6,7 @@
 //   Inference infer(const Operands&);              checks the operands, and settles attributes left at their defaults
 //   bool canonicalize(Emitter&) const;             optional: emits an equal form that engines take, or returns false
 //   void expand(Emitter&) const;                   optional: defines a canonical compound op by simple ones
+//   bool can_expand() const;                       optional: false for the forms that `expand` does not serve
 #pragma once
 
 #include <memory>
@@ -84,7 +85,12 @@ class Op {
 
     Role role() const override { return T::role; }
     Signature signature() const override { return this->op.signature(); }
-    bool is_compound() const override { return compound; }
+
+    bool is_compound() const override {
+      bool expands = compound;
+      if constexpr (requires { &T::can_expand; }) expands = this->op.can_expand();
+      return expands;
+    }
 
     std::string attributes() const override {
       std::string out;

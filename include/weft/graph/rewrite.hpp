@@ -20,6 +20,7 @@ class Emitter {
   Value& operator[](ValueId id) { return ir_[id]; }
 
   ValueId literal(double number) { return ir_.add_literal(Number::of_real(number)); }
+  ValueId integer(std::int64_t number) { return ir_.add_literal(Number::of_integer(number)); }
 
   /// A value that a later `define` must produce.
   ValueId declare(DataType type, Dims dims) {

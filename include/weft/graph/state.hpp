@@ -82,6 +82,21 @@ class GraphState {
     return node.outputs;
   }
 
+  /// The result at `port`, which is named as in "attention::dBias".
+  ValueId result_at(const std::string& port, SourceLocation where) const {
+    std::vector<std::string> of_op;
+    for (const Node& node : ir_.nodes) {
+      if (!port.starts_with(node.name + "::")) continue;
+      for (std::size_t index = 0; index < node.outputs.size(); ++index) {
+        if (node.outputs[index] == none) continue;
+        of_op.push_back(text(node.name, "::", node.op.signature().outputs[index]));
+        if (of_op.back() == port) return node.outputs[index];
+      }
+    }
+    fail(ErrorCode::invalid_graph, where, ": no result is at port \"", port,
+         "\": ", of_op.empty() ? "no op has that name" : "the op has " + joined(of_op, ", "));
+  }
+
   void set_output(ValueId id, bool is_output, SourceLocation where) {
     require(!is_output || !ir_[id].is_input(), ir_[id], where, "an input cannot be an output: copy it with identity");
     ir_[id].is_output = is_output;

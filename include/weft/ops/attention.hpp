@@ -1,88 +1,121 @@
-// Scaled dot-product attention.
+// Scaled dot-product attention and its backward pass. attention_form.hpp defines what they compute.
 #pragma once
 
 #include <algorithm>
 #include <cmath>
+#include <cstdint>
 #include <limits>
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "weft/ops/attention_rewrite.hpp"
 #include "weft/ops/matmul.hpp"
-#include "weft/ops/reduction.hpp"
 
 namespace weft {
+
+/// The corner of the scores from which the causal mask, the window and ALiBi measure.
+enum class DiagonalAlignment {
+  top_left,      ///< The first query stands at the first key.
+  bottom_right,  ///< The last query stands at the last key, as when queries continue a cached sequence.
+};
 
 struct SdpaOptions {
   /// A number or a one-element tensor; 1 / sqrt(head size) unless given.
   Operand attn_scale = {};
-  /// Query i sees the keys 0 to i.
+  /// A query sees no key after its own position.
   bool causal = false;
+  DiagonalAlignment diagonal_alignment = DiagonalAlignment::top_left;
+  /// A query sees at most this many keys before its own position.
+  std::optional<std::int64_t> window_left = {};
+  /// A query sees at most this many keys after its own position.
+  std::optional<std::int64_t> window_right = {};
+  /// Added to the scaled scores [batch..., heads, queries, keys], to which it broadcasts. Of any float type.
+  Tensor bias = {};
+  /// Keeps the scores where it is true. It broadcasts as the bias does.
+  Tensor mask = {};
+  /// [heads]: a score falls by its head's slope for each position between the query and the key.
+  Tensor alibi_slopes = {};
+  /// Unless it is 0, a scaled score s becomes soft_cap * tanh(s / soft_cap).
+  double soft_cap = 0;
+  /// [heads]: one more score in each row's softmax, which has no value.
+  Tensor sinks = {};
+  double dropout_probability = 0;
+  /// One integer each, which dropout needs. Equal ones give equal masks.
+  Tensor dropout_seed = {};
+  Tensor dropout_offset = {};
+  /// Integers [batch], clamped to what the tensors hold. Later rows are not read, and their results are 0.
+  Tensor seq_len_q = {};
+  Tensor seq_len_kv = {};
+  /// Rising integers [batch + 1]. The data is then [1, heads, tokens, head], and sequence b has the tokens from
+  /// offsets[b] up to, and without, offsets[b + 1].
+  Tensor ragged_offsets_q = {};
+  Tensor ragged_offsets_kv = {};
+  /// The most tokens of one ragged sequence; all of them if 0.
+  std::int64_t max_seq_len_q = 0;
+  std::int64_t max_seq_len_kv = 0;
+  /// Integers [batch, pages of a sequence], clamped to valid pages. k and v are then [pages, heads, page size, head].
+  Tensor page_table = {};
   std::optional<DataType> compute_data_type = {};
   std::string name = {};
 };
 
 struct SdpaResult {
   Tensor o;      ///< [batch..., heads, queries, v's head size]
-  Tensor stats;  ///< [batch..., heads, queries, 1]: the natural log-sum-exp of each row of scaled scores
+  Tensor stats;  ///< [batch..., heads, queries, 1]: the natural log-sum-exp of each row of scores
+};
+
+/// The gradients of the bias and the sinks are at the ports "dBias" and "dSinks".
+struct SdpaBackwardResult {
+  Tensor dq;
+  Tensor dk;
+  Tensor dv;
 };
 
 namespace detail {
 
-/// In canonical form q, k and v are [batch, heads, length, head], and the scale has rank 0 and is positive,
-/// since flash kernels apply it after they have taken a row's maximum.
-struct Sdpa {
+/// In canonical form o has the type of q or the compute type, and stats the compute type. With lengths, the results
+/// of rows past them, or that they leave no key, are unspecified.
+struct Sdpa : Attention {
   static constexpr Role role = Role::contraction;
 
-  enum Input { q, k, v, scale };
   enum Output { o, stats };
 
-  bool causal = false;
-  bool scale_is_positive = false;
+  static Signature signature() { return {"sdpa", port_names(), {"O", "stats"}}; }
 
-  static void fields(auto& self, auto&& each) {
-    auto& [causal, scale_is_positive] = self;  // that holds for every step, so it tells none apart
-    each("causal", causal);
-  }
-
-  static Signature signature() { return {"sdpa", {"q", "k", "v", "attn_scale"}, {"O", "stats"}}; }
-
-  static Inference infer(const Operands& in) {
-    const Value& query = in.floats(q);
-    DataType data = query.type;
-    for (const int port : {k, v}) {
-      const Value& other = in.floats(port);
-      in.require(query.rank() >= 2 && other.rank() == query.rank(), "q, k and v need one rank, of 2 or more");
-      const Dims others = folded(other.dims);
-      in.require(query.rank() < 3 || std::equal(query.dims.begin(), query.dims.end() - 3, other.dims.begin()),
-                 "the batch dims differ");
-      in.require(others[1] > 0 && folded(query.dims)[1] % others[1] == 0, "the heads of ", other.name,
-                 " must divide those of ", query.name);
-      data = promote(data, other.type);
-    }
-    in.require(query.dim(-1) == in[k].dim(-1), "the head sizes of q and k differ");
-    in.require(in[k].dim(-2) == in[v].dim(-2), "the lengths of k and v differ");
-    in.require(within_limits(with_last(query.dims, in[k].dim(-2))), "there are too many scores");
-    in.require_scalar(scale, "attn_scale");
+  Inference infer(const Operands& in) {
+    check(in);
     const DataType compute = in.float_compute();
-    return {{{with_last(query.dims, in[v].dim(-1)), in.float_result(data)}, {with_last(query.dims, 1), compute}},
-            compute};
+    const Result output{with_last(in[q].dims, in[v].dim(-1)), in.float_result(data_type(in))};
+    return {{output, {with_last(in[q].dims, 1), compute}}, compute};
   }
 
   bool canonicalize(Emitter& e) const {
-    if (e[e.input(q)].rank() == 4 && e[e.input(scale)].rank() == 0) return move_sign_to_queries(e) || unify_types(e, 3);
-    std::vector<ValueId> inputs = e.node().inputs;
-    for (const int port : {q, k, v}) inputs[port] = emit_reshape(e, inputs[port], folded(e[inputs[port]].dims));
-    inputs[scale] = emit_reshape(e, inputs[scale], {});
-    emit_reshaped(e, *this, inputs, {folded(e[e.output(o)].dims), folded(e[e.output(stats)].dims)});
+    if (is_canonical) return false;
+    AttentionRewrite r(e, *this);
+    if (r.size.queries > 1 && !r.has(page_table)) r.clear_padding(v, r.keys());  // a cache is too large to copy
+    const bool is_final = !r.has(seq_len_q) && r.sinks == none;
+    ValueId output = r.result(o, is_final);
+    ValueId totals = r.result(stats, is_final, false);
+    e.define({output, totals}, Sdpa{r.form}, r.inputs);
+
+    const AttentionRewrite::Rows rows = r.seeing_queries();
+    output = r.within(output, rows);
+    totals = r.within(totals, rows, -AttentionRewrite::infinity);
+    if (r.sinks != none) add_sinks(e, r, output, totals);
+    r.deliver(o, output);
+    r.deliver(stats, totals);
     return true;
   }
+
+  bool can_expand() const { return is_plain; }
 
   void expand(Emitter& e) const {
     using enum PointwiseMode;
     constexpr double infinity = std::numeric_limits<double>::infinity();
     const ValueId keys = e.add(Transpose::of_matrices(4), {e.input(k)});
     ValueId scores = emit(e, mul, {grouped_product(e, e.input(q), keys), e.input(scale)});
-    if (causal) {
+    if (right) {
       const ValueId row = e.add(Pointwise{.mode = gen_index, .axis = 2}, {scores});
       const ValueId column = e.add(Pointwise{.mode = gen_index, .axis = 3}, {scores});
       scores = emit(e, binary_select, {scores, e.literal(-infinity), emit(e, cmp_ge, {row, column})});
@@ -99,41 +132,14 @@ struct Sdpa {
   }
 
  private:
-  /// q times -1, 0 or 1 is exact, where q times the whole scale would round.
-  bool move_sign_to_queries(Emitter& e) const {
+  /// A sink takes its share of each row's probability.
+  static void add_sinks(Emitter& e, AttentionRewrite& r, ValueId& output, ValueId& totals) {
     using enum PointwiseMode;
-    const ValueId given = e.input(scale);
-    const std::optional<Number> number = e[given].literal;
-    if (scale_is_positive || (number && !(number->real <= 0))) return false;
-    std::vector<ValueId> inputs = e.node().inputs;
-    ValueId sign = none;
-    if (number) {
-      sign = e.literal(number->real == 0 ? 0 : -1);
-      inputs[scale] = e.literal(number->real == 0 ? 1 : -number->real);
-    } else {
-      inputs[scale] = e.declare(e.node().compute, {});
-      const ValueId real = emit_cast(e, given, e.node().compute);
-      emit_into(e, inputs[scale], binary_select,
-                {e.literal(1), emit(e, abs, {real}), emit(e, cmp_eq, {real, e.literal(0)})});
-      sign = emit(e, binary_select,
-                  {e.literal(-1), emit(e, cmp_gt, {real, e.literal(0)}), emit(e, cmp_lt, {real, e.literal(0)})});
-    }
-    inputs[q] = e.declare(e[e.input(q)].type, e[e.input(q)].dims);
-    emit_into(e, inputs[q], mul, {e.input(q), sign});
-    e.define(e.node().outputs, Sdpa{causal, true}, inputs);
-    return true;
-  }
-
-  static Dims with_last(Dims dims, std::int64_t size) {
-    dims.back() = size;
-    return dims;
-  }
-
-  /// `dims` as [batch, heads, length, head].
-  static Dims folded(Dims dims) {
-    dims = with_rank(dims, std::max(rank(dims), 4));
-    const auto heads = dims.end() - 3;
-    return {element_count({dims.begin(), heads}), heads[0], heads[1], heads[2]};
+    const ValueId finite = r.apply(max, r.sinks, e.literal(std::numeric_limits<float>::lowest()));
+    const ValueId lead = r.apply(sub, totals, finite);
+    output = r.apply(mul, output, emit(e, sigmoid, {lead}));
+    totals = r.apply(add, r.apply(max, totals, r.sinks), emit(e, softplus, {emit(e, neg, {emit(e, abs, {lead})})}));
+    totals = r.within(totals, r.queries(), -AttentionRewrite::infinity);
   }
 
   /// [batch, heads, m, k] times [batch, groups, k, n]: the heads of a group are stacked into one taller matrix.
@@ -145,6 +151,103 @@ struct Sdpa {
   }
 };
 
+/// In canonical form o and d_o have the type of q. stats has the compute type, and 0 in place of -infinity. dq, dk and
+/// dv have the type of q or the compute type, and are unspecified where the forward results are, or past the keys.
+/// dbias has the dims of the scores, and is 0 where they are hidden. There is no dsinks.
+struct SdpaBackward : Attention {
+  static constexpr Role role = Role::contraction;
+
+  enum ForwardInput { o = shared_ports, d_o, stats };
+  enum Output { dq, dk, dv, dbias, dsinks };
+
+  static Signature signature() {
+    Signature ports{"sdpa_backward", port_names(), {"dQ", "dK", "dV", "dBias", "dSinks"}};
+    ports.inputs.insert(ports.inputs.end(), {"o", "dO", "stats"});
+    return ports;
+  }
+
+  Inference infer(const Operands& in) {
+    in.require(!in.has(page_table), "a paged cache has no backward pass");
+    const AttentionSizes size = check(in);
+    for (const int port : {o, d_o, stats}) {
+      const Dims dims = with_last(in[q].dims, port == stats ? 1 : in[v].dim(-1));
+      in.require(in.floats(port).dims == dims, in[port].name, " must have the dims ", dims);
+    }
+    Inference inference{{}, in.float_compute()};
+    for (const int port : {q, k, v, bias, sinks}) {
+      Result& gradient = inference.results.emplace_back(Result{.exists = in.has(port)});
+      if (!gradient.exists) continue;
+      gradient.dims = port == bias && is_canonical ? size.scores() : in[port].dims;
+      gradient.type = port <= v ? in.float_result(in[port].type) : in[port].type;
+    }
+    return inference;
+  }
+
+  bool canonicalize(Emitter& e) const {
+    if (is_canonical) return false;
+    AttentionRewrite r(e, *this);
+    const AttentionRewrite::Rows rows = r.seeing_queries();
+    prepare_forward_results(e, r, rows);
+    for (const int port : {k, v}) r.clear_padding(port, r.keys());
+    r.clear_padding(q, rows);
+
+    const bool is_final = !r.has(seq_len_q);
+    const std::vector<ValueId> raw = {r.result(dq, is_final && r.sign == none), r.result(dk, is_final),
+                                      r.result(dv, is_final), declare_score_gradient(e, r), none};
+    e.define(raw, SdpaBackward{r.form}, r.inputs);
+
+    r.deliver(dq, r.within(r.sign == none ? raw[dq] : r.apply(PointwiseMode::mul, raw[dq], r.sign), rows));
+    for (const int port : {dk, dv}) r.deliver(port, r.within(raw[port], r.keys()));
+    if (raw[dbias] != none) r.deliver(dbias, sum_to(e, raw[dbias], attention_dims(e[e.output(dbias)].dims)));
+    if (r.sinks != none) r.deliver(dsinks, sink_gradient(e, r, rows));
+    return true;
+  }
+
+ private:
+  static void prepare_forward_results(Emitter& e, AttentionRewrite& r, const AttentionRewrite::Rows& rows) {
+    for (const int port : {o, d_o}) {
+      r.inputs[port] = r.folded(r.inputs[port], r.type);
+      r.clear_padding(port, rows);
+    }
+    ValueId& totals = r.inputs[stats];
+    totals = r.within(r.folded(totals, e.node().compute), rows);
+    if (r.has(bias) || r.form.left || r.form.bottom_right || r.size.keys == 0) {  // else every row has a key
+      const ValueId is_empty = r.apply(PointwiseMode::cmp_eq, totals, e.literal(-AttentionRewrite::infinity));
+      totals = emit(e, PointwiseMode::binary_select, {e.literal(0), totals, is_empty});
+    }
+  }
+
+  static ValueId declare_score_gradient(Emitter& e, const AttentionRewrite& r) {
+    if (e.output(dbias) == none) return none;
+    const Value& target = e[e.output(dbias)];
+    const bool is_summed = attention_dims(target.dims) != r.size.scores();
+    return e.declare(is_summed ? e.node().compute : target.type, r.size.scores());
+  }
+
+  /// Sums over the axes along which `dims` broadcasts to `id`.
+  static ValueId sum_to(Emitter& e, ValueId id, const Dims& dims) {
+    Axes axes;
+    for (int axis = 0; axis < rank(dims); ++axis) {
+      if (dims[axis] != e[id].dims[axis]) axes.push_back(axis);
+    }
+    return axes.empty() ? id : e.add(Reduce{ReductionMode::sum, axes}, {id});
+  }
+
+  /// The sum over the rows of -exp(sink - stats) * dot(o, dO).
+  static ValueId sink_gradient(Emitter& e, AttentionRewrite& r, const AttentionRewrite::Rows& rows) {
+    using enum PointwiseMode;
+    const ValueId dots = e.add(Reduce{ReductionMode::sum, {3}}, {r.apply(mul, r.inputs[o], r.inputs[d_o])});
+    const ValueId share = emit(e, exp, {r.apply(sub, r.sinks, r.inputs[stats])});
+    return sum_to(e, r.within(emit(e, neg, {r.apply(mul, share, dots)}), rows), e[r.sinks].dims);
+  }
+};
+
+/// The shared attributes if `op` is attention or its backward pass, else null.
+inline const Attention* attention_of(const Op& op) {
+  if (const Attention* forward = op.as<Sdpa>()) return forward;
+  return op.as<SdpaBackward>();
+}
+
 template <class Graph>
 class AttentionOps {
   using Where = SourceLocation;
@@ -154,10 +257,55 @@ class AttentionOps {
   /// each then serves that many neighbouring heads of q.
   SdpaResult sdpa(const Tensor& q, const Tensor& k, const Tensor& v, const SdpaOptions& options = {},
                   Where where = Where::current()) {
+    const auto results = build(*this, Sdpa{attributes(options)}, operands(q, k, v, options), options, where);
+    return {results[Sdpa::o], results[Sdpa::stats]};
+  }
+
+  /// The gradients of `sdpa`, from its operands, results and options, and from the gradient `d_o` of its output.
+  SdpaBackwardResult sdpa_backward(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& o,
+                                   const Tensor& d_o, const Tensor& stats, const SdpaOptions& options = {},
+                                   Where where = Where::current()) {
+    std::vector<Operand> all = operands(q, k, v, options);
+    all.resize(SdpaBackward::stats + 1);
+    all[SdpaBackward::o] = o;
+    all[SdpaBackward::d_o] = d_o;
+    all[SdpaBackward::stats] = stats;
+    const auto results = build(*this, SdpaBackward{attributes(options)}, all, options, where);
+    return {results[SdpaBackward::dq], results[SdpaBackward::dk], results[SdpaBackward::dv]};
+  }
+
+ private:
+  static Attention attributes(const SdpaOptions& options) {
+    return {
+        .bottom_right = options.diagonal_alignment == DiagonalAlignment::bottom_right,
+        .left = options.window_left,
+        .right = options.causal ? std::min<std::int64_t>(options.window_right.value_or(0), 0) : options.window_right,
+        .soft_cap = options.soft_cap,
+        .dropout = options.dropout_probability,
+        .max_queries = options.max_seq_len_q,
+        .max_keys = options.max_seq_len_kv};
+  }
+
+  static std::vector<Operand> operands(const Tensor& q, const Tensor& k, const Tensor& v, const SdpaOptions& options) {
     const std::int64_t head = q && q.rank() > 0 ? std::max<std::int64_t>(q.dim(-1), 1) : 1;
     const Operand scale = options.attn_scale ? options.attn_scale : 1 / std::sqrt(static_cast<double>(head));
-    const auto results = build(*this, Sdpa{options.causal}, {q, k, v, scale}, options, where);
-    return {results[Sdpa::o], results[Sdpa::stats]};
+    std::vector<Operand> all = {q,
+                                k,
+                                v,
+                                scale,
+                                options.bias,
+                                options.alibi_slopes,
+                                options.dropout_seed,
+                                options.dropout_offset,
+                                options.seq_len_q,
+                                options.seq_len_kv,
+                                options.ragged_offsets_q,
+                                options.ragged_offsets_kv,
+                                options.page_table};
+    all.resize(Attention::shared_ports);
+    all[Attention::mask] = options.mask;
+    all[Attention::sinks] = options.sinks;
+    return all;
   }
 };
 

@@ -25,17 +25,23 @@ inline Axes pointwise_order(const Ir& ir, const Node& node, const Value& result)
   return leader != nullptr ? leader->order : order_of(row_major, result.rank());
 }
 
+/// o follows q, and a gradient its operand. Heads that were split off a row by views can then be merged back by views.
+inline Axes attention_order(const Ir& ir, const Node& node, ValueId id) {
+  const int followers = node.op.as<Sdpa>() != nullptr ? 1 : 3;
+  for (int port = 0; port < followers; ++port) {
+    const Axes& order = ir[node.inputs[port]].order;
+    if (id == node.outputs[port] && order.back() == 3) return order;
+  }
+  return order_of(row_major, 4);
+}
+
 inline Axes natural_order(const Ir& ir, const Node& node, ValueId id) {
   const Value& result = ir[id];
   const Value& data = ir[node.inputs.front()];
   if (node.op.role() == Role::pointwise) return pointwise_order(ir, node, result);
   if (node.op.as<Convolution>() != nullptr) return order_of(convolution_layout(data), result.rank());
   if (node.op.as<Matmul>() != nullptr) return order_of(row_major, result.rank());
-  if (node.op.as<Sdpa>() != nullptr) {
-    // Heads that were split off a row by views can then be merged back by views.
-    const bool follows_q = id == node.outputs[Sdpa::o] && data.order.back() == data.rank() - 1;
-    return follows_q ? data.order : order_of(row_major, result.rank());
-  }
+  if (attention_of(node.op) != nullptr) return attention_order(ir, node, id);
   if (node.op.as<Reshape>() != nullptr) {
     const auto strides = reshaped_strides(data.dims, dense_strides(data.dims, data.order), result.dims);
     return strides ? order_of(result.dims, *strides) : order_of(row_major, result.rank());

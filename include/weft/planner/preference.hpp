@@ -30,12 +30,12 @@ inline Dims padded_strides(const Value& value, const Axes& order) {
 /// Judges the operands and results of one contraction.
 class Preference {
  public:
-  Preference(const Ir& ir, const Node& node) : node_(node), layout_(convolution_layout(ir[node.inputs[0]])) {
+  Preference(const Ir& ir, const Node& node) : ir_(ir), node_(node), layout_(convolution_layout(ir[node.inputs[0]])) {
     // Below this, even the slowest kernel is done before a copy would be.
     constexpr double least_flops = 1 << 20;
     const Value& data = ir[node.inputs[0]];
-    if (node.op.as<Sdpa>() != nullptr) {
-      matters_ = is_half(data.type);  // the alternative is an expansion, which is never cheap
+    if (attention_of(node.op) != nullptr) {
+      matters_ = is_half(data.type);  // the alternative is a kernel without tensor cores
     } else {
       matters_ = is_float(data.type) && flops_of(ir, node) >= least_flops;
     }
@@ -102,7 +102,23 @@ class Preference {
            same_strides(value.dims, strides, dense_strides(whole, channels_last));
   }
 
-  static std::optional<Dims> for_attention(const Value& value) {
+  /// Whether `value` has a row for each token that the attention's `offsets` divide `data` into.
+  bool is_ragged(const Value& value, int offsets, int data) const {
+    return node_.inputs[offsets] != none && value.rank() == 4 && value.dim(0) == 1 &&
+           value.dim(2) == ir_[node_.inputs[data]].dim(2);
+  }
+
+  std::optional<Dims> for_attention(const Value& value) const {
+    if (const ValueId bias = node_.inputs[Attention::bias]; bias != none && &value == &ir_[bias]) {
+      if (value.dim(3) == 1 || has_aligned_rows(value, 3)) return std::nullopt;
+      return padded_strides(value, order_of(row_major, 4));
+    }
+    if (is_ragged(value, Attention::ragged_offsets_q, Attention::q) ||
+        is_ragged(value, Attention::ragged_offsets_kv, Attention::k)) {
+      const Dims by_token = dense_strides(value.dims, {0, 2, 1, 3});
+      const bool fits = same_strides(value.dims, strides_of(value), by_token) && value.alignment >= default_alignment;
+      return fits ? std::nullopt : std::optional(by_token);
+    }
     // Statistics, and heads that no layout can align, just have to be dense.
     const bool can_align = value.dim(-1) * element_bytes(value.type) % default_alignment == 0;
     const bool fits = can_align ? has_aligned_rows(value, value.rank() - 1)
@@ -110,6 +126,7 @@ class Preference {
     return fits ? std::nullopt : std::optional(dense_strides(value.dims));
   }
 
+  const Ir& ir_;
   const Node& node_;
   Layout layout_;
   bool matters_ = false;

@@ -17,6 +17,20 @@ inline constexpr double memory_bytes = 3.05e6;
 /// What one more kernel costs, with its ramps up and down.
 inline constexpr double kernel_microseconds = 2;
 
+/// How many of one head's scores the bounds leave, at the longest lengths.
+inline double visible_scores(const Attention& op, const AttentionSizes& size) {
+  const auto triangle = [](std::int64_t side) {
+    const auto cells = static_cast<double>(std::max<std::int64_t>(side, 0));
+    return cells * (cells + 1) / 2;
+  };
+  const auto up_to = [&](std::int64_t distance) {  // the scores with key <= query + distance
+    const std::int64_t side = size.queries + distance;
+    return triangle(side) - triangle(distance) - triangle(side - size.keys) + triangle(distance - size.keys);
+  };
+  const std::int64_t shift = op.bottom_right ? size.keys - size.queries : 0;
+  return up_to(op.right ? shift + *op.right : size.keys) - (op.left ? up_to(shift - *op.left - 1) : 0);
+}
+
 /// The multiplications and additions of a contraction; 0 for every other node.
 inline double flops_of(const Ir& ir, const Node& node) {
   if (node.op.role() != Role::contraction) return 0;
@@ -28,13 +42,12 @@ inline double flops_of(const Ir& ir, const Node& node) {
     const auto [image, weight, response] = convolution->tensors(a.dims, b.dims, result.dims);
     return 2 * count(response) * count({weight.begin() + 1, weight.end()});
   }
-  if (const auto* attention = node.op.as<Sdpa>()) {
-    const auto queries = static_cast<double>(a.dim(-2));
-    const auto keys = static_cast<double>(b.dim(-2));
-    const double diagonal = std::min(queries, keys);
-    const double scores =
-        attention->causal ? diagonal * (diagonal + 1) / 2 + (queries - diagonal) * keys : queries * keys;
-    return 2 * count(batch_dims(a.dims)) * scores * static_cast<double>(a.dim(-1) + result.dim(-1));
+  if (const Attention* attention = attention_of(node.op)) {
+    const AttentionSizes size = attention->sizes(ir, node);
+    const std::int64_t both_heads = a.dim(-1) + ir[node.inputs[Attention::v]].dim(-1);
+    // The backward pass makes the scores again, and has two products for each forward one.
+    const std::int64_t depth = node.op.as<Sdpa>() != nullptr ? both_heads : 2 * both_heads + a.dim(-1);
+    return 2 * count({size.batch, size.heads, depth}) * visible_scores(*attention, size);
   }
   return 2 * count(result.dims) * static_cast<double>(a.dim(-1));
 }

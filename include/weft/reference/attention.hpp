@@ -1,68 +1,218 @@
+// Attention and its gradients, a row of scores at a time.
 #pragma once
 
 #include <algorithm>
 #include <cmath>
 #include <utility>
+#include <vector>
 
+#include "weft/core/philox.hpp"
 #include "weft/ops/attention.hpp"
 #include "weft/reference/reduction.hpp"
 
 namespace weft::detail::cpu {
 
-/// Turns a row of scores into probabilities, and returns its log-sum-exp. A row that sees nothing becomes empty.
-inline double to_probabilities(Reals& row) {
-  double peak = -infinity;
-  for (const double score : row) peak = maximum(peak, score);
-  if (peak == -infinity) {
-    row.clear();
-    return peak;
-  }
-  double total = 0;
-  for (double& score : row) {
-    score = std::exp(score - peak);
-    total += score;
-  }
-  for (double& weight : row) weight /= total;
-  return peak + std::log(total);
+inline double dot(const double* a, const double* b, Index size) {
+  double sum = 0;
+  for (Index i = 0; i < size; ++i) sum += a[i] * b[i];
+  return sum;
 }
 
-/// Adds `weights` [rows] times the first `columns` columns of `matrix` [rows, width] to `sums`.
-inline void add_weighted_rows(const double* weights, Index rows, const double* matrix, Index width, double* sums,
-                              Index columns) {
-  for (Index row = 0; row < rows; ++row) {
-    const double weight = weights[row];
-    for (Index column = 0; column < columns; ++column) sums[column] += weight * matrix[row * width + column];
-  }
+inline void add_scaled(double* sums, double factor, const double* row, Index size) {
+  for (Index i = 0; i < size; ++i) sums[i] += factor * row[i];
 }
+
+/// The operands that both passes share.
+class AttentionCall {
+  using Port = Attention::Input;
+
+ public:
+  struct Query {
+    Index batch, head, position;
+    Index row;  ///< Its place among the rows of q, o and stats.
+  };
+
+  /// A key that a query sees.
+  struct Link {
+    Index position;
+    Index key, value;  ///< Where its rows start in k and v.
+    double score;
+    double slope;   ///< Of the score, by the product of q and k.
+    double factor;  ///< Dropout's.
+  };
+
+  AttentionCall(const Attention& op, const Call& call)
+      : size(op.sizes(call.operand(Port::q), call.operand(Port::k), operand(call, Port::ragged_offsets_q),
+                      operand(call, Port::ragged_offsets_kv), operand(call, Port::page_table))),
+        key_size(call.operand(Port::k).dim(-1)),
+        value_size(call.operand(Port::v).dim(-1)),
+        q(call.elements(Port::q).data()),
+        k(call.elements(Port::k).data()),
+        v(call.elements(Port::v).data()),
+        op_(op),
+        call_(call),
+        scale_(call.scalar(Port::scale)),
+        query_dims_(attention_dims(call.dims(Port::q))),
+        key_dims_(attention_dims(call.dims(Port::k))),
+        value_dims_(attention_dims(call.dims(Port::v))),
+        bias_strides_(score_strides(Port::bias)),
+        mask_strides_(score_strides(Port::mask)) {}
+
+  AttentionSizes size;
+  Index key_size, value_size;
+  const double *q, *k, *v;
+
+  Index rows() const { return query_dims_[0] * query_dims_[1] * query_dims_[2]; }
+  Index query_count(Index batch) const { return queries_of(batch).length; }
+  double sink(Index head) const { return call_.has(Port::sinks) ? real(Port::sinks, head) : -infinity; }
+
+  Query query(Index batch, Index head, Index position) const {
+    const Sequence sequence = queries_of(batch);
+    return {batch, head, position, (sequence.block * size.heads + head) * query_dims_[2] + sequence.start + position};
+  }
+
+  /// The strides that read operand `port` as if it had the dims of the scores.
+  Dims score_strides(int port) const {
+    if (!call_.has(port)) return {};
+    const Dims dims = attention_dims(call_.dims(port));
+    return broadcast_strides(dims, dense_strides(dims), 4);
+  }
+
+  static Index score_offset(const Dims& strides, const Query& at, Index key) {
+    return at.batch * strides[0] + at.head * strides[1] + at.position * strides[2] + key * strides[3];
+  }
+
+  std::vector<Link> links(const Query& at) const {
+    const Sequence keys = sequence(at.batch, Port::seq_len_kv, Port::ragged_offsets_kv, key_dims_[2], size.keys);
+    const Index diagonal = at.position + (op_.bottom_right ? keys.length - query_count(at.batch) : 0);
+    std::vector<Link> seen;
+    for (Index j = 0; j < keys.length; ++j) {
+      if ((op_.left && diagonal - j > *op_.left) || (op_.right && j - diagonal > *op_.right)) continue;
+      if (call_.has(Port::mask) && integer(Port::mask, score_offset(mask_strides_, at, j)) == 0) continue;
+      const Index key = start_of(key_dims_, at, keys, j);
+      Link link{j, key, start_of(value_dims_, at, keys, j), 0, scale_, dropout_factor(at, j)};
+      link.score = scale_ * dot(q + at.row * key_size, k + key, key_size);
+      if (op_.soft_cap != 0) {
+        const double squashed = std::tanh(link.score / op_.soft_cap);
+        link.score = op_.soft_cap * squashed;
+        link.slope *= 1 - squashed * squashed;
+      }
+      if (call_.has(Port::bias)) link.score += real(Port::bias, score_offset(bias_strides_, at, j));
+      if (call_.has(Port::alibi_slopes)) {
+        link.score -= real(Port::alibi_slopes, at.head) * static_cast<double>(std::abs(j - diagonal));
+      }
+      if (link.score != -infinity) seen.push_back(link);
+    }
+    return seen;
+  }
+
+ private:
+  /// Where a sequence lies on the first and the third axis.
+  struct Sequence {
+    Index block, start, length;
+  };
+
+  static const Value* operand(const Call& call, int port) { return call.has(port) ? &call.operand(port) : nullptr; }
+
+  double real(int port, Index index) const { return call_.unconverted(port).reals[index]; }
+  Index integer(int port, Index index) const { return call_.unconverted(port).integers[index]; }
+  Index clamped(int port, Index index, Index most) const { return std::clamp<Index>(integer(port, index), 0, most); }
+
+  Sequence queries_of(Index batch) const {
+    return sequence(batch, Port::seq_len_q, Port::ragged_offsets_q, query_dims_[2], size.queries);
+  }
+
+  Sequence sequence(Index batch, int lengths, int offsets, Index tokens, Index longest) const {
+    const Index length = call_.has(lengths) ? clamped(lengths, batch, longest) : longest;
+    if (!call_.has(offsets)) return {batch, 0, length};
+    const Index start = clamped(offsets, batch, tokens);
+    return {0, start, std::clamp<Index>(clamped(offsets, batch + 1, tokens) - start, 0, length)};
+  }
+
+  /// Where the row of key `position` starts in k or v, which has `dims`.
+  Index start_of(const Dims& dims, const Query& at, const Sequence& keys, Index position) const {
+    Index block = keys.block;
+    if (call_.has(Port::page_table)) {
+      block = clamped(Port::page_table, (at.batch * size.keys + position) / dims[2], dims[0] - 1);
+      position %= dims[2];
+    }
+    return ((block * dims[1] + at.head / (size.heads / dims[1])) * dims[2] + keys.start + position) * dims[3];
+  }
+
+  double dropout_factor(const Query& at, Index key) const {
+    if (op_.dropout == 0) return 1;
+    const Index index = ((at.batch * size.heads + at.head) * size.queries + at.position) * size.keys + key;
+    const bool is_kept = keeps(integer(Port::dropout_seed, 0), integer(Port::dropout_offset, 0), index, op_.dropout);
+    return is_kept ? 1 / (1 - op_.dropout) : 0;
+  }
+
+  const Attention& op_;
+  const Call& call_;
+  double scale_;
+  Dims query_dims_, key_dims_, value_dims_, bias_strides_, mask_strides_;
+};
 
 inline Arrays evaluate(const Sdpa& op, const Call& call) {
-  const auto heads_of = [&](int port) { return element_count(batch_dims(call.dims(port))); };  // of all batch entries
-  const Index queries = call.operand(Sdpa::q).dim(-2);
-  const Index keys = call.operand(Sdpa::k).dim(-2);
-  const Index key_size = call.operand(Sdpa::k).dim(-1);
-  const Index value_size = call.operand(Sdpa::v).dim(-1);
-  const Index heads_per_key = heads_of(Sdpa::q) / heads_of(Sdpa::k);
-  const Index heads_per_value = heads_of(Sdpa::q) / heads_of(Sdpa::v);
-  const double scale = call.scalar(Sdpa::scale);
-  const Reals& q = call.elements(Sdpa::q);
-  const Reals& v = call.elements(Sdpa::v);
-  // Transposed, so that both products run along rows.
-  const Reals k = gather(call.elements(Sdpa::k), {heads_of(Sdpa::k), key_size, keys}, {keys * key_size, 1, key_size});
-
-  const Index rows = heads_of(Sdpa::q) * queries;
-  Reals o(rows * value_size);
-  Reals stats(rows);
-  for_each_task(rows, keys * (key_size + value_size), [&](Index row) {
-    const Index head = row / queries;
-    Reals scores(op.causal ? std::min(row % queries + 1, keys) : keys);
-    add_weighted_rows(q.data() + row * key_size, key_size, k.data() + head / heads_per_key * key_size * keys, keys,
-                      scores.data(), std::ssize(scores));
-    for (double& score : scores) score *= scale;
-    stats[row] = to_probabilities(scores);
-    add_weighted_rows(scores.data(), std::ssize(scores), v.data() + head / heads_per_value * keys * value_size,
-                      value_size, o.data() + row * value_size, value_size);
+  const AttentionCall a(op, call);
+  Reals o(a.rows() * a.value_size);
+  Reals stats(a.rows(), -infinity);
+  // A task has one head, since ragged offsets that fall let sequences share rows.
+  const Index steps = a.size.batch * a.size.queries * a.size.keys * (a.key_size + a.value_size);
+  for_each_task(a.size.heads, steps, [&](Index head) {
+    for (Index batch = 0; batch < a.size.batch; ++batch) {
+      for (Index position = 0; position < a.query_count(batch); ++position) {
+        const AttentionCall::Query query = a.query(batch, head, position);
+        const std::vector<AttentionCall::Link> links = a.links(query);
+        double peak = a.sink(head);
+        for (const auto& link : links) peak = maximum(peak, link.score);
+        if (peak == -infinity) continue;
+        double total = std::exp(a.sink(head) - peak);
+        for (const auto& link : links) total += std::exp(link.score - peak);
+        stats[query.row] = peak + std::log(total);
+        for (const auto& link : links) {
+          const double weight = std::exp(link.score - peak) / total * link.factor;
+          add_scaled(o.data() + query.row * a.value_size, weight, a.v + link.value, a.value_size);
+        }
+      }
+    }
   });
   return results(std::move(o), std::move(stats));
+}
+
+inline Arrays evaluate(const SdpaBackward& op, const Call& call) {
+  using Port = SdpaBackward;
+  const AttentionCall a(op, call);
+  const auto zeros_like = [&](int port) { return Reals(call.has(port) ? call.operand(port).elements() : 0); };
+  const bool has_all_scores = op.is_canonical && call.has(Port::bias);
+  const Dims bias_strides = has_all_scores ? dense_strides(a.size.scores()) : a.score_strides(Port::bias);
+  Reals dq = zeros_like(Port::q);
+  Reals dk = zeros_like(Port::k);
+  Reals dv = zeros_like(Port::v);
+  Reals dbias = has_all_scores ? Reals(element_count(a.size.scores())) : zeros_like(Port::bias);
+  Reals dsinks = zeros_like(Port::sinks);
+
+  const auto add_row = [&](const AttentionCall::Query& query) {
+    const double* d_o = call.elements(Port::d_o).data() + query.row * a.value_size;
+    const double stats = call.elements(Port::stats)[query.row];
+    const std::vector<AttentionCall::Link> links = a.links(query);
+    if (links.empty()) return;
+    const double delta = dot(d_o, call.elements(Port::o).data() + query.row * a.value_size, a.value_size);
+    if (!dsinks.empty()) dsinks[query.head] -= std::exp(a.sink(query.head) - stats) * delta;
+    for (const auto& link : links) {
+      const double probability = std::exp(link.score - stats);
+      const double d_score = probability * (link.factor * dot(d_o, a.v + link.value, a.value_size) - delta);
+      add_scaled(dq.data() + query.row * a.key_size, d_score * link.slope, a.k + link.key, a.key_size);
+      add_scaled(dk.data() + link.key, d_score * link.slope, a.q + query.row * a.key_size, a.key_size);
+      add_scaled(dv.data() + link.value, probability * link.factor, d_o, a.value_size);
+      if (!dbias.empty()) dbias[AttentionCall::score_offset(bias_strides, query, link.position)] += d_score;
+    }
+  };
+  for (Index batch = 0; batch < a.size.batch; ++batch) {
+    for (Index head = 0; head < a.size.heads; ++head) {
+      for (Index position = 0; position < a.query_count(batch); ++position) add_row(a.query(batch, head, position));
+    }
+  }
+  return results(std::move(dq), std::move(dk), std::move(dv), std::move(dbias), std::move(dsinks));
 }
 
 }  // namespace weft::detail::cpu

@@ -25,8 +25,8 @@ Arrays dispatch_among(const Op& op, const Call& call) {
 
 inline Arrays dispatch(const Op& op, const Call& call) {
   return dispatch_among<Accumulate, BatchNorm, BatchNormInference, CacheWrite, Channelwise, Concat, Convolution,
-                        GlobalPool, Linear, Matmul, Norm, Pointwise, Pool, Reduce, Reshape, Rotary, Sdpa, Slice,
-                        Softmax, Transpose>(op, call);
+                        GlobalPool, Linear, Matmul, Norm, Pointwise, Pool, Reduce, Reshape, Rotary, Sdpa, SdpaBackward,
+                        Slice, Softmax, Transpose>(op, call);
 }
 
 }  // namespace weft::detail::cpu

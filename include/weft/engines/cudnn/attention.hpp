@@ -15,7 +15,8 @@ namespace weft::detail::cudnn {
 class AttentionStep {
  public:
   explicit AttentionStep(const Step& step)
-      : step_(step), node_(step.ir.nodes.front()), is_causal_(node_.op.as<Sdpa>()->causal) {
+      : step_(step), node_(step.ir.nodes.front()), is_causal_(node_.op.as<Sdpa>()->right == 0) {
+    require(node_.op.as<Sdpa>()->is_plain, "it has an option other than a top-left causal mask");
     require(step.ir.node_count() == 1, "attention has no epilogue");
     q_ = checked_view(node_.inputs[Sdpa::q]);
     k_ = checked_view(node_.inputs[Sdpa::k]);

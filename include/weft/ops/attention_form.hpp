@@ -1,0 +1,237 @@
+// What attention and its backward pass share: operands, attributes, sizes and rules.
+//
+// For batch entry b and head h, with Lq queries and Lkv keys, query i has its diagonal at key d = i, or at
+// d = i + Lkv - Lq if `bottom_right`. Its score for key j is made in this order:
+//
+//   s = scale * dot(q[i], k[j])
+//   s = soft_cap * tanh(s / soft_cap)
+//   s += bias[b, h, i, j]
+//   s -= alibi_slopes[h] * |j - d|
+//   s = -infinity unless mask[b, h, i, j], j < Lkv and d - left <= j <= d + right
+//
+// stats = log(exp(sinks[h]) + the sum of exp(s)), p = exp(s - stats), and o = the sum of p * v[j] / (1 - dropout) over
+// the keys that dropout keeps. Where every s is -infinity, o is 0. Rows past a length are never read.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "weft/graph/ir.hpp"
+
+namespace weft::detail {
+
+/// The sizes of an attention. For ragged or paged data `queries` and `keys` are the most that a sequence can have.
+struct AttentionSizes {
+  std::int64_t batch, heads, queries, keys;
+
+  Dims scores() const { return {batch, heads, queries, keys}; }
+};
+
+/// `dims` as [batch, heads, length, head].
+inline Dims attention_dims(Dims dims) {
+  dims = with_rank(dims, std::max(rank(dims), 4));
+  const auto heads = dims.end() - 3;
+  return {element_count({dims.begin(), heads}), heads[0], heads[1], heads[2]};
+}
+
+/// The comments describe the canonical form. In it every port is listed, with `none` for those that are left out.
+struct Attention {
+  enum Input {
+    q,             ///< [batch, heads, queries, head]; if ragged [1, heads, tokens, head]. q, k and v have one type.
+    k,             ///< Likewise, with heads that divide q's; if paged [pages, heads, page size, head].
+    v,             ///< As k, with its own heads and head size.
+    scale,         ///< Rank 0, a number or of the compute type. Positive, since kernels apply it after a row's maximum.
+    bias,          ///< Any float type; rank 4, and broadcasts to `AttentionSizes::scores`. It may hold -infinity.
+    alibi_slopes,  ///< [heads], of the compute type.
+    dropout_seed,  ///< i64 of rank 0: given exactly if `dropout` is not 0. The draw's index is the score's.
+    dropout_offset,     ///< Likewise.
+    seq_len_q,          ///< i32 [batch], from 0 to `queries`. Both or neither; always with ragged or paged data.
+    seq_len_kv,         ///< i32 [batch], from 0 to `keys`.
+    ragged_offsets_q,   ///< i32 [batch + 1]: each sequence's first token. With its length it stays inside the tensor.
+    ragged_offsets_kv,  ///< Likewise, for k and v.
+    page_table,  ///< i32 [batch, keys / page size], every entry a valid page. Key j is in page [b, j / page size].
+    // For ragged 16-bit data, i64 [batch + 1]: the ragged offsets times heads * head size of the tensor. They count its
+    // elements if it is dense in the order [tokens, heads, head], which the planner sees to.
+    q_starts,
+    k_starts,
+    v_starts,
+    o_starts,
+    stats_starts,
+    mask,   ///< Never canonical: it joins the bias.
+    sinks,  ///< Never canonical: pointwise ops rescale the results.
+    shared_ports,
+  };
+
+  bool bottom_right = false;
+  std::optional<std::int64_t> left = {};   ///< From 0 up, and under 2^31. A bound that can hide no key is dropped.
+  std::optional<std::int64_t> right = {};  ///< Likewise. 0 is the causal mask.
+  double soft_cap = 0;                     ///< 0 for none.
+  double dropout = 0;                      ///< The probability of dropping, under 1.
+  std::int64_t max_queries = 0;            ///< Of a ragged sequence.
+  std::int64_t max_keys = 0;
+  /// The mask is cuDNN's own, so no other engine may take the node; if false, cuDNN may not take one with dropout.
+  /// It depends only on what a forward and a backward pass have in common, so the two draw one mask.
+  bool library_dropout = false;
+  bool is_canonical = false;
+  bool is_plain = false;  ///< It has no option but the scale and a top-left causal mask.
+
+  static void fields(auto& self, auto&& each) {
+    auto& [bottom_right, left, right, soft_cap, dropout, max_queries, max_keys, library_dropout, is_canonical,
+           is_plain] = self;
+    if (bottom_right) each("bottom_right", bottom_right);
+    if (left) each("left", *left);
+    if (right) each("right", *right);
+    if (soft_cap != 0) each("soft_cap", soft_cap);
+    if (dropout != 0) each("dropout", dropout);
+    if (max_queries != 0) each("max_queries", max_queries);
+    if (max_keys != 0) each("max_keys", max_keys);
+    if (library_dropout) each("library_dropout", library_dropout);
+  }
+
+  /// The operands are null where they are left out.
+  AttentionSizes sizes(const Value& query, const Value& key, const Value* offsets_q, const Value* offsets_kv,
+                       const Value* pages) const {
+    const Dims dims = attention_dims(query.dims);
+    const std::int64_t keys = offsets_kv != nullptr ? max_keys : key.dim(-2) * (pages != nullptr ? pages->dim(-1) : 1);
+    if (offsets_q != nullptr) return {offsets_q->elements() - 1, dims[1], max_queries, keys};
+    return {dims[0], dims[1], dims[2], keys};
+  }
+
+  /// `values` is an `Ir` or an `Emitter`.
+  AttentionSizes sizes(auto& values, const Node& node) const {
+    const auto at = [&](int port) { return node.inputs[port] != none ? &values[node.inputs[port]] : nullptr; };
+    return sizes(*at(q), *at(k), at(ragged_offsets_q), at(ragged_offsets_kv), at(page_table));
+  }
+
+ protected:
+  static std::vector<std::string_view> port_names() {
+    return {"q",
+            "k",
+            "v",
+            "attn_scale",
+            "bias",
+            "alibi_slopes",
+            "dropout_seed",
+            "dropout_offset",
+            "seq_len_q",
+            "seq_len_kv",
+            "ragged_offsets_q",
+            "ragged_offsets_kv",
+            "page_table",
+            "q_starts",
+            "k_starts",
+            "v_starts",
+            "o_starts",
+            "stats_starts",
+            "mask",
+            "sinks"};
+  }
+
+  /// Checks the shared operands, and settles the longest lengths.
+  AttentionSizes check(const Operands& in) {
+    check_data(in);
+    const AttentionSizes size = check_sequences(in);
+    in.require(within_limits(size.scores()), "there are too many scores");
+    in.require_scalar(scale, "attn_scale");
+    if (in.has(bias)) check_broadcast(in, in.floats(bias), size);
+    if (in.has(mask)) {
+      in.require(in[mask].type == boolean, "the mask must be a bool tensor: give an additive one as the bias");
+      check_broadcast(in, in[mask], size);
+    }
+    for (const int port : {alibi_slopes, sinks}) {
+      if (!in.has(port)) continue;
+      in.require(in.floats(port).elements() == size.heads, in[port].name, " needs one element for each head of q");
+    }
+    in.require(left.value_or(0) >= 0 && right.value_or(0) >= 0, "the bounds of a window must not be negative");
+    in.require(soft_cap == 0 || (soft_cap > 0 && std::isnormal(static_cast<float>(soft_cap))),
+               "soft_cap must be a positive f32, not ", soft_cap);
+    in.require(dropout >= 0 && dropout < 1, "dropout_probability must be from 0 up to, and without, 1, not ", dropout);
+    for (const int port : {dropout_seed, dropout_offset}) {
+      if (dropout == 0) continue;
+      in.require(is_integer(in[port].type) && in[port].elements() == 1, in[port].name, " must be one i32 or i64");
+    }
+    return size;
+  }
+
+  static DataType data_type(const Operands& in) { return promote(in[q].type, promote(in[k].type, in[v].type)); }
+
+  static Dims with_last(Dims dims, std::int64_t size) {
+    dims.back() = size;
+    return dims;
+  }
+
+ private:
+  static bool is_packed(const Operands& in) {
+    return in.has(ragged_offsets_q) || in.has(ragged_offsets_kv) || in.has(page_table);
+  }
+
+  static void check_data(const Operands& in) {
+    const Value& query = in.floats(q);
+    for (const int port : {k, v}) {
+      const Value& other = in.floats(port);
+      in.require(query.rank() >= 2 && other.rank() == query.rank(), "q, k and v need one rank, of 2 or more");
+      const Dims& model = is_packed(in) ? in[k].dims : query.dims;
+      in.require(query.rank() < 3 || std::equal(model.begin(), model.end() - 3, other.dims.begin()),
+                 "the batch dims differ");
+      const std::int64_t heads = attention_dims(other.dims)[1];
+      in.require(heads > 0 && attention_dims(query.dims)[1] % heads == 0, "the heads of ", other.name,
+                 " must divide those of ", query.name);
+    }
+    in.require(query.dim(-1) == in[k].dim(-1), "the head sizes of q and k differ");
+    in.require(in[k].dim(-2) == in[v].dim(-2), "the lengths of k and v differ");
+    in.require(!is_packed(in) || query.rank() == 4, "ragged or paged data needs rank 4");
+  }
+
+  AttentionSizes check_sequences(const Operands& in) {
+    constexpr std::int64_t longest = std::numeric_limits<std::int32_t>::max();
+    const auto at = [&](int port) { return in.has(port) ? &in[port] : nullptr; };
+    for (int port = seq_len_q; port <= page_table; ++port) {
+      if (in.has(port)) in.require(is_integer(in[port].type), in[port].name, " must be i32 or i64");
+    }
+    settle_ragged(in, q, ragged_offsets_q, max_queries);
+    settle_ragged(in, k, ragged_offsets_kv, max_keys);
+    if (in.has(page_table)) {
+      in.require(!in.has(ragged_offsets_kv), "k and v cannot be both ragged and paged");
+      in.require(in[page_table].rank() == 2 && in[page_table].dim(1) > 0 && in[k].dim(0) > 0 && in[k].dim(0) <= longest,
+                 "the page table must be [batch, pages of a sequence], and neither it nor k may be without pages");
+      in.require(within_limits({in[page_table].dim(1), in[k].dim(2)}), "there are too many keys");
+    }
+    const AttentionSizes size = sizes(in[q], in[k], at(ragged_offsets_q), at(ragged_offsets_kv), at(page_table));
+    const std::int64_t batch_of_keys = in.has(page_table)          ? in[page_table].dim(0)
+                                       : in.has(ragged_offsets_kv) ? in[ragged_offsets_kv].elements() - 1
+                                                                   : attention_dims(in[k].dims)[0];
+    in.require(size.batch == batch_of_keys, "there are ", size.batch, " sequences of queries but ", batch_of_keys,
+               " of keys");
+    for (const int port : {seq_len_q, seq_len_kv}) {
+      if (!in.has(port)) continue;
+      in.require(in[port].elements() == size.batch, in[port].name, " needs one element for each batch entry");
+    }
+    in.require(std::max({size.queries, size.keys, in[q].dim(-2), in[k].dim(-2)}) <= longest,
+               "lengths must be under 2^31");
+    return size;
+  }
+
+  static void settle_ragged(const Operands& in, int data, int offsets, std::int64_t& longest) {
+    const std::string_view option = data == q ? "max_seq_len_q" : "max_seq_len_kv";
+    if (!in.has(offsets)) return in.require(longest == 0, option, " needs ragged offsets");
+    in.require(in[data].dim(0) == 1, "ragged ", in[data].name, " must be [1, heads, tokens, head]");
+    in.require(in[offsets].elements() > 1, in[offsets].name, " needs one element more than there are sequences");
+    in.require(longest >= 0, option, " must not be negative");
+    in.require(in[data].dim(1) > 0 && in[data].dim(3) > 0, "ragged ", in[data].name, " has no heads, or empty ones");
+    if (longest == 0) longest = in[data].dim(2);
+  }
+
+  static void check_broadcast(const Operands& in, const Value& term, const AttentionSizes& size) {
+    Dims scores = in[q].rank() == 4 ? size.scores() : with_last(in[q].dims, size.keys);
+    const std::int64_t batch = attention_dims(term.dims)[0];
+    in.require(broadcast(scores, term.dims) == scores, term.name, " does not broadcast to the scores ", scores);
+    in.require(batch == 1 || batch == size.batch, term.name, " must have all of the batch dims or none");
+  }
+};
+
+}  // namespace weft::detail

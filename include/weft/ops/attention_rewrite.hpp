@@ -1,0 +1,245 @@
+// Brings attention into canonical form. Ordinary ops do whatever is cheap beside it, so that engines need not.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "weft/ops/attention_form.hpp"
+#include "weft/ops/reduction.hpp"
+
+namespace weft::detail {
+
+/// Constructing it emits the canonical shared operands. The op then adds its own, and puts its results right.
+class AttentionRewrite {
+  using enum PointwiseMode;
+  using Port = Attention::Input;
+
+ public:
+  static constexpr double infinity = std::numeric_limits<double>::infinity();
+
+  /// In each sequence, the rows from `first` up to, and without, `last`. They are [batch] or numbers.
+  struct Rows {
+    ValueId first = none;
+    ValueId last = none;  ///< `none` stands for all rows.
+    Port offsets = Port::ragged_offsets_q;
+  };
+
+  AttentionRewrite(Emitter& e, const Attention& op)
+      : form(op), size(op.sizes(e, e.node())), inputs(e.node().inputs), e_(e) {
+    type = promote(e[inputs[Port::q]].type, promote(e[inputs[Port::k]].type, e[inputs[Port::v]].type));
+    if (is_fp8(type)) type = e[e.output()].type == bf16 ? bf16 : f16;  // either holds every 8-bit float
+    for (const int port : {Port::q, Port::k, Port::v}) inputs[port] = folded(inputs[port], type);
+    move_sign_to_queries();
+    join_mask_to_bias();
+    inputs[Port::alibi_slopes] = shaped(inputs[Port::alibi_slopes], {size.heads}, e.node().compute);
+    for (const int port : {Port::dropout_seed, Port::dropout_offset}) {
+      inputs[port] = op.dropout != 0 ? shaped(inputs[port], {}, i64) : none;
+    }
+    sinks = shaped(std::exchange(inputs[Port::sinks], none), {1, size.heads, 1, 1}, e.node().compute);
+    clamp_sequences();
+    if (is_half(type)) count_starts();
+    drop_idle_bounds();
+    form.is_canonical = true;
+    form.is_plain = !has_extras() && form.dropout == 0;
+    form.library_dropout = form.dropout != 0 && suits_library_dropout();
+  }
+
+  Attention form;
+  AttentionSizes size;
+  std::vector<ValueId> inputs;
+  DataType type;         ///< Of q, k and v.
+  ValueId sign = none;   ///< What q was multiplied by, if anything.
+  ValueId sinks = none;  ///< [1, heads, 1, 1]
+
+  bool has(int port) const { return inputs[port] != none; }
+
+  /// `id` as [batch, heads, length, head].
+  ValueId folded(ValueId id, DataType to) { return shaped(id, attention_dims(e_[id].dims), to); }
+
+  Rows queries() const { return {none, inputs[Port::seq_len_q], Port::ragged_offsets_q}; }
+  Rows keys() const { return {none, inputs[Port::seq_len_kv], Port::ragged_offsets_kv}; }
+
+  /// The queries that the lengths and the bounds leave a key. cuDNN gives NaN for the others.
+  Rows seeing_queries() {
+    Rows rows = queries();
+    if (rows.last == none) return rows;
+    const ValueId key_count = inputs[Port::seq_len_kv];
+    if (form.bottom_right && form.right) {
+      const ValueId right = e_.integer(*form.right);
+      rows.first = apply(sub, apply(max, apply(sub, rows.last, key_count), right), right);
+    } else if (!form.bottom_right && form.left) {
+      const ValueId left = e_.integer(*form.left);
+      rows.last = apply(add, apply(min, apply(sub, rows.last, left), key_count), left);
+    }
+    rows.last = apply(mul, rows.last, apply(min, key_count, e_.integer(1)));
+    return rows;
+  }
+
+  /// `id` with `filler` outside `rows`.
+  ValueId within(ValueId id, const Rows& rows, double filler = 0) {
+    if (rows.last == none) return id;
+    const bool is_ragged = has(rows.offsets);
+    ValueId row = e_.add(Pointwise{.mode = gen_index, .axis = 2}, {is_ragged ? column_of(rows.offsets) : id});
+    if (is_ragged) row = apply(sub, row, by_batch(e_.add(Slice{0, 0, size.batch}, {inputs[rows.offsets]})));
+    ValueId inside = apply(logical_and, apply(cmp_ge, row, rows.first != none ? by_batch(rows.first) : e_.integer(0)),
+                           apply(cmp_lt, row, by_batch(rows.last)));
+    if (is_ragged) inside = e_.add(Reduce{ReductionMode::max, {0}}, {inside});
+    return typed(e_[id].type, e_[id].dims, binary_select, {id, e_.literal(filler), inside});
+  }
+
+  /// Clears the padding of operand `port`. Tensor-core kernels multiply it by 0, which would let a NaN through.
+  void clear_padding(int port, const Rows& rows) {
+    if (is_half(type) && !has(rows.offsets)) inputs[port] = within(inputs[port], rows);
+  }
+
+  /// What the canonical node writes for result `port`: that itself, if it `is_final` and has a canonical form.
+  ValueId result(int port, bool is_final, bool is_data = true) {
+    const Value& target = e_[e_.output(port)];
+    const bool has_data_type = is_data && (target.type == type || form.library_dropout);
+    const DataType own = has_data_type ? type : e_.node().compute;
+    const bool fits = is_final && target.type == own && target.rank() == 4;
+    return fits ? e_.output(port) : e_.declare(own, attention_dims(target.dims));
+  }
+
+  void deliver(int port, ValueId id) {
+    if (id != e_.output(port)) e_.define({e_.output(port)}, Reshape{e_[e_.output(port)].dims}, {id});
+  }
+
+  ValueId apply(PointwiseMode mode, ValueId a, ValueId b) { return emit(e_, mode, {a, b}); }
+
+ private:
+  ValueId shaped(ValueId id, const Dims& dims, DataType to) {
+    return id == none ? none : emit_reshape(e_, emit_cast(e_, id, to), dims);
+  }
+
+  ValueId typed(DataType to, const Dims& dims, PointwiseMode mode, std::vector<ValueId> operands) {
+    const ValueId result = e_.declare(to, dims);
+    emit_into(e_, result, mode, std::move(operands));
+    return result;
+  }
+
+  ValueId by_batch(ValueId id) { return emit_reshape(e_, id, {size.batch, 1, 1, 1}); }
+
+  /// A tensor [1, 1, tokens, 1].
+  ValueId column_of(Port offsets) {
+    const ValueId data = inputs[offsets == Port::ragged_offsets_q ? Port::q : Port::k];
+    return e_.add(Slice{3, 0, 1}, {e_.add(Slice{1, 0, 1}, {data})});
+  }
+
+  /// `id` as i32, from `least` to `most`.
+  ValueId clamped(ValueId id, const Dims& dims, std::int64_t least, std::int64_t most) {
+    return typed(i32, dims, min, {apply(max, emit_reshape(e_, id, dims), e_.integer(least)), e_.integer(most)});
+  }
+
+  /// q times -1, 0 or 1 is exact, where q times the whole scale would round.
+  void move_sign_to_queries() {
+    ValueId& scale = inputs[Port::scale];
+    const ValueId zero = e_.literal(0);
+    if (const std::optional<Number> number = e_[scale].literal) {
+      if (!(number->real <= 0)) return;
+      sign = e_.literal(number->real == 0 ? 0 : -1);
+      scale = e_.literal(number->real == 0 ? 1 : -number->real);
+    } else {
+      const ValueId real = shaped(scale, {}, e_.node().compute);
+      scale = emit(e_, binary_select, {e_.literal(1), emit(e_, abs, {real}), apply(cmp_eq, real, zero)});
+      sign = emit(e_, binary_select, {e_.literal(-1), apply(cmp_gt, real, zero), apply(cmp_lt, real, zero)});
+    }
+    inputs[Port::q] = typed(type, e_[inputs[Port::q]].dims, mul, {inputs[Port::q], sign});
+  }
+
+  /// `id` with size 1 where the caller broadcast it by a stride of 0, so that no copy of it holds all scores.
+  ValueId distinct(ValueId id) {
+    const Value& given = e_[id];
+    if (!given.is_input() || given.rank() > 4) return id;
+    for (int axis = 0; axis < given.rank(); ++axis) {
+      if (given.dims[axis] > 1 && strides_of(given)[axis] == 0) id = e_.add(Slice{axis, 0, 1}, {id});
+    }
+    return id;
+  }
+
+  void join_mask_to_bias() {
+    ValueId& bias = inputs[Port::bias];
+    if (bias != none) bias = folded(distinct(bias), e_[bias].type);
+    if (!has(Port::mask)) return;
+    const ValueId mask = folded(distinct(std::exchange(inputs[Port::mask], none)), boolean);
+    const ValueId kept = bias != none ? bias : e_.literal(0);
+    bias = typed(bias != none ? e_[bias].type : type, broadcast(e_[kept].dims, e_[mask].dims).value_or(Dims{}),
+                 binary_select, {kept, e_.literal(-infinity), mask});
+  }
+
+  void clamp_sequences() {
+    ValueId& of_queries = inputs[Port::seq_len_q];
+    ValueId& of_keys = inputs[Port::seq_len_kv];
+    of_queries = lengths(of_queries, Port::ragged_offsets_q, Port::q, size.queries);
+    of_keys = lengths(of_keys, Port::ragged_offsets_kv, Port::k, size.keys);
+    ValueId model = of_queries != none ? of_queries : of_keys;  // lends its shape to the lengths that are left out
+    if (ValueId& table = inputs[Port::page_table]; table != none) {
+      if (model == none) model = e_.add(Slice{1, 0, 1}, {table});
+      table = clamped(table, e_[table].dims, 0, e_[inputs[Port::k]].dim(0) - 1);
+    }
+    if (model == none) return;
+    if (of_queries == none) of_queries = clamped(model, {size.batch}, size.queries, size.queries);
+    if (of_keys == none) of_keys = clamped(model, {size.batch}, size.keys, size.keys);
+  }
+
+  /// The lesser of the `given` lengths and those between the offsets, which it clamps.
+  ValueId lengths(ValueId given, Port offsets, Port data, std::int64_t longest) {
+    ValueId length = emit_reshape(e_, given, {size.batch});
+    if (ValueId& starts = inputs[offsets]; starts != none) {
+      starts = clamped(starts, {size.batch + 1}, 0, e_[inputs[data]].dim(2));
+      const ValueId room =
+          apply(sub, e_.add(Slice{0, 1, size.batch + 1}, {starts}), e_.add(Slice{0, 0, size.batch}, {starts}));
+      length = length == none ? room : apply(min, length, room);
+    }
+    return length == none ? none : clamped(length, {size.batch}, 0, longest);
+  }
+
+  void count_starts() {
+    const auto starts = [&](Port offsets, Port heads, std::int64_t head) {
+      if (!has(offsets)) return none;
+      return apply(mul, emit_cast(e_, inputs[offsets], i64), e_.integer(e_[inputs[heads]].dim(1) * head));
+    };
+    const std::int64_t key_size = e_[inputs[Port::k]].dim(3);
+    const std::int64_t value_size = e_[inputs[Port::v]].dim(3);
+    inputs[Port::q_starts] = starts(Port::ragged_offsets_q, Port::q, key_size);
+    inputs[Port::k_starts] = starts(Port::ragged_offsets_kv, Port::k, key_size);
+    inputs[Port::v_starts] = starts(Port::ragged_offsets_kv, Port::v, value_size);
+    inputs[Port::o_starts] = starts(Port::ragged_offsets_q, Port::q, value_size);
+    inputs[Port::stats_starts] = starts(Port::ragged_offsets_q, Port::q, 1);
+  }
+
+  void drop_idle_bounds() {
+    if (!has(Port::seq_len_q) && size.queries == size.keys) form.bottom_right = false;
+    const std::int64_t before = (form.bottom_right ? size.keys : size.queries) - 1;  // the most keys left of a diagonal
+    const std::int64_t after = (form.bottom_right ? size.queries : size.keys) - 1;
+    if (form.left >= before) form.left.reset();
+    if (form.right >= after) form.right.reset();
+    if (!form.left && !form.right && !has(Port::alibi_slopes)) form.bottom_right = false;
+  }
+
+  /// Whether there is more to it than dropout and a top-left causal mask.
+  bool has_extras() const {
+    return has(Port::bias) || has(Port::alibi_slopes) || has(Port::seq_len_q) || form.bottom_right || form.left ||
+           form.right > 0 || form.soft_cap != 0;
+  }
+
+  /// The forms that cuDNN takes both ways.
+  bool suits_library_dropout() const {
+    constexpr std::int64_t tile = 64;
+    constexpr std::int64_t max_grid_size = 65535;
+    const Value& keys = e_[inputs[Port::k]];
+    const std::optional<Number>& scale = e_[inputs[Port::scale]].literal;
+    return is_half(type) && e_.node().compute == f32 && !has_extras() && keys.dims == e_[inputs[Port::v]].dims &&
+           (keys.dim(3) == 64 || keys.dim(3) == 128) && element_count(size.scores()) > 0 && size.queries % tile == 0 &&
+           size.keys % (2 * tile) == 0 && std::max(size.batch, size.heads) <= max_grid_size &&
+           (!scale || std::isnormal(static_cast<float>(scale->real)));
+  }
+
+  Emitter& e_;
+};
+
+}  // namespace weft::detail
