@@ -9,14 +9,19 @@
 #include "weft/graph/builder.hpp"
 #include "weft/graph/print.hpp"
 #include "weft/graph/validate.hpp"
+#include "weft/ops/activation_backward.hpp"
 #include "weft/ops/attention.hpp"
 #include "weft/ops/batchnorm.hpp"
 #include "weft/ops/channelwise.hpp"
 #include "weft/ops/convolution.hpp"
+#include "weft/ops/dropout.hpp"
+#include "weft/ops/groupnorm.hpp"
 #include "weft/ops/matmul.hpp"
 #include "weft/ops/norm.hpp"
+#include "weft/ops/norm_backward.hpp"
 #include "weft/ops/pointwise.hpp"
 #include "weft/ops/pooling.hpp"
+#include "weft/ops/pooling_backward.hpp"
 #include "weft/ops/reduction.hpp"
 #include "weft/ops/rotary.hpp"
 #include "weft/ops/update.hpp"
@@ -36,13 +41,18 @@ struct TensorOptions {
 
 /// The description of a computation. The methods that add ops are in weft/ops, a file for each family.
 /// A call that breaks a rule throws `Error` and leaves the graph as it was.
-class Graph : public detail::AttentionOps<Graph>,
+class Graph : public detail::ActivationBackwardOps<Graph>,
+              public detail::AttentionOps<Graph>,
               public detail::BatchnormOps<Graph>,
               public detail::ChannelwiseOps<Graph>,
               public detail::ConvolutionOps<Graph>,
+              public detail::DropoutOps<Graph>,
+              public detail::GroupnormOps<Graph>,
               public detail::MatmulOps<Graph>,
+              public detail::NormBackwardOps<Graph>,
               public detail::NormOps<Graph>,
               public detail::PointwiseOps<Graph>,
+              public detail::PoolingBackwardOps<Graph>,
               public detail::PoolingOps<Graph>,
               public detail::ReductionOps<Graph>,
               public detail::RotaryOps<Graph>,

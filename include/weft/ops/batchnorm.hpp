@@ -42,12 +42,12 @@ inline Axes batch_axes(int rank) {
 
 inline Dims channel_dims(const Dims& data) { return reduced_dims(data, batch_axes(rank(data))); }
 
-/// Checks the input, and the per-channel operands on the four ports that follow it.
-inline void check_per_channel(const Operands& in) {
+/// Checks the input, and the per-channel operands on the ports that follow it, up to `last`.
+inline void check_per_channel(const Operands& in, int last) {
   const Value& x = in.floats(0);
   in.require(x.rank() >= 2, x.name, " must be [N, C, ...]");
   const Dims flat = {x.dims[channel_axis]};
-  for (int port = 1; port <= 4; ++port) {
+  for (int port = 1; port <= last; ++port) {
     if (!in.has(port)) continue;
     const Dims& dims = in.floats(port).dims;
     in.require(dims == flat || dims == channel_dims(x.dims), in[port].name, " must be ", flat, " or ",
@@ -78,7 +78,7 @@ struct BatchNorm {
   }
 
   static Inference infer(const Operands& in) {
-    check_per_channel(in);
+    check_per_channel(in, running_var);
     in.require(in.has(running_mean) == in.has(running_var), "give both running statistics, or neither");
     in.require_scalar(epsilon, "epsilon");
     in.require_scalar(momentum, "momentum");
@@ -139,7 +139,7 @@ struct BatchNormInference {
   }
 
   static Inference infer(const Operands& in) {
-    check_per_channel(in);
+    check_per_channel(in, inv_variance);
     in.require(in.has(mean) && in.has(inv_variance), "the mean and inv_variance cannot be left out");
     return {{{in[input].dims, in.float_result(in[input].type), in.id(input)}}, in.float_compute()};
   }

@@ -83,18 +83,26 @@ struct Norm {
     return with_rank(parameter, std::max(rank(data), rank(parameter)));
   }
 
-  Inference infer(const Operands& in) {
+  /// A norm of the operand on port 0, with its axes settled and the operands on the ports `parameters` checked.
+  static Norm settled(const Operands& in, const Axes& given_axes, const Axes& parameters) {
     const Value& x = in.floats(input);
-    axes = in.axes(axes.empty() ? implied_axes(in) : axes, x.rank());
-    for (const int port : {scale, bias}) {
+    const Axes axes = in.axes(given_axes.empty() ? implied_axes(in, parameters) : given_axes, x.rank());
+    Norm norm{true, axes};
+    for (const int port : parameters) {
       if (!in.has(port)) continue;
       const Dims& given = in.floats(port).dims;
       const bool fits_both = fits_channels(x.dims, given) && given[0] == x.dim(-1) && given[0] > 1;
       in.require(!fits_both || given == select(x.dims, axes), in[port].name,
                  " fits both the channel axis and the last axis, so it must have the input's rank");
-      const Dims dims = parameter_dims(x.dims, given);
+      const Dims dims = norm.parameter_dims(x.dims, given);
       in.require(broadcast(x.dims, dims) == x.dims, in[port].name, " does not fit ", x.name, " on axes ", axes);
     }
+    return norm;
+  }
+
+  Inference infer(const Operands& in) {
+    axes = settled(in, axes, {scale, bias}).axes;
+    const Value& x = in[input];
     in.require_scalar(epsilon, "epsilon");
     const DataType compute = in.float_compute();
     const Dims statistics = reduced_dims(x.dims, axes);
@@ -129,9 +137,10 @@ struct Norm {
   }
 
  private:
-  static Axes implied_axes(const Operands& in) {
-    if (!in.has(scale) && !in.has(bias)) return {-1};
-    const Value& parameter = in[in.has(scale) ? scale : bias];
+  static Axes implied_axes(const Operands& in, const Axes& parameters) {
+    const int port = in.has(parameters.front()) ? parameters.front() : parameters.back();
+    if (!in.has(port)) return {-1};
+    const Value& parameter = in[port];
     if (parameter.rank() == 1) return {parameter_axis(in, in[input], parameter, ".axes")};
     Axes varying;
     for (int axis = -parameter.rank(); axis < 0; ++axis) {

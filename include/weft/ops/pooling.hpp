@@ -40,6 +40,11 @@ struct Pool {
   Window window = {};
   bool count_padding = false;
 
+  static Pool from(ReductionMode mode, const PoolingOptions& options) {
+    const Window window{options.padding, options.post_padding, options.stride, options.dilation};
+    return {mode, options.window, window, options.count_padding};
+  }
+
   static void fields(auto& self, auto&& each) {
     auto& [mode, taps, window, count_padding] = self;  // the signature carries the mode
     each("window", taps);
@@ -90,10 +95,10 @@ class PoolingOps {
 
  public:
   Tensor max_pool(const Tensor& input, const PoolingOptions& options, Where where = Where::current()) {
-    return pool(ReductionMode::max, input, options, where);
+    return build(*this, Pool::from(ReductionMode::max, options), {input}, options, where).front();
   }
   Tensor avg_pool(const Tensor& input, const PoolingOptions& options, Where where = Where::current()) {
-    return pool(ReductionMode::mean, input, options, where);
+    return build(*this, Pool::from(ReductionMode::mean, options), {input}, options, where).front();
   }
 
   /// Over all spatial axes, which stay with size 1.
@@ -104,12 +109,6 @@ class PoolingOps {
   Tensor global_avg_pool(const Tensor& input, const GlobalPoolingOptions& options = {},
                          Where where = Where::current()) {
     return build(*this, GlobalPool{ReductionMode::mean}, {input}, options, where).front();
-  }
-
- private:
-  Tensor pool(ReductionMode mode, const Tensor& input, const PoolingOptions& options, Where where) {
-    const Window window{options.padding, options.post_padding, options.stride, options.dilation};
-    return build(*this, Pool{mode, options.window, window, options.count_padding}, {input}, options, where).front();
   }
 };
 

@@ -3,7 +3,9 @@
 #pragma once
 
 #include "weft/reference/attention.hpp"
+#include "weft/reference/backward.hpp"
 #include "weft/reference/convolution.hpp"
+#include "weft/reference/dropout.hpp"
 #include "weft/reference/matmul.hpp"
 #include "weft/reference/norm.hpp"
 #include "weft/reference/pointwise.hpp"
@@ -24,9 +26,10 @@ Arrays dispatch_among(const Op& op, const Call& call) {
 }
 
 inline Arrays dispatch(const Op& op, const Call& call) {
-  return dispatch_among<Accumulate, BatchNorm, BatchNormInference, CacheWrite, Channelwise, Concat, Convolution,
-                        GlobalPool, Linear, Matmul, Norm, Pointwise, Pool, Reduce, Reshape, Rotary, Sdpa, SdpaBackward,
-                        Slice, Softmax, Transpose>(op, call);
+  return dispatch_among<Accumulate, ActivationBackward, BatchNorm, BatchNormInference, CacheWrite, Channelwise, Concat,
+                        Convolution, Dropout, GlobalPool, GroupNorm, Linear, Matmul, Norm, NormBackward, Pointwise,
+                        Pool, PoolBackward, Reduce, Reshape, Rotary, Sdpa, SdpaBackward, Slice, Softmax,
+                        SoftmaxBackward, Transpose>(op, call);
 }
 
 }  // namespace weft::detail::cpu

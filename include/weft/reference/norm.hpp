@@ -1,10 +1,11 @@
-// Layer norm, RMS norm and batch norm.
+// Layer, RMS, batch, instance and group norm.
 #pragma once
 
 #include <cmath>
 #include <utility>
 
 #include "weft/ops/batchnorm.hpp"
+#include "weft/ops/groupnorm.hpp"
 #include "weft/ops/norm.hpp"
 #include "weft/reference/reduction.hpp"
 
@@ -44,6 +45,15 @@ inline Arrays evaluate(const Norm& op, const Call& call) {
 /// Combines `y` with the per-channel operand at `port`, unless that is left out.
 inline void apply_per_channel(PointwiseMode mode, Reals& y, const Call& call, int port) {
   if (call.has(port)) combine({mode}, y, call.dims(0), call.elements(port), channel_dims(call.dims(0)));
+}
+
+inline Arrays evaluate(const GroupNorm& op, const Call& call) {
+  const Dims dims = grouped_dims(call.dims(GroupNorm::input), op.groups);
+  Normalized out = normalize(call.elements(GroupNorm::input), dims, axis_range(channel_axis + 1, rank(dims)), true,
+                             call.scalar(GroupNorm::epsilon));
+  apply_per_channel(PointwiseMode::mul, out.y, call, GroupNorm::scale);
+  apply_per_channel(PointwiseMode::add, out.y, call, GroupNorm::bias);
+  return results(std::move(out.y), std::move(out.mean), std::move(out.inv_deviation));
 }
 
 /// The running statistic at `port` after it has taken in `batch` times `correction`.

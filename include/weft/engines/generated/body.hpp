@@ -13,7 +13,9 @@
 #include <utility>
 #include <vector>
 
+#include "weft/core/philox.hpp"
 #include "weft/engines/generated/dataflow.hpp"
+#include "weft/ops/dropout.hpp"
 
 namespace weft::detail::generated {
 
@@ -103,6 +105,7 @@ $after
 
   std::string call(ValueId id) const {
     const Node& node = flow_.producer(id);
+    if (const auto* dropout = node.op.as<Dropout>()) return drop(node, dropout->probability);
     const Function function = flow_.function(id);
     std::vector<std::string> arguments;
     for (const ValueId operand : Dataflow::operands_of(node)) arguments.push_back(read(operand, node.compute));
@@ -113,6 +116,17 @@ $after
       arguments.push_back(index_along(flow_[id], node.op.as<Pointwise>()->axis));
     }
     return text(function.name(), '(', joined(arguments, ", "), ')');
+  }
+
+  std::string drop(const Node& node, double probability) const {
+    const Dims& dims = flow_[node.outputs.front()].dims;
+    return fill("(random_bits($seed, $offset, $index) >= $threshold ? $input * $scale : 0)",
+                {{"seed", read(node.inputs[Dropout::seed], i64)},
+                 {"offset", read(node.inputs[Dropout::offset], i64)},
+                 {"index", space_.lane_offset(broadcast_strides(dims, dense_strides(dims), rank(space_.dims)))},
+                 {"threshold", drop_threshold(probability)},
+                 {"input", read(node.inputs[Dropout::input], node.compute)},
+                 {"scale", cast(node.compute, real_literal(dropout_scale(probability)))}});
   }
 
   /// An index is the offset into a tensor that has stride 1 on one axis, and 0 elsewhere.

@@ -7,6 +7,7 @@
 #include "weft/engines/generated/contraction.hpp"
 #include "weft/engines/generated/elementwise.hpp"
 #include "weft/engines/generated/pool.hpp"
+#include "weft/engines/generated/pool_backward.hpp"
 #include "weft/engines/generated/reduction.hpp"
 
 namespace weft::detail::generated {
@@ -42,6 +43,7 @@ inline Offer offer_for(const Step& step, const Target& target) {
   if (anchors.size() > 1) {
     return decline(flow.producer(anchors[0]).name, " and ", flow.producer(anchors[1]).name, " need different kernels");
   }
+  if (flow.producer(anchors.front()).op.as<PoolBackward>() != nullptr) return offer_pool_backward(variants);
   return flow.producer(anchors.front()).op.as<Pool>() != nullptr ? offer_pool(variants) : offer_contraction(variants);
 }
 

@@ -32,20 +32,22 @@ inline Space pool_space(const Dataflow& flow, ValueId result, int width_limit) {
 
 /// A thread's coordinates. Neighbouring threads take a band of channel vectors, then the next position. The band is
 /// as wide as suits the layouts: two vectors, where they differ, fill a sector on both sides.
-inline std::vector<Coordinate> pool_coordinates(const Dataflow& flow, ValueId result, const Space& space) {
+inline std::vector<Coordinate> pool_coordinates(const Dataflow& flow, ValueId result, const Space& space,
+                                                std::string_view prefix) {
   const auto is_channels_last = [&](const Value& value) { return space.strides(value)[1] == 1; };
   const std::int64_t vectors = ceil_div(space.length(), space.width);
   std::int64_t band = 1;
   if (is_channels_last(pool_leader(flow, result))) {
     band = !is_channels_last(flow[flow.outputs().front()]) && space.width > 1 && vectors % 2 == 0 ? 2 : vectors;
   }
-  std::vector<Coordinate> coordinates = numbered("y", spatial_dims(space.dims));
+  std::vector<Coordinate> coordinates = numbered(prefix, spatial_dims(space.dims));
   coordinates.insert(coordinates.begin(), {{"sample", space.dims[0]}, {"band", vectors / band}});
   coordinates.push_back({"vector", band});
   return coordinates;
 }
 
-inline Program pool_program(const Dataflow& flow, int threads, int width_limit) {
+/// Statements that define a thread's `index`, its coordinates, and the `channel`, `width` and `lanes` of its vector.
+inline std::string locate_pool_thread(const std::vector<Coordinate>& coordinates, const Space& space) {
   constexpr std::string_view skeleton = R"cuda(
 constexpr int width = $width;
 const Index index = block * threads + thread;
@@ -53,6 +55,18 @@ if (index >= $count) return;
 $coordinates
 const Index channel = (band * $band + vector) * width;
 const int lanes = lanes_at<$channels, width, $reach>(channel);
+)cuda";
+  return fill(skeleton, {{"width", space.width},
+                         {"count", count_of(coordinates)},
+                         {"coordinates", unflatten("index", coordinates)},
+                         {"band", coordinates.back().size},
+                         {"channels", space.length()},
+                         {"reach", round_up(space.length(), space.width)}});
+}
+
+inline Program pool_program(const Dataflow& flow, int threads, int width_limit) {
+  constexpr std::string_view skeleton = R"cuda(
+$locate
 Lanes<$type, width> r$id;
 EACH(i, width) r$id[i] = $neutral;
 Index seen = 0;
@@ -71,7 +85,7 @@ $epilogue
   const ValueId image = flow.producer(result).inputs[0];
   const Reducer reducer = reducer_of(flow, result);
   const Space space = pool_space(flow, result, width_limit);
-  const std::vector<Coordinate> coordinates = pool_coordinates(flow, result, space);
+  const std::vector<Coordinate> coordinates = pool_coordinates(flow, result, space, "y");
   Space source = image_space(flow[image].dims, "sample", "channel", "x");
   source.width = space.width;
 
@@ -80,12 +94,7 @@ $epilogue
   const std::string take = text("if (inside) ", lane, " = ", reducer.take(lane, reader.read(image, reducer.type)), ';');
   const std::int64_t taps = element_count(pool.taps);
   const std::string statements =
-      fill(skeleton, {{"width", space.width},
-                      {"count", count_of(coordinates)},
-                      {"coordinates", unflatten("index", coordinates)},
-                      {"band", coordinates.back().size},
-                      {"channels", space.length()},
-                      {"reach", round_up(space.length(), space.width)},
+      fill(skeleton, {{"locate", locate_pool_thread(coordinates, space)},
                       {"type", reducer.type},
                       {"id", result},
                       {"neutral", reducer.neutral()},

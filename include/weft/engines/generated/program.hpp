@@ -14,8 +14,10 @@
 #include "weft/engines/cuda.hpp"
 #include "weft/engines/engine.hpp"
 #include "weft/engines/generated/dataflow.hpp"
+#include "weft/engines/generated/philox.hpp"
 #include "weft/ops/convolution.hpp"
-#include "weft/ops/pooling.hpp"
+#include "weft/ops/dropout.hpp"
+#include "weft/ops/pooling_backward.hpp"
 
 namespace weft::detail::generated {
 
@@ -72,7 +74,7 @@ inline std::int64_t largest_index(const Dataflow& flow) {
   }
   for (const ValueId id : flow.anchors()) {
     const Node& node = flow.producer(id);
-    const auto* pool = node.op.as<Pool>();
+    const auto* pool = pool_of(node);
     const auto* convolution = node.op.as<Convolution>();
     if (pool == nullptr && convolution == nullptr) continue;
     const Window& window = pool != nullptr ? pool->window : convolution->window;
@@ -88,7 +90,7 @@ inline std::int64_t largest_index(const Dataflow& flow) {
 
 inline Reducer reducer_of(const Dataflow& flow, ValueId id) {
   const Node& node = flow.producer(id);
-  const auto* pool = node.op.as<Pool>();
+  const auto* pool = pool_of(node);
   return {pool != nullptr ? pool->mode : node.op.as<Reduce>()->mode, node.compute, flow[node.inputs[0]].type};
 }
 
@@ -100,7 +102,9 @@ inline std::string function_definitions(const Dataflow& flow) {
     if (definitions.find(definition) == std::string::npos) definitions += definition;
   };
   for (const ValueId id : flow.results()) {
-    if (flow.is_elementwise(id)) {
+    if (flow.producer(id).op.as<Dropout>() != nullptr) {
+      if (definitions.find(philox_source) == std::string::npos) definitions += philox_source;
+    } else if (flow.is_elementwise(id)) {
       define(flow.function(id));
     } else if (flow.producer(id).op.role() == Role::reduction) {
       define(reducer_of(flow, id).prepare());

@@ -39,6 +39,13 @@ inline std::string unflatten(std::string_view index, const std::vector<Coordinat
   return statements;
 }
 
+/// The reverse: an expression for the flat index.
+inline std::string flatten(const std::vector<Coordinate>& coordinates) {
+  std::string index = "0";
+  for (const Coordinate& each : coordinates) index = text('(', index, " * ", each.size, " + ", each.name, ')');
+  return index;
+}
+
 /// One coordinate for each of `sizes`: `prefix` and its number.
 inline std::vector<Coordinate> numbered(std::string_view prefix, const Dims& sizes) {
   std::vector<Coordinate> coordinates(sizes.size());
