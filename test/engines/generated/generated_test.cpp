@@ -160,9 +160,9 @@ TEST_CASE("NVRTC compiles each pointwise mode in each compute type") {
 
 TEST_CASE("coarse formulas are within one step of f16 on all its finite values") {
   using enum PointwiseMode;
-  std::vector<std::uint16_t> x(2 * detail::Float16::infinity);
-  std::iota(x.begin(), x.begin() + detail::Float16::infinity, 0);
-  std::iota(x.begin() + detail::Float16::infinity, x.end(), 0x8000);
+  std::vector<std::uint16_t> x(2 * detail::Float16::beyond);
+  std::iota(x.begin(), x.begin() + detail::Float16::beyond, 0);
+  std::iota(x.begin() + detail::Float16::beyond, x.end(), 0x8000);
   const HostEngine engine(h100());
   for (const PointwiseMode mode : {exp, sigmoid, gelu, gelu_approx_tanh, silu}) {
     Graph g({.io_data_type = f16});
