@@ -18,12 +18,13 @@ namespace weft::detail {
 struct Slot {
   ValueId id = none;  ///< The input or the output; for in-place updates, the input that they start from.
   Value value = {};   ///< With its strides and alignment filled in.
+  std::int64_t elements = 0;
   std::int64_t bytes = 0;
   bool is_written = false;
   bool is_needed = false;  ///< False for an input that no output depends on, and for a constant.
 
   /// A single element that is only read may be on the host, even for a GPU.
-  bool is_scalar() const { return !is_written && bytes == element_bytes(value.type) && value.elements() == 1; }
+  bool is_scalar() const { return !is_written && elements == 1; }
 
   template <class... Parts>
   [[noreturn]] void reject(const Parts&... cause) const {
@@ -103,7 +104,7 @@ class Interface {
     value.strides = strides_of(value);
     value.alignment = alignment_of(value);
     slot_of_[id] = static_cast<int>(slots_.size());
-    slots_.push_back({id, value, span_bytes(value)});
+    slots_.push_back({id, value, value.elements(), span_bytes(value)});
   }
 
   void add_node(const Node& node, bool is_live) {

@@ -3,11 +3,11 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <map>
 #include <utility>
 #include <vector>
 
 #include "weft/core/element.hpp"
+#include "weft/planner/indices.hpp"
 #include "weft/planner/tuning.hpp"
 #include "weft/planner/vote.hpp"
 #include "weft/runtime/stopwatch.hpp"
@@ -71,6 +71,9 @@ class Racetrack final : public Track {
   }
 
  private:
+  /// Of repeated data: a prime, so that no two rows are alike.
+  static constexpr std::int64_t period = 100003;
+
   /// The memory that one step runs on.
   struct Lane {
     std::vector<void*> operands;
@@ -107,7 +110,7 @@ class Racetrack final : public Track {
         const Value& value = step->ir[id];
         void* address = value.overwrites != none ? lane.operands[step->operand_index(value.overwrites)] : next;
         lane.operands.push_back(address);
-        if (!value.is_output) fill(address, value);
+        if (!value.is_output) fill(address, *step, id);
         next += room_for(value);
       }
       lane.scratch = std::exchange(next, next + room_for(*kernel));
@@ -119,33 +122,45 @@ class Racetrack final : public Track {
     for (std::size_t index = 0; index < lane.operands.size(); ++index) {
       const Value& value = step.ir[step.operands[index]];
       if (value.overwrites != none) {
-        fill(lane.operands[index], value);
+        fill(lane.operands[index], step, step.operands[index]);
       } else if (value.is_output) {
         check(cudaMemsetAsync(lane.operands[index], 0xff, span_bytes(value), side_.stream()), "clear tuning data");
       }
     }
   }
 
-  /// Random floats, since zeros draw less power and so run faster. Integers are 0 or 1, and so valid as positions.
-  const std::vector<char>& pattern(DataType type) {
-    constexpr int period = 100003;  // a prime, so that no two rows are alike
-    std::vector<char>& bytes = patterns_[type];
+  /// Random data, since zeros draw less power and so run faster.
+  const std::vector<char>& noise(DataType type) {
+    std::vector<char>& bytes = noise_[static_cast<int>(type)];
     if (!bytes.empty()) return bytes;
-    bytes.resize(std::size_t{period} * element_bytes(type));
+    bytes.resize(period * element_bytes(type));
+    const double range = is_float(type) ? 1 : 256;
     std::uint32_t state = 1;
-    for (int index = 0; index < period; ++index) {
+    for (std::int64_t index = 0; index < period; ++index) {
       state = state * 1664525 + 1013904223;
-      const double unit = state / 0x1p32;
-      store(type, bytes.data(), index, is_float(type) ? unit - 0.5 : std::round(unit));
+      const double centered = state / 0x1p32 - 0.5;
+      store(type, bytes.data(), index, type == boolean ? std::round(centered + 0.5) : centered * range);
     }
     return bytes;
   }
 
-  void fill(void* address, const Value& value) {
-    const std::vector<char>& seed = pattern(value.type);
+  static std::vector<char> indices(const Step& step, ValueId id) {
+    const Value& value = step.ir[id];
+    const Indices valid = tuning_indices(step, id);
+    const std::int64_t span = span_bytes(value) / element_bytes(value.type);
+    const std::int64_t count = valid.period == Indices().period ? std::min(span, period) : span;
+    std::vector<char> bytes(count * element_bytes(value.type));
+    for (std::int64_t index = 0; index < count; ++index) store(value.type, bytes.data(), index, valid[index]);
+    return bytes;
+  }
+
+  /// Uploads a seed, and repeats it on the device.
+  void fill(void* address, const Step& step, ValueId id) {
+    const Value& value = step.ir[id];
+    const std::vector<char> seed = value.type == i32 || value.type == i64 ? indices(step, id) : noise(value.type);
     const std::int64_t bytes = span_bytes(value);
     std::int64_t done = std::min(bytes, std::ssize(seed));
-    copy(address, seed.data(), done);
+    copy(address, seed.data(), done);  // from pageable memory, so `seed` has been read when this returns
     for (; done < bytes; done *= 2) copy(static_cast<char*>(address) + done, address, std::min(done, bytes - done));
   }
 
@@ -176,7 +191,7 @@ class Racetrack final : public Track {
 
   const Sidetrack& side_;
   const Allocator& allocator_;
-  std::map<DataType, std::vector<char>> patterns_;
+  std::vector<char> noise_[std::size(type_table)];
   DeviceMemory memory_;
   std::size_t capacity_ = 0;
 };

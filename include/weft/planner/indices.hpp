@@ -1,0 +1,61 @@
+// Tuning data for the operands that say where a kernel reads: random lengths or offsets would fault or time nothing.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "weft/engines/step.hpp"
+#include "weft/ops/attention.hpp"
+
+namespace weft::detail {
+
+/// Element i is (first + i * step) % period. The default suits any position, and any integer that is mere data.
+struct Indices {
+  std::int64_t first = 0;
+  std::int64_t step = 1;
+  std::int64_t period = 2;
+
+  std::int64_t operator[](std::int64_t i) const { return (first + i * step) % period; }
+};
+
+/// Valid contents for an integer input. Sequences are as long as they can be, and no two share a page if none must.
+inline Indices tuning_indices(const Step& step, ValueId id) {
+  const Node& node = step.ir.nodes.front();
+  const Attention* attention = attention_of(node.op);
+  if (attention == nullptr) return {};
+  const auto operand = [&](int port) -> const Value& { return step.ir[node.inputs[port]]; };
+  const AttentionSizes size = attention->sizes(step.ir, node);
+  const auto length = [&](std::int64_t longest, int data, int offsets) {
+    return node.inputs[offsets] == none ? longest : std::min(longest, operand(data).dim(2) / size.batch);
+  };
+  const std::int64_t queries = length(size.queries, Attention::q, Attention::ragged_offsets_q);
+  const std::int64_t keys = length(size.keys, Attention::k, Attention::ragged_offsets_kv);
+  const auto token = [&](int data) { return operand(data).dim(1) * operand(data).dim(3); };
+  const auto multiples = [](std::int64_t of) { return Indices{0, of, max_elements}; };
+  switch (std::find(node.inputs.begin(), node.inputs.end(), id) - node.inputs.begin()) {
+    case Attention::seq_len_q:
+      return {queries, 0, max_elements};
+    case Attention::seq_len_kv:
+      return {keys, 0, max_elements};
+    case Attention::ragged_offsets_q:
+      return multiples(queries);
+    case Attention::ragged_offsets_kv:
+      return multiples(keys);
+    case Attention::page_table:
+      return {0, 1, operand(Attention::k).dim(0)};
+    case Attention::q_starts:
+      return multiples(queries * token(Attention::q));
+    case Attention::k_starts:
+      return multiples(keys * token(Attention::k));
+    case Attention::v_starts:
+      return multiples(keys * token(Attention::v));
+    case Attention::o_starts:
+      return multiples(queries * size.heads * operand(Attention::v).dim(3));
+    case Attention::stats_starts:
+      return multiples(queries * size.heads);
+    default:
+      return {};
+  }
+}
+
+}  // namespace weft::detail
