@@ -170,6 +170,13 @@ TEST_CASE_METHOD(Inputs, "in-place update rules", "[ops]") {
   CHECK_INVALID_GRAPH("the position must be i32 or i64", g.cache_write(cache, row, 0.0));
   CHECK_INVALID_GRAPH("the position must have one element", g.cache_write(cache, row, in({3}, i32)));
   CHECK_INVALID_GRAPH("the position must have one element", g.cache_write(cache, cache, in({2}, i32), {.axis = 0}));
+  const Tensor pages = in({6, 2, 4, 3});
+  const Tensor rows = in({5, 2, 1, 3});
+  const Tensor table = in({5, 2}, i32);
+  CHECK_INVALID_GRAPH("must be [pages, heads, page size, head]", g.paged_cache_write(cache, rows, table, 0));
+  CHECK_INVALID_GRAPH("must be [batch, 2, rows, 3]", g.paged_cache_write(pages, in({5, 1, 1, 3}), table, 0));
+  CHECK_INVALID_GRAPH("the page table must be i32 or i64", g.paged_cache_write(pages, rows, in({5, 2}), 0));
+  CHECK_INVALID_GRAPH("must be [5, pages per sequence]", g.paged_cache_write(pages, rows, in({4, 2}, i32), 0));
   g.cache_write(cache, row, 0);
   CHECK_INVALID_GRAPH(R"(tensor "cache" has been updated in place)", g.relu(cache));
 }

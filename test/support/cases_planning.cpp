@@ -134,6 +134,17 @@ void add_cache_writes(Corpus& corpus) {
     const Tensor rows = g.input({5, 3, 7}, {f32});
     g.cache_write(cache, rows, g.input({5}, {i64}, {.values = {0, 6, -2, 5e9, -5e9}}), {.axis = 1});
   });
+  corpus.add("paged_cache_write_across_pages_and_outside", {f16}, [](TestGraph& g) {
+    const Tensor cache = g.input({7, 2, 4, 16}, {.stride = {128, 16, 32, 1}});
+    const Tensor rows = g.relu(g.input({4, 2, 6, 16}));
+    const Tensor table = g.input({4, 3}, {i32}, {.values = {5, 0, 3, 6, -1, 7, 9, 9, 1, 2, 4, 4}});
+    g.paged_cache_write(cache, rows, table, g.input({4}, {i32}, {.values = {3, 3, 9, -4}}));
+  });
+  corpus.add("paged_cache_write_with_a_computed_table", {f32}, [](TestGraph& g) {
+    const Tensor cache = g.input({4, 3, 1, 5});
+    const Tensor table = g.add(g.input({5, 2}, {i64}, {.values = {0, 2, 0, -1, 0, 5e9, 0, 0, 0, -2}}), 1);
+    g.paged_cache_write(cache, g.input({5, 3, 1, 5}, {bf16}), table, 1);
+  });
   corpus.add("cache_write_of_its_own_rows", {f32}, [](TestGraph& g) {
     const Tensor cache = g.input({4, 600});
     const Tensor next = g.add(g.input({}, {i32}, {.values = {6}}), 1);

@@ -63,8 +63,9 @@ if ($is_last || block < $end) {
 inline std::string elementwise_obstacle(const Dataflow& flow, const std::vector<Section>& sections) {
   for (const ValueId id : flow.results()) {
     const Node& node = flow.producer(id);
-    if (node.op.role() == Role::scatter && flow[node.inputs[CacheWrite::position]].producer != none) {
-      return text("the position of ", node.name, " is not in memory");
+    if (node.op.role() != Role::scatter) continue;
+    for (std::size_t port = CacheWrite::position; port < node.inputs.size(); ++port) {
+      if (flow[node.inputs[port]].producer != none) return text("the position of ", node.name, " is not in memory");
     }
   }
   for (const Section& section : sections) {

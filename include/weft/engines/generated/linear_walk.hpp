@@ -18,7 +18,8 @@ inline Space linear_space(const Dataflow& flow, const Section& section) {
   Axes stops;
   if (section.write != nullptr) {
     stops = {section.write->axis};
-    if (flow[flow.producer(section.outputs.front()).inputs[CacheWrite::position]].elements() > 1) stops.push_back(0);
+    const Value& position = flow[flow.producer(section.outputs.front()).inputs[CacheWrite::position]];
+    if (section.write->is_paged || position.elements() > 1) stops.push_back(0);
   }
   for (std::size_t inner = 1; inner < section.order.size(); ++inner) {
     const int axis = section.order[inner];
@@ -41,12 +42,19 @@ inline std::int64_t vector_count(const Space& space) {
 inline std::string cache_placement(const Dataflow& flow, const Section& section, const Space& space) {
   // In unsigned arithmetic no position overflows, and a negative row is past the end.
   constexpr std::string_view skeleton = R"cuda(
-const u64 position = lanes > 0 ? u64(i64($position)) : 0;
-if (position + ($step) >= $capacity) lanes = 0;
-const Index shift = Index(position * $stride);
+const u64 step = $step, target = (lanes > 0 ? u64(i64($position)) : 0) + step;
+if (target >= $capacity) lanes = 0;
+Index shift = Index((target % $page_size - step) * $stride);
+)cuda";
+  constexpr std::string_view paging_skeleton = R"cuda(
+const u64 page = lanes > 0 ? u64(i64(at.p$table[$entry_offset + target / $page_size * $table_stride])) : 0;
+if (page >= $pages) lanes = 0;
+shift += Index((page - ($entry)) * $stride);
 )cuda";
   const Value& cache = flow[section.outputs.front()];
-  const ValueId id = flow.producer(section.outputs.front()).inputs[CacheWrite::position];
+  const Values& inputs = flow.producer(section.outputs.front()).inputs;
+  const ValueId id = inputs[CacheWrite::position];
+  const ValueId table = section.write->is_paged ? inputs[CacheWrite::page_table] : none;
   const Value& position = flow[id];
   const int axis = section.write->axis;
   const auto offset_along = [&](int along, std::int64_t stride) {
@@ -55,11 +63,21 @@ const Index shift = Index(position * $stride);
     return space.offset(strides);
   };
   const std::string entry = position.elements() > 1 ? offset_along(0, strides_of(position)[0]) : "0";
-  return fill(skeleton, {{"position", position.literal ? integer_literal(position.literal->integer)
-                                                       : text("at.p", id, '[', entry, ']')},
-                         {"step", offset_along(axis, 1)},
-                         {"capacity", cache.dims[axis]},
-                         {"stride", space.strides(cache)[axis]}});
+  const std::string placement = fill(
+      skeleton,
+      {{"position", position.literal ? integer_literal(position.literal->integer) : text("at.p", id, '[', entry, ']')},
+       {"step", offset_along(axis, 1)},
+       {"capacity", cache.dims[axis] * (table != none ? flow[table].dim(1) : 1)},
+       {"page_size", cache.dims[axis]},
+       {"stride", space.strides(cache)[axis]}});
+  if (table == none) return placement;
+  return placement + fill(paging_skeleton, {{"table", table},
+                                            {"entry_offset", offset_along(0, strides_of(flow[table])[0])},
+                                            {"table_stride", strides_of(flow[table])[1]},
+                                            {"page_size", cache.dims[axis]},
+                                            {"pages", cache.dims[0]},
+                                            {"entry", offset_along(0, 1)},
+                                            {"stride", space.strides(cache)[0]}});
 }
 
 /// Each thread takes `slots` vectors, a block's width apart.
