@@ -169,6 +169,44 @@ void add_windows(Cases& cases) {
       f64);
 }
 
+/// Each spans several tiles of queries, of keys or of a head.
+void add_attention(Cases& cases) {
+  cases.add("attention in a window", "tiled attention", [](TestGraph& g) {
+    const auto [o, stats] = g.sdpa(g.input({1, 2, 70, 24}), g.input({1, 1, 150, 24}), g.input({1, 1, 150, 8}),
+                                   {.diagonal_alignment = DiagonalAlignment::bottom_right,
+                                    .window_left = 20,
+                                    .window_right = 3,
+                                    .bias = as_f32(g.input({1, 2, 1, 150})),
+                                    .soft_cap = 0.5});
+    set_outputs({o, stats});
+  });
+  cases.add(
+      "attention for one query", "keys in 2 splits",
+      [](TestGraph& g) {
+        const auto [o, stats] = g.sdpa(g.input({1, 3, 1, 67}), g.input({1, 1, 290, 67}), g.input({1, 1, 290, 133}));
+        set_outputs({o, stats});
+      },
+      bf16);
+  const auto backward = [](TestGraph& g, const Dims& q, const Dims& k, const Dims& v, const SdpaOptions& options) {
+    const Dims o = {q[0], q[1], q[2], v[3]};
+    const Tensor stats = g.input({q[0], q[1], q[2], 1}, {f32}, {2, 4});
+    const auto [dq, dk, dv] =
+        g.sdpa_backward(g.input(q), g.input(k), g.input(v), g.input(o), g.input(o), stats, options);
+    set_outputs({dq, dk, dv});
+  };
+  cases.add(
+      "causal attention's gradients", "attention gradients",
+      [=](TestGraph& g) {
+        const Tensor seed = g.input({}, {i64});
+        backward(g, {1, 4, 67, 12}, {1, 1, 70, 12}, {1, 2, 70, 5},
+                 {.causal = true, .dropout_probability = 0.25, .dropout_seed = seed, .dropout_offset = seed});
+      },
+      f32);
+  cases.add("gradients of wide heads", "attention gradients", [=](TestGraph& g) {
+    backward(g, {1, 1, 5, 136}, {1, 1, 9, 136}, {1, 1, 9, 200}, {});
+  });
+}
+
 }  // namespace
 
 std::vector<KernelCase> kernel_cases() {
@@ -178,6 +216,7 @@ std::vector<KernelCase> kernel_cases() {
   add_rows(cases);
   add_columns(cases);
   add_windows(cases);
+  add_attention(cases);
   return cases.list;
 }
 

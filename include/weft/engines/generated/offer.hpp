@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "weft/engines/generated/attention.hpp"
 #include "weft/engines/generated/contraction.hpp"
 #include "weft/engines/generated/elementwise.hpp"
 #include "weft/engines/generated/pool.hpp"
@@ -18,6 +19,9 @@ inline constexpr int max_nodes = 64;
 inline Offer offer_for(const Step& step, const Target& target) {
   if (step.ir.node_count() > max_nodes) return decline("it has more than ", max_nodes, " nodes");
   if (step.operands.size() > max_operands) return decline("it has more than ", max_operands, " operands");
+  if (attention_of(step.ir.nodes.front().op) != nullptr) {
+    return offer_attention({std::make_shared<const Dataflow>(step), target});
+  }
   for (const Node& node : step.ir.nodes) {
     if (node.op.is_compound() && node.op.role() != Role::reduction) {
       return decline("it has no kernel for ", node.op.name());
