@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "weft/engines/cudnn/attention.hpp"
+#include "weft/engines/cudnn/attention_backward.hpp"
 #include "weft/engines/cudnn/convolution.hpp"
 #include "weft/engines/cudnn/matmul.hpp"
 #include "weft/engines/cudnn/norm.hpp"
@@ -41,6 +42,7 @@ class CudnnEngine final : public Engine {
     if (op.as<Convolution>() != nullptr) return offer_convolution;
     if (op.as<Matmul>() != nullptr) return offer_matmul;
     if (op.as<Sdpa>() != nullptr) return offer_attention;
+    if (op.as<SdpaBackward>() != nullptr) return offer_attention_backward;
     if (op.as<Norm>() != nullptr) return offer_norm;
     if (op.as<BatchNorm>() != nullptr) return offer_batchnorm;
     return nullptr;
@@ -48,14 +50,17 @@ class CudnnEngine final : public Engine {
 
   /// What every family relies on.
   static void require_ordinary(const Step& step) {
+    const Node& first = step.ir.nodes.front();
+    const bool checks_types = first.op.role() == Role::contraction;
     for (const ValueId id : step.operands) {
       const Value& value = step.ir[id];
       require(value.elements() > 0, value.name, " is empty");
-      require(is_wide_float(value.type), value.name, " is ", value.type, ", not a float");
+      require(checks_types || is_wide_float(value.type), value.name, " is ", value.type, ", not a float");
       require(value.overwrites == none, value.name, " is written in place");
     }
-    const DataType compute = arithmetic_type(step.ir[step.ir.nodes.front().inputs.front()].type);
     for (const Node& node : step.ir.nodes) {
+      const DataType own = arithmetic_type(step.ir[first.inputs.front()].type);
+      const DataType compute = &node == &first ? own : promote(own, f32);  // integer sums are scaled as floats
       require(node.compute == compute, node.name, " computes in ", node.compute, ", not ", compute);
     }
   }

@@ -27,7 +27,8 @@ struct Form {
   TensorCores tensor_cores = TensorCores::allowed;
   bool allows_narrow_sums = false;  ///< Whether partial sums may be rounded to the result's type.
   double fallback_slowdown = last_resort;
-  bool allows_atomic_sums = false;  ///< Whether the order of a sum may differ from run to run.
+  bool allows_atomic_sums = false;                ///< Whether the order of a sum may differ from run to run.
+  bool (*trusts)(std::int64_t engine) = nullptr;  ///< If given, it picks engines by their index.
 };
 
 inline bool admits(const Form& form, const Config& config) {
@@ -35,6 +36,7 @@ inline bool admits(const Form& form, const Config& config) {
        {CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS, CUDNN_NUMERICAL_NOTE_FFT, CUDNN_NUMERICAL_NOTE_WINOGRAD}) {
     if (config.has(note)) return false;
   }
+  if (form.trusts != nullptr && !form.trusts(config.engine())) return false;
   const bool compiles = config.has(CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION);
   const bool uses_tensor_cores = config.has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
   return form.engines != (compiles ? Engines::precompiled : Engines::runtime_compiled) &&
