@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "gpu/device.hpp"
+#include "support/attention.hpp"
 #include "support/cases.hpp"
 #include "support/harness.hpp"
 #include "support/random.hpp"
@@ -35,11 +36,25 @@ std::optional<std::uint64_t> as_number(std::string_view digits) {
   return result.ec == std::errc() && result.ptr == end ? std::optional(number) : std::nullopt;
 }
 
-/// The corpus, then the random graphs, as far as this process is to run them.
+enum class Kind { corpus, random, attention };
+
+/// The seed in a name such as "attention_17".
+std::optional<std::uint64_t> attention_seed(std::string_view name) {
+  constexpr std::string_view prefix = "attention_";
+  return name.starts_with(prefix) ? as_number(name.substr(prefix.size())) : std::nullopt;
+}
+
+Kind kind_of(const Case& subject) {
+  if (as_number(subject.name)) return Kind::random;
+  return attention_seed(subject.name) ? Kind::attention : Kind::corpus;
+}
+
+/// The corpus, the random graphs and the random attentions, as far as this process is to run them.
 std::vector<Case> chosen_cases() {
   std::vector<Case> cases = all_cases(Size::huge);
   if (const std::string_view only = setting("WEFT_TEST_CASE"); !only.empty()) {
     if (const auto seed = as_number(only)) return {random_case(*seed)};
+    if (const auto seed = attention_seed(only)) return {random_attention_case(*seed)};
     std::erase_if(cases, [&](const Case& each) { return !each.name.starts_with(only); });
     if (cases.empty()) FAIL("WEFT_TEST_CASE: no case's name starts with " << only);
     return cases;
@@ -47,6 +62,9 @@ std::vector<Case> chosen_cases() {
   const auto graphs = as_number(setting("WEFT_TEST_GRAPHS", "100"));
   if (!graphs) FAIL("WEFT_TEST_GRAPHS must be a number");
   for (std::uint64_t seed = 0; seed < graphs.value_or(0); ++seed) cases.push_back(random_case(seed));
+  const auto attentions = as_number(setting("WEFT_TEST_ATTENTION", "50"));
+  if (!attentions) FAIL("WEFT_TEST_ATTENTION must be a number");
+  for (std::uint64_t seed = 0; seed < attentions.value_or(0); ++seed) cases.push_back(random_attention_case(seed));
 
   const std::string_view shard = setting("WEFT_TEST_SHARD", "0/1");
   const std::uint64_t count = as_number(shard.substr(shard.find('/') + 1)).value_or(0);
@@ -145,18 +163,22 @@ class Campaign {
   std::pair<double, std::string> closest_ = {0, "-"};  // the largest share of a tolerance, and its case
 };
 
-void run_chosen(bool random) {
+void run_chosen(Kind kind) {
   require_gpu();
   Campaign campaign;
   for (const Case& subject : chosen_cases()) {
-    if (as_number(subject.name).has_value() == random) campaign.run(subject);
+    if (kind_of(subject) == kind) campaign.run(subject);
   }
   campaign.summarize();
 }
 
-TEST_CASE("the corpus matches the reference", "[graphs][corpus]") { run_chosen(false); }
+TEST_CASE("the corpus matches the reference", "[graphs][corpus]") { run_chosen(Kind::corpus); }
 
-TEST_CASE("random graphs match the reference", "[graphs][random]") { run_chosen(true); }
+TEST_CASE("random graphs match the reference", "[graphs][random]") { run_chosen(Kind::random); }
+
+TEST_CASE("random mixes of attention's options match the reference", "[graphs][attention]") {
+  run_chosen(Kind::attention);
+}
 
 }  // namespace
 }  // namespace weft::test

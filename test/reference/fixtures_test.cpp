@@ -137,12 +137,57 @@ class Replay {
           t[0], t[1], t[2], t[3], t[4], {scalar("epsilon", defaults.epsilon), scalar("momentum", defaults.momentum)});
       return {y, running_mean, running_var, mean, inv_variance};
     }
-    if (op_ == "sdpa") {
-      const auto [o, stats] = graph_.sdpa(t[0], t[1], t[2], {scalar("attn_scale", {}), flag("causal")});
-      return {o, stats};
+    if (op_.starts_with("sdpa")) return add_attention();
+    if (op_ == "groupnorm" || op_ == "instancenorm") {
+      const auto [y, mean, inv_variance] = op_ == "groupnorm"
+                                               ? graph_.groupnorm(t[0], t[1], t[2], {.groups = options_.at("groups")})
+                                               : graph_.instancenorm(t[0], t[1], t[2]);
+      return {y, mean, inv_variance};
     }
+    if (op_.ends_with("norm_backward")) return add_norm_backward();
     if (op_ == "pointwise") return {add_pointwise()};
     return {options_.contains("window") || op_.starts_with("conv") ? add_windowed() : add_other()};
+  }
+
+  std::vector<Tensor> add_attention() {
+    std::vector<Tensor> t = tensors_;
+    const int first = op_ == "sdpa" ? 3 : 6;
+    t.resize(first + 6);
+    const SdpaOptions options{
+        .attn_scale = scalar("attn_scale", {}),
+        .causal = flag("causal"),
+        .diagonal_alignment = flag("bottom_right") ? DiagonalAlignment::bottom_right : DiagonalAlignment::top_left,
+        .window_left = given<std::int64_t>("window_left"),
+        .window_right = given<std::int64_t>("window_right"),
+        .bias = t[first],
+        .mask = t[first + 1],
+        .alibi_slopes = t[first + 2],
+        .soft_cap = given<double>("soft_cap").value_or(0),
+        .sinks = t[first + 3],
+        .seq_len_q = t[first + 4],
+        .seq_len_kv = t[first + 5],
+        .name = "attention"};
+    if (op_ == "sdpa") {
+      const auto [o, stats] = graph_.sdpa(t[0], t[1], t[2], options);
+      return {o, stats};
+    }
+    const auto [dq, dk, dv] = graph_.sdpa_backward(t[0], t[1], t[2], t[3], t[4], t[5], options);
+    return {dq, dk, dv, graph_.port("attention::dBias"), graph_.port("attention::dSinks")};
+  }
+
+  std::vector<Tensor> add_norm_backward() {
+    const std::vector<Tensor>& t = tensors_;
+    if (op_ == "rmsnorm_backward") {
+      const auto [dx, dscale] = graph_.rmsnorm_backward(t[0], t[1], t[2], t[3]);
+      return {dx, dscale};
+    }
+    const auto all = [](const NormBackwardResult& result) {
+      return std::vector{result.dx, result.dscale, result.dbias};
+    };
+    if (op_ == "layernorm_backward") return all(graph_.layernorm_backward(t[0], t[1], t[2], t[3], t[4]));
+    if (op_ == "batchnorm_backward") return all(graph_.batchnorm_backward(t[0], t[1], t[2], t[3], t[4]));
+    if (op_ == "groupnorm_backward") return all(graph_.groupnorm_backward(t[0], t[1], t[2], t[3], t[4]));
+    return all(graph_.instancenorm_backward(t[0], t[1], t[2], t[3], t[4]));
   }
 
   Tensor add_pointwise() {
@@ -159,6 +204,8 @@ class Replay {
                               list("post_padding"), list("dilation"), flag("count_padding")};
     if (op_ == "max_pool") return graph_.max_pool(t[0], pool);
     if (op_ == "avg_pool") return graph_.avg_pool(t[0], pool);
+    if (op_ == "max_pool_backward") return graph_.max_pool_backward(t[0], t[1], pool);
+    if (op_ == "avg_pool_backward") return graph_.avg_pool_backward(t[0], t[1], pool);
     const ConvolutionOptions conv{pool.padding, pool.post_padding, pool.stride, pool.dilation,
                                   given<std::int64_t>("groups")};
     if (op_ == "conv_fprop") return graph_.conv_fprop(t[0], t[1], conv);
@@ -174,6 +221,10 @@ class Replay {
     if (op_ == "bias") return g.bias(t[0], operands_[1], {given<int>("axis")});
     if (op_ == "scale") return g.scale(t[0], operands_[1], {given<int>("axis")});
     if (op_ == "softmax") return g.softmax(t[0], {axis(-1)});
+    if (op_ == "softmax_backward") return g.softmax_backward(t[0], t[1], {axis(-1)});
+    if (op_ == "activation_backward") {
+      return g.activation_backward(named(options_.at("mode"), PointwiseMode::silu), t[0], t[1]);
+    }
     if (op_ == "matmul") return g.matmul(t[0], t[1]);
     if (op_ == "linear") return g.linear(t[0], t[1], t[2]);
     if (op_ == "global_max_pool") return g.global_max_pool(t[0]);

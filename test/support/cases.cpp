@@ -16,7 +16,9 @@ namespace {
 double multiplications(const Ir& ir, const Node& node) {
   if (node.op.role() != Role::contraction && node.op.as<Linear>() == nullptr) return 0;
   const auto elements = [&](ValueId id) { return static_cast<double>(ir[id].elements()); };
-  if (node.op.as<Sdpa>() != nullptr) return 2 * elements(node.inputs[Sdpa::q]) * ir[node.inputs[Sdpa::k]].dim(-2);
+  if (const Attention* attention = attention_of(node.op)) {
+    return 2 * elements(node.inputs[Attention::q]) * static_cast<double>(attention->sizes(ir, node).keys);
+  }
   return std::sqrt(elements(node.inputs[0]) * elements(node.inputs[1]) * elements(node.outputs[0]));
 }
 
@@ -59,12 +61,13 @@ std::vector<Case> op_cases() {
   add_pointwise_cases(corpus);
   add_contraction_cases(corpus);
   add_reduction_cases(corpus);
+  add_attention_cases(corpus);
   return corpus.take();
 }
 
 std::vector<Case> all_cases(Size largest) {
   std::vector<Case> cases;
-  for (const auto part : {op_cases, planning_cases, model_cases, hard_cases}) {
+  for (const auto part : {op_cases, planning_cases, model_cases, hard_cases, precision_cases}) {
     for (Case& each : part()) {
       if (each.size <= largest) cases.push_back(std::move(each));
     }

@@ -34,6 +34,9 @@ struct Precision {
 Precision precision(DataType type) {
   if (type == f16) return {0x1p-11, 0x1p-14, 0x1p-10};
   if (type == bf16) return {0x1p-8, 0x1p-100, 0x1p-7};
+  // Results are always rounded to these, so no error stands in for that. The base is one step of the type.
+  if (type == f8_e4m3) return {0x1p-24, 0x1p-6, 0x1p-3};
+  if (type == f8_e5m2) return {0x1p-24, 0x1p-14, 0x1p-2};
   if (type == f32) return {0x1p-24, 0x1p-100, 0x1p-20};
   return {0x1p-53, 0x1p-1000, 0x1p-40};
 }
@@ -55,6 +58,14 @@ double scale_of(const Elements& elements, DataType type) {
   return std::max(mean, precision(type).smallest);
 }
 
+/// The relative error that tensor cores may add to the factors of a graph's contractions. They truncate f32 to TF32,
+/// and keep only about 14 bits in the partial sums of 8-bit floats.
+double factor_error(const Ir& ir) {
+  if (ir.allows_tf32) return 0x1p-10;
+  const auto has_fp8 = [](const Value& value) { return is_fp8(value.type); };
+  return std::any_of(ir.values.begin(), ir.values.end(), has_fp8) ? 0x1p-11 : 0;
+}
+
 /// From a half to 1, with either sign.
 double jolt(std::uint64_t seed) {
   const double unit = Random(seed).unit();
@@ -64,7 +75,7 @@ double jolt(std::uint64_t seed) {
 class Simulation {
  public:
   Simulation(const Ir& ir, const Memory& memory)
-      : ir_(ir), clean_(ir.values.size()), is_exact_(ir.values.size(), true) {
+      : ir_(ir), factor_error_(factor_error(ir)), clean_(ir.values.size()), is_exact_(ir.values.size(), true) {
     for (const Buffer& buffer : memory.buffers()) {
       if (buffer.use() != Buffer::Use::output) clean_[Access::id(buffer.tensor())] = read(buffer);
     }
@@ -162,7 +173,7 @@ class Simulation {
   bool yields_exactly(const Node& node, ValueId id) const {
     if (!is_float(ir_[id].type)) return true;
     // Many sums do not all fit a type by chance: their terms are coarse, and any order of adding them is exact.
-    const bool is_many_sums = node.op.as<Matmul>() != nullptr && ir_[id].elements() >= 16;
+    const bool is_many_sums = node.op.as<Matmul>() != nullptr && ir_[id].elements() >= 16 && factor_error_ == 0;
     if (!mode_of(node) && !moves_data(node) && !is_many_sums) return false;
     for (const ValueId input : node.inputs) {
       if (!is_exact_[input]) return false;
@@ -176,13 +187,17 @@ class Simulation {
 
   /// Errors in the operands stand for those inside the op, and show where it cancels or amplifies.
   void disturb_operands(const Node& node, std::vector<Elements>& inputs, Random& salts) const {
+    const bool multiplies = node.op.role() == Role::contraction || node.op.as<Linear>() != nullptr;
     for (std::size_t port = 0; port < inputs.size(); ++port) {
       const ValueId id = node.inputs[port];
       if (id == none || !is_float(ir_[id].type)) continue;
-      // Flash attention rounds its probabilities to the operands' type.
-      const bool meets_probabilities = node.op.as<Sdpa>() != nullptr && port == Sdpa::v;
+      // A pooling's gradient only compares the input's elements, which is exact, and ties must stay ties.
+      if (node.op.as<PoolBackward>() != nullptr && port == PoolBackward::input) continue;
+      // Flash attention rounds its probabilities, and the gradients of its scores, to the operands' type.
+      const bool meets_probabilities = (node.op.as<Sdpa>() != nullptr && port == Sdpa::v) ||
+                                       (node.op.as<SdpaBackward>() != nullptr && port == SdpaBackward::d_o);
       const double narrowing = meets_probabilities ? precision(ir_[id].type).epsilon : 0;
-      const double relative = arithmetic_error(node) + narrowing;
+      const double relative = arithmetic_error(node) + narrowing + (multiplies ? factor_error_ : 0);
       for (double& each : inputs[port]) each *= 1 + relative * jolt(salts.bits());
     }
   }
@@ -206,6 +221,7 @@ class Simulation {
   }
 
   const Ir& ir_;
+  double factor_error_;
   std::vector<Elements> clean_;  // by value
   std::vector<bool> is_exact_;   // by value
 };
@@ -237,6 +253,7 @@ std::map<ValueId, Tolerance> tolerances(const Ir& ir, const Memory& memory) {
         const double moved = std::abs(disturbed[id][index] - clean[index]) / (std::abs(clean[index]) + tolerance.scale);
         if (std::isfinite(moved)) movement = std::max(movement, moved);
       }
+      if (is_fp8(ir[id].type)) movement = std::max(movement - precision(ir[id].type).base, 0.0);
       tolerance.relative = std::max(tolerance.relative, precision(ir[id].type).base + margin * movement);
     }
   }

@@ -1,0 +1,102 @@
+// cuDNN's kernels draw another dropout mask than the reference, so these tests read the mask off the results.
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <cmath>
+#include <cstdint>
+#include <vector>
+
+#include "gpu/device.hpp"
+#include "support/harness.hpp"
+#include "weft/plan.hpp"
+
+namespace weft::test {
+namespace {
+
+constexpr std::int64_t heads = 8;   // of both batch entries
+constexpr std::int64_t side = 128;  // the lengths and the head size
+constexpr std::int64_t cells = side * side;
+constexpr double probability = 0.3;
+
+/// Matrices [heads, side, side].
+using Weights = std::vector<double>;
+
+struct Dropping {
+  DataType type;
+  bool causal;
+  double seed = 1234;
+  double offset = 0;
+
+  bool sees(std::int64_t index) const { return !causal || index % side <= index % cells / side; }
+
+  /// What dropout multiplied each weight by. With v and dO the identity, o holds the weights and dv their transpose.
+  Weights factors_of(bool backward) const {
+    TestGraph g({type});
+    const Dims dims = {2, heads / 2, side, side};
+    Hint identity = {.values = Weights(cells)};
+    for (std::int64_t row = 0; row < side; ++row) identity.values[row * side + row] = 1;
+    const Tensor q = g.input(dims);
+    const Tensor k = g.input(dims);
+    const Tensor v = g.input(dims, {}, identity);
+    const SdpaResult plain = g.sdpa(q, k, v, {.causal = causal});
+    const SdpaOptions options = {.causal = causal,
+                                 .dropout_probability = probability,
+                                 .dropout_seed = g.input({1}, {i64}, {.values = {seed}}),
+                                 .dropout_offset = g.input({1}, {i64}, {.values = {offset}})};
+    const Tensor dropped =
+        backward ? g.transpose(g.sdpa_backward(q, k, v, plain.o, v, plain.stats, options).dv, {0, 1, 3, 2})
+                 : g.sdpa(q, k, v, options).o;
+    g.div(dropped, plain.o).set_data_type(f64).set_name("factors").set_output().set_stride(detail::dense_strides(dims));
+
+    const Memory memory(g, 0);
+    const Context context;
+    const Mirror mirror(memory);
+    const Plan plan = compile(g, context.handle());
+    const GuardedBlock workspace = make_workspace(plan.workspace_size());
+    plan.execute(context.handle(), mirror.pack(), workspace.data());
+    const auto* factors = reinterpret_cast<const double*>(mirror.download()["factors"].data());
+    return {factors, factors + heads * cells};
+  }
+
+  /// Whether each visible weight was kept. Each must be 0, or scaled to make up for the others.
+  std::vector<bool> mask(bool backward = false) const {
+    const Weights factors = factors_of(backward);
+    std::vector<bool> kept;
+    std::int64_t misscaled = 0;
+    for (std::int64_t index = 0; index < std::ssize(factors); ++index) {
+      if (!sees(index)) continue;
+      kept.push_back(factors[index] != 0);
+      if (kept.back() && !(std::abs(factors[index] * (1 - probability) - 1) < 0.03)) ++misscaled;
+    }
+    CHECK(misscaled == 0);
+    return kept;
+  }
+};
+
+/// The share of places where `a` equals `b`, which is read `lag` places later.
+double agreement(const std::vector<bool>& a, const std::vector<bool>& b, std::size_t lag = 0) {
+  double equal = 0;
+  for (std::size_t index = 0; index < a.size(); ++index) equal += a[index] == b[(index + lag) % b.size()] ? 1 : 0;
+  return equal / static_cast<double>(a.size());
+}
+
+TEST_CASE("attention drops independent weights, and the same ones in both passes", "[dropout]") {
+  require_gpu();
+  const Dropping subject = GENERATE(Dropping{f16, false}, Dropping{bf16, true}, Dropping{f32, true});
+  CAPTURE(to_string(subject.type));
+  constexpr double by_chance = probability * probability + (1 - probability) * (1 - probability);
+  constexpr double margin = 0.012;  // six standard deviations
+
+  const std::vector<bool> kept = subject.mask();
+  CHECK(std::abs(agreement(kept, {false}) - probability) < margin);
+  for (const std::size_t lag : {std::size_t{1}, std::size_t{side}, kept.size() / heads, kept.size() / 2 + 1}) {
+    CHECK(std::abs(agreement(kept, kept, lag) - by_chance) < margin);
+  }
+  CHECK(agreement(kept, subject.mask(true)) == 1);
+
+  Dropping other = subject;
+  (subject.causal ? other.seed : other.offset) += 1 << 20;
+  CHECK(std::abs(agreement(kept, other.mask()) - by_chance) < margin);
+}
+
+}  // namespace
+}  // namespace weft::test

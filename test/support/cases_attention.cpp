@@ -1,0 +1,377 @@
+#include <algorithm>
+#include <limits>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "support/attention.hpp"
+#include "support/corpus.hpp"
+#include "support/random.hpp"
+
+namespace weft::test {
+namespace {
+
+using detail::text;
+using Numbers = std::vector<double>;
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
+class InputMaker {
+ public:
+  InputMaker(TestGraph& g, const AttentionProblem& problem) : g_(g), p_(problem), random_(problem.seed) {}
+
+  AttentionInputs make() {
+    Dims queries = {p_.batch, p_.heads, p_.queries, p_.key_size};
+    Dims keys = {p_.batch, p_.kv_heads, p_.keys, p_.key_size};
+    if (p_.has(With::pages)) add_pages(keys);
+    if (p_.has(With::query_lengths)) options_.seq_len_q = indices("seq_len_q", {p_.batch}, lengths(p_.queries));
+    if (p_.has(With::key_lengths)) options_.seq_len_kv = indices("seq_len_kv", {p_.batch}, lengths(p_.keys));
+    if (p_.has(With::ragged_queries)) {
+      options_.ragged_offsets_q = pack("ragged_offsets_q", queries);
+      options_.max_seq_len_q = p_.queries;
+    }
+    if (p_.has(With::ragged_keys)) {
+      options_.ragged_offsets_kv = pack("ragged_offsets_kv", keys);
+      options_.max_seq_len_kv = p_.keys;
+    }
+    add_numbers();
+    add_terms();
+    const Tensor q = data("q", queries, 3);
+    const Tensor k = data("k", keys, 2);
+    keys.back() = p_.value_size;
+    return {q, k, data("v", keys, 1), options_};
+  }
+
+ private:
+  Tensor input(const std::string& name, const Dims& dims, const TensorOptions& storage, const Hint& hint = {}) {
+    return g_.set_hint(g_.tensor(name, dims, storage), hint);
+  }
+
+  Tensor data(const std::string& name, const Dims& dims, double bound) {
+    const Axes order = p_.is_token_major ? Axes{0, 2, 1, 3} : Axes{0, 1, 2, 3};
+    return input(name, dims, {.stride = detail::dense_strides(dims, order)}, {-bound, bound});
+  }
+
+  Tensor indices(const std::string& name, const Dims& dims, const Numbers& values) {
+    return input(name, dims, {p_.index_type}, {.values = values});
+  }
+
+  Numbers lengths(std::int64_t longest) {
+    Numbers drawn;
+    for (std::int64_t entry = 0; entry < p_.batch; ++entry) {
+      const std::int64_t any = random_.between(1, longest);
+      drawn.push_back(static_cast<double>(random_.pick<std::int64_t>({any, any, any, any, any, longest, longest, 0})));
+    }
+    return drawn;
+  }
+
+  /// Makes `dims` ragged, with tokens to spare, and returns the offsets.
+  Tensor pack(const std::string& name, Dims& dims) {
+    Numbers offsets = {0};
+    for (const double length : lengths(dims[2])) offsets.push_back(offsets.back() + length);
+    dims[0] = 1;
+    dims[2] = static_cast<std::int64_t>(offsets.back()) + 3;
+    return indices(name, {p_.batch + 1}, offsets);
+  }
+
+  /// Makes `dims` those of a pool of pages, with one to spare, and shuffles them.
+  void add_pages(Dims& dims) {
+    const std::int64_t each = detail::ceil_div(p_.keys, p_.page_size);
+    p_.keys = each * p_.page_size;
+    dims[0] = p_.batch * each + 1;
+    dims[2] = p_.page_size;
+    Numbers table;
+    while (std::ssize(table) < dims[0]) table.push_back(static_cast<double>(table.size()));
+    random_.shuffle(table);
+    options_.page_table = indices("page_table", {p_.batch, each}, table);
+  }
+
+  void add_numbers() {
+    options_.causal = p_.has(With::causal);
+    if (p_.has(With::bottom_right)) options_.diagonal_alignment = DiagonalAlignment::bottom_right;
+    if (p_.has(With::left_bound)) options_.window_left = p_.keys / 4;
+    if (p_.has(With::right_bound)) options_.window_right = p_.keys / 8;
+    if (p_.has(With::soft_cap)) options_.soft_cap = 2.5;
+    const double scale = p_.has(With::negative_scale) ? -0.15 : 0.2;
+    if (p_.has(With::negative_scale)) options_.attn_scale = scale;
+    if (p_.has(With::scale_tensor)) options_.attn_scale = input("attn_scale", {1}, {f32}, {.values = {scale}});
+    if (p_.has(With::dropout)) {
+      options_.dropout_probability = 0.25;
+      options_.dropout_seed = indices("dropout_seed", {1}, {-20'260'101});
+      options_.dropout_offset = indices("dropout_offset", {}, {7});
+    }
+  }
+
+  void add_terms() {
+    const auto varying = [this](const Axes& axes) {
+      const Dims scores = {p_.batch, p_.heads, p_.queries, p_.keys};
+      Dims dims(4, 1);
+      for (const int axis : axes) dims[axis] = scores[axis];
+      return dims;
+    };
+    if (p_.has(With::bias)) options_.bias = input("bias", varying(p_.bias_axes), {p_.bias_type}, {-2, 2});
+    if (p_.has(With::mask)) options_.mask = input("mask", varying(p_.mask_axes), {boolean});
+    if (p_.has(With::alibi)) options_.alibi_slopes = input("alibi_slopes", {p_.heads}, {f32}, {0.01, 0.25});
+    if (p_.has(With::sinks)) options_.sinks = input("sinks", {p_.heads}, {}, {-1, 4});
+  }
+
+  TestGraph& g_;
+  AttentionProblem p_;
+  Random random_;
+  SdpaOptions options_;
+};
+
+/// Sizes that reach cuDNN's kernels, and end inside their tiles.
+AttentionProblem friendly(unsigned features) { return {features, 3, 4, 2, 70, 136, 64, 64}; }
+
+void add(Corpus& corpus, const std::string& name, DataType type, const AttentionProblem& problem) {
+  corpus.add("attention_" + name, {type}, [=](TestGraph& g) { add_attention_passes(g, attention_inputs(g, problem)); });
+}
+
+void add_options(Corpus& corpus) {
+  const std::pair<const char*, unsigned> options[] = {
+      {"plain", 0},
+      {"causal", With::causal},
+      {"causal_bottom_right", With::causal | With::bottom_right},
+      {"sliding_window", With::causal | With::left_bound},
+      {"band_bottom_right", With::left_bound | With::right_bound | With::bottom_right},
+      {"bias", With::bias},
+      {"mask", With::mask},
+      {"alibi", With::alibi},
+      {"alibi_causal", With::alibi | With::causal},
+      {"soft_cap", With::soft_cap},
+      {"sinks", With::sinks},
+      {"dropout", With::dropout},  // these lengths keep it from cuDNN, whose mask is not the reference's
+      {"negative_scale_tensor", With::negative_scale | With::scale_tensor},
+      {"query_lengths", With::query_lengths},
+      {"key_lengths", With::key_lengths},
+      {"lengths_causal_bottom_right", With::lengths | With::causal | With::bottom_right},
+      {"ragged", With::ragged},
+      {"ragged_causal", With::ragged | With::causal},
+      {"paged", With::pages | With::key_lengths},
+      {"paged_ragged_queries",
+       With::pages | With::key_lengths | With::ragged_queries | With::causal | With::bottom_right},
+  };
+  int turn = 0;
+  for (const auto& [name, features] : options) {
+    AttentionProblem large = friendly(features);
+    large.page_size = 16;
+    large.is_token_major = turn % 3 == 0;
+    add(corpus, name, turn % 4 == 3 ? bf16 : f16, large);
+    add(corpus, text(name, "_awkward"), turn % 2 == 0 ? f32 : turn % 4 == 1 ? f16 : f64, {features});
+    ++turn;
+  }
+  add(corpus, "head_sizes_192_and_128", bf16, {With::causal, 1, 2, 2, 136, 136, 192, 128});
+  add(corpus, "head_sizes_5_and_70", f32, {0, 1, 2, 1, 9, 7, 5, 70});
+  add(corpus, "more_queries_bottom_right", f16, {With::causal | With::bottom_right, 1, 2, 2, 80, 24, 32, 32});
+  add(corpus, "window_past_the_keys", f16, {With::left_bound | With::sinks, 1, 2, 2, 80, 24, 32, 32});
+  add(corpus, "paged_decode", bf16,
+      {.features = With::pages | With::key_lengths,
+       .heads = 8,
+       .queries = 1,
+       .keys = 300,
+       .key_size = 128,
+       .value_size = 128,
+       .page_size = 32});
+  add(corpus, "ragged_decode", f16, {With::ragged, 3, 8, 2, 1, 300, 64, 64});
+  add(corpus, "all_options", f32, {~unsigned{With::pages | With::causal}});
+  add(corpus, "key_mask_with_batch_65536", f16,
+      {.features = With::mask,
+       .batch = 65536,
+       .heads = 1,
+       .kv_heads = 1,
+       .queries = 1,
+       .keys = 2,
+       .key_size = 8,
+       .value_size = 8,
+       .mask_axes = {0, 3}});
+}
+
+void add_layouts(Corpus& corpus) {
+  corpus.add("attention_interleaved_gradients", {f16, f32}, [](TestGraph& g) {
+    const Tensor qkv = g.transpose(g.input({2, 24, 6, 32}, {}, {-2, 2}), {0, 2, 1, 3});
+    const Tensor q = g.slice(qkv, 1, 0, 2);
+    const Tensor k = g.slice(qkv, 1, 2, 4);
+    const Tensor v = g.slice(qkv, 1, 4, 6);
+    const auto [o, stats] = g.sdpa(q, k, v, {.causal = true});
+    const auto [dq, dk, dv] = g.sdpa_backward(q, k, v, o, g.input(o.dims()), stats, {.causal = true});
+    g.transpose(g.concat({dq, dk, dv}, 1), {0, 2, 1, 3}).set_output();
+  });
+  corpus.add("attention_gradient_of_values_alone", {f16}, [](TestGraph& g) {
+    const auto [q, k, v, options] = attention_inputs(g, {With::bias, 2, 2, 2, 24, 40, 32, 32});
+    const auto [o, stats] = g.sdpa(q, k, v, options);
+    g.sdpa_backward(q, k, v, o, g.input(o.dims()), stats, options).dv.set_output();
+  });
+  for (const Dims& dims : {Dims{5, 8}, Dims{2, 3, 2, 5, 8}}) {
+    corpus.add("attention_options_on_" + label(dims), {f32}, [=](TestGraph& g) {
+      const Tensor q = g.tensor("q", dims);
+      const Tensor k = g.tensor("k", dims);
+      const Tensor v = g.tensor("v", dims);
+      const Tensor bias = g.tensor("bias", {5});
+      const Tensor lengths = g.input(dims.size() == 2 ? Dims{} : Dims{2, 3}, {i64}, {1, 5});
+      add_attention_passes(g, {q, k, v, {.bias = bias, .seq_len_kv = lengths}});
+    });
+  }
+}
+
+/// `change` gets the inputs of `problem` before the passes are added.
+void add_changed(Corpus& corpus, const std::string& name, const AttentionProblem& problem,
+                 const std::function<void(TestGraph&, AttentionInputs&)>& change) {
+  corpus.add("attention_" + name, {f16}, [=](TestGraph& g) {
+    AttentionInputs in = attention_inputs(g, problem);
+    change(g, in);
+    add_attention_passes(g, in);
+  });
+}
+
+void add_hard_masks(Corpus& corpus) {
+  const AttentionProblem problem = {0, 2, 4, 4, 32, 32, 16, 16};
+  const auto add_bias = [&](const char* name, const Dims& dims, const TensorOptions& storage, const Hint& hint) {
+    add_changed(corpus, name, problem, [=](TestGraph& g, AttentionInputs& in) {
+      in.options.bias = g.set_hint(g.tensor("bias", dims, storage), hint);
+    });
+  };
+  add_bias("f32_bias", {2, 4, 32, 32}, {f32}, {.values = {1100.4, 1100.6, 1099.6, 1101.4, 1098.5}});
+  add_bias("bias_of_minus_infinity", {32, 32}, {}, {.values = {0, -infinity, 0, 0, -infinity}});
+  Numbers rows(64, -infinity);
+  std::fill_n(rows.begin(), 20, 0.5);
+  add_bias("bias_that_hides_rows", {32, 32}, {}, {.values = rows});
+  add_bias("bias_of_lowest_f32", {32, 32}, {f32}, {.values = {0, std::numeric_limits<float>::lowest(), 0}});
+  add_bias("bias_of_lowest_f16", {32, 32}, {}, {.values = {0, -65504, 0}});
+  add_bias("key_bias", {2, 1, 1, 32}, {}, {.values = {0, 0, -infinity}});
+  add_bias("transposed_bias", {32, 32}, {.stride = {1, 32}}, {});
+  add_changed(corpus, "mask_with_a_false_row", problem, [](TestGraph& g, AttentionInputs& in) {
+    Numbers keeps(std::size_t{32} * 32);
+    for (std::size_t index = 32; index < keeps.size(); ++index) keeps[index] = index % 3 != 0 ? 1 : 0;
+    in.options.mask = g.input({32, 32}, {boolean}, {.values = keeps});
+  });
+  add_changed(corpus, "expanded_key_mask", problem, [](TestGraph& g, AttentionInputs& in) {
+    in.options.mask = g.input({2, 4, 32, 32}, {.data_type = boolean, .stride = {32, 0, 0, 1}});
+  });
+  // Left padding as models write it: whole tiles of keys, and in the second entry all of them, at the lowest number.
+  corpus.add("attention_left_padding_of_lowest_bf16", {bf16}, [](TestGraph& g) {
+    const auto [q, k, v, options] = attention_inputs(g, {0, 2, 1, 1, 8, 160, 16, 16});
+    Numbers values(320, -0x1.fep127);
+    std::fill_n(values.begin() + 140, 20, 0);
+    g.sdpa(q, k, v, {.bias = g.input({2, 1, 1, 160}, {}, {.values = values})}).o.set_output();
+  });
+  for (const double scale : {0.0, -0.3}) {
+    add_changed(corpus, text("gradients_at_scale_", scale), problem,
+                [=](TestGraph&, AttentionInputs& in) { in.options.attn_scale = scale; });
+  }
+}
+
+/// Fills `data` with NaN from row `first` of each head on.
+void spoil_rows(TestGraph& g, const Tensor& data, std::int64_t first) {
+  Random random(first);
+  Numbers values(data.dim(2) * data.dim(3), std::numeric_limits<double>::quiet_NaN());
+  std::generate_n(values.begin(), first * data.dim(3), [&] { return 2 * random.unit() - 1; });
+  g.set_hint(data, {.values = values});
+}
+
+void add_hard_lengths(Corpus& corpus) {
+  const auto add_values = [&](const char* name, unsigned features, Tensor SdpaOptions::*option, const Numbers& values) {
+    add_changed(corpus, name, {.features = features, .key_size = 16, .value_size = 16, .index_type = i64},
+                [=](TestGraph& g, AttentionInputs& in) { g.set_hint(in.options.*option, {.values = values}); });
+  };
+  add_values("entry_without_keys", With::key_lengths, &SdpaOptions::seq_len_kv, {19, 0, 7});
+  add_values("entry_without_queries", With::query_lengths, &SdpaOptions::seq_len_q, {11, 0, 7});
+  add_values("sinks_without_keys", With::lengths | With::sinks, &SdpaOptions::seq_len_kv, {0, 0, 7});
+  add_values("lengths_out_of_range", With::lengths, &SdpaOptions::seq_len_kv, {-4, 20, 0x1p32});
+  add_values("offsets_out_of_range", With::ragged, &SdpaOptions::ragged_offsets_kv, {-5, 2, 3, 0x1p40});
+  add_values("pages_out_of_range", With::pages, &SdpaOptions::page_table, {3, -1, 0x1p33, 16, 5, 2, 9});
+
+  const std::pair<const char*, AttentionProblem> padded[] = {
+      {"nan_past_the_lengths", {With::key_lengths, 2, 2, 2, 24, 64, 64, 64}},
+      {"nan_past_the_lengths_in_paged_prefill",
+       {With::key_lengths | With::pages, 2, 2, 2, 24, 64, 64, 64, {}, {}, {}, i32, 64}},
+      {"nan_past_the_lengths_in_decode", {With::key_lengths, 2, 4, 2, 1, 64, 64, 64}},
+      {"nan_past_the_lengths_in_a_page",
+       {.features = With::key_lengths | With::pages,
+        .batch = 2,
+        .queries = 1,
+        .keys = 64,
+        .key_size = 64,
+        .value_size = 64,
+        .page_size = 64}},
+  };
+  for (const auto& [name, problem] : padded) {
+    add_changed(corpus, name, problem, [](TestGraph& g, AttentionInputs& in) {
+      g.set_hint(in.options.seq_len_kv, {.values = {37, 21}});
+      for (const Tensor& data : {in.k, in.v}) spoil_rows(g, data, 37);
+    });
+  }
+}
+
+Axes random_axes(Random& random) {
+  Axes axes;
+  for (int axis = 0; axis < 4; ++axis) {
+    if (random.chance(axis < 2 ? 0.5 : 0.85)) axes.push_back(axis);
+  }
+  return axes;
+}
+
+unsigned random_features(Random& random) {
+  unsigned features = random.pick<unsigned>({0, 0, 0, With::ragged, With::ragged_queries, With::ragged_keys,
+                                             With::pages, With::pages | With::ragged_queries});
+  for (const unsigned feature : {With::causal, With::bottom_right, With::query_lengths, With::key_lengths}) {
+    if (random.chance(0.4)) features |= feature;
+  }
+  for (const unsigned feature :
+       {With::left_bound, With::right_bound, With::bias, With::mask, With::alibi, With::soft_cap, With::sinks,
+        With::dropout, With::negative_scale, With::scale_tensor}) {
+    if (random.chance(0.17)) features |= feature;
+  }
+  return features;
+}
+
+}  // namespace
+
+AttentionInputs attention_inputs(TestGraph& g, const AttentionProblem& problem) {
+  return InputMaker(g, problem).make();
+}
+
+void add_attention_passes(TestGraph& g, const AttentionInputs& in, bool backward) {
+  const auto [o, stats] = g.sdpa(in.q, in.k, in.v, in.options);
+  set_outputs({o.set_name("o"), stats.set_name("stats")});
+  if (!backward || in.options.page_table) return;
+  SdpaOptions options = in.options;
+  options.name = "backward";
+  const auto [dq, dk, dv] = g.sdpa_backward(in.q, in.k, in.v, o, g.tensor("dO", o.dims()), stats, options);
+  set_outputs({dq.set_name("dq"), dk.set_name("dk"), dv.set_name("dv")});
+  if (options.bias) g.port("backward::dBias").set_name("dbias").set_output();
+  if (options.sinks) g.port("backward::dSinks").set_name("dsinks").set_output();
+}
+
+Case random_attention_case(std::uint64_t seed) {
+  Random random(seed);
+  const DataType type = random.pick({f16, f16, f16, f16, bf16, bf16, f32, f64});
+  AttentionProblem problem = {.features = random_features(random), .seed = seed};
+  const std::int64_t longest = random.pick({20, 70, 150});
+  problem.batch = random.between(1, 3);
+  problem.kv_heads = random.between(1, 2);
+  problem.heads = problem.kv_heads * random.between(1, 3);
+  problem.queries = random.chance(0.2) ? 1 : random.between(1, longest);
+  problem.keys = random.chance(0.3) && problem.queries > 1 ? problem.queries : random.between(1, longest);
+  problem.key_size = random.pick({3, 8, 20, 32, 40, 64, 64, 128});
+  problem.value_size = random.chance(0.8) ? problem.key_size : random.pick({5, 16, 64, 96});
+  problem.bias_axes = random_axes(random);
+  problem.mask_axes = random_axes(random);
+  if (random.chance(0.3)) problem.bias_type = f32;
+  problem.index_type = random.pick({i32, i32, i64});
+  problem.page_size = random.pick({1, 5, 16, 16, 64});
+  problem.is_token_major = random.chance(0.5);
+  if (problem.has(With::dropout) && problem.keys % 64 == 0) ++problem.keys;  // else cuDNN might draw its own mask
+  const bool backward = random.chance(0.6);
+  const auto build = [=](TestGraph& g) { add_attention_passes(g, attention_inputs(g, problem), backward); };
+  return {text("attention_", seed), build, {type}, longest > 20 ? Size::large : Size::small, seed};
+}
+
+void add_attention_cases(Corpus& corpus) {
+  add_options(corpus);
+  add_layouts(corpus);
+  add_hard_masks(corpus);
+  add_hard_lengths(corpus);
+}
+
+}  // namespace weft::test
