@@ -19,6 +19,9 @@ std::vector<Case> model_cases();
 /// Inputs of the kinds on which programs built on cuDNN have failed.
 std::vector<Case> hard_cases();
 
+/// The 8-bit types, quantizing, and TF32.
+std::vector<Case> precision_cases();
+
 /// All of the above, up to the size `largest`. Their names are distinct.
 std::vector<Case> all_cases(Size largest = Size::large);
 

@@ -16,7 +16,8 @@ const Hint quarters = {.low = -4, .high = 4, .step = 0.25};
 Hint domain_of(Mode mode) {
   using enum PointwiseMode;
   if (mode == log || mode == sqrt || mode == rsqrt || mode == reciprocal || mode == pow) return {0.25, 3};
-  if (mode == mod || mode == floor || mode == ceil || detail::info(mode).domain == Domain::comparison) return quarters;
+  if (mode == mod || mode == floor || mode == round || mode == ceil || detail::info(mode).domain == Domain::comparison)
+    return quarters;
   return mode == tan ? Hint{-1.2, 1.2} : Hint{-3, 3};
 }
 

@@ -89,6 +89,7 @@ class Simulation {
   }
 
   const std::vector<Elements>& clean() const { return clean_; }
+  bool is_exact(ValueId id) const { return is_exact_[id]; }
 
   /// Run 0 rounds every result to its type. The others move it at random, by about as much as a rounding can.
   std::vector<Elements> disturbed(int run) const {
@@ -174,12 +175,13 @@ class Simulation {
     if (!is_float(ir_[id].type)) return true;
     // Many sums do not all fit a type by chance: their terms are coarse, and any order of adding them is exact.
     const bool is_many_sums = node.op.as<Matmul>() != nullptr && ir_[id].elements() >= 16 && factor_error_ == 0;
-    if (!mode_of(node) && !moves_data(node) && !is_many_sums) return false;
+    const bool quantizes = node.op.as<Quantization>() != nullptr && is_fp8(ir_[id].type);
+    if (!mode_of(node) && !moves_data(node) && !is_many_sums && !quantizes) return false;
     for (const ValueId input : node.inputs) {
       if (!is_exact_[input]) return false;
     }
     // From f64 a conversion may pass through f32, and so round twice.
-    if (moves_data(node) && ir_[id].rounds && node.compute != f64) return true;
+    if ((moves_data(node) || quantizes) && ir_[id].rounds && node.compute != f64) return true;
     return std::all_of(clean_[id].begin(), clean_[id].end(), [&](double each) {
       return rounded(ir_[id].type, each) == each && (moves_data(node) || rounded(f32, each) == each);
     });
@@ -253,8 +255,12 @@ std::map<ValueId, Tolerance> tolerances(const Ir& ir, const Memory& memory) {
         const double moved = std::abs(disturbed[id][index] - clean[index]) / (std::abs(clean[index]) + tolerance.scale);
         if (std::isfinite(moved)) movement = std::max(movement, moved);
       }
-      if (is_fp8(ir[id].type)) movement = std::max(movement - precision(ir[id].type).base, 0.0);
-      tolerance.relative = std::max(tolerance.relative, precision(ir[id].type).base + margin * movement);
+      double base = precision(ir[id].type).base;
+      if (is_fp8(ir[id].type)) {
+        movement = std::max(movement - base, 0.0);  // the base covers a move to the next value
+        if (simulation.is_exact(id)) base = precision(f32).base;
+      }
+      tolerance.relative = std::max(tolerance.relative, base + margin * movement);
     }
   }
   return result;

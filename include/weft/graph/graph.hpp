@@ -22,6 +22,7 @@
 #include "weft/ops/pointwise.hpp"
 #include "weft/ops/pooling.hpp"
 #include "weft/ops/pooling_backward.hpp"
+#include "weft/ops/quantize.hpp"
 #include "weft/ops/reduction.hpp"
 #include "weft/ops/rotary.hpp"
 #include "weft/ops/update.hpp"
@@ -54,6 +55,7 @@ class Graph : public detail::ActivationBackwardOps<Graph>,
               public detail::PointwiseOps<Graph>,
               public detail::PoolingBackwardOps<Graph>,
               public detail::PoolingOps<Graph>,
+              public detail::QuantizeOps<Graph>,
               public detail::ReductionOps<Graph>,
               public detail::RotaryOps<Graph>,
               public detail::UpdateOps<Graph>,

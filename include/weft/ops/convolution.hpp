@@ -67,8 +67,9 @@ struct Convolution {
   }
 
   Inference infer(const Operands& in) {
-    const Value& first = in.floats(0);
-    const Value& second = in.floats(1);
+    const bool is_exact = in[0].type == i8 && in[1].type == i8;
+    const Value& first = is_exact ? in[0] : in.floats(0);
+    const Value& second = is_exact ? in[1] : in.floats(1);
     window.settle(in, Dims(spatial_rank(in, first), 1));
     in.require(first.rank() == second.rank(), "the ranks differ");
     const std::int64_t groups = declared_groups.value_or(1);
@@ -85,6 +86,7 @@ struct Convolution {
       const Dims expected = response_dims(in, image, weight);
       in.require(expected == loss, "an image ", image, " and a weight ", weight, " need a loss of dims ", expected);
     }
+    if (is_exact) return {{{dims, i32, in.id(0)}}, i32};
     return {{{dims, in.float_result(promote(first.type, second.type)), in.id(0)}}, in.float_compute()};
   }
 

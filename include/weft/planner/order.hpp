@@ -10,7 +10,8 @@ namespace weft::detail {
 
 /// Tensor cores need channels-last. The kernels for wider types come in both layouts, so there the data decides.
 inline Layout convolution_layout(const Value& data) {
-  return is_half(data.type) || data.order == order_of(channels_last, data.rank()) ? channels_last : row_major;
+  return size_in_bits(data.type) <= 16 || data.order == order_of(channels_last, data.rank()) ? channels_last
+                                                                                             : row_major;
 }
 
 /// A result that is computed here says more about the neighbours' layout than one of the caller's inputs.

@@ -7,9 +7,11 @@
 #include <utility>
 #include <vector>
 
+#include "weft/ops/attention.hpp"
 #include "weft/planner/assemble.hpp"
 #include "weft/planner/isolate.hpp"
 #include "weft/planner/merge.hpp"
+#include "weft/planner/scales.hpp"
 #include "weft/planner/tuning.hpp"
 
 namespace weft::detail {
@@ -25,6 +27,7 @@ class Planner {
       ir_[slot.id].is_constant = constants[index] != nullptr;
     }
     canonicalize(ir_);
+    move_scales(ir_);
     propagate_constants(ir_);
     fold_channel_terms(ir_);
     merge_projections(ir_);
@@ -55,21 +58,24 @@ class Planner {
   }
 
  private:
-  /// Lays the graph out, after expanding the compound ops that no engine takes.
+  /// Lays the graph out, after expanding the compound ops and widening the 8-bit contractions that no engine takes.
   Flow place() {
     for (;;) {
       Flow flow(Placer::place(ir_));
       std::unordered_set<std::string> declined;
       for (NodeId index = 0; index < flow.ir().node_count(); ++index) {
         const Node& node = flow.node(index);
-        if (!node.op.is_compound() || !flow.does_work(index)) continue;
+        if (!(node.op.is_compound() || can_widen(flow.ir(), node)) || !flow.does_work(index)) continue;
         Job& job = jobs_[flow.extract({index}).step];
-        if (job.suits_any()) continue;
+        // Even a last resort is better than an expansion that holds all of attention's scores.
+        if (attention_of(node.op) != nullptr ? job.best() != nullptr : job.suits_any()) continue;
         log_info(node.op.name(), " \"", node.name, "\" is expanded: ", job.refusals());
         declined.insert(node.name);
       }
       if (declined.empty()) return flow;
-      expand(ir_, [&](const Node& node) { return declined.contains(node.name); });
+      const auto is_declined = [&](const Node& node) { return declined.contains(node.name); };
+      widen_factors(ir_, is_declined);
+      expand(ir_, is_declined);
       propagate_constants(ir_);
     }
   }

@@ -37,8 +37,9 @@ class Preference {
     if (attention_of(node.op) != nullptr) {
       matters_ = is_half(data.type);  // the alternative is a kernel without tensor cores
     } else {
-      matters_ = is_float(data.type) && flops_of(ir, node) >= least_flops;
+      matters_ = is_quantized(data.type) || (is_float(data.type) && flops_of(ir, node) >= least_flops);
     }
+    if (is_quantized(data.type)) right_bytes_ = &ir[node.inputs[1]];
     wants_alignment_ = node.op.as<Matmul>() != nullptr && is_half(data.type) && padding_pays(ir, node);
   }
 
@@ -46,6 +47,7 @@ class Preference {
   std::optional<Dims> strides_for(const Value& value, bool is_result) const {
     if (!matters_ || value.literal || value.elements() <= 1) return std::nullopt;
     if (node_.op.as<Convolution>() != nullptr) return for_convolution(value, is_result);
+    if (right_bytes_ != nullptr) return for_bytes(value);
     return node_.op.as<Matmul>() != nullptr ? for_matmul(value) : for_attention(value);
   }
 
@@ -86,6 +88,14 @@ class Preference {
     const Axes order =
         unit_axis(matrix) == last ? axis_range(0, last + 1) : Transpose::of_matrices(last + 1).permutation;
     return wants_alignment_ ? padded_strides(matrix, order) : dense_strides(matrix.dims, order);
+  }
+
+  /// The kernels for 8 bits read both factors along the axis that is summed over, in whole 16 bytes.
+  std::optional<Dims> for_bytes(const Value& matrix) const {
+    const Axes order =
+        &matrix == right_bytes_ ? Transpose::of_matrices(matrix.rank()).permutation : axis_range(0, matrix.rank());
+    if (is_blas(matrix) && has_aligned_rows(matrix, order.back())) return std::nullopt;
+    return padded_strides(matrix, order);
   }
 
   std::optional<Dims> for_convolution(const Value& value, bool is_result) const {
@@ -129,6 +139,7 @@ class Preference {
   const Ir& ir_;
   const Node& node_;
   Layout layout_;
+  const Value* right_bytes_ = nullptr;  // the second factor, if it has 8 bits
   bool matters_ = false;
   bool wants_alignment_ = false;
 };

@@ -10,7 +10,7 @@
 namespace weft::detail {
 
 // An H100's ceilings, per microsecond. Only their ratios steer decisions, and those change little between GPUs.
-inline constexpr double tensor_core_flops = 770e6;
+inline constexpr double tensor_core_flops = 770e6;  // on 16 bits
 inline constexpr double plain_flops = 50e6;
 inline constexpr double memory_bytes = 3.05e6;
 
@@ -53,7 +53,9 @@ inline double flops_of(const Ir& ir, const Node& node) {
 }
 
 inline double arithmetic_microseconds(const Ir& ir, const Node& node) {
-  return flops_of(ir, node) / (is_half(ir[node.inputs[0]].type) ? tensor_core_flops : plain_flops);
+  const int bits = size_in_bits(ir[node.inputs[0]].type);
+  const bool has_tensor_cores = bits <= 16 || (ir.allows_tf32 && ir[node.inputs[0]].type == f32);
+  return flops_of(ir, node) / (has_tensor_cores ? tensor_core_flops * 16 / bits : plain_flops);
 }
 
 /// The bytes of `value`'s distinct elements.

@@ -47,6 +47,11 @@ class Call {
     return conversions_.emplace_front(converted(unconverted(port), compute())).template as<T>();
   }
 
+  /// The operand as doubles, whatever the compute type.
+  const Reals& reals(int port) const {
+    return is_float(compute()) ? elements(port) : conversions_.emplace_front(converted(unconverted(port), f64)).reals;
+  }
+
   double scalar(int port) const { return elements(port).front(); }
 
  private:

@@ -87,13 +87,13 @@ class Convolver {
 
 inline Arrays evaluate(const Convolution& op, const Call& call) {
   const Convolver convolver(op.window, op.tensors(call.dims(0), call.dims(1), call.result().dims));
-  const double* first = call.elements(0).data();
-  const double* second = call.elements(1).data();
+  const double* first = call.reals(0).data();  // sums of i8 are exact in these
+  const double* second = call.reals(1).data();
   Reals result(call.result().elements());
   if (op.pass == Convolution::Pass::fprop) convolver.fprop(first, second, result.data());
   if (op.pass == Convolution::Pass::dgrad) convolver.dgrad(first, second, result.data());
   if (op.pass == Convolution::Pass::wgrad) convolver.wgrad(first, second, result.data());
-  return results(std::move(result));
+  return is_float(call.compute()) ? results(std::move(result)) : results(stored_as<std::int64_t>(i64, result));
 }
 
 }  // namespace weft::detail::cpu

@@ -10,6 +10,7 @@
 #include "weft/reference/norm.hpp"
 #include "weft/reference/pointwise.hpp"
 #include "weft/reference/pooling.hpp"
+#include "weft/reference/quantize.hpp"
 #include "weft/reference/reduction.hpp"
 #include "weft/reference/rotary.hpp"
 #include "weft/reference/update.hpp"
@@ -28,7 +29,7 @@ Arrays dispatch_among(const Op& op, const Call& call) {
 inline Arrays dispatch(const Op& op, const Call& call) {
   return dispatch_among<Accumulate, ActivationBackward, BatchNorm, BatchNormInference, CacheWrite, Channelwise, Concat,
                         Convolution, Dropout, GlobalPool, GroupNorm, Linear, Matmul, Norm, NormBackward, Pointwise,
-                        Pool, PoolBackward, Reduce, Reshape, Rotary, Sdpa, SdpaBackward, Slice, Softmax,
+                        Pool, PoolBackward, Quantization, Reduce, Reshape, Rotary, Sdpa, SdpaBackward, Slice, Softmax,
                         SoftmaxBackward, Transpose>(op, call);
 }
 

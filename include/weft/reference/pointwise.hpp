@@ -53,6 +53,7 @@ inline double calculate(const Pointwise& op, double a, double b) {
     case neg:        return -a;
     case ceil:       return std::ceil(a);
     case floor:      return std::floor(a);
+    case round:      return std::nearbyint(a);
     case relu:       return alpha == 0 || a > 0 ? maximum(a, 0) : alpha * a;  // 0 times an infinity is not 0
     case pow:        return std::pow(a, b);
     case atan2:      return std::atan2(a, b);
@@ -85,6 +86,7 @@ inline std::int64_t calculate(const Pointwise& op, std::int64_t a, std::int64_t 
   switch (op.mode) {
     case identity:
     case ceil:
+    case round:
     case floor:      return a;
     case add:        return x + y;
     case add_square: return x + y * y;

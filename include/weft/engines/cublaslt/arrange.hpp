@@ -115,13 +115,16 @@ class Arranger {
               .n = n.size,
               .k = depth_.size,
               .batch = batch.size,
-              .factor_type = value(left).type,
+              .a_type = value(a_slot).type,
+              .b_type = value(b_slot).type,
               .result_type = value(result).type,
               .alpha = epilogue_.alpha,
               .a = *a,
               .b = *b,
               .d = *d,
-              .activation = epilogue_.activation};
+              .activation = epilogue_.activation,
+              .scales = {step_.operand_index(epilogue_.scales[0]), step_.operand_index(epilogue_.scales[1])},
+              .allows_tf32 = step_.ir.allows_tf32};
     for (std::size_t t = first_addend; t < tensors_.size(); ++t) {
       if (gemm.bias == none && is_bias(t, m, n, batch)) {
         gemm.bias = step_.operand_index(tensors_[t]);
@@ -130,6 +133,9 @@ class Arranger {
       if (gemm.c) return no_gemm("it adds at most one bias and one residual");
       gemm.c = column_major(t, m, n, batch);
       if (!gemm.c) return no_gemm(value(t).name, " is neither an aligned bias nor a residual in the result's order");
+    }
+    if (is_quantized(gemm.a_type) && (!a->transposed || b->transposed || gemm.alignment() < vector_bytes)) {
+      return no_gemm("8-bit factors must be contiguous along the inner axis, and all matrices aligned to 16 bytes");
     }
     return {gemm, {}};
   }

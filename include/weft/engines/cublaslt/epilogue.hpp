@@ -1,6 +1,7 @@
 // Matches the pointwise nodes after a contraction with what cuBLASLt applies: a scale, additions, an activation.
 #pragma once
 
+#include <array>
 #include <cmath>
 #include <string>
 #include <vector>
@@ -11,7 +12,7 @@
 
 namespace weft::detail::cublaslt {
 
-/// result = activation(alpha * product + the addends)
+/// result = activation(alpha * scales * product + the addends)
 class Epilogue {
  public:
   /// `ir` starts with a contraction.
@@ -20,6 +21,7 @@ class Epilogue {
   }
 
   double alpha = 1;
+  std::array<ValueId, 2> scales = {none, none};  ///< Inputs of one f32.
   std::vector<ValueId> addends;  ///< Inputs. Their strides decide which is the bias and which the residual.
   Activation activation = Activation::identity;
   ValueId result;
@@ -46,6 +48,9 @@ class Epilogue {
     if (op->mode == Mode::identity) return {};
     if (activation != Activation::identity) return text("it applies nothing after the activation");
     if (op->mode == Mode::add) return add(ir, other);
+    if (op->mode == Mode::mul && !ir[other].literal && is_fp8(ir[ir.nodes.front().inputs[0]].type)) {
+      return scale_by_tensor(ir, other);
+    }
     if (op->mode == Mode::mul) return scale(ir[other], /*divides=*/false);
     if (op->mode == Mode::div && is_first) return scale(ir[other], /*divides=*/true);
     if (op->mode == Mode::relu && op->alpha == 0) activation = Activation::relu;
@@ -56,6 +61,14 @@ class Epilogue {
   std::string add(const Ir& ir, ValueId addend) {
     if (!ir[addend].is_input()) return text("it adds only tensors in memory, not ", ir[addend].name);
     addends.push_back(addend);
+    return {};
+  }
+
+  std::string scale_by_tensor(const Ir& ir, ValueId id) {
+    const Value& factor = ir[id];
+    if (!factor.is_input() || factor.elements() != 1 || factor.type != f32) return text(factor.name, " is not one f32");
+    if (!addends.empty() || scales[1] != none) return "it scales by at most two tensors, and only before it adds";
+    scales[scales[0] == none ? 0 : 1] = id;
     return {};
   }
 

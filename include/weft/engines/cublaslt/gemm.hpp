@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <optional>
 
@@ -24,13 +25,14 @@ struct Matrix {
 
 enum class Activation { identity, relu, gelu_approx_tanh };
 
-/// d = activation(alpha * a * b + c + bias), for each entry of a batch.
+/// d = activation(alpha * scales * a * b + c + bias), for each entry of a batch.
 struct Gemm {
   std::int64_t m = 1;
   std::int64_t n = 1;
   std::int64_t k = 1;
   std::int64_t batch = 1;
-  DataType factor_type = f32;  ///< Of a and b.
+  DataType a_type = f32;
+  DataType b_type = f32;       ///< It differs from `a_type` only if both are 8-bit floats.
   DataType result_type = f32;  ///< Of c, d and the bias.
   double alpha = 1;
   Matrix a = {};                 ///< [m, k]
@@ -39,8 +41,10 @@ struct Gemm {
   Matrix d = {};                 ///< [m, n], never transposed.
   int bias = none;               ///< The operand that holds it: [m], dense, and aligned to `vector_bytes`.
   Activation activation = Activation::identity;
+  std::array<int, 2> scales = {none, none};  ///< Operands that hold one f32 each. Only for 8-bit floats.
+  bool allows_tf32 = false;
 
-  DataType compute_type() const { return arithmetic_type(factor_type); }
+  DataType compute_type() const { return arithmetic_type(a_type); }
   int alignment() const { return std::min({a.alignment, b.alignment, c.value_or(d).alignment, d.alignment}); }
 };
 
@@ -50,7 +54,7 @@ inline double slowdown(const Gemm& gemm) {
   if (gemm.alignment() >= vector_bytes) return epilogue;
   // Narrow loads starve the tensor cores, and hide the epilogue. An odd leading dim in f16 takes 7 times as long on
   // an H100; the other two figures are estimates.
-  if (!is_half(gemm.factor_type)) return 1.25;
+  if (!is_half(gemm.a_type)) return 1.25;
   return gemm.alignment() < 4 ? 7 : 3;
 }
 

@@ -63,9 +63,16 @@ T get(const cublasLtMatmulAlgo_t& algorithm, cublasLtMatmulAlgoConfigAttributes_
   return status == CUBLAS_STATUS_SUCCESS ? value : 0;
 }
 
-inline cudaDataType cuda_type(DataType type) {
-  if (is_half(type)) return type == f16 ? CUDA_R_16F : CUDA_R_16BF;
-  return type == f32 ? CUDA_R_32F : CUDA_R_64F;
+/// Indexed by `DataType`.
+inline constexpr cudaDataType cuda_types[] = {CUDA_R_16F, CUDA_R_16BF, CUDA_R_32F,     CUDA_R_64F,     CUDA_R_32I,
+                                              CUDA_R_64I, CUDA_R_8U,   CUDA_R_8F_E4M3, CUDA_R_8F_E5M2, CUDA_R_8I};
+static_assert(std::size(cuda_types) == std::size(type_table));
+
+constexpr cudaDataType cuda_type(DataType type) { return cuda_types[static_cast<int>(type)]; }
+
+inline cublasComputeType_t compute_type_of(const Gemm& gemm) {
+  if (gemm.compute_type() != f32) return gemm.compute_type() == f64 ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32I;
+  return gemm.allows_tf32 && gemm.a_type == f32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
 }
 
 inline cublasLtEpilogue_t epilogue_of(const Gemm& gemm) {
@@ -85,21 +92,25 @@ inline cublasLtEpilogue_t epilogue_of(const Gemm& gemm) {
 class Descriptors {
  public:
   Descriptors(const Gemm& gemm, const void* bias) {
-    // CUBLAS_COMPUTE_32F is true f32: TF32 is another compute type.
-    const cublasComputeType_t compute = gemm.compute_type() == f64 ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F;
-    check(cublasLtMatmulDescInit(&operation, compute, cuda_type(gemm.compute_type())), "describe a matmul");
+    check(cublasLtMatmulDescInit(&operation, compute_type_of(gemm), cuda_type(gemm.compute_type())),
+          "describe a matmul");
     set<std::int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSA, gemm.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     set<std::int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSB, gemm.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     set<std::uint32_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue_of(gemm));
     if (gemm.bias != none) set<const void*>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
-    describe(a, gemm.a, gemm.factor_type, gemm.m, gemm.k, gemm.batch);
-    describe(b, gemm.b, gemm.factor_type, gemm.k, gemm.n, gemm.batch);
+    describe(a, gemm.a, gemm.a_type, gemm.m, gemm.k, gemm.batch);
+    describe(b, gemm.b, gemm.b_type, gemm.k, gemm.n, gemm.batch);
     describe(c, gemm.c.value_or(gemm.d), gemm.result_type, gemm.m, gemm.n, gemm.batch);
     describe(d, gemm.d, gemm.result_type, gemm.m, gemm.n, gemm.batch);
   }
 
   Descriptors(const Descriptors&) = delete;
   Descriptors& operator=(const Descriptors&) = delete;
+
+  /// `index` is that in `Gemm::scales`. Both multiply the product, so it does not matter which is whose.
+  void set_scale(int index, const void* address) {
+    set(operation, index == 0 ? CUBLASLT_MATMUL_DESC_A_SCALE_POINTER : CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, address);
+  }
 
   cublasLtMatmulDescOpaque_t operation = {};
   cublasLtMatrixLayoutOpaque_t a = {}, b = {}, c = {}, d = {};
@@ -145,8 +156,12 @@ struct Search {
 
 /// Asks the heuristics for at most `limit` algorithms.
 inline Search find_algorithms(cublasLtHandle_t handle, const Gemm& gemm, int limit) {
-  // The search reads nothing from the bias, but takes its alignment from its address.
-  Descriptors call(gemm, reinterpret_cast<const void*>(std::uintptr_t{vector_bytes}));
+  // The search reads nothing from the bias and the scales, but takes their alignment from their addresses.
+  const auto* aligned = reinterpret_cast<const void*>(std::uintptr_t{vector_bytes});
+  Descriptors call(gemm, aligned);
+  for (const int index : {0, 1}) {
+    if (gemm.scales[index] != none) call.set_scale(index, aligned);
+  }
   cublasLtMatmulPreferenceOpaque_t preference = {};
   restrict_search(preference, gemm);
 

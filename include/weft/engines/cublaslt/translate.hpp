@@ -16,9 +16,15 @@ inline std::string type_mismatch(const Ir& ir, const Product& product, const Epi
   const DataType factor = ir[product.left.id].type;
   const DataType compute = ir.nodes.front().compute;
   const DataType result = ir[epilogue.result].type;
-  if (!is_wide_float(factor) || ir[product.right.id].type != factor) return "it multiplies only floats of one type";
+  const DataType other = ir[product.right.id].type;
+  if (!multiplies_bytes(factor, other) && (!is_float(factor) || other != factor)) {
+    return "it multiplies only floats of one type, or 8-bit factors";
+  }
+  if (factor == f8_e5m2 && other == f8_e5m2) return "it does not multiply f8_e5m2 by f8_e5m2";
   if (compute != arithmetic_type(factor)) return text("it does not multiply ", factor, " in ", compute);
-  if (result != factor && result != compute) return text("it does not write a product of ", factor, " as ", result);
+  const bool is_narrow_result = is_fp8(factor) ? is_half(result) : is_half(factor) && result == factor;
+  if (!is_narrow_result && result != compute) return text("it does not write a product of ", factor, " as ", result);
+  if (is_fp8(factor) && result == f32 && !epilogue.addends.empty()) return "it has no f32 bias for 8-bit floats";
   for (const ValueId id : epilogue.addends) {
     if (ir[id].type != result) return text(ir[id].name, " is ", ir[id].type, ", and it adds only ", result, " here");
   }

@@ -66,6 +66,7 @@ class ConvolutionStep {
   }
 
   void offer(Shortlist& list) const {
+    if (is_quantized(type_)) return add_runtime_compiled(list);
     // Precompiled engines fill a slice by way of a dense copy.
     if (!has_gaps_) add_precompiled(list, 1.2);
     if (list.wants_more()) list.attempt(label(), [&] { add_runtime_compiled(list); });
@@ -105,8 +106,13 @@ class ConvolutionStep {
     Form form{.label = label(),
               .slowdown = slowdown,
               .engines = Engines::precompiled,
-              .tensor_cores = type_ == f32 ? TensorCores::forbidden : TensorCores::allowed,  // they would mean TF32
+              .tensor_cores = type_ == f32 && !step_.ir.allows_tf32 ? TensorCores::forbidden : TensorCores::allowed,
               .allows_narrow_sums = is_short && type_ == f16 && stores_only_halves(step_)};
+    // With more positions than symmetric padding would give, a gradient engine for f64 on cuDNN 9.19 goes wrong.
+    if (op_.pass != Pass::fprop && op_.window.post_padding != op_.window.padding) {
+      require(form.tensor_cores == TensorCores::allowed, "only tensor-core gradients take asymmetric padding");
+      form.tensor_cores = TensorCores::required;
+    }
     if (is_bare()) {
       form.fallback_slowdown = 4;
       const ValueId result = node_.outputs.front();
@@ -123,7 +129,7 @@ class ConvolutionStep {
   }
 
   void add_runtime_compiled(Shortlist& list) const {
-    require(is_half(type_) && layout_ == channels_last, "fusion needs 16-bit channels-last data");
+    require(size_in_bits(type_) <= 16 && layout_ == channels_last, "fusion needs 8- or 16-bit channels-last data");
     const bool is_simple = dims_.groups() == 1 && element_count(op_.window.stride) == 1;
     require(op_.pass == Pass::fprop || (op_.pass == Pass::dgrad && is_simple), "this gradient is not fused");
     for (const ValueId id : node_.inputs) {
@@ -165,7 +171,7 @@ class ConvolutionStep {
   }
 
   Wire convolve(Lowering& graph) const {
-    return convolve(graph, graph.intermediate(view(node_.outputs.front()).dims, layout_));
+    return convolve(graph, graph.intermediate(view(node_.outputs.front()).dims, layout_, node_.compute));
   }
 
   const Step& step_;

@@ -29,6 +29,7 @@ inline constexpr EpilogueMode epilogue_modes[] = {
     {.ours = PointwiseMode::add, .theirs = CUDNN_POINTWISE_ADD, .commutes = true},
     {.ours = PointwiseMode::mul, .theirs = CUDNN_POINTWISE_MUL, .commutes = true},
     {.ours = PointwiseMode::min, .theirs = CUDNN_POINTWISE_RELU_FWD, .commutes = true},  // only to cap a relu
+    {PointwiseMode::round, CUDNN_POINTWISE_IDENTITY},  // only into i8, to which cuDNN's conversion rounds
     {PointwiseMode::sub, CUDNN_POINTWISE_SUB},
     {PointwiseMode::div, CUDNN_POINTWISE_DIV},
     {PointwiseMode::abs, CUDNN_POINTWISE_ABS},
@@ -62,9 +63,10 @@ inline std::vector<ValueId> epilogue_operands(const Step& step) {
   return ids;
 }
 
+/// Or still narrower types.
 inline bool stores_only_halves(const Step& step) {
   return std::all_of(step.operands.begin(), step.operands.end(),
-                     [&](ValueId id) { return step.ir[id].is_input() || is_half(step.ir[id].type); });
+                     [&](ValueId id) { return step.ir[id].is_input() || size_in_bits(step.ir[id].type) <= 16; });
 }
 
 /// How each of the `epilogue_operands` lies, in the rank of the contraction.
@@ -80,15 +82,26 @@ class Epilogue {
 
   void lower(const Wire& product) {
     product_ = step_.ir.nodes.front().outputs.front();
-    define(product_, product);
+    if (step_.ir[product_].type != i32) {
+      define(product_, step_.ir.nodes.front().compute == i32 ? as_f32(product) : product);
+    } else {
+      // Exact sums are stored without passing through f32.
+      if (views_.contains(product_))
+        graph_.apply(pointwise_function(CUDNN_POINTWISE_IDENTITY, i32), {product}, in_memory(product_));
+      if (step_.ir.node_count() > 1) results_.emplace(product_, as_f32(product));
+    }
     for (const Node& node : epilogue_nodes(step_)) define(node.outputs.front(), compute(node));
   }
 
  private:
+  Wire as_f32(const Wire& sums) { return graph_.apply(CUDNN_POINTWISE_IDENTITY, sums); }
+
   const EpilogueMode& mode_for(const Node& node) const {
     const auto* mode = std::find_if(std::begin(epilogue_modes), std::end(epilogue_modes),
                                     [&](const EpilogueMode& each) { return mode_of(node) == each.ours; });
     require(mode != std::end(epilogue_modes), node.op.name(), " is not fused");
+    require((mode->ours == PointwiseMode::round) == (step_.ir[node.outputs.front()].type == i8),
+            "cuDNN rounds where it converts to i8, and nowhere else");
     require(!mode->is_coarse || stores_only_halves(step_), "cuDNN's ", node.op.name(), " is too coarse for f32");
     return *mode;
   }
@@ -142,7 +155,7 @@ class Epilogue {
   }
 
   void define(ValueId id, const Wire& wide) {
-    require_narrow_float(step_.ir[id]);
+    require_narrow(step_.ir[id]);
     results_.emplace(id, wide);
     if (step_.operand_index(id) != none) graph_.copy(wide, in_memory(id));
   }
@@ -150,13 +163,18 @@ class Epilogue {
   Wire in_memory(ValueId id) {
     const Value& value = step_.ir[id];
     const View& view = views_.at(id);
-    require_narrow_float(value);
-    if (element_count(view.dims) > 1 || value.type != f32) require_vectors(value, view, inner_axis_);
+    if (id != product_) require_narrow(value);
+    // A scale for the whole tensor, or one for each row, is read an element at a time.
+    const bool is_scale =
+        value.type == f32 && (element_count(view.dims) == 1 ||
+                              (value.is_input() && view.dims[inner_axis_] == 1 && alignment_of(value) >= vector_bytes));
+    if (!is_scale) require_vectors(value, view, inner_axis_);
     return graph_.operand(id, view);
   }
 
-  static void require_narrow_float(const Value& value) {
-    require(is_half(value.type) || value.type == f32, value.name, " is ", value.type, ", which is not fused");
+  static void require_narrow(const Value& value) {
+    require(is_half(value.type) || is_quantized(value.type) || value.type == f32, value.name, " is ", value.type,
+            ", which is not fused");
   }
 
   Lowering& graph_;

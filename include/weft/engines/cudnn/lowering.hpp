@@ -142,8 +142,8 @@ class Lowering {
   /// Converts `x` to the type of `y`.
   Wire copy(const Wire& x, const Wire& y) { return apply(pointwise_function(CUDNN_POINTWISE_IDENTITY), {x}, y); }
 
-  /// c = a b, accumulated in f32.
-  Wire multiply(const Wire& a, const Wire& b, const Wire& c, const Extents& extents = {}) {
+  /// c = a b, accumulated in `sum`.
+  Wire multiply(const Wire& a, const Wire& b, const Wire& c, const Extents& extents = {}, DataType sum = f32) {
     Descriptor math(CUDNN_BACKEND_MATMUL_DESCRIPTOR);
     Descriptor operation(CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR);
     if (extents.m) operation.set(CUDNN_ATTR_OPERATION_MATMUL_GEMM_M_OVERRIDE_DESC, *extents.m);
@@ -152,7 +152,7 @@ class Lowering {
     add(operation.set(CUDNN_ATTR_OPERATION_MATMUL_ADESC, a)
             .set(CUDNN_ATTR_OPERATION_MATMUL_BDESC, b)
             .set(CUDNN_ATTR_OPERATION_MATMUL_CDESC, c)
-            .set(CUDNN_ATTR_OPERATION_MATMUL_DESC, math.set(CUDNN_ATTR_MATMUL_COMP_TYPE, CUDNN_DATA_FLOAT).finalize()));
+            .set(CUDNN_ATTR_OPERATION_MATMUL_DESC, math.set(CUDNN_ATTR_MATMUL_COMP_TYPE, to_cudnn(sum)).finalize()));
     return c;
   }
 

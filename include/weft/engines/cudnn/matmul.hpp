@@ -75,18 +75,21 @@ inline void offer_matmul(const Step& step, Shortlist& list) {
   const Node& node = step.ir.nodes.front();
   const Value& a = step.ir[node.inputs[0]];
   const Value& b = step.ir[node.inputs[1]];
-  require(is_half(a.type), "cuDNN multiplies only 16-bit matrices in their full precision");
+  require(is_half(a.type) || is_quantized(a.type),
+          "cuDNN multiplies only 8- and 16-bit matrices in their full precision");
   const FoldedMatmul matmul = fold(step);
   require(matmul.product[0] <= max_grid_size, "the batch is larger than ", max_grid_size);
   const View a_view = packed_matrices(a, matmul.a);
   const View b_view = packed_matrices(b, matmul.b);
+  require(is_half(a.type) || (a_view.strides[2] == 1 && b_view.strides[1] == 1),
+          "8-bit factors must be contiguous along the inner axis");
   for (const auto& [id, view] : matmul.epilogue) {
     require(view.is_dense(row_major), step.ir[id].name, " is not packed by rows");
   }
   add_fused(list, step, "matmul", 1.15, matmul.epilogue, 2, [&](Lowering& graph) {
     const Wire left = graph.operand(node.inputs[0], a_view);
     const Wire right = graph.operand(node.inputs[1], b_view);
-    return graph.multiply(left, right, graph.intermediate(matmul.product));
+    return graph.multiply(left, right, graph.intermediate(matmul.product, row_major, node.compute), {}, node.compute);
   });
 }
 

@@ -28,6 +28,7 @@ class Dataflow {
       const ValueId result = node->outputs.front();
       if (!is_live[result]) continue;
       results_.insert(results_.begin(), result);
+      if (is_quantized((*this)[result].type)) needs_precision_[result] = true;  // a small error could cost a whole step
       for (const ValueId id : operands_of(*node)) {
         is_live[id] = true;
         needs_precision_[id] = needs_precision_[id] || needs_precision_[result];

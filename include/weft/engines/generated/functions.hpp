@@ -36,6 +36,7 @@ inline constexpr Formula formulas[] = {
     {PointwiseMode::neg,         1, "-a", "-U(a)"},
     {PointwiseMode::ceil,        4, "ceil(a)", "a"},
     {PointwiseMode::floor,       4, "floor(a)", "a"},
+    {PointwiseMode::round,       4, "rint(a)", "a"},
     {PointwiseMode::relu,        1, "alpha == 0 ? maximum(a, T(0)) : a > 0 ? a : alpha * a", "maximum(a, T(0))"},
     {PointwiseMode::pow,        60, "pow(a, b)"},
     {PointwiseMode::atan2,      40, "atan2(a, b)"},
