@@ -197,7 +197,7 @@ struct SdpaBackward : Attention {
     e.define(raw, SdpaBackward{r.form}, r.inputs);
 
     r.deliver(dq, r.within(r.sign == none ? raw[dq] : r.apply(PointwiseMode::mul, raw[dq], r.sign), rows));
-    for (const int port : {dk, dv}) r.deliver(port, r.within(raw[port], r.keys()));
+    for (const int port : {dk, dv}) r.deliver(port, r.within(raw[port], r.seen_keys()));
     if (raw[dbias] != none) r.deliver(dbias, sum_to(e, raw[dbias], attention_dims(e[e.output(dbias)].dims)));
     if (r.sinks != none) r.deliver(dsinks, sink_gradient(e, r, rows));
     return true;

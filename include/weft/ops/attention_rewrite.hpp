@@ -79,6 +79,13 @@ class AttentionRewrite {
     return rows;
   }
 
+  /// The keys of the sequences that have a query.
+  Rows seen_keys() {
+    Rows rows = keys();
+    if (rows.last != none) rows.last = apply(mul, rows.last, apply(min, inputs[Port::seq_len_q], e_.integer(1)));
+    return rows;
+  }
+
   /// `id` with `filler` outside `rows`.
   ValueId within(ValueId id, const Rows& rows, double filler = 0) {
     if (rows.last == none) return id;
@@ -161,9 +168,18 @@ class AttentionRewrite {
     return id;
   }
 
+  /// A huge negative bias as a power of two. Flash kernels subtract the rounded product of a row's maximum and log2(e)
+  /// from exact ones, and for any other huge number that difference overflows in the exponential.
+  ValueId tamed(ValueId bias) {
+    const ValueId is_huge =
+        apply(logical_and, apply(cmp_lt, bias, e_.literal(-0x1p30)), apply(cmp_gt, bias, e_.literal(-infinity)));
+    return typed(bf16, e_[bias].dims, binary_select, {e_.literal(-0x1p100), bias, is_huge});
+  }
+
   void join_mask_to_bias() {
     ValueId& bias = inputs[Port::bias];
     if (bias != none) bias = folded(distinct(bias), e_[bias].type);
+    if (bias != none && type == bf16 && e_[bias].type == bf16) bias = tamed(bias);
     if (!has(Port::mask)) return;
     const ValueId mask = folded(distinct(std::exchange(inputs[Port::mask], none)), boolean);
     const ValueId kept = bias != none ? bias : e_.literal(0);

@@ -62,9 +62,9 @@ class AttentionBackward : AttentionStep {
   Rows bias_gradient(ValueId id) const {
     const Value& value = ir[id];
     require(!has_bounds() && !has_lengths(), "cuDNN may leave the bias gradient unwritten where keys are hidden");
-    require(value.type == data_type() && is_dense(value, row_major) && value.alignment >= vector_bytes &&
-                input(Attention::bias).dims == value.dims,
+    require(value.type == data_type() && is_dense(value, row_major) && input(Attention::bias).dims == value.dims,
             "the bias gradient is not dense, of the data's type and for a bias of every score");
+    require_vectors(value, View::dense(value.dims), 3);
     return {id, View::dense(value.dims)};
   }
 
