@@ -61,6 +61,7 @@ std::vector<Case> op_cases() {
   add_pointwise_cases(corpus);
   add_contraction_cases(corpus);
   add_reduction_cases(corpus);
+  add_training_cases(corpus);
   add_attention_cases(corpus);
   return corpus.take();
 }

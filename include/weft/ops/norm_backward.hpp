@@ -39,10 +39,14 @@ struct RmsnormBackwardResult {
 
 namespace detail {
 
+/// A layer or RMS norm with a scale sums along rows for dx, and across them for the parameters. Its canonical form is
+/// a node for each of the two parts, with its operands in the `Frame`, so that each is one step that reads the data
+/// itself. Every other norm sums over the same axes for both, and becomes simple ops.
 struct NormBackward {
-  static constexpr Role role = Role::shorthand;
+  static constexpr Role role = Role::reduction;
 
   enum class Kind : std::uint8_t { layer, rms, batch, instance, group };
+  enum class Part : std::uint8_t { whole, data, parameters };  ///< The last has dscale and dbias on ports 0 and 1.
   enum Input { input, scale, dy, mean, inv_deviation };
   enum Output { dx, dscale, dbias };
 
@@ -53,10 +57,12 @@ struct NormBackward {
 
   Kind kind = Kind::layer;
   Axes axes = {};  ///< Of layer and RMS norm.
+  Part part = Part::whole;
 
   static void fields(auto& self, auto&& each) {
-    auto& [kind, axes] = self;  // the signature carries the kind
+    auto& [kind, axes, part] = self;  // the signature carries the kind
     if (!axes.empty()) each("axes", axes);
+    if (part != Part::whole) each("part", part == Part::data ? "data" : "parameters");
   }
 
   Signature signature() const {
@@ -87,11 +93,13 @@ struct NormBackward {
                  " must have the dims that the forward op saves, ", saved);
     }
     const Result of_scale = in.has(scale) ? Result{in[scale].dims, in[scale].type} : Result{.exists = false};
-    return {{gradient_of_data(in, dy, in[input].dims), of_scale, is_centered() ? of_scale : Result{.exists = false}},
-            in.float_compute()};
+    const Result of_bias = is_centered() ? of_scale : Result{.exists = false};
+    if (part == Part::parameters) return {{of_scale, of_bias}, in.float_compute()};
+    return {{gradient_of_data(in, dy, in[input].dims), of_scale, of_bias}, in.float_compute()};
   }
 
   bool canonicalize(Emitter& e) const {
+    if (part != Part::whole) return false;
     std::vector<ValueId> in = e.node().inputs;
     const Frame dims =
         frame(e[in[input]].dims, e[in[inv_deviation]].dims, in[scale] != none ? e[in[scale]].dims : Dims{});
@@ -99,18 +107,32 @@ struct NormBackward {
     for (const int port : {mean, inv_deviation}) in[port] = emit_reshape(e, in[port], dims.statistics);
     in[scale] = emit_reshape(e, in[scale], dims.parameter);
 
+    std::vector<ValueId> out = e.node().outputs;
+    for (const int port : {dx, dscale, dbias}) {
+      const Dims& framed = port == dx ? dims.data : dims.parameter;
+      if (out[port] != none && e[out[port]].dims != framed) out[port] = e.declare(e[out[port]].type, framed);
+    }
+
     // The axes on which neither the statistics nor the scale vary are summed once, for all three gradients.
     const Dims shared = broadcast(dims.statistics, dims.parameter).value_or(dims.data);
-    const Sums sums = emit_sums(e, in, shared);
-    if (shared == dims.data) {
-      // There are none, as in layer norm. Forming the terms twice is cheaper than keeping them in memory.
-      emit_parameter_gradients(e, sums, dims);
-      emit_input_gradient(e, in, emit_sums(e, in, shared), dims);
+    if (shared == dims.data && !axes.empty() && in[scale] != none) {
+      e.define({out[dscale], out[dbias]}, NormBackward{kind, axes, Part::parameters}, in);
+      e.define({out[dx], none, none}, NormBackward{kind, axes, Part::data}, in);
     } else {
-      emit_input_gradient(e, in, sums, dims);
-      emit_parameter_gradients(e, sums, dims);
+      const Sums sums = emit_sums(e, in, shared);
+      emit_input_gradient(e, out[dx], in, sums);
+      emit_parameter_gradients(e, out[dscale], out[dbias], sums);
+    }
+    for (const int port : {dx, dscale, dbias}) {
+      if (out[port] != e.output(port)) e.define({e.output(port)}, Reshape{e[e.output(port)].dims}, {out[port]});
     }
     return true;
+  }
+
+  void expand(Emitter& e) const {
+    const Sums terms = emit_sums(e, e.node().inputs, e[e.input(input)].dims);
+    if (part == Part::data) return emit_input_gradient(e, e.output(), e.node().inputs, terms);
+    emit_parameter_gradients(e, e.output(0), e.output(1), terms);
   }
 
  private:
@@ -150,34 +172,26 @@ struct NormBackward {
   }
 
   /// With g = dy * scale: dx = (g - mean(g) - normalized * mean(g * normalized)) * inv_deviation.
-  void emit_input_gradient(Emitter& e, const std::vector<ValueId>& in, const Sums& sums, const Frame& dims) const {
+  void emit_input_gradient(Emitter& e, ValueId result, const std::vector<ValueId>& in, const Sums& sums) const {
     using enum PointwiseMode;
+    const Value& statistic = e[in[inv_deviation]];
+    const auto elements = static_cast<double>(e[result].elements());
+    const ValueId share = e.literal(elements > 0 ? static_cast<double>(statistic.elements()) / elements : 0);
     const auto scaled = [&](ValueId id) { return in[scale] != none ? emit(e, mul, {id, in[scale]}) : id; };
-    const auto elements = static_cast<double>(element_count(dims.data));
-    const ValueId share = e.literal(elements > 0 ? static_cast<double>(element_count(dims.statistics)) / elements : 0);
-    const auto average = [&](ValueId sum) { return emit(e, mul, {emit_sum(e, scaled(sum), dims.statistics), share}); };
+    const auto average = [&](ValueId sum) { return emit(e, mul, {emit_sum(e, scaled(sum), statistic.dims), share}); };
     const ValueId slope = average(sums.weighted);
     const ValueId level = is_centered() ? average(sums.plain) : none;
     ValueId fit = emit(e, mul, {emit_normalized(e, in), slope});
     if (is_centered()) fit = emit(e, add, {fit, level});
-    const ValueId rest = emit(e, sub, {scaled(in[dy]), fit});
-    const Value& target = e[e.output(dx)];
-    const ValueId result = target.dims == dims.data ? e.output(dx) : e.declare(target.type, dims.data);
-    emit_into(e, result, mul, {rest, in[inv_deviation]});
-    if (result != e.output(dx)) e.define({e.output(dx)}, Reshape{target.dims}, {result});
+    emit_into(e, result, mul, {emit(e, sub, {scaled(in[dy]), fit}), in[inv_deviation]});
   }
 
-  /// It ends in views even where the dims agree. No step reaches past a view of its results, so the planner cannot
-  /// draw the first nodes of what follows into this one.
-  static void emit_parameter_gradients(Emitter& e, const Sums& sums, const Frame& dims) {
-    ValueId totals[] = {none, sums.weighted, sums.plain};  // by port
-    for (const int port : {dscale, dbias}) {
-      if (e.output(port) == none) continue;
-      totals[port] = emit_cast(e, emit_sum(e, totals[port], dims.parameter), e[e.output(port)].type);
-    }
-    for (const int port : {dscale, dbias}) {
-      if (e.output(port) != none) e.define({e.output(port)}, Reshape{e[e.output(port)].dims}, {totals[port]});
-    }
+  static void emit_parameter_gradients(Emitter& e, ValueId of_scale, ValueId of_bias, const Sums& sums) {
+    const auto total = [&](ValueId result, ValueId terms) {
+      if (result != none) emit_into(e, result, PointwiseMode::identity, {emit_sum(e, terms, e[result].dims)});
+    };
+    total(of_scale, sums.weighted);
+    total(of_bias, sums.plain);
   }
 };
 

@@ -85,8 +85,10 @@ inline Arrays evaluate(const NormBackward& op, const Call& call) {
     const double fit = ((op.is_centered() ? plain[group] : 0) + normalized[i] * weighted[group]) / count;
     dx[i] = (g[i] - fit) * inv_deviation[group];
   });
-  return results(std::move(dx), sum_to(combined(mul, dy, dims, normalized, dims), dims, frame.parameter),
-                 sum_to(dy, dims, frame.parameter));
+  Reals dscale = sum_to(combined(mul, dy, dims, normalized, dims), dims, frame.parameter);
+  Reals dbias = sum_to(dy, dims, frame.parameter);
+  if (op.part == In::Part::parameters) return results(std::move(dscale), std::move(dbias));
+  return results(std::move(dx), std::move(dscale), std::move(dbias));
 }
 
 inline Arrays evaluate(const PoolBackward& op, const Call& call) {

@@ -13,6 +13,7 @@
 
 #include "engines/generated/host_engine.hpp"
 #include "engines/generated/kernel_cases.hpp"
+#include "support/attention.hpp"
 #include "support/cases.hpp"
 #include "support/harness.hpp"
 #include "support/host_plan.hpp"
@@ -94,6 +95,29 @@ TEST_CASE("generated kernels match the reference on random graphs") {
   std::vector<Case> cases;
   for (std::uint64_t seed = 0; seed < (runs_all() ? 400 : 12); ++seed) cases.push_back(random_case(seed));
   check_on_host(cases);
+}
+
+TEST_CASE("generated attention matches the reference on random mixes of options") {
+  std::vector<Case> cases;
+  for (std::uint64_t seed = 0; seed < (runs_all() ? 500 : 24); ++seed) {
+    const Case subject = random_attention_case(seed);
+    if (runs_all() || subject.size == Size::small) cases.push_back(subject);
+  }
+  check_on_host(cases);
+}
+
+TEST_CASE("attention is expanded only if it is plain, is not 16-bit and has few scores") {
+  const auto is_whole = [](DataType type, std::int64_t length, double soft_cap = 0) {
+    const std::vector<std::string> steps = labels([=](TestGraph& g) {
+      const Tensor x = g.input({1, 8, length, 20}, {type});
+      g.sdpa(x, x, x, {.soft_cap = soft_cap}).o.set_data_type(type).set_output();
+    });
+    return steps.size() == 1 && steps[0].starts_with("tiled attention");
+  };
+  CHECK(is_whole(f16, 64));
+  CHECK_FALSE(is_whole(f32, 64));
+  CHECK(is_whole(f32, 64, 30));
+  CHECK(is_whole(f32, 4096));
 }
 
 TEST_CASE("every variant of each generated kernel matches the reference") {
@@ -218,6 +242,40 @@ TEST_CASE("the generated engine declines merges that it would run badly") {
   CHECK(pooled_with(1).size() == 2);
 
   CHECK(labels([](TestGraph& g) { g.softmax(g.softmax(g.input({64, 64})), {.axis = 0}).set_output(); }).size() == 2);
+}
+
+TEST_CASE("training ops take few steps, and keep no wide copy of the data") {
+  const HostEngine engine(h100());
+  for (const Layout layout : {row_major, channels_last}) {
+    TestGraph g({f16});
+    const Tensor x = g.input({16, 96, 32, 32}, {.layout = layout});
+    const Tensor dy = g.input(x.dims(), {.layout = layout});
+    const Tensor scale = g.input({96});
+    const auto saved = [&](const Shape& shape) { return g.input(shape, {f32}); };
+    const auto steps = [&](std::initializer_list<Tensor> results) {
+      set_outputs(results);
+      const std::vector<PlannedStep> planned = planned_steps(g, {&engine});
+      for (const PlannedStep& each : planned) {
+        for (const detail::ValueId id : each.step.operands)
+          CHECK(span_bytes(each.step.ir[id]) <= std::int64_t(x.size_in_bytes()));
+      }
+      for (const Tensor& result : results) result.set_output(false);
+      return planned.size();
+    };
+    const auto of_norm = [&](const NormBackwardResult& all) { return steps({all.dx, all.dscale, all.dbias}); };
+    CHECK(steps({g.dropout(g.layernorm(x, scale, scale).y, 1, 2)}) == 1);
+    CHECK(steps({g.gelu_backward(dy, x)}) == 1);
+    CHECK(steps({g.softmax_backward(dy, x)}) == 1);
+    CHECK(steps({g.silu(g.instancenorm(x, scale, scale).y)}) == 1);
+    CHECK(steps({g.silu(g.groupnorm(x, scale, scale, {.groups = 8}).y)}) == 3);
+    const Tensor per_pixel = saved({16, 1, 32, 32});
+    CHECK(of_norm(g.layernorm_backward(dy, x, scale, per_pixel, per_pixel)) == 2);
+    CHECK(of_norm(g.batchnorm_backward(g.relu_backward(dy, x), x, scale, scale, scale)) == 1);
+    const Tensor per_channel = saved({16, 96, 1, 1});
+    CHECK(of_norm(g.instancenorm_backward(dy, x, scale, per_channel, per_channel)) <= 3);
+    const Tensor per_group = saved({16, 8, 1, 1});
+    CHECK(of_norm(g.groupnorm_backward(dy, x, scale, per_group, per_group)) <= 6);
+  }
 }
 
 TEST_CASE("the simulator catches a misaligned vector") {

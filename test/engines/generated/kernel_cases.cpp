@@ -1,5 +1,7 @@
 #include "engines/generated/kernel_cases.hpp"
 
+#include <algorithm>
+#include <cmath>
 #include <functional>
 #include <utility>
 
@@ -137,6 +139,11 @@ void add_windows(Cases& cases) {
     const Tensor x = g.relu(g.add(g.input({2, 32, 9, 9}, {.layout = channels_last}), g.input({32, 1, 1})));
     g.sigmoid(g.max_pool(x, {.window = {3}, .stride = {2}, .padding = {1}})).set_output();
   });
+  cases.add("max pool backward and dropout", "pool backward, width 8", [](TestGraph& g) {
+    const Tensor x = g.input({2, 16, 7, 7}, {.layout = channels_last});
+    const Tensor dy = g.input({2, 16, 4, 4}, {.layout = channels_last});
+    g.dropout(g.max_pool_backward(dy, x, {.window = {3}, .stride = {2}, .padding = {1}}), 1, 2).set_output();
+  });
   cases.add("pool that changes layout", "width 8", [](TestGraph& g) {
     g.avg_pool(g.input({2, 32, 8, 8}, {.layout = channels_last}), {.window = {2}})
         .set_stride({512, 16, 4, 1})
@@ -187,6 +194,13 @@ void add_attention(Cases& cases) {
         set_outputs({o, stats});
       },
       bf16);
+  cases.add("NaN in a value that only the last query sees", "tiled attention", [](TestGraph& g) {
+    std::vector<double> values(32, std::nan(""));
+    std::fill_n(values.begin(), 28, 0.5);
+    g.sdpa(g.input({1, 1, 8, 4}), g.input({1, 1, 8, 4}), g.input({1, 1, 8, 4}, {}, {.values = values}),
+           {.causal = true})
+        .o.set_output();
+  });
   const auto backward = [](TestGraph& g, const Dims& q, const Dims& k, const Dims& v, const SdpaOptions& options) {
     const Dims o = {q[0], q[1], q[2], v[3]};
     const Tensor stats = g.input({q[0], q[1], q[2], 1}, {f32}, {2, 4});
