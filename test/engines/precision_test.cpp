@@ -101,8 +101,8 @@ TEST_CASE("TF32 is used only on request, and is part of a step's key", "[precisi
   std::vector<std::string> engines;
   for (const bool allowed : {false, true}) {
     TestGraph g({.allow_tf32 = allowed});
-    const Tensor x = g.input({8, 64, 28, 28}, {.layout = channels_last});
-    const Tensor y = g.conv_fprop(x, g.input({64, 64, 1, 1}, {.layout = channels_last}));
+    const Tensor x = g.input({32, 512, 28, 28}, {.layout = channels_last});
+    const Tensor y = g.conv_fprop(x, g.input({512, 512, 1, 1}, {.layout = channels_last}));
     engines.push_back(verdict(cudnn_offer(g, y)));
     y.set_output();
     steps.push_back(planned_steps(g, {&gemms()}).at(0).step);

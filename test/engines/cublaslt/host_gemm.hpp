@@ -32,7 +32,9 @@ class HostMatrix {
       : data_(data), transposed_(transposed) {
     const auto getter = cublasLtMatrixLayoutGetAttribute;
     const auto code = attribute<std::uint32_t>(getter, layout, CUBLASLT_MATRIX_LAYOUT_TYPE);
-    type = code == CUDA_R_16F ? f16 : code == CUDA_R_16BF ? bf16 : code == CUDA_R_32F ? f32 : f64;
+    const auto& codes = detail::cublaslt::cuda_types;
+    type =
+        static_cast<DataType>(std::find(std::begin(codes), std::end(codes), static_cast<cudaDataType>(code)) - codes);
     rows = attribute<std::int64_t>(getter, layout, CUBLASLT_MATRIX_LAYOUT_ROWS);
     columns = attribute<std::int64_t>(getter, layout, CUBLASLT_MATRIX_LAYOUT_COLS);
     batch = attribute<std::int32_t>(getter, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT);
@@ -70,6 +72,13 @@ inline double activate(std::uint32_t epilogue, double x) {
 inline void run_on_host(const detail::cublaslt::Gemm& gemm, std::span<void* const> operands) {
   detail::cublaslt::Descriptors call(gemm, gemm.bias != detail::none ? operands[gemm.bias] : nullptr);
   const auto getter = cublasLtMatmulDescGetAttribute;
+  for (const int index : {0, 1}) {
+    if (gemm.scales[index] != detail::none) call.set_scale(index, operands[gemm.scales[index]]);
+  }
+  double alpha = gemm.alpha;
+  for (const auto name : {CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER}) {
+    if (const auto* scale = attribute<const float*>(getter, call.operation, name)) alpha *= *scale;
+  }
   const auto transposes = [&](auto name) {
     return attribute<std::int32_t>(getter, call.operation, name) != CUBLAS_OP_N;
   };
@@ -87,7 +96,7 @@ inline void run_on_host(const detail::cublaslt::Gemm& gemm, std::span<void* cons
     for (std::int64_t j = 0; j < d.columns; ++j) {
       for (std::int64_t i = 0; i < d.rows; ++i) {
         double x = 0;
-        for (std::int64_t p = 0; p < a.columns; ++p) x += gemm.alpha * a.at(entry, i, p) * b.at(entry, p, j);
+        for (std::int64_t p = 0; p < a.columns; ++p) x += alpha * a.at(entry, i, p) * b.at(entry, p, j);
         if (gemm.c) x += c.at(entry, i, j);
         if ((epilogue & CUBLASLT_EPILOGUE_BIAS) != 0) x += detail::load<double>(d.type, bias, i);
         detail::store(d.type, operands[gemm.d.operand], d.offset(entry, i, j), activate(epilogue, x));

@@ -285,5 +285,23 @@ TEST_CASE("cublaslt: whatever it takes of random shapes and strides gives the re
   CHECK(taken > 250);
 }
 
+TEST_CASE("8-bit factors lie along the inner axis, and FP8 takes its scales from memory", "[cublaslt]") {
+  const auto bytes = [](Graph& g, DataType a, DataType b) {
+    return multiply(g, {5, 32}, {32, 8}, {a}, {.data_type = b, .stride = {1, 32}});
+  };
+  const auto scale = [](Graph& g, const char* name) { return g.tensor(name, {1}, {f32}); };
+  const Gemm gemm = checked([&](Graph& g) {
+    const Tensor scaled = g.mul(bytes(g, f8_e5m2, f8_e4m3), scale(g, "first"));
+    return g.relu(g.add(g.mul(scaled, scale(g, "second")), bias(g)));
+  });
+  CHECK((gemm.a_type == f8_e4m3 && gemm.b_type == f8_e5m2));  // swapped, for a row-major result
+  CHECK(checked([&](Graph& g) { return bytes(g, i8, i8); }).result_type == i32);
+
+  declines("along the inner axis", [](Graph& g) { return multiply(g, {5, 32}, {32, 16}, {i8}, {i8}); });
+  declines("f8_e5m2 by f8_e5m2", [&](Graph& g) { return bytes(g, f8_e5m2, f8_e5m2); });
+  declines("is not one f32", [&](Graph& g) { return g.mul(bytes(g, f8_e4m3, f8_e4m3), bias(g, {f32})); });
+  declines("as f8_e4m3", [&](Graph& g) { return g.cast(bytes(g, f8_e4m3, f8_e4m3), f8_e4m3); });
+}
+
 }  // namespace
 }  // namespace weft::test

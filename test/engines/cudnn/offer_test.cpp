@@ -137,6 +137,7 @@ TEST_CASE("cuDNN takes a matmul with each fused mode", "[cudnn]") {
   const Tensor y = g.product();
   const auto fused = StartsWith("matmul");
   for (const detail::cudnn::EpilogueMode& mode : detail::cudnn::epilogue_modes) {
+    if (mode.ours == PointwiseMode::round) continue;  // it is fused only as part of quantize
     CAPTURE(to_string(mode.ours));
     const bool is_unary = detail::info(mode.ours).arity == 1;
     CHECK_THAT(g.best(is_unary ? g.pointwise(mode.ours, y) : g.pointwise(mode.ours, g.relu(y), 6)), fused);
@@ -167,7 +168,7 @@ TEST_CASE("Matmuls and epilogues that cuDNN may get wrong are declined", "[cudnn
   CHECK_THAT(g.best(g.relu(y, {.alpha = 2})), declined("leaky relu"));
   CHECK_THAT(g.best(g.sub(1, y)), declined("first operand"));
   CHECK_THAT(g.best(g.tanh(y).set_data_type(f32)), declined("too coarse"));
-  CHECK_THAT(g.best(g.cast(y, i32)), declined("not a float"));
+  CHECK_THAT(g.best(g.cast(y, i32)), declined("i32, which is not fused"));
   CHECK_THAT(g.best(g.relu(y, {.compute_data_type = f64})), declined("computes in f64"));
   CHECK_THAT(g.best(g.add(y, g.input({3072}, {.alignment = 8}))), declined("not aligned"));
   CHECK_THAT(g.best(g.matmul(g.input({8, 32}, {.stride = {40, 1}}), b)), declined("not packed"));
