@@ -84,11 +84,11 @@ TEST_CASE("attention drops independent weights, and the same ones in both passes
   const Dropping subject = GENERATE(Dropping{f16, false}, Dropping{bf16, true}, Dropping{f32, true});
   CAPTURE(to_string(subject.type));
   constexpr double by_chance = probability * probability + (1 - probability) * (1 - probability);
-  constexpr double margin = 0.012;  // six standard deviations
+  constexpr double margin = 0.012;  // over four standard deviations
 
   const std::vector<bool> kept = subject.mask();
   CHECK(std::abs(agreement(kept, {false}) - probability) < margin);
-  for (const std::size_t lag : {std::size_t{1}, std::size_t{side}, kept.size() / heads, kept.size() / 2 + 1}) {
+  for (const std::size_t lag : {std::size_t{1}, std::size_t{side}, kept.size() / heads, kept.size() / 2}) {
     CHECK(std::abs(agreement(kept, kept, lag) - by_chance) < margin);
   }
   CHECK(agreement(kept, subject.mask(true)) == 1);

@@ -141,6 +141,23 @@ TEST_CASE("planned mixes of attention's options match the reference", "[planner]
   }
 }
 
+TEST_CASE("both passes agree on who draws the dropout mask", "[ops][attention]") {
+  for (const std::int64_t keys : {128, 136}) {
+    TestGraph g({f64});  // so o and dO are wider than anything that the forward pass reads
+    const Tensor q = g.input({1, 2, 64, 64}, {f16});
+    const Tensor kv = g.input({1, 2, keys, 64}, {f16});
+    const Tensor seed = g.input({}, {i32});
+    add_attention_passes(g, {q, kv, kv, {.dropout_probability = 0.5, .dropout_seed = seed, .dropout_offset = seed}});
+    detail::Ir ir = g.ir();
+    canonicalize(ir);
+    std::vector<bool> by_library;
+    for (const detail::Node& node : ir.nodes) {
+      if (const detail::Attention* op = attention_of(node.op)) by_library.push_back(op->library_dropout);
+    }
+    CHECK(by_library == std::vector<bool>(2, keys == 128));
+  }
+}
+
 TEST_CASE("attention's work counts the scores inside the bounds", "[planner][attention]") {
   const auto visible = [](const detail::Attention& op, int queries, int keys) {
     return detail::visible_scores(op, {1, 1, queries, keys});

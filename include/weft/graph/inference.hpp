@@ -68,8 +68,12 @@ class Operands {
   DataType float_result(DataType data) const { return site_.io_type.value_or(is_wide_float(data) ? data : f32); }
 
   /// f64 if it was asked for or an operand has it, else f32.
-  DataType float_compute() const {
-    for (const ValueId each : ids_) {
+  DataType float_compute() const { return float_compute(size()); }
+
+  /// The same, by the first `count` operands.
+  DataType float_compute(int count) const {
+    for (int index = 0; index < count; ++index) {
+      const ValueId each = ids_[index];
       if (each != none && !values_[each].literal && values_[each].type == f64) return f64;
     }
     return site_.least_compute;

@@ -173,7 +173,7 @@ struct SdpaBackward : Attention {
       const Dims dims = with_last(in[q].dims, port == stats ? 1 : in[v].dim(-1));
       in.require(in.floats(port).dims == dims, in[port].name, " must have the dims ", dims);
     }
-    Inference inference{{}, in.float_compute()};
+    Inference inference{{}, in.float_compute(shared_ports)};  // the forward pass's, on which the dropout mask depends
     for (const int port : {q, k, v, bias, sinks}) {
       Result& gradient = inference.results.emplace_back(Result{.exists = in.has(port)});
       if (!gradient.exists) continue;
