@@ -79,9 +79,10 @@ void train(sample::Check& check) {
   auto bias = g.tensor("bias", {heads, length, length});
 
   weft::SdpaOptions options = {.causal = true, .window_left = 7, .bias = bias};
-  auto [o, stats] = g.sdpa(q, k, v, options);
+  const weft::SdpaResult forward = g.sdpa(q, k, v, options);
+  const weft::Tensor o = forward.o;
   options.name = "backward";
-  auto [dq, dk, dv] = g.sdpa_backward(q, k, v, o, d_o, stats, options);
+  auto [dq, dk, dv] = g.sdpa_backward(q, k, v, o, d_o, forward.stats, options);
   auto dbias = g.port("backward::dBias");  // a rarer result is fetched by name
   for (const auto& result : {o, dq, dk, dv, dbias}) result.set_output(true);
 

@@ -303,6 +303,30 @@ void add_hard_lengths(Corpus& corpus) {
   }
 }
 
+/// cuDNN takes these only if no statistics are read, or the bias is not broadcast.
+void add_library_forms(Corpus& corpus) {
+  for (const unsigned packing : {0U, unsigned{With::pages}, unsigned{With::ragged}}) {
+    corpus.add(text("attention_grouped_decode_without_stats_", packing), {f16}, [=](TestGraph& g) {
+      const auto [q, k, v, options] = attention_inputs(g, {.features = With::key_lengths | packing,
+                                                           .batch = 2,
+                                                           .heads = 8,
+                                                           .queries = 1,
+                                                           .keys = 256,
+                                                           .key_size = 128,
+                                                           .value_size = 128,
+                                                           .page_size = 256});
+      g.set_hint(options.seq_len_kv, {.values = {137, 21}});
+      if (packing != With::ragged) {
+        for (const Tensor& data : {k, v}) spoil_rows(g, data, 137);
+      }
+      g.sdpa(q, k, v, options).o.set_output();
+    });
+  }
+  AttentionProblem biased = friendly(With::bias);
+  biased.bias_axes = {0, 1, 2, 3};
+  add(corpus, "bias_of_every_score", f16, biased);
+}
+
 Axes random_axes(Random& random) {
   Axes axes;
   for (int axis = 0; axis < 4; ++axis) {
@@ -372,6 +396,7 @@ void add_attention_cases(Corpus& corpus) {
   add_layouts(corpus);
   add_hard_masks(corpus);
   add_hard_lengths(corpus);
+  add_library_forms(corpus);
 }
 
 }  // namespace weft::test
