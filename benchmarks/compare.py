@@ -75,9 +75,7 @@ def parse_options() -> argparse.Namespace:
         parser.error(f"no workload or group is named {', '.join(unknown)}")
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
-    if not options.library:
-        built = Path(__file__).resolve().parent.parent.glob("build/*/benchmarks/libweft_workloads.so")
-        options.library = max(built, key=lambda path: path.stat().st_mtime, default=None)
+    options.library = options.library or weft_library.newest_build()
     if not options.warm and not (options.library and options.library.is_file()):
         parser.error(
             "libweft_workloads.so was not found: build the target weft_workloads, or give its path as --library"
@@ -117,6 +115,17 @@ def compilation_timed(row: Row, contender: str) -> Iterator[None]:
     row.compile_seconds[contender] = time.perf_counter() - started
 
 
+def time_in_turns(replays: dict[str, Replay], rounds: int, per_round: int = REPLAYS_PER_ROUND) -> dict[str, float]:
+    """Each contender's median time for one call, in microseconds."""
+    order = list(replays)
+    samples: dict[str, list[float]] = {contender: [] for contender in order}
+    for _ in range(rounds):
+        for contender in order:
+            samples[contender].append(replays[contender].microseconds(per_round))
+        order = order[1:] + order[:1]
+    return {contender: statistics.median(times) for contender, times in samples.items()}
+
+
 class Contest:
     """All contenders on one problem. One that fails drops out, and the others go on."""
 
@@ -139,7 +148,7 @@ class Contest:
             for mode in options.modes:
                 with failure_noted(self._row, mode):
                     self._enter_pytorch(mode)
-            self._time_in_turns()
+            self._row.microseconds = time_in_turns(self._replays, options.rounds)
 
     def _enter_weft(self, contender: str, effort: str) -> None:
         program = self._new_program(in_parts=contender == "parts")
@@ -174,15 +183,6 @@ class Contest:
             call()
         call()
         self._replays[mode] = Replay(call)
-
-    def _time_in_turns(self) -> None:
-        order = list(self._replays)
-        samples: dict[str, list[float]] = {contender: [] for contender in order}
-        for _ in range(self._options.rounds):
-            for contender in order:
-                samples[contender].append(self._replays[contender].microseconds(REPLAYS_PER_ROUND))
-            order = order[1:] + order[:1]
-        self._row.microseconds = {contender: statistics.median(times) for contender, times in samples.items()}
 
 
 def run_contests(library: ctypes.CDLL, options: argparse.Namespace) -> Iterator[Row]:

@@ -35,6 +35,11 @@ def raise_error(message: bytes | None) -> None:
         raise WeftError(message.decode(errors="replace"))
 
 
+def newest_build() -> Path | None:
+    built = Path(__file__).resolve().parent.parent.glob("build/*/benchmarks/libweft_workloads.so")
+    return max(built, key=lambda path: path.stat().st_mtime, default=None)
+
+
 def load(path: Path) -> ctypes.CDLL:
     library = ctypes.CDLL(str(path.resolve()))
     for name, parameters in PARAMETERS.items():
@@ -64,7 +69,7 @@ class Program:
         self._library = library
         self._program = c_void_p()
         self._capsules = {key: torch.utils.dlpack.to_dlpack(tensor) for key, tensor in tensors.items()}
-        self._device = device = tensors["x"].device
+        self._device = device = next(iter(tensors.values())).device
         scratch: list[Tensor] = []
 
         def allocate(size: int) -> int:

@@ -66,8 +66,8 @@ class Program {
 
  private:
   static Definitions::mapped_type definition_of(const std::string& workload) {
-    for (const auto& family :
-         {convolution_workloads(), transformer_workloads(), resnet_workloads(), held_out_workloads()}) {
+    for (const auto& family : {convolution_workloads(), transformer_workloads(), attention_workloads(),
+                               resnet_workloads(), held_out_workloads()}) {
       if (family.contains(workload)) return family.at(workload);
     }
     throw std::invalid_argument("no workload is named \"" + workload + '"');
@@ -81,9 +81,9 @@ class Program {
 
 namespace {
 
-/// The process's one handle. It is never destroyed, since CUDA may shut down before a library's statics do.
+/// The thread's one handle. It is never destroyed, since CUDA may shut down before a library's statics do.
 cudnnHandle_t handle_on(cudaStream_t stream) {
-  static cudnnHandle_t handle = nullptr;
+  thread_local cudnnHandle_t handle = nullptr;
   if (handle == nullptr) benchmark::check(cudnnCreate(&handle));
   benchmark::check(cudnnSetStream(handle, stream));
   return handle;
