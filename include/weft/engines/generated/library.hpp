@@ -65,7 +65,8 @@ DEVICE u32 encode_fp8(f32 value) {
   if (value != value) return 0x7f;
   const f32 size = minimum(f32(fabs(value)), is_e4m3 ? 448.f : 57344.f);
   const u32 bits = bit_cast<u32>(size);
-  const u32 normal = ((bits + (1u << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped) - ((127 - bias) << fraction);
+  const u32 rounded = (bits + (1u << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped;
+  const u32 normal = rounded - ((127 - bias) << fraction);
   const u32 subnormal = u32(rint(size * (1 << (bias - 1 + fraction))));
   return (bit_cast<u32>(value) >> 24 & 0x80) | ((bits >> 23 > 127 - bias ? normal : subnormal) + is_infinite);
 #endif
