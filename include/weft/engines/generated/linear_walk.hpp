@@ -63,13 +63,12 @@ shift += Index((page - ($entry)) * $stride);
     return space.offset(strides);
   };
   const std::string entry = position.elements() > 1 ? offset_along(0, strides_of(position)[0]) : "0";
-  const std::string placement = fill(
-      skeleton,
-      {{"position", position.literal ? integer_literal(position.literal->integer) : text("at.p", id, '[', entry, ']')},
-       {"step", offset_along(axis, 1)},
-       {"capacity", cache.dims[axis] * (table != none ? flow[table].dim(1) : 1)},
-       {"page_size", cache.dims[axis]},
-       {"stride", space.strides(cache)[axis]}});
+  std::string placement = fill(skeleton, {{"position", position.literal ? integer_literal(position.literal->integer)
+                                                                        : text("at.p", id, '[', entry, ']')},
+                                          {"step", offset_along(axis, 1)},
+                                          {"capacity", cache.dims[axis] * (table != none ? flow[table].dim(1) : 1)},
+                                          {"page_size", cache.dims[axis]},
+                                          {"stride", space.strides(cache)[axis]}});
   if (table == none) return placement;
   return placement + fill(paging_skeleton, {{"table", table},
                                             {"entry_offset", offset_along(0, strides_of(flow[table])[0])},
