@@ -170,6 +170,19 @@ void add_assignments(Corpus& corpus) {
   });
 }
 
+/// These ops right after a contraction, where each engine is offered them as an epilogue.
+void add_epilogues(Corpus& corpus) {
+  corpus.add("training_step_of_a_layer", {f16, f32}, [](TestGraph& g) {
+    const Tensor x = g.input({32, 64});
+    const Tensor w = weights(g, {48, 64});
+    g.dropout(g.linear(x, w), 5, 6, {0.2}).set_output();
+    const Tensor dy = g.input({32, 48});
+    g.gelu_backward(g.matmul(dy, w), x).set_output();
+    const Tensor last_gradient = g.input(w.dims(), wide);
+    g.accumulate(w, g.mul(g.assign(last_gradient, g.matmul(g.transpose(dy, {1, 0}), x)), -0.1));
+  });
+}
+
 }  // namespace
 
 void add_training_cases(Corpus& corpus) {
@@ -178,6 +191,7 @@ void add_training_cases(Corpus& corpus) {
   add_norms(corpus);
   add_poolings(corpus);
   add_assignments(corpus);
+  add_epilogues(corpus);
 }
 
 }  // namespace weft::test

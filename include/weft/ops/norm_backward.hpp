@@ -167,8 +167,10 @@ struct NormBackward {
   }
 
   static Sums emit_sums(Emitter& e, const std::vector<ValueId>& in, const Dims& dims) {
-    const ValueId weighted = emit_sum(e, emit(e, PointwiseMode::mul, {emit_normalized(e, in), in[dy]}), dims);
-    return {emit_sum(e, in[dy], dims), weighted};
+    // The plain sum goes first. If it cannot join the step that makes dy, it keeps the product out of that step too,
+    // from which the product would have to go through memory.
+    const ValueId plain = emit_sum(e, in[dy], dims);
+    return {plain, emit_sum(e, emit(e, PointwiseMode::mul, {emit_normalized(e, in), in[dy]}), dims)};
   }
 
   /// With g = dy * scale: dx = (g - mean(g) - normalized * mean(g * normalized)) * inv_deviation.

@@ -271,6 +271,8 @@ TEST_CASE("training ops take few steps, and keep no wide copy of the data") {
     const Tensor per_pixel = saved({16, 1, 32, 32});
     CHECK(of_norm(g.layernorm_backward(dy, x, scale, per_pixel, per_pixel)) == 2);
     CHECK(of_norm(g.batchnorm_backward(g.relu_backward(dy, x), x, scale, scale, scale)) == 1);
+    const Tensor unpooled = g.max_pool_backward(g.input({16, 96, 16, 16}, {.layout = layout}), x, {.window = {2}});
+    CHECK(of_norm(g.batchnorm_backward(g.relu_backward(unpooled, x), x, scale, scale, scale)) == 2);
     const Tensor per_channel = saved({16, 96, 1, 1});
     CHECK(of_norm(g.instancenorm_backward(dy, x, scale, per_channel, per_channel)) <= 3);
     const Tensor per_group = saved({16, 8, 1, 1});

@@ -131,7 +131,7 @@ $epilogue
   std::string count_taps() const {
     constexpr std::string_view along_axis = R"cuda(
 Index seen$axis = $taps;
-if ($skips_padding) EACH(t, $taps) seen$axis -= Index(y$axis * $stride + Index(t) * $dilation - $padding) >= $size;
+for (Index t = 0; $skips_padding && t < $taps; ++t) seen$axis -= y$axis * $stride + t * $dilation - $padding >= $size;
 )cuda";
     const Window& window = pool_.window;
     std::string code;
