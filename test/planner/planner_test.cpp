@@ -127,6 +127,25 @@ TEST_CASE("a chain reuses its memory", "[planner]") {
   CHECK(memory.intermediates == memory.peak_live);
 }
 
+TEST_CASE("large branches run one after the other, and share their memory", "[planner]") {
+  Graph g(half);
+  const Tensor x = g.tensor("x", {16, 4096, 1024});
+  const Tensor up = g.tensor("up", {1024, 32768});
+  const Tensor down = g.tensor("down", {32768, 1024});
+  std::vector<Tensor> chunks(16);
+  for (int chunk = 0; chunk < 16; ++chunk)
+    chunks[chunk] = g.matmul(g.matmul(g.slice(x, 0, chunk, chunk + 1), up), down);
+  g.concat(chunks, 0).set_output();
+  CHECK(plan(g).memory.intermediates == std::size_t{256} << 20);
+}
+
+TEST_CASE("an update fuses with the work that reads its target", "[planner]") {
+  Graph g;
+  const Tensor weight = g.tensor("weight", {64, 64});
+  g.assign(weight, g.sub(weight, g.mul(g.tensor("gradient", {64, 64}), 0.1)));
+  CHECK(plan(g).steps.size() == 1);
+}
+
 TEST_CASE("a constant batch norm is folded into the convolution", "[planner]") {
   Graph g(half);
   const Tensor y = conv(g, image(g), "conv");

@@ -66,6 +66,16 @@ void add_convolutions(Corpus& corpus) {
 }
 
 void add_convolution_uses(Corpus& corpus) {
+  corpus.add("convolutions_into_f32", {f16, bf16}, [](TestGraph& g) {
+    const Tensor x = g.input({2, 32, 9, 9}, nhwc);
+    g.conv_fprop(x, weights(g, {21, 32, 3, 3}, nhwc), {.padding = {1}}).set_data_type(f32).set_output();
+    g.conv_wgrad(x, g.input({2, 32, 7, 7}, nhwc)).set_data_type(f32).set_output();
+  });
+  corpus.add("matmuls_with_partly_broadcast_batches", {f16, f32}, [](TestGraph& g) {
+    const Tensor a = g.input({2, 3, 48, 64});
+    g.matmul(a, g.input({3, 64, 32})).set_output();
+    g.matmul(g.input({2, 1, 64, 48}), a).set_output();
+  });
   for (const Layout layout : {channels_last, row_major}) {
     const TensorOptions laid = {.layout = layout};
     corpus.add(text("conv_residual_bias_relu_", layout == row_major ? "nchw" : "nhwc"), float_types, [=](TestGraph& g) {

@@ -174,6 +174,24 @@ void add_constants(Corpus& corpus) {
       g.mul(y, g.input(dims, {}, constant)).set_output();
     }
   });
+  // In f16 the scaled weights of the first would be 0, and those of the second infinite. The third's bias would be.
+  struct Extreme {
+    const char* name;
+    double data, weight, scale, bias;
+  };
+  for (const Extreme& each : {Extreme{"underflow", 1000, 0.01, 1e-6, 0}, Extreme{"overflow", 0.001, 100, 1000, 0},
+                              Extreme{"large_bias", 1, 1, 1, 1e5}}) {
+    corpus.add(text("fold_with_", each.name), {f16}, [=](TestGraph& g) {
+      const auto around = [](double size, bool is_constant) {
+        return Hint{.low = size, .high = 2 * size, .is_constant = is_constant};
+      };
+      const Tensor x = g.input({4, 8}, {}, around(each.data / 8, false));
+      const Tensor product = g.matmul(x, g.input({8, 8}, {}, around(each.weight, true)));
+      Tensor y = g.mul(product, g.input({8}, {f32}, around(each.scale, true)));
+      if (each.bias != 0) y = g.add(y, g.input({8}, {f32}, around(each.bias, true)));
+      y.set_data_type(f32).set_output();
+    });
+  }
   corpus.add("matmuls_that_share_an_input", {f16, f32}, [](TestGraph& g) {
     const Tensor x = g.input({2, 16, 64});
     for (const std::int64_t width : {64, 32, 13}) {

@@ -68,26 +68,37 @@ std::vector<PlannedStep> planned_steps(const Graph& graph, const Engines& engine
   return steps;
 }
 
-Program planned_program(const Graph& graph, const Engines& engines, const VariantPack& constants) {
+Program planned_program(const Graph& graph, const Engines& engines, const VariantPack& constants,
+                        const Names& unscaled) {
   graph.validate();
   const GraphState& state = *Access::state(graph);
   const Interface interface(state);
-  return Planner(state.ir(), interface, interface.addresses_in(constants, Interface::anywhere), engines).plan(nullptr);
+  return Planner(state.ir(), interface, interface.addresses_in(constants, Interface::anywhere), engines, unscaled)
+      .plan(nullptr);
 }
 
-void run_planned(const Graph& graph, const VariantPack& pack, const Engines& engines, const VariantPack& constants) {
-  Program program = planned_program(graph, engines, constants);
+void run_planned(const Graph& graph, const VariantPack& pack, const Engines& engines, const VariantPack& constants,
+                 Names unscaled) {
+  Program program = planned_program(graph, engines, constants, unscaled);
   Interface interface(*Access::state(graph));
   const std::vector<void*> given = interface.addresses_in(constants, Interface::anywhere);
   interface.make_optional(given);
 
   const Memory owned(program.memory.constants);
+  std::memset(owned.data(), 0, program.memory.constants);
   {
     const Memory setup(program.setup_bytes);
     const Bases bases{.constants = owned.data(), .setup = setup.data()};
-    for (const auto& [slot, address] : program.given)
+    for (const auto& [slot, address] : program.given) {
       std::memcpy(bases[address], given[slot], interface.slots()[slot].bytes);
+    }
     for (const Call& call : program.setup) call.launch(bases, nullptr, nullptr);
+    for (const auto& [layer, address, elements] : program.scaled) {
+      const auto* weights = static_cast<const std::uint16_t*>(bases[address]);
+      if (ScaledWeights::are_in_range({weights, weights + elements})) continue;
+      unscaled.insert(layer);
+      return run_planned(graph, pack, engines, constants, unscaled);
+    }
   }
 
   const Memory workspace(program.memory.workspace);

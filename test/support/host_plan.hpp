@@ -40,10 +40,10 @@ std::vector<PlannedStep> planned_steps(const Graph& graph, const std::vector<con
 
 /// `constants` are in host memory.
 detail::Program planned_program(const Graph& graph, const std::vector<const detail::Engine*>& engines,
-                                const VariantPack& constants = {});
+                                const VariantPack& constants = {}, const detail::Names& unscaled = {});
 
 /// The engines' kernels must run on the host. The steps of each wave run in reverse, which a right plan allows.
 void run_planned(const Graph& graph, const VariantPack& pack, const std::vector<const detail::Engine*>& engines,
-                 const VariantPack& constants = {});
+                 const VariantPack& constants = {}, detail::Names unscaled = {});
 
 }  // namespace weft::test

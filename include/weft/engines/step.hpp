@@ -15,8 +15,8 @@ namespace weft::detail {
 /// results have its dims. Values that are neither inputs nor outputs never reach memory, and may go unread.
 ///
 /// Inputs may be empty or have stride 0; at least one output has elements. An output that `overwrites` an input has
-/// that input's address, only its producer reads that input, and no node reads the output. No other output shares
-/// memory with anything.
+/// that input's address, and no node reads it. Only its producer reads that input, unless the step is all pointwise
+/// and has no other output. No other output shares memory with anything.
 struct Step {
   Ir ir;
   std::vector<ValueId> operands;  ///< The inputs, then the outputs: a launch gets their addresses in this order.

@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <string>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
@@ -18,6 +19,9 @@ struct Node {
   std::vector<ValueId> outputs;  ///< Likewise.
   DataType compute = f32;        ///< Operands are converted to this type, and the arithmetic is done in it.
 };
+
+/// Of ops. A node that replaces another takes its name, so these outlast rewrites.
+using Names = std::unordered_set<std::string>;
 
 /// Calls `visit` on each id that is not `none`.
 template <class Ids, class Visit>

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 
@@ -50,11 +51,33 @@ struct Matmul {
   static bool canonicalize(Emitter& e) {
     const Dims& a = e[e.input(0)].dims;
     const Dims& b = e[e.input(1)].dims;
-    if (rank(a) > 1 && rank(b) > 1) return unify_types(e, 2);
+    if (rank(a) > 1 && rank(b) > 1) return unify_types(e, 2) || spread_batches(e);
     const Dims left = rank(a) > 1 ? a : Dims{1, a[0]};
     const Dims right = rank(b) > 1 ? b : Dims{b[0], 1};
     const Dims product = with_matrix(batch_dims(rank(a) > 1 ? a : b), left[rank(left) - 2], right.back());
     emit_reshaped(e, Matmul{}, {emit_reshape(e, e.input(0), left), emit_reshape(e, e.input(1), right)}, {product});
+    return true;
+  }
+
+ private:
+  /// The libraries step through a batch with one stride for each operand, and can take the innermost batch dims that
+  /// only A has as more rows. An operand that is broadcast in another way gets the whole batch, as a view that the
+  /// planner copies where that pays.
+  static bool spread_batches(Emitter& e) {
+    const Dims batch = batch_dims(e[e.output()].dims);
+    std::vector<ValueId> inputs = e.node().inputs;
+    for (const int port : {0, 1}) {
+      const Value& operand = e[inputs[port]];
+      const Dims own = with_rank(batch_dims(operand.dims), rank(batch));
+      const auto rest = std::mismatch(own.begin(), own.end(), batch.begin()).first;
+      const bool steps_evenly =
+          port == 1 ? element_count({rest, own.end()}) == 1 : own == batch || element_count(own) == 1;
+      if (steps_evenly) continue;
+      const ValueId aligned = emit_reshape(e, inputs[port], with_rank(operand.dims, rank(batch) + 2));
+      inputs[port] = e.add(Broadcast{with_matrix(batch, operand.dim(-2), operand.dim(-1))}, {aligned});
+    }
+    if (inputs == e.node().inputs) return false;
+    e.define({e.output()}, Matmul{}, inputs);
     return true;
   }
 };

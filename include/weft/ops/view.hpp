@@ -160,6 +160,21 @@ struct Concat {
   }
 };
 
+/// Repeats the operand along its axes of size 1, by strides of 0. Only canonical forms use it.
+struct Broadcast {
+  static constexpr Role role = Role::view;
+
+  Dims dims;  ///< Of the operand's rank.
+
+  static void fields(auto& self, auto&& each) {
+    auto& [dims] = self;
+    each("dims", dims);
+  }
+
+  static Signature signature() { return {"broadcast", {"input"}, {"Y"}}; }
+  Inference infer(const Operands& in) const { return view_result(dims, in[0].type); }
+};
+
 /// `id` with `dims`: itself if it has them, or is left out.
 inline ValueId emit_reshape(Emitter& e, ValueId id, const Dims& dims) {
   return id == none || e[id].dims == dims ? id : e.add(Reshape{dims}, {id});

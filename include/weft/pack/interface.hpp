@@ -73,7 +73,7 @@ class Interface {
     std::vector<void*> addresses(slots_.size());
     for (const auto& [key, data] : pack.entries_) {
       const int index = find(key);
-      void* address = checked_address(slots_[index], data, device);
+      void* address = checked_address(slots_[index], data, slots_[index].is_needed ? device : anywhere);
       if (addresses[index] != nullptr && addresses[index] != address) {
         slots_[index].reject("the pack gives two different addresses for it");
       }
@@ -169,7 +169,7 @@ class Interface {
     if (slot.bytes == 0) return nullptr;
     if (address == nullptr) slot.reject("its address is null");
     if (slot.is_written && data.is_read_only_) slot.reject("it is written, but the pack gives read-only memory");
-    // Constants are copied, so their alignment does not matter.
+    // Constants are copied, and what is not needed is not read, so their alignment does not matter.
     if (device != anywhere && (reinterpret_cast<std::uintptr_t>(address) & (slot.value.alignment - 1)) != 0) {
       slot.reject("its address is not aligned to ", slot.value.alignment, " bytes: declare less with set_alignment");
     }

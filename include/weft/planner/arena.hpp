@@ -32,30 +32,23 @@ class Arena {
 
   std::int64_t size() const { return size_; }
 
-  /// The most bytes that are in use during one wave.
-  std::int64_t peak() const {
-    std::int64_t peak = 0;
-    for (const std::vector<Range>& ranges : taken_) {
-      std::int64_t bytes = 0;
-      for (const auto& [begin, end] : ranges) bytes += end - begin;
-      peak = std::max(peak, bytes);
-    }
-    return peak;
-  }
-
  private:
   using Range = std::pair<std::int64_t, std::int64_t>;
 
   void place(Block& block) {
     const std::int64_t bytes = round_up(block.bytes, workspace_alignment);
-    if (std::ssize(taken_) <= block.last) taken_.resize(block.last + 1);
-    std::vector<Range> ranges;
-    for (int wave = block.first; wave <= block.last; ++wave) {
-      ranges.insert(ranges.end(), taken_[wave].begin(), taken_[wave].end());
+    if (std::ssize(taken_) <= block.last) {
+      taken_.resize(block.last + 1);
+      starting_.resize(block.last + 1);
+    }
+    std::vector<Range> ranges = taken_[block.first];
+    for (int wave = block.first + 1; wave <= block.last; ++wave) {
+      ranges.insert(ranges.end(), starting_[wave].begin(), starting_[wave].end());
     }
     block.offset = tightest_gap(std::move(ranges), bytes);
-    for (int wave = block.first; wave <= block.last; ++wave)
-      taken_[wave].emplace_back(block.offset, block.offset + bytes);
+    const Range range = {block.offset, block.offset + bytes};
+    starting_[block.first].push_back(range);
+    for (int wave = block.first; wave <= block.last; ++wave) taken_[wave].push_back(range);
     size_ = std::max(size_, block.offset + bytes);
   }
 
@@ -72,7 +65,8 @@ class Arena {
     return best ? best->second : free_from;
   }
 
-  std::vector<std::vector<Range>> taken_;  // by wave
+  std::vector<std::vector<Range>> taken_;     // by wave
+  std::vector<std::vector<Range>> starting_;  // by the first wave
   std::int64_t size_ = 0;
 };
 

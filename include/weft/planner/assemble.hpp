@@ -13,7 +13,7 @@
 namespace weft::detail {
 
 inline Program assemble(const Flow& flow, Jobs& jobs, const std::vector<Task>& tasks, const Interface& interface,
-                        Tuner* tuner) {
+                        const Names& scaled, Tuner* tuner) {
   std::vector<Task> once;
   std::vector<Task> each_run;
   for (const Task& task : tasks) (flow.result(task.group.front()).is_constant ? once : each_run).push_back(task);
@@ -46,6 +46,14 @@ inline Program assemble(const Flow& flow, Jobs& jobs, const std::vector<Task>& t
     for (const ValueId id : operands[index]) call.operands.push_back(memory.address(id));
     call.scratch = memory.scratch_address(index);
     (call.wave == none ? program.setup : program.calls).push_back(std::move(call));
+  }
+  for (const Task& task : launched) {
+    const Node& node = flow.node(task.group.front());
+    if (node.op.role() != Role::contraction || !scaled.contains(node.name)) continue;
+    const Value& weight = flow.ir()[node.inputs[1]];
+    if (weight.type != f16 || weight.elements() == 0) continue;
+    program.scaled.push_back(
+        {node.name, memory.address(node.inputs[1]), static_cast<std::size_t>(span_of(weight.dims, weight.strides))});
   }
   program.picture = draw(flow, launched, program.steps);
   return program;

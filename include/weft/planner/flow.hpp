@@ -9,6 +9,7 @@
 
 #include "weft/engines/step.hpp"
 #include "weft/planner/layout.hpp"
+#include "weft/planner/widen.hpp"
 
 namespace weft::detail {
 
@@ -84,7 +85,7 @@ class Flow {
   Extract extract(const Group& group) const {
     Extract extract;
     Ir& ir = extract.step.ir;
-    ir.allows_tf32 = ir_.allows_tf32;
+    ir.allows_tf32 = ir_.allows_tf32 || multiplies_widened_halves(ir_, node(group.front()));
     std::unordered_map<ValueId, ValueId> renumbered;
     std::vector<ValueId> outputs;
     const auto adopt = [&](ValueId& id, bool is_result) {
@@ -123,13 +124,20 @@ class Flow {
     return result(index).overwrites != none ? places_[result(index).overwrites].buffer : none;
   }
 
-  /// Whether `writer` updates memory in place that another node of the group reads.
+  /// Whether `writer` updates memory in place that another node of the group reads. The old value itself may be read
+  /// by pointwise nodes that serve only the update, since each element is then read by the thread that writes it.
   bool races(NodeId writer, const Group& group) const {
     const ValueId buffer = updated_buffer(writer);
-    const auto is_updated = [&](ValueId id) { return id != none && places_[id].buffer == buffer; };
-    return buffer != none && std::any_of(group.begin(), group.end(), [&](NodeId other) {
-             return other != writer && std::any_of(node(other).inputs.begin(), node(other).inputs.end(), is_updated);
-           });
+    if (buffer == none) return false;
+    const bool is_one_pass = std::all_of(group.begin(), group.end(), [&](NodeId member) {
+      return node(member).op.role() == Role::pointwise && (member == writer || !leaves(node(member).outputs[0], group));
+    });
+    const auto conflicts = [&](ValueId id) {
+      return id != none && places_[id].buffer == buffer && !(is_one_pass && id == result(writer).overwrites);
+    };
+    return std::any_of(group.begin(), group.end(), [&](NodeId other) {
+      return other != writer && std::any_of(node(other).inputs.begin(), node(other).inputs.end(), conflicts);
+    });
   }
 
   Ir ir_;

@@ -70,21 +70,29 @@ inline void emit_folded(Emitter& e, const std::vector<ChannelTerm>& terms) {
     weight = emit_cast(e, emit(e, mul, {weight, scale}), type);
   }
   const ValueId result = terms.back().result;
-  e.define({shift == none ? result : e.output()}, e.node().op, {e.input(0), weight});
+  const DataType sum_type = is_wide_float(e[result].type) ? e[result].type : e.node().compute;
+  const ValueId product = shift == none ? result : e.declare(sum_type, e[result].dims);
+  e.define({product}, e.node().op, {e.input(0), weight});
   // The libraries' fused kernels take a bias of the result's type.
-  if (shift != none) emit_into(e, result, add, {e.output(), emit_cast(e, shift, e[e.output()].type)});
+  if (shift != none) emit_into(e, result, add, {product, emit_cast(e, shift, sum_type)});
 }
 
-inline void fold_channel_terms(Ir& ir) {
+/// Returns the layers whose f16 weights were scaled, since those can leave the type's range. That shows only once
+/// they are computed; such a layer is then planned again, among the `unscaled`.
+inline Names fold_channel_terms(Ir& ir, const Names& unscaled) {
+  Names scaled;
   const auto readers = readers_of(ir);
   std::unordered_map<ValueId, std::vector<ChannelTerm>> layers;  // by the layer's result
   std::unordered_set<ValueId> folded;
   for (const Node& node : ir.nodes) {
     const std::optional<int> axis = layer_axis(ir, node);
-    if (!axis) continue;
+    if (!axis || unscaled.contains(node.name)) continue;
     std::vector<ChannelTerm> terms = channel_terms(ir, readers, node.outputs[0], *axis);
     if (terms.empty() || (terms.size() == 1 && terms[0].mode == PointwiseMode::add)) continue;
-    for (const ChannelTerm& term : terms) folded.insert(term.result);
+    for (const ChannelTerm& term : terms) {
+      folded.insert(term.result);
+      if (term.mode == PointwiseMode::mul && ir[node.inputs[1]].type == f16) scaled.insert(node.name);
+    }
     layers.emplace(node.outputs[0], std::move(terms));
   }
   rewrite(ir, [&](Emitter& e) {
@@ -94,6 +102,7 @@ inline void fold_channel_terms(Ir& ir) {
   });
   canonicalize(ir);
   propagate_constants(ir);
+  return scaled;
 }
 
 }  // namespace weft::detail

@@ -142,7 +142,7 @@ class Placer {
 
   std::optional<Dims> operand_strides(const Node& view) const {
     const Value& result = ir_[view.outputs[0]];
-    if (view.op.as<Slice>() != nullptr) return std::nullopt;
+    if (view.op.as<Slice>() != nullptr || view.op.as<Broadcast>() != nullptr) return std::nullopt;
     if (view.op.as<Reshape>() != nullptr)
       return reshaped_strides(result.dims, result.strides, ir_[view.inputs[0]].dims);
     Dims strides = result.strides;
@@ -177,6 +177,8 @@ class Placer {
       const std::int64_t elements = slice->start * strides[slice->axis];
       strides[slice->axis] *= slice->step;
       alias(result, source, strides, elements);
+    } else if (view.op.as<Broadcast>() != nullptr) {
+      alias(result, source, broadcast_strides(ir_[source], ir_[result].rank()));
     } else if (const auto reshaped = reshaped_strides(ir_[source].dims, strides, ir_[result].dims)) {
       alias(result, source, *reshaped);
     } else {

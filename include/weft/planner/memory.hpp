@@ -12,7 +12,7 @@
 
 namespace weft::detail {
 
-/// First it is told of every use, then `settle` fixes the addresses.
+/// First it is told of every step, in order: its uses, then its scratch. Then `settle` fixes the addresses.
 class MemoryPlan {
  public:
   MemoryPlan(const Flow& flow, const Interface& interface) : flow_(flow), interface_(interface) {}
@@ -22,13 +22,15 @@ class MemoryPlan {
     if (flow_.ir()[id].elements() == 0) return;
     const ValueId owner = flow_.place(id).buffer;
     const Value& value = flow_.ir()[owner];
-    Buffer& buffer = buffers_.try_emplace(owner, Buffer{Space::setup, {span_bytes(value), wave, wave}}).first->second;
+    const std::size_t step = scratch_.size();
+    Buffer& buffer =
+        buffers_.try_emplace(owner, Buffer{Space::setup, {span_bytes(value), wave, wave}, step}).first->second;
+    buffer.last_step = step;
     if (value.is_constant) {
       if (wave != none) buffer.space = Space::constants;
     } else {
       buffer.space = interface_.slot_of(owner) != none ? Space::caller : Space::workspace;
-      buffer.block.first = std::min(buffer.block.first, wave);
-      buffer.block.last = std::max(buffer.block.last, wave);
+      buffer.block.last = wave;
     }
   }
 
@@ -43,7 +45,7 @@ class MemoryPlan {
     Arena workspace;
     workspace.place(tensors_in(Space::workspace));
     program.memory.intermediates = workspace.size();
-    program.memory.peak_live = workspace.peak();
+    program.memory.peak_live = peak_live();
     workspace.place(scratch_in(Space::workspace));
     program.memory.workspace = workspace.size();
 
@@ -74,7 +76,24 @@ class MemoryPlan {
   struct Buffer {
     Space space;
     Block block;
+    std::size_t first_step = 0;
+    std::size_t last_step = 0;
   };
+
+  /// As if the steps ran one at a time, so that what waves cost shows against it.
+  std::int64_t peak_live() const {
+    Dims changes(scratch_.size() + 1);
+    for (const auto& [owner, buffer] : buffers_) {
+      if (buffer.space != Space::workspace) continue;
+      const std::int64_t bytes = round_up(buffer.block.bytes, workspace_alignment);
+      changes[buffer.first_step] += bytes;
+      changes[buffer.last_step + 1] -= bytes;
+    }
+    std::int64_t live = 0;
+    std::int64_t peak = 0;
+    for (const std::int64_t change : changes) peak = std::max(peak, live += change);
+    return peak;
+  }
 
   /// Puts the blocks one after the other, and returns their end.
   static std::int64_t line_up(const std::vector<Block*>& blocks) {

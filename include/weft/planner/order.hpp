@@ -14,16 +14,20 @@ inline Layout convolution_layout(const Value& data) {
                                                                                              : row_major;
 }
 
-/// A result that is computed here says more about the neighbours' layout than one of the caller's inputs.
-inline Axes pointwise_order(const Ir& ir, const Node& node, const Value& result) {
+/// The order of the first operand that `qualifies`. One that is computed here says more about the neighbours' layout
+/// than one of the caller's inputs, and goes before it.
+template <class Predicate>
+Axes leading_order(const Ir& ir, const Node& node, Predicate qualifies) {
   const Value* leader = nullptr;
   for (const ValueId id : node.inputs) {
     const Value& operand = ir[id];
-    if (operand.dims == result.dims && (leader == nullptr || (leader->is_input() && !operand.is_input()))) {
-      leader = &operand;
-    }
+    if (qualifies(operand) && (leader == nullptr || (leader->is_input() && !operand.is_input()))) leader = &operand;
   }
-  return leader != nullptr ? leader->order : order_of(row_major, result.rank());
+  return leader != nullptr ? leader->order : order_of(row_major, ir[node.outputs.front()].rank());
+}
+
+inline Axes pointwise_order(const Ir& ir, const Node& node, const Value& result) {
+  return leading_order(ir, node, [&](const Value& operand) { return operand.dims == result.dims; });
 }
 
 /// o follows q, and a gradient its operand. Heads that were split off a row by views can then be merged back by views.
@@ -43,6 +47,7 @@ inline Axes natural_order(const Ir& ir, const Node& node, ValueId id) {
   if (node.op.as<Convolution>() != nullptr) return order_of(convolution_layout(data), result.rank());
   if (node.op.as<Matmul>() != nullptr) return order_of(row_major, result.rank());
   if (attention_of(node.op) != nullptr) return attention_order(ir, node, id);
+  if (node.op.as<Concat>() != nullptr) return leading_order(ir, node, [](const Value&) { return true; });
   if (node.op.as<Reshape>() != nullptr) {
     const auto strides = reshaped_strides(data.dims, dense_strides(data.dims, data.order), result.dims);
     return strides ? order_of(result.dims, *strides) : order_of(row_major, result.rank());

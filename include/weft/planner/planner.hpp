@@ -13,13 +13,16 @@
 #include "weft/planner/merge.hpp"
 #include "weft/planner/scales.hpp"
 #include "weft/planner/tuning.hpp"
+#include "weft/planner/widen.hpp"
 
 namespace weft::detail {
 
 class Planner {
  public:
   /// `constants` has an address for each slot that is known at compile time, and null for the others.
-  Planner(Ir graph, const Interface& interface, const std::vector<void*>& constants, Engines engines)
+  /// The layers named in `unscaled` keep their weights as they are.
+  Planner(Ir graph, const Interface& interface, const std::vector<void*>& constants, Engines engines,
+          const Names& unscaled = {})
       : ir_(std::move(graph)), interface_(interface), jobs_(std::move(engines)) {
     for (std::size_t index = 0; index < constants.size(); ++index) {
       const Slot& slot = interface.slots()[index];
@@ -29,8 +32,8 @@ class Planner {
     canonicalize(ir_);
     move_scales(ir_);
     propagate_constants(ir_);
-    fold_channel_terms(ir_);
-    merge_projections(ir_);
+    scaled_ = fold_channel_terms(ir_, unscaled);
+    merge_projections(ir_, scaled_);
     isolate_updates(ir_);
   }
 
@@ -53,19 +56,19 @@ class Planner {
   Program plan(Tuner* tuner) {
     for (;;) {
       const auto [flow, tasks] = draft(tuner);
-      if (build(tasks)) return assemble(flow, jobs_, tasks, interface_, tuner);
+      if (build(tasks)) return assemble(flow, jobs_, tasks, interface_, scaled_, tuner);
     }
   }
 
  private:
-  /// Lays the graph out, after expanding the compound ops and widening the 8-bit contractions that no engine takes.
+  /// Lays the graph out, after expanding the compound ops and widening the contractions that no engine takes.
   Flow place() {
     for (;;) {
       Flow flow(Placer::place(ir_));
-      std::unordered_set<std::string> declined;
+      Names declined;
       for (NodeId index = 0; index < flow.ir().node_count(); ++index) {
         const Node& node = flow.node(index);
-        if (!(node.op.is_compound() || can_widen(flow.ir(), node)) || !flow.does_work(index)) continue;
+        if (!(node.op.is_compound() || wider_factors(flow.ir(), node)) || !flow.does_work(index)) continue;
         Job& job = jobs_[flow.extract({index}).step];
         // Even a last resort is better than an expansion that holds all of attention's scores.
         if (attention_of(node.op) != nullptr ? job.best() != nullptr : job.suits_any()) continue;
@@ -109,6 +112,7 @@ class Planner {
   Ir ir_;
   const Interface& interface_;
   Jobs jobs_;
+  Names scaled_;
 };
 
 }  // namespace weft::detail

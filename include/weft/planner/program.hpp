@@ -1,6 +1,7 @@
 // What planning yields: kernels in order, and where their operands are.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -67,12 +68,29 @@ struct Call {
   }
 };
 
+/// f16 weights that a scale was folded into.
+struct ScaledWeights {
+  std::string layer;
+  Address address;
+  std::size_t elements = 0;  ///< With any padding, which holds zeros.
+
+  /// None has overflowed, and what underflow takes from the small ones is less than rounding takes from the largest.
+  static bool are_in_range(const std::vector<std::uint16_t>& weights) {
+    constexpr int least = 0x1400;  // 2^-10
+    constexpr int infinity = 0x7c00;
+    int largest = 0;
+    for (const std::uint16_t bits : weights) largest = std::max(largest, bits & 0x7fff);
+    return largest >= least && largest < infinity;
+  }
+};
+
 struct Program {
   std::vector<std::pair<int, Address>> given;  ///< Where each constant's slot is copied to.
   std::vector<Call> setup;                     ///< Run once, in order, after those copies.
   std::size_t setup_bytes = 0;
-  std::vector<Call> calls;      ///< By wave.
-  std::vector<StepInfo> steps;  ///< One for each call.
+  std::vector<ScaledWeights> scaled;  ///< To be checked after the setup, which starts from zeroed constants.
+  std::vector<Call> calls;            ///< By wave.
+  std::vector<StepInfo> steps;        ///< One for each call.
   MemoryInfo memory;
   std::string picture;
 };

@@ -25,7 +25,7 @@ struct StepInfo {
 struct MemoryInfo {
   std::size_t workspace = 0;      ///< All that a run needs from the caller.
   std::size_t intermediates = 0;  ///< The part of it that holds tensors between steps; the rest is engines' scratch.
-  std::size_t peak_live = 0;      ///< The most that those tensors take at one time: the floor for `intermediates`.
+  std::size_t peak_live = 0;      ///< The most that those tensors take during one step: the floor for `intermediates`.
   std::size_t constants = 0;      ///< Owned by the plan.
 };
 

@@ -101,19 +101,4 @@ inline void move_scales(Ir& ir) {
   prune(ir);
 }
 
-/// Whether `node` multiplies 8-bit factors and could do so in f16, which holds them all. Integer sums must stay exact.
-inline bool can_widen(const Ir& ir, const Node& node) {
-  return node.op.role() == Role::contraction && is_quantized(ir[node.inputs[0]].type) &&
-         is_float(ir[node.outputs[0]].type);
-}
-
-/// The way out for the contractions that `wanted` picks, when no engine has an 8-bit kernel for them.
-inline void widen_factors(Ir& ir, const std::function<bool(const Node&)>& wanted) {
-  rewrite(ir, [&](Emitter& e) {
-    if (!can_widen(ir, e.node()) || !wanted(e.node())) return false;
-    e.define(e.node().outputs, e.node().op, {emit_cast(e, e.input(0), f16), emit_cast(e, e.input(1), f16)});
-    return true;
-  });
-}
-
 }  // namespace weft::detail

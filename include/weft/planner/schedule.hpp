@@ -8,58 +8,48 @@
 
 namespace weft::detail {
 
-/// For each task, the later ones that wait for it, directly or through views.
-inline std::vector<std::vector<int>> task_successors(const Flow& flow, const std::vector<Task>& tasks) {
-  const int count = static_cast<int>(tasks.size());
+using Wave = std::vector<Task>;
+
+/// For each task, the latest one that it waits for, directly or through views; `none` if there is none.
+inline std::vector<int> latest_predecessors(const Flow& flow, const std::vector<Task>& tasks) {
   std::vector<int> task_of(flow.ir().nodes.size(), none);
-  for (int task = 0; task < count; ++task) {
+  for (int task = 0; task < std::ssize(tasks); ++task) {
     for (const NodeId member : tasks[task].group) task_of[member] = task;
   }
-  std::vector<std::vector<int>> successors(count);
-  std::vector<int> seen_by(task_of.size(), none);
-  for (int task = 0; task < count; ++task) {
-    for (std::vector<NodeId> open = tasks[task].group; !open.empty();) {
-      const NodeId node = open.back();
-      open.pop_back();
-      for (const NodeId next : flow.successors(node)) {
-        if (task_of[next] == task || std::exchange(seen_by[next], task) == task) continue;
-        if (task_of[next] == none) {
-          open.push_back(next);
-        } else {
-          successors[task].push_back(task_of[next]);
-        }
-      }
+  std::vector<int> latest(tasks.size(), none);
+  std::vector<int> behind = task_of;  // for a node of no task, the latest task that it waits for
+  for (NodeId node = 0; node < flow.ir().node_count(); ++node) {
+    for (const NodeId next : flow.successors(node)) {
+      int& waits_for = task_of[next] != none ? latest[task_of[next]] : behind[next];
+      if (behind[node] != task_of[next]) waits_for = std::max(waits_for, behind[node]);
     }
   }
-  return successors;
+  return latest;
 }
 
-/// The wave of each task. One runs as late as its readers allow, so that its result holds memory briefly;
-/// one that has no reader runs as early as it can, so that its operands do.
-inline std::vector<int> assign_waves(const Flow& flow, const std::vector<Task>& tasks) {
-  const auto successors = task_successors(flow, tasks);
-  std::vector<int> waves(tasks.size());
-  for (std::size_t task = 0; task < tasks.size(); ++task) {
-    for (const int next : successors[task]) waves[next] = std::max(waves[next], waves[task] + 1);
-  }
-  for (std::size_t task = tasks.size(); task-- > 0;) {
-    const std::vector<int>& after = successors[task];
-    const auto first = std::min_element(after.begin(), after.end(), [&](int a, int b) { return waves[a] < waves[b]; });
-    if (first != after.end()) waves[task] = waves[*first] - 1;
+/// Neighbours that do not wait for each other share a wave. Steps keep the order in which the graph was described,
+/// which is usually the one that holds the least memory.
+inline std::vector<Wave> possible_waves(const Flow& flow, const std::vector<Task>& tasks) {
+  // Overlap hides a few microseconds, and each member adds its tensors to those that are live.
+  constexpr double longest_wave = 150;
+  constexpr std::size_t widest_wave = 8;
+  const std::vector<int> latest = latest_predecessors(flow, tasks);
+  std::vector<Wave> waves;
+  double microseconds = 0;
+  for (int task = 0; task < std::ssize(tasks); ++task) {
+    const double own = tasks[task].job->work().microseconds;
+    const bool joins = !waves.empty() && latest[task] < task - std::ssize(waves.back()) &&
+                       waves.back().size() < widest_wave && microseconds + own <= longest_wave;
+    microseconds = joins ? microseconds + own : own;
+    (joins ? waves.back() : waves.emplace_back()).push_back(tasks[task]);
   }
   return waves;
 }
 
-using Wave = std::vector<Task>;
-
 /// With a tuner, steps share a wave only where that is measured to be faster.
 inline std::vector<Wave> schedule(const Flow& flow, const std::vector<Task>& tasks, Tuner* tuner) {
-  const std::vector<int> numbers = assign_waves(flow, tasks);
-  std::vector<Wave> possible(tasks.size());
-  for (std::size_t task = 0; task < tasks.size(); ++task) possible[numbers[task]].push_back(tasks[task]);
-
   std::vector<Wave> waves;
-  for (const Wave& wave : possible) {
+  for (const Wave& wave : possible_waves(flow, tasks)) {
     std::vector<Job*> jobs;
     for (const Task& task : wave) jobs.push_back(task.job);
     if (wave.size() > 1 && (tuner == nullptr || tuner->gains_side_by_side(jobs))) {

@@ -27,10 +27,10 @@ Arrays dispatch_among(const Op& op, const Call& call) {
 }
 
 inline Arrays dispatch(const Op& op, const Call& call) {
-  return dispatch_among<Accumulate, ActivationBackward, BatchNorm, BatchNormInference, CacheWrite, Channelwise, Concat,
-                        Convolution, Dropout, GlobalPool, GroupNorm, Linear, Matmul, Norm, NormBackward, Pointwise,
-                        Pool, PoolBackward, Quantization, Reduce, Reshape, Rotary, Sdpa, SdpaBackward, Slice, Softmax,
-                        SoftmaxBackward, Transpose>(op, call);
+  return dispatch_among<Accumulate, ActivationBackward, BatchNorm, BatchNormInference, Broadcast, CacheWrite,
+                        Channelwise, Concat, Convolution, Dropout, GlobalPool, GroupNorm, Linear, Matmul, Norm,
+                        NormBackward, Pointwise, Pool, PoolBackward, Quantization, Reduce, Reshape, Rotary, Sdpa,
+                        SdpaBackward, Slice, Softmax, SoftmaxBackward, Transpose>(op, call);
 }
 
 }  // namespace weft::detail::cpu

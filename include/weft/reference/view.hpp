@@ -28,6 +28,10 @@ inline Arrays evaluate(const Slice& op, const Call& call) {
   return viewed(call, strides, start);
 }
 
+inline Arrays evaluate(const Broadcast& op, const Call& call) {
+  return viewed(call, broadcast_strides(call.dims(0), dense_strides(call.dims(0)), rank(op.dims)));
+}
+
 template <class T>
 std::vector<T> concatenate(int axis, const Call& call) {
   std::vector<T> whole(call.result().elements());

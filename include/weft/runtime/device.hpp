@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <memory>
 #include <string_view>
+#include <utility>
 
 #include "weft/engines/cuda.hpp"
 #include "weft/engines/engine.hpp"
@@ -92,6 +93,15 @@ class Sidetrack {
 
   void wait_for_caller() const { check(cudaStreamSynchronize(callers_), "finish the work on the handle's stream"); }
   void finish(std::string_view action) const { check(cudaStreamSynchronize(stream()), action); }
+
+  /// Memory for work on this stream alone. An allocator may order its blocks by the caller's stream, so that stream's
+  /// work ends before we have the memory, and ours ends before it goes back, even if something throws.
+  DeviceMemory borrow(const Allocator& allocator, std::size_t bytes) const {
+    DeviceMemory memory = allocate(allocator, bytes);
+    if (allocator.allocate) wait_for_caller();
+    void* address = memory.get();
+    return {address, [memory = std::move(memory), stream = stream()](void*) { cudaStreamSynchronize(stream); }};
+  }
 
  private:
   cudnnHandle_t handle_;

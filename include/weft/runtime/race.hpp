@@ -71,7 +71,7 @@ class Racetrack final : public Track {
   }
 
  private:
-  /// Of repeated data: a prime, so that no two rows are alike.
+  /// Of repeated data: odd, so that no two rows are alike.
   static constexpr std::int64_t period = 100003;
 
   /// The memory that one step runs on.
@@ -99,7 +99,7 @@ class Racetrack final : public Track {
     }
     if (bytes > capacity_) {
       memory_ = nullptr;
-      memory_ = allocate(allocator_, bytes);
+      memory_ = side_.borrow(allocator_, bytes);
       capacity_ = bytes;
     }
     char* next = static_cast<char*>(memory_.get());
@@ -130,18 +130,19 @@ class Racetrack final : public Track {
   }
 
   /// Random data, since zeros draw less power and so run faster.
-  const std::vector<char>& noise(DataType type) {
+  std::vector<char> noise(DataType type, ValueId id) {
     std::vector<char>& bytes = noise_[static_cast<int>(type)];
-    if (!bytes.empty()) return bytes;
-    bytes.resize(period * element_bytes(type));
-    const double range = is_float(type) ? 1 : 256;
-    std::uint32_t state = 1;
-    for (std::int64_t index = 0; index < period; ++index) {
-      state = state * 1664525 + 1013904223;
-      const double centered = state / 0x1p32 - 0.5;
-      store(type, bytes.data(), index, type == boolean ? std::round(centered + 0.5) : centered * range);
+    if (bytes.empty()) {
+      bytes.resize(period * element_bytes(type));
+      const double range = is_float(type) ? 1 : 256;
+      std::uint32_t state = 1;
+      for (std::int64_t index = 0; index < period; ++index) {
+        state = state * 1664525 + 1013904223;
+        const double centered = state / 0x1p32 - 0.5;
+        store(type, bytes.data(), index, type == boolean ? std::round(centered + 0.5) : centered * range);
+      }
     }
-    return bytes;
+    return {bytes.begin() + id * 16 * element_bytes(type), bytes.end()};  // so that operands differ
   }
 
   static std::vector<char> indices(const Step& step, ValueId id) {
@@ -157,7 +158,7 @@ class Racetrack final : public Track {
   /// Uploads a seed, and repeats it on the device.
   void fill(void* address, const Step& step, ValueId id) {
     const Value& value = step.ir[id];
-    const std::vector<char> seed = value.type == i32 || value.type == i64 ? indices(step, id) : noise(value.type);
+    const std::vector<char> seed = value.type == i32 || value.type == i64 ? indices(step, id) : noise(value.type, id);
     const std::int64_t bytes = span_bytes(value);
     std::int64_t done = std::min(bytes, std::ssize(seed));
     copy(address, seed.data(), done);  // from pageable memory, so `seed` has been read when this returns
