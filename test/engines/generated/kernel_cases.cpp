@@ -179,11 +179,11 @@ void add_windows(Cases& cases) {
 /// Each spans several tiles of queries, of keys or of a head.
 void add_attention(Cases& cases) {
   cases.add("attention in a window", "tiled attention", [](TestGraph& g) {
-    const auto [o, stats] = g.sdpa(g.input({1, 2, 70, 24}), g.input({1, 1, 150, 24}), g.input({1, 1, 150, 8}),
+    const auto [o, stats] = g.sdpa(g.input({1, 2, 70, 24}), g.input({1, 1, 152, 24}), g.input({1, 1, 152, 8}),
                                    {.diagonal_alignment = DiagonalAlignment::bottom_right,
                                     .window_left = 20,
                                     .window_right = 3,
-                                    .bias = as_f32(g.input({1, 2, 1, 150})),
+                                    .bias = as_f32(g.input({1, 2, 1, 152})),
                                     .soft_cap = 0.5});
     set_outputs({o, stats});
   });
