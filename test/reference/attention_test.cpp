@@ -14,6 +14,7 @@
 #include "support/random.hpp"
 #include "weft/planner/work.hpp"
 #include "weft/reference.hpp"
+#include "weft/reference/run.hpp"
 
 namespace weft::test {
 namespace {

@@ -240,7 +240,9 @@ TEST_CASE("cublaslt: declines what is no GEMM within its limits") {
   declines(
       "as f16", [](Graph& g) { return g.cast(product(g), f16); }, f32);
   declines("inner size is 0", [](Graph& g) { return multiply(g, {5, 0}, {0, 7}); });
-  declines("not evenly spaced", [](Graph& g) { return multiply(g, {2, 1, 5, 4}, {1, 3, 4, 7}); });
+  declines("not evenly spaced", [](Graph& g) {
+    return multiply(g, {2, 3, 5, 4}, {2, 3, 4, 7}, {.stride = {64, 20, 4, 1}});
+  });
   declines("no matrix", [](Graph& g) { return multiply(g, {5, 4}, {4, 7}, {.stride = {8, 2}}); });
   declines("no matrix", [](Graph& g) { return multiply(g, {5, 4}, {4, 7}, {.stride = {0, 1}}); });
   declines("no unit stride", [](Graph& g) { return multiply(g, {5, 4}, {4, 7}).set_stride({14, 2}); });
