@@ -6,6 +6,7 @@
 #include <limits>
 #include <vector>
 
+#include "support/case.hpp"
 #include "weft/core/element.hpp"
 #include "weft/graph.hpp"
 #include "weft/pack/dlpack.hpp"
@@ -16,8 +17,6 @@ namespace {
 
 using namespace detail;
 using Catch::Matchers::ContainsSubstring;
-
-constexpr double inf = std::numeric_limits<double>::infinity();
 
 // clang-format off
 
@@ -55,7 +54,7 @@ void check_every_code(const std::vector<double>& values) {
     if (code == largest) break;
     const double tie = (values[code] + values[code + 1]) / 2;
     CHECK((Type::encode(std::nextafter(tie, 0)) == code && Type::encode(tie) == code + code % 2 &&
-           Type::encode(std::nextafter(tie, inf)) == code + 1));
+           Type::encode(std::nextafter(tie, infinity)) == code + 1));
   }
   for (const double factor : {1.1, 1.5, 2.0, 1e300}) CHECK(Type::encode(values.back() * factor) == largest);
   CHECK(std::isnan(Type::decode(Type::encode(std::nan("")))));
@@ -64,8 +63,8 @@ void check_every_code(const std::vector<double>& values) {
 TEST_CASE("8-bit floats have PyTorch's values, round to even and saturate", "[precision]") {
   check_every_code<Float8E4M3>(e4m3_values);
   check_every_code<Float8E5M2>(e5m2_values);
-  CHECK(Float8E4M3::decode(Float8E4M3::encode(-inf)) == -448);
-  CHECK(Float8E5M2::decode(Float8E5M2::encode(-inf)) == -inf);
+  CHECK(Float8E4M3::decode(Float8E4M3::encode(-infinity)) == -448);
+  CHECK(Float8E5M2::decode(Float8E5M2::encode(-infinity)) == -infinity);
   for (const int code : {0x7d, 0x7e, 0x7f, 0xfd}) CHECK(std::isnan(Float8E5M2::decode(code)));
   CHECK(dlpack_type(f8_e4m3).code == kDLFloat8_e4m3fn);
   CHECK(dlpack_type(f8_e5m2).code == kDLFloat8_e5m2);

@@ -15,7 +15,6 @@ namespace {
 
 using Mode = PointwiseMode;
 
-constexpr double inf = std::numeric_limits<double>::infinity();
 constexpr double nan = std::numeric_limits<double>::quiet_NaN();
 
 /// Inputs with given elements. Results come back as text, where NaN equals NaN and integers stay exact.
@@ -84,7 +83,7 @@ TEST_CASE_METHOD(Values, "a virtual float stays wide unless its type was set", "
   CHECK(of(g.sub(g.add(x, 1), x)) == "1");
   CHECK(of(g.sub(g.add(x, 1).set_data_type(f16), x)) == "0");
   CHECK(of(g.add(x, 3)) == "2052");
-  const Tensor y = given({4}, {-1.75, 0.25, nan, inf});
+  const Tensor y = given({4}, {-1.75, 0.25, nan, infinity});
   CHECK(of(g.mul(g.cast(y, i32), 1.0).set_data_type(f64)) == "-1 0 0 2147483648");
   CHECK(of(g.add(g.cast(y, boolean), 0)) == "1 1 1 1");
 }
@@ -96,7 +95,7 @@ TEST_CASE_METHOD(Values, "a number is rounded to the compute type", "[reference]
 }
 
 TEST_CASE_METHOD(Values, "activations have limits at the infinities", "[reference]") {
-  const Tensor x = given({3}, {-inf, inf, nan});
+  const Tensor x = given({3}, {-infinity, infinity, nan});
   CHECK(of(g.relu(x)) == "0 inf nan");
   CHECK(of(g.sigmoid(x)) == "0 1 nan");
   CHECK(of(g.pointwise(Mode::softplus, x)) == "0 inf nan");

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <initializer_list>
+#include <limits>
 #include <map>
 #include <string>
 #include <utility>
@@ -12,6 +13,8 @@
 #include "weft/graph.hpp"
 
 namespace weft::test {
+
+inline constexpr double infinity = std::numeric_limits<double>::infinity();
 
 struct Hint {
   /// Values are drawn evenly from this range, and are zero only by a rare rounding. If it is left empty, floats lie in

@@ -14,8 +14,6 @@ namespace {
 using detail::text;
 using Numbers = std::vector<double>;
 
-constexpr double infinity = std::numeric_limits<double>::infinity();
-
 class InputMaker {
  public:
   InputMaker(TestGraph& g, const AttentionProblem& problem) : g_(g), p_(problem), random_(problem.seed) {}

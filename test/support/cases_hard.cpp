@@ -8,8 +8,6 @@ namespace {
 
 using detail::text;
 
-constexpr double infinity = std::numeric_limits<double>::infinity();
-
 /// Attention with all of its results as outputs.
 void attend(TestGraph& g, const Dims& queries, const Dims& keys, const SdpaOptions& options = {},
             const TensorOptions& storage = {}) {
@@ -103,7 +101,7 @@ void add_masks(Corpus& corpus) {
   });
 }
 
-void add_attention(Corpus& corpus) {
+void add_hard_attention(Corpus& corpus) {
   corpus.add("attention_without_tf32", {f32}, [](TestGraph& g) { attend(g, {1, 8, 512, 64}, {1, 8, 512, 64}); });
   corpus.add("no_keys", {f16, f32}, [](TestGraph& g) { attend(g, {2, 2, 4, 16}, {2, 2, 0, 16}); });
   // The rows past the length are stride gaps, and so hold NaN.
@@ -137,7 +135,7 @@ std::vector<Case> hard_cases() {
   add_refusals(corpus);
   add_strides(corpus);
   add_masks(corpus);
-  add_attention(corpus);
+  add_hard_attention(corpus);
   return corpus.take();
 }
 

@@ -115,7 +115,6 @@ void add_integers_and_casts(Corpus& corpus) {
     for (const DataType type : every_type) g.cast(x, type).set_output();
   });
   corpus.add("casts_at_the_limits", float_types, [](TestGraph& g) {
-    constexpr double infinity = std::numeric_limits<double>::infinity();
     const Tensor x =
         g.input({11}, {}, {.values = {0, -0.5, 1.5, -2.5, 3e9, -3e9, 1e19, -1e19, infinity, -infinity, NAN}});
     set_outputs({g.cast(x, i32), g.cast(x, i64), g.cast(x, boolean), g.cast(x, f16)});
@@ -140,7 +139,7 @@ void add_integers_and_casts(Corpus& corpus) {
   });
 }
 
-void add_layouts(Corpus& corpus) {
+void add_pointwise_layouts(Corpus& corpus) {
   const auto chain = [](TestGraph& g, const Dims& dims, const TensorOptions& a, const TensorOptions& b) {
     const Tensor x = g.input(dims, a);
     return g.tanh(g.add(g.mul(x, g.input(dims, b)), x)).set_output();
@@ -193,7 +192,7 @@ void add_pointwise_cases(Corpus& corpus) {
   add_epilogues(corpus);
   add_parameters(corpus);
   add_integers_and_casts(corpus);
-  add_layouts(corpus);
+  add_pointwise_layouts(corpus);
   add_rotary(corpus);
 }
 

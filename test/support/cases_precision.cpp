@@ -36,7 +36,6 @@ void add_conversions(Corpus& corpus) {
       set_outputs({g.dequantize(x, scales(g)), g.dequantize(x, scales(g, {16}), {.axis = 1})});
     });
     corpus.add(text("edges_of_", type), {f32}, [=](TestGraph& g) {
-      constexpr double infinity = std::numeric_limits<double>::infinity();
       const Tensor x =
           g.input({16}, {},
                   {.values = {0.5, 1.5, -2.5, 1.125, 1.0625, 1.1875, 127.5, -128.5, 0x1p-10, 0x3p-10, 0x3p-17, 464,

@@ -4,10 +4,10 @@ namespace weft::test {
 namespace {
 
 using detail::text;
-using Mode = ReductionMode;
 
-constexpr Mode every_mode[] = {Mode::sum, Mode::mean, Mode::product, Mode::min,
-                               Mode::max, Mode::amax, Mode::norm1,   Mode::norm2};
+constexpr ReductionMode every_mode[] = {ReductionMode::sum,   ReductionMode::mean, ReductionMode::product,
+                                        ReductionMode::min,   ReductionMode::max,  ReductionMode::amax,
+                                        ReductionMode::norm1, ReductionMode::norm2};
 
 /// The dims of tensors with the axes to reduce: rows, columns, both, and long runs that are split among blocks.
 struct Span {
@@ -21,10 +21,10 @@ struct Span {
 };
 
 void add_reductions(Corpus& corpus) {
-  for (const Mode mode : every_mode) {
+  for (const ReductionMode mode : every_mode) {
     corpus.add(text("reduce_", mode), {f32}, [=](TestGraph& g) {
       for (const DataType type : every_type) {
-        const Tensor x = g.input({9, 11}, {type}, mode == Mode::product ? Hint{-2, 2} : Hint{});
+        const Tensor x = g.input({9, 11}, {type}, mode == ReductionMode::product ? Hint{-2, 2} : Hint{});
         const Tensor y = g.reduce(mode, x, {.axes = {1}}).set_output();
         if (detail::is_float(type)) y.set_data_type(type);
       }
@@ -50,22 +50,24 @@ void add_reductions(Corpus& corpus) {
   for (const Span& span : spans) {
     corpus.add("reduce_" + span.name(), {f16, f32}, [=](TestGraph& g) {
       const Tensor x = g.input(span.dims, {.layout = span.layout});
-      set_outputs({g.reduce(Mode::sum, x, {.axes = span.axes}), g.reduce(Mode::max, x, {span.axes, false})});
+      set_outputs(
+          {g.reduce(ReductionMode::sum, x, {.axes = span.axes}), g.reduce(ReductionMode::max, x, {span.axes, false})});
     });
   }
   corpus.add("reduce_nothing", {f16, f32, i32, boolean}, [](TestGraph& g) {
     const Tensor x = g.input({3, 0});
-    for (const Mode mode : every_mode) g.reduce(mode, x, {.axes = {1}}).set_output();
+    for (const ReductionMode mode : every_mode) g.reduce(mode, x, {.axes = {1}}).set_output();
   });
   corpus.add("reduce_strided", {bf16, f64}, [](TestGraph& g) {
     const Tensor x = g.input({6, 40}, {.stride = {83, 2}, .alignment = 8});
-    g.reduce(Mode::norm2, x, {.axes = {1}}).set_output().set_stride({3, 1});
-    g.reduce(Mode::mean, g.input({6, 40}, {.stride = {1, 0}})).set_output();
+    g.reduce(ReductionMode::norm2, x, {.axes = {1}}).set_output().set_stride({3, 1});
+    g.reduce(ReductionMode::mean, g.input({6, 40}, {.stride = {1, 0}})).set_output();
   });
   corpus.add("reduce_between_pointwise", {f16, f32}, [](TestGraph& g) {
     const Tensor x = g.relu(g.input({12, 200})).set_output();
-    const Tensor peak = g.add(g.reduce(Mode::amax, x, {.axes = {1}}), 0.5).set_output();
-    set_outputs({g.div(x, peak), g.sub(x, g.reduce(Mode::mean, x, {.axes = {0}})), g.mul(x, g.reduce(Mode::mean, x))});
+    const Tensor peak = g.add(g.reduce(ReductionMode::amax, x, {.axes = {1}}), 0.5).set_output();
+    set_outputs({g.div(x, peak), g.sub(x, g.reduce(ReductionMode::mean, x, {.axes = {0}})),
+                 g.mul(x, g.reduce(ReductionMode::mean, x))});
   });
 }
 

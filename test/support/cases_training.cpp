@@ -102,7 +102,7 @@ void add_channel_norms(Corpus& corpus, const Dims& dims, Layout layout, std::int
       });
 }
 
-void add_norms(Corpus& corpus) {
+void add_norm_gradients(Corpus& corpus) {
   add_row_norm(corpus, {3, 11, 72}, {2}, {f16, f32});
   add_row_norm(corpus, {5, 6, 7}, {1, 2}, {f64});
   add_row_norm(corpus, {33}, {0}, {f32});
@@ -171,7 +171,7 @@ void add_assignments(Corpus& corpus) {
 }
 
 /// These ops right after a contraction, where each engine is offered them as an epilogue.
-void add_epilogues(Corpus& corpus) {
+void add_gradient_epilogues(Corpus& corpus) {
   corpus.add("training_step_of_a_layer", {f16, f32}, [](TestGraph& g) {
     const Tensor x = g.input({32, 64});
     const Tensor w = weights(g, {48, 64});
@@ -188,10 +188,10 @@ void add_epilogues(Corpus& corpus) {
 void add_training_cases(Corpus& corpus) {
   add_dropout(corpus);
   add_activations(corpus);
-  add_norms(corpus);
+  add_norm_gradients(corpus);
   add_poolings(corpus);
   add_assignments(corpus);
-  add_epilogues(corpus);
+  add_gradient_epilogues(corpus);
 }
 
 }  // namespace weft::test

@@ -31,12 +31,14 @@ class ReferenceKernel : public Kernel {
 };
 
 /// Memory of exactly the planned size, whose contents read as NaN until they are written.
-class Memory {
+class PoisonedBlock {
  public:
-  explicit Memory(std::size_t bytes) : data_(::operator new(bytes, alignment)) { std::memset(data_, 0xff, bytes); }
-  Memory(const Memory&) = delete;
-  Memory& operator=(const Memory&) = delete;
-  ~Memory() { ::operator delete(data_, alignment); }
+  explicit PoisonedBlock(std::size_t bytes) : data_(::operator new(bytes, alignment)) {
+    std::memset(data_, 0xff, bytes);
+  }
+  PoisonedBlock(const PoisonedBlock&) = delete;
+  PoisonedBlock& operator=(const PoisonedBlock&) = delete;
+  ~PoisonedBlock() { ::operator delete(data_, alignment); }
 
   void* data() const { return data_; }
 
@@ -84,10 +86,10 @@ void run_planned(const Graph& graph, const VariantPack& pack, const Engines& eng
   const std::vector<void*> given = interface.addresses_in(constants, Interface::anywhere);
   interface.make_optional(given);
 
-  const Memory owned(program.memory.constants);
+  const PoisonedBlock owned(program.memory.constants);
   std::memset(owned.data(), 0, program.memory.constants);
   {
-    const Memory setup(program.setup_bytes);
+    const PoisonedBlock setup(program.setup_bytes);
     const Bases bases{.constants = owned.data(), .setup = setup.data()};
     for (const auto& [slot, address] : program.given) {
       std::memcpy(bases[address], given[slot], interface.slots()[slot].bytes);
@@ -95,13 +97,13 @@ void run_planned(const Graph& graph, const VariantPack& pack, const Engines& eng
     for (const Call& call : program.setup) call.launch(bases, nullptr, nullptr);
     for (const auto& [layer, address, elements] : program.scaled) {
       const auto* weights = static_cast<const std::uint16_t*>(bases[address]);
-      if (ScaledWeights::are_in_range({weights, weights + elements})) continue;
+      if (ScaledWeights::are_in_range({weights, elements})) continue;
       unscaled.insert(layer);
       return run_planned(graph, pack, engines, constants, unscaled);
     }
   }
 
-  const Memory workspace(program.memory.workspace);
+  const PoisonedBlock workspace(program.memory.workspace);
   const Bases bases{interface.resolve(pack, Interface::host), workspace.data(), owned.data()};
   std::reverse(program.calls.begin(), program.calls.end());
   std::stable_sort(program.calls.begin(), program.calls.end(),

@@ -25,7 +25,7 @@ double draw(Random& random, DataType type, const Hint& hint) {
   return step * (multiple != 0 ? static_cast<double>(multiple) : high >= step ? 1 : -1);
 }
 
-bool is_updated(const Ir& ir, ValueId id) {
+bool is_update_target(const Ir& ir, ValueId id) {
   for (const Value& value : ir.values) {
     if (value.overwrites == id) return true;
   }
@@ -76,7 +76,7 @@ void Buffer::fill(std::uint64_t seed) {
 
 Memory::Memory(const TestGraph& graph, std::uint64_t seed) {
   for (const Tensor& input : graph.inputs()) {
-    const Buffer::Use use = is_updated(graph.ir(), Access::id(input)) ? Buffer::Use::update : Buffer::Use::input;
+    const Buffer::Use use = is_update_target(graph.ir(), Access::id(input)) ? Buffer::Use::update : Buffer::Use::input;
     buffers_.emplace_back(input, use, graph.hint(input), seed);
   }
   for (const Tensor& output : graph.outputs()) buffers_.emplace_back(output, Buffer::Use::output, Hint{}, seed);

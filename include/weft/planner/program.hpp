@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -75,7 +76,7 @@ struct ScaledWeights {
   std::size_t elements = 0;  ///< With any padding, which holds zeros.
 
   /// None has overflowed, and what underflow takes from the small ones is less than rounding takes from the largest.
-  static bool are_in_range(const std::vector<std::uint16_t>& weights) {
+  static bool are_in_range(std::span<const std::uint16_t> weights) {
     constexpr int least = 0x1400;  // 2^-10
     constexpr int infinity = 0x7c00;
     int largest = 0;

@@ -15,8 +15,6 @@ using Catch::Matchers::StartsWith;
 
 constexpr auto bottom_right = DiagonalAlignment::bottom_right;
 
-auto declined(const std::string& reason) { return Catch::Matchers::Matches("declined: .*" + reason + ".*"); }
-
 /// What cuDNN offers for the graph's attention, in the layouts that the planner gives it.
 detail::Offer attention_offer(const Graph& graph) {
   const auto is_attention = [](const detail::Step& step) {
@@ -31,9 +29,10 @@ detail::Offer attention_offer(const Graph& graph) {
 }
 
 /// Each question is about one attention on q, k and v.
-class Fixture : public TestGraph {
+class AttentionFixture : public TestGraph {
  public:
-  explicit Fixture(const Dims& queries = {2, 8, 200, 64}, const Dims& keys = {2, 2, 256, 64}, DataType type = f16)
+  explicit AttentionFixture(const Dims& queries = {2, 8, 200, 64}, const Dims& keys = {2, 2, 256, 64},
+                            DataType type = f16)
       : TestGraph({.io_data_type = type}), q(input(queries)), k(input(keys)), v(input(keys)) {}
 
   Tensor integers(const Shape& shape) { return input(shape, {.data_type = i32}); }
@@ -98,7 +97,7 @@ TEST_CASE("cuDNN takes bounds, with and without lengths, both ways", "[cudnn]") 
                                 {.causal = true, .window_left = 31},
                                 {.window_left = 0},
                                 {.window_left = 9, .window_right = 7}};
-  Fixture g;
+  AttentionFixture g;
   for (SdpaOptions options : bounds) {
     for (const DiagonalAlignment alignment : {DiagonalAlignment::top_left, bottom_right}) {
       options.diagonal_alignment = alignment;
@@ -113,7 +112,7 @@ TEST_CASE("cuDNN takes bounds, with and without lengths, both ways", "[cudnn]") 
 }
 
 TEST_CASE("cuDNN takes what changes the scores", "[cudnn]") {
-  Fixture g({2, 8, 200, 64}, {2, 2, 250, 64}, bf16);
+  AttentionFixture g({2, 8, 200, 64}, {2, 2, 250, 64}, bf16);
   const SdpaOptions both_ways[] = {{.bias = g.input({2, 8, 200, 250})},
                                    {.causal = true, .bias = g.input({200, 250})},
                                    {.mask = g.input({2, 1, 1, 250}, {.data_type = boolean})},
@@ -133,7 +132,7 @@ TEST_CASE("cuDNN takes what changes the scores", "[cudnn]") {
 TEST_CASE("cuDNN takes dropout both ways or neither", "[cudnn]") {
   for (const Dims& keys : {Dims{2, 8, 128, 64}, Dims{1, 2, 256, 128}, Dims{2, 8, 192, 64}, Dims{2, 8, 128, 32}}) {
     for (const std::int64_t queries : {64, 320}) {
-      Fixture g({keys[0], 8, queries, keys[3]}, keys);
+      AttentionFixture g({keys[0], 8, queries, keys[3]}, keys);
       for (const bool causal : {false, true}) {
         CAPTURE(keys, queries, causal);
         const SdpaOptions options = g.with_dropout({.causal = causal});
@@ -147,27 +146,27 @@ TEST_CASE("cuDNN takes dropout both ways or neither", "[cudnn]") {
 
 TEST_CASE("cuDNN takes ragged batches", "[cudnn]") {
   for (const std::int64_t heads : {2, 8}) {
-    Fixture g({1, 8, 300, 128}, {1, heads, 500, 128});
+    AttentionFixture g({1, 8, 300, 128}, {1, heads, 500, 128});
     CHECK_THAT(g.forward(g.ragged(), true), unified);
     CHECK_THAT(g.backward(g.ragged()), gradients);
     const SdpaOptions causal = g.ragged({.causal = true, .diagonal_alignment = bottom_right, .max_seq_len_q = 100});
     CHECK_THAT(g.forward(causal, true), composite);
     CHECK_THAT(g.backward(causal), gradients);
   }
-  Fixture g({1, 8, 3, 64}, {1, 2, 900, 64});
+  AttentionFixture g({1, 8, 3, 64}, {1, 2, 900, 64});
   CHECK_THAT(g.forward(g.ragged({.max_seq_len_q = 1})), unified);
   CHECK_THAT(g.forward(g.ragged({.max_seq_len_q = 1}), true), declined("loses the statistics"));
   CHECK_THAT(g.forward(g.ragged({.bias = g.input({900})})), declined("no bias"));
   g.q = g.input({3, 8, 5, 64});
   CHECK_THAT(g.forward({.ragged_offsets_kv = g.integers({4})}), declined("only the queries or the keys"));
-  Fixture large({1, 64, 1 << 16, 128}, {1, 8, 1 << 16, 128});
+  AttentionFixture large({1, 64, 1 << 16, 128}, {1, 8, 1 << 16, 128});
   CHECK_THAT(large.backward(large.ragged()), declined("workspace"));
   CHECK_THAT(large.backward(large.ragged({.max_seq_len_q = 4096, .max_seq_len_kv = 4096})), gradients);
 }
 
 TEST_CASE("cuDNN takes a paged cache", "[cudnn]") {
   for (const std::int64_t page : {16, 256}) {
-    Fixture g({8, 32, 1, 128}, {2048, 8, page, 128});
+    AttentionFixture g({8, 32, 1, 128}, {2048, 8, page, 128});
     SdpaOptions options = {.causal = true,
                            .diagonal_alignment = bottom_right,
                            .seq_len_kv = g.integers({8}),
@@ -179,20 +178,20 @@ TEST_CASE("cuDNN takes a paged cache", "[cudnn]") {
     options.ragged_offsets_q = g.integers({9});
     CHECK_THAT(g.forward(options), composite);
   }
-  Fixture g({2, 8, 1, 64}, {10, 2, 24, 64});
+  AttentionFixture g({2, 8, 1, 64}, {10, 2, 24, 64});
   CHECK_THAT(g.forward({.page_table = g.integers({2, 4})}), declined("power of two"));
 }
 
 TEST_CASE("cuDNN's backward pass takes two head sizes, any gradients, and the bias gradient", "[cudnn]") {
   for (const Dims& heads : {Dims{128, 128}, Dims{192, 128}, Dims{256, 256}, Dims{24, 72}, Dims{256, 128}}) {
     CAPTURE(heads);
-    Fixture g({2, 4, 100, heads[0]}, {2, 4, 100, heads[0]});
+    AttentionFixture g({2, 4, 100, heads[0]}, {2, 4, 100, heads[0]});
     g.v = g.input({2, 4, 100, heads[1]});
     CHECK_THAT(g.forward({.causal = true}), composite);
     CHECK_THAT(g.backward({.causal = true}), StartsWith(heads == Dims{256, 128} ? "declined" : "attention backward"));
   }
 
-  Fixture g({2, 4, 128, 64}, {2, 4, 128, 64});
+  AttentionFixture g({2, 4, 128, 64}, {2, 4, 128, 64});
   const SdpaBackwardResult interleaved = g.gradients({});
   for (const Tensor& gradient : {interleaved.dq, interleaved.dk, interleaved.dv}) {
     gradient.set_output().set_stride({128 * 768, 64, 768, 1});
@@ -208,17 +207,18 @@ TEST_CASE("cuDNN's backward pass takes two head sizes, any gradients, and the bi
 }
 
 TEST_CASE("Options that cuDNN refuses or gets wrong are declined", "[cudnn]") {
-  Fixture g;
+  AttentionFixture g;
   CHECK_THAT(g.forward({.bias = g.input({200, 256}, {.data_type = f32})}), declined("the bias is f32"));
   CHECK_THAT(g.forward({.bias = g.input({200, 1})}), declined("every key"));
   CHECK_THAT(g.forward({.alibi_slopes = g.input({8})}), declined("ALiBi"));
   CHECK_THAT(g.forward({.causal = true, .diagonal_alignment = bottom_right, .bias = g.input({256})}),
              declined("takes no bias"));
-  CHECK_THAT(Fixture({2, 2, 99, 64}, {2, 2, 50, 64}).forward({.window_left = 3}), declined("more queries than keys"));
-  CHECK_THAT(Fixture({1, 1, 2, 8}, {1, 1, 1 << 24, 8}).forward({.window_left = 0}), declined("too long"));
-  CHECK_THAT(Fixture({2, 2, 1, 64}).backward(), declined("single query"));
+  CHECK_THAT(AttentionFixture({2, 2, 99, 64}, {2, 2, 50, 64}).forward({.window_left = 3}),
+             declined("more queries than keys"));
+  CHECK_THAT(AttentionFixture({1, 1, 2, 8}, {1, 1, 1 << 24, 8}).forward({.window_left = 0}), declined("too long"));
+  CHECK_THAT(AttentionFixture({2, 2, 1, 64}).backward(), declined("single query"));
 
-  Fixture half_tile({2, 2, 192, 64}, {2, 2, 192, 64});
+  AttentionFixture half_tile({2, 2, 192, 64}, {2, 2, 192, 64});
   CHECK_THAT(half_tile.backward(), declined("half a tile"));
   CHECK_THAT(half_tile.backward({.causal = true}), gradients);
   CHECK_THAT(half_tile.backward(half_tile.with_lengths()), gradients);

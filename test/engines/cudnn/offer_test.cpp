@@ -14,8 +14,6 @@ using Catch::Matchers::ContainsSubstring;
 using Catch::Matchers::StartsWith;
 using detail::Offer;
 
-auto declined(const std::string& reason) { return Catch::Matchers::Matches("declined: .*" + reason + ".*"); }
-
 /// A graph whose inputs are made as they are needed. An offer covers the nodes that its result depends on.
 struct Fixture : TestGraph {
   explicit Fixture(DataType type = f16) : TestGraph(GraphOptions{.io_data_type = type}) {}

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <catch2/matchers/catch_matchers_string.hpp>
 #include <fstream>
 #include <string>
 
@@ -40,6 +41,8 @@ inline detail::Offer cudnn_offer(const TestGraph& graph, const Tensor& result, b
 inline std::string verdict(const detail::Offer& offer) {
   return offer.candidates.empty() ? "declined: " + offer.reason : offer.candidates.front().label;
 }
+
+inline auto declined(const std::string& reason) { return Catch::Matchers::Matches("declined: .*" + reason + ".*"); }
 
 inline std::ptrdiff_t count_labels(const detail::Offer& offer, const std::string& part) {
   return std::count_if(offer.candidates.begin(), offer.candidates.end(),

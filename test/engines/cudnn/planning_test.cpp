@@ -14,7 +14,7 @@ namespace {
 using Lines = std::vector<std::string>;
 
 /// Takes any step but one that fuses a contraction.
-const ReferenceEngine& last_resort() {
+const ReferenceEngine& catch_all() {
   static const ReferenceEngine engine("last resort", [](const detail::Step& step) {
     if (step.ir.nodes.front().op.role() != detail::Role::contraction) return 1.0;
     return step.ir.node_count() == 1 ? 100.0 : 0.0;
@@ -25,7 +25,7 @@ const ReferenceEngine& last_resort() {
 /// A line for each step: its ops, and then cuDNN's variant up to the index of its engine.
 Lines cuts_of(const Graph& graph) {
   Lines lines;
-  for (const PlannedStep& planned : planned_steps(graph, {&cudnn_on_h100(), &last_resort()})) {
+  for (const PlannedStep& planned : planned_steps(graph, {&cudnn_on_h100(), &catch_all()})) {
     Lines ops;
     for (const detail::Node& node : planned.step.ir.nodes) ops.emplace_back(node.op.name());
     const std::string variant = planned.variant.substr(0, planned.variant.find(" engine "));
@@ -137,7 +137,7 @@ TEST_CASE("cuDNN finds no lowering of the corpus malformed", "[cudnn]") {
     CAPTURE(subject.name);
     Lines complaints;
     const Auditor auditor(complaints);
-    planned_steps(subject.graph(), {&auditor, &last_resort()});
+    planned_steps(subject.graph(), {&auditor, &catch_all()});
     CHECK(complaints == Lines{});
   }
 }
