@@ -13,6 +13,9 @@ enum class ErrorCode {
   invalid_argument,  ///< A variant pack, workspace, handle or option does not fit the graph or the plan.
   unsupported,       ///< The graph is valid, but this machine cannot run it.
   backend,           ///< CUDA, cuDNN, cuBLASLt or NVRTC failed.
+  format,            ///< A saved graph or plan is damaged, or of a later version.
+  io,                ///< A file cannot be read or written.
+  mismatch,          ///< A saved plan is for another GPU or library version.
 };
 
 /// What every failure throws. The message names the tensor or op, and the cause.
