@@ -131,7 +131,8 @@ TEST_CASE_METHOD(Inputs, "attention and rotary rules", "[ops]") {
   CHECK_INVALID_GRAPH("must divide those of q", g.sdpa(q, in({2, 0, 5, 8}), q));
   CHECK_INVALID_GRAPH("the head sizes of q and k differ", g.sdpa(q, in({2, 4, 5, 6}), q));
   CHECK_INVALID_GRAPH("the lengths of k and v differ", g.sdpa(q, q, in({2, 4, 6, 8})));
-  CHECK_INVALID_GRAPH("there are too many scores", g.sdpa(in({huge, 1}), in({huge, 1}), in({huge, 1})));
+  CHECK_INVALID_GRAPH("lengths must be under 2^31", g.sdpa(in({huge, 1}), in({huge, 1}), in({huge, 1})));
+  CHECK_INVALID_GRAPH("there are too many scores", g.sdpa(in({1 << 30, 1}), in({1 << 30, 1}), in({1 << 30, 1})));
   CHECK_INVALID_GRAPH("attn_scale must be a number", g.sdpa(q, q, q, {.attn_scale = q}));
   CHECK_INVALID_GRAPH("must be even", g.rotary_embedding(in({3}), q, q));
   CHECK_INVALID_GRAPH("must be 8 or 4", g.rotary_embedding(q, q, in({})));

@@ -35,6 +35,10 @@ class Kernel {
 
   /// Only enqueues work: it never compiles, loads code, allocates device memory or synchronises.
   virtual void launch(const Launch& launch) const = 0;
+
+  /// All that its engine's `revive` needs, on the same GPU model and libraries. Saved plans hold these bytes, so a
+  /// change to their form needs a new version of that format.
+  virtual std::string recipe() const { fail(ErrorCode::unsupported, "the kernel cannot be stored"); }
 };
 
 /// The `slowdown` from which a candidate is a last resort: fusing more into it never justifies it.
@@ -48,14 +52,16 @@ struct Candidate {
   /// Without tuning the lowest wins, and the earlier of equals.
   double slowdown = 1;
 
-  /// Does the slow work, on any thread, with the plan's GPU current. It throws `Error` if that fails after all.
+  /// Does the slow work, on any thread, with the plan's GPU current. It throws `Error` if that fails after all, with
+  /// the code `unsupported` if it always will.
   /// It owns what it captures, apart from the engine.
   std::function<std::unique_ptr<Kernel>()> build;
 };
 
 struct Offer {
   std::vector<Candidate> candidates;
-  std::string reason;  ///< Why there are none.
+  std::string reason;      ///< Why there are none.
+  bool is_lasting = true;  ///< False if a passing failure, such as a lack of memory, may have cost a candidate.
 };
 
 template <class... Parts>
@@ -63,15 +69,21 @@ Offer decline(const Parts&... reason) {
   return {{}, text(reason...)};
 }
 
+/// One thread at a time calls an engine.
 class Engine {
  public:
   virtual ~Engine() = default;
 
   virtual std::string_view name() const = 0;
 
-  /// The candidates for `step`, best first. The planner asks about many steps that it never builds, always from one
-  /// thread, so this compiles nothing.
+  /// The candidates for `step`, best first. The planner asks about many steps that it never builds, so this compiles
+  /// nothing. Their labels differ.
   virtual Offer offer(const Step& step) const = 0;
+
+  /// Makes a kernel for a step with this many operands again, with no search and no compilation.
+  virtual std::unique_ptr<Kernel> revive(std::string_view /*recipe*/, std::size_t /*operand_count*/) const {
+    fail(ErrorCode::unsupported, name(), " cannot restore a kernel");
+  }
 };
 
 }  // namespace weft::detail

@@ -21,7 +21,7 @@ inline Program plan_program(const Ir& graph, const Interface& interface, const s
                             const CompileOptions& options) {
   const bool tunes = options.effort == Effort::tuned;
   const cublaslt::CublasLtEngine cublaslt(gpu, tunes);
-  const cudnn::CudnnEngine cudnn(side.handle(), gpu, tunes);
+  const cudnn::CudnnEngine cudnn(side.handle(), {.thorough = tunes});
   const generated::GeneratedEngine generated(gpu, tunes);
   Stage stage(side, gpu.ordinal, options.allocator);
   const Rehearsed engines[] = {{cublaslt, stage}, {cudnn, stage}, {generated, stage}};

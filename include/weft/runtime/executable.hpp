@@ -95,7 +95,7 @@ class Executable {
     try {
       call.launch(bases, handle, stream);
     } catch (const Error& error) {
-      fail(error.code(), call.label, ": ", error.what());
+      fail(ErrorCode::backend, call.label, ": ", error.what());
     }
   }
 

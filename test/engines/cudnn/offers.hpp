@@ -11,14 +11,16 @@
 
 namespace weft::test {
 
+inline std::string h100_description() {
+  std::ifstream file(WEFT_TEST_DATA "/h100-device.json");
+  std::string json;
+  std::getline(file, json, '\0');
+  return json;
+}
+
 inline const detail::Engine& cudnn_on_h100(bool thorough = false) {
-  static const std::string device = [] {
-    std::ifstream file(WEFT_TEST_DATA "/h100-device.json");
-    std::string json;
-    std::getline(file, json, '\0');
-    return json;
-  }();
-  static const detail::cudnn::CudnnEngine engines[] = {{device, false}, {device, true}};
+  static const detail::cudnn::CudnnEngine engines[] = {{h100_description(), {}},
+                                                       {h100_description(), {.thorough = true}}};
   return engines[thorough ? 1 : 0];
 }
 

@@ -25,10 +25,11 @@ class CublasLtEngine final : public Engine {
     if (!translation.gemm) return decline(translation.reason);
     const Gemm& gemm = *translation.gemm;
 
-    if (!handle_) handle_ = create_handle();
-    const Search search = find_algorithms(handle_.get(), gemm, candidate_limit_);
+    const Search search = find_algorithms(handle().get(), gemm, candidate_limit_);
     if (search.algorithms.empty()) {
-      return decline("its heuristics (", cublasLtGetStatusName(search.status), ") list no algorithm for ", gpu_.name);
+      return {{},
+              text("its heuristics (", cublasLtGetStatusName(search.status), ") list no algorithm for ", gpu_.name),
+              search.status == CUBLAS_STATUS_SUCCESS || search.status == CUBLAS_STATUS_NOT_SUPPORTED};
     }
 
     // Kernels made for convolutions are presumed to be better at them, until a measurement says otherwise.
@@ -38,15 +39,27 @@ class CublasLtEngine final : public Engine {
       // Algorithms may differ only in options that have no public meaning, so the label starts with the rank.
       offer.candidates.push_back(
           {text('#', offer.candidates.size(), ' ', label_of(algorithm.config)), handicap * slowdown(gemm),
-           [handle = handle_, gemm, algorithm] { return std::make_unique<GemmKernel>(handle, gemm, algorithm); }});
+           [shared = handle(), gemm, algorithm] { return std::make_unique<GemmKernel>(shared, gemm, algorithm); }});
     }
     return offer;
   }
 
+  std::unique_ptr<Kernel> revive(std::string_view recipe, std::size_t operand_count) const override {
+    const auto stored = unarchived<Recipe>(recipe);
+    require_intact(stored.fits(operand_count));
+    return std::make_unique<GemmKernel>(handle(), stored.gemm, stored.algorithm);
+  }
+
  private:
+  /// Made for the first GEMM, so that a graph without one never starts cuBLASLt.
+  const SharedHandle& handle() const {
+    if (!handle_) handle_ = create_handle();
+    return handle_;
+  }
+
   Gpu gpu_;
   int candidate_limit_;
-  mutable SharedHandle handle_;  // made for the first GEMM, so that a graph without one never starts cuBLASLt
+  mutable SharedHandle handle_;
 };
 
 }  // namespace weft::detail::cublaslt

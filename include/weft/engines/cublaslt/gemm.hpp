@@ -21,6 +21,15 @@ struct Matrix {
   std::int64_t leading_dim = 1;
   std::int64_t batch_stride = 0;  ///< 0 where the entries share one matrix.
   int alignment = 1;              ///< Of the start of every column in memory, in bytes.
+
+  static void fields(auto& self, auto&& each) {
+    auto& [operand, transposed, leading_dim, batch_stride, alignment] = self;
+    each("operand", operand);
+    each("transposed", transposed);
+    each("leading_dim", leading_dim);
+    each("batch_stride", batch_stride);
+    each("alignment", alignment);
+  }
 };
 
 enum class Activation { identity, relu, gelu_approx_tanh };
@@ -46,6 +55,27 @@ struct Gemm {
 
   DataType compute_type() const { return arithmetic_type(a_type); }
   int alignment() const { return std::min({a.alignment, b.alignment, c.value_or(d).alignment, d.alignment}); }
+
+  static void fields(auto& self, auto&& each) {
+    auto& [m, n, k, batch, a_type, b_type, result_type, alpha, a, b, c, d, bias, activation, scales, allows_tf32] =
+        self;
+    each("m", m);
+    each("n", n);
+    each("k", k);
+    each("batch", batch);
+    each("a_type", a_type);
+    each("b_type", b_type);
+    each("result_type", result_type);
+    each("alpha", alpha);
+    each("a", a);
+    each("b", b);
+    each("c", c);
+    each("d", d);
+    each("bias", bias);
+    each("activation", activation);
+    each("scales", scales);
+    each("allows_tf32", allows_tf32);
+  }
 };
 
 /// The expected time over that of an ideal kernel.

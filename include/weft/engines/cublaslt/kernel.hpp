@@ -2,15 +2,38 @@
 
 #include <cublasLt.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <utility>
 
+#include "weft/core/archive.hpp"
 #include "weft/engines/cublaslt/gemm.hpp"
 #include "weft/engines/cublaslt/library.hpp"
 #include "weft/engines/engine.hpp"
 
 namespace weft::detail::cublaslt {
+
+struct Recipe {
+  Gemm gemm;
+  Algorithm algorithm;
+
+  static void fields(auto& self, auto&& each) {
+    auto& [gemm, algorithm] = self;
+    each("gemm", gemm);
+    each("algorithm", algorithm);
+  }
+
+  /// Whether every index in it is one that a launch may follow.
+  bool fits(std::size_t operand_count) const {
+    const auto is_operand = [&](int index) { return index >= 0 && static_cast<std::size_t>(index) < operand_count; };
+    bool holds = std::max({gemm.a_type, gemm.b_type, gemm.result_type}) < static_cast<DataType>(std::size(type_table));
+    for (const Matrix& matrix : {gemm.a, gemm.b, gemm.c.value_or(gemm.d), gemm.d}) holds &= is_operand(matrix.operand);
+    for (const int index : {gemm.bias, gemm.scales[0], gemm.scales[1]}) holds &= index == none || is_operand(index);
+    return holds;
+  }
+};
 
 class GemmKernel final : public Kernel {
  public:
@@ -18,6 +41,8 @@ class GemmKernel final : public Kernel {
       : handle_(std::move(handle)), gemm_(gemm), algorithm_(algorithm) {}
 
   std::size_t workspace_size() const override { return scale_room() + algorithm_.workspace_bytes; }
+
+  std::string recipe() const override { return archived(Recipe{gemm_, algorithm_}); }
 
   void launch(const Launch& launch) const override {
     if (gemm_.compute_type() == f64) {

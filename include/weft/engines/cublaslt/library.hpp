@@ -23,7 +23,8 @@ inline constexpr std::uint64_t max_workspace_bytes = std::uint64_t{32} << 20;
 
 inline void check(cublasStatus_t status, std::string_view action) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
-  fail(ErrorCode::backend, "cuBLASLt failed to ", action, ": ", cublasLtGetStatusName(status));
+  fail(status == CUBLAS_STATUS_NOT_SUPPORTED ? ErrorCode::unsupported : ErrorCode::backend, "cuBLASLt failed to ",
+       action, ": ", cublasLtGetStatusName(status));
 }
 
 /// Threads may use one at the same time.
@@ -147,6 +148,12 @@ inline constexpr int max_algorithms = 12;
 struct Algorithm {
   cublasLtMatmulAlgo_t config;
   std::size_t workspace_bytes;
+
+  static void fields(auto& self, auto&& each) {
+    auto& [config, workspace_bytes] = self;
+    for (auto& word : config.data) each("config", word);  // cuBLASLt documents it as plain data, for one version
+    each("workspace_bytes", workspace_bytes);
+  }
 };
 
 struct Search {

@@ -26,11 +26,16 @@ class AttentionBackward : AttentionStep {
   }
 
   void offer(Shortlist& list) const {
+    // Storing all of ds takes memory for every score, and is slower. The engines for the bias gradient always do.
+    const bool stores_scores = dbias_.id != none || list.policy().deterministic;
     const Form form = {.label = "attention backward",
                        .slowdown = 1.5,
                        .engines = Engines::runtime_compiled,
                        .allows_atomic_sums = true};
-    list.add(form, [this](Lowering& graph) { lower(graph); });
+    list.add(form, [&](Lowering& graph) {
+      require(!list.policy().deterministic || !is_ragged(), "for ragged data it sums in no fixed order");
+      lower(graph, stores_scores);
+    });
   }
 
  private:
@@ -68,7 +73,7 @@ class AttentionBackward : AttentionStep {
     return {id, View::dense(value.dims)};
   }
 
-  void lower(Lowering& graph) const {
+  void lower(Lowering& graph, bool stores_scores) const {
     AttentionPattern pattern(*this, graph);
     const Wire queries = pattern.bind(q);
     const Wire keys = pattern.bind(k.transposed());
@@ -94,7 +99,7 @@ class AttentionBackward : AttentionStep {
     if (dbias_.id != none) pattern.reduce(CUDNN_REDUCE_TENSOR_ADD, dbias, pattern.bind(dbias_));
     const Wire ds = times(dbias, scale);
     sum_over_queries(graph, pattern, ds, queries, dk_);
-    sum_over_keys(graph, pattern, ds, keys);
+    sum_over_keys(graph, pattern, ds, keys, !stores_scores);
   }
 
   static Wire reshape(Lowering& graph, const Wire& x, const Wire& y) {
@@ -123,12 +128,12 @@ class AttentionBackward : AttentionStep {
     if (group() > 1) pattern.reduce(CUDNN_REDUCE_TENSOR_ADD, product, total);
   }
 
-  /// dq = ds k. The fast engines add to it with atomics, in f32; those for the bias gradient store all of ds instead.
-  void sum_over_keys(Lowering& graph, AttentionPattern& pattern, const Wire& ds, const Wire& transposed_keys) const {
+  /// dq = ds k. If it `accumulates`, blocks add to it with atomics, in f32.
+  void sum_over_keys(Lowering& graph, AttentionPattern& pattern, const Wire& ds, const Wire& transposed_keys,
+                     bool accumulates) const {
     const Wire keys = reshape(graph, transposed_keys, graph.strided_intermediate(k.view, f32, pattern.offsets(k)));
     const Extents extents = {.m = pattern.query_lengths, .k = pattern.key_lengths};
     const Wire dq = bind_gradient(graph, pattern, dq_);
-    const bool accumulates = dbias_.id == none;
     const Wire product = graph.multiply(ds, keys, accumulates ? graph.scratch(View::dense(dq.dims), f32) : dq, extents);
     if (accumulates) graph.copy(product, dq);
   }

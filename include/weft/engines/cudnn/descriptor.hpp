@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <string_view>
 #include <type_traits>
 #include <vector>
@@ -14,12 +15,23 @@
 
 namespace weft::detail::cudnn {
 
+/// Whether the same call would fail again, whatever memory is free and whichever of cuDNN's files are installed.
+inline bool is_refusal(cudnnStatus_t status) {
+  if (status == CUDNN_STATUS_NOT_SUPPORTED_RUNTIME_PREREQUISITE_MISSING ||
+      status == CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE) {
+    return false;
+  }
+  const int category = CUDNN_STATUS_CATEGORY(status);
+  return category == CUDNN_STATUS_NOT_SUPPORTED || category == CUDNN_STATUS_BAD_PARAM ||
+         status == CUDNN_STATUS_INTERNAL_ERROR_COMPILATION_FAILED;
+}
+
 inline void check(cudnnStatus_t status, std::string_view action) {
   if (status == CUDNN_STATUS_SUCCESS) return;
   char detail[512] = {};
   cudnnGetLastErrorString(detail, sizeof detail);
-  fail(ErrorCode::backend, "cuDNN failed to ", action, ": ", cudnnGetErrorString(status), *detail != '\0' ? ": " : "",
-       detail);
+  fail(is_refusal(status) ? ErrorCode::unsupported : ErrorCode::backend, "cuDNN failed to ", action, ": ",
+       cudnnGetErrorString(status), *detail != '\0' ? ": " : "", detail);
 }
 
 constexpr auto tag_of(bool) { return CUDNN_TYPE_BOOLEAN; }
@@ -88,6 +100,12 @@ class Descriptor {
     std::vector<T> values(most);
     values.resize(get(name, tag_of(T{}), most, values.data()));
     return values;
+  }
+
+  std::string get_text(Attribute name) const {
+    std::string letters(get(name, CUDNN_TYPE_CHAR, 0, nullptr), '\0');
+    letters.resize(get(name, CUDNN_TYPE_CHAR, letters.size(), letters.data()));
+    return letters;
   }
 
   /// How many descriptors `get_descriptors` can give at most.

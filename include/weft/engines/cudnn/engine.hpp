@@ -1,6 +1,7 @@
 // The engine that runs convolutions, matmuls, attention and norms through cuDNN's backend API.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -15,11 +16,11 @@ namespace weft::detail::cudnn {
 
 class CudnnEngine final : public Engine {
  public:
-  /// Only `offer` uses the handle. With `thorough` it gives more candidates, to be timed.
-  CudnnEngine(cudnnHandle_t handle, const Gpu& /*gpu*/, bool thorough) : heuristics_(handle), thorough_(thorough) {}
+  /// Building a candidate does not use the handle.
+  CudnnEngine(cudnnHandle_t handle, Policy policy) : heuristics_(handle), policy_(std::move(policy)) {}
 
   /// For a GPU that need not be present, from the JSON form of its DEVICEPROP descriptor. Nothing can be launched.
-  CudnnEngine(const std::string& device_json, bool thorough) : heuristics_(device_json), thorough_(thorough) {}
+  CudnnEngine(const std::string& device_json, Policy policy) : heuristics_(device_json), policy_(std::move(policy)) {}
 
   std::string_view name() const override { return "cudnn"; }
 
@@ -27,12 +28,19 @@ class CudnnEngine final : public Engine {
     const Op& op = step.ir.nodes.front().op;
     const Family family = family_of(op);
     if (family == nullptr) return decline("the step does not start with a contraction or a norm");
-    Shortlist list(step, heuristics_, thorough_);
+    Shortlist list(step, heuristics_, policy_);
     list.attempt(std::string(op.name()), [&] {
       require_ordinary(step);
       family(step, list);
     });
     return std::move(list).offer();
+  }
+
+  std::unique_ptr<Kernel> revive(std::string_view recipe, std::size_t operand_count) const override {
+    require_intact(recipe.starts_with(PlanRecipe::tag));
+    const auto stored = unarchived<PlanRecipe>(recipe.substr(1));
+    require_intact(stored.fits(operand_count));
+    return std::make_unique<PlanKernel>(heuristics_.plan(stored.plan), stored.bindings);
   }
 
  private:
@@ -66,7 +74,7 @@ class CudnnEngine final : public Engine {
   }
 
   Heuristics heuristics_;
-  bool thorough_;
+  Policy policy_;
 };
 
 }  // namespace weft::detail::cudnn

@@ -68,6 +68,14 @@ class Heuristics {
     return result.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations).finalize("accept the graph");
   }
 
+  /// An execution plan from its JSON form, not yet finalized.
+  Descriptor plan(const std::string& json) const {
+    Descriptor result(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
+    if (device_) result.set(CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP, *device_);
+    if (!device_) result.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, handle_);
+    return result.set(CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION, json + '\0');
+  }
+
   /// Engine configs, best first. Only building one shows for certain that it is supported.
   std::vector<Descriptor> configs(const Descriptor& graph, cudnnBackendHeurMode_t mode) const {
     static std::mutex mutex;  // mode B is not known to be thread-safe

@@ -1,29 +1,57 @@
 // A finalized execution plan, and the launch that gives it its pointers.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string>
 #include <utility>
 
+#include "weft/core/archive.hpp"
 #include "weft/engines/cudnn/lowering.hpp"
 
 namespace weft::detail::cudnn {
 
+struct PlanRecipe {
+  static constexpr char tag = 'p';  ///< It goes first, and tells this from the engine's other kinds of recipe.
+
+  std::string plan;  ///< cuDNN's JSON form, with the engine, its knobs and any compiled code.
+  Bindings bindings;
+
+  static void fields(auto& self, auto&& each) {
+    auto& [plan, bindings] = self;
+    each("plan", plan);
+    each("bindings", bindings);
+  }
+
+  /// Whether every index in it is one that a launch may follow.
+  bool fits(std::size_t operand_count) const {
+    const auto is_valid = [&](const Binding& each) {
+      return each.source != Binding::Source::operand || each.position < operand_count;
+    };
+    return bindings.tensors.size() == bindings.uids.size() && bindings.uids.size() <= Bindings::capacity &&
+           std::all_of(bindings.tensors.begin(), bindings.tensors.end(), is_valid);
+  }
+};
+
 class PlanKernel final : public Kernel {
  public:
-  /// For a runtime-compiled engine this is where NVRTC runs.
-  PlanKernel(const Descriptor& config, Bindings bindings)
-      : plan_(Descriptor(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
-                  .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config)
-                  .finalize("build a plan")),
+  /// `plan` has its attributes. For a runtime-compiled engine's config this is where NVRTC runs.
+  PlanKernel(Descriptor plan, Bindings bindings)
+      : plan_(plan.finalize("build a plan")),
         bindings_(std::move(bindings)),
         plan_bytes_(plan_.get<std::int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE)) {
     if (bindings_.zero_bytes > 0) allocate_zeros();
   }
 
   std::size_t workspace_size() const override { return bindings_.scratch_bytes + plan_bytes_; }
+
+  std::string recipe() const override {
+    return PlanRecipe::tag +
+           archived(PlanRecipe{plan_.get_text(CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION), bindings_});
+  }
 
   void launch(const Launch& launch) const override {
     std::array<void*, Bindings::capacity> addresses;

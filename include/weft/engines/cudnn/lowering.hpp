@@ -30,6 +30,13 @@ struct Binding {
   Source source;
   std::size_t position = 0;  ///< An operand's index, or a byte offset into the scratch memory.
   std::int32_t scalar_bits = 0;
+
+  static void fields(auto& self, auto&& each) {
+    auto& [source, position, scalar_bits] = self;
+    each("source", source);
+    each("position", position);
+    each("scalar_bits", scalar_bits);
+  }
 };
 
 /// What a launch must know of a graph.
@@ -40,6 +47,14 @@ struct Bindings {
   std::vector<Binding> tensors;  ///< One for each uid.
   std::size_t scratch_bytes = 0;
   std::size_t zero_bytes = 0;
+
+  static void fields(auto& self, auto&& each) {
+    auto& [uids, tensors, scratch_bytes, zero_bytes] = self;
+    each("uids", uids);
+    each("tensors", tensors);
+    each("scratch_bytes", scratch_bytes);
+    each("zero_bytes", zero_bytes);
+  }
 };
 
 /// A tensor of the graph. Results computed from it take its dims and layout.

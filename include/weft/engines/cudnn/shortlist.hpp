@@ -11,6 +11,7 @@
 
 #include "weft/engines/cudnn/heuristics.hpp"
 #include "weft/engines/cudnn/kernel.hpp"
+#include "weft/engines/cudnn/options.hpp"
 
 namespace weft::detail::cudnn {
 
@@ -31,29 +32,38 @@ struct Form {
   bool (*trusts)(std::int64_t engine) = nullptr;  ///< If given, it picks engines by their index.
 };
 
-inline bool admits(const Form& form, const Config& config) {
-  for (const auto note :
-       {CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS, CUDNN_NUMERICAL_NOTE_FFT, CUDNN_NUMERICAL_NOTE_WINOGRAD}) {
-    if (config.has(note)) return false;
-  }
+inline bool admits(const Form& form, const Policy& policy, const Config& config) {
+  const auto lists = [](const auto& list, auto item) {
+    return std::find(list.begin(), list.end(), item) != list.end();
+  };
+  std::vector<cudnnBackendNumericalNote_t> unwanted = {CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS,
+                                                       CUDNN_NUMERICAL_NOTE_FFT, CUDNN_NUMERICAL_NOTE_WINOGRAD};
+  if (!form.allows_atomic_sums) unwanted.push_back(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC);
+  if (!form.allows_narrow_sums) unwanted.push_back(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION);
+  std::erase_if(unwanted, [&](auto note) { return lists(policy.options.allowed_notes, note); });
+  unwanted.insert(unwanted.end(), policy.options.excluded_notes.begin(), policy.options.excluded_notes.end());
+  if (policy.deterministic) unwanted.push_back(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC);
+  if (std::any_of(unwanted.begin(), unwanted.end(), [&](auto note) { return config.has(note); })) return false;
+
+  if (lists(policy.options.excluded_engines, config.engine())) return false;
   if (form.trusts != nullptr && !form.trusts(config.engine())) return false;
   const bool compiles = config.has(CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION);
   const bool uses_tensor_cores = config.has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
   return form.engines != (compiles ? Engines::precompiled : Engines::runtime_compiled) &&
-         form.tensor_cores != (uses_tensor_cores ? TensorCores::forbidden : TensorCores::required) &&
-         (form.allows_atomic_sums || !config.has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC)) &&
-         (form.allows_narrow_sums || !config.has(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION));
+         form.tensor_cores != (uses_tensor_cores ? TensorCores::forbidden : TensorCores::required);
 }
 
 class Shortlist {
  public:
-  Shortlist(const Step& step, const Heuristics& heuristics, bool thorough)
-      : step_(step), heuristics_(heuristics), thorough_(thorough) {}
+  Shortlist(const Step& step, const Heuristics& heuristics, const Policy& policy)
+      : step_(step), heuristics_(heuristics), policy_(policy) {}
+
+  const Policy& policy() const { return policy_; }
 
   /// Whether a further form is worth asking about, when the earlier ones are the likely winners.
   bool wants_more() const {
     const auto is_usable = [](const Candidate& each) { return each.slowdown < last_resort; };
-    return thorough_ || std::none_of(offer_.candidates.begin(), offer_.candidates.end(), is_usable);
+    return policy_.thorough || std::none_of(offer_.candidates.begin(), offer_.candidates.end(), is_usable);
   }
 
   /// Calls `work`, and keeps an `Error` that it throws as a reason to decline.
@@ -62,6 +72,7 @@ class Shortlist {
       work();
     } catch (const Error& error) {
       reasons_.push_back(text(label, ": ", error.what()));
+      if (error.code() == ErrorCode::backend) offer_.is_lasting = false;
     }
   }
 
@@ -96,22 +107,32 @@ class Shortlist {
 
   std::vector<Choice> choose(const Form& form, const Descriptor& graph) const {
     std::vector<Choice> chosen;
-    take(chosen, form, heuristics_.configs(graph, CUDNN_HEUR_MODE_A), form.slowdown);
-    if (thorough_ && !chosen.empty()) take(chosen, form, heuristics_.configs(graph, CUDNN_HEUR_MODE_B), form.slowdown);
-    if (chosen.empty())
-      take(chosen, form, heuristics_.configs(graph, CUDNN_HEUR_MODE_FALLBACK), form.fallback_slowdown);
+    const auto ask = [&](cudnnBackendHeurMode_t mode) {
+      take(chosen, form, heuristics_.configs(graph, mode),
+           mode == CUDNN_HEUR_MODE_FALLBACK ? form.fallback_slowdown : form.slowdown);
+    };
+    for (const cudnnBackendHeurMode_t mode : policy_.options.heuristic_modes) ask(mode);
+    if (policy_.options.heuristic_modes.empty()) {
+      ask(CUDNN_HEUR_MODE_A);
+      if (chosen.empty()) {
+        ask(CUDNN_HEUR_MODE_FALLBACK);
+      } else if (policy_.thorough) {
+        ask(CUDNN_HEUR_MODE_B);
+      }
+    }
     require(!chosen.empty(), "cuDNN has no suitable engine");
     return chosen;
   }
 
-  static void take(std::vector<Choice>& chosen, const Form& form, const std::vector<Descriptor>& configs,
-                   double slowdown) {
+  void take(std::vector<Choice>& chosen, const Form& form, const std::vector<Descriptor>& configs,
+            double slowdown) const {
     const bool is_first_mode = chosen.empty();
     std::vector<std::int64_t> engines;  // of the configs taken here
     for (const Descriptor& descriptor : configs) {
       if (engines.size() == per_mode) break;
       const Config config(descriptor);
-      if (!admits(form, config) || std::count(engines.begin(), engines.end(), config.engine()) == per_engine) continue;
+      if (!admits(form, policy_, config) || std::count(engines.begin(), engines.end(), config.engine()) == per_engine)
+        continue;
       // These take a second each to build, and the engines that follow the first are those for older GPUs.
       if (form.engines == Engines::runtime_compiled && is_first_mode && !engines.empty() &&
           config.engine() != engines[0])
@@ -126,12 +147,15 @@ class Shortlist {
   static Candidate candidate(const Form& form, const Choice& choice, const Bindings& bindings) {
     const bool compiles = choice.config.has(CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION);
     return {text(form.label, compiles ? ", runtime-compiled " : ", precompiled ", choice.name), choice.slowdown,
-            [config = choice.config.descriptor(), bindings] { return std::make_unique<PlanKernel>(config, bindings); }};
+            [config = choice.config.descriptor(), bindings] {
+              Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
+              return std::make_unique<PlanKernel>(plan.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config), bindings);
+            }};
   }
 
   const Step& step_;
   const Heuristics& heuristics_;
-  bool thorough_;
+  const Policy& policy_;
   Offer offer_;
   std::vector<std::string> reasons_;
 };

@@ -1,8 +1,6 @@
 // From a program's source to machine code, through NVRTC. It needs no GPU.
 #pragma once
 
-#include <nvrtc.h>
-
 #include <cstddef>
 #include <string>
 #include <string_view>
@@ -10,14 +8,16 @@
 #include "weft/engines/cuda.hpp"
 #include "weft/engines/generated/intrinsics.hpp"
 #include "weft/engines/generated/library.hpp"
+#include "weft/engines/generated/nvrtc.hpp"
 
 namespace weft::detail::generated {
 
 inline void check_nvrtc(nvrtcResult status, std::string_view action) {
-  if (status != NVRTC_SUCCESS) fail(ErrorCode::backend, "NVRTC failed to ", action, ": ", nvrtcGetErrorString(status));
+  if (status == NVRTC_SUCCESS) return;
+  fail(ErrorCode::backend, "NVRTC failed to ", action, ": ", Nvrtc::get().get_error_string(status));
 }
 
-inline void destroy_nvrtc_program(nvrtcProgram program) { nvrtcDestroyProgram(&program); }
+inline void destroy_nvrtc_program(nvrtcProgram program) { Nvrtc::get().destroy_program(&program); }
 
 /// One of the results of a compilation, through the pair of calls that give its size and its bytes.
 inline std::string nvrtc_result(nvrtcProgram program, nvrtcResult (*get_size)(nvrtcProgram, std::size_t*),
@@ -31,19 +31,20 @@ inline std::string nvrtc_result(nvrtcProgram program, nvrtcResult (*get_size)(nv
 
 /// The CUBIN for `architecture`, which is 90 for sm_90. The driver then has nothing to compile.
 inline std::string compile_cubin(std::string_view source, int architecture) {
+  const Nvrtc& nvrtc = Nvrtc::get();
   const std::string whole = text(intrinsics_source, library_source, source);
   nvrtcProgram created = nullptr;
-  check_nvrtc(nvrtcCreateProgram(&created, whole.c_str(), "weft.cu", 0, nullptr, nullptr), "create a program");
+  check_nvrtc(nvrtc.create_program(&created, whole.c_str(), "weft.cu", 0, nullptr, nullptr), "create a program");
   const Owned<nvrtcProgram, destroy_nvrtc_program> program(created);
 
   const std::string target = text("--gpu-architecture=sm_", architecture);
   const char* const options[] = {target.c_str(), "--std=c++17", "--disable-warnings"};
-  const nvrtcResult status = nvrtcCompileProgram(created, std::size(options), options);
+  const nvrtcResult status = nvrtc.compile_program(created, std::size(options), options);
   if (status != NVRTC_SUCCESS) {
     fail(ErrorCode::backend, "NVRTC failed to compile a kernel for sm_", architecture, ": ",
-         nvrtcGetErrorString(status), '\n', nvrtc_result(created, nvrtcGetProgramLogSize, nvrtcGetProgramLog).c_str());
+         nvrtc.get_error_string(status), '\n', nvrtc_result(created, nvrtc.get_log_size, nvrtc.get_log).c_str());
   }
-  return nvrtc_result(created, nvrtcGetCUBINSize, nvrtcGetCUBIN);
+  return nvrtc_result(created, nvrtc.get_cubin_size, nvrtc.get_cubin);
 }
 
 }  // namespace weft::detail::generated

@@ -12,23 +12,42 @@
 #include <utility>
 #include <vector>
 
+#include "weft/core/archive.hpp"
 #include "weft/engines/generated/compiler.hpp"
 #include "weft/engines/generated/offer.hpp"
 
 namespace weft::detail::generated {
 
-/// A program, loaded on the current GPU.
+/// A program, compiled.
+struct Binary {
+  std::string cubin;
+  std::vector<Stage> stages;
+  std::size_t workspace_bytes = 0;
+
+  static Binary of(const Program& program, int architecture) {
+    return {program.stages.empty() ? "" : compile_cubin(program.source, architecture), program.stages,
+            program.workspace_bytes};
+  }
+
+  static void fields(auto& self, auto&& each) {
+    auto& [cubin, stages, workspace_bytes] = self;
+    each("cubin", cubin);
+    each("stages", stages);
+    each("workspace_bytes", workspace_bytes);
+  }
+};
+
+/// A binary, loaded on the current GPU.
 class GeneratedKernel final : public Kernel {
  public:
-  GeneratedKernel(const Program& program, int architecture)
-      : stages_(program.stages), workspace_bytes_(program.workspace_bytes), overlaps_launches_(architecture >= 90) {
-    if (stages_.empty()) return;
-    cubin_ = compile_cubin(program.source, architecture);
+  GeneratedKernel(Binary binary, int architecture)
+      : binary_(std::move(binary)), overlaps_launches_(architecture >= 90) {
+    if (binary_.stages.empty()) return;
     cudaLibrary_t library = nullptr;
-    check(cudaLibraryLoadData(&library, cubin_.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+    check(cudaLibraryLoadData(&library, binary_.cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
           "load a generated kernel");
     library_.reset(library);
-    for (const Stage& stage : stages_) {
+    for (const Stage& stage : binary_.stages) {
       check(cudaLibraryGetKernel(&functions_.emplace_back(), library, stage.name.c_str()), "find a generated kernel");
       // Loading is lazy. This query forces it now, so that no launch has to.
       cudaFuncAttributes attributes{};
@@ -36,7 +55,8 @@ class GeneratedKernel final : public Kernel {
     }
   }
 
-  std::size_t workspace_size() const override { return workspace_bytes_; }
+  std::string recipe() const override { return archived(binary_); }
+  std::size_t workspace_size() const override { return binary_.workspace_bytes; }
 
   void launch(const Launch& launch) const override {
     std::array<void*, max_operands + 1> addresses;  // the kernels' `Arguments`
@@ -51,18 +71,16 @@ class GeneratedKernel final : public Kernel {
     config.stream = launch.stream;
     config.attrs = &overlap;
     config.numAttrs = overlaps_launches_ ? 1 : 0;
-    for (std::size_t index = 0; index < stages_.size(); ++index) {
-      config.gridDim = dim3(static_cast<unsigned>(stages_[index].blocks));
-      config.blockDim = dim3(static_cast<unsigned>(stages_[index].threads));
+    for (std::size_t index = 0; index < functions_.size(); ++index) {
+      config.gridDim = dim3(static_cast<unsigned>(binary_.stages[index].blocks));
+      config.blockDim = dim3(static_cast<unsigned>(binary_.stages[index].threads));
       check(cudaLaunchKernelExC(&config, functions_[index], &parameter), "launch a generated kernel");
     }
   }
 
  private:
-  std::vector<Stage> stages_;
-  std::size_t workspace_bytes_;
+  Binary binary_;  // the library may refer to it
   bool overlaps_launches_;
-  std::string cubin_;  // the library may refer to it
   Owned<cudaLibrary_t, cudaLibraryUnload> library_;
   std::vector<cudaKernel_t> functions_;  // by stage
 };
@@ -71,11 +89,16 @@ class GeneratedEngine final : public Engine {
  public:
   GeneratedEngine(const Gpu& gpu, bool thorough)
       : target_{gpu, thorough, [architecture = gpu.architecture](const Program& program) {
-                  return std::make_unique<GeneratedKernel>(program, architecture);
+                  return std::make_unique<GeneratedKernel>(Binary::of(program, architecture), architecture);
                 }} {}
 
   std::string_view name() const override { return "generated"; }
   Offer offer(const Step& step) const override { return offer_for(step, target_); }
+
+  std::unique_ptr<Kernel> revive(std::string_view recipe, std::size_t operand_count) const override {
+    require_intact(operand_count <= max_operands);
+    return std::make_unique<GeneratedKernel>(unarchived<Binary>(recipe), target_.gpu.architecture);
+  }
 
  private:
   Target target_;

@@ -35,6 +35,14 @@ struct Stage {
   /// The threads that must fit a multiprocessor at once, which sets the registers of each. At 0 the compiler
   /// decides, and may delay loads to save registers.
   int resident_threads = 0;
+
+  static void fields(auto& self, auto&& each) {
+    auto& [name, blocks, threads, resident_threads] = self;
+    each("name", name);
+    each("blocks", blocks);
+    each("threads", threads);
+    each("resident_threads", resident_threads);
+  }
 };
 
 struct Program {

@@ -1,0 +1,66 @@
+// Reading and replacing whole files.
+#pragma once
+
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstddef>
+#include <cstdio>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <system_error>
+
+#include "weft/core/error.hpp"
+
+namespace weft::detail {
+
+struct FileCloser {
+  void operator()(std::FILE* file) const noexcept { std::fclose(file); }
+};
+
+using File = std::unique_ptr<std::FILE, FileCloser>;
+
+[[noreturn]] inline void fail_on_file(std::string_view action, const std::string& path, int cause) {
+  fail(ErrorCode::io, "cannot ", action, " \"", path, "\": ", std::generic_category().message(cause));
+}
+
+inline std::string read_file(const std::string& path, std::size_t max_bytes) {
+  const File file(std::fopen(path.c_str(), "rbe"));
+  if (!file) fail_on_file("read", path, errno);
+  std::string bytes;
+  char block[1 << 14];
+  while (const std::size_t count = std::fread(block, 1, sizeof block, file.get())) {
+    if (count > max_bytes - bytes.size()) {
+      fail(ErrorCode::io, "cannot read \"", path, "\": it is larger than the limit of ", max_bytes, " bytes");
+    }
+    bytes.append(block, count);
+  }
+  if (std::ferror(file.get()) != 0) fail_on_file("read", path, errno);
+  return bytes;
+}
+
+/// Ends the name of a file that `write_file` has not finished.
+inline constexpr std::string_view unfinished_suffix = ".partial";
+
+/// A reader finds the old contents or the new ones, even if this process is killed or another writes at the same time.
+inline void write_file(const std::string& path, std::string_view bytes) {
+  static std::atomic<unsigned> drafts = 0;
+  std::string draft;
+  File file;
+  do {  // processes in different containers can have one id
+    draft = text(path, '.', getpid(), '-', drafts++, unfinished_suffix);
+    file.reset(std::fopen(draft.c_str(), "wbxe"));
+  } while (!file && errno == EEXIST);
+  if (!file) fail_on_file("write", path, errno);
+  if (std::fwrite(bytes.data(), 1, bytes.size(), file.get()) == bytes.size() && std::fclose(file.release()) == 0 &&
+      std::rename(draft.c_str(), path.c_str()) == 0) {
+    return;
+  }
+  const int cause = errno;
+  std::remove(draft.c_str());
+  fail_on_file("write", path, cause);
+}
+
+}  // namespace weft::detail
