@@ -15,16 +15,20 @@
 #include "weft/ops/channelwise.hpp"
 #include "weft/ops/convolution.hpp"
 #include "weft/ops/dropout.hpp"
+#include "weft/ops/gather.hpp"
 #include "weft/ops/groupnorm.hpp"
 #include "weft/ops/matmul.hpp"
 #include "weft/ops/norm.hpp"
 #include "weft/ops/norm_backward.hpp"
+#include "weft/ops/pad.hpp"
 #include "weft/ops/pointwise.hpp"
 #include "weft/ops/pooling.hpp"
 #include "weft/ops/pooling_backward.hpp"
 #include "weft/ops/quantize.hpp"
 #include "weft/ops/reduction.hpp"
+#include "weft/ops/resize.hpp"
 #include "weft/ops/rotary.hpp"
+#include "weft/ops/top_k.hpp"
 #include "weft/ops/update.hpp"
 #include "weft/ops/view.hpp"
 
@@ -48,16 +52,20 @@ class Graph : public detail::ActivationBackwardOps<Graph>,
               public detail::ChannelwiseOps<Graph>,
               public detail::ConvolutionOps<Graph>,
               public detail::DropoutOps<Graph>,
+              public detail::GatherOps<Graph>,
               public detail::GroupnormOps<Graph>,
               public detail::MatmulOps<Graph>,
               public detail::NormBackwardOps<Graph>,
               public detail::NormOps<Graph>,
+              public detail::PadOps<Graph>,
               public detail::PointwiseOps<Graph>,
               public detail::PoolingBackwardOps<Graph>,
               public detail::PoolingOps<Graph>,
               public detail::QuantizeOps<Graph>,
               public detail::ReductionOps<Graph>,
+              public detail::ResizeOps<Graph>,
               public detail::RotaryOps<Graph>,
+              public detail::TopKOps<Graph>,
               public detail::UpdateOps<Graph>,
               public detail::ViewOps<Graph> {
  public:

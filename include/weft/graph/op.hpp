@@ -27,6 +27,8 @@ enum class Role {
   view,         ///< Shows memory in another shape. No step holds one.
   contraction,  ///< Bound by arithmetic: it starts a step, and pointwise readers join it.
   reduction,    ///< Bound by memory: pointwise work before and after it can join it.
+  lookup,       ///< Reads its first operand at positions that it computes. Pointwise work can join it.
+  selection,    ///< Picks elements along an axis by their order. Pointwise work before it can join it.
   scatter,      ///< Writes in place, at positions that it reads from a tensor.
   shorthand,    ///< Stands for other ops, and is gone from a canonical graph.
 };

@@ -53,6 +53,16 @@ void for_each_offset(const Dims& dims, const Dims& strides, Visit visit) {
   }
 }
 
+/// A dense array as [outer, size, inner], where `size` is that of one axis.
+struct Around {
+  Index outer, size, inner;
+};
+
+inline Around around(const Dims& dims, int axis) {
+  const auto at = dims.begin() + axis;
+  return {element_count({dims.begin(), at}), *at, element_count({at + 1, dims.end()})};
+}
+
 /// The strides that read a dense array of `dims` as if it were broadcast to rank `to`.
 inline Dims repeating_strides(const Dims& dims, int to) { return broadcast_strides(dims, dense_strides(dims), to); }
 

@@ -61,6 +61,13 @@ class Call {
   mutable std::forward_list<Array> conversions_;
 };
 
+/// Calls `use` on the elements of an operand in its own type, be they `Reals` or `Integers`.
+template <class Use>
+Arrays with_elements(const Call& call, int port, Use use) {
+  const Array& array = call.unconverted(port);
+  return is_float(call.operand(port).type) ? use(array.reals) : use(array.integers);
+}
+
 /// Runs `count` independent tasks, on all cores if they are worth the starting of threads.
 inline void for_each_task(Index count, Index steps_each, const std::function<void(Index)>& task) {
   constexpr Index least_steps = Index{1} << 21;

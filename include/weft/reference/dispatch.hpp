@@ -6,6 +6,7 @@
 #include "weft/reference/backward.hpp"
 #include "weft/reference/convolution.hpp"
 #include "weft/reference/dropout.hpp"
+#include "weft/reference/lookup.hpp"
 #include "weft/reference/matmul.hpp"
 #include "weft/reference/norm.hpp"
 #include "weft/reference/pointwise.hpp"
@@ -13,6 +14,7 @@
 #include "weft/reference/quantize.hpp"
 #include "weft/reference/reduction.hpp"
 #include "weft/reference/rotary.hpp"
+#include "weft/reference/top_k.hpp"
 #include "weft/reference/update.hpp"
 #include "weft/reference/view.hpp"
 
@@ -27,10 +29,10 @@ Arrays dispatch_among(const Op& op, const Call& call) {
 }
 
 inline Arrays dispatch(const Op& op, const Call& call) {
-  return dispatch_among<Accumulate, ActivationBackward, BatchNorm, BatchNormInference, Broadcast, CacheWrite,
-                        Channelwise, Concat, Convolution, Dropout, GlobalPool, GroupNorm, Linear, Matmul, Norm,
-                        NormBackward, Pointwise, Pool, PoolBackward, Quantization, Reduce, Reshape, Rotary, Sdpa,
-                        SdpaBackward, Slice, Softmax, SoftmaxBackward, Transpose>(op, call);
+  return dispatch_among<Accumulate, ActivationBackward, Argmax, BatchNorm, BatchNormInference, Broadcast, CacheWrite,
+                        Channelwise, Concat, Convolution, Dropout, Gather, GlobalPool, GroupNorm, Linear, Matmul, Norm,
+                        NormBackward, Pad, Pointwise, Pool, PoolBackward, Quantization, Reduce, Reshape, Resize, Rotary,
+                        Sdpa, SdpaBackward, Slice, Softmax, SoftmaxBackward, TopK, Transpose>(op, call);
 }
 
 }  // namespace weft::detail::cpu
