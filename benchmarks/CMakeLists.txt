@@ -3,6 +3,7 @@ file(GLOB workload_sources CONFIGURE_DEPENDS workloads/*.cpp)
 if(workload_sources)
   add_library(weft_workloads SHARED ${workload_sources})
   target_link_libraries(weft_workloads PRIVATE weft::compiled)
+  weft_compile_as_one(weft_workloads)
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)

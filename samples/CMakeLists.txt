@@ -5,7 +5,13 @@ foreach(source IN LISTS sources)
   add_executable(weft_sample_${name} "${source}")
   target_link_libraries(weft_sample_${name} PRIVATE weft::compiled)
   set_target_properties(weft_sample_${name} PROPERTIES OUTPUT_NAME ${name})
+  weft_leave_unoptimised(weft_sample_${name})
   add_test(NAME weft_sample_${name} COMMAND weft_sample_${name})
 endforeach()
 
-add_custom_target(weft_run_demo COMMAND weft_sample_demo USES_TERMINAL)
+add_custom_target(weft_run_demo USES_TERMINAL
+  COMMAND "${CMAKE_COMMAND}" -E env "WEFT_CACHE_DIR=${weft_test_cache}" $<TARGET_FILE:weft_sample_demo>)
+
+if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/models/CMakeLists.txt")
+  weft_add_folder(models)
+endif()

@@ -10,38 +10,30 @@ target_link_libraries(weft_test_base INTERFACE weft::compiled Catch2::Catch2)
 
 # Unlike the test cases, this is fully optimised: it fills and compares whole tensors.
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
-if(support_sources)
-  add_library(weft_test_support STATIC ${support_sources})
-  target_link_libraries(weft_test_support PUBLIC weft_test_base)
-endif()
+add_library(weft_test_support STATIC ${support_sources})
+target_link_libraries(weft_test_support PUBLIC weft_test_base)
+weft_compile_as_one(weft_test_support)
 
 # weft_add_test(<name> <folder>...)
-# One Catch2 program from the sources under the folders, if they have any.
+# One Catch2 program from the sources under the folders.
 function(weft_add_test name)
   list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
-  if(NOT sources)
-    return()
-  endif()
   add_executable(${name} ${sources})
-  target_link_libraries(${name} PRIVATE
-    $<TARGET_NAME_IF_EXISTS:weft_test_support> weft_test_base Catch2::Catch2WithMain)
-  # Test cases take longer to compile than to run.
-  target_compile_options(${name} PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>)
-  target_precompile_headers(${name} PRIVATE <catch2/catch_test_macros.hpp> <weft/graph.hpp>)
+  target_link_libraries(${name} PRIVATE weft_test_support Catch2::Catch2WithMain)
+  weft_compile_as_one(${name})
+  weft_leave_unoptimised(${name})
 
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
   # This is the summary when every case skipped. The exit code would not do: it is 4, as it is for four failures.
   set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "test cases: +[0-9]+ \\| +[0-9]+ skipped\n")
 endfunction()
 
-weft_add_test(weft_test core ops graph reference planner)
+weft_add_test(weft_test core ops graph reference planner cache json)
 if(WEFT_HAS_CUDA)
   weft_add_test(weft_engine_test engines)
   weft_add_test(weft_gpu_test gpu)
-endif()
 
-if(TARGET weft_engine_test)
   # The tests compile generated kernels for the host, and load them.
   target_compile_definitions(weft_engine_test PRIVATE WEFT_TEST_CXX="${CMAKE_CXX_COMPILER}")
 
@@ -60,10 +52,7 @@ endif()
 
 # Two files that both include everything: a definition that lacks `inline` fails to link.
 file(GLOB header_only_sources CONFIGURE_DEPENDS header_only/*.cpp)
-if(header_only_sources)
-  add_executable(weft_header_only_test ${header_only_sources})
-  target_link_libraries(weft_header_only_test PRIVATE weft::weft)
-  target_compile_options(weft_header_only_test PRIVATE -O0)
-  add_test(NAME weft_header_only_test COMMAND weft_header_only_test)
-  set_tests_properties(weft_header_only_test PROPERTIES SKIP_RETURN_CODE 77)
-endif()
+add_executable(weft_header_only_test ${header_only_sources})
+target_link_libraries(weft_header_only_test PRIVATE weft::weft)
+weft_leave_unoptimised(weft_header_only_test)
+add_test(NAME weft_header_only_test COMMAND weft_header_only_test)

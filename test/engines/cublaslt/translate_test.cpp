@@ -43,8 +43,8 @@ Step step_of(const Describe& describe, DataType type = f16) {
 }
 
 /// The operands of a step, with the same seeded values each time, in the gaps too.
-struct Memory {
-  explicit Memory(const Step& step) {
+struct HostOperands {
+  explicit HostOperands(const Step& step) {
     std::minstd_rand random(1);
     for (const ValueId id : step.operands) {
       const Value& value = step.ir[id];
@@ -61,8 +61,8 @@ struct Memory {
 };
 
 void check_against_reference(const Step& step, const Gemm& gemm) {
-  const Memory actual(step);
-  const Memory expected(step);
+  const HostOperands actual(step);
+  const HostOperands expected(step);
   run_on_host(gemm, actual.addresses);
   cpu::run(step.ir, [&](ValueId id) { return expected.addresses[step.operand_index(id)]; });
 

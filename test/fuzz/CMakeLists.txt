@@ -1,0 +1,11 @@
+# Each NAME_fuzzer.cpp is a libFuzzer program, which .ci/fuzz runs.
+file(GLOB sources CONFIGURE_DEPENDS *_fuzzer.cpp)
+foreach(source IN LISTS sources)
+  cmake_path(GET source STEM name)
+  add_executable(weft_${name} "${source}")
+  target_include_directories(weft_${name} PRIVATE ..)
+  target_compile_definitions(weft_${name} PRIVATE WEFT_TEST_DATA="${PROJECT_SOURCE_DIR}/test/data")
+  target_link_libraries(weft_${name} PRIVATE weft::compiled)
+  target_link_options(weft_${name} PRIVATE -fsanitize=fuzzer)
+  set_target_properties(weft_${name} PROPERTIES OUTPUT_NAME ${name})
+endforeach()
