@@ -1,10 +1,12 @@
 // The tensors that a caller provides for a graph, and the checks on a variant pack.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "weft/core/overlap.hpp"
@@ -41,6 +43,8 @@ class Interface {
 
   explicit Interface(const GraphState& graph) : graph_(graph.serial()), slot_of_(graph.ir().values.size(), none) {
     const Ir& ir = graph.ir();
+    names_.reserve(ir.values.size());
+    ids_.reserve(3 * ir.values.size());  // most are also at two ports
     for (ValueId id = 0; id < ir.value_count(); ++id) {
       const Value& value = ir[id];
       if (value.overwrites != none) {
@@ -85,16 +89,21 @@ class Interface {
   /// The address of each slot, from a pack that holds all that a run needs.
   std::vector<void*> resolve(const VariantPack& pack, int device) const {
     std::vector<void*> addresses = addresses_in(pack, device);
+    int written = 0;
     for (std::size_t index = 0; index < slots_.size(); ++index) {
       const Slot& slot = slots_[index];
+      if (slot.is_written) ++written;
       if (!slot.is_needed || slot.bytes == 0) {
         addresses[index] = nullptr;
       } else if (addresses[index] == nullptr) {
         slot.reject("it is missing from the variant pack");
       }
     }
-    for (std::size_t index = 0; index < slots_.size(); ++index) {
-      if (slots_[index].is_written && addresses[index] != nullptr) require_apart(index, addresses);
+    constexpr int most_written_without_sorting = 16;
+    if (written <= most_written_without_sorting) {
+      compare_all(addresses);
+    } else {
+      compare_neighbours(addresses);
     }
     return addresses;
   }
@@ -150,6 +159,8 @@ class Interface {
     fail(ErrorCode::invalid_argument, "no tensor or port is named \"", name, "\"; the graph has ", joined(known, ", "));
   }
 
+  static std::uintptr_t number_of(const void* address) { return reinterpret_cast<std::uintptr_t>(address); }
+
   static bool is_reachable(const Slot& slot, const DLTensor& tensor, int device) {
     if (device == host) return is_on_host(tensor);
     if (device == anywhere) return is_on_host(tensor) || tensor.device.device_type == kDLCUDA;
@@ -170,25 +181,60 @@ class Interface {
     if (address == nullptr) slot.reject("its address is null");
     if (slot.is_written && data.is_read_only_) slot.reject("it is written, but the pack gives read-only memory");
     // Constants are copied, and what is not needed is not read, so their alignment does not matter.
-    if (device != anywhere && (reinterpret_cast<std::uintptr_t>(address) & (slot.value.alignment - 1)) != 0) {
+    if (device != anywhere && (number_of(address) & (slot.value.alignment - 1)) != 0) {
       slot.reject("its address is not aligned to ", slot.value.alignment, " bytes: declare less with set_alignment");
     }
     return address;
   }
 
-  void require_apart(std::size_t written, const std::vector<void*>& addresses) const {
+  /// Requires each written slot to be apart from every other.
+  void compare_all(const std::vector<void*>& addresses) const {
+    for (std::size_t written = 0; written < slots_.size(); ++written) {
+      if (!slots_[written].is_written || addresses[written] == nullptr) continue;
+      for (std::size_t other = 0; other < slots_.size(); ++other) {
+        if (other == written || addresses[other] == nullptr) continue;
+        const auto distance = static_cast<std::int64_t>(number_of(addresses[other]) - number_of(addresses[written]));
+        if (distance < slots_[written].bytes && distance > -slots_[other].bytes) {
+          require_apart(slots_[written], slots_[other], distance);
+        }
+      }
+    }
+  }
+
+  /// The same for many written slots. In the order of their addresses, each meets only those that have not yet ended.
+  void compare_neighbours(const std::vector<void*>& addresses) const {
+    using Start = std::pair<std::uintptr_t, const Slot*>;
+    std::vector<Start> starts;
+    for (std::size_t index = 0; index < slots_.size(); ++index) {
+      if (addresses[index] != nullptr) starts.emplace_back(number_of(addresses[index]), &slots_[index]);
+    }
+    std::sort(starts.begin(), starts.end());
+    std::vector<Start> written;
+    std::vector<Start> read;
+    for (const Start& start : starts) {
+      const auto has_ended = [&](const Start& earlier) {
+        return std::cmp_greater_equal(start.first - earlier.first, earlier.second->bytes);
+      };
+      const auto [address, slot] = start;
+      std::erase_if(written, has_ended);
+      for (const auto& [begin, earlier] : written)
+        require_apart(*earlier, *slot, static_cast<std::int64_t>(address - begin));
+      if (slot->is_written) {
+        std::erase_if(read, has_ended);
+        for (const auto& [begin, earlier] : read)
+          require_apart(*slot, *earlier, static_cast<std::int64_t>(begin - address));
+      }
+      (slot->is_written ? written : read).push_back(start);
+    }
+  }
+
+  /// `other` starts `distance` bytes after `written`.
+  static void require_apart(const Slot& written, const Slot& other, std::int64_t distance) {
     const auto footprint = [](const Slot& slot) {
       return Footprint{slot.value.dims, slot.value.strides, element_bytes(slot.value.type)};
     };
-    const Slot& slot = slots_[written];
-    for (std::size_t index = 0; index < slots_.size(); ++index) {
-      if (index == written || addresses[index] == nullptr) continue;
-      const auto distance = static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(addresses[index]) -
-                                                      reinterpret_cast<std::uintptr_t>(addresses[written]));
-      if (distance >= slot.bytes || distance <= -slots_[index].bytes) continue;
-      if (overlap(footprint(slot), footprint(slots_[index]), distance)) {
-        slot.reject("it is written, but shares memory with \"", slots_[index].value.name, '"');
-      }
+    if (overlap(footprint(written), footprint(other), distance)) {
+      written.reject("it is written, but shares memory with \"", other.value.name, '"');
     }
   }
 

@@ -5,8 +5,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
+#include <map>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -40,6 +42,7 @@ class VariantPack {
     bool operator==(const Key&) const = default;
 
    private:
+    friend class VariantPack;
     friend class detail::Interface;
 
     std::string name_;
@@ -90,20 +93,41 @@ class VariantPack {
 
   /// Adds an entry, or replaces the one with the same key.
   VariantPack& set(Key key, const Data& data) {
-    for (Entry& entry : entries_) {
-      if (entry.key == key) {
-        entry.data = data;
-        return *this;
-      }
+    if (const std::size_t position = position_of(key); position < entries_.size()) {
+      entries_[position].data = data;
+    } else {
+      entries_.push_back({std::move(key), data});
+      if (!positions_.empty()) positions_.emplace(entries_.back().key, position);
     }
-    entries_.push_back({std::move(key), data});
     return *this;
   }
 
  private:
   friend class detail::Interface;
 
+  struct KeyOrder {
+    bool operator()(const Key& a, const Key& b) const {
+      return std::tie(a.id_, a.graph_, a.name_) < std::tie(b.id_, b.graph_, b.name_);
+    }
+  };
+
+  /// The number of entries, if none has the key.
+  std::size_t position_of(const Key& key) {
+    constexpr std::size_t most_scanned = 32;
+    if (entries_.size() <= most_scanned) {
+      std::size_t position = 0;
+      while (position < entries_.size() && entries_[position].key != key) ++position;
+      return position;
+    }
+    if (positions_.empty()) {
+      for (std::size_t index = 0; index < entries_.size(); ++index) positions_.emplace(entries_[index].key, index);
+    }
+    const auto found = positions_.find(key);
+    return found != positions_.end() ? found->second : entries_.size();
+  }
+
   std::vector<Entry> entries_;
+  std::map<Key, std::size_t, KeyOrder> positions_;  // empty until `set` meets a large pack
 };
 
 }  // namespace weft

@@ -95,6 +95,7 @@ inline Names fold_channel_terms(Ir& ir, const Names& unscaled) {
     }
     layers.emplace(node.outputs[0], std::move(terms));
   }
+  if (layers.empty()) return scaled;
   rewrite(ir, [&](Emitter& e) {
     const auto layer = layers.find(e.output());
     if (layer != layers.end()) emit_folded(e, layer->second);

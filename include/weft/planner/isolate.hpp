@@ -12,6 +12,8 @@
 namespace weft::detail {
 
 inline void isolate_updates(Ir& ir) {
+  const auto is_update = [](const Value& value) { return value.overwrites != none; };
+  if (std::none_of(ir.values.begin(), ir.values.end(), is_update)) return;
   std::vector<NodeId> updated_at(ir.values.size(), std::numeric_limits<NodeId>::max());
   std::vector<NodeId> last_read(ir.values.size(), none);  // directly or through views
   for (NodeId index = ir.node_count() - 1; index >= 0; --index) {

@@ -106,6 +106,7 @@ class Placer {
   /// Lets producers write straight into outputs and concatenations, through any views in between.
   void place_backwards() {
     std::vector<Node> reversed;
+    reversed.reserve(ir_.nodes.size());
     for (auto node = ir_.nodes.rbegin(); node != ir_.nodes.rend(); ++node) {
       const ValueId result = node->outputs.front();
       if (node->op.as<Concat>() != nullptr && !is_placed(result)) own(result, strides_of(ir_[result]));
@@ -117,7 +118,8 @@ class Placer {
       reversed.push_back(std::move(*node));
       reversed.insert(reversed.end(), before.rbegin(), before.rend());
     }
-    ir_.nodes.assign(reversed.rbegin(), reversed.rend());
+    std::reverse(reversed.begin(), reversed.end());
+    ir_.nodes = std::move(reversed);
   }
 
   /// Places a view's operands inside its result, by way of `copies` for those that have a place already.

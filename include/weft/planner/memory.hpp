@@ -42,7 +42,7 @@ class MemoryPlan {
 
   /// Fills in the program's sizes, and where the given constants go.
   void settle(Program& program) {
-    Arena workspace;
+    Arena workspace(static_cast<int>(scratch_.size()));  // each wave has a step
     workspace.place(tensors_in(Space::workspace));
     program.memory.intermediates = workspace.size();
     program.memory.peak_live = peak_live();

@@ -72,6 +72,7 @@ inline void merge_projections(Ir& ir, const Names& scaled) {
     if (projections.size() < 2) continue;
     for (const Projection& each : projections) merges[each.product] = merges[each.result] = &projections;
   }
+  if (merges.empty()) return;
   rewrite(ir, [&](Emitter& e) {
     const auto merge = merges.find(e.output());
     if (merge == merges.end()) return false;

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -50,7 +51,14 @@ class Interpreter {
       if (live[index]) run(ir_.nodes[index]);
     }
     // Memory changes only after the last read of it, and a chain of updates lands in its order.
-    for (const Node& node : ir_.nodes) for_each_present(node.outputs, [this](ValueId id) { write_if_observed(id); });
+    std::vector<ValueId> storage(ir_.values.size());
+    std::iota(storage.begin(), storage.end(), 0);
+    for (const Node& node : ir_.nodes) {
+      for_each_present(node.outputs, [&](ValueId id) {
+        if (ir_[id].overwrites != none) storage[id] = storage[ir_[id].overwrites];
+        write_if_observed(id, storage[id]);
+      });
+    }
   }
 
  private:
@@ -88,9 +96,8 @@ class Interpreter {
     if (reads_left_[id] == 0 && !is_observed(ir_[id])) arrays_[id] = {};
   }
 
-  void write_if_observed(ValueId id) const {
+  void write_if_observed(ValueId id, ValueId storage) const {
     if (!is_observed(ir_[id]) || ir_[id].elements() == 0) return;
-    const ValueId storage = storage_of(ir_, id);
     write_elements(ir_[storage], address_(storage), arrays_[id]);
   }
 
