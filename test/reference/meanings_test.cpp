@@ -141,6 +141,39 @@ TEST_CASE_METHOD(Values, "attention ignores the keys that it does not see", "[re
   CHECK(of(g.sdpa(q, kv, kv).o) == "nan nan");
 }
 
+// Every runner is compared with the reference on the hard cases. These pin the reference's own answers to them.
+
+TEST_CASE_METHOD(Values, "a sum broadcasts either operand, and is dense", "[reference]") {
+  const Tensor a = given({1, 2, 2}, {1, 2, 3, 4});
+  const Tensor b = given({1, 2, 1}, {10, 20});
+  for (const Tensor& sum : {g.add(a, b), g.add(b, a)}) {
+    CHECK(of(sum) == "11 12 23 24");
+    CHECK(sum.size_in_bytes() == 4 * sizeof(float));
+  }
+}
+
+TEST_CASE_METHOD(Values, "masks and lengths hide keys, and a row that sees none is zeros", "[reference]") {
+  const Tensor q = given({2, 1, 1, 1}, {0, 0}, f16);
+  const Tensor kv = given({2, 1, 3, 1}, {2, 4, 9, 2, 4, 9}, f16);
+  const auto o = [&](const SdpaOptions& options) { return of(g.sdpa(q, kv, kv, options).o); };
+  CHECK(o({.mask = given({2, 1, 1, 3}, {0, 0, 0, 1, 1, 0}, boolean)}) == "0 3");
+  CHECK(o({.bias = given({2, 1, 1, 3}, {-infinity, -infinity, -infinity, 0, 0, -infinity})}) == "0 3");
+  constexpr double lowest = std::numeric_limits<float>::lowest();
+  CHECK(o({.bias = given({2, 1, 1, 3}, {lowest, lowest, lowest, 0, 0, lowest})}) == "5 3");
+  CHECK(o({.bias = given({3}, {-2e5, -1e5, -2e5})}) == "4 4");  // in f16 all three would be -inf
+  const Tensor padded = given({2, 1, 3, 1}, {nan, nan, nan, 2, 4, nan}, f16);
+  CHECK(of(g.sdpa(q, padded, padded, {.seq_len_kv = whole(i32, {0, 2})}).o) == "0 3");
+}
+
+TEST_CASE_METHOD(Values, "attention is the true softmax for any range and scale of its scores", "[reference]") {
+  const Tensor q = given({1, 1}, {1});
+  const Tensor k = given({3, 1}, {-200, -200, -490});
+  const Tensor v = given({3, 1}, {2, 4, 9});
+  CHECK(of(g.sdpa(q, k, v, {.attn_scale = 1}).o) == "3");
+  CHECK(of(g.sdpa(q, k, v, {.attn_scale = 0.0}).o) == "5");
+  CHECK(of(g.sdpa(q, k, v, {.attn_scale = -1}).o) == "9");
+}
+
 TEST_CASE_METHOD(Values, "cache_write drops the rows that fall outside", "[reference]") {
   const Tensor cache = given({4, 3}, std::vector<double>(12));
   const Tensor rows = given({4, 2}, {1, 2, 3, 4, 5, 6, 7, 8});
