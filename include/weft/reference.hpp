@@ -9,7 +9,8 @@ namespace weft::reference {
 
 /// Runs `graph` on host memory. Floats are computed in double precision, and are rounded only where they are stored
 /// to an output or their type was set. Numbers and integer operands are first converted to the op's compute type.
-WEFT_ENTRY void execute(const Graph& graph, const VariantPack& pack);
+/// A graph with ranges needs a size for each, and its tensors then have the dims and strides of those sizes.
+WEFT_ENTRY void execute(const Graph& graph, const VariantPack& pack, const Sizes& sizes = {});
 
 }  // namespace weft::reference
 

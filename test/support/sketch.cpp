@@ -40,11 +40,12 @@ TensorOptions Sketch::storage(const Dims& dims, DataType type, bool may_repeat) 
   Dims padded = dims;
   const int widened = random.below(rank(dims));
   padded[widened] += random.pick({0, 1, 3, 8});
-  options.stride = dense_strides(padded, order);
+  Dims strides = dense_strides(padded, order);
   if (random.chance(0.15)) {
-    for (std::int64_t& stride : options.stride) stride *= 2;
+    for (std::int64_t& stride : strides) stride *= 2;
   }
-  if (may_repeat && dims[widened] < element_count(dims) && random.chance(0.15)) options.stride[widened] = 0;
+  if (may_repeat && dims[widened] < element_count(dims) && random.chance(0.15)) strides[widened] = 0;
+  options.stride = strides;
   return options;
 }
 
@@ -160,7 +161,7 @@ void Sketch::finish() {
   for (const Tensor& output : g.outputs()) {
     const TensorOptions options = storage(output.dims(), output.data_type(), false);
     output.set_alignment(options.alignment);
-    if (!options.stride.empty()) output.set_stride(options.stride);
+    if (options.stride.rank() > 0) output.set_stride(options.stride);
   }
 }
 

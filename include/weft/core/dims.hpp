@@ -1,12 +1,11 @@
 // Shapes, dim orders and dense strides.
 #pragma once
 
-#include <concepts>
 #include <cstdint>
-#include <initializer_list>
 #include <optional>
-#include <utility>
 #include <vector>
+
+#include "weft/core/limits.hpp"
 
 namespace weft {
 
@@ -16,35 +15,6 @@ using Dims = std::vector<std::int64_t>;
 /// Positions of dims. In options a negative axis counts from the end.
 using Axes = std::vector<int>;
 
-inline constexpr int max_rank = 8;
-
-/// The size that a caller gives for one axis.
-class Dim {
- public:
-  template <std::integral T>
-  constexpr Dim(T size) : size_(static_cast<std::int64_t>(size)) {}
-
-  constexpr std::int64_t size() const { return size_; }
-
- private:
-  std::int64_t size_;
-};
-
-/// The sizes that a caller gives for a tensor: `{8, heads, 128}`, or another tensor's `dims()`.
-class Shape {
- public:
-  Shape() = default;
-  Shape(Dims dims) : dims_(std::move(dims)) {}
-  Shape(std::initializer_list<Dim> dims) {
-    for (const Dim dim : dims) dims_.push_back(dim.size());
-  }
-
-  const Dims& dims() const { return dims_; }
-
- private:
-  Dims dims_;
-};
-
 /// How dims lie in memory. They are always listed as [N, C, spatial...], whatever the layout.
 enum class Layout { row_major, channels_last };
 
@@ -52,9 +22,6 @@ inline constexpr Layout row_major = Layout::row_major;
 inline constexpr Layout channels_last = Layout::channels_last;
 
 namespace detail {
-
-/// The bound on a tensor's elements, sizes and span. Under it, arithmetic on bytes and offsets cannot overflow.
-inline constexpr std::int64_t max_elements = std::int64_t{1} << 48;
 
 constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
 constexpr std::int64_t round_up(std::int64_t a, std::int64_t multiple) { return ceil_div(a, multiple) * multiple; }

@@ -41,24 +41,30 @@ struct Access {
 
 inline std::vector<Tensor> add_node(const std::shared_ptr<GraphState>& state, const Op& op,
                                     const std::vector<Operand>& operands, const std::string& name,
-                                    std::optional<DataType> compute, SourceLocation where) {
-  std::vector<ValueId> inputs;
-  inputs.reserve(operands.size());
-  for (const Operand& operand : operands) inputs.push_back(Access::resolve(*state, operand, op, where));
-  std::vector<Tensor> results;
-  for (const ValueId id : state->add_node(op, std::move(inputs), name, compute, where)) {
-    results.push_back(Access::tensor(state, id));
+                                    std::optional<DataType> compute, const Shape& sizes, SourceLocation where) {
+  const ValueId first = state->ir().value_count();
+  std::vector<ValueId> ids;
+  try {
+    for (const Operand& operand : operands) ids.push_back(Access::resolve(*state, operand, op, where));
+    ids = state->add_node(op, ids, name, compute, sizes, where);
+  } catch (const Error&) {
+    state->take_back(first);
+    throw;
   }
+  std::vector<Tensor> results;
+  results.reserve(ids.size());
+  for (const ValueId id : ids) results.push_back(Access::tensor(state, id));
   return results;
 }
 
 /// Adds a node on behalf of an op family's builder, which `Graph` mixes in.
+/// For an op that takes sizes, `sizes` are its 64-bit fields in their order.
 template <template <class> class Family, class Graph, class Options>
 std::vector<Tensor> build(Family<Graph>& family, const Op& op, const std::vector<Operand>& operands,
-                          const Options& options, SourceLocation where) {
+                          const Options& options, SourceLocation where, const Shape& sizes = {}) {
   std::optional<DataType> compute;
   if constexpr (requires { options.compute_data_type; }) compute = options.compute_data_type;
-  return add_node(Access::state(static_cast<Graph&>(family)), op, operands, options.name, compute, where);
+  return add_node(Access::state(static_cast<Graph&>(family)), op, operands, options.name, compute, sizes, where);
 }
 
 }  // namespace weft::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <iosfwd>
 #include <memory>
 #include <optional>
@@ -39,7 +40,7 @@ struct TensorOptions {
   std::optional<DataType> data_type = {};
   Layout layout = row_major;
   /// In elements. Unless given, the tensor is dense in `layout`.
-  Dims stride = {};
+  Shape stride = {};
   /// What the caller promises of the address, in bytes.
   int alignment = detail::default_alignment;
 };
@@ -75,17 +76,24 @@ class Graph : public detail::ActivationBackwardOps<Graph>,
   Graph(Graph&&) noexcept = default;
   Graph& operator=(Graph&&) noexcept = default;
 
+  /// Declares a size that may be anything from `min` to `max`. The same call again gives the same range.
+  Dim range(const std::string& name, std::int64_t min, std::int64_t max,
+            SourceLocation where = SourceLocation::current()) {
+    return detail::Access::state(*this)->add_range({name, min, max}, where);
+  }
+
+  /// In the order of their declaration.
+  std::vector<Range> ranges() const { return detail::Access::state(*this)->ranges(); }
+
   /// Declares an input.
   Tensor tensor(const std::string& name, const Shape& shape, const TensorOptions& options = {},
                 SourceLocation where = SourceLocation::current()) {
     const auto& state = detail::Access::state(*this);
     const detail::Value input{.name = name,
                               .type = options.data_type.value_or(state->options().io_data_type.value_or(f32)),
-                              .dims = shape.dims(),
-                              .strides = options.stride,
-                              .order = detail::order_of(options.layout, detail::rank(shape.dims())),
+                              .order = detail::order_of(options.layout, shape.rank()),
                               .alignment = options.alignment};
-    return detail::Access::tensor(state, state->add_input(input, where));
+    return detail::Access::tensor(state, state->add_input(input, shape, options.stride, where));
   }
 
   /// In the order of their declaration.
@@ -98,6 +106,14 @@ class Graph : public detail::ActivationBackwardOps<Graph>,
     return tensors([](const detail::Value& value) { return value.is_output && value.overwrites == detail::none; });
   }
 
+  /// The tensor that has this `name()`, or else an empty one.
+  Tensor find(const std::string& name) const {
+    for (detail::ValueId id = 0; id < ir().value_count(); ++id) {
+      if (!ir()[id].literal && ir()[id].name == name) return detail::Access::tensor(state_, id);
+    }
+    return {};
+  }
+
   /// The result at a port, as in "attention::dBias". It reaches the rarer ones, which an op's method does not return.
   Tensor port(const std::string& name, SourceLocation where = SourceLocation::current()) const {
     return detail::Access::tensor(state_, detail::Access::state(*this)->result_at(name, where));
@@ -106,7 +122,7 @@ class Graph : public detail::ActivationBackwardOps<Graph>,
   /// Throws unless the graph is complete. Running and compiling do this themselves.
   void validate() const { detail::validate(ir()); }
 
-  friend std::string to_string(const Graph& graph) { return to_string(graph.ir()); }
+  friend std::string to_string(const Graph& graph) { return detail::describe(graph.ranges()) + to_string(graph.ir()); }
 
   template <class Traits>
   friend std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& stream, const Graph& graph) {

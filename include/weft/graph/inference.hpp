@@ -28,6 +28,7 @@ struct Site {
   DataType least_compute = f32;          ///< f32 or f64.
   SourceLocation where = SourceLocation::current();
   std::optional<Dims> requested_dims = {};  ///< For the first result, from `Tensor::set_dim`.
+  Dims sizes = {};                          ///< If given, they replace the sizes of an op that takes them.
 };
 
 struct Result {
@@ -52,6 +53,7 @@ class Operands {
   bool has(int index) const { return ids_[index] != none; }
   ValueId id(int index) const { return ids_[index]; }
   const std::optional<Dims>& requested_dims() const { return site_.requested_dims; }
+  const Dims& sizes() const { return site_.sizes; }
 
   const Value& operator[](int index) const {
     if (!has(index)) reject(text(index < std::ssize(op_.inputs) ? op_.inputs[index] : "an operand", " is missing"));

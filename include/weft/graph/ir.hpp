@@ -92,6 +92,10 @@ struct Ir {
   }
 };
 
+inline std::string contradiction(const Node& node, const Dims& dims) {
+  return text("dims ", dims, " contradict ", node.op.name(), " \"", node.name, '"');
+}
+
 /// Whether a caller sees `value` after a run: an output, or the result of an in-place update.
 inline bool is_observed(const Value& value) { return value.is_output || value.overwrites != none; }
 

@@ -7,9 +7,17 @@
 //   bool canonicalize(Emitter&) const;             optional: emits an equal form that engines take, or returns false
 //   void expand(Emitter&) const;                   optional: defines a canonical compound op by simple ones
 //   bool can_expand() const;                       optional: false for the forms that `expand` does not serve
+//   static constexpr bool takes_sizes = true;      optional: its 64-bit fields may be given as ranged `Dim`s
+//   static constexpr bool settles_once = true;     optional: what `infer` settles at the largest sizes holds at all
+//
+// `fields` calls `each(name, field)`, where an empty `std::optional` goes unsaid, or `each(name, field, is_said)` for
+// a field that goes unsaid at its default. Saved graphs are read through the same calls, so a call may be left out only
+// where the field cannot be set, and a field that is added after a release needs a default that goes unsaid.
 #pragma once
 
+#include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -33,6 +41,33 @@ enum class Role {
   shorthand,    ///< Stands for other ops, and is gone from a canonical graph.
 };
 
+/// Collects the attributes of an op as in " axes=[1] keep_dims=true".
+struct FieldPrinter {
+  std::string out;
+
+  template <class T>
+  void operator()(std::string_view key, const T& field, bool is_said = true) {
+    if (is_said) out += text(' ', key, '=', field);
+  }
+
+  template <class T>
+  void operator()(std::string_view key, const std::optional<T>& field) {
+    if (field) (*this)(key, *field);
+  }
+};
+
+/// Gives the 64-bit fields of an op the next of some sizes each.
+struct FieldResizer {
+  const std::int64_t* next;
+
+  void operator()(std::string_view /*key*/, const auto& /*other*/) {}
+  void operator()(std::string_view /*key*/, std::int64_t& field) { field = *next++; }
+
+  void operator()(std::string_view /*key*/, Dims& field) {
+    for (std::int64_t& size : field) size = *next++;
+  }
+};
+
 class Op {
  public:
   template <class T>
@@ -49,6 +84,7 @@ class Op {
   /// The op with its attributes settled, and its results.
   std::pair<Op, Inference> infer(const Operands& operands) const { return self_->infer(operands); }
 
+  bool settles_once() const { return self_->settles_once(); }
   bool canonicalize(Emitter& emitter) const { return self_->canonicalize(emitter); }
   bool is_compound() const { return self_->is_compound(); }
   void expand(Emitter& emitter) const { self_->expand(emitter); }
@@ -67,6 +103,7 @@ class Op {
     virtual Signature signature() const = 0;
     virtual std::string attributes() const = 0;
     virtual std::pair<Op, Inference> infer(const Operands& operands) const = 0;
+    virtual bool settles_once() const = 0;
     virtual bool canonicalize(Emitter& emitter) const = 0;
     virtual bool is_compound() const = 0;
     virtual void expand(Emitter& emitter) const = 0;
@@ -87,6 +124,9 @@ class Op {
 
     Role role() const override { return T::role; }
     Signature signature() const override { return this->op.signature(); }
+    bool settles_once() const override {
+      return requires { T::settles_once; };
+    }
 
     bool is_compound() const override {
       bool expands = compound;
@@ -95,13 +135,16 @@ class Op {
     }
 
     std::string attributes() const override {
-      std::string out;
-      T::fields(this->op, [&out](std::string_view key, const auto& value) { out += text(' ', key, '=', value); });
-      return out;
+      FieldPrinter printer;
+      T::fields(this->op, printer);
+      return std::move(printer.out);
     }
 
     std::pair<Op, Inference> infer(const Operands& operands) const override {
       T settled = this->op;
+      if constexpr (requires { T::takes_sizes; }) {
+        if (!operands.sizes().empty()) T::fields(settled, FieldResizer{operands.sizes().data()});
+      }
       Inference inference = settled.infer(operands);
       return {Op(std::move(settled)), std::move(inference)};
     }

@@ -4,13 +4,23 @@
 #include <vector>
 
 #include "weft/graph/ir.hpp"
+#include "weft/graph/shape.hpp"
 
 namespace weft::detail {
+
+/// A line for each, as in "range  batch 1..64".
+inline std::string describe(const std::vector<Range>& ranges) {
+  std::string out;
+  for (const Range& range : ranges) out += text("range  ", range.name, ' ', range.min, "..", range.max, '\n');
+  return out;
+}
 
 /// As in "x f16[8,64,7,7] channels_last". The default layout and alignment go unsaid.
 inline std::string describe(const Value& value) {
   std::string out = text(value.name, ' ', type_and_dims(value));
-  if (!is_dense(value, row_major)) {
+  if (!value.labels.empty() && !value.strides.empty()) {  // dense at the largest sizes, they may leave gaps at others
+    out += text(" strides=", value.strides);
+  } else if (!is_dense(value, row_major)) {
     out += is_dense(value, channels_last) ? " channels_last" : text(" strides=", strides_of(value));
   }
   if (value.alignment != default_alignment) out += text(" alignment=", value.alignment);
@@ -33,10 +43,11 @@ inline std::string to_string(const Ir& ir) {
     if (value.is_input()) out += text("input  ", describe(value), '\n');
   }
   for (const Node& node : ir.nodes) out += text("       ", describe(ir, node), '\n');
-  for (ValueId id = 0; id < ir.value_count(); ++id) {
-    const Value& value = ir[id];
+  std::vector<ValueId> storage;  // by value, so that a long chain of updates is walked once
+  for (const Value& value : ir.values) {
+    storage.push_back(value.overwrites != none ? storage[value.overwrites] : static_cast<ValueId>(storage.size()));
     if (value.overwrites != none) {
-      out += text("update ", value.name, " in ", ir[storage_of(ir, id)].name, '\n');
+      out += text("update ", value.name, " in ", ir[storage.back()].name, '\n');
     } else if (value.is_output) {
       out += text("output ", describe(value), '\n');
     }

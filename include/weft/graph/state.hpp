@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "weft/core/error.hpp"
-#include "weft/graph/ir.hpp"
+#include "weft/graph/ranges.hpp"
 
 namespace weft {
 
@@ -49,37 +49,97 @@ class GraphState {
   /// Whether an in-place update has taken the memory of `id`.
   bool is_overwritten(ValueId id) const { return overwritten_.contains(id); }
 
+  const std::vector<Range>& ranges() const { return ranges_.list(); }
+  const Ranges& described() const { return ranges_; }
+
+  /// Whether the dims or the strides of `id` change with the sizes.
+  bool is_ranged(ValueId id) const { return !ir_[id].labels.empty() || ranges_.of_value(id).strides.is_ranged(); }
+
+  /// This graph without its ranges. `ir` is its own at some sizes.
+  GraphState with_fixed_sizes(Ir ir) const {
+    GraphState fixed = *this;
+    fixed.ir_ = std::move(ir);
+    fixed.ranges_ = {};
+    return fixed;
+  }
+
+  Dim add_range(const Range& range, SourceLocation where) {
+    return DimFormula{.graph = serial_, .index = ranges_.add(range, where)}.as_dim(range.max);
+  }
+
+  Shape shape_of(ValueId id) const {
+    const Value& value = ir_[id];
+    if (const std::optional<Shape> given = ranges_.of_value(id).dims) return *given;
+    std::vector<Dim> dims;
+    for (int axis = 0; axis < value.rank(); ++axis) {
+      const DimFormula own{.kind = DimFormula::Kind::axis, .graph = serial_, .index = id, .axis = axis};
+      dims.push_back(value.is_ranged(axis) ? own.as_dim(value.dims[axis]) : Dim(value.dims[axis]));
+    }
+    return dims;
+  }
+
   ValueId add_literal(Number number) { return ir_.add_literal(number); }
 
-  ValueId add_input(Value input, SourceLocation where) {
+  /// `input` gives the name, type, order and alignment.
+  ValueId add_input(Value input, const Shape& shape, const Shape& strides, SourceLocation where) {
+    const ValueId id = ir_.value_count();
+    input.dims = shape.dims();
+    check_room(where);
     check_type(input.type, where);
     check_name(input, input.name, where);
     check_dims(input, input.dims, where);
     check_alignment(input, input.alignment, where);
-    if (!input.strides.empty()) assign_strides(input, input.strides, where);
+    if (strides.rank() > 0) assign_strides(input, strides.dims(), where);
+    for (const Shape* given : {&shape, &strides}) check_sources(*given, id, where);
+    ranges_.set_strides(ir_, id, input, strides, where);
+    try {
+      ranges_.set_input_dims(ir_, id, input, shape, where);
+    } catch (const Error&) {
+      ranges_.set_strides(ir_, id, input, {}, where);
+      throw;
+    }
+    for (const Shape* given : {&shape, &strides}) hold_sources(*given);
     tensor_names_.insert(input.name);
+    ++inputs_;
     return ir_.add_value(std::move(input));
   }
 
-  /// An unnamed node is called as in "relu#3".
+  /// An unnamed node is called as in "relu#3". `sizes` are those of an op that takes them.
+  /// If it throws, `take_back` must follow.
   std::vector<ValueId> add_node(const Op& op, std::vector<ValueId> inputs, const std::string& name,
-                                std::optional<DataType> compute, SourceLocation where) {
+                                std::optional<DataType> compute, const Shape& sizes, SourceLocation where) {
     if (!name.empty() && (op_names_.contains(name) || !is_plain(name))) {
       fail(ErrorCode::invalid_graph, where, ": ", op.name(), " \"", name,
            "\": ", is_plain(name) ? "another op has this name" : plain_name_rule);
     }
+    if (std::ssize(inputs) > max_graph_nodes) {
+      fail(ErrorCode::invalid_graph, where, ": ", op.name(), ": an op has at most ", max_graph_nodes, " operands");
+    }
+    check_room(where);
     check_type(compute.value_or(f32), where);
+    check_sources(sizes, ir_.value_count(), where);
     const Site site{.name = name.empty() ? text(op.name(), '#', ir_.node_count()) : name,
                     .io_type = io_float_type(),
                     .least_compute = promote(compute.value_or(options_.compute_data_type), f32),
                     .where = where};
     const Node& node = ir_.add_node(op, std::move(inputs), site);
+    // Checked here, since canonical forms may have more dims than callers are allowed.
+    for_each_present(node.outputs, [&](ValueId id) { check_dims(ir_[id], ir_[id].dims, where); });
+    if (!ranges().empty())
+      ranges_.set_node(ir_, ir_.node_count() - 1, {op.settles_once() ? node.op : op, sizes, where}, {});
+    hold_sources(sizes);
     op_names_.insert(name);
     for_each_present(node.inputs, [this](ValueId id) { consumed_.insert(id); });
     for_each_present(node.outputs, [this](ValueId id) {
       if (ir_[id].overwrites != none) overwritten_.insert(ir_[id].overwrites);
     });
     return node.outputs;
+  }
+
+  /// Removes what a refused op has left: the values from `first` on, and the node that yields them.
+  void take_back(ValueId first) {
+    if (ir_.value_count() > first && ir_.values.back().producer != none) ir_.nodes.pop_back();
+    while (ir_.value_count() > first) ir_.values.pop_back();
   }
 
   /// The result at `port`, which is named as in "attention::dBias".
@@ -98,7 +158,9 @@ class GraphState {
   }
 
   void set_output(ValueId id, bool is_output, SourceLocation where) {
-    require(!is_output || !ir_[id].is_input(), ir_[id], where, "an input cannot be an output: copy it with identity");
+    require_of(ir_[id], !is_output || !ir_[id].is_input(), where,
+               "an input cannot be an output: copy it with identity");
+    if (is_output) ranges_.check_output(ir_, id, where);
     ir_[id].is_output = is_output;
   }
 
@@ -114,33 +176,47 @@ class GraphState {
     check_type(type, where);
     Value& value = ir_[id];
     if (type != value.type) {
-      require(!consumed_.contains(id), value, where, "its type cannot change once an op reads it");
+      require_of(value, !consumed_.contains(id), where, "its type cannot change once an op reads it");
       require_own_memory(value, where);
     }
     value.type = type;
     value.rounds = true;
   }
 
-  void set_dim(ValueId id, const Dims& dims, SourceLocation where) {
+  void set_dim(ValueId id, const Shape& shape, SourceLocation where) {
     Value& value = ir_[id];
-    if (dims == value.dims) return;
-    require(!consumed_.contains(id), value, where, "its dims cannot change once an op reads it");
-    require(value.strides.empty(), value, where, "set its dims before its strides");
+    const Dims dims = shape.dims();
+    check_sources(shape, ir_.value_count(), where);
+    const bool is_first = value.producer == none || id == ir_.nodes[value.producer].outputs.front();
+    const bool is_read = consumed_.contains(id) || measured_.contains(id);
+    if (ranges_.has_shape(ir_, id, shape)) {
+      // Dims that agree at the probes may yet differ between them, so ranged ones are kept where they can be.
+      bool can_keep = is_first && !is_read && value.strides.empty();
+      for (const ValueId source : measured_values(shape)) can_keep = can_keep && source < id;
+      if (!shape.is_ranged() || !can_keep) return;
+    }
+    require_of(value, !is_read, where, "its dims cannot change once an op reads it");
+    require_of(value, value.strides.empty(), where, "set its dims before its strides");
     check_dims(value, dims, where);
+    check_sources(shape, id, where);
     if (value.producer != none) {
       const Node& node = ir_.nodes[value.producer];
       const Site site{.name = node.name, .where = where, .requested_dims = dims};
-      const bool fits =
-          id == node.outputs.front() && ir_.infer(node.op, node.inputs, site).second.results[0].dims == dims;
-      require(fits, value, where, text("dims ", dims, " contradict ", node.op.name(), " \"", node.name, '"'));
+      const bool fits = is_first && ir_.infer(node.op, node.inputs, site).second.results[0].dims == dims;
+      require_of(value, fits, where, contradiction(node, dims));
     }
-    if (rank(dims) != value.rank()) value.order = order_of(row_major, rank(dims));
-    value.dims = dims;
+    resize(id, shape, where);
+    hold_sources(shape);
   }
 
-  void set_stride(ValueId id, const Dims& strides, SourceLocation where) {
-    require_own_memory(ir_[id], where);
-    assign_strides(ir_[id], strides, where);
+  void set_stride(ValueId id, const Shape& strides, SourceLocation where) {
+    Value value = ir_[id];
+    require_own_memory(value, where);
+    assign_strides(value, strides.dims(), where);
+    check_sources(strides, id + 1, where);
+    ranges_.set_strides(ir_, id, value, strides, where);
+    hold_sources(strides);
+    ir_[id] = std::move(value);
     for (ValueId later = id + 1; later < ir_.value_count(); ++later) {
       Value& result = ir_[later];
       if (result.follows != none && result.strides.empty()) result.order = ir_[result.follows].order;
@@ -166,25 +242,63 @@ class GraphState {
     return ++last;
   }
 
-  static void require(bool holds, const Value& value, SourceLocation where, std::string_view rule) {
-    if (!holds)
-      fail(ErrorCode::invalid_graph, where, ": tensor \"", value.name, "\" ", type_and_dims(value), ": ", rule);
+  void check_room(SourceLocation where) const {
+    if (inputs_ + ir_.node_count() >= max_graph_nodes) {
+      fail(ErrorCode::invalid_graph, where, ": a graph has at most ", max_graph_nodes, " inputs and ops");
+    }
+  }
+
+  /// The ranges and axes in `shape` must be this graph's, and the axes those of values before `end`.
+  void check_sources(const Shape& shape, ValueId end, SourceLocation where) const {
+    const auto require = [&](bool holds, std::string_view rule) {
+      if (!holds) fail(ErrorCode::invalid_graph, where, ": a ranged dim of ", shape.dims(), ' ', rule);
+    };
+    for (const Dim& source : sources_of(shape)) {
+      const DimFormula& formula = *DimFormula::of(source);
+      require(formula.graph == serial_, "belongs to another graph");
+      if (formula.kind != DimFormula::Kind::axis) continue;
+      require(formula.index < end, "must come from a tensor that was added earlier");
+      require(ir_[formula.index].dims[formula.axis] == source.size(), "was taken before set_dim changed it");
+    }
+  }
+
+  void hold_sources(const Shape& shape) {
+    for (const ValueId id : measured_values(shape)) measured_.insert(id);
+  }
+
+  /// Gives `id` dims that suit it at the largest sizes, unless a probe refuses them.
+  void resize(ValueId id, const Shape& shape, SourceLocation where) {
+    Value& value = ir_[id];
+    const Value before = value;
+    if (shape.rank() != value.rank()) value.order = order_of(row_major, shape.rank());
+    value.dims = shape.dims();
+    value.labels.clear();
+    try {
+      if (value.producer == none) return ranges_.set_input_dims(ir_, id, value, shape, where);
+      NodeDescription described{ir_.nodes[value.producer].op, {}, where};
+      if (const NodeDescription* earlier = ranges_.of_node(value.producer))
+        described = {earlier->op, earlier->sizes, where};
+      ranges_.set_node(ir_, value.producer, described, shape);
+    } catch (const Error&) {
+      value = before;
+      throw;
+    }
   }
 
   static void require_own_memory(const Value& value, SourceLocation where) {
-    require(value.overwrites == none, value, where, "an in-place result has the type and layout of what it updates");
+    require_of(value, value.overwrites == none, where, "an in-place result has the type and layout of what it updates");
   }
 
   static void check_dims(const Value& value, const Dims& dims, SourceLocation where) {
-    require(rank(dims) <= max_rank, value, where, "the rank is at most 8");
-    require(within_limits(dims), value, where, "sizes must not be negative, nor multiply to more than 2^48");
+    require_of(value, rank(dims) <= max_rank, where, "the rank is at most 8");
+    require_of(value, within_limits(dims), where, "sizes must not be negative, nor multiply to more than 2^48");
   }
 
   static void assign_strides(Value& value, Dims strides, SourceLocation where) {
-    require(rank(strides) == value.rank(), value, where, "it needs one stride for each dim");
+    require_of(value, rank(strides) == value.rank(), where, "it needs one stride for each dim");
     for (int axis = 0; axis < value.rank(); ++axis) {
       if (within_limits({value.dims[axis], strides[axis]})) continue;
-      require(value.dims[axis] <= 1, value, where, "strides must not be negative, nor span more than 2^48 elements");
+      require_of(value, value.dims[axis] <= 1, where, "strides must not be negative, nor span more than 2^48 elements");
       strides[axis] = 0;  // it means nothing, and must not overflow when it is scaled
     }
     value.order = order_of(value.dims, strides);
@@ -192,14 +306,14 @@ class GraphState {
   }
 
   static void check_alignment(const Value& value, int bytes, SourceLocation where) {
-    require(bytes > 0 && std::has_single_bit(static_cast<unsigned>(bytes)), value, where,
-            "its alignment must be a power of two");
+    require_of(value, bytes > 0 && std::has_single_bit(static_cast<unsigned>(bytes)), where,
+               "its alignment must be a power of two");
   }
 
   void check_name(const Value& value, const std::string& name, SourceLocation where) const {
-    require(!name.empty(), value, where, "a name may not be empty");
-    require(is_plain(name), value, where, plain_name_rule);
-    require(!tensor_names_.contains(name), value, where, text("another tensor is named \"", name, '"'));
+    require_of(value, !name.empty(), where, "a name may not be empty");
+    require_of(value, is_plain(name), where, plain_name_rule);
+    require_of(value, !tensor_names_.contains(name), where, text("another tensor is named \"", name, '"'));
   }
 
   std::optional<DataType> io_float_type() const {
@@ -208,10 +322,13 @@ class GraphState {
 
   GraphOptions options_;
   std::uint64_t serial_ = next_serial();
-  Ir ir_;
+  Ir ir_;  // at the largest sizes
+  Ranges ranges_;
+  int inputs_ = 0;
   std::unordered_set<std::string> tensor_names_;
   std::unordered_set<std::string> op_names_;
   std::unordered_set<ValueId> consumed_;
+  std::unordered_set<ValueId> measured_;  // those whose dims another tensor or an op has taken
   std::unordered_set<ValueId> overwritten_;
 };
 

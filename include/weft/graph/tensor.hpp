@@ -29,10 +29,14 @@ class Tensor {
   std::string name() const { return value().name; }
   DataType data_type() const { return value().type; }
   int rank() const { return value().rank(); }
+  /// With each range at its largest, as are `dim`, `strides` and `size_in_bytes`.
   Dims dims() const { return value().dims; }
   Dims strides() const { return strides_of(memory()); }
   int alignment() const { return alignment_of(memory()); }
   bool is_output() const { return value().is_output; }
+
+  /// The dims with their ranges, to give to another tensor or to an op.
+  Shape shape() const { return state().shape_of(id_); }
 
   /// The size of one axis. A negative one counts from the end.
   std::int64_t dim(int axis, SourceLocation where = SourceLocation::current()) const {
@@ -65,12 +69,12 @@ class Tensor {
 
   /// Picks the shape where the op allows several, as a strided `conv_dgrad` does.
   Tensor set_dim(const Shape& shape, SourceLocation where = SourceLocation::current()) const {
-    state().set_dim(id_, shape.dims(), where);
+    state().set_dim(id_, shape, where);
     return *this;
   }
 
   /// In elements. A virtual tensor is laid out as the planner likes.
-  Tensor set_stride(const Dims& strides, SourceLocation where = SourceLocation::current()) const {
+  Tensor set_stride(const Shape& strides, SourceLocation where = SourceLocation::current()) const {
     state().set_stride(id_, strides, where);
     return *this;
   }

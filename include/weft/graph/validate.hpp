@@ -17,8 +17,8 @@ inline void validate(const Ir& ir) {
     if (value.is_input() || value.is_output) {
       require(value.alignment >= element_bytes(value.type), value, "its alignment is less than one element");
     }
-    if (is_observed(value)) {
-      const Value& memory = ir[storage_of(ir, id)];
+    const Value& memory = value.overwrites != none ? ir[value.overwrites] : value;
+    if (is_observed(value) && memory.overwrites == none) {  // of a chain of updates, the first stands for all
       require(!overlaps_itself(memory.dims, strides_of(memory)), memory,
               "it is written, so its strides must give each element a place of its own");
       yields = true;

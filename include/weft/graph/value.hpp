@@ -4,9 +4,12 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "weft/core/data_type.hpp"
 #include "weft/core/dims.hpp"
+#include "weft/core/error.hpp"
 #include "weft/core/number.hpp"
 #include "weft/core/strides.hpp"
 #include "weft/core/text.hpp"
@@ -36,9 +39,12 @@ struct Value {
   std::optional<Number> literal = {};  ///< A literal has rank 0, no producer and no memory.
   ValueId follows = none;              ///< The operand whose dim order a result takes.
   ValueId overwrites = none;           ///< The operand whose memory an in-place result takes over.
+  /// By axis, if any is ranged: the name of its range, or its bounds; empty for a fixed one.
+  std::vector<std::string> labels = {};
 
   int rank() const { return detail::rank(dims); }
   std::int64_t elements() const { return element_count(dims); }
+  bool is_ranged(int axis) const { return !labels.empty() && !labels[axis].empty(); }
   bool is_input() const { return producer == none && !literal; }
 
   /// The size of `axis`, which counts from the end if negative.
@@ -69,7 +75,19 @@ inline std::int64_t span_bytes(const Value& value) {
   return span_of(value.dims, strides_of(value)) * element_bytes(value.type);
 }
 
-/// As in "f16[8,512]".
-inline std::string type_and_dims(const Value& value) { return text(value.type, value.dims); }
+/// As in "f16[batch,512]".
+inline std::string type_and_dims(const Value& value) {
+  std::string out = text(value.type, '[');
+  for (int axis = 0; axis < value.rank(); ++axis) {
+    out += text(axis > 0 ? "," : "", value.is_ranged(axis) ? value.labels[axis] : text(value.dims[axis]));
+  }
+  return out + ']';
+}
+
+/// Throws unless `holds`, naming the caller's line, the tensor and the broken rule.
+inline void require_of(const Value& value, bool holds, SourceLocation where, std::string_view rule) {
+  if (holds) return;
+  fail(ErrorCode::invalid_graph, where, ": tensor \"", value.name, "\" ", type_and_dims(value), ": ", rule);
+}
 
 }  // namespace weft::detail

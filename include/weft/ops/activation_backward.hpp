@@ -36,7 +36,7 @@ struct ActivationBackward {
   static void fields(auto& self, auto&& each) {
     auto& [mode, alpha] = self;
     each("mode", mode);
-    if (alpha) each("alpha", *alpha);
+    each("alpha", alpha);
   }
 
   static Signature signature() { return {"activation_backward", {"input", "dy"}, {"DX"}}; }

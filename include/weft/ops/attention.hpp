@@ -257,7 +257,7 @@ class AttentionOps {
   /// each then serves that many neighbouring heads of q.
   SdpaResult sdpa(const Tensor& q, const Tensor& k, const Tensor& v, const SdpaOptions& options = {},
                   Where where = Where::current()) {
-    const auto results = build(*this, Sdpa{attributes(options)}, operands(q, k, v, options), options, where);
+    const auto results = build(*this, Sdpa{attributes(options)}, operands(q, k, v, options, where), options, where);
     return {results[Sdpa::o], results[Sdpa::stats]};
   }
 
@@ -265,7 +265,7 @@ class AttentionOps {
   SdpaBackwardResult sdpa_backward(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& o,
                                    const Tensor& d_o, const Tensor& stats, const SdpaOptions& options = {},
                                    Where where = Where::current()) {
-    std::vector<Operand> all = operands(q, k, v, options);
+    std::vector<Operand> all = operands(q, k, v, options, where);
     all.resize(SdpaBackward::stats + 1);
     all[SdpaBackward::o] = o;
     all[SdpaBackward::d_o] = d_o;
@@ -286,7 +286,12 @@ class AttentionOps {
         .max_keys = options.max_seq_len_kv};
   }
 
-  static std::vector<Operand> operands(const Tensor& q, const Tensor& k, const Tensor& v, const SdpaOptions& options) {
+  static std::vector<Operand> operands(const Tensor& q, const Tensor& k, const Tensor& v, const SdpaOptions& options,
+                                       Where where) {
+    if (!options.attn_scale && q && q.rank() > 0 && q.shape()[-1].is_ranged()) {
+      fail(ErrorCode::invalid_graph, where, ": attention: the head size of \"", q.name(),
+           "\" is ranged, so the call must give .attn_scale");
+    }
     const std::int64_t head = q && q.rank() > 0 ? std::max<std::int64_t>(q.dim(-1), 1) : 1;
     const Operand scale = options.attn_scale ? options.attn_scale : 1 / std::sqrt(static_cast<double>(head));
     std::vector<Operand> all = {q,

@@ -83,13 +83,13 @@ struct Attention {
   static void fields(auto& self, auto&& each) {
     auto& [bottom_right, left, right, soft_cap, dropout, max_queries, max_keys, library_dropout, is_canonical,
            is_plain] = self;
-    if (bottom_right) each("bottom_right", bottom_right);
-    if (left) each("left", *left);
-    if (right) each("right", *right);
-    if (soft_cap != 0) each("soft_cap", soft_cap);
-    if (dropout != 0) each("dropout", dropout);
-    if (max_queries != 0) each("max_queries", max_queries);
-    if (max_keys != 0) each("max_keys", max_keys);
+    each("bottom_right", bottom_right, bottom_right);
+    each("left", left);
+    each("right", right);
+    each("soft_cap", soft_cap, soft_cap != 0);
+    each("dropout", dropout, dropout != 0);
+    each("max_queries", max_queries, max_queries != 0);
+    each("max_keys", max_keys, max_keys != 0);
     if (library_dropout) each("library_dropout", library_dropout);
   }
 

@@ -24,11 +24,12 @@ inline bool fits_channels(const Dims& data, const Dims& parameter) {
   return (rank(data) == 4 || rank(data) == 5) && parameter == Dims{data[channel_axis]};
 }
 
-/// The axis of `data` to which the 1-D `parameter` applies when the call names none.
+/// The axis of `data` to which the 1-D `parameter` applies when the call names none. A ranged dim never fits.
 inline int parameter_axis(const Operands& in, const Value& data, const Value& parameter, std::string_view option) {
   const int last = in.axis(-1, data.rank());
-  if (parameter.dims[0] == 1 || !fits_channels(data.dims, parameter.dims)) return last;
-  in.require(parameter.dims[0] != data.dims[last], parameter.name,
+  if (parameter.dims[0] == 1 || !fits_channels(data.dims, parameter.dims) || data.is_ranged(channel_axis)) return last;
+  if (parameter.is_ranged(0)) return last;
+  in.require(parameter.dims[0] != data.dims[last] || data.is_ranged(last), parameter.name,
              " fits both the channel axis and the last axis, so the call must give ", option);
   return channel_axis;
 }
@@ -42,13 +43,14 @@ inline Dims dims_on(const Axes& axes, const Dims& sizes, int data_rank) {
 
 struct Channelwise {
   static constexpr Role role = Role::shorthand;
+  static constexpr bool settles_once = true;
 
   PointwiseMode mode = PointwiseMode::add;  ///< add or mul
   std::optional<int> axis = {};             ///< Once settled, set exactly if the parameter is 1-D.
 
   static void fields(auto& self, auto&& each) {
     auto& [mode, axis] = self;  // the signature carries the mode
-    if (axis) each("axis", *axis);
+    each("axis", axis);
   }
 
   Signature signature() const {

@@ -49,7 +49,7 @@ struct Convolution {
   static void fields(auto& self, auto&& each) {
     auto& [pass, window, declared_groups] = self;  // the signature carries the pass
     Window::fields(window, each);
-    if (declared_groups) each("groups", *declared_groups);
+    each("groups", declared_groups);
   }
 
   Signature signature() const {

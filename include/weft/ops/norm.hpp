@@ -56,6 +56,7 @@ inline void emit_affine(Emitter& e, ValueId y, ValueId x, ValueId factor, ValueI
 /// RMS norm is the form that is not centered: it has no bias and no mean.
 struct Norm {
   static constexpr Role role = Role::reduction;
+  static constexpr bool settles_once = true;
 
   enum Input { input, scale, bias, epsilon };
   enum Output { y, mean, inv_deviation };
@@ -91,6 +92,8 @@ struct Norm {
     for (const int port : parameters) {
       if (!in.has(port)) continue;
       const Dims& given = in.floats(port).dims;
+      in.require(norm.has_one_place(x, in[port]), "a ranged dim leaves open where ", in[port].name,
+                 " applies, so it must have the input's rank");
       const bool fits_both = fits_channels(x.dims, given) && given[0] == x.dim(-1) && given[0] > 1;
       in.require(!fits_both || given == select(x.dims, axes), in[port].name,
                  " fits both the channel axis and the last axis, so it must have the input's rank");
@@ -137,6 +140,20 @@ struct Norm {
   }
 
  private:
+  /// Whether `parameter_dims` picks the same axes at all sizes.
+  bool has_one_place(const Value& x, const Value& parameter) const {
+    if (x.labels.empty() && parameter.labels.empty()) return true;
+    if (parameter.rank() == x.rank()) return true;
+    const bool may_lie_on_axes = parameter.rank() == std::ssize(axes);
+    const bool are_last = may_lie_on_axes && axes == axis_range(x.rank() - parameter.rank(), x.rank());
+    bool is_ranged = !parameter.labels.empty();
+    for (const int axis : axes) is_ranged = is_ranged || (may_lie_on_axes && x.is_ranged(axis));
+    if (parameter.dims == select(x.dims, axes) && (are_last || !is_ranged)) return true;
+    const bool may_lie_on_channels = parameter.rank() == 1 && (x.rank() == 4 || x.rank() == 5);
+    if (may_lie_on_channels) return !is_ranged && !x.is_ranged(channel_axis) && !x.is_ranged(x.rank() - 1);
+    return !may_lie_on_axes || are_last || !is_ranged;
+  }
+
   static Axes implied_axes(const Operands& in, const Axes& parameters) {
     const int port = in.has(parameters.front()) ? parameters.front() : parameters.back();
     if (!in.has(port)) return {-1};

@@ -44,6 +44,7 @@ namespace detail {
 /// itself. Every other norm sums over the same axes for both, and becomes simple ops.
 struct NormBackward {
   static constexpr Role role = Role::reduction;
+  static constexpr bool settles_once = true;
 
   enum class Kind : std::uint8_t { layer, rms, batch, instance, group };
   enum class Part : std::uint8_t { whole, data, parameters };  ///< The last has dscale and dbias on ports 0 and 1.
@@ -61,8 +62,9 @@ struct NormBackward {
 
   static void fields(auto& self, auto&& each) {
     auto& [kind, axes, part] = self;  // the signature carries the kind
-    if (!axes.empty()) each("axes", axes);
-    if (part != Part::whole) each("part", part == Part::data ? "data" : "parameters");
+    if (kind == Kind::layer || kind == Kind::rms) each("axes", axes);
+    const std::string_view part_name = part == Part::data ? "data" : "parameters";
+    if (part != Part::whole) each("part", part_name);
   }
 
   Signature signature() const {

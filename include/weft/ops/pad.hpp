@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "weft/ops/pointwise.hpp"
 
@@ -37,6 +38,7 @@ namespace detail {
 /// Once settled, it lists every axis in order.
 struct Pad {
   static constexpr Role role = Role::lookup;
+  static constexpr bool takes_sizes = true;
 
   Dims before = {};
   Dims after = {};
@@ -90,9 +92,12 @@ class PadOps {
 
  public:
   /// Adds elements before the first and after the last position. For [N, C, H, W], `before` may be {top, left}.
-  Tensor pad(const Tensor& input, const Dims& before, const Dims& after, const PadOptions& options = {},
+  Tensor pad(const Tensor& input, const Shape& before, const Shape& after, const PadOptions& options = {},
              Where where = Where::current()) {
-    return build(*this, Pad{before, after, options.axes, options.mode, options.value}, {input}, options, where).front();
+    std::vector<Dim> sizes(before.begin(), before.end());
+    sizes.insert(sizes.end(), after.begin(), after.end());
+    const Pad op{before.dims(), after.dims(), options.axes, options.mode, options.value};
+    return build(*this, op, {input}, options, where, sizes).front();
   }
 };
 

@@ -29,7 +29,7 @@ struct Quantization {
   static void fields(auto& self, auto&& each) {
     auto& [target, axis] = self;
     if (target) each("type", *target);
-    if (axis) each("axis", *axis);
+    each("axis", axis);
   }
 
   Signature signature() const {

@@ -55,6 +55,7 @@ struct Sampling {
 
 struct Resize {
   static constexpr Role role = Role::lookup;
+  static constexpr bool takes_sizes = true;
 
   Dims sizes = {};
   ResizeMode mode = ResizeMode::nearest;
@@ -116,9 +117,9 @@ class ResizeOps {
 
  public:
   /// Resamples [N, C, spatial...] to `sizes`: one for each spatial axis, or a single one for all.
-  Tensor resize(const Tensor& input, const Dims& sizes, const ResizeOptions& options = {},
+  Tensor resize(const Tensor& input, const Shape& sizes, const ResizeOptions& options = {},
                 Where where = Where::current()) {
-    return build(*this, Resize::from(sizes, options), {input}, options, where).front();
+    return build(*this, Resize::from(sizes.dims(), options), {input}, options, where, sizes).front();
   }
 };
 

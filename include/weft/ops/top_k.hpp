@@ -35,6 +35,7 @@ namespace detail {
 /// The first `k` elements of a stable sort.
 struct TopK {
   static constexpr Role role = Role::selection;
+  static constexpr bool takes_sizes = true;
 
   enum Output { values, indices };
 
@@ -114,10 +115,9 @@ class TopKOps {
   }
 
   /// The `k` largest or smallest elements, sorted. Of equals the earlier comes first, and a NaN is above every number.
-  TopKResult top_k(const Tensor& input, std::int64_t k, const TopKOptions& options = {},
-                   Where where = Where::current()) {
+  TopKResult top_k(const Tensor& input, const Dim& k, const TopKOptions& options = {}, Where where = Where::current()) {
     const std::vector<Tensor> results =
-        build(*this, TopK{k, options.axis, options.largest, options.largest}, {input}, options, where);
+        build(*this, TopK{k.size(), options.axis, options.largest, options.largest}, {input}, options, where, {k});
     return {results[TopK::values], results[TopK::indices]};
   }
 };

@@ -35,6 +35,7 @@ inline Inference view_result(Dims dims, DataType type) { return {{{std::move(dim
 
 struct Reshape {
   static constexpr Role role = Role::view;
+  static constexpr bool takes_sizes = true;
 
   Dims dims;
 
@@ -92,6 +93,7 @@ struct Transpose {
 
 struct Slice {
   static constexpr Role role = Role::view;
+  static constexpr bool takes_sizes = true;
 
   int axis = 0;
   std::int64_t start = 0;
@@ -202,22 +204,16 @@ class ViewOps {
   /// Takes the elements in row-major order of the dims, whatever the layout. One size may be -1.
   Tensor reshape(const Tensor& input, const Shape& shape, const ViewOptions& options = {},
                  Where where = Where::current()) {
-    // Checked here, since canonical forms may have more dims than callers are allowed.
-    if (rank(shape.dims()) > max_rank) {
-      fail(ErrorCode::invalid_graph, where, ": reshape of \"", input.name(), "\" to ", shape.dims(),
-           ": the rank is at most 8");
-    }
-    return build(*this, Reshape{shape.dims()}, {input}, options, where).front();
+    return build(*this, Reshape{shape.dims()}, {input}, options, where, shape).front();
   }
 
   /// Merges the axes from `axis` on into one.
   Tensor flatten(const Tensor& input, int axis = 1, const ViewOptions& options = {}, Where where = Where::current()) {
-    Dims dims = input.dims();
-    std::int64_t merged = input.dim(axis, where);
-    for (const int first = axis < 0 ? axis + rank(dims) : axis; rank(dims) > first + 1; dims.pop_back()) {
-      merged *= dims.back();
-    }
-    dims.back() = merged;
+    input.dim(axis, where);  // checks the axis
+    const Shape shape = input.shape();
+    const int first = axis < 0 ? axis + shape.rank() : axis;
+    std::vector<Dim> dims(shape.begin(), shape.begin() + first + 1);
+    for (int later = first + 1; later < shape.rank(); ++later) dims.back() = dims.back() * shape[later];
     return reshape(input, dims, options, where);
   }
 
@@ -228,9 +224,10 @@ class ViewOps {
   }
 
   /// The positions from `start` up to, and without, `stop`. Negative ones count from the end.
-  Tensor slice(const Tensor& input, int axis, std::int64_t start, std::int64_t stop, const SliceOptions& options = {},
+  Tensor slice(const Tensor& input, int axis, const Dim& start, const Dim& stop, const SliceOptions& options = {},
                Where where = Where::current()) {
-    return build(*this, Slice{axis, start, stop, options.step}, {input}, options, where).front();
+    const Slice op{axis, start.size(), stop.size(), options.step};
+    return build(*this, op, {input}, options, where, {start, stop, options.step}).front();
   }
 
   Tensor concat(const std::vector<Tensor>& inputs, int axis, const ViewOptions& options = {},
