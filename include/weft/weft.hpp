@@ -1,7 +1,8 @@
-// All of Weft. With WEFT_NO_CUDA that is graphs and the reference.
+// All of Weft. With WEFT_NO_CUDA that is graphs, their files and the reference.
 #pragma once
 
 #include "weft/graph.hpp"
+#include "weft/json.hpp"
 #include "weft/reference.hpp"
 
 #ifndef WEFT_NO_CUDA

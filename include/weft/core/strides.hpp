@@ -46,6 +46,12 @@ inline Axes order_of(const Dims& dims, const Dims& strides) {
   return sorted(order_of(row_major, rank(dims)));
 }
 
+/// `wanted`, unless the strides contradict it.
+inline Axes order_of(const Dims& dims, const Dims& strides, const Axes& wanted) {
+  const Axes implied = order_of(select(dims, wanted), select(strides, wanted));
+  return implied == axis_range(0, rank(dims)) ? wanted : order_of(dims, strides);
+}
+
 /// The strides that read a tensor as if it were broadcast to rank `to`: 0 on new and size-1 axes.
 inline Dims broadcast_strides(const Dims& dims, const Dims& strides, int to) {
   Dims result(to, 0);

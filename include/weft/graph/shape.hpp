@@ -111,6 +111,8 @@ struct DimFormula {
   /// Null for a number.
   static const DimFormula* of(const Dim& dim) { return dim.formula_.get(); }
 
+  static Dim combine(char operation, const Dim& a, const Dim& b) { return Dim::combine(operation, a, b); }
+
   Dim as_dim(std::int64_t largest) const {
     Dim dim = largest;
     dim.formula_ = std::make_shared<const DimFormula>(*this);

@@ -57,6 +57,7 @@ inline Ir resized(const Ir& largest, const Ranges& ranges, Sizing& sizing) {
     ir[id].dims = sizing.dims_of(largest, id);
     ir[id].labels.clear();
     if (given.strides.is_ranged()) ir[id].strides = sizing.strides(largest, value, given.strides, given.where);
+    if (!value.strides.empty()) ir[id].order = order_of(ir[id].dims, ir[id].strides, value.order);
   }
   return ir;
 }

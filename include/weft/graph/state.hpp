@@ -32,6 +32,11 @@ inline void check_type(DataType type, SourceLocation where) {
   }
 }
 
+/// Whether a caller could have given `name`. The others are made up for ports and unnamed ops.
+inline bool is_plain_name(const std::string& name) {
+  return name.find("::") == std::string::npos && name.find('#') == std::string::npos;
+}
+
 class GraphState {
  public:
   GraphState(const GraphOptions& options, SourceLocation where) : options_(options) {
@@ -67,13 +72,17 @@ class GraphState {
     return DimFormula{.graph = serial_, .index = ranges_.add(range, where)}.as_dim(range.max);
   }
 
+  Dim axis_of(ValueId id, int axis) const {
+    const DimFormula formula{.kind = DimFormula::Kind::axis, .graph = serial_, .index = id, .axis = axis};
+    return formula.as_dim(ir_[id].dims[axis]);
+  }
+
   Shape shape_of(ValueId id) const {
     const Value& value = ir_[id];
     if (const std::optional<Shape> given = ranges_.of_value(id).dims) return *given;
     std::vector<Dim> dims;
     for (int axis = 0; axis < value.rank(); ++axis) {
-      const DimFormula own{.kind = DimFormula::Kind::axis, .graph = serial_, .index = id, .axis = axis};
-      dims.push_back(value.is_ranged(axis) ? own.as_dim(value.dims[axis]) : Dim(value.dims[axis]));
+      dims.push_back(value.is_ranged(axis) ? axis_of(id, axis) : Dim(value.dims[axis]));
     }
     return dims;
   }
@@ -108,9 +117,9 @@ class GraphState {
   /// If it throws, `take_back` must follow.
   std::vector<ValueId> add_node(const Op& op, std::vector<ValueId> inputs, const std::string& name,
                                 std::optional<DataType> compute, const Shape& sizes, SourceLocation where) {
-    if (!name.empty() && (op_names_.contains(name) || !is_plain(name))) {
+    if (!name.empty() && (op_names_.contains(name) || !is_plain_name(name))) {
       fail(ErrorCode::invalid_graph, where, ": ", op.name(), " \"", name,
-           "\": ", is_plain(name) ? "another op has this name" : plain_name_rule);
+           "\": ", is_plain_name(name) ? "another op has this name" : plain_name_rule);
     }
     if (std::ssize(inputs) > max_graph_nodes) {
       fail(ErrorCode::invalid_graph, where, ": ", op.name(), ": an op has at most ", max_graph_nodes, " operands");
@@ -190,10 +199,11 @@ class GraphState {
     const bool is_first = value.producer == none || id == ir_.nodes[value.producer].outputs.front();
     const bool is_read = consumed_.contains(id) || measured_.contains(id);
     if (ranges_.has_shape(ir_, id, shape)) {
-      // Dims that agree at the probes may yet differ between them, so ranged ones are kept where they can be.
+      // Dims that agree at the probes may yet differ between them, so they are kept where they can be.
       bool can_keep = is_first && !is_read && value.strides.empty();
       for (const ValueId source : measured_values(shape)) can_keep = can_keep && source < id;
-      if (!shape.is_ranged() || !can_keep) return;
+      const bool is_fixed = !shape.is_ranged() && (value.is_input() || ranges_.of_node(value.producer) == nullptr);
+      if (is_fixed || !can_keep) return;
     }
     require_of(value, !is_read, where, "its dims cannot change once an op reads it");
     require_of(value, value.strides.empty(), where, "set its dims before its strides");
@@ -229,13 +239,29 @@ class GraphState {
     ir_[id].alignment = bytes;
   }
 
+  /// Gives a result that nothing reads yet the type that was inferred for it at other sizes, with no forced rounding.
+  void restore_type(ValueId id, DataType type, SourceLocation where) {
+    Value& value = ir_[id];
+    if (type == value.type) return;
+    require_own_memory(value, where);
+    require_of(value, (is_wide_float(type) && is_wide_float(value.type)) || (type == i64 && value.type == i32), where,
+               text("only a forced rounding can make it ", type));
+    value.type = type;
+  }
+
+  /// Likewise for its dim order, in which its strides have the last word.
+  void restore_order(ValueId id, const Axes& order, SourceLocation where) {
+    Value& value = ir_[id];
+    require_own_memory(value, where);
+    bool names_each = order.size() == value.dims.size();
+    for (int axis = 0; axis < value.rank(); ++axis) names_each = names_each && contains(order, axis);
+    require_of(value, names_each, where, "its layout must name every axis once");
+    value.order = value.strides.empty() ? order : order_of(value.dims, value.strides, order);
+  }
+
  private:
   static constexpr std::string_view plain_name_rule =
       R"(a name may not hold "::" or "#", which mark ports and unnamed ops)";
-
-  static bool is_plain(const std::string& name) {
-    return name.find("::") == std::string::npos && name.find('#') == std::string::npos;
-  }
 
   static std::uint64_t next_serial() {
     static std::atomic<std::uint64_t> last = 0;
@@ -312,7 +338,7 @@ class GraphState {
 
   void check_name(const Value& value, const std::string& name, SourceLocation where) const {
     require_of(value, !name.empty(), where, "a name may not be empty");
-    require_of(value, is_plain(name), where, plain_name_rule);
+    require_of(value, is_plain_name(name), where, plain_name_rule);
     require_of(value, !tensor_names_.contains(name), where, text("another tensor is named \"", name, '"'));
   }
 

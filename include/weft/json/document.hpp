@@ -28,6 +28,7 @@ class JsonReader {
   explicit JsonReader(Json&&) = delete;
 
   const Json& json() const { return *json_; }
+  const std::string& path() const { return path_; }
 
   template <class... Parts>
   [[noreturn]] void reject(const Parts&... cause) const {
@@ -189,28 +190,52 @@ inline Json parse_document(std::string_view source) {
   return document;
 }
 
-/// Objects lead with their plain values, such as names. They and arrays of objects take a line for each entry, down
-/// to the entries of the first array.
+/// The members of an object as a reader looks for them: what names it, then its other plain values, then the rest.
+inline std::vector<const Json::object_t::value_type*> in_reading_order(const Json::object_t& members) {
+  constexpr std::string_view leading[] = {"format", "version", "options", "ranges", "op", "input",
+                                          "name",   "type",    "dims",    "tensor", "min"};
+  std::vector<const Json::object_t::value_type*> ordered;
+  for (const std::string_view key : leading) {
+    for (const auto& member : members) {
+      if (member.first == key) ordered.push_back(&member);
+    }
+  }
+  for (const bool plain_ones : {true, false}) {
+    for (const auto& member : members) {
+      const bool leads = std::find(std::begin(leading), std::end(leading), member.first) != std::end(leading);
+      if (!leads && member.second.is_primitive() == plain_ones) ordered.push_back(&member);
+    }
+  }
+  return ordered;
+}
+
+/// With an `indent`, the members of an object and the objects of an array start a line each. What lies inside an
+/// array's entry stays on its line.
 inline void append_json(std::string& out, const Json& json, std::optional<int> indent) {
   if (json.is_primitive() || json.empty()) {
     out += json.dump();
     return;
   }
   if (json.is_array() && json.front().is_primitive()) indent.reset();
-  const std::optional<int> inner = indent && json.is_object() ? std::optional(*indent + 2) : std::nullopt;
-  const char* separator = "";
-  out += json.is_object() ? '{' : '[';
-  for (const bool plain_ones : {true, false}) {
-    for (auto item = json.begin(); item != json.end(); ++item) {
-      if ((json.is_array() || item->is_primitive()) != plain_ones) continue;
-      out += std::exchange(separator, indent ? "," : ", ");
-      if (indent) out.append(1, '\n').append(*indent + 2, ' ');
-      if (json.is_object()) out += Json(item.key()).dump() + ": ";
-      append_json(out, *item, inner);
+  const std::string line = indent ? '\n' + std::string(*indent, ' ') : "";
+  const char* separator = json.is_object() ? "{" : "[";
+  const auto begin_entry = [&] {
+    out += std::exchange(separator, indent ? "," : ", ");
+    if (indent) out.append(line).append("  ");
+  };
+  if (json.is_object()) {
+    for (const auto* member : in_reading_order(json.get_ref<const Json::object_t&>())) {
+      begin_entry();
+      out += Json(member->first).dump() + ": ";
+      append_json(out, member->second, indent ? std::optional(*indent + 2) : std::nullopt);
+    }
+  } else {
+    for (const Json& item : json) {
+      begin_entry();
+      append_json(out, item, std::nullopt);
     }
   }
-  if (indent) out.append(1, '\n').append(*indent, ' ');
-  out += json.is_object() ? '}' : ']';
+  out.append(line).append(json.is_object() ? "}" : "]");
 }
 
 /// Throws rather than write what `parse_document` would refuse.
