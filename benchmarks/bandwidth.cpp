@@ -98,26 +98,9 @@ void require_close(const Halves& actual, const Halves& expected) {
 
 /// The median time of one call, in replays of a CUDA graph that holds ten.
 double replay_seconds(cudaStream_t stream, const auto& call) {
-  constexpr int calls = 10;
-  constexpr int replays = 15;
-  cudaGraph_t captured = nullptr;
-  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
-  for (int i = 0; i < calls; ++i) call();
-  check(cudaStreamEndCapture(stream, &captured));
-  const Owned<cudaGraph_t, cudaGraphDestroy> graph(captured);
-  const auto executable = make<cudaGraphExecDestroy>(cudaGraphInstantiateWithFlags, graph.get(), 0);
-  const auto start = make<cudaEventDestroy>(cudaEventCreateWithFlags, cudaEventDefault);
-  const auto stop = make<cudaEventDestroy>(cudaEventCreateWithFlags, cudaEventDefault);
-  std::vector<double> samples;
-  for (int i = 0; i < replays; ++i) {
-    check(cudaEventRecord(start.get(), stream));
-    check(cudaGraphLaunch(executable.get(), stream));
-    check(cudaEventRecord(stop.get(), stream));
-    check(cudaEventSynchronize(stop.get()));
-    float milliseconds = 0;
-    check(cudaEventElapsedTime(&milliseconds, start.get(), stop.get()));
-    samples.push_back(milliseconds / 1e3 / calls);
-  }
+  const Replay replay(stream, call);
+  std::vector<double> samples(15);
+  for (double& sample : samples) sample = replay.seconds();
   return median(samples);
 }
 

@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""Times Weft's first compilation of ResNet-50 in a process that has not used cuDNN, cuBLASLt or NVRTC.
+"""Times ResNet-50 from the creation of a cuDNN handle to the end of its first run, and then checks that run.
 
-The time includes creating the handle and loading those libraries' code. NVIDIA's disk cache is switched off.
+The process has not used cuDNN, cuBLASLt or NVRTC before, so the time includes loading their code. NVIDIA's disk cache
+is switched off.
 """
 
 import argparse
@@ -11,30 +12,61 @@ from pathlib import Path
 
 import torch
 import weft_library
+from problem import Deviation, MismatchError, vary_batch_norms
 from torch_workloads import resnet50
+
+LIMIT = Deviation(l2=1e-2, largest=2e-2)
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    add = parser.add_argument
+    add("--library", type=Path, required=True, help="libweft_workloads.so")
+    add("--effort", choices=["quick", "tuned"], default="quick")
+    add("--batch", type=int, default=32)
+    add("--cache", type=Path, metavar="FOLDER", help="for Weft's cache; none unless given")
+    add("--save", type=Path, metavar="FILE", help="save the plan there afterwards")
+    add("--restore", type=Path, metavar="FILE", help="restore that plan, and compile nothing")
+    return parser.parse_args()
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--library", type=Path, required=True, help="libweft_workloads.so")
-    parser.add_argument("--effort", choices=["quick", "tuned"], default="quick")
-    parser.add_argument("--batch", type=int, default=32)
-    options = parser.parse_args()
+    options = parse_options()
     os.environ["CUDA_CACHE_DISABLE"] = "1"
-
+    torch.set_grad_enabled(False)
+    torch.manual_seed(0)
     with torch.device("cuda"):
         network, (image,) = resnet50(options.batch)
     assert isinstance(network, torch.nn.Module)
+    vary_batch_norms(network)
     weights = network.state_dict()
-    tensors = {**weights, "x": image, "output.0": image.new_empty(options.batch, network.fc.out_features)}
+    logits = image.new_empty(options.batch, network.fc.out_features)
     library = weft_library.load(options.library)
+    tensors = {**weights, "x": image, "output.0": logits}
     program = weft_library.Program(library, "resnet50_batch32", tensors, weights, in_parts=False)
 
     torch.cuda.synchronize()
     started = time.perf_counter()
-    program.compile(options.effort)
-    seconds = time.perf_counter() - started
-    print(f"{torch.cuda.get_device_name()}: ResNet-50, batch {options.batch}, {options.effort}: {seconds:.2f} s")
+    weft_library.raise_error(library.weft_create_handle(weft_library.current_stream()))
+    has_handle = time.perf_counter()
+    if options.restore:
+        program.restore(options.restore)
+    else:
+        program.compile(options.effort, options.cache)
+    program.run()
+    torch.cuda.synchronize()
+    done = time.perf_counter()
+
+    deviation = Deviation.between(logits, network(image).float())
+    if not deviation.within(LIMIT):
+        raise MismatchError(f"the logits are off by {deviation}")
+    if options.save:
+        program.save(options.save)
+    source = "a saved plan" if options.restore else f"{options.effort}, {'a' if options.cache else 'no'} cache"
+    print(
+        f"{torch.cuda.get_device_name()}: ResNet-50, batch {options.batch}, {source}: "
+        f"{done - has_handle:.2f} s, after {has_handle - started:.2f} s for the handle"
+    )
 
 
 if __name__ == "__main__":

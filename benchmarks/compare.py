@@ -57,6 +57,7 @@ def parse_options() -> argparse.Namespace:
     add("--rounds", type=int, default=5, help=f"each of {REPLAYS_PER_ROUND} replays (default: %(default)s)")
     add("--json", type=Path, metavar="FILE", help="write the results there, for chart.py")
     add("--plans", type=Path, metavar="FILE", help="write each plan there, with the time of each step")
+    add("--cache", type=Path, metavar="FOLDER", help="for Weft's cache; without one, every graph is planned anew")
     add("--variants", action="store_true", help="only check, with f32 norm scales and with NCHW inputs")
     add(
         "--warm", action="store_true", help="only fill Inductor's disk cache; it tunes by timing, so keep the GPU quiet"
@@ -154,7 +155,7 @@ class Contest:
         program = self._new_program(in_parts=contender == "parts")
         if self._options.device == "cuda":
             with compilation_timed(self._row, contender):
-                program.compile(effort)
+                program.compile(effort, self._options.cache)
             if contender != "parts":
                 self._row.memory[contender] = program.memory()
             self._write_plan(contender, program)

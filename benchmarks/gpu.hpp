@@ -85,6 +85,40 @@ class Queue {
   Owned<cudnnHandle_t, cudnnDestroy> handle_ = make<cudnnDestroy>(cudnnCreate);
 };
 
+/// Ten calls in a CUDA graph.
+class Replay {
+ public:
+  Replay(cudaStream_t stream, const auto& call) : stream_(stream) {
+    cudaGraph_t captured = nullptr;
+    check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
+    for (int i = 0; i < calls; ++i) call();
+    check(cudaStreamEndCapture(stream, &captured));
+    const Owned<cudaGraph_t, cudaGraphDestroy> graph(captured);
+    executable_ = make<cudaGraphExecDestroy>(cudaGraphInstantiateWithFlags, graph.get(), 0);
+  }
+
+  /// For one call, in one replay.
+  double seconds() const {
+    check(cudaEventRecord(start_.get(), stream_));
+    check(cudaGraphLaunch(executable_.get(), stream_));
+    check(cudaEventRecord(stop_.get(), stream_));
+    check(cudaEventSynchronize(stop_.get()));
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, start_.get(), stop_.get()));
+    return milliseconds / 1e3 / calls;
+  }
+
+ private:
+  using Event = Owned<cudaEvent_t, cudaEventDestroy>;
+
+  static constexpr int calls = 10;
+
+  cudaStream_t stream_;
+  Owned<cudaGraphExec_t, cudaGraphExecDestroy> executable_;
+  Event start_ = make<cudaEventDestroy>(cudaEventCreateWithFlags, cudaEventDefault);
+  Event stop_ = make<cudaEventDestroy>(cudaEventCreateWithFlags, cudaEventDefault);
+};
+
 inline void print_machine() {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, 0));

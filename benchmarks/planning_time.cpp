@@ -194,11 +194,11 @@ WEFT_BEGIN_COLD  // as in weft/plan.hpp
     for (const Tensor& output : g.outputs()) tensors.push_back(output);
     const Interface interface(g.state());
     interface.resolve(pack_of(tensors), 0);
-    const std::vector<void*> constants = interface.addresses_in(pack_of(g.constants), Interface::anywhere);
+    const std::vector<void*> constants = interface.constants_in(pack_of(g.constants));
     const double packing = lap();
 
     const IdleEngine engine;
-    weft::detail::Planner(g.state().ir(), interface, constants, {&engine}).plan(nullptr);
+    weft::detail::Planner(g.state().ir(), interface, constants, {{&engine}}).plan(nullptr);
     return {describing, packing, lap()};
   }
 

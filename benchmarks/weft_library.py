@@ -23,7 +23,10 @@ Allocate = CFUNCTYPE(c_void_p, c_size_t)
 PARAMETERS: dict[str, list[type]] = {
     "weft_create": [c_char_p, POINTER(NamedArgument), c_size_t, Allocate, c_bool, POINTER(c_void_p)],
     "weft_run_reference": [c_void_p],
-    "weft_compile": [c_void_p, c_bool, c_void_p],
+    "weft_create_handle": [c_void_p],
+    "weft_compile": [c_void_p, c_bool, c_char_p, c_void_p],
+    "weft_save": [c_void_p, c_char_p],
+    "weft_restore": [c_void_p, c_char_p, c_void_p],
     "weft_execute": [c_void_p, c_void_p],
     "weft_profile": [c_void_p, c_void_p, POINTER(c_char_p)],
     "weft_memory": [c_void_p, POINTER(c_size_t), POINTER(c_size_t)],
@@ -87,8 +90,17 @@ class Program:
     def __del__(self) -> None:
         self._library.weft_destroy(self._program)
 
-    def compile(self, effort: str) -> None:
-        raise_error(self._library.weft_compile(self._program, effort == "tuned", current_stream()))
+    def compile(self, effort: str, cache: Path | None = None) -> None:
+        """With no folder for the cache, everything is planned anew."""
+        folder = bytes(cache) if cache else None
+        raise_error(self._library.weft_compile(self._program, effort == "tuned", folder, current_stream()))
+
+    def save(self, path: Path) -> None:
+        raise_error(self._library.weft_save(self._program, bytes(path)))
+
+    def restore(self, path: Path) -> None:
+        """In place of `compile`."""
+        raise_error(self._library.weft_restore(self._program, bytes(path), current_stream()))
 
     def run(self) -> None:
         """On a GPU, enqueues one run on PyTorch's current stream."""

@@ -3,8 +3,7 @@
 
 if(NOT TARGET weft::cuda)
   add_library(weft::cuda INTERFACE IMPORTED)
-  # NVRTC goes by its path because CUDA::nvrtc also links the driver, and then a program could not start on a
-  # machine with no GPU. The header-only NVTX calls dlopen.
+  # NVRTC and NVTX are loaded with dlopen. Nothing links the driver, so a program starts on a machine with no GPU.
   target_link_libraries(weft::cuda INTERFACE
-    CUDNN::cudnn CUDA::cublasLt "${CUDA_nvrtc_LIBRARY}" CUDA::cudart ${CMAKE_DL_LIBS})
+    CUDNN::cudnn CUDA::cublasLt CUDA::cudart ${CMAKE_DL_LIBS})
 endif()

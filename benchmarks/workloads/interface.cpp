@@ -40,13 +40,20 @@ class Program {
     for (const Model& model : models_) weft::reference::execute(model, model.pack());
   }
 
-  void compile(weft::Effort effort, cudnnHandle_t handle) {
-    std::size_t workspace_size = 0;
+  void compile(weft::Effort effort, const weft::Cache& cache, cudnnHandle_t handle) {
     for (const Model& model : models_) {
-      plans_.push_back(weft::compile(model, handle, {.effort = effort, .constants = model.constants()}));
-      workspace_size = std::max(workspace_size, plans_.back().workspace_size());
+      plans_.push_back(
+          weft::compile(model, handle, {.effort = effort, .constants = model.constants(), .cache = cache}));
     }
-    workspace_ = environment_.allocate(workspace_size);
+    allocate_workspace();
+  }
+
+  /// These two are for a whole graph.
+  void save(const std::string& path) const { weft::save_plan(plans_.at(0), path); }
+
+  void restore(const std::string& path, cudnnHandle_t handle) {
+    plans_.push_back(weft::load_plan(path).restore(handle, {.constants = models_.at(0).constants()}));
+    allocate_workspace();
   }
 
   void execute(cudnnHandle_t handle) const {
@@ -65,6 +72,12 @@ class Program {
   weft::MemoryInfo memory() const { return plans_.at(0).memory(); }
 
  private:
+  void allocate_workspace() {
+    std::size_t bytes = 0;
+    for (const weft::Plan& plan : plans_) bytes = std::max(bytes, plan.workspace_size());
+    workspace_ = environment_.allocate(bytes);
+  }
+
   static Definitions::mapped_type definition_of(const std::string& workload) {
     for (const auto& family : {convolution_workloads(), transformer_workloads(), attention_workloads(),
                                resnet_workloads(), held_out_workloads()}) {
@@ -130,8 +143,24 @@ const char* weft_run_reference(const Program* program) {
   return error_of([&] { program->run_reference(); });
 }
 
-const char* weft_compile(Program* program, bool tuned, cudaStream_t stream) {
-  return error_of([&] { program->compile(tuned ? weft::Effort::tuned : weft::Effort::quick, handle_on(stream)); });
+const char* weft_create_handle(cudaStream_t stream) {
+  return error_of([&] { handle_on(stream); });
+}
+
+/// With a null `cache`, which is a folder, nothing is remembered.
+const char* weft_compile(Program* program, bool tuned, const char* cache, cudaStream_t stream) {
+  return error_of([&] {
+    program->compile(tuned ? weft::Effort::tuned : weft::Effort::quick,
+                     cache != nullptr ? weft::Cache({.directory = cache}) : weft::Cache::none(), handle_on(stream));
+  });
+}
+
+const char* weft_save(const Program* program, const char* path) {
+  return error_of([&] { program->save(path); });
+}
+
+const char* weft_restore(Program* program, const char* path, cudaStream_t stream) {
+  return error_of([&] { program->restore(path, handle_on(stream)); });
 }
 
 const char* weft_execute(const Program* program, cudaStream_t stream) {

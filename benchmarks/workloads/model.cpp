@@ -22,8 +22,8 @@ Tensor Model::input(const std::string& name) {
   const auto& [given, is_constant] = argument(name);
   Tensor declared =
       tensor(name, dims_of(given), {.data_type = data_type_of(name, given.dtype), .stride = strides_of(given)});
-  pack_.set(declared, given);
-  if (is_constant && is_in_wanted_part()) constants_.set(declared, given);
+  pack_.set(name, given);
+  if (is_constant && is_in_wanted_part()) constants_.set(name, given);
   return declared;
 }
 
@@ -31,7 +31,8 @@ Tensor Model::output(const Tensor& result) {
   const std::string name = "output." + std::to_string(outputs_++);
   if (is_in_wanted_part()) {
     const DLTensor& given = argument(name).tensor;
-    pack_.set(result.set_output().set_name(name).set_stride(strides_of(given)), given);
+    result.set_output().set_name(name).set_stride(strides_of(given));
+    pack_.set(name, given);
   }
   Tensor next = is_before_wanted_part() ? input(name) : result;
   ++parts_ended_;

@@ -1,6 +1,7 @@
 // All of Weft. With WEFT_NO_CUDA that is graphs, their files and the reference.
 #pragma once
 
+#include "weft/cache.hpp"
 #include "weft/graph.hpp"
 #include "weft/json.hpp"
 #include "weft/reference.hpp"

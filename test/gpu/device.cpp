@@ -34,20 +34,6 @@ void require_gpu() {
   if (!has_gpu) SKIP("skipped: no GPU");
 }
 
-detail::Owned<cudaStream_t, cudaStreamDestroy> make_stream() {
-  cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
-  return detail::Owned<cudaStream_t, cudaStreamDestroy>(stream);
-}
-
-Context::Context() {
-  cudnnHandle_t handle = nullptr;
-  cudnnStatus_t status = cudnnCreate(&handle);
-  handle_.reset(handle);
-  if (status == CUDNN_STATUS_SUCCESS) status = cudnnSetStream(handle, stream());
-  if (status != CUDNN_STATUS_SUCCESS) throw std::runtime_error(cudnnGetErrorString(status));
-}
-
 GuardedBlock::GuardedBlock(std::size_t bytes, std::size_t alignment) : bytes_(bytes) {
   const std::size_t total = bytes + 2 * guard_bytes + 2 * alignment;
   void* address = nullptr;
@@ -94,7 +80,7 @@ VariantPack Mirror::pack_of(bool constants) const {
   VariantPack pack;
   for (std::size_t index = 0; index < blocks_.size(); ++index) {
     const Buffer& buffer = host_.buffers()[index];
-    if (buffer.hint().is_constant == constants) pack.set(buffer.tensor(), address(index));
+    if (buffer.hint().is_constant == constants) pack.set(buffer.tensor().name(), address(index));
   }
   return pack;
 }

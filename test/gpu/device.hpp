@@ -9,28 +9,16 @@
 #include <vector>
 
 #include "support/memory.hpp"
-#include "weft/engines/cuda.hpp"
+#include "weft/runtime/device.hpp"
 
 namespace weft::test {
 
 /// Skips the running test if there is no GPU. The first call says which GPU and cuDNN there are.
 void require_gpu();
 
-/// A stream that does not wait for the default one, so that work which strays onto that is not put in order by luck.
-detail::Owned<cudaStream_t, cudaStreamDestroy> make_stream();
-
-/// A cuDNN handle on a stream of its own.
-class Context {
- public:
-  Context();
-
-  cudnnHandle_t handle() const { return handle_.get(); }
-  cudaStream_t stream() const { return stream_.get(); }
-
- private:
-  detail::Owned<cudaStream_t, cudaStreamDestroy> stream_ = make_stream();
-  detail::Owned<cudnnHandle_t, cudnnDestroy> handle_;
-};
+/// A handle whose stream does not wait for the default one, so that work which strays there is not put in order by
+/// luck.
+using Context = detail::OwnHandle;
 
 /// Device memory with `guard_bytes` on both sides, at exactly the given alignment.
 class GuardedBlock {
@@ -64,7 +52,7 @@ class Mirror {
   /// The address that a plan is given.
   void* operator[](std::string_view name) const;
 
-  /// Every buffer but the constants.
+  /// Every buffer but the constants. Keys are names, so that they serve any graph which has those.
   VariantPack pack() const { return pack_of(false); }
   VariantPack constants() const { return pack_of(true); }
 

@@ -82,7 +82,10 @@ std::vector<Case> chosen_cases() {
 std::string_view mode_for(const Case& subject) {
   std::uint64_t hash = 0;
   for (const char letter : subject.name) hash = scramble(hash + letter);
-  return setting("WEFT_TEST_MODE", hash % 16 == 0 ? "tuned" : hash % 16 < 6 ? "launch" : "execute");
+  return setting("WEFT_TEST_MODE", hash % 16 == 0   ? "tuned"
+                                   : hash % 16 < 6  ? "launch"
+                                   : hash % 16 < 11 ? "restored"
+                                                    : "execute");
 }
 
 /// The first lines of `message`, each cut to a width.
@@ -103,7 +106,7 @@ class Campaign {
   void run(const Case& subject) {
     const std::string_view mode = mode_for(subject);
     INFO("WEFT_TEST_CASE=" << subject.name << " WEFT_TEST_MODE=" << mode);  // also shown if the process is killed
-    if (mode != "execute" && mode != "launch" && mode != "tuned") FAIL("the modes are execute, launch and tuned");
+    if (mode != "execute" && mode != "launch" && mode != "restored" && mode != "tuned") FAIL("there is no such mode");
     std::string plan;
     const Outcome outcome =
         check(subject, [&](const Graph& graph, const Memory& memory) { run_on_gpu(graph, memory, mode, plan); });
@@ -132,11 +135,13 @@ class Campaign {
   void run_on_gpu(const Graph& graph, const Memory& memory, std::string_view mode, std::string& description) {
     const Context context;
     const Mirror mirror(memory);
-    const Plan plan = compile(graph, context.handle(),
-                              {.effort = mode == "tuned" ? Effort::tuned : Effort::quick,
-                               .constants = mirror.constants(),
-                               .time_budget = std::chrono::seconds(2)});
+    const CompileOptions options = {.effort = mode == "tuned" ? Effort::tuned : Effort::quick,
+                                    .constants = mirror.constants(),
+                                    .time_budget = std::chrono::seconds(2),
+                                    .cache = cache_};
+    Plan plan = compile(graph, context.handle(), options);
     description = to_string(plan);
+    if (mode == "restored") plan = plan_from_json(to_json(plan)).restore(context.handle(), options);
     for (const StepInfo& step : plan.steps()) ++steps_[step.engine];
 
     const GuardedBlock workspace = make_workspace(plan.workspace_size());
@@ -157,6 +162,7 @@ class Campaign {
     std::_Exit(EXIT_FAILURE);
   }
 
+  Cache cache_{{.disk_limit = 0}};  // so that a key which misses something shows as a wrong result
   int graphs_ = 0;
   std::vector<std::string> failed_;
   std::map<std::string, int> steps_;                   // by engine

@@ -11,65 +11,12 @@
 #include <string>
 #include <vector>
 
-#include "gpu/device.hpp"
-#include "support/harness.hpp"
-#include "weft/plan.hpp"
+#include "gpu/block.hpp"
 
 namespace weft::test {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
-
-/// Two branches that meet: it needs a workspace, and has steps that can run side by side.
-Case block(const Hint& weight = {}, const Hint& gain = positive, std::uint64_t seed = 0) {
-  const auto build = [=](TestGraph& g) {
-    const Tensor x = g.tensor("x", {64, 64});
-    const Tensor w = g.set_hint(g.tensor("w", {64, 64}), weight);
-    const Tensor left = g.softmax(g.mul(g.matmul(x, w, {.name = "project"}), 0.25));
-    const Tensor right = g.mul(g.rmsnorm(x, {}).y, g.set_hint(g.tensor("gain", {}, {f32}), gain));
-    g.matmul(left, right, {.name = "mix"}).set_output().set_name("y");
-  };
-  return {.name = "block", .build = build, .options = {f16}, .seed = seed};
-}
-
-/// The memory of one run. Keys are names, so that it serves the plan of any graph that the case builds.
-struct Run {
-  explicit Run(const Case& subject = block()) : trial(subject) {}
-
-  VariantPack pack() const { return {{"x", gpu["x"]}, {"w", gpu["w"]}, {"gain", gpu["gain"]}, {"y", gpu["y"]}}; }
-
-  /// Waits for the GPU.
-  Outcome outcome() const { return trial.judge(gpu.download()); }
-
-  Trial trial;
-  Memory host = trial.fresh_memory();
-  Mirror gpu{host};
-};
-
-struct NeedsGpu {
-  NeedsGpu() { require_gpu(); }
-};
-
-struct Compiled : NeedsGpu {
-  void execute(const VariantPack& pack) const { plan.execute(context.handle(), pack, workspace.data()); }
-  BoundPlan bind(const VariantPack& pack) const { return plan.bind(context.handle(), pack, workspace.data()); }
-
-  Context context;
-  Plan plan = compile(block().graph(), context.handle());  // every test also shows that a plan outlives its graph
-  GuardedBlock workspace = make_workspace(plan.workspace_size());
-  Run run;
-};
-
-/// The message of the `invalid_argument` that `call` throws.
-std::string refusal(const std::function<void()>& call) {
-  try {
-    call();
-  } catch (const Error& error) {
-    CHECK(error.code() == ErrorCode::invalid_argument);
-    return error.what();
-  }
-  return "nothing was thrown";
-}
 
 /// Captures what `enqueue` puts on `stream`, under the strictest mode, and checks that only the replay does the work.
 void capture_and_replay(const Run& run, cudaStream_t stream, const std::function<void()>& enqueue) {
@@ -114,7 +61,7 @@ TEST_CASE_METHOD(Compiled, "rebind changes the pointers, unless it throws", "[ru
 }
 
 TEST_CASE_METHOD(Compiled, "launch follows the work on the stream that it is given", "[runtime]") {
-  const auto stream = make_stream();
+  const auto stream = detail::create_stream();
   // x is NaN until a copy that waits behind a long fill.
   const std::size_t bytes = run.host["x"].tensor().size_in_bytes();
   const GuardedBlock x(bytes, 16);
@@ -132,7 +79,7 @@ TEST_CASE_METHOD(Compiled, "execute can be captured", "[runtime]") {
 
 TEST_CASE_METHOD(Compiled, "launch can be captured", "[runtime]") {
   const BoundPlan bound = bind(run.pack());
-  const auto stream = make_stream();
+  const auto stream = detail::create_stream();
   capture_and_replay(run, stream.get(), [&] { bound.launch(stream.get()); });
 }
 

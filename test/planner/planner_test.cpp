@@ -226,7 +226,7 @@ struct Tuned : detail::Track {
     const ReferenceEngine first("first", [](const Step&) { return 1; });
     const ReferenceEngine second("second", [](const Step&) { return 1; });
     detail::Tuner tuner(*this, std::chrono::duration<double>(budget), [&](const Progress& now) { progress = now; });
-    program = detail::Planner(state.ir(), interface, {}, {&first, &second}).plan(&tuner);
+    program = detail::Planner(state.ir(), interface, {}, {{&first, &second}}).plan(&tuner);
   }
 
   std::vector<detail::Timing> race(const Step& step, const std::vector<const detail::Kernel*>&) override {

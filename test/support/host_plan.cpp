@@ -60,7 +60,7 @@ std::vector<PlannedStep> planned_steps(const Graph& graph, const Engines& engine
   graph.validate();
   const GraphState& state = *Access::state(graph);
   const Interface interface(state);
-  Planner planner(state.ir(), interface, {}, engines);
+  Planner planner(state.ir(), interface, {}, {engines});
   std::vector<PlannedStep> steps;
   for (const Task& task : planner.draft(nullptr).tasks) {
     const Bid* bid = task.job->best();
@@ -75,15 +75,14 @@ Program planned_program(const Graph& graph, const Engines& engines, const Varian
   graph.validate();
   const GraphState& state = *Access::state(graph);
   const Interface interface(state);
-  return Planner(state.ir(), interface, interface.addresses_in(constants, Interface::anywhere), engines, unscaled)
-      .plan(nullptr);
+  return Planner(state.ir(), interface, interface.constants_in(constants), {engines}, unscaled).plan(nullptr);
 }
 
 void run_planned(const Graph& graph, const VariantPack& pack, const Engines& engines, const VariantPack& constants,
                  Names unscaled) {
   Program program = planned_program(graph, engines, constants, unscaled);
   Interface interface(*Access::state(graph));
-  const std::vector<void*> given = interface.addresses_in(constants, Interface::anywhere);
+  const std::vector<void*> given = interface.constants_in(constants);
   interface.make_optional(given);
 
   const PoisonedBlock owned(program.memory.constants);

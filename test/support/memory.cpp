@@ -98,7 +98,7 @@ VariantPack Memory::pack() const {
 VariantPack Memory::constants() const {
   VariantPack pack;
   for (const Buffer& buffer : buffers_) {
-    if (buffer.hint().is_constant) pack.set(buffer.tensor(), buffer.data());
+    if (buffer.hint().is_constant) pack.set(buffer.tensor().name(), buffer.data());
   }
   return pack;
 }

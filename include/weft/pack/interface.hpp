@@ -22,6 +22,7 @@ struct Slot {
   Value value = {};   ///< With its strides and alignment filled in.
   std::int64_t elements = 0;
   std::int64_t bytes = 0;
+  bool is_ranged = false;
   bool is_written = false;
   bool is_needed = false;  ///< False for an input that no output depends on, and for a constant.
 
@@ -51,6 +52,7 @@ class Interface {
         slot_of_[id] = slot_of_[value.overwrites];
       } else if (value.is_input() || value.is_output) {
         add_slot(id, value);
+        slots_.back().is_ranged = graph.is_ranged(id);
       }
       if (is_observed(value)) slots_[slot_of_[id]].is_written = slots_[slot_of_[id]].is_needed = true;
       if (!value.literal) ids_.emplace(value.name, id);
@@ -82,6 +84,17 @@ class Interface {
         slots_[index].reject("the pack gives two different addresses for it");
       }
       addresses[index] = address;
+    }
+    return addresses;
+  }
+
+  /// The same for a pack of constants, which may be anywhere.
+  std::vector<void*> constants_in(const VariantPack& pack) const {
+    std::vector<void*> addresses = addresses_in(pack, anywhere);
+    for (std::size_t index = 0; index < slots_.size(); ++index) {
+      if (addresses[index] == nullptr) continue;
+      if (slots_[index].is_written) slots_[index].reject("it is written, so it cannot be a constant");
+      if (slots_[index].is_ranged) slots_[index].reject("it has a ranged dim, so it cannot be a constant");
     }
     return addresses;
   }

@@ -13,7 +13,7 @@
 namespace weft::detail {
 
 inline Program assemble(const Flow& flow, Jobs& jobs, const std::vector<Task>& tasks, const Interface& interface,
-                        const Names& scaled, Tuner* tuner) {
+                        const Names& scaled, const Overlap& overlap) {
   std::vector<Task> once;
   std::vector<Task> each_run;
   for (const Task& task : tasks) (flow.result(task.group.front()).is_constant ? once : each_run).push_back(task);
@@ -23,16 +23,21 @@ inline Program assemble(const Flow& flow, Jobs& jobs, const std::vector<Task>& t
   std::vector<Call> calls;
   std::vector<std::vector<ValueId>> operands;  // by call
   const auto add_call = [&](const Task& task, int wave) {
-    const std::shared_ptr<const Kernel>& kernel = task.job->best()->kernel;
-    calls.push_back(
-        {kernel, {}, {}, wave, text(flow.node(task.group.front()).name, ": ", summary_of(task.job->step()))});
+    const Bid& bid = *task.job->best();
+    calls.push_back({bid.kernel,
+                     {},
+                     {},
+                     wave,
+                     text(flow.node(task.group.front()).name, ": ", summary_of(task.job->step())),
+                     std::string(bid.engine->name()),
+                     task.job->digest()});
     for (const ValueId id : operands.emplace_back(flow.extract(task.group).operands)) memory.use(id, wave);
-    memory.reserve(kernel->workspace_size(), wave);
+    memory.reserve(bid.kernel->workspace_size(), wave);
   };
   for (const Task& task : once) add_call(task, none);
   std::vector<Task> launched;
   int number = 0;
-  for (const Wave& wave : schedule(flow, each_run, tuner)) {
+  for (const Wave& wave : schedule(flow, each_run, overlap)) {
     for (const Task& task : wave) {
       add_call(launched.emplace_back(task), number);
       program.steps.push_back(describe_step(flow, jobs, task, number));

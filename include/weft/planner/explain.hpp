@@ -44,6 +44,10 @@ inline StepInfo describe_step(const Flow& flow, Jobs& jobs, const Task& task, in
     const std::string& name = flow.node(member).name;
     if (std::find(info.ops.begin(), info.ops.end(), name) == info.ops.end()) info.ops.push_back(name);
   }
+  for (const Bid* rival : task.job->bids()) {
+    info.candidates.push_back({task.job->digest(), std::string(rival->engine->name()), rival->candidate.label,
+                               rival->microseconds, rival->failure});
+  }
   return info;
 }
 
@@ -58,6 +62,13 @@ inline std::string describe_speed(const StepInfo& step, double microseconds) {
   std::string out = text(fixed(microseconds, 1), " us, ");
   if (step.flops > 0) out += text(fixed(step.flops / microseconds / 1e6, 1), " TFLOP/s, ");
   return text(out, fixed(step.bytes / microseconds / 1e3, 0), " GB/s");
+}
+
+/// As in "batch=8, length=128".
+inline std::string describe_sizes(const Sizes& sizes) {
+  std::vector<std::string> parts;
+  for (const auto& [name, size] : sizes) parts.push_back(text(name, '=', size));
+  return joined(parts, ", ");
 }
 
 inline std::string describe_plan(const std::vector<StepInfo>& steps, const MemoryInfo& memory) {

@@ -10,9 +10,11 @@
 #include <utility>
 #include <vector>
 
+#include "weft/core/digest.hpp"
 #include "weft/core/log.hpp"
-#include "weft/engines/engine.hpp"
-#include "weft/graph/print.hpp"
+#include "weft/planner/answer.hpp"
+#include "weft/planner/key.hpp"
+#include "weft/planner/report.hpp"
 #include "weft/planner/work.hpp"
 
 namespace weft::detail {
@@ -21,51 +23,37 @@ using Engines = std::vector<const Engine*>;
 
 inline constexpr double never = std::numeric_limits<double>::infinity();
 
-/// Equal for steps that one kernel can serve. It holds no names.
-inline std::string key_of(const Step& step) {
-  std::string key = step.ir.allows_tf32 ? "tf32;" : "";
-  for (const Value& value : step.ir.values) {
-    key += value.literal ? text(value.type, *value.literal) : type_and_dims(value);
-    if (value.rounds && !value.is_input()) key += '!';
-    if (value.is_input() || value.is_output) key += text(value.strides, value.alignment, '>', value.overwrites);
-    key += ';';
-  }
-  for (const Node& node : step.ir.nodes) {
-    key += text(node.op.name(), node.op.attributes(), node.inputs, node.outputs, node.compute, ';');
-  }
-  return key;
-}
-
-/// As in "conv_fprop + add + relu -> f16[16,128,56,56]".
-inline std::string summary_of(const Step& step) {
-  std::vector<std::string> ops;
-  for (const Node& node : step.ir.nodes) {
-    const bool is_copy = mode_of(node) == PointwiseMode::identity;
-    ops.emplace_back(is_copy ? "copy" : node.op.name());
-  }
-  return text(joined(ops, " + "), " -> ", type_and_dims(step.ir[step.operands.back()]));
-}
-
-/// A candidate, and what has become of it.
-struct Bid {
-  const Engine* engine;
-  Candidate candidate;
-  std::shared_ptr<const Kernel> kernel = {};
-  std::optional<double> microseconds = {};
-  std::string failure = {};  ///< Set once it has failed to build or to run, or has given a wrong result.
-
-  bool is_open() const { return failure.empty(); }
-  std::string name() const { return text(engine->name(), ' ', candidate.label); }
+/// Who takes part in planning, apart from the graph.
+struct Market {
+  Engines engines;
+  Notebook* notebook = nullptr;
+  std::vector<CandidateInfo> forced = {};
 };
 
 /// A distinct step. Each engine is asked about it at most once, and only when its answer is needed.
 class Job {
  public:
-  Job(Step step, const Engines& engines)
-      : step_(std::move(step)), work_(work_of(step_)), engines_(engines), answers_(engines.size()) {}
+  Job(Step step, std::string key, const Market& market)
+      : step_(std::move(step)),
+        key_(std::move(key)),
+        work_(work_of(step_)),
+        market_(market),
+        answers_(market.engines.size()) {
+    if (market.notebook != nullptr) noted_ = market.notebook->find(key_).value_or("");
+    if (!noted_.empty()) note_ = read_step_note(noted_);
+    for (const CandidateInfo& candidate : market.forced) {
+      if (candidate.step == digest()) forced_ = &candidate;
+    }
+  }
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
 
   const Step& step() const { return step_; }
   const Work& work() const { return work_; }
+  std::string digest() const { return digest_of(key_); }
+
+  /// The candidate that the caller insists on, or null.
+  const CandidateInfo* forced() const { return forced_; }
 
   /// Whether the engine with this index has a bid that is better than a last resort.
   bool suits(std::size_t engine) {
@@ -75,36 +63,41 @@ class Job {
   }
 
   bool suits_any() {
-    for (std::size_t engine = 0; engine < engines_.size(); ++engine) {
+    for (std::size_t engine = 0; engine < answers_.size(); ++engine) {
       if (suits(engine)) return true;
     }
     return false;
   }
 
-  /// The open bids of all engines, best first: by measured time, and after those by expected time.
+  /// The bids of all engines, open or not, by expected time.
   std::vector<Bid*> bids() {
-    std::vector<Bid*> open;
-    for (std::size_t engine = 0; engine < engines_.size(); ++engine) {
-      for (Bid& bid : answer(engine).bids) {
-        if (bid.is_open()) open.push_back(&bid);
-      }
+    std::vector<Bid*> all;
+    for (std::size_t engine = 0; engine < answers_.size(); ++engine) {
+      for (Bid& bid : answer(engine).bids) all.push_back(&bid);
     }
-    const auto rank = [](const Bid* bid) {
-      return std::pair(bid->microseconds.value_or(never), bid->candidate.slowdown);
-    };
-    std::stable_sort(open.begin(), open.end(), [&](const Bid* a, const Bid* b) { return rank(a) < rank(b); });
-    return open;
+    std::stable_sort(all.begin(), all.end(),
+                     [](const Bid* a, const Bid* b) { return a->candidate.slowdown < b->candidate.slowdown; });
+    return all;
   }
 
-  /// Null if no engine can run the step.
+  bool may_take(const Bid& bid) const {
+    return bid.is_open() &&
+           (forced_ == nullptr || (bid.engine->name() == forced_->engine && bid.candidate.label == forced_->variant));
+  }
+
+  /// By measured time, and without one by expected time. Null if no engine can run the step.
   Bid* best() {
-    const std::vector<Bid*> open = bids();
-    return open.empty() ? nullptr : open.front();
+    Bid* found = nullptr;
+    for (Bid* bid : bids()) {
+      if (!may_take(*bid)) continue;
+      if (found == nullptr || bid->microseconds.value_or(never) < found->microseconds.value_or(never)) found = bid;
+    }
+    return found;
   }
 
   double estimate() {
     double slowdown = never;
-    for (const Bid* bid : bids()) slowdown = std::min(slowdown, bid->candidate.slowdown);
+    for (const Bid* bid : bids()) slowdown = may_take(*bid) ? std::min(slowdown, bid->candidate.slowdown) : slowdown;
     // A poor kernel is also slow to get through a small step.
     return slowdown == never
                ? never
@@ -117,70 +110,110 @@ class Job {
     return bid != nullptr ? bid->microseconds.value_or(never) : never;
   }
 
-  /// Each engine's reason for having no open bid.
+  /// Each engine's reason for not suiting the step.
   std::string refusals() {
     std::vector<std::string> reasons;
-    for (std::size_t engine = 0; engine < engines_.size(); ++engine) {
-      const auto& [offered, reason] = answer(engine);
-      if (std::any_of(offered.begin(), offered.end(), [](const Bid& bid) { return bid.is_open(); })) continue;
-      reasons.push_back(text(engines_[engine]->name(), ": ", offered.empty() ? reason : offered.front().failure));
+    for (std::size_t engine = 0; engine < answers_.size(); ++engine) {
+      if (!suits(engine)) reasons.push_back(text(market_.engines[engine]->name(), ": ", answer(engine).shortcoming()));
     }
     return joined(reasons, "; ");
   }
 
-  void close(Bid& bid, std::string failure) const {
+  void close(Bid& bid, std::string failure, bool for_good) const {
     log_info(summary_of(step_), ": ", bid.name(), " is dropped: ", failure);
     bid.failure = std::move(failure);
+    bid.fails_for_good = for_good;
     bid.kernel = nullptr;
   }
 
   /// Builds the bid's kernel, or closes the bid. Threads may do this to different bids at once.
   void build(Bid& bid) const {
+    if (!bid.kernel && !bid.recipe.empty()) revive(bid);
     try {
       if (!bid.kernel) bid.kernel = bid.candidate.build();
     } catch (const Error& error) {
-      close(bid, error.what());
+      close(bid, error.what(), error.code() == ErrorCode::unsupported);
     }
   }
 
+  /// Takes down the recipe of the best bid, which is built, for `write_note`.
+  void keep_recipe() {
+    Bid& bid = *best();
+    try {
+      if (bid.recipe.empty()) bid.recipe = bid.kernel->recipe();
+    } catch (const Error& error) {
+      log_info(summary_of(step_), ": ", bid.name(), " is not cached: ", error.what());
+    }
+  }
+
+  /// Tells the notebook what is new. It keeps what other compilations learnt from engines that were not asked here.
+  void write_note() {
+    for (std::size_t engine = 0; engine < answers_.size(); ++engine) {
+      if (!answers_[engine] || !answers_[engine]->is_lasting) continue;
+      AnswerNote* old = note_about(engine);
+      (old != nullptr ? *old : note_.emplace_back()) = answers_[engine]->note(*market_.engines[engine]);
+    }
+    const std::string bytes = archived(note_);
+    if (bytes != noted_) market_.notebook->keep(key_, summary_of(step_), bytes);
+  }
+
  private:
-  struct Answer {
-    std::vector<Bid> bids;
-    std::string reason;
-  };
+  AnswerNote* note_about(std::size_t engine) {
+    const auto is_about = [&](const AnswerNote& each) { return each.engine == market_.engines[engine]->name(); };
+    const auto found = std::find_if(note_.begin(), note_.end(), is_about);
+    return found != note_.end() ? &*found : nullptr;
+  }
 
   Answer& answer(std::size_t engine) {
     std::optional<Answer>& known = answers_[engine];
     if (!known) {
-      Offer offer = engines_[engine]->offer(step_);
-      known = Answer{{}, std::move(offer.reason)};
-      for (Candidate& candidate : offer.candidates) known->bids.push_back({engines_[engine], std::move(candidate)});
+      const AnswerNote* note = note_about(engine);
+      const Engine& asked = *market_.engines[engine];
+      known = note != nullptr ? Answer::recall(asked, step_, *note) : Answer::ask(asked, step_);
     }
     return *known;
   }
 
+  void revive(Bid& bid) const {
+    try {
+      bid.kernel = bid.engine->revive(bid.recipe, step_.operands.size());
+    } catch (const Error& error) {
+      log_info(summary_of(step_), ": the cached kernel of ", bid.name(), " is built anew: ", error.what());
+      bid.recipe.clear();
+    }
+  }
+
   Step step_;
+  std::string key_;
   Work work_;
-  const Engines& engines_;
-  std::vector<std::optional<Answer>> answers_;
+  const Market& market_;
+  std::vector<std::optional<Answer>> answers_;  // by engine
+  const CandidateInfo* forced_ = nullptr;
+  std::string noted_;  // as the notebook gave it
+  StepNote note_;
 };
 
 /// Finds the job for a step, so that equal steps are offered, built and tuned once.
 class Jobs {
  public:
-  explicit Jobs(Engines engines) : engines_(std::move(engines)) {}
+  explicit Jobs(Market market) : market_(std::move(market)) {}
   Jobs(const Jobs&) = delete;
   Jobs& operator=(const Jobs&) = delete;
 
-  std::size_t engine_count() const { return engines_.size(); }
+  const Market& market() const { return market_; }
+  std::size_t engine_count() const { return market_.engines.size(); }
 
   Job& operator[](Step step) {
-    std::string key = key_of(step);
-    return jobs_.try_emplace(std::move(key), std::move(step), engines_).first->second;
+    const std::string key = key_of(step);
+    return jobs_.try_emplace(key, std::move(step), key, market_).first->second;
+  }
+
+  void write_notes() {
+    for (auto& [key, job] : jobs_) job.write_note();
   }
 
  private:
-  Engines engines_;
+  Market market_;
   std::unordered_map<std::string, Job> jobs_;
 };
 

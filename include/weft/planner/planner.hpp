@@ -1,8 +1,11 @@
 // The planner's passes, in order. It knows no engine by name, and calls no CUDA function.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
+#include <limits>
 #include <string>
+#include <string_view>
 #include <unordered_set>
 #include <utility>
 #include <vector>
@@ -21,13 +24,11 @@ class Planner {
  public:
   /// `constants` has an address for each slot that is known at compile time, and null for the others.
   /// The layers named in `unscaled` keep their weights as they are.
-  Planner(Ir graph, const Interface& interface, const std::vector<void*>& constants, Engines engines,
+  Planner(Ir graph, const Interface& interface, const std::vector<void*>& constants, Market market,
           const Names& unscaled = {})
-      : ir_(std::move(graph)), interface_(interface), jobs_(std::move(engines)) {
+      : ir_(std::move(graph)), interface_(interface), jobs_(std::move(market)) {
     for (std::size_t index = 0; index < constants.size(); ++index) {
-      const Slot& slot = interface.slots()[index];
-      if (constants[index] != nullptr && slot.is_written) slot.reject("it is written, so it cannot be a constant");
-      ir_[slot.id].is_constant = constants[index] != nullptr;
+      ir_[interface.slots()[index].id].is_constant = constants[index] != nullptr;
     }
     canonicalize(ir_);
     move_scales(ir_);
@@ -51,13 +52,40 @@ class Planner {
     return {std::move(flow), std::move(tasks)};
   }
 
-  /// An engine may offer what it then fails to build, and without that bid other cuts may be better.
-  /// So drafting repeats until its choices hold. Every round closes a bid, so there are few.
-  Program plan(Tuner* tuner) {
+  /// An engine may offer what it then fails to build, tuning may drop a bid, and a kernel may need too much scratch.
+  /// Without that bid other cuts may be better, so drafting repeats until its choices hold. Every round closes or times
+  /// a bid, or gives up waves, so there are few.
+  Program plan(Tuner* tuner, std::size_t workspace_limit = std::numeric_limits<std::size_t>::max()) {
+    bool allows_waves = true;
+    const Overlap overlap = [&](const std::vector<Job*>& wave) {
+      return allows_waves && (tuner == nullptr || tuner->gains_side_by_side(wave));
+    };
     for (;;) {
+      const std::size_t progress = tuner != nullptr ? tuner->progress() : 0;
       const auto [flow, tasks] = draft(tuner);
-      if (build(tasks)) return assemble(flow, jobs_, tasks, interface_, scaled_, tuner);
+      if ((tuner != nullptr && tuner->progress() != progress) || !build(tasks)) continue;
+      Program program = assemble(flow, jobs_, tasks, interface_, scaled_, overlap);
+      if (program.memory.workspace <= workspace_limit) {
+        require_forced(tasks);
+        write_notes(tasks);
+        return program;
+      }
+      if (!std::exchange(allows_waves, false)) shed_scratch(program, tasks, workspace_limit);
     }
+  }
+
+  /// Whether fast kernels take the op with this name as it is, or every op if the name is empty. It builds nothing.
+  Support support(std::string_view op) {
+    const Flow flow(Placer::place(ir_));
+    Support found{true};
+    for (NodeId index = 0; index < flow.ir().node_count(); ++index) {
+      const Node& node = flow.node(index);
+      if (!flow.does_work(index) || (!op.empty() && node.name != op)) continue;
+      Job& job = jobs_[flow.extract({index}).step];
+      if (!job.suits_any()) return {false, "", text(node.op.name(), " \"", node.name, "\": ", job.refusals())};
+      if (found.engine.empty() || node.op.role() == Role::contraction) found.engine = job.best()->engine->name();
+    }
+    return found;
   }
 
  private:
@@ -92,6 +120,8 @@ class Planner {
       const Node& first = task.job->step().ir.nodes.front();
       if (task.job->best() != nullptr) {
         if (met.insert(task.job).second) distinct.push_back(task.job);
+      } else if (const CandidateInfo* forced = task.job->forced()) {
+        reject(*forced, text("it cannot run ", summary_of(task.job->step())));
       } else if (task.group.size() == 1 && !first.op.is_compound()) {
         fail(ErrorCode::unsupported, first.op.name(), " \"", first.name,
              "\": no engine can run it: ", task.job->refusals());
@@ -107,6 +137,43 @@ class Planner {
       if (bid == nullptr || !bid->kernel) holds = false;
     });
     return holds;
+  }
+
+  /// Closes the bids whose scratch reaches past the limit.
+  static void shed_scratch(const Program& program, const std::vector<Task>& tasks, std::size_t limit) {
+    if (program.memory.intermediates > limit) {
+      fail(ErrorCode::invalid_argument, "the workspace limit is too low: the tensors between steps alone take ",
+           program.memory.intermediates, " bytes");
+    }
+    std::unordered_set<const Kernel*> greedy;
+    for (const Call& call : program.calls) {
+      const std::size_t end = call.scratch.offset + round_up(call.kernel->workspace_size(), workspace_alignment);
+      if (end > limit) greedy.insert(call.kernel.get());
+    }
+    for (const Task& task : tasks) {
+      Bid* bid = task.job->best();
+      if (bid == nullptr || greedy.erase(bid->kernel.get()) == 0) continue;
+      task.job->close(*bid, text("its ", bid->kernel->workspace_size(), " bytes of scratch pass the workspace limit"),
+                      false);
+    }
+  }
+
+  [[noreturn]] static void reject(const CandidateInfo& forced, const std::string& cause) {
+    fail(ErrorCode::invalid_argument, "the forced candidate ", forced.engine, " \"", forced.variant, "\": ", cause);
+  }
+
+  void require_forced(const std::vector<Task>& tasks) const {
+    for (const CandidateInfo& forced : jobs_.market().forced) {
+      if (std::none_of(tasks.begin(), tasks.end(), [&](const Task& task) { return task.job->forced() == &forced; })) {
+        reject(forced, "the plan has no such step, or another candidate is forced on it");
+      }
+    }
+  }
+
+  void write_notes(const std::vector<Task>& tasks) {
+    if (jobs_.market().notebook == nullptr) return;
+    for (const Task& task : tasks) task.job->keep_recipe();
+    jobs_.write_notes();
   }
 
   Ir ir_;

@@ -60,6 +60,8 @@ struct Call {
   Address scratch;
   int wave = 0;
   std::string label;  ///< For profilers.
+  std::string engine = {};
+  std::string step = {};  ///< The digest of its key.
 
   void launch(const Bases& bases, cudnnContext* handle, CUstream_st* stream) const {
     thread_local std::vector<void*> addresses;  // so that a launch allocates nothing

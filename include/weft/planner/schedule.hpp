@@ -2,13 +2,17 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <vector>
 
-#include "weft/planner/tuning.hpp"
+#include "weft/planner/cuts.hpp"
 
 namespace weft::detail {
 
 using Wave = std::vector<Task>;
+
+/// Whether the built steps of a possible wave are to run side by side.
+using Overlap = std::function<bool(const std::vector<Job*>&)>;
 
 /// For each task, the latest one that it waits for, directly or through views; `none` if there is none.
 inline std::vector<int> latest_predecessors(const Flow& flow, const std::vector<Task>& tasks) {
@@ -46,13 +50,12 @@ inline std::vector<Wave> possible_waves(const Flow& flow, const std::vector<Task
   return waves;
 }
 
-/// With a tuner, steps share a wave only where that is measured to be faster.
-inline std::vector<Wave> schedule(const Flow& flow, const std::vector<Task>& tasks, Tuner* tuner) {
+inline std::vector<Wave> schedule(const Flow& flow, const std::vector<Task>& tasks, const Overlap& overlap) {
   std::vector<Wave> waves;
   for (const Wave& wave : possible_waves(flow, tasks)) {
     std::vector<Job*> jobs;
     for (const Task& task : wave) jobs.push_back(task.job);
-    if (wave.size() > 1 && (tuner == nullptr || tuner->gains_side_by_side(jobs))) {
+    if (wave.size() > 1 && overlap(jobs)) {
       waves.push_back(wave);
     } else {
       for (const Task& task : wave) waves.push_back({task});

@@ -21,6 +21,7 @@ namespace weft::detail {
 struct Timing {
   double microseconds = 0;
   std::string failure = {};  ///< If it did not run, or its output disagrees with that of the others.
+  bool fails_for_good = true;
 };
 
 /// A kernel, and the step that it runs.
@@ -43,19 +44,32 @@ class Track {
 
 class Tuner {
  public:
-  Tuner(Track& track, std::chrono::duration<double> budget, std::function<void(const Progress&)> report)
-      : track_(track), budget_(budget), report_(std::move(report)) {}
+  Tuner(Track& track, std::chrono::duration<double> budget, std::function<void(const Progress&)> report,
+        Notebook* notebook = nullptr)
+      : track_(track), budget_(budget), report_(std::move(report)), notebook_(notebook) {}
 
   /// For the built steps of one wave. Branches can fill each other's idle time, but cost a fork and a join.
   bool gains_side_by_side(const std::vector<Job*>& wave) {
-    for (const auto& [known, gains] : waves_) {
-      if (known == wave) return gains;
-    }
+    std::string key = "wave";
+    for (Job* job : wave) key += text(';', job->digest(), job->best()->name());
+    const auto [known, is_new] = waves_.try_emplace(key, true);
+    if (!is_new) return known->second;
+    if (const auto noted = notebook_ != nullptr ? notebook_->find(key) : std::nullopt)
+      return known->second = *noted == "1";
+    if (!has_time()) return true;
+
     std::vector<Runner> runners;
     runners.reserve(wave.size());
     for (Job* job : wave) runners.push_back({&job->step(), job->best()->kernel.get()});
-    return waves_.emplace_back(wave, !has_time() || track_.gains_side_by_side(runners)).second;
+    known->second = track_.gains_side_by_side(runners);
+    if (notebook_ != nullptr) {
+      notebook_->keep(key, text("a wave from ", summary_of(wave.front()->step())), known->second ? "1" : "0");
+    }
+    return known->second;
   }
+
+  /// How much has been built and timed. While it grows, what was learnt may call for other cuts.
+  std::size_t progress() const { return done_; }
 
   /// Times the favoured tilings, then the rivals that could still beat them, and favours the fastest.
   void tune(const Flow& flow, std::vector<Region>& regions) {
@@ -92,7 +106,7 @@ class Tuner {
   bool has_time() const { return std::chrono::steady_clock::now() - start_ < budget_; }
 
   /// The bids that are expected near the best, and of the others each first of its kind, in case that is wrong.
-  /// A last resort takes too long even to time, unless there is nothing else.
+  /// A last resort takes too long even to time, unless there is nothing else. None if all have been timed before.
   static std::vector<Bid*> contenders(Job& job) {
     constexpr double near = 1.12;
     std::vector<Bid*> bids;
@@ -101,6 +115,10 @@ class Tuner {
       const bool is_near = bids.empty() || slowdown <= std::max(bids.front()->candidate.slowdown * near, 1.2);
       if (is_near || (slowdown < last_resort && slowdown != bids.back()->candidate.slowdown)) bids.push_back(bid);
     }
+    // Dropped only now, so that a bid which was closed in an earlier compilation makes room for no new contender.
+    std::erase_if(bids, [&](const Bid* bid) { return !job.may_take(*bid); });
+    if (bids.empty() && job.best() != nullptr) bids.push_back(job.best());
+    if (std::all_of(bids.begin(), bids.end(), [](const Bid* bid) { return bid->microseconds; })) bids.clear();
     return bids;
   }
 
@@ -152,7 +170,7 @@ class Tuner {
         bids[index]->microseconds = timings[index].microseconds;
         log_info(summary_of(job.step()), ": ", bids[index]->name(), ": ", fixed(timings[index].microseconds, 2), " us");
       } else {
-        job.close(*bids[index], timings[index].failure);
+        job.close(*bids[index], timings[index].failure, timings[index].fails_for_good);
       }
     }
     const Bid* winner = job.best();
@@ -169,10 +187,11 @@ class Tuner {
   Track& track_;
   std::chrono::duration<double> budget_;
   std::function<void(const Progress&)> report_;
+  Notebook* notebook_;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   std::thread::id caller_ = std::this_thread::get_id();
   std::unordered_set<const Job*> met_;
-  std::vector<std::pair<std::vector<Job*>, bool>> waves_;
+  std::unordered_map<std::string, bool> waves_;
   std::atomic<std::size_t> done_ = 0;  // building a bid is one unit, and timing it another
   std::size_t total_ = 0;
 };

@@ -14,6 +14,7 @@ class Binding {
       : executable_(std::move(executable)), handle_(handle) {}
 
   cudaStream_t stream() const { return stream_; }
+  const CudaGraph& graph() const { return graph_; }
 
   /// Captures anew, and updates the instantiated graph, which costs far less than instantiating another.
   void bind(const VariantPack& pack, void* workspace) {

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <span>
 #include <vector>
 
 #include "weft/engines/cuda.hpp"
@@ -95,14 +96,20 @@ void branch(cudaStream_t stream, std::size_t count, const Enqueue& launch) {
   ends.set_on(stream);
 }
 
+/// Adds a copy of `child` to `parent`, as one node.
+inline cudaGraphNode_t add_child(cudaGraph_t parent, std::span<const cudaGraphNode_t> dependencies,
+                                 const CudaGraph& child) {
+  cudaGraphNode_t node = nullptr;
+  check(cudaGraphAddChildGraphNode(&node, parent, dependencies.data(), dependencies.size(), child.get()),
+        "add a plan to a graph");
+  return node;
+}
+
 /// Adds a copy of `graph` to what `stream` is capturing.
 inline void embed(const CudaGraph& graph, cudaStream_t stream) {
   const Frontier before = Frontier::of(stream);
-  cudaGraphNode_t node = nullptr;
-  check(cudaGraphAddChildGraphNode(&node, before.graph, before.nodes.data(), before.nodes.size(), graph.get()),
-        "add a plan to a capture");
   Frontier after;
-  after.add(node);
+  after.add(add_child(before.graph, before.nodes, graph));
   after.set_on(stream);
 }
 

@@ -1,105 +1,131 @@
-// The one place that knows the engines.
+// From a graph with fixed sizes to a plan.
 #pragma once
 
+#include <algorithm>
+#include <limits>
+#include <map>
 #include <memory>
+#include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
-#include "weft/engines/cublaslt/engine.hpp"
-#include "weft/engines/cudnn/engine.hpp"
-#include "weft/engines/generated/engine.hpp"
+#include "weft/cache/store.hpp"
 #include "weft/planner/planner.hpp"
+#include "weft/planner/stored.hpp"
+#include "weft/runtime/access.hpp"
+#include "weft/runtime/constants.hpp"
 #include "weft/runtime/executable.hpp"
 #include "weft/runtime/race.hpp"
 #include "weft/runtime/rehearsal.hpp"
+#include "weft/runtime/roster.hpp"
 
-namespace weft {
-namespace detail {
+namespace weft::detail {
 
-inline Program plan_program(const Ir& graph, const Interface& interface, const std::vector<void*>& constants,
-                            const Names& unscaled, const Sidetrack& side, const Gpu& gpu,
-                            const CompileOptions& options) {
-  const bool tunes = options.effort == Effort::tuned;
-  const cublaslt::CublasLtEngine cublaslt(gpu, tunes);
-  const cudnn::CudnnEngine cudnn(side.handle(), {.thorough = tunes});
-  const generated::GeneratedEngine generated(gpu, tunes);
-  Stage stage(side, gpu.ordinal, options.allocator);
-  const Rehearsed engines[] = {{cublaslt, stage}, {cudnn, stage}, {generated, stage}};
-
-  Racetrack track(side, options.allocator);
-  Tuner tuner(track, options.time_budget, options.progress);
-  return Planner(graph, interface, constants, {&engines[0], &engines[1], &engines[2]}, unscaled)
-      .plan(tunes ? &tuner : nullptr);
-}
-
-/// Copies the caller's constants and runs the steps that depend on them alone. Returns what runs will read.
-inline DeviceMemory compute_constants(Program& program, const Interface& interface, const std::vector<void*>& given,
-                                      const Sidetrack& side, const Allocator& allocator) {
-  DeviceMemory constants = allocate(allocator, program.memory.constants);
-  const DeviceMemory setup = side.borrow(allocator, program.setup_bytes);
-  const Bases bases{.constants = constants.get(), .setup = setup.get()};
-  if (!program.given.empty()) side.wait_for_caller();
-  if (constants)
-    check(cudaMemsetAsync(constants.get(), 0, program.memory.constants, side.stream()), "clear the constants");
-  for (const auto& [index, address] : program.given) {
-    const Slot& slot = interface.slots()[index];
-    check(cudaMemcpyAsync(bases[address], given[index], slot.bytes, cudaMemcpyDefault, side.stream()),
-          text("copy the constant \"", slot.value.name, '"'));
-  }
-  for (const Call& call : program.setup) call.launch(bases, side.handle(), side.stream());
-  side.finish("compute the constants");
-  program.setup.clear();
-  return constants;
-}
-
-/// Adds the layers whose scaled weights have left f16's range to `unscaled`, and returns whether there were none.
-inline bool scaling_holds(const Program& program, void* constants, const Sidetrack& side, Names& unscaled) {
-  const std::size_t before = unscaled.size();
-  const Bases bases{.constants = constants};
-  std::vector<std::uint16_t> weights;
-  for (const auto& [layer, address, elements] : program.scaled) {
-    weights.resize(elements);
-    check(cudaMemcpyAsync(weights.data(), bases[address], elements * sizeof(std::uint16_t), cudaMemcpyDefault,
-                          side.stream()),
-          "read scaled weights");
-    side.finish("read scaled weights");
-    if (ScaledWeights::are_in_range(weights)) continue;
-    log_info("the scale after \"", layer, "\" is not folded: the weights would leave the range of f16");
-    unscaled.insert(layer);
-  }
-  return unscaled.size() == before;
-}
-
-}  // namespace detail
-
-WEFT_ENTRY Plan compile(const Graph& graph, cudnnHandle_t handle, const CompileOptions& options) {
-  using namespace detail;
-  graph.validate();
+/// Checks the options, and finds the constants among the graph's inputs.
+inline Constants constants_of(const GraphState& graph, const CompileOptions& options) {
   if (static_cast<bool>(options.allocator.allocate) != static_cast<bool>(options.allocator.deallocate)) {
     fail(ErrorCode::invalid_argument, "the allocator needs both allocate and deallocate");
   }
-  const Gpu gpu = current_gpu();
-  const Sidetrack side(handle);
-  log_info("compiling for ", gpu.name, " with cuDNN ", cudnnGetVersion(), ":\n", graph);
-
-  const GraphState& state = *Access::state(graph);
-  Interface interface(state);
-  const std::vector<void*> given = interface.addresses_in(options.constants, Interface::anywhere);
-  interface.make_optional(given);
-  Names unscaled;
-  Program program;
-  DeviceMemory constants;
-  do {
-    constants = nullptr;
-    program = plan_program(state.ir(), interface, given, unscaled, side, gpu, options);
-    constants = compute_constants(program, interface, given, side, options.allocator);
-  } while (!scaling_holds(program, constants.get(), side, unscaled));
-
-  std::vector<StepInfo> steps = std::move(program.steps);
-  Plan plan(std::make_shared<Executable>(std::move(program), std::move(interface), gpu.ordinal, std::move(constants)),
-            std::move(steps));
-  log_info(plan);
-  return plan;
+  const Interface interface(graph);
+  return {interface, interface.constants_in(options.constants), options.allocator};
 }
 
-}  // namespace weft
+/// Makes a plan of one graph on the current GPU.
+class Compiler {
+ public:
+  Compiler(std::shared_ptr<const GraphState> graph, Constants& constants, cudnnHandle_t handle,
+           const CompileOptions& options)
+      : graph_(std::move(graph)),
+        interface_(*graph_),
+        constants_(constants),
+        options_(options),
+        gpu_(current_gpu()),
+        side_(handle),
+        roster_(handle, gpu_, options),
+        stage_(roster_.engines(), side_, gpu_.ordinal, options.allocator) {
+    interface_.make_optional(constants.given());
+  }
+
+  Plan compile() {
+    log_info("compiling for ", gpu_.name, " with cuDNN ", cudnnGetVersion(), ":\n", graph_->ir());
+    for (Names unscaled;;) {
+      Program program = plan(unscaled);
+      DeviceMemory memory = constants_.computed_for(program, side_);
+      const std::vector<std::string> layers = badly_scaled(program, memory.get(), side_);
+      if (layers.empty()) return finish(std::move(program), std::move(memory));
+      log_info("the scales after ", layers, " are not folded: the weights would leave the range of f16");
+      unscaled.insert(layers.begin(), layers.end());
+    }
+  }
+
+  Plan restore(const StoredProgram& stored) {
+    Program program = stored.program;
+    std::map<std::string, std::shared_ptr<const Kernel>> kernels;
+    for (std::vector<Call>* calls : {&program.setup, &program.calls}) {
+      for (Call& call : *calls) {
+        std::shared_ptr<const Kernel>& kernel = kernels[call.step];
+        if (!kernel) kernel = revive(call, stored.recipes.at(call.step));
+        call.kernel = kernel;
+      }
+    }
+    DeviceMemory memory = constants_.computed_for(program, side_);
+    if (const std::vector<std::string> layers = badly_scaled(program, memory.get(), side_); !layers.empty()) {
+      fail(ErrorCode::mismatch, "the saved plan folds scales into the weights of ", layers,
+           ", and with these constants they would leave the range of f16");
+    }
+    return finish(std::move(program), std::move(memory));
+  }
+
+ private:
+  Program plan(const Names& unscaled) {
+    std::optional<Chapter> chapter;
+    if (Store& store = Store::of(options_.cache); !store.is_off()) chapter.emplace(store, roster_.scope());
+    Notebook* notebook = chapter ? &*chapter : nullptr;
+    Racetrack track(side_, options_.allocator);
+    Tuner tuner(track, options_.time_budget, options_.progress, notebook);
+    const std::size_t limit = options_.workspace_limit.value_or(std::numeric_limits<std::size_t>::max());
+    return Planner(graph_->ir(), interface_, constants_.given(), {stage_.engines(), notebook, options_.forced},
+                   unscaled)
+        .plan(options_.effort == Effort::tuned ? &tuner : nullptr,
+              limit - std::min(limit, Executable::most_overhead(interface_)));
+  }
+
+  std::unique_ptr<Kernel> revive(const Call& call, const std::string& recipe) const {
+    for (const Engine* engine : stage_.engines()) {
+      if (engine->name() != call.engine) continue;
+      try {
+        return engine->revive(recipe, call.operands.size());
+      } catch (const Error& error) {
+        fail(error.code(), "cannot restore ", call.label, ": ", error.what());
+      }
+    }
+    fail(ErrorCode::mismatch, "the saved plan runs ", call.label, " on the engine \"", call.engine,
+         "\", which the options do not allow");
+  }
+
+  Plan finish(Program program, DeviceMemory memory) const {
+    std::vector<StepInfo> steps = std::move(program.steps);
+    Origin origin{graph_, constants_.names(), platform_of(gpu_)};
+    Plan plan = PlanAccess::fixed(std::make_shared<Executable>(std::move(program), interface_, gpu_.ordinal,
+                                                               std::move(memory), std::move(origin)),
+                                  std::move(steps));
+    if (options_.workspace_limit && plan.workspace_size() > *options_.workspace_limit) {
+      fail(ErrorCode::invalid_argument, "the workspace limit is too low: the plan takes ", plan.workspace_size(),
+           " bytes");
+    }
+    log_info(plan);
+    return plan;
+  }
+
+  std::shared_ptr<const GraphState> graph_;
+  Interface interface_;
+  Constants& constants_;
+  const CompileOptions& options_;
+  Gpu gpu_;
+  Sidetrack side_;
+  Roster roster_;
+  Stage stage_;
+};
+
+}  // namespace weft::detail

@@ -11,19 +11,28 @@
 
 #include "weft/engines/cuda.hpp"
 #include "weft/engines/engine.hpp"
-#include "weft/runtime/plan.hpp"
+#include "weft/runtime/options.hpp"
 
 namespace weft::detail {
+
+/// Says which part of the set-up is missing, if `status` comes of that.
+inline void require_device(cudaError_t status) {
+  if (status != cudaErrorNoDevice && status != cudaErrorInsufficientDriver && status != cudaErrorStubLibrary) return;
+  cudaGetLastError();
+  fail(ErrorCode::unsupported,
+       status == cudaErrorNoDevice ? "there is no GPU" : "the NVIDIA driver is missing or too old", ": ",
+       cudaGetErrorString(status));
+}
+
+inline void require_recent(const Gpu& gpu) {
+  if (gpu.architecture >= 80) return;
+  fail(ErrorCode::unsupported, "the GPU is too old: ", gpu.name, " is sm_", gpu.architecture, ", and Weft needs sm_80");
+}
 
 inline int current_device() {
   int ordinal = 0;
   const cudaError_t status = cudaGetDevice(&ordinal);
-  if (status == cudaErrorNoDevice || status == cudaErrorInsufficientDriver || status == cudaErrorStubLibrary) {
-    cudaGetLastError();
-    fail(ErrorCode::unsupported,
-         status == cudaErrorNoDevice ? "there is no GPU" : "the NVIDIA driver is missing or too old", ": ",
-         cudaGetErrorString(status));
-  }
+  require_device(status);
   check(status, "find the current GPU");
   return ordinal;
 }
@@ -38,10 +47,7 @@ inline Gpu current_gpu() {
           .multiprocessors = properties.multiProcessorCount,
           .shared_memory_per_block = properties.sharedMemPerBlockOptin,
           .l2_bytes = static_cast<std::size_t>(properties.l2CacheSize)};
-  if (gpu.architecture < 80) {
-    fail(ErrorCode::unsupported, "the GPU is too old: ", gpu.name, " is sm_", gpu.architecture,
-         ", and Weft needs sm_80");
-  }
+  require_recent(gpu);
   return gpu;
 }
 
@@ -72,17 +78,59 @@ inline cudaStream_t stream_of(cudnnHandle_t handle) {
   return stream;
 }
 
+/// Makes a GPU the thread's current one for as long as it lives.
+class DeviceScope {
+ public:
+  explicit DeviceScope(int ordinal) { check(cudaSetDevice(ordinal), "select the GPU"); }
+  DeviceScope(const DeviceScope&) = delete;
+  DeviceScope& operator=(const DeviceScope&) = delete;
+  ~DeviceScope() { cudaSetDevice(previous_); }
+
+ private:
+  int previous_ = current_device();
+};
+
+using Stream = Owned<cudaStream_t, cudaStreamDestroy>;
+
+/// It does not wait for the default stream.
+inline Stream create_stream() {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
+  return Stream(stream);
+}
+
+inline void set_stream(cudnnHandle_t handle, cudaStream_t stream) {
+  if (const cudnnStatus_t status = cudnnSetStream(handle, stream); status != CUDNN_STATUS_SUCCESS) {
+    fail(ErrorCode::backend, "cuDNN failed to change the handle's stream: ", cudnnGetErrorString(status));
+  }
+}
+
+/// A handle for the current GPU, on a stream of its own.
+class OwnHandle {
+ public:
+  OwnHandle() {
+    cudnnHandle_t handle = nullptr;
+    if (const cudnnStatus_t status = cudnnCreate(&handle); status != CUDNN_STATUS_SUCCESS) {
+      fail(ErrorCode::backend, "cuDNN failed to create a handle: ", cudnnGetErrorString(status));
+    }
+    handle_.reset(handle);
+    set_stream(handle, stream());
+  }
+
+  cudnnHandle_t handle() const { return handle_.get(); }
+  cudaStream_t stream() const { return stream_.get(); }
+
+ private:
+  Stream stream_ = create_stream();
+  Owned<cudnnHandle_t, cudnnDestroy> handle_;
+};
+
 /// Sets the caller's handle to a stream of our own for as long as it lives. The caller's stream may be the default
 /// one, which cannot be captured, or may be in the middle of a capture.
 class Sidetrack {
  public:
   explicit Sidetrack(cudnnHandle_t handle) : handle_(handle), callers_(stream_of(handle)) {
-    cudaStream_t stream = nullptr;
-    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
-    stream_.reset(stream);
-    if (const cudnnStatus_t status = cudnnSetStream(handle, stream); status != CUDNN_STATUS_SUCCESS) {
-      fail(ErrorCode::backend, "cuDNN failed to change the handle's stream: ", cudnnGetErrorString(status));
-    }
+    set_stream(handle, stream());
   }
   Sidetrack(const Sidetrack&) = delete;
   Sidetrack& operator=(const Sidetrack&) = delete;
@@ -106,7 +154,7 @@ class Sidetrack {
  private:
   cudnnHandle_t handle_;
   cudaStream_t callers_;
-  Owned<cudaStream_t, cudaStreamDestroy> stream_;
+  Stream stream_ = create_stream();
 };
 
 }  // namespace weft::detail

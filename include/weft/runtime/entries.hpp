@@ -1,47 +1,96 @@
-// The definitions of `Plan`'s and `BoundPlan`'s methods.
+// The definitions of what runtime/plan.hpp declares.
 #pragma once
 
+#include <algorithm>
+#include <exception>
 #include <memory>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "weft/planner/explain.hpp"
 #include "weft/runtime/binding.hpp"
-#include "weft/runtime/plan.hpp"
+#include "weft/runtime/specializer.hpp"
 #include "weft/runtime/stopwatch.hpp"
 
 namespace weft {
-namespace detail {
 
-template <class T>
-T& held(const std::shared_ptr<T>& pointer) {
-  if (!pointer) fail(ErrorCode::invalid_argument, "the plan has been moved from");
-  return *pointer;
+WEFT_ENTRY Plan compile(const Graph& graph, cudnnHandle_t handle, const CompileOptions& options) {
+  using namespace detail;
+  graph.validate();
+  auto snapshot = std::make_shared<const GraphState>(*Access::state(graph));
+  Constants constants = constants_of(*snapshot, options);
+  if (snapshot->ranges().empty()) return Compiler(std::move(snapshot), constants, handle, options).compile();
+  return PlanAccess::ranged(std::make_shared<Specializer>(std::move(snapshot), std::move(constants), handle, options));
 }
 
-}  // namespace detail
+WEFT_ENTRY Support query_support(const Graph& graph, cudnnHandle_t handle, std::string_view op,
+                                 const CompileOptions& options) noexcept {
+  using namespace detail;
+  try {
+    graph.validate();
+    const GraphState& state = *Access::state(graph);
+    const auto is_named = [&](const Node& node) { return node.name == op; };
+    if (!op.empty() && std::none_of(state.ir().nodes.begin(), state.ir().nodes.end(), is_named)) {
+      return {.reason = text("no op is named \"", op, '"')};
+    }
+    const Gpu gpu = current_gpu();
+    stream_of(handle);
+    const Roster roster(handle, gpu, options);
+    const Interface interface(state);
+    return Planner(state.ir(), interface, constants_of(state, options).given(), {roster.engines()}).support(op);
+  } catch (const std::exception& error) {
+    return {.reason = error.what()};
+  }
+}
 
-WEFT_ENTRY std::size_t Plan::workspace_size() const { return memory().workspace; }
-WEFT_ENTRY MemoryInfo Plan::memory() const { return detail::held(executable_).program().memory; }
-WEFT_ENTRY const std::vector<StepInfo>& Plan::steps() const { return detail::held(steps_); }
-WEFT_ENTRY std::string Plan::to_dot() const { return detail::held(executable_).program().picture; }
-WEFT_ENTRY std::string Plan::describe() const { return detail::describe_plan(steps(), memory()); }
+WEFT_ENTRY Plan Plan::specialize(const Sizes& sizes) const {
+  if (specializer_) return specializer_->specialize(sizes);
+  if (!sizes.empty()) {
+    detail::fail(ErrorCode::invalid_argument, "the plan's graph has no range named \"", sizes.begin()->first, '"');
+  }
+  return *this;
+}
+
+WEFT_ENTRY std::size_t Plan::workspace_size() const { return detail::PlanAccess::executable(*this).workspace_bytes(); }
+WEFT_ENTRY std::string Plan::to_dot() const { return detail::PlanAccess::executable(*this).program().picture; }
+
+WEFT_ENTRY MemoryInfo Plan::memory() const {
+  MemoryInfo info = detail::PlanAccess::executable(*this).program().memory;
+  info.workspace = workspace_size();
+  return info;
+}
+
+WEFT_ENTRY const std::vector<StepInfo>& Plan::steps() const {
+  detail::PlanAccess::executable(*this);
+  return *steps_;
+}
+
+WEFT_ENTRY std::string Plan::describe() const {
+  if (!specializer_) return detail::describe_plan(steps(), memory());
+  const auto ready = specializer_->ready();
+  std::string out =
+      detail::text("plan with ranges, ready at ", ready.size(), ready.size() == 1 ? " size\n" : " sizes\n");
+  for (const auto& [sizes, plan] : ready) out += detail::text(detail::describe_sizes(sizes), ": ", plan);
+  return out;
+}
 
 WEFT_ENTRY void Plan::execute(cudnnHandle_t handle, const VariantPack& pack, void* workspace) const {
-  const detail::Executable& executable = detail::held(executable_);
+  const detail::Executable& executable = detail::PlanAccess::executable(*this);
   cudaStream_t stream = detail::stream_of(handle);
   executable.enqueue(executable.check_arguments(pack, workspace), handle, stream);
 }
 
 WEFT_ENTRY BoundPlan Plan::bind(cudnnHandle_t handle, const VariantPack& pack, void* workspace) const {
-  detail::held(executable_);
+  detail::PlanAccess::executable(*this);
   BoundPlan bound(std::make_shared<detail::Binding>(executable_, handle));
   bound.rebind(pack, workspace);
   return bound;
 }
 
 WEFT_ENTRY Plan Plan::profile(cudnnHandle_t handle, const VariantPack& pack, void* workspace) const {
-  const detail::Executable& executable = detail::held(executable_);
+  const detail::Executable& executable = detail::PlanAccess::executable(*this);
   const detail::Sidetrack side(handle);
   const detail::Arguments arguments = executable.check_arguments(pack, workspace);
   side.wait_for_caller();
@@ -56,13 +105,22 @@ WEFT_ENTRY Plan Plan::profile(cudnnHandle_t handle, const VariantPack& pack, voi
   }
   const std::vector<double> times = stopwatch.microseconds();
   for (std::size_t index = 0; index < timed.size(); ++index) timed[index].microseconds = times[index];
-  return {executable_, std::move(timed)};
+  return detail::PlanAccess::fixed(executable_, std::move(timed));
 }
 
 WEFT_ENTRY void BoundPlan::launch() const { launch(detail::held(binding_).stream()); }
 WEFT_ENTRY void BoundPlan::launch(cudaStream_t stream) const { detail::held(binding_).launch(stream); }
 WEFT_ENTRY void BoundPlan::rebind(const VariantPack& pack, void* workspace) {
   detail::held(binding_).bind(pack, workspace);
+}
+
+WEFT_ENTRY cudaGraphNode_t BoundPlan::add_to(cudaGraph_t graph, std::span<const cudaGraphNode_t> dependencies) const {
+  return detail::add_child(graph, dependencies, detail::held(binding_).graph());
+}
+
+WEFT_ENTRY void BoundPlan::update(cudaGraphExec_t instance, cudaGraphNode_t node) const {
+  detail::check(cudaGraphExecChildGraphNodeSetParams(instance, node, detail::held(binding_).graph().get()),
+                "update a plan in a graph");
 }
 
 }  // namespace weft

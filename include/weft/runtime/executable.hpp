@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "weft/pack/interface.hpp"
+#include "weft/planner/origin.hpp"
 #include "weft/planner/program.hpp"
 #include "weft/runtime/capture.hpp"
 #include "weft/runtime/device.hpp"
@@ -25,21 +26,24 @@ struct Arguments {
 
 class Executable {
  public:
-  Executable(Program program, Interface interface, int device, DeviceMemory constants)
+  Executable(Program program, Interface interface, int device, DeviceMemory constants, Origin origin)
       : program_(std::move(program)),
         interface_(std::move(interface)),
         device_(device),
-        constants_(std::move(constants)) {
-    // The workspace: slack to align it, the program's part, and a place for each scalar that may come from the host.
-    scalars_offset_ = program_.memory.workspace;
-    std::size_t& bytes = program_.memory.workspace;
-    for (const Slot& slot : interface_.slots()) bytes += slot.is_needed && slot.is_scalar() ? default_alignment : 0;
-    if (bytes > 0) bytes += workspace_alignment - default_alignment;
-
+        constants_(std::move(constants)),
+        origin_(std::move(origin)),
+        workspace_bytes_(program_.memory.workspace + scalar_bytes(interface_)) {
+    if (workspace_bytes_ > 0) workspace_bytes_ += alignment_slack;
     const auto same_wave = [](const Call& a, const Call& b) { return a.wave == b.wave; };
     branches_ = std::adjacent_find(calls().begin(), calls().end(), same_wave) != calls().end();
   }
 
+  /// The workspace holds slack to align it, the program's part, and a place for each scalar that may come from the
+  /// host.
+  std::size_t workspace_bytes() const { return workspace_bytes_; }
+  static std::size_t most_overhead(const Interface& interface) { return alignment_slack + scalar_bytes(interface); }
+
+  const Origin& origin() const { return origin_; }
   const Program& program() const { return program_; }
   const std::vector<Call>& calls() const { return program_.calls; }
 
@@ -53,13 +57,14 @@ class Executable {
       void*& address = arguments.bases.slots[index];
       if (address == nullptr) continue;
       const auto distance = reinterpret_cast<std::intptr_t>(address) - reinterpret_cast<std::intptr_t>(workspace);
-      const auto workspace_bytes = static_cast<std::int64_t>(program_.memory.workspace);
-      if (workspace_bytes > 0 && distance < workspace_bytes && distance > -slot.bytes)
+      if (workspace_bytes_ > 0 && distance < static_cast<std::int64_t>(workspace_bytes_) && distance > -slot.bytes) {
         slot.reject("it overlaps the workspace");
+      }
 
       const cudaPointerAttributes where = locate(address);
       if (slot.is_scalar() && (where.type == cudaMemoryTypeUnregistered || where.type == cudaMemoryTypeHost)) {
-        const auto offset = static_cast<std::int64_t>(scalars_offset_ + arguments.scalars.size() * default_alignment);
+        const auto offset =
+            static_cast<std::int64_t>(program_.memory.workspace + arguments.scalars.size() * default_alignment);
         HostScalar& scalar = arguments.scalars.emplace_back(HostScalar{arguments.bases[{Space::workspace, offset}]});
         std::memcpy(scalar.words, std::exchange(address, scalar.target), slot.bytes);
       } else if (!is_reachable(where)) {
@@ -86,6 +91,13 @@ class Executable {
   }
 
  private:
+  static constexpr std::size_t alignment_slack = workspace_alignment - default_alignment;
+
+  static std::size_t scalar_bytes(const Interface& interface) {
+    const auto may_be_on_host = [](const Slot& slot) { return slot.is_needed && slot.is_scalar(); };
+    return std::count_if(interface.slots().begin(), interface.slots().end(), may_be_on_host) * default_alignment;
+  }
+
   static void launch(const Call& call, const Bases& bases, cudnnHandle_t handle, cudaStream_t stream) {
     struct Range {
       explicit Range(const char* label) { nvtxRangePushA(label); }
@@ -110,7 +122,7 @@ class Executable {
   }
 
   void* aligned_workspace(void* workspace) const {
-    if (program_.memory.workspace == 0) return nullptr;
+    if (workspace_bytes_ == 0) return nullptr;
     const auto address = reinterpret_cast<std::intptr_t>(workspace);
     const char* fault = nullptr;
     if (workspace == nullptr) {
@@ -121,7 +133,7 @@ class Executable {
       fault = "not in the GPU's memory";
     }
     if (fault != nullptr) {
-      fail(ErrorCode::invalid_argument, "the plan needs a workspace of ", program_.memory.workspace,
+      fail(ErrorCode::invalid_argument, "the plan needs a workspace of ", workspace_bytes_,
            " bytes, but its address is ", fault);
     }
     return static_cast<char*>(workspace) + (round_up(address, workspace_alignment) - address);
@@ -131,7 +143,8 @@ class Executable {
   Interface interface_;
   int device_;
   DeviceMemory constants_;
-  std::size_t scalars_offset_ = 0;
+  Origin origin_;
+  std::size_t workspace_bytes_;
   bool branches_ = false;
 };
 

@@ -2,50 +2,26 @@
 
 #include <cudnn.h>
 
-#include <chrono>
 #include <cstddef>
-#include <functional>
 #include <iosfwd>
 #include <memory>
+#include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "weft/core/config.hpp"
-#include "weft/graph.hpp"
-#include "weft/pack/variant_pack.hpp"
-#include "weft/planner/report.hpp"
+#include "weft/runtime/options.hpp"
 
 namespace weft {
 
 namespace detail {
 class Binding;
 class Executable;
+class Specializer;
+struct PlanAccess;
 }  // namespace detail
-
-enum class Effort {
-  quick,  ///< Decides by rules and by the libraries' heuristics.
-  tuned,  ///< Times rival engines and rival cuts on the GPU.
-};
-
-/// Provides device memory that is aligned to 256 bytes. Give both functions or neither.
-struct Allocator {
-  std::function<void*(std::size_t bytes)> allocate = {};
-  std::function<void(void* address, std::size_t bytes)> deallocate = {};
-};
-
-struct CompileOptions {
-  Effort effort = Effort::quick;
-  /// Inputs whose values never change, in device or host memory. The plan copies them, computes ahead all that
-  /// depends on them alone, and no longer needs them in a pack.
-  VariantPack constants = {};
-  /// Once this has passed, tuning starts no more candidates, and the steps that are left get the quick choice.
-  std::chrono::duration<double> time_budget = std::chrono::seconds(50);
-  /// Called on the compiling thread as tuning proceeds.
-  std::function<void(const Progress&)> progress = {};
-  /// For constants and for tuning; cudaMalloc unless given.
-  Allocator allocator = {};
-};
 
 /// A plan with its pointers, as one CUDA graph. It keeps its plan alive; the handle and the memory are the caller's.
 class BoundPlan {
@@ -56,6 +32,13 @@ class BoundPlan {
 
   /// Changes the pointers for later launches. If it throws, the old ones still hold.
   WEFT_ENTRY void rebind(const VariantPack& pack, void* workspace);
+
+  /// Adds a run to the caller's own CUDA graph, as one node with the present pointers. Keep the plan while it is in
+  /// use.
+  WEFT_ENTRY cudaGraphNode_t add_to(cudaGraph_t graph, std::span<const cudaGraphNode_t> dependencies = {}) const;
+
+  /// After a `rebind`, gives the new pointers to that node in an instance of the graph.
+  WEFT_ENTRY void update(cudaGraphExec_t instance, cudaGraphNode_t node) const;
 
   BoundPlan(BoundPlan&&) noexcept = default;
   BoundPlan& operator=(BoundPlan&&) noexcept = default;
@@ -70,8 +53,12 @@ class BoundPlan {
 
 /// A graph, compiled for one GPU. It is immutable, cheap to copy, and outlives its graph.
 /// Threads may run one plan at the same time, each with a handle and a workspace of its own.
+/// If the graph has ranges, only the plans that `specialize` returns have steps and can run.
 class Plan {
  public:
+  /// The plan for these sizes of the graph's ranges. The first call for them compiles; later ones only look it up.
+  WEFT_ENTRY Plan specialize(const Sizes& sizes) const;
+
   /// The device memory that a run needs, in bytes. Its address must be aligned to 16 bytes.
   WEFT_ENTRY std::size_t workspace_size() const;
 
@@ -101,18 +88,23 @@ class Plan {
   }
 
  private:
-  friend Plan compile(const Graph& graph, cudnnHandle_t handle, const CompileOptions& options);
+  friend struct detail::PlanAccess;
 
-  Plan(std::shared_ptr<const detail::Executable> executable, std::vector<StepInfo> steps)
-      : executable_(std::move(executable)), steps_(std::make_shared<std::vector<StepInfo>>(std::move(steps))) {}
+  Plan() = default;
 
   WEFT_ENTRY std::string describe() const;
 
   std::shared_ptr<const detail::Executable> executable_;
   std::shared_ptr<const std::vector<StepInfo>> steps_;
+  std::shared_ptr<detail::Specializer> specializer_;  // in place of those two, for a graph with ranges
 };
 
 /// Plans `graph` for the current GPU, to which `handle` must belong. It may synchronise the handle's stream.
 WEFT_ENTRY Plan compile(const Graph& graph, cudnnHandle_t handle, const CompileOptions& options = {});
+
+/// Whether a fast kernel takes the op with this name, or every op if it is empty. It only asks the libraries'
+/// heuristics, at the largest sizes: it compiles nothing, and any failure is the answer's `reason`.
+WEFT_ENTRY Support query_support(const Graph& graph, cudnnHandle_t handle, std::string_view op = {},
+                                 const CompileOptions& options = {}) noexcept;
 
 }  // namespace weft

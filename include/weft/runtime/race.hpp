@@ -30,7 +30,7 @@ class Racetrack final : public Track {
       try {
         launch(*kernels[index], lane);
       } catch (const Error& error) {
-        timings[index].failure = error.what();
+        timings[index] = {0, error.what(), error.code() == ErrorCode::unsupported};
         continue;
       }
       starters.push_back(index);

@@ -1,6 +1,7 @@
 // Making sure of a kernel at compile time.
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <mutex>
 #include <utility>
@@ -15,50 +16,71 @@ namespace weft::detail {
 /// be the caller's, and some refuse a launch only then, when the planner can still take another candidate.
 class Stage {
  public:
-  Stage(const Sidetrack& side, int device, const Allocator& allocator)
-      : side_(side), device_(device), props_(allocate(allocator, prop_count * workspace_alignment)) {}
+  Stage(const std::vector<const Engine*>& engines, const Sidetrack& side, int device, const Allocator& allocator)
+      : side_(side), device_(device), props_(allocate(allocator, prop_count * workspace_alignment)) {
+    for (const Engine* engine : engines) engines_.push_back(&cast_.emplace_back(*engine, *this));
+  }
 
-  /// Any thread may call this.
-  std::unique_ptr<Kernel> build(const Candidate& candidate, std::size_t operand_count) {
-    check(cudaSetDevice(device_), "select the GPU");
-    std::unique_ptr<Kernel> kernel = candidate.build();
+  /// The given ones, whose kernels now come rehearsed, and which any thread may call.
+  const std::vector<const Engine*>& engines() const { return engines_; }
+
+ private:
+  static constexpr std::size_t prop_count = 64;
+
+  class Rehearsed final : public Engine {
+   public:
+    Rehearsed(const Engine& engine, Stage& stage) : engine_(engine), stage_(stage) {}
+
+    std::string_view name() const override { return engine_.name(); }
+
+    Offer offer(const Step& step) const override {
+      const auto turn = stage_.take_turn();
+      Offer offer = engine_.offer(step);
+      for (Candidate& candidate : offer.candidates) {
+        candidate.build = [this, build = std::move(candidate.build), count = step.operands.size()] {
+          stage_.select_device();
+          return stage_.rehearse(build(), count);
+        };
+      }
+      return offer;
+    }
+
+    std::unique_ptr<Kernel> revive(std::string_view recipe, std::size_t operand_count) const override {
+      auto turn = stage_.take_turn();
+      std::unique_ptr<Kernel> kernel = engine_.revive(recipe, operand_count);
+      turn.unlock();
+      return stage_.rehearse(std::move(kernel), operand_count);
+    }
+
+   private:
+    const Engine& engine_;
+    Stage& stage_;
+  };
+
+  void select_device() const { check(cudaSetDevice(device_), "select the GPU"); }
+
+  std::unique_lock<std::mutex> take_turn() {
+    select_device();
+    return std::unique_lock(mutex_);
+  }
+
+  std::unique_ptr<Kernel> rehearse(std::unique_ptr<Kernel> kernel, std::size_t operand_count) {
     // Nothing runs, so these addresses only have to look right.
     std::vector<void*> addresses;
     for (std::size_t index = 1; index <= operand_count; ++index) {
       addresses.push_back(static_cast<char*>(props_.get()) + index % prop_count * workspace_alignment);
     }
-    const std::scoped_lock lock(mutex_);
+    const auto turn = take_turn();
     capture(side_.stream(), [&] { kernel->launch({side_.handle(), side_.stream(), addresses, props_.get()}); });
     return kernel;
   }
 
- private:
-  static constexpr std::size_t prop_count = 64;
-
   const Sidetrack& side_;
   int device_;
   DeviceMemory props_;
-  std::mutex mutex_;  // for the handle and the stream
-};
-
-/// An engine whose candidates are built on a stage.
-class Rehearsed final : public Engine {
- public:
-  Rehearsed(const Engine& engine, Stage& stage) : engine_(engine), stage_(stage) {}
-
-  std::string_view name() const override { return engine_.name(); }
-
-  Offer offer(const Step& step) const override {
-    Offer offer = engine_.offer(step);
-    for (Candidate& candidate : offer.candidates) {
-      candidate.build = [this, bare = candidate, count = step.operands.size()] { return stage_.build(bare, count); };
-    }
-    return offer;
-  }
-
- private:
-  const Engine& engine_;
-  Stage& stage_;
+  std::mutex mutex_;  // for the engines, the handle and the stream
+  std::deque<Rehearsed> cast_;
+  std::vector<const Engine*> engines_;
 };
 
 }  // namespace weft::detail

@@ -3,7 +3,10 @@
 #include <cudnn_graph.h>
 
 #include <cstdint>
+#include <string>
 #include <vector>
+
+#include "weft/core/text.hpp"
 
 namespace weft {
 
@@ -25,6 +28,17 @@ struct Policy {
   bool thorough = false;  ///< More candidates, to be timed.
   bool deterministic = false;
   CudnnOptions options = {};
+
+  /// Equal policies, and only those, give equal text. The default gives none.
+  std::string summary() const {
+    const auto& [heuristic_modes, allowed_notes, excluded_notes, excluded_engines] = options;
+    const auto list = [](const char* title, const auto& items) {
+      return items.empty() ? "" : text(", ", title, ' ', std::vector<std::int64_t>(items.begin(), items.end()));
+    };
+    return text(thorough ? ", thorough" : "", deterministic ? ", deterministic" : "", list("modes", heuristic_modes),
+                list("with notes", allowed_notes), list("without notes", excluded_notes),
+                list("without engines", excluded_engines));
+  }
 };
 
 }  // namespace detail::cudnn

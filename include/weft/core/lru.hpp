@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <utility>
+
+namespace weft::detail {
+
+/// A map that drops its least recently used entries to keep their total cost within a limit.
+template <class Key, class Item>
+class Lru {
+ public:
+  explicit Lru(std::size_t limit) : limit_(limit) {}
+
+  std::size_t cost() const { return cost_; }
+
+  /// Null if there is none. It holds until the next change.
+  const Item* find(const Key& key) {
+    const auto found = entries_.find(key);
+    if (found == entries_.end()) return nullptr;
+    auto use = by_use_.extract(found->second.last_use);
+    use.key() = found->second.last_use = ++clock_;
+    by_use_.insert(by_use_.end(), std::move(use));
+    return &found->second.item;
+  }
+
+  void put(const Key& key, Item item, std::size_t cost) {
+    if (const auto old = entries_.find(key); old != entries_.end()) erase(old);
+    if (cost > limit_) return;
+    while (cost_ > limit_ - cost) erase(by_use_.begin()->second);
+    const Position added = entries_.emplace(key, Entry{std::move(item), cost, ++clock_}).first;
+    by_use_.emplace(clock_, added);
+    cost_ += cost;
+  }
+
+  void clear() {
+    while (!entries_.empty()) erase(entries_.begin());
+  }
+
+  template <class Visit>
+  void for_each(const Visit& visit) const {
+    for (const auto& [key, entry] : entries_) visit(key, entry.item);
+  }
+
+ private:
+  struct Entry {
+    Item item;
+    std::size_t cost;
+    std::uint64_t last_use;
+  };
+
+  using Position = typename std::map<Key, Entry>::iterator;
+
+  void erase(Position position) {
+    cost_ -= position->second.cost;
+    by_use_.erase(position->second.last_use);
+    entries_.erase(position);
+  }
+
+  std::size_t limit_;
+  std::size_t cost_ = 0;
+  std::uint64_t clock_ = 0;
+  std::map<Key, Entry> entries_;
+  std::map<std::uint64_t, Position> by_use_;
+};
+
+}  // namespace weft::detail

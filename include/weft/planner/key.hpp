@@ -1,0 +1,38 @@
+// A step as text: exactly, and in brief.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "weft/engines/step.hpp"
+#include "weft/graph/print.hpp"
+#include "weft/ops/pointwise.hpp"
+
+namespace weft::detail {
+
+/// Equal for steps that one kernel can serve. It holds no names.
+inline std::string key_of(const Step& step) {
+  std::string key = step.ir.allows_tf32 ? "tf32;" : "";
+  for (const Value& value : step.ir.values) {
+    key += value.literal ? text(value.type, *value.literal) : type_and_dims(value);
+    if (value.rounds && !value.is_input()) key += '!';
+    if (value.is_input() || value.is_output) key += text(value.strides, value.alignment, '>', value.overwrites);
+    key += ';';
+  }
+  for (const Node& node : step.ir.nodes) {
+    key += text(node.op.name(), node.op.attributes(), node.inputs, node.outputs, node.compute, ';');
+  }
+  return key;
+}
+
+/// As in "conv_fprop + add + relu -> f16[16,128,56,56]".
+inline std::string summary_of(const Step& step) {
+  std::vector<std::string> ops;
+  for (const Node& node : step.ir.nodes) {
+    const bool is_copy = mode_of(node) == PointwiseMode::identity;
+    ops.emplace_back(is_copy ? "copy" : node.op.name());
+  }
+  return text(joined(ops, " + "), " -> ", type_and_dims(step.ir[step.operands.back()]));
+}
+
+}  // namespace weft::detail

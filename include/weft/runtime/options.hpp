@@ -1,0 +1,55 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "weft/cache.hpp"
+#include "weft/engines/cudnn/options.hpp"
+#include "weft/graph.hpp"
+#include "weft/pack/variant_pack.hpp"
+#include "weft/planner/report.hpp"
+
+namespace weft {
+
+enum class Effort {
+  quick,  ///< Decides by rules and by the libraries' heuristics.
+  tuned,  ///< Times rival engines and rival cuts on the GPU.
+};
+
+/// Provides device memory that is aligned to 256 bytes. Give both functions or neither.
+struct Allocator {
+  std::function<void*(std::size_t bytes)> allocate = {};
+  std::function<void(void* address, std::size_t bytes)> deallocate = {};
+};
+
+struct CompileOptions {
+  Effort effort = Effort::quick;
+  /// Inputs whose values never change, in device or host memory. The plan copies them, computes ahead all that
+  /// depends on them alone, and no longer needs them in a pack.
+  VariantPack constants = {};
+  /// Once this has passed, tuning starts no more candidates, and the steps that are left get the quick choice.
+  std::chrono::duration<double> time_budget = std::chrono::seconds(50);
+  /// Called on the compiling thread as tuning proceeds.
+  std::function<void(const Progress&)> progress = {};
+  /// For constants and for tuning; cudaMalloc unless given.
+  Allocator allocator = {};
+  Cache cache = {};
+  /// Takes only kernels that give the same bits on every run.
+  bool deterministic = false;
+  /// The most that `Plan::workspace_size` may be. If no plan fits, `compile` throws.
+  std::optional<std::size_t> workspace_limit = {};
+  /// Of "cublaslt", "cudnn" and "generated". Unless given, all are allowed.
+  std::vector<std::string> allowed_engines = {};
+  std::vector<std::string> excluded_engines = {};
+  CudnnOptions cudnn = {};
+  /// From the `StepInfo::candidates` of a plan with otherwise equal options. Each must be taken, or `compile` throws.
+  std::vector<CandidateInfo> forced = {};
+  /// How many sizes a plan with ranges keeps ready. Beyond that it forgets the least recently used.
+  std::size_t specialization_limit = 256;
+};
+
+}  // namespace weft

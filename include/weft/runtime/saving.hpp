@@ -1,0 +1,101 @@
+// The definitions of what runtime/saved_plan.hpp declares.
+#pragma once
+
+#include <memory>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "weft/core/file.hpp"
+#include "weft/json/plan.hpp"
+#include "weft/planner/explain.hpp"
+#include "weft/runtime/saved_plan.hpp"
+#include "weft/runtime/specializer.hpp"
+
+namespace weft {
+namespace detail {
+
+inline StoredProgram stored_program(const Plan& plan) {
+  StoredProgram stored = StoredProgram::of(PlanAccess::executable(plan).program());
+  stored.program.steps = plan.steps();
+  return stored;
+}
+
+inline void require_same_constants(const std::vector<std::string>& saved, const std::vector<std::string>& given) {
+  const auto require_all = [](const std::vector<std::string>& names, const std::vector<std::string>& in,
+                              const char* rule) {
+    const std::set<std::string> known(in.begin(), in.end());
+    for (const std::string& name : names) {
+      if (!known.contains(name)) fail(ErrorCode::invalid_argument, "tensor \"", name, "\": ", rule);
+    }
+  };
+  require_all(saved, given, "the saved plan needs it among the options' constants");
+  require_all(given, saved, "the saved plan does not take it as a constant");
+}
+
+}  // namespace detail
+
+WEFT_ENTRY std::string to_json(const Plan& plan) {
+  using namespace detail;
+  const Specializer* specializer = PlanAccess::specializer(plan);
+  if (specializer == nullptr)
+    return write_plan({PlanAccess::executable(plan).origin(), {{Sizes{}, stored_program(plan)}}});
+  StoredPlan stored{specializer->origin(), {}};
+  for (const auto& [sizes, fixed] : specializer->ready()) stored.programs.emplace(sizes, stored_program(fixed));
+  return write_plan(stored);
+}
+
+WEFT_ENTRY void save_plan(const Plan& plan, const std::string& path) { detail::write_file(path, to_json(plan)); }
+
+WEFT_ENTRY SavedPlan plan_from_json(std::string_view json) {
+  return SavedPlan(std::make_shared<const detail::StoredPlan>(detail::read_plan(json)));
+}
+
+WEFT_ENTRY SavedPlan load_plan(const std::string& path) {
+  const std::string json = detail::read_file(path, max_file_bytes);
+  try {
+    return plan_from_json(json);
+  } catch (const Error& error) {
+    detail::fail(error.code(), path, ": ", error.what());
+  }
+}
+
+WEFT_ENTRY Graph SavedPlan::graph() const {
+  Graph copy;
+  *detail::Access::state(copy) = *stored_->origin.graph;
+  return copy;
+}
+
+WEFT_ENTRY std::vector<std::string> SavedPlan::constants() const { return stored_->origin.constants; }
+
+WEFT_ENTRY std::vector<std::string> SavedPlan::differences() const {
+  return detail::differences_between(detail::platform_of(detail::current_gpu()), stored_->origin.platform);
+}
+
+WEFT_ENTRY Plan SavedPlan::restore(cudnnHandle_t handle, const CompileOptions& options) const {
+  using namespace detail;
+  if (const std::vector<std::string> found = differences(); !found.empty()) {
+    fail(ErrorCode::mismatch, "the saved plan was made for another machine: ", joined(found, "; "));
+  }
+  const std::shared_ptr<const GraphState>& graph = stored_->origin.graph;
+  Constants constants = constants_of(*graph, options);
+  require_same_constants(stored_->origin.constants, constants.names());
+  if (graph->ranges().empty()) return Compiler(graph, constants, handle, options).restore(stored_->programs.at({}));
+  auto specializer = std::make_shared<Specializer>(graph, std::move(constants), handle, options);
+  for (const auto& [sizes, stored] : stored_->programs) specializer->pin(sizes, stored, handle);
+  return PlanAccess::ranged(std::move(specializer));
+}
+
+WEFT_ENTRY std::string SavedPlan::describe() const {
+  std::string out;
+  for (const auto& [name, value] : stored_->origin.platform) out += detail::text("made for ", name, ' ', value, '\n');
+  for (const auto& [sizes, stored] : stored_->programs) {
+    out += detail::text(detail::describe_sizes(sizes), sizes.empty() ? "" : ": ",
+                        detail::describe_plan(stored.program.steps, stored.program.memory));
+  }
+  return out;
+}
+
+}  // namespace weft

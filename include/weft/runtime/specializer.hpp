@@ -1,0 +1,86 @@
+// What a `Plan` with ranges holds: all that it takes to compile for other sizes, and the plans made so far.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+#include "weft/core/lru.hpp"
+#include "weft/graph/specialize.hpp"
+#include "weft/runtime/compile.hpp"
+
+namespace weft::detail {
+
+class Specializer {
+ public:
+  /// It copies the constants, with `handle`, and keeps neither that nor the caller's memory.
+  Specializer(std::shared_ptr<const GraphState> graph, Constants constants, cudnnHandle_t handle,
+              CompileOptions options)
+      : gpu_(current_gpu()),
+        origin_{std::move(graph), constants.names(), platform_of(gpu_)},
+        options_(std::move(options)),
+        constants_(std::move(constants)),
+        recent_(options_.specialization_limit) {
+    if (!options_.forced.empty()) {
+      fail(ErrorCode::invalid_argument, "a candidate is for one size, so none can be forced on a graph with ranges");
+    }
+    [[maybe_unused]] const Roster checks_the_options(handle, gpu_, options_);
+    options_.constants = {};
+    constants_.detach(Sidetrack(handle));
+  }
+
+  const Origin& origin() const { return origin_; }
+
+  /// Sizes that are ready never wait for one that is being compiled.
+  Plan specialize(const Sizes& sizes) {
+    if (std::optional<Plan> ready = find(sizes)) return *std::move(ready);
+    const std::scoped_lock compiling(compiler_mutex_);
+    if (std::optional<Plan> ready = find(sizes)) return *std::move(ready);
+    auto graph = std::make_shared<const GraphState>(specialized(*origin_.graph, sizes));
+    validate(graph->ir());
+    const DeviceScope scope(gpu_.ordinal);
+    if (!own_) own_.emplace();
+    const Plan plan = Compiler(std::move(graph), constants_, own_->handle(), options_).compile();
+    const std::scoped_lock lock(plans_mutex_);
+    recent_.put(sizes, plan, 1);
+    return plan;
+  }
+
+  /// Restores a saved size, which is never forgotten. Only before other threads know of this.
+  void pin(const Sizes& sizes, const StoredProgram& stored, cudnnHandle_t handle) {
+    Compiler compiler(std::make_shared<const GraphState>(specialized(*origin_.graph, sizes)), constants_, handle,
+                      options_);
+    pinned_.insert_or_assign(sizes, compiler.restore(stored));
+  }
+
+  std::map<Sizes, Plan> ready() const {
+    std::map<Sizes, Plan> plans = pinned_;
+    const std::scoped_lock lock(plans_mutex_);
+    recent_.for_each([&](const Sizes& sizes, const Plan& plan) { plans.emplace(sizes, plan); });
+    return plans;
+  }
+
+ private:
+  std::optional<Plan> find(const Sizes& sizes) {
+    if (const auto pinned = pinned_.find(sizes); pinned != pinned_.end()) return pinned->second;
+    const std::scoped_lock lock(plans_mutex_);
+    const Plan* plan = recent_.find(sizes);
+    return plan != nullptr ? std::optional(*plan) : std::nullopt;
+  }
+
+  Gpu gpu_;
+  Origin origin_;
+  CompileOptions options_;
+  std::map<Sizes, Plan> pinned_;
+
+  std::mutex compiler_mutex_;  // for the two that follow
+  Constants constants_;
+  std::optional<OwnHandle> own_;
+
+  mutable std::mutex plans_mutex_;
+  Lru<Sizes, Plan> recent_;
+};
+
+}  // namespace weft::detail
