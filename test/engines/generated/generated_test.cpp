@@ -145,24 +145,50 @@ TEST_CASE("every variant of each generated kernel matches the reference") {
   }
 }
 
-TEST_CASE("NVRTC compiles each kind of generated kernel") {
-  std::vector<std::string> sources;
+/// Ampere, which has no FP8 conversions, Hopper, and the two kinds of Blackwell.
+constexpr int architectures[] = {80, 90, 100, 120};
+
+/// This also shows that a kernel's shared memory, and the threads that it wants resident, fit each architecture.
+void check_compiles(const std::string& source, int architecture) {
+  CHECK(detail::generated::compile_cubin(source, architecture).starts_with("\177ELF"));
+}
+
+void check_compiles_everywhere(const Graph& graph) {
+  const HostEngine engine(h100());
+  planned_program(graph, {&engine});
+  REQUIRE_FALSE(engine.sources().empty());
+  for (const std::string& source : engine.sources()) {
+    for (const int architecture : architectures) check_compiles(source, architecture);
+  }
+}
+
+TEST_CASE("NVRTC compiles each kind of generated kernel", "[nvrtc]") {
   for (const KernelCase& each : kernel_cases()) {
     const HostEngine engine(gpu_with(each.multiprocessors), true);
     const OneVariant first(engine, 0);
     const detail::Offer offer = engine.offer(planned_steps(each.subject.graph(), {&first}).at(0).step);
     offer.candidates.front().build();
     offer.candidates.back().build();  // the one with the rarest instructions
-    for (const std::string& source : engine.sources()) sources.push_back(source);
+    INFO(each.subject.name);
+    const std::vector<std::string> sources = engine.sources();
+    if (sources.size() > 1) check_compiles(sources.front(), h100().architecture);
+    for (const int architecture : architectures) check_compiles(sources.back(), architecture);
   }
-  for (const std::string& source : sources) CHECK(detail::generated::compile_cubin(source, 90).starts_with("\177ELF"));
-  // The oldest architecture of CUDA 13 has stand-ins for some instructions.
-  for (const int index : {0, 2}) CHECK(detail::generated::compile_cubin(sources.at(index), 75).starts_with("\177ELF"));
   CHECK_THROWS_WITH(detail::generated::compile_cubin("int broken = ;", 90),
                     ContainsSubstring("expected an expression"));
 }
 
-TEST_CASE("NVRTC compiles each pointwise mode in each compute type") {
+TEST_CASE("NVRTC compiles the loads and stores of each type", "[nvrtc]") {
+  TestGraph g;
+  const Tensor x = g.input({64});
+  for (std::size_t index = 0; index < std::size(detail::type_table); ++index) {
+    const auto type = static_cast<DataType>(index);
+    set_outputs({g.cast(x, type), g.add(x, g.cast(g.input({64}, {type}), f32))});
+  }
+  check_compiles_everywhere(g);
+}
+
+TEST_CASE("NVRTC compiles each pointwise mode in each compute type", "[nvrtc]") {
   for (const DataType type : {f16, f32, f64, i32, i64}) {
     Graph g({.io_data_type = detail::is_float(type) ? type : f32});
     const Tensor x = g.tensor("x", {8}).set_data_type(type);
@@ -176,9 +202,7 @@ TEST_CASE("NVRTC compiles each pointwise mode in each compute type") {
                     : g.pointwise(mode, x, x, mask))
           .set_output();
     }
-    const HostEngine engine(h100());
-    planned_program(g, {&engine});
-    for (const std::string& source : engine.sources()) CHECK_NOTHROW(detail::generated::compile_cubin(source, 90));
+    check_compiles_everywhere(g);
   }
 }
 

@@ -74,7 +74,6 @@ DEVICE float decode_f16(unsigned short bits) {
   return value;
 }
 
-#if __CUDA_ARCH__ >= 800
 DEVICE unsigned encode_f16_pair(float low, float high) {
   unsigned pair;
   asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
@@ -93,19 +92,6 @@ DEVICE float minimum(float a, float b) {
   asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
 }
-#else
-DEVICE unsigned encode_f16_pair(float low, float high) {
-  unsigned pair;
-  asm("{.reg .b16 l, h; cvt.rn.f16.f32 l, %1; cvt.rn.f16.f32 h, %2; mov.b32 %0, {l, h};}"
-      : "=r"(pair) : "f"(low), "f"(high));
-  return pair;
-}
-DEVICE unsigned encode_bf16(float value) {
-  const unsigned bits = __float_as_uint(value);
-  return value != value ? 0x7fffu : (bits + 0x7fffu + (bits >> 16 & 1)) >> 16;
-}
-DEVICE unsigned encode_bf16_pair(float low, float high) { return encode_bf16(low) | encode_bf16(high) << 16; }
-#endif
 
 #if __CUDA_ARCH__ >= 890
 #define HAS_FP8_CONVERSIONS
