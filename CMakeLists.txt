@@ -16,6 +16,7 @@ option(WEFT_BUILD_BENCHMARKS "Build the benchmarks, which need CUDA" ${PROJECT_I
 option(WEFT_BUILD_PROGRAM "Build the weft program" ${PROJECT_IS_TOP_LEVEL})
 option(WEFT_BUILD_FUZZERS "Build the fuzzers, which need clang" OFF)
 option(WEFT_INSTALL "Install the headers, weft::compiled and the CMake package" ${PROJECT_IS_TOP_LEVEL})
+option(WEFT_UNITY_BUILD "Compile each of Weft's own programs as one unit" ON)
 option(WEFT_WARNINGS_AS_ERRORS "Fail on a warning in Weft's own targets" OFF)
 set(WEFT_SANITIZE "" CACHE STRING "The sanitizers for Weft's own targets, as in -fsanitize")
 

@@ -10,6 +10,9 @@ PATH="$venv/bin:$PATH"
 # Large C++ files gain nothing from more jobs than cores.
 export CMAKE_BUILD_PARALLEL_LEVEL="${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
 
+# Nothing here reads or fills the user's plan cache.
+export WEFT_CACHE_DIR="$PWD/build/plan_cache"
+
 heading() {
   printf '\n== %s (at %d s)\n' "$1" "$SECONDS"
 }

@@ -16,14 +16,13 @@ if(WEFT_SANITIZE)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${WEFT_SANITIZE})
 endif()
-if(WEFT_BUILD_FUZZERS)
-  add_compile_options(-fsanitize=fuzzer-no-link)
-endif()
 
 # Compiles a target's sources as one unit. Most of a file's time goes to the templates of the ops, the same in each.
 function(weft_compile_as_one target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${WEFT_UNITY_BUILD} UNITY_BUILD_BATCH_SIZE 0
     UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
+  # clang would find one file's locals shadowing another's constants.
+  target_compile_options(${target} PRIVATE $<$<AND:$<CXX_COMPILER_ID:Clang>,$<BOOL:${WEFT_UNITY_BUILD}>>:-Wno-shadow>)
 endfunction()
 
 # For code that takes longer to compile than to run.

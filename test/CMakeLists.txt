@@ -10,21 +10,26 @@ target_link_libraries(weft_test_base INTERFACE weft::compiled Catch2::Catch2)
 
 # Unlike the test cases, this is fully optimised: it fills and compares whole tensors.
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
-add_library(weft_test_support STATIC ${support_sources})
+add_library(weft_test_support OBJECT ${support_sources})
 target_link_libraries(weft_test_support PUBLIC weft_test_base)
 weft_compile_as_one(weft_test_support)
+
+set(WEFT_TEST_FILTER "" CACHE STRING "The test cases that ctest runs, as a Catch2 test spec; all if empty")
 
 # weft_add_test(<name> <folder>...)
 # One Catch2 program from the sources under the folders.
 function(weft_add_test name)
   list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
-  add_executable(${name} ${sources})
-  target_link_libraries(${name} PRIVATE weft_test_support Catch2::Catch2WithMain)
-  weft_compile_as_one(${name})
-  weft_leave_unoptimised(${name})
+  add_library(${name}_cases OBJECT ${sources})
+  target_link_libraries(${name}_cases PRIVATE weft_test_base)
+  weft_compile_as_one(${name}_cases)
+  weft_leave_unoptimised(${name}_cases)
+  # The linker keeps the first copy of each inline function, so the optimised code goes first.
+  add_executable(${name} $<TARGET_OBJECTS:weft_test_support> $<TARGET_OBJECTS:${name}_cases>)
+  target_link_libraries(${name} PRIVATE weft_test_base Catch2::Catch2WithMain)
 
-  add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+  add_test(NAME ${name} COMMAND ${name} ${WEFT_TEST_FILTER} WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
   # This is the summary when every case skipped. The exit code would not do: it is 4, as it is for four failures.
   set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "test cases: +[0-9]+ \\| +[0-9]+ skipped\n")
 endfunction()
@@ -35,7 +40,7 @@ if(WEFT_HAS_CUDA)
   weft_add_test(weft_gpu_test gpu)
 
   # The tests compile generated kernels for the host, and load them.
-  target_compile_definitions(weft_engine_test PRIVATE WEFT_TEST_CXX="${CMAKE_CXX_COMPILER}")
+  target_compile_definitions(weft_engine_test_cases PRIVATE WEFT_TEST_CXX="${CMAKE_CXX_COMPILER}")
 
   # cuDNN says what it supports with no GPU, provided that it can load something named like the driver.
   find_file(WEFT_DRIVER_STUB stubs/libcuda.so HINTS "${CUDAToolkit_LIBRARY_DIR}" NO_CMAKE_SYSTEM_PATH)

@@ -1,4 +1,7 @@
 # Each NAME_fuzzer.cpp is a libFuzzer program, which .ci/fuzz runs.
+target_compile_options(weft_compiled PRIVATE -fsanitize=fuzzer-no-link)
+add_custom_target(weft_fuzzers)
+
 file(GLOB sources CONFIGURE_DEPENDS *_fuzzer.cpp)
 foreach(source IN LISTS sources)
   cmake_path(GET source STEM name)
@@ -6,6 +9,8 @@ foreach(source IN LISTS sources)
   target_include_directories(weft_${name} PRIVATE ..)
   target_compile_definitions(weft_${name} PRIVATE WEFT_TEST_DATA="${PROJECT_SOURCE_DIR}/test/data")
   target_link_libraries(weft_${name} PRIVATE weft::compiled)
+  target_compile_options(weft_${name} PRIVATE -fsanitize=fuzzer)
   target_link_options(weft_${name} PRIVATE -fsanitize=fuzzer)
   set_target_properties(weft_${name} PROPERTIES OUTPUT_NAME ${name})
+  add_dependencies(weft_fuzzers weft_${name})
 endforeach()

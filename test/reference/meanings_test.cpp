@@ -234,7 +234,7 @@ void check_equal(const std::function<std::vector<Tensor>(TestGraph&)>& build) {
   for (std::size_t i = 1; i < results.size(); ++i) CHECK((elements(results[i]) == elements(results[0])));
 }
 
-TEST_CASE("a matmul of many tiles, on many threads, is a sum of products", "[reference]") {
+TEST_CASE("a matmul of many tiles, on many threads, is a sum of products", "[reference][threads]") {
   check_equal([](TestGraph& g) {
     const Tensor a = g.input({3, 70, 50});
     const Tensor b = g.input({50, 97});
@@ -243,7 +243,7 @@ TEST_CASE("a matmul of many tiles, on many threads, is a sum of products", "[ref
   });
 }
 
-TEST_CASE("on many threads, a convolution's gradients are its adjoints", "[reference]") {
+TEST_CASE("on many threads, a convolution's gradients are its adjoints", "[reference][threads]") {
   check_equal([](TestGraph& g) {
     const ConvolutionOptions options{.padding = {2, 1}, .stride = {1, 2}, .dilation = {2, 1}, .groups = 2};
     const Tensor x = g.input({4, 16, 30, 62});

@@ -4,7 +4,7 @@
 #pragma once
 
 // A header that was first included in between would stay unoptimised for the caller too.
-// So this list holds every standard header that Weft uses, and .ci/lint checks that it does.
+// So this list holds every standard header that the code in between uses, and .ci/lint checks that it does.
 #include <algorithm>
 #include <array>
 #include <atomic>
