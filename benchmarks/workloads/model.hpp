@@ -74,6 +74,7 @@ using Definitions = std::map<std::string, void (*)(Model&)>;
 Definitions convolution_workloads();
 Definitions transformer_workloads();
 Definitions attention_workloads();
+Definitions recurrent_workloads();
 Definitions resnet_workloads();
 Definitions held_out_workloads();
 

@@ -14,8 +14,13 @@ namespace {
 
 /// Roughly, for a contraction; 0 for any other node.
 double multiplications(const Ir& ir, const Node& node) {
-  if (node.op.role() != Role::contraction && node.op.as<Linear>() == nullptr) return 0;
   const auto elements = [&](ValueId id) { return static_cast<double>(ir[id].elements()); };
+  if (node.op.as<Recurrent>() != nullptr) {
+    const ValueId weight = node.inputs[Recurrent::port(0, Recurrent::hidden_weight)];
+    return 4 * elements(node.outputs[0]) *
+           static_cast<double>(ir[weight].dim(0) * Recurrent::sets_among(std::ssize(node.inputs)));
+  }
+  if (node.op.role() != Role::contraction && node.op.as<Linear>() == nullptr) return 0;
   if (const Attention* attention = attention_of(node.op)) {
     return 2 * elements(node.inputs[Attention::q]) * static_cast<double>(attention->sizes(ir, node).keys);
   }
@@ -63,6 +68,7 @@ std::vector<Case> op_cases() {
   add_reduction_cases(corpus);
   add_training_cases(corpus);
   add_attention_cases(corpus);
+  add_recurrent_cases(corpus);
   return corpus.take();
 }
 

@@ -43,5 +43,6 @@ void add_contraction_cases(Corpus& corpus);
 void add_reduction_cases(Corpus& corpus);
 void add_training_cases(Corpus& corpus);
 void add_attention_cases(Corpus& corpus);
+void add_recurrent_cases(Corpus& corpus);
 
 }  // namespace weft::test

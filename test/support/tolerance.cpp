@@ -189,7 +189,8 @@ class Simulation {
 
   /// Errors in the operands stand for those inside the op, and show where it cancels or amplifies.
   void disturb_operands(const Node& node, std::vector<Elements>& inputs, Random& salts) const {
-    const bool multiplies = node.op.role() == Role::contraction || node.op.as<Linear>() != nullptr;
+    const bool recurs = node.op.as<Recurrent>() != nullptr;
+    const bool multiplies = node.op.role() == Role::contraction || node.op.as<Linear>() != nullptr || recurs;
     for (std::size_t port = 0; port < inputs.size(); ++port) {
       const ValueId id = node.inputs[port];
       if (id == none || !is_float(ir_[id].type)) continue;
@@ -198,7 +199,9 @@ class Simulation {
       // Flash attention rounds its probabilities, and the gradients of its scores, to the operands' type.
       const bool meets_probabilities = (node.op.as<Sdpa>() != nullptr && port == Sdpa::v) ||
                                        (node.op.as<SdpaBackward>() != nullptr && port == SdpaBackward::d_o);
-      const double narrowing = meets_probabilities ? precision(ir_[id].type).epsilon : 0;
+      double narrowing = meets_probabilities ? precision(ir_[id].type).epsilon : 0;
+      // At every step a recurrent network may round its gates' sums and its states to the result's type.
+      if (recurs) narrowing = 2 * precision(ir_[node.outputs.front()].type).epsilon;
       const double relative = arithmetic_error(node) + narrowing + (multiplies ? factor_error_ : 0);
       for (double& each : inputs[port]) each *= 1 + relative * jolt(salts.bits());
     }

@@ -26,6 +26,7 @@
 #include "weft/ops/pooling.hpp"
 #include "weft/ops/pooling_backward.hpp"
 #include "weft/ops/quantize.hpp"
+#include "weft/ops/recurrent.hpp"
 #include "weft/ops/reduction.hpp"
 #include "weft/ops/resize.hpp"
 #include "weft/ops/rotary.hpp"
@@ -63,6 +64,7 @@ class Graph : public detail::ActivationBackwardOps<Graph>,
               public detail::PoolingBackwardOps<Graph>,
               public detail::PoolingOps<Graph>,
               public detail::QuantizeOps<Graph>,
+              public detail::RecurrentOps<Graph>,
               public detail::ReductionOps<Graph>,
               public detail::ResizeOps<Graph>,
               public detail::RotaryOps<Graph>,

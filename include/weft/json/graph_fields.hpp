@@ -28,6 +28,7 @@ constexpr DataType last_value(DataType) { return static_cast<DataType>(std::size
 constexpr PointwiseMode last_value(PointwiseMode) { return static_cast<PointwiseMode>(mode_count - 1); }
 constexpr ReductionMode last_value(ReductionMode) { return ReductionMode::norm2; }
 constexpr PadMode last_value(PadMode) { return PadMode::wrap; }
+constexpr RecurrentDirection last_value(RecurrentDirection) { return RecurrentDirection::bidirectional; }
 constexpr ResizeMode last_value(ResizeMode) { return ResizeMode::linear; }
 constexpr ResizeCoordinates last_value(ResizeCoordinates) { return ResizeCoordinates::asymmetric; }
 constexpr ResizeRounding last_value(ResizeRounding) { return ResizeRounding::half_up; }

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 
 #include "weft/engines/step.hpp"
 #include "weft/ops/attention.hpp"
+#include "weft/ops/recurrent_packed.hpp"
 
 namespace weft::detail {
 
@@ -21,6 +23,7 @@ struct Indices {
 /// Valid contents for an integer input. Sequences are as long as they can be, and no two share a page if none must.
 inline Indices tuning_indices(const Step& step, ValueId id) {
   const Node& node = step.ir.nodes.front();
+  if (node.op.as<Recurrence>() != nullptr) return {step.ir[node.inputs[Recurrence::sums]].dim(0), 0, max_elements};
   const Attention* attention = attention_of(node.op);
   if (attention == nullptr) return {};
   const auto operand = [&](int port) -> const Value& { return step.ir[node.inputs[port]]; };
@@ -56,6 +59,14 @@ inline Indices tuning_indices(const Step& step, ValueId id) {
     default:
       return {};
   }
+}
+
+/// The factor on a float input's random values. With large weights a recurrent network is chaotic, and no two kernels
+/// would agree.
+inline double tuning_scale(const Step& step, ValueId id) {
+  const Node& node = step.ir.nodes.front();
+  if (!is_recurrent(node.op) || id == node.inputs.front()) return 1;
+  return 1 / std::sqrt(static_cast<double>(step.ir[node.outputs[RecurrentForm::final_hidden]].dim(2)));
 }
 
 }  // namespace weft::detail

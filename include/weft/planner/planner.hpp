@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <atomic>
 #include <limits>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_set>
@@ -30,12 +31,11 @@ class Planner {
     for (std::size_t index = 0; index < constants.size(); ++index) {
       ir_[interface.slots()[index].id].is_constant = constants[index] != nullptr;
     }
-    canonicalize(ir_);
-    move_scales(ir_);
-    propagate_constants(ir_);
-    scaled_ = fold_channel_terms(ir_, unscaled);
-    merge_projections(ir_, scaled_);
-    isolate_updates(ir_);
+    const auto is_network = [](const Node& node) { return node.op.as<Recurrent>() != nullptr; };
+    if (std::any_of(ir_.nodes.begin(), ir_.nodes.end(), is_network)) {
+      if (Ir packed = ir_; rewrite(packed, emit_packed)) simplify(packed_.emplace(std::move(packed)), unscaled);
+    }
+    simplify(ir_, unscaled);
   }
 
   struct Draft {
@@ -45,11 +45,15 @@ class Planner {
 
   /// Places and cuts the graph: by measurement with a tuner, and without one by estimates, building nothing.
   Draft draft(Tuner* tuner) {
-    Flow flow = place();
-    std::vector<Region> regions = rival_cuts(flow, jobs_);
-    if (tuner != nullptr) tuner->tune(flow, regions);
-    std::vector<Task> tasks = favoured_tasks(regions);
-    return {std::move(flow), std::move(tasks)};
+    Draft plain = draft(ir_, tuner);
+    if (!packed_) return plain;
+    Draft rival = draft(*packed_, tuner);
+    const auto forced = [](const Draft& each) {
+      return std::count_if(each.tasks.begin(), each.tasks.end(),
+                           [](const Task& task) { return task.job->forced() != nullptr; });
+    };
+    const bool rival_wins = forced(rival) != forced(plain) ? forced(rival) > forced(plain) : is_faster(rival, plain);
+    return rival_wins ? std::move(rival) : std::move(plain);
   }
 
   /// An engine may offer what it then fails to build, tuning may drop a bid, and a kernel may need too much scratch.
@@ -89,10 +93,38 @@ class Planner {
   }
 
  private:
+  void simplify(Ir& ir, const Names& unscaled) {
+    canonicalize(ir);
+    move_scales(ir);
+    propagate_constants(ir);
+    scaled_ = fold_channel_terms(ir, unscaled);
+    merge_projections(ir, scaled_);
+    isolate_updates(ir);
+  }
+
+  Draft draft(Ir& ir, Tuner* tuner) {
+    Flow flow = place(ir);
+    std::vector<Region> regions = rival_cuts(flow, jobs_);
+    if (tuner != nullptr) tuner->tune(flow, regions);
+    std::vector<Task> tasks = favoured_tasks(regions);
+    return {std::move(flow), std::move(tasks)};
+  }
+
+  /// Whether `a` can run, and is faster than `b`: by measurement if all steps of both were timed.
+  static bool is_faster(const Draft& a, const Draft& b) {
+    const auto of_run = [](const Draft& draft, double (Job::*time)()) {
+      Tiling tasks = draft.tasks;
+      std::erase_if(tasks, [&](const Task& task) { return draft.flow.result(task.group.front()).is_constant; });
+      return total(tasks, time);
+    };
+    const auto time = of_run(a, &Job::measured) + of_run(b, &Job::measured) != never ? &Job::measured : &Job::estimate;
+    return total(a.tasks, &Job::estimate) != never && of_run(a, time) < of_run(b, time);
+  }
+
   /// Lays the graph out, after expanding the compound ops and widening the contractions that no engine takes.
-  Flow place() {
+  Flow place(Ir& ir) {
     for (;;) {
-      Flow flow(Placer::place(ir_));
+      Flow flow(Placer::place(ir));
       Names declined;
       for (NodeId index = 0; index < flow.ir().node_count(); ++index) {
         const Node& node = flow.node(index);
@@ -105,9 +137,9 @@ class Planner {
       }
       if (declined.empty()) return flow;
       const auto is_declined = [&](const Node& node) { return declined.contains(node.name); };
-      widen_factors(ir_, is_declined);
-      expand(ir_, is_declined);
-      propagate_constants(ir_);
+      widen_factors(ir, is_declined);
+      expand(ir, is_declined);
+      propagate_constants(ir);
     }
   }
 
@@ -177,6 +209,7 @@ class Planner {
   }
 
   Ir ir_;
+  std::optional<Ir> packed_;  // a rival form of the graph, in which a library can run each recurrent network whole
   const Interface& interface_;
   Jobs jobs_;
   Names scaled_;

@@ -45,6 +45,7 @@ class Preference {
 
   /// The strides that `value` should have instead of its own, at an aligned address; nothing if it will do.
   std::optional<Dims> strides_for(const Value& value, bool is_result) const {
+    if (is_recurrent(node_.op)) return for_recurrent(value);
     if (!matters_ || value.literal || value.elements() <= 1) return std::nullopt;
     if (node_.op.as<Convolution>() != nullptr) return for_convolution(value, is_result);
     if (right_bytes_ != nullptr) return for_bytes(value);
@@ -110,6 +111,16 @@ class Preference {
     whole[1] = strides.back();
     return whole[1] >= value.dims[1] && has_aligned_rows(value, 1) &&
            same_strides(value.dims, strides, dense_strides(whole, channels_last));
+  }
+
+  /// A library takes only dense tensors. A generated kernel takes any, but reads aligned weights in vectors.
+  std::optional<Dims> for_recurrent(const Value& value) const {
+    if (node_.op.as<PackedRecurrent>() != nullptr) {
+      if (is_dense(value, row_major) && value.alignment >= default_alignment) return std::nullopt;
+      return dense_strides(value.dims);
+    }
+    if (!matters_ || value.rank() != 2 || has_aligned_rows(value, 1)) return std::nullopt;
+    return padded_strides(value, {0, 1});
   }
 
   /// Whether `value` has a row for each token that the attention's `offsets` divide `data` into.

@@ -6,6 +6,7 @@
 #include "weft/engines/step.hpp"
 #include "weft/ops/attention.hpp"
 #include "weft/ops/convolution.hpp"
+#include "weft/ops/recurrent_packed.hpp"
 
 namespace weft::detail {
 
@@ -49,6 +50,9 @@ inline double flops_of(const Ir& ir, const Node& node) {
     const std::int64_t depth = node.op.as<Sdpa>() != nullptr ? both_heads : 2 * both_heads + a.dim(-1);
     return 2 * count({size.batch, size.heads, depth}) * visible_scores(*attention, size);
   }
+  if (const auto* recurrence = node.op.as<Recurrence>())
+    return 2 * recurrence->directions() * count(a.dims) * count({b.dim(1)});
+  if (node.op.as<PackedRecurrent>() != nullptr) return 2 * count({a.dim(0), a.dim(1)}) * count(b.dims);
   return 2 * count(result.dims) * static_cast<double>(a.dim(-1));
 }
 
@@ -56,6 +60,14 @@ inline double arithmetic_microseconds(const Ir& ir, const Node& node) {
   const int bits = size_in_bits(ir[node.inputs[0]].type);
   const bool has_tensor_cores = bits <= 16 || (ir.allows_tf32 && ir[node.inputs[0]].type == f32);
   return flops_of(ir, node) / (has_tensor_cores ? tensor_core_flops * 16 / bits : plain_flops);
+}
+
+/// What a recurrent network spends between its steps, each of which waits for all of the one before.
+inline double waiting_microseconds(const Ir& ir, const Node& node) {
+  constexpr double between_steps = 1.3;
+  if (!is_recurrent(node.op)) return 0;
+  const auto* packed = node.op.as<PackedRecurrent>();
+  return between_steps * static_cast<double>(ir[node.inputs[0]].dim(0)) * (packed != nullptr ? packed->layers : 1);
 }
 
 /// The bytes of `value`'s distinct elements.
@@ -78,6 +90,7 @@ inline Work work_of(const Step& step) {
     if (node.op.role() == Role::scatter) work.bytes += bytes_of(ir[node.inputs[1]]) - 2 * bytes_of(ir[node.inputs[0]]);
   }
   work.microseconds = std::max(arithmetic_microseconds(ir, ir.nodes.front()), work.bytes / memory_bytes);
+  work.microseconds += waiting_microseconds(ir, ir.nodes.front());
   return work;
 }
 

@@ -12,6 +12,7 @@
 #include "weft/reference/pointwise.hpp"
 #include "weft/reference/pooling.hpp"
 #include "weft/reference/quantize.hpp"
+#include "weft/reference/recurrent.hpp"
 #include "weft/reference/reduction.hpp"
 #include "weft/reference/rotary.hpp"
 #include "weft/reference/top_k.hpp"
@@ -31,8 +32,9 @@ Arrays dispatch_among(const Op& op, const Call& call) {
 inline Arrays dispatch(const Op& op, const Call& call) {
   return dispatch_among<Accumulate, ActivationBackward, Argmax, BatchNorm, BatchNormInference, Broadcast, CacheWrite,
                         Channelwise, Concat, Convolution, Dropout, Gather, GlobalPool, GroupNorm, Linear, Matmul, Norm,
-                        NormBackward, Pad, Pointwise, Pool, PoolBackward, Quantization, Reduce, Reshape, Resize, Rotary,
-                        Sdpa, SdpaBackward, Slice, Softmax, SoftmaxBackward, TopK, Transpose>(op, call);
+                        NormBackward, PackedRecurrent, Pad, Pointwise, Pool, PoolBackward, Quantization, Recurrence,
+                        Recurrent, Reduce, Reshape, Resize, Rotary, Sdpa, SdpaBackward, Slice, Softmax, SoftmaxBackward,
+                        TopK, Transpose>(op, call);
 }
 
 }  // namespace weft::detail::cpu

@@ -130,7 +130,7 @@ class Racetrack final : public Track {
   }
 
   /// Random data, since zeros draw less power and so run faster.
-  std::vector<char> noise(DataType type, ValueId id) {
+  std::vector<char> noise(DataType type, ValueId id, double scale) {
     std::vector<char>& bytes = noise_[static_cast<int>(type)];
     if (bytes.empty()) {
       bytes.resize(period * element_bytes(type));
@@ -142,7 +142,11 @@ class Racetrack final : public Track {
         store(type, bytes.data(), index, type == boolean ? std::round(centered + 0.5) : centered * range);
       }
     }
-    return {bytes.begin() + id * 16 * element_bytes(type), bytes.end()};  // so that operands differ
+    std::vector<char> own(bytes.begin() + id * 16 * element_bytes(type), bytes.end());  // so that operands differ
+    for (std::int64_t index = 0; scale != 1 && index < std::ssize(own) / element_bytes(type); ++index) {
+      store(type, own.data(), index, scale * load<double>(type, own.data(), index));
+    }
+    return own;
   }
 
   static std::vector<char> indices(const Step& step, ValueId id) {
@@ -158,7 +162,8 @@ class Racetrack final : public Track {
   /// Uploads a seed, and repeats it on the device.
   void fill(void* address, const Step& step, ValueId id) {
     const Value& value = step.ir[id];
-    const std::vector<char> seed = value.type == i32 || value.type == i64 ? indices(step, id) : noise(value.type, id);
+    const std::vector<char> seed =
+        value.type == i32 || value.type == i64 ? indices(step, id) : noise(value.type, id, tuning_scale(step, id));
     const std::int64_t bytes = span_bytes(value);
     std::int64_t done = std::min(bytes, std::ssize(seed));
     copy(address, seed.data(), done);  // from pageable memory, so `seed` has been read when this returns

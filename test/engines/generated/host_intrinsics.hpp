@@ -11,6 +11,7 @@ struct Machine {
   unsigned thread;
   unsigned block;
   void (*barrier)();
+  void (*stall)();  ///< Lets the other blocks run.
   std::uint64_t (*exchange)(std::uint64_t value, int mask);
   void (*fault)(const char* what);
   std::uint16_t (*encode_f16)(double);
@@ -27,6 +28,7 @@ inline constexpr std::string_view host_intrinsics_source = R"cpp(
     unsigned thread;
     unsigned block;
     void (*barrier)();
+    void (*stall)();
     uint64_t (*exchange)(uint64_t value, int mask);
     void (*fault)(const char* what);
     uint16_t (*encode_f16)(double);
@@ -54,6 +56,32 @@ inline constexpr std::string_view host_intrinsics_source = R"cpp(
     bits = machine->exchange(bits, mask);
     memcpy(&value, &bits, sizeof value);
     return value;
+  }
+
+  DEVICE void arrive(unsigned long long* count) { *count += machine->thread == 0; }
+  DEVICE void await_arrivals(const unsigned long long* count, unsigned long long wanted) {
+    while (*count < wanted) machine->stall();
+    barrier();
+  }
+
+  template <bool IsBf16>
+  DEVICE float half_of(unsigned pair, int index) {
+    const unsigned bits = pair >> 16 * index << 16;
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return IsBf16 ? value : machine->decode_f16(bits >> 16);
+  }
+
+  // The lanes spread their fragments out as matrices, by the tables of PTX's manual. A shuffle makes them wait.
+  template <bool IsBf16>
+  DEVICE void add_tile_product(float* c, const unsigned* a, const unsigned* b) {
+    static float left[16][16], right[16][8];
+    const int group = thread_index() % 32 / 4, pair = thread_index() % 4 * 2;
+    EACH(i, 8) left[group + i / 2 % 2 * 8][pair + i % 2 + i / 4 * 8] = half_of<IsBf16>(a[i / 2], i % 2);
+    EACH(i, 4) right[pair + i % 2 + i / 2 * 8][group] = half_of<IsBf16>(b[i / 2], i % 2);
+    shuffle_xor(0, 0);
+    EACH(i, 4) EACH(k, 16) c[i] += left[group + i / 2 * 8][k] * right[k][pair + i % 2];
+    shuffle_xor(0, 0);
   }
 
   enum Caching { normal, bypass_l1, evict_first, in_order };

@@ -18,8 +18,9 @@ namespace {
 
 constexpr int warp_size = 32;
 constexpr int max_threads = 1024;
+constexpr int max_fibers = 4 * max_threads;
 
-enum class Stop { shuffle, barrier, end };
+enum class Stop { shuffle, barrier, stall, end };
 
 struct Fiber {
   ucontext_t context;
@@ -30,7 +31,8 @@ struct Fiber {
 };
 
 struct Simulation {
-  std::unique_ptr<Fiber[]> fibers{new Fiber[max_threads]};  // uninitialised, so that unused stacks take no memory
+  std::unique_ptr<Fiber[]> pool{new Fiber[max_fibers]};  // uninitialised, so that unused stacks take no memory
+  Fiber* fibers = pool.get();                            // those of the running block
   ucontext_t scheduler = {};
   const std::function<void()>* kernel = nullptr;
   const char* fault = nullptr;
@@ -76,13 +78,30 @@ Stop run_warp(int first) {
   }
 }
 
-void run_cooperating_block(int threads) {
-  for (int thread = 0; thread < threads; ++thread) start(simulation.fibers[thread]);
-  for (Stop stop = Stop::barrier; stop != Stop::end;) {
-    stop = run_warp(0);
-    for (int first = warp_size; first < threads; first += warp_size) {
-      if (run_warp(first) != stop) throw std::runtime_error("a warp skips a barrier");
+/// Runs the block up to its next barrier, stall or end.
+Stop run_block(int threads) {
+  const Stop stop = run_warp(0);
+  for (int first = warp_size; first < threads; first += warp_size) {
+    if (run_warp(first) != stop) throw std::runtime_error("a warp skips a barrier");
+  }
+  return stop;
+}
+
+/// Runs `count` blocks by turns, each for as long as it can go on.
+void run_together(std::int64_t first_block, std::int64_t count, int threads) {
+  if (count * threads > max_fibers) throw std::runtime_error("too many blocks wait for each other");
+  for (std::int64_t fiber = 0; fiber < count * threads; ++fiber) start(simulation.pool[fiber]);
+  std::vector<Stop> stops(count, Stop::stall);
+  while (std::count(stops.begin(), stops.end(), Stop::end) < count) {
+    bool advances = false;
+    for (std::int64_t index = count - 1; index >= 0; --index) {
+      if (stops[index] == Stop::end) continue;
+      machine().block = static_cast<unsigned>(first_block + index);
+      simulation.fibers = &simulation.pool[index * threads];
+      while ((stops[index] = run_block(threads)) == Stop::barrier) advances = true;
+      advances = advances || stops[index] == Stop::end;
     }
+    if (!advances) throw std::runtime_error("the blocks wait for each other for ever");
   }
 }
 
@@ -92,6 +111,7 @@ Machine& machine() {
   static Machine instance{.thread = 0,
                           .block = 0,
                           .barrier = [] { stop_at(Stop::barrier); },
+                          .stall = [] { stop_at(Stop::stall); },
                           .exchange = exchange,
                           .fault = report,
                           .encode_f16 = detail::Float16::encode,
@@ -100,16 +120,17 @@ Machine& machine() {
   return instance;
 }
 
-void simulate(std::int64_t blocks, int threads, bool cooperates, const std::function<void()>& kernel) {
+void simulate(std::int64_t blocks, int threads, Waiting waiting, const std::function<void()>& kernel) {
   if (blocks < 1 || threads < 1 || threads > max_threads || threads % warp_size != 0) {
     throw std::runtime_error("the launch shape is invalid");
   }
   simulation.kernel = &kernel;
+  if (waiting == Waiting::across_blocks) run_together(0, std::exchange(blocks, 0), threads);
   // In reverse, so that a block which writes past its share is not covered up by the next.
   for (std::int64_t block = blocks - 1; block >= 0; --block) {
     machine().block = static_cast<unsigned>(block);
-    if (cooperates) {
-      run_cooperating_block(threads);
+    if (waiting == Waiting::within_blocks) {
+      run_together(block, 1, threads);
     } else {
       for (machine().thread = 0; machine().thread < static_cast<unsigned>(threads); ++machine().thread) kernel();
     }

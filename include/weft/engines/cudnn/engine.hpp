@@ -11,6 +11,7 @@
 #include "weft/engines/cudnn/convolution.hpp"
 #include "weft/engines/cudnn/matmul.hpp"
 #include "weft/engines/cudnn/norm.hpp"
+#include "weft/engines/cudnn/recurrent.hpp"
 
 namespace weft::detail::cudnn {
 
@@ -26,6 +27,7 @@ class CudnnEngine final : public Engine {
 
   Offer offer(const Step& step) const override {
     const Op& op = step.ir.nodes.front().op;
+    if (op.as<PackedRecurrent>() != nullptr) return offer_recurrent(step, heuristics_.handle(), policy_);
     const Family family = family_of(op);
     if (family == nullptr) return decline("the step does not start with a contraction or a norm");
     Shortlist list(step, heuristics_, policy_);
@@ -37,6 +39,11 @@ class CudnnEngine final : public Engine {
   }
 
   std::unique_ptr<Kernel> revive(std::string_view recipe, std::size_t operand_count) const override {
+    if (recipe.starts_with(RnnRecipe::tag)) {
+      const auto stored = unarchived<RnnRecipe>(recipe.substr(1));
+      require_intact(stored.fits(operand_count));
+      return std::make_unique<RnnKernel>(stored);
+    }
     require_intact(recipe.starts_with(PlanRecipe::tag));
     const auto stored = unarchived<PlanRecipe>(recipe.substr(1));
     require_intact(stored.fits(operand_count));

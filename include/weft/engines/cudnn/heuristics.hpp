@@ -62,6 +62,9 @@ class Heuristics {
                     .set(CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, device_json + '\0')
                     .finalize("read the description of a device")) {}
 
+  /// Null for a GPU that is only described.
+  cudnnHandle_t handle() const { return handle_; }
+
   Descriptor graph(const std::vector<Descriptor>& operations) const {
     Descriptor result(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
     if (!device_) result.set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, handle_);

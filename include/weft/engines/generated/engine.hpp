@@ -67,11 +67,15 @@ class GeneratedKernel final : public Kernel {
     cudaLaunchAttribute overlap{};
     overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     overlap.val.programmaticStreamSerializationAllowed = 1;
+    cudaLaunchAttribute together{};
+    together.id = cudaLaunchAttributeCooperative;
+    together.val.cooperative = 1;
     cudaLaunchConfig_t config{};
     config.stream = launch.stream;
-    config.attrs = &overlap;
-    config.numAttrs = overlaps_launches_ ? 1 : 0;
     for (std::size_t index = 0; index < functions_.size(); ++index) {
+      const bool is_cooperative = binary_.stages[index].is_cooperative;
+      config.attrs = is_cooperative ? &together : &overlap;
+      config.numAttrs = is_cooperative || overlaps_launches_ ? 1 : 0;
       config.gridDim = dim3(static_cast<unsigned>(binary_.stages[index].blocks));
       config.blockDim = dim3(static_cast<unsigned>(binary_.stages[index].threads));
       check(cudaLaunchKernelExC(&config, functions_[index], &parameter), "launch a generated kernel");

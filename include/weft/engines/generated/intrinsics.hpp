@@ -27,6 +27,29 @@ DEVICE void await_earlier_kernels() {
 #endif
 }
 
+// Among the blocks of a cooperative launch. A block arrives after a barrier, and whoever counts it sees its writes.
+DEVICE void arrive(unsigned long long* count) {
+  if (threadIdx.x == 0) asm volatile("red.release.gpu.global.add.u64 [%0], 1;" :: "l"(count) : "memory");
+}
+DEVICE void await_arrivals(const unsigned long long* count, unsigned long long wanted) {
+  for (unsigned long long seen = 0; threadIdx.x == 0 && seen < wanted;) {
+    asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(seen) : "l"(count) : "memory");
+  }
+  __syncthreads();
+}
+
+// A warp adds a [16, 16] times [16, 8] product to `c`, in the fragments of PTX's mma.m16n8k16. It needs sm_80.
+template <bool IsBf16>
+DEVICE void add_tile_product(float* c, const unsigned* a, const unsigned* b) {
+#define MMA(types) asm("mma.sync.aligned.m16n8k16.row.col.f32." types ".f32 " \
+                       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+                       : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3]) \
+                       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+  if constexpr (IsBf16) MMA("bf16.bf16");
+  else MMA("f16.f16");
+#undef MMA
+}
+
 // No access is marked read-only (ld.global.nc), since the compiler may move those above the wait.
 enum Caching { normal, bypass_l1, evict_first, in_order };
 

@@ -9,6 +9,7 @@
 #include "weft/engines/generated/elementwise.hpp"
 #include "weft/engines/generated/pool.hpp"
 #include "weft/engines/generated/pool_backward.hpp"
+#include "weft/engines/generated/recurrent.hpp"
 #include "weft/engines/generated/reduction.hpp"
 
 namespace weft::detail::generated {
@@ -22,6 +23,7 @@ inline Offer offer_for(const Step& step, const Target& target) {
   if (attention_of(step.ir.nodes.front().op) != nullptr) {
     return offer_attention({std::make_shared<const Dataflow>(step), target});
   }
+  if (is_recurrent(step.ir.nodes.front().op)) return offer_recurrence({std::make_shared<const Dataflow>(step), target});
   for (const Node& node : step.ir.nodes) {
     if (node.op.is_compound() && node.op.role() != Role::reduction) {
       return decline("it has no kernel for ", node.op.name());

@@ -35,13 +35,16 @@ struct Stage {
   /// The threads that must fit a multiprocessor at once, which sets the registers of each. At 0 the compiler
   /// decides, and may delay loads to save registers.
   int resident_threads = 0;
+  /// Its blocks wait for each other. The launch then runs them all at once, or fails.
+  bool is_cooperative = false;
 
   static void fields(auto& self, auto&& each) {
-    auto& [name, blocks, threads, resident_threads] = self;
+    auto& [name, blocks, threads, resident_threads, is_cooperative] = self;
     each("name", name);
     each("blocks", blocks);
     each("threads", threads);
     each("resident_threads", resident_threads);
+    each("is_cooperative", is_cooperative);
   }
 };
 

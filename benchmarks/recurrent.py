@@ -1,0 +1,159 @@
+#!/usr/bin/env python3
+"""Times Weft's LSTM and GRU against torch.nn's, in f16.
+
+Every result is first checked against the same module in f32. PyTorch runs eagerly and inside a CUDA graph, and the
+faster counts. Timing is as in compare.py.
+
+Exits with 1 if anything failed.
+"""
+
+import argparse
+import copy
+import ctypes
+import faulthandler
+import gc
+import statistics
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import torch
+import weft_library
+from compare import EFFORTS, failure_noted, time_in_turns
+from problem import Deviation, Expectation, MismatchError
+from results import Row
+from torch import Tensor
+from torch_workloads import Replay
+from weft_library import Program
+
+ROUNDS, CALLS = 5, 3
+
+
+@dataclass(frozen=True)
+class Network:
+    cell: str
+    layers: int
+    batch: int
+    steps: int
+    width: int
+    bidirectional: bool = False
+
+    def __str__(self) -> str:
+        ways = " both ways" if self.bidirectional else ""
+        return f"{self.cell}{ways}, {self.layers} x {self.width}, batch {self.batch}, {self.steps} steps"
+
+
+NETWORKS = {
+    "cuda": [Network("lstm", 2, 64, 128, 1024), Network("gru", 2, 32, 128, 512, True), Network("lstm", 1, 1, 64, 128)],
+    "cpu": [Network("lstm", 2, 4, 9, 32), Network("gru", 2, 3, 7, 16, True)],
+}
+
+
+class Eager(Replay):
+    """Calls that are timed as a replay is, but launched one by one."""
+
+    def __init__(self, call: Callable[[], object]) -> None:
+        self._call = call
+
+    def microseconds(self, replays: int = 15) -> float:
+        samples: list[float] = []
+        for _ in range(replays):
+            start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            start.record()
+            for _ in range(CALLS):
+                self._call()
+            stop.record()
+            stop.synchronize()
+            samples.append(start.elapsed_time(stop) * 1000 / CALLS)
+        return statistics.median(samples)
+
+
+def results_of(module: torch.nn.Module, x: Tensor) -> list[Tensor]:
+    y, states = module(x)
+    return [y, *states] if isinstance(states, tuple) else [y, states]
+
+
+class Case:
+    def __init__(self, library: ctypes.CDLL, network: Network, device: str) -> None:
+        self._library, self._network = library, network
+        self._module = getattr(torch.nn, network.cell.upper())(
+            network.width, network.width, network.layers, bidirectional=network.bidirectional, device=device
+        ).half()
+        self._module.eval().flatten_parameters()
+        self._x = torch.randn(network.steps, network.batch, network.width, dtype=torch.float16, device=device)
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            exact = results_of(copy.deepcopy(self._module).float(), self._x.float())
+        self._expected = list(map(Expectation.of, exact, results_of(self._module, self._x)))
+
+    def checked_program(self, effort: str) -> Program:
+        weights = self._module.state_dict()
+        outputs = {
+            f"output.{index}": torch.full_like(expected.values, torch.nan, dtype=torch.float16)
+            for index, expected in enumerate(self._expected)
+        }
+        program = Program(self._library, self._network.cell, {"x": self._x} | weights | outputs, weights, False)
+        if effort != "reference":
+            program.compile(effort)
+        program.poison_scratch()
+        program.run()
+        for (name, output), expected in zip(outputs.items(), self._expected, strict=True):
+            deviation = Deviation.between(output, expected.values)
+            if not deviation.within(expected.limit):
+                raise MismatchError(f"{name} is off by {deviation}; allowed: {expected.limit}")
+        return program
+
+    def race(self, row: Row) -> str:
+        module = partial(self._module, self._x)
+        replays: dict[str, Replay] = {"eager": Eager(module)}
+        programs: dict[str, Program] = {}
+        with failure_noted(row, "graph"):
+            replays["graph"] = Replay(module, CALLS)
+        for effort in EFFORTS:
+            with failure_noted(row, effort):
+                programs[effort] = self.checked_program(effort)
+                replays[effort] = Replay(programs[effort].run, CALLS)
+        times = time_in_turns(replays, ROUNDS)
+        rival = min(time for name, time in times.items() if name not in EFFORTS)
+        line = "  ".join(
+            f"{name} {time:.0f}" + (f" ({time / rival:.3f})" if name in EFFORTS else "") for name, time in times.items()
+        )
+        return "\n".join([line, *(program.profile() for program in programs.values())])
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    add = parser.add_argument
+    add("--library", type=Path, default=weft_library.newest_build(), help="libweft_workloads.so")
+    add("--device", choices=["cuda", "cpu"], default="cuda", help="cpu only checks, at tiny sizes")
+    options = parser.parse_args()
+    if not (options.library and options.library.is_file()):
+        parser.error("libweft_workloads.so was not found: build the target weft_workloads, or give --library")
+    if options.device == "cuda" and not torch.cuda.is_available():
+        parser.error("PyTorch sees no GPU; --device cpu checks the graphs without one")
+
+    faulthandler.enable()
+    gc.disable()  # Freeing a plan in the middle of a capture would spoil it.
+    torch.manual_seed(0)
+    torch.set_grad_enabled(False)
+    library = weft_library.load(options.library)
+    if options.device == "cuda":
+        torch.cuda.set_stream(torch.cuda.Stream())  # The default stream cannot be captured.
+        print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, cuDNN {library.weft_cudnn_version()}")
+        print("µs, and Weft over the faster way to run PyTorch", flush=True)
+    rows = []
+    for network in NETWORKS[options.device]:
+        rows.append(row := Row(str(network), groups=[]))
+        with failure_noted(row, "all"):
+            case = Case(library, network, options.device)
+            if options.device == "cuda":
+                print(f"{network}: {case.race(row)}", flush=True)
+            else:
+                case.checked_program("reference")
+                print(f"{network}: right", flush=True)
+    return 1 if any(row.failures for row in rows) else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
