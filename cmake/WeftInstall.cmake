@@ -22,13 +22,8 @@ endfunction()
 weft_install_if_fetched(DLPack dlpack)
 weft_install_if_fetched(nlohmann_json nlohmann)
 
-# Semantic versions: before 1.0, a minor release may break the API.
-if(PROJECT_VERSION_MAJOR EQUAL 0)
-  set(weft_compatibility SameMinorVersion)
-else()
-  set(weft_compatibility SameMajorVersion)
-endif()
-write_basic_package_version_file(package/weftConfigVersion.cmake COMPATIBILITY ${weft_compatibility})
+# A program written against a release works with every later one.
+write_basic_package_version_file(package/weftConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 
 string(COMPARE EQUAL "${WEFT_DLPack_FETCHED}" "" weft_needs_dlpack)
 string(COMPARE EQUAL "${WEFT_nlohmann_json_FETCHED}" "" weft_needs_json)

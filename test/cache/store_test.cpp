@@ -68,7 +68,7 @@ TEST_CASE_METHOD(OnDisk, "the cache outlasts its process, lists its entries, and
 
 TEST_CASE_METHOD(OnDisk, "an entry of the cache's first version is read", "[cache]") {
   detail::write_file(folder / (detail::digest_of("key") + ".weft"),
-                     detail::read_file(WEFT_TEST_DATA "/cache_1.weft", 999));
+                     detail::read_file(WEFT_TEST_DATA "/cache_v1.weft", 999));
   CHECK(get(open(), "key") == "value");
 }
 

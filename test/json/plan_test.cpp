@@ -76,7 +76,7 @@ TEST_CASE("a plan is saved and read whole", "[json]") {
 }
 
 TEST_CASE("a plan of the format's first version is read", "[json]") {
-  const detail::StoredPlan plan = detail::read_plan(detail::read_file(WEFT_TEST_DATA "/plan_1.json", max_file_bytes));
+  const detail::StoredPlan plan = detail::read_plan(detail::read_file(WEFT_TEST_DATA "/plan_v1.json", max_file_bytes));
   const auto& [program, recipes] = plan.programs.at({{"rows", 8}});
   REQUIRE(program.calls.size() == 3);
   CHECK(recipes.at(program.calls[0].step) == "first");

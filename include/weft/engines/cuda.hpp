@@ -31,6 +31,18 @@ struct Destroyer {
 template <class Handle, auto Destroy>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroyer<Destroy>>;
 
+/// As in "13.0", from `cudaRuntimeGetVersion` or `cudaDriverGetVersion`.
+inline std::string cuda_version(cudaError_t (*get)(int*)) {
+  int version = 0;
+  check(get(&version), "tell its version");
+  return text(version / 1000, '.', version / 10 % 100);
+}
+
+/// cuDNN and cuBLASLt give 9.19.0 as 91900.
+inline std::string dotted_version(std::size_t version) {
+  return text(version / 10000, '.', version / 100 % 100, '.', version % 100);
+}
+
 /// The GPU that a plan is made for.
 struct Gpu {
   int ordinal = 0;

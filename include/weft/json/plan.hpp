@@ -16,7 +16,7 @@
 
 namespace weft::detail {
 
-inline constexpr std::string_view plan_format = "weft-plan";
+inline constexpr std::string_view plan_format = "weft.plan";
 inline constexpr int plan_version = 1;
 
 /// Of what the kernels rely on. Neither spacing nor the order of keys changes it.

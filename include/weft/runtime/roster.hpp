@@ -14,15 +14,10 @@
 namespace weft::detail {
 
 inline Platform platform_of(const Gpu& gpu) {
-  const auto dotted = [](std::size_t version) {
-    return text(version / 10000, '.', version / 100 % 100, '.', version % 100);
-  };
-  int runtime = 0;
-  check(cudaRuntimeGetVersion(&runtime), "tell its version");
   return {{"GPU", text(gpu.name, ", sm_", gpu.architecture, ", ", gpu.multiprocessors, " SMs")},
-          {"CUDA", text(runtime / 1000, '.', runtime / 10 % 100)},
-          {"cuBLASLt", dotted(cublasLtGetVersion())},
-          {"cuDNN", dotted(cudnnGetVersion())}};
+          {"CUDA", cuda_version(cudaRuntimeGetVersion)},
+          {"cuBLASLt", dotted_version(cublasLtGetVersion())},
+          {"cuDNN", dotted_version(cudnnGetVersion())}};
 }
 
 class Roster {
@@ -54,9 +49,7 @@ class Roster {
   std::string scope() const {
     std::string out = text("Weft " WEFT_VERSION_STRING, is_tuned_ ? " tuned" : " quick", policy_.summary());
     for (const auto& [name, value] : platform_of(gpu_)) out += text("; ", name, ' ', value);
-    int driver = 0;
-    check(cudaDriverGetVersion(&driver), "tell the driver's version");
-    return text(out, "; driver ", driver, "; NVRTC ", nvrtc_version());
+    return text(out, "; driver ", cuda_version(cudaDriverGetVersion), "; NVRTC ", nvrtc_version());
   }
 
  private:
