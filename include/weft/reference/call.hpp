@@ -4,11 +4,12 @@
 #include <cstdint>
 #include <forward_list>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "weft/core/parallel.hpp"
 #include "weft/graph/ir.hpp"
-#include "weft/reference/array.hpp"
+#include "weft/reference/stored.hpp"
 
 namespace weft::detail::cpu {
 
@@ -25,8 +26,9 @@ Arrays results(Parts... parts) {
 /// One node with its operands. At least one of its results has elements.
 class Call {
  public:
-  /// `arrays` is indexed by value.
-  Call(const Ir& ir, const Node& node, const Arrays& arrays) : ir_(ir), node_(node), arrays_(arrays) {}
+  /// Both lists are indexed by value. An operand that the op `reads_stored` may be in `memory` alone.
+  Call(const Ir& ir, const Node& node, const Arrays& arrays, const std::vector<std::optional<Stored>>& memory)
+      : ir_(ir), node_(node), arrays_(arrays), memory_(memory) {}
 
   DataType compute() const { return node_.compute; }
   int operand_count() const { return static_cast<int>(node_.inputs.size()); }
@@ -52,12 +54,21 @@ class Call {
     return is_float(compute()) ? elements(port) : conversions_.emplace_front(converted(unconverted(port), f64)).reals;
   }
 
+  /// The same elements as those of `elements`, but a float tensor may still be in the caller's memory.
+  Stored stored(int port) const {
+    const std::optional<Stored>& own = memory_[node_.inputs[port]];
+    if (own && is_float(own->type)) return *own;
+    if (is_float(compute())) return {f64, elements(port).data(), dense_strides(dims(port))};
+    return {i64, elements<std::int64_t>(port).data(), dense_strides(dims(port))};
+  }
+
   double scalar(int port) const { return elements(port).front(); }
 
  private:
   const Ir& ir_;
   const Node& node_;
   const Arrays& arrays_;
+  const std::vector<std::optional<Stored>>& memory_;
   mutable std::forward_list<Array> conversions_;
 };
 

@@ -1,16 +1,17 @@
 // The three passes sum the same products of an image, a weight and a response, each into another of the three.
 #pragma once
 
+#include <algorithm>
 #include <utility>
 #include <vector>
 
 #include "weft/ops/convolution.hpp"
-#include "weft/reference/call.hpp"
+#include "weft/reference/product.hpp"
 #include "weft/reference/window.hpp"
 
 namespace weft::detail::cpu {
 
-/// Each task fills one plane of the result, so that no two write the same element.
+/// In the gradients each task fills one plane of the result, so that no two write the same element.
 class Convolver {
  public:
   Convolver(const Window& window, const ConvolutionTensors<Dims>& dims)
@@ -21,20 +22,20 @@ class Convolver {
         filters_(dims.weight[0]),
         group_channels_(dims.weight[1]),
         group_filters_(filters_ / dims.groups()),
-        plane_{plane_size(dims.image), plane_size(dims.weight), plane_size(dims.response)} {}
-
-  void fprop(const double* image, const double* weight, double* response) const {
-    for_each_task(batch_ * filters_, group_channels_ * plane_.weight * plane_.response, [&](Index task) {
-      for (Index member = 0; member < group_channels_; ++member) {
-        const Offsets at = planes_of(task / filters_, task % filters_, member);
-        for (const Sweep& sweep : sweeps_) {
-          const double tap = weight[at.weight + sweep.tap];
-          const double* from = image + at.image + sweep.source;
-          double* to = response + at.response + sweep.position;
-          for (Index i = 0; i < sweep.length; ++i) to[i] += tap * from[i * stride_];
-        }
-      }
+        plane_{plane_size(dims.image), plane_size(dims.weight), plane_size(dims.response)} {
+    std::sort(sweeps_.begin(), sweeps_.end(), [](const Sweep& a, const Sweep& b) {
+      return std::pair(a.tap, a.position) < std::pair(b.tap, b.position);
     });
+  }
+
+  /// For each batch entry and group, weights [filters, channels * taps] times patches [channels * taps, positions].
+  Reals fprop(const double* image, const double* weight) const {
+    const Index groups = filters_ / group_filters_;
+    const ProductSizes size{batch_ * groups, group_filters_, group_channels_ * plane_.weight, plane_.response};
+    Integers starts(size.matrices);
+    for (Index matrix = 0; matrix < size.matrices; ++matrix) starts[matrix] = matrix % groups * size.m * size.k;
+    return multiply<double>(size, stored_factor<double>({f64, weight, {size.k, 1}}, std::move(starts)),
+                            [&](const Block& block, double* tile) { read_patches(image, block, tile); });
   }
 
   void dgrad(const double* loss, const double* weight, double* image) const {
@@ -71,6 +72,24 @@ class Convolver {
  private:
   using Offsets = ConvolutionTensors<Index>;
 
+  void read_patches(const double* image, const Block& block, double* tile) const {
+    const Index end = block.column + block.columns;
+    for (Index row = block.row; row < block.row + block.rows; ++row, tile += tile_pitch) {
+      const Index tap = row % plane_.weight;
+      const double* plane = image + (block.matrix * group_channels_ + row / plane_.weight) * plane_.image;
+      std::fill_n(tile, block.columns, 0.0);
+      auto sweep = std::partition_point(sweeps_.begin(), sweeps_.end(), [&](const Sweep& each) {
+        return std::pair(each.tap, each.position + each.length) <= std::pair(tap, block.column);
+      });
+      for (; sweep != sweeps_.end() && sweep->tap == tap && sweep->position < end; ++sweep) {
+        const Index last = std::min(sweep->position + sweep->length, end);
+        for (Index position = std::max(sweep->position, block.column); position < last; ++position) {
+          tile[position - block.column] = plane[sweep->source + (position - sweep->position) * stride_];
+        }
+      }
+    }
+  }
+
   /// Where the planes start that meet for a batch entry, a filter, and a channel of that filter's group.
   Offsets planes_of(Index entry, Index filter, Index member) const {
     const Index channel = filter / group_filters_ * group_channels_ + member;
@@ -78,7 +97,7 @@ class Convolver {
             (entry * filters_ + filter) * plane_.response};
   }
 
-  std::vector<Sweep> sweeps_;
+  std::vector<Sweep> sweeps_;  // by tap, then by position
   Index stride_;
   Index batch_, channels_, filters_;
   Index group_channels_, group_filters_;
@@ -89,8 +108,7 @@ inline Arrays evaluate(const Convolution& op, const Call& call) {
   const Convolver convolver(op.window, op.tensors(call.dims(0), call.dims(1), call.result().dims));
   const double* first = call.reals(0).data();  // sums of i8 are exact in these
   const double* second = call.reals(1).data();
-  Reals result(call.result().elements());
-  if (op.pass == Convolution::Pass::fprop) convolver.fprop(first, second, result.data());
+  Reals result = op.pass == Convolution::Pass::fprop ? convolver.fprop(first, second) : Reals(call.result().elements());
   if (op.pass == Convolution::Pass::dgrad) convolver.dgrad(first, second, result.data());
   if (op.pass == Convolution::Pass::wgrad) convolver.wgrad(first, second, result.data());
   return is_float(call.compute()) ? results(std::move(result)) : results(stored_as<std::int64_t>(i64, result));

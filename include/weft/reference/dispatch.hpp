@@ -29,6 +29,12 @@ Arrays dispatch_among(const Op& op, const Call& call) {
   return arrays;
 }
 
+/// Whether the op reads a float operand at `port` only through `Call::stored`.
+inline bool reads_stored(const Op& op, int port) {
+  if (op.as<Gather>() != nullptr) return port == Gather::data;
+  return (op.as<Matmul>() != nullptr || op.as<Linear>() != nullptr) && port < 2;
+}
+
 inline Arrays dispatch(const Op& op, const Call& call) {
   return dispatch_among<Accumulate, ActivationBackward, Argmax, BatchNorm, BatchNormInference, Broadcast, CacheWrite,
                         Channelwise, Concat, Convolution, Dropout, Gather, GlobalPool, GroupNorm, Linear, Matmul, Norm,

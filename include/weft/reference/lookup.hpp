@@ -1,4 +1,4 @@
-// Gather, pad and resize. Each rearranges the slices of its data along one axis at a time.
+// Gather, pad and resize, one axis at a time.
 #pragma once
 
 #include <algorithm>
@@ -15,7 +15,7 @@ namespace weft::detail::cpu {
 
 /// The slices of `x` at `positions` along `axis`. Those out of range hold `otherwise`.
 template <class T>
-std::vector<T> take(const std::vector<T>& x, const Dims& dims, int axis, const Integers& positions, T otherwise = 0) {
+std::vector<T> take(const std::vector<T>& x, const Dims& dims, int axis, const Integers& positions, T otherwise) {
   const auto [outer, size, inner] = around(dims, axis);
   std::vector<T> result(outer * positions.size() * inner, otherwise);
   auto to = result.begin();
@@ -44,11 +44,28 @@ Arrays rearranged(const Call& call, Source source, double otherwise = 0) {
   });
 }
 
+/// Reads only the slices that it needs, since the data may be a whole vocabulary.
+template <class T>
+std::vector<T> gathered(const Stored& data, const Dims& dims, int axis, const Integers& indices) {
+  const auto [outer, size, inner] = around(dims, axis);
+  const Index count = std::ssize(indices);
+  std::vector<T> result(outer * count * inner);
+  for (Index place = 0; place < count; ++place) {
+    const Index position = indices[place] < 0 ? indices[place] + size : indices[place];
+    if (position < 0 || position >= size) continue;
+    const std::vector<T> slice = data.elements<T>(reduced_dims(dims, {axis}), position * data.strides[axis]);
+    for (Index entry = 0; entry < outer; ++entry) {
+      std::copy_n(&slice[entry * inner], inner, &result[(entry * count + place) * inner]);
+    }
+  }
+  return result;
+}
+
 inline Arrays evaluate(const Gather& op, const Call& call) {
-  const Dims& dims = call.dims(Gather::data);
-  Integers positions = call.unconverted(Gather::indices).integers;
-  for (Index& position : positions) position += position < 0 ? dims[op.axis] : 0;
-  return with_elements(call, Gather::data, [&](const auto& x) { return results(take(x, dims, op.axis, positions)); });
+  const Stored data = call.stored(Gather::data);
+  const Integers& indices = call.unconverted(Gather::indices).integers;
+  if (is_float(data.type)) return results(gathered<double>(data, call.dims(Gather::data), op.axis, indices));
+  return results(gathered<std::int64_t>(data, call.dims(Gather::data), op.axis, indices));
 }
 
 inline Arrays evaluate(const Pad& op, const Call& call) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <numeric>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -11,14 +12,6 @@
 #include "weft/reference/dispatch.hpp"
 
 namespace weft::detail::cpu {
-
-template <class T>
-std::vector<T> read_elements(const Value& value, const void* data) {
-  std::vector<T> elements(value.elements());
-  for_each_offset(value.dims, strides_of(value),
-                  [&](Index index, Index offset) { elements[index] = load<T>(value.type, data, offset); });
-  return elements;
-}
 
 inline void write_elements(const Value& value, void* data, const Array& array) {
   for_each_offset(value.dims, strides_of(value), [&](Index index, Index offset) {
@@ -40,7 +33,11 @@ inline Array settled(Array array, const Value& value, DataType compute) {
 class Interpreter {
  public:
   Interpreter(const Ir& ir, const std::function<void*(ValueId)>& address)
-      : ir_(ir), address_(address), arrays_(ir.values.size()), reads_left_(ir.values.size()) {}
+      : ir_(ir),
+        address_(address),
+        arrays_(ir.values.size()),
+        memory_(ir.values.size()),
+        reads_left_(ir.values.size()) {}
 
   void run() {
     const std::vector<bool> live = live_nodes(ir_);
@@ -72,23 +69,46 @@ class Interpreter {
   }
 
   void compute(const Node& node) {
-    for_each_present(node.inputs, [this](ValueId id) { fetch(id); });
-    Arrays computed = dispatch(node.op, Call(ir_, node, arrays_));
+    for_each_present(node.inputs, [this](ValueId id) { locate(id); });
+    if (transpose_in_memory(node)) return;
+    for (int port = 0; port < std::ssize(node.inputs); ++port) {
+      const ValueId id = node.inputs[port];
+      if (id != none && !(is_float(ir_[id].type) && memory_[id] && reads_stored(node.op, port))) fetch(id);
+    }
+    Arrays computed = dispatch(node.op, Call(ir_, node, arrays_, memory_));
     for (std::size_t port = 0; port < node.outputs.size(); ++port) {
       const ValueId id = node.outputs[port];
       if (id != none) arrays_[id] = settled(std::move(computed[port]), ir_[id], node.compute);
     }
   }
 
-  /// Brings in an input or a literal on its first use.
+  void locate(ValueId id) {
+    const Value& value = ir_[id];
+    if (value.is_input() && value.elements() > 0) memory_[id] = Stored{value.type, address_(id), strides_of(value)};
+  }
+
+  /// Leaves a transposed input where it is, since it is often a weight. Returns whether the node was one.
+  bool transpose_in_memory(const Node& node) {
+    const auto* transpose = node.op.as<Transpose>();
+    if (transpose == nullptr) return false;
+    const std::optional<Stored>& source = memory_[node.inputs[0]];
+    const ValueId result = node.outputs[0];
+    if (!source || is_observed(ir_[result]) || ir_[result].type != source->type) return false;
+    memory_[result] = Stored{source->type, source->data, select(source->strides, transpose->permutation)};
+    return true;
+  }
+
+  /// Brings in a literal, or a tensor from memory, on its first use.
   void fetch(ValueId id) {
     const Value& value = ir_[id];
+    const std::optional<Stored>& stored = memory_[id];
     Array& array = arrays_[id];
-    if (value.producer != none || value.elements() == 0 || !array.reals.empty() || !array.integers.empty()) return;
-    if (is_float(value.type)) {
-      array = value.literal ? Reals{value.literal->real} : read_elements<double>(value, address_(id));
-    } else {
-      array = value.literal ? Integers{value.literal->integer} : read_elements<std::int64_t>(value, address_(id));
+    if (!array.reals.empty() || !array.integers.empty()) return;
+    if (value.literal) {
+      array = is_float(value.type) ? Array(Reals{value.literal->real}) : Array(Integers{value.literal->integer});
+    } else if (stored) {
+      array = is_float(value.type) ? Array(stored->elements<double>(value.dims))
+                                   : Array(stored->elements<std::int64_t>(value.dims));
     }
   }
 
@@ -103,8 +123,9 @@ class Interpreter {
 
   const Ir& ir_;
   const std::function<void*(ValueId)>& address_;
-  Arrays arrays_;                // by value
-  std::vector<int> reads_left_;  // by value
+  Arrays arrays_;                              // by value
+  std::vector<std::optional<Stored>> memory_;  // by value: for inputs and their transposes
+  std::vector<int> reads_left_;                // by value
 };
 
 /// `address` is asked only about values with elements: the inputs that live nodes read, the outputs, and the input
