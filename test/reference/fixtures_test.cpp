@@ -145,6 +145,10 @@ class Replay {
       return {y, mean, inv_variance};
     }
     if (op_.ends_with("norm_backward")) return add_norm_backward();
+    if (op_ == "top_k") {
+      const auto [values, indices] = graph_.top_k(t[0], options_.at("k").get<int>(), {axis(-1), flag("largest")});
+      return {values, indices};
+    }
     if (op_ == "pointwise") return {add_pointwise()};
     return {options_.contains("window") || op_.starts_with("conv") ? add_windowed() : add_other()};
   }
@@ -237,8 +241,23 @@ class Replay {
     if (op_ == "concat") return g.concat(t, axis(0));
     if (op_ == "accumulate") return g.accumulate(t[0], operands_[1]);
     if (op_ == "cache_write") return g.cache_write(t[0], t[1], operands_[2], {axis(-2)});
+    if (op_ == "gather") return g.gather(t[0], t[1], {axis(0)});
+    if (op_ == "argmax") return g.argmax(t[0], {axis(-1), flag("keep_dims")});
+    if (op_ == "argmin") return g.argmin(t[0], {axis(-1), flag("keep_dims")});
+    if (op_ == "pad") {
+      return g.pad(t[0], list("before"), list("after"),
+                   {named(options_.at("mode"), PadMode::wrap), options_.at("value")});
+    }
+    if (op_ == "resize") {
+      ResizeOptions options{named(options_.at("mode"), ResizeMode::linear)};
+      if (options_.contains("coordinates")) {
+        options.coordinates = named(options_.at("coordinates"), ResizeCoordinates::asymmetric);
+      }
+      return g.resize(t[0], list("sizes"), options);
+    }
     if (op_ == "slice") {
-      return g.slice(t[0], axis(0), options_.at("start"), options_.at("stop"), {given<int>("step").value_or(1)});
+      return g.slice(t[0], axis(0), options_.at("start").get<int>(), options_.at("stop").get<int>(),
+                     {given<int>("step").value_or(1)});
     }
     REQUIRE(op_ == "reduce");
     return g.reduce(named(options_.at("mode"), ReductionMode::norm2), t[0],

@@ -172,6 +172,19 @@ void add_linears(Corpus& corpus) {
     const Tensor y = linear(g);
     g.add(g.input(y.dims()), y).set_output();
   });
+  // A decoder's layers: one to eight rows, with the weight as [out, in] or [in, out].
+  for (const Dims& size :
+       {Dims{1, 768, 768}, Dims{2, 3072, 768}, Dims{1, 128, 50257}, Dims{5, 8192, 1024}, Dims{8, 72, 40}}) {
+    for (const bool is_in_out : {false, true}) {
+      corpus.add(
+          text("matvec_", label(size), is_in_out ? "_in_out" : ""), {size[0] == 8 ? f32 : f16}, [=](TestGraph& g) {
+            const Tensor x = g.input({size[0], 1, size[1]});
+            const Tensor w = g.input(select(size, is_in_out ? Axes{1, 2} : Axes{2, 1}), {}, weights_for(size[1]));
+            const Tensor y = g.silu(is_in_out ? g.matmul(x, w) : g.linear(x, w));
+            g.accumulate(g.input(y.dims()), y);
+          });
+    }
+  }
   corpus.add("linear_scaled_and_shifted_by_rows", {f16}, [=](TestGraph& g) {
     const Tensor y = g.mul(linear(g), 0.25);
     const Tensor shifted = g.add(y, g.input({24, 1}));

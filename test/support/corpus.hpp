@@ -41,6 +41,7 @@ std::string label(const Dims& dims);
 void add_pointwise_cases(Corpus& corpus);
 void add_contraction_cases(Corpus& corpus);
 void add_reduction_cases(Corpus& corpus);
+void add_indexing_cases(Corpus& corpus);
 void add_training_cases(Corpus& corpus);
 void add_attention_cases(Corpus& corpus);
 void add_recurrent_cases(Corpus& corpus);

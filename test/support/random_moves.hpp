@@ -19,7 +19,7 @@ inline constexpr int most_nodes_in_a_move = 7;
 
 std::vector<Move> pointwise_moves();
 std::vector<Move> layer_moves();  ///< Contractions, norms and reductions.
-std::vector<Move> view_moves();   ///< Views and in-place updates.
+std::vector<Move> view_moves();   ///< Views, indexing and in-place updates.
 
 inline std::int64_t elements(const Tensor& tensor) { return detail::element_count(tensor.dims()); }
 

@@ -39,6 +39,37 @@ void concat(Sketch& s, const Item& x) {
   s.keep({s.g.concat(parts, axis), std::max({x.bound, other.bound, 1.0}), x.is_exact && other.is_exact});
 }
 
+void gather(Sketch& s, const Item& x) {
+  if (x.tensor.rank() == 0) return;
+  const int axis = s.random.below(x.tensor.rank());
+  const std::int64_t size = x.tensor.dim(axis);
+  const auto reach = static_cast<double>(size);
+  const Tensor indices = s.g.input({s.random.between(ceil_div(size, 2), size)}, {i32}, {-reach, reach});
+  s.keep({s.g.gather(x.tensor, indices, {axis}), x.bound, x.is_exact});
+}
+
+void pad(Sketch& s, const Item& x) {
+  if (x.tensor.rank() == 0 || 4 * elements(x.tensor) > Sketch::most_elements) return;
+  const PadOptions options = {.mode = PadMode(s.random.below(4)),
+                              .axes = {static_cast<int>(s.random.below(x.tensor.rank()))}};
+  s.keep({s.g.pad(x.tensor, {s.random.between(0, 2)}, {1}, options), x.bound, x.is_exact});
+}
+
+void resize(Sketch& s, const Item& x) {
+  const Tensor image = s.with_rank(x, 3, 5).tensor;
+  Dims sizes = spatial_dims(image.dims());
+  for (std::int64_t& size : sizes) size = s.random.between(ceil_div(size, 2), size + size / 4);
+  s.keep({s.g.resize(image, sizes, {ResizeMode(s.random.below(2)), ResizeCoordinates(s.random.below(3))}), x.bound});
+}
+
+/// Only the values, which a rounding moves but little.
+void top_k(Sketch& s, const Item& x) {
+  if (x.tensor.rank() == 0) return;
+  const int axis = s.random.below(x.tensor.rank());
+  const std::int64_t k = s.random.between(1, x.tensor.dim(axis));
+  s.keep({s.g.top_k(x.tensor, k, {axis, s.random.chance(0.5)}).values, x.bound, x.is_exact});
+}
+
 void empty_tensor(Sketch& s, const Item& x) {
   if (x.tensor.rank() == 0) return;
   const int axis = s.random.below(x.tensor.rank());
@@ -74,8 +105,8 @@ void cache_write(Sketch& s, const Item& x) {
 }  // namespace
 
 std::vector<Move> view_moves() {
-  return {{reshape, 4},      {transpose, 5},    {slice, 4},      {concat, 4},
-          {empty_tensor, 1}, {accumulation, 2}, {cache_write, 1}};
+  return {{reshape, 4},     {transpose, 5}, {slice, 4}, {concat, 4}, {empty_tensor, 1}, {accumulation, 2},
+          {cache_write, 1}, {gather, 1},    {pad, 1},   {resize, 1}, {top_k, 1}};
 }
 
 }  // namespace weft::test

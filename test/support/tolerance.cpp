@@ -111,7 +111,9 @@ class Simulation {
  private:
   static bool moves_data(const Node& node) {
     const Role role = node.op.role();
-    return role == Role::view || role == Role::scatter || mode_of(node) == PointwiseMode::identity;
+    if (const auto* resize = node.op.as<Resize>()) return resize->mode == ResizeMode::nearest;
+    return role == Role::view || role == Role::scatter || role == Role::lookup || role == Role::selection ||
+           mode_of(node) == PointwiseMode::identity;
   }
 
   bool computes(const Node& node) const { return !moves_data(node) && is_float(ir_[node.outputs.front()].type); }

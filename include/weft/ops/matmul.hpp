@@ -82,6 +82,12 @@ struct Matmul {
   }
 };
 
+/// Whether a canonical matmul multiplies up to 8 rows of floats by one matrix. Reading that matrix then bounds it.
+inline bool has_few_rows(const Value& a, const Value& b) {
+  return (is_half(b.type) || b.type == f32) && b.elements() > 0 && element_count(batch_dims(b.dims)) == 1 &&
+         a.elements() <= 8 * a.dim(-1);
+}
+
 struct Linear {
   static constexpr Role role = Role::shorthand;
 

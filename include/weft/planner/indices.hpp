@@ -7,6 +7,7 @@
 
 #include "weft/engines/step.hpp"
 #include "weft/ops/attention.hpp"
+#include "weft/ops/gather.hpp"
 #include "weft/ops/recurrent_packed.hpp"
 
 namespace weft::detail {
@@ -22,6 +23,12 @@ struct Indices {
 
 /// Valid contents for an integer input. Sequences are as long as they can be, and no two share a page if none must.
 inline Indices tuning_indices(const Step& step, ValueId id) {
+  for (const Node& each : step.ir.nodes) {
+    const auto* gather = each.op.as<Gather>();
+    if (gather == nullptr || each.inputs[Gather::indices] != id) continue;
+    constexpr std::int64_t prime = 7919;  // scatters the positions, as real ones are
+    return {0, prime, std::max<std::int64_t>(step.ir[each.inputs[Gather::data]].dims[gather->axis], 1)};
+  }
   const Node& node = step.ir.nodes.front();
   if (node.op.as<Recurrence>() != nullptr) return {step.ir[node.inputs[Recurrence::sums]].dim(0), 0, max_elements};
   const Attention* attention = attention_of(node.op);

@@ -39,7 +39,11 @@ class Preference {
     } else {
       matters_ = is_quantized(data.type) || (is_float(data.type) && flops_of(ir, node) >= least_flops);
     }
-    if (is_quantized(data.type)) right_bytes_ = &ir[node.inputs[1]];
+    if (is_quantized(data.type)) right_by_columns_ = &ir[node.inputs[1]];
+    if (const Value& weight = ir[node.inputs[1]];
+        node.op.as<Matmul>() != nullptr && weight.is_constant && !data.is_constant && has_few_rows(data, weight)) {
+      right_by_columns_ = &weight;
+    }
     wants_alignment_ = node.op.as<Matmul>() != nullptr && is_half(data.type) && padding_pays(ir, node);
   }
 
@@ -48,7 +52,7 @@ class Preference {
     if (is_recurrent(node_.op)) return for_recurrent(value);
     if (!matters_ || value.literal || value.elements() <= 1) return std::nullopt;
     if (node_.op.as<Convolution>() != nullptr) return for_convolution(value, is_result);
-    if (right_bytes_ != nullptr) return for_bytes(value);
+    if (is_quantized(ir_[node_.inputs[0]].type) || &value == right_by_columns_) return along_sum(value);
     return node_.op.as<Matmul>() != nullptr ? for_matmul(value) : for_attention(value);
   }
 
@@ -91,10 +95,11 @@ class Preference {
     return wants_alignment_ ? padded_strides(matrix, order) : dense_strides(matrix.dims, order);
   }
 
-  /// The kernels for 8 bits read both factors along the axis that is summed over, in whole 16 bytes.
-  std::optional<Dims> for_bytes(const Value& matrix) const {
+  /// The kernels for 8 bits read both factors along the axis that is summed over, in whole 16 bytes. For a few
+  /// rows, a weight that lies so can be shared out by columns with no sum across blocks, and a constant's copy is free.
+  std::optional<Dims> along_sum(const Value& matrix) const {
     const Axes order =
-        &matrix == right_bytes_ ? Transpose::of_matrices(matrix.rank()).permutation : axis_range(0, matrix.rank());
+        &matrix == right_by_columns_ ? Transpose::of_matrices(matrix.rank()).permutation : axis_range(0, matrix.rank());
     if (is_blas(matrix) && has_aligned_rows(matrix, order.back())) return std::nullopt;
     return padded_strides(matrix, order);
   }
@@ -150,7 +155,7 @@ class Preference {
   const Ir& ir_;
   const Node& node_;
   Layout layout_;
-  const Value* right_bytes_ = nullptr;  // the second factor, if it has 8 bits
+  const Value* right_by_columns_ = nullptr;  // the second factor, if it should be contiguous along the sum
   bool matters_ = false;
   bool wants_alignment_ = false;
 };

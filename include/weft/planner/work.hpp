@@ -2,10 +2,12 @@
 #pragma once
 
 #include <algorithm>
+#include <set>
 
 #include "weft/engines/step.hpp"
 #include "weft/ops/attention.hpp"
 #include "weft/ops/convolution.hpp"
+#include "weft/ops/gather.hpp"
 #include "weft/ops/recurrent_packed.hpp"
 
 namespace weft::detail {
@@ -85,9 +87,16 @@ inline Work work_of(const Step& step) {
   const Ir& ir = step.ir;
   Work work{.flops = flops_of(ir, ir.nodes.front())};
   for (const ValueId id : step.operands) work.bytes += bytes_of(ir[id]);
+  std::set<ValueId> unread;
   for (const Node& node : ir.nodes) {
     // A scatter reads nothing of its target, and writes only as much as it is given.
     if (node.op.role() == Role::scatter) work.bytes += bytes_of(ir[node.inputs[1]]) - 2 * bytes_of(ir[node.inputs[0]]);
+    // A gather reads no more of a table than it yields.
+    if (const Value& table = ir[node.inputs[0]]; node.op.as<Gather>() != nullptr && table.is_input()) {
+      const auto taken = static_cast<double>(ir[node.outputs[0]].elements() * element_bytes(table.type));
+      if (unread.insert(node.inputs[0]).second) work.bytes -= bytes_of(table);
+      work.bytes += std::min(taken, bytes_of(table));
+    }
   }
   work.microseconds = std::max(arithmetic_microseconds(ir, ir.nodes.front()), work.bytes / memory_bytes);
   work.microseconds += waiting_microseconds(ir, ir.nodes.front());

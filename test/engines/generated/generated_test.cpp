@@ -247,6 +247,8 @@ TEST_CASE("generated kernels reach offsets beyond 32 bits") {
   CHECK(last_result([](Graph& g, const Tensor& t) { return g.reduce(ReductionMode::sum, t, {.axes = {2}}); }) == 828);
   CHECK(last_result([](Graph& g, const Tensor& t) { return g.max_pool(t, {.window = {3}, .padding = {1}}); }) == 107);
   CHECK(last_result([](Graph& g, const Tensor& t) { return g.matmul(t, g.transpose(t, {0, 2, 1})); }) == 85740);
+  CHECK(last_result([](Graph& g, const Tensor& t) { return g.pad(t, {0}, {2}, {PadMode::reflect}); }) == 105);
+  CHECK(last_result([](Graph& g, const Tensor& t) { return g.top_k(t, 3).values; }) == 105);
   munmap(memory, bytes);
 }
 
@@ -266,6 +268,17 @@ TEST_CASE("the generated engine declines merges that it would run badly") {
   CHECK(pooled_with(1).size() == 2);
 
   CHECK(labels([](TestGraph& g) { g.softmax(g.softmax(g.input({64, 64})), {.axis = 0}).set_output(); }).size() == 2);
+}
+
+TEST_CASE("a constant weight is laid out for a matvec, and no other is copied") {
+  const HostEngine engine(h100());
+  for (const bool is_constant : {false, true}) {
+    TestGraph g({f16});
+    g.matmul(g.input({1, 768}), g.input({768, 1001}, {}, {.is_constant = is_constant})).set_output();
+    const detail::Program program = planned_program(g, {&engine}, Memory(g, 0).constants());
+    REQUIRE(program.steps.size() == 1);
+    CHECK_THAT(program.steps[0].variant, ContainsSubstring(is_constant ? "matvec along k" : "matvec along n"));
+  }
 }
 
 TEST_CASE("training ops take few steps, and keep no wide copy of the data") {

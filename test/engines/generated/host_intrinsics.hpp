@@ -48,6 +48,7 @@ inline constexpr std::string_view host_intrinsics_source = R"cpp(
   DEVICE unsigned block_index() { return machine->block; }
   DEVICE void barrier() { machine->barrier(); }
   DEVICE void await_earlier_kernels() {}
+  DEVICE void prefetch(const void*) {}
 
   template <class T>
   DEVICE T shuffle_xor(T value, int mask) {

@@ -221,6 +221,61 @@ void add_attention(Cases& cases) {
   });
 }
 
+void add_lookups(Cases& cases) {
+  cases.add("two embeddings of ragged rows", "lookup, 128 threads, width 8", [](TestGraph& g) {
+    const Tensor table = g.input({10, 67}).set_stride({72, 1});
+    const Tensor tokens = g.gather(table, g.input({2, 3}, {i64}, {-12, 12}));
+    g.add(tokens, g.gather(table, g.input({3}, {i32}))).set_stride({216, 72, 1}).set_output();
+  });
+  cases.add("pad across lanes", "width 8", [](TestGraph& g) {
+    g.pad(g.sigmoid(g.input({3, 5, 13})), {1, 2}, {1, 1}, {.value = 3}).set_output();
+  });
+  cases.add("bilinear resize between pointwise work", "width 8", [](TestGraph& g) {
+    const Tensor x = g.add(g.input({2, 16, 5, 7}, {.layout = channels_last}), g.input({16, 1, 1}));
+    g.relu(g.resize(x, {9, 4}, {ResizeMode::linear})).set_output();
+  });
+}
+
+void add_selections(Cases& cases) {
+  cases.add(
+      "argmax over blocks", "argmax",
+      [](TestGraph& g) {
+        g.argmax(g.input({1, 20011})).set_output();
+      },
+      f16, 8);
+  cases.add(
+      "argmin of columns over blocks", "argmax",
+      [](TestGraph& g) {
+        g.argmin(g.input({300, 3}), {.axis = 0}).set_output();
+      },
+      f64);
+  const auto top = [](const Dims& dims, std::int64_t k) {
+    return [=](TestGraph& g) {
+      const auto [values, indices] = g.top_k(g.mul(g.input(dims), 2), k);
+      set_outputs({g.exp(values), indices.set_data_type(i64)});
+    };
+  };
+  cases.add("top-k of short rows", "top-k", top({9, 20}, 3));
+  cases.add("top-k over tiles", "top-k", top({1, 4500}, 50), bf16);
+  cases.add("top-k beyond a tile", "top-k", top({1, 4100}, 1030), f64);
+}
+
+void add_matvecs(Cases& cases) {
+  const auto layer = [](std::int64_t rows, const Dims& dims, const Dims& strides) {
+    return [=](TestGraph& g) {
+      const Tensor y = g.matmul(g.input({rows, dims[0]}), g.input(dims, {.stride = strides}, {-0.1, 0.1}));
+      g.accumulate(g.input(y.dims()), g.gelu(g.add(y, as_f32(g.input({dims[1]})))));
+    };
+  };
+  cases.add("one row, [out, in]", "matvec along k", layer(1, {1096, 21}, {1, 1096}));
+  cases.add("seven rows, padded [out, in]", "matvec along k", layer(7, {75, 19}, {1, 80}), bf16);
+  cases.add("two rows, odd [out, in]", "matvec along k", layer(2, {3, 70}, {1, 3}), f32);
+  cases.add("a long dot product", "split", layer(1, {36000, 1}, {1, 1}), f32);
+  cases.add("one row, odd [in, out]", "matvec along n", layer(1, {150, 77}, {77, 1}));
+  cases.add("three rows, padded [in, out]", "matvec along n", layer(3, {300, 67}, {72, 1}));
+  cases.add("two rows, long [in, out]", "split", layer(2, {4200, 8}, {8, 1}), f32);
+}
+
 }  // namespace
 
 std::vector<KernelCase> kernel_cases() {
@@ -231,6 +286,9 @@ std::vector<KernelCase> kernel_cases() {
   add_columns(cases);
   add_windows(cases);
   add_attention(cases);
+  add_lookups(cases);
+  add_selections(cases);
+  add_matvecs(cases);
   return cases.list;
 }
 

@@ -95,6 +95,28 @@ $after
                 is_float(value.type) ? real_literal(value.literal->real) : integer_literal(value.literal->integer));
   }
 
+  /// The type that holds a loaded vector of the input `id`.
+  std::string vector_type(ValueId id) const {
+    const Access access = space_.access(flow_[id]);
+    const std::string_view type = type_name(flow_[id].type);
+    if (access.kind == Access::packed) return text("Packed<", type, ", ", space_.width, ", ", access.bytes, '>');
+    return text("Lanes<", type, ", ", access.kind == Access::uniform ? 1 : space_.width, '>');
+  }
+
+  /// A statement that loads `vector`, which must be zero, from the input `id`.
+  std::string load(ValueId id, std::string_view vector) const {
+    const Dims strides = space_.strides(flow_[id]);
+    switch (space_.access(flow_[id]).kind) {
+      case Access::uniform:
+        return text("if (lanes > 0) ", vector, "[0] = at.p", id, '[', space_.offset(strides), "];\n");
+      case Access::packed:
+        return text("load<", hints(id), ">(", vector, ", at.p", id, " + (", space_.offset(strides), "), lanes);\n");
+      case Access::scattered:
+        break;
+    }
+    return text(each_present_lane(), vector, "[i] = at.p", id, '[', space_.lane_offset(strides), "];\n");
+  }
+
  private:
   std::string element(ValueId id) const {
     if (flow_[id].is_input()) return sources_[id].empty() ? text("in", id, "[i]") : sources_[id];
@@ -134,26 +156,6 @@ $after
     Dims strides(result.dims.size(), 0);
     strides[axis] = 1;
     return space_.lane_offset(broadcast_strides(result.dims, strides, rank(space_.dims)));
-  }
-
-  std::string vector_type(ValueId id) const {
-    const Access access = space_.access(flow_[id]);
-    const std::string_view type = type_name(flow_[id].type);
-    if (access.kind == Access::packed) return text("Packed<", type, ", ", space_.width, ", ", access.bytes, '>');
-    return text("Lanes<", type, ", ", access.kind == Access::uniform ? 1 : space_.width, '>');
-  }
-
-  std::string load(ValueId id, std::string_view vector) const {
-    const Dims strides = space_.strides(flow_[id]);
-    switch (space_.access(flow_[id]).kind) {
-      case Access::uniform:
-        return text("if (lanes > 0) ", vector, "[0] = at.p", id, '[', space_.offset(strides), "];\n");
-      case Access::packed:
-        return text("load<", hints(id), ">(", vector, ", at.p", id, " + (", space_.offset(strides), "), lanes);\n");
-      case Access::scattered:
-        break;
-    }
-    return text(each_present_lane(), vector, "[i] = at.p", id, '[', space_.lane_offset(strides), "];\n");
   }
 
   std::string store(ValueId id) const {

@@ -5,8 +5,10 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "weft/engines/generated/body.hpp"
+#include "weft/engines/generated/matvec.hpp"
 #include "weft/engines/generated/product.hpp"
 #include "weft/engines/generated/program.hpp"
 
@@ -122,6 +124,7 @@ inline Offer offer_contraction(Variants variants) {
   for (const ValueId id : flow.outputs()) {
     if (flow[id].dims != flow[result].dims) return decline(flow[id].name, " does not have the shape of ", node.name);
   }
+  if (const auto matvec = matvec_of(flow)) return offer_matvec(std::move(variants), *matvec);
   const Product product = product_of(flow, node);
   const bool is_tiled = std::min(product.m, product.n) >= 8;
   variants.add(is_tiled ? "tiled product" : "direct product", last_resort,

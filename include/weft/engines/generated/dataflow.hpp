@@ -15,7 +15,7 @@ namespace weft::detail::generated {
 
 using Values = std::vector<ValueId>;
 
-/// A step of simple ops, each of which has one result. Only what its non-empty outputs need counts.
+/// A step of simple ops. Only what its non-empty outputs need counts.
 class Dataflow {
  public:
   explicit Dataflow(Step step) : step_(std::move(step)), needs_precision_(step_.ir.values.size()) {
@@ -25,13 +25,14 @@ class Dataflow {
     for (const ValueId id : outputs_) needs_precision_[id] = !is_half((*this)[id].type);
     std::vector<bool> is_live = marked(outputs_);
     for (auto node = step_.ir.nodes.rbegin(); node != step_.ir.nodes.rend(); ++node) {
-      const ValueId result = node->outputs.front();
-      if (!is_live[result]) continue;
-      results_.insert(results_.begin(), result);
-      if (is_quantized((*this)[result].type)) needs_precision_[result] = true;  // a small error could cost a whole step
-      for (const ValueId id : operands_of(*node)) {
-        is_live[id] = true;
-        needs_precision_[id] = needs_precision_[id] || needs_precision_[result];
+      for (const ValueId result : node->outputs) {
+        if (result == none || !is_live[result]) continue;
+        results_.insert(results_.begin(), result);
+        if (is_quantized((*this)[result].type)) needs_precision_[result] = true;  // a small error could cost a step
+        for (const ValueId id : operands_of(*node)) {
+          is_live[id] = true;
+          needs_precision_[id] = needs_precision_[id] || needs_precision_[result];
+        }
       }
     }
   }
@@ -42,7 +43,7 @@ class Dataflow {
 
   const Values& outputs() const { return outputs_; }
 
-  /// The result of each node, in their order.
+  /// The results of the nodes, in their order.
   const Values& results() const { return results_; }
 
   /// Whether each element comes from single elements of other values.
@@ -108,6 +109,13 @@ class Dataflow {
   bool is_read(ValueId id) const {
     return std::any_of(results_.begin(), results_.end(),
                        [&](ValueId result) { return contains(producer(result).inputs, id); });
+  }
+
+  /// The cost of the work in the cone of `targets`, for one element of each value.
+  int cost(const Values& targets) const {
+    int total = 0;
+    for (const ValueId id : cone(targets)) total += is_elementwise(id) ? formula(function(id).mode).cost : 0;
+    return total;
   }
 
   /// The cost for each element of `dims` of the work in the cone of `targets` that is done on far fewer elements.

@@ -27,6 +27,9 @@ DEVICE void await_earlier_kernels() {
 #endif
 }
 
+// Brings memory into L2, which all writes go through. So this alone is safe before the wait.
+DEVICE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" :: "l"(address)); }
+
 // Among the blocks of a cooperative launch. A block arrives after a barrier, and whoever counts it sees its writes.
 DEVICE void arrive(unsigned long long* count) {
   if (threadIdx.x == 0) asm volatile("red.release.gpu.global.add.u64 [%0], 1;" :: "l"(count) : "memory");

@@ -7,10 +7,12 @@
 #include "weft/engines/generated/attention.hpp"
 #include "weft/engines/generated/contraction.hpp"
 #include "weft/engines/generated/elementwise.hpp"
+#include "weft/engines/generated/lookup.hpp"
 #include "weft/engines/generated/pool.hpp"
 #include "weft/engines/generated/pool_backward.hpp"
 #include "weft/engines/generated/recurrent.hpp"
 #include "weft/engines/generated/reduction.hpp"
+#include "weft/engines/generated/top_k.hpp"
 
 namespace weft::detail::generated {
 
@@ -46,9 +48,13 @@ inline Offer offer_for(const Step& step, const Target& target) {
   if (std::all_of(anchors.begin(), anchors.end(), is_reduce)) {
     return offer_reduction(variants, step.ir.node_count() > 1);
   }
-  if (anchors.size() > 1) {
-    return decline(flow.producer(anchors[0]).name, " and ", flow.producer(anchors[1]).name, " need different kernels");
+  const auto is_lookup = [&](ValueId id) { return flow.producer(id).op.role() == Role::lookup; };
+  if (std::all_of(anchors.begin(), anchors.end(), is_lookup)) return offer_lookup(variants);
+  if (flow[anchors.front()].producer != flow[anchors.back()].producer) {
+    return decline(flow.producer(anchors.front()).name, " and ", flow.producer(anchors.back()).name,
+                   " need different kernels");
   }
+  if (flow.producer(anchors.front()).op.as<TopK>() != nullptr) return offer_top_k(variants);
   if (flow.producer(anchors.front()).op.as<PoolBackward>() != nullptr) return offer_pool_backward(variants);
   return flow.producer(anchors.front()).op.as<Pool>() != nullptr ? offer_pool(variants) : offer_contraction(variants);
 }

@@ -53,14 +53,16 @@ struct Program {
   std::vector<Stage> stages;  ///< In the order of their launch. A cache write of no rows has none.
   std::size_t workspace_bytes = 0;
 
-  /// Adds a kernel that runs `statements`, which may use `threads`, `thread` and `block`.
-  void add_stage(const Stage& stage, std::string_view statements) {
+  /// Adds a kernel that runs `statements`, which may use `threads`, `thread` and `block`. Earlier kernels may still be
+  /// running during its `prelude`, which must neither read nor write global memory.
+  void add_stage(const Stage& stage, std::string_view statements, std::string_view prelude = {}) {
     constexpr std::string_view skeleton = R"cuda(
 
 KERNEL($name, $bounds) {
   constexpr u32 threads = $threads;
   const u32 thread = thread_index();
   const Index block = block_index();
+  $prelude
   await_earlier_kernels();
   $statements
 }
@@ -71,8 +73,11 @@ KERNEL($name, $bounds) {
     stages.push_back(stage);
     const int resident_blocks = stage.resident_threads / stage.threads;
     const std::string bounds = text(stage.threads, resident_blocks > 0 ? text(", ", resident_blocks) : "");
-    source += fill(skeleton,
-                   {{"name", stage.name}, {"bounds", bounds}, {"threads", stage.threads}, {"statements", statements}});
+    source += fill(skeleton, {{"name", stage.name},
+                              {"bounds", bounds},
+                              {"threads", stage.threads},
+                              {"prelude", prelude},
+                              {"statements", statements}});
   }
 };
 

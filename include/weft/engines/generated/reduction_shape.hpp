@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -134,10 +133,6 @@ class ReductionShapes {
   }
 
  private:
-  static int power_of_two_from(std::int64_t count) {
-    return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(count)));
-  }
-
   int stream_count() const { return std::max(static_cast<int>(r_.streams.size()), 1); }
   bool is_large() const { return r_.rows * r_.columns >= 64 * target_.saturating_threads(); }
 
@@ -160,8 +155,8 @@ class ReductionShapes {
     const std::int64_t wanted = std::max(ceil_div(vectors, slots), std::min<std::int64_t>(vectors, 8));
     const int most_members = slots >= streaming_slots() && vectors <= 512 * most_slots() ? 512 : 1024;
     ReductionShape shape;
-    shape.members = wanted <= 32 ? power_of_two_from(wanted)
-                                 : static_cast<int>(std::min<std::int64_t>(round_up(wanted, 32), most_members));
+    shape.members = static_cast<int>(wanted <= 32 ? power_of_two_from(wanted)
+                                                  : std::min<std::int64_t>(round_up(wanted, 32), most_members));
     // A block of 1024 threads has 64 registers for each.
     if (ceil_div(vectors, shape.members) > (shape.members > 512 ? streaming_slots() : most_slots())) {
       const ReductionShape split = streamed({.members = 256});
@@ -190,8 +185,9 @@ class ReductionShapes {
   ReductionShape across_rows(int teams) const {
     const std::int64_t columns = std::max<std::int64_t>(r_.columns, 1);
     ReductionShape shape{.resident_threads = saturating_residents};
-    shape.teams = power_of_two_from(std::min<std::int64_t>(teams, r_.row_vectors()));
-    shape.members = power_of_two_from(std::min<std::int64_t>(256 / shape.teams, ceil_div(columns, 2)));
+    shape.teams = static_cast<int>(power_of_two_from(std::min<std::int64_t>(teams, r_.row_vectors())));
+    shape.members =
+        static_cast<int>(power_of_two_from(std::min<std::int64_t>(256 / shape.teams, ceil_div(columns, 2))));
     shape.teams = std::max(shape.teams, 128 / shape.members);
     if (ceil_div(columns, shape.members) > most_slots()) return streamed(shape);
     shape.slots = static_cast<int>(ceil_div(columns, shape.members));

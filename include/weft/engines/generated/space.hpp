@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <numeric>
 #include <string>
@@ -14,6 +15,11 @@ namespace weft::detail::generated {
 
 inline constexpr int widest_access = 16;  // bytes
 inline constexpr int max_width = 8;       // lanes
+
+/// The least one that is not below `count`.
+inline std::int64_t power_of_two_from(std::int64_t count) {
+  return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(count)));
+}
 
 /// Axes that one variable of the kernel counts through, as if they were flattened.
 struct Group {
