@@ -75,6 +75,23 @@ TEST_CASE("ragged attention and cache writes take ranges", "[ranges]") {
   });
 }
 
+TEST_CASE("a recurrent network takes ranges", "[ranges]") {
+  check_every_size({"batch", 1, 3}, {"steps", 1, 4}, [](Graph& g, const Dim& batch, const Dim& steps) {
+    const Tensor x = g.tensor("x", {steps, batch, 2});
+    const Tensor w = g.tensor("w", {8, 2});
+    g.lstm(x, {{w, w}}, {.seq_len = g.tensor("lengths", {batch}, {i32})}).hidden.set_output();
+  });
+}
+
+TEST_CASE("a copy of a graph's state does not see later ranges", "[ranges]") {
+  Graph g;
+  g.range("first", 1, 2);
+  const detail::GraphState copy = *detail::Access::state(g);
+  g.range("second", 1, 2);
+  CHECK(copy.ranges().size() == 1);
+  CHECK(copy.serial() == detail::Access::state(g)->serial());
+}
+
 TEST_CASE("a ranged tensor reports its largest sizes, and prints its ranges", "[ranges]") {
   Graph g;
   const Dim batch = g.range("batch", 1, 64);

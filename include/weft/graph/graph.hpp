@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <iosfwd>
 #include <memory>
 #include <optional>
@@ -9,6 +8,7 @@
 
 #include "weft/graph/builder.hpp"
 #include "weft/graph/print.hpp"
+#include "weft/graph/probes.hpp"
 #include "weft/graph/validate.hpp"
 #include "weft/ops/activation_backward.hpp"
 #include "weft/ops/attention.hpp"
@@ -64,6 +64,7 @@ class Graph : public detail::ActivationBackwardOps<Graph>,
               public detail::PoolingBackwardOps<Graph>,
               public detail::PoolingOps<Graph>,
               public detail::QuantizeOps<Graph>,
+              public detail::RangeOps<Graph>,
               public detail::RecurrentOps<Graph>,
               public detail::ReductionOps<Graph>,
               public detail::ResizeOps<Graph>,
@@ -77,15 +78,6 @@ class Graph : public detail::ActivationBackwardOps<Graph>,
       : state_(std::make_shared<detail::GraphState>(options, where)) {}
   Graph(Graph&&) noexcept = default;
   Graph& operator=(Graph&&) noexcept = default;
-
-  /// Declares a size that may be anything from `min` to `max`. The same call again gives the same range.
-  Dim range(const std::string& name, std::int64_t min, std::int64_t max,
-            SourceLocation where = SourceLocation::current()) {
-    return detail::Access::state(*this)->add_range({name, min, max}, where);
-  }
-
-  /// In the order of their declaration.
-  std::vector<Range> ranges() const { return detail::Access::state(*this)->ranges(); }
 
   /// Declares an input.
   Tensor tensor(const std::string& name, const Shape& shape, const TensorOptions& options = {},
@@ -124,7 +116,9 @@ class Graph : public detail::ActivationBackwardOps<Graph>,
   /// Throws unless the graph is complete. Running and compiling do this themselves.
   void validate() const { detail::validate(ir()); }
 
-  friend std::string to_string(const Graph& graph) { return detail::describe(graph.ranges()) + to_string(graph.ir()); }
+  friend std::string to_string(const Graph& graph) {
+    return detail::describe(detail::Access::state(graph)->ranges()) + to_string(graph.ir());
+  }
 
   template <class Traits>
   friend std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& stream, const Graph& graph) {

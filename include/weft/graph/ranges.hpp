@@ -1,175 +1,93 @@
-// A graph's ranges, and what depends on them. Each input and node that does is checked at a few sizes, the probes, so
-// that what holds only at the largest is refused at the call that adds it.
+// What a graph keeps about its ranges, and about the inputs and nodes that depend on them.
 #pragma once
 
-#include <algorithm>
-#include <cstdint>
+#include <memory>
 #include <optional>
-#include <string>
 #include <utility>
 #include <vector>
 
-#include "weft/graph/sizing.hpp"
+#include "weft/graph/ir.hpp"
+#include "weft/graph/shape.hpp"
 
 namespace weft::detail {
 
-/// A method that throws has changed nothing.
+/// What it takes to infer a node again.
+struct NodeDescription {
+  Op op;        ///< As it was before `infer` settled it, unless it settles once.
+  Shape sizes;  ///< Of an op that takes sizes.
+  SourceLocation where;
+};
+
+/// What the caller gave for a value, where the ranges have a bearing on it.
+struct ValueDescription {
+  std::optional<Shape> dims = {};  ///< An input's, or those from `set_dim`.
+  Shape strides = {};              ///< Only if they are ranged.
+  SourceLocation where = SourceLocation::current();
+};
+
+[[noreturn]] inline void fail_on_dim(SourceLocation where, const char* cause) {
+  fail(ErrorCode::invalid_graph, where, ": a ranged dim ", cause);
+}
+
+/// A method that throws has changed nothing. The one implementation is in probes.hpp. It is apart so that a source
+/// file which declares no range does not compile it.
 class Ranges {
  public:
-  const std::vector<Range>& list() const { return list_; }
+  virtual ~Ranges() = default;
+  virtual std::shared_ptr<Ranges> copy() const = 0;
+
+  virtual const std::vector<Range>& list() const = 0;
 
   /// Null for a node that is the same at all sizes.
-  const NodeDescription* of_node(NodeId id) const {
-    return id < std::ssize(nodes_) && nodes_[id] ? &*nodes_[id] : nullptr;
-  }
+  virtual const NodeDescription* of_node(NodeId id) const = 0;
+  virtual ValueDescription of_value(ValueId id) const = 0;
 
-  ValueDescription of_value(ValueId id) const { return id < std::ssize(values_) ? values_[id] : ValueDescription{}; }
+  /// Whether another tensor or an op has taken a dim of `id`.
+  virtual bool is_measured(ValueId id) const = 0;
 
-  /// The index of `range`, which may have been added before.
-  int add(const Range& range, SourceLocation where) {
-    const auto require = [&](bool holds, const std::string& rule) {
-      if (!holds) fail(ErrorCode::invalid_graph, where, ": range \"", range.name, "\": ", rule);
-    };
-    for (int index = 0; index < std::ssize(list_); ++index) {
-      const Range& known = list_[index];
-      if (known.name != range.name) continue;
-      require(known.min == range.min && known.max == range.max, text("it is from ", known.min, " to ", known.max));
-      return index;
-    }
-    require(is_identifier(range.name), "its name must be of letters, digits and '_', and not start with a digit");
-    require(0 <= range.min && range.min <= range.max && range.max <= max_elements,
-            text("it needs 0 <= min <= max <= 2^48, not ", range.min, " and ", range.max));
-    require(std::ssize(list_) < max_ranges, text("a graph has at most ", max_ranges, " ranges"));
-    add_probes(range);
-    list_.push_back(range);
-    return static_cast<int>(list_.size()) - 1;
-  }
+  /// Whether giving `id` the dims `shape`, which it has at the largest sizes, would change nothing.
+  virtual bool has_shape(const Ir& ir, ValueId id, const Shape& shape, bool can_set) const = 0;
 
-  /// `input` has the largest sizes of `shape`, and is about to become the value `id`.
-  void set_input_dims(const Ir& ir, ValueId id, Value& input, const Shape& shape, SourceLocation where) {
-    if (probes_.empty()) return;
-    const bool is_ranged = shape.is_ranged();
-    std::vector<Dims> probed(probes_.size());
-    if (is_ranged) each_probe([&](std::size_t at) { probed[at] = probes_[at].input_dims(ir, input, shape, where); });
-    for (std::size_t at = 0; at < probes_.size(); ++at) probes_[at].set(id, std::move(probed[at]));
-    value_at(id).dims = is_ranged ? std::optional(shape) : std::nullopt;
-    value_at(id).where = where;
-    label(id, input);
-  }
+  /// The ranges and axes in `shape` must be this graph's, and the axes those of values before `end`.
+  virtual void check_sources(const Ir& ir, const Shape& shape, ValueId end, SourceLocation where) const = 0;
+  virtual void check_output(const Ir& ir, ValueId id, SourceLocation where) const = 0;
+
+  /// `range` may have been added before.
+  virtual Dim add(const Range& range, SourceLocation where) = 0;
+
+  /// The last node of `ir` has just been made from `op`.
+  virtual void add_node(Ir& ir, const Op& op, const Shape& sizes, SourceLocation where) = 0;
+
+  /// `input` has the largest sizes of `shape` and `strides`, and is about to become the value `id`.
+  virtual void set_input(const Ir& ir, ValueId id, Value& input, const Shape& shape, const Shape& strides,
+                         SourceLocation where) = 0;
+
+  /// The value `id` has just been given the largest sizes of `shape`.
+  virtual void set_dims(Ir& ir, ValueId id, const Shape& shape, SourceLocation where) = 0;
 
   /// `value` has the largest sizes of `strides`, and is about to replace the value `id`.
-  void set_strides(const Ir& ir, ValueId id, const Value& value, const Shape& strides, SourceLocation where) {
-    if (probes_.empty()) return;
-    if (strides.is_ranged()) each_probe([&](std::size_t at) { probes_[at].strides(ir, value, strides, where); });
-    value_at(id).strides = strides.is_ranged() ? strides : Shape{};
-    value_at(id).where = where;
+  virtual void set_strides(const Ir& ir, ValueId id, const Value& value, const Shape& strides,
+                           SourceLocation where) = 0;
+};
+
+/// Null until a graph declares a range. A copy has its own.
+class OptionalRanges {
+ public:
+  OptionalRanges() = default;
+  explicit OptionalRanges(std::shared_ptr<Ranges> ranges) : ranges_(std::move(ranges)) {}
+  OptionalRanges(const OptionalRanges& other) : ranges_(other ? other->copy() : nullptr) {}
+  OptionalRanges(OptionalRanges&&) noexcept = default;
+
+  OptionalRanges& operator=(OptionalRanges other) noexcept {
+    ranges_.swap(other.ranges_);
+    return *this;
   }
 
-  /// Checks a node of `ir` at the probes, with the dims that are `requested` of its first result.
-  void set_node(Ir& ir, NodeId id, const NodeDescription& described, const std::optional<Shape>& requested) {
-    if (probes_.empty()) return;
-    const Node& node = ir.nodes[id];
-    bool is_ranged = of_node(id) != nullptr || described.sizes.is_ranged() || (requested && requested->is_ranged());
-    for (const ValueId input : node.inputs) is_ranged = is_ranged || (input != none && probes_[largest].has(input));
-    if (!is_ranged) return;
-
-    const std::size_t ports = node.outputs.size();
-    std::vector<Dims> probed;  // [probe][port]
-    each_probe([&](std::size_t at) {
-      Inference inference = probes_[at].infer(ir, node, described, requested).second;
-      for (Result& result : inference.results) probed.push_back(std::move(result.dims));
-    });
-    for (std::size_t port = 0; port < ports; ++port) {
-      const ValueId result = node.outputs[port];
-      if (result == none) continue;
-      for (std::size_t at = 0; at < probes_.size(); ++at) probes_[at].set(result, probed[at * ports + port]);
-      label(result, ir[result]);
-    }
-    if (requested) value_at(node.outputs.front()).dims = requested;
-    if (id >= std::ssize(nodes_)) nodes_.resize(id + 1);
-    nodes_[id] = described;
-  }
-
-  void check_output(const Ir& ir, ValueId id, SourceLocation where) const {
-    each_probe([&](std::size_t at) { probes_[at].require_fit_for_output(ir, id, where); });
-  }
-
-  /// Whether the value `id` has the dims `shape` at the largest sizes and at every probe.
-  bool has_shape(const Ir& ir, ValueId id, const Shape& shape) const {
-    bool agrees = ir[id].dims == shape.dims();
-    each_probe(
-        [&](std::size_t at) { agrees = agrees && probes_[at].dims_of(ir, id) == probes_[at].evaluate(ir, shape); });
-    return agrees;
-  }
+  explicit operator bool() const { return static_cast<bool>(ranges_); }
+  Ranges* operator->() const { return ranges_.get(); }
 
  private:
-  /// The first two probes have every range at one end.
-  enum { largest, least };
-
-  static bool is_identifier(const std::string& name) {
-    constexpr const char* allowed = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_0123456789";
-    return !name.empty() && name.find_first_not_of(allowed) == std::string::npos && name.front() > '9';
-  }
-
-  /// The new probes move the new range alone, so it coincides with no fixed dim and no other range at all of them.
-  /// Nothing depends on it yet, so they start as copies.
-  void add_probes(const Range& range) {
-    if (probes_.empty()) probes_.resize(2);
-    for (Sizing& probe : probes_) probe.sizes.push_back(range.max);
-    probes_[least].sizes.back() = range.min;
-    const auto add_probe = [&](std::size_t model, std::int64_t size) {
-      Sizing probe = probes_[model];
-      probe.sizes.back() = size;
-      const auto is_same = [&](const Sizing& other) { return other.sizes == probe.sizes; };
-      if (std::none_of(probes_.begin(), probes_.end(), is_same)) probes_.push_back(std::move(probe));
-    };
-    add_probe(largest, range.min);
-    add_probe(largest, (range.min + range.max) / 2);
-    add_probe(largest, std::max(range.min, range.max - 1));
-    add_probe(least, range.max);
-  }
-
-  void each_probe(const auto& visit) const {
-    for (std::size_t at = 0; at < probes_.size(); ++at) {
-      try {
-        visit(at);
-      } catch (const Error& error) {
-        probes_[at].blame(error, list_);
-      }
-    }
-  }
-
-  ValueDescription& value_at(ValueId id) {
-    if (id >= std::ssize(values_)) values_.resize(id + 1);
-    return values_[id];
-  }
-
-  /// Names each axis that differs among the probes after the range that it equals, or else after its bounds.
-  void label(ValueId id, Value& value) const {
-    value.labels.clear();
-    if (!probes_[largest].has(id)) return;
-    for (int axis = 0; axis < value.rank(); ++axis) {
-      std::int64_t lowest = value.dims[axis];
-      std::int64_t highest = lowest;
-      for (const Sizing& probe : probes_) {
-        lowest = std::min(lowest, probe.size_of(id, axis));
-        highest = std::max(highest, probe.size_of(id, axis));
-      }
-      if (lowest == highest) continue;
-      value.labels.resize(value.rank());
-      value.labels[axis] = text(lowest, "..", highest);
-      for (std::size_t range = 0; range < list_.size(); ++range) {
-        bool is_equal = true;
-        for (const Sizing& probe : probes_) is_equal = is_equal && probe.size_of(id, axis) == probe.sizes[range];
-        if (is_equal) value.labels[axis] = list_[range].name;
-      }
-    }
-  }
-
-  std::vector<Range> list_;
-  std::vector<Sizing> probes_;
-  std::vector<std::optional<NodeDescription>> nodes_;  // by node, up to the last ranged one
-  std::vector<ValueDescription> values_;               // likewise by value
+  std::shared_ptr<Ranges> ranges_;
 };
 
 }  // namespace weft::detail

@@ -7,24 +7,9 @@
 #include <utility>
 #include <vector>
 
-#include "weft/graph/ir.hpp"
-#include "weft/graph/shape.hpp"
+#include "weft/graph/ranges.hpp"
 
 namespace weft::detail {
-
-/// What it takes to infer a node again.
-struct NodeDescription {
-  Op op;        ///< As it was before `infer` settled it, unless it settles once.
-  Shape sizes;  ///< Of an op that takes sizes.
-  SourceLocation where;
-};
-
-/// What the caller gave for a value, where the ranges have a bearing on it.
-struct ValueDescription {
-  std::optional<Shape> dims = {};  ///< An input's, or those from `set_dim`.
-  Shape strides = {};              ///< Only if they are ranged.
-  SourceLocation where = SourceLocation::current();
-};
 
 /// A graph with each range at one size. Values enter it in the order of their ids.
 class Sizing {

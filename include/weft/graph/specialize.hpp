@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "weft/graph/sizing.hpp"
 #include "weft/graph/state.hpp"
 
 namespace weft::detail {
@@ -35,14 +36,15 @@ inline Dims checked_sizes(const std::vector<Range>& ranges, const Sizes& sizes) 
 }
 
 /// Types and dim orders stay those of the largest sizes, so that a caller's buffers mean the same at every size.
-inline Ir resized(const Ir& largest, const Ranges& ranges, Sizing& sizing) {
+inline Ir resized(const GraphState& state, Sizing& sizing) {
+  const Ir& largest = state.ir();
   Ir ir = largest;
   for (ValueId id = 0; id < ir.value_count(); ++id) {
     const Value& value = largest[id];
-    const ValueDescription given = ranges.of_value(id);
+    const ValueDescription given = state.value_description(id);
     if (value.producer == none) {
       if (given.dims) sizing.set(id, sizing.input_dims(largest, value, *given.dims, given.where));
-    } else if (const NodeDescription* described = ranges.of_node(value.producer)) {
+    } else if (const NodeDescription* described = state.node_description(value.producer)) {
       const Node& node = largest.nodes[value.producer];
       if (id == node.outputs.front()) {
         auto [op, inference] = sizing.infer(largest, node, *described, given.dims);
@@ -67,8 +69,9 @@ inline Ir resized(const Ir& largest, const Ranges& ranges, Sizing& sizing) {
 inline GraphState specialized(const GraphState& state, const Sizes& sizes) {
   Sizing sizing;
   sizing.sizes = checked_sizes(state.ranges(), sizes);
+  if (sizes.empty()) return state;
   try {
-    return state.with_fixed_sizes(resized(state.ir(), state.described(), sizing));
+    return state.with_fixed_sizes(resized(state, sizing));
   } catch (const Error& error) {
     sizing.blame(error, state.ranges());
   }

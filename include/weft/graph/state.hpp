@@ -4,6 +4,7 @@
 #include <atomic>
 #include <bit>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <unordered_set>
@@ -54,11 +55,17 @@ class GraphState {
   /// Whether an in-place update has taken the memory of `id`.
   bool is_overwritten(ValueId id) const { return overwritten_.contains(id); }
 
-  const std::vector<Range>& ranges() const { return ranges_.list(); }
-  const Ranges& described() const { return ranges_; }
+  const std::vector<Range>& ranges() const {
+    static const std::vector<Range> no_ranges;
+    return ranges_ ? ranges_->list() : no_ranges;
+  }
+
+  /// Null for a node that is the same at all sizes.
+  const NodeDescription* node_description(NodeId id) const { return ranges_ ? ranges_->of_node(id) : nullptr; }
+  ValueDescription value_description(ValueId id) const { return ranges_ ? ranges_->of_value(id) : ValueDescription{}; }
 
   /// Whether the dims or the strides of `id` change with the sizes.
-  bool is_ranged(ValueId id) const { return !ir_[id].labels.empty() || ranges_.of_value(id).strides.is_ranged(); }
+  bool is_ranged(ValueId id) const { return !ir_[id].labels.empty() || value_description(id).strides.is_ranged(); }
 
   /// This graph without its ranges. `ir` is its own at some sizes.
   GraphState with_fixed_sizes(Ir ir) const {
@@ -68,8 +75,13 @@ class GraphState {
     return fixed;
   }
 
+  template <class Implementation>
   Dim add_range(const Range& range, SourceLocation where) {
-    return DimFormula{.graph = serial_, .index = ranges_.add(range, where)}.as_dim(range.max);
+    if (ranges_) return ranges_->add(range, where);
+    OptionalRanges first(std::make_shared<Implementation>(serial_));
+    Dim dim = first->add(range, where);
+    ranges_ = std::move(first);
+    return dim;
   }
 
   Dim axis_of(ValueId id, int axis) const {
@@ -79,7 +91,7 @@ class GraphState {
 
   Shape shape_of(ValueId id) const {
     const Value& value = ir_[id];
-    if (const std::optional<Shape> given = ranges_.of_value(id).dims) return *given;
+    if (const std::optional<Shape> given = value_description(id).dims) return *given;
     std::vector<Dim> dims;
     for (int axis = 0; axis < value.rank(); ++axis) {
       dims.push_back(value.is_ranged(axis) ? axis_of(id, axis) : Dim(value.dims[axis]));
@@ -99,15 +111,9 @@ class GraphState {
     check_dims(input, input.dims, where);
     check_alignment(input, input.alignment, where);
     if (strides.rank() > 0) assign_strides(input, strides.dims(), where);
-    for (const Shape* given : {&shape, &strides}) check_sources(*given, id, where);
-    ranges_.set_strides(ir_, id, input, strides, where);
-    try {
-      ranges_.set_input_dims(ir_, id, input, shape, where);
-    } catch (const Error&) {
-      ranges_.set_strides(ir_, id, input, {}, where);
-      throw;
-    }
-    for (const Shape* given : {&shape, &strides}) hold_sources(*given);
+    check_sources(shape, id, where);
+    check_sources(strides, id, where);
+    if (ranges_) ranges_->set_input(ir_, id, input, shape, strides, where);
     tensor_names_.insert(input.name);
     ++inputs_;
     return ir_.add_value(std::move(input));
@@ -134,9 +140,7 @@ class GraphState {
     const Node& node = ir_.add_node(op, std::move(inputs), site);
     // Checked here, since canonical forms may have more dims than callers are allowed.
     for_each_present(node.outputs, [&](ValueId id) { check_dims(ir_[id], ir_[id].dims, where); });
-    if (!ranges().empty())
-      ranges_.set_node(ir_, ir_.node_count() - 1, {op.settles_once() ? node.op : op, sizes, where}, {});
-    hold_sources(sizes);
+    if (ranges_) ranges_->add_node(ir_, op, sizes, where);
     op_names_.insert(name);
     for_each_present(node.inputs, [this](ValueId id) { consumed_.insert(id); });
     for_each_present(node.outputs, [this](ValueId id) {
@@ -169,7 +173,7 @@ class GraphState {
   void set_output(ValueId id, bool is_output, SourceLocation where) {
     require_of(ir_[id], !is_output || !ir_[id].is_input(), where,
                "an input cannot be an output: copy it with identity");
-    if (is_output) ranges_.check_output(ir_, id, where);
+    if (is_output && ranges_) ranges_->check_output(ir_, id, where);
     ir_[id].is_output = is_output;
   }
 
@@ -197,14 +201,9 @@ class GraphState {
     const Dims dims = shape.dims();
     check_sources(shape, ir_.value_count(), where);
     const bool is_first = value.producer == none || id == ir_.nodes[value.producer].outputs.front();
-    const bool is_read = consumed_.contains(id) || measured_.contains(id);
-    if (ranges_.has_shape(ir_, id, shape)) {
-      // Dims that agree at the probes may yet differ between them, so they are kept where they can be.
-      bool can_keep = is_first && !is_read && value.strides.empty();
-      for (const ValueId source : measured_values(shape)) can_keep = can_keep && source < id;
-      const bool is_fixed = !shape.is_ranged() && (value.is_input() || ranges_.of_node(value.producer) == nullptr);
-      if (is_fixed || !can_keep) return;
-    }
+    const bool is_read = consumed_.contains(id) || (ranges_ && ranges_->is_measured(id));
+    const bool can_set = is_first && !is_read && value.strides.empty();
+    if (dims == value.dims && (!ranges_ || ranges_->has_shape(ir_, id, shape, can_set))) return;
     require_of(value, !is_read, where, "its dims cannot change once an op reads it");
     require_of(value, value.strides.empty(), where, "set its dims before its strides");
     check_dims(value, dims, where);
@@ -216,7 +215,6 @@ class GraphState {
       require_of(value, fits, where, contradiction(node, dims));
     }
     resize(id, shape, where);
-    hold_sources(shape);
   }
 
   void set_stride(ValueId id, const Shape& strides, SourceLocation where) {
@@ -224,8 +222,7 @@ class GraphState {
     require_own_memory(value, where);
     assign_strides(value, strides.dims(), where);
     check_sources(strides, id + 1, where);
-    ranges_.set_strides(ir_, id, value, strides, where);
-    hold_sources(strides);
+    if (ranges_) ranges_->set_strides(ir_, id, value, strides, where);
     ir_[id] = std::move(value);
     for (ValueId later = id + 1; later < ir_.value_count(); ++later) {
       Value& result = ir_[later];
@@ -274,22 +271,9 @@ class GraphState {
     }
   }
 
-  /// The ranges and axes in `shape` must be this graph's, and the axes those of values before `end`.
   void check_sources(const Shape& shape, ValueId end, SourceLocation where) const {
-    const auto require = [&](bool holds, std::string_view rule) {
-      if (!holds) fail(ErrorCode::invalid_graph, where, ": a ranged dim of ", shape.dims(), ' ', rule);
-    };
-    for (const Dim& source : sources_of(shape)) {
-      const DimFormula& formula = *DimFormula::of(source);
-      require(formula.graph == serial_, "belongs to another graph");
-      if (formula.kind != DimFormula::Kind::axis) continue;
-      require(formula.index < end, "must come from a tensor that was added earlier");
-      require(ir_[formula.index].dims[formula.axis] == source.size(), "was taken before set_dim changed it");
-    }
-  }
-
-  void hold_sources(const Shape& shape) {
-    for (const ValueId id : measured_values(shape)) measured_.insert(id);
+    if (ranges_) return ranges_->check_sources(ir_, shape, end, where);
+    if (shape.is_ranged()) fail_on_dim(where, "belongs to another graph");
   }
 
   /// Gives `id` dims that suit it at the largest sizes, unless a probe refuses them.
@@ -298,13 +282,8 @@ class GraphState {
     const Value before = value;
     if (shape.rank() != value.rank()) value.order = order_of(row_major, shape.rank());
     value.dims = shape.dims();
-    value.labels.clear();
     try {
-      if (value.producer == none) return ranges_.set_input_dims(ir_, id, value, shape, where);
-      NodeDescription described{ir_.nodes[value.producer].op, {}, where};
-      if (const NodeDescription* earlier = ranges_.of_node(value.producer))
-        described = {earlier->op, earlier->sizes, where};
-      ranges_.set_node(ir_, value.producer, described, shape);
+      if (ranges_) ranges_->set_dims(ir_, id, shape, where);
     } catch (const Error&) {
       value = before;
       throw;
@@ -349,12 +328,11 @@ class GraphState {
   GraphOptions options_;
   std::uint64_t serial_ = next_serial();
   Ir ir_;  // at the largest sizes
-  Ranges ranges_;
+  OptionalRanges ranges_;
   int inputs_ = 0;
   std::unordered_set<std::string> tensor_names_;
   std::unordered_set<std::string> op_names_;
   std::unordered_set<ValueId> consumed_;
-  std::unordered_set<ValueId> measured_;  // those whose dims another tensor or an op has taken
   std::unordered_set<ValueId> overwritten_;
 };
 

@@ -67,7 +67,7 @@ class GraphReader {
   Dim dim(const JsonReader& json) {
     if (json.json().is_string()) {
       for (const Range& known : state_.ranges()) {
-        if (known.name == json.string()) return state_.add_range(known, where_);
+        if (known.name == json.string()) return graph_.range(known.name, known.min, known.max);
       }
       json.reject("it must be an integer or a range, and no range is named \"", JsonReader::excerpt(json.string()),
                   '"');
@@ -125,7 +125,7 @@ class GraphReader {
 
   void range(const JsonReader& json) {
     json.allow_only({"name", "min", "max"});
-    state_.add_range({json["name"].string(), json["min"].integer(), json["max"].integer()}, where_);
+    graph_.range(json["name"].string(), json["min"].integer(), json["max"].integer(), where_);
   }
 
   void output(const JsonReader& name) { state_.set_output(tensor(name), true, where_); }

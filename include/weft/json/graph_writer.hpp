@@ -79,12 +79,12 @@ class GraphWriter {
   /// All but its name.
   Json tensor(ValueId id) const {
     const Value& value = ir_[id];
-    const ValueDescription given = state_.described().of_value(id);
+    const ValueDescription given = state_.value_description(id);
     Json json;
     json["type"] = text(value.type);
     if (given.dims) {
       json["dims"] = dims(*given.dims);
-    } else if (value.is_input() || state_.described().of_node(value.producer) == nullptr) {
+    } else if (value.is_input() || state_.node_description(value.producer) == nullptr) {
       json["dims"] = dims(value.dims);
     }
     if (value.rank() > 1 && value.overwrites == none) json["layout"] = layout(value.order);
@@ -102,7 +102,7 @@ class GraphWriter {
   }
 
   Json attributes(NodeId id, const SavedOp& saved) const {
-    const NodeDescription* described = state_.described().of_node(id);
+    const NodeDescription* described = state_.node_description(id);
     FieldWriter writer(dims(described != nullptr ? described->sizes : Shape{}));
     saved.write(described != nullptr ? described->op : ir_.nodes[id].op, writer);
     return std::move(writer.attributes);
