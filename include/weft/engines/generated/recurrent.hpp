@@ -106,7 +106,7 @@ DEVICE void set_final_cell(const Arguments& at, int way, Index sequence, Index u
   /// An expression that picks between the two directions' operands.
   template <class Expression>
   std::string by_way(Op::Input port, Expression expression) const {
-    const std::string first = expression(node_.inputs[port]);
+    std::string first = expression(node_.inputs[port]);
     if (shape_.form.directions() == 1) return first;
     return text("way == 0 ? ", first, " : ", expression(node_.inputs[Op::port(1, port)]));
   }
