@@ -12,12 +12,12 @@
 namespace weft::test {
 namespace {
 
-constexpr std::int64_t heads = 8;     // of both batch entries
-constexpr std::int64_t extent = 128;  // the lengths and the head size
-constexpr std::int64_t cells = extent * extent;
+constexpr std::int64_t heads = 8;        // of both batch entries
+constexpr std::int64_t edge_size = 128;  // the lengths and the head size
+constexpr std::int64_t cells = edge_size * edge_size;
 constexpr double probability = 0.3;
 
-/// Matrices [heads, extent, extent].
+/// Matrices [heads, edge_size, edge_size].
 using Weights = std::vector<double>;
 
 struct Dropping {
@@ -26,14 +26,14 @@ struct Dropping {
   double seed = 1234;
   double offset = 0;
 
-  bool sees(std::int64_t index) const { return !causal || index % extent <= index % cells / extent; }
+  bool sees(std::int64_t index) const { return !causal || index % edge_size <= index % cells / edge_size; }
 
   /// What dropout multiplied each weight by. With v and dO the identity, o holds the weights and dv their transpose.
   Weights factors_of(bool backward) const {
     TestGraph g({type});
-    const Dims dims = {2, heads / 2, extent, extent};
+    const Dims dims = {2, heads / 2, edge_size, edge_size};
     Hint identity = {.values = Weights(cells)};
-    for (std::int64_t row = 0; row < extent; ++row) identity.values[row * extent + row] = 1;
+    for (std::int64_t row = 0; row < edge_size; ++row) identity.values[row * edge_size + row] = 1;
     const Tensor q = g.input(dims);
     const Tensor k = g.input(dims);
     const Tensor v = g.input(dims, {}, identity);
@@ -88,7 +88,7 @@ TEST_CASE("attention drops independent weights, and the same ones in both passes
 
   const std::vector<bool> kept = subject.mask();
   CHECK(std::abs(agreement(kept, {false}) - probability) < margin);
-  for (const std::size_t lag : {std::size_t{1}, std::size_t{extent}, kept.size() / heads, kept.size() / 2}) {
+  for (const std::size_t lag : {std::size_t{1}, std::size_t{edge_size}, kept.size() / heads, kept.size() / 2}) {
     CHECK(std::abs(agreement(kept, kept, lag) - by_chance) < margin);
   }
   CHECK(agreement(kept, subject.mask(true)) == 1);
