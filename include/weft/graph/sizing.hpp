@@ -90,6 +90,7 @@ class Sizing {
   /// Throws `error` again, with these sizes in its message.
   [[noreturn]] void blame(const Error& error, const std::vector<Range>& ranges) const {
     std::vector<std::string> each;
+    each.reserve(ranges.size());
     for (const Range& range : ranges) each.push_back(text(range.name, " = ", sizes[each.size()]));
     fail(error.code(), error.what(), " (with ", joined(each, ", "), ')');
   }

@@ -93,6 +93,7 @@ class GraphState {
     const Value& value = ir_[id];
     if (const std::optional<Shape> given = value_description(id).dims) return *given;
     std::vector<Dim> dims;
+    dims.reserve(value.dims.size());
     for (int axis = 0; axis < value.rank(); ++axis) {
       dims.push_back(value.is_ranged(axis) ? axis_of(id, axis) : Dim(value.dims[axis]));
     }
