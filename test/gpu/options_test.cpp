@@ -64,7 +64,7 @@ TEST_CASE("engines, heuristics, notes and the workspace can be chosen", "[runtim
   const Context context;
   const Trial trial(weight_gradient);
   const auto checked = [&](const CompileOptions& options) {
-    const Plan plan = compile(trial.graph(), context.handle(), options);
+    Plan plan = compile(trial.graph(), context.handle(), options);
     CHECK(outcome_of(plan, trial));
     return plan;
   };

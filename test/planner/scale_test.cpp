@@ -7,6 +7,7 @@
 #include <exception>
 #include <functional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "core/check_error.hpp"
@@ -64,7 +65,7 @@ TEST_CASE("a graph that is 10,000 nodes deep is described, planned, run and free
     return std::array{total.back(), y};
   };
   constexpr std::array<float, 2> expected = {each, 16 * 3 * each};
-  CHECK(result(reference::execute) == expected);
+  CHECK(result([](const Graph& g, const VariantPack& pack) { reference::execute(g, pack); }) == expected);
   const ReferenceEngine engine;
   CHECK(result([&](const Graph& g, const VariantPack& pack) { run_planned(g, pack, {&engine}); }) == expected);
 }
@@ -93,8 +94,14 @@ TEST_CASE("each block goes into the tightest gap that the larger ones leave for 
         std::fill_n(memory.begin() + other->offset / unit, other->bytes / unit, '#');
       }
       std::size_t found = std::string::npos;
-      for (std::size_t gap = block.bytes / unit; gap < memory.size() && found == std::string::npos; ++gap) {
-        found = ('#' + memory).find('#' + std::string(gap, ' ') + '#');
+      std::size_t tightest = std::string::npos;
+      for (std::size_t begin = memory.find(' '); begin != std::string::npos;) {
+        const std::size_t gap = memory.find('#', begin) - begin;
+        if (std::cmp_greater_equal(gap * unit, block.bytes) && gap < tightest) {
+          found = begin;
+          tightest = gap;
+        }
+        begin = memory.find(' ', begin + gap);
       }
       CHECK(block.offset == unit * static_cast<std::int64_t>(std::min(found, memory.size())));
     }

@@ -67,13 +67,13 @@ To convert(From value) {
 template <class T>
 T read_as(const void* data, std::int64_t index) {
   T value;
-  std::memcpy(&value, static_cast<const char*>(data) + index * sizeof(T), sizeof(T));
+  std::memcpy(&value, static_cast<const char*>(data) + index * std::int64_t{sizeof(T)}, sizeof(T));
   return value;
 }
 
 template <class T>
 void write_as(void* data, std::int64_t index, T value) {
-  std::memcpy(static_cast<char*>(data) + index * sizeof(T), &value, sizeof(T));
+  std::memcpy(static_cast<char*>(data) + index * std::int64_t{sizeof(T)}, &value, sizeof(T));
 }
 
 /// Element `index` of an array of `type`, as a double or an int64.

@@ -209,30 +209,33 @@ inline std::vector<const Json::object_t::value_type*> in_reading_order(const Jso
   return ordered;
 }
 
+inline constexpr int no_indent = -1;
+
 /// With an `indent`, the members of an object and the objects of an array start a line each. What lies inside an
 /// array's entry stays on its line.
-inline void append_json(std::string& out, const Json& json, std::optional<int> indent) {
+inline void append_json(std::string& out, const Json& json, int indent) {
   if (json.is_primitive() || json.empty()) {
     out += json.dump();
     return;
   }
-  if (json.is_array() && json.front().is_primitive()) indent.reset();
-  const std::string line = indent ? '\n' + std::string(*indent, ' ') : "";
+  if (json.is_array() && json.front().is_primitive()) indent = no_indent;
+  const bool breaks = indent != no_indent;
+  const std::string line = breaks ? '\n' + std::string(indent, ' ') : "";
   const char* separator = json.is_object() ? "{" : "[";
   const auto begin_entry = [&] {
-    out += std::exchange(separator, indent ? "," : ", ");
-    if (indent) out.append(line).append("  ");
+    out += std::exchange(separator, breaks ? "," : ", ");
+    if (breaks) out.append(line).append("  ");
   };
   if (json.is_object()) {
     for (const auto* member : in_reading_order(json.get_ref<const Json::object_t&>())) {
       begin_entry();
       out += Json(member->first).dump() + ": ";
-      append_json(out, member->second, indent ? std::optional(*indent + 2) : std::nullopt);
+      append_json(out, member->second, breaks ? indent + 2 : no_indent);
     }
   } else {
     for (const Json& item : json) {
       begin_entry();
-      append_json(out, item, std::nullopt);
+      append_json(out, item, no_indent);
     }
   }
   out.append(line).append(json.is_object() ? "}" : "]");

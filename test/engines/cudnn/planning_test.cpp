@@ -138,7 +138,8 @@ TEST_CASE("cuDNN finds no lowering of the corpus malformed", "[cudnn]") {
     Lines complaints;
     const Auditor auditor(complaints);
     planned_steps(subject.graph(), {&auditor, &catch_all()});
-    CHECK(complaints == Lines{});
+    CAPTURE(complaints);
+    CHECK(complaints.empty());
   }
 }
 

@@ -30,6 +30,7 @@ class Nvrtc {
     return text(major, '.', minor);
   }
 
+  // NOLINTBEGIN(bugprone-macro-parentheses): `member` is the name that it declares.
 #define WEFT_DETAIL_LOAD(member, symbol) \
   decltype(&(symbol)) member = reinterpret_cast<decltype(&(symbol))>(find(#symbol))
   WEFT_DETAIL_LOAD(get_version, nvrtcVersion);
@@ -42,6 +43,7 @@ class Nvrtc {
   WEFT_DETAIL_LOAD(get_cubin_size, nvrtcGetCUBINSize);
   WEFT_DETAIL_LOAD(get_cubin, nvrtcGetCUBIN);
 #undef WEFT_DETAIL_LOAD
+  // NOLINTEND(bugprone-macro-parentheses)
 
  private:
   /// Looks where the loader does, and then beside the CUDA runtime.
