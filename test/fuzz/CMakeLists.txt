@@ -1,5 +1,6 @@
 # Each NAME_fuzzer.cpp is a libFuzzer program, which .ci/fuzz runs.
 target_compile_options(weft_compiled PRIVATE -fsanitize=fuzzer-no-link)
+weft_leave_unoptimised(weft_compiled)
 add_custom_target(weft_fuzzers)
 
 file(GLOB sources CONFIGURE_DEPENDS *_fuzzer.cpp)
@@ -10,6 +11,7 @@ foreach(source IN LISTS sources)
   target_compile_definitions(weft_${name} PRIVATE WEFT_TEST_DATA="${PROJECT_SOURCE_DIR}/test/data")
   target_link_libraries(weft_${name} PRIVATE weft::compiled)
   target_compile_options(weft_${name} PRIVATE -fsanitize=fuzzer)
+  weft_leave_unoptimised(weft_${name})
   target_link_options(weft_${name} PRIVATE -fsanitize=fuzzer)
   set_target_properties(weft_${name} PROPERTIES OUTPUT_NAME ${name})
   add_dependencies(weft_fuzzers weft_${name})
