@@ -14,6 +14,7 @@
 #include "weft/ops/attention.hpp"
 #include "weft/planner/assemble.hpp"
 #include "weft/planner/isolate.hpp"
+#include "weft/planner/lengths.hpp"
 #include "weft/planner/merge.hpp"
 #include "weft/planner/scales.hpp"
 #include "weft/planner/tuning.hpp"
@@ -95,6 +96,7 @@ class Planner {
  private:
   void simplify(Ir& ir, const Names& unscaled) {
     canonicalize(ir);
+    simplify_lengths(ir);
     move_scales(ir);
     propagate_constants(ir);
     scaled_ = fold_channel_terms(ir, unscaled);
