@@ -71,7 +71,7 @@ bool demonstrate(const std::string& title, const weft::Graph& graph) {
   sample::Data expected = initial_data(graph);
 
 #ifndef WEFT_NO_CUDA
-  if (sample::has_gpu()) {
+  if (weft::has_gpu()) {
     sample::Data actual = expected;
     sample::run_on_gpu(graph, actual, {.effort = weft::Effort::tuned, .progress = sample::show_progress});
     sample::run_on_reference(graph, expected);

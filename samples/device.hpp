@@ -16,11 +16,6 @@ namespace sample {
 
 #ifndef WEFT_NO_CUDA
 
-inline bool has_gpu() {
-  int count = 0;
-  return cudaGetDeviceCount(&count) == cudaSuccess && count > 0;
-}
-
 inline void check_cuda(cudaError_t status) {
   if (status != cudaSuccess) throw std::runtime_error(cudaGetErrorString(status));
 }
@@ -89,7 +84,7 @@ inline void run_on_gpu(const weft::Graph& graph, Data& data, const weft::Compile
 /// Runs the graph, and leaves its results in `data`.
 inline void run(const weft::Graph& graph, Data& data) {
 #ifndef WEFT_NO_CUDA
-  if (has_gpu()) return run_on_gpu(graph, data);
+  if (weft::has_gpu()) return run_on_gpu(graph, data);
 #endif
   std::cout << "There is no GPU, so this runs on the CPU reference.\n" << graph << '\n';
   run_on_reference(graph, data);

@@ -70,7 +70,7 @@ void serve_on_gpu(const Model& model, std::vector<sample::Data>& requests) {
 
 void serve(const Model& model, std::vector<sample::Data>& requests) {
 #ifndef WEFT_NO_CUDA
-  if (sample::has_gpu()) return serve_on_gpu(model, requests);
+  if (weft::has_gpu()) return serve_on_gpu(model, requests);
 #endif
   std::cout << "There is no GPU, so this runs on the CPU reference.\n";
   for (sample::Data& request : requests) sample::run_on_reference(model.g, request);

@@ -137,7 +137,7 @@ std::vector<double> train(const Network& net, const Problem& problem, std::size_
 
 std::vector<double> train_anywhere(const Network& net, const Problem& problem, std::size_t steps) {
 #ifndef WEFT_NO_CUDA
-  if (sample::has_gpu()) {
+  if (weft::has_gpu()) {
     const sample::Handle handle = sample::create_handle();
     const weft::Plan plan = weft::compile(net.g, handle.get());
     const sample::DeviceBuffer workspace(plan.workspace_size());

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "weft/cache.hpp"
+#include "weft/convert.hpp"
 #include "weft/graph.hpp"
+#include "weft/has_gpu.hpp"
 #include "weft/json.hpp"
 #include "weft/reference.hpp"
 
