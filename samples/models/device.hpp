@@ -1,0 +1,87 @@
+// Where graphs run. The models are written against this, and never ask whether they have a GPU.
+#pragma once
+
+#include <cstddef>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <memory>
+#include <new>
+#include <string>
+#include <utility>
+
+#include <weft/weft.hpp>
+
+namespace models {
+
+using Buffer = std::shared_ptr<void>;
+using Buffers = std::map<std::string, Buffer>;  ///< By the tensors' names.
+
+inline weft::VariantPack pack_of(const Buffers& buffers) {
+  weft::VariantPack pack;
+  for (const auto& [name, buffer] : buffers) pack.set(name, buffer.get());
+  return pack;
+}
+
+/// A graph with its memory, ready for any number of runs.
+class Program {
+ public:
+  virtual ~Program() = default;
+
+  /// Queues one run, after all earlier ones on the device.
+  virtual void launch() = 0;
+  /// Waits until at most `pending` of this program's runs are unfinished.
+  virtual void wait(std::size_t pending) = 0;
+  /// The time of each step. It leaves garbage in what the graph updates.
+  virtual std::string profile() = 0;
+};
+
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual std::string description() const = 0;
+  virtual bool is_gpu() const = 0;
+
+  /// Zeroed memory for graphs. If it `is_for_host`, the host can read what a finished run wrote, with no copy.
+  virtual Buffer allocate(std::size_t bytes, bool is_for_host = false) = 0;
+  /// Copies between the host and the device, after the queued runs, and waits for that.
+  virtual void copy(void* target, const void* source, std::size_t bytes) = 0;
+  /// The program keeps the buffers that it goes on needing.
+  virtual std::unique_ptr<Program> bind(weft::Graph graph, Buffers variables, const Buffers& constants) = 0;
+};
+
+class Reference final : public Device {
+ public:
+  std::string description() const override { return "the CPU reference, since there is no GPU"; }
+  bool is_gpu() const override { return false; }
+
+  Buffer allocate(std::size_t bytes, bool /*is_for_host*/) override {
+    void* address = std::calloc(bytes, 1);
+    if (address == nullptr) throw std::bad_alloc();
+    return {address, std::free};
+  }
+
+  void copy(void* target, const void* source, std::size_t bytes) override { std::memcpy(target, source, bytes); }
+
+  std::unique_ptr<Program> bind(weft::Graph graph, Buffers variables, const Buffers& constants) override {
+    variables.insert(constants.begin(), constants.end());
+    return std::make_unique<Run>(std::move(graph), std::move(variables));
+  }
+
+ private:
+  class Run final : public Program {
+   public:
+    Run(weft::Graph graph, Buffers buffers) : graph_(std::move(graph)), buffers_(std::move(buffers)) {}
+
+    void launch() override { weft::reference::execute(graph_, pack_of(buffers_)); }
+    void wait(std::size_t /*pending*/) override {}
+    std::string profile() override { return "The reference has no steps to time. It runs:\n" + to_string(graph_); }
+
+   private:
+    weft::Graph graph_;
+    Buffers buffers_;
+  };
+};
+
+}  // namespace models

@@ -1,0 +1,125 @@
+// The device for a GPU: one stream, and a bound plan for each graph.
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+#include <deque>
+#include <memory>
+#include <string>
+#include <type_traits>
+#include <utility>
+
+#include <weft/weft.hpp>
+
+#include "device.hpp"
+#include "files.hpp"
+
+namespace models {
+
+#ifndef WEFT_NO_CUDA
+
+inline void check(cudaError_t status) {
+  if (status != cudaSuccess) fail("CUDA: ", cudaGetErrorString(status));
+}
+
+inline void check(cudnnStatus_t status) {
+  if (status != CUDNN_STATUS_SUCCESS) fail("cuDNN: ", cudnnGetErrorString(status));
+}
+
+/// Owns what a C function creates through its first argument.
+template <class Object, class Status, class... Flags>
+std::shared_ptr<Object> create(Status (*make)(Object**, Flags...), Status (*destroy)(Object*),
+                               std::type_identity_t<Flags>... flags) {
+  Object* object = nullptr;
+  check(make(&object, flags...));
+  return {object, destroy};
+}
+
+class Gpu final : public Device {
+ public:
+  explicit Gpu(weft::Effort effort) : effort_(effort) { check(cudnnSetStream(handle_.get(), stream_.get())); }
+
+  std::string description() const override {
+    int ordinal = 0;
+    cudaDeviceProp properties{};
+    check(cudaGetDevice(&ordinal));
+    check(cudaGetDeviceProperties(&properties, ordinal));
+    return properties.name + (", with cuDNN " + std::to_string(cudnnGetVersion()));
+  }
+
+  bool is_gpu() const override { return true; }
+
+  Buffer allocate(std::size_t bytes, bool is_for_host) override {
+    if (bytes == 0) return nullptr;
+    if (is_for_host) {
+      Buffer pinned = create<void, cudaError_t, std::size_t>(cudaMallocHost, cudaFreeHost, bytes);
+      std::memset(pinned.get(), 0, bytes);
+      return pinned;
+    }
+    Buffer buffer = create<void, cudaError_t, std::size_t>(cudaMalloc, cudaFree, bytes);
+    check(cudaMemsetAsync(buffer.get(), 0, bytes, stream_.get()));
+    return buffer;
+  }
+
+  void copy(void* target, const void* source, std::size_t bytes) override {
+    check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, stream_.get()));
+    check(cudaStreamSynchronize(stream_.get()));
+  }
+
+  std::unique_ptr<Program> bind(weft::Graph graph, Buffers variables, const Buffers& constants) override {
+    weft::Plan plan = weft::compile(graph, handle_.get(), {.effort = effort_, .constants = pack_of(constants)});
+    return std::make_unique<Run>(*this, std::move(plan), std::move(variables));
+  }
+
+ private:
+  class Run final : public Program {
+   public:
+    Run(Gpu& gpu, weft::Plan plan, Buffers buffers)
+        : gpu_(gpu),
+          plan_(std::move(plan)),
+          buffers_(std::move(buffers)),
+          workspace_(gpu.allocate(plan_.workspace_size(), false)),
+          bound_(plan_.bind(gpu.handle_.get(), pack_of(buffers_), workspace_.get())) {}
+
+    // The plan's kernels and memory must outlast its runs.
+    ~Run() override { cudaStreamSynchronize(gpu_.stream_.get()); }
+
+    void launch() override {
+      bound_.launch();
+      ends_.push_back(create(cudaEventCreateWithFlags, cudaEventDestroy, cudaEventDisableTiming));
+      check(cudaEventRecord(ends_.back().get(), gpu_.stream_.get()));
+    }
+
+    void wait(std::size_t pending) override {
+      for (; ends_.size() > pending; ends_.pop_front()) check(cudaEventSynchronize(ends_.front().get()));
+    }
+
+    std::string profile() override {
+      return to_string(plan_.profile(gpu_.handle_.get(), pack_of(buffers_), workspace_.get()));
+    }
+
+   private:
+    Gpu& gpu_;
+    weft::Plan plan_;
+    Buffers buffers_;
+    Buffer workspace_;
+    weft::BoundPlan bound_;
+    std::deque<std::shared_ptr<CUevent_st>> ends_;  // of the runs that nobody has waited for
+  };
+
+  weft::Effort effort_;
+  std::shared_ptr<CUstream_st> stream_ = create(cudaStreamCreateWithFlags, cudaStreamDestroy, cudaStreamNonBlocking);
+  std::shared_ptr<cudnnContext> handle_ = create(cudnnCreate, cudnnDestroy);
+};
+
+#endif
+
+/// The GPU, or the reference where there is none.
+inline std::unique_ptr<Device> open_device([[maybe_unused]] bool tunes = false) {
+#ifndef WEFT_NO_CUDA
+  if (weft::has_gpu()) return std::make_unique<Gpu>(tunes ? weft::Effort::tuned : weft::Effort::quick);
+#endif
+  return std::make_unique<Reference>();
+}
+
+}  // namespace models

@@ -1,0 +1,337 @@
+// The samples on tiny models and on damaged files: on the GPU if there is one, and otherwise on the reference.
+// Expected tokens and logits are what transformers 5.17 and timm 1.0 compute in f32 from the same folders.
+#include <sys/wait.h>
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <catch2/matchers/catch_matchers_vector.hpp>
+#include <cstdint>
+#include <cstdlib>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "../classifier.hpp"
+#include "../generator.hpp"
+#include "../gpu.hpp"
+#include "../tokenizer.hpp"
+#include "tiny_models.hpp"
+
+namespace models::test {
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+using Floats = std::vector<float>;
+
+auto near(const Floats& expected, double margin) { return Catch::Matchers::Approx(expected).margin(margin); }
+
+std::string contents(const Path& path) { return file_size(path) > 0 ? std::string(MappedFile(path).bytes()) : ""; }
+
+Tokens continuation(Generator& generator, const Tokens& prompt, std::int64_t count) {
+  Tokens tokens;
+  generator.generate(prompt, count, [&](std::int32_t token) {
+    tokens.push_back(token);
+    return true;
+  });
+  return tokens;
+}
+
+Json patched(Json json, const char* patch) {
+  json.merge_patch(Json::parse(patch));
+  return json;
+}
+
+Image pattern() {
+  Image image;
+  image.resize(61, 90);
+  for (std::size_t i = 0; i < image.pixels.size(); ++i) image.pixels[i] = (i * i / 7 + i % 3 * 90) % 256;
+  return image;
+}
+
+std::string as_png(const Image& image) {
+  png_image png{};
+  png.version = PNG_IMAGE_VERSION;
+  png.format = PNG_FORMAT_RGB;
+  png.height = image.height;
+  png.width = image.width;
+  png_alloc_size_t size = 1 << 16;
+  std::string bytes(size, '\0');
+  REQUIRE(png_image_write_to_memory(&png, bytes.data(), &size, 0, image.pixels.data(), 0, nullptr) != 0);
+  return bytes.substr(0, size);
+}
+
+/// Four rows of grey, each with the values 0, 2, 4 and so on.
+std::string grey_jpeg(int width) {
+  jpeg_error_mgr errors{};
+  jpeg_compress_struct state{};
+  state.err = jpeg_std_error(&errors);
+  jpeg_create_compress(&state);
+  std::vector<unsigned char> bytes(1 << 16), row(width);
+  unsigned char* start = bytes.data();
+  unsigned long size = bytes.size();
+  jpeg_mem_dest(&state, &start, &size);
+  state.image_height = 4;
+  state.image_width = width;
+  state.input_components = 1;
+  state.in_color_space = JCS_GRAYSCALE;
+  jpeg_set_defaults(&state);
+  jpeg_set_quality(&state, 100, TRUE);
+  jpeg_start_compress(&state, TRUE);
+  for (int x = 0; x < width; ++x) row[x] = 2 * x;
+  for (JSAMPROW each = row.data(); state.next_scanline < state.image_height;) jpeg_write_scanlines(&state, &each, 1);
+  jpeg_finish_compress(&state);
+  jpeg_destroy_compress(&state);
+  return {start, start + size};
+}
+
+const Tokens prompt = {5, 200, 17, 258, 0, 99, 31};
+
+TEST_CASE("the decoders make transformers' tokens, wherever the prompt is cut") {
+  struct Case {
+    TinyModel model;
+    Tokens tokens;
+    Floats last_logits;
+  };
+  const auto [model, tokens, last_logits] = GENERATE(
+      Case{tiny_gpt2(), {86, 157, 157, 157, 157, 157, 150, 150, 150, 35}, {-0.66608, 0.38032, 0.08918, 0.40109}},
+      Case{tiny_llama(), {70, 146, 70, 50, 13, 211, 201, 50, 63, 208}, {-0.93897, 1.66657, -1.42118, -2.39621}});
+  const std::int64_t chunk = GENERATE(1, 5, 7, 100);
+  CAPTURE(model.config["model_type"], chunk);
+  const Folder folder;
+  model.write(folder);
+  const auto device = open_device();
+  Generator generator(*device, folder.path, {.type = weft::f32, .capacity = 16, .chunk = chunk});
+
+  CHECK(continuation(generator, prompt, 100) == tokens);  // which fill the caches
+  const Floats logits = generator.logits();
+  CHECK_THAT(Floats(logits.begin(), logits.begin() + 4), near(last_logits, 1e-4));
+
+  // The last chunk of this prompt may reach past the caches' end.
+  Tokens longer = prompt;
+  longer.insert(longer.end(), tokens.begin(), tokens.end() - 1);
+  CHECK(continuation(generator, longer, 5) == Tokens{tokens.back()});
+  CHECK_THAT(generator.logits(), near(logits, 1e-4));
+
+  generator.generate({1, 2, 3}, 10, [](std::int32_t /*token*/) { return false; });
+  CHECK(continuation(generator, prompt, 2) == Tokens{tokens[0], tokens[1]});
+}
+
+TEST_CASE("16-bit decoders stay near f32") {
+  const Folder folder;
+  GENERATE(tiny_gpt2(), tiny_llama()).write(folder);
+  const auto device = open_device();
+  const auto first_logits = [&](weft::DataType type) {
+    Generator generator(*device, folder.path, {.type = type});
+    continuation(generator, prompt, 1);
+    return generator.logits();
+  };
+  const Floats exact = first_logits(weft::f32);
+  CHECK_THAT(first_logits(weft::f16), near(exact, 0.03));
+  CHECK_THAT(first_logits(weft::bf16), near(exact, 0.25));
+}
+
+TEST_CASE("a prompt that does not fit is refused") {
+  const Folder folder;
+  tiny_gpt2().write(folder);
+  Reference device;
+  Generator generator(device, folder.path);
+  CHECK_THROWS_WITH(continuation(generator, {}, 1), "the prompt is empty");
+  CHECK_THROWS_WITH(continuation(generator, Tokens(25), 1), "the prompt has 25 tokens, but only 24 fit");
+  CHECK_THROWS_WITH(continuation(generator, {259}, 1), "token 259 is not among the model's 259");
+}
+
+TEST_CASE("a config that does not fit its weights, or asks for something else, is refused") {
+  const Folder folder;
+  TinyModel model = tiny_llama();
+  model.write(folder);
+  Reference device;
+  for (const auto& [patch, message] : std::vector<std::pair<const char*, const char*>>{
+           {R"({"num_hidden_layers": 3})", R"("model.layers.2.input_layernorm.weight", which the weights lack)"},
+           {R"({"num_hidden_layers": 1})", R"(no use for tensor "model.layers.1.)"},
+           {R"({"intermediate_size": 64})", R"(gate_proj.weight": it is [48,32], but the config asks for [64,32])"},
+           {R"({"vocab_size": null})", R"(config.json: "vocab_size" is missing)"},
+           {R"({"num_attention_heads": 0})", R"("num_attention_heads" is 0)"},
+           {R"({"hidden_size": -32})", "-32 is no integer"},
+           {R"({"hidden_size": 32.5})", "32.5 is no integer"},
+           {R"({"hidden_size": 18446744073709551615})", "is no integer"},
+           {R"({"rms_norm_eps": "small"})", R"("rms_norm_eps": type must be number)"},
+           {R"({"num_key_value_heads": 3})", "does not divide"},
+           {R"({"model_type": "t5"})", R"(only "gpt2" or "llama" is supported)"},
+           {R"({"attention_bias": true})", R"("attention_bias" is true)"},
+           {R"({"rope_scaling": {"rope_type": "yarn"}})", R"("rope_type" is "yarn")"}}) {
+    folder.write("config.json", patched(model.config, patch).dump());
+    CHECK_THROWS_WITH(Generator(device, folder.path), ContainsSubstring(message));
+  }
+  folder.write("config.json", R"({"a": )" + std::string(100000, '['));
+  CHECK_THROWS_WITH(Generator(device, folder.path), ContainsSubstring("config.json: the JSON is nested too deeply"));
+}
+
+TEST_CASE("a damaged safetensors file is refused") {
+  const Folder folder;
+  const auto read = [&](const std::string& bytes) {
+    folder.write("model.safetensors", bytes);
+    return Checkpoint(folder.path).read("a", {2}).count;
+  };
+  CHECK_THROWS_WITH(Checkpoint(folder.path), ContainsSubstring("model.safetensors: No such file"));
+
+  const Json header = Json::parse(R"({"__metadata__": {"format": "pt"},
+                                      "a": {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]},
+                                      "b": {"dtype": "I64", "shape": [], "data_offsets": [8, 16]}})");
+  const std::string data(16, '\0');
+  const std::string whole = safetensors(header.dump(), data);
+  CHECK(read(whole) == 2);
+  for (std::size_t size = 0; size < whole.size(); ++size) {
+    CHECK_THROWS_WITH(read(whole.substr(0, size)), ContainsSubstring(size > 0 ? "cut short" : "empty"));
+  }
+  CHECK_THROWS_WITH(read(whole + 'x'), ContainsSubstring("offset 16 belongs to no tensor"));
+  CHECK_THROWS_WITH(read(std::string(20, '\xFF')), ContainsSubstring("no safetensors file"));
+  CHECK_THROWS_WITH(read("version https://git-lfs.github.com/spec/v1\n"), ContainsSubstring("Git LFS"));
+  CHECK_THROWS_WITH(read(safetensors("{\"a\"", data)), ContainsSubstring("its header: parse error"));
+  CHECK_THROWS_WITH(read(safetensors("[]", data)), ContainsSubstring("its header: it is no JSON object"));
+  for (const auto& [patch, message] : std::vector<std::pair<const char*, const char*>>{
+           {R"({"a": {"dtype": "F16"}})", "it has 8 bytes, but its type and shape take 4"},
+           {R"({"a": {"dtype": "I32"}})", R"(tensor "a": its type is I32)"},
+           {R"({"a": {"dtype": null}})", R"(tensor "a": key 'dtype' not found)"},
+           {R"({"a": {"shape": [-2]}})", "-2 is no integer"},
+           {R"({"a": {"shape": [4294967296, 4294967296, 2]}})", "its shape is too large"},
+           {R"({"a": {"data_offsets": [8, 0]}})", "ends before it starts"},
+           {R"({"a": {"data_offsets": [4, 12]}})", "offset 0 belongs to no tensor"},
+           {R"({"b": {"data_offsets": [4, 16]}})", "two tensors share the data at offset 4"}}) {
+    CHECK_THROWS_WITH(read(safetensors(patched(header, patch).dump(), data)), ContainsSubstring(message));
+  }
+}
+
+TEST_CASE("shards are read through their index") {
+  const Folder folder;
+  const auto write_shard = [&](const std::string& file, const std::string& name, const std::string& data) {
+    const Json header = {{name, {{"dtype", "F16"}, {"shape", {1}}, {"data_offsets", {0, 2}}}}};
+    folder.write(file, safetensors(header.dump(), data));
+  };
+  folder.write("model.safetensors.index.json", R"({"weight_map": {"a": "one", "b": "two"}})");
+  write_shard("one", "a", "AA");
+  CHECK_THROWS_WITH(Checkpoint(folder.path), ContainsSubstring("two: No such file"));
+  write_shard("two", "a", "BB");
+  CHECK_THROWS_WITH(Checkpoint(folder.path), ContainsSubstring("another shard has it too"));
+  write_shard("two", "b", "BB");
+  Checkpoint checkpoint(folder.path);
+  CHECK(std::string(checkpoint.read("a", {1}).data, 2) + std::string(checkpoint.read("b", {1}).data, 2) == "AABB");
+  folder.write("model.safetensors.index.json", R"({"weight_map": {"a": "../one"}})");
+  CHECK_THROWS_WITH(Checkpoint(folder.path), ContainsSubstring("not in the model's folder"));
+}
+
+TEST_CASE("the tokenizer follows its file") {
+  const Folder folder;
+  const auto with = [&](const char* patch) {
+    return Tokenizer(folder.write("tokenizer.json", patched(tiny_tokenizer(), patch).dump()));
+  };
+  const Tokenizer plain = with("{}");
+  CHECK(plain.encode("").empty());
+  CHECK(plain.encode("abc") == Tokens{0, 8});
+  CHECK(plain.encode("aaaaa") == Tokens{10, 10, 0});
+  CHECK(plain.encode("c  a\n111") == Tokens{2, 4, 11, 5, 12, 3});
+  CHECK(plain.encode("a<s>><s>\u00E9") == Tokens{0, 21, 20, 13});
+  CHECK(plain.encode("cab") == Tokens{2, 9});
+  CHECK(plain.decode(11) == " a");
+  CHECK(plain.decode(6) == "\xC3");
+  CHECK(plain.decode(21) == "<s>>");
+  CHECK(plain.decode(1000).empty());
+  CHECK_THROWS_WITH(plain.encode("a\xC3"), "the text is not valid UTF-8");
+
+  CHECK(with(R"({"model": {"ignore_merges": true}})").encode("cab") == Tokens{14});
+  CHECK(with(R"({"pre_tokenizer": {"type": "Sequence", "pretokenizers": [
+                {"type": "Digits", "individual_digits": true}, {"type": "ByteLevel"}]}})")
+            .encode("aa11") == Tokens{10, 3, 3});
+  CHECK(with(R"({"pre_tokenizer": {"type": "Sequence", "pretokenizers": [
+                  {"type": "Split", "pattern": {"Regex": "\\p{N}{1,3}"}}, {"type": "ByteLevel", "use_regex": false}]},
+                "post_processor": {"type": "Sequence", "processors": [{"type": "TemplateProcessing",
+                  "single": [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {"id": "A"}}],
+                  "special_tokens": {"<s>": {"ids": [20]}}}]}})")
+            .encode("1111ab") == Tokens{20, 12, 3, 3, 9});
+
+  CHECK_THROWS_WITH(with(R"({"model": {"type": "Unigram"}})"), ContainsSubstring(R"(only "BPE")"));
+  CHECK_THROWS_WITH(with(R"({"model": {"merges": ["c c"]}})"), ContainsSubstring(R"(the vocabulary lacks "cc")"));
+  CHECK_THROWS_WITH(with(R"({"normalizer": {"type": "NFC"}})"), ContainsSubstring(R"("normalizer" is not supported)"));
+  CHECK_THROWS_WITH(with(R"({"pre_tokenizer": {"type": "Digits"}})"), ContainsSubstring("ByteLevel"));
+  CHECK_THROWS_WITH(with(R"({"pre_tokenizer": {"type": "Split", "pattern": {"Regex": "("}}})"),
+                    ContainsSubstring("is not valid"));
+}
+
+TEST_CASE("streamed text is valid UTF-8") {
+  Utf8Stream stream;
+  CHECK(stream.push("a\xF0\x9F") == "a");
+  CHECK(stream.push("\x98").empty());
+  CHECK(stream.push("\x80z") == "\U0001F600z");
+  CHECK(stream.push("\xE2\x82z\x80\xFF") == "\uFFFDz\uFFFD\uFFFD");
+  for (const char* forbidden : {"\xE0\x80\x80", "\xED\xA0\x80", "\xF4\x90\x80", "\xC0\x80\x80"}) {
+    CHECK(stream.push(forbidden) == "\uFFFD\uFFFD\uFFFD");
+  }
+  CHECK(stream.push("\xC3").empty());
+  CHECK(stream.finish() == "\uFFFD");
+}
+
+TEST_CASE("images are decoded, and damaged ones refused") {
+  const Folder folder;
+  const std::string png = as_png(pattern());
+  CHECK(read_image(folder.write("image", png)).pixels == pattern().pixels);
+  const std::string jpeg = grey_jpeg(100);
+  const Image grey = read_image(folder.write("image", jpeg));
+  REQUIRE((grey.height == 4 && grey.width == 100));
+  CHECK_THAT(Floats(&grey.pixels[450], &grey.pixels[456]), near({100, 100, 100, 102, 102, 102}, 1));
+
+  CHECK_THROWS_WITH(read_image(folder.write("image", png.substr(0, png.size() / 2))), ContainsSubstring("image: "));
+  CHECK_THROWS_WITH(read_image(folder.write("image", jpeg.substr(0, jpeg.size() - 20))),
+                    ContainsSubstring("Premature"));
+  CHECK_THROWS_WITH(read_image(folder.write("image", "GIF89a")), ContainsSubstring("neither a JPEG nor a PNG"));
+  std::string huge = jpeg;
+  huge.replace(huge.find("\xFF\xC0") + 5, 4, "\xEA\x60\xEA\x60");
+  CHECK_THROWS_WITH(read_image(folder.write("image", huge)), ContainsSubstring("60000 x 60000 pixels"));
+}
+
+TEST_CASE("ResNet-50 gives timm's logits") {
+  const Folder folder;
+  tiny_resnet().write(folder);
+  const auto device = open_device();
+  Classifier classifier(*device, folder.path, weft::f32);
+  Tokens labels;
+  for (const Guess& guess : classifier.classify(pattern())) labels.push_back(guess.label);
+  CHECK(labels == Tokens{1, 6, 0, 5, 4});
+  const Floats expected = {0.051, 0.296, -0.785, -0.9777, -0.4511, -0.3558, 0.17};
+  CHECK_THAT(classifier.logits(), near(expected, 2e-4));
+  classifier.classify({1, 1, {9, 9, 9}});
+  CHECK_THAT(classifier.logits(), !near(expected, 1e-2));
+}
+
+TEST_CASE("the programs run from a command line") {
+  const Folder folder;
+  const auto run = [&](const std::string& words) {
+    const std::string command = "cd '" + folder.path.string() + "' && '" WEFT_MODELS_PROGRAMS "'/" + words;
+    const int status = std::system((command + " >out 2>err").c_str());
+    return std::to_string(WEXITSTATUS(status)) + '|' + contents(folder.path / "out") + '|' +
+           contents(folder.path / "err");
+  };
+  const std::string place = weft::has_gpu() ? "cuDNN" : "on the CPU reference, since there is no GPU";
+
+  tiny_llama().write(folder);
+  folder.write("tokenizer.json", R"({"pre_tokenizer": {"type": "ByteLevel"}, "model": {"merges": [], "vocab": {
+      "a": 5, "b": 200, "c": 17, "d": 258, "e": 0, "f": 99, "g": 31, "\u00c3": 70, "\u00a9": 146, "!": 50, "?": 13}}})");
+  folder.write("generation_config.json", R"({"eos_token_id": [1, 13]})");
+  folder.write("prompts", "abcdefg\n\nabcdefg\n");
+  CHECK_THAT(run("generate --type f32 . abcdefg"),
+             ContainsSubstring("0|abcdefg\u00E9\uFFFD!\n|") && ContainsSubstring(place));
+  CHECK_THAT(run("generate --type f32 --ids --tokens 2 --logits logits . <prompts"),
+             ContainsSubstring("0|5 200 17 258 0 99 31 \n70 146 \n5 200 17 258 0 99 31 \n70 146 \n|"));
+  CHECK(file_size(folder.path / "logits") == sizeof(float) * 4 * 259);
+  CHECK(run("generate --tokens 1x . a") == "1||Error: --tokens takes an integer from 0 up\n");
+  CHECK(run("generate --token 1 . a") == "1||Error: there is no option --token\n");
+
+  tiny_resnet().write(folder);
+  folder.write("image.png", as_png(pattern()));
+  folder.write("labels.txt", "zero\none\n");
+  CHECK_THAT(run("resnet50 --type f32 . image.png"),
+             ContainsSubstring("0|image.png\n   23.4%     1  one\n") && ContainsSubstring(place));
+}
+
+}  // namespace
+}  // namespace models::test
