@@ -20,7 +20,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 TARGET = 1.3
@@ -84,8 +84,7 @@ class Process:
     def stop(self) -> None:
         """For a child that has nothing more to give."""
         self._child.kill()
-        with suppress(BrokenPipeError):
-            self._child.communicate()
+        self._child.wait()
 
 
 def prompt_of(arguments: argparse.Namespace) -> str:

@@ -18,6 +18,7 @@ import numpy
 import torch
 
 TOLERANCE = 1e-3
+DECODER_TOLERANCE = 1e-4  # relative to the largest logit, which in GPT-2 is in the hundreds
 TOKENS = 32
 PROMPTS = [
     "The capital of France is",
@@ -98,8 +99,10 @@ def check_decoder(programs: Path, folder: Path) -> Verdicts:
         if tokens != expected_tokens:
             yield False, f"{text[:24]!r}: made {tokens}, not {expected_tokens}"
             continue
-        error = numpy.abs(logits - torch.cat(expected.logits).flatten().numpy()).max()
-        yield error <= TOLERANCE, f"{text[:24]!r}: {len(tokens)} equal tokens, and logits within {error:.1e}"
+        exact = torch.cat(expected.logits).flatten().numpy()
+        error = numpy.abs(logits - exact).max()
+        is_close = error <= DECODER_TOLERANCE * numpy.abs(exact).max()
+        yield is_close, f"{text[:24]!r}: {len(tokens)} equal tokens, and logits within {error:.1e}"
 
 
 def check(programs: Path, folder: Path, images: list[Path]) -> Verdicts:
