@@ -1,6 +1,6 @@
 # Each NAME_fuzzer.cpp is a libFuzzer program, which .ci/fuzz runs.
-target_compile_options(weft_compiled PRIVATE -fsanitize=fuzzer-no-link)
-weft_leave_unoptimised(weft_compiled)
+set(WEFT_FUZZ_OPTIMISATION -O0 CACHE STRING "For the fuzzers and the library: a short run is over before -O1 pays")
+target_compile_options(weft_compiled PRIVATE -fsanitize=fuzzer-no-link ${WEFT_FUZZ_OPTIMISATION})
 add_custom_target(weft_fuzzers)
 
 file(GLOB sources CONFIGURE_DEPENDS *_fuzzer.cpp)
@@ -10,8 +10,7 @@ foreach(source IN LISTS sources)
   target_include_directories(weft_${name} PRIVATE ..)
   target_compile_definitions(weft_${name} PRIVATE WEFT_TEST_DATA="${PROJECT_SOURCE_DIR}/test/data")
   target_link_libraries(weft_${name} PRIVATE weft::compiled)
-  target_compile_options(weft_${name} PRIVATE -fsanitize=fuzzer)
-  weft_leave_unoptimised(weft_${name})
+  target_compile_options(weft_${name} PRIVATE -fsanitize=fuzzer ${WEFT_FUZZ_OPTIMISATION})
   target_link_options(weft_${name} PRIVATE -fsanitize=fuzzer)
   set_target_properties(weft_${name} PROPERTIES OUTPUT_NAME ${name})
   add_dependencies(weft_fuzzers weft_${name})

@@ -29,22 +29,31 @@ inline constexpr Index tile_pitch = tile_size + 8;
 template <class T>
 using Factor = std::function<void(const Block&, T* tile)>;
 
+// nvcc warns of this pragma.
+#ifdef __CUDACC__
+#define WEFT_DETAIL_UNROLL
+#else
+#define WEFT_DETAIL_UNROLL _Pragma("GCC unroll 16")
+#endif
+
 /// Adds `depth` products to a patch of `sums` that is small enough to stay in registers.
 template <int Rows, int Columns, class T>
 void multiply_patch(const T* left, const T* right, Index depth, T* sums) {
   constexpr int cells = Rows * Columns;
   T patch[cells];
-#pragma GCC unroll 16
+  WEFT_DETAIL_UNROLL
   for (int cell = 0; cell < cells; ++cell) patch[cell] = sums[cell / Columns * tile_pitch + cell % Columns];
   for (Index k = 0; k < depth; ++k) {
-#pragma GCC unroll 16
+    WEFT_DETAIL_UNROLL
     for (int cell = 0; cell < cells; ++cell) {
       patch[cell] += left[cell / Columns * tile_pitch + k] * right[k * tile_pitch + cell % Columns];
     }
   }
-#pragma GCC unroll 16
+  WEFT_DETAIL_UNROLL
   for (int cell = 0; cell < cells; ++cell) sums[cell / Columns * tile_pitch + cell % Columns] = patch[cell];
 }
+
+#undef WEFT_DETAIL_UNROLL
 
 /// It may also change the sums to the right of the block.
 template <class T>
