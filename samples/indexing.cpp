@@ -24,7 +24,8 @@ int main() {
   sample::run(g, data);
 
   sample::Check check;
-  const auto token = [&](int place) { return static_cast<int>(data[tokens](place)); };
+  sample::Array& chosen = data[tokens];
+  const auto token = [&](int place) { return static_cast<int>(chosen(place)); };
   for (int i = 0; i < width; ++i) check(data[next](i), data[embeddings](token(0), i));
   for (int place = 0; place < k; ++place) {
     int above = 0;

@@ -185,6 +185,7 @@ TEST_CASE_METHOD(OnDisk, "threads share a cache, with ever-new keys, in bounded 
   std::atomic<int> wrong = 0;
   {
     std::vector<std::jthread> threads;
+    threads.reserve(4);
     for (int thread = 0; thread < 4; ++thread) {
       threads.emplace_back([&, thread] {
         for (int index = 0; index < 100; ++index) {
