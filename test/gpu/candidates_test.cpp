@@ -56,8 +56,10 @@ TEST_CASE("every precompiled convolution engine matches the reference", "[candid
   const std::uint64_t start = first != nullptr ? std::strtoull(first, nullptr, 10) : 0;
   for (std::uint64_t seed = start; seed < start + 150; ++seed) {
     const Trial trial({std::to_string(seed), [=](TestGraph& g) { add_random_convolution(g, seed); }});
+    INFO("WEFT_TEST_SEED=" << seed << '\n' << trial.graph());
     for (const detail::Candidate& candidate : engine.offer(step_of(trial.graph())).candidates) {
       if (candidate.label.find("precompiled") == std::string::npos) continue;
+      INFO(candidate.label);  // also shown if the process is killed
       std::unique_ptr<detail::Kernel> kernel;
       try {
         kernel = candidate.build();
@@ -73,7 +75,7 @@ TEST_CASE("every precompiled convolution engine matches the reference", "[candid
         mirror.download();
         workspace.check_guards();
       });
-      INFO(candidate.label << '\n' << outcome.failure);
+      INFO(outcome.failure);
       CHECK(outcome.passed());
     }
   }

@@ -60,6 +60,7 @@ void add_convolutions(Corpus& corpus) {
       {"grouped", {2, 32, 6, 6}, {16, 16, 3, 3}, {.padding = {1}, .groups = 2}},
       {"grouped_odd", {2, 6, 5, 5}, {9, 2, 2, 3}, {.groups = 3}, {f32}},
       {"depthwise", {2, 32, 9, 9}, {32, 1, 3, 3}, {.padding = {1}, .stride = {2}, .groups = 32}},
+      {"depthwise_7x7", {2, 72, 9, 13}, {72, 1, 7, 7}, {.padding = {3}}},
       {"no_batch", {0, 8, 5, 5}, {8, 8, 3, 3}, {}},
   };
   for (const ConvolutionShape& shape : in_one_layout) add_convolution(corpus, shape, channels_last);

@@ -63,7 +63,7 @@ class Planner {
   Program plan(Tuner* tuner, std::size_t workspace_limit = std::numeric_limits<std::size_t>::max()) {
     bool allows_waves = true;
     const Overlap overlap = [&](const std::vector<Job*>& wave) {
-      return allows_waves && (tuner == nullptr || tuner->gains_side_by_side(wave));
+      return allows_waves && (tuner != nullptr ? tuner->gains_side_by_side(wave) : leaves_gpu_idle(wave));
     };
     for (;;) {
       const std::size_t progress = tuner != nullptr ? tuner->progress() : 0;

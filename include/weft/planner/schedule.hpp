@@ -52,6 +52,12 @@ inline std::vector<Wave> possible_waves(const Flow& flow, const std::vector<Task
   return waves;
 }
 
+/// The guess without a measurement. A step that fills the GPU by itself gains less than the fork and the join cost.
+inline bool leaves_gpu_idle(const std::vector<Job*>& wave) {
+  constexpr double longest = 8;  // microseconds
+  return std::all_of(wave.begin(), wave.end(), [](const Job* job) { return job->work().microseconds < longest; });
+}
+
 inline std::vector<Wave> schedule(const Flow& flow, const std::vector<Task>& tasks, const Overlap& overlap) {
   std::vector<Wave> waves;
   for (const Wave& wave : possible_waves(flow, tasks)) {

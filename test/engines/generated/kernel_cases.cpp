@@ -155,8 +155,32 @@ void add_windows(Cases& cases) {
         g.relu(g.add(g.matmul(g.input({2, 70, 19}), g.input({19, 66})), g.input({66}))).set_output();
       },
       f32);
-  cases.add("depthwise convolution", "direct product", [](TestGraph& g) {
-    g.conv_fprop(g.input({1, 6, 7, 7}, {.layout = channels_last}), g.input({6, 1, 3, 3}, {.layout = channels_last}),
+  cases.add("depthwise 7 x 7 with an epilogue", "depthwise, width 8", [](TestGraph& g) {
+    const Tensor x = g.input({2, 72, 5, 11}, {.layout = channels_last});
+    const Tensor y = g.conv_fprop(x, g.input({72, 1, 7, 7}), {.padding = {3}});
+    g.relu(g.add(g.add(y, g.input({72, 1, 1})), x)).set_output();
+  });
+  cases.add("strided depthwise on odd channels", "depthwise, width 1", [](TestGraph& g) {
+    const Tensor x = g.input({2, 11, 6, 13}, {.layout = channels_last});
+    g.conv_fprop(x, g.input({11, 1, 2, 3}), {.padding = {0, 2}, .post_padding = {1, 0}, .stride = {2}}).set_output();
+  });
+  cases.add(
+      "dilated depthwise in 3-D", "runs of 1",
+      [](TestGraph& g) {
+        const Tensor x = g.input({1, 12, 3, 4, 9}, {.layout = channels_last});
+        const Tensor w = g.input({12, 1, 2, 3, 3}, {.layout = channels_last});
+        g.conv_fprop(x, w, {.padding = {1}, .stride = {1, 1, 2}, .dilation = {2}}).set_output();
+      },
+      f32);
+  cases.add(
+      "causal depthwise in 1-D", "depthwise",
+      [](TestGraph& g) {
+        const Tensor x = g.input({3, 40, 150}, {.layout = channels_last});
+        g.silu(g.conv_fprop(x, g.input({40, 1, 4}), {.padding = {3}, .post_padding = {0}})).set_output();
+      },
+      bf16);
+  cases.add("two filters for each channel", "direct product", [](TestGraph& g) {
+    g.conv_fprop(g.input({1, 3, 7, 7}, {.layout = channels_last}), g.input({6, 1, 3, 3}, {.layout = channels_last}),
                  {.padding = {1}})
         .set_output();
   });

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "weft/engines/generated/body.hpp"
+#include "weft/engines/generated/depthwise.hpp"
 #include "weft/engines/generated/matvec.hpp"
 #include "weft/engines/generated/product.hpp"
 #include "weft/engines/generated/program.hpp"
@@ -71,7 +72,7 @@ EACH(i, int(cells)) EACH(j, int(cells)) {
 }
 )cuda";
 
-/// A thread makes one element, for products too thin to fill a tile, such as depthwise convolutions.
+/// A thread makes one element, for products too thin to fill a tile.
 inline constexpr std::string_view direct_product = R"cuda(
 const Index index = block * threads + thread;
 if (index >= $count) return;
@@ -125,6 +126,7 @@ inline Offer offer_contraction(Variants variants) {
     if (flow[id].dims != flow[result].dims) return decline(flow[id].name, " does not have the shape of ", node.name);
   }
   if (const auto matvec = matvec_of(flow)) return offer_matvec(std::move(variants), *matvec);
+  if (Depthwise::serves(flow)) return offer_depthwise(std::move(variants));
   const Product product = product_of(flow, node);
   const bool is_tiled = std::min(product.m, product.n) >= 8;
   variants.add(is_tiled ? "tiled product" : "direct product", last_resort,
