@@ -93,9 +93,14 @@ TEST_CASE("attention drops independent weights, and the same ones in both passes
   }
   CHECK(agreement(kept, subject.mask(true)) == 1);
 
-  Dropping other = subject;
-  (subject.causal ? other.seed : other.offset) += 1 << 20;
-  CHECK(std::abs(agreement(kept, other.mask()) - by_chance) < margin);
+  for (const double step : {1, 32}) {
+    Dropping other = subject;
+    (subject.causal ? other.seed : other.offset) += step;
+    const std::vector<bool> next = other.mask();
+    for (const std::size_t lag : {std::size_t{0}, kept.size() / heads}) {
+      CHECK(std::abs(agreement(next, kept, lag) - by_chance) < margin);
+    }
+  }
 }
 
 }  // namespace

@@ -299,6 +299,21 @@ void add_hard_lengths(Corpus& corpus) {
       for (const Tensor& data : {in.k, in.v}) spoil_rows(g, data, 37);
     });
   }
+  for (const auto& [name, end] : {std::pair("after_ragged_tokens", 58.0), {"in_a_ragged_sequence_cut_short", 100.0}}) {
+    for (const std::int64_t queries : {1, 64}) {
+      corpus.add(text("attention_nan_", name, '_', queries), {f16}, [=, last = end](TestGraph& g) {
+        const TensorOptions by_token = {.stride = {128 * 128, 64, 128, 1}};
+        const Tensor q = g.input({1, 2, 128, 64}, by_token);
+        const Tensor k = g.input({1, 2, 128, 64}, by_token);
+        const Tensor v = g.input({1, 2, 128, 64}, by_token);
+        for (const Tensor& data : {q, k, v}) spoil_rows(g, data, 58);
+        SdpaOptions options = {.max_seq_len_q = queries, .max_seq_len_kv = 64};
+        options.ragged_offsets_q = options.ragged_offsets_kv = g.input({3}, {i32}, {.values = {0, 37, last}});
+        if (last != 58) options.seq_len_q = options.seq_len_kv = g.input({2}, {i32}, {.values = {37, 21}});
+        add_attention_passes(g, {q, k, v, options});
+      });
+    }
+  }
 }
 
 /// cuDNN takes these only if no statistics are read, or the bias is not broadcast.

@@ -46,6 +46,10 @@ class AttentionRewrite {
     form.is_canonical = true;
     form.is_plain = !has_extras() && form.dropout == 0;
     form.library_dropout = form.dropout != 0 && suits_library_dropout();
+    // cuDNN adds the offset to a counter for each thread, so near offsets would give the same draws in other places.
+    constexpr std::int64_t spread = 0x1e3779b97f4a7c15;
+    if (form.library_dropout)
+      inputs[Port::dropout_offset] = apply(mul, inputs[Port::dropout_offset], e_.integer(spread));
   }
 
   Attention form;
