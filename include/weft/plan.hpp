@@ -9,6 +9,7 @@
 #include "weft/engines/cublaslt/kernel.hpp"
 #include "weft/engines/cudnn/kernel.hpp"
 #include "weft/json/plan.hpp"
+#include "weft/runtime/access.hpp"
 #include "weft/runtime/binding.hpp"
 #include "weft/runtime/constants.hpp"
 

@@ -111,12 +111,17 @@ class Session {
 void run(const Arguments& arguments) {
   Session session(arguments, arguments.operands.front());
   for (std::size_t index = 1; index < arguments.operands.size(); ++index) session.answer(arguments.operands[index]);
-  if (arguments.operands.size() == 1) {
-    for (std::string line; std::getline(std::cin, line);) {
+  int unanswered = 0;
+  for (std::string line; arguments.operands.size() == 1 && std::getline(std::cin, line);) {
+    try {
       if (!line.empty()) session.answer(line);
+    } catch (const std::runtime_error& error) {
+      std::cerr << '\n' << error.what() << '\n';
+      ++unanswered;
     }
   }
   session.finish();
+  if (unanswered > 0) throw std::runtime_error(std::to_string(unanswered) + " of the lines got no answer");
 }
 
 }  // namespace

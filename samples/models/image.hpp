@@ -7,6 +7,9 @@
 #include <jpeglib.h>
 #include <png.h>
 
+// It needs jpeglib.h.
+#include <jerror.h>
+
 #include <csetjmp>
 #include <cstdint>
 #include <memory>
@@ -39,7 +42,8 @@ class JpegDecoder {
     errors_.error_exit = escape;
     // After a warning, such as that the file ends early, libjpeg would make up the missing pixels.
     errors_.emit_message = [](j_common_ptr state, int level) {
-      if (level < 0) escape(state);
+      const int code = state->err->msg_code;
+      if (level < 0 && code != JWRN_EXTRANEOUS_DATA && code != JWRN_JFIF_MAJOR) escape(state);
     };
   }
   JpegDecoder(const JpegDecoder&) = delete;

@@ -73,6 +73,8 @@ TEST_CASE_METHOD(Served, "a saved plan is restored whole, or says what differs",
   CHECK(restored.to_dot() == plan.to_dot());
   CHECK(outcome_of(restored, run.trial));
   CHECK_THAT(refusal([&] { saved.restore(context.handle()); }), ContainsSubstring("\"x1\": the saved plan needs it"));
+  CHECK_THAT(refusal([&] { saved.restore(context.handle(), {.deterministic = true}); }, ErrorCode::mismatch),
+             ContainsSubstring("deterministic"));
 
   std::string json = to_json(plan);
   const std::string key = R"("cuDNN": ")";

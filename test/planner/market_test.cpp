@@ -123,7 +123,7 @@ TEST_CASE_METHOD(Bazaar, "a step lists its candidates, and one can be forced", "
   REQUIRE(listed.size() == 4);
   CHECK((listed[1].variant == "slow" && listed[1].microseconds == 9 && listed[2].failure == "it disagrees"));
 
-  forced = {listed[1]};
+  forced = {listed[1], listed[1]};
   const detail::Program program = plan();
   CHECK((program.steps[0].variant == "slow" && program.steps[1].variant == "fast"));
   CHECK_THROWS_WITH(plan(two_layers("x", 3)), ContainsSubstring("\"slow\": the plan has no such step"));

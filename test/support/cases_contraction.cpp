@@ -40,6 +40,7 @@ void add_convolutions(Corpus& corpus) {
       {"odd", {3, 5, 9, 7}, {7, 5, 3, 2}, {.padding = {2, 0}, .stride = {2, 1}, .dilation = {1, 2}}, {f16, f32}},
       {"stem", {2, 3, 20, 20}, {16, 3, 7, 7}, {.padding = {3}, .stride = {2}}},
       {"1d_padded_at_the_end", {3, 13, 2}, {8, 13, 3}, {.padding = {1}, .post_padding = {2}}, {f16, f32, f64}},
+      {"1d_shorter_than_its_window", {2, 8, 2}, {8, 8, 3}, {.padding = {0}, .post_padding = {1}}, {f16, bf16}},
       {"1d", {2, 8, 37}, {16, 8, 5}, {.padding = {2}, .stride = {3}}},
       {"3d", {1, 8, 5, 6, 7}, {8, 8, 3, 1, 3}, {.padding = {1, 0, 1}, .stride = {1, 2, 2}}, {bf16}},
   };

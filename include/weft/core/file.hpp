@@ -1,16 +1,20 @@
 // Reading and replacing whole files.
 #pragma once
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <cerrno>
+#include <climits>
 #include <cstddef>
 #include <cstdio>
+#include <cstdlib>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <utility>
 
 #include "weft/core/error.hpp"
 
@@ -44,20 +48,34 @@ inline std::string read_file(const std::string& path, std::size_t max_bytes) {
 /// Ends the name of a file that `write_file` has not finished.
 inline constexpr std::string_view unfinished_suffix = ".partial";
 
+/// Writes and closes.
+inline bool fill_file(File file, std::string_view bytes) {
+  return file && std::fwrite(bytes.data(), 1, bytes.size(), file.get()) == bytes.size() &&
+         std::fclose(file.release()) == 0;
+}
+
 /// A reader finds the old contents or the new ones, even if this process is killed or another writes at the same time.
+/// A link is followed, a file keeps its permissions, and a device or a pipe is simply written to.
 inline void write_file(const std::string& path, std::string_view bytes) {
+  struct stat old {};
+  const bool exists = stat(path.c_str(), &old) == 0;
+  if (exists && !S_ISREG(old.st_mode)) {
+    if (!fill_file(File(std::fopen(path.c_str(), "wbe")), bytes)) fail_on_file("write", path, errno);
+    return;
+  }
+  char resolved[PATH_MAX];
+  const std::string target = exists && realpath(path.c_str(), resolved) != nullptr ? resolved : path;
+
   static std::atomic<unsigned> drafts = 0;
   std::string draft;
   File file;
   do {  // processes in different containers can have one id
-    draft = text(path, '.', getpid(), '-', drafts++, unfinished_suffix);
+    draft = text(target, '.', getpid(), '-', drafts++, unfinished_suffix);
     file.reset(std::fopen(draft.c_str(), "wbxe"));
   } while (!file && errno == EEXIST);
   if (!file) fail_on_file("write", path, errno);
-  if (std::fwrite(bytes.data(), 1, bytes.size(), file.get()) == bytes.size() && std::fclose(file.release()) == 0 &&
-      std::rename(draft.c_str(), path.c_str()) == 0) {
-    return;
-  }
+  if (exists) fchmod(fileno(file.get()), old.st_mode & ACCESSPERMS);
+  if (fill_file(std::move(file), bytes) && std::rename(draft.c_str(), target.c_str()) == 0) return;
   const int cause = errno;
   std::remove(draft.c_str());
   fail_on_file("write", path, cause);

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <utility>
+#include <vector>
 
 namespace weft::detail {
 
@@ -25,13 +26,16 @@ class Lru {
     return &found->second.item;
   }
 
-  void put(const Key& key, Item item, std::size_t cost) {
-    if (const auto old = entries_.find(key); old != entries_.end()) erase(old);
-    if (cost > limit_) return;
-    while (cost_ > limit_ - cost) erase(by_use_.begin()->second);
+  /// Returns the items that made room, so that the caller can choose when they are destroyed.
+  std::vector<Item> put(const Key& key, Item item, std::size_t cost) {
+    std::vector<Item> dropped;
+    if (const auto old = entries_.find(key); old != entries_.end()) dropped.push_back(erase(old));
+    if (cost > limit_) return dropped;
+    while (cost_ > limit_ - cost) dropped.push_back(erase(by_use_.begin()->second));
     const Position added = entries_.emplace(key, Entry{std::move(item), cost, ++clock_}).first;
     by_use_.emplace(clock_, added);
     cost_ += cost;
+    return dropped;
   }
 
   void clear() {
@@ -52,10 +56,10 @@ class Lru {
 
   using Position = typename std::map<Key, Entry>::iterator;
 
-  void erase(Position position) {
+  Item erase(Position position) {
     cost_ -= position->second.cost;
     by_use_.erase(position->second.last_use);
-    entries_.erase(position);
+    return std::move(entries_.extract(position).mapped().item);
   }
 
   std::size_t limit_;

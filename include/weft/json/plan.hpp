@@ -28,6 +28,7 @@ inline std::string write_plan(const StoredPlan& plan) {
   Json out = new_document(plan_format, plan_version);
   out["graph"] = graph_to_document(*plan.origin.graph);
   out["constants"] = strings_to_json(plan.origin.constants);
+  out["deterministic"] = plan.origin.is_deterministic;
   Json& platform = out["made_for"] = Json::object();
   for (const auto& [name, value] : plan.origin.platform) platform[name] = value;
   Json& programs = out["programs"] = Json::array();
@@ -70,10 +71,11 @@ inline StoredPlan read_plan(std::string_view source) {
   const Json document = parse_document(source);
   const JsonReader in(document);
   in.version(plan_format, plan_version);
-  in.allow_only({"format", "version", "digest", "made_for", "graph", "constants", "programs"});
+  in.allow_only({"format", "version", "digest", "made_for", "deterministic", "graph", "constants", "programs"});
   StoredPlan plan{{Access::state(graph_from_document(in["graph"])), strings_from_json(in["constants"]), {}}, {}};
   const GraphState& graph = *plan.origin.graph;
   const std::vector<bool> constants = read_constants(in["constants"], graph);
+  plan.origin.is_deterministic = in["deterministic"].boolean();
   const JsonReader platform = in["made_for"];
   for (const std::string& name : platform.keys()) plan.origin.platform[name] = platform[name].string();
 

@@ -34,7 +34,7 @@ struct Market {
 class Job {
  public:
   Job(Step step, std::string key, const Market& market)
-      : step_(std::move(step)),
+      : step_(anonymous(std::move(step))),
         key_(std::move(key)),
         work_(work_of(step_)),
         market_(market),
@@ -148,6 +148,7 @@ class Job {
 
   /// Tells the notebook what is new. It keeps what other compilations learnt from engines that were not asked here.
   void write_note() {
+    if (forced_ != nullptr) return;  // its one time, unrivalled, would pass for a winner's
     for (std::size_t engine = 0; engine < answers_.size(); ++engine) {
       if (!answers_[engine] || !answers_[engine]->is_lasting) continue;
       AnswerNote* old = note_about(engine);

@@ -25,6 +25,21 @@ inline std::string key_of(const Step& step) {
   return key;
 }
 
+/// The step with names that every equal step has too, since what an engine says of one is repeated for all.
+inline Step anonymous(Step step) {
+  for (Node& node : step.ir.nodes) {
+    node.name = node.op.name();
+    const Signature ports = node.op.signature();
+    for (std::size_t port = 0; port < node.inputs.size(); ++port) {
+      if (node.inputs[port] == none || !step.ir[node.inputs[port]].is_input()) continue;
+      step.ir[node.inputs[port]].name =
+          text(node.name, "'s ", port < ports.inputs.size() ? ports.inputs[port] : "operand");
+    }
+    for_each_present(node.outputs, [&](ValueId id) { step.ir[id].name = text(node.name, "'s result"); });
+  }
+  return step;
+}
+
 /// As in "conv_fprop + add + relu -> f16[16,128,56,56]".
 inline std::string summary_of(const Step& step) {
   std::vector<std::string> ops;

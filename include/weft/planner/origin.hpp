@@ -28,6 +28,7 @@ struct Origin {
   std::shared_ptr<const GraphState> graph;
   std::vector<std::string> constants;  ///< The names of the inputs that were given at compile time.
   Platform platform;
+  bool is_deterministic = false;
 };
 
 }  // namespace weft::detail

@@ -68,7 +68,7 @@ class Planner {
     for (;;) {
       const std::size_t progress = tuner != nullptr ? tuner->progress() : 0;
       const auto [flow, tasks] = draft(tuner);
-      if ((tuner != nullptr && tuner->progress() != progress) || !build(tasks)) continue;
+      if ((tuner != nullptr && tuner->progress() != progress) || !build(flow, tasks)) continue;
       Program program = assemble(flow, jobs_, tasks, interface_, scaled_, overlap);
       if (program.memory.workspace <= workspace_limit) {
         require_forced(tasks);
@@ -146,12 +146,12 @@ class Planner {
   }
 
   /// Builds the best working kernel of each job. Returns whether each is from the engine that the draft counted on.
-  static bool build(const std::vector<Task>& tasks) {
+  static bool build(const Flow& flow, const std::vector<Task>& tasks) {
     std::unordered_set<const Job*> met;
     std::vector<Job*> distinct;
     std::atomic<bool> holds = true;
     for (const Task& task : tasks) {
-      const Node& first = task.job->step().ir.nodes.front();
+      const Node& first = flow.node(task.group.front());
       if (task.job->best() != nullptr) {
         if (met.insert(task.job).second) distinct.push_back(task.job);
       } else if (const CandidateInfo* forced = task.job->forced()) {
@@ -198,7 +198,12 @@ class Planner {
 
   void require_forced(const std::vector<Task>& tasks) const {
     for (const CandidateInfo& forced : jobs_.market().forced) {
-      if (std::none_of(tasks.begin(), tasks.end(), [&](const Task& task) { return task.job->forced() == &forced; })) {
+      const auto takes_it = [&](const Task& task) {
+        const CandidateInfo* taken = task.job->forced();
+        return taken != nullptr && taken->step == forced.step && taken->engine == forced.engine &&
+               taken->variant == forced.variant;
+      };
+      if (std::none_of(tasks.begin(), tasks.end(), takes_it)) {
         reject(forced, "the plan has no such step, or another candidate is forced on it");
       }
     }

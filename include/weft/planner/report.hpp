@@ -41,8 +41,9 @@ struct MemoryInfo {
 
 /// The answer of `query_support`.
 struct Support {
-  bool is_fused = false;    ///< A fast kernel takes the op whole. If not, the graph still runs, by a slower way.
-  std::string engine = {};  ///< The one that `Effort::quick` expects to be best. A view needs none.
+  bool is_fused = false;  ///< A fast kernel takes the op whole. If not, the graph still runs, by a slower way.
+  std::string engine =
+      {};  ///< The one that `Effort::quick` expects to be best. Empty if the op needs no step of its own.
   std::string reason = {};  ///< Why not.
 
   explicit operator bool() const { return is_fused; }

@@ -88,7 +88,9 @@ class Tuner {
       }
     }
     measure(tilings);
-    for (Region& region : regions) favour(region, &Job::measured);
+    for (Region& region : regions) {
+      if (total(region.front(), &Job::measured) != never) favour(region, &Job::measured);
+    }
   }
 
  private:

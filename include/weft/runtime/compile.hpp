@@ -106,7 +106,7 @@ class Compiler {
 
   Plan finish(Program program, DeviceMemory memory) const {
     std::vector<StepInfo> steps = std::move(program.steps);
-    Origin origin{graph_, constants_.names(), platform_of(gpu_)};
+    Origin origin{graph_, constants_.names(), platform_of(gpu_), options_.deterministic};
     Plan plan = PlanAccess::fixed(std::make_shared<Executable>(std::move(program), interface_, gpu_.ordinal,
                                                                std::move(memory), std::move(origin)),
                                   std::move(steps));

@@ -15,6 +15,15 @@
 #include "weft/runtime/stopwatch.hpp"
 
 namespace weft {
+namespace detail {
+
+inline void require_live(const Ir& ir, std::string_view op) {
+  const auto found = std::find_if(ir.nodes.begin(), ir.nodes.end(), [&](const Node& node) { return node.name == op; });
+  if (found == ir.nodes.end()) fail(ErrorCode::invalid_argument, "no op is named \"", op, '"');
+  if (!live_nodes(ir)[found - ir.nodes.begin()]) fail(ErrorCode::invalid_argument, "no output depends on \"", op, '"');
+}
+
+}  // namespace detail
 
 WEFT_ENTRY Plan compile(const Graph& graph, cudnnHandle_t handle, const CompileOptions& options) {
   using namespace detail;
@@ -31,10 +40,7 @@ WEFT_ENTRY Support query_support(const Graph& graph, cudnnHandle_t handle, std::
   try {
     graph.validate();
     const GraphState& state = *Access::state(graph);
-    const auto is_named = [&](const Node& node) { return node.name == op; };
-    if (!op.empty() && std::none_of(state.ir().nodes.begin(), state.ir().nodes.end(), is_named)) {
-      return {.reason = text("no op is named \"", op, '"')};
-    }
+    if (!op.empty()) require_live(state.ir(), op);
     const Gpu gpu = current_gpu();
     stream_of(handle);
     const Roster roster(handle, gpu, options);
@@ -77,9 +83,7 @@ WEFT_ENTRY std::string Plan::describe() const {
 }
 
 WEFT_ENTRY void Plan::execute(cudnnHandle_t handle, const VariantPack& pack, void* workspace) const {
-  const detail::Executable& executable = detail::PlanAccess::executable(*this);
-  cudaStream_t stream = detail::stream_of(handle);
-  executable.enqueue(executable.check_arguments(pack, workspace), handle, stream);
+  detail::PlanAccess::executable(*this).execute(handle, pack, workspace);
 }
 
 WEFT_ENTRY BoundPlan Plan::bind(cudnnHandle_t handle, const VariantPack& pack, void* workspace) const {

@@ -74,6 +74,11 @@ class Executable {
     return arguments;
   }
 
+  void execute(cudnnHandle_t handle, const VariantPack& pack, void* workspace) const {
+    cudaStream_t stream = stream_of(handle);
+    enqueue(check_arguments(pack, workspace), handle, stream);
+  }
+
   /// `handle` must be set to `stream`. In a capture the steps of a wave become parallel branches.
   void enqueue(const Arguments& arguments, cudnnHandle_t handle, cudaStream_t stream) const {
     for (const HostScalar& scalar : arguments.scalars) scalar.upload(stream);

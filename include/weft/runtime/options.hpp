@@ -33,9 +33,10 @@ struct CompileOptions {
   VariantPack constants = {};
   /// Once this has passed, tuning starts no more candidates, and the steps that are left get the quick choice.
   std::chrono::duration<double> time_budget = std::chrono::seconds(50);
-  /// Called on the compiling thread as tuning proceeds.
+  /// Called on the compiling thread as tuning proceeds. A plan with ranges keeps it, for `specialize`.
   std::function<void(const Progress&)> progress = {};
-  /// For constants and for tuning; cudaMalloc unless given.
+  /// For constants and for tuning; cudaMalloc unless given. `specialize` knows no stream of the caller's, so there it
+  /// must give memory that no enqueued work still uses.
   Allocator allocator = {};
   Cache cache = {};
   /// Takes only kernels that give the same bits on every run.

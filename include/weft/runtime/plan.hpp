@@ -57,6 +57,7 @@ class BoundPlan {
 class Plan {
  public:
   /// The plan for these sizes of the graph's ranges. The first call for them compiles; later ones only look it up.
+  /// Keep the result while its runs are under way or captured: this plan forgets sizes beyond its limit.
   WEFT_ENTRY Plan specialize(const Sizes& sizes) const;
 
   /// The device memory that a run needs, in bytes. Its address must be aligned to 16 bytes.

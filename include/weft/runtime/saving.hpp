@@ -79,11 +79,18 @@ WEFT_ENTRY Plan SavedPlan::restore(cudnnHandle_t handle, const CompileOptions& o
   if (const std::vector<std::string> found = differences(); !found.empty()) {
     fail(ErrorCode::mismatch, "the saved plan was made for another machine: ", joined(found, "; "));
   }
-  const std::shared_ptr<const GraphState>& graph = stored_->origin.graph;
-  Constants constants = constants_of(*graph, options);
-  require_same_constants(stored_->origin.constants, constants.names());
-  if (graph->ranges().empty()) return Compiler(graph, constants, handle, options).restore(stored_->programs.at({}));
-  auto specializer = std::make_shared<Specializer>(graph, std::move(constants), handle, options);
+  const Origin& origin = stored_->origin;
+  if (options.deterministic && !origin.is_deterministic) {
+    fail(ErrorCode::mismatch, "the saved plan was not compiled to be deterministic");
+  }
+  Constants constants = constants_of(*origin.graph, options);
+  require_same_constants(origin.constants, constants.names());
+  CompileOptions kept = options;
+  kept.deterministic = origin.is_deterministic;
+  if (origin.graph->ranges().empty()) {
+    return Compiler(origin.graph, constants, handle, kept).restore(stored_->programs.at({}));
+  }
+  auto specializer = std::make_shared<Specializer>(origin.graph, std::move(constants), handle, std::move(kept));
   for (const auto& [sizes, stored] : stored_->programs) specializer->pin(sizes, stored, handle);
   return PlanAccess::ranged(std::move(specializer));
 }

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "weft/core/lru.hpp"
 #include "weft/graph/specialize.hpp"
@@ -19,13 +20,14 @@ class Specializer {
   Specializer(std::shared_ptr<const GraphState> graph, Constants constants, cudnnHandle_t handle,
               CompileOptions options)
       : gpu_(current_gpu()),
-        origin_{std::move(graph), constants.names(), platform_of(gpu_)},
+        origin_{std::move(graph), constants.names(), platform_of(gpu_), options.deterministic},
         options_(std::move(options)),
         constants_(std::move(constants)),
         recent_(options_.specialization_limit) {
     if (!options_.forced.empty()) {
       fail(ErrorCode::invalid_argument, "a candidate is for one size, so none can be forced on a graph with ranges");
     }
+    if (options_.specialization_limit == 0) fail(ErrorCode::invalid_argument, "specialization_limit must not be 0");
     [[maybe_unused]] const Roster checks_the_options(handle, gpu_, options_);
     options_.constants = {};
     constants_.detach(Sidetrack(handle));
@@ -42,9 +44,10 @@ class Specializer {
     validate(graph->ir());
     const DeviceScope scope(gpu_.ordinal);
     if (!own_) own_.emplace();
-    const Plan plan = Compiler(std::move(graph), constants_, own_->handle(), options_).compile();
-    const std::scoped_lock lock(plans_mutex_);
-    recent_.put(sizes, plan, 1);
+    Plan plan = Compiler(std::move(graph), constants_, own_->handle(), options_).compile();
+    std::unique_lock lock(plans_mutex_);
+    const std::vector<Plan> forgotten = recent_.put(sizes, plan, 1);
+    lock.unlock();  // freeing those may wait for the GPU
     return plan;
   }
 

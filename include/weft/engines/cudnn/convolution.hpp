@@ -57,7 +57,11 @@ class ConvolutionStep {
     require(fits(layout_), "the operands are not all dense in one layout");
     for (int axis = 0; axis < rank(op_.window.stride); ++axis) {
       const std::int64_t padding = std::max(op_.window.padding[axis], op_.window.post_padding[axis]);
-      require(padding < op_.window.extent(axis, dims_.weight[spatial_start + axis]), "a window lies in the padding");
+      const std::int64_t extent = op_.window.extent(axis, dims_.weight[spatial_start + axis]);
+      require(padding < extent, "a window lies in the padding");
+      // Asked about such a weight gradient, cuDNN 9.19 crashes the process.
+      require(dims_.image[spatial_start + axis] + 2 * op_.window.padding[axis] >= extent,
+              "only the padding at the end makes room for a window");
     }
     for (const ValueId id : epilogue_operands(step)) {
       views_[id] = view(id).normalized(layout_);

@@ -22,8 +22,7 @@ inline bool is_refusal(cudnnStatus_t status) {
     return false;
   }
   const int category = CUDNN_STATUS_CATEGORY(status);
-  return category == CUDNN_STATUS_NOT_SUPPORTED || category == CUDNN_STATUS_BAD_PARAM ||
-         status == CUDNN_STATUS_INTERNAL_ERROR_COMPILATION_FAILED;
+  return category == CUDNN_STATUS_NOT_SUPPORTED || category == CUDNN_STATUS_BAD_PARAM;
 }
 
 inline void check(cudnnStatus_t status, std::string_view action) {

@@ -233,7 +233,8 @@ inline Offer offer_recurrent(const Step& step, cudnnHandle_t handle, const Polic
       offer.candidates.push_back(
           {text("rnn, ", name), slowdown, [recipe] { return std::make_unique<RnnKernel>(recipe); }});
     } catch (const Error& error) {
-      if (algorithm == CUDNN_RNN_ALGO_STANDARD) return decline(error.what());
+      if (error.code() == ErrorCode::backend) offer.is_lasting = false;
+      if (algorithm == CUDNN_RNN_ALGO_STANDARD) return {{}, error.what(), offer.is_lasting};
     }
     if (!policy.thorough) break;
   }

@@ -225,7 +225,7 @@ inline Offer offer_attention(Variants variants) {
   const Node& node = ir.nodes.front();
   const Attention& op = *attention_of(node.op);
   if (ir.node_count() > 1) return decline("attention fuses with nothing");
-  if (op.library_dropout) return decline("the dropout mask is cuDNN's");
+  if (op.library_dropout) return decline("this form of dropout draws cuDNN's mask, in both passes");
 
   const DataType type = ir[node.inputs[Attention::q]].type;
   if (node.op.as<Sdpa>() == nullptr) {
