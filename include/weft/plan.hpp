@@ -2,19 +2,16 @@
 #pragma once
 
 #include "weft/runtime/plan.hpp"
-#include "weft/runtime/saved_plan.hpp"
 
 #ifdef WEFT_DEFINE_ENTRIES
-// First what a run and the loading of a plan go through, so that it is optimised.
+// First what a run goes through, so that it is optimised.
 #include "weft/engines/cublaslt/kernel.hpp"
 #include "weft/engines/cudnn/kernel.hpp"
-#include "weft/json/plan.hpp"
 #include "weft/runtime/access.hpp"
 #include "weft/runtime/binding.hpp"
 #include "weft/runtime/constants.hpp"
 
 WEFT_BEGIN_COLD
 #include "weft/runtime/entries.hpp"
-#include "weft/runtime/saving.hpp"
 WEFT_END_COLD
 #endif

@@ -10,4 +10,5 @@
 
 #ifndef WEFT_NO_CUDA
 #include "weft/plan.hpp"
+#include "weft/saved_plan.hpp"
 #endif

@@ -8,7 +8,7 @@
 
 #include "gpu/device.hpp"
 #include "support/harness.hpp"
-#include "weft/plan.hpp"
+#include "weft/saved_plan.hpp"
 
 namespace weft::test {
 

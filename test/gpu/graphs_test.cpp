@@ -17,7 +17,7 @@
 #include "support/harness.hpp"
 #include "support/random.hpp"
 #include "support/random_graph.hpp"
-#include "weft/plan.hpp"
+#include "weft/saved_plan.hpp"
 
 namespace weft::test {
 namespace {
