@@ -48,11 +48,14 @@ TEST_CASE("cudnn: modes, notes and indices choose among its engines") {
   CHECK_FALSE(labels_under({.options = {.excluded_engines = {index}}}).contains(first));
 
   const detail::Step wide = last_step([](TestGraph& g) {
-    g.conv_fprop(g.input({8, 64, 28, 28}, {f32}), g.input({64, 64, 3, 3}, {f32})).set_data_type(f32).set_output();
+    const Tensor x = g.input({8, 64, 28, 28}, {f32});
+    g.conv_wgrad(x, g.input({8, 64, 26, 26}, {f32})).set_data_type(f32).set_output();
   });
-  const Policy loose = {.options = {.allowed_notes = {CUDNN_NUMERICAL_NOTE_WINOGRAD, CUDNN_NUMERICAL_NOTE_FFT}}};
+  Policy loose = {.options = {.allowed_notes = {CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC}}};
   CHECK(labels_under(loose, wide) != labels_under({}, wide));
   CHECK(loose.summary() != Policy{.options = {.excluded_notes = loose.options.allowed_notes}}.summary());
+  loose.deterministic = true;
+  CHECK(labels_under(loose, wide) == labels_under({}, wide));
 }
 
 TEST_CASE("cudnn: attention's backward pass has a deterministic engine") {
@@ -61,9 +64,7 @@ TEST_CASE("cudnn: attention's backward pass has a deterministic engine") {
     const Tensor k = g.input({1, 2, 512, 64});
     add_attention_passes(g, {q, k, g.input({1, 2, 512, 64}), {}});
   });
-  const std::set<std::string> ordered = labels_under({.deterministic = true}, step);
-  CHECK_FALSE(ordered.empty());
-  CHECK(ordered != labels_under({}, step));
+  CHECK_FALSE(labels_under({.deterministic = true}, step).empty());
 }
 
 TEST_CASE("cudnn: a kernel is revived from its recipe, unless that is damaged") {

@@ -104,7 +104,7 @@ class Descriptor {
   std::string get_text(Attribute name) const {
     std::string letters(get(name, CUDNN_TYPE_CHAR, 0, nullptr), '\0');
     letters.resize(get(name, CUDNN_TYPE_CHAR, letters.size(), letters.data()));
-    return letters;
+    return letters.substr(0, letters.find('\0'));
   }
 
   /// How many descriptors `get_descriptors` can give at most.
