@@ -95,15 +95,22 @@ TEST_CASE("a rotary embedding is one step", "[planner]") {
   CHECK(plan(g).steps.size() == 1);
 }
 
-TEST_CASE("rows of an odd length are padded only where that pays", "[planner]") {
-  const auto steps_for = [](int rows) {
+TEST_CASE("an odd count of columns is split or padded only where that pays", "[planner]") {
+  const auto products_for = [](int rows, int columns) {
     Graph g(half);
-    g.linear(g.tensor("x", {rows, 768}), g.tensor("w", {50257, 768})).set_output();
+    g.linear(g.tensor("x", {rows, 768}), g.tensor("w", {columns, 768})).set_output();
     const ReferenceEngine engine("bare", [](const Step& step) { return step.ir.nodes.size() == 1 ? 1 : 0; });
-    return ops_of(planned_program(g, {&engine}));
+    Strings products;
+    for (const PlannedStep& planned : planned_steps(g, {&engine})) {
+      const detail::Value& result = planned.step.ir[planned.step.operands.back()];
+      if (planned.step.ir.nodes[0].op.as<detail::Matmul>() == nullptr) continue;
+      products.push_back(detail::text(result.dim(1), " of ", result.strides[0]));
+    }
+    return products;
   };
-  CHECK(steps_for(1024) == Strings{"matmul", "copy"});
-  CHECK(steps_for(2) == Strings{"matmul"});
+  CHECK(products_for(1024, 50257) == Strings{"50256 of 50264", "8 of 50264"});
+  CHECK(products_for(1024, 1001) == Strings{"1001 of 1008"});
+  CHECK(products_for(2, 50257) == Strings{"50257 of 50257"});
 }
 
 TEST_CASE("a fused kernel is used only if it beats the parts", "[planner]") {

@@ -6,6 +6,7 @@
 #include "support/harness.hpp"
 #include "support/random_graph.hpp"
 #include "weft/pack/interface.hpp"
+#include "weft/planner/split.hpp"
 #include "weft/reference/run.hpp"
 
 namespace weft::test {
@@ -19,6 +20,7 @@ void check_rewrites(const Case& subject) {
       detail::Ir ir = state.ir();
       canonicalize(ir);
       expand(ir, [&](const detail::Node&) { return expands; });
+      if (expands) split_odd_columns(ir, 0);
       const detail::Interface interface(state);
       const std::vector<void*> addresses = interface.resolve(memory.pack(), detail::Interface::host);
       detail::cpu::run(ir, [&](detail::ValueId id) { return addresses[interface.slot_of(id)]; });
@@ -29,11 +31,11 @@ void check_rewrites(const Case& subject) {
   }
 }
 
-TEST_CASE("canonical forms and expansions keep the meaning of the corpus", "[reference]") {
+TEST_CASE("canonical forms, expansions and splits keep the meaning of the corpus", "[reference]") {
   for (const Case& subject : all_cases(Size::small)) check_rewrites(subject);
 }
 
-TEST_CASE("canonical forms and expansions keep the meaning of random graphs", "[reference]") {
+TEST_CASE("canonical forms, expansions and splits keep the meaning of random graphs", "[reference]") {
   for (int seed = 0; seed < 200; ++seed) check_rewrites(random_case(seed));
 }
 

@@ -17,6 +17,7 @@
 #include "weft/planner/lengths.hpp"
 #include "weft/planner/merge.hpp"
 #include "weft/planner/scales.hpp"
+#include "weft/planner/split.hpp"
 #include "weft/planner/tuning.hpp"
 #include "weft/planner/widen.hpp"
 
@@ -101,6 +102,7 @@ class Planner {
     propagate_constants(ir);
     scaled_ = fold_channel_terms(ir, unscaled);
     merge_projections(ir, scaled_);
+    split_odd_columns(ir);
     isolate_updates(ir);
   }
 
