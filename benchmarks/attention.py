@@ -9,18 +9,16 @@ Exits with 1 if anything failed.
 
 import argparse
 import ctypes
-import faulthandler
 import gc
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import product
-from pathlib import Path
 from typing import Any
 
+import command_line
 import torch
-import weft_library
 from compare import failure_noted, time_in_turns
 from problem import Deviation, MismatchError
 from results import Row
@@ -215,23 +213,8 @@ def paged_decodes(library: ctypes.CDLL, device: str) -> list[Row]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    add = parser.add_argument
-    add("--library", type=Path, default=weft_library.newest_build(), help="libweft_workloads.so")
-    add("--only", choices=["backends", "paged"], help="both unless given")
-    add("--device", choices=["cuda", "cpu"], default="cuda", help="cpu only checks, at tiny sizes")
-    options = parser.parse_args()
-    if not (options.library and options.library.is_file()):
-        parser.error("libweft_workloads.so was not found: build the target weft_workloads, or give --library")
-    if options.device == "cuda" and not torch.cuda.is_available():
-        parser.error("PyTorch sees no GPU; --device cpu checks the graphs without one")
-
-    faulthandler.enable()
-    gc.disable()  # Freeing a plan in the middle of a capture would spoil it.
-    torch.manual_seed(0)
-    library = weft_library.load(options.library)
-    if options.device == "cuda":
-        torch.cuda.set_stream(torch.cuda.Stream())  # The default stream cannot be captured.
-        print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, cuDNN {library.weft_cudnn_version()}")
+    parser.add_argument("--only", choices=["backends", "paged"], help="both unless given")
+    options, library = command_line.start(parser)
     parts = {"paged": paged_decodes, "backends": compare_backends}
     rows = [row for name, run in parts.items() if options.only in (None, name) for row in run(library, options.device)]
     return 1 if any(row.failures for row in rows) else 0

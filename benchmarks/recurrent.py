@@ -10,17 +10,14 @@ Exits with 1 if anything failed.
 import argparse
 import copy
 import ctypes
-import faulthandler
-import gc
 import statistics
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
+import command_line
 import torch
-import weft_library
 from compare import EFFORTS, failure_noted, time_in_turns
 from problem import Deviation, Expectation, MismatchError
 from results import Row
@@ -124,23 +121,9 @@ class Case:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    add = parser.add_argument
-    add("--library", type=Path, default=weft_library.newest_build(), help="libweft_workloads.so")
-    add("--device", choices=["cuda", "cpu"], default="cuda", help="cpu only checks, at tiny sizes")
-    options = parser.parse_args()
-    if not (options.library and options.library.is_file()):
-        parser.error("libweft_workloads.so was not found: build the target weft_workloads, or give --library")
-    if options.device == "cuda" and not torch.cuda.is_available():
-        parser.error("PyTorch sees no GPU; --device cpu checks the graphs without one")
-
-    faulthandler.enable()
-    gc.disable()  # Freeing a plan in the middle of a capture would spoil it.
-    torch.manual_seed(0)
+    options, library = command_line.start(parser)
     torch.set_grad_enabled(False)
-    library = weft_library.load(options.library)
     if options.device == "cuda":
-        torch.cuda.set_stream(torch.cuda.Stream())  # The default stream cannot be captured.
-        print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, cuDNN {library.weft_cudnn_version()}")
         print("µs, and Weft over the faster way to run PyTorch", flush=True)
     rows = []
     for network in NETWORKS[options.device]:
