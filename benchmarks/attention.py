@@ -28,7 +28,7 @@ from torch_workloads import Replay
 from weft_library import Program
 
 LIMIT = Deviation(l2=2e-3, largest=1e-2)
-ROUNDS, REPLAYS_PER_ROUND = 3, 3
+HEATS, FINALS, REPLAYS_PER_ROUND = 2, 30, 2
 
 Call = Callable[[], Sequence[Tensor]]
 
@@ -124,15 +124,14 @@ class Case:
 
     def _race(self, direction: str, calls: dict[str, Call]) -> str:
         replays = {name: Replay(call, calls=max(1, self._shape[0] // 2)) for name, call in calls.items()}
-        # A kernel's speed depends on how much power the one before it drew, so both orders count.
-        first = time_in_turns(replays, ROUNDS, REPLAYS_PER_ROUND)
-        second = time_in_turns(dict(reversed(replays.items())), ROUNDS, REPLAYS_PER_ROUND)
-        times = {name: (first[name] + second[name]) / 2 for name in replays}
+        times = time_in_turns(replays, HEATS, REPLAYS_PER_ROUND)
+        fastest = min((name for name in times if name != "weft"), key=times.__getitem__, default=None)
+        if "weft" not in times or fastest is None:
+            return f"nothing to compare: {times}"
+        # A kernel's speed depends on how much power the one before it drew, so the final is between these two alone.
+        times |= time_in_turns({name: replays[name] for name in ("weft", fastest)}, FINALS, REPLAYS_PER_ROUND)
         line = "  ".join(f"{name} {time:7.0f}" for name, time in times.items())
-        rivals = [time for name, time in times.items() if name != "weft"]
-        if "weft" not in times or not rivals:
-            return line
-        ratio = times["weft"] / min(rivals)
+        ratio = times["weft"] / times[fastest]
         return f"{line}  ratio {ratio:.3f}" + (f"\n{self._programs[direction].profile()}" if ratio > 1.02 else "")
 
 

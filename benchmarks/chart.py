@@ -7,7 +7,11 @@ from pathlib import Path
 
 from results import SCALED, SCALED_NOTE, Results, cell
 
-GROUPS = {"main": ("Main workloads", "#2b6cb0"), "held-out": ("Held out from tuning", "#63a8d8")}
+GROUPS = {
+    "main": ("Main workloads", "#2b6cb0"),
+    "held-out": ("Held out from tuning", "#63a8d8"),
+    "studied": ("Further workloads", "#a0aec0"),
+}
 INK, FAINT = "#24292f", "#d8dee4"
 
 

@@ -23,14 +23,19 @@ from pathlib import Path
 
 import torch
 import weft_library
-from held_out_workloads import HELD_OUT
+from held_out_workloads import HELD_OUT, STUDIED
 from problem import MismatchError, Problem
 from results import Results, Row
 from torch_workloads import MODES, WORKLOADS, Replay, Workload, in_mode
 from weft_library import Program, WeftError
 
-EVERY_WORKLOAD = WORKLOADS | HELD_OUT
-GROUPS = {"first-ten": list(WORKLOADS)[:10], "main": list(WORKLOADS), "held-out": list(HELD_OUT)}
+EVERY_WORKLOAD = WORKLOADS | HELD_OUT | STUDIED
+GROUPS = {
+    "first-ten": list(WORKLOADS)[:10],
+    "main": list(WORKLOADS),
+    "held-out": list(HELD_OUT),
+    "studied": list(STUDIED),
+}
 EFFORTS = ("quick", "tuned")
 VARIANTS = ("f32-scales", "nchw")
 REPLAYS_PER_ROUND = 5

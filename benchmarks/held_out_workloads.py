@@ -1,6 +1,6 @@
-"""Six workloads that show whether Weft's gains hold off the list.
+"""Workloads that show whether Weft's gains hold off the list.
 
-They were chosen before any tuning. Never tune on them.
+The held-out ones have never led to a change in Weft. One that does becomes a studied one, and a new one takes its place.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,10 +11,16 @@ from torch import Tensor
 from torch_workloads import Workload, rand, sized
 
 HELD_OUT: dict[str, Callable[[], Workload]] = {}
+STUDIED: dict[str, Callable[[], Workload]] = {}
 
 
 def held_out(make: Callable[[], Workload]) -> Callable[[], Workload]:
     HELD_OUT[make.__name__] = make
+    return make
+
+
+def studied(make: Callable[[], Workload]) -> Callable[[], Workload]:
+    STUDIED[make.__name__] = make
     return make
 
 
@@ -34,6 +40,82 @@ def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
 
 
 @held_out
+def mobilenet_v3_block() -> Workload:
+    """MobileNetV3-Large's 13th block: a 5 x 5 filter at stride 2, squeeze and excitation, and hard swish."""
+
+    def run(
+        x: Tensor,
+        w_expand: Tensor,
+        w_depthwise: Tensor,
+        w_down: Tensor,
+        w_up: Tensor,
+        w_project: Tensor,
+        *norms: Tensor,
+    ) -> Tensor:
+        y = F.hardswish(batch_norm(F.conv2d(x, w_expand), norms, 0))
+        y = F.hardswish(batch_norm(F.conv2d(y, w_depthwise, stride=2, padding=2, groups=y.shape[1]), norms, 1))
+        gate = F.conv2d(F.conv2d(y.mean((2, 3), keepdim=True), w_down).relu(), w_up)
+        return batch_norm(F.conv2d(y * F.hardsigmoid(gate), w_project), norms, 2)
+
+    side = sized(14, on_cpu=6)
+    filters = [
+        rand(672, 112, 1, 1),
+        rand(672, 1, 5, 5),
+        rand(168, 672, 1, 1),
+        rand(672, 168, 1, 1),
+        rand(160, 672, 1, 1),
+    ]
+    return run, [rand(sized(64, on_cpu=2), 112, side, side), *filters, *norms_for(672, 672, 160)]
+
+
+@held_out
+def resnext_block() -> Workload:
+    """A block of ResNeXt-50's second stage, in 32 groups."""
+
+    def run(x: Tensor, w_reduce: Tensor, w_grouped: Tensor, w_expand: Tensor, *norms: Tensor) -> Tensor:
+        y = batch_norm(F.conv2d(x, w_reduce), norms, 0).relu()
+        y = batch_norm(F.conv2d(y, w_grouped, padding=1, groups=32), norms, 1).relu()
+        return (x + batch_norm(F.conv2d(y, w_expand), norms, 2)).relu()
+
+    side = sized(28, on_cpu=4)
+    filters = [rand(256, 512, 1, 1), rand(256, 8, 3, 3), rand(512, 256, 1, 1)]
+    return run, [rand(sized(32, on_cpu=2), 512, side, side), *filters, *norms_for(256, 256, 512)]
+
+
+@held_out
+def whisper_stem() -> Workload:
+    """The two 1-D convolutions, the positions and the first norm of Whisper-small's encoder."""
+    width = sized(768, on_cpu=96)
+
+    def run(
+        x: Tensor, w1: Tensor, bias1: Tensor, w2: Tensor, bias2: Tensor, places: Tensor, gamma: Tensor, beta: Tensor
+    ) -> Tensor:
+        y = F.gelu(F.conv1d(x, w1, bias1, padding=1))
+        y = F.gelu(F.conv1d(y, w2, bias2, stride=2, padding=1))
+        return F.layer_norm(y.transpose(1, 2) + places, (width,), gamma, beta)
+
+    frames = sized(3000, on_cpu=12)
+    layers = [rand(width, 80, 3), rand(width), rand(width, width, 3), rand(width)]
+    return run, [rand(sized(8, on_cpu=2), 80, frames), *layers, rand(frames // 2, width), rand(width), rand(width)]
+
+
+@held_out
+def diffusion_cross_attention() -> Workload:
+    """A diffusion model's group norm, and the attention of its pixels to a prompt of 77 tokens."""
+    width = 640
+
+    def run(x: Tensor, prompt: Tensor, gamma: Tensor, beta: Tensor, *linears: Tensor) -> Tensor:
+        query, key, value, out = zip(linears[::2], linears[1::2], strict=True)
+        pixels = F.group_norm(x, 32, gamma, beta, 1e-6).flatten(2).transpose(1, 2)
+        y = attend(F.linear(pixels, *query), F.linear(prompt, *key), F.linear(prompt, *value))
+        return x + F.linear(y, *out).transpose(1, 2).unflatten(2, x.shape[2:])
+
+    batch, side = sized(8, on_cpu=2), sized(32, on_cpu=3)
+    linears = [tensor for columns in (width, 1024, 1024, width) for tensor in (rand(width, columns), rand(width))]
+    return run, [rand(batch, width, side, side), rand(batch, 77, 1024), rand(width), rand(width), *linears]
+
+
+@studied
 def mobilenet_block() -> Workload:
     """MobileNetV2's third inverted residual."""
 
@@ -79,7 +161,7 @@ def bert_layer_bf16() -> Workload:
     return run, [tensor.bfloat16() for tensor in (x, *(rand(width) for _ in range(4)), *linears)]
 
 
-@held_out
+@studied
 def convnext_block_nchw() -> Workload:
     """A block of ConvNeXt-T's second stage, on a row-major image."""
     width = 192
@@ -96,7 +178,7 @@ def convnext_block_nchw() -> Workload:
     return run, [x, w, *(rand(width) for _ in range(4)), *linears]
 
 
-@held_out
+@studied
 def vit_embed_attention() -> Workload:
     """ViT-S/16's patch embedding, class token and first attention block: 197 tokens."""
     width = 384
@@ -115,7 +197,7 @@ def vit_embed_attention() -> Workload:
     return run, [rand(batch, 3, 16 * grid, 16 * grid), *embedding, rand(width), rand(width), *linears]
 
 
-@held_out
+@studied
 def gpt2_head() -> Workload:
     """GPT-2's last norm, and the probabilities of its 50,257 tokens."""
     width = sized(768, on_cpu=96)

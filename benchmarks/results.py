@@ -134,6 +134,7 @@ class Results:
             ("main", f"{self.parts_effort} over its parts", between("parts", self.parts_effort)),
             ("main", "tuned over quick", between("quick", "tuned")),
             ("held-out", f"{self.effort} over PyTorch's best mode", self.speedup),
+            ("studied", f"{self.effort} over PyTorch's best mode", self.speedup),
         ]
         for group, title, speedup_of in comparisons:
             speedups = {row.name: speedup for row in self.in_group(group) if (speedup := speedup_of(row))}

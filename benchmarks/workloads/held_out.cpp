@@ -1,4 +1,4 @@
-// The graphs of held_out_workloads.py. Never tune on them.
+// The graphs of held_out_workloads.py.
 #include <string>
 
 #include "layers.hpp"
@@ -18,6 +18,43 @@ Tensor listed_linear(Model& g, const Tensor& x, int index) {
 }
 
 Tensor relu6(Model& g, const Tensor& x) { return g.min(g.relu(x), 6); }
+
+Tensor hard_sigmoid(Model& g, const Tensor& x) { return g.mul(relu6(g, g.add(x, 3)), 1.0 / 6); }
+Tensor hard_swish(Model& g, const Tensor& x) { return g.mul(x, hard_sigmoid(g, x)); }
+
+void mobilenet_v3_block(Model& g) {
+  Tensor y = g.cut(hard_swish(g, listed_norm(g, conv(g, g.input("x"), "w_expand"), 0)));
+  y = g.cut(hard_swish(g, listed_norm(g, conv(g, y, "w_depthwise", 2), 1)));
+  Tensor gate = g.cut(g.global_avg_pool(y));
+  gate = g.cut(g.relu(conv(g, gate, "w_down")));
+  gate = g.cut(hard_sigmoid(g, conv(g, gate, "w_up")));
+  g.output(listed_norm(g, conv(g, g.mul(y, gate), "w_project"), 2));
+}
+
+void resnext_block(Model& g) {
+  const Tensor x = g.input("x");
+  Tensor y = g.cut(g.relu(listed_norm(g, conv(g, x, "w_reduce"), 0)));
+  y = g.cut(g.relu(listed_norm(g, conv(g, y, "w_grouped"), 1)));
+  g.output(g.relu(g.add(x, listed_norm(g, conv(g, y, "w_expand"), 2))));
+}
+
+void whisper_stem(Model& g) {
+  Tensor y = g.cut(g.gelu(g.bias(conv(g, g.input("x"), "w1"), g.input("bias1"), {.axis = 1})));
+  y = g.cut(g.gelu(g.bias(conv(g, y, "w2", 2), g.input("bias2"), {.axis = 1})));
+  g.output(layer_norm(g, g.add(g.transpose(y, {0, 2, 1}), g.input("places")), "gamma", "beta"));
+}
+
+void diffusion_cross_attention(Model& g) {
+  enum Linear { query, key, value, out };
+  const Tensor x = g.input("x");
+  const Tensor prompt = g.input("prompt");
+  Tensor y = g.cut(g.groupnorm(x, g.input("gamma"), g.input("beta"), {.groups = 32, .epsilon = 1e-6}).y);
+  const Tensor q = g.cut(listed_linear(g, g.transpose(g.flatten(y, 2), {0, 2, 1}), query));
+  const Tensor k = g.cut(listed_linear(g, prompt, key));
+  const Tensor v = g.cut(listed_linear(g, prompt, value));
+  y = listed_linear(g, g.cut(attend(g, {q, k, v})), out);
+  g.output(g.add(x, g.reshape(g.transpose(y, {0, 2, 1}), x.dims())));
+}
 
 void mobilenet_block(Model& g) {
   const Tensor x = g.input("x");
@@ -80,7 +117,11 @@ void gpt2_head(Model& g) {
 }  // namespace
 
 Definitions held_out_workloads() {
-  return {{"mobilenet_block", mobilenet_block},
+  return {{"mobilenet_v3_block", mobilenet_v3_block},
+          {"resnext_block", resnext_block},
+          {"whisper_stem", whisper_stem},
+          {"diffusion_cross_attention", diffusion_cross_attention},
+          {"mobilenet_block", mobilenet_block},
           {"unet_block", unet_block},
           {"bert_layer_bf16", bert_layer},
           {"convnext_block_nchw", convnext_block},

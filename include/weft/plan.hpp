@@ -9,7 +9,7 @@
 #include "weft/engines/cudnn/kernel.hpp"
 #include "weft/runtime/access.hpp"
 #include "weft/runtime/binding.hpp"
-#include "weft/runtime/constants.hpp"
+#include "weft/runtime/cold.hpp"
 
 WEFT_BEGIN_COLD
 #include "weft/runtime/entries.hpp"

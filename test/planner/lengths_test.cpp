@@ -30,6 +30,18 @@ TEST_CASE("a further layer of decoding adds no work on lengths", "[planner]") {
   CHECK(ops_of_decoding(4, 0) > ops_of_decoding(2, 0) + 2);
 }
 
+TEST_CASE("one step guards all the lengths and the page table", "[planner]") {
+  Graph g({.io_data_type = f16});
+  const Tensor pages = g.tensor("pages", {32, 2, 16, 16});
+  const SdpaOptions paged = {.seq_len_kv = g.tensor("lengths", {4}, {.data_type = i32}),
+                             .page_table = g.tensor("table", {4, 8}, {.data_type = i32})};
+  g.sdpa(g.tensor("q", {4, 2, 1, 16}), pages, pages, paged).o.set_output();
+  const ReferenceEngine engine;
+  const std::vector<PlannedStep> steps = planned_steps(g, {&engine});
+  REQUIRE(steps.size() == 3);
+  CHECK(steps[1].step.ir.nodes[0].op.name() == "sdpa");
+}
+
 TEST_CASE("a selection whose mask may be false stays", "[planner]") {
   using enum PointwiseMode;
   using Mask = std::function<Tensor(Graph&, const Tensor&)>;

@@ -113,6 +113,23 @@ TEST_CASE("an odd count of columns is split or padded only where that pays", "[p
   CHECK(products_for(2, 50257) == Strings{"50257 of 50257"});
 }
 
+TEST_CASE("a patch embedding becomes a convolution of one tap", "[planner]") {
+  const auto weight_for = [](int channels, int stride) {
+    Graph g(half);
+    const Tensor image = g.tensor("x", {2, channels, 32, 32});
+    g.conv_fprop(image, g.tensor("w", {64, channels, 16, 16}), {.stride = {stride}}).set_output();
+    const ReferenceEngine engine;
+    for (const PlannedStep& planned : planned_steps(g, {&engine})) {
+      const detail::Node& first = planned.step.ir.nodes[0];
+      if (first.op.as<detail::Convolution>() != nullptr) return planned.step.ir[first.inputs[1]].dims;
+    }
+    return Dims{};
+  };
+  CHECK(weight_for(3, 16) == Dims{64, 768, 1, 1});
+  CHECK(weight_for(3, 8) == Dims{64, 3, 16, 16});
+  CHECK(weight_for(8, 16) == Dims{64, 8, 16, 16});
+}
+
 TEST_CASE("a fused kernel is used only if it beats the parts", "[planner]") {
   const auto program_for = [](double fused) {
     const ReferenceEngine engine("picky", [=](const Step& step) { return step.ir.nodes.size() > 1 ? fused : 1; });

@@ -14,6 +14,7 @@
 #include "weft/cache/record.hpp"
 #include "weft/core/file.hpp"
 #include "weft/core/log.hpp"
+#include "weft/core/sort.hpp"
 
 namespace weft::detail {
 
@@ -77,7 +78,7 @@ class Folder {
       const Time last_use = gone ? Time() : each->last_write_time(gone);
       if (!gone) found.push_back({each->path(), bytes, last_use});
     }
-    std::sort(found.begin(), found.end(), [](const Item& a, const Item& b) { return a.last_use > b.last_use; });
+    sort_by(found, [](const Item& item) { return -item.last_use.time_since_epoch(); });
     return found;
   }
 

@@ -4,43 +4,30 @@
 #pragma once
 
 // A header that was first included in between would stay unoptimised for the caller too.
-// So this list holds every standard header that the code in between uses, and .ci/lint checks that it does.
+// So this list and that of runtime/cold.hpp hold every standard header that the code in between uses. .ci/lint checks.
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <bit>
 #include <charconv>
-#include <chrono>
 #include <cmath>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <cstdio>
-#include <cstdlib>
-#include <cstring>
 #include <deque>
-#include <exception>
-#include <forward_list>
 #include <functional>
 #include <initializer_list>
 #include <iosfwd>
-#include <iterator>
 #include <limits>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <numbers>
 #include <numeric>
 #include <optional>
-#include <set>
-#include <span>
 #include <stdexcept>
 #include <string>
 #include <string_view>
-#include <thread>
-#include <tuple>
 #include <type_traits>
-#include <unordered_map>
 #include <unordered_set>
 #include <utility>
 #include <vector>

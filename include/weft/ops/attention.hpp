@@ -97,9 +97,9 @@ struct Sdpa : Attention {
     const bool is_final = !r.has(seq_len_q) && r.sinks == none;
     ValueId output = r.result(o, is_final);
     ValueId totals = r.result(stats, is_final, false);
+    const AttentionRewrite::Rows rows = r.seeing_queries();  // first, to share a step with the other lengths
     e.define({output, totals}, Sdpa{r.form}, r.inputs);
 
-    const AttentionRewrite::Rows rows = r.seeing_queries();
     output = r.within(output, rows);
     totals = r.within(totals, rows, -AttentionRewrite::infinity);
     if (r.sinks != none) add_sinks(e, r, output, totals);

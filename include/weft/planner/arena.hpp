@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "weft/core/dims.hpp"
+#include "weft/core/sort.hpp"
 #include "weft/engines/engine.hpp"
 
 namespace weft::detail {
@@ -28,9 +29,7 @@ class Arena {
 
   /// Sets each block's offset: the largest first, into the tightest gap that is free for its whole life.
   void place(std::vector<Block*> blocks) {
-    std::sort(blocks.begin(), blocks.end(), [](const Block* a, const Block* b) {
-      return std::tuple(-a->bytes, a->first, a->last) < std::tuple(-b->bytes, b->first, b->last);
-    });
+    sort_by(blocks, [](const Block* block) { return std::tuple(-block->bytes, block->first, block->last); });
     for (Block* block : blocks) place(*block);
   }
 

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "weft/core/sort.hpp"
 #include "weft/planner/partition.hpp"
 
 namespace weft::detail {
@@ -69,7 +70,7 @@ inline std::vector<Region> rival_cuts(const Flow& flow, Jobs& jobs) {
   std::vector<std::vector<Partition>> pieces(leader.size());  // by leader, then by partition
   for (std::size_t index = 0; index < partitions.size(); ++index) {
     Partition& partition = partitions[index];
-    std::sort(partition.begin(), partition.end(), [](const Group& a, const Group& b) { return a.back() < b.back(); });
+    sort_by(partition, [](const Group& group) { return group.back(); });
     for (Group& group : partition) {
       std::vector<Partition>& piece = pieces[leader[group.front()]];
       piece.resize(partitions.size());
@@ -95,7 +96,7 @@ inline std::vector<Region> rival_cuts(const Flow& flow, Jobs& jobs) {
 inline std::vector<Task> favoured_tasks(const std::vector<Region>& regions) {
   std::vector<Task> tasks;
   for (const Region& region : regions) tasks.insert(tasks.end(), region.front().begin(), region.front().end());
-  std::sort(tasks.begin(), tasks.end(), [](const Task& a, const Task& b) { return a.group.back() < b.group.back(); });
+  sort_by(tasks, [](const Task& task) { return task.group.back(); });
   return tasks;
 }
 

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "weft/core/sort.hpp"
 #include "weft/engines/step.hpp"
 #include "weft/planner/layout.hpp"
 #include "weft/planner/widen.hpp"
@@ -40,7 +41,7 @@ class Flow {
         const auto update = next_update.find(places_[id].buffer);
         if (update != next_update.end() && node(index).op.role() != Role::view) after.push_back(update->second);
       });
-      std::sort(after.begin(), after.end());
+      sort_rising(after);
       if (const ValueId buffer = updated_buffer(index); buffer != none) next_update[buffer] = index;
     }
   }

@@ -12,6 +12,7 @@
 
 #include "weft/core/digest.hpp"
 #include "weft/core/log.hpp"
+#include "weft/core/sort.hpp"
 #include "weft/planner/answer.hpp"
 #include "weft/planner/key.hpp"
 #include "weft/planner/report.hpp"
@@ -70,14 +71,14 @@ class Job {
   }
 
   /// The bids of all engines, open or not, by expected time.
-  std::vector<Bid*> bids() {
+  const std::vector<Bid*>& bids() {
+    if (!bids_.empty()) return bids_;
     std::vector<Bid*> all;
     for (std::size_t engine = 0; engine < answers_.size(); ++engine) {
       for (Bid& bid : answer(engine).bids) all.push_back(&bid);
     }
-    std::stable_sort(all.begin(), all.end(),
-                     [](const Bid* a, const Bid* b) { return a->candidate.slowdown < b->candidate.slowdown; });
-    return all;
+    sort_by(all, [](const Bid* bid) { return bid->candidate.slowdown; });
+    return bids_ = std::move(all);
   }
 
   bool may_take(const Bid& bid) const {
@@ -189,6 +190,7 @@ class Job {
   Work work_;
   const Market& market_;
   std::vector<std::optional<Answer>> answers_;  // by engine
+  std::vector<Bid*> bids_;                      // of all answers, once they are needed
   const CandidateInfo* forced_ = nullptr;
   std::string noted_;  // as the notebook gave it
   StepNote note_;

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <iterator>
 #include <optional>
 #include <vector>
 
+#include "weft/core/sort.hpp"
 #include "weft/planner/flow.hpp"
 #include "weft/planner/job.hpp"
 
@@ -41,6 +43,7 @@ class Partitioner {
     for (NodeId index = 0; index < flow.ir().node_count(); ++index) {
       if (partitioner.group_of_[index] == none && flow.does_work(index)) partitioner.merge(index);
     }
+    partitioner.join_bookkeeping();
     std::erase(partitioner.groups_, Group{});
     return std::move(partitioner.groups_);
   }
@@ -63,8 +66,7 @@ class Partitioner {
       }
       for (const NodeId next : flow_.successors(index)) depth[next] = std::max(depth[next], depth[index]);
     }
-    std::sort(found.begin(), found.end(),
-              [&](NodeId a, NodeId b) { return std::pair(depth[a], a) > std::pair(depth[b], b); });
+    sort_by(found, [&](NodeId index) { return std::pair(-depth[index], -index); });
     return found;
   }
 
@@ -110,6 +112,27 @@ class Partitioner {
       if (flow_.ir()[id].elements() >= flow_.result(index).elements()) consider(last_reader_[id]);
     });
     return found;
+  }
+
+  /// Whether the group only works out a few indices or lengths, and so costs a launch and little else.
+  bool is_bookkeeping(const Group& group) const {
+    constexpr std::int64_t most_elements = 1 << 16;
+    for (const NodeId member : group) {
+      const Value& result = flow_.result(member);
+      const bool is_few_integers = is_integer(result.type) && result.elements() <= most_elements;
+      if (flow_.node(member).op.role() != Role::pointwise || !is_few_integers) return false;
+    }
+    return !group.empty();
+  }
+
+  /// Lets such groups share a launch, though they share no operand.
+  void join_bookkeeping() {
+    int last = none;
+    for (int index = 0; index < std::ssize(groups_); ++index) {
+      if (!is_bookkeeping(groups_[index])) continue;
+      if (last != none) absorb(groups_[index], {last});
+      last = index;
+    }
   }
 
   bool absorb(Group& group, const std::vector<int>& others) {

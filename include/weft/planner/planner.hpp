@@ -16,6 +16,7 @@
 #include "weft/planner/isolate.hpp"
 #include "weft/planner/lengths.hpp"
 #include "weft/planner/merge.hpp"
+#include "weft/planner/patches.hpp"
 #include "weft/planner/scales.hpp"
 #include "weft/planner/split.hpp"
 #include "weft/planner/tuning.hpp"
@@ -99,6 +100,7 @@ class Planner {
     canonicalize(ir);
     simplify_lengths(ir);
     move_scales(ir);
+    flatten_patches(ir);
     propagate_constants(ir);
     scaled_ = fold_channel_terms(ir, unscaled);
     merge_projections(ir, scaled_);

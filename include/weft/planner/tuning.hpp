@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "weft/core/parallel.hpp"
+#include "weft/core/sort.hpp"
 #include "weft/planner/cuts.hpp"
 #include "weft/planner/report.hpp"
 
@@ -137,8 +138,7 @@ class Tuner {
         entries.push_back({task.job, std::move(bids)});
       }
     }
-    std::stable_sort(entries.begin(), entries.end(),
-                     [&](const Entry& a, const Entry& b) { return weight[a.job] > weight[b.job]; });
+    sort_by(entries, [&](const Entry& entry) { return -weight[entry.job]; });
     return entries;
   }
 

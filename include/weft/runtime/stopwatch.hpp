@@ -5,6 +5,7 @@
 #include <functional>
 #include <vector>
 
+#include "weft/core/sort.hpp"
 #include "weft/runtime/capture.hpp"
 #include "weft/runtime/device.hpp"
 
@@ -39,7 +40,7 @@ class Stopwatch {
     }
     std::vector<double> medians;
     for (std::vector<double>& each : samples) {
-      std::sort(each.begin(), each.end());
+      sort_rising(each);
       medians.push_back(each[rounds / 2]);
     }
     return medians;

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "weft/core/sort.hpp"
 #include "weft/engines/cudnn/descriptor.hpp"
 
 namespace weft::detail::cudnn {
@@ -41,7 +42,7 @@ class Config {
       const int type = knob.get<cudnnBackendKnobType_t>(CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE);
       parts.push_back(text(" k", type, '=', knob.get<std::int64_t>(CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE)));
     }
-    std::sort(parts.begin(), parts.end());
+    sort_rising(parts);
     return text("engine ", engine_, joined(parts, ""));
   }
 

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "weft/core/sort.hpp"
 #include "weft/engines/cudnn/heuristics.hpp"
 #include "weft/engines/cudnn/kernel.hpp"
 #include "weft/engines/cudnn/options.hpp"
@@ -88,8 +89,7 @@ class Shortlist {
   }
 
   Offer offer() && {
-    std::stable_sort(offer_.candidates.begin(), offer_.candidates.end(),
-                     [](const Candidate& a, const Candidate& b) { return a.slowdown < b.slowdown; });
+    sort_by(offer_.candidates, [](const Candidate& candidate) { return candidate.slowdown; });
     if (offer_.candidates.empty()) offer_.reason = joined(reasons_, "; ");
     return std::move(offer_);
   }

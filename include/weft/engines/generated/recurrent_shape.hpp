@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "weft/core/sort.hpp"
 #include "weft/engines/cuda.hpp"
 #include "weft/engines/step.hpp"
 #include "weft/ops/recurrent_form.hpp"
@@ -100,9 +101,7 @@ inline std::vector<RecurrentShape> recurrent_shapes(const Ir& ir, const Node& no
       }
     }
   }
-  std::stable_sort(shapes.begin(), shapes.end(), [&](const RecurrentShape& a, const RecurrentShape& b) {
-    return a.microseconds(gpu) < b.microseconds(gpu);
-  });
+  sort_by(shapes, [&](const RecurrentShape& shape) { return shape.microseconds(gpu); });
   return shapes;
 }
 

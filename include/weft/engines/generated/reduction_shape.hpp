@@ -79,7 +79,13 @@ inline Reduction reduction_of(const Dataflow& flow) {
   r.space = {dims, r.along_columns ? std::vector{row, column} : std::vector{column, row}};
   r.rows = r.space.size(row.axes);
   r.columns = r.space.size(column.axes);
-  if (r.columns > 0) r.space.widen_for(leader, flow.width_limit(traffic));
+  if (r.columns == 0) return r;
+  r.space.widen_for(leader, flow.width_limit(traffic));
+  // Stores go through L1 to L2, so vectors on misaligned rows would send each sector there once for each lane.
+  for (const ValueId id : r.full) {
+    const bool lies_along = !order.empty() && r.space.strides(flow[id])[order.back()] == 1;
+    if (lies_along && r.space.access(flow[id]).kind == Access::scattered) r.space.widen_for(flow[id], r.space.width);
+  }
   return r;
 }
 
@@ -123,6 +129,11 @@ class ReductionShapes {
     const int slots = preferred_slots();
     std::vector<ReductionShape> shapes = {along_row(slots), along_row(std::min(slots * 2, most_slots())),
                                           along_row(std::max(slots / 2, 1))};
+    if (const ReductionShape first = shapes.front(); !first.holds(r_) && first.splits == 1) {
+      shapes.push_back(streamed({.members = first.members == 512 ? 1024 : 512}));
+      shapes.push_back(first);
+      shapes.back().slots *= 2;
+    }
     for (const Caching caching : {Caching::normal, Caching::in_order, Caching::bypass_l1, Caching::evict_first}) {
       if ((caching == Caching::bypass_l1 || caching == Caching::evict_first) && !is_large()) continue;
       if (caching == Caching::in_order && !shapes.front().holds(r_)) continue;
@@ -160,7 +171,10 @@ class ReductionShapes {
     // A block of 1024 threads has 64 registers for each.
     if (ceil_div(vectors, shape.members) > (shape.members > 512 ? streaming_slots() : most_slots())) {
       const ReductionShape split = streamed({.members = 256});
-      return split.splits > 1 ? split : streamed({.members = r_.rows < target_.gpu.multiprocessors ? 1024 : 512});
+      if (split.splits > 1) return split;
+      // The fewer rows a multiprocessor has in hand, the more of them its L1 still holds at the next pass.
+      const bool is_wide = r_.rows < target_.gpu.multiprocessors || (r_.total_depth() > 1 && r_.columns > 1 << 15);
+      return streamed({.members = is_wide ? 1024 : 512});
     }
     shape.slots = static_cast<int>(ceil_div(vectors, shape.members));
     shape.teams = std::max(128 / shape.members, 1);

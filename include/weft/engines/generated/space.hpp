@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "weft/core/sort.hpp"
 #include "weft/graph/value.hpp"
 
 namespace weft::detail::generated {
@@ -115,7 +116,7 @@ inline Axes memory_order(const Value& value, const Dims& dims) {
   for (const int axis : order_of(dims, strides)) {
     if (dims[axis] != 1) order.push_back(axis);
   }
-  std::stable_partition(order.begin(), order.end(), [&](int axis) { return strides[axis] == 0; });
+  sort_by(order, [&](int axis) { return strides[axis] != 0; });
   return order;
 }
 

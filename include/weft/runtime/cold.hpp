@@ -1,0 +1,18 @@
+// The standard headers that planning adds to those of core/cold.hpp. A file that only describes graphs is spared them.
+#pragma once
+
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <exception>
+#include <forward_list>
+#include <iterator>
+#include <mutex>
+#include <set>
+#include <span>
+#include <thread>
+#include <tuple>
+#include <unordered_map>
+
+#include "weft/core/cold.hpp"
