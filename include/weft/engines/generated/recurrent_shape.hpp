@@ -101,7 +101,7 @@ inline std::vector<RecurrentShape> recurrent_shapes(const Ir& ir, const Node& no
       }
     }
   }
-  sort_by(shapes, [&](const RecurrentShape& shape) { return shape.microseconds(gpu); });
+  sort_by(shapes, [&](const RecurrentShape& each) { return each.microseconds(gpu); });
   return shapes;
 }
 
