@@ -38,7 +38,7 @@ TEST_CASE("one step guards all the lengths and the page table", "[planner]") {
   g.sdpa(g.tensor("q", {4, 2, 1, 16}), pages, pages, paged).o.set_output();
   const ReferenceEngine engine;
   const std::vector<PlannedStep> steps = planned_steps(g, {&engine});
-  REQUIRE(steps.size() == 3);
+  REQUIRE(steps.size() == 2);  // this engine clears the rows without keys in an epilogue
   CHECK(steps[1].step.ir.nodes[0].op.name() == "sdpa");
 }
 
