@@ -1,0 +1,3 @@
+# CMake writes the module from _build.py.in.
+
+CUDA_MAJOR: int

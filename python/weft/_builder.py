@@ -1,0 +1,174 @@
+"""What the op families of `Graph` share: declaring inputs, and turning a method's arguments into a step."""
+
+import numbers
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+import numpy as np
+
+from weft import _enums, _native
+from weft._description import Description, Step, dense_strides, same_strides
+from weft._error import Error, caller, graph_error
+from weft._frameworks import Array, framework_of, see
+from weft._tensor import DataType, Dim, Shape, Tensor
+
+_DEFAULT_ALIGNMENT = 16
+
+
+class Templates:
+    """The input that each array stands for. It does not keep the arrays, which may be large."""
+
+    def __init__(self, entries: Mapping[int, tuple[Callable[[], object], int]] | None = None) -> None:
+        self._entries = dict(entries or {})  # by the array's `id`
+
+    def copy(self) -> "Templates":
+        return Templates(self._entries)
+
+    def find(self, array: object) -> int | None:
+        reference, tensor_id = self._entries.get(id(array), (None, None))
+        return tensor_id if reference is not None and reference() is array else None
+
+    def add(self, array: object, tensor_id: int) -> None:
+        reference: Callable[[], object]
+        try:
+            reference = weakref.ref(array)
+        except TypeError:
+            reference = lambda: array  # noqa: E731
+        self._entries[id(array)] = (reference, tensor_id)
+
+    def forget_from(self, first_id: int) -> None:
+        self._entries = {key: entry for key, entry in self._entries.items() if entry[1] < first_id}
+
+
+class Builder:
+    def __init__(self, start: _native.Graph) -> None:
+        self._description = Description(start)
+        self._templates = Templates()
+        self._constants: dict[int, Array] = {}
+        self._identity = object()  # which plans can keep without keeping the graph
+        self._next_number = 0  # for the name of an unnamed input
+
+    @property
+    def _graph(self) -> _native.Graph:
+        return self._description.graph
+
+    def _changed(self) -> None:
+        """Called after each step."""
+
+    def tensor(
+        self,
+        name: str | None = None,
+        dim: Shape = (),
+        *,
+        data_type: DataType | None = None,
+        layout: Literal["row_major", "channels_last"] = "row_major",
+        stride: Shape | None = None,
+        alignment: int = _DEFAULT_ALIGNMENT,
+    ) -> Tensor:
+        """Declares an input. Its type is the graph's I/O type unless given, or else f32.
+
+        It is dense in `layout` unless `stride` is given, in elements. Without a name it is called as in "input_0".
+        """
+        return self._one("tensor", {**locals(), "name": self._unused_name() if name is None else name})
+
+    def tensor_like(self, template: Array, name: str | None = None) -> Tensor:
+        """The input with an array's type, dims and strides. Ops call this for each array that they are given.
+
+        The same array again is the same input. Its values are not read.
+        """
+        known = self._templates.find(template)
+        if known is not None:
+            return Tensor(self, known) if name is None else Tensor(self, known).set_name(name)
+        return self._declare_template(template, name, "the template")
+
+    def constant(self, value: Array, name: str | None = None) -> Tensor:
+        """An input whose value never changes, so calls leave it out. It may be on the host or on a GPU.
+
+        A plan copies it and computes ahead all that depends on constants alone. The graph keeps `value` for later
+        plans and for the reference, so do not write to it.
+        """
+        tensor = self._declare_like(self._see(value, "the constant"), name, _DEFAULT_ALIGNMENT)
+        self._constants[tensor._id] = value
+        return tensor
+
+    def range(self, name: str, min: int, max: int) -> Dim:
+        """Declares a size that may be anything from `min` to `max`. The same call again gives the same range."""
+        self._add("range", locals())
+        return Dim(self, ("range", name, int(min), int(max)))
+
+    def _unused_name(self) -> str:
+        while self._graph.find(name := f"input_{self._next_number}") is not None:
+            self._next_number += 1
+        return name
+
+    @staticmethod
+    def _see(array: object, what: str) -> _native.View:
+        try:
+            return see(array, what)[1]
+        except Error as error:
+            raise graph_error(str(error)) from None
+
+    def _declare_like(self, view: _native.View, name: str | None, alignment: int) -> Tensor:
+        dims = view.dims
+        is_row_major = same_strides(dims, view.strides, dense_strides(dims, [*range(len(dims))]))
+        stride = None if is_row_major else view.strides
+        return self.tensor(name, dims, data_type=view.data_type, stride=stride, alignment=alignment)
+
+    def _declare_template(self, template: object, name: str | None, what: str) -> Tensor:
+        view = self._see(template, what)
+        tensor = self._declare_like(view, name, view.alignment)
+        self._templates.add(template, tensor._id)
+        return tensor
+
+    def _encode(self, value: object, step: str, key: str, declared: list[int] | None = None) -> object:
+        """An argument as python/src/arguments.hpp reads it, which also refuses one of the wrong kind.
+
+        `declared` gets the id of each new input.
+        """
+        if value is None or isinstance(value, bool):
+            return value
+        if key.endswith("data_type"):
+            try:
+                return _enums.data_type.of(value).value
+            except Error as error:
+                raise graph_error(f"{step}: {error}") from None
+        if isinstance(value, Tensor | Dim):
+            if value._builder is not self:
+                what = f'tensor "{value.name}"' if isinstance(value, Tensor) else "a Dim"
+                raise graph_error(f"{step}: {what} belongs to another graph")
+            return ("tensor", value._id) if isinstance(value, Tensor) else value._formula
+        if isinstance(value, list | tuple | range):
+            return [self._encode(item, step, key, declared) for item in value]
+        if isinstance(value, np.generic):
+            return value.item()
+        if isinstance(value, numbers.Real):
+            return int(value) if isinstance(value, numbers.Integral) else float(value)
+        if declared is None or framework_of(value) is None:
+            return value
+        known = self._templates.find(value)
+        if known is None:
+            known = self._declare_template(value, None, f"{step}: {key}")._id
+            declared.append(known)
+        return ("tensor", known)
+
+    def _add(self, step: str, arguments: Mapping[str, object]) -> tuple[Any, ...]:
+        """Takes a step with a method's `locals()`, and returns its tensors. If it raises, nothing has changed."""
+        length, next_number = len(self._description), self._next_number
+        declared: list[int] = []
+        try:
+            encoded = {key: self._encode(it, step, key, declared) for key, it in arguments.items() if key != "self"}
+            results = self._description.take(Step(step, encoded, *caller()))
+        except BaseException:
+            if declared:
+                self._description.truncate(length)
+                self._templates.forget_from(declared[0])
+                self._next_number = next_number
+            raise
+        self._changed()
+        return tuple(None if result is None else Tensor(self, result) for result in results)
+
+    def _one(self, step: str, arguments: Mapping[str, object]) -> Tensor:
+        """The same for a step with one result."""
+        result: Tensor = self._add(step, arguments)[0]
+        return result

@@ -1,0 +1,95 @@
+"""A graph with the steps that made it, which can be taken again for inputs of other sizes."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from weft import _native
+from weft._error import Error
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    """One call that described the graph. Its arguments name tensors by ids, which are the same at all sizes."""
+
+    name: str
+    arguments: Mapping[str, Any]
+    file: str
+    line: int
+    subject: int | None = None  # the tensor that it declared, or that a setter changed
+    dims_before: Sequence[int] = ()  # of a setter's subject
+
+    def take(self, graph: _native.Graph, **changes: object) -> list[int | None]:
+        return graph.take_step(self.name, {**self.arguments, **changes}, self.file, self.line)
+
+
+def dense_strides(dims: Sequence[int], order: Sequence[int]) -> list[int]:
+    """`order` has the axes from the outermost to the innermost."""
+    strides, stride = [0] * len(dims), 1
+    for axis in reversed(order):
+        strides[axis] = stride
+        stride *= max(dims[axis], 1)
+    return strides
+
+
+def same_strides(dims: Sequence[int], a: Sequence[int], b: Sequence[int]) -> bool:
+    """The stride of a size-1 dim means nothing, nor does any stride of an empty tensor."""
+    return 0 in dims or all(dim == 1 or x == y for dim, x, y in zip(dims, a, b, strict=True))
+
+
+def _carried_over(step: Step, dims: Sequence[int]) -> object:
+    """The value of `set_dim` or `set_stride` on a result that now has `dims`."""
+    value, before = step.arguments["value"], step.dims_before
+    if dims == before or not isinstance(value, list) or not len(value) == len(before) == len(dims):
+        return value
+    if step.name == "set_dim":  # an axis that only repeated what the op infers goes on following the op
+        return [new if given == old else given for given, old, new in zip(value, before, dims, strict=True)]
+    if not all(isinstance(stride, int) for stride in value):
+        return value
+    order = sorted(range(len(value)), key=lambda axis: (-value[axis], before[axis] == 1))
+    return dense_strides(dims, order) if same_strides(before, value, dense_strides(before, order)) else value
+
+
+class Description:
+    def __init__(self, start: _native.Graph, steps: Sequence[Step] = (), graph: _native.Graph | None = None) -> None:
+        self._start = start  # empty, or loaded from a file
+        self._steps = list(steps)
+        self.graph = graph or start.copy()
+
+    def copy(self) -> "Description":
+        return Description(self._start, self._steps, self.graph.copy())
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def take(self, step: Step) -> list[int | None]:
+        """Adds a step. If it raises, nothing has changed."""
+        if step.name.startswith("set_"):
+            subject = step.arguments["tensor"][1]
+            step = dataclasses.replace(step, subject=subject, dims_before=self.graph.tensor(subject).dims)
+        results = step.take(self.graph)
+        self._steps.append(dataclasses.replace(step, subject=results[0]) if step.name == "tensor" else step)
+        return results
+
+    def truncate(self, length: int) -> None:
+        """Takes back the steps from `length` on."""
+        if length < len(self._steps):
+            del self._steps[length:]
+            self.graph = self.resized({})
+
+    def resized(self, dims: Mapping[int, Sequence[int]]) -> _native.Graph:
+        """The graph that the same steps give if these inputs have these dims. Those inputs are dense."""
+        if not dims.keys().isdisjoint(self._start.inputs()):
+            raise Error("a loaded graph has only the sizes that it was saved with")
+        graph = self._start.copy()
+        for step in self._steps:
+            if step.subject is None or step.name not in ("tensor", "set_dim", "set_stride"):
+                step.take(graph)
+            elif step.subject in dims:
+                if step.name == "tensor":
+                    step.take(graph, dim=list(dims[step.subject]), stride=None)
+            elif step.name == "tensor":
+                step.take(graph)
+            else:
+                step.take(graph, value=_carried_over(step, graph.tensor(step.subject).dims))
+        return graph

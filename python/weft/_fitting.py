@@ -1,0 +1,45 @@
+"""From a graph as it was described to the one that fits the arrays of a call."""
+
+from collections.abc import Mapping
+
+from weft import _native
+from weft._description import Description, dense_strides, same_strides
+from weft._error import Error, caller
+
+
+def _set(graph: _native.Graph, setter: str, tensor_id: int, value: object) -> None:
+    graph.take_step(setter, {"tensor": ("tensor", tensor_id), "value": value}, *caller())
+
+
+def _require_dims(tensor: _native.Tensor, view: _native.View) -> None:
+    if tensor.dims != view.dims:
+        raise Error(f'"{tensor.name}" must be {tensor.type_and_dims}, but has dims {view.dims}')
+
+
+def sized(description: Description, inputs: Mapping[int, _native.View], sizes: Mapping[str, int]) -> _native.Graph:
+    """A copy with no ranges. A graph that has none is described again, if the inputs have other dims."""
+    graph = description.graph
+    others = {key: view.dims for key, view in inputs.items() if view.dims != graph.tensor(key).dims}
+    return description.resized(others) if others and not sizes else graph.specialized(sizes)
+
+
+def fit_strides(graph: _native.Graph, views: Mapping[int, _native.View]) -> None:
+    """Gives tensors the strides of their arrays. The outputs that follow an input's dim order change with it."""
+    for tensor_id, view in sorted(views.items()):
+        tensor = graph.tensor(tensor_id)
+        _require_dims(tensor, view)
+        if not same_strides(view.dims, view.strides, tensor.strides):
+            _set(graph, "set_stride", tensor_id, view.strides)
+
+
+def fit_alignment(graph: _native.Graph, tensor_id: int, alignment: int) -> None:
+    """Lowers a tensor's alignment to that of its array. A higher one needs no other plan."""
+    if alignment < graph.tensor(tensor_id).alignment:
+        _set(graph, "set_alignment", tensor_id, alignment)
+
+
+def make_row_major(graph: _native.Graph, tensor_id: int) -> None:
+    tensor = graph.tensor(tensor_id)
+    strides = dense_strides(tensor.dims, range(len(tensor.dims)))
+    if not same_strides(tensor.dims, tensor.strides, strides):
+        _set(graph, "set_stride", tensor_id, strides)

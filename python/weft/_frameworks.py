@@ -1,0 +1,198 @@
+"""What Weft needs of each framework: to see its arrays, to allocate new ones, and its current stream.
+
+A framework is looked up among the modules that are loaded, so none is imported on Weft's account.
+"""
+
+import abc
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from weft import _native
+from weft._enums import data_type
+from weft._error import Error
+
+HOST = -1  # in place of a GPU's number
+
+Allocate = Callable[[], object]
+
+
+class Array(Protocol):
+    """A tensor of PyTorch, or an array of NumPy, CuPy or JAX."""
+
+    @property
+    def dtype(self) -> Any: ...
+
+    @property
+    def shape(self) -> Any: ...
+
+
+def span_of(dims: Sequence[int], strides: Sequence[int]) -> int:
+    """The elements from the first to the last, gaps included."""
+    return 0 if 0 in dims else 1 + sum((dim - 1) * stride for dim, stride in zip(dims, strides, strict=True))
+
+
+class Framework(abc.ABC):
+    name: str
+    # Whether its arrays may have any strides. If not, they are row-major.
+    has_strides = True
+    # Whether it orders its own work and memory by `stream`. If not, a call waits for the run to end.
+    shares_stream = True
+
+    @abc.abstractmethod
+    def view(self, array: Any) -> _native.View:
+        """The array's memory, ready for work on `stream`."""
+
+    @abc.abstractmethod
+    def allocator(self, element: data_type, dims: Sequence[int], strides: Sequence[int], device: int) -> Allocate:
+        """A function that returns a new array each time."""
+
+    def stream(self, device: int) -> Callable[[], int]:
+        """A function that returns the calling thread's current stream."""
+        return lambda: 0
+
+
+class Torch(Framework):
+    """Its functions are partial applications of built-in ones, so that a call runs no Python code."""
+
+    name = "PyTorch"
+
+    def __init__(self, torch: Any) -> None:
+        self._torch = torch
+
+    def view(self, array: Any) -> _native.View:
+        data_type.of(array.dtype)
+        return _native.View.by_exchange(array) or _native.View.of_capsule(
+            self._torch.utils.dlpack.to_dlpack(array.detach()), False
+        )
+
+    def allocator(self, element: data_type, dims: Sequence[int], strides: Sequence[int], device: int) -> Allocate:
+        torch = self._torch
+        place = torch.device("cpu") if device == HOST else torch.device("cuda", device)
+        dtype = getattr(torch, element.numpy.name)
+        return functools.partial(torch.empty_strided, tuple(dims), tuple(strides), dtype=dtype, device=place)
+
+    def stream(self, device: int) -> Callable[[], int]:
+        if _native.has_exchange(self._torch.Tensor):
+            return functools.partial(_native.current_stream, self._torch.Tensor, device)
+        return lambda: int(self._torch.cuda.current_stream(device).cuda_stream)
+
+
+def _view_of_strided(array: Any, locate: Callable[[Any], tuple[int, int, bool]]) -> _native.View:
+    """For NumPy and CuPy, whose DLPack leaves out the types of `ml_dtypes`.
+
+    `locate` gives an array's address, its device, and whether it is read-only.
+    """
+    element = data_type.of(array.dtype)
+    size = array.itemsize
+    address, device, is_read_only = locate(array)
+    steps = [stride if dim > 1 else 0 for dim, stride in zip(array.shape, array.strides, strict=True)]
+    if address % size or any(step < 0 or step % size for step in steps) or not array.dtype.isnative:
+        # Weft has no such layout. The copy is read-only, since an update of it would be lost.
+        array = array.astype(element.numpy, order="C")
+        address, device, is_read_only = locate(array)[0], device, True
+    strides = [max(stride, 0) // size for stride in array.strides]
+    return _native.View.of_memory(address, element, array.shape, strides, device, is_read_only, array)
+
+
+class NumPy(Framework):
+    name = "NumPy"
+
+    def view(self, array: Any) -> _native.View:
+        return _view_of_strided(np.asarray(array), lambda it: (it.ctypes.data, HOST, not it.flags.writeable))
+
+    def allocator(self, element: data_type, dims: Sequence[int], strides: Sequence[int], device: int) -> Allocate:
+        dtype, span = element.numpy, span_of(dims, strides)
+        steps = [stride * dtype.itemsize for stride in strides]
+        return lambda: np.ndarray(dims, dtype, np.empty(span * dtype.itemsize, np.uint8), strides=steps)
+
+
+class CuPy(Framework):
+    name = "CuPy"
+
+    def __init__(self, cupy: Any) -> None:
+        self._cupy = cupy
+
+    def view(self, array: Any) -> _native.View:
+        return _view_of_strided(array, lambda it: (it.data.ptr, it.device.id, False))
+
+    def allocator(self, element: data_type, dims: Sequence[int], strides: Sequence[int], device: int) -> Allocate:
+        cupy, dtype, span = self._cupy, element.numpy, span_of(dims, strides)
+        steps = tuple(stride * dtype.itemsize for stride in strides)
+
+        def allocate() -> object:
+            with cupy.cuda.Device(device):
+                return cupy.ndarray(tuple(dims), dtype, cupy.cuda.alloc(span * dtype.itemsize), steps)
+
+        return allocate
+
+    def stream(self, device: int) -> Callable[[], int]:
+        return lambda: int(self._cupy.cuda.get_current_stream(device).ptr)
+
+
+class Jax(Framework):
+    """Its arrays are immutable, but a new one may be filled before anyone has seen it."""
+
+    name = "JAX"
+    has_strides = False
+    shares_stream = False
+
+    def __init__(self, jax: Any) -> None:
+        self._jax = jax
+
+    def view(self, array: Any) -> _native.View:
+        data_type.of(array.dtype)
+        return _native.View.of_capsule(array.block_until_ready().__dlpack__(), True)
+
+    def allocator(self, element: data_type, dims: Sequence[int], strides: Sequence[int], device: int) -> Allocate:
+        jax = self._jax
+        if jax.dtypes.canonicalize_dtype(element.numpy) != element.numpy:
+            raise Error(f"an output is {element}, which JAX has only with jax_enable_x64")
+        if device == HOST:
+            place = jax.local_devices(backend="cpu")[0]
+        else:
+            place = next(gpu for gpu in jax.local_devices(backend="gpu") if gpu.local_hardware_id == device)
+        # The result of a compiled function never shares its memory.
+        zeros: Allocate = jax.jit(
+            lambda: jax.numpy.zeros(dims, element.numpy), out_shardings=jax.sharding.SingleDeviceSharding(place)
+        )
+        return zeros
+
+
+NUMPY = NumPy()
+
+# The module, its array class, and what adapts it.
+_ADAPTERS: tuple[tuple[str, str, Callable[[Any], Framework]], ...] = (
+    ("torch", "Tensor", Torch),
+    ("cupy", "ndarray", CuPy),
+    ("jax", "Array", Jax),
+)
+_by_module: dict[str, Framework] = {}
+
+
+def framework_of(value: object) -> Framework | None:
+    """None if `value` is not an array."""
+    if isinstance(value, np.ndarray | np.generic):
+        return NUMPY
+    for name, array_class, adapter in _ADAPTERS:
+        module = sys.modules.get(name)
+        if isinstance(value, getattr(module, array_class, ())):
+            return _by_module.get(name) or _by_module.setdefault(name, adapter(module))
+    return None
+
+
+def see(array: object, what: str) -> tuple[Framework, _native.View]:
+    """An array's framework and memory. `what` names the array in an error."""
+    framework = framework_of(array)
+    if framework is None:
+        raise Error(f"{what} must be an array of PyTorch, NumPy, CuPy or JAX, not {type(array).__name__}")
+    try:
+        view = framework.view(array)
+    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise Error(f"{what} cannot be used: {error}") from None
+    if view.device is None:
+        raise Error(f"{what} is neither on the host nor on a CUDA device")
+    return framework, view

@@ -1,0 +1,85 @@
+"""Graphs that are compiled for a GPU."""
+
+import os
+from typing import Any
+
+from weft import _native
+from weft._error import Error
+from weft._handle import Handle
+from weft._picture import render_dot
+from weft._report import CandidateInfo, MemoryInfo, StepInfo
+from weft._runner import Runner, checked_sizes
+from weft._signature import Sizes
+
+
+class Plan:
+    """A graph, compiled for a GPU with some options. It does not change with its graph, and threads may share it.
+
+    Its steps, memory and file are those for the dims and strides that the graph declares. With ranges, only the plans
+    that `specialize` and `profile` return have steps.
+    """
+
+    def __init__(self, runner: Runner, native: "_native.Plan", sizes: Sizes | None = None) -> None:
+        self._runner = runner
+        self._native = native
+        self._sizes = sizes
+
+    def __call__(self, *tensors: Any, handle: Handle | None = None, sizes: Sizes | None = None) -> Any:
+        """Runs it as a graph is called, but always on the GPU: host arrays are copied there, and the results back.
+
+        Arrays of other sizes, strides or alignments get a plan of their own, with the same options.
+        """
+        return self._runner.call(tensors, handle, self._sizes if sizes is None else sizes)
+
+    def specialize(self, sizes: Sizes) -> "Plan":
+        """The plan for these sizes of the graph's ranges. It compiles now what a first call at them would."""
+        checked = checked_sizes(sizes)
+        return Plan(self._runner, self._native.specialize(checked), checked or self._sizes)
+
+    def profile(self, *tensors: Any, sizes: Sizes | None = None) -> "Plan":
+        """The plan for these arrays, with each step's time. It waits for the GPU, and repeats in-place updates."""
+        sizes = self._sizes if sizes is None else sizes
+        return Plan(self._runner, self._runner.profile(tensors, sizes), sizes)
+
+    @property
+    def steps(self) -> tuple[StepInfo, ...]:
+        """In the order of their launch."""
+        steps = []
+        for ops, *fields, candidates in self._native.steps():
+            row: list[Any] = [tuple(ops), *fields, tuple(CandidateInfo(*candidate) for candidate in candidates)]
+            steps.append(StepInfo(*row))
+        return tuple(steps)
+
+    @property
+    def memory(self) -> MemoryInfo:
+        return MemoryInfo(*self._native.memory())
+
+    @property
+    def workspace_size(self) -> int:
+        """The bytes that each call borrows from its framework."""
+        return self.memory.workspace
+
+    def to_dot(self) -> str:
+        """A Graphviz picture, with each step as a box around its ops."""
+        return self._native.to_dot()
+
+    def to_json(self) -> str:
+        """The text that `save` writes."""
+        return self._native.to_json()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes its graph, cuts and compiled kernels for `load_plan`, here or in C++. Constants are left out."""
+        self._native.save(os.fspath(path))
+
+    def __str__(self) -> str:
+        """Steps, engines, times, and why each cut is there."""
+        return self._native.describe()
+
+    def _repr_svg_(self) -> str | None:
+        try:
+            return render_dot(self.to_dot())
+        except Error:  # it has ranges, and so no steps
+            return None
+
+    def _repr_pretty_(self, printer: Any, _is_cycle: bool) -> None:
+        printer.text(str(self))

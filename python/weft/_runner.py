@@ -1,0 +1,206 @@
+"""Calling a graph. The first call with some kinds of arrays makes a route, and later ones only look it up."""
+
+import dataclasses
+import math
+import operator
+import threading
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from weft import _fitting, _native
+from weft._builder import Builder
+from weft._compiler import Compiler
+from weft._enums import data_type
+from weft._error import Error
+from weft._frameworks import HOST, NUMPY, Framework, Torch, see
+from weft._handle import Handle, pool_of
+from weft._options import CompileOptions, encode_options
+from weft._signature import Signature, Sizes
+
+# Every framework allocates with at least this.
+_NEW_ALIGNMENT = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class _Call:
+    ids: tuple[int, ...] | None  # of a dict's keys
+    arrays: Sequence[object]
+    frameworks: tuple[Framework, ...]
+    views: tuple[_native.View, ...]
+    sizes: Sizes
+
+
+@dataclasses.dataclass(frozen=True)
+class _Route:
+    native: "_native.ReferenceRoute | _native.DeviceRoute | _native.StagedRoute"
+    # The reference reads the constants on each run. They follow the call's own arrays.
+    constants: tuple[_native.View, ...]
+    # For each output, its position in the call's dict. None for one that the route allocates.
+    given_outputs: Sequence[int | None]
+
+
+def checked_sizes(sizes: Sizes) -> dict[str, int]:
+    try:
+        checked = {str(name): operator.index(size) for name, size in sizes.items()}
+    except (AttributeError, TypeError):
+        raise Error(f"sizes must map the names of ranges to integers, not be {sizes!r}") from None
+    if any(abs(size) >= 1 << 63 for size in checked.values()):
+        raise Error(f"the sizes {checked} are out of range")
+    return checked
+
+
+class Runner:
+    """It has its own copy of the graph, which therefore may go on changing."""
+
+    def __init__(self, builder: Builder, options: CompileOptions) -> None:
+        encoded = encode_options(options)
+        self._description = builder._description.copy()
+        graph = self._description.graph
+        graph.validate()
+
+        arrays = dict(builder._constants)
+        self.signature = Signature(graph, arrays, builder._templates.copy(), builder._identity)
+        if options.get("constants"):
+            arrays |= {self.signature.find(key): array for key, array in options["constants"].items()}
+            self.signature = Signature(graph, arrays, builder._templates.copy(), builder._identity)
+        self._constants = {key: see(it, f'the constant "{self.signature.name(key)}"') for key, it in arrays.items()}
+        self._constant_views = {key: view for key, (_, view) in self._constants.items()}
+        _fitting.fit_strides(graph, self._constant_views)
+
+        self.compiler = Compiler(graph, self._constants, encoded)
+        # Where host arrays run: on the reference, or on this GPU.
+        self.default_device = HOST
+        self._lock = threading.RLock()  # for making routes
+        self._routes: dict[Hashable, _Route] = {}
+        self._direct: dict[bytes | None, Callable[[tuple[Any, ...], Any], tuple[Any, ...]]] = {}
+
+    def call(self, arguments: tuple[Any, ...], handle: Handle | None, sizes: Sizes | None) -> Any:
+        pool = None if handle is None else pool_of(handle)
+        run = self._direct.get(_native.signature(arguments)) if sizes is None else None
+        outputs = run(arguments, pool) if run is not None else self._call_through_views(arguments, pool, sizes)
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def profile(self, arguments: tuple[Any, ...], sizes: Sizes | None) -> "_native.Plan":
+        call = self._read(arguments, sizes)
+        route = self._route_for(call).native
+        assert not isinstance(route, _native.ReferenceRoute), "only a plan is profiled"
+        return route.profile(call.views)
+
+    def _call_through_views(self, arguments: tuple[Any, ...], pool: object, sizes: Sizes | None) -> tuple[Any, ...]:
+        call = self._read(arguments, sizes)
+        route = self._route_for(call)
+        is_plain = call.ids is None and sizes is None and not route.constants
+        if is_plain and all(isinstance(framework, Torch) for framework in call.frameworks):
+            signature = _native.signature(arguments)
+            if signature is not None:
+                with self._lock:
+                    self.compiler.remember(self._direct, signature, route.native.run)
+        new = iter(route.native.run(call.views + route.constants, pool))
+        return tuple(next(new) if given is None else call.arrays[given] for given in route.given_outputs)
+
+    def _read(self, arguments: tuple[Any, ...], sizes: Sizes | None) -> _Call:
+        ids = None
+        if len(arguments) == 1 and isinstance(arguments[0], Mapping):
+            ids = tuple(map(self.signature.find, arguments[0]))
+            arguments = tuple(arguments[0].values())
+        expected = self.signature.inputs if ids is None else ids
+        frameworks, views = [], []
+        for index, array in enumerate(arguments):
+            if type(array) in (bool, int, float) and index < len(expected):
+                array = self._as_scalar(array, expected[index])
+            framework, view = see(array, f"argument {index}" if ids is None else f'"{self.signature.name(ids[index])}"')
+            frameworks.append(framework)
+            views.append(view)
+        return _Call(ids, arguments, tuple(frameworks), tuple(views), {} if sizes is None else checked_sizes(sizes))
+
+    def _as_scalar(self, number: float, tensor_id: int) -> object:
+        tensor = self._description.graph.tensor(tensor_id)
+        dtype = data_type(tensor.data_type).numpy
+        holds = dtype.kind not in "ib" or (
+            not isinstance(number, float)
+            and (number in (0, 1) if dtype.kind == "b" else np.iinfo(dtype).min <= number <= np.iinfo(dtype).max)
+        )
+        if math.prod(tensor.dims) != 1 or not holds:
+            raise Error(f'"{tensor.name}" is {tensor.type_and_dims}, so it cannot be the number {number}')
+        array = np.full(tensor.dims, number, dtype)
+        array.flags.writeable = False  # an update of it would be lost
+        return array
+
+    def _route_for(self, call: _Call) -> _Route:
+        key = (call.ids, call.frameworks, _native.signature(call.views), *call.sizes.items())
+        route = self._routes.get(key)
+        if route is not None:
+            return route
+        with self._lock:
+            return self._routes.get(key) or self.compiler.remember(self._routes, key, self._make_route(call))
+
+    def _make_route(self, call: _Call) -> _Route:
+        signature = self.signature
+        if call.ids is not None:
+            signature.check_keys(call.ids, call.views)
+        ids = list(signature.match(call.views) if call.ids is None else call.ids)
+        views = dict(zip(ids, call.views, strict=True))
+        framework, device = self._place(call, ids)
+        is_reference = device == HOST and self.default_device == HOST
+        constants = self._constant_views if is_reference else {}
+
+        sizes = signature.sizes_of(views, call.sizes)
+        try:
+            graph = _fitting.sized(self._description, {k: v for k, v in views.items() if k in signature.inputs}, sizes)
+            _fitting.fit_strides(graph, self._constant_views | views)
+        except Error as error:
+            raise signature.mismatch(call.views, str(error)) from None
+        for tensor_id, view in (views | constants).items():
+            _fitting.fit_alignment(graph, tensor_id, view.alignment)
+
+        new = [tensor_id for tensor_id in signature.outputs if tensor_id not in views]
+        allocators = []
+        for tensor_id in new:
+            _fitting.fit_alignment(graph, tensor_id, _NEW_ALIGNMENT)
+            if not framework.has_strides:
+                _fitting.make_row_major(graph, tensor_id)
+        for tensor in map(graph.tensor, new):
+            allocators.append(framework.allocator(data_type(tensor.data_type), tensor.dims, tensor.strides, device))
+        wired = [*ids, *constants, *new]
+        wiring = _native.Wiring(graph, wired, allocators, framework.view)
+
+        native: _native.ReferenceRoute | _native.DeviceRoute | _native.StagedRoute
+        if is_reference:
+            native = _native.ReferenceRoute(graph, wiring)
+        elif device == HOST:
+            written = [at for at, key in enumerate(wired) if key in signature.outputs or key in signature.updated]
+            native = _native.StagedRoute(self.compiler.plan_for(graph, sizes, self.default_device), wiring, written)
+        else:
+            plan = self.compiler.plan_for(graph, sizes, device)
+            size = plan.memory()[0]
+            workspace = framework.allocator(data_type.INT8, [size], [1], device) if size else None
+            native = _native.DeviceRoute(plan, wiring, workspace, framework.stream(device), not framework.shares_stream)
+        given_outputs = [ids.index(key) if key in views else None for key in signature.outputs]
+        return _Route(native, tuple(constants.values()), given_outputs)
+
+    def _place(self, call: _Call, ids: Sequence[int]) -> tuple[Framework, int]:
+        """The framework and the device of the outputs. An input of one element may be anywhere on the host."""
+        placed = [
+            (tensor_id, framework, view.device)
+            for tensor_id, framework, view in zip(ids, call.frameworks, call.views, strict=True)
+            if view.device != HOST or math.prod(view.dims) != 1 or tensor_id in self.signature.updated
+        ]
+        on_gpu = [entry for entry in placed if entry[2] != HOST]
+        if not placed:
+            on_gpu = [(key, it, view.device) for key, (it, view) in self._constants.items() if view.device != HOST]
+        if not on_gpu:
+            frameworks = call.frameworks or [framework for framework, _ in self._constants.values()]
+            return next((framework for framework in frameworks if framework is not NUMPY), NUMPY), HOST
+
+        first, framework, device = on_gpu[0]
+        assert device is not None, "`see` refuses other devices"
+        for tensor_id, other, place in placed:
+            if (other, place) != (framework, device):
+                raise Error(
+                    f'"{self.signature.name(first)}" is of {framework.name} on GPU {device}, but '
+                    f'"{self.signature.name(tensor_id)}" is of {other.name} on '
+                    f"{'the host' if place == HOST else f'GPU {place}'}"
+                )
+        return framework, device

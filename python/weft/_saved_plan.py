@@ -1,0 +1,58 @@
+"""Plans in files."""
+
+import os
+from typing import Unpack
+
+from weft import _native
+from weft._compiler import device_or_current, require_cuda
+from weft._graph import Graph
+from weft._options import CompileOptions
+from weft._plan import Plan
+from weft._runner import Runner
+
+
+class SavedPlan:
+    """A plan as a file holds it. Reading one needs no GPU. It holds machine code, so restore only files you trust."""
+
+    def __init__(self, native: "_native.SavedPlan") -> None:
+        self._native = native
+        self._identity = object()
+
+    def graph(self) -> Graph:
+        """A copy of the graph that it was made from. Its tensors are keys for the restored plan."""
+        graph = Graph._loaded(self._native.graph())
+        graph._identity = self._identity
+        return graph
+
+    @property
+    def constants(self) -> tuple[str, ...]:
+        """The names of the inputs that `restore` needs as constants."""
+        return tuple(self._native.constants())
+
+    def differences(self, device: int | None = None) -> list[str]:
+        """Each way in which a GPU, or the current one, and the loaded libraries differ from those it was made for."""
+        return self._native.differences(device_or_current(device))
+
+    def restore(self, **options: Unpack[CompileOptions]) -> Plan:
+        """The plan, with the same cuts, engines and kernels. It raises any `differences`, with the code "mismatch".
+
+        The options give the constants. They also serve the sizes and layouts that were not saved.
+        """
+        runner = Runner(self.graph(), options)
+        runner.default_device = device_or_current(options.get("device"))
+        return Plan(runner, runner.compiler.restore(self._native, runner.default_device))
+
+    def __str__(self) -> str:
+        return self._native.describe()
+
+
+def load_plan(path: str | os.PathLike[str]) -> SavedPlan:
+    """Reads what `Plan.save`, or `save_plan` in C++, wrote."""
+    require_cuda()
+    return SavedPlan(_native.SavedPlan.load(os.fspath(path)))
+
+
+def plan_from_json(text: str) -> SavedPlan:
+    """Reads what `Plan.to_json` returned."""
+    require_cuda()
+    return SavedPlan(_native.SavedPlan.from_json(text))
