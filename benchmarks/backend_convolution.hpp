@@ -62,6 +62,16 @@ class BackendConvolution {
     build_plan();
   }
 
+  /// Engines differ in their host time.
+  std::int64_t engine() const {
+    const Descriptor chosen(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
+    cudnnBackendDescriptor_t target = chosen.get();
+    config_.read(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, &target);
+    std::int64_t index = -1;
+    chosen.read(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, &index);
+    return index;
+  }
+
   /// The least that cuDNN asks of a caller whose pointers may change.
   void execute(void* x, void* w, void* y) const {
     void* const pointers[] = {x, w, y};

@@ -117,7 +117,8 @@ void time_convolution(const Queue& queue) {
     ours.plan.execute(queue.handle(), pack, ours.workspace.get());
   };
   const weft::StepInfo& step = ours.plan.steps().front();
-  std::printf("One convolution, on %s %s\n", step.engine.c_str(), step.variant.c_str());
+  std::printf("One convolution, on %s %s; cuDNN's own calls take engine %d\n", step.engine.c_str(),
+              step.variant.c_str(), static_cast<int>(backend.engine()));
   print_host_times(queue, {{"cuDNN's own calls", [&] { backend.execute(x_data, w_data, y_data); }},
                            {"execute, making the pack each time",
                             [&] {

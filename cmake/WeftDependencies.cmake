@@ -6,7 +6,7 @@ include(WeftProvide)
 set(weft_dlpack_minimum 1.1)
 set(weft_json_minimum 3.11)
 set(weft_cuda_minimum 12.8)
-set(weft_cudnn_minimum 9.0)
+set(weft_cudnn_minimum 9.8)
 
 find_package(Threads REQUIRED)
 
@@ -26,7 +26,7 @@ if(WEFT_WITH_CUDA)
     find_package(CUDNN ${weft_cudnn_minimum})
   endif()
 
-  set(weft_needs "the CUDA Toolkit ${weft_cuda_minimum}+ (see CUDAToolkit_ROOT) and cuDNN 9 (see CUDNN_ROOT)")
+  set(weft_needs "the CUDA Toolkit ${weft_cuda_minimum}+ (see CUDAToolkit_ROOT) and cuDNN ${weft_cudnn_minimum}+ (see CUDNN_ROOT)")
   if(CUDAToolkit_FOUND AND CUDNN_FOUND)
     message(STATUS "Weft: using CUDA ${CUDAToolkit_VERSION} and cuDNN ${CUDNN_VERSION}")
     include(WeftCudaTarget)

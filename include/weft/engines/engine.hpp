@@ -69,7 +69,6 @@ Offer decline(const Parts&... reason) {
   return {{}, text(reason...)};
 }
 
-/// One thread at a time calls an engine.
 class Engine {
  public:
   virtual ~Engine() = default;
@@ -77,10 +76,11 @@ class Engine {
   virtual std::string_view name() const = 0;
 
   /// The candidates for `step`, best first. The planner asks about many steps that it never builds, so this compiles
-  /// nothing. Their labels differ.
+  /// nothing. Their labels differ. One thread at a time calls it.
   virtual Offer offer(const Step& step) const = 0;
 
   /// Makes a kernel for a step with this many operands again, with no search and no compilation.
+  /// Threads may do so at once, with the plan's GPU current.
   virtual std::unique_ptr<Kernel> revive(std::string_view /*recipe*/, std::size_t /*operand_count*/) const {
     fail(ErrorCode::unsupported, name(), " cannot restore a kernel");
   }

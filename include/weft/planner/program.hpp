@@ -81,8 +81,15 @@ struct ScaledWeights {
   static bool are_in_range(std::span<const std::uint16_t> weights) {
     constexpr int least = 0x1400;  // 2^-10
     constexpr int infinity = 0x7c00;
-    int largest = 0;
-    for (const std::uint16_t bits : weights) largest = std::max(largest, bits & 0x7fff);
+    constexpr std::size_t block = 64;  // at -O2, g++ vectorises only loops of a known length
+    std::int16_t largest = 0;
+    const auto take = [&](std::uint16_t bits) {
+      largest = std::max(largest, static_cast<std::int16_t>(bits & 0x7fff));
+    };
+    for (; weights.size() >= block; weights = weights.subspan(block)) {
+      for (const std::uint16_t bits : weights.first<block>()) take(bits);
+    }
+    for (const std::uint16_t bits : weights) take(bits);
     return largest >= least && largest < infinity;
   }
 };

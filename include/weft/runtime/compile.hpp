@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <limits>
 #include <map>
 #include <memory>
@@ -61,13 +62,18 @@ class Compiler {
 
   Plan restore(const StoredProgram& stored) {
     Program program = stored.program;
-    std::map<std::string, std::shared_ptr<const Kernel>> kernels;
+    std::map<std::string, Call*> first_calls;  // by step
+    std::vector<Call*> distinct;
     for (std::vector<Call>* calls : {&program.setup, &program.calls}) {
       for (Call& call : *calls) {
-        std::shared_ptr<const Kernel>& kernel = kernels[call.step];
-        if (!kernel) kernel = revive(call, stored.recipes.at(call.step));
-        call.kernel = kernel;
+        if (first_calls.try_emplace(call.step, &call).second) distinct.push_back(&call);
       }
+    }
+    parallel_for(std::ssize(distinct), [&](std::int64_t index) {
+      distinct[index]->kernel = revive(*distinct[index], stored.recipes.at(distinct[index]->step));
+    });
+    for (std::vector<Call>* calls : {&program.setup, &program.calls}) {
+      for (Call& call : *calls) call.kernel = first_calls[call.step]->kernel;
     }
     DeviceMemory memory = constants_.computed_for(program, side_);
     if (const std::vector<std::string> layers = badly_scaled(program, memory.get(), side_); !layers.empty()) {

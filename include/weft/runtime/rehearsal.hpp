@@ -46,10 +46,8 @@ class Stage {
     }
 
     std::unique_ptr<Kernel> revive(std::string_view recipe, std::size_t operand_count) const override {
-      auto turn = stage_.take_turn();
-      std::unique_ptr<Kernel> kernel = engine_.revive(recipe, operand_count);
-      turn.unlock();
-      return stage_.rehearse(std::move(kernel), operand_count);
+      stage_.select_device();
+      return stage_.rehearse(engine_.revive(recipe, operand_count), operand_count);
     }
 
    private:
@@ -78,7 +76,7 @@ class Stage {
   const Sidetrack& side_;
   int device_;
   DeviceMemory props_;
-  std::mutex mutex_;  // for the engines, the handle and the stream
+  std::mutex mutex_;  // for offers, the handle and the stream
   std::deque<Rehearsed> cast_;
   std::vector<const Engine*> engines_;
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -53,12 +54,14 @@ class CublasLtEngine final : public Engine {
  private:
   /// Made for the first GEMM, so that a graph without one never starts cuBLASLt.
   const SharedHandle& handle() const {
+    const std::scoped_lock lock(handle_mutex_);
     if (!handle_) handle_ = create_handle();
     return handle_;
   }
 
   Gpu gpu_;
   int candidate_limit_;
+  mutable std::mutex handle_mutex_;
   mutable SharedHandle handle_;
 };
 

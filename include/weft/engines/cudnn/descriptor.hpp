@@ -35,6 +35,7 @@ inline void check(cudnnStatus_t status, std::string_view action) {
 
 constexpr auto tag_of(bool) { return CUDNN_TYPE_BOOLEAN; }
 constexpr auto tag_of(char) { return CUDNN_TYPE_CHAR; }
+constexpr auto tag_of(std::int32_t) { return CUDNN_TYPE_INT32; }
 constexpr auto tag_of(std::int64_t) { return CUDNN_TYPE_INT64; }
 constexpr auto tag_of(float) { return CUDNN_TYPE_FLOAT; }
 constexpr auto tag_of(double) { return CUDNN_TYPE_DOUBLE; }

@@ -72,12 +72,12 @@ class Heuristics {
     return result.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations).finalize("accept the graph");
   }
 
-  /// An execution plan from its JSON form, not yet finalized.
+  /// An execution plan from its JSON form, not yet finalized. It does without the handle, so threads may do this at
+  /// once.
   Descriptor plan(const std::string& json) const {
-    Descriptor result(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
-    if (device_) result.set(CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP, *device_);
-    if (!device_) result.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, handle_);
-    return result.set(CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION, json + '\0');
+    return Descriptor(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
+        .set(CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP, device_ ? *device_ : current_device())
+        .set(CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION, json + '\0');
   }
 
   /// Engine configs, best first. Only building one shows for certain that it is supported.
@@ -95,8 +95,19 @@ class Heuristics {
   }
 
  private:
+  const Descriptor& current_device() const {
+    const std::scoped_lock lock(current_mutex_);
+    if (current_) return *current_;
+    std::int32_t ordinal = 0;
+    detail::check(cudaGetDevice(&ordinal), "find the current GPU");
+    Descriptor device(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR);
+    return current_.emplace(device.set(CUDNN_ATTR_DEVICEPROP_DEVICE_ID, ordinal).finalize("describe the GPU"));
+  }
+
   cudnnHandle_t handle_ = nullptr;
   std::optional<Descriptor> device_;
+  mutable std::mutex current_mutex_;
+  mutable std::optional<Descriptor> current_;  // made for the first plan
 };
 
 }  // namespace weft::detail::cudnn

@@ -131,8 +131,6 @@ class ReductionShapes {
                                           along_row(std::max(slots / 2, 1))};
     if (const ReductionShape first = shapes.front(); !first.holds(r_) && first.splits == 1) {
       shapes.push_back(streamed({.members = first.members == 512 ? 1024 : 512}));
-      shapes.push_back(first);
-      shapes.back().slots *= 2;
     }
     for (const Caching caching : {Caching::normal, Caching::in_order, Caching::bypass_l1, Caching::evict_first}) {
       if ((caching == Caching::bypass_l1 || caching == Caching::evict_first) && !is_large()) continue;
