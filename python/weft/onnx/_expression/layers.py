@@ -1,0 +1,32 @@
+"""Weft's fused layers, which both converters and patterns build."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from .math import compute_type
+from .value import Value, common_type, results, unbroadcast
+from .views import with_rank
+
+
+def _parameter(parameter: Value | None, x: Value) -> Value | None:
+    """In the input's rank, since Weft may take a vector for one that is per channel."""
+    return None if parameter is None else with_rank(unbroadcast(parameter), x.rank)
+
+
+def layer_norm(x: Value, scale: Value | None, bias: Value | None, axes: Iterable[int], epsilon: float) -> list[Value]:
+    """The result, the mean and the inverse of the deviation."""
+    axes = tuple(axes)
+    statistic = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape)), compute_type(x.dtype)
+    operands = (x, _parameter(scale, x), _parameter(bias, x))
+    return results("layernorm", [(x.shape, x.dtype), statistic, statistic], operands, axes=axes, epsilon=epsilon)
+
+
+def rms_norm(x: Value, scale: Value | None, axes: Iterable[int], epsilon: float) -> Value:
+    return results("rmsnorm", [(x.shape, x.dtype)], (x, _parameter(scale, x)), axes=tuple(axes), epsilon=epsilon)[0]
+
+
+def sdpa(q: Value, k: Value, v: Value, **options: Any) -> Value:
+    """q, k and v are [batch, heads, length, head]. Options that are None are left out."""
+    options = {name: unbroadcast(each) if isinstance(each, Value) else each for name, each in options.items()}
+    given = {name: each for name, each in options.items() if each is not None}
+    return results("sdpa", [((*q.shape[:-1], v.shape[-1]), common_type(q, k, v))], (q, k, v), **given)[0]

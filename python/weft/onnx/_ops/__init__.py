@@ -1,0 +1,42 @@
+"""The converters, in a module for each family of ops. Importing them fills `CONVERTERS`."""
+
+from . import (  # noqa: F401
+    activations,
+    arithmetic,
+    attention,
+    constants,
+    control_flow,
+    convolution,
+    grid_sample,
+    indexing,
+    norms,
+    pooling,
+    products,
+    quantization,
+    recurrent,
+    reductions,
+    resize,
+    scatter,
+    sequences,
+    shapes,
+    transcendental,
+)
+
+# These need no converter: ONNX defines each as a function of ops that have one.
+EXPANDED = frozenset(
+    {
+        "AffineGrid",
+        "BlackmanWindow",
+        "CausalConvWithState",
+        "CenterCropPad",
+        "HammingWindow",
+        "HannWindow",
+        "LinearAttention",
+        "MeanVarianceNormalization",
+        "Mish",
+        "NegativeLogLikelihoodLoss",
+        "SoftmaxCrossEntropyLoss",
+        "SwiGLU",
+        "ai.onnx.preview.FlexAttention",
+    }
+)

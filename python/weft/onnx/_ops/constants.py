@@ -1,0 +1,73 @@
+"""Ops that make a tensor from attributes and shapes, or pass one on."""
+
+import math
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from .._expression.math import widened
+from .._expression.value import Value, broadcast, cast, constant, full
+from .._expression.views import reshape
+from .._node import Node, converts
+from .._types import BOOL, F32, I64, dtype_of, is_float
+
+
+def stored(tensor: onnx.TensorProto) -> Value:
+    dtype_of(tensor.data_type)
+    if onnx.external_data_helper.uses_external_data(tensor):
+        raise ValueError(f'the data of "{tensor.name}" is in a file that was not loaded')
+    return constant(numpy_helper.to_array(tensor))
+
+
+@converts("Constant")
+def literal(node: Node) -> Value:
+    ((kind, data),) = node.attributes.items()
+    if kind == "value":
+        return stored(data)
+    types = {"value_float": F32, "value_floats": F32, "value_int": I64, "value_ints": I64}
+    if kind not in types:
+        raise node.refusal(kind)
+    return constant(data, types[kind])
+
+
+@converts("ConstantOfShape")
+def constant_of_shape(node: Node, shape: Value) -> Value:
+    filler = constant(0, F32) if node.get("value") is None else stored(node["value"])
+    return broadcast(constant(filler.options["array"].reshape(())), node.integers(shape))
+
+
+@converts("Shape")
+def shape_of(node: Node, x: Value) -> Value:
+    return constant(x.shape[node.get("start") : node.get("end")], I64)
+
+
+@converts("Size")
+def size_of(node: Node, x: Value) -> Value:
+    return constant(x.size, I64)
+
+
+@converts("EyeLike")
+def eye_like(node: Node, x: Value) -> Value:
+    rows, columns = x.shape
+    return constant(np.eye(rows, columns, node["k"]), dtype_of(node["dtype"]) if node.get("dtype") else x.dtype)
+
+
+@converts("Range")
+def arithmetic_range(node: Node, start: Value, limit: Value, delta: Value) -> Value:
+    first, last, step = (node.scope.known(each).item() for each in (start, limit, delta))
+    count = math.ceil((last - first) / step) if is_float(start.dtype) else -((first - last) // step)
+    offset, stride = (widened(reshape(each, ())) for each in (start, delta))
+    return cast(constant(np.arange(max(count, 0)), stride.dtype) * stride + offset, start.dtype)
+
+
+@converts("Identity")
+def identity(node: Node, x: Value) -> Value:
+    return x
+
+
+@converts("Dropout")
+def dropout(node: Node, x: Value, ratio: Value | None = None, training: Value | None = None) -> list[Value]:
+    if training is not None and node.integer(training) and (ratio is None or node.scope.known(ratio).any()):
+        raise node.refusal("training_mode, whose mask is random")
+    return [x, full(x.shape, 1, BOOL if node.version >= 10 else x.dtype)]

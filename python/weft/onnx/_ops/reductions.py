@@ -1,0 +1,84 @@
+"""Reductions, running sums and products, and the positions of extremes."""
+
+import math
+
+from .._expression.math import arg_extreme, exp, flip, log, pad, reduce, widened
+from .._expression.value import Value, cast, pointwise, results, where
+from .._expression.views import axes_of, axis_of, squeeze, take_range, with_size
+from .._node import Node, converts
+from .._types import F64, I64, is_float
+
+MODES = {
+    "ReduceL1": "norm1",
+    "ReduceL2": "norm2",
+    "ReduceMax": "max",
+    "ReduceMean": "mean",
+    "ReduceMin": "min",
+    "ReduceProd": "product",
+    "ReduceSum": "sum",
+}
+
+
+def _log_sum_exp(x: Value, axes: list[int]) -> Value:
+    largest = reduce("max", x, axes)
+    shift = where(abs(largest) < math.inf, largest, 0)
+    return log(reduce("sum", exp(x - shift), axes)) + shift
+
+
+def _reduced(op: str, x: Value, axes: list[int]) -> Value:
+    if op == "ReduceSumSquare":
+        return reduce("sum", widened(x) * widened(x), axes)
+    if op in ("ReduceLogSum", "ReduceLogSumExp"):
+        real = widened(x) if is_float(x.dtype) else cast(x, F64)
+        return log(reduce("sum", real, axes)) if op == "ReduceLogSum" else _log_sum_exp(real, axes)
+    if op == "ReduceMean" and not is_float(x.dtype):
+        return reduce("sum", cast(x, I64), axes) / math.prod(x.shape[axis] for axis in axes)
+    return reduce(MODES[op], cast(x, F64) if op == "ReduceL2" and not is_float(x.dtype) else x, axes)
+
+
+@converts(*MODES, "ReduceLogSum", "ReduceLogSumExp", "ReduceSumSquare")
+def reduction(node: Node, x: Value, axes: Value | None = None) -> Value:
+    listed = axes_of(node.integers(axes, "axes"), x.rank)
+    if not listed and not node.get("noop_with_empty_axes"):
+        listed = list(range(x.rank))
+    result = cast(_reduced(node.op, x, listed), x.dtype)
+    return result if node["keepdims"] else squeeze(result, *listed)
+
+
+@converts("CumProd", "CumSum")
+def cumulative(node: Node, x: Value, axis_input: Value) -> Value:
+    """Each round doubles the number of elements that a position has taken in."""
+    mode, neutral = ("add", 0) if node.op == "CumSum" else ("mul", 1)
+    axis = axis_of(node.integer(axis_input), x.rank)
+    size = x.shape[axis]
+
+    def shifted(value: Value, distance: int) -> Value:
+        amounts, nothing = with_size((0,) * x.rank, axis, distance), (0,) * x.rank
+        if node["reverse"]:
+            return pad(take_range(value, axis, distance, size), nothing, amounts, value=neutral)
+        return pad(take_range(value, axis, 0, size - distance), amounts, nothing, value=neutral)
+
+    if size == 0:
+        return x
+    total = shifted(widened(x), 1) if node["exclusive"] else widened(x)
+    for level in range((size - 1).bit_length()):
+        total = pointwise(mode, total, shifted(total, 1 << level))
+    return cast(total, x.dtype)
+
+
+@converts("ArgMax", "ArgMin")
+def arg_extreme_op(node: Node, x: Value) -> Value:
+    op, axis = node.op.lower(), axis_of(node["axis"], x.rank)
+    if node.get("select_last_index"):
+        index = x.shape[axis] - 1 - arg_extreme(op, flip(x, axis), axis)
+    else:
+        index = arg_extreme(op, x, axis)
+    return index if node["keepdims"] else squeeze(index, axis)
+
+
+@converts("TopK")
+def top_k(node: Node, x: Value, k: Value | None = None) -> list[Value]:
+    axis, count = axis_of(node["axis"], x.rank), node["k"] if k is None else node.integer(k)
+    shape = with_size(x.shape, axis, count)
+    kinds = [(shape, x.dtype), (shape, I64)]
+    return results("top_k", kinds, (x, count), axis=axis, largest=bool(node.get("largest", True)))

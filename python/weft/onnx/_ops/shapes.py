@@ -1,0 +1,133 @@
+"""Ops that rearrange, cut, repeat or pad a tensor."""
+
+import math
+
+import numpy as np
+
+from .._expression import views
+from .._expression.math import pad, pick, positions
+from .._expression.value import Value, broadcast, full, number_in, where
+from .._expression.views import axes_of, axis_of, reshape, take_range, transpose, with_size
+from .._node import Node, converts
+from .._types import BOOL
+
+
+@converts("Reshape")
+def reshape_op(node: Node, x: Value, shape: Value | None = None) -> Value:
+    sizes = node.integers(shape, "shape")
+    if not node.get("allowzero"):
+        sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
+    return reshape(x, sizes)
+
+
+@converts("Flatten")
+def flatten(node: Node, x: Value) -> Value:
+    axis = x.rank if node["axis"] == x.rank else axis_of(node["axis"], x.rank)
+    return reshape(x, [math.prod(x.shape[:axis]), math.prod(x.shape[axis:])])
+
+
+@converts("Squeeze")
+def squeeze(node: Node, x: Value, axes: Value | None = None) -> Value:
+    if axes is None and node.get("axes") is None:
+        return reshape(x, [size for size in x.shape if size != 1])
+    return views.squeeze(x, *node.integers(axes, "axes"))
+
+
+@converts("Unsqueeze")
+def unsqueeze(node: Node, x: Value, axes: Value | None = None) -> Value:
+    return views.unsqueeze(x, *node.integers(axes, "axes"))
+
+
+@converts("Transpose")
+def transpose_op(node: Node, x: Value) -> Value:
+    return transpose(x, node.get("perm", range(x.rank)[::-1]))
+
+
+@converts("Concat")
+def concat(node: Node, *parts: Value) -> Value:
+    return views.concat(parts, node.get("axis", 1))
+
+
+@converts("Split")
+def split(node: Node, x: Value, sizes: Value | None = None) -> list[Value]:
+    axis = axis_of(node.get("axis", 0), x.rank)
+    count = len(node.outputs)
+    most = -(-x.shape[axis] // count)
+    even = [max(0, min(most, x.shape[axis] - part * most)) for part in range(count)]
+    return views.split(x, axis, node.integers(sizes, "split") or even)
+
+
+@converts("Slice")
+def slice_op(
+    node: Node,
+    x: Value,
+    starts: Value | None = None,
+    ends: Value | None = None,
+    axes: Value | None = None,
+    steps: Value | None = None,
+) -> Value:
+    firsts, lasts = node.integers(starts, "starts"), node.integers(ends, "ends")
+    cut_axes = axes_of(node.integers(axes, "axes") or range(len(firsts)), x.rank)
+    for axis, start, stop, step in zip(cut_axes, firsts, lasts, node.integers(steps) or [1] * len(firsts), strict=True):
+        # Going backwards from before the first element, ONNX starts at that element, where Python finds none.
+        kept = range(x.shape[axis])[max(start, -x.shape[axis]) : stop : step]
+        x = take_range(x, axis, kept.start, kept.stop, step) if step > 0 else pick(x, axis, kept)
+    return x
+
+
+@converts("Expand")
+def expand(node: Node, x: Value, shape: Value) -> Value:
+    return broadcast(x, np.broadcast_shapes(x.shape, node.integers(shape)))
+
+
+@converts("Tile")
+def tile(node: Node, x: Value, repeats: Value, axis: Value | None = None) -> Value:
+    counts = node.integers(repeats)
+    if axis is not None:
+        counts = list(with_size((1,) * x.rank, node.integer(axis), *counts))
+    for each, (size, count) in enumerate(zip(x.shape, counts, strict=True)):
+        copies = broadcast(views.unsqueeze(x, each), with_size(x.shape, each, count, size)) if count != 1 else x
+        x = reshape(copies, with_size(x.shape, each, count * size))
+    return x
+
+
+@converts("DepthToSpace")
+def depth_to_space(node: Node, x: Value) -> Value:
+    (batch, depth, height, width), block = x.shape, node["blocksize"]
+    channels = depth // block**2
+    if node.get("mode", "DCR") == "DCR":
+        x = transpose(reshape(x, [batch, block, block, channels, height, width]), [0, 3, 4, 1, 5, 2])
+    else:
+        x = transpose(reshape(x, [batch, channels, block, block, height, width]), [0, 1, 4, 2, 5, 3])
+    return reshape(x, [batch, channels, height * block, width * block])
+
+
+@converts("SpaceToDepth")
+def space_to_depth(node: Node, x: Value) -> Value:
+    (batch, channels, height, width), block = x.shape, node["blocksize"]
+    x = reshape(x, [batch, channels, height // block, block, width // block, block])
+    x = transpose(x, [0, 3, 5, 1, 2, 4] if node.get("mode", "DCR") == "DCR" else [0, 1, 3, 5, 2, 4])
+    return reshape(x, [batch, channels * block**2, height // block, width // block])
+
+
+@converts("Pad")
+def pad_op(
+    node: Node, x: Value, pads: Value | None = None, filler: Value | None = None, axes: Value | None = None
+) -> Value:
+    mode = node.choice("mode", {mode: mode for mode in ("constant", "reflect", "edge", "wrap")})
+    amounts = node.integers(pads, "pads" if node.version > 1 else "paddings")
+    padded_axes = axes_of(node.integers(axes) or range(x.rank), x.rank)
+    before, after = [0] * x.rank, [0] * x.rank
+    for axis, low, high in zip(padded_axes, amounts[: len(padded_axes)], amounts[len(padded_axes) :], strict=True):
+        x = take_range(x, axis, max(-low, 0), x.shape[axis] + min(high, 0))
+        before[axis], after[axis] = max(low, 0), max(high, 0)
+
+    if filler is None or filler.size == 0 or mode != "constant":
+        return pad(x, before, after, mode, node.get("value", 0))
+    if (number := number_in(filler)) is not None and float(number) == number:
+        return pad(x, before, after, mode, number)
+    padded, is_inside = pad(x, before, after), full((), True, BOOL)
+    for axis in padded_axes:
+        position = positions(padded.shape[axis], axis, x.rank)
+        is_inside &= (position >= before[axis]) & (position < before[axis] + x.shape[axis])
+    return where(is_inside, padded, reshape(filler, ()))

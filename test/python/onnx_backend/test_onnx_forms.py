@@ -1,0 +1,248 @@
+"""Forms of ops that ONNX's suite has no case for, against ONNX's reference evaluator or NumPy."""
+
+import itertools
+
+import numpy as np
+import pytest
+import weft.onnx
+from onnx import TensorProto, helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
+
+pytestmark = pytest.mark.parametrize("device", ["CPU", pytest.param("CUDA", marks=pytest.mark.gpu)])
+
+
+def floats(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)
+
+
+def ints(*values):
+    return np.array(values, np.int64)
+
+
+def model_of(op, inputs, constants=(), outputs=1, opset=24, **attributes):
+    """An input is None if it is left out. Those at the positions `constants` become initialisers."""
+    names = ["" if x is None else f"x{i}" for i, x in enumerate(inputs)]
+    feeds = {name: x for i, (name, x) in enumerate(zip(names, inputs, strict=True)) if name and i not in constants}
+    node = helper.make_node(op, names, [f"y{i}" for i in range(outputs)], **attributes)
+    graph = helper.make_graph(
+        [node],
+        op,
+        [helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape) for n, x in feeds.items()],
+        [helper.make_tensor_value_info(name, TensorProto.FLOAT, []) for name in node.output],
+        [numpy_helper.from_array(inputs[i], names[i]) for i in constants],
+    )
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)]), feeds
+
+
+def check(device, op, inputs, expected=None, rtol=1e-4, atol=1e-5, **settings):
+    model, feeds = model_of(op, inputs, **settings)
+    expected = ReferenceEvaluator(model).run(None, feeds) if expected is None else expected
+    for actual, wanted in zip(weft.onnx.run_model(model, feeds, device), expected, strict=True):
+        if wanted.dtype.kind == "f":
+            np.testing.assert_allclose(actual, wanted, rtol=rtol, atol=atol, strict=True)
+        else:
+            np.testing.assert_array_equal(actual, wanted, strict=True)
+
+
+@pytest.mark.parametrize("op", ["Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Sinh"])
+def test_formulas_keep_their_precision_everywhere(device, op):
+    x = np.array([0, 1e-30, 1e-9, 1e-4, 0.5, 1 - 1e-6, 1, 1 + 1e-6, 3, 89, 1e8, 1e20, 3e38, np.inf, np.nan], np.float32)
+    x = np.concatenate([x, -x])
+    with np.errstate(all="ignore"):
+        expected = getattr(np, op.lower().replace("a", "arc", op[0] == "A"))(x.astype(np.float64)).astype(np.float32)
+    check(device, op, [x], [expected], rtol=2e-6, atol=0)
+
+
+def test_integer_powers_are_exact(device):
+    base, exponent = ints(3, -7, 2, 1, -1, -1, 0, 5, -1), ints(39, 21, 62, 1000, 1001, -3, 0, -1, -2)
+    check(device, "Pow", [base, exponent], [ints(3**39, (-7) ** 21, 2**62, 1, -1, -1, 1, 0, 1)])
+
+
+def test_large_integers_and_doubles_survive_as_constants(device):
+    big = np.array(2**53 + 1)
+    check(device, "Add", [ints(1, 2), big], constants=[1])
+    check(device, "Pad", [ints(1, 2), ints(1, 1), big], constants=[1, 2])
+    check(device, "Where", [np.array([True, False]), big, -big], constants=[1, 2])
+    check(device, "Where", [np.array([True, False]), np.array(0.1), np.array(1e300)], constants=[1, 2], rtol=0, atol=0)
+
+
+def test_slices(device):
+    x = np.arange(5, dtype=np.float32)
+    for start, stop, step in [(-9, 9, 2), (4, -9, -2), (9, 0, -1), (3, 1, 1), (1, 3, -1), (2**63 - 1, -(2**63), -3)]:
+        check(device, "Slice", [x, ints(start), ints(stop), ints(0), ints(step)], [x[start:stop:step]])
+    check(device, "Slice", [x, ints(-9), ints(-9), ints(0), ints(-1)], [x[:1]])
+
+
+def test_negative_pads_crop(device):
+    x = floats(3, 4)
+    check(device, "Pad", [x, ints(-1, 2, 1, -2)], [np.pad(x[1:, :2], [(0, 1), (2, 0)])])
+
+
+@pytest.mark.parametrize(
+    ("equation", "shapes"),
+    [
+        ("bhqd,bhkd->bhqk", [(2, 3, 4, 5), (2, 3, 6, 5)]),
+        ("ij,jk,kl->li", [(2, 3), (3, 4), (4, 5)]),
+        ("...ij,...j", [(2, 1, 3, 4), (5, 4)]),
+        ("iij,k->kj", [(3, 3, 2), (4,)]),
+        ("ij,ij->i", [(3, 1), (3, 4)]),
+        ("ba", [(2, 3)]),
+    ],
+)
+def test_einsum(device, equation, shapes):
+    operands = [floats(*shape) for shape in shapes]
+    check(device, "Einsum", operands, [np.einsum(equation, *operands)], equation=equation)
+
+
+@pytest.mark.parametrize("direction", ["reverse", "bidirectional"])
+@pytest.mark.parametrize(("op", "gates"), [("LSTM", 4), ("GRU", 3), ("RNN", 1)])
+def test_recurrent_ops_agree_whole_and_unrolled(device, op, gates, direction):
+    count, states = 1 + (direction == "bidirectional"), 1 + (op == "LSTM")
+    inputs = [
+        floats(3, 2, 4),
+        floats(count, gates * 5, 4),
+        floats(count, gates * 5, 5),
+        floats(count, gates * 10),
+        None,
+    ]
+    inputs += [floats(count, 2, 5, seed=seed) for seed in range(states)]
+    settings = {"constants": [1, 2, 3], "outputs": 1 + states, "hidden_size": 5, "direction": direction}
+    settings |= {"linear_before_reset": 1} if op == "GRU" else {}
+    check(device, op, inputs, **settings)
+
+    inputs[4] = np.array([2, 3], np.int32)
+    model, feeds = model_of(op, inputs, **settings)
+    whole = weft.onnx.prepare(model, device)
+    assert "matmul" not in str(whole.graph())
+    check(device, op, inputs, whole.run(feeds), clip=1e9, **settings)
+
+
+def test_attention_with_a_past_and_fewer_queries_than_new_keys(device):
+    inputs = [floats(2, 4, 2, 8), floats(2, 2, 3, 8), floats(2, 2, 3, 6), None, floats(2, 2, 5, 8), floats(2, 2, 5, 6)]
+    check(device, "Attention", inputs, outputs=3, opset=25, is_causal=1, left_window_size=2)
+
+
+@pytest.mark.parametrize("is_constant", [False, True])
+def test_indexing_with_negative_indices_that_cover_a_part(device, is_constant):
+    x, indices, constants = floats(3, 4, 2), ints(-1, 0, 2, -3).reshape(2, 2, 1), [1] * is_constant
+    check(
+        device,
+        "GatherElements",
+        [x, indices],
+        [np.take_along_axis(x[:2, :, :1], indices, 1)],
+        constants=constants,
+        axis=1,
+    )
+    check(device, "GatherND", [x, ints(-1, 3, 0, -4).reshape(2, 2)], constants=constants)
+    check(device, "ScatterElements", [x, indices, floats(2, 2, 1)], constants=constants, axis=1)
+    check(device, "ScatterND", [x, ints(-1, 3, 0, -4).reshape(2, 2), floats(2, 2)], constants=constants)
+
+
+def test_an_index_out_of_range_reads_no_neighbour(device):
+    x = np.arange(1, 7, dtype=np.float32).reshape(2, 3)
+    check(device, "GatherElements", [x, ints(3, 1, -4, 2).reshape(2, 2)], [np.float32([[0, 2], [0, 6]])], axis=1)
+
+
+def test_indices_of_maxima_count_through_the_whole_tensor(device):
+    x = floats(2, 3, 5, 6)
+    model, feeds = model_of("MaxPool", [x], outputs=2, kernel_shape=[2, 3], dilations=[2, 1], pads=[1, 1, 1, 1])
+    largest, indices = weft.onnx.run_model(model, feeds, device)
+    np.testing.assert_array_equal(x.ravel()[indices], largest, strict=True)
+
+    model, feeds = model_of("MaxPool", [x[:, :, :4]], outputs=2, kernel_shape=[2, 2], strides=[2, 2])
+    largest, indices = weft.onnx.run_model(model, feeds, device)
+    expected = np.zeros((2, 3, 4, 6), np.float32)
+    expected.flat[indices] = largest
+    check(device, "MaxUnpool", [largest, indices], [expected], kernel_shape=[2, 2], strides=[2, 2])
+
+
+def test_transposed_convolutions(device):
+    for stride, dilation, pads, extra in [(2, 1, [1, 0], 1), (1, 3, [0, 1], 2), (3, 2, [4, 5], 0), (3, 1, [0, 0], 2)]:
+        settings = {"strides": [stride], "dilations": [dilation], "pads": pads, "output_padding": [extra]}
+        x, w = floats(2, 3, 4), floats(3, 2, 3)
+        whole = np.zeros((2, 2, 3 * stride + 2 * dilation + 1 + extra), np.float32)
+        for position, tap in itertools.product(range(4), range(3)):
+            whole[:, :, position * stride + tap * dilation] += x[:, :, position] @ w[:, :, tap]
+        check(device, "ConvTranspose", [x, w], [whole[:, :, pads[0] : whole.shape[2] - pads[1]]], **settings)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("coordinates", ["asymmetric", "half_pixel", "align_corners"])
+def test_resize(device, mode, coordinates):
+    settings = {"mode": mode, "coordinate_transformation_mode": coordinates}
+    check(device, "Resize", [floats(2, 2, 4, 9), None, None, ints(2, 2, 7, 4)], **settings)
+    check(device, "Resize", [floats(4, 9), None, np.float32([1.7, 0.5])], **settings)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize(("padding", "corners"), [("zeros", 0), ("border", 1), ("reflection", 0), ("reflection", 1)])
+def test_grid_sample(device, mode, padding, corners):
+    inputs = [floats(2, 3, 4, 5), floats(2, 3, 4, 2) * 1.5]
+    if (mode, padding) == ("cubic", "border"):  # Outside, the evaluator moves the place, where PyTorch moves the taps.
+        inputs[1] = inputs[1].clip(-1, 1)
+    check(device, "GridSample", inputs, mode=mode, padding_mode=padding, align_corners=corners, atol=1e-4)
+
+
+@pytest.mark.parametrize("zero", [0, 3])
+def test_signed_quantization(device, zero):
+    x, scale, zeros = floats(2, 16, 3, 3) * 5, np.abs(floats(16)) / 8, np.full(16, zero, np.int8)
+    check(device, "QuantizeLinear", [x, scale, zeros], constants=[1, 2])
+    x8, w8 = (x * 5).astype(np.int8), (floats(16, 16, 2, 2) * 20).astype(np.int8)
+    check(device, "DequantizeLinear", [x8, scale, zeros], constants=[1, 2])
+    check(
+        device, "ConvInteger", [x8, w8, zeros[0].reshape(()), zeros[0].reshape(())], constants=[1, 2, 3], pads=[1] * 4
+    )
+    one, point = np.array(0.5, np.float32), np.array(zero, np.int8)
+    inputs = [x8, one, point, w8, one, point, one * 255, point, np.arange(16, dtype=np.int32)]
+    check(device, "QLinearConv", [np.asarray(each) for each in inputs], constants=range(1, 9))
+
+
+def test_older_opsets(device):
+    x = floats(2, 3, 4)
+    rows = np.exp(x.reshape(2, 12))
+    check(device, "Softmax", [x], [(rows / rows.sum(1, keepdims=True)).reshape(x.shape)], opset=11)
+    check(device, "Slice", [x], [x[:, 1:, :-1]], opset=9, starts=[1, 0], ends=[9, -1], axes=[1, 2])
+    check(device, "Unsqueeze", [x], [x[:, None]], opset=11, axes=[1])
+    check(device, "Clip", [x], [np.minimum(x, 0.5)], opset=6, max=0.5)
+    check(device, "Upsample", [x], [x.repeat(2, 2)], opset=7, scales=[1.0, 1.0, 2.0])
+    check(device, "Resize", [x, np.float32([1, 1, 3])], [x.repeat(3, 2)], opset=10)
+    check(device, "TopK", [x], [x.max(2)[..., None], x.argmax(2)[..., None]], outputs=2, opset=9, k=1)
+    check(device, "GlobalLpPool", [x], [np.linalg.norm(x, axis=2, keepdims=True)], opset=2)
+
+
+def random_shape(rng, size):
+    sizes = []
+    while size > 1 and len(sizes) < 4:
+        sizes.append(int(rng.choice([each for each in range(1, size + 1) if size % each == 0])))
+        size //= sizes[-1]
+    return [*sizes, size]
+
+
+def test_chains_of_reshapes_and_transposes_around_a_linear_layer(device):
+    rng = np.random.default_rng(0)
+    for _ in range(300 if device == "CPU" else 5):
+        x = y = rng.integers(-4, 5, random_shape(rng, 96)).astype(np.float32)
+        nodes, constants = [], []
+
+        def add(op, *operands, nodes=nodes, constants=constants, **attributes):
+            names = [f"c{len(constants) + i}" for i in range(len(operands))]
+            constants += map(numpy_helper.from_array, operands, names)
+            nodes.append(helper.make_node(op, [f"v{len(nodes)}", *names], [f"v{len(nodes) + 1}"], **attributes))
+
+        for kind in rng.choice(["Reshape", "Transpose", "MatMul", "Add"], 8, p=[0.3, 0.4, 0.15, 0.15]):
+            if kind == "Reshape":
+                y = y.reshape(random_shape(rng, y.size))
+                add("Reshape", ints(*y.shape))
+            elif kind == "Transpose":
+                permutation = rng.permutation(y.ndim).tolist()
+                y = y.transpose(permutation)
+                add("Transpose", perm=permutation)
+            else:
+                weight = rng.integers(-1, 2, y.shape[-1:] * (2 if kind == "MatMul" else 1)).astype(np.float32)
+                y = y @ weight if kind == "MatMul" else y + weight
+                add(str(kind), weight)
+        ports = [
+            [helper.make_tensor_value_info(name, TensorProto.FLOAT, z.shape)] for name, z in (("v0", x), ("v8", y))
+        ]
+        model = helper.make_model(helper.make_graph(nodes, "chain", *ports, constants))
+        np.testing.assert_array_equal(weft.onnx.run_model(model, [x], device)[0], y, strict=True)

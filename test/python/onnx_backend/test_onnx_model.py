@@ -1,0 +1,209 @@
+"""The backend's interface: inputs, specialisation, errors and saving."""
+
+import json
+import pickle
+
+import numpy as np
+import onnx
+import pytest
+import safetensors.numpy
+import weft
+import weft.onnx
+from onnx import helper, numpy_helper
+
+on_each_device = pytest.mark.parametrize("device", ["CPU", pytest.param("CUDA", marks=pytest.mark.gpu)])
+
+
+def parse(text, **initializers):
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 21, "local" : 1]> {text}')
+    model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in initializers.items())
+    return model
+
+
+W = np.arange(12, dtype=np.float32).reshape(6, 2) - 5
+X = np.arange(24, dtype=np.float32).reshape(4, 2, 3)
+CLASSIFIER = parse(
+    """classifier (float[batch, 2, 3] x) => (float[batch, 2] y, float[batch, 2] product) {
+        batch = Shape <end = 1> (x)
+        rest = Constant <value_ints = [-1]> ()
+        shape = Concat <axis = 0> (batch, rest)
+        rows = Reshape (x, shape)
+        product = MatMul (rows, w)
+        y = Relu (product)
+    }""",
+    w=W,
+)
+
+
+def ops_of(graph):
+    return [node["op"] for node in json.loads(graph.to_json())["nodes"] if "op" in node]
+
+
+@on_each_device
+def test_a_symbolic_batch_imports_once_for_each_size(device):
+    model = weft.onnx.prepare(CLASSIFIER, device)
+    for batch in (4, 1, 4):
+        outputs = model.run({"x": X[:batch]})
+        np.testing.assert_array_equal(outputs["product"], X[:batch].reshape(batch, 6) @ W, strict=True)
+        np.testing.assert_array_equal(outputs[0], np.maximum(outputs[1], 0))
+    assert model.graph([X]) is model.graph([X + 1])
+    assert model.graph([X]) is not model.graph([X[:1]])
+
+
+def test_initialisers_are_constants_and_shape_arithmetic_is_folded():
+    graph = weft.onnx.prepare(CLASSIFIER).graph([X])
+    assert ops_of(graph) == ["reshape", "matmul", "relu"]
+    assert list(graph.constants) == ["w"]
+
+
+def test_only_an_input_that_decides_a_shape_is_specialised():
+    model = weft.onnx.prepare(parse("g (float[4] x, int64[2] shape) => (float[?, ?] y) { y = Reshape (x, shape) }"))
+    x = np.arange(4, dtype=np.float32)
+    for shape in ([2, 2], [1, 4], [2, 2]):
+        assert model.run([x, np.array(shape)])[0].shape == tuple(shape)
+    assert model.graph([x, np.array([2, 2])]) is model.graph([x + 1, np.array([2, 2])])
+    with pytest.raises(weft.Error, match='"shape" decides a shape.*example inputs'):
+        model.graph()
+
+
+def test_a_shape_is_never_computed_from_data():
+    text = """g (float[2, 2] x) => (float[?] y) {
+        index = ArgMax <keepdims = 0> (x)
+        y = ConstantOfShape (index)
+    }"""
+    with pytest.raises(weft.onnx.UnsupportedError, match='depends on the data of the input "x"'):
+        weft.onnx.prepare(parse(text))
+
+
+@on_each_device
+def test_outputs_may_be_inputs_constants_or_each_other(device):
+    text = """g (float[2] x, float[1] unread) => (float[2] x, float[2] a, float[2] b, int64[1] n, float[6, 2] w) {
+        a = Neg (x)
+        b = Identity (a)
+        n = Shape (unread)
+    }"""
+    x = np.float32([1, 2])
+    outputs = weft.onnx.run_model(parse(text, w=W), [x, x[:1]], device)
+    for actual, expected in zip(outputs, [x, -x, -x, np.array([1]), W], strict=True):
+        np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+def test_local_functions_are_inlined_with_their_attributes():
+    text = """g (float[2] x) => (float[2] y) {
+        a = local.Leak <slope = 0.5> (x)
+        y = local.Leak (a)
+    }
+    <domain: "local", opset_import: ["" : 21]>
+    Leak <slope: float = 0.25> (v) => (r) { r = LeakyRelu <alpha: float = @slope> (v) }"""
+    assert weft.onnx.run_model(parse(text), [np.float32([-8, 8])])[0].tolist() == [-1, 8]
+
+
+def test_one_error_lists_every_missing_op_and_type():
+    text = """g (float[2, 2] x, uint8[2] bytes, bool c) => (float y) {
+        a = NonZero (x)
+        b = local.Unknown (a)
+        y = If (c) <then_branch = t () => (float r) { r = Det (x) }, else_branch = e () => (float r) { r = Det (x) }>
+    }"""
+    with pytest.raises(weft.Error, match="op Det; op NonZero; op local.Unknown; type UINT8") as caught:
+        weft.onnx.prepare(parse(text))
+    assert caught.value.code == "unsupported"
+    assert pickle.loads(pickle.dumps(caught.value)).reasons == caught.value.reasons
+    assert not weft.onnx.is_compatible(parse(text))
+    assert weft.onnx.is_compatible(CLASSIFIER)
+
+
+def test_one_error_lists_every_missing_mode():
+    text = """g (float[1, 1, 2, 2, 2, 2] x) => (float y) {
+        a = MaxPool <kernel_shape = [1, 1, 1, 1]> (x)
+        b = Cast <to = 2> (x)
+        y = Add (a, b)
+    }"""
+    with pytest.raises(weft.onnx.UnsupportedError) as caught:
+        weft.onnx.prepare(parse(text))
+    assert caught.value.reasons == ("MaxPool with more than 3 spatial axes", "type UINT8")
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("[up] y = MatMul (x, x)", r'MatMul "up".*float32\[2, 3\] cannot be multiplied'),
+        ("[join] y = Concat <axis = 5> (x, x)", 'Concat "join".*axis 5 is out of range'),
+        ("i = Constant <value_int = 2> () y = Gather (x, i)", "Gather.*out of range"),
+        ("i = Constant <value_ints = [1, 2, 3]> () y = Add (x, i)", "Add.*types.*differ"),
+        ("y = Relu (missing)", "not valid.*missing"),
+    ],
+)
+def test_a_wrong_model_is_an_error_that_names_the_node(body, message):
+    with pytest.raises(weft.Error, match=f"(?s){message}") as caught:
+        weft.onnx.prepare(parse(f"g (float[2, 3] x) => (float y) {{ {body} }}"))
+    assert caught.value.code == "invalid_graph"
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        ([], r"takes the inputs \['x'\], but was given 0"),
+        ({"z": X}, r"was given \['z'\]"),
+        ([X[:, :1]], r'"x" is \[4, 1, 3\], but the model takes'),
+        ([X.astype(np.float64)], '"x" is float64, but the model takes float32'),
+        ([X.tolist()], '"x" is a list'),
+    ],
+)
+def test_wrong_inputs_are_named(inputs, message):
+    with pytest.raises(weft.Error, match=message):
+        weft.onnx.prepare(CLASSIFIER).run(inputs)
+
+
+def test_files_and_devices_that_cannot_be_used(tmp_path):
+    (tmp_path / "text.onnx").write_text("not a model")
+    for source, device, code in [
+        (tmp_path / "absent.onnx", "CPU", "io"),
+        (tmp_path / "text.onnx", "CPU", "format"),
+        (CLASSIFIER, "TPU", "invalid_argument"),
+        *([] if weft.has_gpu() else [(CLASSIFIER, "CUDA", "unsupported")]),
+    ]:
+        with pytest.raises(weft.Error) as caught:
+            weft.onnx.prepare(source, device)
+        assert caught.value.code == code
+
+
+def test_a_path_brings_its_external_data(tmp_path):
+    model = onnx.ModelProto.FromString(CLASSIFIER.SerializeToString())
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="m.data", size_threshold=0)
+    np.testing.assert_array_equal(weft.onnx.run_model(tmp_path / "m.onnx", [X])[1], X.reshape(4, 6) @ W)
+
+
+def test_run_node():
+    node = helper.make_node("Clip", ["x", "", "high"], ["y"])
+    assert weft.onnx.run_node(node, [np.float32([1, 3]), np.float32(2)])[0].tolist() == [1, 2]
+
+
+def test_what_is_saved_loads_and_gives_the_same_result(tmp_path):
+    text = """g (float[n, 2, 3] "onnx::x") => (float[n, 2, 2] y) {
+        t = Transpose (w)
+        wide = Expand ("onnx::x", shape)
+        picked = Gather <axis = 3> (wide, indices)
+        product = MatMul (picked, t)
+        y = Where (mask, product, fill)
+    }"""
+    constants = {"w": W[:4].reshape(2, 4), "shape": np.array([2, 1, 1, 1]), "indices": np.array([2, 0, 1, 1])}
+    model = weft.onnx.prepare(parse(text, **constants, mask=np.array([True, False]), fill=np.float32([7, 8])))
+    model.save(tmp_path / "saved", [X])
+
+    graph = weft.load_graph(tmp_path / "saved" / "graph.json")  # the C++ library's reader
+    weights = safetensors.numpy.load_file(tmp_path / "saved" / "model.safetensors")
+    np.testing.assert_array_equal(graph({"onnx_x": X, **weights}), model.run([X])[0], strict=True)
+    assert [tensor.name for tensor in graph.outputs] == ["y"]
+
+
+@pytest.mark.gpu
+def test_cuda_tensors_run_in_place_and_can_be_captured():
+    torch = pytest.importorskip("torch")
+    model, x = weft.onnx.prepare(CLASSIFIER, "CUDA"), torch.from_numpy(X).cuda()
+    model.run([x])
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        _, product = model.run([x])
+    x.mul_(2)
+    graph.replay()
+    np.testing.assert_array_equal(product.cpu().numpy(), 2 * X.reshape(4, 6) @ W)

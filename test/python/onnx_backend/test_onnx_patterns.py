@@ -1,0 +1,140 @@
+"""Ops that exporters take apart must reach Weft whole, and look-alikes must not."""
+
+import io
+import json
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+import weft.onnx
+from onnx import numpy_helper
+from onnx.reference import ReferenceEvaluator
+
+VIEWS = {"reshape", "slice", "transpose"}
+RNG = np.random.default_rng(0)
+INPUTS = {name: RNG.standard_normal((2, 4, 6, 8), np.float32) for name in ("x", "k", "v")}
+INPUTS |= {"bias": RNG.standard_normal((2, 1, 1, 6), np.float32), "mask": np.arange(6) < 4}
+CONSTANTS = {
+    **{name: np.float32(number) for name, number in {"zero": 0, "half": 0.5, "one": 1, "two": 2, "three": 3}.items()},
+    "root2": np.float32(2**0.5),
+    "c1": np.float32((2 / np.pi) ** 0.5),
+    "c3": np.float32(0.044715),
+    "epsilon": np.float32(1e-3),
+    "hidden": np.float32(-np.inf),
+    "least": np.finfo(np.float32).min,
+    "gain": RNG.standard_normal(8, np.float32),
+    "lower": np.tri(6, dtype=bool),
+    "last": np.array([-1]),
+    "second": np.array([2]),
+    "start": np.array([0]),
+    "heads": np.array([1]),
+    "copies": np.array([2, 2, 2, 6, 8]),
+    "whole": np.array([2, 4, 6, 8]),
+}
+
+
+def nodes_of(graph):
+    return [node for node in json.loads(graph.to_json())["nodes"] if "op" in node]
+
+
+def imported(body):
+    """The nodes of Weft's graph, which is checked against ONNX's reference evaluator."""
+    ports = ", ".join(f"{'bool' if x.dtype == bool else 'float'}{list(x.shape)} {name}" for name, x in INPUTS.items())
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 18]> g ({ports}) => (float y) {{ {body} }}')
+    model.graph.initializer.extend(numpy_helper.from_array(np.asarray(x), name) for name, x in CONSTANTS.items())
+    prepared = weft.onnx.prepare(model)
+    expected = ReferenceEvaluator(model).run(None, INPUTS)[0]
+    np.testing.assert_allclose(prepared.run(INPUTS)[0], expected, rtol=1e-4, atol=1e-5, strict=True)
+    return [node for node in nodes_of(prepared.graph()) if node["op"] not in VIEWS]
+
+
+ERF = "a = Div (x, root2) b = Erf (a) gate = Add (b, one) "
+TANH = "a = Pow (x, three) b = Mul (a, c3) c = Add (x, b) d = Mul (c1, c) e = Tanh (d) gate = Add (one, e) "
+ROOT = "s = Pow (d, two) ms = ReduceMean (s, last) e = Add (ms, epsilon) root = Sqrt (e) "
+CENTRED = "m = ReduceMean (x, last) d = Sub (x, m) "
+SCORES = "t = Transpose <perm = [0, 1, 3, 2]> (k) s = MatMul (x, t) "
+ATTEND = " p = Softmax (z) y = MatMul (p, v)"
+
+
+@pytest.mark.parametrize(
+    ("op", "body"),
+    [
+        ("gelu", ERF + "g = Mul (x, gate) y = Mul (g, half)"),
+        ("gelu", ERF + "g = Mul (half, gate) y = Mul (x, g)"),
+        ("gelu_approx_tanh", TANH + "g = Mul (x, half) y = Mul (g, gate)"),
+        ("silu", "gate = Sigmoid (x) y = Mul (gate, x)"),
+        ("silu", "a = Mul (x, root2) gate = Sigmoid (a) y = Mul (x, gate)"),
+        ("layernorm", CENTRED + ROOT + "n = Div (d, root) g = Mul (n, gain) y = Add (g, gain)"),
+        ("rmsnorm", "d = Identity (x) " + ROOT + "r = Reciprocal (root) n = Mul (x, r) y = Mul (gain, n)"),
+        ("rmsnorm", "d = Identity (x) " + ROOT + "r = Div (one, root) y = Mul (x, r)"),
+        ("sdpa", SCORES + "z = Div (s, three)" + ATTEND),
+        ("sdpa", SCORES + "a = Mul (s, half) z = Add (bias, a)" + ATTEND),
+        ("sdpa", SCORES + "z = Where (mask, s, hidden)" + ATTEND),
+        (
+            "sdpa",
+            "a = Mul (k, half) t = Transpose <perm = [0, 1, 3, 2]> (a) q = Mul (x, c1) z = MatMul (q, t)" + ATTEND,
+        ),
+        ("sdpa", SCORES + "p = Softmax (s) n = IsNaN (p) w = Where (n, zero, p) y = MatMul (w, v)"),
+    ],
+)
+def test_is_one_op(op, body):
+    assert [node["op"] for node in imported(body)] == [op]
+
+
+@pytest.mark.parametrize("masking", ["z = Where (lower, s, least)", "b = Where (lower, zero, hidden) z = Add (s, b)"])
+def test_a_constant_causal_mask_becomes_the_option(masking):
+    (node,) = imported(SCORES + masking + ATTEND)
+    assert not {"bias", "mask"} & set(node["operands"])
+
+
+def test_repeated_heads_are_grouped():
+    repeat = (
+        "a = Slice (k, start, second, heads) b = Unsqueeze (a, second) c = Expand (b, copies) r = Reshape (c, whole)"
+    )
+    body = repeat + " t = Transpose <perm = [0, 1, 3, 2]> (r) z = MatMul (x, t) p = Softmax (z) y = MatMul (p, r)"
+    assert [node["op"] for node in imported(body)] == ["sdpa"]
+
+
+@pytest.mark.parametrize(
+    ("op", "body"),
+    [
+        ("gelu", ERF + "g = Mul (k, gate) y = Mul (g, half)"),
+        ("gelu", ERF.replace("root2", "two") + "g = Mul (x, gate) y = Mul (g, half)"),
+        ("gelu_approx_tanh", TANH.replace("three", "two") + "g = Mul (x, half) y = Mul (g, gate)"),
+        ("silu", "a = Add (x, one) gate = Sigmoid (a) y = Mul (x, gate)"),
+        ("layernorm", CENTRED.replace("last", "second") + ROOT + "y = Div (d, root)"),
+        ("rmsnorm", CENTRED + ROOT + "y = Div (x, root)"),
+        ("sdpa", SCORES + "p = Softmax <axis = 2> (s) y = MatMul (p, v)"),
+        ("sdpa", SCORES + "a = Add (s, bias) z = Mul (a, half)" + ATTEND),
+        ("sdpa", SCORES + "z = Where (mask, s, zero)" + ATTEND),
+        ("sdpa", SCORES + "z = Where (mask, s, least)" + ATTEND),
+    ],
+)
+def test_a_look_alike_is_left_as_it_is(op, body):
+    assert op not in [node["op"] for node in imported(body)]
+
+
+@pytest.mark.parametrize(("dynamo", "opset"), [(True, 18), (False, 14), (False, 20)])
+def test_pytorchs_transformer_layer_is_a_few_fused_ops(dynamo, opset):
+    torch = pytest.importorskip("torch")
+    if dynamo:
+        pytest.importorskip("onnxscript")
+    torch.manual_seed(0)
+    layer = torch.nn.TransformerEncoderLayer(32, 4, 64, activation="gelu", batch_first=True, norm_first=True)
+    layer = torch.nn.Sequential(layer).eval()  # The older exporter would trace its optional arguments.
+    for parameter in layer.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)
+    x, file = torch.randn(3, 5, 32), io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        program = torch.onnx.export(
+            layer, (x,), None if dynamo else file, dynamo=dynamo, opset_version=opset, verbose=False
+        )
+    model = weft.onnx.prepare(program.model_proto if dynamo else onnx.load_from_string(file.getvalue()))
+    torch.testing.assert_close(model.run([x])[0], layer(x), rtol=1e-4, atol=1e-4)
+
+    linear, ops = ["matmul", "add"], [node["op"] for node in nodes_of(model.graph())]
+    attention, mlp = ["layernorm", *linear, "sdpa", *linear, "add"], ["layernorm", *linear, "gelu", *linear, "add"]
+    assert [op for op in ops if op not in VIEWS] == attention + mlp
+    assert "transpose" not in ops[: ops.index("add")], "batch and length are swapped before the projection"
