@@ -11,6 +11,7 @@ With `--device cpu`, `prepare` only checks, on Weft's reference at batch 1. Exit
 import argparse
 import copy
 import faulthandler
+import functools
 import gc
 import multiprocessing
 import os
@@ -20,10 +21,10 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
+from typing import Any
 
 import torch
 import weft
@@ -33,7 +34,7 @@ from exported_models import MODELS, make
 from problem import Deviation, Expectation, MismatchError
 from results import cell, ratio, table_line
 from torch import Tensor
-from torch_workloads import Replay, in_mode
+from torch_workloads import Replay
 
 CONTENDERS = ("eager", "compile", "quick", "tuned")
 
@@ -82,11 +83,6 @@ class Case:
             raise MismatchError(f"Weft is off by {deviation}; allowed: {self.expected.limit}")
         return deviation
 
-    def compiled(self) -> Callable[[], object]:
-        call = partial(in_mode(self.module, "compile"), *self.inputs)
-        call()
-        return call
-
 
 def export(module: torch.nn.Module, inputs: tuple[Tensor, ...], path: Path, exporter: str) -> None:
     """Without the fused attention op, which has no ONNX form."""
@@ -118,9 +114,20 @@ def prepare(name: str, options: argparse.Namespace) -> None:
     write_plan(f"{name}_quick", model, case, options)
 
 
+def inductor(graph: torch.fx.GraphModule, examples: list[Tensor]) -> Any:
+    """The default backend of `torch.compile`."""
+    return torch._dynamo.lookup_backend("inductor")(graph, examples)
+
+
 def warm(name: str, options: argparse.Namespace) -> None:
+    """Compiles, but does not run: a first run picks kernels by timing them, and Inductor would remember its picks."""
+
+    def backend(graph: torch.fx.GraphModule, examples: list[Tensor]) -> Any:
+        inductor(graph, examples)
+        return graph.forward
+
     module, inputs = make(name, options.batch)
-    in_mode(module.cuda(), "compile")(*(x.cuda() for x in inputs))
+    torch.compile(module.to(options.device), backend=backend, dynamic=False)(*(x.to(options.device) for x in inputs))
 
 
 def checked_replay(model: weft.onnx.Model, case: Case) -> tuple[Replay, Deviation]:
@@ -144,10 +151,24 @@ def measure(name: str, options: argparse.Namespace, parent: Connection) -> None:
     if options.time_budget > 0:
         models["tuned"] = weft.onnx.prepare(path, "CUDA", effort="tuned", time_budget=options.time_budget)
     models["quick"].run(case.inputs)
-    calls = {"compile": case.compiled(), "eager": partial(case.module, *case.inputs)}
-    torch.cuda.synchronize()
-    parent.send("ready")
-    parent.recv()  # The GPU is now this process's alone.
+
+    @functools.cache
+    def wait_for_turn() -> None:
+        torch.cuda.synchronize()
+        parent.send("ready")
+        parent.recv()
+
+    def backend(graph: torch.fx.GraphModule, examples: list[Tensor]) -> Any:
+        """PyTorch's first run picks kernels by timing them, so the GPU must be quiet from then on."""
+        compiled = inductor(graph, examples)
+        wait_for_turn()
+        return compiled
+
+    contenders = {"compile": torch.compile(case.module, backend=backend, dynamic=False), "eager": case.module}
+    calls = {mode: functools.partial(module, *case.inputs) for mode, module in contenders.items()}
+    for call in calls.values():
+        call()
+    wait_for_turn()  # in case nothing was compiled
 
     started, replays = time.perf_counter(), {}
     for effort, model in models.items():

@@ -62,7 +62,7 @@ def test_only_an_input_that_decides_a_shape_is_specialised():
     for shape in ([2, 2], [1, 4], [2, 2]):
         assert model.run([x, np.array(shape)])[0].shape == tuple(shape)
     assert model.graph([x, np.array([2, 2])]) is model.graph([x + 1, np.array([2, 2])])
-    with pytest.raises(weft.Error, match='"shape" decides a shape.*example inputs'):
+    with pytest.raises(weft.Error, match=r'"shape" decides a shape.*example inputs'):
         model.graph()
 
 
@@ -104,7 +104,7 @@ def test_one_error_lists_every_missing_op_and_type():
         b = local.Unknown (a)
         y = If (c) <then_branch = t () => (float r) { r = Det (x) }, else_branch = e () => (float r) { r = Det (x) }>
     }"""
-    with pytest.raises(weft.Error, match="op Det; op NonZero; op local.Unknown; type UINT8") as caught:
+    with pytest.raises(weft.Error, match=r"op Det; op NonZero; op local\.Unknown; type UINT8") as caught:
         weft.onnx.prepare(parse(text))
     assert caught.value.code == "unsupported"
     assert pickle.loads(pickle.dumps(caught.value)).reasons == caught.value.reasons
