@@ -1,9 +1,10 @@
-// What a machine that lacks something is told.
+// How machines differ: what one that lacks something is told, and what they may share.
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include "weft/engines/generated/nvrtc.hpp"
 #include "weft/runtime/device.hpp"
+#include "weft/runtime/roster.hpp"
 
 namespace weft::test {
 namespace {
@@ -17,6 +18,14 @@ TEST_CASE("an error names the part of the set-up that is missing") {
                     ContainsSubstring("too old: T4 is sm_75"));
   CHECK_THROWS_WITH(detail::generated::Nvrtc("libnvrtc.so.0"), ContainsSubstring("NVRTC is missing: libnvrtc.so.0"));
   CHECK(detail::generated::Nvrtc::get().version().starts_with(std::to_string(CUDART_VERSION / 1000)));
+}
+
+TEST_CASE("what is cached for one GPU is not found for another") {
+  const auto scope_of = [](const detail::Gpu& gpu) { return detail::Roster(nullptr, gpu, {}).scope(); };
+  const std::string scope = scope_of({.name = "H100", .architecture = 90, .multiprocessors = 132});
+  CHECK(scope_of({.ordinal = 1, .name = "H100", .architecture = 90, .multiprocessors = 132}) == scope);
+  CHECK(scope_of({.name = "H200", .architecture = 90, .multiprocessors = 132}) != scope);
+  CHECK(scope_of({.name = "H100", .architecture = 90, .multiprocessors = 114}) != scope);
 }
 
 }  // namespace

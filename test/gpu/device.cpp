@@ -1,5 +1,7 @@
 #include "gpu/device.hpp"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <catch2/catch_test_macros.hpp>
 #include <cstdio>
@@ -28,6 +30,11 @@ void transfer(void* to, const void* from, std::size_t bytes) {
 }
 
 }  // namespace
+
+std::int64_t heap_bytes() {
+  const auto heap = mallinfo2();
+  return static_cast<std::int64_t>(heap.uordblks + heap.hblkhd);
+}
 
 void require_gpu() {
   static const bool has_gpu = announce_gpu();

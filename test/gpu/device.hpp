@@ -4,6 +4,7 @@
 #include <cudnn.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -15,6 +16,9 @@ namespace weft::test {
 
 /// Skips the running test if there is no GPU. The first call says which GPU and cuDNN there are.
 void require_gpu();
+
+/// What the process holds of the host's heap.
+std::int64_t heap_bytes();
 
 /// A handle whose stream does not wait for the default one, so that work which strays there is not put in order by
 /// luck.

@@ -1,6 +1,4 @@
 // What a server does for a long time: many threads, many launches, several GPUs.
-#include <malloc.h>
-
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <cstring>
@@ -87,7 +85,7 @@ TEST_CASE("100,000 launches leave host and device memory flat", "[soak]") {
     std::size_t free = 0;
     std::size_t total = 0;
     REQUIRE(cudaMemGetInfo(&free, &total) == cudaSuccess);
-    return std::pair(mallinfo2().uordblks + mallinfo2().hblkhd, total - free);
+    return std::pair(heap_bytes(), total - free);
   };
   const auto [host, device] = used_after(10'000);
   const auto [host_later, device_later] = used_after(100'000);

@@ -91,5 +91,25 @@ TEST_CASE("threads with ever-new sizes leave a plan bounded", "[runtime][shapes]
   CHECK_THAT(to_string(plan), ContainsSubstring("ready at 4 sizes"));
 }
 
+TEST_CASE("threads with ever-new sizes leave host memory bounded", "[runtime][shapes]") {
+  require_gpu();
+  // The libraries allocate too, so a plan with a limit is compared with one that keeps every size.
+  const auto growth = [](const Plan& plan, int first_side) {
+    const auto serve = [&](int batch) {
+      for (int side = first_side; side < first_side + 16; ++side) plan.specialize({{"batch", batch}, {"side", side}});
+    };
+    const std::int64_t before = heap_bytes();
+    std::vector<std::future<void>> threads;
+    for (int batch = 1; batch <= 4; ++batch) threads.push_back(std::async(std::launch::async, serve, batch));
+    for (auto& thread : threads) thread.get();
+    return heap_bytes() - before;
+  };
+  const Cache small({.disk_limit = 0, .memory_limit = 1 << 16});
+  const Plan bounded = ranged_layer({.cache = small, .specialization_limit = 4});
+  growth(bounded, 4);
+  const std::int64_t without_limit = growth(ranged_layer({.cache = Cache::none(), .specialization_limit = 64}), 20);
+  CHECK(growth(bounded, 36) < without_limit / 4);
+}
+
 }  // namespace
 }  // namespace weft::test

@@ -127,7 +127,22 @@ TEST_CASE("a patch embedding becomes a convolution of one tap", "[planner]") {
   };
   CHECK(weight_for(3, 16) == Dims{64, 768, 1, 1});
   CHECK(weight_for(3, 8) == Dims{64, 3, 16, 16});
-  CHECK(weight_for(8, 16) == Dims{64, 8, 16, 16});
+  CHECK(weight_for(12, 16) == Dims{64, 12, 16, 16});
+}
+
+TEST_CASE("a rewrite for speed is undone if no engine or no room is left for it", "[planner]") {
+  Graph g(half);
+  const Tensor image = g.tensor("x", {2, 3, 32, 32}, {.layout = channels_last});
+  g.conv_fprop(image, g.tensor("w", {64, 3, 16, 16}, {.layout = channels_last}), {.stride = {16}}).set_output();
+  CHECK(plan(g).memory.workspace > 0);
+
+  const ReferenceEngine narrow("narrow", [](const Step& step) { return step.ir.nodes[0].op.name() == "conv_fprop"; });
+  CHECK(ops_of(planned_program(g, {&narrow})) == Strings{"conv_fprop"});
+
+  const ReferenceEngine engine;
+  const detail::GraphState& state = *detail::Access::state(g);
+  const detail::Interface interface(state);
+  CHECK(ops_of(detail::Planner(state.ir(), interface, {}, {{&engine}}).plan(nullptr, 0)) == Strings{"conv_fprop"});
 }
 
 TEST_CASE("a fused kernel is used only if it beats the parts", "[planner]") {

@@ -17,7 +17,7 @@ inline bool embeds_patches(const Ir& ir, const Node& node) {
   const Value& weight = ir[node.inputs[1]];
   const Dims taps = spatial_dims(weight.dims);
   const auto all = [&](std::int64_t entry) { return Dims(taps.size(), entry); };
-  return is_half(image.type) && image.dim(1) * element_bytes(image.type) % default_alignment != 0 &&
+  return is_half(image.type) && image.dim(1) * element_bytes(image.type) < default_alignment &&
          image.dim(1) == weight.dim(1) && ir[node.outputs[0]].elements() > 0 && taps != all(1) &&
          op->window.stride == taps && op->window.dilation == all(1) && op->window.padding == all(0) &&
          op->window.post_padding == all(0);

@@ -34,6 +34,7 @@ class Planner {
     for (std::size_t index = 0; index < constants.size(); ++index) {
       ir_[interface.slots()[index].id].is_constant = constants[index] != nullptr;
     }
+    given_ = ir_;
     const auto is_network = [](const Node& node) { return node.op.as<Recurrent>() != nullptr; };
     if (std::any_of(ir_.nodes.begin(), ir_.nodes.end(), is_network)) {
       if (Ir packed = ir_; rewrite(packed, emit_packed)) simplify(packed_.emplace(std::move(packed)), unscaled);
@@ -61,7 +62,7 @@ class Planner {
 
   /// An engine may offer what it then fails to build, tuning may drop a bid, and a kernel may need too much scratch.
   /// Without that bid other cuts may be better, so drafting repeats until its choices hold. Every round closes or times
-  /// a bid, or gives up waves, so there are few.
+  /// a bid, or gives up waves or rewrites, so there are few.
   Program plan(Tuner* tuner, std::size_t workspace_limit = std::numeric_limits<std::size_t>::max()) {
     bool allows_waves = true;
     const Overlap overlap = [&](const std::vector<Job*>& wave) {
@@ -70,14 +71,19 @@ class Planner {
     for (;;) {
       const std::size_t progress = tuner != nullptr ? tuner->progress() : 0;
       const auto [flow, tasks] = draft(tuner);
-      if ((tuner != nullptr && tuner->progress() != progress) || !build(flow, tasks)) continue;
+      if (tuner != nullptr && tuner->progress() != progress) continue;
+      const auto is_stuck = [&graph = flow](const Task& task) { return has_no_way(graph, task); };
+      if (std::any_of(tasks.begin(), tasks.end(), is_stuck) && undo_rewrites()) continue;
+      if (!build(flow, tasks)) continue;
       Program program = assemble(flow, jobs_, tasks, interface_, scaled_, overlap);
       if (program.memory.workspace <= workspace_limit) {
         require_forced(tasks);
         write_notes(tasks);
         return program;
       }
-      if (!std::exchange(allows_waves, false)) shed_scratch(program, tasks, workspace_limit);
+      if (std::exchange(allows_waves, false)) continue;
+      if (program.memory.intermediates > workspace_limit && undo_rewrites()) continue;
+      shed_scratch(program, tasks, workspace_limit);
     }
   }
 
@@ -96,16 +102,31 @@ class Planner {
   }
 
  private:
-  void simplify(Ir& ir, const Names& unscaled) {
+  /// Some rewrites are only for speed. They add steps and tensors, which the options may leave no engine or room for.
+  void simplify(Ir& ir, const Names& unscaled, bool for_speed = true) {
     canonicalize(ir);
     simplify_lengths(ir);
     move_scales(ir);
-    flatten_patches(ir);
+    if (for_speed) flatten_patches(ir);
     propagate_constants(ir);
-    scaled_ = fold_channel_terms(ir, unscaled);
-    merge_projections(ir, scaled_);
-    split_odd_columns(ir);
+    scaled_ = for_speed ? fold_channel_terms(ir, unscaled) : Names{};
+    if (for_speed) merge_projections(ir, scaled_);
+    if (for_speed) split_odd_columns(ir);
     isolate_updates(ir);
+  }
+
+  /// Goes on without the rewrites for speed, and returns whether that is new.
+  bool undo_rewrites() {
+    if (!given_) return false;
+    ir_ = *std::exchange(given_, std::nullopt);
+    packed_.reset();
+    simplify(ir_, {}, false);
+    return true;
+  }
+
+  /// Whether no engine takes `task`, and it can be neither cut nor expanded.
+  static bool has_no_way(const Flow& flow, const Task& task) {
+    return task.job->best() == nullptr && task.group.size() == 1 && !flow.node(task.group.front()).op.is_compound();
   }
 
   Draft draft(Ir& ir, Tuner* tuner) {
@@ -155,12 +176,12 @@ class Planner {
     std::vector<Job*> distinct;
     std::atomic<bool> holds = true;
     for (const Task& task : tasks) {
-      const Node& first = flow.node(task.group.front());
       if (task.job->best() != nullptr) {
         if (met.insert(task.job).second) distinct.push_back(task.job);
       } else if (const CandidateInfo* forced = task.job->forced()) {
         reject(*forced, text("it cannot run ", summary_of(task.job->step())));
-      } else if (task.group.size() == 1 && !first.op.is_compound()) {
+      } else if (has_no_way(flow, task)) {
+        const Node& first = flow.node(task.group.front());
         fail(ErrorCode::unsupported, first.op.name(), " \"", first.name,
              "\": no engine can run it: ", task.job->refusals());
       } else {
@@ -220,6 +241,7 @@ class Planner {
   }
 
   Ir ir_;
+  std::optional<Ir> given_;   // as it was before any rewrite
   std::optional<Ir> packed_;  // a rival form of the graph, in which a library can run each recurrent network whole
   const Interface& interface_;
   Jobs jobs_;
