@@ -5,11 +5,17 @@
 include("${CMAKE_CURRENT_LIST_DIR}/WeftHeaderVersion.cmake")
 include(FindPackageHandleStandardArgs)
 
-# The folders of pip's package, as the first Python on the PATH sees them.
+# The folders of pip's package, as the project's Python sees them, or else the first on the PATH.
 function(_cudnn_pip_folders result)
-  find_program(_cudnn_python NAMES python3 python NO_CACHE)
-  execute_process(COMMAND "${_cudnn_python}" -c "import nvidia.cudnn as c; print(*c.__path__, sep=';')"
-                  OUTPUT_VARIABLE ${result} OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  find_program(_cudnn_python NAMES ${Python_EXECUTABLE} python3 python NO_CACHE)
+  # While pip builds a wheel, it hides the installed packages through PYTHONPATH, which -E ignores.
+  foreach(flags IN ITEMS -c -Ec)
+    execute_process(COMMAND "${_cudnn_python}" ${flags} "import nvidia.cudnn as c; print(*c.__path__, sep=';')"
+                    OUTPUT_VARIABLE ${result} OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+    if(${result})
+      break()
+    endif()
+  endforeach()
   return(PROPAGATE ${result})
 endfunction()
 

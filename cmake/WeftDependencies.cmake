@@ -4,6 +4,9 @@ include(WeftProvide)
 
 # The oldest versions that work. The installed package asks for the same ones.
 set(weft_dlpack_minimum 1.1)
+if(SKBUILD)
+  set(weft_dlpack_minimum 1.3)  # the Python package needs its exchange API
+endif()
 set(weft_json_minimum 3.11)
 set(weft_cuda_minimum 12.8)
 set(weft_cudnn_minimum 9.8)

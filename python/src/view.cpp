@@ -72,7 +72,7 @@ View view_of_memory(std::uintptr_t address, const std::string& type, Dims dims, 
   const std::vector<std::string> types = names_of(DataType{});
   const auto found = std::find(types.begin(), types.end(), type);
   if (found == types.end() || dims.size() != strides.size()) throw nb::value_error("not a layout");
-  const DLTensor tensor{.data = reinterpret_cast<void*>(address),  // NOLINT(performance-no-int-to-ptr)
+  const DLTensor tensor{.data = reinterpret_cast<void*>(address),
                         .device = {device < 0 ? kDLCPU : kDLCUDA, std::max(device, 0)},
                         .ndim = detail::rank(dims),
                         .dtype = detail::dlpack_type(static_cast<DataType>(found - types.begin())),

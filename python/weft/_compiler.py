@@ -36,6 +36,8 @@ class Compiler:
         self._graph = graph
         self._constants = constants
         self._options = dict(options)
+        if CUDA_MAJOR:
+            _native.check_options(graph, self._options)  # so that a mistake shows on a machine with no GPU too
         self._declared: dict[int, _native.Plan] = {}  # by GPU
         self._others: dict[tuple[int, str], _native.Plan] = {}  # by GPU and printed graph
         self._limit = max(options.get("specialization_limit", _DEFAULT_LIMIT), 1)

@@ -83,7 +83,11 @@ class Description:
             raise Error("a loaded graph has only the sizes that it was saved with")
         graph = self._start.copy()
         for step in self._steps:
-            if step.subject is None or step.name not in ("tensor", "set_dim", "set_stride"):
+            if step.name == "conv_fprop" and step.arguments["groups"] is None:
+                # Left to follow the channel counts, they would make a valid convolution of many a wrong weight.
+                image, weight = (self.graph.tensor(step.arguments[key][1]).dims for key in ("image", "weight"))
+                step.take(graph, groups=image[1] // weight[1] if dims else None)
+            elif step.subject is None or step.name not in ("tensor", "set_dim", "set_stride"):
                 step.take(graph)
             elif step.subject in dims:
                 if step.name == "tensor":

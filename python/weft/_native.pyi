@@ -97,6 +97,7 @@ class ReferenceRoute:
 
 # The rest is there only with CUDA.
 
+def check_options(graph: Graph, options: dict[str, Any], /) -> None: ...
 def current_device() -> int: ...
 def query_support(
     graph: Graph, device: int, op: str, options: dict[str, Any], constants: _Constants, /

@@ -61,10 +61,8 @@ void read_callbacks(const nb::dict& values, CompileOptions& options) {
   }
   if (!values.contains("allocator")) return;
   const nb::object allocator = values["allocator"];
-  options.allocator.allocate =
-      [allocate = nb::cast<std::function<std::uintptr_t(std::size_t)>>(allocator[0])](std::size_t bytes) {
-        return reinterpret_cast<void*>(allocate(bytes));  // NOLINT(performance-no-int-to-ptr)
-      };
+  options.allocator.allocate = [allocate = nb::cast<std::function<std::uintptr_t(std::size_t)>>(allocator[0])](
+                                   std::size_t bytes) { return reinterpret_cast<void*>(allocate(bytes)); };
   options.allocator.deallocate = [deallocate = nb::cast<std::function<void(std::uintptr_t, std::size_t)>>(
                                       allocator[1])](void* address, std::size_t bytes) {
     try {

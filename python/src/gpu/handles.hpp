@@ -17,9 +17,7 @@
 namespace weft::python {
 
 /// Python knows a stream as an integer.
-inline cudaStream_t stream_numbered(std::uintptr_t number) {
-  return reinterpret_cast<cudaStream_t>(number);  // NOLINT(performance-no-int-to-ptr)
-}
+inline cudaStream_t stream_numbered(std::uintptr_t number) { return reinterpret_cast<cudaStream_t>(number); }
 
 /// Makes a GPU the current one for as long as it lives, at no cost if it is already.
 class OnDevice {

@@ -106,6 +106,7 @@ void bind_plans(nb::module_& module) {
       .def("describe", [](const SavedPlan& saved) { return to_string(saved); })
       .def("restore", restore_on);
 
+  module.def("check_options", [](Graph& graph, const nb::dict& values) { read_compile_options(graph, values, {}); });
   module.def("current_device", detail::current_device);
   module.def("query_support", ask_support);
   module.def("wait_for_stream", wait_for_stream);

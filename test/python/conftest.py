@@ -1,0 +1,96 @@
+import os
+import subprocess
+import sys
+import textwrap
+import threading
+
+import numpy as np
+import pytest
+
+import weft
+
+# JAX would take most of the GPU's memory for itself.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def pytest_collection_modifyitems(items):
+    if not weft.has_gpu():
+        for item in items:
+            if item.get_closest_marker("gpu"):
+                item.add_marker(pytest.mark.skip(reason="there is no GPU"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Nothing here reads or fills the user's plan cache."""
+    os.environ.setdefault("WEFT_CACHE_DIR", str(tmp_path_factory.mktemp("plan_cache")))
+
+
+@pytest.fixture
+def random():
+    """Makes seeded NumPy arrays."""
+    generator = np.random.default_rng(0)
+    return lambda *dims, dtype=np.float32: np.asarray(generator.standard_normal(dims)).astype(dtype)
+
+
+@pytest.fixture
+def torch():
+    module = pytest.importorskip("torch")
+    module.manual_seed(0)
+    return module
+
+
+@pytest.fixture
+def cuda(torch):
+    """PyTorch, if it has the GPU."""
+    if not torch.cuda.is_available():
+        pytest.skip("PyTorch has no GPU")
+    return torch
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    """Runs a PyTorch test on the reference and on the GPU."""
+    if request.param == "cuda":
+        request.getfixturevalue("cuda")
+    return request.param
+
+
+@pytest.fixture
+def run_python():
+    """Runs a program in a new process, and returns what it printed."""
+
+    def run(program):
+        done = subprocess.run([sys.executable, "-c", textwrap.dedent(program)], capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    return run
+
+
+@pytest.fixture
+def releases_the_gil():
+    """Whether another thread gets a turn during some calls, while Python forces no switch."""
+
+    def probe(function, calls):
+        function()
+        turns, stop = [], threading.Event()
+
+        def count():
+            while not stop.wait(1e-5):
+                turns.append(None)
+
+        thread, interval = threading.Thread(target=count), sys.getswitchinterval()
+        sys.setswitchinterval(100)
+        try:
+            thread.start()
+            before = len(turns)
+            for _ in range(calls):
+                function()
+            return len(turns) > before
+        finally:
+            stop.set()
+            sys.setswitchinterval(interval)
+            thread.join()
+
+    return probe

@@ -1,0 +1,216 @@
+"""Calling a graph with NumPy arrays: which input each is, and other sizes and layouts."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import weft
+
+
+@pytest.fixture
+def layer(random):
+    """A graph, and arrays for its inputs."""
+    x, w, b = random(2, 3), random(3, 4), random(4)
+    with weft.Graph() as graph:
+        graph.add(graph.matmul(graph.tensor_like(x, "x"), w, name="up"), b).set_output().set_name("y")
+    return graph, x, w, b
+
+
+def test_ways_to_give_the_inputs(layer, random):
+    graph, x, w, b = layer
+    by_key = {"x": x, "up::B": w, graph.inputs[2]: b}
+    for arguments in ((x, w, b), (b, x, w), (by_key,), ({"x": x, "input_0": w, "input_1": b},)):
+        assert_allclose(graph(*arguments), x @ w + b, rtol=1e-5)
+    larger = random(7, 3)
+    assert_allclose(graph(w, b, larger), larger @ w + b, rtol=1e-5)
+
+
+def test_inputs_that_look_alike_go_by_their_order(random):
+    a, b = random(3), random(3)
+    with weft.Graph() as graph:
+        graph.sub(b, a).set_output()
+    assert_allclose(graph(a, b), a - b, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (lambda x, w, b: (x, w), "takes 3 tensors, not 2"),
+        (lambda x, w, b: (x.astype(np.float16), w, b), "fit the inputs neither"),
+        (lambda x, w, b: (x, w[:2], b), r'test_calling\.py:\d+: matmul "up": inner sizes differ'),
+        (lambda x, w, b: ({"x": x, "up::B": w},), '"input_1" is missing'),
+        (lambda x, w, b: ({"x": b, "up::B": w, "input_1": b},), '"x" has another type or rank'),
+        (lambda x, w, b: ({"x": x, "up::B": w, "input_1": b, "y": w},), r'"y" must be f32\[2,4\]'),
+    ],
+)
+def test_a_mismatch_lists_what_was_expected(layer, arguments, cause):
+    graph, *arrays = layer
+    with pytest.raises(weft.Error, match=cause) as raised:
+        graph(*arguments(*arrays))
+    assert "expected: x f32[2,3], input_0 f32[3,4], input_1 f32[4]\n  given: " in str(raised.value)
+    assert raised.value.code == "invalid_argument"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (lambda x, w, b: (x, w, b.tolist()), "argument 2 must be an array of PyTorch, NumPy, CuPy or JAX, not list"),
+        (lambda x, w, b: (x, w, 1.0), "cannot be the number 1.0"),
+        (lambda x, w, b: ({"z": x},), '"z" is no tensor or port of the graph, which has x, input_0, input_1, y'),
+        (lambda x, w, b: ({"up::C": x},), "neither an input nor an output"),
+        (lambda x, w, b: ({"x": x, "up::A": x},), "given twice"),
+        (lambda x, w, b: ({weft.Graph().tensor("x", [2, 3]): x},), "another graph"),
+        (lambda x, w, b: ({"x": x, "up::B": w, "input_1": b, "y": w[:2]},), "shares memory"),
+    ],
+)
+def test_bad_calls(layer, arguments, message):
+    graph, *arrays = layer
+    with pytest.raises(weft.Error, match=message):
+        graph(*arguments(*arrays))
+
+
+def test_outputs_come_in_the_order_of_their_ops_with_the_graphs_strides(random):
+    x = random(2, 3)
+    with weft.Graph() as graph:
+        first, second = graph.neg(x), graph.abs(x)
+        second.set_output().set_stride([8, 2])
+        first.set_output()
+    negated, magnitude = graph(x)
+    assert_array_equal(negated, -x)
+    assert_array_equal(magnitude, abs(x))
+    assert magnitude.strides == (32, 8)
+
+
+@pytest.mark.parametrize("data_type", weft.data_type)
+@pytest.mark.parametrize("dims", [(), (0, 3), (2, 3)])
+def test_every_type(data_type, dims):
+    x = np.arange(1, 1 + np.prod(dims)).reshape(dims).astype(data_type.numpy)
+    x.flags.writeable = False
+    with weft.Graph() as graph:
+        graph.identity(x).set_output().set_data_type(x.dtype)
+    result = graph(x)
+    assert (result.dtype, result.shape, result.tobytes()) == (x.dtype, x.shape, x.tobytes())
+
+
+def test_every_layout(random):
+    base = random(5, 9)
+    record = np.zeros((4, 4), [("flag", np.int8), ("value", np.float32)])
+    record["value"] = base[:4, :4]
+    with weft.Graph() as graph:
+        graph.neg(random(4, 4)).set_output()
+    layouts = [base[:4, :4], base[:4, :4].T, base[3::-1, ::-2], base.ravel()[1:17].reshape(4, 4), record["value"]]
+    for x in [*layouts, np.broadcast_to(base[0, :4], (4, 4)), base.astype(">f4"), base[:1][::-1]]:
+        assert_array_equal(graph(x), -x)
+
+
+def test_an_update_is_never_lost(random):
+    total = random(4)
+    with weft.Graph() as graph:
+        graph.accumulate(total, 1)
+    expected = total + 1
+    assert graph(total) == ()
+    assert_array_equal(total, expected)
+    for unwritable in (total[::-1], np.broadcast_to(total, 4)):
+        with pytest.raises(weft.Error, match="read-only"):
+            graph(unwritable)
+
+
+def test_numbers_for_inputs_of_one_element(random):
+    with weft.Graph() as graph:
+        graph.mul(graph.tensor("x", [3]), graph.tensor("n", [1], data_type=np.int32)).set_output()
+    x = random(3)
+    for n in (2, 4):
+        assert_array_equal(graph(x, n), x * n)
+    for n in (0.5, 1 << 40):
+        with pytest.raises(weft.Error, match="cannot be the number"):
+            graph(x, n)
+
+
+def test_constants_and_unused_inputs(random):
+    x, w = random(3), random(4)[:0:-1]
+    with weft.Graph() as graph:
+        graph.tensor("unused", [1])
+        graph.add(graph.tensor("x", [3]), graph.constant(w, "w")).set_output()
+    assert_allclose(graph({"x": x}), x + w, rtol=1e-6)
+    assert_allclose(graph(random(1), x), x + w, rtol=1e-6)
+    with pytest.raises(weft.Error, match='"w" is a constant'):
+        graph({"x": x, "w": w})
+
+
+def test_a_graph_may_grow_after_a_call(random):
+    x, graph = random(3), weft.Graph()
+    y = graph.neg(x).set_output()
+    assert_array_equal(graph(x), -x)
+    graph.abs(y.set_output(False)).set_output()
+    assert_array_equal(graph(x), abs(x))
+
+
+def test_a_shape_follows_the_sizes_of_the_call(random):
+    with weft.Graph() as graph:
+        x = graph.tensor("x", [2, 6])
+        batch, width = x.shape
+        graph.div(graph.reshape(x, [batch * 2, width // 2]), width).set_output().set_stride([1, 4])
+    x = random(5, 8)
+    result = graph(x)
+    assert_array_equal(result, x.reshape(10, 4) / 8)
+    assert result.flags.f_contiguous
+
+
+def test_set_dim_keeps_its_choice_at_another_batch_size(random):
+    w = random(4, 3, 3, 3)
+    with weft.Graph() as graph:
+        dx = graph.conv_dgrad(random(2, 4, 4, 4), w, padding=1, stride=2)
+        assert dx.dims == (2, 3, 7, 7)
+        dx.set_dim([2, 3, 8, 8]).set_output()
+    assert graph(random(5, 4, 4, 4), w).shape == (5, 3, 8, 8)
+
+
+def test_a_weight_with_too_few_channels_does_not_make_groups(random):
+    x, w = random(1, 4, 3, 3), random(2, 4, 1, 1)
+    with weft.Graph() as graph:
+        graph.conv_fprop(x, w).set_output()
+    with pytest.raises(weft.Error, match="groups"):
+        graph(x, w[:, :2])
+
+
+def test_ranges(random):
+    with weft.Graph() as graph:
+        length = graph.range("length", 1, 8)
+        x = graph.tensor("x", [length, 4])
+        y = graph.add(x, graph.slice(graph.tensor("table", [8, 4]), 0, 0, length))
+        graph.slice(y, 1, 0, graph.range("width", 1, 4)).set_output()
+    x, table = random(3, 4), random(8, 4)
+    assert_allclose(graph(x, table, sizes={"width": 2}), (x + table[:3])[:, :2], rtol=1e-6)
+    for image, sizes, message in (
+        (x, None, 'no axis of an input equals the range "width"'),
+        (random(9, 4), {"width": 1}, "from 1 to 8, not 9"),
+        (x, {"width": 1, "length": 2}, r'"x" must be f32\[2,4\]'),
+        (x, {"width": 1, "depth": 2}, 'no range is named "depth"'),
+        (x, {"width": 1.5}, "integers"),
+    ):
+        with pytest.raises(weft.Error, match=message):
+            graph(image, table, sizes=sizes)
+
+
+def test_more_sizes_than_are_kept():
+    with weft.Graph() as graph:
+        graph.reduce(graph.tensor("x", [1]), weft.reduction_mode.SUM).set_output()
+    for size in [*range(300), 0]:
+        assert graph(np.ones(size, np.float32)) == size
+
+
+def test_handles(layer):
+    graph, x, w, b = layer
+    handle = weft.create_handle()
+    assert_array_equal(graph(x, w, b, handle=handle), graph(x, w, b))
+    weft.destroy_handle(handle)
+    for wrong, message in ((handle, "has been destroyed"), (0, "create_handle")):
+        with pytest.raises(weft.Error, match=message):
+            graph(x, w, b, handle=wrong)
+
+
+def test_the_reference_releases_the_gil(random, releases_the_gil):
+    x = random(300, 300)
+    with weft.Graph() as graph:
+        graph.matmul(x, x).set_output()
+    assert releases_the_gil(lambda: graph(x), calls=20)

@@ -1,0 +1,189 @@
+"""PyTorch tensors, on the reference and on the GPU. The expected values are PyTorch's own, in f64 on the host."""
+
+import gc
+import threading
+import weakref
+
+import pytest
+
+import weft
+
+
+def check(torch, found, expected, tolerance=1e-5):
+    torch.testing.assert_close(found.double().cpu(), expected.double().cpu(), rtol=tolerance, atol=tolerance)
+
+
+def exact(tensor):
+    return tensor.detach().double().cpu()
+
+
+def test_the_readme_example(torch, device):
+    x = torch.randn(2, 16, 8, 8, dtype=torch.half, device=device).to(memory_format=torch.channels_last)
+    w = torch.randn(32, 16, 3, 3, dtype=torch.half, device=device).to(memory_format=torch.channels_last)
+    handle = weft.create_handle()
+    with weft.Graph(io_data_type=weft.data_type.HALF, compute_data_type=weft.data_type.FLOAT) as graph:
+        y = graph.relu(graph.conv_fprop(x, w, padding=[1, 1], name="conv1"))
+        y.set_output(True).set_name("y")
+
+    larger = torch.cat([x, -x, x])
+    for image, arguments in ((x, (x, w)), (x, (w, x)), (x, ({"conv1::weight": w, x: x},)), (larger, (larger, w))):
+        result = graph(*arguments, handle=handle)
+        assert (type(result), result.dtype, result.device) == (torch.Tensor, torch.half, x.device)
+        assert result.is_contiguous(memory_format=torch.channels_last)
+        check(torch, result, torch.conv2d(exact(image), exact(w), padding=1).relu(), 1e-2)
+    weft.destroy_handle(handle)
+
+
+@pytest.mark.parametrize("name", ["half", "bfloat16", "double", "int64", "bool", "float8_e4m3fn", "int8"])
+def test_types_come_back_as_they_went_in(torch, device, name):
+    x = torch.arange(6, device=device).reshape(2, 3).to(getattr(torch, name))
+    with weft.Graph() as graph:
+        graph.transpose(x, [1, 0]).set_output()
+    result = graph(x)
+    assert result.dtype == x.dtype
+    check(torch, result, x.T, 0)
+
+
+def test_other_layouts_are_planned_for_in_any_order(torch, device):
+    base = torch.randn(9, 17, device=device)
+    layouts = [base[:8, :8].contiguous(), base[:8, :8], base.flatten()[1:65].view(8, 8), base[:8, :5].T]
+    layouts += [base[0, :8].expand(8, 8), base[:0, :8]]
+    with weft.Graph() as graph:
+        graph.exp(layouts[0]).set_output()
+    for x in layouts + layouts[::-1]:
+        check(torch, graph(x), exact(x).exp())
+
+
+def test_parameters_and_tensors_that_require_grad(torch, device):
+    layer = torch.nn.Linear(16, 8, device=device)
+    x = torch.randn(4, 16, device=device, requires_grad=True) * 2
+    with weft.Graph() as graph:
+        graph.linear(x, layer.weight, layer.bias).set_output()
+    for _ in range(2):
+        result = graph(x, layer.weight, layer.bias)
+        assert not result.requires_grad
+        check(torch, result, exact(x) @ exact(layer.weight).T + exact(layer.bias))
+
+
+def test_repeated_calls_see_new_values(torch, device):
+    """The addresses recur, so on the GPU the later calls launch a bound plan."""
+    x, w = torch.zeros(32, 32, device=device), torch.randn(32, 32, device=device)
+    with weft.Graph() as graph:
+        graph.matmul(graph.softmax(graph.matmul(x, w)), w).set_output()
+    for _ in range(40):
+        x.normal_(std=0.2)
+        check(torch, graph(x, w), (exact(x) @ exact(w)).softmax(-1) @ exact(w), 1e-4)
+
+
+def test_a_host_scalar_is_read_on_every_call(torch, device):
+    x, factor = torch.randn(64, device=device), torch.zeros(())
+    with weft.Graph() as graph:
+        graph.mul(x, factor).set_output()
+    for step in range(30):
+        check(torch, graph(x, factor.fill_(step)), exact(x) * step)
+    check(torch, graph(x, 0.5), exact(x) / 2)
+    check(torch, graph(x, torch.tensor(3.0, device=device)), exact(x) * 3)
+
+
+def test_updates_change_the_callers_tensor(torch, device):
+    total, x = torch.zeros(8, device=device), torch.arange(8.0, device=device)
+    with weft.Graph() as graph:
+        graph.accumulate(total, x)
+    for _ in range(20):
+        assert graph(total, x) == ()
+    check(torch, total, x * 20, 0)
+
+
+def test_a_dict_may_give_an_output(torch, device):
+    x, buffer = torch.randn(4, 4, device=device), torch.zeros(4, 9, device=device)
+    with weft.Graph() as graph:
+        y = graph.neg(x).set_output()
+    out = buffer[:, 1::2]
+    assert graph({x: x, y: out}) is out
+    check(torch, buffer[:, 1::2], -x, 0)
+    assert not buffer[:, ::2].any()
+
+
+def test_attention_and_its_gradients(torch, device):
+    q, k, v, d_o = (torch.randn(1, 2, 128, 64, dtype=torch.bfloat16, device=device) for _ in range(4))
+    with weft.Graph() as forward:
+        o, stats = forward.sdpa(q, k, v, attn_scale=0.1, use_causal_mask=True, generate_stats=True)
+        o.set_output(True)
+        stats.set_output(True)
+    o, stats = forward(q, k, v)
+    with weft.Graph() as backward:
+        for gradient in backward.sdpa_backward(q, k, v, o, d_o, stats, 0.1, use_causal_mask=True):
+            gradient.set_output(True)
+
+    leaves = [exact(tensor).requires_grad_() for tensor in (q, k, v)]
+    expected = torch.nn.functional.scaled_dot_product_attention(*leaves, is_causal=True, scale=0.1)
+    check(torch, o, expected.detach(), 2e-2)
+    gradients = torch.autograd.grad(expected, leaves, exact(d_o))
+    for found, gradient in zip(backward(q, k, v, o, d_o, stats), gradients, strict=True):
+        check(torch, found, gradient, 5e-2)
+
+
+def test_constants_and_ranges(torch, device):
+    w = torch.randn(16, 16, device=device)
+    with weft.Graph() as graph:
+        x = graph.tensor("x", [graph.range("batch", 1, 8), 16])
+        graph.linear(x, graph.mul(graph.constant(w), 2)).set_output()
+    for x in (torch.randn(3, 16, device=device), torch.randn(16, 5, device=device).T):
+        check(torch, graph(x), exact(x) @ exact(w).T * 2, 1e-4)
+
+
+def test_threads_share_a_graph(torch, device):
+    w = torch.randn(32, 32, device=device)
+    with weft.Graph() as graph:
+        graph.matmul(graph.softmax(graph.matmul(graph.tensor("x", [8, 32]), w)), w).set_output()
+    inputs = [torch.randn(8, 32, device=device) / 4 for _ in range(4)]
+    results = [[] for _ in inputs]
+    if device == "cuda":
+        torch.cuda.synchronize()
+
+    def work(index):
+        # On the GPU, two threads share the default stream and two have their own.
+        stream = torch.cuda.Stream() if device == "cuda" and index >= 2 else None
+        if stream is not None:
+            torch.cuda.set_stream(stream)
+        for _ in range(50):
+            results[index].append(graph(inputs[index], w).cpu())
+
+    threads = [threading.Thread(target=work, args=(index,)) for index in range(len(inputs))]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    for x, found in zip(inputs, results, strict=True):
+        check(torch, torch.stack(found), ((exact(x) @ exact(w)).softmax(-1) @ exact(w)).expand(50, 8, 32), 1e-4)
+
+
+def test_a_graph_keeps_no_template_argument_or_result(torch, device):
+    x = torch.randn(8, device=device)
+    with weft.Graph() as graph:
+        graph.relu(x).set_output()
+    references = [weakref.ref(x), weakref.ref(graph(x)), weakref.ref(graph(x))]
+    del x
+    gc.collect()
+    assert [reference() for reference in references] == [None] * 3
+
+
+def test_tensors_that_weft_cannot_read(torch):
+    with weft.Graph() as graph:
+        graph.relu(torch.zeros(2, 2)).set_output()
+    graph(torch.zeros(2, 2))
+    for x in (torch.zeros(2, 2, dtype=torch.uint8), torch.zeros(2, 2).to_sparse(), torch.zeros(2, 2, device="meta")):
+        with pytest.raises(weft.Error, match="argument 0 cannot be used"):
+            graph(x)
+
+
+def test_without_the_exchange_api(torch, device):
+    """As with older releases of PyTorch."""
+
+    class Plain(torch.Tensor):
+        __dlpack_c_exchange_api__ = None
+
+    x = torch.randn(4, 6, device=device, requires_grad=True).T
+    with weft.Graph() as graph:
+        graph.exp(x.as_subclass(Plain)).set_output()
+    check(torch, graph(x.as_subclass(Plain)), exact(x).exp())
