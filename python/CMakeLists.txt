@@ -3,7 +3,7 @@
 
 include(WeftPython)
 if(weft_python_obstacle)
-  if(SKBUILD OR NOT WEFT_BUILD_PYTHON STREQUAL "AUTO")
+  if(NOT WEFT_BUILD_PYTHON STREQUAL "AUTO")
     message(FATAL_ERROR "The Python package cannot be built: ${weft_python_obstacle}")
   endif()
   message(STATUS "Weft: skipping the Python package: ${weft_python_obstacle}")

@@ -22,12 +22,25 @@ const DLPackExchangeAPI* look_up_exchange(nb::handle type) {
   return api != nullptr && api->dltensor_from_py_object_no_sync != nullptr ? api : nullptr;
 }
 
-/// Null if the type has none. The GIL guards the table, which keeps its types so that no other takes their address.
-const DLPackExchangeAPI* exchange_of(nb::handle type) {
-  static std::unordered_map<PyObject*, const DLPackExchangeAPI*> known;
+/// What a type of array offers. Each is null or None if it does not.
+struct ArrayType {
+  const DLPackExchangeAPI* exchange;
+  nb::handle is_neg;  ///< PyTorch may keep a tensor's negation as a flag, of which DLPack knows nothing.
+};
+
+/// The GIL guards the table, which keeps its types so that no other takes their address.
+const ArrayType& array_type(nb::handle type) {
+  static std::unordered_map<PyObject*, ArrayType> known;
   if (const auto found = known.find(type.ptr()); found != known.end()) return found->second;
-  const DLPackExchangeAPI* api = look_up_exchange(type);
-  return known[type.inc_ref().ptr()] = api;
+  const ArrayType offered{look_up_exchange(type), nb::getattr(type, "is_neg", nb::none()).release()};
+  return known[type.inc_ref().ptr()] = offered;
+}
+
+const DLPackExchangeAPI* exchange_of(nb::handle type) { return array_type(type).exchange; }
+
+bool is_negated(nb::handle array) {
+  const nb::handle is_neg = array_type(array.type()).is_neg;
+  return !is_neg.is_none() && is_neg(array).ptr() == Py_True;
 }
 
 /// The largest power of two, up to the most that a kernel can use, that divides the address.
@@ -37,13 +50,13 @@ int alignment_of(const DLTensor& tensor) {
 }
 
 /// Equal for two calls that one route can serve: it has all about the arrays but their addresses.
-/// None if one of them cannot be borrowed.
+/// None if one of them cannot be borrowed as it is.
 nb::object signature_of(const nb::tuple& arrays) {
   std::vector<std::int64_t> words;
   words.reserve(16 * arrays.size());
   for (const nb::handle array : arrays) {
     const std::optional<Borrowed> borrowed = borrow(array);
-    if (!borrowed) return nb::none();
+    if (!borrowed || is_negated(array)) return nb::none();
     const DLTensor& tensor = borrowed->tensor;
     const auto [code, bits, lanes] = tensor.dtype;
     words.insert(words.end(), {reinterpret_cast<std::intptr_t>(array.type().ptr()),

@@ -7,8 +7,8 @@
 `x` and `w` are arrays of PyTorch, NumPy, CuPy or JAX.
 """
 
-import importlib
-from typing import TYPE_CHECKING
+import importlib as _importlib
+import typing as _typing
 
 from weft import _libraries  # noqa: F401  (first, since it loads what `_native` links)
 
@@ -74,10 +74,10 @@ def has_gpu() -> bool:
     return _native.has_gpu()
 
 
-if not TYPE_CHECKING:
+if not _typing.TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         """`weft.onnx` is imported when it is first used, since it needs the onnx package."""
         if name != "onnx":
             raise AttributeError(f"module 'weft' has no attribute '{name}'")
-        return importlib.import_module("weft.onnx")
+        return _importlib.import_module("weft.onnx")

@@ -65,9 +65,10 @@ class Torch(Framework):
 
     def view(self, array: Any) -> _native.View:
         data_type.of(array.dtype)
-        return _native.View.by_exchange(array) or _native.View.of_capsule(
-            self._torch.utils.dlpack.to_dlpack(array.detach()), False
-        )
+        export = self._torch.utils.dlpack.to_dlpack
+        if array.is_neg():  # DLPack would drop the sign. The copy is read-only, since an update of it would be lost.
+            return _native.View.of_capsule(export(array.detach().resolve_neg()), True)
+        return _native.View.by_exchange(array) or _native.View.of_capsule(export(array.detach()), False)
 
     def allocator(self, element: data_type, dims: Sequence[int], strides: Sequence[int], device: int) -> Allocate:
         torch = self._torch
@@ -155,10 +156,9 @@ class Jax(Framework):
             place = jax.local_devices(backend="cpu")[0]
         else:
             place = next(gpu for gpu in jax.local_devices(backend="gpu") if gpu.local_hardware_id == device)
+        sharding = getattr(jax.sharding, "make_single_device_sharding", None) or jax.sharding.SingleDeviceSharding
         # The result of a compiled function never shares its memory.
-        zeros: Allocate = jax.jit(
-            lambda: jax.numpy.zeros(dims, element.numpy), out_shardings=jax.sharding.SingleDeviceSharding(place)
-        )
+        zeros: Allocate = jax.jit(lambda: jax.numpy.zeros(dims, element.numpy), out_shardings=sharding(place))
         return zeros
 
 

@@ -32,7 +32,7 @@ class CompileOptions(TypedDict, total=False):
 
     device: int  # the GPU's number; the current one unless given
     effort: Literal["quick", "tuned"]
-    constants: Mapping[Any, Array]  # inputs whose values never change, with the keys of a call's dict
+    constants: Mapping[Any, Array]  # as `Graph.constant` makes them, with the keys of a call's dict
     time_budget: float  # in seconds
     progress: Callable[[int, int], object]  # takes how much is done, and the total
     allocator: Allocator

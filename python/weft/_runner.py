@@ -26,7 +26,6 @@ _NEW_ALIGNMENT = 16
 @dataclasses.dataclass(frozen=True)
 class _Call:
     ids: tuple[int, ...] | None  # of a dict's keys
-    arrays: Sequence[object]
     frameworks: tuple[Framework, ...]
     views: tuple[_native.View, ...]
     sizes: Sizes
@@ -40,8 +39,16 @@ class _Route:
     # For each output, its position in the call's dict. None for one that the route allocates.
     given_outputs: Sequence[int | None]
 
+    def outputs(self, arrays: Sequence[object], allocated: tuple[Any, ...]) -> tuple[Any, ...]:
+        if len(allocated) == len(self.given_outputs):
+            return allocated
+        new = iter(allocated)
+        return tuple([next(new) if given is None else arrays[given] for given in self.given_outputs])
 
-def checked_sizes(sizes: Sizes) -> dict[str, int]:
+
+def checked_sizes(sizes: Sizes | None) -> dict[str, int]:
+    if sizes is None:
+        return {}
     try:
         checked = {str(name): operator.index(size) for name, size in sizes.items()}
     except (AttributeError, TypeError):
@@ -74,46 +81,57 @@ class Runner:
         self.default_device = HOST
         self._lock = threading.RLock()  # for making routes
         self._routes: dict[Hashable, _Route] = {}
+        # Shortcuts for PyTorch's tensors, which need no views. The second is for calls by position with no `sizes`.
+        self._borrowing: dict[Hashable, _Route] = {}
         self._direct: dict[bytes | None, Callable[[tuple[Any, ...], Any], tuple[Any, ...]]] = {}
 
     def call(self, arguments: tuple[Any, ...], handle: Handle | None, sizes: Sizes | None) -> Any:
         pool = None if handle is None else pool_of(handle)
         run = self._direct.get(_native.signature(arguments)) if sizes is None else None
-        outputs = run(arguments, pool) if run is not None else self._call_through_views(arguments, pool, sizes)
+        outputs = run(arguments, pool) if run is not None else self._find_and_run(arguments, pool, sizes)
         return outputs[0] if len(outputs) == 1 else outputs
 
     def profile(self, arguments: tuple[Any, ...], sizes: Sizes | None) -> "_native.Plan":
-        call = self._read(arguments, sizes)
+        call = self._read(*self._split(arguments), checked_sizes(sizes))
         route = self._route_for(call).native
         assert not isinstance(route, _native.ReferenceRoute), "only a plan is profiled"
         return route.profile(call.views)
 
-    def _call_through_views(self, arguments: tuple[Any, ...], pool: object, sizes: Sizes | None) -> tuple[Any, ...]:
-        call = self._read(arguments, sizes)
-        route = self._route_for(call)
-        is_plain = call.ids is None and sizes is None and not route.constants
-        if is_plain and all(isinstance(framework, Torch) for framework in call.frameworks):
-            signature = _native.signature(arguments)
-            if signature is not None:
-                with self._lock:
-                    self.compiler.remember(self._direct, signature, route.native.run)
-        new = iter(route.native.run(call.views + route.constants, pool))
-        return tuple(next(new) if given is None else call.arrays[given] for given in route.given_outputs)
+    def _find_and_run(self, arguments: tuple[Any, ...], pool: object, sizes: Sizes | None) -> tuple[Any, ...]:
+        ids, arrays = self._split(arguments)
+        checked = checked_sizes(sizes)
+        signature = _native.signature(arrays)
+        key = (ids, signature, *checked.items())
+        route = self._borrowing.get(key)
+        if route is not None:
+            return route.outputs(arrays, route.native.run(arrays, pool))
 
-    def _read(self, arguments: tuple[Any, ...], sizes: Sizes | None) -> _Call:
-        ids = None
+        call = self._read(ids, arrays, checked)
+        route = self._route_for(call)
+        if signature is not None and not route.constants and all(isinstance(it, Torch) for it in call.frameworks):
+            with self._lock:
+                if ids is None and sizes is None:
+                    self.compiler.remember(self._direct, signature, route.native.run)
+                else:
+                    self.compiler.remember(self._borrowing, key, route)
+        return route.outputs(arrays, route.native.run(call.views + route.constants, pool))
+
+    def _split(self, arguments: tuple[Any, ...]) -> tuple[tuple[int, ...] | None, tuple[Any, ...]]:
+        """The tensors that a dict's keys stand for, or None in a call by position, and the arrays."""
         if len(arguments) == 1 and isinstance(arguments[0], Mapping):
-            ids = tuple(map(self.signature.find, arguments[0]))
-            arguments = tuple(arguments[0].values())
+            return tuple(map(self.signature.find, arguments[0])), tuple(arguments[0].values())
+        return None, arguments
+
+    def _read(self, ids: tuple[int, ...] | None, arrays: Sequence[Any], sizes: Sizes) -> _Call:
         expected = self.signature.inputs if ids is None else ids
         frameworks, views = [], []
-        for index, array in enumerate(arguments):
+        for index, array in enumerate(arrays):
             if type(array) in (bool, int, float) and index < len(expected):
                 array = self._as_scalar(array, expected[index])
             framework, view = see(array, f"argument {index}" if ids is None else f'"{self.signature.name(ids[index])}"')
             frameworks.append(framework)
             views.append(view)
-        return _Call(ids, arguments, tuple(frameworks), tuple(views), {} if sizes is None else checked_sizes(sizes))
+        return _Call(ids, tuple(frameworks), tuple(views), sizes)
 
     def _as_scalar(self, number: float, tensor_id: int) -> object:
         tensor = self._description.graph.tensor(tensor_id)

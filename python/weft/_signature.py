@@ -33,6 +33,7 @@ class Signature:
                 if graph.tensor(result).storage != result:
                     self.updated.add(graph.tensor(result).storage)
         self._given = {*graph.inputs(), *self.outputs}
+        self._storage = {key: graph.tensor(key).storage for key in (*self._given, *self._ids.values())}
 
     def name(self, tensor_id: int) -> str:
         return self._graph.tensor(tensor_id).name
@@ -42,14 +43,14 @@ class Signature:
         if isinstance(key, Tensor):
             if key._builder._identity is not self._owner:
                 raise Error(f'tensor "{key.name}" belongs to another graph')
-            found = key._id if key._id <= max(self._ids.values()) else None
+            found = key._id if key._id in self._storage else None
         else:
             found = self._ids.get(key) if isinstance(key, str) else self._templates.find(key)
         if found is None:
             what = f'"{key}"' if isinstance(key, str) else f"a key of type {type(key).__name__}"
             names = [self.name(tensor_id) for tensor_id in self.inputs + self.outputs]
             raise Error(f"{what} is no tensor or port of the graph, which has {_listed(names)}")
-        found = self._graph.tensor(found).storage
+        found = self._storage[found]
         if found not in self._given:
             raise Error(f'tensor "{self.name(found)}" is neither an input nor an output: call set_output(True) on it')
         return found

@@ -209,6 +209,15 @@ def test_handles(layer):
             graph(x, w, b, handle=wrong)
 
 
+def test_logging_may_be_switched_on_after_import(layer, tmp_path, monkeypatch):
+    graph, *arrays = layer
+    monkeypatch.setenv("WEFT_LOG_FILE", str(tmp_path / "log"))
+    for level in ("0", "1"):
+        monkeypatch.setenv("WEFT_LOG_INFO", level)
+        graph(*arrays)
+    assert (tmp_path / "log").read_text().count(f"on the CPU reference:\n{graph}") == 1
+
+
 def test_the_reference_releases_the_gil(random, releases_the_gil):
     x = random(300, 300)
     with weft.Graph() as graph:

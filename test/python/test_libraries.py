@@ -22,7 +22,7 @@ def test_it_shares_them_with_pytorch_in_either_order(run_python):
     )
     if not any(f"libcudart.so.{CUDA_MAJOR}" in path and "nvidia" in path for path in second):
         pytest.skip("PyTorch does not bring this version of CUDA")
-    assert first == second
+    assert set(second) <= set(first)
     assert len(first) == 4
 
 

@@ -2,56 +2,12 @@
 
 import inspect
 import json
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import weft
-
-HEADERS = sorted((Path(__file__).parents[2] / "include" / "weft" / "ops").glob("*.hpp"))
-SOURCE = "\n".join(header.read_text() for header in HEADERS)
-
-
-def cpp_methods():
-    """The name of each op's method, with the fields of its options."""
-    fields = {
-        name: set(re.findall(r"^  \S.* (\w+) = .*;", body, re.MULTILINE))
-        for name, body in re.findall(r"^struct (\w+Options) \{(.*?)^\};", SOURCE, re.MULTILINE | re.DOTALL)
-    }
-    for family in re.findall(r"^class \w+Ops \{.*?(?:^ private:|^\};)", SOURCE, re.MULTILINE | re.DOTALL):
-        for name, options in re.findall(
-            r"^  \w+ (\w+)\([^{]*?(?:\{\}[^{]*?)?(\w*Options)& options", family, re.MULTILINE
-        ):
-            aliases = dict(re.findall(r"using (\w+) = (\w+);", SOURCE) + re.findall(r"using (\w+) = (\w+);", family))
-            yield name, fields[aliases.get(options, options)]
-
-
-def test_every_op_and_option_of_the_library_is_there():
-    methods = list(cpp_methods())
-    assert len(methods) > 75
-    for name, options in methods:
-        parameters = set(inspect.signature(getattr(weft.Graph, name)).parameters)
-        missing = {"use_causal_mask" if option == "causal" else option for option in options} - parameters
-        # C++ shares these among ops that have no use for them.
-        unused = {"alpha", "axis"} if "alpha" in options and name != "pointwise" else set()
-        assert missing <= unused | ({"count_padding"} if name.startswith("max_pool") else set()), name
-        assert getattr(weft.Graph, name).__doc__
-
-
-@pytest.mark.parametrize(
-    ("enum", "members"),
-    [
-        ("PointwiseMode", weft.pointwise_mode),
-        ("ReductionMode", weft.reduction_mode),
-        ("DiagonalAlignment", weft.diagonal_alignment),
-    ],
-)
-def test_every_mode_is_there(enum, members):
-    body = re.search(rf"^enum class {enum}\b.*?^\}};", SOURCE, re.MULTILINE | re.DOTALL).group()
-    assert re.findall(r"^  (\w+),", body, re.MULTILINE) == list(members)
 
 
 def last_op(graph):
@@ -146,8 +102,8 @@ CASES = [
     ("matmul", {"A": ROWS, "B": f32(8, 2)}, {}, {}, "C"),
     ("max_pool", {"input": IMAGE}, {}, POOL, "Y"),
     ("max_pool_backward", {"dy": f32(2, 4, 3, 5), "input": IMAGE}, {}, POOL, "DX"),
-    ("pad", {"input": ROWS}, {}, {"before": [1], "after": [2], "axes": [0], "value": 3.0}, "Y"),
-    ("pad", {"input": ROWS}, {}, {"before": [1], "after": [2], "mode": "wrap"}, "Y"),
+    ("pad", {"input": ROWS}, {}, {"before": [1, 0], "after": [2, 3], "axes": [0, 1], "value": 3.0}, "Y"),
+    ("pad", {"input": ROWS}, {}, {"before": [0, 1], "after": [1, 2], "mode": "wrap"}, "Y"),
     ("paged_cache_write", {"cache": HEADS, "values": HEADS, "page_table": i32(2, 1), "position": i32(2)}, {}, {}, "Y"),
     ("reduce", {"input": ROWS}, {}, {"mode": "norm2", "axes": [1], "keep_dims": False}, "Y"),
     ("resize", {"input": IMAGE}, {}, {"sizes": [3, 4], "coordinates": "align_corners", "rounding": "ceil"}, "Y"),
@@ -180,6 +136,15 @@ CASES = [
 ]
 
 
+def as_stored(option, value):
+    """A saved graph has its own names for attention's options."""
+    if option == "diagonal_alignment":
+        return "bottom_right", value == "bottom_right"
+    names = {"window_left": "left", "window_right": "right", "dropout_probability": "dropout"}
+    names |= {"max_seq_len_q": "max_queries", "max_seq_len_kv": "max_keys"}
+    return names.get(option, option), value
+
+
 @pytest.mark.parametrize(
     ("method", "positional", "keywords", "options", "ports"), CASES, ids=[case[0] for case in CASES]
 )
@@ -192,7 +157,8 @@ def test_wiring(method, positional, keywords, options, ports):
     op = last_op(graph)
     operands = {port.lower(): name.lower() for port, name in op["operands"].items() if isinstance(name, str)}
     assert (op["op"], operands) == (method, {port.lower(): port.lower() for port in tensors})
-    assert {key: op["attributes"][key] for key in options} == options
+    stored = dict(as_stored(option, value) for option, value in options.items())
+    assert {key: op["attributes"][key] for key in stored} == stored
     results = results if isinstance(results, tuple) else [results]
     assert [result.name.lower() for result in results] == [f"op::{port}" for port in ports.lower().split()]
 

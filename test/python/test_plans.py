@@ -158,7 +158,7 @@ def test_a_plan_with_ranges(random):
 
 
 @gpu
-def test_logging_may_be_switched_on_after_import(layer, tmp_path, monkeypatch):
+def test_compiling_is_logged(layer, tmp_path, monkeypatch):
     monkeypatch.setenv("WEFT_LOG_INFO", "1")
     monkeypatch.setenv("WEFT_LOG_FILE", str(tmp_path / "log"))
     layer[0].compile()
@@ -175,7 +175,7 @@ def test_a_gpu_that_is_not_there(layer):
 @pytest.mark.skipif(weft.has_gpu(), reason="there is a GPU")
 def test_without_a_gpu(layer):
     graph = layer[0]
-    with pytest.raises(weft.Error, match="driver|GPU|CUDA") as raised:
+    with pytest.raises(weft.Error, match=r"driver|GPU|CUDA") as raised:
         graph.compile()
     assert raised.value.code == "unsupported"
     assert graph.query_support() == weft.Support(False, "", str(raised.value))

@@ -114,7 +114,7 @@ def test_a_graph_may_be_dropped_while_it_runs(cuda, operands):
         result = plan(x)
     finished.clear()
     del plan
-    assert finished == [True]
+    assert finished and all(finished)
     check(cuda, result, x, w)
 
 

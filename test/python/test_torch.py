@@ -99,9 +99,29 @@ def test_a_dict_may_give_an_output(torch, device):
     with weft.Graph() as graph:
         y = graph.neg(x).set_output()
     out = buffer[:, 1::2]
-    assert graph({x: x, y: out}) is out
-    check(torch, buffer[:, 1::2], -x, 0)
+    for _ in range(12):
+        assert graph({x: x.normal_(), y: out}) is out
+        check(torch, buffer[:, 1::2], -x, 0)
     assert not buffer[:, ::2].any()
+
+
+def test_repeated_calls_tell_keys_and_sizes_apart(torch, device):
+    a, b = torch.randn(2, 8, device=device)
+    with weft.Graph() as graph:
+        difference = graph.sub(graph.tensor("a", [8]), graph.tensor("b", [8]))
+        graph.slice(difference, 0, 0, graph.range("n", 1, 8)).set_output()
+    for n in (3, 5, 3, 5):
+        check(torch, graph(a, b, sizes={"n": n}), (a - b)[:n])
+        check(torch, graph({"a": a, "b": b}, sizes={"n": n}), (a - b)[:n])
+        check(torch, graph({"b": a, "a": b}, sizes={"n": n}), (b - a)[:n])
+
+
+def test_a_tensor_whose_sign_is_a_flag(torch, device):
+    z = torch.randn(8, dtype=torch.cfloat, device=device)
+    with weft.Graph() as graph:
+        graph.exp(z.imag).set_output()
+    for x in (z.imag, z.conj().imag) * 2:
+        check(torch, graph(x), exact(x).exp())
 
 
 def test_attention_and_its_gradients(torch, device):

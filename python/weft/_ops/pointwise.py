@@ -44,6 +44,7 @@ class PointwiseOps(Builder):
         if given is None or (descriptor is not None and mode is not None):
             raise graph_error("pointwise: give either a descriptor or a mode")
         described = given if isinstance(given, PointwiseDescriptor) else PointwiseDescriptor(given)
+        operands: dict[str, object]
         operands = {"input": input} if b is None and mask is None else {"a": input, "b": b, "mask": mask}
         options = {
             "alpha": described.alpha if alpha is None else alpha,
