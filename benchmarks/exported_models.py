@@ -11,7 +11,8 @@ TOKENS = 128
 
 
 def images(batch: int) -> Tensor:
-    return torch.randn(batch, 3, 224, 224).to(memory_format=torch.channels_last)
+    """Row-major, as ONNX has them. With channels-last weights, PyTorch too goes on in that layout."""
+    return torch.randn(batch, 3, 224, 224)
 
 
 def vary_vectors(model: nn.Module) -> None:
