@@ -27,6 +27,8 @@ Inputs = Sequence[Any] | Mapping[str, Any]
 
 KEPT_GRAPHS = 8  # Each plan holds a copy of the weights.
 
+_WEIGHTS_METADATA = {"format": "weft.constants", "version": "1"}
+
 
 class _NeedsValuesError(Exception):
     """Without inputs, the model cannot be imported."""
@@ -42,8 +44,10 @@ class _Specialization:
     output_order: list[int]  # where each of the model's outputs is among the graph's
     plan: weft.Plan | None = None
 
-    def fits(self, shapes: tuple[Shape, ...], inputs: Sequence[Any]) -> bool:
-        return self.shapes == shapes and all(inputs[index].tolist() == data for index, data in self.deciders.items())
+    def fits(self, shapes: tuple[Shape, ...], inputs: Sequence[Any] | None) -> bool:
+        return self.shapes == shapes and all(
+            inputs is not None and inputs[index].tolist() == data for index, data in self.deciders.items()
+        )
 
 
 class Model(BackendRep):
@@ -91,12 +95,9 @@ class Model(BackendRep):
     def save(self, folder: str | os.PathLike[str], inputs: Inputs | None = None) -> None:
         """Writes that graph to `graph.json`, and its constants to `model.safetensors`."""
         graph, path = self.graph(inputs), Path(folder)
-        weights = {name: np.asarray(array, order="C") for name, array in graph.constants.items()}
         try:
             path.mkdir(parents=True, exist_ok=True)
-            safetensors.numpy.save_file(
-                weights, path / "model.safetensors", {"format": "weft.constants", "version": "1"}
-            )
+            safetensors.numpy.save_file(graph.constants, path / "model.safetensors", _WEIGHTS_METADATA)
         except (OSError, safetensors.SafetensorError) as error:
             raise weft.Error(f"{path}: {error}", "io") from error
         graph.save(path / "graph.json")
@@ -117,7 +118,7 @@ class Model(BackendRep):
         shapes = self._declared_shapes() if inputs is None else tuple([tuple(each.shape) for each in inputs])
         with self._lock:
             for each in self._recent:
-                if not each.deciders and each.shapes == shapes if inputs is None else each.fits(shapes, inputs):
+                if each.fits(shapes, inputs):
                     self._recent.remove(each)
                     break
             else:

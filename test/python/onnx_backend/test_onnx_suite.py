@@ -1,38 +1,80 @@
 """ONNX's own backend tests, from the `onnx` package and at its tolerances, on the reference and on the GPU.
 
-A case is skipped only if the importer refuses it, for a reason that docs/onnx.md lists.
+The importer has no say in what is skipped. A case is skipped only if it has an op, a type or a mode that docs/onnx.md
+lists as left out, and any other refusal is a failure.
 """
 
+import json
 import re
-import unittest
 import warnings
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnx.backend.test
 import pytest
-import weft.onnx
 from onnx.backend.test.loader import load_model_tests
+
+import weft.onnx
 
 DOCS = (Path(__file__).parents[3] / "docs" / "onnx.md").read_text()
 
-
-def listed_under(heading):
-    """What is in backticks in that section of the docs."""
-    return set(re.findall(r"`([^`]+)`", DOCS.split(f"### {heading}\n")[1].split("\n#")[0]))
+# These expect the mask that NumPy's generator draws.
+RANDOM_DROPOUT = re.compile(r"test_training_dropout(_default)?(_mask)?")
 
 
-def is_documented(reason):
-    kind, _, name = reason.partition(" ")
-    if kind in ("op", "type"):
-        return name in listed_under("Ops") | listed_under("Types") or name.startswith("ai.onnx.")
-    return reason in listed_under("Modes")
+def section(heading):
+    return DOCS.split(f"# {heading}\n")[1].split("\n#")[0]
+
+
+OPS_LEFT_OUT, TYPES_LEFT_OUT = (set(re.findall(r"`(\w+)`", section(heading))) for heading in ("Ops", "Types"))
+
+
+def nodes_in(graph):
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from nodes_in(attribute.g) if attribute.HasField("g") else ()
+
+
+def model_of(case):
+    return case.model or onnx.load(Path(case.model_dir, "model.onnx"))
+
+
+def left_out_in(case):
+    graph = model_of(case).graph
+    types = [port.type for port in (*graph.input, *graph.output)]
+    found = {onnx.TensorProto.DataType.Name(each.tensor_type.elem_type) for each in types} & TYPES_LEFT_OUT
+    found |= {each.WhichOneof("value") for each in types} - {"tensor_type"}
+    for node in nodes_in(graph):
+        if node.op_type in OPS_LEFT_OUT or (node.domain and node.op_type != "FlexAttention"):
+            found.add(node.op_type)
+    return sorted(found | ({"a random mask"} if RANDOM_DROPOUT.fullmatch(case.name) else set()))
+
+
+def arrays(items):
+    return [onnx.numpy_helper.to_array(each) if isinstance(each, onnx.TensorProto) else each for each in items]
 
 
 def has_f16_attention(model):
+    """As one op, or as the function that defines it."""
     is_f16 = any(each.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16 for each in model.graph.input)
-    return is_f16 and any(node.op_type == "Attention" for node in model.graph.node)
+    ops = {node.op_type for node in model.graph.node}
+    return is_f16 and ("Attention" in ops or {"MatMul", "Softmax"} <= ops)
+
+
+class Explained:
+    """Prints the graph and the plan, which pytest shows if the case fails."""
+
+    def __init__(self, model, device):
+        self._model, self._device = model, device
+
+    def run(self, inputs):
+        print(self._model.graph(inputs))
+        if self._device == "CUDA":
+            print(self._model.plan(inputs))
+        return self._model.run(inputs)
 
 
 class SuiteBackend(weft.onnx.Backend):
@@ -41,65 +83,86 @@ class SuiteBackend(weft.onnx.Backend):
         if has_f16_attention(model):
             # The suite allows one step of f16. Flash kernels round the probabilities, and so can be off by two.
             options["excluded_engines"] = ["cudnn"]
-        return RefusalsSkip(lambda: weft.onnx.prepare(model, device, **options))
+        return Explained(super().prepare(model, device, **options), device)
 
     @classmethod
     def is_compatible(cls, model, device="CPU", **options):
-        return True  # The runner would skip without the reason.
-
-
-class RefusalsSkip:
-    def __init__(self, prepare):
-        self._prepare = prepare
-
-    def run(self, inputs):
-        try:
-            return self._prepare().run(inputs)
-        except weft.onnx.UnsupportedError as error:
-            assert all(map(is_documented, error.reasons)), f"the docs do not say that {error}"
-            raise unittest.SkipTest(str(error)) from None
+        return True  # The runner would skip the case otherwise.
 
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # The cases divide by zero on purpose as they are made.
     SUITES = onnx.backend.test.BackendTest(SuiteBackend, __name__).test_cases
-    NODE_CASES = load_model_tests(kind="node")
 del SUITES["OnnxBackendRealModelTest"]  # It writes to the home folder, and may download.
-for suite_name in SUITES:
-    for test_name, test in vars(SUITES[suite_name]).items():
-        if test_name.endswith("_cuda"):
+
+NODE_CASES = load_model_tests(kind="node")
+MODEL_CASES = [
+    case for kind in ("simple", "pytorch-converted", "pytorch-operator") for case in load_model_tests(kind=kind)
+]
+LEFT_OUT = {case.name: found for case in (*NODE_CASES, *MODEL_CASES) if (found := left_out_in(case))}
+
+
+def mark(suite):
+    for name, test in vars(suite).items():
+        case, _, device = name.rpartition("_")
+        if device == "cuda":
             pytest.mark.gpu(test)
-globals().update(SUITES)
-del test
+        if case in LEFT_OUT:
+            pytest.mark.skip(reason="Weft leaves out an op, a type or a mode of it")(test)
+    return suite
 
 
-def arrays(items):
-    return [onnx.numpy_helper.to_array(each) if isinstance(each, onnx.TensorProto) else each for each in items]
+globals().update({name: mark(suite) for name, suite in SUITES.items()})
 
 
-def is_imported(case):
-    try:
-        weft.onnx.prepare(case.model).graph(arrays(case.data_sets[0][0]))
-    except weft.onnx.UnsupportedError:
-        return False
-    return True
-
-
-def test_as_many_node_cases_run_as_the_docs_say():
-    passed, total, version = re.search(r"([\d,]+) of the ([\d,]+) node cases of onnx ([\d.]*\d)", DOCS).groups()
-    if onnx.__version__ != version:
-        pytest.skip(f"the count is that of onnx {version}")
-    assert (f"{sum(map(is_imported, NODE_CASES)):,}", f"{len(NODE_CASES):,}") == (passed, total)
-
-
-def test_the_docs_list_the_ops_that_are_left_out():
+def test_the_docs_list_the_ops_and_types_that_are_left_out():
     standard = {schema.name for schema in onnx.defs.get_all_schemas() if schema.domain == ""}
-    assert listed_under("Ops") == standard - weft.onnx.supported_ops()
+    assert standard - weft.onnx.supported_ops() == OPS_LEFT_OUT
+    kept = set(onnx.TensorProto.DataType.keys()) - TYPES_LEFT_OUT - {"UNDEFINED"}
+    dtypes = {onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(name)) for name in kept}
+    assert dtypes == {each.numpy for each in weft.data_type}
+
+
+def test_every_skipped_node_case_is_refused():
+    for case in NODE_CASES:
+        if case.name in LEFT_OUT:
+            with pytest.raises(weft.onnx.UnsupportedError):
+                weft.onnx.run_model(case.model, arrays(case.data_sets[0][0]))
+
+
+def work_of(graph):
+    """What a run does with the inputs."""
+    nodes = json.loads(graph.to_json())["nodes"]
+    types, work = {tensor.name: tensor.data_type for tensor in graph.inputs}, "Folded"  # of all that the inputs reach
+    for node in (each for each in nodes if "op" in each):
+        operands = node["operands"].values() if isinstance(node["operands"], dict) else node["operands"]
+        if read := {types[each] for each in operands if each in types}:
+            written = {each["name"]: each["type"] for each in node["results"].values()}
+            if node["op"] not in ("identity", "reshape") or read != set(written.values()):
+                return "Computed"
+            types, work = types | written, "Copied"
+    return work
+
+
+def test_the_docs_count_the_node_cases():
+    text = section("ONNX's test suite")
+    if (version := re.search(r"onnx ([\d.]*\d)", text)[1]) != onnx.__version__:
+        pytest.skip(f"the counts are those of onnx {version}")
+    every, plain = Counter(), Counter()
+    for case in NODE_CASES:
+        inputs = arrays(case.data_sets[0][0])
+        kind = "Skipped" if case.name in LEFT_OUT else work_of(weft.onnx.prepare(case.model).graph(inputs))
+        every[kind] += 1
+        plain[kind] += "_expanded" not in case.name
+    rows = re.findall(r"^\| (\w+) \|.*\| ([\d,]+) \| ([\d,]+) \|$", text, re.MULTILINE)
+    assert sorted(rows) == sorted((kind, f"{every[kind]:,}", f"{plain[kind]:,}") for kind in every)
+    assert plain["Computed"] >= 700
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("case", [each for each in NODE_CASES if has_f16_attention(each.model)], ids=lambda c: c.name)
 def test_f16_attention_on_the_fastest_kernels_is_within_two_steps(case):
     inputs, expected = map(arrays, case.data_sets[0])
-    for actual, wanted in zip(weft.onnx.run_model(case.model, inputs, "CUDA"), expected, strict=True):
+    results = Explained(weft.onnx.prepare(case.model, "CUDA"), "CUDA").run(inputs)
+    for actual, wanted in zip(results, expected, strict=True):
         np.testing.assert_allclose(actual, wanted, rtol=2 * case.rtol, atol=case.atol, strict=True)

@@ -119,7 +119,8 @@ def results(op: str, kinds: Sequence[tuple[Shape, DType]], operands: tuple[Any, 
 
 
 def constant(data: Any, dtype: DType | None = None) -> Value:
-    array: Array = np.asarray(data, dtype)
+    """Row-major, since a saved graph declares the strides that its saved weights must have."""
+    array: Array = np.asarray(data, dtype, order="C")
     return Value("constant", array.shape, array.dtype, options={"array": array})
 
 
