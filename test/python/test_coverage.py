@@ -39,7 +39,7 @@ def cpp_ops():
     """Each public method of `Graph` that adds an op, with the name of its options."""
     for family in find_all(r"^class (?!Range)\w+Ops \{.*?(?:^ private:|^\};)"):
         aliases = dict(find_all(r"using (\w+) = (\w+);", family))
-        for name, rest in find_all(r"^  \w+ (\w+)\((.*?)SourceLocation", family):
+        for name, rest in find_all(r"^  \w+ (\w+)\((.*?)(?:SourceLocation|Where where)", family):
             (options,) = re.findall(r"(\w*Options)& options", rest)
             yield name, aliases.get(options, options)
 

@@ -134,9 +134,9 @@ def work_of(graph):
     """What a run does with the inputs."""
     nodes = json.loads(graph.to_json())["nodes"]
     types, work = {tensor.name: tensor.data_type for tensor in graph.inputs}, "Folded"  # of all that the inputs reach
-    for node in (each for each in nodes if "op" in each):
+    for node in (each for each in nodes if "operands" in each):
         operands = node["operands"].values() if isinstance(node["operands"], dict) else node["operands"]
-        if read := {types[each] for each in operands if each in types}:
+        if read := {types[each] for each in operands if isinstance(each, str) and each in types}:
             written = {each["name"]: each["type"] for each in node["results"].values()}
             if node["op"] not in ("identity", "reshape") or read != set(written.values()):
                 return "Computed"
