@@ -53,6 +53,7 @@ def main() -> None:
         program.restore(options.restore)
     else:
         program.compile(options.effort, options.cache)
+    has_plan = time.perf_counter()
     program.run()
     torch.cuda.synchronize()
     done = time.perf_counter()
@@ -65,7 +66,8 @@ def main() -> None:
     source = "a saved plan" if options.restore else f"{options.effort}, {'a' if options.cache else 'no'} cache"
     print(
         f"{torch.cuda.get_device_name()}: ResNet-50, batch {options.batch}, {source}: "
-        f"{done - has_handle:.2f} s, after {has_handle - started:.2f} s for the handle"
+        f"{done - has_handle:.2f} s, of which {done - has_plan:.2f} s for the run, "
+        f"after {has_handle - started:.2f} s for the handle"
     )
 
 

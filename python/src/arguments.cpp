@@ -8,6 +8,15 @@ std::string tag_of(nb::handle value) {
   return nb::isinstance<nb::tuple>(value) ? nb::cast<std::string>(value[0]) : std::string();
 }
 
+/// An argument as its caller knows it.
+std::string shown(nb::handle value) {
+  if (const std::string tag = tag_of(value); !tag.empty()) return tag == "tensor" ? "a tensor" : "a Dim";
+  if (!nb::isinstance<nb::list>(value)) return nb::repr(value).c_str();
+  std::vector<std::string> items;
+  for (const nb::handle item : value) items.push_back(shown(item));
+  return detail::text('[', detail::joined(items, ", "), ']');
+}
+
 }  // namespace
 
 Tensor tensor_at(const Graph& graph, int id) {
@@ -33,8 +42,7 @@ std::size_t Arguments::choose(nb::handle value, const std::vector<std::string>& 
 }
 
 void Arguments::expected(std::string_view what, nb::handle value) const {
-  const std::string tag = tag_of(value);
-  reject("must be ", what, ", not ", tag.empty() ? nb::repr(value).c_str() : tag == "tensor" ? "a tensor" : "a Dim");
+  reject("must be ", what, ", not ", shown(value));
 }
 
 void Arguments::convert(nb::handle value, bool& target) const {

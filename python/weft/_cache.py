@@ -4,7 +4,7 @@ import os
 from typing import NamedTuple
 
 from weft import _native
-from weft._error import Error
+from weft._error import Error, checked_path
 
 
 class CacheEntry(NamedTuple):
@@ -38,7 +38,7 @@ class Cache:
     ) -> None:
         if not (0 <= disk_limit < 1 << 63 and 0 <= memory_limit < 1 << 63):
             raise Error(f"a cache's limits must be from 0 to 2^63, not {disk_limit} and {memory_limit}")
-        folder = None if directory is None else os.fspath(directory)
+        folder = None if directory is None else checked_path(directory)
         self._native = _native.Cache.create(folder, disk_limit, memory_limit)
 
     @classmethod

@@ -42,8 +42,8 @@ def _carried_over(step: Step, dims: Sequence[int]) -> object:
     value, before = step.arguments["value"], step.dims_before
     if dims == before or not isinstance(value, list) or not len(value) == len(before) == len(dims):
         return value
-    if step.name == "set_dim":  # an axis that only repeated what the op infers goes on following the op
-        return [new if given == old else given for given, old, new in zip(value, before, dims, strict=True)]
+    if step.name == "set_dim":  # It can only repeat the first axis that the op infers, so that one follows the op.
+        return [dims[0] if value[0] == before[0] else value[0], *value[1:]]
     if not all(isinstance(stride, int) for stride in value):
         return value
     order = sorted(range(len(value)), key=lambda axis: (-value[axis], before[axis] == 1))

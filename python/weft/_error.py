@@ -1,5 +1,6 @@
 """The package's one exception, and where it points."""
 
+import os
 import sys
 from pathlib import Path
 from types import FrameType
@@ -32,3 +33,16 @@ def graph_error(message: str) -> Error:
     """An error in describing a graph. Like the library's own, it starts with the caller's line."""
     file, line = caller()
     return Error(f"{Path(file).name}:{line}: {message}", "invalid_graph")
+
+
+def checked_text(value: object, what: str) -> str:
+    if not isinstance(value, str):
+        raise Error(f"{what} must be a string, not {type(value).__name__}")
+    return value
+
+
+def checked_path(value: object) -> str:
+    path = checked_text(os.fspath(value) if isinstance(value, os.PathLike) else value, "a path")
+    if "\0" in path:
+        raise Error(f"the path {path!r} has a null character")
+    return path

@@ -54,6 +54,9 @@ class Framework(abc.ABC):
         """A function that returns the calling thread's current stream."""
         return lambda: 0
 
+    def note_write(self, array: Any) -> None:  # noqa: B027  (most need not know)
+        """Called for each of the caller's arrays that a run writes."""
+
 
 class Torch(Framework):
     """Its functions are partial applications of built-in ones, so that a call runs no Python code."""
@@ -66,9 +69,10 @@ class Torch(Framework):
     def view(self, array: Any) -> _native.View:
         data_type.of(array.dtype)
         export = self._torch.utils.dlpack.to_dlpack
-        if array.is_neg():  # DLPack would drop the sign. The copy is read-only, since an update of it would be lost.
-            return _native.View.of_capsule(export(array.detach().resolve_neg()), True)
-        return _native.View.by_exchange(array) or _native.View.of_capsule(export(array.detach()), False)
+        alias = array.detach()  # It keeps the memory, which `Module.to` would take from under `array`.
+        if alias.is_neg():  # DLPack would drop the sign. The copy is read-only, since an update of it would be lost.
+            return _native.View.of_capsule(export(alias.resolve_neg()), True)
+        return _native.View.by_exchange(alias) or _native.View.of_capsule(export(alias), False)
 
     def allocator(self, element: data_type, dims: Sequence[int], strides: Sequence[int], device: int) -> Allocate:
         torch = self._torch
@@ -80,6 +84,11 @@ class Torch(Framework):
         if _native.has_exchange(self._torch.Tensor):
             return functools.partial(_native.current_stream, self._torch.Tensor, device)
         return lambda: int(self._torch.cuda.current_stream(device).cuda_stream)
+
+    def note_write(self, array: Any) -> None:
+        """So that autograd refuses a backward pass which needs the old values."""
+        if not array.is_inference():
+            self._torch.autograd.graph.increment_version(array)
 
 
 def _view_of_strided(array: Any, locate: Callable[[Any], tuple[int, int, bool]]) -> _native.View:

@@ -8,7 +8,7 @@ from weft import _native
 from weft._builder import Builder
 from weft._compiler import device_or_current
 from weft._enums import data_type
-from weft._error import Error, caller, graph_error
+from weft._error import Error, caller, checked_path, checked_text, graph_error
 from weft._frameworks import Array
 from weft._handle import Handle
 from weft._ops.attention import AttentionOps
@@ -108,8 +108,8 @@ class Graph(
 
         Args:
             tensors: The `inputs` in their order, or in any order if each fits only one. Or a single dict, whose keys
-                are tensors, names, ports or templates; it may also give the arrays for outputs. An input of one
-                element may be a number, or be on the host.
+                are tensors, names, ports or PyTorch's templates; it may also give the arrays for outputs. An input of
+                one element may be a number, or be on the host.
             sizes: Of the ranges that no axis of an input equals.
         """
         runner = self._runner
@@ -156,12 +156,12 @@ class Graph(
 
     def find(self, name: str) -> Tensor | None:
         """The tensor that has this name."""
-        found = self._graph.find(name)
+        found = self._graph.find(checked_text(name, "a name"))
         return None if found is None else Tensor(self, found)
 
     def port(self, name: str) -> Tensor:
         """The result at a port, as in "attention::dBias". It reaches the rarer ones, which methods do not return."""
-        return Tensor(self, self._graph.port(name, *caller()))
+        return Tensor(self, self._graph.port(checked_text(name, "a port"), *caller()))
 
     def to_json(self) -> str:
         """The text that `save` writes."""
@@ -169,7 +169,7 @@ class Graph(
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the graph for `load_graph`, here or in C++. The file holds no data, so constants become inputs."""
-        self._graph.save(os.fspath(path))
+        self._graph.save(checked_path(path))
 
     def to_dot(self) -> str:
         """A Graphviz picture."""
@@ -188,9 +188,9 @@ class Graph(
 
 def load_graph(path: str | os.PathLike[str]) -> Graph:
     """Reads what `Graph.save`, or `save_graph` in C++, wrote. It runs only at the sizes or ranges that were saved."""
-    return Graph._loaded(_native.Graph.load(os.fspath(path)))
+    return Graph._loaded(_native.Graph.load(checked_path(path)))
 
 
 def graph_from_json(text: str) -> Graph:
     """Reads what `Graph.to_json` returned."""
-    return Graph._loaded(_native.Graph.from_json(text))
+    return Graph._loaded(_native.Graph.from_json(checked_text(text, "the JSON")))

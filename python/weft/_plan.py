@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from weft import _native
-from weft._error import Error
+from weft._error import Error, checked_path
 from weft._handle import Handle
 from weft._picture import render_dot
 from weft._report import CandidateInfo, MemoryInfo, StepInfo
@@ -69,7 +69,7 @@ class Plan:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes its graph, cuts and compiled kernels for `load_plan`, here or in C++. Constants are left out."""
-        self._native.save(os.fspath(path))
+        self._native.save(checked_path(path))
 
     def __str__(self) -> str:
         """Steps, engines, times, and why each cut is there."""

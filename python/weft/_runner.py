@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import operator
+import sys
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
@@ -38,12 +39,25 @@ class _Route:
     constants: tuple[_native.View, ...]
     # For each output, its position in the call's dict. None for one that the route allocates.
     given_outputs: Sequence[int | None]
+    # The positions of the call's arrays that a run writes.
+    written: Sequence[tuple[int, Framework]]
 
-    def outputs(self, arrays: Sequence[object], allocated: tuple[Any, ...]) -> tuple[Any, ...]:
+    def run(self, arrays: tuple[Any, ...], pool: object, views: tuple[Any, ...] | None = None) -> tuple[Any, ...]:
+        """Without `views` it borrows the arrays themselves."""
+        allocated = self.native.run(arrays if views is None else views + self.constants, pool)
+        for position, framework in self.written:
+            framework.note_write(arrays[position])
         if len(allocated) == len(self.given_outputs):
             return allocated
         new = iter(allocated)
         return tuple([next(new) if given is None else arrays[given] for given in self.given_outputs])
+
+
+def _holds(dtype: np.dtype[Any], number: float) -> bool:
+    if dtype.kind not in "ib":
+        return isinstance(number, float) or abs(number) <= sys.float_info.max
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return not isinstance(number, float) and low <= number <= high
 
 
 def checked_sizes(sizes: Sizes | None) -> dict[str, int]:
@@ -104,17 +118,17 @@ class Runner:
         key = (ids, signature, *checked.items())
         route = self._borrowing.get(key)
         if route is not None:
-            return route.outputs(arrays, route.native.run(arrays, pool))
+            return route.run(arrays, pool)
 
         call = self._read(ids, arrays, checked)
         route = self._route_for(call)
         if signature is not None and not route.constants and all(isinstance(it, Torch) for it in call.frameworks):
             with self._lock:
                 if ids is None and sizes is None:
-                    self.compiler.remember(self._direct, signature, route.native.run)
+                    self.compiler.remember(self._direct, signature, route.run if route.written else route.native.run)
                 else:
                     self.compiler.remember(self._borrowing, key, route)
-        return route.outputs(arrays, route.native.run(call.views + route.constants, pool))
+        return route.run(arrays, pool, call.views)
 
     def _split(self, arguments: tuple[Any, ...]) -> tuple[tuple[int, ...] | None, tuple[Any, ...]]:
         """The tensors that a dict's keys stand for, or None in a call by position, and the arrays."""
@@ -126,7 +140,7 @@ class Runner:
         expected = self.signature.inputs if ids is None else ids
         frameworks, views = [], []
         for index, array in enumerate(arrays):
-            if type(array) in (bool, int, float) and index < len(expected):
+            if isinstance(array, int | float) and index < len(expected):
                 array = self._as_scalar(array, expected[index])
             framework, view = see(array, f"argument {index}" if ids is None else f'"{self.signature.name(ids[index])}"')
             frameworks.append(framework)
@@ -136,11 +150,7 @@ class Runner:
     def _as_scalar(self, number: float, tensor_id: int) -> object:
         tensor = self._description.graph.tensor(tensor_id)
         dtype = data_type(tensor.data_type).numpy
-        holds = dtype.kind not in "ib" or (
-            not isinstance(number, float)
-            and (number in (0, 1) if dtype.kind == "b" else np.iinfo(dtype).min <= number <= np.iinfo(dtype).max)
-        )
-        if math.prod(tensor.dims) != 1 or not holds:
+        if math.prod(tensor.dims) != 1 or not _holds(dtype, number):
             raise Error(f'"{tensor.name}" is {tensor.type_and_dims}, so it cannot be the number {number}')
         array = np.full(tensor.dims, number, dtype)
         array.flags.writeable = False  # an update of it would be lost
@@ -183,12 +193,12 @@ class Runner:
             allocators.append(framework.allocator(data_type(tensor.data_type), tensor.dims, tensor.strides, device))
         wired = [*ids, *constants, *new]
         wiring = _native.Wiring(graph, wired, allocators, framework.view)
+        written = [at for at, key in enumerate(wired) if key in signature.outputs or key in signature.updated]
 
         native: _native.ReferenceRoute | _native.DeviceRoute | _native.StagedRoute
         if is_reference:
             native = _native.ReferenceRoute(graph, wiring)
         elif device == HOST:
-            written = [at for at, key in enumerate(wired) if key in signature.outputs or key in signature.updated]
             native = _native.StagedRoute(self.compiler.plan_for(graph, sizes, self.default_device), wiring, written)
         else:
             plan = self.compiler.plan_for(graph, sizes, device)
@@ -196,7 +206,8 @@ class Runner:
             workspace = framework.allocator(data_type.INT8, [size], [1], device) if size else None
             native = _native.DeviceRoute(plan, wiring, workspace, framework.stream(device), not framework.shares_stream)
         given_outputs = [ids.index(key) if key in views else None for key in signature.outputs]
-        return _Route(native, tuple(constants.values()), given_outputs)
+        callers = [(at, call.frameworks[at]) for at in written if at < len(ids)]
+        return _Route(native, tuple(constants.values()), given_outputs, callers)
 
     def _place(self, call: _Call, ids: Sequence[int]) -> tuple[Framework, int]:
         """The framework and the device of the outputs. An input of one element may be anywhere on the host."""

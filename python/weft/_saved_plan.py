@@ -5,6 +5,7 @@ from typing import Unpack
 
 from weft import _native
 from weft._compiler import device_or_current, require_cuda
+from weft._error import checked_path, checked_text
 from weft._graph import Graph
 from weft._options import CompileOptions
 from weft._plan import Plan
@@ -49,10 +50,10 @@ class SavedPlan:
 def load_plan(path: str | os.PathLike[str]) -> SavedPlan:
     """Reads what `Plan.save`, or `save_plan` in C++, wrote."""
     require_cuda()
-    return SavedPlan(_native.SavedPlan.load(os.fspath(path)))
+    return SavedPlan(_native.SavedPlan.load(checked_path(path)))
 
 
 def plan_from_json(text: str) -> SavedPlan:
     """Reads what `Plan.to_json` returned."""
     require_cuda()
-    return SavedPlan(_native.SavedPlan.from_json(text))
+    return SavedPlan(_native.SavedPlan.from_json(checked_text(text, "the JSON")))

@@ -74,10 +74,16 @@ class Signature:
         tensors = [self._graph.tensor(tensor_id) for tensor_id in self.inputs]
         for fits in (_fits_exactly, _fits_but_for_batch, _fits_rank):
             if all(map(fits, tensors, views)):
+                if swapped := _seeming_swap(tensors, views):
+                    first, second = (tensors[index].name for index in swapped)
+                    raise self.mismatch(views, f'"{first}" and "{second}" seem swapped: give the tensors in a dict')
                 return self.inputs
             order = _only_order(fits, tensors, views) if fits is not _fits_rank else None
             if order is not None:
                 return [self.inputs[index] for index in order]
+        if sorted(tensor.data_type for tensor in tensors) != sorted(view.data_type for view in views):
+            tensor, view = next(it for it in zip(tensors, views, strict=True) if it[0].data_type != it[1].data_type)
+            raise self.mismatch(views, f'"{tensor.name}" must be {tensor.data_type}, not {view.data_type}')
         raise self.mismatch(views, "the tensors fit the inputs neither in their order, nor each exactly one")
 
     def sizes_of(self, views: Mapping[int, _native.View], given: Sizes) -> dict[str, int]:
@@ -120,6 +126,16 @@ def _fits_exactly(tensor: _native.Tensor, view: _native.View) -> bool:
 
 def _fits_but_for_batch(tensor: _native.Tensor, view: _native.View) -> bool:
     return _fits_from(1, tensor, view)
+
+
+def _seeming_swap(tensors: Sequence[_native.Tensor], views: Sequence[_native.View]) -> tuple[int, int] | None:
+    """Two positions with other sizes than were described, where the first array is just what the second input was."""
+    changed = [index for index, tensor in enumerate(tensors) if not _fits_exactly(tensor, views[index])]
+    for index in changed:
+        match [other for other, tensor in enumerate(tensors) if _fits_exactly(tensor, views[index])]:
+            case [other] if other in changed:
+                return index, other
+    return None
 
 
 def _only_order(fits: _Fits, tensors: Sequence[_native.Tensor], views: Sequence[_native.View]) -> list[int] | None:

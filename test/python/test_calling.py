@@ -36,7 +36,8 @@ def test_inputs_that_look_alike_go_by_their_order(random):
     ("arguments", "cause"),
     [
         (lambda x, w, b: (x, w), "takes 3 tensors, not 2"),
-        (lambda x, w, b: (x.astype(np.float16), w, b), "fit the inputs neither"),
+        (lambda x, w, b: (x.astype(np.float16), w, b), '"x" must be f32, not f16'),
+        (lambda x, w, b: (x[None], w, b), "fit the inputs neither"),
         (lambda x, w, b: (x, w[:2], b), r'test_calling\.py:\d+: matmul "up": inner sizes differ'),
         (lambda x, w, b: ({"x": x, "up::B": w},), '"input_1" is missing'),
         (lambda x, w, b: ({"x": b, "up::B": w, "input_1": b},), '"x" has another type or rank'),
@@ -126,6 +127,14 @@ def test_numbers_for_inputs_of_one_element(random):
             graph(x, n)
 
 
+def test_numbers_for_a_float_input():
+    with weft.Graph() as graph:
+        graph.neg(graph.tensor("x", [1])).set_output()
+    assert graph(np.float64(2)) == graph(2) == -2
+    with pytest.raises(weft.Error, match="cannot be the number"):
+        graph(10**400)
+
+
 def test_constants_and_unused_inputs(random):
     x, w = random(3), random(4)[:0:-1]
     with weft.Graph() as graph:
@@ -163,6 +172,39 @@ def test_set_dim_keeps_its_choice_at_another_batch_size(random):
         assert dx.dims == (2, 3, 7, 7)
         dx.set_dim([2, 3, 8, 8]).set_output()
     assert graph(random(5, 4, 4, 4), w).shape == (5, 3, 8, 8)
+
+
+def test_set_dim_keeps_a_filters_size_at_another_image_size(random):
+    loss = random(2, 6, 4, 4)
+    with weft.Graph() as graph:
+        graph.conv_wgrad(random(2, 4, 8, 8), loss, padding=1, stride=2).set_dim([6, 4, 3, 3]).set_output()
+    assert graph(random(2, 4, 7, 7), loss).shape == (6, 4, 3, 3)
+
+
+def test_tensors_that_seem_swapped_at_new_sizes_are_refused(random):
+    x, w = random(8, 16), random(32, 16)
+    with weft.Graph() as graph:
+        graph.linear(graph.tensor_like(x, "x"), graph.tensor_like(w, "w")).set_output()
+    with pytest.raises(weft.Error, match='"x" and "w" seem swapped'):
+        graph(w, x[:5])
+    assert graph({"x": w, "w": x[:5]}).shape == (32, 5)
+    assert graph(random(32, 16), w).shape == (32, 32)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda g: g.find(3), "a name must be a string, not int"),
+        (lambda g: g.port(3), "a port must be a string"),
+        (lambda g: g.save(None), "a path must be a string, not NoneType"),
+        (lambda g: weft.load_graph("a\0b"), "null character"),
+        (lambda g: weft.graph_from_json(None), "the JSON must be a string"),
+        (lambda g: g.relu(g.layernorm(g.inputs[0])), r"must be a tensor, not \[a tensor, a tensor, a tensor\]"),
+    ],
+)
+def test_arguments_of_the_wrong_kind(layer, call, message):
+    with pytest.raises(weft.Error, match=message):
+        call(layer[0])
 
 
 def test_a_weight_with_too_few_channels_does_not_make_groups(random):

@@ -207,3 +207,27 @@ def test_without_the_exchange_api(torch, device):
     with weft.Graph() as graph:
         graph.exp(x.as_subclass(Plain)).set_output()
     check(torch, graph(x.as_subclass(Plain)), exact(x).exp())
+
+
+def test_a_constant_outlives_the_conversion_of_its_module(torch, device):
+    layer, x = torch.nn.Linear(256, 256, bias=False, device=device), torch.randn(2, 256, device=device)
+    expected = exact(x) @ exact(layer.weight).T
+    with weft.Graph() as graph:
+        graph.linear(x, graph.constant(layer.weight)).set_output()
+    check(torch, graph(x), expected, 1e-4)
+    layer.half()
+    reusers = [torch.full((256, 256), 1e9, device=device) for _ in range(5)]
+    check(torch, graph(x[:1]), expected[:1], 1e-4)
+    del reusers
+
+
+@pytest.mark.parametrize("is_update", [False, True])
+def test_autograd_learns_of_every_write(torch, device, is_update):
+    x, target = torch.ones(3, device=device), torch.ones(3, device=device)
+    with weft.Graph() as graph:
+        y = graph.accumulate(target, x) if is_update else graph.relu(x).set_output()
+    for _ in range(2):  # The second call takes a shortcut.
+        loss = (torch.ones_like(x, requires_grad=True) * target).sum()
+        graph(target, x) if is_update else graph({x: x, y: target})
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import onnx
@@ -12,6 +12,8 @@ from onnx import helper
 from onnx.backend import base
 
 import weft
+from weft._error import checked_path, checked_text
+from weft._options import encode_options
 
 from ._errors import UnsupportedError, invalid_argument, invalid_model
 from ._model import Model
@@ -23,6 +25,7 @@ _DEVICE = re.compile(r"CPU|CUDA(?::(\d+))?")
 
 
 def _checked(source: Source) -> onnx.ModelProto:
+    source = source if isinstance(source, onnx.ModelProto) else checked_path(source)
     try:
         model = source if isinstance(source, onnx.ModelProto) else onnx.load(source)
         require_support(model)  # first, since the checker stops at one op that it does not know
@@ -37,13 +40,13 @@ def _checked(source: Source) -> onnx.ModelProto:
 
 
 def _on_device(model: onnx.ModelProto, device: str, allow_tf32: bool = False, **options: Any) -> Model:
-    if not (match := _DEVICE.fullmatch(device)):
+    if not (match := _DEVICE.fullmatch(checked_text(device, "the device"))):
         raise invalid_argument(f'the device is "CPU", "CUDA" or one like "CUDA:1", not "{device}"')
-    if device == "CPU":
-        return Model(model, allow_tf32, None)
-    if not weft.has_gpu():
+    if device != "CPU" and not weft.has_gpu():
         raise weft.Error(f'the device "{device}" needs a GPU, and there is none', "unsupported")
-    return Model(model, allow_tf32, options | {"device": int(match[1])} if match[1] else options)
+    settings = cast(weft.CompileOptions, options | {"device": int(match[1])} if match[1] else options)
+    encode_options(settings)  # so that a mistake shows now
+    return Model(model, allow_tf32, settings, is_on_gpu=device != "CPU")
 
 
 class Backend(base.Backend):
@@ -63,7 +66,7 @@ class Backend(base.Backend):
 
     @classmethod
     def prepare(cls, model: Source, device: str = "CPU", *, allow_tf32: bool = False, **options: Any) -> Model:
-        """Takes a model or its path. The `options` are those of `weft.Graph.compile`, such as `effort`."""
+        """Takes a model, which must not change afterwards, or its path. The `options` are those of `Graph.compile`."""
         return _on_device(_checked(model), device, allow_tf32, **options)
 
     @classmethod

@@ -14,6 +14,7 @@ import safetensors.numpy
 from onnx.backend.base import BackendRep, namedtupledict
 
 import weft
+from weft._error import checked_path
 
 from ._errors import invalid_argument
 from ._expression.emit import Emitter
@@ -53,10 +54,9 @@ class _Specialization:
 class Model(BackendRep):
     """What `prepare` returns. Inputs are arrays of any framework, in the model's order or by name."""
 
-    def __init__(self, model: onnx.ModelProto, allow_tf32: bool, options: Mapping[str, Any] | None) -> None:
-        """`options` are those of compiling, or None for the reference."""
+    def __init__(self, model: onnx.ModelProto, allow_tf32: bool, options: weft.CompileOptions, is_on_gpu: bool) -> None:
         require_support(model)
-        self._model, self._allow_tf32, self._options = model, allow_tf32, options
+        self._model, self._allow_tf32, self._options, self._is_on_gpu = model, allow_tf32, options, is_on_gpu
         self._initializers = initializers_of(model.graph)
         self._interface = Interface(model.graph)
         self._outputs = namedtupledict("Outputs", self.output_names)
@@ -80,7 +80,7 @@ class Model(BackendRep):
             raise invalid_argument(f"run takes no options, but was given {', '.join(kwargs)}")
         arrays = self._interface.ordered(inputs)
         chosen = self._specialization(arrays)
-        results = (chosen.graph if self._options is None else self._plan_of(chosen))(*arrays)
+        results = (self._plan_of(chosen) if self._is_on_gpu else chosen.graph)(*arrays)
         results = results if isinstance(results, tuple) else (results,)
         return self._outputs(*[results[index] for index in chosen.output_order])
 
@@ -94,7 +94,7 @@ class Model(BackendRep):
 
     def save(self, folder: str | os.PathLike[str], inputs: Inputs | None = None) -> None:
         """Writes that graph to `graph.json`, and its constants to `model.safetensors`."""
-        graph, path = self.graph(inputs), Path(folder)
+        graph, path = self.graph(inputs), Path(checked_path(folder))
         try:
             path.mkdir(parents=True, exist_ok=True)
             safetensors.numpy.save_file(graph.constants, path / "model.safetensors", _WEIGHTS_METADATA)
@@ -111,7 +111,7 @@ class Model(BackendRep):
     def _plan_of(self, chosen: _Specialization) -> weft.Plan:
         with self._lock:
             if chosen.plan is None:
-                chosen.plan = chosen.graph.compile(**self._options or {})
+                chosen.plan = chosen.graph.compile(**self._options)
             return chosen.plan
 
     def _specialization(self, inputs: Sequence[Any] | None) -> _Specialization:

@@ -4,9 +4,10 @@ import itertools
 
 import numpy as np
 import pytest
-import weft.onnx
 from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
+
+import weft.onnx
 
 pytestmark = pytest.mark.parametrize("device", ["CPU", pytest.param("CUDA", marks=pytest.mark.gpu)])
 

@@ -7,9 +7,10 @@ import numpy as np
 import onnx
 import pytest
 import safetensors.numpy
+from onnx import helper, numpy_helper
+
 import weft
 import weft.onnx
-from onnx import helper, numpy_helper
 
 on_each_device = pytest.mark.parametrize("device", ["CPU", pytest.param("CUDA", marks=pytest.mark.gpu)])
 
@@ -207,3 +208,16 @@ def test_cuda_tensors_run_in_place_and_can_be_captured():
     x.mul_(2)
     graph.replay()
     np.testing.assert_array_equal(product.cpu().numpy(), 2 * X.reshape(4, 6) @ W)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: weft.onnx.prepare(CLASSIFIER, efort="tuned"), 'no option "efort"'),
+        (lambda: weft.onnx.prepare(CLASSIFIER, 0), "the device must be a string"),
+        (lambda: weft.onnx.prepare(CLASSIFIER.SerializeToString()), "a path must be a string, not bytes"),
+    ],
+)
+def test_bad_arguments_of_prepare(call, message):
+    with pytest.raises(weft.Error, match=message):
+        call()

@@ -7,9 +7,10 @@ import warnings
 import numpy as np
 import onnx
 import pytest
-import weft.onnx
 from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
+
+import weft.onnx
 
 VIEWS = {"reshape", "slice", "transpose"}
 RNG = np.random.default_rng(0)
