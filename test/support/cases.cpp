@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "support/corpus.hpp"
+#include "weft/planner/work.hpp"
 
 namespace weft::test {
 
@@ -20,6 +21,7 @@ double multiplications(const Ir& ir, const Node& node) {
     return 4 * elements(node.outputs[0]) *
            static_cast<double>(ir[weight].dim(0) * Recurrent::sets_among(std::ssize(node.inputs)));
   }
+  if (is_grouped(node.op)) return flops_of(ir, node) / 2;
   if (node.op.role() != Role::contraction && node.op.as<Linear>() == nullptr) return 0;
   if (const Attention* attention = attention_of(node.op)) {
     return 2 * elements(node.inputs[Attention::q]) * static_cast<double>(attention->sizes(ir, node).keys);
@@ -70,6 +72,7 @@ std::vector<Case> op_cases() {
   add_attention_cases(corpus);
   add_indexing_cases(corpus);
   add_recurrent_cases(corpus);
+  add_expert_cases(corpus);
   return corpus.take();
 }
 

@@ -45,5 +45,6 @@ void add_indexing_cases(Corpus& corpus);
 void add_training_cases(Corpus& corpus);
 void add_attention_cases(Corpus& corpus);
 void add_recurrent_cases(Corpus& corpus);
+void add_expert_cases(Corpus& corpus);
 
 }  // namespace weft::test

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -26,13 +27,13 @@ struct Access {
   }
 
   /// The id under which `op` reads `operand`.
-  static ValueId resolve(GraphState& state, const Operand& operand, const Op& op, SourceLocation where) {
+  static ValueId resolve(GraphState& state, const Operand& operand, std::string_view op, SourceLocation where) {
     if (operand.number_) return state.add_literal(*operand.number_);
     const Tensor& given = operand.tensor_;
     if (!given) return none;
     const bool is_foreign = given.state_.get() != &state;
     if (is_foreign || state.is_overwritten(given.id_)) {
-      fail(ErrorCode::invalid_graph, where, ": ", op.name(), ": tensor \"", given.name(), "\" ",
+      fail(ErrorCode::invalid_graph, where, ": ", op, ": tensor \"", given.name(), "\" ",
            is_foreign ? "belongs to another graph" : "has been updated in place: use the update's result");
     }
     return given.id_;
@@ -45,7 +46,8 @@ inline std::vector<Tensor> add_node(const std::shared_ptr<GraphState>& state, co
   const ValueId first = state->ir().value_count();
   std::vector<ValueId> ids;
   try {
-    for (const Operand& operand : operands) ids.push_back(Access::resolve(*state, operand, op, where));
+    const std::string_view op_name = op.name();
+    for (const Operand& operand : operands) ids.push_back(Access::resolve(*state, operand, op_name, where));
     ids = state->add_node(op, ids, name, compute, sizes, where);
   } catch (const Error&) {
     state->take_back(first);

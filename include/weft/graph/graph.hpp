@@ -16,7 +16,10 @@
 #include "weft/ops/channelwise.hpp"
 #include "weft/ops/convolution.hpp"
 #include "weft/ops/dropout.hpp"
+#include "weft/ops/experts.hpp"
+#include "weft/ops/gated.hpp"
 #include "weft/ops/gather.hpp"
+#include "weft/ops/grouped_matmul.hpp"
 #include "weft/ops/groupnorm.hpp"
 #include "weft/ops/matmul.hpp"
 #include "weft/ops/norm.hpp"
@@ -30,6 +33,7 @@
 #include "weft/ops/reduction.hpp"
 #include "weft/ops/resize.hpp"
 #include "weft/ops/rotary.hpp"
+#include "weft/ops/routing.hpp"
 #include "weft/ops/top_k.hpp"
 #include "weft/ops/update.hpp"
 #include "weft/ops/view.hpp"
@@ -54,7 +58,10 @@ class Graph : public detail::ActivationBackwardOps<Graph>,
               public detail::ChannelwiseOps<Graph>,
               public detail::ConvolutionOps<Graph>,
               public detail::DropoutOps<Graph>,
+              public detail::ExpertOps<Graph>,
+              public detail::GatedOps<Graph>,
               public detail::GatherOps<Graph>,
+              public detail::GroupedMatmulOps<Graph>,
               public detail::GroupnormOps<Graph>,
               public detail::MatmulOps<Graph>,
               public detail::NormBackwardOps<Graph>,
@@ -69,6 +76,7 @@ class Graph : public detail::ActivationBackwardOps<Graph>,
               public detail::ReductionOps<Graph>,
               public detail::ResizeOps<Graph>,
               public detail::RotaryOps<Graph>,
+              public detail::RoutingOps<Graph>,
               public detail::TopKOps<Graph>,
               public detail::UpdateOps<Graph>,
               public detail::ViewOps<Graph> {

@@ -79,6 +79,8 @@ inline std::vector<SavedOp> list_saved_ops() {
       {Gather{}},
       {GlobalPool{max}},
       {GlobalPool{mean}},
+      {GroupedMatmul{}, {.unused = {"rows"}, .has_list = true}},
+      {GroupedWgrad{}},
       {GroupNorm{}, norm},
       {GroupNorm{.is_instance = true}, norm},
       {Linear{}},
@@ -112,6 +114,7 @@ inline std::vector<SavedOp> list_saved_ops() {
       {Slice{}},
       {Softmax{}},
       {SoftmaxBackward{}},
+      {SortByExpert{}},
       {TopK{}},
       {Transpose{}},
   };

@@ -156,7 +156,7 @@ class GraphReader {
       ids.push_back(given ? operand(*given, saved.rules.takes_number(port)) : none);
     }
     named.allow_only(usable);
-    if (!saved.rules.has_list) return ids;
+    if (!saved.rules.has_list || !json.find("operand_list")) return ids;
     for (const JsonReader& entry : json["operand_list"].items(max_graph_nodes)) {
       ids.push_back(entry.json().is_null() ? none : operand(entry, false));
     }

@@ -8,7 +8,9 @@
 #include "weft/engines/step.hpp"
 #include "weft/ops/attention.hpp"
 #include "weft/ops/gather.hpp"
+#include "weft/ops/grouped_matmul.hpp"
 #include "weft/ops/recurrent_packed.hpp"
+#include "weft/ops/routing.hpp"
 
 namespace weft::detail {
 
@@ -21,15 +23,30 @@ struct Indices {
   std::int64_t operator[](std::int64_t i) const { return (first + i * step) % period; }
 };
 
+/// Positions that are far apart, as real ones are.
+inline Indices scattered_below(std::int64_t size) {
+  constexpr std::int64_t prime = 7919;
+  return {0, prime, std::max<std::int64_t>(size, 1)};
+}
+
+/// The groups share the rows evenly.
+inline Indices grouped_indices(const Ir& ir, const Node& node, ValueId id) {
+  const Value& input = ir[node.inputs[Grouped::input]];
+  if (id != node.inputs[Grouped::counts]) return scattered_below(input.dim(0));
+  const std::int64_t rows = (node.op.as<GroupedMatmul>() != nullptr ? ir[node.outputs[0]] : input).dim(0);
+  return {ceil_div(rows, std::max<std::int64_t>(ir[id].elements(), 1)), 0, max_elements};
+}
+
 /// Valid contents for an integer input. Sequences are as long as they can be, and no two share a page if none must.
 inline Indices tuning_indices(const Step& step, ValueId id) {
   for (const Node& each : step.ir.nodes) {
     const auto* gather = each.op.as<Gather>();
     if (gather == nullptr || each.inputs[Gather::indices] != id) continue;
-    constexpr std::int64_t prime = 7919;  // scatters the positions, as real ones are
-    return {0, prime, std::max<std::int64_t>(step.ir[each.inputs[Gather::data]].dims[gather->axis], 1)};
+    return scattered_below(step.ir[each.inputs[Gather::data]].dims[gather->axis]);
   }
   const Node& node = step.ir.nodes.front();
+  if (const auto* sort = node.op.as<SortByExpert>()) return scattered_below(sort->experts);
+  if (is_grouped(node.op)) return grouped_indices(step.ir, node, id);
   if (node.op.as<Recurrence>() != nullptr) return {step.ir[node.inputs[Recurrence::sums]].dim(0), 0, max_elements};
   const Attention* attention = attention_of(node.op);
   if (attention == nullptr) return {};

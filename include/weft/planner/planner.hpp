@@ -13,6 +13,7 @@
 
 #include "weft/ops/attention.hpp"
 #include "weft/planner/assemble.hpp"
+#include "weft/planner/experts.hpp"
 #include "weft/planner/isolate.hpp"
 #include "weft/planner/lengths.hpp"
 #include "weft/planner/merge.hpp"
@@ -101,6 +102,7 @@ class Planner {
     simplify_lengths(ir);
     move_scales(ir);
     flatten_patches(ir);
+    fuse_grouped_matmuls(ir);
     propagate_constants(ir);
     scaled_ = fold_channel_terms(ir, unscaled);
     merge_projections(ir, scaled_);

@@ -51,6 +51,7 @@ class Preference {
   std::optional<Dims> strides_for(const Value& value, bool is_result) const {
     if (is_recurrent(node_.op)) return for_recurrent(value);
     if (!matters_ || value.literal || value.elements() <= 1) return std::nullopt;
+    if (is_grouped(node_.op)) return is_result ? std::nullopt : for_grouped(value);
     if (node_.op.as<Convolution>() != nullptr) return for_convolution(value, is_result);
     if (is_quantized(ir_[node_.inputs[0]].type) || &value == right_by_columns_) return along_sum(value);
     return node_.op.as<Matmul>() != nullptr ? for_matmul(value) : for_attention(value);
@@ -93,6 +94,16 @@ class Preference {
     const Axes order =
         unit_axis(matrix) == last ? axis_range(0, last + 1) : Transpose::of_matrices(last + 1).permutation;
     return wants_alignment_ ? padded_strides(matrix, order) : dense_strides(matrix.dims, order);
+  }
+
+  /// Only a weight may lie by columns, since a group of rows starts anywhere.
+  std::optional<Dims> for_grouped(const Value& value) const {
+    if (!is_half(value.type)) return std::nullopt;
+    const bool is_weight = node_.op.as<GroupedMatmul>() != nullptr && &value != &ir_[node_.inputs[Grouped::input]];
+    const int last = value.rank() - 1;
+    const int unit = is_weight ? unit_axis(value) : last;
+    if (has_aligned_rows(value, unit)) return std::nullopt;
+    return padded_strides(value, unit == last ? axis_range(0, last + 1) : Transpose::of_matrices(last + 1).permutation);
   }
 
   /// The kernels for 8 bits read both factors along the axis that is summed over, in whole 16 bytes. For a few

@@ -8,6 +8,7 @@
 #include "weft/ops/attention.hpp"
 #include "weft/ops/convolution.hpp"
 #include "weft/ops/gather.hpp"
+#include "weft/ops/grouped_matmul.hpp"
 #include "weft/ops/recurrent_packed.hpp"
 
 namespace weft::detail {
@@ -55,7 +56,8 @@ inline double flops_of(const Ir& ir, const Node& node) {
   if (const auto* recurrence = node.op.as<Recurrence>())
     return 2 * recurrence->directions() * count(a.dims) * count({b.dim(1)});
   if (node.op.as<PackedRecurrent>() != nullptr) return 2 * count({a.dim(0), a.dim(1)}) * count(b.dims);
-  return 2 * count(result.dims) * static_cast<double>(a.dim(-1));
+  if (node.op.as<GroupedWgrad>() != nullptr) return 2 * count(a.dims) * count({result.dim(2)});
+  return 2 * count(result.dims) * count({a.dim(-1), std::ssize(node.outputs)});
 }
 
 inline double arithmetic_microseconds(const Ir& ir, const Node& node) {

@@ -6,6 +6,7 @@
 #include "weft/reference/backward.hpp"
 #include "weft/reference/convolution.hpp"
 #include "weft/reference/dropout.hpp"
+#include "weft/reference/experts.hpp"
 #include "weft/reference/lookup.hpp"
 #include "weft/reference/matmul.hpp"
 #include "weft/reference/norm.hpp"
@@ -32,15 +33,16 @@ Arrays dispatch_among(const Op& op, const Call& call) {
 /// Whether the op reads a float operand at `port` only through `Call::stored`.
 inline bool reads_stored(const Op& op, int port) {
   if (op.as<Gather>() != nullptr) return port == Gather::data;
+  if (op.as<GroupedMatmul>() != nullptr) return port >= GroupedMatmul::weight;
   return (op.as<Matmul>() != nullptr || op.as<Linear>() != nullptr) && port < 2;
 }
 
 inline Arrays dispatch(const Op& op, const Call& call) {
   return dispatch_among<Accumulate, ActivationBackward, Argmax, BatchNorm, BatchNormInference, Broadcast, CacheWrite,
-                        Channelwise, Concat, Convolution, Dropout, Gather, GlobalPool, GroupNorm, Linear, Matmul, Norm,
+                        Channelwise, Concat, Convolution, Dropout, Gather, GlobalPool, GroupedMatmul, GroupedWgrad, GroupNorm, Linear, Matmul, Norm,
                         NormBackward, PackedRecurrent, Pad, Pointwise, Pool, PoolBackward, Quantization, Recurrence,
                         Recurrent, Reduce, Reshape, Resize, Rotary, Sdpa, SdpaBackward, Slice, Softmax, SoftmaxBackward,
-                        TopK, Transpose>(op, call);
+                        SortByExpert, TopK, Transpose>(op, call);
 }
 
 }  // namespace weft::detail::cpu

@@ -12,7 +12,9 @@
 
 namespace weft::test {
 
-inline detail::Gpu h100() { return {.name = "H100", .architecture = 90, .multiprocessors = 132}; }
+inline detail::Gpu h100() {
+  return {.name = "H100", .architecture = 90, .multiprocessors = 132, .shared_memory_per_block = 227 << 10};
+}
 
 class HostEngine final : public detail::Engine {
  public:

@@ -41,6 +41,7 @@ inline constexpr std::string_view host_intrinsics_source = R"cpp(
 
 #define DEVICE inline
 #define SHARED static
+#define DYNAMIC_SHARED(name, bytes) alignas(1024) static char name[bytes]
 #define KERNEL(name, ...) void name(const Arguments at)
 #define EACH(index, count) for (int index = 0; index < (count); ++index)
 
@@ -57,6 +58,35 @@ inline constexpr std::string_view host_intrinsics_source = R"cpp(
     bits = machine->exchange(bits, mask);
     memcpy(&value, &bits, sizeof value);
     return value;
+  }
+
+  DEVICE unsigned shuffle_uniform(unsigned value) { return value; }
+
+  // A copy spoils its target at once, and fills it only when it is waited for.
+  struct Copy {
+    void* to;
+    const void* from;
+    int bytes;
+    unsigned batch;
+  };
+  static struct {
+    Copy copies[256];
+    unsigned first, end, batches;
+  } queues[1024];
+
+  DEVICE void start_copy(void* to, const void* from, int bytes) {
+    if (bytes > 0 && reinterpret_cast<uintptr_t>(from) % 16 != 0) machine->fault("a vector access is misaligned");
+    auto& queue = queues[thread_index()];
+    queue.copies[queue.end++ % 256] = {memset(to, 0xff, 16), from, bytes, queue.batches};
+  }
+  DEVICE void close_copies() { ++queues[thread_index()].batches; }
+  template <int Pending>
+  DEVICE void await_copies() {
+    for (auto& queue = queues[thread_index()]; queue.first != queue.end; ++queue.first) {
+      const Copy& copy = queue.copies[queue.first % 256];
+      if (copy.batch + Pending >= queue.batches) return;
+      memcpy(memset(copy.to, 0, 16), copy.from, copy.bytes);
+    }
   }
 
   DEVICE void arrive(unsigned long long* count) { *count += machine->thread == 0; }

@@ -37,7 +37,8 @@ inline std::string compile_cubin(std::string_view source, int architecture) {
   check_nvrtc(nvrtc.create_program(&created, whole.c_str(), "weft.cu", 0, nullptr, nullptr), "create a program");
   const Owned<nvrtcProgram, destroy_nvrtc_program> program(created);
 
-  const std::string target = text("--gpu-architecture=sm_", architecture);
+  // Hopper has wgmma only as sm_90a.
+  const std::string target = text("--gpu-architecture=sm_", architecture, architecture == 90 ? "a" : "");
   const char* const options[] = {target.c_str(), "--std=c++17", "--disable-warnings"};
   const nvrtcResult status = nvrtc.compile_program(created, std::size(options), options);
   if (status != NVRTC_SUCCESS) {

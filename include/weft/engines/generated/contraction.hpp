@@ -1,4 +1,4 @@
-// Matmuls and convolutions that no library takes, with their pointwise epilogues. These use no tensor cores.
+// Matmuls and convolutions that no library takes, with their pointwise epilogues. The kernels here use no tensor cores.
 #pragma once
 
 #include <algorithm>
@@ -12,6 +12,8 @@
 #include "weft/engines/generated/matvec.hpp"
 #include "weft/engines/generated/product.hpp"
 #include "weft/engines/generated/program.hpp"
+#include "weft/engines/generated/tensor_core.hpp"
+#include "weft/engines/generated/tile_walk.hpp"
 
 namespace weft::detail::generated {
 
@@ -44,19 +46,19 @@ DEVICE void finish(const Arguments& at, Index batch, Index m, Index n, T sum) {
 /// A block of 16 x 16 threads makes a 64 x 64 tile of the result.
 inline constexpr std::string_view tiled_product = R"cuda(
 constexpr u32 side = 16, cells = 4, tile = side * cells, depth = 16;
-constexpr Index tiles_m = (size_m + tile - 1) / tile, tiles_n = (size_n + tile - 1) / tile;
 SHARED T lefts[depth][tile + 1], rights[depth][tile + 1];
-const Index first_n = block % tiles_n * tile, first_m = block / tiles_n % tiles_m * tile;
-const Index batch = block / tiles_n / tiles_m;
+Tile own;
+if (!TileWalk().find(at, block, own)) return;
+const Index batch = own.batch, first_m = own.first_m, first_n = own.first_n;
 const u32 row = thread / side, column = thread % side;
 T sums[cells][cells] = {};
-for (Index first_k = 0; first_k < size_k; first_k += depth) {
+for (Index first_k = own.first_k; first_k < own.end_k; first_k += depth) {
   EACH(slot, int(depth * tile / threads)) {
     const u32 index = slot * threads + thread;
     const u32 m = $left_in_k ? index / depth : index % tile, left_k = $left_in_k ? index % depth : index / tile;
     const u32 n = $right_in_k ? index / depth : index % tile, right_k = $right_in_k ? index % depth : index / tile;
-    const bool has_left = first_m + m < size_m && first_k + left_k < size_k;
-    const bool has_right = first_n + n < size_n && first_k + right_k < size_k;
+    const bool has_left = first_m + m < own.end_m && first_k + left_k < own.end_k;
+    const bool has_right = first_n + n < size_n && first_k + right_k < own.end_k;
     lefts[left_k][m] = has_left ? left(at, batch, first_m + m, first_k + left_k) : 0;
     rights[right_k][n] = has_right ? right(at, batch, first_n + n, first_k + right_k) : 0;
   }
@@ -68,7 +70,7 @@ for (Index first_k = 0; first_k < size_k; first_k += depth) {
 }
 EACH(i, int(cells)) EACH(j, int(cells)) {
   const Index m = first_m + i * side + row, n = first_n + j * side + column;
-  if (m < size_m && n < size_n) finish(at, batch, m, n, sums[i][j]);
+  if (m < own.end_m && n < size_n) finish(at, batch, m, n, sums[i][j]);
 }
 )cuda";
 
@@ -101,8 +103,8 @@ inline Program contraction_program(const Dataflow& flow, bool is_tiled) {
                                              {"id", result},
                                              {"epilogue", Body(flow, product.result).evaluate(flow.outputs())}});
   if (is_tiled) {
-    const std::int64_t tiles = product.batches * ceil_div(product.m, tile) * ceil_div(product.n, tile);
-    program.add_stage({"weft_tiled_product", tiles, threads},
+    program.source += tile_walk(product, tile, tile);
+    program.add_stage({"weft_tiled_product", most_tiles(product, tile, tile), threads},
                       fill(tiled_product, {{"left_in_k", product.left.is_contiguous_in_k},
                                            {"right_in_k", product.right.is_contiguous_in_k}}));
   } else {
@@ -128,8 +130,11 @@ inline Offer offer_contraction(Variants variants) {
   if (const auto matvec = matvec_of(flow)) return offer_matvec(std::move(variants), *matvec);
   if (Depthwise::serves(flow)) return offer_depthwise(std::move(variants));
   const Product product = product_of(flow, node);
-  const bool is_tiled = std::min(product.m, product.n) >= 8;
-  variants.add(is_tiled ? "tiled product" : "direct product", last_resort,
+  const bool is_tiled = is_grouped(node.op) || std::min(product.m, product.n) >= 8;
+  if (is_tiled && add_tensor_core_variants(variants, node)) return variants.offer();
+  if (node.op.is_compound()) return decline("only aligned 16-bit factors run in this form");
+  // No library has a grouped matmul, so this kernel has to keep its epilogue.
+  variants.add(is_tiled ? "tiled product" : "direct product", is_grouped(node.op) ? last_resort / 2 : last_resort,
                [is_tiled](const Dataflow& step) { return contraction_program(step, is_tiled); });
   return variants.offer();
 }

@@ -23,14 +23,25 @@ struct Binary {
   std::string cubin;
   std::vector<Stage> stages;
   std::size_t workspace_bytes = 0;
+  int shared_bytes = 0;
 
   static Binary of(const Program& program, int architecture) {
     return {program.stages.empty() ? "" : compile_cubin(program.source, architecture), program.stages,
-            program.workspace_bytes};
+            program.workspace_bytes, program.shared_bytes};
+  }
+
+  /// It ends in `shared_bytes` only if there are any, so a recipe without them has one form in all versions.
+  std::string recipe() const { return archived(*this) + (shared_bytes > 0 ? archived(shared_bytes) : ""); }
+
+  static Binary of(std::string_view recipe) {
+    Binary binary;
+    read_from(recipe, binary);
+    if (!recipe.empty()) binary.shared_bytes = unarchived<int>(recipe);
+    return binary;
   }
 
   static void fields(auto& self, auto&& each) {
-    auto& [cubin, stages, workspace_bytes] = self;
+    auto& [cubin, stages, workspace_bytes, shared_bytes] = self;
     each("cubin", cubin);
     each("stages", stages);
     each("workspace_bytes", workspace_bytes);
@@ -52,10 +63,13 @@ class GeneratedKernel final : public Kernel {
       // Loading is lazy. This query forces it now, so that no launch has to.
       cudaFuncAttributes attributes{};
       check(cudaFuncGetAttributes(&attributes, functions_.back()), "load a generated kernel");
+      if (binary_.shared_bytes == 0) continue;
+      check(cudaFuncSetAttribute(functions_.back(), cudaFuncAttributeMaxDynamicSharedMemorySize, binary_.shared_bytes),
+            "give a generated kernel its shared memory");
     }
   }
 
-  std::string recipe() const override { return archived(binary_); }
+  std::string recipe() const override { return binary_.recipe(); }
   std::size_t workspace_size() const override { return binary_.workspace_bytes; }
 
   void launch(const Launch& launch) const override {
@@ -72,6 +86,7 @@ class GeneratedKernel final : public Kernel {
     together.val.cooperative = 1;
     cudaLaunchConfig_t config{};
     config.stream = launch.stream;
+    config.dynamicSmemBytes = binary_.shared_bytes;
     for (std::size_t index = 0; index < functions_.size(); ++index) {
       const bool is_cooperative = binary_.stages[index].is_cooperative;
       config.attrs = is_cooperative ? &together : &overlap;
@@ -101,7 +116,7 @@ class GeneratedEngine final : public Engine {
 
   std::unique_ptr<Kernel> revive(std::string_view recipe, std::size_t operand_count) const override {
     require_intact(operand_count <= max_operands);
-    return std::make_unique<GeneratedKernel>(unarchived<Binary>(recipe), target_.gpu.architecture);
+    return std::make_unique<GeneratedKernel>(Binary::of(recipe), target_.gpu.architecture);
   }
 
  private:

@@ -9,6 +9,7 @@ namespace weft::detail::generated {
 inline constexpr std::string_view intrinsics_source = R"cuda(
 #define DEVICE __device__ __forceinline__
 #define SHARED __shared__
+#define DYNAMIC_SHARED(name, bytes) extern __shared__ __attribute__((aligned(1024))) char name[]
 #define KERNEL(name, ...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__) name(const Arguments at)
 #define EACH(index, count) _Pragma("unroll") for (int index = 0; index < (count); ++index)
 
@@ -18,6 +19,9 @@ DEVICE void barrier() { __syncthreads(); }
 
 template <class T>
 DEVICE T shuffle_xor(T value, int mask) { return __shfl_xor_sync(0xffffffffu, value, mask); }
+
+// A value that the whole warp has. The compiler then knows that, and branches on it without diverging.
+DEVICE unsigned shuffle_uniform(unsigned value) { return __shfl_sync(0xffffffffu, value, 0); }
 
 // Every thread calls this before it touches global memory. The next kernel's launch then overlaps this one's work.
 DEVICE void await_earlier_kernels() {
@@ -40,6 +44,19 @@ DEVICE void await_arrivals(const unsigned long long* count, unsigned long long w
   }
   __syncthreads();
 }
+
+DEVICE unsigned shared_address(const void* address) { return unsigned(__cvta_generic_to_shared(address)); }
+
+// Starts to fill 16 bytes of shared memory with `bytes` from global memory, and zeros after them. It needs sm_80.
+DEVICE void start_copy(void* to, const void* from, int bytes) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
+               :: "r"(shared_address(to)), "l"(from), "r"(bytes) : "memory");
+}
+
+// Ends a batch of this thread's copies, and waits until no more than `Pending` batches are under way.
+DEVICE void close_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int Pending>
+DEVICE void await_copies() { asm volatile("cp.async.wait_group %0;" :: "n"(Pending) : "memory"); }
 
 // A warp adds a [16, 16] times [16, 8] product to `c`, in the fragments of PTX's mma.m16n8k16. It needs sm_80.
 template <bool IsBf16>

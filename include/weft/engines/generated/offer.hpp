@@ -12,6 +12,7 @@
 #include "weft/engines/generated/pool_backward.hpp"
 #include "weft/engines/generated/recurrent.hpp"
 #include "weft/engines/generated/reduction.hpp"
+#include "weft/engines/generated/routing.hpp"
 #include "weft/engines/generated/top_k.hpp"
 
 namespace weft::detail::generated {
@@ -27,7 +28,7 @@ inline Offer offer_for(const Step& step, const Target& target) {
   }
   if (is_recurrent(step.ir.nodes.front().op)) return offer_recurrence({std::make_shared<const Dataflow>(step), target});
   for (const Node& node : step.ir.nodes) {
-    if (node.op.is_compound() && node.op.role() != Role::reduction) {
+    if (node.op.is_compound() && node.op.role() != Role::reduction && !is_grouped(node.op)) {
       return decline("it has no kernel for ", node.op.name());
     }
   }
@@ -55,6 +56,7 @@ inline Offer offer_for(const Step& step, const Target& target) {
                    " need different kernels");
   }
   if (flow.producer(anchors.front()).op.as<TopK>() != nullptr) return offer_top_k(variants);
+  if (flow.producer(anchors.front()).op.as<SortByExpert>() != nullptr) return offer_routing(variants);
   if (flow.producer(anchors.front()).op.as<PoolBackward>() != nullptr) return offer_pool_backward(variants);
   return flow.producer(anchors.front()).op.as<Pool>() != nullptr ? offer_pool(variants) : offer_contraction(variants);
 }

@@ -8,7 +8,7 @@
 #include "weft/engines/generated/dataflow.hpp"
 #include "weft/engines/generated/window.hpp"
 #include "weft/ops/convolution.hpp"
-#include "weft/ops/matmul.hpp"
+#include "weft/ops/grouped_matmul.hpp"
 
 namespace weft::detail::generated {
 
@@ -19,6 +19,9 @@ struct Product {
     bool is_contiguous_in_k = false;
   };
 
+  /// In a grouped product each batch is a group, which has its own part of the rows or of the sum.
+  enum Grouping { ungrouped, groups_m, groups_k };
+
   std::int64_t batches = 1;
   std::int64_t m = 1;
   std::int64_t n = 1;
@@ -28,31 +31,67 @@ struct Product {
   Factor right = {};
   Space result = {};                     ///< In terms of `batch`, `m` and `n`.
   std::vector<Coordinate> nesting = {};  ///< Those three, from the outermost in the result's memory.
+  Grouping grouping = ungrouped;
+  std::string count = "0";  ///< An expression for the size that is given for the group `batch`.
 };
 
 inline std::string element_of(const Dataflow& flow, ValueId id, const Space& space) {
   return text("at.p", id, '[', space.offset(space.strides(flow[id])), ']');
 }
 
-inline Product matmul_product(const Dataflow& flow, const Node& node) {
-  const Value& a = flow[node.inputs[0]];
+/// The factors of a matmul, and how they and its result look through `batch`, `m`, `n` and `k`.
+struct Matrices {
+  ValueId left, right;
+  Space left_space, right_space;
+  Space result_space;  ///< Its groups are `batch`, `m` and `n`, in this order.
+};
+
+inline Matrices grouped_matrices(const Dataflow& flow, const Node& node) {
+  const ValueId x = node.inputs[Grouped::input];
+  const auto space = [&](ValueId id, const std::string& row, const std::string& column) {
+    const int rows = flow[id].rank() - 2;
+    return Space{flow[id].dims, {{"batch", axis_range(0, rows)}, {row, {rows}}, {column, {rows + 1}}}};
+  };
+  const bool is_wgrad = node.op.as<GroupedWgrad>() != nullptr;
+  const ValueId right = is_wgrad ? node.inputs[GroupedWgrad::loss] : GroupedMatmul::weights(node.inputs).front();
+  return {x, right, is_wgrad ? space(x, "k", "m") : space(x, "m", "k"), space(right, "k", "n"),
+          space(node.outputs[0], "m", "n")};
+}
+
+/// With `merges_rows`, a batch that shares its right factor counts as more rows.
+inline Matrices matrices_of(const Dataflow& flow, const Node& node, bool merges_rows) {
+  if (is_grouped(node.op)) return grouped_matrices(flow, node);
   const Value& b = flow[node.inputs[1]];
   const Value& c = flow[node.outputs[0]];
   const int rows = c.rank() - 2;
-  const auto matrices = [&](const Value& value, const std::string& row, const std::string& column) {
+  const int batch_end = merges_rows && element_count(batch_dims(b.dims)) == 1 ? 0 : rows;
+  const auto space = [&](const Value& value, const Group& row, const std::string& column) {
     return Space{with_matrix(batch_dims(c.dims), value.dim(-2), value.dim(-1)),
-                 {{"batch", axis_range(0, rows)}, {row, {rows}}, {column, {rows + 1}}}};
+                 {{"batch", axis_range(0, batch_end)}, row, {column, {rows + 1}}}};
   };
-  const auto is_row_major = [](const Value& value) {
-    return order_of(value.dims, strides_of(value)).back() == value.rank() - 1;
+  const Group m{"m", axis_range(batch_end, rows + 1)};
+  return {node.inputs[0], node.inputs[1], space(flow[node.inputs[0]], m, "k"), space(b, {"k", {rows}}, "n"),
+          space(c, m, "n")};
+}
+
+inline Product matmul_product(const Dataflow& flow, const Node& node, const Matrices& matrices) {
+  const auto& [left, right, left_space, right_space, result] = matrices;
+  const auto is_row_major = [&](ValueId id) {
+    return order_of(flow[id].dims, strides_of(flow[id])).back() == flow[id].rank() - 1;
   };
-  Product product{element_count(batch_dims(c.dims)), c.dim(-2), c.dim(-1), a.dim(-1)};
-  product.left = {.element = element_of(flow, node.inputs[0], matrices(a, "m", "k")),
-                  .is_contiguous_in_k = is_row_major(a)};
-  product.right = {.element = element_of(flow, node.inputs[1], matrices(b, "k", "n")),
-                   .is_contiguous_in_k = !is_row_major(b)};
-  product.result = matrices(c, "m", "n");
+  const bool is_wgrad = node.op.as<GroupedWgrad>() != nullptr;
+  Product product{result.size(result.groups[0].axes), result.size(result.groups[1].axes), result.length(),
+                  flow[right].dim(-2)};
+  product.left = {.element = element_of(flow, left, left_space), .is_contiguous_in_k = is_row_major(left) != is_wgrad};
+  product.right = {.element = element_of(flow, right, right_space), .is_contiguous_in_k = !is_row_major(right)};
+  product.result = result;
   product.nesting = {{"batch", product.batches}, {"m", product.m}, {"n", product.n}};
+  if (is_grouped(node.op)) {
+    const ValueId counts = node.inputs[Grouped::counts];
+    product.batches = flow[counts].dim(0);
+    product.grouping = is_wgrad ? Product::groups_k : Product::groups_m;
+    product.count = element_of(flow, counts, {flow[counts].dims, {{"batch", {0}}}});
+  }
   return product;
 }
 
@@ -157,7 +196,8 @@ class ConvolutionProduct {
 };
 
 inline Product product_of(const Dataflow& flow, const Node& node) {
-  return node.op.as<Matmul>() != nullptr ? matmul_product(flow, node) : ConvolutionProduct(flow, node).get();
+  if (node.op.as<Convolution>() != nullptr) return ConvolutionProduct(flow, node).get();
+  return matmul_product(flow, node, matrices_of(flow, node, false));
 }
 
 }  // namespace weft::detail::generated

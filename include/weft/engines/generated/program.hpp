@@ -52,6 +52,7 @@ struct Program {
   std::string source;         ///< It goes after the intrinsics and the library.
   std::vector<Stage> stages;  ///< In the order of their launch. A cache write of no rows has none.
   std::size_t workspace_bytes = 0;
+  int shared_bytes = 0;  ///< What `DYNAMIC_SHARED` declares in each stage.
 
   /// Adds a kernel that runs `statements`, which may use `threads`, `thread` and `block`. Earlier kernels may still be
   /// running during its `prelude`, which must neither read nor write global memory.

@@ -1,0 +1,257 @@
+// Matmuls of 16-bit floats on tensor cores, grouped or not, with their pointwise epilogues.
+//
+// A block stays on its multiprocessor and takes every n-th tile. Its copies run a few stages ahead of its products,
+// also from one tile into the next, so that they are in flight during an epilogue. Threads copy by themselves, and
+// not through a tensor map, so rows can be gathered on the way and each group can have an address of its own.
+// No sum is shared between blocks, so results repeat bit for bit.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "weft/engines/generated/body.hpp"
+#include "weft/engines/generated/tensor_core_shape.hpp"
+#include "weft/engines/generated/warpgroup.hpp"
+
+namespace weft::detail::generated {
+
+inline constexpr std::string_view tensor_core_functions = R"cuda(
+
+using T = $type;
+constexpr Index size_m = $m, size_n = $n, size_k = $k, blocks = $blocks, absent = ~Index(0);
+constexpr bool left_in_k = $left_in_k, right_in_k = $right_in_k;
+constexpr u32 tile_height = $height, tile_width = $width, sets = $sets, set_width = tile_width / sets;
+constexpr u32 stages = $stages, lag = $lag, lead = stages - 1 - lag;
+$tile_walk
+$warpgroup
+
+constexpr u32 left_bytes = tile_height * line_bytes, stage_bytes = left_bytes + tile_width * line_bytes;
+
+// The row of the left factor that row m of the result takes, or `absent` for zeros.
+DEVICE Index source_row(const Arguments& at, Index m) {
+  $source_row
+}
+
+DEVICE const T* right_tensor(const Arguments& at, Index batch, u32 set) {
+  $right_tensor
+}
+
+// Goes through the block's tiles, and through each in steps of k. A thread copies one chunk of a line in each pass.
+struct Loader {
+  static constexpr u32 lines = 2 * tile_height / 8, left_passes = tile_height / lines;
+
+  TileWalk walk;
+  Tile tile;
+  Index number;
+  bool has_tile;
+  Index rows[left_passes];
+  const T* rights[sets];
+  u32 stage = 0;
+
+  static DEVICE u32 chunk() { return thread_index() % 8; }
+  static DEVICE u32 line_in(u32 pass) { return pass * lines + thread_index() / 8 % lines; }
+
+  // Moves to the first of the block's tiles from `first` on that has anything to sum.
+  DEVICE void seek(const Arguments& at, Index first) {
+    for (number = first; (has_tile = walk.find(at, number, tile)) && tile.first_k == tile.end_k;) number += blocks;
+    if (!has_tile) return;
+    EACH(pass, left_passes) {
+      const Index m = tile.first_m + (left_in_k ? line_in(pass) : line_in(pass) / 64 * 64 + chunk() * 8);
+      rows[pass] = m < tile.end_m ? source_row(at, m) : absent;
+    }
+    EACH(set, sets) rights[set] = right_tensor(at, tile.batch, set);
+  }
+
+  // How many of the 8 elements from `k` on are summed.
+  DEVICE int k_lanes(Index k) const {
+    return lanes_at<size_k, 8, (u64(size_k) + tile_depth - 1) / tile_depth * tile_depth>(k);
+  }
+
+  DEVICE void copy_left(const Arguments& at, char* target) const {
+    EACH(pass, left_passes) {
+      const u32 line = line_in(pass);
+      const Index batch = tile.batch, m = rows[pass], k = tile.first_k + (left_in_k ? chunk() * 8 : line % 64);
+      const int lanes = m == absent ? 0 : left_in_k ? k_lanes(k) : k < tile.end_k ? minimum<Index>(size_m - m, 8) : 0;
+      start_copy(target + chunk_offset(line, chunk()), at.p$left + ($left_offset), 2 * lanes);
+    }
+  }
+
+  DEVICE void copy_right(char* target) const {
+    EACH(pass, (tile_width + lines - 1) / lines) {
+      const u32 line = line_in(pass), own = line % set_width;
+      if (line >= tile_width) break;
+      // Lines are dealt so that a thread's pairs of sums from four fragments are 8 neighbouring columns.
+      const u32 column = right_in_k ? own / 32 * 32 + own % 8 / 2 * 8 + own % 32 / 8 * 2 + own % 2 : own / 64 * 64 + chunk() * 8;
+      const Index batch = tile.batch, n = tile.first_n + column, k = tile.first_k + (right_in_k ? chunk() * 8 : line % 64);
+      const int n_lanes = lanes_at<size_n, right_in_k ? 1 : 8, u64(TileWalk::across) * set_width>(n);
+      const int lanes = right_in_k ? (n_lanes > 0 ? k_lanes(k) : 0) : k < tile.end_k ? n_lanes : 0;
+      const T* tensor = line < set_width ? rights[0] : rights[sets - 1];
+      start_copy(target + chunk_offset(line, chunk()), tensor + ($right_offset), 2 * lanes);
+    }
+  }
+
+  // Starts one batch of copies, which is empty after the last tile.
+  DEVICE void advance(const Arguments& at, char* ring) {
+    if (has_tile) {
+      copy_left(at, ring + stage * stage_bytes);
+      copy_right(ring + stage * stage_bytes + left_bytes);
+      stage = stage + 1 < stages ? stage + 1 : 0;
+      tile.first_k += tile_depth;
+    }
+    close_copies();
+    if (has_tile && tile.first_k >= tile.end_k) seek(at, number + blocks);
+  }
+};
+
+// A thread's 8 neighbouring sums among the 32 columns from `first` on, in its upper or lower row. Unless the columns
+// were dealt for that, the four threads of a row exchange their pairs.
+DEVICE Lanes<f32, 8> neighbours(const f32* sums, u32 first, u32 is_lower) {
+  Lanes<f32, 8> own;
+  EACH(i, 8) own[i] = sums[first / 2 + i / 2 * 4 + is_lower * 2 + i % 2];
+  if constexpr (!right_in_k) {
+    EACH(round, 2) EACH(i, 8) {
+      const int bit = 1 << round, other = i | 2 * bit;
+      if (i == other) continue;
+      const bool is_later = thread_index() & bit;
+      const f32 received = shuffle_xor(is_later ? own[i] : own[other], bit);
+      own[i] = is_later ? received : own[i];
+      own[other] = is_later ? own[other] : received;
+    }
+  }
+  return own;
+}
+)cuda";
+
+inline constexpr std::string_view locate_tensor_core_result = R"cuda(
+const u32 first = (part * slots + slot) / 2 * 32, is_lower = slot % 2;
+const Index m = tile.first_m + thread / 32 * 16 + is_lower * 8 + thread % 32 / 4, n = tile.first_n + first + thread % 4 * 8;
+const int lanes = m < tile.end_m ? lanes_at<size_n, width, u64(TileWalk::across) * set_width>(n) : 0;
+)cuda";
+
+inline constexpr std::string_view tensor_core_kernel = R"cuda(
+DYNAMIC_SHARED(ring, stages * stage_bytes);
+Loader loader;
+loader.seek(at, block);
+#pragma unroll 1
+for (u32 step = 0; step < lead; ++step) loader.advance(at, ring);
+
+const u32 first_line = shuffle_uniform(thread / 128 * 64);
+TileWalk walk;
+Tile tile;
+u32 stage = 0;
+for (Index number = block; walk.find(at, number, tile); number += blocks) {
+  // The last tile of a group may have no rows for a warpgroup, which then only copies.
+  const bool has_rows = !TileWalk::groups_m || tile.first_m + first_line < tile.end_m;
+  f32 sums[tile_width / 2] = {};
+#pragma unroll 1
+  for (Index k = tile.first_k; k < tile.end_k; k += tile_depth) {
+    await_copies<lead - 1>();
+    publish_tiles();
+    barrier();  // This stage is whole, and no product reads the one that is loaded next.
+    const char* left = ring + stage * stage_bytes;
+    if (has_rows) start_product(sums, left + first_line * line_bytes, left + left_bytes);
+    stage = stage + 1 < stages ? stage + 1 : 0;
+    loader.advance(at, ring);
+    await_products<lag>();
+  }
+  await_sums(sums);
+  if (!has_rows) continue;
+
+  const Index batch = tile.batch;
+  constexpr int width = 8, slots = 4;
+  EACH(part, set_width / 16 / slots) {
+    $epilogue_loads
+    EACH(slot, slots) {
+      $locate
+      $sums
+      $epilogue
+    }
+  }
+}
+)cuda";
+
+/// The body of `source_row`. It treats an index as a gather does.
+inline std::string source_row(const Dataflow& flow, const TensorCoreProduct& p) {
+  if (p.rows == none) return "return m;";
+  return fill(R"cuda(
+const i64 given = $index, row = given < 0 ? given + $size : given;
+return u64(row) < $size ? Index(row) : absent;
+)cuda",
+              {{"index", element_of(flow, p.rows, {flow[p.rows].dims, {{"m", {0}}}})},
+               {"size", flow[p.matrices.left].dim(0)}});
+}
+
+/// The body of `right_tensor`.
+inline std::string right_tensor(const TensorCoreProduct& p) {
+  const std::int64_t each = std::ssize(p.rights) / p.sets;
+  std::string cases;
+  for (std::size_t index = 1; index < p.rights.size(); ++index) {
+    cases += text("  case ", index, ": return at.p", p.rights[index], ";\n");
+  }
+  return text("switch (", each > 1 ? text("set * ", each, " + batch") : "set", ") {\n", cases,
+              "  default: return at.p", p.rights.front(), ";\n}");
+}
+
+inline Program tensor_core_program(const Dataflow& flow, const TensorCoreProduct& p, const TileShape& shape,
+                                   int multiprocessors) {
+  const Node& node = flow.producer(flow.anchors().front());
+  const auto& [left, right, left_space, right_space, result_space] = p.matrices;
+  const int set_width = shape.width / p.sets;
+  const std::int64_t blocks =
+      std::min<std::int64_t>(most_tiles(p.product, shape.height, set_width), shape.residents * multiprocessors);
+  Program program = start_program(flow);
+  program.shared_bytes = shape.shared_bytes();
+  program.source += fill(tensor_core_functions,
+                         {{"type", flow[left].type},
+                          {"m", p.product.m},
+                          {"n", p.product.n},
+                          {"k", p.product.k},
+                          {"blocks", blocks},
+                          {"left_in_k", p.left_in_k},
+                          {"right_in_k", p.right_in_k},
+                          {"height", shape.height},
+                          {"width", shape.width},
+                          {"sets", p.sets},
+                          {"stages", shape.stages},
+                          {"lag", shape.lag},
+                          {"tile_walk", tile_walk(p.product, shape.height, set_width)},
+                          {"warpgroup", warpgroup_functions(flow[left].type, shape.width, p.left_in_k, p.right_in_k)},
+                          {"source_row", source_row(flow, p)},
+                          {"right_tensor", right_tensor(p)},
+                          {"left", left},
+                          {"left_offset", left_space.offset(left_space.strides(flow[left]))},
+                          {"right_offset", right_space.offset(right_space.strides(flow[right]))}});
+
+  std::string sums;
+  for (int set = 0; set < p.sets; ++set) {
+    sums += text("const auto r", node.outputs[set], " = neighbours(sums, ", set * set_width, " + first, is_lower);\n");
+  }
+  Body results(flow, {result_space.dims, result_space.groups, max_width});
+  const std::string epilogue_loads = results.hold(flow.inputs(flow.outputs()), locate_tensor_core_result);
+  program.add_stage({"weft_tensor_core_product", blocks, shape.threads(), shape.residents * shape.threads()},
+                    fill(tensor_core_kernel, {{"epilogue_loads", epilogue_loads},
+                                              {"locate", locate_tensor_core_result},
+                                              {"sums", sums},
+                                              {"epilogue", results.evaluate(flow.outputs())}}));
+  return program;
+}
+
+/// Adds the variants of the kernel for `node`, and returns whether there are any.
+inline bool add_tensor_core_variants(Variants& variants, const Node& node) {
+  const std::optional<TensorCoreProduct> p = tensor_core_product(variants.flow(), node);
+  if (!p) return false;
+  // The libraries are expected to beat it on a plain matmul, so it gets one only from tuning, or if they decline.
+  const double slowdown = is_grouped(node.op) ? 1.2 : variants.target().thorough ? 1.3 : last_resort;
+  const Gpu& gpu = variants.target().gpu;
+  const std::vector<TileShape> shapes = tile_shapes(*p, gpu);
+  for (const TileShape& shape : shapes) {
+    variants.add(shape.label(), slowdown, [p = *p, shape, count = gpu.multiprocessors](const Dataflow& step) {
+      return tensor_core_program(step, p, shape, count);
+    });
+  }
+  return !shapes.empty();
+}
+
+}  // namespace weft::detail::generated
