@@ -10,7 +10,9 @@ namespace weft::test {
 struct Machine {
   unsigned thread;
   unsigned block;
+  unsigned arrivals;  ///< At all gates. While it grows, warps that wait at one may hope.
   void (*barrier)();
+  void (*yield)();  ///< Lets the block's other warps run.
   void (*stall)();  ///< Lets the other blocks run.
   std::uint64_t (*exchange)(std::uint64_t value, int mask);
   void (*fault)(const char* what);
@@ -27,7 +29,9 @@ inline constexpr std::string_view host_intrinsics_source = R"cpp(
   struct Machine {
     unsigned thread;
     unsigned block;
+    unsigned arrivals;
     void (*barrier)();
+    void (*yield)();
     void (*stall)();
     uint64_t (*exchange)(uint64_t value, int mask);
     void (*fault)(const char* what);
@@ -62,31 +66,20 @@ inline constexpr std::string_view host_intrinsics_source = R"cpp(
 
   DEVICE unsigned shuffle_uniform(unsigned value) { return value; }
 
-  // A copy spoils its target at once, and fills it only when it is waited for.
-  struct Copy {
-    void* to;
-    const void* from;
-    int bytes;
-    unsigned batch;
-  };
-  static struct {
-    Copy copies[256];
-    unsigned first, end, batches;
-  } queues[1024];
-
   DEVICE void start_copy(void* to, const void* from, int bytes) {
     if (bytes > 0 && reinterpret_cast<uintptr_t>(from) % 16 != 0) machine->fault("a vector access is misaligned");
-    auto& queue = queues[thread_index()];
-    queue.copies[queue.end++ % 256] = {memset(to, 0xff, 16), from, bytes, queue.batches};
+    memcpy(memset(to, 0, 16), from, bytes);
   }
-  DEVICE void close_copies() { ++queues[thread_index()].batches; }
-  template <int Pending>
-  DEVICE void await_copies() {
-    for (auto& queue = queues[thread_index()]; queue.first != queue.end; ++queue.first) {
-      const Copy& copy = queue.copies[queue.first % 256];
-      if (copy.batch + Pending >= queue.batches) return;
-      memcpy(memset(copy.to, 0, 16), copy.from, copy.bytes);
-    }
+  DEVICE void await_copies() {}
+
+  // A gate holds the count that opens it in its upper half, and the arrivals so far in its lower.
+  DEVICE void set_up_gate(unsigned long long* gate, unsigned count) { *gate = uint64_t(count) << 32; }
+  DEVICE void arrive_after_copies(unsigned long long* gate) { ++*gate, ++machine->arrivals; }
+  DEVICE void arrive_as_warp(unsigned long long* gate) {
+    if (thread_index() % 32 == 0) arrive_after_copies(gate);
+  }
+  DEVICE void await_gate(unsigned long long* gate, unsigned parity) {
+    while (uint32_t(*gate) / (*gate >> 32) % 2 == parity) machine->yield();
   }
 
   DEVICE void arrive(unsigned long long* count) { *count += machine->thread == 0; }

@@ -20,7 +20,7 @@ constexpr int warp_size = 32;
 constexpr int max_threads = 1024;
 constexpr int max_fibers = 4 * max_threads;
 
-enum class Stop { shuffle, barrier, stall, end };
+enum class Stop { shuffle, yield, barrier, stall, end };
 
 struct Fiber {
   ucontext_t context;
@@ -66,7 +66,7 @@ void start(Fiber& fiber) {
   makecontext(&fiber.context, fiber_main, 0);
 }
 
-/// Runs a warp up to its next barrier, or to its end.
+/// Runs a warp up to its next barrier or closed gate, or to its end.
 Stop run_warp(int first) {
   while (true) {
     for (int thread = first; thread < first + warp_size; ++thread) {
@@ -80,11 +80,19 @@ Stop run_warp(int first) {
 
 /// Runs the block up to its next barrier, stall or end.
 Stop run_block(int threads) {
-  const Stop stop = run_warp(0);
-  for (int first = warp_size; first < threads; first += warp_size) {
-    if (run_warp(first) != stop) throw std::runtime_error("a warp skips a barrier");
+  std::vector<Stop> stops(threads / warp_size, Stop::yield);
+  for (bool is_first = true; std::count(stops.begin(), stops.end(), Stop::yield) > 0; is_first = false) {
+    const std::vector<Stop> before = stops;
+    const unsigned arrivals = machine().arrivals;
+    for (int warp = 0; warp < std::ssize(stops); ++warp) {
+      if (stops[warp] == Stop::yield) stops[warp] = run_warp(warp * warp_size);
+    }
+    if (!is_first && stops == before && machine().arrivals == arrivals) throw std::runtime_error("a gate never opens");
   }
-  return stop;
+  if (std::count(stops.begin(), stops.end(), stops.front()) != std::ssize(stops)) {
+    throw std::runtime_error("a warp skips a barrier");
+  }
+  return stops.front();
 }
 
 /// Runs `count` blocks by turns, each for as long as it can go on.
@@ -110,7 +118,9 @@ void run_together(std::int64_t first_block, std::int64_t count, int threads) {
 Machine& machine() {
   static Machine instance{.thread = 0,
                           .block = 0,
+                          .arrivals = 0,
                           .barrier = [] { stop_at(Stop::barrier); },
+                          .yield = [] { stop_at(Stop::yield); },
                           .stall = [] { stop_at(Stop::stall); },
                           .exchange = exchange,
                           .fault = report,

@@ -131,7 +131,7 @@ inline Offer offer_contraction(Variants variants) {
   if (Depthwise::serves(flow)) return offer_depthwise(std::move(variants));
   const Product product = product_of(flow, node);
   const bool is_tiled = is_grouped(node.op) || std::min(product.m, product.n) >= 8;
-  if (is_tiled && add_tensor_core_variants(variants, node)) return variants.offer();
+  if (add_tensor_core_variants(variants, node)) return variants.offer();
   if (node.op.is_compound()) return decline("only aligned 16-bit factors run in this form");
   // No library has a grouped matmul, so this kernel has to keep its epilogue.
   variants.add(is_tiled ? "tiled product" : "direct product", is_grouped(node.op) ? last_resort / 2 : last_resort,

@@ -53,10 +53,32 @@ DEVICE void start_copy(void* to, const void* from, int bytes) {
                :: "r"(shared_address(to)), "l"(from), "r"(bytes) : "memory");
 }
 
-// Ends a batch of this thread's copies, and waits until no more than `Pending` batches are under way.
-DEVICE void close_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-template <int Pending>
-DEVICE void await_copies() { asm volatile("cp.async.wait_group %0;" :: "n"(Pending) : "memory"); }
+DEVICE void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+// A gate in shared memory opens each time that `count` have arrived. It is PTX's mbarrier.
+DEVICE void set_up_gate(unsigned long long* gate, unsigned count) {
+  asm volatile("mbarrier.init.shared.b64 [%0], %1;" :: "r"(shared_address(gate)), "r"(count) : "memory");
+}
+DEVICE void arrive_after_copies(unsigned long long* gate) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" :: "r"(shared_address(gate)) : "memory");
+}
+DEVICE void arrive_as_warp(unsigned long long* gate) {
+  __syncwarp();
+  if (threadIdx.x % 32 != 0) return;
+  asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" :: "r"(shared_address(gate)) : "memory");
+}
+
+// Waits for an opening of this parity, which is 0 for the first. Before that one, a wait for 1 returns at once.
+DEVICE void await_gate(unsigned long long* gate, unsigned parity) {
+#if __CUDA_ARCH__ >= 900
+#define POLL "try_wait"
+#else
+#define POLL "test_wait"
+#endif
+  asm volatile("{ .reg .pred open; again: mbarrier." POLL ".parity.shared.b64 open, [%0], %1; @!open bra again; }"
+               :: "r"(shared_address(gate)), "r"(parity) : "memory");
+#undef POLL
+}
 
 // A warp adds a [16, 16] times [16, 8] product to `c`, in the fragments of PTX's mma.m16n8k16. It needs sm_80.
 template <bool IsBf16>

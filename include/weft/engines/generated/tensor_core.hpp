@@ -1,8 +1,8 @@
 // Matmuls of 16-bit floats on tensor cores, grouped or not, with their pointwise epilogues.
 //
-// A block stays on its multiprocessor and takes every n-th tile. Its copies run a few stages ahead of its products,
-// also from one tile into the next, so that they are in flight during an epilogue. Threads copy by themselves, and
-// not through a tensor map, so rows can be gathered on the way and each group can have an address of its own.
+// A block stays on its multiprocessor and takes every n-th tile. Its last warpgroup copies the factors into a ring of
+// stages in shared memory, and runs ahead into the next tile while the others multiply and store. It copies thread by
+// thread, and not through a tensor map, so rows can be gathered on the way and each group can have its own address.
 // No sum is shared between blocks, so results repeat bit for bit.
 #pragma once
 
@@ -23,11 +23,24 @@ using T = $type;
 constexpr Index size_m = $m, size_n = $n, size_k = $k, blocks = $blocks, absent = ~Index(0);
 constexpr bool left_in_k = $left_in_k, right_in_k = $right_in_k;
 constexpr u32 tile_height = $height, tile_width = $width, sets = $sets, set_width = tile_width / sets;
-constexpr u32 stages = $stages, lag = $lag, lead = stages - 1 - lag;
 $tile_walk
 $warpgroup
 
-constexpr u32 left_bytes = tile_height * line_bytes, stage_bytes = left_bytes + tile_width * line_bytes;
+constexpr u32 stages = $stages, loaders = 128, multipliers = 2 * tile_height;
+
+struct Ring {
+  struct { char left[tile_height * line_bytes], right[tile_width * line_bytes]; } tiles[stages];
+  u64 filled[stages], freed[stages];  // gates
+};
+
+// A place in the ring, and whether an odd number of laps lie behind it.
+struct Turn {
+  u32 stage = 0, lap = 0;
+
+  DEVICE void advance() {
+    if (++stage == stages) stage = 0, lap ^= 1;
+  }
+};
 
 // The row of the left factor that row m of the result takes, or `absent` for zeros.
 DEVICE Index source_row(const Arguments& at, Index m) {
@@ -38,72 +51,77 @@ DEVICE const T* right_tensor(const Arguments& at, Index batch, u32 set) {
   $right_tensor
 }
 
-// Goes through the block's tiles, and through each in steps of k. A thread copies one chunk of a line in each pass.
-struct Loader {
-  static constexpr u32 lines = 2 * tile_height / 8, left_passes = tile_height / lines;
+// A loader copies one chunk of a line in each pass.
+constexpr u32 pass_lines = loaders / 8, left_passes = tile_height / pass_lines;
+DEVICE u32 own_chunk() { return thread_index() % 8; }
+DEVICE u32 own_line(u32 pass) { return pass * pass_lines + thread_index() / 8 % pass_lines; }
 
+// Where in a factor's tile that chunk begins: its row or column, and its depth.
+template <bool InK> DEVICE u32 own_position(u32 line) { return InK ? line : line / 64 * 64 + own_chunk() * 8; }
+template <bool InK> DEVICE u32 own_depth(u32 line) { return InK ? own_chunk() * 8 : line % 64; }
+
+DEVICE int k_lanes(Index k) { return lanes_at<size_k, 8, (u64(size_k) + tile_depth - 1) / tile_depth * tile_depth>(k); }
+
+DEVICE void copy_left(const Arguments& at, char* target, const Tile& tile, Index first_k, const Index* rows) {
+  EACH(pass, left_passes) {
+    const Index batch = tile.batch, m = rows[pass], k = first_k + own_depth<left_in_k>(own_line(pass));
+    const int lanes = m == absent ? 0 : left_in_k ? k_lanes(k) : k < tile.end_k ? minimum<Index>(size_m - m, 8) : 0;
+    start_copy(target + chunk_offset(own_line(pass), own_chunk()), at.p$left + ($left_offset), 2 * lanes);
+  }
+}
+
+DEVICE void copy_right(const T* tensor, char* target, const Tile& tile, Index first_k) {
+  EACH(pass, set_width / pass_lines) {
+    const u32 line = own_line(pass);
+    // Lines are dealt so that a thread's pairs of sums from four fragments are 8 neighbouring columns.
+    const u32 dealt = line / 32 * 32 + line % 8 / 2 * 8 + line % 32 / 8 * 2 + line % 2;
+    const Index batch = tile.batch, n = tile.first_n + own_position<right_in_k>(right_in_k ? dealt : line);
+    const Index k = first_k + own_depth<right_in_k>(line);
+    const int n_lanes = lanes_at<size_n, right_in_k ? 1 : 8, u64(TileWalk::across) * set_width>(n);
+    const int lanes = right_in_k ? (n_lanes > 0 ? k_lanes(k) : 0) : k < tile.end_k ? n_lanes : 0;
+    start_copy(target + chunk_offset(line, own_chunk()), tensor + ($right_offset), 2 * lanes);
+  }
+}
+
+DEVICE void load_tiles(const Arguments& at, Ring& ring) {
   TileWalk walk;
   Tile tile;
-  Index number;
-  bool has_tile;
-  Index rows[left_passes];
-  const T* rights[sets];
-  u32 stage = 0;
-
-  static DEVICE u32 chunk() { return thread_index() % 8; }
-  static DEVICE u32 line_in(u32 pass) { return pass * lines + thread_index() / 8 % lines; }
-
-  // Moves to the first of the block's tiles from `first` on that has anything to sum.
-  DEVICE void seek(const Arguments& at, Index first) {
-    for (number = first; (has_tile = walk.find(at, number, tile)) && tile.first_k == tile.end_k;) number += blocks;
-    if (!has_tile) return;
+  Turn turn;
+  for (Index number = block_index(); walk.find(at, number, tile); number += blocks) {
+    Index rows[left_passes];
     EACH(pass, left_passes) {
-      const Index m = tile.first_m + (left_in_k ? line_in(pass) : line_in(pass) / 64 * 64 + chunk() * 8);
+      const Index m = tile.first_m + own_position<left_in_k>(own_line(pass));
       rows[pass] = m < tile.end_m ? source_row(at, m) : absent;
     }
+    const T* rights[sets];
     EACH(set, sets) rights[set] = right_tensor(at, tile.batch, set);
-  }
-
-  // How many of the 8 elements from `k` on are summed.
-  DEVICE int k_lanes(Index k) const {
-    return lanes_at<size_k, 8, (u64(size_k) + tile_depth - 1) / tile_depth * tile_depth>(k);
-  }
-
-  DEVICE void copy_left(const Arguments& at, char* target) const {
-    EACH(pass, left_passes) {
-      const u32 line = line_in(pass);
-      const Index batch = tile.batch, m = rows[pass], k = tile.first_k + (left_in_k ? chunk() * 8 : line % 64);
-      const int lanes = m == absent ? 0 : left_in_k ? k_lanes(k) : k < tile.end_k ? minimum<Index>(size_m - m, 8) : 0;
-      start_copy(target + chunk_offset(line, chunk()), at.p$left + ($left_offset), 2 * lanes);
+#pragma unroll 1
+    for (Index k = tile.first_k; k < tile.end_k; k += tile_depth, turn.advance()) {
+      await_gate(&ring.freed[turn.stage], turn.lap ^ 1);
+      EACH(set, sets) copy_right(rights[set], ring.tiles[turn.stage].right + set * set_width * line_bytes, tile, k);
+      copy_left(at, ring.tiles[turn.stage].left, tile, k, rows);
+      arrive_after_copies(&ring.filled[turn.stage]);
     }
   }
+  await_copies();
+}
 
-  DEVICE void copy_right(char* target) const {
-    EACH(pass, (tile_width + lines - 1) / lines) {
-      const u32 line = line_in(pass), own = line % set_width;
-      if (line >= tile_width) break;
-      // Lines are dealt so that a thread's pairs of sums from four fragments are 8 neighbouring columns.
-      const u32 column = right_in_k ? own / 32 * 32 + own % 8 / 2 * 8 + own % 32 / 8 * 2 + own % 2 : own / 64 * 64 + chunk() * 8;
-      const Index batch = tile.batch, n = tile.first_n + column, k = tile.first_k + (right_in_k ? chunk() * 8 : line % 64);
-      const int n_lanes = lanes_at<size_n, right_in_k ? 1 : 8, u64(TileWalk::across) * set_width>(n);
-      const int lanes = right_in_k ? (n_lanes > 0 ? k_lanes(k) : 0) : k < tile.end_k ? n_lanes : 0;
-      const T* tensor = line < set_width ? rights[0] : rights[sets - 1];
-      start_copy(target + chunk_offset(line, chunk()), tensor + ($right_offset), 2 * lanes);
-    }
+// A stage is freed when the product after its own has started. With no rows, a warpgroup only passes the stages on.
+DEVICE void sum_tile(f32* sums, Ring& ring, Turn& turn, const Tile& tile, u32 first_line, bool has_rows) {
+  u32 held = stages;
+#pragma unroll 1
+  for (Index k = tile.first_k; k < tile.end_k; k += tile_depth, turn.advance()) {
+    await_gate(&ring.filled[turn.stage], turn.lap);
+    const auto& tiles = ring.tiles[turn.stage];
+    if (has_rows) start_product(sums, tiles.left + first_line * line_bytes, tiles.right);
+    await_products<$lag>();
+    if ($lag == 0) held = turn.stage;
+    if (held < stages) arrive_as_warp(&ring.freed[held]);
+    held = $lag ? turn.stage : stages;
   }
-
-  // Starts one batch of copies, which is empty after the last tile.
-  DEVICE void advance(const Arguments& at, char* ring) {
-    if (has_tile) {
-      copy_left(at, ring + stage * stage_bytes);
-      copy_right(ring + stage * stage_bytes + left_bytes);
-      stage = stage + 1 < stages ? stage + 1 : 0;
-      tile.first_k += tile_depth;
-    }
-    close_copies();
-    if (has_tile && tile.first_k >= tile.end_k) seek(at, number + blocks);
-  }
-};
+  await_sums(sums);
+  if (held < stages) arrive_as_warp(&ring.freed[held]);
+}
 
 // A thread's 8 neighbouring sums among the 32 columns from `first` on, in its upper or lower row. Unless the columns
 // were dealt for that, the four threads of a row exchange their pairs.
@@ -131,32 +149,23 @@ const int lanes = m < tile.end_m ? lanes_at<size_n, width, u64(TileWalk::across)
 )cuda";
 
 inline constexpr std::string_view tensor_core_kernel = R"cuda(
-DYNAMIC_SHARED(ring, stages * stage_bytes);
-Loader loader;
-loader.seek(at, block);
-#pragma unroll 1
-for (u32 step = 0; step < lead; ++step) loader.advance(at, ring);
-
+DYNAMIC_SHARED(memory, sizeof(Ring));
+Ring& ring = *reinterpret_cast<Ring*>(memory);
+if (thread < stages) {
+  set_up_gate(&ring.filled[thread], loaders);
+  set_up_gate(&ring.freed[thread], multipliers / 32);
+}
+barrier();
 const u32 first_line = shuffle_uniform(thread / 128 * 64);
+if (first_line == tile_height) return load_tiles(at, ring);
+
 TileWalk walk;
 Tile tile;
-u32 stage = 0;
+Turn turn;
 for (Index number = block; walk.find(at, number, tile); number += blocks) {
-  // The last tile of a group may have no rows for a warpgroup, which then only copies.
   const bool has_rows = !TileWalk::groups_m || tile.first_m + first_line < tile.end_m;
   f32 sums[tile_width / 2] = {};
-#pragma unroll 1
-  for (Index k = tile.first_k; k < tile.end_k; k += tile_depth) {
-    await_copies<lead - 1>();
-    publish_tiles();
-    barrier();  // This stage is whole, and no product reads the one that is loaded next.
-    const char* left = ring + stage * stage_bytes;
-    if (has_rows) start_product(sums, left + first_line * line_bytes, left + left_bytes);
-    stage = stage + 1 < stages ? stage + 1 : 0;
-    loader.advance(at, ring);
-    await_products<lag>();
-  }
-  await_sums(sums);
+  sum_tile(sums, ring, turn, tile, first_line, has_rows);
   if (!has_rows) continue;
 
   const Index batch = tile.batch;
@@ -241,7 +250,7 @@ inline Program tensor_core_program(const Dataflow& flow, const TensorCoreProduct
 /// Adds the variants of the kernel for `node`, and returns whether there are any.
 inline bool add_tensor_core_variants(Variants& variants, const Node& node) {
   const std::optional<TensorCoreProduct> p = tensor_core_product(variants.flow(), node);
-  if (!p) return false;
+  if (!p || (!is_grouped(node.op) && std::min(p->product.m, p->product.n) < 8)) return false;
   // The libraries are expected to beat it on a plain matmul, so it gets one only from tuning, or if they decline.
   const double slowdown = is_grouped(node.op) ? 1.2 : variants.target().thorough ? 1.3 : last_resort;
   const Gpu& gpu = variants.target().gpu;

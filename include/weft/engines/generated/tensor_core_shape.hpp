@@ -78,15 +78,15 @@ struct TileShape {
   int lag;        ///< 1 if a product starts before the last has ended, which keeps one stage from being loaded.
   int residents;  ///< The blocks on a multiprocessor. With two, one multiplies while the other waits or stores.
 
-  int threads() const { return 2 * height; }
-  int shared_bytes() const { return stages * (height + width) * 128; }
+  int threads() const { return 2 * height + 128; }
+  int shared_bytes() const { return stages * ((height + width) * 128 + 16); }
   std::string label() const { return text("tensor cores, ", height, " x ", width, ", ", stages, " stages"); }
 };
 
 /// The shapes that fit the GPU, the best guess first.
 inline std::vector<TileShape> tile_shapes(const TensorCoreProduct& p, const Gpu& gpu) {
   constexpr TileShape large{128, 256, 4, 1, 1};
-  constexpr TileShape medium{128, 128, 3, 0, 2};
+  constexpr TileShape medium{128, 128, 6, 1, 1};
   constexpr TileShape narrow{64, 128, 4, 0, 2};
   constexpr TileShape small{64, 64, 4, 0, 3};
   const Product& product = p.product;

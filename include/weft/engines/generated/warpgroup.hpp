@@ -26,15 +26,13 @@ DEVICE u32 chunk_offset(u32 line, u32 chunk) { return line * line_bytes + (chunk
 // lines, and the swizzle. All are for the 16 elements of k from `part * 16` on.
 template <bool InK>
 DEVICE u64 descriptor(const char* tile, u32 part) {
-  const u32 address = shared_address(tile) + part * (InK ? 32 : 16 * line_bytes);
-  constexpr u64 leading = InK ? 16 : tile_depth * line_bytes, stride = 8 * line_bytes;
-  return address / 16 | leading / 16 << 16 | stride / 16 << 32 | 1ull << 62;
+  constexpr u32 leading = InK ? 16 : tile_depth * line_bytes, stride = 8 * line_bytes;
+  const u32 first = shared_address(tile) % (1 << 18) / 16 | leading / 16 << 16;
+  return (first + part * (InK ? 32 : 16 * line_bytes) / 16) | u64(stride / 16) << 32 | 1ull << 62;
 }
 
-// Makes what this thread has copied visible to the tensor cores. A barrier must follow.
-DEVICE void publish_tiles() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
-
 DEVICE void start_product(f32* sums, const char* left, const char* right) {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");  // threads wrote the tiles, and wgmma is no thread
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
   EACH(part, 4) {
     asm volatile("wgmma.mma_async.sync.aligned.m64n$width" "k16.f32.$type.$type "
@@ -65,8 +63,6 @@ DEVICE u32 pair_at(const char* tile, u32 i, u32 k) {
   };
   return element(k) | element(k + 1) << 16;
 }
-
-DEVICE void publish_tiles() {}
 
 DEVICE void start_product(f32* sums, const char* left, const char* right) {
   const u32 warp = thread_index() / 32 % 4, group = thread_index() % 32 / 4;
