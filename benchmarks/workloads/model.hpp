@@ -75,6 +75,7 @@ Definitions convolution_workloads();
 Definitions transformer_workloads();
 Definitions attention_workloads();
 Definitions recurrent_workloads();
+Definitions expert_workloads();
 Definitions resnet_workloads();
 Definitions held_out_workloads();
 

@@ -31,8 +31,8 @@ void add_grouped_matmuls(Corpus& corpus) {
   corpus.add("grouped_matmul/aligned", {f16, bf16}, [](TestGraph& g) {
     const Tensor x = g.input({80, 72});
     const Tensor counts = counts_of(g, {0, 66, 11}, i64);
-    set_outputs({g.grouped_matmul(x, g.input({3, 72, 40}), counts),
-                 g.grouped_matmul(x, by_columns(g, {3, 40, 72}), counts)});
+    set_outputs(
+        {g.grouped_matmul(x, g.input({3, 72, 40}), counts), g.grouped_matmul(x, by_columns(g, {3, 40, 72}), counts)});
   });
   corpus.add("grouped_matmul/bad_counts", {f16, f32}, [](TestGraph& g) {
     const Tensor counts = counts_of(g, {-3, 5, -0x1p63, 0x1p32 + 1, 0x1p62, 2}, i64);

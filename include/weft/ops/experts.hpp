@@ -113,7 +113,9 @@ class ExpertOps {
     const Operands in = call.operands();
     in.require(in.floats(0).rank() == 2, "the input must be [rows, width]");
     in.require(is_index(in[1], 1), "the counts must be i32 or i64 [groups]");
-    const auto is_below = [&](const Tensor& a, const Tensor& b) { return g().pointwise(Mode::cmp_lt, a, b, {}, where); };
+    const auto is_below = [&](const Tensor& a, const Tensor& b) {
+      return g().pointwise(Mode::cmp_lt, a, b, {}, where);
+    };
     const auto kept = [&](const Tensor& a, const Tensor& mask) {
       return g().pointwise(Mode::binary_select, a, 0, mask, {}, where);
     };

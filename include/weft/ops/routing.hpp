@@ -60,7 +60,8 @@ class RoutingOps {
   /// for none, and gets a row after all others.
   SortByExpertResult sort_by_expert(const Tensor& choices, const Dim& experts, const SortByExpertOptions& options = {},
                                     SourceLocation where = SourceLocation::current()) {
-    const std::vector<Tensor> results = build(*this, SortByExpert{experts.size()}, {choices}, options, where, {experts});
+    const std::vector<Tensor> results =
+        build(*this, SortByExpert{experts.size()}, {choices}, options, where, {experts});
     return {results[SortByExpert::counts], results[SortByExpert::tokens], results[SortByExpert::permutation],
             results[SortByExpert::inverse]};
   }

@@ -184,12 +184,12 @@ for (Index number = block; walk.find(at, number, tile); number += blocks) {
 /// The body of `source_row`. It treats an index as a gather does.
 inline std::string source_row(const Dataflow& flow, const TensorCoreProduct& p) {
   if (p.rows == none) return "return m;";
-  return fill(R"cuda(
+  return fill(
+      R"cuda(
 const i64 given = $index, row = given < 0 ? given + $size : given;
 return u64(row) < $size ? Index(row) : absent;
 )cuda",
-              {{"index", element_of(flow, p.rows, {flow[p.rows].dims, {{"m", {0}}}})},
-               {"size", flow[p.matrices.left].dim(0)}});
+      {{"index", element_of(flow, p.rows, {flow[p.rows].dims, {{"m", {0}}}})}, {"size", flow[p.matrices.left].dim(0)}});
 }
 
 /// The body of `right_tensor`.
@@ -199,8 +199,8 @@ inline std::string right_tensor(const TensorCoreProduct& p) {
   for (std::size_t index = 1; index < p.rights.size(); ++index) {
     cases += text("  case ", index, ": return at.p", p.rights[index], ";\n");
   }
-  return text("switch (", each > 1 ? text("set * ", each, " + batch") : "set", ") {\n", cases,
-              "  default: return at.p", p.rights.front(), ";\n}");
+  return text("switch (", each > 1 ? text("set * ", each, " + batch") : "set", ") {\n", cases, "  default: return at.p",
+              p.rights.front(), ";\n}");
 }
 
 inline Program tensor_core_program(const Dataflow& flow, const TensorCoreProduct& p, const TileShape& shape,

@@ -26,8 +26,8 @@ struct TensorCoreProduct {
 
 /// Whether `value` lies in aligned vectors of 16 bytes along the index `name` of `space`.
 inline bool has_vectors(const Value& value, Space space, std::string_view name) {
-  const auto along = std::find_if(space.groups.begin(), space.groups.end(),
-                                  [&](const Group& group) { return group.index == name; });
+  const auto along =
+      std::find_if(space.groups.begin(), space.groups.end(), [&](const Group& group) { return group.index == name; });
   std::iter_swap(along, space.groups.end() - 1);
   space.width = max_width;
   return space.access(value).bytes == widest_access;
@@ -101,7 +101,8 @@ inline std::vector<TileShape> tile_shapes(const TensorCoreProduct& p, const Gpu&
   if (!is_low && fills_gpu(large)) shapes = {large, medium, narrow};
 
   const auto room = static_cast<int>(gpu.architecture >= 80 ? gpu.shared_memory_per_block : 0);
-  std::erase_if(shapes, [&](const TileShape& shape) { return shape.shared_bytes() > room || shape.width < 64 * p.sets; });
+  std::erase_if(shapes,
+                [&](const TileShape& shape) { return shape.shared_bytes() > room || shape.width < 64 * p.sets; });
   for (TileShape& shape : shapes) shape.residents = std::min(shape.residents, room / shape.shared_bytes());
   return shapes;
 }
