@@ -73,6 +73,7 @@ std::vector<Case> op_cases() {
   add_indexing_cases(corpus);
   add_recurrent_cases(corpus);
   add_expert_cases(corpus);
+  add_block_scale_cases(corpus);
   return corpus.take();
 }
 

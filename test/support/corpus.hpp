@@ -34,6 +34,9 @@ Hint weights_for(std::int64_t fan_in, bool is_constant = false);
 /// The weights [out, in, taps...] of a convolution or a linear layer.
 Tensor weights(TestGraph& g, const Dims& dims, const TensorOptions& options = {}, bool is_constant = false);
 
+/// Weights that are dequantized from random codes and scales. A `block_size` of 0 is the format's usual one.
+Tensor packed_weights(TestGraph& g, Dims dims, BlockFormat format, bool is_constant = false, int block_size = 0);
+
 /// "3x5x7"
 std::string label(const Dims& dims);
 
@@ -45,6 +48,7 @@ void add_indexing_cases(Corpus& corpus);
 void add_training_cases(Corpus& corpus);
 void add_attention_cases(Corpus& corpus);
 void add_recurrent_cases(Corpus& corpus);
+void add_block_scale_cases(Corpus& corpus);
 void add_expert_cases(Corpus& corpus);
 
 }  // namespace weft::test

@@ -97,6 +97,7 @@ class Simulation {
     Random salts(run);
     for (const Node& node : ir_.nodes) {
       if (is_exact_[node.outputs.front()] && is_float(ir_[node.outputs.front()].type)) continue;
+      if (node.op.as<BlockQuantize>() != nullptr && is_exact_[node.inputs[0]]) continue;
       std::vector<Elements> inputs = operands(node, values);
       if (computes(node)) disturb_operands(node, inputs, salts);
       evaluate(node, std::move(inputs), values);
@@ -175,6 +176,7 @@ class Simulation {
   /// Whether every plan has to arrive at the same bits.
   bool yields_exactly(const Node& node, ValueId id) const {
     if (!is_float(ir_[id].type)) return true;
+    if (node.op.as<BlockQuantize>() != nullptr) return is_exact_[node.inputs[0]];
     // Many sums do not all fit a type by chance: their terms are coarse, and any order of adding them is exact.
     const bool is_many_sums = node.op.as<Matmul>() != nullptr && ir_[id].elements() >= 16 && factor_error_ == 0;
     const bool quantizes = node.op.as<Quantization>() != nullptr && is_fp8(ir_[id].type);

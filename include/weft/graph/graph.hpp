@@ -13,6 +13,7 @@
 #include "weft/ops/activation_backward.hpp"
 #include "weft/ops/attention.hpp"
 #include "weft/ops/batchnorm.hpp"
+#include "weft/ops/block_scale.hpp"
 #include "weft/ops/channelwise.hpp"
 #include "weft/ops/convolution.hpp"
 #include "weft/ops/dropout.hpp"
@@ -55,6 +56,7 @@ struct TensorOptions {
 class Graph : public detail::ActivationBackwardOps<Graph>,
               public detail::AttentionOps<Graph>,
               public detail::BatchnormOps<Graph>,
+              public detail::BlockScaleOps<Graph>,
               public detail::ChannelwiseOps<Graph>,
               public detail::ConvolutionOps<Graph>,
               public detail::DropoutOps<Graph>,

@@ -37,6 +37,7 @@ enum class Role {
   reduction,    ///< Bound by memory: pointwise work before and after it can join it.
   lookup,       ///< Reads its first operand at positions that it computes. Pointwise work can join it.
   selection,    ///< Picks elements along an axis by their order. Pointwise work before it can join it.
+  packing,      ///< Converts to or from a block-scaled format. Pointwise work on the wide side can join it.
   scatter,      ///< Writes in place, at positions that it reads from a tensor.
   shorthand,    ///< Stands for other ops, and is gone from a canonical graph.
 };

@@ -67,6 +67,8 @@ inline std::vector<SavedOp> list_saved_ops() {
       {Argmax{.largest = false}},
       {BatchNorm{}, {{"epsilon", "momentum"}}},
       {BatchNormInference{}},
+      {BlockDequantize{}},
+      {BlockQuantize{}},
       {CacheWrite{}, {{"position"}}},
       {CacheWrite{.is_paged = true}, {{"position"}}},
       {Channelwise{PointwiseMode::add}, {{"bias"}}},

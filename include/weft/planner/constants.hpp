@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "weft/graph/ir.hpp"
+#include "weft/ops/block_scale.hpp"
 
 namespace weft::detail {
 
@@ -15,10 +16,11 @@ inline bool is_constant(const Ir& ir, const Node& node) { return ir[node.outputs
 
 /// Marks the results that follow from the constant inputs, and moves their nodes to the front, so that a rewrite
 /// can use any of them anywhere. What the caller observes has to be written by every run, and so is never constant.
+/// Nor are dequantized blocks: a weight that is packed to save memory stays packed.
 inline void propagate_constants(Ir& ir) {
   std::vector<Node> others;
   for (Node& node : std::exchange(ir.nodes, {})) {
-    bool constant = true;
+    bool constant = node.op.as<BlockDequantize>() == nullptr;
     for_each_present(node.inputs, [&](ValueId id) { constant = constant && is_known(ir[id]); });
     for_each_present(node.outputs, [&](ValueId id) { constant = constant && !is_observed(ir[id]); });
     for_each_present(node.outputs, [&](ValueId id) { ir[id].is_constant = constant; });

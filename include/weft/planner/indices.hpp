@@ -8,7 +8,7 @@
 #include "weft/engines/step.hpp"
 #include "weft/ops/attention.hpp"
 #include "weft/ops/gather.hpp"
-#include "weft/ops/grouped_matmul.hpp"
+#include "weft/ops/packed_matmul.hpp"
 #include "weft/ops/recurrent_packed.hpp"
 #include "weft/ops/routing.hpp"
 
@@ -32,8 +32,9 @@ inline Indices scattered_below(std::int64_t size) {
 /// The groups share the rows evenly.
 inline Indices grouped_indices(const Ir& ir, const Node& node, ValueId id) {
   const Value& input = ir[node.inputs[Grouped::input]];
-  if (id != node.inputs[Grouped::counts]) return scattered_below(input.dim(0));
-  const std::int64_t rows = (node.op.as<GroupedMatmul>() != nullptr ? ir[node.outputs[0]] : input).dim(0);
+  const bool is_matmul = node.op.as<GroupedMatmul>() != nullptr;
+  if (is_matmul && id == node.inputs[GroupedMatmul::rows]) return scattered_below(input.dim(0));
+  const std::int64_t rows = (is_matmul ? ir[node.outputs[0]] : input).dim(0);
   return {ceil_div(rows, std::max<std::int64_t>(ir[id].elements(), 1)), 0, max_elements};
 }
 
@@ -46,7 +47,7 @@ inline Indices tuning_indices(const Step& step, ValueId id) {
   }
   const Node& node = step.ir.nodes.front();
   if (const auto* sort = node.op.as<SortByExpert>()) return scattered_below(sort->experts);
-  if (is_grouped(node.op)) return grouped_indices(step.ir, node, id);
+  if (is_grouped(node.op) || node.op.as<PackedMatmul>() != nullptr) return grouped_indices(step.ir, node, id);
   if (node.op.as<Recurrence>() != nullptr) return {step.ir[node.inputs[Recurrence::sums]].dim(0), 0, max_elements};
   const Attention* attention = attention_of(node.op);
   if (attention == nullptr) return {};

@@ -17,6 +17,7 @@
 #include "weft/planner/isolate.hpp"
 #include "weft/planner/lengths.hpp"
 #include "weft/planner/merge.hpp"
+#include "weft/planner/packed.hpp"
 #include "weft/planner/patches.hpp"
 #include "weft/planner/scales.hpp"
 #include "weft/planner/split.hpp"
@@ -109,6 +110,7 @@ class Planner {
     simplify_lengths(ir);
     move_scales(ir);
     if (for_speed) flatten_patches(ir);
+    pack_matmuls(ir);
     fuse_grouped_matmuls(ir);
     propagate_constants(ir);
     scaled_ = for_speed ? fold_channel_terms(ir, unscaled) : Names{};

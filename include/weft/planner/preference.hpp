@@ -51,6 +51,7 @@ class Preference {
   std::optional<Dims> strides_for(const Value& value, bool is_result) const {
     if (is_recurrent(node_.op)) return for_recurrent(value);
     if (!matters_ || value.literal || value.elements() <= 1) return std::nullopt;
+    if (node_.op.as<PackedMatmul>() != nullptr) return for_packed(value);
     if (is_grouped(node_.op)) return is_result ? std::nullopt : for_grouped(value);
     if (node_.op.as<Convolution>() != nullptr) return for_convolution(value, is_result);
     if (is_quantized(ir_[node_.inputs[0]].type) || &value == right_by_columns_) return along_sum(value);
@@ -104,6 +105,14 @@ class Preference {
     const int unit = is_weight ? unit_axis(value) : last;
     if (has_aligned_rows(value, unit)) return std::nullopt;
     return padded_strides(value, unit == last ? axis_range(0, last + 1) : Transpose::of_matrices(last + 1).permutation);
+  }
+
+  /// Scales are read one by one, and so is the result written.
+  std::optional<Dims> for_packed(const Value& value) const {
+    const auto is_at = [&](int port) { return &value == &ir_[node_.inputs[port]]; };
+    const bool is_factor = is_at(PackedMatmul::input) || is_at(PackedMatmul::data);
+    if (!is_factor || has_aligned_rows(value, value.rank() - 1)) return std::nullopt;
+    return padded_strides(value, axis_range(0, value.rank()));
   }
 
   /// The kernels for 8 bits read both factors along the axis that is summed over, in whole 16 bytes. For a few

@@ -4,6 +4,7 @@
 
 #include "weft/reference/attention.hpp"
 #include "weft/reference/backward.hpp"
+#include "weft/reference/block_scale.hpp"
 #include "weft/reference/convolution.hpp"
 #include "weft/reference/dropout.hpp"
 #include "weft/reference/experts.hpp"
@@ -38,9 +39,9 @@ inline bool reads_stored(const Op& op, int port) {
 }
 
 inline Arrays dispatch(const Op& op, const Call& call) {
-  return dispatch_among<Accumulate, ActivationBackward, Argmax, BatchNorm, BatchNormInference, Broadcast, CacheWrite,
+  return dispatch_among<Accumulate, ActivationBackward, Argmax, BatchNorm, BatchNormInference, BlockDequantize, BlockQuantize, Broadcast, CacheWrite,
                         Channelwise, Concat, Convolution, Dropout, Gather, GlobalPool, GroupedMatmul, GroupedWgrad,
-                        GroupNorm, Linear, Matmul, Norm, NormBackward, PackedRecurrent, Pad, Pointwise, Pool,
+                        GroupNorm, Linear, Matmul, Norm, NormBackward, PackedMatmul, PackedRecurrent, Pad, Pointwise, Pool,
                         PoolBackward, Quantization, Recurrence, Recurrent, Reduce, Reshape, Resize, Rotary, Sdpa,
                         SdpaBackward, Slice, Softmax, SoftmaxBackward, SortByExpert, TopK, Transpose>(op, call);
 }

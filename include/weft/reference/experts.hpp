@@ -13,12 +13,25 @@
 namespace weft::detail::cpu {
 
 /// The first row of each group, and the end of the last.
-inline Integers group_starts(const Call& call, Index rows) {
+inline Integers group_starts(const Call& call, int counts, Index rows) {
   Integers starts = {0};
-  for (const std::int64_t count : call.unconverted(Grouped::counts).integers) {
+  for (const std::int64_t count : call.unconverted(counts).integers) {
     starts.push_back(starts.back() + std::clamp<Index>(count, 0, rows - starts.back()));
   }
   return starts;
+}
+
+/// Each group's part of x [rows, k] times the factor [k, n] that `weight_of` gives for it.
+inline Reals multiply_groups(const Reals& x, const Integers& starts, Index rows, Index k, Index n,
+                             const auto& weight_of) {
+  Reals y(rows * n);
+  for (int group = 0; group + 1 < std::ssize(starts); ++group) {
+    const Reals part = multiply<double>({1, starts[group + 1] - starts[group], k, n},
+                                        stored_factor<double>({f64, x.data(), {k, 1}}, {starts[group] * k}),
+                                        weight_of(group));
+    std::copy(part.begin(), part.end(), y.begin() + starts[group] * n);
+  }
+  return y;
 }
 
 /// The rows of a grouped matmul's input that its operand `rows` picks, as a gather would.
@@ -39,20 +52,15 @@ inline Arrays evaluate(const GroupedMatmul& op, const Call& call) {
   const Index k = call.dims(Grouped::input)[1];
   const Index n = call.result().dim(1);
   const Reals x = call.has(GroupedMatmul::rows) ? picked_rows(call) : call.elements(Grouped::input);
-  const Integers starts = group_starts(call, call.result().dim(0));
+  const Integers starts = group_starts(call, Grouped::counts, call.result().dim(0));
   const int groups = static_cast<int>(starts.size()) - 1;
   const bool is_packed = call.has(GroupedMatmul::weight);
   Arrays products;
   for (int set = 0; set < op.sets(); ++set) {
-    Reals y(call.result().elements());
-    for (int group = 0; group < groups; ++group) {
+    products.emplace_back(multiply_groups(x, starts, call.result().dim(0), k, n, [&](int group) {
       const Stored weight = call.stored(GroupedMatmul::weight + (is_packed ? set : 1 + set * groups + group));
-      const Reals part = multiply<double>({1, starts[group + 1] - starts[group], k, n},
-                                          stored_factor<double>({f64, x.data(), {k, 1}}, {starts[group] * k}),
-                                          stored_factor<double>(weight, {is_packed ? group * weight.strides[0] : 0}));
-      std::copy(part.begin(), part.end(), y.begin() + starts[group] * n);
-    }
-    products.emplace_back(std::move(y));
+      return stored_factor<double>(weight, {is_packed ? group * weight.strides[0] : 0});
+    }));
   }
   return products;
 }
@@ -62,7 +70,7 @@ inline Arrays evaluate(const GroupedWgrad& /*op*/, const Call& call) {
   const Index n = call.result().dim(2);
   const Stored transposed{f64, call.elements(Grouped::input).data(), {1, m}};
   const Stored loss{f64, call.elements(GroupedWgrad::loss).data(), {n, 1}};
-  const Integers starts = group_starts(call, call.dims(Grouped::input)[0]);
+  const Integers starts = group_starts(call, Grouped::counts, call.dims(Grouped::input)[0]);
   Reals dw(call.result().elements());
   for (Index group = 0; group + 1 < std::ssize(starts); ++group) {
     const Reals part = multiply<double>({1, m, starts[group + 1] - starts[group], n},

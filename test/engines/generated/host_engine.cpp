@@ -106,8 +106,8 @@ class HostEngine::HostKernel final : public detail::Kernel {
   void launch(const detail::Launch& launch) const override {
     std::vector<void*> addresses(launch.operands.begin(), launch.operands.end());
     addresses.push_back(launch.workspace);
-    const Waiting waiting =
-        program_.source.find("SHARED") != std::string::npos ? Waiting::within_blocks : Waiting::none;
+    const auto uses = [&](const char* word) { return program_.source.find(word) != std::string::npos; };
+    const Waiting waiting = uses("SHARED") || uses("all_reduce") ? Waiting::within_blocks : Waiting::none;
     for (const generated::Stage& stage : program_.stages) {
       const Compiler::Entry entry = compiler_->find(number_, stage);
       simulate(stage.blocks, stage.threads, stage.is_cooperative ? Waiting::across_blocks : waiting,

@@ -5,6 +5,8 @@
 #include <functional>
 #include <utility>
 
+#include "support/corpus.hpp"
+
 namespace weft::test {
 namespace {
 
@@ -339,6 +341,26 @@ void add_tensor_cores(Cases& cases) {
       f32);
 }
 
+void add_block_scales(Cases& cases) {
+  cases.add("INT4 weight, a long and ragged sum", "packed weight, 8 x", [](TestGraph& g) {
+    const Tensor weight = packed_weights(g, {37, 2208}, BlockFormat::int4, false, 32);
+    g.silu(g.linear(g.input({5, 2208}), weight, g.input({37}))).set_output();
+  });
+  cases.add(
+      "groups by NVFP4 weights", "packed weight, 32 x",
+      [](TestGraph& g) {
+        const Tensor weight = g.transpose(packed_weights(g, {3, 70, 160}, BlockFormat::nvfp4), {0, 2, 1});
+        g.grouped_matmul(g.input({52, 160}), weight, g.input({3}, {i32}, {.values = {35, 0, 14}})).set_output();
+      },
+      bf16);
+  cases.add("into MXFP8", "block quantize", [](TestGraph& g) {
+    const auto [data, scales] = g.block_quantize(g.relu(g.input({33, 96})), BlockFormat::mxfp8);
+    set_outputs({data, scales});
+  });
+  cases.add("from MXFP8", "block dequantize",
+            [](TestGraph& g) { packed_weights(g, {33, 96}, BlockFormat::mxfp8).set_output(); });
+}
+
 }  // namespace
 
 std::vector<KernelCase> kernel_cases() {
@@ -353,6 +375,7 @@ std::vector<KernelCase> kernel_cases() {
   add_selections(cases);
   add_matvecs(cases);
   add_tensor_cores(cases);
+  add_block_scales(cases);
   return cases.list;
 }
 

@@ -10,6 +10,7 @@
 #include "weft/engines/generated/body.hpp"
 #include "weft/engines/generated/depthwise.hpp"
 #include "weft/engines/generated/matvec.hpp"
+#include "weft/engines/generated/packed_product.hpp"
 #include "weft/engines/generated/product.hpp"
 #include "weft/engines/generated/program.hpp"
 #include "weft/engines/generated/tensor_core.hpp"
@@ -127,6 +128,7 @@ inline Offer offer_contraction(Variants variants) {
   for (const ValueId id : flow.outputs()) {
     if (flow[id].dims != flow[result].dims) return decline(flow[id].name, " does not have the shape of ", node.name);
   }
+  if (node.op.as<PackedMatmul>() != nullptr) return offer_packed_product(std::move(variants), node);
   if (const auto matvec = matvec_of(flow)) return offer_matvec(std::move(variants), *matvec);
   if (Depthwise::serves(flow)) return offer_depthwise(std::move(variants));
   const Product product = product_of(flow, node);

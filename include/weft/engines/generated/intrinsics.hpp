@@ -92,6 +92,17 @@ DEVICE void add_tile_product(float* c, const unsigned* a, const unsigned* b) {
 #undef MMA
 }
 
+// a * b + c on two halves each. It needs sm_80.
+template <bool IsBf16>
+DEVICE unsigned fma_pair(unsigned a, unsigned b, unsigned c) {
+  if constexpr (IsBf16) asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  else asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  return a;
+}
+
+// The lower or the upper halves of two words, as one.
+DEVICE unsigned same_halves(unsigned a, unsigned b, bool upper) { return __byte_perm(a, b, upper ? 0x7632 : 0x5410); }
+
 // No access is marked read-only (ld.global.nc), since the compiler may move those above the wait.
 enum Caching { normal, bypass_l1, evict_first, in_order };
 
@@ -160,6 +171,11 @@ DEVICE float minimum(float a, float b) {
 
 #if __CUDA_ARCH__ >= 890
 #define HAS_FP8_CONVERSIONS
+DEVICE float decode_e4m3(unsigned short bits) {
+  unsigned pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(bits));
+  return decode_f16(pair);
+}
 DEVICE unsigned saturate_to_e4m3(float value) {
   unsigned short pair;
   asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(0.f), "f"(value));

@@ -87,8 +87,12 @@ DEVICE To to(From value) {
   } else if constexpr (same<From, f8_e5m2>) {
     return to<To>(decode_f16(value.bits << 8));
   } else if constexpr (same<From, f8_e4m3>) {
+#ifdef HAS_FP8_CONVERSIONS
+    return to<To>(decode_e4m3(value.bits));
+#else
     const u32 magnitude = value.bits & 0x7f;  // in the place of an f16's, it is 256 times too small
     return to<To>(256 * decode_f16((value.bits & 0x80) << 8 | (magnitude == 0x7f ? 0x7fff : magnitude << 7)));
+#endif
   } else if constexpr (same<From, i8>) {
     return to<To>(i32(value));
   } else if constexpr (is_fp8<To>) {

@@ -109,11 +109,6 @@ for (Index split = 0; split < $splits; ++split) r$id[0] += reinterpret_cast<f32*
 $epilogue
 )cuda";
 
-/// `dims` as rows `m` and a last axis called `last`.
-inline Space row_space(const Dims& dims, const std::string& last, int width = 1) {
-  return {dims, {{"m", axis_range(0, rank(dims) - 1)}, {last, {rank(dims) - 1}}}, width};
-}
-
 inline Program matvec_program(const Dataflow& flow, const Matvec& p, const MatvecShape& shape, int multiprocessors) {
   const Body weights(flow, p.space, shape.caching);
   const Body xs(flow, row_space(flow[p.x].dims, "k", p.k_width()));

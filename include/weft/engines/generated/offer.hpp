@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "weft/engines/generated/attention.hpp"
+#include "weft/engines/generated/block_scale.hpp"
 #include "weft/engines/generated/contraction.hpp"
 #include "weft/engines/generated/elementwise.hpp"
 #include "weft/engines/generated/lookup.hpp"
@@ -28,7 +29,8 @@ inline Offer offer_for(const Step& step, const Target& target) {
   }
   if (is_recurrent(step.ir.nodes.front().op)) return offer_recurrence({std::make_shared<const Dataflow>(step), target});
   for (const Node& node : step.ir.nodes) {
-    if (node.op.is_compound() && node.op.role() != Role::reduction && !is_grouped(node.op)) {
+    const bool is_product = is_grouped(node.op) || node.op.as<PackedMatmul>() != nullptr;
+    if (node.op.is_compound() && node.op.role() != Role::reduction && !is_product) {
       return decline("it has no kernel for ", node.op.name());
     }
   }
@@ -57,6 +59,7 @@ inline Offer offer_for(const Step& step, const Target& target) {
   }
   if (flow.producer(anchors.front()).op.as<TopK>() != nullptr) return offer_top_k(variants);
   if (flow.producer(anchors.front()).op.as<SortByExpert>() != nullptr) return offer_routing(variants);
+  if (flow.producer(anchors.front()).op.role() == Role::packing) return offer_block_scale(variants);
   if (flow.producer(anchors.front()).op.as<PoolBackward>() != nullptr) return offer_pool_backward(variants);
   return flow.producer(anchors.front()).op.as<Pool>() != nullptr ? offer_pool(variants) : offer_contraction(variants);
 }

@@ -39,6 +39,12 @@ inline std::string element_of(const Dataflow& flow, ValueId id, const Space& spa
   return text("at.p", id, '[', space.offset(space.strides(flow[id])), ']');
 }
 
+inline void group_by(Product& product, Product::Grouping grouping, const Dataflow& flow, ValueId counts) {
+  product.batches = flow[counts].dim(0);
+  product.grouping = grouping;
+  product.count = element_of(flow, counts, {flow[counts].dims, {{"batch", {0}}}});
+}
+
 /// The factors of a matmul, and how they and its result look through `batch`, `m`, `n` and `k`.
 struct Matrices {
   ValueId left, right;
@@ -49,8 +55,7 @@ struct Matrices {
 inline Matrices grouped_matrices(const Dataflow& flow, const Node& node) {
   const ValueId x = node.inputs[Grouped::input];
   const auto space = [&](ValueId id, const std::string& row, const std::string& column) {
-    const int rows = flow[id].rank() - 2;
-    return Space{flow[id].dims, {{"batch", axis_range(0, rows)}, {row, {rows}}, {column, {rows + 1}}}};
+    return matrix_space(flow[id].dims, row, column);
   };
   const bool is_wgrad = node.op.as<GroupedWgrad>() != nullptr;
   const ValueId right = is_wgrad ? node.inputs[GroupedWgrad::loss] : GroupedMatmul::weights(node.inputs).front();
@@ -87,10 +92,7 @@ inline Product matmul_product(const Dataflow& flow, const Node& node, const Matr
   product.result = result;
   product.nesting = {{"batch", product.batches}, {"m", product.m}, {"n", product.n}};
   if (is_grouped(node.op)) {
-    const ValueId counts = node.inputs[Grouped::counts];
-    product.batches = flow[counts].dim(0);
-    product.grouping = is_wgrad ? Product::groups_k : Product::groups_m;
-    product.count = element_of(flow, counts, {flow[counts].dims, {{"batch", {0}}}});
+    group_by(product, is_wgrad ? Product::groups_k : Product::groups_m, flow, node.inputs[Grouped::counts]);
   }
   return product;
 }

@@ -108,6 +108,17 @@ struct Space {
   }
 };
 
+/// `dims` as rows `m` and a last axis called `last`.
+inline Space row_space(const Dims& dims, const std::string& last, int width = 1) {
+  return {dims, {{"m", axis_range(0, rank(dims) - 1)}, {last, {rank(dims) - 1}}}, width};
+}
+
+/// `dims` as a `batch` of matrices.
+inline Space matrix_space(const Dims& dims, const std::string& row, const std::string& column) {
+  const int rows = rank(dims) - 2;
+  return {dims, {{"batch", axis_range(0, rows)}, {row, {rows}}, {column, {rows + 1}}}};
+}
+
 /// The axes of `dims` that are longer than 1, from the outermost in the memory of `value`. Those along which it is
 /// broadcast come first.
 inline Axes memory_order(const Value& value, const Dims& dims) {

@@ -29,7 +29,7 @@ inline bool has_vectors(const Value& value, Space space, std::string_view name) 
   const auto along =
       std::find_if(space.groups.begin(), space.groups.end(), [&](const Group& group) { return group.index == name; });
   std::iter_swap(along, space.groups.end() - 1);
-  space.width = max_width;
+  space.width = widest_access / element_bytes(value.type);
   return space.access(value).bytes == widest_access;
 }
 
