@@ -139,6 +139,7 @@ inline constexpr std::string_view host_intrinsics_source = R"cpp(
     };
     return lane(0) | lane(1) << 16;
   }
+  DEVICE unsigned mask_and_flip(unsigned a, unsigned mask, unsigned flips) { return a & mask ^ flips; }
   DEVICE unsigned same_halves(unsigned a, unsigned b, bool upper) {
     return upper ? a >> 16 | b & 0xffff0000 : a & 0xffff | b << 16;
   }

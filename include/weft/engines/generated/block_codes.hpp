@@ -50,10 +50,10 @@ DEVICE u32 scaled_pair(const Bytes& bytes, int i, Scale scale) {
     if constexpr (format == Format::int4) {
       // The last bit of 128 in bf16, and of 1024 in f16, is worth 1. The offset is 8 more, which flips the sign bit.
       constexpr u32 offset = (is_bf16 ? 0x4308 : 0x6408) * both, one = (is_bf16 ? 0x3f80 : 0x3c00) * both;
-      pair = fma_pair<is_bf16>(nibbles & 15 * both ^ offset, one, offset | minus_zero);
+      pair = fma_pair<is_bf16>(mask_and_flip(nibbles, 15 * both, offset), one, offset | minus_zero);
     } else {
       // In the place of a half's bits it is too small by 2^126 or 2^14.
-      const u32 small = (nibbles & 8 * both) << 12 | (nibbles & 7 * both) << (is_bf16 ? 6 : 9);
+      const u32 small = mask_and_flip(nibbles << 12, minus_zero, (nibbles & 7 * both) << (is_bf16 ? 6 : 9));
       pair = fma_pair<is_bf16>(small, (is_bf16 ? 0x7e80 : 0x7400) * both, minus_zero);
     }
     return fma_pair<is_bf16>(pair, encode_pair<T>(factor, factor), minus_zero);

@@ -100,6 +100,12 @@ DEVICE unsigned fma_pair(unsigned a, unsigned b, unsigned c) {
   return a;
 }
 
+// (a & mask) ^ flips, of which the compiler would make two instructions.
+DEVICE unsigned mask_and_flip(unsigned a, unsigned mask, unsigned flips) {
+  asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(a) : "r"(mask), "r"(flips));
+  return a;
+}
+
 // The lower or the upper halves of two words, as one.
 DEVICE unsigned same_halves(unsigned a, unsigned b, bool upper) { return __byte_perm(a, b, upper ? 0x7632 : 0x5410); }
 

@@ -116,6 +116,7 @@ for (Index number = block; walk.find(at, number, tile); number += blocks) {
     by_warp[warp][band * 8 + thread % 4 * 2 + i % 2][fragment * 16 + i / 2 * 8 + thread % 32 / 4] = sums[band][fragment][i];
   }
   barrier();
+#pragma unroll 1
   for (u32 cell = thread; cell < height * across; cell += threads) {
     constexpr int width = 1, lanes = 1;
     const Index m = tile.first_m + cell / across, n = tile.first_n + cell % across;

@@ -252,7 +252,7 @@ inline bool add_tensor_core_variants(Variants& variants, const Node& node) {
   const std::optional<TensorCoreProduct> p = tensor_core_product(variants.flow(), node);
   if (!p || (!is_grouped(node.op) && std::min(p->product.m, p->product.n) < 8)) return false;
   // The libraries are expected to beat it on a plain matmul, so it gets one only from tuning, or if they decline.
-  const double slowdown = is_grouped(node.op) ? 1.2 : variants.target().thorough ? 1.3 : last_resort;
+  const double slowdown = is_grouped(node.op) || variants.target().thorough ? 1.2 : last_resort;
   const Gpu& gpu = variants.target().gpu;
   const std::vector<TileShape> shapes = tile_shapes(*p, gpu);
   for (const TileShape& shape : shapes) {
