@@ -88,6 +88,8 @@ class Queue {
 /// Ten calls in a CUDA graph.
 class Replay {
  public:
+  static constexpr int calls = 10;
+
   Replay(cudaStream_t stream, const auto& call) : stream_(stream) {
     cudaGraph_t captured = nullptr;
     check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
@@ -110,8 +112,6 @@ class Replay {
 
  private:
   using Event = Owned<cudaEvent_t, cudaEventDestroy>;
-
-  static constexpr int calls = 10;
 
   cudaStream_t stream_;
   Owned<cudaGraphExec_t, cudaGraphExecDestroy> executable_;

@@ -27,12 +27,14 @@ std::vector<std::string> names_up_to(Enum last) {
 inline auto names_of(DataType) { return names_up_to(static_cast<DataType>(std::size(detail::type_table) - 1)); }
 inline auto names_of(PointwiseMode) { return names_up_to(static_cast<PointwiseMode>(detail::mode_count - 1)); }
 inline auto names_of(ReductionMode) { return names_up_to(ReductionMode::norm2); }
+inline auto names_of(BlockFormat) { return names_up_to(BlockFormat::int4); }
 inline auto names_of(PadMode) { return names_up_to(PadMode::wrap); }
 inline auto names_of(RecurrentDirection) { return names_up_to(RecurrentDirection::bidirectional); }
 inline auto names_of(ResizeMode) { return names_up_to(ResizeMode::linear); }
 inline auto names_of(ResizeCoordinates) { return names_up_to(ResizeCoordinates::asymmetric); }
 inline auto names_of(ResizeRounding) { return names_up_to(ResizeRounding::half_up); }
 inline std::vector<std::string> names_of(DiagonalAlignment) { return {"top_left", "bottom_right"}; }
+inline std::vector<std::string> names_of(ExpertActivation) { return {"swiglu", "glu", "squared_relu"}; }
 inline std::vector<std::string> names_of(Layout) { return {"row_major", "channels_last"}; }
 inline std::vector<std::string> names_of(RnnActivation) { return {"tanh", "relu"}; }
 

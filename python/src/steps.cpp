@@ -38,6 +38,8 @@ Options read_options(Arguments& arguments) {
   WEFT_READ(soft_cap);          WEFT_READ(step);                WEFT_READ(stride);
   WEFT_READ(value);             WEFT_READ(window);              WEFT_READ(window_left);
   WEFT_READ(window_right);
+  WEFT_READ(block_size);        WEFT_READ(normalize);           WEFT_READ(scale_data_type);
+  WEFT_READ(top_k);
 #undef WEFT_READ
   // clang-format on
   return options;
@@ -68,6 +70,9 @@ std::vector<Tensor> listed(const Result& result) {
   } else if constexpr (sizeof(Result) == 3 * sizeof(Tensor)) {
     const auto& [a, b, c] = result;
     return {a, b, c};
+  } else if constexpr (sizeof(Result) == 4 * sizeof(Tensor)) {
+    const auto& [a, b, c, d] = result;
+    return {a, b, c, d};
   } else {
     const auto& [a, b, c, d, e] = result;
     return {a, b, c, d, e};
@@ -109,6 +114,14 @@ std::vector<Tensor> add_pointwise(Graph& graph, Arguments& arguments, SourceLoca
   return {a || b ? graph.pointwise(mode, a, b, options, where) : graph.pointwise(mode, input, options, where)};
 }
 
+/// `Weight` picks the overload.
+template <class Weight>
+Step grouped_matmul() {
+  using Family = detail::GroupedMatmulOps<Graph>;
+  using Method = Tensor (Family::*)(const Tensor&, const Weight&, const Tensor&, const MatmulOptions&, SourceLocation);
+  return method(static_cast<Method>(&Family::grouped_matmul), {"input", "weight", "counts"});
+}
+
 std::map<std::string, Step> list_steps() {
   const std::vector norm = {"input", "scale", "bias"};
   const std::vector norm_backward = {"dy", "input", "scale", "mean", "inv_variance"};
@@ -134,8 +147,11 @@ std::map<std::string, Step> list_steps() {
       {"batchnorm_backward", method(&Graph::batchnorm_backward, norm_backward)},
       {"batchnorm_inference", method(&Graph::batchnorm_inference, {"input", "scale", "bias", "mean", "inv_variance"})},
       {"bias", method(&Graph::bias, {"input", "bias"})},
+      {"block_dequantize", method(&Graph::block_dequantize, {"data", "scales", "format"})},
+      {"block_quantize", method(&Graph::block_quantize, {"input", "format"})},
       {"cache_write", method(&Graph::cache_write, {"cache", "values", "position"})},
       {"cast", method(&Graph::cast, {"input", "data_type"})},
+      {"combine_experts", method(&Graph::combine_experts, {"input", "inverse", "shares"})},
       {"concat", method(&Graph::concat, {"inputs", "axis"})},
       {"conv_dgrad", method(&Graph::conv_dgrad, {"loss", "weight"})},
       {"conv_fprop", method(&Graph::conv_fprop, {"image", "weight"})},
@@ -148,9 +164,16 @@ std::map<std::string, Step> list_steps() {
       {"global_avg_pool_backward", method(&Graph::global_avg_pool_backward, {"dy", "input"})},
       {"global_max_pool", method(&Graph::global_max_pool, {"input"})},
       {"global_max_pool_backward", method(&Graph::global_max_pool_backward, {"dy", "input"})},
+      {"glu", method(&Graph::glu, {"input"})},
+      {"glu_backward", method(&Graph::glu_backward, {"dy", "input"})},
+      {"grouped_amax", method(&Graph::grouped_amax, {"input", "counts"})},
+      {"grouped_matmul", grouped_matmul<Tensor>()},
+      {"grouped_matmul of a list", grouped_matmul<std::vector<Tensor>>()},
+      {"grouped_matmul_wgrad", method(&Graph::grouped_matmul_wgrad, {"input", "loss", "counts"})},
       {"groupnorm", method(&Graph::groupnorm, norm)},
       {"groupnorm_backward", method(&Graph::groupnorm_backward, norm_backward)},
       {"gru", method(&Graph::gru, {"input", "weights"})},
+      {"hadamard", method(&Graph::hadamard, {"input", "size"})},
       {"instancenorm", method(&Graph::instancenorm, norm)},
       {"instancenorm_backward", method(&Graph::instancenorm_backward, norm_backward)},
       {"layernorm", method(&Graph::layernorm, norm)},
@@ -160,6 +183,9 @@ std::map<std::string, Step> list_steps() {
       {"matmul", method(&Graph::matmul, {"A", "B"})},
       {"max_pool", method(&Graph::max_pool, {"input"})},
       {"max_pool_backward", method(&Graph::max_pool_backward, {"dy", "input"})},
+      {"mixture_of_experts", method(&Graph::mixture_of_experts, {"input", "scores", "up", "down"})},
+      {"mixture_of_experts_backward",
+       method(&Graph::mixture_of_experts_backward, {"dy", "input", "scores", "up", "down"})},
       {"pad", method(&Graph::pad, {"input", "before", "after"})},
       {"paged_cache_write", method(&Graph::paged_cache_write, {"cache", "values", "page_table", "position"})},
       {"pointwise", add_pointwise},
@@ -177,6 +203,11 @@ std::map<std::string, Step> list_steps() {
       {"slice", method(&Graph::slice, {"input", "axis", "start", "stop"})},
       {"softmax", method(&Graph::softmax, {"input"})},
       {"softmax_backward", method(&Graph::softmax_backward, {"dy", "y"})},
+      {"sort_by_expert", method(&Graph::sort_by_expert, {"choices", "experts"})},
+      {"squared_relu", method(&Graph::squared_relu, {"input"})},
+      {"squared_relu_backward", method(&Graph::squared_relu_backward, {"dy", "input"})},
+      {"swiglu", method(&Graph::swiglu, {"input"})},
+      {"swiglu_backward", method(&Graph::swiglu_backward, {"dy", "input"})},
       {"top_k", method(&Graph::top_k, {"input", "k"})},
       {"transpose", method(&Graph::transpose, {"input", "permutation"})},
   };

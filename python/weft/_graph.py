@@ -14,6 +14,7 @@ from weft._handle import Handle
 from weft._ops.attention import AttentionOps
 from weft._ops.backward import BackwardOps
 from weft._ops.contractions import ContractionOps
+from weft._ops.experts import ExpertOps
 from weft._ops.indexing import IndexingOps
 from weft._ops.norms import NormOps
 from weft._ops.pointwise import PointwiseOps
@@ -42,6 +43,7 @@ class Graph(
     AttentionOps,
     BackwardOps,
     ContractionOps,
+    ExpertOps,
     IndexingOps,
     NormOps,
     PointwiseOps,

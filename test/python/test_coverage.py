@@ -81,6 +81,8 @@ def test_the_enums(enum, members):
 @pytest.mark.parametrize(
     ("enum", "call"),
     [
+        ("BlockFormat", lambda g, x: g.block_quantize(x, "?")),
+        ("ExpertActivation", lambda g, x: g.mixture_of_experts(x, x, x, x, activation="?")),
         ("Layout", lambda g, x: g.tensor(dim=[1], layout="?")),
         ("PadMode", lambda g, x: g.pad(x, [1], [1], mode="?")),
         ("RecurrentDirection", lambda g, x: g.rnn(x, [], direction="?")),

@@ -66,6 +66,11 @@ void add_grouped_matmuls(Corpus& corpus) {
     set_outputs({g.swiglu(g.grouped_matmul(x, {shared, g.input({24, 32}), g.input({24, 32}), shared}, counts)),
                  g.grouped_matmul(x, {shared, shared, g.input({24, 32}, {.stride = {1, 24}}), shared}, counts)});
   });
+  corpus.add("grouped_matmul/many_tensors", {bf16}, [](TestGraph& g) {
+    std::vector<Tensor> each(300);
+    for (Tensor& weight : each) weight = g.input({8, 8});
+    g.grouped_matmul(g.input({210, 8}), each, g.input({300}, {i32}, {.values = {1, 0, 1}})).set_output();
+  });
   corpus.add("grouped_matmul/gathered", {f16, f32}, [](TestGraph& g) {
     const Tensor rows = g.input({8}, {i64}, {.values = {4, 5, -5, -6, 0x1p32, 0, 0, -0x1p63}});
     const Tensor counts = counts_of(g, {3, 4});
@@ -108,7 +113,9 @@ void add_routing(Corpus& corpus) {
   });
   for (const std::int64_t k : {0, 3, 17}) {
     corpus.add(text("combine_experts/", k), {f16, f32}, [=](TestGraph& g) {
-      g.combine_experts(g.input({11, 40}), g.input({5, k}, {i32}, {0, 10}), g.input({5, k}, {f32})).set_output();
+      const Tensor rows = g.input({11, 40});
+      const Tensor inverse = g.input({5, k}, {i32}, {0, 10});
+      set_outputs({g.combine_experts(rows, inverse, g.input({5, k}, {f32})), g.combine_experts(rows, inverse)});
     });
   }
 }
@@ -122,7 +129,11 @@ void add_expert_layers(Corpus& corpus) {
       const std::int64_t rows = options.activation == ExpertActivation::squared_relu ? 24 : 48;
       const Tensor up = expert_weights(g, {5, rows, 40}, options.normalize);
       const Tensor down = expert_weights(g, {5, 40, 24}, options.normalize);
-      g.mixture_of_experts(g.input({9, 40}), g.input({9, 5}), up, down, options).set_output();
+      const Tensor x = g.input({9, 40});
+      const Tensor scores = g.input({9, 5});
+      const auto [dx, dscores, dup, ddown] =
+          g.mixture_of_experts_backward(g.input({9, 40}), x, scores, up, down, options);
+      set_outputs({g.mixture_of_experts(x, scores, up, down, options), dx, dscores, dup, ddown});
     });
   }
   corpus.add("mixture_of_experts/large", {f16}, [](TestGraph& g) {

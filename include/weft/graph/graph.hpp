@@ -22,6 +22,7 @@
 #include "weft/ops/gather.hpp"
 #include "weft/ops/grouped_matmul.hpp"
 #include "weft/ops/groupnorm.hpp"
+#include "weft/ops/hadamard.hpp"
 #include "weft/ops/matmul.hpp"
 #include "weft/ops/norm.hpp"
 #include "weft/ops/norm_backward.hpp"
@@ -65,6 +66,7 @@ class Graph : public detail::ActivationBackwardOps<Graph>,
               public detail::GatherOps<Graph>,
               public detail::GroupedMatmulOps<Graph>,
               public detail::GroupnormOps<Graph>,
+              public detail::HadamardOps<Graph>,
               public detail::MatmulOps<Graph>,
               public detail::NormBackwardOps<Graph>,
               public detail::NormOps<Graph>,

@@ -124,10 +124,7 @@ class GraphState {
   /// If it throws, `take_back` must follow.
   std::vector<ValueId> add_node(const Op& op, std::vector<ValueId> inputs, const std::string& name,
                                 std::optional<DataType> compute, const Shape& sizes, SourceLocation where) {
-    if (!name.empty() && (op_names_.contains(name) || !is_plain_name(name))) {
-      fail(ErrorCode::invalid_graph, where, ": ", op.name(), " \"", name,
-           "\": ", is_plain_name(name) ? "another op has this name" : plain_name_rule);
-    }
+    check_op_name(op.name(), name, where);
     if (std::ssize(inputs) > max_graph_nodes) {
       fail(ErrorCode::invalid_graph, where, ": ", op.name(), ": an op has at most ", max_graph_nodes, " operands");
     }
@@ -148,6 +145,12 @@ class GraphState {
       if (ir_[id].overwrites != none) overwritten_.insert(ir_[id].overwrites);
     });
     return node.outputs;
+  }
+
+  void check_op_name(std::string_view op, const std::string& name, SourceLocation where) const {
+    if (name.empty() || (!op_names_.contains(name) && is_plain_name(name))) return;
+    fail(ErrorCode::invalid_graph, where, ": ", op, " \"", name,
+         "\": ", is_plain_name(name) ? "another op has this name" : plain_name_rule);
   }
 
   /// Removes what a refused op has left: the values from `first` on, and the node that yields them.

@@ -75,6 +75,11 @@ inline std::int64_t span_bytes(const Value& value) {
   return span_of(value.dims, strides_of(value)) * element_bytes(value.type);
 }
 
+/// Whether `value` has this rank, and holds indices or counts.
+inline bool is_index(const Value& value, int rank) {
+  return value.rank() == rank && (value.type == i32 || value.type == i64);
+}
+
 /// As in "f16[batch,512]".
 inline std::string type_and_dims(const Value& value) {
   std::string out = text(value.type, '[');

@@ -24,7 +24,7 @@ struct Grouped {
   static std::int64_t check_rows(const Operands& in) {
     in.require(in.floats(input).rank() == 2, "the input must be [rows, in]");
     const Value& sizes = in[counts];
-    in.require(sizes.rank() == 1 && (sizes.type == i32 || sizes.type == i64), "the counts must be i32 or i64 [groups]");
+    in.require(is_index(sizes, 1), "the counts must be i32 or i64 [groups]");
     return sizes.dim(0);
   }
 

@@ -44,8 +44,7 @@ struct SortByExpert {
 
   Inference infer(const Operands& in) const {
     const Value& choices = in[0];
-    in.require(choices.rank() == 2 && (choices.type == i32 || choices.type == i64),
-               "the choices must be i32 or i64 [tokens, k]");
+    in.require(is_index(choices, 2), "the choices must be i32 or i64 [tokens, k]");
     in.require(choices.elements() < (std::int64_t{1} << 31), "there must be fewer than 2^31 choices");
     in.require(experts > 0 && experts <= most_experts, "it takes 1 to ", most_experts, " experts, not ", experts);
     const Result by_row{{choices.elements()}, i32};

@@ -29,7 +29,7 @@ inline void absorb_gather(Ir& ir, NodeId index) {
 
 /// Whether `readers` are two slices of as many aligned columns each, and nothing else sees the result of `matmul`.
 inline bool can_pair(const Ir& ir, const Node& matmul, const std::vector<NodeId>& readers) {
-  constexpr std::size_t most_operands = 124;  // twice as many must fit a kernel's arguments
+  constexpr std::size_t most_operands = 248;  // twice as many must fit a kernel's arguments
   const Value& y = ir[matmul.outputs.front()];
   const auto is_half_of_it = [&](NodeId reader) {
     const auto* slice = ir.nodes[reader].op.as<Slice>();

@@ -26,9 +26,9 @@ inline Reals multiply_groups(const Reals& x, const Integers& starts, Index rows,
                              const auto& weight_of) {
   Reals y(rows * n);
   for (int group = 0; group + 1 < std::ssize(starts); ++group) {
-    const Reals part = multiply<double>({1, starts[group + 1] - starts[group], k, n},
-                                        stored_factor<double>({f64, x.data(), {k, 1}}, {starts[group] * k}),
-                                        weight_of(group));
+    const Reals part =
+        multiply<double>({1, starts[group + 1] - starts[group], k, n},
+                         stored_factor<double>({f64, x.data(), {k, 1}}, {starts[group] * k}), weight_of(group));
     std::copy(part.begin(), part.end(), y.begin() + starts[group] * n);
   }
   return y;

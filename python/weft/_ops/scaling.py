@@ -1,7 +1,11 @@
 """Ops that apply a parameter along one axis."""
 
+from typing import Literal
+
 from weft._builder import Builder
 from weft._tensor import DataType, Operand, Tensor, TensorLike
+
+BlockFormat = Literal["mxfp8", "nvfp4", "int4"]
 
 
 class ScalingOps(Builder):
@@ -59,3 +63,24 @@ class ScalingOps(Builder):
     ) -> Tensor:
         """input * scale. A matmul or convolution of two such results runs on the 8-bit data."""
         return self._one("dequantize", locals())
+
+    def block_quantize(
+        self,
+        input: TensorLike,
+        format: BlockFormat,
+        *,
+        block_size: int | None = None,
+        scale_data_type: DataType | None = None,
+        name: str | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """The data, and a scale for each block of the last axis. Elements of 4 bits lie two to an int8.
+
+        Only int4 has a choice of `block_size`, which is 128 unless given, and of `scale_data_type`.
+        """
+        return self._add("block_quantize", locals())
+
+    def block_dequantize(
+        self, data: TensorLike, scales: TensorLike, format: BlockFormat, *, name: str | None = None
+    ) -> Tensor:
+        """Each element times its block's scale. On few rows, a `linear` by the result reads the packed data."""
+        return self._one("block_dequantize", locals())

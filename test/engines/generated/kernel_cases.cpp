@@ -357,8 +357,9 @@ void add_block_scales(Cases& cases) {
     const auto [data, scales] = g.block_quantize(g.relu(g.input({33, 96})), BlockFormat::mxfp8);
     set_outputs({data, scales});
   });
-  cases.add("from MXFP8", "block dequantize",
-            [](TestGraph& g) { packed_weights(g, {33, 96}, BlockFormat::mxfp8).set_output(); });
+  cases.add("from MXFP8", "block dequantize", [](TestGraph& g) {
+    packed_weights(g, {33, 96}, BlockFormat::mxfp8).set_output();
+  });
 }
 
 }  // namespace

@@ -124,7 +124,8 @@ inline Offer offer_block_scale(Variants variants) {
   for (const ValueId id : without(flow.outputs(), node.outputs)) {
     if (flow[id].dims != elements.dims) return decline(flow[id].name, " has another shape than ", elements.name);
   }
-  if (quantizes && std::any_of(node.outputs.begin(), node.outputs.end(), [&](ValueId id) { return flow.is_read(id); })) {
+  if (quantizes &&
+      std::any_of(node.outputs.begin(), node.outputs.end(), [&](ValueId id) { return flow.is_read(id); })) {
     return decline("nothing joins after ", node.name);
   }
   if (repeats_too_much(flow, concatenated(node.inputs, flow.outputs()), elements.dims)) {

@@ -170,20 +170,20 @@ inline Program packed_program(const Dataflow& flow, const PackedShape& shape, in
 
   Program program = start_program(flow);
   program.source += block_codes(weight.format, weight.block_size(flow[data], flow[scales]), flow[scales].type);
-  program.source +=
-      fill(packed_product_functions, {{"type", flow[x].type},
-                                      {"m", product.m},
-                                      {"n", product.n},
-                                      {"k", product.k},
-                                      {"blocks", blocks},
-                                      {"warps", shape.warps},
-                                      {"fragments", shape.fragments},
-                                      {"bands", shape.bands},
-                                      {"depth", shape.depth},
-                                      {"tile_walk", tile_walk(product, shape.height(), shape.width())},
-                                      {"bytes", element_of(flow, data, matrix_space(flow[data].dims, "n", "byte"))},
-                                      {"scale", element_of(flow, scales, matrix_space(flow[scales].dims, "n", "place"))},
-                                      {"x", element_of(flow, x, row_space(flow[x].dims, "k"))}});
+  program.source += fill(packed_product_functions,
+                         {{"type", flow[x].type},
+                          {"m", product.m},
+                          {"n", product.n},
+                          {"k", product.k},
+                          {"blocks", blocks},
+                          {"warps", shape.warps},
+                          {"fragments", shape.fragments},
+                          {"bands", shape.bands},
+                          {"depth", shape.depth},
+                          {"tile_walk", tile_walk(product, shape.height(), shape.width())},
+                          {"bytes", element_of(flow, data, matrix_space(flow[data].dims, "n", "byte"))},
+                          {"scale", element_of(flow, scales, matrix_space(flow[scales].dims, "n", "place"))},
+                          {"x", element_of(flow, x, row_space(flow[x].dims, "k"))}});
   const Body results(flow, row_space(flow[node.outputs[0]].dims, "n"));
   program.add_stage(
       {"weft_packed_product", blocks, 32 * shape.warps, 32 * shape.resident_warps()},
@@ -201,7 +201,8 @@ inline std::vector<PackedShape> packed_shapes(const Product& product, int multip
   std::vector<PackedShape> shapes = {{1, 2, 2}, {1, 4, 1}, {1, 2, 1}, {1, 1, 2}, {1, 2, 3}, {1, 4, 2}, {1, 1, 3}};
   if (bands > 1) shapes = {{bands, 4, 1}, {bands, 2, 1}, {bands, 2, 2}, {bands / 2, 4, 1}};
   const auto tiles = [&](const PackedShape& shape) { return most_tiles(product, shape.height(), shape.width()); };
-  sort_by(shapes, [&](const PackedShape& shape) { return std::max<std::int64_t>(3 * multiprocessors / 4 - tiles(shape), 0); });
+  sort_by(shapes,
+          [&](const PackedShape& shape) { return std::max<std::int64_t>(3 * multiprocessors / 4 - tiles(shape), 0); });
   const auto can_double = [&](const PackedShape& shape) {
     return shape.warps < shape.resident_warps() && 2 * shape.shared_bytes() <= most_shared_bytes &&
            shape.warps * step < product.k;

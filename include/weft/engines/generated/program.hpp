@@ -22,7 +22,7 @@
 namespace weft::detail::generated {
 
 /// Every kernel takes one struct: the operands' addresses, then the workspace's. It must fit 4 KiB.
-inline constexpr std::size_t max_operands = 255;
+inline constexpr std::size_t max_operands = 511;
 
 /// The threads with which one multiprocessor draws its share of the memory's bandwidth.
 inline constexpr int saturating_residents = 1024;
