@@ -13,11 +13,16 @@
 #include "weft/ops/activation_backward.hpp"
 #include "weft/ops/attention.hpp"
 #include "weft/ops/batchnorm.hpp"
+#include "weft/ops/block_scale.hpp"
 #include "weft/ops/channelwise.hpp"
 #include "weft/ops/convolution.hpp"
 #include "weft/ops/dropout.hpp"
+#include "weft/ops/experts.hpp"
+#include "weft/ops/gated.hpp"
 #include "weft/ops/gather.hpp"
+#include "weft/ops/grouped_matmul.hpp"
 #include "weft/ops/groupnorm.hpp"
+#include "weft/ops/hadamard.hpp"
 #include "weft/ops/matmul.hpp"
 #include "weft/ops/norm.hpp"
 #include "weft/ops/norm_backward.hpp"
@@ -30,6 +35,7 @@
 #include "weft/ops/reduction.hpp"
 #include "weft/ops/resize.hpp"
 #include "weft/ops/rotary.hpp"
+#include "weft/ops/routing.hpp"
 #include "weft/ops/top_k.hpp"
 #include "weft/ops/update.hpp"
 #include "weft/ops/view.hpp"
@@ -51,11 +57,16 @@ struct TensorOptions {
 class Graph : public detail::ActivationBackwardOps<Graph>,
               public detail::AttentionOps<Graph>,
               public detail::BatchnormOps<Graph>,
+              public detail::BlockScaleOps<Graph>,
               public detail::ChannelwiseOps<Graph>,
               public detail::ConvolutionOps<Graph>,
               public detail::DropoutOps<Graph>,
+              public detail::ExpertOps<Graph>,
+              public detail::GatedOps<Graph>,
               public detail::GatherOps<Graph>,
+              public detail::GroupedMatmulOps<Graph>,
               public detail::GroupnormOps<Graph>,
+              public detail::HadamardOps<Graph>,
               public detail::MatmulOps<Graph>,
               public detail::NormBackwardOps<Graph>,
               public detail::NormOps<Graph>,
@@ -69,6 +80,7 @@ class Graph : public detail::ActivationBackwardOps<Graph>,
               public detail::ReductionOps<Graph>,
               public detail::ResizeOps<Graph>,
               public detail::RotaryOps<Graph>,
+              public detail::RoutingOps<Graph>,
               public detail::TopKOps<Graph>,
               public detail::UpdateOps<Graph>,
               public detail::ViewOps<Graph> {

@@ -13,9 +13,11 @@
 
 #include "weft/ops/attention.hpp"
 #include "weft/planner/assemble.hpp"
+#include "weft/planner/experts.hpp"
 #include "weft/planner/isolate.hpp"
 #include "weft/planner/lengths.hpp"
 #include "weft/planner/merge.hpp"
+#include "weft/planner/packed.hpp"
 #include "weft/planner/patches.hpp"
 #include "weft/planner/scales.hpp"
 #include "weft/planner/split.hpp"
@@ -108,6 +110,8 @@ class Planner {
     simplify_lengths(ir);
     move_scales(ir);
     if (for_speed) flatten_patches(ir);
+    pack_matmuls(ir);
+    fuse_grouped_matmuls(ir);
     propagate_constants(ir);
     scaled_ = for_speed ? fold_channel_terms(ir, unscaled) : Names{};
     if (for_speed) merge_projections(ir, scaled_);

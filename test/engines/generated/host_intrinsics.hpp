@@ -10,7 +10,9 @@ namespace weft::test {
 struct Machine {
   unsigned thread;
   unsigned block;
+  unsigned arrivals;  ///< At all gates. While it grows, warps that wait at one may hope.
   void (*barrier)();
+  void (*yield)();  ///< Lets the block's other warps run.
   void (*stall)();  ///< Lets the other blocks run.
   std::uint64_t (*exchange)(std::uint64_t value, int mask);
   void (*fault)(const char* what);
@@ -27,7 +29,9 @@ inline constexpr std::string_view host_intrinsics_source = R"cpp(
   struct Machine {
     unsigned thread;
     unsigned block;
+    unsigned arrivals;
     void (*barrier)();
+    void (*yield)();
     void (*stall)();
     uint64_t (*exchange)(uint64_t value, int mask);
     void (*fault)(const char* what);
@@ -41,6 +45,7 @@ inline constexpr std::string_view host_intrinsics_source = R"cpp(
 
 #define DEVICE inline
 #define SHARED static
+#define DYNAMIC_SHARED(name, bytes) alignas(1024) static char name[bytes]
 #define KERNEL(name, ...) void name(const Arguments at)
 #define EACH(index, count) for (int index = 0; index < (count); ++index)
 
@@ -57,6 +62,24 @@ inline constexpr std::string_view host_intrinsics_source = R"cpp(
     bits = machine->exchange(bits, mask);
     memcpy(&value, &bits, sizeof value);
     return value;
+  }
+
+  DEVICE unsigned shuffle_uniform(unsigned value) { return value; }
+
+  DEVICE void start_copy(void* to, const void* from, int bytes) {
+    if (bytes > 0 && reinterpret_cast<uintptr_t>(from) % 16 != 0) machine->fault("a vector access is misaligned");
+    memcpy(memset(to, 0, 16), from, bytes);
+  }
+  DEVICE void await_copies() {}
+
+  // A gate holds the count that opens it in its upper half, and the arrivals so far in its lower.
+  DEVICE void set_up_gate(unsigned long long* gate, unsigned count) { *gate = uint64_t(count) << 32; }
+  DEVICE void arrive_after_copies(unsigned long long* gate) { ++*gate, ++machine->arrivals; }
+  DEVICE void arrive_as_warp(unsigned long long* gate) {
+    if (thread_index() % 32 == 0) arrive_after_copies(gate);
+  }
+  DEVICE void await_gate(unsigned long long* gate, unsigned parity) {
+    while (uint32_t(*gate) / (*gate >> 32) % 2 == parity) machine->yield();
   }
 
   DEVICE void arrive(unsigned long long* count) { *count += machine->thread == 0; }
@@ -106,6 +129,19 @@ inline constexpr std::string_view host_intrinsics_source = R"cpp(
   }
   DEVICE unsigned encode_bf16_pair(float a, float b) {
     return machine->encode_bf16(a) | unsigned(machine->encode_bf16(b)) << 16;
+  }
+
+  template <bool IsBf16>
+  DEVICE unsigned fma_pair(unsigned a, unsigned b, unsigned c) {
+    const auto lane = [&](int i) -> unsigned {
+      const double sum = double(half_of<IsBf16>(a, i)) * half_of<IsBf16>(b, i) + half_of<IsBf16>(c, i);
+      return IsBf16 ? machine->encode_bf16(sum) : machine->encode_f16(sum);
+    };
+    return lane(0) | lane(1) << 16;
+  }
+  DEVICE unsigned mask_and_flip(unsigned a, unsigned mask, unsigned flips) { return a & mask ^ flips; }
+  DEVICE unsigned same_halves(unsigned a, unsigned b, bool upper) {
+    return upper ? a >> 16 | b & 0xffff0000 : a & 0xffff | b << 16;
   }
 
   DEVICE float flushed(float x) { return fabs(x) < 0x1p-126f ? x * 0 : x; }

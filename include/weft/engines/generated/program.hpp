@@ -22,7 +22,7 @@
 namespace weft::detail::generated {
 
 /// Every kernel takes one struct: the operands' addresses, then the workspace's. It must fit 4 KiB.
-inline constexpr std::size_t max_operands = 255;
+inline constexpr std::size_t max_operands = 511;
 
 /// The threads with which one multiprocessor draws its share of the memory's bandwidth.
 inline constexpr int saturating_residents = 1024;
@@ -52,6 +52,7 @@ struct Program {
   std::string source;         ///< It goes after the intrinsics and the library.
   std::vector<Stage> stages;  ///< In the order of their launch. A cache write of no rows has none.
   std::size_t workspace_bytes = 0;
+  int shared_bytes = 0;  ///< What `DYNAMIC_SHARED` declares in each stage.
 
   /// Adds a kernel that runs `statements`, which may use `threads`, `thread` and `block`. Earlier kernels may still be
   /// running during its `prelude`, which must neither read nor write global memory.
