@@ -54,6 +54,7 @@ class Operands {
   ValueId id(int index) const { return ids_[index]; }
   const std::optional<Dims>& requested_dims() const { return site_.requested_dims; }
   const Dims& sizes() const { return site_.sizes; }
+  SourceLocation where() const { return site_.where; }
 
   const Value& operator[](int index) const {
     if (!has(index)) reject(text(index < std::ssize(op_.inputs) ? op_.inputs[index] : "an operand", " is missing"));

@@ -118,7 +118,7 @@ class FieldReader {
     if (attributes_.find(key)) (*this)(key, field.emplace());
   }
 
-  /// Only canonical forms list a text, and they are never saved.
+  /// Only canonical forms list a fixed text, and they are never saved.
   void operator()(std::string_view /*key*/, const std::string_view& /*text*/) {}
 
  private:
@@ -132,6 +132,8 @@ class FieldReader {
       field = read_dim_ ? sizes_.emplace_back(read_dim_(json)).size() : json.integer();
     } else if constexpr (std::is_same_v<T, double>) {
       field = json.real();
+    } else if constexpr (std::is_same_v<T, std::string>) {
+      field = json.string();
     } else if constexpr (std::is_enum_v<T>) {
       field = read_enum<T>(json);
     } else {

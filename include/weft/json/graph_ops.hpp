@@ -57,7 +57,8 @@ inline std::vector<SavedOp> list_saved_ops() {
   using Kind = NormBackward::Kind;
   constexpr ReductionMode max = ReductionMode::max;
   constexpr ReductionMode mean = ReductionMode::mean;
-  const OperandRules attention = {{"attn_scale"}, {"q_starts", "k_starts", "v_starts", "o_starts", "stats_starts"}};
+  const OperandRules attention = {
+      {"attn_scale"}, {"q_starts", "k_starts", "v_starts", "o_starts", "stats_starts"}, true};
   const OperandRules norm = {{"epsilon"}};
   std::vector<SavedOp> ops = {
       {Accumulate{}, {{"addend"}}},

@@ -11,6 +11,7 @@
 
 #include "weft/ops/attention_rewrite.hpp"
 #include "weft/ops/matmul.hpp"
+#include "weft/ops/score_graph.hpp"
 
 namespace weft {
 
@@ -56,6 +57,17 @@ struct SdpaOptions {
   std::int64_t max_seq_len_kv = 0;
   /// Integers [batch, pages of a sequence], clamped to valid pages. k and v are then [pages, heads, page size, head].
   Tensor page_table = {};
+  /// Gives each score a new value, after all of the above. Minus infinity hides its key.
+  ScoreMod score_mod = {};
+  /// Keeps the scores for which it gives true. It cannot read the score.
+  ScoreMod mask_mod = {};
+  /// [batch..., heads, blocks of queries, blocks of keys], as bool, i8 or i32. A block with the entry 0 is hidden, and
+  /// costs no time. In one with 1 `mask_mod` decides, and in any other it is not asked.
+  Tensor block_mask = {};
+  std::int64_t block_size_q = 128;
+  std::int64_t block_size_kv = 128;
+  /// If false, the scores themselves are the weights of the values, and hidden ones are 0.
+  bool softmax = true;
   std::optional<DataType> compute_data_type = {};
   std::string name = {};
 };
@@ -84,8 +96,8 @@ struct Sdpa : Attention {
   static Signature signature() { return {"sdpa", port_names(), {"O", "stats"}}; }
 
   Inference infer(const Operands& in) {
-    check(in);
-    const DataType compute = in.float_compute();
+    check(in, shared_ports);
+    const DataType compute = in.float_compute(shared_ports);
     const Result output{with_last(in[q].dims, in[v].dim(-1)), in.float_result(data_type(in))};
     return {{output, {with_last(in[q].dims, 1), compute}}, compute};
   }
@@ -168,7 +180,7 @@ struct SdpaBackward : Attention {
 
   Inference infer(const Operands& in) {
     in.require(!in.has(page_table), "a paged cache has no backward pass");
-    const AttentionSizes size = check(in);
+    const AttentionSizes size = check(in, stats + 1);
     for (const int port : {o, d_o, stats}) {
       const Dims dims = with_last(in[q].dims, port == stats ? 1 : in[v].dim(-1));
       in.require(in.floats(port).dims == dims, in[port].name, " must have the dims ", dims);
@@ -211,7 +223,8 @@ struct SdpaBackward : Attention {
     }
     ValueId& totals = r.inputs[stats];
     totals = r.within(r.folded(totals, e.node().compute), rows);
-    if (r.has(bias) || r.form.left || r.form.bottom_right || r.size.keys == 0) {  // else every row has a key
+    const bool hides_rows = r.has(bias) || r.form.left || r.form.bottom_right || r.form.is_custom();
+    if (hides_rows || r.size.keys == 0) {
       const ValueId is_empty = r.apply(PointwiseMode::cmp_eq, totals, e.literal(-AttentionRewrite::infinity));
       totals = emit(e, PointwiseMode::binary_select, {e.literal(0), totals, is_empty});
     }
@@ -257,7 +270,9 @@ class AttentionOps {
   /// each then serves that many neighbouring heads of q.
   SdpaResult sdpa(const Tensor& q, const Tensor& k, const Tensor& v, const SdpaOptions& options = {},
                   Where where = Where::current()) {
-    const auto results = build(*this, Sdpa{attributes(options)}, operands(q, k, v, options, where), options, where);
+    std::vector<Operand> all = operands(q, k, v, options, where);
+    const Sdpa op{attributes(options, all, where)};
+    const auto results = build(*this, op, all, options, where);
     return {results[Sdpa::o], results[Sdpa::stats]};
   }
 
@@ -270,20 +285,30 @@ class AttentionOps {
     all[SdpaBackward::o] = o;
     all[SdpaBackward::d_o] = d_o;
     all[SdpaBackward::stats] = stats;
-    const auto results = build(*this, SdpaBackward{attributes(options)}, all, options, where);
+    const SdpaBackward op{attributes(options, all, where)};
+    const auto results = build(*this, op, all, options, where);
     return {results[SdpaBackward::dq], results[SdpaBackward::dk], results[SdpaBackward::dv]};
   }
 
  private:
-  static Attention attributes(const SdpaOptions& options) {
-    return {
+  /// It appends to `operands` the tensors that the functions load.
+  static Attention attributes(const SdpaOptions& options, std::vector<Operand>& operands, Where where) {
+    ScoreRecorder recorder;
+    Attention op = {
         .bottom_right = options.diagonal_alignment == DiagonalAlignment::bottom_right,
         .left = options.window_left,
         .right = options.causal ? std::min<std::int64_t>(options.window_right.value_or(0), 0) : options.window_right,
         .soft_cap = options.soft_cap,
         .dropout = options.dropout_probability,
         .max_queries = options.max_seq_len_q,
-        .max_keys = options.max_seq_len_kv};
+        .max_keys = options.max_seq_len_kv,
+        .score_mod = recorder.record(options.score_mod, "score_mod", where),
+        .mask_mod = recorder.record(options.mask_mod, "mask_mod", where),
+        .block_queries = options.block_mask ? options.block_size_q : 0,
+        .block_keys = options.block_mask ? options.block_size_kv : 0,
+        .softmax = options.softmax};
+    operands.insert(operands.end(), recorder.tables.begin(), recorder.tables.end());
+    return op;
   }
 
   static std::vector<Operand> operands(const Tensor& q, const Tensor& k, const Tensor& v, const SdpaOptions& options,
@@ -310,6 +335,7 @@ class AttentionOps {
     all.resize(Attention::shared_ports);
     all[Attention::mask] = options.mask;
     all[Attention::sinks] = options.sinks;
+    all[Attention::block_mask] = options.block_mask;
     return all;
   }
 };

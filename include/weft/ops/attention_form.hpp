@@ -7,10 +7,15 @@
 //   s = soft_cap * tanh(s / soft_cap)
 //   s += bias[b, h, i, j]
 //   s -= alibi_slopes[h] * |j - d|
-//   s = -infinity unless mask[b, h, i, j], j < Lkv and d - left <= j <= d + right
+//   s = score_mod(s, b, h, i, j), unless s is -infinity
+//   s = -infinity unless mask[b, h, i, j], j < Lkv, d - left <= j <= d + right, and the score's block shows it
+//
+// A block whose entry in the block mask is 0 shows no score. With 1, or with no block mask, it shows those for which
+// mask_mod(b, h, i, j) holds. With any other entry it shows all.
 //
 // stats = log(exp(sinks[h]) + the sum of exp(s)), p = exp(s - stats), and o = the sum of p * v[j] / (1 - dropout) over
 // the keys that dropout keeps. Where every s is -infinity, o is 0. Rows past a length are never read.
+// Without `softmax`, p is s itself, or 0 where that is -infinity, and stats is -infinity.
 #pragma once
 
 #include <algorithm>
@@ -18,10 +23,11 @@
 #include <cstdint>
 #include <limits>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
-#include "weft/graph/ir.hpp"
+#include "weft/ops/score_function.hpp"
 
 namespace weft::detail {
 
@@ -64,8 +70,13 @@ struct Attention {
     stats_starts,
     mask,   ///< Never canonical: it joins the bias.
     sinks,  ///< Never canonical: pointwise ops rescale the results.
+    /// bool, i8 or i32 [batch or 1, heads that divide q's, blocks of queries or 1, blocks of keys or 1].
+    block_mask,
     shared_ports,
   };
+
+  /// What an entry of the block mask says.
+  enum Block { hidden_block, partial_block, full_block };
 
   bool bottom_right = false;
   std::optional<std::int64_t> left = {};   ///< From 0 up, and under 2^31. A bound that can hide no key is dropped.
@@ -74,6 +85,12 @@ struct Attention {
   double dropout = 0;                      ///< The probability of dropping, under 1.
   std::int64_t max_queries = 0;            ///< Of a ragged sequence.
   std::int64_t max_keys = 0;
+  /// As ops/score_function.hpp spells them, or empty. The tensors that they load follow the op's named operands.
+  std::string score_mod = {};
+  std::string mask_mod = {};
+  std::int64_t block_queries = 0;  ///< The sides of a block of the block mask; 0 without one.
+  std::int64_t block_keys = 0;
+  bool softmax = true;
   /// The mask is cuDNN's own, so no other engine may take the node; if false, cuDNN may not take one with dropout.
   /// It depends only on what a forward and a backward pass have in common, so the two draw one mask.
   bool library_dropout = false;
@@ -81,8 +98,8 @@ struct Attention {
   bool is_plain = false;  ///< It has no option but the scale and a top-left causal mask.
 
   static void fields(auto& self, auto&& each) {
-    auto& [bottom_right, left, right, soft_cap, dropout, max_queries, max_keys, library_dropout, is_canonical,
-           is_plain] = self;
+    auto& [bottom_right, left, right, soft_cap, dropout, max_queries, max_keys, score_mod, mask_mod, block_queries,
+           block_keys, softmax, library_dropout, is_canonical, is_plain] = self;
     each("bottom_right", bottom_right, bottom_right);
     each("left", left);
     each("right", right);
@@ -90,7 +107,27 @@ struct Attention {
     each("dropout", dropout, dropout != 0);
     each("max_queries", max_queries, max_queries != 0);
     each("max_keys", max_keys, max_keys != 0);
+    each("score_mod", score_mod, !score_mod.empty());
+    each("mask_mod", mask_mod, !mask_mod.empty());
+    each("block_queries", block_queries, block_queries != 0);
+    each("block_keys", block_keys, block_keys != 0);
+    each("softmax", softmax, !softmax);
     if (library_dropout) each("library_dropout", library_dropout);
+  }
+
+  /// Whether it has an option that no library knows.
+  bool is_custom() const { return !score_mod.empty() || !mask_mod.empty() || block_keys != 0 || !softmax; }
+
+  /// The port of the first tensor that the functions load.
+  static int first_table(const Node& node) { return static_cast<int>(node.op.signature().inputs.size()); }
+
+  /// `source` is the `score_mod` or the `mask_mod` of `node`, and is not empty.
+  static ScoreFunction function(const std::string& source, const Ir& ir, const Node& node) {
+    std::vector<const Value*> tables;
+    for (std::size_t port = first_table(node); port < node.inputs.size(); ++port) {
+      tables.push_back(&ir[node.inputs[port]]);
+    }
+    return ScoreParser::parse(source, tables, {node.name, node.compute, node.compute});
   }
 
   /// The operands are null where they are left out.
@@ -129,11 +166,12 @@ struct Attention {
             "o_starts",
             "stats_starts",
             "mask",
-            "sinks"};
+            "sinks",
+            "block_mask"};
   }
 
   /// Checks the shared operands, and settles the longest lengths.
-  AttentionSizes check(const Operands& in) {
+  AttentionSizes check(const Operands& in, int first_table) {
     check_data(in);
     const AttentionSizes size = check_sequences(in);
     in.require(within_limits(size.scores()), "there are too many scores");
@@ -155,6 +193,9 @@ struct Attention {
       if (dropout == 0) continue;
       in.require(is_integer(in[port].type) && in[port].elements() == 1, in[port].name, " must be one i32 or i64");
     }
+    in.require(softmax || !in.has(sinks), "sinks need the softmax");
+    check_blocks(in, size);
+    check_functions(in, size, first_table);
     return size;
   }
 
@@ -224,6 +265,38 @@ struct Attention {
     in.require(longest >= 0, option, " must not be negative");
     in.require(in[data].dim(1) > 0 && in[data].dim(3) > 0, "ragged ", in[data].name, " has no heads, or empty ones");
     if (longest == 0) longest = in[data].dim(2);
+  }
+
+  void check_blocks(const Operands& in, const AttentionSizes& size) const {
+    if (!in.has(block_mask)) return in.require(block_queries == 0 && block_keys == 0, "block sizes need a block mask");
+    const Value& blocks = in[block_mask];
+    in.require(blocks.type == boolean || blocks.type == i8 || blocks.type == i32,
+               "the block mask must be bool, i8 or i32");
+    in.require(block_queries > 0 && block_keys > 0 && within_limits({block_queries}) && within_limits({block_keys}),
+               "the block sizes must be from 1 to 2^48");
+    const Dims dims = attention_dims(blocks.dims);
+    const Dims all = {size.batch, size.heads, ceil_div(size.queries, block_queries), ceil_div(size.keys, block_keys)};
+    const auto fits = [&](int axis) { return dims[axis] == 1 || dims[axis] == all[axis]; };
+    in.require(fits(0) && dims[1] > 0 && size.heads % dims[1] == 0 && fits(2) && fits(3), "the block mask must be ", all,
+               ", or have 1 on an axis or heads that divide these");
+  }
+
+  void check_functions(const Operands& in, const AttentionSizes& size, int first_table) const {
+    constexpr int max_tables = 64;
+    std::vector<const Value*> tables;
+    for (int port = first_table; port < in.size(); ++port) {
+      in.require(tables.emplace_back(&in[port])->elements() > 0, "nothing can be loaded from ", in[port].name);
+    }
+    in.require(std::ssize(tables) <= max_tables, "the functions may load from at most ", max_tables, " tensors");
+    if (score_mod.empty() && mask_mod.empty()) return in.require(tables.empty(), "it has too many operands");
+    in.require(std::max(size.batch, size.heads) <= std::numeric_limits<std::int32_t>::max(),
+               "the batch and the heads must be under 2^31");
+    const DataType compute = in.float_compute(shared_ports);
+    ScoreParser::parse(score_mod, tables, {"score_mod", compute, compute, in.where()});
+    if (mask_mod.empty()) return;
+    const ScoreFunction keeps = ScoreParser::parse(mask_mod, tables, {"mask_mod", compute, compute, in.where()});
+    in.require(keeps.ir[keeps.result].type == boolean, "mask_mod must return a bool");
+    in.require(!keeps.reads(ScoreFunction::score), "mask_mod cannot read the score: hide it in score_mod");
   }
 
   static void check_broadcast(const Operands& in, const Value& term, const AttentionSizes& size) {

@@ -35,6 +35,7 @@ class AttentionRewrite {
     for (const int port : {Port::q, Port::k, Port::v}) inputs[port] = folded(inputs[port], type);
     move_sign_to_queries();
     join_mask_to_bias();
+    if (ValueId& blocks = inputs[Port::block_mask]; blocks != none) blocks = folded(blocks, e[blocks].type);
     inputs[Port::alibi_slopes] = shaped(inputs[Port::alibi_slopes], {size.heads}, e.node().compute);
     for (const int port : {Port::dropout_seed, Port::dropout_offset}) {
       inputs[port] = op.dropout != 0 ? shaped(inputs[port], {}, i64) : none;
@@ -244,7 +245,7 @@ class AttentionRewrite {
   /// Whether there is more to it than dropout and a top-left causal mask.
   bool has_extras() const {
     return has(Port::bias) || has(Port::alibi_slopes) || has(Port::seq_len_q) || form.bottom_right || form.left ||
-           form.right > 0 || form.soft_cap != 0;
+           form.right > 0 || form.soft_cap != 0 || form.is_custom();
   }
 
   /// The forms that cuDNN takes both ways.

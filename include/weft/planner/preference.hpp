@@ -145,7 +145,20 @@ class Preference {
            value.dim(2) == ir_[node_.inputs[data]].dim(2);
   }
 
+  /// Whether kernels read `value` only element by element: a block mask, or what a score function loads.
+  bool is_table(const Value& value) const {
+    bool found = false;
+    const int first = Attention::first_table(node_);
+    for (int port = 0; port < std::ssize(node_.inputs); ++port) {
+      if (node_.inputs[port] == none || &ir_[node_.inputs[port]] != &value) continue;
+      if (port != Attention::block_mask && port < first) return false;
+      found = true;
+    }
+    return found;
+  }
+
   std::optional<Dims> for_attention(const Value& value) const {
+    if (is_table(value)) return std::nullopt;
     if (const ValueId bias = node_.inputs[Attention::bias]; bias != none && &value == &ir_[bias]) {
       if (value.dim(3) == 1 || has_aligned_rows(value, 3)) return std::nullopt;
       return padded_strides(value, order_of(row_major, 4));

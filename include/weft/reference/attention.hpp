@@ -3,12 +3,15 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include "weft/core/philox.hpp"
 #include "weft/ops/attention.hpp"
+#include "weft/ops/score_slope.hpp"
 #include "weft/reference/reduction.hpp"
+#include "weft/reference/score_function.hpp"
 
 namespace weft::detail::cpu {
 
@@ -39,6 +42,7 @@ class AttentionCall {
     double score;
     double slope;   ///< Of the score, by the product of q and k.
     double factor;  ///< Dropout's.
+    double bias_slope = 1;
   };
 
   AttentionCall(const Attention& op, const Call& call)
@@ -56,7 +60,14 @@ class AttentionCall {
         key_dims_(attention_dims(call.dims(Port::k))),
         value_dims_(attention_dims(call.dims(Port::v))),
         bias_strides_(score_strides(Port::bias)),
-        mask_strides_(score_strides(Port::mask)) {}
+        mask_strides_(score_strides(Port::mask)),
+        block_strides_(score_strides(Port::block_mask)) {
+    const auto function = [&](const std::string& source) { return Attention::function(source, call.ir(), call.node()); };
+    const int first_table = Attention::first_table(call.node());
+    if (!op.score_mod.empty()) score_mod_.emplace(with_slope(function(op.score_mod)), call, first_table);
+    if (!op.mask_mod.empty()) mask_mod_.emplace(function(op.mask_mod), call, first_table);
+    if (call.has(Port::block_mask)) block_readers_ = size.heads / attention_dims(call.dims(Port::block_mask))[1];
+  }
 
   AttentionSizes size;
   Index key_size, value_size;
@@ -86,9 +97,11 @@ class AttentionCall {
     const Sequence keys = sequence(at.batch, Port::seq_len_kv, Port::ragged_offsets_kv, key_dims_[2], size.keys);
     const Index diagonal = at.position + (op_.bottom_right ? keys.length - query_count(at.batch) : 0);
     std::vector<Link> seen;
+    std::vector<Number> values;  // of a function
     for (Index j = 0; j < keys.length; ++j) {
       if ((op_.left && diagonal - j > *op_.left) || (op_.right && j - diagonal > *op_.right)) continue;
       if (call_.has(Port::mask) && integer(Port::mask, score_offset(mask_strides_, at, j)) == 0) continue;
+      if (!block_shows(at, j, values)) continue;
       const Index key = start_of(key_dims_, at, keys, j);
       Link link{j, key, start_of(value_dims_, at, keys, j), 0, scale_, dropout_factor(at, j)};
       link.score = scale_ * dot(q + at.row * key_size, k + key, key_size);
@@ -101,6 +114,7 @@ class AttentionCall {
       if (call_.has(Port::alibi_slopes)) {
         link.score -= real(Port::alibi_slopes, at.head) * static_cast<double>(std::abs(j - diagonal));
       }
+      if (link.score != -infinity) modify(link, at, values);
       if (link.score != -infinity) seen.push_back(link);
     }
     return seen;
@@ -139,6 +153,26 @@ class AttentionCall {
     return ((block * dims[1] + at.head / (size.heads / dims[1])) * dims[2] + keys.start + position) * dims[3];
   }
 
+  bool block_shows(const Query& at, Index key, std::vector<Number>& values) const {
+    Index entry = Attention::partial_block;
+    if (call_.has(Port::block_mask)) {
+      const Query block = {at.batch, at.head / block_readers_, at.position / op_.block_queries, 0};
+      entry = integer(Port::block_mask, score_offset(block_strides_, block, key / op_.block_keys));
+    }
+    if (entry != Attention::partial_block || !mask_mod_) return entry != Attention::hidden_block;
+    mask_mod_->run(values, 0, at.batch, at.head, at.position, key);
+    return values[mask_mod_->function.result].integer != 0;
+  }
+
+  void modify(Link& link, const Query& at, std::vector<Number>& values) const {
+    if (!score_mod_) return;
+    const ScoreFunction& function = score_mod_->function;
+    score_mod_->run(values, link.score, at.batch, at.head, at.position, link.position);
+    link.score = values[function.result].real;
+    link.bias_slope = function.slope != none ? values[function.slope].real : 0;
+    link.slope *= link.bias_slope;
+  }
+
   double dropout_factor(const Query& at, Index key) const {
     if (op_.dropout == 0) return 1;
     const Index index = ((at.batch * size.heads + at.head) * size.queries + at.position) * size.keys + key;
@@ -149,7 +183,9 @@ class AttentionCall {
   const Attention& op_;
   const Call& call_;
   double scale_;
-  Dims query_dims_, key_dims_, value_dims_, bias_strides_, mask_strides_;
+  Dims query_dims_, key_dims_, value_dims_, bias_strides_, mask_strides_, block_strides_;
+  Index block_readers_ = 1;  // the heads that share one of the block mask
+  std::optional<ScoreInterpreter> score_mod_, mask_mod_;
 };
 
 inline Arrays evaluate(const Sdpa& op, const Call& call) {
@@ -163,16 +199,20 @@ inline Arrays evaluate(const Sdpa& op, const Call& call) {
       for (Index position = 0; position < a.query_count(batch); ++position) {
         const AttentionCall::Query query = a.query(batch, head, position);
         const std::vector<AttentionCall::Link> links = a.links(query);
+        const auto add_value = [&](const AttentionCall::Link& link, double weight) {
+          add_scaled(o.data() + query.row * a.value_size, weight * link.factor, a.v + link.value, a.value_size);
+        };
+        if (!op.softmax) {
+          for (const auto& link : links) add_value(link, link.score);
+          continue;
+        }
         double peak = a.sink(head);
         for (const auto& link : links) peak = maximum(peak, link.score);
         if (peak == -infinity) continue;
         double total = std::exp(a.sink(head) - peak);
         for (const auto& link : links) total += std::exp(link.score - peak);
         stats[query.row] = peak + std::log(total);
-        for (const auto& link : links) {
-          const double weight = std::exp(link.score - peak) / total * link.factor;
-          add_scaled(o.data() + query.row * a.value_size, weight, a.v + link.value, a.value_size);
-        }
+        for (const auto& link : links) add_value(link, std::exp(link.score - peak) / total);
       }
     }
   });
@@ -199,12 +239,14 @@ inline Arrays evaluate(const SdpaBackward& op, const Call& call) {
     const double delta = dot(d_o, call.elements(Port::o).data() + query.row * a.value_size, a.value_size);
     if (!dsinks.empty()) dsinks[query.head] -= std::exp(a.sink(query.head) - stats) * delta;
     for (const auto& link : links) {
-      const double probability = std::exp(link.score - stats);
-      const double d_score = probability * (link.factor * dot(d_o, a.v + link.value, a.value_size) - delta);
+      const double probability = op.softmax ? std::exp(link.score - stats) : link.score;
+      const double d_probability = link.factor * dot(d_o, a.v + link.value, a.value_size);
+      const double d_score = op.softmax ? probability * (d_probability - delta) : d_probability;
       add_scaled(dq.data() + query.row * a.key_size, d_score * link.slope, a.k + link.key, a.key_size);
       add_scaled(dk.data() + link.key, d_score * link.slope, a.q + query.row * a.key_size, a.key_size);
       add_scaled(dv.data() + link.value, probability * link.factor, d_o, a.value_size);
-      if (!dbias.empty()) dbias[AttentionCall::score_offset(bias_strides, query, link.position)] += d_score;
+      if (dbias.empty()) continue;
+      dbias[AttentionCall::score_offset(bias_strides, query, link.position)] += d_score * link.bias_slope;
     }
   };
   for (Index batch = 0; batch < a.size.batch; ++batch) {

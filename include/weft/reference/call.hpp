@@ -30,6 +30,8 @@ class Call {
   Call(const Ir& ir, const Node& node, const Arrays& arrays, const std::vector<std::optional<Stored>>& memory)
       : ir_(ir), node_(node), arrays_(arrays), memory_(memory) {}
 
+  const Ir& ir() const { return ir_; }
+  const Node& node() const { return node_; }
   DataType compute() const { return node_.compute; }
   int operand_count() const { return static_cast<int>(node_.inputs.size()); }
   bool has(int port) const { return node_.inputs[port] != none; }
