@@ -70,6 +70,7 @@ std::vector<Case> op_cases() {
   add_reduction_cases(corpus);
   add_training_cases(corpus);
   add_attention_cases(corpus);
+  add_flex_cases(corpus);
   add_indexing_cases(corpus);
   add_recurrent_cases(corpus);
   add_expert_cases(corpus);

@@ -44,6 +44,7 @@ void add_reduction_cases(Corpus& corpus);
 void add_indexing_cases(Corpus& corpus);
 void add_training_cases(Corpus& corpus);
 void add_attention_cases(Corpus& corpus);
+void add_flex_cases(Corpus& corpus);
 void add_recurrent_cases(Corpus& corpus);
 void add_expert_cases(Corpus& corpus);
 

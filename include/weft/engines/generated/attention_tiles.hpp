@@ -1,4 +1,4 @@
-// The device code that all attention kernels share: tiles in shared memory, and the two products on them.
+// The device code that the tiled attention kernels share: tiles in shared memory, and the two products on them.
 //
 // A block is 16 x 16 threads. It owns a strip of queries or of keys, and meets the other kind one tile at a time.
 // Heads pass through the tiles in pieces, so their size decides neither registers nor shared memory.
@@ -8,10 +8,10 @@
 
 namespace weft::detail::generated {
 
-/// It expects the compute type `T`, and the signed `Position`.
+/// It goes after the sources of attention_terms.hpp.
 inline constexpr std::string_view attention_tiles = R"cuda(
 
-constexpr int side = 16, cells = 16 / sizeof(T), tile = side * cells;
+constexpr int tile = side * cells;
 constexpr int pieces = 2;  // of `tile` columns each, in a block's part of the result
 using Vector = Lanes<T, cells>;
 
@@ -23,48 +23,6 @@ SHARED Tile own_tile, other_tile;
 DEVICE int own_slot(int i) { return i * side + thread_index() / side; }
 DEVICE int other_slot(int j) { return j * side + thread_index() % side; }
 DEVICE Position own_column(Position first) { return first + thread_index() % side * cells; }
-
-struct Sequence {
-  Index batch;
-  Position queries, keys;
-  Position first_query, first_key;  // among the tokens of a ragged tensor
-};
-
-// `Count * side` rows of a sequence, from row `first` on. The rows of `Heads` neighbouring heads take turns.
-template <int Count, int Heads>
-struct Strip {
-  static constexpr int count = Count, slots = Count * side;
-
-  Index first_head;  // as q numbers them, also for keys
-  Position first, length;
-
-  DEVICE Index head(int slot) const { return first_head + Index(first + slot) % Heads; }
-  DEVICE Position position(int slot) const { return Position(Index(first + slot) / Heads); }
-  DEVICE bool has(int slot) const { return position(slot) < length; }
-};
-
-// The `Size` elements of one head at one position. If `IsPacked`, a thread's cells are one aligned vector.
-template <class Element, Position Size, Index Stride, bool IsPacked>
-struct Row {
-  static constexpr Position size = Size;
-  using Raw = Packed<Element, cells, sizeof(Element) * cells < 16 ? sizeof(Element) * cells : 16>;
-
-  const Element* data;
-
-  DEVICE void read(Raw& raw, Position column) const {
-    if constexpr (IsPacked) load<normal, false>(raw, data + column, column < Size ? cells : 0);
-    else EACH(e, cells) if (column + e < Size) raw.set(e, data[Index(column + e) * Stride]);
-  }
-
-  // Only for rows of results.
-  DEVICE void write(Position column, T value) const {
-    if (column < Size) const_cast<Element*>(data)[Index(column) * Stride] = to<Element>(value);
-  }
-};
-
-// `Locate` is a function from a sequence, a head and a position to a tensor's row.
-template <auto Locate>
-using RowOf = decltype(Locate(Arguments(), Sequence(), 0, 0));
 
 // A thread's share of `tile` columns of a strip. What lies past a length or a head's end is zero, and is not read.
 template <auto Locate, class Rows>
@@ -148,19 +106,16 @@ DEVICE void write_sums(const Target& row, const Vector (&sums)[pieces], Position
   }
 }
 
-DEVICE T join_sum(T a, T b) { return a + b; }
-DEVICE T join_peak(T a, T b) { return maximum(a, b); }
+// A score that is minus infinity wherever a length or a mask hides it.
+DEVICE Score seen_score(const Arguments& at, const Sequence& s, Index head, Position query, Position key, T dot) {
+  const bool is_seen =
+      query < s.queries && key < s.keys && shows(at, s, head, query, key, block_at(at, s, head, query, key));
+  return is_seen ? score_of(at, s, head, query, key, dot) : Score{T(-infinity())};
+}
 
 // Joins over the threads that share own slots.
 template <auto Join, int Count>
 DEVICE void join_across(Lanes<T, Count>& values) { all_reduce<side, 1, Join>(values, nullptr); }
-
-// Takes the least significant digit off a block's number.
-DEVICE Index take_digit(Index& number, Index base) {
-  const Index digit = number % base;
-  number /= base;
-  return digit;
-}
 )cuda";
 
 }  // namespace weft::detail::generated
