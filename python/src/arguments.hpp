@@ -43,8 +43,8 @@ Tensor tensor_at(const Graph& graph, int id);
 class Arguments {
  public:
   /// `call` starts each message, and `code` is that of each error.
-  Arguments(Graph& graph, nb::dict values, std::string call, ErrorCode code)
-      : graph_(graph), values_(std::move(values)), call_(std::move(call)), code_(code) {}
+  Arguments(Graph& graph, nb::dict values, std::string call, ErrorCode code, SourceLocation where = {})
+      : graph_(graph), values_(std::move(values)), call_(std::move(call)), code_(code), where_(where) {}
 
   /// An argument that is None or missing leaves `target` as it is.
   template <class T>
@@ -89,6 +89,7 @@ class Arguments {
   void convert(nb::handle value, Tensor& target) const;
   void convert(nb::handle value, Operand& target) const;
   void convert(nb::handle value, RecurrentWeights& target) const;
+  void convert(nb::handle value, ScoreMod& target) const;
   void convert(nb::handle value, Dim& target) const;
   void convert(nb::handle value, Shape& target) const;
 
@@ -131,6 +132,7 @@ class Arguments {
   nb::dict values_;
   std::string call_;
   ErrorCode code_;
+  SourceLocation where_;
   std::vector<std::string_view> asked_;
 };
 

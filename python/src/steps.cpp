@@ -38,6 +38,11 @@ Options read_options(Arguments& arguments) {
   WEFT_READ(soft_cap);          WEFT_READ(step);                WEFT_READ(stride);
   WEFT_READ(value);             WEFT_READ(window);              WEFT_READ(window_left);
   WEFT_READ(window_right);
+  // Of the attentions with score functions.
+  WEFT_READ(block_mask);        WEFT_READ(block_size_kv);       WEFT_READ(block_size_q);
+  WEFT_READ(compression_size);  WEFT_READ(compression_stride);  WEFT_READ(mask_mod);
+  WEFT_READ(score_mod);         WEFT_READ(selected_blocks);     WEFT_READ(softmax);
+  WEFT_READ(weight_scale);
 #undef WEFT_READ
   // clang-format on
   return options;
@@ -68,6 +73,9 @@ std::vector<Tensor> listed(const Result& result) {
   } else if constexpr (sizeof(Result) == 3 * sizeof(Tensor)) {
     const auto& [a, b, c] = result;
     return {a, b, c};
+  } else if constexpr (sizeof(Result) == 8 * sizeof(Tensor)) {
+    const auto& [a, b, c, d, e, f, g, h] = result;
+    return {a, b, c, d, e, f, g, h};
   } else {
     const auto& [a, b, c, d, e] = result;
     return {a, b, c, d, e};
@@ -112,6 +120,8 @@ std::vector<Tensor> add_pointwise(Graph& graph, Arguments& arguments, SourceLoca
 std::map<std::string, Step> list_steps() {
   const std::vector norm = {"input", "scale", "bias"};
   const std::vector norm_backward = {"dy", "input", "scale", "mean", "inv_variance"};
+  const std::vector sparse = {"q",         "k_compressed", "v_compressed", "k_selected", "v_selected",
+                              "k_sliding", "v_sliding",    "selection",    "gates",      "dO"};
   return {
       {"range", method(&Graph::range, {"name", "min", "max"})},
       {"tensor", method(&Graph::tensor, {"name", "dim"})},
@@ -151,8 +161,11 @@ std::map<std::string, Step> list_steps() {
       {"groupnorm", method(&Graph::groupnorm, norm)},
       {"groupnorm_backward", method(&Graph::groupnorm_backward, norm_backward)},
       {"gru", method(&Graph::gru, {"input", "weights"})},
+      {"hstu_attention", method(&Graph::hstu_attention, {"q", "k", "v"})},
+      {"hstu_attention_backward", method(&Graph::hstu_attention_backward, {"q", "k", "v", "dO"})},
       {"instancenorm", method(&Graph::instancenorm, norm)},
       {"instancenorm_backward", method(&Graph::instancenorm_backward, norm_backward)},
+      {"interval_block_mask", method(&Graph::interval_block_mask, {"starts", "ends", "keys"})},
       {"layernorm", method(&Graph::layernorm, norm)},
       {"layernorm_backward", method(&Graph::layernorm_backward, norm_backward)},
       {"linear", method(&Graph::linear, {"input", "weight", "bias"})},
@@ -160,6 +173,8 @@ std::map<std::string, Step> list_steps() {
       {"matmul", method(&Graph::matmul, {"A", "B"})},
       {"max_pool", method(&Graph::max_pool, {"input"})},
       {"max_pool_backward", method(&Graph::max_pool_backward, {"dy", "input"})},
+      {"native_sparse_attention", method(&Graph::native_sparse_attention, sparse)},
+      {"native_sparse_attention_backward", method(&Graph::native_sparse_attention_backward, sparse)},
       {"pad", method(&Graph::pad, {"input", "before", "after"})},
       {"paged_cache_write", method(&Graph::paged_cache_write, {"cache", "values", "page_table", "position"})},
       {"pointwise", add_pointwise},
@@ -174,6 +189,7 @@ std::map<std::string, Step> list_steps() {
       {"scale", method(&Graph::scale, {"input", "scale"})},
       {"sdpa", method(&Graph::sdpa, {"q", "k", "v"})},
       {"sdpa_backward", method(&Graph::sdpa_backward, {"q", "k", "v", "o", "dO", "stats"})},
+      {"select_key_blocks", method(&Graph::select_key_blocks, {"q", "k_compressed", "keys"})},
       {"slice", method(&Graph::slice, {"input", "axis", "start", "stop"})},
       {"softmax", method(&Graph::softmax, {"input"})},
       {"softmax_backward", method(&Graph::softmax_backward, {"dy", "y"})},
@@ -186,7 +202,7 @@ std::map<std::string, Step> list_steps() {
 
 std::vector<Tensor> take_step(Graph& graph, const std::string& step, const nb::dict& arguments, SourceLocation where) {
   static const std::map<std::string, Step> steps = list_steps();
-  Arguments reader(graph, arguments, detail::text(where, ": ", step), ErrorCode::invalid_graph);
+  Arguments reader(graph, arguments, detail::text(where, ": ", step), ErrorCode::invalid_graph, where);
   return steps.at(step)(graph, reader, where);
 }
 

@@ -25,6 +25,7 @@ from weft._options import Allocator, CompileOptions, CudnnOptions
 from weft._plan import Plan
 from weft._report import CandidateInfo, MemoryInfo, StepInfo, Support
 from weft._saved_plan import SavedPlan, load_plan, plan_from_json
+from weft._scores import ScoreValue, interval_mask
 from weft._tensor import Dim, Tensor
 
 __all__ = [
@@ -45,6 +46,7 @@ __all__ = [
     "Range",
     "RecurrentWeights",
     "SavedPlan",
+    "ScoreValue",
     "StepInfo",
     "Support",
     "Tensor",
@@ -55,6 +57,7 @@ __all__ = [
     "diagonal_alignment",
     "graph_from_json",
     "has_gpu",
+    "interval_mask",
     "load_graph",
     "load_plan",
     "plan_from_json",

@@ -20,6 +20,7 @@ from weft._ops.pointwise import PointwiseOps
 from weft._ops.recurrent import RecurrentOps
 from weft._ops.reductions import ReductionOps
 from weft._ops.scaling import ScalingOps
+from weft._ops.sparse_attention import SparseAttentionOps
 from weft._ops.updates import UpdateOps
 from weft._options import CompileOptions
 from weft._picture import graph_to_dot, render_dot
@@ -48,6 +49,7 @@ class Graph(
     RecurrentOps,
     ReductionOps,
     ScalingOps,
+    SparseAttentionOps,
     UpdateOps,
 ):
     """A computation. Add ops, mark the results that you want with `set_output`, and call it.

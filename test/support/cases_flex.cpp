@@ -110,11 +110,67 @@ void add_sizes(Corpus& corpus) {
   });
 }
 
+void add_intervals(Corpus& corpus) {
+  for (const bool is_constant : {false, true}) {
+    corpus.add(text("flex_intervals_", is_constant ? "constant" : "given"), {is_constant ? f32 : f16}, [=](TestGraph& g) {
+      AttentionInputs in = attention_inputs(g, {0, 2, 2, 1, 45, 150, 16, 16});
+      const Dims dims = is_constant ? Dims{45, 2} : Dims{2, 1, 45, 2};
+      const Tensor starts = g.input(dims, {i32}, {.values = {-3, 100, 0, 120, 2, 160}, .is_constant = is_constant});
+      const Tensor ends = g.input(dims, {i64}, {.values = {40, 110, 33, 90, 70, 190}, .is_constant = is_constant});
+      in.options.mask_mod = interval_mask(starts, ends);
+      in.options.block_mask = g.interval_block_mask(starts, ends, 150, {8, 16});
+      in.options.block_size_q = 8;
+      in.options.block_size_kv = 16;
+      add_attention_passes(g, in);
+    });
+  }
+}
+
+void add_hstu(Corpus& corpus) {
+  for (const bool is_large : {false, true}) {
+    corpus.add(text("hstu_", is_large ? "packed" : "with_bias"), {is_large ? bf16 : f32}, [=](TestGraph& g) {
+      const auto [q, k, v, given] = attention_inputs(
+          g, is_large ? AttentionProblem{With::ragged, 3, 2, 2, 200, 200, 64, 64} : AttentionProblem{With::bias});
+      const HstuOptions options = {.causal = true,
+                                   .bias = given.bias,
+                                   .ragged_offsets_q = given.ragged_offsets_q,
+                                   .ragged_offsets_kv = given.ragged_offsets_kv,
+                                   .max_seq_len_q = given.max_seq_len_q,
+                                   .max_seq_len_kv = given.max_seq_len_kv};
+      const Tensor o = g.hstu_attention(q, k, v, options);
+      const auto [dq, dk, dv] = g.hstu_attention_backward(q, k, v, g.input(o.dims()), options);
+      set_outputs({o, dq, dk, dv});
+    });
+  }
+}
+
+void add_native_sparse(Corpus& corpus, DataType type, const AttentionProblem& p,
+                       const NativeSparseAttentionOptions& options) {
+  corpus.add("native_sparse_attention", {type}, [=](TestGraph& g) {
+    const auto [q, k, v, unused] = attention_inputs(g, p);
+    const std::int64_t compressed = (p.keys - options.compression_size) / options.compression_stride + 1;
+    const Tensor k_compressed = g.input({p.batch, p.kv_heads, compressed, p.key_size}, {}, {-2, 2});
+    const Tensor v_compressed = g.input({p.batch, p.kv_heads, compressed, p.value_size});
+    const Tensor gates = g.input({p.batch, p.heads, p.queries, 3}, {}, {0, 1});
+    // A choice is a step, so the branches get one that no rounding can move.
+    const Tensor selection = g.input(g.select_key_blocks(q, k_compressed, p.keys, options).set_output().dims(), {boolean});
+    const Tensor o = g.native_sparse_attention(q, k_compressed, v_compressed, k, v, k, v, selection, gates, options);
+    const auto d = g.native_sparse_attention_backward(q, k_compressed, v_compressed, k, v, k, v, selection, gates,
+                                                      g.input(o.dims()), options);
+    set_outputs({o, d.dq, d.dk_compressed, d.dv_compressed, d.dk_selected, d.dv_selected, d.dk_sliding, d.dv_sliding,
+                 d.dgates});
+  });
+}
+
 }  // namespace
 
 void add_flex_cases(Corpus& corpus) {
   add_functions(corpus);
   add_sizes(corpus);
+  add_intervals(corpus);
+  add_hstu(corpus);
+  add_native_sparse(corpus, f32, {0, 2, 4, 2, 21, 30, 6, 5}, {{}, 4, 2, 4, 5, 3});
+  add_native_sparse(corpus, bf16, {0, 1, 16, 1, 40, 600, 64, 64}, {.selected_blocks = 5, .window_left = 99});
 }
 
 }  // namespace weft::test

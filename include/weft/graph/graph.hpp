@@ -21,6 +21,8 @@
 #include "weft/ops/gather.hpp"
 #include "weft/ops/grouped_matmul.hpp"
 #include "weft/ops/groupnorm.hpp"
+#include "weft/ops/hstu.hpp"
+#include "weft/ops/interval_mask.hpp"
 #include "weft/ops/matmul.hpp"
 #include "weft/ops/norm.hpp"
 #include "weft/ops/norm_backward.hpp"
@@ -34,6 +36,7 @@
 #include "weft/ops/resize.hpp"
 #include "weft/ops/rotary.hpp"
 #include "weft/ops/routing.hpp"
+#include "weft/ops/sparse_attention.hpp"
 #include "weft/ops/top_k.hpp"
 #include "weft/ops/update.hpp"
 #include "weft/ops/view.hpp"
@@ -63,6 +66,8 @@ class Graph : public detail::ActivationBackwardOps<Graph>,
               public detail::GatherOps<Graph>,
               public detail::GroupedMatmulOps<Graph>,
               public detail::GroupnormOps<Graph>,
+              public detail::HstuOps<Graph>,
+              public detail::IntervalMaskOps<Graph>,
               public detail::MatmulOps<Graph>,
               public detail::NormBackwardOps<Graph>,
               public detail::NormOps<Graph>,
@@ -77,6 +82,7 @@ class Graph : public detail::ActivationBackwardOps<Graph>,
               public detail::ResizeOps<Graph>,
               public detail::RotaryOps<Graph>,
               public detail::RoutingOps<Graph>,
+              public detail::SparseAttentionOps<Graph>,
               public detail::TopKOps<Graph>,
               public detail::UpdateOps<Graph>,
               public detail::ViewOps<Graph> {

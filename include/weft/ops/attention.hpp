@@ -57,6 +57,8 @@ struct SdpaOptions {
   std::int64_t max_seq_len_kv = 0;
   /// Integers [batch, pages of a sequence], clamped to valid pages. k and v are then [pages, heads, page size, head].
   Tensor page_table = {};
+  std::optional<DataType> compute_data_type = {};
+  std::string name = {};
   /// Gives each score a new value, after all of the above. Minus infinity hides its key.
   ScoreMod score_mod = {};
   /// Keeps the scores for which it gives true. It cannot read the score.
@@ -68,8 +70,6 @@ struct SdpaOptions {
   std::int64_t block_size_kv = 128;
   /// If false, the scores themselves are the weights of the values, and hidden ones are 0.
   bool softmax = true;
-  std::optional<DataType> compute_data_type = {};
-  std::string name = {};
 };
 
 struct SdpaResult {
@@ -165,7 +165,8 @@ struct Sdpa : Attention {
 
 /// In canonical form o and d_o have the type of q. stats has the compute type, and 0 in place of -infinity. dq, dk and
 /// dv have the type of q or the compute type, and are unspecified where the forward results are, or past the keys.
-/// dbias has the dims of the scores, and is 0 where they are hidden. There is no dsinks.
+/// dbias has the dims of the scores, and is 0 where they are hidden. There is no dsinks. Without the softmax there
+/// is neither o nor stats.
 struct SdpaBackward : Attention {
   static constexpr Role role = Role::contraction;
 
@@ -182,6 +183,7 @@ struct SdpaBackward : Attention {
     in.require(!in.has(page_table), "a paged cache has no backward pass");
     const AttentionSizes size = check(in, stats + 1);
     for (const int port : {o, d_o, stats}) {
+      if (port != d_o && !softmax && !in.has(port)) continue;
       const Dims dims = with_last(in[q].dims, port == stats ? 1 : in[v].dim(-1));
       in.require(in.floats(port).dims == dims, in[port].name, " must have the dims ", dims);
     }
@@ -217,11 +219,14 @@ struct SdpaBackward : Attention {
 
  private:
   static void prepare_forward_results(Emitter& e, AttentionRewrite& r, const AttentionRewrite::Rows& rows) {
+    if (!r.form.softmax) r.inputs[o] = r.inputs[stats] = none;
     for (const int port : {o, d_o}) {
+      if (!r.has(port)) continue;
       r.inputs[port] = r.folded(r.inputs[port], r.type);
       r.clear_padding(port, rows);
     }
     ValueId& totals = r.inputs[stats];
+    if (totals == none) return;
     totals = r.within(r.folded(totals, e.node().compute), rows);
     const bool hides_rows = r.has(bias) || r.form.left || r.form.bottom_right || r.form.is_custom();
     if (hides_rows || r.size.keys == 0) {
@@ -277,6 +282,7 @@ class AttentionOps {
   }
 
   /// The gradients of `sdpa`, from its operands, results and options, and from the gradient `d_o` of its output.
+  /// Without the softmax, `o` and `stats` may be left out.
   SdpaBackwardResult sdpa_backward(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& o,
                                    const Tensor& d_o, const Tensor& stats, const SdpaOptions& options = {},
                                    Where where = Where::current()) {

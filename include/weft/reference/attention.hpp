@@ -233,10 +233,11 @@ inline Arrays evaluate(const SdpaBackward& op, const Call& call) {
 
   const auto add_row = [&](const AttentionCall::Query& query) {
     const double* d_o = call.elements(Port::d_o).data() + query.row * a.value_size;
-    const double stats = call.elements(Port::stats)[query.row];
+    const double stats = op.softmax ? call.elements(Port::stats)[query.row] : 0;
     const std::vector<AttentionCall::Link> links = a.links(query);
     if (links.empty()) return;
-    const double delta = dot(d_o, call.elements(Port::o).data() + query.row * a.value_size, a.value_size);
+    const double delta =
+        op.softmax ? dot(d_o, call.elements(Port::o).data() + query.row * a.value_size, a.value_size) : 0;
     if (!dsinks.empty()) dsinks[query.head] -= std::exp(a.sink(query.head) - stats) * delta;
     for (const auto& link : links) {
       const double probability = op.softmax ? std::exp(link.score - stats) : link.score;

@@ -1,18 +1,20 @@
 """Attention. docs/attention.md has its rules."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from weft import _enums
 from weft._builder import Builder
 from weft._error import graph_error
+from weft._scores import MaskMod, ScoreMod, trace
 from weft._tensor import DataType, Operand, Tensor, TensorLike
 
 
-def _as_in_cpp(arguments: Mapping[str, object]) -> dict[str, object]:
-    """Three of the parameters are cuDNN's and not the C++ library's."""
+def as_in_cpp(arguments: Mapping[str, Any]) -> dict[str, object]:
+    """Three of the parameters are cuDNN's and not the C++ library's. Functions go there as their statements."""
     kept = {key: value for key, value in arguments.items() if key not in ("is_inference", "generate_stats")}
     kept["causal"] = kept.pop("use_causal_mask")
-    return kept
+    return kept | {option: trace(kept[option], option) for option in ("score_mod", "mask_mod")}
 
 
 class AttentionOps(Builder):
@@ -44,6 +46,12 @@ class AttentionOps(Builder):
         max_seq_len_q: int = 0,
         max_seq_len_kv: int = 0,
         page_table: TensorLike | None = None,
+        score_mod: ScoreMod | None = None,
+        mask_mod: MaskMod | None = None,
+        block_mask: TensorLike | None = None,
+        block_size_q: int = 128,
+        block_size_kv: int = 128,
+        softmax: bool = True,
         compute_data_type: DataType | None = None,
         name: str | None = None,
     ) -> tuple[Tensor, Tensor | None]:
@@ -67,8 +75,13 @@ class AttentionOps(Builder):
             ragged_offsets_q, ragged_offsets_kv: Rising integers [batch + 1] into data [1, heads, tokens, head].
             max_seq_len_q, max_seq_len_kv: The most tokens of one ragged sequence; all of them if 0.
             page_table: Integers [batch, pages of a sequence]. k and v are then [pages, heads, page size, head].
+            score_mod: Gives each score a new value, from (score, batch, head, query, key) as `ScoreValue`s.
+            mask_mod: Keeps the scores for which it gives true, from (batch, head, query, key).
+            block_mask: [batch..., heads, blocks of queries, blocks of keys], as bool, i8 or i32. 0 hides a block, 1
+                leaves it to `mask_mod`, and any other entry shows it.
+            softmax: If false, the scores themselves are the weights of the values.
         """
-        arguments = _as_in_cpp(locals())
+        arguments = as_in_cpp(locals())
         if is_inference is not None and generate_stats is not None and is_inference == generate_stats:
             raise graph_error("sdpa: is_inference and generate_stats contradict each other")
         o, stats = self._add("sdpa", arguments)
@@ -79,9 +92,9 @@ class AttentionOps(Builder):
         q: TensorLike,
         k: TensorLike,
         v: TensorLike,
-        o: TensorLike,
+        o: TensorLike | None,
         dO: TensorLike,
-        stats: TensorLike,
+        stats: TensorLike | None,
         attn_scale: Operand | None = None,
         *,
         use_causal_mask: bool = False,
@@ -103,14 +116,21 @@ class AttentionOps(Builder):
         max_seq_len_q: int = 0,
         max_seq_len_kv: int = 0,
         page_table: TensorLike | None = None,
+        score_mod: ScoreMod | None = None,
+        mask_mod: MaskMod | None = None,
+        block_mask: TensorLike | None = None,
+        block_size_q: int = 128,
+        block_size_kv: int = 128,
+        softmax: bool = True,
         compute_data_type: DataType | None = None,
         name: str | None = None,
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Returns (dQ, dK, dV), from the operands, results and options of `sdpa`, and the gradient of its output.
 
-        The gradients of the bias and the sinks are at the ports "dBias" and "dSinks".
+        The gradients of the bias and the sinks are at the ports "dBias" and "dSinks". `o` and `stats` may be None
+        without `softmax`.
         """
-        return self._add("sdpa_backward", _as_in_cpp(locals()))
+        return self._add("sdpa_backward", as_in_cpp(locals()))
 
     def rotary_embedding(
         self,

@@ -138,7 +138,7 @@ DEVICE void find_weights(T (&weights)[cells][cells], const Arguments& at, const 
     const int slot = owns_keys ? other_slot(m) : own_slot(m);
     const Index head = queries.head(slot);
     const Position query = queries.position(slot);
-    const T stats = queries.has(slot) ? to<T>(*stats_row(at, s, head, query).data) : 0;
+    const T stats = has_softmax && queries.has(slot) ? to<T>(*stats_row(at, s, head, query).data) : 0;
     const T mean = has_softmax && queries.has(slot) && Of != of_v ? mean_gradient(at, s, head, query) : 0;
     EACH(n, cells) {
       const int i = owns_keys ? n : m, j = owns_keys ? m : n;
