@@ -43,7 +43,8 @@ Tensor tensor_at(const Graph& graph, int id);
 class Arguments {
  public:
   /// `call` starts each message, and `code` is that of each error.
-  Arguments(Graph& graph, nb::dict values, std::string call, ErrorCode code, SourceLocation where = {})
+  Arguments(Graph& graph, nb::dict values, std::string call, ErrorCode code,
+            SourceLocation where = SourceLocation::current())
       : graph_(graph), values_(std::move(values)), call_(std::move(call)), code_(code), where_(where) {}
 
   /// An argument that is None or missing leaves `target` as it is.

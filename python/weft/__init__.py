@@ -80,7 +80,7 @@ def has_gpu() -> bool:
 if not _typing.TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        """`weft.onnx` is imported when it is first used, since it needs the onnx package."""
-        if name != "onnx":
+        """`weft.onnx` and `weft.torch` are imported when they are first used, since they need those packages."""
+        if name not in ("onnx", "torch"):
             raise AttributeError(f"module 'weft' has no attribute '{name}'")
-        return _importlib.import_module("weft.onnx")
+        return _importlib.import_module(f"weft.{name}")

@@ -133,6 +133,13 @@ class Statement(NamedTuple):
     operands: Sequence[object] = ()
 
 
+class Statements(list[Statement]):
+    """A traced function."""
+
+    def with_tables(self, replace: Callable[[Any], object]) -> Statements:
+        return Statements(it._replace(table=replace(it.table)) if it.op == "load" else it for it in self)
+
+
 # Takes the score, the batch entry, the head, the query and the key.
 ScoreMod: TypeAlias = Callable[[Any, Any, Any, Any, Any], Any]
 # Takes the last four of those.
@@ -141,16 +148,16 @@ MaskMod: TypeAlias = Callable[[Any, Any, Any, Any], Any]
 _ARGUMENTS = [ScoreValue(position) for position in range(5)]
 
 
-def trace(function: ScoreMod | MaskMod | None, option: str) -> list[Statement] | None:
+def trace(function: ScoreMod | MaskMod | Statements | None, option: str) -> Statements | None:
     """The statements of a "score_mod" or a "mask_mod". Their values follow the five arguments."""
-    if function is None:
-        return None
+    if function is None or isinstance(function, Statements):
+        return function
     if not callable(function):
         raise graph_error(f"{option} must be a function, not {type(function).__name__}")
     result = function(*_ARGUMENTS[option == "mask_mod" :])
     if not isinstance(result, ScoreValue):
         raise graph_error(f"{option} must return a value that depends on its arguments, not {type(result).__name__}")
-    statements: list[Statement] = []
+    statements = Statements()
     places: dict[int, int] = {}  # by a value's `id`
 
     def place_of(value: ScoreValue) -> int:

@@ -112,17 +112,18 @@ void add_sizes(Corpus& corpus) {
 
 void add_intervals(Corpus& corpus) {
   for (const bool is_constant : {false, true}) {
-    corpus.add(text("flex_intervals_", is_constant ? "constant" : "given"), {is_constant ? f32 : f16}, [=](TestGraph& g) {
-      AttentionInputs in = attention_inputs(g, {0, 2, 2, 1, 45, 150, 16, 16});
-      const Dims dims = is_constant ? Dims{45, 2} : Dims{2, 1, 45, 2};
-      const Tensor starts = g.input(dims, {i32}, {.values = {-3, 100, 0, 120, 2, 160}, .is_constant = is_constant});
-      const Tensor ends = g.input(dims, {i64}, {.values = {40, 110, 33, 90, 70, 190}, .is_constant = is_constant});
-      in.options.mask_mod = interval_mask(starts, ends);
-      in.options.block_mask = g.interval_block_mask(starts, ends, 150, {8, 16});
-      in.options.block_size_q = 8;
-      in.options.block_size_kv = 16;
-      add_attention_passes(g, in);
-    });
+    corpus.add(
+        text("flex_intervals_", is_constant ? "constant" : "given"), {is_constant ? f32 : f16}, [=](TestGraph& g) {
+          AttentionInputs in = attention_inputs(g, {0, 2, 2, 1, 45, 150, 16, 16});
+          const Dims dims = is_constant ? Dims{45, 2} : Dims{2, 1, 45, 2};
+          const Tensor starts = g.input(dims, {i32}, {.values = {-3, 100, 0, 120, 2, 160}, .is_constant = is_constant});
+          const Tensor ends = g.input(dims, {i64}, {.values = {40, 110, 33, 90, 70, 190}, .is_constant = is_constant});
+          in.options.mask_mod = interval_mask(starts, ends);
+          in.options.block_mask = g.interval_block_mask(starts, ends, 150, {8, 16});
+          in.options.block_size_q = 8;
+          in.options.block_size_kv = 16;
+          add_attention_passes(g, in);
+        });
   }
 }
 
@@ -153,7 +154,8 @@ void add_native_sparse(Corpus& corpus, DataType type, const AttentionProblem& p,
     const Tensor v_compressed = g.input({p.batch, p.kv_heads, compressed, p.value_size});
     const Tensor gates = g.input({p.batch, p.heads, p.queries, 3}, {}, {0, 1});
     // A choice is a step, so the branches get one that no rounding can move.
-    const Tensor selection = g.input(g.select_key_blocks(q, k_compressed, p.keys, options).set_output().dims(), {boolean});
+    const Tensor selection =
+        g.input(g.select_key_blocks(q, k_compressed, p.keys, options).set_output().dims(), {boolean});
     const Tensor o = g.native_sparse_attention(q, k_compressed, v_compressed, k, v, k, v, selection, gates, options);
     const auto d = g.native_sparse_attention_backward(q, k_compressed, v_compressed, k, v, k, v, selection, gates,
                                                       g.input(o.dims()), options);

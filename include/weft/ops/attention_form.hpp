@@ -277,8 +277,8 @@ struct Attention {
     const Dims dims = attention_dims(blocks.dims);
     const Dims all = {size.batch, size.heads, ceil_div(size.queries, block_queries), ceil_div(size.keys, block_keys)};
     const auto fits = [&](int axis) { return dims[axis] == 1 || dims[axis] == all[axis]; };
-    in.require(fits(0) && dims[1] > 0 && size.heads % dims[1] == 0 && fits(2) && fits(3), "the block mask must be ", all,
-               ", or have 1 on an axis or heads that divide these");
+    in.require(fits(0) && dims[1] > 0 && size.heads % dims[1] == 0 && fits(2) && fits(3), "the block mask must be ",
+               all, ", or have 1 on an axis or heads that divide these");
   }
 
   void check_functions(const Operands& in, const AttentionSizes& size, int first_table) const {

@@ -32,7 +32,8 @@ inline ScoreMod interval_mask(const Tensor& starts, const Tensor& ends,
       std::vector<Operand> place = {s.batch, s.head, s.query, interval};
       place.erase(place.begin(), place.end() - starts.rank());
       const Tensor has_begun = s.pointwise(cmp_ge, s.key, s.load(starts, place, where));
-      const Tensor is_inside = s.pointwise(logical_and, has_begun, s.pointwise(cmp_lt, s.key, s.load(ends, place, where)));
+      const Tensor is_inside =
+          s.pointwise(logical_and, has_begun, s.pointwise(cmp_lt, s.key, s.load(ends, place, where)));
       is_seen = is_seen ? s.pointwise(logical_or, is_seen, is_inside) : is_inside;
     }
     return is_seen;
@@ -100,7 +101,8 @@ class IntervalMaskOps {
     }
     in.require(in[0].dims == in[1].dims, "the dims of the starts and the ends differ");
     for (const std::int64_t size : {keys, options.block_size_q, options.block_size_kv}) {
-      in.require(size > 0 && size < longest, "the keys and the block sizes must be positive and under 2^30, not ", size);
+      in.require(size > 0 && size < longest, "the keys and the block sizes must be positive and under 2^30, not ",
+                 size);
     }
   }
 };

@@ -76,7 +76,8 @@ class ScoreParser {
 
   void require(bool holds, std::string_view rule) const {
     if (holds) return;
-    fail(ErrorCode::invalid_graph, site_.where, ": ", site_.name, ", statement ", function_.ir.node_count(), ": ", rule);
+    fail(ErrorCode::invalid_graph, site_.where, ": ", site_.name, ", statement ", function_.ir.node_count(), ": ",
+         rule);
   }
 
   std::string_view next_word() {

@@ -105,7 +105,8 @@ class SparseAttentionOps {
                                  const Tensor& v_sliding, const Tensor& selection, const Tensor& gates,
                                  const NativeSparseAttentionOptions& options = {}, Where where = Where::current()) {
     Tensor sum;
-    const std::vector all = {q, k_compressed, v_compressed, k_selected, v_selected, k_sliding, v_sliding, selection, gates};
+    const std::vector all = {q,         k_compressed, v_compressed, k_selected, v_selected,
+                             k_sliding, v_sliding,    selection,    gates};
     for (const Branch& each : branches("native_sparse_attention", all, options, where)) {
       const Tensor term = g().mul(g().sdpa(q, each.k, each.v, each.options, where).o, each.gate, {}, where);
       sum = sum ? g().add(sum, term, {}, where) : term;
@@ -169,7 +170,8 @@ class SparseAttentionOps {
     selected.block_size_kv = options.block_size_kv;
     sliding.window_left = options.window_left;
     const auto branch = [&](int index, const SdpaOptions& own) {
-      return Branch{all[1 + 2 * index], all[2 + 2 * index], g().slice(all[of_gates], 3, index, index + 1, {}, where), own};
+      return Branch{all[1 + 2 * index], all[2 + 2 * index], g().slice(all[of_gates], 3, index, index + 1, {}, where),
+                    own};
     };
     return {branch(0, compressed), branch(1, selected), branch(2, sliding)};
   }
@@ -200,14 +202,16 @@ class SparseAttentionOps {
       check_keys(in, port);
       const Value& v = in.floats(port + 1);
       const Dims dims = {in[port].dim(0), in[port].dim(1), in[port].dim(2), v.rank() == 4 ? in[2].dim(3) : 0};
-      in.require(v.dims == dims, v.name, " must have the rows of ", in[port].name, ", and the head size of ", in[2].name);
+      in.require(v.dims == dims, v.name, " must have the rows of ", in[port].name, ", and the head size of ",
+                 in[2].name);
     }
     const Value& q = in[of_q];
     const std::int64_t keys = in[of_selected].dim(2);
     check_compression(in, keys, options);
     in.require(options.window_left >= 0, "window_left must not be negative");
     const Dims selection = {q.dim(0), in[of_selected].dim(1), q.dim(2), ceil_div(keys, options.block_size_kv)};
-    in.require(in[of_selection].type == boolean && in[of_selection].dims == selection, "the selection must be bool ", selection);
+    in.require(in[of_selection].type == boolean && in[of_selection].dims == selection, "the selection must be bool ",
+               selection);
     const auto require_rows = [&](int port, std::int64_t size) {
       const Dims dims = {q.dim(0), q.dim(1), q.dim(2), size};
       in.require(in.floats(port).dims == dims, in[port].name, " must be ", dims);

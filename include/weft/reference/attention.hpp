@@ -62,7 +62,9 @@ class AttentionCall {
         bias_strides_(score_strides(Port::bias)),
         mask_strides_(score_strides(Port::mask)),
         block_strides_(score_strides(Port::block_mask)) {
-    const auto function = [&](const std::string& source) { return Attention::function(source, call.ir(), call.node()); };
+    const auto function = [&](const std::string& source) {
+      return Attention::function(source, call.ir(), call.node());
+    };
     const int first_table = Attention::first_table(call.node());
     if (!op.score_mod.empty()) score_mod_.emplace(with_slope(function(op.score_mod)), call, first_table);
     if (!op.mask_mod.empty()) mask_mod_.emplace(function(op.mask_mod), call, first_table);

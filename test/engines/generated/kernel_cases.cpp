@@ -203,7 +203,7 @@ void add_windows(Cases& cases) {
 /// Each spans several tiles of queries, of keys or of a head.
 void add_attention(Cases& cases) {
   cases.add("attention in a window", "tiled attention", [](TestGraph& g) {
-    const auto [o, stats] = g.sdpa(g.input({1, 2, 70, 24}), g.input({1, 1, 152, 24}), g.input({1, 1, 152, 8}),
+    const auto [o, stats] = g.sdpa(g.input({1, 2, 70, 20}), g.input({1, 1, 152, 20}), g.input({1, 1, 152, 8}),
                                    {.diagonal_alignment = DiagonalAlignment::bottom_right,
                                     .window_left = 20,
                                     .window_right = 3,
@@ -241,8 +241,23 @@ void add_attention(Cases& cases) {
       },
       f32);
   cases.add("gradients of wide heads", "attention gradients", [=](TestGraph& g) {
-    backward(g, {1, 1, 5, 136}, {1, 1, 9, 136}, {1, 1, 9, 200}, {});
+    backward(g, {1, 1, 5, 132}, {1, 1, 9, 132}, {1, 1, 9, 200}, {});
   });
+  cases.add("flash attention laps its ring", "flash attention", [](TestGraph& g) {
+    const Tensor slopes = g.input({2});
+    const SdpaOptions options = {
+        .score_mod = [&](ScoreGraph& s) { return s.add(s.score, s.mul(s.load(slopes, {s.head}), s.mul(s.key, 0.01))); },
+        .mask_mod = [](ScoreGraph& s) { return s.pointwise(Mode::cmp_neq, s.query, s.key); },
+        .block_mask = g.input({1, 4}, {i8}, {.values = {1, 0, 2, 2}})};
+    const auto [o, stats] = g.sdpa(g.input({1, 2, 35, 8}), g.input({1, 1, 400, 8}), g.input({1, 1, 400, 16}), options);
+    set_outputs({o, stats});
+  });
+  cases.add(
+      "flash attention's gradients", "flash attention",
+      [=](TestGraph& g) {
+        backward(g, {1, 2, 35, 8}, {1, 1, 70, 8}, {1, 1, 70, 8}, {.window_right = 40});
+      },
+      bf16);
 }
 
 void add_lookups(Cases& cases) {

@@ -48,9 +48,8 @@ class AttentionWriter : AttentionSource {
     const Value& q = input(Op::q);
     Program program = start();
     program.source += attention_tiles;
-    program.source += fill(attention_backward, {{"strips", strips(cells_)},
-                                                {"key_tiles", key_tiles()},
-                                                {"most_queries", size_.queries}});
+    program.source += fill(attention_backward,
+                           {{"strips", strips(cells_)}, {"key_tiles", key_tiles()}, {"most_queries", size_.queries}});
     const std::int64_t blocks = query_blocks(cells_);
     if (wants(Op::dq)) {
       add_stage(program, "weft_attention_dq", blocks * parts(q), text("query_gradient(at, block, ", parts(q), ");"));

@@ -88,7 +88,8 @@ DEVICE Row<$layout> $function(const Arguments& at, const Sequence& s, Index head
           strides[3] == 1 &&
           std::gcd(std::gcd(strides[0], strides[1]), std::gcd(strides[2], value.dim(3))) % cells_ == 0 &&
           alignment_of(value) >= std::min(cells_ * element_bytes(value.type), widest_access);
-      layout = text(type_name(value.type), ", ", value.dim(3), ", ", strides[3], ", ", is_packed, ", ", is_paged ? 0 : strides[2]);
+      layout = text(type_name(value.type), ", ", value.dim(3), ", ", strides[3], ", ", is_packed, ", ",
+                    is_paged ? 0 : strides[2]);
       address = text("at.p", id, " + (", offset(value, {entry, head, position}), ')');
     }
     return fill(skeleton, {{"layout", layout}, {"function", text(name, "_row")}, {"address", address}});
@@ -130,43 +131,46 @@ DEVICE Row<$layout> $function(const Arguments& at, const Sequence& s, Index head
     program.source += text("using T = ", node_.compute, ";\nusing Position = ", is_narrow ? i32 : i64, ';',
                            philox_source, attention_rows, query_rows("q", node_.inputs[Op::q]),
                            key_rows("k", node_.inputs[Op::k]), key_rows("v", node_.inputs[Op::v]));
-    program.source += fill(attention_scores,
-                           {{"heads", size_.heads},
-                            {"team", team_},
-                            {"left", std::min(op_.left.value_or(furthest), furthest)},
-                            {"right", std::min(op_.right.value_or(furthest), furthest)},
-                            {"has_left", op_.left.has_value()},
-                            {"has_right", op_.right.has_value()},
-                            {"softmax", op_.softmax},
-                            {"has_blocks", has(Op::block_mask)},
-                            {"block_queries", block_side(op_.block_queries, size_.queries)},
-                            {"block_keys", block_side(op_.block_keys, size_.keys)},
-                            {"block_entry", element(Op::block_mask, {"s.batch", block_head, "row", "column"})},
-                            {"functions", function("score_mod", op_.score_mod) + function("mask_mod", op_.mask_mod)},
-                            {"has_mask_mod", !op_.mask_mod.empty()},
-                            {"mask_mod", op_.mask_mod.empty() ? "true" : "mask_mod::at_score(at, 0, s.batch, head, query, key).value != 0"},
-                            {"has_score_mod", !op_.score_mod.empty()},
-                            {"score_mod", op_.score_mod.empty() ? "score" : "score_mod::at_score(at, score.value, s.batch, head, query, key)"},
-                            {"inverse_cap", real_literal(op_.soft_cap != 0 ? 1 / op_.soft_cap : 0)},
-                            {"queries", has(Op::seq_len_q) ? element(Op::seq_len_q, {"batch"}) : text(size_.queries)},
-                            {"keys", has(Op::seq_len_kv) ? element(Op::seq_len_kv, {"batch"}) : text(size_.keys)},
-                            {"first_query", element(Op::ragged_offsets_q, {"batch"})},
-                            {"first_key", element(Op::ragged_offsets_kv, {"batch"})},
-                            {"query_tokens", input(Op::q).dim(2)},
-                            {"key_tokens", has(Op::page_table) ? size_.keys : input(Op::k).dim(2)},
-                            {"bottom_right", op_.bottom_right},
-                            {"scale", element(Op::scale)},
-                            {"soft_cap", real_literal(op_.soft_cap)},
-                            {"has_bias", has(Op::bias)},
-                            {"bias", element(Op::bias, {"s.batch", "head", "row", "column"})},
-                            {"has_alibi", has(Op::alibi_slopes)},
-                            {"alibi_slope", element(Op::alibi_slopes, {"head"})},
-                            {"dropout", real_literal(op_.dropout)},
-                            {"threshold", drop_threshold(op_.dropout)},
-                            {"seed", element(Op::dropout_seed)},
-                            {"offset", element(Op::dropout_offset)},
-                            {"most_queries", size_.queries},
-                            {"most_keys", size_.keys}});
+    program.source +=
+        fill(attention_scores,
+             {{"heads", size_.heads},
+              {"team", team_},
+              {"left", std::min(op_.left.value_or(furthest), furthest)},
+              {"right", std::min(op_.right.value_or(furthest), furthest)},
+              {"has_left", op_.left.has_value()},
+              {"has_right", op_.right.has_value()},
+              {"softmax", op_.softmax},
+              {"has_blocks", has(Op::block_mask)},
+              {"block_queries", block_side(op_.block_queries, size_.queries)},
+              {"block_keys", block_side(op_.block_keys, size_.keys)},
+              {"block_entry", element(Op::block_mask, {"s.batch", block_head, "row", "column"})},
+              {"functions", function("score_mod", op_.score_mod) + function("mask_mod", op_.mask_mod)},
+              {"has_mask_mod", !op_.mask_mod.empty()},
+              {"mask_mod",
+               op_.mask_mod.empty() ? "true" : "mask_mod::at_score(at, 0, s.batch, head, query, key).value != 0"},
+              {"has_score_mod", !op_.score_mod.empty()},
+              {"score_mod",
+               op_.score_mod.empty() ? "score" : "score_mod::at_score(at, score.value, s.batch, head, query, key)"},
+              {"inverse_cap", real_literal(op_.soft_cap != 0 ? 1 / op_.soft_cap : 0)},
+              {"queries", has(Op::seq_len_q) ? element(Op::seq_len_q, {"batch"}) : text(size_.queries)},
+              {"keys", has(Op::seq_len_kv) ? element(Op::seq_len_kv, {"batch"}) : text(size_.keys)},
+              {"first_query", element(Op::ragged_offsets_q, {"batch"})},
+              {"first_key", element(Op::ragged_offsets_kv, {"batch"})},
+              {"query_tokens", input(Op::q).dim(2)},
+              {"key_tokens", has(Op::page_table) ? size_.keys : input(Op::k).dim(2)},
+              {"bottom_right", op_.bottom_right},
+              {"scale", element(Op::scale)},
+              {"soft_cap", real_literal(op_.soft_cap)},
+              {"has_bias", has(Op::bias)},
+              {"bias", element(Op::bias, {"s.batch", "head", "row", "column"})},
+              {"has_alibi", has(Op::alibi_slopes)},
+              {"alibi_slope", element(Op::alibi_slopes, {"head"})},
+              {"dropout", real_literal(op_.dropout)},
+              {"threshold", drop_threshold(op_.dropout)},
+              {"seed", element(Op::dropout_seed)},
+              {"offset", element(Op::dropout_offset)},
+              {"most_queries", size_.queries},
+              {"most_keys", size_.keys}});
     return program;
   }
 
@@ -179,9 +183,9 @@ DEVICE Row<$layout> $function(const Arguments& at, const Sequence& s, Index head
                       query_rows("stats", node_.inputs[Op::stats]) + query_rows("dq", node_.outputs[Op::dq]) +
                       key_rows("dk", node_.outputs[Op::dk]) + key_rows("dv", node_.outputs[Op::dv]) +
                       rows("dbias", node_.outputs[Op::dbias], "s.batch", "head", "position");
-    program.source += fill(attention_means, {{"entry", has(Op::ragged_offsets_q) ? "0" : "s.batch"},
-                                             {"tokens", q.dim(2)},
-                                             {"strips", strips}});
+    program.source +=
+        fill(attention_means,
+             {{"entry", has(Op::ragged_offsets_q) ? "0" : "s.batch"}, {"tokens", q.dim(2)}, {"strips", strips}});
     const std::int64_t blocks = size_.batch * size_.heads * strips;
     if (!op_.softmax || blocks == 0) return program;
     program.workspace_bytes = q.dim(0) * q.dim(1) * q.dim(2) * element_bytes(node_.compute);

@@ -37,7 +37,8 @@ class FlashWriter : AttentionSource {
     for (const FlashPass& each : passes(gpu)) {
       const std::vector<FlashShape> shapes = flash_shapes(each, gpu);
       if (shapes.empty()) return {};
-      for (std::size_t index = 0; index < all.size(); ++index) all[index].push_back({each, shapes[index % shapes.size()]});
+      for (std::size_t index = 0; index < all.size(); ++index)
+        all[index].push_back({each, shapes[index % shapes.size()]});
     }
     return all;
   }
@@ -77,7 +78,9 @@ class FlashWriter : AttentionSource {
 
   FlashPass pass(FlashPass::Results results) const {
     const auto width = [&](int port) { return static_cast<int>(round_up(input(port).dim(3), 64)); };
-    const auto run = [&](std::int64_t block, std::int64_t length) { return block > 0 ? std::min(block, length) : length; };
+    const auto run = [&](std::int64_t block, std::int64_t length) {
+      return block > 0 ? std::min(block, length) : length;
+    };
     FlashPass made = {results, width(Attention::k), width(Attention::v), run(op_.block_queries, size_.queries) * team_,
                       run(op_.block_keys, size_.keys)};
     if (made.owns_keys()) std::swap(made.own_run, made.other_run);
@@ -91,7 +94,8 @@ class FlashWriter : AttentionSource {
     std::vector<FlashPass> all;
     if (wants(Op::dq)) all.push_back(pass(FlashPass::dq));
     const FlashPass both = pass(FlashPass::dk_and_dv);
-    if (wants(Op::dk) && wants(Op::dv) && input(Op::k).dim(1) == input(Op::v).dim(1) && !flash_shapes(both, gpu).empty()) {
+    if (wants(Op::dk) && wants(Op::dv) && input(Op::k).dim(1) == input(Op::v).dim(1) &&
+        !flash_shapes(both, gpu).empty()) {
       all.push_back(both);
       return all;
     }
@@ -109,9 +113,9 @@ class FlashWriter : AttentionSource {
         owns_keys ? readers_of(input(pass.results == FlashPass::dv ? Attention::v : Attention::k)) : team_;
     const std::int64_t entries = size_.batch * size_.heads / readers;
     const std::int64_t strips = ceil_div(owns_keys ? size_.keys : size_.queries * team_, shape.height());
-    const std::string compute =
-        is_forward() ? std::string(flash_forward)
-                     : fill(flash_backward, {{"wants_second", pass.sums_second()}, {"gradient", owns_keys ? "dk_row" : "dq_row"}});
+    const std::string compute = is_forward() ? std::string(flash_forward)
+                                             : fill(flash_backward, {{"wants_second", pass.sums_second()},
+                                                                     {"gradient", owns_keys ? "dk_row" : "dq_row"}});
     const std::string source =
         fill(flash_ring, {{"owns_keys", owns_keys},
                           {"owns_second", pass.owns_second()},
@@ -133,8 +137,9 @@ class FlashWriter : AttentionSource {
                           {"pass", compute}});
     program.source += text("\nnamespace ", name, "_parts {\n", source, "}\n");
     program.shared_bytes = std::max(program.shared_bytes, shape.shared_bytes(pass));
-    program.add_stage({name, entries * strips, shape.threads(), shape.threads()},
-                      text("DYNAMIC_SHARED(memory, ", shape.shared_bytes(pass), ");\n", name, "_parts::run(at, block, memory);"));
+    program.add_stage(
+        {name, entries * strips, shape.threads(), shape.threads()},
+        text("DYNAMIC_SHARED(memory, ", shape.shared_bytes(pass), ");\n", name, "_parts::run(at, block, memory);"));
   }
 };
 

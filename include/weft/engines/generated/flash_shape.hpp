@@ -53,7 +53,9 @@ struct FlashShape {
     return sums + (pass.owns_second() ? width : 3 * width / 4) <= registers() - 32;
   }
 
-  std::string label() const { return text(height(), " x ", width, ", ", stages, " stages", takes_turns ? ", in turns" : ""); }
+  std::string label() const {
+    return text(height(), " x ", width, ", ", stages, " stages", takes_turns ? ", in turns" : "");
+  }
 };
 
 /// The shapes that fit, the best guess first.
