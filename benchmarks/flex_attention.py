@@ -75,7 +75,7 @@ class Masks:
         return pytorch.BlockMask.from_kv_blocks(torch.zeros_like(numbers), indices.clone(), numbers, indices)
 
 
-CASES = [name for name in vars(Masks) if not name.startswith("_")]
+CASES = tuple(name for name in vars(Masks) if not name.startswith("_"))
 
 
 def passes_of(attention: Function, operands: Sequence[Tensor], d_o: Tensor) -> dict[str, Call]:
@@ -105,7 +105,7 @@ def hold(name: str, options: argparse.Namespace) -> dict[str, float]:
         bias = (blocks.blocks != 0).float().log().repeat_interleave(BLOCK, -1).repeat_interleave(BLOCK, -2)
         bias, inner = bias.expand(*shape[:3], -1), score_mod or (lambda score, *_: score)
         exact = pytorch.flex_attention(*operands, lambda score, *at: inner(score, *at) + bias[at], mask)
-        check([ours(*operands)], [exact])  # type: ignore[list-item]
+        check([ours(*operands)], [exact])
         print(f"{name}: right", flush=True)
         return {}
 

@@ -113,7 +113,7 @@ class _Passes:
 _passes_of = functools.lru_cache(maxsize=256)(_Passes)
 
 
-class _FlexAttention(torch.autograd.Function):
+class _FlexAttention(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
     @staticmethod
     def forward(ctx: Any, passes: _Passes, *operands: torch.Tensor) -> torch.Tensor:
         o: torch.Tensor
@@ -167,5 +167,5 @@ def flex_attention(
     kinds = tuple((it.shape, it.dtype) for it in operands)
     passes = _passes_of(_Form(kinds, query.device, repr(functions), scale, block_sizes, effort))
     passes.functions = functions
-    result: torch.Tensor = _FlexAttention.apply(passes, *operands)  # type: ignore[no-untyped-call]
+    result: torch.Tensor = _FlexAttention.apply(passes, *operands)  # type: ignore[no-untyped-call, unused-ignore]
     return result

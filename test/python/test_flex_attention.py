@@ -1,6 +1,8 @@
 """Score functions and the attentions built from them, against plain PyTorch in f64."""
 
 import math
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -106,6 +108,13 @@ def test_flex_attention_on_tensor_cores(cuda):
         found = weft.torch.flex_attention(*inputs, score_mod, effort=effort)
         expected = attend(cuda, *exact, score_mod)
         check(cuda, with_gradients(cuda, found, inputs), with_gradients(cuda, expected, exact), 1e-2)
+
+
+@pytest.mark.usefixtures("torch")
+def test_the_example_in_the_docs():
+    page = (Path(__file__).parents[2] / "docs/flex-attention.md").read_text()
+    (example,) = re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
+    exec(example, {})
 
 
 def test_hstu(torch):

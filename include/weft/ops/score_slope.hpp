@@ -51,7 +51,8 @@ inline ValueId slope_through(Emitter& e, int port, ValueId t) {
     case sin:           return times(emit(e, cos, {a}));
     case cos:           return scaled(times(emit(e, sin, {a})), -1);
     case tan:           return times(apply(add_square, e.literal(1), y));
-    case erf:           return scaled(times(emit(e, exp, {scaled(apply(mul, a, a), -1)})), 2 * std::numbers::inv_sqrtpi);
+    case erf:           return scaled(times(emit(e, exp, {scaled(apply(mul, a, a), -1)})),
+                                      2 * std::numbers::inv_sqrtpi);
     case binary_select: return where(e.input(2));
     case relu:
     case tanh:

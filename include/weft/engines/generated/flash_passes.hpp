@@ -13,7 +13,9 @@ constexpr f32 log2_e = 1.44269504f;
 
 // Unless scores are more than that, dots stay unscaled, and an exponential takes a single multiply-add.
 constexpr bool keeps_dots = has_softmax && !changes_scores;
-DEVICE f32 exponent_unit(const Arguments& at) { return keeps_dots ? maximum(scale_of(at) * log2_e, 0x1p-126f) : log2_e; }
+DEVICE f32 exponent_unit(const Arguments& at) {
+  return keeps_dots ? maximum(scale_of(at) * log2_e, 0x1p-126f) : log2_e;
+}
 
 // What the backward pass needs of a query: its statistic, as a power of 2 for unscaled dots, and its mean gradient.
 template <class Rows>
@@ -46,7 +48,8 @@ struct Softmax {
     EACH(i, width / 2) {
       const int row = i / 2 % 2;
       // A changed score may be so huge that a product with it is off by more than an exponential can bear.
-      scores[i] = approximate_exp2(keeps_dots ? fma(scores[i], unit, -base[row] * unit) : (scores[i] - base[row]) * unit);
+      const f32 exponent = keeps_dots ? fma(scores[i], unit, -base[row] * unit) : (scores[i] - base[row]) * unit;
+      scores[i] = approximate_exp2(exponent);
       total[row] += scores[i];
     }
   }
@@ -114,7 +117,8 @@ DEVICE void compute(const Arguments& at, Ring& ring, const Sequence& s, const Ow
     const int slot = own_slot(2 * row);
     const f32 total = softmax.total[row], peak = softmax.peak[row] * (keeps_dots ? unit / log2_e : 1);
     shares[row] = !has_softmax ? 1 : total == 0 ? 0 : 1 / total;
-    if (own.has(slot) && thread_index() % 4 == 0) stats_row(at, s, own.head(slot), own.position(slot)).write(0, peak + log(total));
+    if (!own.has(slot) || thread_index() % 4 != 0) continue;
+    stats_row(at, s, own.head(slot), own.position(slot)).write(0, peak + log(total));
   }
   write_rows<o_row>(at, s, own, sums, shares);
 }
@@ -158,7 +162,7 @@ DEVICE void compute(const Arguments& at, Ring& ring, const Sequence& s, const Ow
         const bool is_hidden = (dots[i] == f32(-infinity())) | (score.value == f32(-infinity()));
         const f32 p = has_softmax ? approximate_exp(score.value - terms[0]) : score.value;
         dots[i] = is_hidden ? 0 : p;
-        if constexpr (wants_first) d_p[i] = is_hidden ? 0 : score.slope * (has_softmax ? p * (d_p[i] - terms[1]) : d_p[i]);
+        if constexpr (wants_first) d_p[i] = is_hidden ? 0 : score.slope * (has_softmax ? p : 1) * (d_p[i] - terms[1]);
       }
     }
 

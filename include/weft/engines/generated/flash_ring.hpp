@@ -51,7 +51,8 @@ DEVICE void set_up(Ring& ring) {
   barrier();
 }
 
-// Blocks that run together read the same few heads, which stay in L2. The strips that a causal mask makes longest go first.
+// Blocks that run together read the same few heads, which stay in L2. The strips that a causal mask makes longest go
+// first.
 DEVICE Own own_strip(const Arguments& at, Index block, Sequence& s) {
   const Index neighbour = take_digit(block, $neighbours), strip = take_digit(block, $strips);
   Index entry = block * $neighbours + neighbour;
@@ -105,7 +106,8 @@ DEVICE Block block_between(const Arguments& at, const Sequence& s, const Queries
       }
     }
   }
-  shows_all &= is_within_bounds(s, queries.position(0), keys.last()) && is_within_bounds(s, queries.last(), keys.position(0));
+  shows_all &= is_within_bounds(s, queries.position(0), keys.last());
+  shows_all &= is_within_bounds(s, queries.last(), keys.position(0));
   shows_all &= owns_keys ? queries.has(width - 1) : keys.has(width - 1);
   return !shows_any ? hidden_block : shows_all ? full_block : partial_block;
 }
@@ -207,7 +209,8 @@ DEVICE void write_rows(const Arguments& at, const Sequence& s, const Own& own, c
     const int slot = own_slot(2 * row);
     Lanes<f32, 4> four;
     EACH(e, 2) {
-      const f32 early = sums[8 * part + 2 * row + e] * factors[row], late = sums[8 * part + 4 + 2 * row + e] * factors[row];
+      const int i = 8 * part + 2 * row + e;
+      const f32 early = sums[i] * factors[row], late = sums[i + 4] * factors[row];
       const f32 received = shuffle_xor(is_odd ? early : late, 1);
       four[e] = is_odd ? received : early;
       four[2 + e] = is_odd ? late : received;
