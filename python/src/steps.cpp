@@ -20,26 +20,28 @@ Options read_options(Arguments& arguments) {
   Options options;
   // clang-format off
 #define WEFT_READ(field) if constexpr (requires { options.field; }) arguments.read(#field, options.field)
-  WEFT_READ(activation);        WEFT_READ(alibi_slopes);        WEFT_READ(alignment);
-  WEFT_READ(alpha);             WEFT_READ(attn_scale);          WEFT_READ(axes);
-  WEFT_READ(axis);              WEFT_READ(batch_first);         WEFT_READ(bias);
-  WEFT_READ(causal);            WEFT_READ(compute_data_type);   WEFT_READ(coordinates);
-  WEFT_READ(count_padding);     WEFT_READ(data_type);           WEFT_READ(diagonal_alignment);
-  WEFT_READ(dilation);          WEFT_READ(direction);           WEFT_READ(dropout_offset);
-  WEFT_READ(dropout_seed);      WEFT_READ(dropout_probability); WEFT_READ(epsilon);
-  WEFT_READ(groups);            WEFT_READ(initial_cell);        WEFT_READ(initial_hidden);
-  WEFT_READ(interleaved);       WEFT_READ(keep_dims);           WEFT_READ(largest);
-  WEFT_READ(layout);            WEFT_READ(mask);                WEFT_READ(max_seq_len_kv);
-  WEFT_READ(max_seq_len_q);     WEFT_READ(mode);                WEFT_READ(momentum);
-  WEFT_READ(name);              WEFT_READ(padding);             WEFT_READ(page_table);
-  WEFT_READ(post_padding);      WEFT_READ(probability);         WEFT_READ(ragged_offsets_kv);
-  WEFT_READ(ragged_offsets_q);  WEFT_READ(rounding);            WEFT_READ(seq_len);
-  WEFT_READ(seq_len_kv);        WEFT_READ(seq_len_q);           WEFT_READ(sinks);
-  WEFT_READ(soft_cap);          WEFT_READ(step);                WEFT_READ(stride);
-  WEFT_READ(value);             WEFT_READ(window);              WEFT_READ(window_left);
-  WEFT_READ(window_right);
-  WEFT_READ(block_size);        WEFT_READ(normalize);           WEFT_READ(scale_data_type);
-  WEFT_READ(top_k);
+  WEFT_READ(activation);          WEFT_READ(alibi_slopes);        WEFT_READ(alignment);
+  WEFT_READ(alpha);               WEFT_READ(attn_scale);          WEFT_READ(axes);
+  WEFT_READ(axis);                WEFT_READ(batch_first);         WEFT_READ(bias);
+  WEFT_READ(block_mask);          WEFT_READ(block_size);          WEFT_READ(block_size_kv);
+  WEFT_READ(block_size_q);        WEFT_READ(causal);              WEFT_READ(compression_size);
+  WEFT_READ(compression_stride);  WEFT_READ(compute_data_type);   WEFT_READ(coordinates);
+  WEFT_READ(count_padding);       WEFT_READ(data_type);           WEFT_READ(diagonal_alignment);
+  WEFT_READ(dilation);            WEFT_READ(direction);           WEFT_READ(dropout_offset);
+  WEFT_READ(dropout_probability); WEFT_READ(dropout_seed);        WEFT_READ(epsilon);
+  WEFT_READ(groups);              WEFT_READ(initial_cell);        WEFT_READ(initial_hidden);
+  WEFT_READ(interleaved);         WEFT_READ(keep_dims);           WEFT_READ(largest);
+  WEFT_READ(layout);              WEFT_READ(mask);                WEFT_READ(mask_mod);
+  WEFT_READ(max_seq_len_kv);      WEFT_READ(max_seq_len_q);       WEFT_READ(mode);
+  WEFT_READ(momentum);            WEFT_READ(name);                WEFT_READ(normalize);
+  WEFT_READ(padding);             WEFT_READ(page_table);          WEFT_READ(post_padding);
+  WEFT_READ(probability);         WEFT_READ(ragged_offsets_kv);   WEFT_READ(ragged_offsets_q);
+  WEFT_READ(rounding);            WEFT_READ(scale_data_type);     WEFT_READ(score_mod);
+  WEFT_READ(selected_blocks);     WEFT_READ(seq_len);             WEFT_READ(seq_len_kv);
+  WEFT_READ(seq_len_q);           WEFT_READ(sinks);               WEFT_READ(soft_cap);
+  WEFT_READ(softmax);             WEFT_READ(step);                WEFT_READ(stride);
+  WEFT_READ(top_k);               WEFT_READ(value);               WEFT_READ(weight_scale);
+  WEFT_READ(window);              WEFT_READ(window_left);         WEFT_READ(window_right);
 #undef WEFT_READ
   // clang-format on
   return options;
@@ -73,6 +75,9 @@ std::vector<Tensor> listed(const Result& result) {
   } else if constexpr (sizeof(Result) == 4 * sizeof(Tensor)) {
     const auto& [a, b, c, d] = result;
     return {a, b, c, d};
+  } else if constexpr (sizeof(Result) == 8 * sizeof(Tensor)) {
+    const auto& [a, b, c, d, e, f, g, h] = result;
+    return {a, b, c, d, e, f, g, h};
   } else {
     const auto& [a, b, c, d, e] = result;
     return {a, b, c, d, e};
@@ -125,6 +130,8 @@ Step grouped_matmul() {
 std::map<std::string, Step> list_steps() {
   const std::vector norm = {"input", "scale", "bias"};
   const std::vector norm_backward = {"dy", "input", "scale", "mean", "inv_variance"};
+  const std::vector sparse = {"q",         "k_compressed", "v_compressed", "k_selected", "v_selected",
+                              "k_sliding", "v_sliding",    "selection",    "gates",      "dO"};
   return {
       {"range", method(&Graph::range, {"name", "min", "max"})},
       {"tensor", method(&Graph::tensor, {"name", "dim"})},
@@ -174,8 +181,11 @@ std::map<std::string, Step> list_steps() {
       {"groupnorm_backward", method(&Graph::groupnorm_backward, norm_backward)},
       {"gru", method(&Graph::gru, {"input", "weights"})},
       {"hadamard", method(&Graph::hadamard, {"input", "size"})},
+      {"hstu_attention", method(&Graph::hstu_attention, {"q", "k", "v"})},
+      {"hstu_attention_backward", method(&Graph::hstu_attention_backward, {"q", "k", "v", "dO"})},
       {"instancenorm", method(&Graph::instancenorm, norm)},
       {"instancenorm_backward", method(&Graph::instancenorm_backward, norm_backward)},
+      {"interval_block_mask", method(&Graph::interval_block_mask, {"starts", "ends", "keys"})},
       {"layernorm", method(&Graph::layernorm, norm)},
       {"layernorm_backward", method(&Graph::layernorm_backward, norm_backward)},
       {"linear", method(&Graph::linear, {"input", "weight", "bias"})},
@@ -186,6 +196,8 @@ std::map<std::string, Step> list_steps() {
       {"mixture_of_experts", method(&Graph::mixture_of_experts, {"input", "scores", "up", "down"})},
       {"mixture_of_experts_backward",
        method(&Graph::mixture_of_experts_backward, {"dy", "input", "scores", "up", "down"})},
+      {"native_sparse_attention", method(&Graph::native_sparse_attention, sparse)},
+      {"native_sparse_attention_backward", method(&Graph::native_sparse_attention_backward, sparse)},
       {"pad", method(&Graph::pad, {"input", "before", "after"})},
       {"paged_cache_write", method(&Graph::paged_cache_write, {"cache", "values", "page_table", "position"})},
       {"pointwise", add_pointwise},
@@ -200,6 +212,7 @@ std::map<std::string, Step> list_steps() {
       {"scale", method(&Graph::scale, {"input", "scale"})},
       {"sdpa", method(&Graph::sdpa, {"q", "k", "v"})},
       {"sdpa_backward", method(&Graph::sdpa_backward, {"q", "k", "v", "o", "dO", "stats"})},
+      {"select_key_blocks", method(&Graph::select_key_blocks, {"q", "k_compressed", "keys"})},
       {"slice", method(&Graph::slice, {"input", "axis", "start", "stop"})},
       {"softmax", method(&Graph::softmax, {"input"})},
       {"softmax_backward", method(&Graph::softmax_backward, {"dy", "y"})},
@@ -217,7 +230,7 @@ std::map<std::string, Step> list_steps() {
 
 std::vector<Tensor> take_step(Graph& graph, const std::string& step, const nb::dict& arguments, SourceLocation where) {
   static const std::map<std::string, Step> steps = list_steps();
-  Arguments reader(graph, arguments, detail::text(where, ": ", step), ErrorCode::invalid_graph);
+  Arguments reader(graph, arguments, detail::text(where, ": ", step), ErrorCode::invalid_graph, where);
   return steps.at(step)(graph, reader, where);
 }
 

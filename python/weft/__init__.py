@@ -25,6 +25,7 @@ from weft._options import Allocator, CompileOptions, CudnnOptions
 from weft._plan import Plan
 from weft._report import CandidateInfo, MemoryInfo, StepInfo, Support
 from weft._saved_plan import SavedPlan, load_plan, plan_from_json
+from weft._scores import ScoreValue, interval_mask
 from weft._tensor import Dim, Tensor
 
 __all__ = [
@@ -45,6 +46,7 @@ __all__ = [
     "Range",
     "RecurrentWeights",
     "SavedPlan",
+    "ScoreValue",
     "StepInfo",
     "Support",
     "Tensor",
@@ -55,6 +57,7 @@ __all__ = [
     "diagonal_alignment",
     "graph_from_json",
     "has_gpu",
+    "interval_mask",
     "load_graph",
     "load_plan",
     "plan_from_json",
@@ -77,7 +80,7 @@ def has_gpu() -> bool:
 if not _typing.TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        """`weft.onnx` is imported when it is first used, since it needs the onnx package."""
-        if name != "onnx":
+        """`weft.onnx` and `weft.torch` are imported when they are first used, since they need those packages."""
+        if name not in ("onnx", "torch"):
             raise AttributeError(f"module 'weft' has no attribute '{name}'")
-        return _importlib.import_module("weft.onnx")
+        return _importlib.import_module(f"weft.{name}")
