@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "weft/graph/composition.hpp"
@@ -14,6 +15,7 @@ namespace weft {
 struct BlockMaskOptions {
   std::int64_t block_size_q = 128;
   std::int64_t block_size_kv = 128;
+  std::string name = {};
 };
 
 /// The `mask_mod` with which a query sees the keys from each of its `starts` up to, and without, the matching one of
@@ -60,7 +62,7 @@ class IntervalMaskOps {
                              const BlockMaskOptions& options = {}, Where where = Where::current()) {
     using enum PointwiseMode;
     auto& g = static_cast<Graph&>(*this);
-    const Composition call(g, {"interval_block_mask", {"starts", "ends"}, {}}, {starts, ends}, where);
+    const Composition call(g, {"interval_block_mask", {"starts", "ends"}, {}}, {starts, ends}, options.name, where);
     check(call.operands(), keys.size(), options);
     const auto apply = [&](PointwiseMode mode, const Operand& a, const Operand& b) {
       return g.pointwise(mode, a, b, {}, where);
@@ -89,7 +91,7 @@ class IntervalMaskOps {
     const Tensor covers = apply(logical_and, apply(cmp_le, start, first), apply(cmp_ge, end, last));
     const Tensor is_touched = extreme(ReductionMode::max, extreme(ReductionMode::max, touches));
     const Tensor is_covered = extreme(ReductionMode::min, extreme(ReductionMode::max, covers));
-    return apply(add, g.cast(is_touched, i32, {}, where), is_covered).set_data_type(i8);
+    return g.add(g.cast(is_touched, i32, {}, where), is_covered, {.name = options.name}, where).set_data_type(i8);
   }
 
  private:

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdint>
 #include <limits>
+#include <string>
 
 #include "weft/ops/attention.hpp"
 #include "weft/ops/interval_mask.hpp"
@@ -21,6 +22,8 @@ struct NativeSparseAttentionOptions {
   std::int64_t selected_blocks = 16;
   /// The keys before its own that a query sees in the sliding branch.
   std::int64_t window_left = 511;
+  /// That of the op which yields the result, or `dq`.
+  std::string name = {};
 };
 
 struct NativeSparseAttentionBackwardResult {
@@ -47,7 +50,8 @@ class SparseAttentionOps {
   /// weight in the compressed branch. The first block comes before all others, and so do a query's own and the last.
   Tensor select_key_blocks(const Tensor& q, const Tensor& k_compressed, std::int64_t keys,
                            const NativeSparseAttentionOptions& options = {}, Where where = Where::current()) {
-    const Composition call(g(), {"select_key_blocks", {"q", "k_compressed"}, {}}, {q, k_compressed}, where);
+    const Composition call(g(), {"select_key_blocks", {"q", "k_compressed"}, {}}, {q, k_compressed}, options.name,
+                           where);
     check_compression(call.operands(), keys, options);
     const auto apply = [&](Mode mode, const Operand& a, const Operand& b) {
       return g().pointwise(mode, a, b, {}, where);
@@ -95,7 +99,7 @@ class SparseAttentionOps {
     const Tensor best = g().top_k(rank.set_data_type(real), count, {}, where).indices;
     const Tensor matches = apply(Mode::cmp_eq, g().reshape(best, {batch, groups, queries, count, 1}, {}, where), block);
     const Tensor is_best = g().reduce(ReductionMode::max, matches, {.axes = {3}, .keep_dims = false}, where);
-    return apply(Mode::logical_and, is_best, has_begun);
+    return g().pointwise(Mode::logical_and, is_best, has_begun, {.name = options.name}, where);
   }
 
   /// The sum of the three branches, each times its entry of `gates` [batch, heads, queries, 3]. The `selection` is
@@ -104,14 +108,13 @@ class SparseAttentionOps {
                                  const Tensor& k_selected, const Tensor& v_selected, const Tensor& k_sliding,
                                  const Tensor& v_sliding, const Tensor& selection, const Tensor& gates,
                                  const NativeSparseAttentionOptions& options = {}, Where where = Where::current()) {
-    Tensor sum;
     const std::vector all = {q,         k_compressed, v_compressed, k_selected, v_selected,
                              k_sliding, v_sliding,    selection,    gates};
+    std::vector<Tensor> terms;
     for (const Branch& each : branches("native_sparse_attention", all, options, where)) {
-      const Tensor term = g().mul(g().sdpa(q, each.k, each.v, each.options, where).o, each.gate, {}, where);
-      sum = sum ? g().add(sum, term, {}, where) : term;
+      terms.push_back(g().mul(g().sdpa(q, each.k, each.v, each.options, where).o, each.gate, {}, where));
     }
-    return sum;
+    return g().add(g().add(terms[0], terms[1], {}, where), terms[2], {.name = options.name}, where);
   }
 
   /// The gradients of `native_sparse_attention`, from that of its result. It runs the branches again.
@@ -130,7 +133,7 @@ class SparseAttentionOps {
       of.push_back(g().sdpa_backward(q, each.k, each.v, o, d_branch, stats, each.options, where));
       dgates.push_back(g().reduce(ReductionMode::sum, g().mul(d_o, o, {}, where), {.axes = {3}}, where));
     }
-    const Tensor dq = g().add(g().add(of[0].dq, of[1].dq, {}, where), of[2].dq, {}, where);
+    const Tensor dq = g().add(g().add(of[0].dq, of[1].dq, {}, where), of[2].dq, {.name = options.name}, where);
     return {dq, of[0].dk, of[0].dv, of[1].dk, of[1].dv, of[2].dk, of[2].dv, g().concat(dgates, 3, {}, where)};
   }
 
@@ -151,7 +154,7 @@ class SparseAttentionOps {
                             {"q", "k_compressed", "v_compressed", "k_selected", "v_selected", "k_sliding", "v_sliding",
                              "selection", "gates", "dO"},
                             {}},
-                           all, where);
+                           all, options.name, where);
     const Operands in = call.operands();
     check_branches(in, options);
     in.require(!all[of_q].shape()[2].is_ranged() && !all[of_selected].shape()[2].is_ranged(),

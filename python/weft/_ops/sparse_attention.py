@@ -9,7 +9,14 @@ from weft._tensor import Operand, Size, Tensor, TensorLike
 
 class SparseAttentionOps(Builder):
     def interval_block_mask(
-        self, starts: TensorLike, ends: TensorLike, keys: Size, *, block_size_q: int = 128, block_size_kv: int = 128
+        self,
+        starts: TensorLike,
+        ends: TensorLike,
+        keys: Size,
+        *,
+        block_size_q: int = 128,
+        block_size_kv: int = 128,
+        name: str | None = None,
     ) -> Tensor:
         """The `block_mask` that goes with `weft.interval_mask(starts, ends)` on this many keys, as i8."""
         return self._one("interval_block_mask", locals())
@@ -80,6 +87,7 @@ class SparseAttentionOps(Builder):
         block_size_kv: int = 64,
         selected_blocks: int = 16,
         window_left: int = 511,
+        name: str | None = None,
     ) -> Tensor:
         """Bools [batch, k's heads, queries, blocks]: the selection for `native_sparse_attention` on `keys` keys."""
         return self._one("select_key_blocks", locals())
@@ -102,6 +110,7 @@ class SparseAttentionOps(Builder):
         block_size_kv: int = 64,
         selected_blocks: int = 16,
         window_left: int = 511,
+        name: str | None = None,
     ) -> Tensor:
         """The sum of three causal attentions, each times its entry of `gates` [batch, heads, queries, 3].
 
@@ -131,6 +140,7 @@ class SparseAttentionOps(Builder):
         block_size_kv: int = 64,
         selected_blocks: int = 16,
         window_left: int = 511,
+        name: str | None = None,
     ) -> tuple[Tensor, ...]:
         """Returns the gradients of q, of each branch's k and v, and of the gates. It runs the branches again."""
         return self._add("native_sparse_attention_backward", locals())
