@@ -10,7 +10,7 @@ from weft._error import Error
 
 @dataclasses.dataclass(frozen=True)
 class Step:
-    """One call that described the graph. Its arguments name tensors by ids, which are the same at all sizes."""
+    """One call that described the graph. Its arguments name tensors by ids, which must be the same at all sizes."""
 
     name: str
     arguments: Mapping[str, Any]
@@ -18,6 +18,7 @@ class Step:
     line: int
     subject: int | None = None  # the tensor that it declared, or that a setter changed
     dims_before: Sequence[int] = ()  # of a setter's subject
+    results: Sequence[int | None] = ()
 
     def take(self, graph: _native.Graph, **changes: object) -> list[int | None]:
         return graph.take_step(self.name, {**self.arguments, **changes}, self.file, self.line)
@@ -68,7 +69,8 @@ class Description:
             subject = step.arguments["tensor"][1]
             step = dataclasses.replace(step, subject=subject, dims_before=self.graph.tensor(subject).dims)
         results = step.take(self.graph)
-        self._steps.append(dataclasses.replace(step, subject=results[0]) if step.name == "tensor" else step)
+        declared = results[0] if step.name == "tensor" else step.subject
+        self._steps.append(dataclasses.replace(step, subject=declared, results=results))
         return results
 
     def truncate(self, length: int) -> None:
@@ -88,7 +90,7 @@ class Description:
                 image, weight = (self.graph.tensor(step.arguments[key][1]).dims for key in ("image", "weight"))
                 step.take(graph, groups=image[1] // weight[1] if dims else None)
             elif step.subject is None or step.name not in ("tensor", "set_dim", "set_stride"):
-                step.take(graph)
+                self._repeat(step, graph)
             elif step.subject in dims:
                 if step.name == "tensor":
                     step.take(graph, dim=list(dims[step.subject]), stride=None)
@@ -97,3 +99,13 @@ class Description:
             else:
                 step.take(graph, value=_carried_over(step, graph.tensor(step.subject).dims))
         return graph
+
+    def _repeat(self, step: Step, graph: _native.Graph) -> None:
+        """Takes an op's step at other sizes, unless what it adds was unrolled for the first ones."""
+        is_same = step.take(graph) == step.results
+        for op, table, *_, indices in (it for key in ("score_mod", "mask_mod") for it in step.arguments.get(key) or ()):
+            if op == "load":  # A function that names the entries of an axis by number has looped over that axis.
+                before, now = self.graph.tensor(table[1]).dims, graph.tensor(table[1]).dims
+                is_same &= all(a == b for a, b, it in zip(before, now, indices, strict=True) if isinstance(it, int))
+        if not is_same:
+            raise Error(f"{step.file}:{step.line}: {step.name} would be other ops at these sizes: make a new graph")

@@ -28,6 +28,13 @@ def _remainder(a: Any, b: Any) -> ScoreValue:
     return ScoreValue.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
 
 
+def _from_start(index: Any, size: int) -> Any:
+    """A negative index counts from the end, as in PyTorch."""
+    if not isinstance(index, ScoreValue):
+        return index + size * (index < 0) if isinstance(index, int) else index
+    return index if isinstance(index._statement, int) else ScoreValue.where(index < 0, index + size, index)
+
+
 class ScoreValue:
     """One element inside a `score_mod` or a `mask_mod`.
 
@@ -58,6 +65,13 @@ class ScoreValue:
 
     def cast(self, data_type: DataType) -> ScoreValue:
         return ScoreValue(Statement("identity", data_type=_enums.data_type.of(data_type).value), [self])
+
+    def new_zeros(self, _size: Sequence[int] = (), dtype: DataType = "i32") -> ScoreValue:
+        """With `new_ones`, what PyTorch's `or_masks` and `and_masks` start from."""
+        return ScoreValue.apply("cmp_lt", self, self).cast(dtype)
+
+    def new_ones(self, _size: Sequence[int] = (), dtype: DataType = "i32") -> ScoreValue:
+        return (~self.new_zeros(dtype="bool")).cast(dtype)
 
     __add__, __radd__ = _binary("add"), _binary("add", True)
     __sub__, __rsub__ = _binary("sub"), _binary("sub", True)
@@ -111,7 +125,10 @@ class ScoreValue:
     ) -> Any:
         name = function.__name__.strip("_")
         if name == "getitem":
-            return cls.load(args[0], *(args[1] if isinstance(args[1], tuple) else [args[1]]))
+            indices = args[1] if isinstance(args[1], tuple) else (args[1],)
+            if len(indices) == args[0].ndim:  # or else `load` refuses them
+                indices = tuple(map(_from_start, indices, args[0].shape))
+            return cls.load(args[0], *indices)
         if not any((kwargs or {}).values()):
             if name == "where":
                 return cls.where(*args)
@@ -176,11 +193,12 @@ def trace(function: ScoreMod | MaskMod | Statements | None, option: str) -> Stat
 def interval_mask(starts: TensorLike, ends: TensorLike) -> MaskMod:
     """The `mask_mod` with which a query sees the keys from each of its `starts` up to the matching one of its `ends`.
 
-    Both are integers [batch, heads, queries, intervals]. The first two axes may be 1, or be left out.
+    Both are integers [batch, heads, queries, intervals]. The heads are q's. The first two axes may be 1, or be
+    left out.
     """
     dims, other = (it.dims if isinstance(it, Tensor) else tuple(it.shape) for it in (starts, ends))
-    if dims != other or not 2 <= len(dims) <= 4 or dims[-1] == 0:
-        raise graph_error(f"interval_mask: {dims} and {other} must both be [batch, heads, queries, intervals]")
+    if dims != other or not 2 <= len(dims) <= 4 or not 0 < dims[-1] <= 21:
+        raise graph_error(f"interval_mask: {dims} and {other} must both be [batch, heads, queries, 1 to 21 intervals]")
 
     def is_seen(batch: ScoreValue, head: ScoreValue, query: ScoreValue, key: ScoreValue) -> ScoreValue | None:
         seen = None

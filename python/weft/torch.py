@@ -54,7 +54,7 @@ class BlockMask:
         blocks = listed(mask.kv_num_blocks, mask.kv_indices)
         if mask.full_kv_num_blocks is not None:
             blocks = blocks + 2 * listed(mask.full_kv_num_blocks, mask.full_kv_indices)
-        mask_mod = None if mask.mask_mod.__name__ == "noop_mask" else mask.mask_mod
+        mask_mod = None if getattr(mask.mask_mod, "__name__", "") == "noop_mask" else mask.mask_mod
         return BlockMask(blocks.contiguous(), mask_mod, *mask.BLOCK_SIZE)
 
 

@@ -41,6 +41,55 @@ TEST_CASE("the ops for experts refuse bad operands, and leave the graph as it wa
   CHECK(to_string(g) == before);
 }
 
+TEST_CASE("a subgraph is checked at all sizes, and one that is refused halfway leaves nothing behind") {
+  const auto describe = [](bool with_mistakes) {
+    Graph g;
+    const Dim n = g.range("n", 1, 64);
+    const Tensor x = g.tensor("x", {n, 8});
+    const Tensor wide = g.tensor("wide", {16, n});
+    const Tensor scores = g.tensor("scores", {g.range("m", 1, 64), 3});
+    const Tensor up = g.tensor("up", {3, 10, 8});
+    const Tensor down = g.tensor("down", {3, 8, 5});
+    const Tensor q = g.tensor("q", {1, 2, 64, 8});
+    const Tensor k = g.tensor("k", {1, 1, 3, 8});
+    const Tensor keys = g.tensor("keys", {1, 1, 64, 8});
+    const Tensor selection = g.tensor("selection", {1, 1, 64, 1}, {boolean});
+    const Tensor gates = g.tensor("gates", {1, 2, 64, 3});
+    const Tensor bounds = g.tensor("bounds", {n, 1}, {i32});
+    if (with_mistakes) {
+      constexpr int huge = (1 << 30) - 1;
+      CHECK_INVALID_GRAPH("cannot be ranged", g.hadamard(wide, 16));
+      CHECK_INVALID_GRAPH("even at all sizes", g.swiglu(wide));
+      CHECK_INVALID_GRAPH("scores [tokens, experts]", g.mixture_of_experts(x, scores, up, down, {}));
+      CHECK_INVALID_GRAPH("dy must be", g.glu_backward(scores, x));
+      CHECK_INVALID_GRAPH("one element", g.select_key_blocks(q, k, 64, {.attn_scale = k}));
+      CHECK_INVALID_GRAPH("sdpa", g.native_sparse_attention(q, k, k, keys, keys, keys, keys, selection, gates,
+                                                            {.attn_scale = k, .name = "y"}));
+      CHECK_INVALID_GRAPH("2^48", g.interval_block_mask(bounds, bounds, huge, {huge, 1}));
+    }
+    gates.set_data_type(f16);  // which only a tensor that nothing reads allows
+    for (int i = 0; i < 20; ++i) g.relu(q).set_output();
+    g.relu(q, {.name = "y"}).set_output();
+    return to_string(g);
+  };
+  CHECK(describe(true) == describe(false));
+}
+
+TEST_CASE("the results of a layer of experts have the type of its operands") {
+  for (const bool normalize : {false, true}) {
+    Graph g;
+    const Tensor x = g.tensor("x", {6, 8}, {f16});
+    const Tensor scores = g.tensor("scores", {6, 3}, {f16});
+    const Tensor up = g.tensor("up", {3, 10, 8}, {f16});
+    const Tensor down = g.tensor("down", {3, 8, 5}, {f16});
+    const MixtureOfExpertsOptions options = {.top_k = 2, .normalize = normalize};
+    const auto [dx, dscores, dup, ddown] = g.mixture_of_experts_backward(x, x, scores, up, down, options);
+    for (const Tensor& result : {g.mixture_of_experts(x, scores, up, down, options), dx, dscores, dup, ddown}) {
+      CHECK(result.data_type() == f16);
+    }
+  }
+}
+
 TEST_CASE("block scales have the types and dims of their format") {
   using enum BlockFormat;
   TestGraph g({bf16});

@@ -99,3 +99,12 @@ def test_block_scales(random, format, size):
     assert_array_equal(data.view(np.uint8), bits if format == "mxfp8" else bits[:, ::2] & 15 | bits[:, 1::2] << 4)
     assert scales.tobytes() == scale.tobytes()
     assert_array_equal(rounded, (codes.astype(np.float32) * scale.astype(np.float32)).reshape(x.shape))
+
+
+def test_other_sizes(random):
+    with weft.Graph() as graph:
+        rows = graph.hadamard(random(6, 4), 4)
+        graph.combine_experts(rows, np.zeros((3, 2), np.int32)).set_output()
+    assert graph(random(0, 4), np.zeros((0, 2), np.int32)).shape == (0, 4)
+    with pytest.raises(weft.Error, match="combine_experts would be other ops"):
+        graph(random(12, 4), np.zeros((3, 4), np.int32))

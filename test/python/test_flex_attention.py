@@ -211,3 +211,29 @@ def test_a_table_that_needs_a_gradient_is_refused(torch):
     *inputs, table = operands(torch, *[(1, 2, 5, 4)] * 3, 2)
     with pytest.raises(weft.Error, match="gets no gradient"):
         weft.torch.flex_attention(*inputs, lambda score, _batch, head, *_: score + table[head])
+
+
+def test_pytorchs_masks_combine_and_its_indices_wrap(torch):
+    from torch.nn.attention.flex_attention import and_masks, create_block_mask, or_masks
+
+    inputs, table = operands(torch, *[(1, 2, 9, 4)] * 3), torch.randn(9, dtype=torch.float64)
+    mask_mod = or_masks(
+        and_masks(lambda _b, _h, q, k: q >= k, lambda _b, _h, q, k: q - k < 3), lambda _b, _h, _q, k: k == 8
+    )
+    mask = weft.torch.BlockMask.from_torch(create_block_mask(mask_mod, None, None, 9, 9, "cpu", BLOCK_SIZE=4))
+
+    def score_mod(score, _batch, _head, query, key):
+        return score + table[query - key]
+
+    check(torch, [weft.torch.flex_attention(*inputs, score_mod, mask)], [attend(torch, *inputs, score_mod, mask_mod)])
+
+
+def test_intervals_keep_their_count_and_need_the_heads_of_q(random):
+    x, graph = random(1, 4, 8, 4), weft.Graph()
+    by_group, one, two = (np.zeros(dims, np.int32) for dims in ((2, 8, 1), (8, 1), (8, 2)))
+    with pytest.raises(weft.Error, match="needs 1 entry or 4"):
+        graph.sdpa(x, x, x, mask_mod=weft.interval_mask(by_group, by_group))
+    graph.sdpa(x, x, x, mask_mod=weft.interval_mask(one, one))[0].set_output()
+    assert graph(x[:, :, :5], one[:5]).shape == (1, 4, 5, 4)
+    with pytest.raises(weft.Error, match="would be other ops"):
+        graph(x, two)

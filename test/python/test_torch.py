@@ -231,3 +231,11 @@ def test_autograd_learns_of_every_write(torch, device, is_update):
         graph(target, x) if is_update else graph({x: x, y: target})
         with pytest.raises(RuntimeError, match="modified by an inplace operation"):
             loss.backward()
+
+
+def test_the_floor_of_a_whole_quotient_is_exact(torch, device):
+    divisors = torch.arange(1, 257, dtype=torch.half, device=device)
+    multiples = 2 * divisors
+    with weft.Graph() as graph:
+        graph.floor(graph.div(multiples, divisors)).set_output()
+    assert graph(multiples, divisors).tolist() == [2] * 256

@@ -53,6 +53,18 @@ void documents(TestGraph& g, SdpaOptions& options, const AttentionProblem& p) {
   };
 }
 
+void rounded_table(TestGraph& g, SdpaOptions& options, const AttentionProblem& p) {
+  const Tensor table = g.input({p.keys}, {f32}, {0, 3});
+  options.score_mod = [=](ScoreGraph& s) { return s.add(s.score, s.load(table, {s.key}).set_data_type(i32)); };
+}
+
+/// An approximate quotient falls short of 1 at key 41.
+void stripes(TestGraph& /*g*/, SdpaOptions& options, const AttentionProblem& /*p*/) {
+  options.mask_mod = [](ScoreGraph& s) {
+    return s.pointwise(Mode::cmp_neq, s.pointwise(Mode::floor, s.div(s.key, 41.0)), 1);
+  };
+}
+
 void silu_weights(TestGraph& /*g*/, SdpaOptions& options, const AttentionProblem& /*p*/) {
   options.score_mod = [](ScoreGraph& s) { return s.mul(s.silu(s.score), 0.125); };
   options.softmax = false;
@@ -83,6 +95,8 @@ void add_functions(Corpus& corpus) {
       {"blocks_of_64", With::causal | With::bottom_right, with_blocks(64, 64, i32, 2, false)},
       {"blocks_of_one_query", With::lengths, with_blocks(1, 32, i8, 2, true)},
       {"odd_blocks", With::left_bound, with_blocks(5, 7, i8, 4, true)},
+      {"rounded_table", 0, rounded_table},
+      {"stripes", 0, stripes},
   };
   int turn = 0;
   for (const auto& [name, features, change] : all) {

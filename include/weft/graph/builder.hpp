@@ -22,6 +22,9 @@ struct Access {
   static const GraphState* state(const Tensor& tensor) { return tensor.state_.get(); }
   static ValueId id(const Tensor& tensor) { return tensor.id_; }
 
+  /// Empty if `operand` is a number.
+  static const Tensor& tensor(const Operand& operand) { return operand.tensor_; }
+
   static Tensor tensor(const std::shared_ptr<GraphState>& state, ValueId id) {
     return id == none ? Tensor() : Tensor(state, id);
   }

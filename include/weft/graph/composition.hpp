@@ -1,6 +1,7 @@
 // For the methods of `Graph` that add a subgraph of other ops, and no op of their own.
 #pragma once
 
+#include <exception>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -17,8 +18,8 @@ struct SubgraphOptions {
 
 namespace detail {
 
-/// The operands of such a method. It checks them and the name before it adds anything, so that an error speaks of the
-/// caller's tensors and leaves the graph as it was.
+/// A call of such a method. Its operands and name are checked before anything is added, so that an error speaks of the
+/// caller's tensors. If the call throws later all the same, what it has added is taken back.
 class Composition {
  public:
   template <class Graph>
@@ -31,13 +32,25 @@ class Composition {
     for (const Tensor& operand : operands) ids_.push_back(Access::resolve(state_, operand, signature_.name, where));
   }
 
+  Composition(const Composition&) = delete;
+  Composition& operator=(const Composition&) = delete;
+
+  ~Composition() {
+    if (std::uncaught_exceptions() > exceptions_) state_.take_back_subgraph(first_);
+  }
+
   Operands operands() const { return {state_.ir().values, ids_, signature_, site_}; }
+
+  /// Whether the operand at `port` has these dims at all sizes. `operands` shows only the largest.
+  bool has_shape(int port, const Shape& shape) const { return state_.has_shape(ids_[port], shape); }
 
  private:
   GraphState& state_;
   Signature signature_;
   Site site_;
   std::vector<ValueId> ids_;
+  ValueId first_ = state_.ir().value_count();
+  int exceptions_ = std::uncaught_exceptions();
 };
 
 }  // namespace detail

@@ -88,6 +88,20 @@ class ProbedRanges final : public Ranges {
     measure(sizes);
   }
 
+  void take_back(const Ir& ir) override {
+    for (Sizing& probe : probes_) probe.take_back(ir);
+    nodes_.resize(ir.nodes.size());
+    values_.resize(ir.values.size());
+    measured_.clear();
+    for (const std::optional<NodeDescription>& node : nodes_) {
+      if (node) measure(node->sizes);
+    }
+    for (const ValueDescription& value : values_) {
+      if (value.dims) measure(*value.dims);
+      measure(value.strides);
+    }
+  }
+
   void set_dims(Ir& ir, ValueId id, const Shape& shape, SourceLocation where) override {
     const NodeId producer = ir[id].producer;
     ir[id].labels.clear();

@@ -58,6 +58,9 @@ class Ranges {
   /// The last node of `ir` has just been made from `op`.
   virtual void add_node(Ir& ir, const Op& op, const Shape& sizes, SourceLocation where) = 0;
 
+  /// Forgets the values and nodes that `ir` no longer has.
+  virtual void take_back(const Ir& ir) = 0;
+
   /// `input` has the largest sizes of `shape` and `strides`, and is about to become the value `id`.
   virtual void set_input(const Ir& ir, ValueId id, Value& input, const Shape& shape, const Shape& strides,
                          SourceLocation where) = 0;

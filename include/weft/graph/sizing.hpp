@@ -28,6 +28,8 @@ class Sizing {
     dims_[id] = std::move(dims);
   }
 
+  void take_back(const Ir& ir) { dims_.resize(ir.values.size()); }
+
   Dims evaluate(const Ir& ir, const Shape& shape) const {
     Dims dims;
     for (const Dim& dim : shape) dims.push_back(evaluate(ir, dim));

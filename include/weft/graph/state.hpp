@@ -67,6 +67,11 @@ class GraphState {
   /// Whether the dims or the strides of `id` change with the sizes.
   bool is_ranged(ValueId id) const { return !ir_[id].labels.empty() || value_description(id).strides.is_ranged(); }
 
+  /// Whether `id` has these dims at all sizes.
+  bool has_shape(ValueId id, const Shape& shape) const {
+    return ir_[id].dims == shape.dims() && (!ranges_ || ranges_->has_shape(ir_, id, shape, false));
+  }
+
   /// This graph without its ranges. `ir` is its own at some sizes.
   GraphState with_fixed_sizes(Ir ir) const {
     GraphState fixed = *this;
@@ -157,6 +162,19 @@ class GraphState {
   void take_back(ValueId first) {
     if (ir_.value_count() > first && ir_.values.back().producer != none) ir_.nodes.pop_back();
     while (ir_.value_count() > first) ir_.values.pop_back();
+  }
+
+  /// The same for a refused subgraph, whose earlier ops were accepted. None of them may be an in-place update.
+  void take_back_subgraph(ValueId first) {
+    if (ir_.value_count() == first) return;
+    while (ir_.value_count() > first) ir_.values.pop_back();
+    while (!ir_.nodes.empty() && ir_.nodes.back().outputs.front() >= first) {
+      op_names_.erase(ir_.nodes.back().name);
+      ir_.nodes.pop_back();
+    }
+    consumed_.clear();
+    for (const Node& node : ir_.nodes) for_each_present(node.inputs, [this](ValueId id) { consumed_.insert(id); });
+    if (ranges_) ranges_->take_back(ir_);
   }
 
   /// The result at `port`, which is named as in "attention::dBias".

@@ -292,11 +292,29 @@ struct Attention {
     in.require(std::max(size.batch, size.heads) <= std::numeric_limits<std::int32_t>::max(),
                "the batch and the heads must be under 2^31");
     const DataType compute = in.float_compute(shared_ports);
-    ScoreParser::parse(score_mod, tables, {"score_mod", compute, compute, in.where()});
+    const auto checked = [&](const std::string& source, const char* option) {
+      ScoreFunction function = ScoreParser::parse(source, tables, {option, compute, compute, in.where()});
+      check_loads_by_head(in, function, tables, size.heads);
+      return function;
+    };
+    checked(score_mod, "score_mod");
     if (mask_mod.empty()) return;
-    const ScoreFunction keeps = ScoreParser::parse(mask_mod, tables, {"mask_mod", compute, compute, in.where()});
+    const ScoreFunction keeps = checked(mask_mod, "mask_mod");
     in.require(keeps.ir[keeps.result].type == boolean, "mask_mod must return a bool");
     in.require(!keeps.reads(ScoreFunction::score), "mask_mod cannot read the score: hide it in score_mod");
+  }
+
+  /// Clamping would let a table with the heads of k pass for one with those of q.
+  static void check_loads_by_head(const Operands& in, const ScoreFunction& function,
+                                  const std::vector<const Value*>& tables, std::int64_t heads) {
+    for (const Node& node : function.ir.nodes) {
+      const auto* load = node.op.as<ElementLoad>();
+      for (int axis = 0; load != nullptr && axis < std::ssize(node.inputs); ++axis) {
+        const Value& table = *tables[load->table];
+        in.require(node.inputs[axis] != ScoreFunction::head || table.dim(axis) == 1 || table.dim(axis) >= heads,
+                   table.name, " is indexed by head on axis ", axis, ", which needs 1 entry or ", heads);
+      }
+    }
   }
 
   static void check_broadcast(const Operands& in, const Value& term, const AttentionSizes& size) {

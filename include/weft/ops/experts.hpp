@@ -47,7 +47,7 @@ class ExpertOps {
                             const Options& options, Where where = Where::current()) {
     const Composition call(g(), {"mixture_of_experts", {"input", "scores", "up", "down"}, {}},
                            {input, scores, up, down}, options.name, where);
-    check_layer(call.operands(), options);
+    check_layer(call, input, scores, options);
     const Pass pass = up_to_hidden(input, scores, up, options, where);
     const Tensor rows = expert_layer(pass.hidden, down, pass.sorted.counts, where);
     return combine_experts(rows, pass.sorted.inverse, pass.shares, {options.name}, where);
@@ -59,10 +59,11 @@ class ExpertOps {
                                                              const Options& options, Where where = Where::current()) {
     const Composition call(g(), {"mixture_of_experts_backward", {"input", "scores", "up", "down", "dy"}, {}},
                            {input, scores, up, down, dy}, options.name, where);
+    check_layer(call, input, scores, options);
     const Operands in = call.operands();
-    check_layer(in, options);
-    const Dims result = {in[0].dim(0), in[3].dim(1)};
-    in.require(in.floats(4).dims == result, "dy must be ", result);
+    const Shape result = {input.shape()[0], down.shape()[1]};
+    in.floats(4);
+    in.require(call.has_shape(4, result), "dy must be ", result.dims());
 
     const Pass pass = up_to_hidden(input, scores, up, options, where);
     const auto& [counts, tokens, permutation, inverse] = pass.sorted;
@@ -77,7 +78,8 @@ class ExpertOps {
                              : g().squared_relu_backward(dhidden, pass.wide, {}, where);
     const Tensor drow_shares = sum_over(g().mul(dshared, pass.hidden, {}, where), 1, {}, where);
     return {combine_experts(g().grouped_matmul(dwide, up, counts, {}, where), inverse, {}, {options.name}, where),
-            shares_backward(g().gather(drow_shares, inverse, {}, where), pass, scores, options, where),
+            shares_backward(g().gather(drow_shares, inverse, {}, where), pass, scores, options, where)
+                .set_data_type(pass.score_type),
             g().grouped_matmul_wgrad(dwide, pass.rows, counts, {}, where),
             g().grouped_matmul_wgrad(dy_rows, g().mul(pass.hidden, row_shares, {}, where), counts, {}, where)};
   }
@@ -91,7 +93,8 @@ class ExpertOps {
     const Operands in = call.operands();
     in.require(in.floats(0).rank() == 2, "the input must be [rows, width]");
     in.require(is_index(in[1], 2), "the inverse must be i32 or i64 [tokens, k]");
-    in.require(!shares || in.floats(2).dims == in[1].dims, "the shares must have the shape of the inverse");
+    in.require(!shares || (is_float(in[2].type) && call.has_shape(2, inverse.shape())),
+               "the shares must have the shape of the inverse, and be floats");
 
     // Gathers side by side are one kernel, which reads each row once. A gather and a reduction are two.
     constexpr std::int64_t most_gathers = 16;
@@ -116,17 +119,18 @@ class ExpertOps {
   /// What the layer and its gradients both compute.
   struct Pass {
     Tensor choices, shares;  ///< [tokens, k]
+    DataType score_type;     ///< That of any result of the scores. The shares are kept wider.
     SortByExpertResult sorted;
     Tensor rows, wide, hidden;  ///< Before the first linear layer, after it, and after the activation.
   };
 
   Graph& g() { return static_cast<Graph&>(*this); }
 
-  static void check_layer(const Operands& in, const Options& options) {
-    const Value& input = in.floats(0);
-    const Value& scores = in.floats(1);
+  static void check_layer(const Composition& call, const Tensor& input, const Tensor& scores, const Options& options) {
+    const Operands in = call.operands();
     const Value& down = in.floats(3);
-    in.require(input.rank() == 2 && scores.rank() == 2 && input.dim(0) == scores.dim(0),
+    in.require(in.floats(0).rank() == 2 && in.floats(1).rank() == 2 &&
+                   call.has_shape(0, {scores.shape()[0], input.shape()[1]}),
                "it takes an input [tokens, width] and scores [tokens, experts]");
     const std::int64_t experts = scores.dim(1);
     in.require(experts <= SortByExpert::most_experts, "it takes at most ", SortByExpert::most_experts, " experts");
@@ -150,14 +154,15 @@ class ExpertOps {
   Pass up_to_hidden(const Tensor& input, const Tensor& scores, const Tensor& up, const Options& options, Where where) {
     const auto [best, choices] = g().top_k(scores, options.top_k, {}, where);
     const Tensor shares = options.normalize ? g().softmax(best, {}, where) : shares_among_all(best, scores, where);
-    shares.set_data_type(promote(shares.data_type(), f32));
+    const DataType score_type = shares.data_type();
+    shares.set_data_type(promote(score_type, f32));
     const SortByExpertResult sorted = g().sort_by_expert(choices, scores.shape()[1], {}, where);
     const Tensor rows = g().gather(input, sorted.tokens, {}, where);
     const Tensor wide = expert_layer(rows, up, sorted.counts, where);
     const Tensor hidden = options.activation == Activation::swiglu ? g().swiglu(wide, {}, where)
                           : options.activation == Activation::glu  ? g().glu(wide, {}, where)
                                                                    : g().squared_relu(wide, {}, where);
-    return {choices, shares, sorted, rows, wide, hidden};
+    return {choices, shares, score_type, sorted, rows, wide, hidden};
   }
 
   /// The softmax of `scores`, at the places of its `best`, which begin with the largest.

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "weft/graph/composition.hpp"
+#include "weft/ops/count_up_to.hpp"
 #include "weft/ops/reduction.hpp"
 
 namespace weft::detail {
@@ -25,21 +26,26 @@ class HadamardOps {
     in.require(size > 0 && size <= 1024 && std::has_single_bit(static_cast<std::uint64_t>(size)),
                "the size must be a power of two up to 1024, not ", size);
     in.require(in.floats(0).rank() > 0 && in[0].dim(-1) % size == 0, "the last dim must be a multiple of ", size);
-    if (in[0].elements() == 0) return g().identity(input, {.name = options.name}, where);
+    in.require(!input.shape()[-1].is_ranged(), "the last dim cannot be ranged");
 
     // The sign at (i, j) is that of the parity of the bits which i and j share.
-    const Tensor runs = g().reshape(input, {-1, size}, {}, where);
-    const Tensor j = g().pointwise(Mode::gen_index, g().slice(runs, 0, 0, 1, {}, where), {}, where);
-    const Tensor i = g().transpose(j, {1, 0}, {}, where);
+    const Tensor j = count_up_to(g(), size, input, where);
+    const Tensor i = g().reshape(j, {size, 1}, {}, where);
     Tensor shared = g().mul(i, j, {}, where);
     for (std::int64_t bit = 2; bit < size; bit *= 2) {
       const Tensor both = g().mul(g().div(i, bit, {}, where), g().div(j, bit, {}, where), {}, where);
       shared = g().add(shared, both, {}, where);
     }
     const Tensor parity = g().pointwise(Mode::mod, shared, 2, {}, where);
-    const Tensor signs = g().sub(1, g().mul(parity, 2, {}, where), {}, where).set_data_type(input.data_type());
-    const Tensor sums = g().matmul(runs, signs, {}, where);
-    const Tensor scaled = g().mul(sums, 1 / std::sqrt(static_cast<double>(size)), {}, where);
+    const Tensor signs = g().sub(1, g().mul(parity, 2, {}, where), {}, where);
+
+    // The matrix takes as much of the scale as it can hold exactly, so that the sums overflow no sooner than the
+    // result.
+    const double scale = 1 / std::sqrt(static_cast<double>(size));
+    const double power = std::ldexp(1.0, std::ilogb(scale));
+    const Tensor matrix = g().mul(signs, power, {}, where).set_data_type(input.data_type());
+    const Tensor sums = g().matmul(g().reshape(input, {-1, size}, {}, where), matrix, {}, where);
+    const Tensor scaled = g().mul(sums, scale / power, {}, where);
     return g().reshape(scaled, input.shape(), {.name = options.name}, where);
   }
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "weft/graph/composition.hpp"
-#include "weft/ops/pad.hpp"
+#include "weft/ops/count_up_to.hpp"
 #include "weft/ops/reduction.hpp"
 #include "weft/ops/score_graph.hpp"
 
@@ -19,13 +19,16 @@ struct BlockMaskOptions {
 };
 
 /// The `mask_mod` with which a query sees the keys from each of its `starts` up to, and without, the matching one of
-/// its `ends`. Both are integers [batch, heads, queries, intervals]. The first two axes may be 1, or be left out.
+/// its `ends`. Both are integers [batch, heads, queries, intervals]. The heads are q's. The first two axes may be 1, or
+/// be left out.
 inline ScoreMod interval_mask(const Tensor& starts, const Tensor& ends,
                               SourceLocation where = SourceLocation::current()) {
+  constexpr int most_intervals = detail::ScoreFunction::max_statements / 6;
   if (starts.rank() < 2 || starts.rank() > 4 || starts.dims() != ends.dims() || starts.dim(-1) == 0 ||
-      starts.shape()[-1].is_ranged()) {
+      starts.dim(-1) > most_intervals || starts.shape()[-1].is_ranged()) {
     detail::fail(ErrorCode::invalid_graph, where, ": interval_mask: \"", starts.name(), "\" and \"", ends.name(),
-                 "\" must both be [batch, heads, queries, intervals], with a fixed count of intervals");
+                 "\" must both be [batch, heads, queries, intervals], with a fixed count of 1 to ", most_intervals,
+                 " intervals");
   }
   return [=](ScoreGraph& s) {
     using enum PointwiseMode;
@@ -43,14 +46,6 @@ inline ScoreMod interval_mask(const Tensor& starts, const Tensor& ends,
 }
 
 namespace detail {
-
-/// The numbers from 0 up to `count`, as i32. They are constant if `any`, which must not be empty, is.
-template <class Graph>
-Tensor count_up_to(Graph& g, const Dim& count, Tensor any, SourceLocation where) {
-  for (int axis = 0; axis < any.rank(); ++axis) any = g.slice(any, axis, 0, 1, {}, where);
-  const Tensor row = g.pad(g.reshape(any, {1}, {}, where), {0}, {count - 1}, {}, where);
-  return g.pointwise(PointwiseMode::gen_index, row, {}, where);
-}
 
 template <class Graph>
 class IntervalMaskOps {

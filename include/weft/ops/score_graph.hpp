@@ -82,6 +82,10 @@ class ScoreRecorder {
     }
     if (Access::id(result) < ScoreFunction::argument_count) result = graph.identity(result, {}, where);
     Ir ir = graph.state_->ir();
+    for (ValueId id = 0; id < ScoreFunction::argument_count; ++id) {
+      if (!ir[id].rounds) continue;
+      fail(ErrorCode::invalid_graph, where, ": ", option, ": the type of ", ir[id].name, " cannot be set: use cast");
+    }
     for (ValueId id = 0; id < ir.value_count(); ++id) ir[id].is_output = id == Access::id(result);
     prune(ir);
 

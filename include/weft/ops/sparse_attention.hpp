@@ -7,8 +7,10 @@
 #include <limits>
 #include <string>
 
+#include "weft/graph/composition.hpp"
 #include "weft/ops/attention.hpp"
-#include "weft/ops/interval_mask.hpp"
+#include "weft/ops/count_up_to.hpp"
+#include "weft/ops/reduction.hpp"
 
 namespace weft {
 
@@ -50,9 +52,12 @@ class SparseAttentionOps {
   /// weight in the compressed branch. The first block comes before all others, and so do a query's own and the last.
   Tensor select_key_blocks(const Tensor& q, const Tensor& k_compressed, std::int64_t keys,
                            const NativeSparseAttentionOptions& options = {}, Where where = Where::current()) {
-    const Composition call(g(), {"select_key_blocks", {"q", "k_compressed"}, {}}, {q, k_compressed}, options.name,
-                           where);
-    check_compression(call.operands(), keys, options);
+    const Composition call(g(), {"select_key_blocks", {"q", "k_compressed", "attn_scale"}, {}},
+                           {q, k_compressed, Access::tensor(options.attn_scale)}, options.name, where);
+    const Operands in = call.operands();
+    check_compression(in, keys, options);
+    in.require(!in.has(2) || (in.floats(2).elements() == 1 && in[2].rank() <= 4), "attn_scale must have one element");
+    in.require(!q.shape()[2].is_ranged() && !k_compressed.shape()[2].is_ranged(), "the lengths cannot be ranged");
     const auto apply = [&](Mode mode, const Operand& a, const Operand& b) {
       return g().pointwise(mode, a, b, {}, where);
     };
@@ -110,8 +115,9 @@ class SparseAttentionOps {
                                  const NativeSparseAttentionOptions& options = {}, Where where = Where::current()) {
     const std::vector all = {q,         k_compressed, v_compressed, k_selected, v_selected,
                              k_sliding, v_sliding,    selection,    gates};
+    const Composition call(g(), signature("native_sparse_attention"), all, options.name, where);
     std::vector<Tensor> terms;
-    for (const Branch& each : branches("native_sparse_attention", all, options, where)) {
+    for (const Branch& each : branches(call.operands(), all, options, where)) {
       terms.push_back(g().mul(g().sdpa(q, each.k, each.v, each.options, where).o, each.gate, {}, where));
     }
     return g().add(g().add(terms[0], terms[1], {}, where), terms[2], {.name = options.name}, where);
@@ -125,9 +131,10 @@ class SparseAttentionOps {
       Where where = Where::current()) {
     const std::vector all = {q,         k_compressed, v_compressed, k_selected, v_selected,
                              k_sliding, v_sliding,    selection,    gates,      d_o};
+    const Composition call(g(), signature("native_sparse_attention_backward"), all, options.name, where);
     std::vector<SdpaBackwardResult> of;
     std::vector<Tensor> dgates;
-    for (const Branch& each : branches("native_sparse_attention_backward", all, options, where)) {
+    for (const Branch& each : branches(call.operands(), all, options, where)) {
       const auto [o, stats] = g().sdpa(q, each.k, each.v, each.options, where);
       const Tensor d_branch = g().mul(d_o, each.gate, {}, where);
       of.push_back(g().sdpa_backward(q, each.k, each.v, o, d_branch, stats, each.options, where));
@@ -147,15 +154,15 @@ class SparseAttentionOps {
 
   Graph& g() { return static_cast<Graph&>(*this); }
 
-  std::array<Branch, 3> branches(std::string_view name, const std::vector<Tensor>& all,
+  static Signature signature(std::string_view name) {
+    return {name,
+            {"q", "k_compressed", "v_compressed", "k_selected", "v_selected", "k_sliding", "v_sliding", "selection",
+             "gates", "dO"},
+            {}};
+  }
+
+  std::array<Branch, 3> branches(const Operands& in, const std::vector<Tensor>& all,
                                  const NativeSparseAttentionOptions& options, Where where) {
-    const Composition call(g(),
-                           {name,
-                            {"q", "k_compressed", "v_compressed", "k_selected", "v_selected", "k_sliding", "v_sliding",
-                             "selection", "gates", "dO"},
-                            {}},
-                           all, options.name, where);
-    const Operands in = call.operands();
     check_branches(in, options);
     in.require(!all[of_q].shape()[2].is_ranged() && !all[of_selected].shape()[2].is_ranged(),
                "the lengths cannot be ranged");

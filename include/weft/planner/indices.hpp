@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <optional>
 
 #include "weft/engines/step.hpp"
 #include "weft/ops/attention.hpp"
@@ -84,6 +85,18 @@ inline Indices tuning_indices(const Step& step, ValueId id) {
     default:
       return {};
   }
+}
+
+/// Likewise for the bytes of which noise is no fair sample. It would show nearly every block of a mask, and as the
+/// exponents of MXFP8 it would overflow every result.
+inline std::optional<Indices> tuning_bytes(const Step& step, ValueId id) {
+  constexpr Indices small_scales{120, 0, max_elements};
+  for (const Node& node : step.ir.nodes) {
+    if (attention_of(node.op) != nullptr && id == node.inputs[Attention::block_mask]) return Indices{};
+    if (node.op.as<BlockDequantize>() != nullptr && id == node.inputs[BlockDequantize::scales]) return small_scales;
+    if (node.op.as<PackedMatmul>() != nullptr && id == node.inputs[PackedMatmul::scales]) return small_scales;
+  }
+  return std::nullopt;
 }
 
 /// The factor on a float input's random values. With large weights a recurrent network is chaotic, and no two kernels

@@ -149,9 +149,7 @@ class Racetrack final : public Track {
     return own;
   }
 
-  static std::vector<char> indices(const Step& step, ValueId id) {
-    const Value& value = step.ir[id];
-    const Indices valid = tuning_indices(step, id);
+  static std::vector<char> indices(const Value& value, const Indices& valid) {
     const std::int64_t span = span_bytes(value) / element_bytes(value.type);
     const std::int64_t count = valid.period == Indices().period ? std::min(span, period) : span;
     std::vector<char> bytes(count * element_bytes(value.type));
@@ -162,8 +160,10 @@ class Racetrack final : public Track {
   /// Uploads a seed, and repeats it on the device.
   void fill(void* address, const Step& step, ValueId id) {
     const Value& value = step.ir[id];
-    const std::vector<char> seed =
-        value.type == i32 || value.type == i64 ? indices(step, id) : noise(value.type, id, tuning_scale(step, id));
+    std::optional<Indices> valid;
+    if (value.type == i32 || value.type == i64) valid = tuning_indices(step, id);
+    if (value.type == i8) valid = tuning_bytes(step, id);
+    const std::vector<char> seed = valid ? indices(value, *valid) : noise(value.type, id, tuning_scale(step, id));
     const std::int64_t bytes = span_bytes(value);
     std::int64_t done = std::min(bytes, std::ssize(seed));
     copy(address, seed.data(), done);  // from pageable memory, so `seed` has been read when this returns

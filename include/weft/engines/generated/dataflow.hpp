@@ -28,7 +28,7 @@ class Dataflow {
       for (const ValueId result : node->outputs) {
         if (result == none || !is_live[result]) continue;
         results_.insert(results_.begin(), result);
-        if (is_quantized((*this)[result].type)) needs_precision_[result] = true;  // a small error could cost a step
+        if (has_steps(*node, (*this)[result])) needs_precision_[result] = true;
         for (const ValueId id : operands_of(*node)) {
           is_live[id] = true;
           needs_precision_[id] = needs_precision_[id] || needs_precision_[result];
@@ -152,7 +152,7 @@ class Dataflow {
   Step step_;
   Values outputs_;
   Values results_;
-  std::vector<bool> needs_precision_;  // by value: whether anything but a 16-bit float is stored from it
+  std::vector<bool> needs_precision_;  // by value: whether it leads to a step, or to a wider result than 16 bits
 };
 
 inline Values concatenated(Values first, const Values& second) {

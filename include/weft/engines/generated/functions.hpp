@@ -1,6 +1,8 @@
 // What each pointwise mode and each reduction mode computes, as device functions.
 #pragma once
 
+#include <algorithm>
+#include <iterator>
 #include <string>
 #include <string_view>
 
@@ -108,6 +110,14 @@ struct Function {
                                         : row.exact}});
   }
 };
+
+/// Whether the least error in an operand of `node` could move its `result` by a whole step.
+inline bool has_steps(const Node& node, const Value& result) {
+  constexpr PointwiseMode stepped[] = {PointwiseMode::floor, PointwiseMode::ceil, PointwiseMode::round,
+                                       PointwiseMode::mod};
+  return !is_wide_float(result.type) ||
+         std::find(std::begin(stepped), std::end(stepped), mode_of(node)) != std::end(stepped);
+}
 
 /// A reduction mode in one compute type, as expressions.
 struct Reducer {

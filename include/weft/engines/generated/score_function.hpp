@@ -15,7 +15,17 @@ class ScoreFunctionWriter {
  public:
   /// `function` belongs to `attention`, which is a node of `flow`.
   ScoreFunctionWriter(const Dataflow& flow, const Node& attention, ScoreFunction function)
-      : flow_(flow), attention_(attention), function_(std::move(function)) {}
+      : flow_(flow),
+        attention_(attention),
+        function_(std::move(function)),
+        needs_precision_(function_.ir.values.size(), !is_half(flow[attention.inputs[Attention::q]].type)) {
+    for (auto node = function_.ir.nodes.rbegin(); node != function_.ir.nodes.rend(); ++node) {
+      const ValueId result = node->outputs.front();
+      if (!needs_precision_[result] && !has_steps(*node, function_.ir[result])) continue;
+      needs_precision_[result] = true;
+      for (const ValueId id : node->inputs) needs_precision_[id] = true;
+    }
+  }
 
   /// Defines `name::at_score`, which gives the result as a `Score`'s value and its derivative as both slopes.
   std::string source(std::string_view name) const {
@@ -35,7 +45,11 @@ DEVICE Score at_score(const Arguments& at, T v0, i32 v1, i32 v2, i32 v3, i32 v4)
       const std::string definition = load == nullptr ? function_of(node).definition() : "";
       if (definitions.find(definition) == std::string::npos) definitions += definition;
       const ValueId id = node.outputs.front();
-      statements += text("const auto v", id, " = ", load != nullptr ? element(*load, node) : call(node), ";\n");
+      const std::string result = load != nullptr ? element(*load, node) : call(node);
+      // A float stays in the compute type unless it is told to round.
+      const Value& value = function_.ir[id];
+      const bool converts = value.rounds || !is_float(value.type);
+      statements += text("const auto v", id, " = ", converts ? cast(value.type, result) : result, ";\n");
     }
     return fill(skeleton, {{"name", name},
                            {"definitions", definitions},
@@ -46,7 +60,7 @@ DEVICE Score at_score(const Arguments& at, T v0, i32 v1, i32 v2, i32 v3, i32 v4)
 
  private:
   Function function_of(const Node& node) const {
-    return {*mode_of(node), node.compute, is_half(flow_[attention_.inputs[Attention::q]].type)};
+    return {*mode_of(node), node.compute, !needs_precision_[node.outputs.front()]};
   }
 
   std::string read(ValueId id, DataType type) const {
@@ -56,7 +70,6 @@ DEVICE Score at_score(const Arguments& at, T v0, i32 v1, i32 v2, i32 v3, i32 v4)
                 is_float(value.type) ? real_literal(value.literal->real) : integer_literal(value.literal->integer));
   }
 
-  /// A float stays in the compute type unless it is told to round.
   std::string call(const Node& node) const {
     const Function function = function_of(node);
     std::vector<std::string> arguments;
@@ -64,9 +77,7 @@ DEVICE Score at_score(const Arguments& at, T v0, i32 v1, i32 v2, i32 v3, i32 v4)
     if (info(function.mode).alpha) {
       arguments.push_back(cast(node.compute, real_literal(node.op.as<Pointwise>()->alpha)));
     }
-    const std::string result = text(function.name(), '(', joined(arguments, ", "), ')');
-    const Value& value = function_.ir[node.outputs.front()];
-    return value.rounds || !is_float(value.type) ? cast(value.type, result) : result;
+    return text(function.name(), '(', joined(arguments, ", "), ')');
   }
 
   std::string element(const ElementLoad& load, const Node& node) const {
@@ -86,6 +97,7 @@ DEVICE Score at_score(const Arguments& at, T v0, i32 v1, i32 v2, i32 v3, i32 v4)
   const Dataflow& flow_;
   const Node& attention_;
   ScoreFunction function_;
+  std::vector<bool> needs_precision_;  // by value, as in `Dataflow`
 };
 
 }  // namespace weft::detail::generated
