@@ -65,7 +65,7 @@ TEST_CASE("a subgraph is checked at all sizes, and one that is refused halfway l
       CHECK_INVALID_GRAPH("one element", g.select_key_blocks(q, k, 64, {.attn_scale = k}));
       CHECK_INVALID_GRAPH("sdpa", g.native_sparse_attention(q, k, k, keys, keys, keys, keys, selection, gates,
                                                             {.attn_scale = k, .name = "y"}));
-      CHECK_INVALID_GRAPH("2^48", g.interval_block_mask(bounds, bounds, huge, {huge, 1}));
+      CHECK_INVALID_GRAPH("is too large", g.interval_block_mask(bounds, bounds, huge, {huge, 1}));
     }
     gates.set_data_type(f16);  // which only a tensor that nothing reads allows
     for (int i = 0; i < 20; ++i) g.relu(q).set_output();
