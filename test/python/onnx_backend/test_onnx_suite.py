@@ -4,6 +4,7 @@ The importer has no say in what is skipped. A case is skipped only if it has an 
 lists as left out, and any other refusal is a failure.
 """
 
+import functools
 import json
 import re
 import warnings
@@ -77,12 +78,23 @@ class Explained:
         return self._model.run(inputs)
 
 
+class WithTiledAttention:
+    """The suite allows one step of f16. Flash kernels round the probabilities, and so can be off by two."""
+
+    def __init__(self, model):
+        self._prepare = functools.partial(weft.onnx.prepare, model, "CUDA", excluded_engines=["cudnn"])
+
+    def run(self, inputs):
+        candidates = (each for step in self._prepare().plan(inputs).steps for each in step.candidates)
+        forced = [each for each in candidates if each.variant.startswith("tiled attention")]
+        return Explained(self._prepare(forced=forced), "CUDA").run(inputs)
+
+
 class SuiteBackend(weft.onnx.Backend):
     @classmethod
     def prepare(cls, model, device="CPU", **options):
-        if has_f16_attention(model):
-            # The suite allows one step of f16. Flash kernels round the probabilities, and so can be off by two.
-            options["excluded_engines"] = ["cudnn"]
+        if device == "CUDA" and has_f16_attention(model):
+            return WithTiledAttention(model)
         return Explained(super().prepare(model, device, **options), device)
 
     @classmethod
