@@ -111,11 +111,14 @@ TEST_CASE("a file of version 1 gives the graph that it was saved from", "[json]"
   CHECK(everything_in(*detail::Access::state(loaded)) == everything_in(*detail::Access::state(version_1_graph())));
 }
 
-TEST_CASE("a file of version 1 with every op still opens, and means the same", "[json]") {
-  const std::string json = detail::read_file(WEFT_TEST_DATA "/graph_v1_ops.json", max_file_bytes);
-  const Graph loaded = graph_from_json(json);
-  CHECK_NOTHROW(loaded.validate());
-  CHECK(detail::parse_document(to_json(loaded))["nodes"] == detail::parse_document(json)["nodes"]);
+TEST_CASE("the files of version 1 with every op still open, and mean the same", "[json]") {
+  for (const char* path : {WEFT_TEST_DATA "/graph_v1_ops.json", WEFT_TEST_DATA "/graph_v1_sparse.json"}) {
+    CAPTURE(path);
+    const std::string json = detail::read_file(path, max_file_bytes);
+    const Graph loaded = graph_from_json(json);
+    CHECK_NOTHROW(loaded.validate());
+    CHECK(detail::parse_document(to_json(loaded))["nodes"] == detail::parse_document(json)["nodes"]);
+  }
 }
 
 TEST_CASE("a saved graph runs by its tensors' names, with its numbers exact", "[json]") {

@@ -30,21 +30,12 @@ struct Binary {
             program.workspace_bytes, program.shared_bytes};
   }
 
-  /// It ends in `shared_bytes` only if there are any, so a recipe without them has one form in all versions.
-  std::string recipe() const { return archived(*this) + (shared_bytes > 0 ? archived(shared_bytes) : ""); }
-
-  static Binary of(std::string_view recipe) {
-    Binary binary;
-    read_from(recipe, binary);
-    if (!recipe.empty()) binary.shared_bytes = unarchived<int>(recipe);
-    return binary;
-  }
-
   static void fields(auto& self, auto&& each) {
     auto& [cubin, stages, workspace_bytes, shared_bytes] = self;
     each("cubin", cubin);
     each("stages", stages);
     each("workspace_bytes", workspace_bytes);
+    each("shared_bytes", shared_bytes);
   }
 };
 
@@ -69,7 +60,7 @@ class GeneratedKernel final : public Kernel {
     }
   }
 
-  std::string recipe() const override { return binary_.recipe(); }
+  std::string recipe() const override { return archived(binary_); }
   std::size_t workspace_size() const override { return binary_.workspace_bytes; }
 
   void launch(const Launch& launch) const override {
@@ -116,7 +107,7 @@ class GeneratedEngine final : public Engine {
 
   std::unique_ptr<Kernel> revive(std::string_view recipe, std::size_t operand_count) const override {
     require_intact(operand_count <= max_operands);
-    return std::make_unique<GeneratedKernel>(Binary::of(recipe), target_.gpu.architecture);
+    return std::make_unique<GeneratedKernel>(unarchived<Binary>(recipe), target_.gpu.architecture);
   }
 
  private:
