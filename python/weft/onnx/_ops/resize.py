@@ -54,13 +54,13 @@ def _places(node: Node, axis: _Axis) -> Array:
     """Where each position of the result lies among those of the input."""
     y, length, (start, stop) = np.arange(axis.new, dtype=F64), axis.old * axis.scale, axis.region
     centred = (y + 0.5) / axis.scale - 0.5
-    fraction = y / (length - 1) if length != 1 else y
-    cropped = start + (stop - start) * (fraction if length != 1 else y + 0.5)
+    fraction = y / max(axis.new - 1, 1)
+    cropped = start + (stop - start) * (fraction if axis.new != 1 else y + 0.5)
     places: dict[str, Array] = {
         "asymmetric": y / axis.scale,
         "half_pixel": centred,
         "half_pixel_symmetric": centred + axis.old / 2 * (1 - axis.new / length),
-        "pytorch_half_pixel": centred if length != 1 else y,
+        "pytorch_half_pixel": centred if axis.new != 1 else y,
         "tf_half_pixel_for_nn": centred + 0.5,
         "align_corners": fraction * (axis.old - 1),
         "tf_crop_and_resize": cropped * (axis.old - 1),

@@ -119,7 +119,12 @@ def pad_op(
     padded_axes = axes_of(node.integers(axes) or range(x.rank), x.rank)
     before, after = [0] * x.rank, [0] * x.rank
     for axis, low, high in zip(padded_axes, amounts[: len(padded_axes)], amounts[len(padded_axes) :], strict=True):
-        x = take_range(x, axis, max(-low, 0), x.shape[axis] + min(high, 0))
+        start, stop, size = max(-low, 0), x.shape[axis] + min(high, 0), x.shape[axis] + low + high
+        if size < 0 or (start > stop and mode != "constant"):
+            raise ValueError(f"the pads {low} and {high} crop more than axis {axis} has")
+        if start > stop:  # The crop reaches into the padding of the other side.
+            start, stop, low, high = 0, 0, size, 0
+        x = take_range(x, axis, start, stop)
         before[axis], after[axis] = max(low, 0), max(high, 0)
 
     if filler is None or filler.size == 0 or mode != "constant":
