@@ -35,6 +35,12 @@ def log(x: Value) -> Value:
     return pointwise("log", x)
 
 
+def log1p(x: Value) -> Value:
+    """The quotient undoes the rounding of 1 + x. For f32 and f64."""
+    y = x + 1
+    return where(equal(y, 1), x, where(x > 1, log(y), log(y) * (x / (y - 1))))
+
+
 def sqrt(x: Value) -> Value:
     return pointwise("sqrt", x)
 
@@ -64,6 +70,18 @@ def reduce(mode: str, x: Value, axes: Iterable[int], keep_dims: bool = True) -> 
 
 def softmax(x: Value, axis: int) -> Value:
     return Value("softmax", x.shape, x.dtype, (x,), {"axis": axis_of(axis, x.rank)})
+
+
+def log_softmax(x: Value, axes: Sequence[int]) -> Value:
+    """The largest term of the sum is 1, and would absorb the small ones. So the maxima are counted, and not added."""
+    wide = widened(x)
+    largest = reduce("max", wide, axes)
+    # Without the choice, a product could be fused into the subtraction, and leave its rounding error in place of 0.
+    shifted = where(equal(wide, largest), largest, wide) - largest
+    is_largest = equal(shifted, 0)
+    ties = reduce("sum", cast(is_largest, wide.dtype), axes) - 1
+    others = reduce("sum", where(is_largest, 0, exp(shifted)), axes)
+    return cast(shifted - log1p(others + ties), x.dtype)
 
 
 def arg_extreme(op: str, x: Value, axis: int) -> Value:

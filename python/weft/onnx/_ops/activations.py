@@ -2,7 +2,7 @@
 
 import math
 
-from .._expression.math import arg_extreme, clamp, equal, exp, log, positions, reduce, softmax, widened
+from .._expression.math import arg_extreme, clamp, equal, log_softmax, positions, softmax
 from .._expression.value import Value, cast, pointwise, where
 from .._expression.views import along, axis_of, reshape
 from .._node import Node, converts
@@ -41,6 +41,12 @@ def hard_swish(node: Node, x: Value) -> Value:
     return x * clamp(x * (1 / 6) + 0.5, 0, 1)
 
 
+@converts("Mish")
+def mish(node: Node, x: Value) -> Value:
+    """ONNX's function computes in f64."""
+    return x * pointwise("tanh", pointwise("softplus", x))
+
+
 @converts("PRelu")
 def prelu(node: Node, x: Value, slope: Value) -> Value:
     if node.version < 7 and slope.rank == 1 and x.rank > 1:
@@ -64,9 +70,7 @@ def softsign(node: Node, x: Value) -> Value:
 
 
 def _log_softmax(x: Value, axis: int) -> Value:
-    wide = widened(x)
-    shifted = wide - reduce("max", wide, [axis])
-    return cast(shifted - log(reduce("sum", exp(shifted), [axis])), x.dtype)
+    return log_softmax(x, [axis])
 
 
 def _hardmax(x: Value, axis: int) -> Value:

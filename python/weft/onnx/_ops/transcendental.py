@@ -1,17 +1,17 @@
-"""Inverse trigonometric and hyperbolic functions, by formulas that neither cancel near 0 nor overflow early."""
+"""Transcendental functions that Weft has no op for, by formulas that neither cancel near 0 nor overflow early."""
 
 import math
 from collections.abc import Callable
 
-from .._expression.math import equal, exp, log, sqrt, widened
+from .._expression.math import exp, log, log1p, sqrt, widened
 from .._expression.value import Value, cast, pointwise, where
 from .._node import Node, converts
 
 
-def _log1p(x: Value) -> Value:
-    """The quotient undoes the rounding of 1 + x."""
-    y = x + 1
-    return where(equal(y, 1), x, where(x > 1, log(y), log(y) * (x / (y - 1))))
+def _expm1(x: Value) -> Value:
+    """Up to 0 it is Weft's `elu`, which does not cancel. Above, exp(x) - 1 is -exp(x) * (exp(-x) - 1)."""
+    below = pointwise("elu", where(x > 0, -x, x))
+    return where(x > 0, -exp(x) * below, below)
 
 
 def _cosh(x: Value) -> Value:
@@ -21,12 +21,12 @@ def _cosh(x: Value) -> Value:
 
 def _asinh(x: Value) -> Value:
     a = abs(x)
-    magnitude = where(a > 1e9, log(a) + math.log(2), _log1p(a + a * a / (sqrt(a * a + 1) + 1)))
+    magnitude = where(a > 1e9, log(a) + math.log(2), log1p(a + a * a / (sqrt(a * a + 1) + 1)))
     return where(x < 0, -magnitude, magnitude)
 
 
 def _acosh(x: Value) -> Value:
-    return where(x > 1e9, log(x) + math.log(2), _log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1)))
+    return where(x > 1e9, log(x) + math.log(2), log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1)))
 
 
 FORMULAS: dict[str, Callable[[Value], Value]] = {
@@ -35,8 +35,10 @@ FORMULAS: dict[str, Callable[[Value], Value]] = {
     "Asin": lambda x: pointwise("atan2", x, sqrt((1 - x) * (1 + x))),
     "Asinh": _asinh,
     "Atan": lambda x: pointwise("atan2", x, 1),
-    "Atanh": lambda x: (_log1p(x) - _log1p(-x)) * 0.5,
+    "Atanh": lambda x: (log1p(x) - log1p(-x)) * 0.5,
     "Cosh": _cosh,
+    "Expm1": _expm1,
+    "Log1p": log1p,
     "Sinh": lambda x: pointwise("tanh", x) * _cosh(x),
 }
 

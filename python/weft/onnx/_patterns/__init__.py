@@ -11,12 +11,14 @@ from .activations import gated_activation
 from .attention import attention
 from .norms import norm, norm_parameter
 from .rows import bias_before_view, rows_in_source_order
+from .softmax import shifted_log_softmax
 
 _PATTERNS: dict[str, list[Callable[[Value], Value | None]]] = {
     "add": [norm_parameter, bias_before_view],
     "div": [norm],
     "matmul": [attention, rows_in_source_order],
     "mul": [gated_activation, norm, norm_parameter],
+    "sub": [shifted_log_softmax],
 }
 
 
