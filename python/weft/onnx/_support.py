@@ -9,7 +9,7 @@ from ._node import CONVERTERS
 from ._ops import EXPANDED
 from ._types import dtype_of
 
-NEWEST_OPSET = 28  # A later version of an op may mean something else.
+NEWEST_OPSET = 29  # A later version of an op may mean something else.
 
 FunctionKey = tuple[str, str, str]
 

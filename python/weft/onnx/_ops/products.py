@@ -4,10 +4,11 @@ import functools
 import math
 import string
 
-from .._expression.math import matmul, reduce
-from .._expression.value import Value, broadcast, cast
+from .._expression.math import gather, matmul, reduce
+from .._expression.value import Value, broadcast, cast, common_type, full, results
 from .._expression.views import reshape, take_range, transpose, transpose_matrices
 from .._node import Node, converts
+from .._types import I32
 
 Term = tuple[Value, list[str]]  # a tensor, and a label for each of its axes
 
@@ -20,9 +21,25 @@ def matmul_op(node: Node, a: Value, b: Value) -> Value:
 @converts("Gemm")
 def gemm(node: Node, a: Value, b: Value, c: Value | None = None) -> Value:
     alpha, beta = float(node["alpha"]), float(node["beta"])
-    a, b = transpose_matrices(a) if node["transA"] else a, transpose_matrices(b) if node["transB"] else b
+    a = transpose_matrices(a) if node["transA"] and a.rank > 1 else a
+    b = transpose_matrices(b) if node["transB"] else b
     product = matmul(a, b) * alpha
     return product if c is None or beta == 0 else product + broadcast(c * beta, product.shape)
+
+
+@converts("GroupedMatMul")
+def grouped_matmul(node: Node, x: Value, weights: Value, choices: Value, bias: Value | None = None) -> Value:
+    weights = transpose_matrices(weights) if node["transB"] else weights
+    (groups, inner, width), dtype = weights.shape, common_type(x, weights)
+    if choices.rank != 2 or x.shape != (choices.shape[0], inner):
+        raise ValueError("the input, the weights and the indices do not fit each other")
+    if choices.size == 0:
+        return full((*choices.shape, width), 0, dtype)
+    kinds = [(shape, I32) for shape in ((groups,), (choices.size,), (choices.size,), choices.shape)]
+    counts, tokens, _, inverse = results("sort_by_expert", kinds, (choices, groups))
+    rows = Value("grouped_matmul", (choices.size, width), dtype, (gather(x, tokens, 0), weights, counts))
+    y = gather(rows, inverse, 0)
+    return y if bias is None else y + gather(bias, choices, 0)
 
 
 def _labels(subscripts: str, rank: int) -> list[str]:

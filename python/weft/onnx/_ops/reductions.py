@@ -1,6 +1,8 @@
 """Reductions, running sums and products, and the positions of extremes."""
 
 import math
+import operator
+from collections.abc import Callable
 
 from .._expression.math import arg_extreme, exp, flip, log, pad, reduce, widened
 from .._expression.value import Value, cast, pointwise, results, where
@@ -45,25 +47,46 @@ def reduction(node: Node, x: Value, axes: Value | None = None) -> Value:
     return result if node["keepdims"] else squeeze(result, *listed)
 
 
-@converts("CumProd", "CumSum")
-def cumulative(node: Node, x: Value, axis_input: Value) -> Value:
+def _running(
+    combine: Callable[[Value, Value], Value],
+    neutral: float,
+    x: Value,
+    axis: int,
+    is_exclusive: bool = False,
+    is_reversed: bool = False,
+) -> Value:
     """Each round doubles the number of elements that a position has taken in."""
-    mode, neutral = ("add", 0) if node.op == "CumSum" else ("mul", 1)
-    axis = axis_of(node.integer(axis_input), x.rank)
+    axis = axis_of(axis, x.rank)
     size = x.shape[axis]
 
     def shifted(value: Value, distance: int) -> Value:
         amounts, nothing = with_size((0,) * x.rank, axis, distance), (0,) * x.rank
-        if node["reverse"]:
+        if is_reversed:
             return pad(take_range(value, axis, distance, size), nothing, amounts, value=neutral)
         return pad(take_range(value, axis, 0, size - distance), amounts, nothing, value=neutral)
 
     if size == 0:
         return x
-    total = shifted(widened(x), 1) if node["exclusive"] else widened(x)
+    total = shifted(widened(x), 1) if is_exclusive else widened(x)
     for level in range((size - 1).bit_length()):
-        total = pointwise(mode, total, shifted(total, 1 << level))
+        total = combine(total, shifted(total, 1 << level))
     return cast(total, x.dtype)
+
+
+@converts("CumProd", "CumSum")
+def cumulative(node: Node, x: Value, axis: Value) -> Value:
+    combine, neutral = (operator.add, 0) if node.op == "CumSum" else (operator.mul, 1)
+    return _running(combine, neutral, x, node.integer(axis), bool(node["exclusive"]), bool(node["reverse"]))
+
+
+def _log_add_exp(a: Value, b: Value) -> Value:
+    larger = pointwise("max", a, b)
+    return where(abs(larger) < math.inf, larger + pointwise("softplus", -abs(a - b)), larger)
+
+
+@converts("LogCumSumExp")
+def log_cumulative_sum_exp(node: Node, x: Value) -> Value:
+    return _running(_log_add_exp, -math.inf, x, node["axis"])
 
 
 @converts("ArgMax", "ArgMin")

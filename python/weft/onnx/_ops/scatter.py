@@ -4,36 +4,41 @@ import math
 
 import numpy as np
 
-from .._expression.math import equal, flat_index, floor_mod, gather, gather_elements, pad, positions, reduce
-from .._expression.value import Value, broadcast, full, pointwise, where
+from .._expression.math import compute_type, equal, flat_index, floor_mod, gather, gather_elements, pad, positions, reduce
+from .._expression.value import Value, broadcast, cast, full, pointwise, where
 from .._expression.views import along, axis_of, move_axis, reshape, take, unsqueeze
 from .._node import Node, converts
-from .._types import is_float
+from .._types import I64, is_float
 
 # The pointwise mode and the reduction.
-COMBINATIONS = {
-    "none": None,
-    "add": ("add", "sum"),
-    "mul": ("mul", "product"),
-    "max": ("max", "max"),
-    "min": ("min", "min"),
-}
+COMBINATIONS = {"add": "sum", "mul": "product", "max": "max", "min": "min"}
 
 
-def _scatter(data: Value, targets: Value, updates: Value, combination: tuple[str, str] | None = None) -> Value:
+def _combined(mode: str, data: Value, hits: Value, updates: Value) -> Value:
+    low, high = (-math.inf, math.inf) if is_float(data.dtype) else (np.iinfo(data.dtype).min, np.iinfo(data.dtype).max)
+    neutral = {"add": 0, "mul": 1, "max": low, "min": high}[mode]
+    terms = where(unsqueeze(hits, 3), unsqueeze(updates, 1), neutral)
+    return pointwise(mode, data, reduce(COMBINATIONS[mode], terms, [2], keep_dims=False))
+
+
+def _mean(data: Value, hits: Value, updates: Value) -> Value:
+    """The old element counts too. Integers round down."""
+    wide = compute_type(data.dtype) if is_float(data.dtype) else I64
+    total = _combined("add", cast(data, wide), hits, cast(updates, wide))
+    count = reduce("sum", cast(hits, wide), [2]) + 1
+    return cast((total if is_float(wide) else total - floor_mod(total, count)) / count, data.dtype)
+
+
+def _scatter(data: Value, targets: Value, updates: Value, reduction: str = "none") -> Value:
     """data: [lanes, rows, width], targets: [lanes, count], updates: [lanes, count, width]."""
     (lanes, rows, width), count = data.shape, targets.shape[1]
     if updates.size == 0:
         return data
     hits = equal(positions(rows, 1, 3), unsqueeze(targets, 1))  # [lanes, rows, count]
-    if combination is not None:
-        mode, reduction = combination
-        low, high = (
-            (-math.inf, math.inf) if is_float(data.dtype) else (np.iinfo(data.dtype).min, np.iinfo(data.dtype).max)
-        )
-        neutral = {"add": 0, "mul": 1, "max": low, "min": high}[mode]
-        terms = where(unsqueeze(hits, 3), unsqueeze(updates, 1), neutral)
-        return pointwise(mode, data, reduce(reduction, terms, [2], keep_dims=False))
+    if reduction == "mean":
+        return _mean(data, hits, updates)
+    if reduction != "none":
+        return _combined(reduction, data, hits, updates)
     last = reduce("max", where(hits, positions(count, 2, 3), -1), [2], keep_dims=False)
     written = gather(reshape(updates, [lanes * count, width]), positions(lanes, 0, 2) * count + last, 0)
     return where(unsqueeze(last, 2) >= 0, written, data)
@@ -51,7 +56,7 @@ def scatter_elements(node: Node, data: Value, indices: Value, updates: Value) ->
         reshape(data, [lanes, rows, 1]),
         reshape(targets, [lanes, count]),
         reshape(pad(updates, [0] * data.rank, missing), [lanes, count, 1]),
-        COMBINATIONS[node.get("reduction", "none")],
+        node.get("reduction", "none"),
     )
     return move_axis(reshape(result, data.shape), -1, axis)
 
@@ -63,9 +68,9 @@ def scatter_nd(node: Node, data: Value, indices: Value, updates: Value) -> Value
     targets = flat_index([take(indices, -1, axis) for axis in range(depth)], data.shape[:depth])
     result = _scatter(
         reshape(data, [1, rows, width]),
-        reshape(targets, [1, count]),
+        reshape(broadcast(targets, indices.shape[:-1]), [1, count]),
         reshape(updates, [1, count, width]),
-        COMBINATIONS[node.get("reduction", "none")],
+        node.get("reduction", "none"),
     )
     return reshape(result, data.shape)
 
@@ -90,10 +95,9 @@ def max_unpool(node: Node, x: Value, indices: Value, output_shape: Value | None 
         (x.shape[2 + axis] - 1) * strides[axis] + node["kernel_shape"][axis] - pads[axis] - pads[spatial + axis]
         for axis in range(spatial)
     ]
-    planes, area = math.prod(x.shape[:2]), math.prod(sizes)
+    shape = node.integers(output_shape) or [*x.shape[:2], *sizes]
+    planes, area = math.prod(x.shape[:2]), math.prod(shape[2:])
     # An index counts through the whole tensor, and lies in the plane of its element.
     targets = reshape(indices, [planes, -1]) - positions(planes, 0, 2) * area
     result = _scatter(full([planes, area, 1], 0, x.dtype), targets, reshape(x, [planes, -1, 1]))
-    result = reshape(result, [*x.shape[:2], *sizes])
-    wanted = node.integers(output_shape) or result.shape
-    return pad(result, [0] * x.rank, [size - least for size, least in zip(wanted, result.shape, strict=True)])
+    return reshape(result, shape)
