@@ -45,13 +45,59 @@ def check(device, op, inputs, expected=None, rtol=1e-4, atol=1e-5, **settings):
             np.testing.assert_array_equal(actual, wanted, strict=True)
 
 
-@pytest.mark.parametrize("op", ["Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Sinh"])
+@pytest.mark.parametrize("op", ["Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Expm1", "Log1p", "Sinh"])
 def test_formulas_keep_their_precision_everywhere(device, op):
     x = np.array([0, 1e-30, 1e-9, 1e-4, 0.5, 1 - 1e-6, 1, 1 + 1e-6, 3, 89, 1e8, 1e20, 3e38, np.inf, np.nan], np.float32)
     x = np.concatenate([x, -x])
     with np.errstate(all="ignore"):
         expected = getattr(np, op.lower().replace("a", "arc", op[0] == "A"))(x.astype(np.float64)).astype(np.float32)
-    check(device, op, [x], [expected], rtol=2e-6, atol=0)
+    check(device, op, [x], [expected], rtol=2e-6, atol=0, opset=29)
+
+
+@pytest.mark.parametrize("gap", [0, 1, 20, 60])
+def test_log_softmax_keeps_the_logarithm_of_a_near_certainty(device, gap):
+    x = floats(3, 5000)
+    x[:, 7] = x.max(1) + gap
+    x[1, 8], x[2, 9] = x[1, 7], -np.inf
+    shifted = x.astype(np.float64) - x[:, 7:8]
+    expected = shifted - np.log1p(np.exp(np.delete(shifted, 7, 1)).sum(1, keepdims=True))
+    check(device, "LogSoftmax", [x], [expected.astype(np.float32)], rtol=1e-5, atol=0)
+
+
+def test_log_softmax_of_a_row_without_a_finite_maximum_is_nan(device):
+    x = np.float32([[0, np.inf], [0, np.nan], [-np.inf, -np.inf]])
+    check(device, "LogSoftmax", [x], [np.full_like(x, np.nan)])
+
+
+def test_mish_stays_in_its_type(device):
+    assert "f64" not in str(weft.onnx.prepare(model_of("Mish", [floats(4)])[0], device).graph())
+
+
+def test_a_long_running_log_sum_exp(device):
+    x = floats(2, 20_000) + np.linspace(-200, 200, 20_000, dtype=np.float32)
+    expected = np.logaddexp.accumulate(x.astype(np.float64), 1).astype(np.float32)
+    check(device, "LogCumSumExp", [x], [expected], opset=29, axis=1)
+
+
+@pytest.mark.parametrize("constants", [[], [1, 3], [1, 2, 3]])
+def test_grouped_matmul_does_not_copy_a_weight_for_each_token(device, constants):
+    x, weights, choices, bias = floats(9, 16), floats(5, 8, 16), np.arange(27).reshape(9, 3) ** 2 % 5, floats(5, 8)
+    inputs, settings = [x, weights, choices, bias], {"constants": constants, "opset": 29, "transB": 1}
+    expected = np.einsum("mk,msnk->msn", x, weights[choices]) + bias[choices]
+    check(device, "GroupedMatMul", inputs, [expected], **settings)
+    assert "grouped_matmul" in str(weft.onnx.prepare(model_of("GroupedMatMul", inputs, **settings)[0]).graph())
+
+
+def test_gemm_does_not_transpose_a_vector(device):
+    a, b = floats(3), floats(3, 4)
+    check(device, "Gemm", [a, b], [a @ b], opset=29, transA=1)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float16])
+def test_a_scattered_mean_does_not_overflow(device, dtype):
+    large = 120 if dtype == np.int8 else 60_000
+    data, updates = np.array([large, -large], dtype), np.array([[large, -large]] * 2, dtype)
+    check(device, "ScatterND", [data, np.zeros((2, 0), np.int32), updates], [data], opset=29, reduction="mean")
 
 
 def test_integer_powers_are_exact(device):
@@ -77,6 +123,7 @@ def test_slices(device):
 def test_negative_pads_crop(device):
     x = floats(3, 4)
     check(device, "Pad", [x, ints(-1, 2, 1, -2)], [np.pad(x[1:, :2], [(0, 1), (2, 0)])])
+    check(device, "Pad", [x, ints(5, 1, -4, 0)], [np.zeros((4, 5), np.float32)])
 
 
 @pytest.mark.parametrize(
@@ -155,6 +202,11 @@ def test_indices_of_maxima_count_through_the_whole_tensor(device):
     expected = np.zeros((2, 3, 4, 6), np.float32)
     expected.flat[indices] = largest
     check(device, "MaxUnpool", [largest, indices], [expected], kernel_shape=[2, 2], strides=[2, 2])
+
+    model, feeds = model_of("MaxPool", [x], outputs=2, kernel_shape=[2, 2], strides=[2, 2])
+    largest, indices = weft.onnx.run_model(model, feeds, device)
+    expected = np.where(np.isin(x, largest), x, 0)
+    check(device, "MaxUnpool", [largest, indices, ints(*x.shape)], [expected], kernel_shape=[2, 2], strides=[2, 2])
 
 
 def test_transposed_convolutions(device):

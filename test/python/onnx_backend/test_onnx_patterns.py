@@ -89,6 +89,13 @@ def test_a_constant_causal_mask_becomes_the_option(masking):
     assert not {"bias", "mask"} & set(node["operands"])
 
 
+@pytest.mark.parametrize(("source", "axes", "sums"), [("x", "last", 2), ("k", "last", 1), ("x", "second", 1)])
+def test_only_a_log_softmax_counts_its_maxima_apart(source, axes, sums):
+    shift = f"m = ReduceMax ({source}, {axes}) s = Sub (x, m) "
+    nodes = imported(shift + "e = Exp (s) t = ReduceSum (e, last) l = Log (t) y = Sub (s, l)")
+    assert [node["op"] for node in nodes].count("reduce") == 1 + sums
+
+
 def test_repeated_heads_are_grouped():
     repeat = (
         "a = Slice (k, start, second, heads) b = Unsqueeze (a, second) c = Expand (b, copies) r = Reshape (c, whole)"

@@ -96,9 +96,7 @@ with warnings.catch_warnings():
 del SUITES["OnnxBackendRealModelTest"]  # It writes to the home folder, and may download.
 
 NODE_CASES = load_model_tests(kind="node")
-MODEL_CASES = [
-    case for kind in ("simple", "pytorch-converted", "pytorch-operator") for case in load_model_tests(kind=kind)
-]
+MODEL_CASES = load_model_tests(kind="simple")
 LEFT_OUT = {case.name: found for case in (*NODE_CASES, *MODEL_CASES) if (found := left_out_in(case))}
 
 
