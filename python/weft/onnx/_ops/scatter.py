@@ -4,7 +4,17 @@ import math
 
 import numpy as np
 
-from .._expression.math import compute_type, equal, flat_index, floor_mod, gather, gather_elements, pad, positions, reduce
+from .._expression.math import (
+    compute_type,
+    equal,
+    flat_index,
+    floor_mod,
+    gather,
+    gather_elements,
+    pad,
+    positions,
+    reduce,
+)
 from .._expression.value import Value, broadcast, cast, full, pointwise, where
 from .._expression.views import along, axis_of, move_axis, reshape, take, unsqueeze
 from .._node import Node, converts
