@@ -1,6 +1,6 @@
 """Workloads that show whether Weft's gains hold off the list.
 
-The held-out ones have never led to a change in Weft. One that does becomes a studied one, and a new one takes its place.
+The held-out ones have never led to a change in Weft. One that does becomes a studied one, and is replaced.
 """
 
 from collections.abc import Callable, Sequence

@@ -37,7 +37,7 @@ class BlockMask:
         """For `weft.interval_mask(starts, ends)` on this many keys. Do not write to those two afterwards."""
         with Graph() as graph:
             given = [graph.tensor(dim=it.shape, data_type=it.dtype) for it in (starts, ends)]
-            sizes = {"block_size_q": block_size_q, "block_size_kv": block_size_kv}
+            sizes: dict[str, Any] = {"block_size_q": block_size_q, "block_size_kv": block_size_kv}
             graph.interval_block_mask(given[0], given[1], keys, **sizes).set_output()
         return BlockMask(graph(starts, ends), interval_mask(starts, ends), **sizes)
 
@@ -113,7 +113,7 @@ class _Passes:
 _passes_of = functools.lru_cache(maxsize=256)(_Passes)
 
 
-class _FlexAttention(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
+class _FlexAttention(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, passes: _Passes, *operands: torch.Tensor) -> torch.Tensor:
         o: torch.Tensor
@@ -123,7 +123,7 @@ class _FlexAttention(torch.autograd.Function):  # type: ignore[misc, unused-igno
         return o
 
     @staticmethod
-    @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator, unused-ignore]
+    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, d_o: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         *operands, o, stats = ctx.saved_tensors
         return None, *ctx.passes.backward(*operands, o, d_o, stats), *[None] * (len(operands) - 3)
@@ -167,5 +167,5 @@ def flex_attention(
     kinds = tuple((it.shape, it.dtype) for it in operands)
     passes = _passes_of(_Form(kinds, query.device, repr(functions), scale, block_sizes, effort))
     passes.functions = functions
-    result: torch.Tensor = _FlexAttention.apply(passes, *operands)  # type: ignore[no-untyped-call, unused-ignore]
+    result: torch.Tensor = _FlexAttention.apply(passes, *operands)
     return result

@@ -27,6 +27,7 @@ class Importer:
 
     def __init__(self, model: onnx.ModelProto, inputs: Sequence[Value], read: Callable[[Value], Array]) -> None:
         self.functions = local_functions(model)
+        self.producer: str = model.producer_name
         self._model, self._inputs, self._read = model, inputs, read
 
     def outputs(self, initializers: Mapping[str, Value]) -> list[Value]:
@@ -69,6 +70,10 @@ class _Scope:
     opsets: Mapping[str, int]
     attributes: Attributes  # of the function's call
     prefix: str = ""
+
+    @property
+    def producer(self) -> str:
+        return self.importer.producer
 
     def known(self, value: Value) -> Array:
         return self.importer.known(value)

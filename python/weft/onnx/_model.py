@@ -82,7 +82,8 @@ class Model(BackendRep):
         chosen = self._specialization(arrays)
         results = (self._plan_of(chosen) if self._is_on_gpu else chosen.graph)(*arrays)
         results = results if isinstance(results, tuple) else (results,)
-        return self._outputs(*[results[index] for index in chosen.output_order])
+        outputs: tuple[Any, ...] = self._outputs(*[results[index] for index in chosen.output_order])
+        return outputs
 
     def graph(self, inputs: Inputs | None = None) -> weft.Graph:
         """The one graph that runs on these inputs, which a model of fixed shapes does not need."""

@@ -299,3 +299,11 @@ def test_chains_of_reshapes_and_transposes_around_a_linear_layer(device):
         ]
         model = helper.make_model(helper.make_graph(nodes, "chain", *ports, constants))
         np.testing.assert_array_equal(weft.onnx.run_model(model, [x], device)[0], y, strict=True)
+
+
+@pytest.mark.parametrize(("producer", "last"), [("", 0.5), ("pytorch", 1)])
+def test_the_overhang_of_an_average_counts_as_its_producer_means(device, producer, last):
+    settings = {"kernel_shape": [2], "strides": [2], "pads": [1, 0], "ceil_mode": 1, "count_include_pad": 1}
+    model, feeds = model_of("AveragePool", [np.ones((1, 1, 4), np.float32)], **settings)
+    model.producer_name = producer
+    assert weft.onnx.run_model(model, feeds, device)[0].tolist() == [[[0.5, 1, last]]]

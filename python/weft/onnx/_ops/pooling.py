@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._expression.math import arg_extreme, gather, positions, reduce, widened
+from .._expression.math import arg_extreme, gather, pad, positions, reduce, widened
 from .._expression.value import Value, cast, constant, pointwise
 from .._expression.views import reshape
 from .._node import Node, converts
@@ -36,8 +36,14 @@ def pool(op: str, x: Value, window: Window, **options: bool) -> Value:
 
 @converts("AveragePool")
 def average_pool(node: Node, x: Value) -> Value:
-    window = _rounded_up(node, _window(node, x))
-    return pool("avg_pool", x, window, count_padding=bool(node.get("count_include_pad")))
+    given = _window(node, x)
+    window, counts_padding = _rounded_up(node, given), bool(node.get("count_include_pad"))
+    # The schema leaves open if what `ceil_mode` adds is padding. ONNX's evaluator counts it, and PyTorch does not.
+    if not counts_padding or window == given or node.scope.producer != "pytorch":
+        return pool("avg_pool", x, window, count_padding=counts_padding)
+    x = pad(x, given.before, given.after)
+    added = tuple(whole - part for whole, part in zip(window.after, given.after, strict=True))
+    return pool("avg_pool", x, replace(window, sizes=x.shape[2:], before=(0,) * len(added), after=added))
 
 
 @converts("MaxPool")

@@ -36,7 +36,9 @@ def _directions(node: Node, w: Value, r: Value, b: Value | None, peepholes: Valu
         raise node.refusal(f"the activation {min(others)}")
     directions = []
     for index in range(w.shape[0]):
-        biases = [None, None] if b is None else [reordered(half) for half in chunks(take(b, 0, index), 0, 2)]
+        biases: list[Value | None] = [None, None]
+        if b is not None:
+            biases = [reordered(half) for half in chunks(take(b, 0, index), 0, 2)]
         directions.append(
             _Direction(
                 reordered(take(w, 0, index)),

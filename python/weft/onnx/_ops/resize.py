@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import starmap
 
 import numpy as np
 
@@ -42,7 +43,7 @@ def _axes(node: Node, x: Value, roi: Value | None, scales: Value | None, sizes: 
     regions = [(0.0, 1.0)] * len(old)
     if roi is not None and _coordinates(node) == "tf_crop_and_resize":
         regions = [(float(start), float(stop)) for start, stop in node.scope.known(roi).reshape(2, -1).T]
-    every = {axis: _Axis(*fields) for axis, *fields in zip(listed, old, new, factors, regions, strict=True)}
+    every = dict(zip(listed, starmap(_Axis, zip(old, new, factors, regions, strict=True)), strict=True))
     return {axis: each for axis, each in every.items() if each != _Axis(each.old, each.old, 1)}
 
 
