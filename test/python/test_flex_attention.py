@@ -103,7 +103,10 @@ def test_pytorchs_block_mask(torch, device):
 def test_flex_attention_on_tensor_cores(cuda):
     exact = operands(cuda, (2, 8, 700, 128), *[(2, 2, 700, 128)] * 2, device="cuda")
     inputs = [it.detach().half().requires_grad_() for it in exact]
-    score_mod = score_mods(cuda, "cuda")[2]
+
+    def score_mod(score, *_):
+        return 3 * cuda.tanh(score / 3)
+
     for effort in ("quick", "tuned"):
         found = weft.torch.flex_attention(*inputs, score_mod, effort=effort)
         expected = attend(cuda, *exact, score_mod)

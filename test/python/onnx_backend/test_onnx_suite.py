@@ -82,7 +82,9 @@ class WithTiledAttention:
     """The suite allows one step of f16. Flash kernels round the probabilities, and so can be off by two."""
 
     def __init__(self, model):
-        self._prepare = functools.partial(weft.onnx.prepare, model, "CUDA", excluded_engines=["cudnn"])
+        # A quick plan would list only the first of an engine's kernels.
+        options = {"excluded_engines": ["cudnn"], "effort": "tuned", "time_budget": 0}
+        self._prepare = functools.partial(weft.onnx.prepare, model, "CUDA", **options)
 
     def run(self, inputs):
         candidates = (each for step in self._prepare().plan(inputs).steps for each in step.candidates)

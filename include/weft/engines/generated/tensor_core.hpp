@@ -83,6 +83,19 @@ DEVICE void copy_right(const T* tensor, char* target, const Tile& tile, Index fi
   }
 }
 
+// With few rows the time is that of reading the weights, and it can start before the counts are known: if no group is
+// empty or taller than a tile, this is the start of the block's first tile. If some are empty, it is another block's.
+DEVICE void prefetch_weights(const Arguments& at, u32 threads) {
+  constexpr u32 run = 32, depth = stages * tile_depth, runs = (right_in_k ? depth : set_width) / run;
+  const Index batch = block_index() / TileWalk::across, first_n = block_index() % TileWalk::across * set_width;
+  if (!TileWalk::groups_m || size_m / tile_height >= TileWalk::batches || batch >= TileWalk::batches) return;
+  for (u32 piece = thread_index(); piece < set_width * depth / run; piece += threads) {
+    const Index along = piece % runs * run, line = piece / runs;
+    const Index n = first_n + (right_in_k ? line : along), k = right_in_k ? along : line;
+    EACH(set, sets) if (n < size_n && k < size_k) prefetch(right_tensor(at, batch, set) + ($right_offset));
+  }
+}
+
 DEVICE void load_tiles(const Arguments& at, Ring& ring) {
   TileWalk walk;
   Tile tile;
@@ -243,7 +256,8 @@ inline Program tensor_core_program(const Dataflow& flow, const TensorCoreProduct
                     fill(tensor_core_kernel, {{"epilogue_loads", epilogue_loads},
                                               {"locate", locate_tensor_core_result},
                                               {"sums", sums},
-                                              {"epilogue", results.evaluate(flow.outputs())}}));
+                                              {"epilogue", results.evaluate(flow.outputs())}}),
+                    "prefetch_weights(at, threads);");
   return program;
 }
 
