@@ -72,6 +72,7 @@ class Layer {
     }
     weft::Graph g({.io_data_type = weft::f16});
     std::vector<weft::Tensor> stored;
+    stored.reserve(parts.size());
     for (const weft::Tensor& part : parts) {
       stored.push_back(g.tensor(stored.empty() ? "data" : "scales", part.set_output(true).dims(), {part.data_type()}));
     }

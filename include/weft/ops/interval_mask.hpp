@@ -69,8 +69,8 @@ class IntervalMaskOps {
     // As [batch, heads, blocks, queries of a block, intervals, 1]. The last query fills up the last block.
     const Dim queries = starts.shape()[-2];
     const Dim blocks = (queries + (options.block_size_q - 1)) / options.block_size_q;
-    std::vector<Dim> shape;
-    for (int axis = 0; axis < starts.rank() - 2; ++axis) shape.push_back(starts.shape()[axis]);
+    const Shape given = starts.shape();
+    std::vector<Dim> shape(given.begin(), given.end() - 2);
     shape.insert(shape.end(), {blocks, options.block_size_q, starts.shape()[-1], 1});
     const auto in_blocks = [&](const Tensor& bounds) {
       const Shape spare = {blocks * options.block_size_q - queries, 0};

@@ -65,8 +65,8 @@ inline Arrays evaluate(const BlockQuantize& op, const Call& call) {
   if (is_mx) return results(stored_as<double>(f8_e4m3, x), std::move(exponents));
   Integers bytes(x.size() / 2);
   for (std::size_t i = 0; i < bytes.size(); ++i) {
-    const int low = nearest_nibble(op.format, x[2 * i]);
-    bytes[i] = static_cast<std::int8_t>(low + 16 * nearest_nibble(op.format, x[2 * i + 1]));
+    const int bits = nearest_nibble(op.format, x[2 * i]) + 16 * nearest_nibble(op.format, x[2 * i + 1]);
+    bytes[i] = bits < 128 ? bits : bits - 256;
   }
   return results(std::move(bytes), std::move(scales));
 }
