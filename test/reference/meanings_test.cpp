@@ -19,7 +19,7 @@ constexpr double nan = std::numeric_limits<double>::quiet_NaN();
 
 /// Inputs with given elements. Results come back as text, where NaN equals NaN and integers stay exact.
 class Values {
- protected:
+ public:
   template <class T = double>
   Tensor given(const Shape& shape, const std::vector<T>& elements, DataType type = f32) {
     Tensor input = g.input(shape, {.data_type = type});
