@@ -73,9 +73,9 @@ class Op {
  public:
   template <class T>
   requires requires { T::role; }
-  Op(T op) : self_(std::make_shared<const Model<T>>(std::move(op))) {}
+  Op(T op) : self_(std::make_shared<const Model<T>>(std::move(op))), role_(T::role) {}
 
-  Role role() const { return self_->role(); }
+  Role role() const { return role_; }
   Signature signature() const { return self_->signature(); }
   std::string_view name() const { return signature().name; }
 
@@ -93,6 +93,7 @@ class Op {
   /// The attributes if this is a `T`, else null.
   template <class T>
   const T* as() const {
+    if (role_ != T::role) return nullptr;
     const auto* holder = dynamic_cast<const Holder<T>*>(self_.get());
     return holder != nullptr ? &holder->op : nullptr;
   }
@@ -100,7 +101,6 @@ class Op {
  private:
   struct Concept {
     virtual ~Concept() = default;
-    virtual Role role() const = 0;
     virtual Signature signature() const = 0;
     virtual std::string attributes() const = 0;
     virtual std::pair<Op, Inference> infer(const Operands& operands) const = 0;
@@ -123,7 +123,6 @@ class Op {
 
     using Holder<T>::Holder;
 
-    Role role() const override { return T::role; }
     Signature signature() const override { return this->op.signature(); }
     bool settles_once() const override {
       return requires { T::settles_once; };
@@ -162,6 +161,7 @@ class Op {
   };
 
   std::shared_ptr<const Concept> self_;
+  Role role_;  // here, so that a pass over a large graph need not follow each pointer
 };
 
 }  // namespace weft::detail

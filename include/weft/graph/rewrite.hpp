@@ -58,7 +58,9 @@ class Emitter {
 /// Returns whether any node was replaced.
 inline bool rewrite(Ir& ir, const std::function<bool(Emitter&)>& replace) {
   bool changed = false;
-  for (Node& node : std::exchange(ir.nodes, {})) {
+  std::vector<Node> before = std::exchange(ir.nodes, {});
+  ir.nodes.reserve(before.size());
+  for (Node& node : before) {
     Emitter emitter(ir, node);
     if (replace(emitter)) {
       changed = true;

@@ -31,7 +31,8 @@ class Flow {
       : ir_(std::move(placed.ir)),
         places_(std::move(placed.places)),
         readers_(readers_of(ir_)),
-        successors_(ir_.nodes.size()) {
+        successors_(ir_.nodes.size()),
+        does_work_(ir_.nodes.size()) {
     std::unordered_map<ValueId, NodeId> next_update;  // by buffer
     for (NodeId index = ir_.node_count() - 1; index >= 0; --index) {
       std::vector<NodeId>& after = successors_[index];
@@ -42,6 +43,9 @@ class Flow {
         if (update != next_update.end() && node(index).op.role() != Role::view) after.push_back(update->second);
       });
       sort_rising(after);
+      bool yields = false;
+      for_each_present(node(index).outputs, [&](ValueId id) { yields = yields || leaves(id, {}); });
+      does_work_[index] = yields && node(index).op.role() != Role::view;
       if (const ValueId buffer = updated_buffer(index); buffer != none) next_update[buffer] = index;
     }
   }
@@ -55,11 +59,7 @@ class Flow {
   const std::vector<NodeId>& successors(NodeId index) const { return successors_[index]; }
 
   /// False for a view, and for a node whose wanted results are all empty.
-  bool does_work(NodeId index) const {
-    bool yields = false;
-    for_each_present(node(index).outputs, [&](ValueId id) { yields = yields || leaves(id, {}); });
-    return yields && node(index).op.role() != Role::view;
-  }
+  bool does_work(NodeId index) const { return does_work_[index]; }
 
   /// The first node outside `group` that has to wait for it, or `none`.
   NodeId first_successor(const Group& group) const {
@@ -145,6 +145,7 @@ class Flow {
   std::vector<Place> places_;
   std::vector<std::vector<NodeId>> readers_;
   std::vector<std::vector<NodeId>> successors_;
+  std::vector<bool> does_work_;
 };
 
 }  // namespace weft::detail
