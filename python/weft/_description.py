@@ -1,7 +1,7 @@
 """A graph with the steps that made it, which can be taken again for inputs of other sizes."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from weft import _native
@@ -49,6 +49,15 @@ def _carried_over(step: Step, dims: Sequence[int]) -> object:
         return value
     order = sorted(range(len(value)), key=lambda axis: (-value[axis], before[axis] == 1))
     return dense_strides(dims, order) if same_strides(before, value, dense_strides(before, order)) else value
+
+
+def _axes_of_known_size(statements: Sequence[Any]) -> Iterator[tuple[int, int]]:
+    """The tensors and axes whose size a score function may hold: those that it has looped over, or wraps around."""
+    arguments = 5
+    choices = [[arguments + place] for place, (op, *_) in enumerate(statements) if op == "binary_select"]
+    for op, table, *_, indices in statements:
+        if op == "load":
+            yield from ((table[1], axis) for axis, it in enumerate(indices) if isinstance(it, int) or it in choices)
 
 
 class Description:
@@ -103,9 +112,8 @@ class Description:
     def _repeat(self, step: Step, graph: _native.Graph) -> None:
         """Takes an op's step at other sizes, unless what it adds was unrolled for the first ones."""
         is_same = step.take(graph) == step.results
-        for op, table, *_, indices in (it for key in ("score_mod", "mask_mod") for it in step.arguments.get(key) or ()):
-            if op == "load":  # A function that names the entries of an axis by number has looped over that axis.
-                before, now = self.graph.tensor(table[1]).dims, graph.tensor(table[1]).dims
-                is_same &= all(a == b for a, b, it in zip(before, now, indices, strict=True) if isinstance(it, int))
+        for statements in (step.arguments.get(key) or () for key in ("score_mod", "mask_mod")):
+            for table, axis in _axes_of_known_size(statements):
+                is_same &= graph.tensor(table).dims[axis] == self.graph.tensor(table).dims[axis]
         if not is_same:
             raise Error(f"{step.file}:{step.line}: {step.name} would be other ops at these sizes: make a new graph")

@@ -30,16 +30,20 @@ def _remainder(a: Any, b: Any) -> ScoreValue:
 
 def _from_start(index: Any, size: int) -> Any:
     """A negative index counts from the end, as in PyTorch."""
-    if not isinstance(index, ScoreValue):
-        return index + size * (index < 0) if isinstance(index, int) else index
-    return index if isinstance(index._statement, int) else ScoreValue.where(index < 0, index + size, index)
+    if isinstance(index, numbers.Integral):
+        return int(index) + size * (int(index) < 0)
+    if hasattr(index, "shape"):
+        index = ScoreValue.load(index)
+    if not isinstance(index, ScoreValue) or isinstance(index._statement, int):  # No position is negative.
+        return index
+    return ScoreValue.where(index < 0, index + size, index)
 
 
 class ScoreValue:
     """One element inside a `score_mod` or a `mask_mod`.
 
-    It has the arithmetic and comparison operators, and `&`, `|` and `~` for bools. PyTorch's pointwise functions
-    take it too, and a PyTorch tensor that is indexed with it gives a `load`.
+    It has the arithmetic and comparison operators, and `&`, `|` and `~` for bools. PyTorch's functions for the
+    pointwise modes take it too, and a PyTorch tensor that is indexed with it gives a `load`.
     """
 
     __slots__ = ("_operands", "_statement")
@@ -129,7 +133,7 @@ class ScoreValue:
             if len(indices) == args[0].ndim:  # or else `load` refuses them
                 indices = tuple(map(_from_start, indices, args[0].shape))
             return cls.load(args[0], *indices)
-        if not any((kwargs or {}).values()):
+        if all(value is None or value is False for value in (kwargs or {}).values()):
             if name == "where":
                 return cls.where(*args)
             if name in _OPERATORS:

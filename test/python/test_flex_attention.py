@@ -240,3 +240,26 @@ def test_intervals_keep_their_count_and_need_the_heads_of_q(random):
     assert graph(x[:, :, :5], one[:5]).shape == (1, 4, 5, 4)
     with pytest.raises(weft.Error, match="would be other ops"):
         graph(x, two)
+
+
+def test_a_table_that_wraps_keeps_its_size(torch):
+    x, table = torch.randn(1, 1, 9, 4), torch.randn(9)
+    with weft.Graph() as graph:
+        graph.sdpa(x, x, x, score_mod=lambda score, _b, _h, query, key: score + table[query - key])[0].set_output()
+    with pytest.raises(weft.Error, match="would be other ops"):
+        graph(x[:, :, :5], table[:5])
+
+
+def test_every_kind_of_index_wraps(torch):
+    inputs, table = operands(torch, *[(1, 1, 5, 4)] * 3), torch.randn(3, 5, dtype=torch.float64)
+    for last in (-1, np.int64(-1), torch.tensor(-1)):
+
+        def score_mod(score, _batch, _head, _query, key, last=last):
+            return score + table[last, key]
+
+        check(torch, [weft.torch.flex_attention(*inputs, score_mod)], [attend(torch, *inputs, score_mod)])
+
+
+def test_a_keyword_of_pytorchs_is_not_dropped(torch):
+    with pytest.raises(weft.Error, match="cannot call add"):
+        weft.torch.flex_attention(*operands(torch, *[(1, 1, 5, 4)] * 3), lambda s, *_: torch.add(s, s, alpha=0))

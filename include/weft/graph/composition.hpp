@@ -9,14 +9,7 @@
 
 #include "weft/graph/builder.hpp"
 
-namespace weft {
-
-struct SubgraphOptions {
-  /// That of the op which yields the result.
-  std::string name = {};
-};
-
-namespace detail {
+namespace weft::detail {
 
 /// A call of such a method. Its operands and name are checked before anything is added, so that an error speaks of the
 /// caller's tensors. If the call throws later all the same, what it has added is taken back.
@@ -53,5 +46,4 @@ class Composition {
   int exceptions_ = std::uncaught_exceptions();
 };
 
-}  // namespace detail
-}  // namespace weft
+}  // namespace weft::detail

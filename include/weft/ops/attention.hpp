@@ -57,8 +57,6 @@ struct SdpaOptions {
   std::int64_t max_seq_len_kv = 0;
   /// Integers [batch, pages of a sequence], clamped to valid pages. k and v are then [pages, heads, page size, head].
   Tensor page_table = {};
-  std::optional<DataType> compute_data_type = {};
-  std::string name = {};
   /// Gives each score a new value, after all of the above. Minus infinity hides its key.
   ScoreMod score_mod = {};
   /// Keeps the scores for which it gives true. It cannot read the score.
@@ -70,6 +68,8 @@ struct SdpaOptions {
   std::int64_t block_size_kv = 128;
   /// If false, the scores themselves are the weights of the values, and hidden ones are 0.
   bool softmax = true;
+  std::optional<DataType> compute_data_type = {};
+  std::string name = {};
 };
 
 struct SdpaResult {

@@ -22,6 +22,11 @@ struct MixtureOfExpertsOptions {
   std::string name = {};
 };
 
+struct CombineExpertsOptions {
+  /// That of the op which yields the result.
+  std::string name = {};
+};
+
 /// Each has the shape of its operand.
 struct MixtureOfExpertsBackwardResult {
   Tensor dx;  ///< Through the experts alone. The router that made the scores adds its own part.
@@ -44,7 +49,7 @@ class ExpertOps {
   /// up their results. An expert is two linear layers: `up` is [experts, hidden, width], with twice the rows for a
   /// gated activation, and `down` is [experts, out, hidden].
   Tensor mixture_of_experts(const Tensor& input, const Tensor& scores, const Tensor& up, const Tensor& down,
-                            const Options& options, Where where = Where::current()) {
+                            const Options& options = {}, Where where = Where::current()) {
     const Composition call(g(), {"mixture_of_experts", {"input", "scores", "up", "down"}, {}},
                            {input, scores, up, down}, options.name, where);
     check_layer(call, input, scores, options);
@@ -56,7 +61,8 @@ class ExpertOps {
   /// The gradients of that layer, from `dy` [tokens, out]. It routes and runs the first linear layer again.
   MixtureOfExpertsBackwardResult mixture_of_experts_backward(const Tensor& dy, const Tensor& input,
                                                              const Tensor& scores, const Tensor& up, const Tensor& down,
-                                                             const Options& options, Where where = Where::current()) {
+                                                             const Options& options = {},
+                                                             Where where = Where::current()) {
     const Composition call(g(), {"mixture_of_experts_backward", {"input", "scores", "up", "down", "dy"}, {}},
                            {input, scores, up, down, dy}, options.name, where);
     check_layer(call, input, scores, options);
@@ -87,7 +93,7 @@ class ExpertOps {
   /// Y[t] = the sum over j of shares[t, j] * input[inverse[t, j]], for input [rows, width]. Without shares it is the
   /// plain sum, which is the gradient of gathering the tokens into rows.
   Tensor combine_experts(const Tensor& input, const Tensor& inverse, const Tensor& shares = {},
-                         const SubgraphOptions& options = {}, Where where = Where::current()) {
+                         const CombineExpertsOptions& options = {}, Where where = Where::current()) {
     const Composition call(g(), {"combine_experts", {"input", "inverse", "shares"}, {}}, {input, inverse, shares},
                            options.name, where);
     const Operands in = call.operands();

@@ -2,16 +2,29 @@
 #pragma once
 
 #include <array>
+#include <string>
 #include <vector>
 
 #include "weft/graph/composition.hpp"
 #include "weft/ops/pointwise.hpp"
 
-namespace weft::detail {
+namespace weft {
+
+struct GatedActivationOptions {
+  /// That of the op which yields the result.
+  std::string name = {};
+};
+
+struct SquaredReluOptions {
+  /// That of the op which yields the result.
+  std::string name = {};
+};
+
+namespace detail {
 
 template <class Graph>
 class GatedOps {
-  using Options = SubgraphOptions;
+  using Options = GatedActivationOptions;
   using Where = SourceLocation;
 
  public:
@@ -29,7 +42,7 @@ class GatedOps {
     return g().mul(a, g().sigmoid(b, {}, where), {.name = options.name}, where);
   }
 
-  Tensor squared_relu(const Tensor& input, const Options& options = {}, Where where = Where::current()) {
+  Tensor squared_relu(const Tensor& input, const SquaredReluOptions& options = {}, Where where = Where::current()) {
     const Composition call(g(), {"squared_relu", {"input"}, {}}, {input}, options.name, where);
     call.operands().floats(0);
     const Tensor positive = g().relu(input, {}, where);
@@ -56,7 +69,7 @@ class GatedOps {
     return g().concat({da, db}, -1, {.name = options.name}, where);
   }
 
-  Tensor squared_relu_backward(const Tensor& dy, const Tensor& input, const Options& options = {},
+  Tensor squared_relu_backward(const Tensor& dy, const Tensor& input, const SquaredReluOptions& options = {},
                                Where where = Where::current()) {
     const Composition call(g(), {"squared_relu_backward", {"input", "dy"}, {}}, {input, dy}, options.name, where);
     call.operands().floats(0);
@@ -89,4 +102,5 @@ class GatedOps {
   }
 };
 
-}  // namespace weft::detail
+}  // namespace detail
+}  // namespace weft

@@ -2,13 +2,21 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "weft/ops/gather.hpp"
 #include "weft/ops/matmul.hpp"
 
-namespace weft::detail {
+namespace weft {
+
+struct GroupedMatmulOptions {
+  std::optional<DataType> compute_data_type = {};
+  std::string name = {};
+};
+
+namespace detail {
 
 /// What a grouped matmul and its weight gradient share. Group g has the next counts[g] rows, or none if that is
 /// negative, or all that are left if it is more. In canonical form the factors have one type, of 16 bits or more.
@@ -133,13 +141,13 @@ class GroupedMatmulOps {
   /// The first counts[0] rows of input [rows, in] times weight[0], the next counts[1] times weight[1], and so on. The
   /// weight is [groups, in, out]. Rows past the last group give zeros.
   Tensor grouped_matmul(const Tensor& input, const Tensor& weight, const Tensor& counts,
-                        const MatmulOptions& options = {}, Where where = Where::current()) {
+                        const GroupedMatmulOptions& options = {}, Where where = Where::current()) {
     return build(*this, GroupedMatmul{}, {input, counts, {}, weight}, options, where).front();
   }
 
   /// The same with a tensor [in, out] for each group.
   Tensor grouped_matmul(const Tensor& input, const std::vector<Tensor>& weights, const Tensor& counts,
-                        const MatmulOptions& options = {}, Where where = Where::current()) {
+                        const GroupedMatmulOptions& options = {}, Where where = Where::current()) {
     std::vector<Operand> operands = {input, counts, {}, {}};
     for (const Tensor& weight : weights) operands.push_back(weight);
     return build(*this, GroupedMatmul{}, operands, options, where).front();
@@ -147,9 +155,10 @@ class GroupedMatmulOps {
 
   /// The gradient [groups, in, out] of the weight, from that of the result. An empty group's is zero.
   Tensor grouped_matmul_wgrad(const Tensor& input, const Tensor& loss, const Tensor& counts,
-                              const MatmulOptions& options = {}, Where where = Where::current()) {
+                              const GroupedMatmulOptions& options = {}, Where where = Where::current()) {
     return build(*this, GroupedWgrad{}, {input, counts, loss}, options, where).front();
   }
 };
 
-}  // namespace weft::detail
+}  // namespace detail
+}  // namespace weft

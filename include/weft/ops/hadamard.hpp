@@ -4,23 +4,36 @@
 #include <bit>
 #include <cmath>
 #include <cstdint>
+#include <string>
 
 #include "weft/graph/composition.hpp"
 #include "weft/ops/count_up_to.hpp"
 #include "weft/ops/reduction.hpp"
 
-namespace weft::detail {
+namespace weft {
+
+struct HadamardOptions {
+  /// That of the op which yields the result.
+  std::string name = {};
+};
+
+struct GroupedAmaxOptions {
+  /// That of the op which yields the result.
+  std::string name = {};
+};
+
+namespace detail {
 
 template <class Graph>
 class HadamardOps {
   using Mode = PointwiseMode;
-  using Options = SubgraphOptions;
   using Where = SourceLocation;
 
  public:
   /// Multiplies each run of `size` elements of the last axis by Sylvester's Hadamard matrix over sqrt(size). That is
   /// its own inverse, and its own gradient.
-  Tensor hadamard(const Tensor& input, std::int64_t size, const Options& options = {}, Where where = Where::current()) {
+  Tensor hadamard(const Tensor& input, std::int64_t size, const HadamardOptions& options = {},
+                  Where where = Where::current()) {
     const Composition call(g(), {"hadamard", {"input"}, {}}, {input}, options.name, where);
     const Operands in = call.operands();
     in.require(size > 0 && size <= 1024 && std::has_single_bit(static_cast<std::uint64_t>(size)),
@@ -51,7 +64,7 @@ class HadamardOps {
 
   /// The largest magnitude in each group of the rows of input [rows, width], or 0 in an empty one. The groups are
   /// those of `grouped_matmul`.
-  Tensor grouped_amax(const Tensor& input, const Tensor& counts, const Options& options = {},
+  Tensor grouped_amax(const Tensor& input, const Tensor& counts, const GroupedAmaxOptions& options = {},
                       Where where = Where::current()) {
     const Composition call(g(), {"grouped_amax", {"input", "counts"}, {}}, {input, counts}, options.name, where);
     const Operands in = call.operands();
@@ -81,4 +94,5 @@ class HadamardOps {
   Graph& g() { return static_cast<Graph&>(*this); }
 };
 
-}  // namespace weft::detail
+}  // namespace detail
+}  // namespace weft

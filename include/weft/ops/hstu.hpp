@@ -79,10 +79,10 @@ class HstuOps {
             .ragged_offsets_kv = options.ragged_offsets_kv,
             .max_seq_len_q = options.max_seq_len_q,
             .max_seq_len_kv = options.max_seq_len_kv,
-            .name = options.name,
             .score_mod = weight,
             .mask_mod = options.mask_mod,
-            .softmax = false};
+            .softmax = false,
+            .name = options.name};
   }
 };
 
