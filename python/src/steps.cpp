@@ -123,7 +123,8 @@ std::vector<Tensor> add_pointwise(Graph& graph, Arguments& arguments, SourceLoca
 template <class Weight>
 Step grouped_matmul() {
   using Family = detail::GroupedMatmulOps<Graph>;
-  using Method = Tensor (Family::*)(const Tensor&, const Weight&, const Tensor&, const MatmulOptions&, SourceLocation);
+  using Method =
+      Tensor (Family::*)(const Tensor&, const Weight&, const Tensor&, const GroupedMatmulOptions&, SourceLocation);
   return method(static_cast<Method>(&Family::grouped_matmul), {"input", "weight", "counts"});
 }
 
