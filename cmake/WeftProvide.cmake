@@ -9,8 +9,10 @@ function(_weft_conda_install prefix spec)
   endif()
   message(STATUS "Weft: installing ${spec} from conda-forge")
   # --no-deps keeps conda's C++ runtime out, where it could shadow the compiler's.
+  # The package cache is this build's own: micromamba fails if another build rewrites the index while it reads.
   execute_process(
-    COMMAND "${WEFT_CONDA}" create --yes --quiet --no-deps --override-channels --channel conda-forge
+    COMMAND "${CMAKE_COMMAND}" -E env "CONDA_PKGS_DIRS=${PROJECT_BINARY_DIR}/_deps/conda/cache"
+            "${WEFT_CONDA}" create --yes --quiet --no-deps --override-channels --channel conda-forge
             --prefix "${prefix}" "${spec}"
     RESULT_VARIABLE status OUTPUT_VARIABLE log ERROR_VARIABLE log)
   if(NOT status EQUAL 0)
