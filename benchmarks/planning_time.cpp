@@ -209,9 +209,10 @@ double sum(const Milliseconds& times) { return std::accumulate(times.begin(), ti
 int main(int argc, char** argv) {
   constexpr double most_growth = 15;
   constexpr int repeats = 3;
+  constexpr int most_nodes = 4000;  // Ten times as many, with their inputs, are within a graph's limit.
   const int nodes = argc > 1 ? std::atoi(argv[1]) : 1000;
-  if (nodes < 10 || nodes > 100'000) {
-    std::fputs("Usage: planning_time [NODES [KIND]], with 10 to 100000 nodes\n", stderr);
+  if (nodes < 10 || nodes > most_nodes) {
+    std::fprintf(stderr, "Usage: planning_time [NODES [KIND]], with 10 to %d nodes\n", most_nodes);
     return EXIT_FAILURE;
   }
   std::printf("CPU milliseconds for %d and %d nodes, the least of %d runs\n\n", nodes, 10 * nodes, repeats);
