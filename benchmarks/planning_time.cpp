@@ -209,7 +209,8 @@ double sum(const Milliseconds& times) { return std::accumulate(times.begin(), ti
 int main(int argc, char** argv) {
   constexpr double most_growth = 15;
   constexpr int repeats = 3;
-  constexpr int most_nodes = 4000;  // Ten times as many, with their inputs, are within a graph's limit.
+  // The larger graph has ten times the nodes, and the limit also counts inputs, of which a node brings up to one.
+  constexpr int most_nodes = weft::max_graph_nodes / 25;
   const int nodes = argc > 1 ? std::atoi(argv[1]) : 1000;
   if (nodes < 10 || nodes > most_nodes) {
     std::fprintf(stderr, "Usage: planning_time [NODES [KIND]], with 10 to %d nodes\n", most_nodes);
