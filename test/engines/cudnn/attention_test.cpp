@@ -87,7 +87,7 @@ class AttentionFixture : public TestGraph {
   Tensor q, k, v;
 };
 
-const auto unified = StartsWith("unified attention, runtime-compiled");
+const auto plain = StartsWith(plain_attention() + ", runtime-compiled");
 const auto composite = StartsWith("composite attention, runtime-compiled");
 const auto gradients = StartsWith("attention backward, runtime-compiled");
 
@@ -104,7 +104,7 @@ TEST_CASE("cuDNN takes bounds, with and without lengths, both ways", "[cudnn]") 
       const bool is_plain = !options.causal && !options.window_left;
       for (const SdpaOptions& each : {options, g.with_lengths(options)}) {
         CAPTURE(each.causal, each.window_left.value_or(-1), alignment, static_cast<bool>(each.seq_len_q));
-        CHECK_THAT(g.forward(each, true), is_plain ? unified : composite);
+        CHECK_THAT(g.forward(each, true), is_plain ? plain : composite);
         CHECK_THAT(g.backward(each), gradients);
       }
     }
@@ -147,14 +147,14 @@ TEST_CASE("cuDNN takes dropout both ways or neither", "[cudnn]") {
 TEST_CASE("cuDNN takes ragged batches", "[cudnn]") {
   for (const std::int64_t heads : {2, 8}) {
     AttentionFixture g({1, 8, 300, 128}, {1, heads, 500, 128});
-    CHECK_THAT(g.forward(g.ragged(), true), unified);
+    CHECK_THAT(g.forward(g.ragged(), true), plain);
     CHECK_THAT(g.backward(g.ragged()), gradients);
     const SdpaOptions causal = g.ragged({.causal = true, .diagonal_alignment = bottom_right, .max_seq_len_q = 100});
     CHECK_THAT(g.forward(causal, true), composite);
     CHECK_THAT(g.backward(causal), gradients);
   }
   AttentionFixture g({1, 8, 3, 64}, {1, 2, 900, 64});
-  CHECK_THAT(g.forward(g.ragged({.max_seq_len_q = 1})), unified);
+  CHECK_THAT(g.forward(g.ragged({.max_seq_len_q = 1})), plain);
   CHECK_THAT(g.forward(g.ragged({.max_seq_len_q = 1}), true), declined("loses the statistics"));
   CHECK_THAT(g.forward(g.ragged({.bias = g.input({900})})), declined("no bias"));
   g.q = g.input({3, 8, 5, 64});
@@ -171,7 +171,7 @@ TEST_CASE("cuDNN takes a paged cache", "[cudnn]") {
                            .diagonal_alignment = bottom_right,
                            .seq_len_kv = g.integers({8}),
                            .page_table = g.integers({8, 4096 / page})};
-    CHECK_THAT(g.forward(options), unified);
+    CHECK_THAT(g.forward(options), plain);
     g.q = g.input({8, 32, 64, 128});
     CHECK_THAT(g.forward(options), composite && ContainsSubstring("engine 1 "));  // which stops at a sequence's end
     g.q = g.input({1, 32, 500, 128});

@@ -190,7 +190,7 @@ TEST_CASE("cuDNN takes attention as one op and as a pattern", "[cudnn]") {
         result.stats.set_output(has_stats);
         const Offer offer = g.offer(result.o);
         CHECK(count_labels(offer, "composite") > 0);
-        CHECK((count_labels(offer, "unified") > 0) == !causal);
+        CHECK((count_labels(offer, "unified") > 0) == (!causal && has_unified_attention()));
       }
     }
   }
@@ -199,10 +199,10 @@ TEST_CASE("cuDNN takes attention as one op and as a pattern", "[cudnn]") {
 TEST_CASE("A decode step's grouped heads can be query rows", "[cudnn]") {
   Fixture g;
   const SdpaResult result = g.sdpa(g.input({8, 32, 1, 128}), g.input({8, 8, 4096, 128}), g.input({8, 8, 4096, 128}));
-  CHECK_THAT(g.best(result.o), StartsWith("unified attention, runtime-compiled"));
+  CHECK_THAT(g.best(result.o), StartsWith(plain_attention() + ", runtime-compiled"));
   CHECK(count_labels(g.offer(result.o), "heads as rows") > 0);
   result.stats.set_output();
-  CHECK_THAT(g.best(result.o), StartsWith("unified attention, heads as rows"));
+  CHECK_THAT(g.best(result.o), StartsWith(plain_attention() + ", heads as rows"));
 }
 
 TEST_CASE("Attention that cuDNN gets wrong or refuses is declined", "[cudnn]") {

@@ -39,6 +39,12 @@ inline detail::Offer cudnn_offer(const TestGraph& graph, const Tensor& result, b
   return cudnn_on_h100(thorough).offer(step);
 }
 
+/// Whether Weft gives this cuDNN attention as one op. An older one gets it only as a pattern.
+inline bool has_unified_attention() { return CUDNN_VERSION >= 91500 && cudnnGetVersion() >= 91500; }
+
+/// The best form for attention that neither masks nor changes its scores.
+inline std::string plain_attention() { return has_unified_attention() ? "unified attention" : "composite attention"; }
+
 /// The label of the best candidate, or else "declined: " and the reason.
 inline std::string verdict(const detail::Offer& offer) {
   return offer.candidates.empty() ? "declined: " + offer.reason : offer.candidates.front().label;

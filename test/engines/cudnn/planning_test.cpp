@@ -110,7 +110,7 @@ TEST_CASE("Attention reaches cuDNN whatever its scale", "[cudnn]") {
       g.sdpa(x, x, x, {.attn_scale = scale, .causal = causal}).o.set_output();
     }
     const Lines cuts = cuts_of(g);
-    const std::string flash = detail::text("sdpa: ", causal ? "composite" : "unified", " attention, runtime-compiled");
+    const std::string flash = "sdpa: " + (causal ? "composite attention" : plain_attention()) + ", runtime-compiled";
     CHECK(std::count(cuts.begin(), cuts.end(), flash) == 3);
   }
 }
