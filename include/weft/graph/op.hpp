@@ -20,6 +20,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <typeinfo>
 #include <utility>
 #include <vector>
 
@@ -73,94 +74,96 @@ class Op {
  public:
   template <class T>
   requires requires { T::role; }
-  Op(T op) : self_(std::make_shared<const Model<T>>(std::move(op))), role_(T::role) {}
+  Op(T op) : Op(new T(std::move(op)), Model<T>::methods, T::role) {}
 
   Role role() const { return role_; }
-  Signature signature() const { return self_->signature(); }
+  Signature signature() const { return methods_->signature(self_.get()); }
   std::string_view name() const { return signature().name; }
 
   /// Every attribute, as in " axes=[1] keep_dims=true". Equal ops give equal text.
-  std::string attributes() const { return self_->attributes(); }
+  std::string attributes() const { return methods_->attributes(self_.get()); }
 
   /// The op with its attributes settled, and its results.
-  std::pair<Op, Inference> infer(const Operands& operands) const { return self_->infer(operands); }
+  std::pair<Op, Inference> infer(const Operands& operands) const {
+    Inference inference;
+    Op settled = methods_->infer(self_.get(), operands, inference);
+    return {std::move(settled), std::move(inference)};
+  }
 
-  bool settles_once() const { return self_->settles_once(); }
-  bool canonicalize(Emitter& emitter) const { return self_->canonicalize(emitter); }
-  bool is_compound() const { return self_->is_compound(); }
-  void expand(Emitter& emitter) const { self_->expand(emitter); }
+  bool settles_once() const { return methods_->settles_once; }
+  bool canonicalize(Emitter& emitter) const { return methods_->canonicalize(self_.get(), emitter); }
+  bool is_compound() const { return methods_->is_compound(self_.get()); }
+  void expand(Emitter& emitter) const { methods_->expand(self_.get(), emitter); }
 
   /// The attributes if this is a `T`, else null.
   template <class T>
   const T* as() const {
-    if (role_ != T::role) return nullptr;
-    const auto* holder = dynamic_cast<const Holder<T>*>(self_.get());
-    return holder != nullptr ? &holder->op : nullptr;
+    return role_ == T::role && methods_->type == typeid(T) ? static_cast<const T*>(self_.get()) : nullptr;
   }
 
  private:
-  struct Concept {
-    virtual ~Concept() = default;
-    virtual Signature signature() const = 0;
-    virtual std::string attributes() const = 0;
-    virtual std::pair<Op, Inference> infer(const Operands& operands) const = 0;
-    virtual bool settles_once() const = 0;
-    virtual bool canonicalize(Emitter& emitter) const = 0;
-    virtual bool is_compound() const = 0;
-    virtual void expand(Emitter& emitter) const = 0;
-  };
-
-  // Apart from `Model`, so that asking for an op's type does not compile its checks and expansions.
-  template <class T>
-  struct Holder : Concept {
-    explicit Holder(T held) : op(std::move(held)) {}
-    T op;
+  // Not virtual functions: g++ analyses every override that a call might reach, so a file would pay for all ops.
+  struct Methods {
+    const std::type_info& type;
+    bool settles_once;
+    void (*destroy)(const void* self);
+    Signature (*signature)(const void* self);
+    std::string (*attributes)(const void* self);
+    Op (*infer)(const void* self, const Operands& operands, Inference& inference);
+    bool (*canonicalize)(const void* self, Emitter& emitter);
+    bool (*is_compound)(const void* self);
+    void (*expand)(const void* self, Emitter& emitter);
   };
 
   template <class T>
-  struct Model final : Holder<T> {
+  struct Model {
     static constexpr bool compound = requires { &T::expand; };
+    static constexpr bool settles_once = requires { T::settles_once; };
 
-    using Holder<T>::Holder;
+    static const T& held(const void* self) { return *static_cast<const T*>(self); }
+    static void destroy(const void* self) { delete &held(self); }
+    static Signature signature(const void* self) { return held(self).signature(); }
 
-    Signature signature() const override { return this->op.signature(); }
-    bool settles_once() const override {
-      return requires { T::settles_once; };
-    }
-
-    bool is_compound() const override {
-      bool expands = compound;
-      if constexpr (requires { &T::can_expand; }) expands = this->op.can_expand();
-      return expands;
-    }
-
-    std::string attributes() const override {
+    static std::string attributes(const void* self) {
       FieldPrinter printer;
-      T::fields(this->op, printer);
+      T::fields(held(self), printer);
       return std::move(printer.out);
     }
 
-    std::pair<Op, Inference> infer(const Operands& operands) const override {
-      T settled = this->op;
+    static Op infer(const void* self, const Operands& operands, Inference& inference) {
+      T settled = held(self);
       if constexpr (requires { T::takes_sizes; }) {
         if (!operands.sizes().empty()) T::fields(settled, FieldResizer{operands.sizes().data()});
       }
-      Inference inference = settled.infer(operands);
-      return {Op(std::move(settled)), std::move(inference)};
+      inference = settled.infer(operands);
+      return settled;
     }
 
-    bool canonicalize([[maybe_unused]] Emitter& emitter) const override {
+    static bool canonicalize([[maybe_unused]] const void* self, [[maybe_unused]] Emitter& emitter) {
       bool replaced = false;
-      if constexpr (requires { &T::canonicalize; }) replaced = this->op.canonicalize(emitter);
+      if constexpr (requires { &T::canonicalize; }) replaced = held(self).canonicalize(emitter);
       return replaced;
     }
 
-    void expand([[maybe_unused]] Emitter& emitter) const override {
-      if constexpr (compound) this->op.expand(emitter);
+    static bool is_compound([[maybe_unused]] const void* self) {
+      bool expands = compound;
+      if constexpr (requires { &T::can_expand; }) expands = held(self).can_expand();
+      return expands;
     }
+
+    static void expand([[maybe_unused]] const void* self, [[maybe_unused]] Emitter& emitter) {
+      if constexpr (compound) held(self).expand(emitter);
+    }
+
+    static constexpr Methods methods = {typeid(T), settles_once, destroy,     signature, attributes,
+                                        infer,     canonicalize, is_compound, expand};
   };
 
-  std::shared_ptr<const Concept> self_;
+  Op(const void* owned, const Methods& methods, Role role)
+      : self_(owned, methods.destroy), methods_(&methods), role_(role) {}
+
+  std::shared_ptr<const void> self_;
+  const Methods* methods_;
   Role role_;  // here, so that a pass over a large graph need not follow each pointer
 };
 
