@@ -177,13 +177,20 @@ TEST_CASE("the cases of the corpus are valid, and have distinct names", "[harnes
   }
 }
 
-TEST_CASE("random graphs are valid, and have 2 to 30 nodes", "[harness]") {
+TEST_CASE("random graphs are valid, have 2 to 30 nodes, and reach every op of the corpus", "[harness]") {
+  std::set<std::string_view> unreached;
+  for (const Case& subject : all_cases(Size::small)) {
+    const TestGraph graph = subject.graph();
+    for (const detail::Node& node : graph.ir().nodes) unreached.insert(node.op.name());
+  }
   for (std::uint64_t seed = 0; seed < 1000; ++seed) {
     INFO("seed " << seed);
     const TestGraph graph = random_case(seed).graph();
     CHECK_NOTHROW(graph.validate());
     CHECK((graph.ir().node_count() >= 2 && graph.ir().node_count() <= 30));
+    for (const detail::Node& node : graph.ir().nodes) unreached.erase(node.op.name());
   }
+  CHECK(unreached == std::set<std::string_view>{});
 }
 
 std::vector<double> elements_of(const Buffer& buffer) {
@@ -194,11 +201,12 @@ std::vector<double> elements_of(const Buffer& buffer) {
   return elements;
 }
 
-/// The relative error of one rounding to the narrowest type in the graph.
+/// The relative error of one rounding to the narrowest type in the graph. For FP8 it is that of the tensor cores' sums.
 double coarsest_rounding(const detail::Ir& ir) {
   double epsilon = 0x1p-24;
   for (const detail::Value& value : ir.values) {
-    if (detail::is_half(value.type)) epsilon = std::max(epsilon, value.type == f16 ? 0x1p-11 : 0x1p-8);
+    if (value.type == f16 || detail::is_fp8(value.type)) epsilon = std::max(epsilon, 0x1p-11);
+    if (value.type == bf16) epsilon = 0x1p-8;
   }
   return epsilon;
 }

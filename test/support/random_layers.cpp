@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cmath>
 
 #include "support/random_moves.hpp"
 
@@ -8,12 +7,6 @@ namespace weft::test {
 using namespace detail;
 
 namespace {
-
-/// Roots are correctly rounded everywhere, which other powers are not.
-double root(std::int64_t count) { return std::sqrt(static_cast<double>(count)); }
-
-/// Weights under which a sum of `fan_in` products keeps the magnitude of its data.
-Tensor weights(Sketch& s, const Dims& dims, std::int64_t fan_in) { return s.parameter(dims, 1.7 / root(fan_in)); }
 
 void convolution(Sketch& s, const Item& given) {
   const Item x = s.with_rank(given, s.is_friendly ? 4 : 3, 5);
@@ -35,7 +28,7 @@ void convolution(Sketch& s, const Item& given) {
     options.padding.push_back(padding);
     options.post_padding.push_back(padding + (taps > 1 && s.random.chance(0.08) ? 1 : 0));
   }
-  const Tensor w = weights(s, weight, element_count(weight) / filters);
+  const Tensor w = s.weights(weight, element_count(weight) / filters);
   const Tensor y = s.g.conv_fprop(x.tensor, w, options);
   if (s.random.chance(0.75)) return s.keep({y, 1.4 * x.bound});
   if (s.random.chance(0.6)) return s.keep({s.g.conv_dgrad(y, w, options).set_dim(x.tensor.dims()), 2 * x.bound});
@@ -48,7 +41,7 @@ void multiplication(Sketch& s, const Item& given) {
   const std::int64_t inner = x.tensor.dim(-1);
   const std::int64_t width = s.size(std::max(elements(x.tensor) / inner, inner / 2));
   if (s.random.chance(0.45)) {
-    const Tensor w = weights(s, {width, inner}, inner);
+    const Tensor w = s.weights({width, inner}, inner);
     return s.keep({s.g.linear(x.tensor, w, s.random.chance(0.6) ? s.parameter({width}) : Tensor()), 1.4 * x.bound});
   }
   if (x.tensor.rank() > 1 && x.tensor.dim(-2) <= 2 * inner && s.random.chance(0.2)) {
@@ -58,7 +51,7 @@ void multiplication(Sketch& s, const Item& given) {
   Dims dims = s.random.chance(0.3) ? batch_dims(x.tensor.dims()) : Dims{};
   for (std::int64_t& size : dims) size = s.random.chance(0.3) ? 1 : size;
   dims = dims.empty() && s.random.chance(0.08) ? Dims{inner} : with_matrix(dims, inner, width);
-  s.keep({s.g.matmul(x.tensor, weights(s, dims, inner)), 1.4 * x.bound});
+  s.keep({s.g.matmul(x.tensor, s.weights(dims, inner)), 1.4 * x.bound});
 }
 
 void attention(Sketch& s, const Item& given) {
@@ -77,15 +70,12 @@ void attention(Sketch& s, const Item& given) {
   s.keep({o, is_self ? q.bound : 1});
 }
 
-/// Large enough that nearly equal values do not have their rounding errors blown up.
-Operand epsilon(Sketch& s) { return s.scalar(s.random.pick({0.02, 0.1})); }
-
 void norm(Sketch& s, const Item& x) {
   const Axes axes = s.long_axes(x.tensor);
   if (axes.empty()) return;
   const Dims dims = dims_on(axes, select(x.tensor.dims(), axes), x.tensor.rank());
   const Tensor scale = s.random.chance(0.85) ? s.positive_parameter(dims) : Tensor();
-  const NormOptions options = {epsilon(s), axes};
+  const NormOptions options = {s.epsilon(), axes};
   const bool shows_statistics = s.random.chance(0.2);
   if (s.random.chance(0.5)) {
     const auto [y, inv_rms] = s.g.rmsnorm(x.tensor, scale, options);
@@ -108,7 +98,7 @@ void batchnorm(Sketch& s, const Item& given) {
   if (elements(x.tensor) < 4 * x.tensor.dim(1) || s.random.chance(0.5)) {
     return s.keep({s.g.batchnorm_inference(x.tensor, scale, bias, mean, spread), x.bound + 1});
   }
-  const BatchnormResult result = s.g.batchnorm(x.tensor, scale, bias, mean, spread, {epsilon(s), s.scalar(0.3)});
+  const BatchnormResult result = s.g.batchnorm(x.tensor, scale, bias, mean, spread, {s.epsilon(), s.scalar(0.3)});
   for (const Tensor& statistic :
        {result.running_mean, result.running_var, result.saved_mean, result.saved_inv_variance}) {
     statistic.set_output(s.random.chance(0.3));
@@ -147,13 +137,7 @@ void pooling(Sketch& s, const Item& given) {
   const bool is_max = s.random.chance(0.5);
   if (s.random.chance(0.2))
     return s.keep({is_max ? s.g.global_max_pool(x.tensor) : s.g.global_avg_pool(x.tensor), x.bound});
-  PoolingOptions options = {.count_padding = s.random.chance(0.3)};
-  for (const std::int64_t size : spatial_dims(x.tensor.dims())) {
-    options.window.push_back(std::min(size, s.random.between(2, 3)));
-    options.stride.push_back(s.random.between(1, 2));
-    options.padding.push_back(s.random.between(0, options.window.back() / 2));
-    options.dilation.push_back(size > 4 && s.random.chance(0.1) ? 2 : 1);
-  }
+  const PoolingOptions options = s.pooling_of(x.tensor);
   s.keep({is_max ? s.g.max_pool(x.tensor, options) : s.g.avg_pool(x.tensor, options), x.bound});
 }
 

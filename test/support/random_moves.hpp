@@ -8,18 +8,21 @@
 
 namespace weft::test {
 
+inline constexpr int most_nodes_in_a_plain_move = 7;
+
 /// Adds one op on an item, with the few around it that keep its operands in a safe domain. It adds nothing if the
 /// item does not suit the op.
 struct Move {
   void (*apply)(Sketch&, const Item&);
   int weight;  ///< How often it is picked.
+  int most_nodes = most_nodes_in_a_plain_move;
 };
-
-inline constexpr int most_nodes_in_a_move = 7;
 
 std::vector<Move> pointwise_moves();
 std::vector<Move> layer_moves();  ///< Contractions, norms and reductions.
 std::vector<Move> view_moves();   ///< Views, indexing and in-place updates.
+std::vector<Move> training_moves();
+std::vector<Move> model_moves();  ///< Experts, quantized layers, flex attention and recurrent networks.
 
 inline std::int64_t elements(const Tensor& tensor) { return detail::element_count(tensor.dims()); }
 

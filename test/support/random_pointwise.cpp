@@ -67,19 +67,16 @@ void cast(Sketch& s, const Item& x) {
   s.keep({s.g.cast(x.tensor, type), x.bound, x.is_exact && promote(type, x.tensor.data_type()) == type});
 }
 
-/// `x` if ops with steps may read it, else a new input of its dims.
-Item exact_like(Sketch& s, const Item& x) { return x.is_exact ? x : s.input(x.tensor.dims(), {-1, 1, 0.125}); }
-
 void stepped(Sketch& s, const Item& x) {
-  const Mode mode = s.random.pick({Mode::floor, Mode::ceil, Mode::mod});
-  const Tensor exact = exact_like(s, x).tensor;
+  const Mode mode = s.random.pick({Mode::floor, Mode::ceil, Mode::round, Mode::mod});
+  const Tensor exact = s.exact_like(x).tensor;
   const Tensor y = mode == Mode::mod ? s.g.pointwise(mode, exact, 0.375) : s.g.pointwise(mode, exact);
   s.keep({s.g.add(x.tensor, y), x.bound + 1});
 }
 
 void selection(Sketch& s, const Item& x) {
   using enum PointwiseMode;
-  const Item exact = exact_like(s, x);
+  const Item exact = s.exact_like(x);
   const Tensor other = s.partner(exact, true).tensor;
   Tensor mask = s.g.pointwise(s.random.pick({cmp_gt, cmp_ge, cmp_lt, cmp_le, cmp_eq, cmp_neq}), exact.tensor, other);
   if (s.random.chance(0.4)) {

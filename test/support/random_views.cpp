@@ -70,6 +70,15 @@ void top_k(Sketch& s, const Item& x) {
   s.keep({s.g.top_k(x.tensor, k, {axis, s.random.chance(0.5)}).values, x.bound, x.is_exact});
 }
 
+void best_position(Sketch& s, const Item& x) {
+  if (x.tensor.rank() == 0) return;
+  const Tensor exact = s.exact_like(x).tensor;
+  const ArgmaxOptions options = {.axis = s.random.below(x.tensor.rank()), .keep_dims = true};
+  const Tensor position = s.random.chance(0.5) ? s.g.argmax(exact, options) : s.g.argmin(exact, options);
+  position.set_output(s.random.chance(0.3));
+  s.keep({s.g.add(x.tensor, s.g.pointwise(PointwiseMode::mod, position, 3)), x.bound + 2});
+}
+
 void empty_tensor(Sketch& s, const Item& x) {
   if (x.tensor.rank() == 0) return;
   const int axis = s.random.below(x.tensor.rank());
@@ -82,9 +91,10 @@ void accumulation(Sketch& s, const Item& x) {
   Item target = s.partner(x);
   if (!target.is_updatable || target.tensor.dims() != x.tensor.dims()) target = s.input(x.tensor.dims());
   if (!target.is_updatable) return;
-  const Tensor sum = s.g.accumulate(target.tensor, x.tensor);
+  const Tensor updated =
+      s.random.chance(0.7) ? s.g.accumulate(target.tensor, x.tensor) : s.g.assign(target.tensor, x.tensor);
   s.forget(target.tensor);
-  s.keep({.tensor = sum, .bound = target.bound + x.bound, .is_updatable = true});
+  s.keep({.tensor = updated, .bound = target.bound + x.bound, .is_updatable = true});
 }
 
 void cache_write(Sketch& s, const Item& x) {
@@ -102,11 +112,26 @@ void cache_write(Sketch& s, const Item& x) {
   s.keep({.tensor = written, .bound = std::max(x.bound, 1.0), .is_updatable = true});
 }
 
+void paged_cache_write(Sketch& s, const Item& given) {
+  if (2 * elements(given.tensor) > Sketch::most_elements) return;
+  const Item x = s.with_rank(given, 4, 4);
+  const std::int64_t page_size = s.random.between(1, x.tensor.dim(2));
+  const Dims pages = {x.tensor.dim(0), ceil_div(x.tensor.dim(2), page_size) + 1};
+  const Item cache = s.input({element_count(pages), x.tensor.dim(1), page_size, x.tensor.dim(3)});
+  if (!cache.is_updatable) return;
+  const Axes order = s.permutation(static_cast<int>(element_count(pages)));
+  const Tensor table = s.g.input(pages, {i32}, {.values = {order.begin(), order.end()}});
+  const Operand position = s.scalar(static_cast<double>(s.random.between(0, page_size)), i32);
+  const Tensor written = s.g.paged_cache_write(cache.tensor, x.tensor, table, position);
+  s.keep({.tensor = written, .bound = std::max(x.bound, 1.0), .is_updatable = true});
+}
+
 }  // namespace
 
 std::vector<Move> view_moves() {
-  return {{reshape, 4},     {transpose, 5}, {slice, 4}, {concat, 4}, {empty_tensor, 1}, {accumulation, 2},
-          {cache_write, 1}, {gather, 1},    {pad, 1},   {resize, 1}, {top_k, 1}};
+  return {{reshape, 4},          {transpose, 5}, {slice, 4}, {concat, 4}, {empty_tensor, 1}, {accumulation, 2},
+          {cache_write, 1},      {gather, 1},    {pad, 1},   {resize, 1}, {top_k, 1},        {best_position, 1},
+          {paged_cache_write, 1}};
 }
 
 }  // namespace weft::test

@@ -59,11 +59,11 @@ Item Sketch::input(const Dims& dims, Hint hint) {
 }
 
 Tensor Sketch::parameter(const Dims& dims, double bound) {
-  return input(dims, {.low = -bound, .high = bound, .is_constant = has_constants_ && random.chance(0.9)}).tensor;
+  return input(dims, {.low = -bound, .high = bound, .is_constant = wants_constant()}).tensor;
 }
 
 Tensor Sketch::positive_parameter(const Dims& dims) {
-  return input(dims, {.low = 0.5, .high = 1.5, .is_constant = has_constants_ && random.chance(0.9)}).tensor;
+  return input(dims, {.low = 0.5, .high = 1.5, .is_constant = wants_constant()}).tensor;
 }
 
 Operand Sketch::scalar(double value, DataType type) {
@@ -91,6 +91,11 @@ Item Sketch::partner(const Item& x, bool must_be_exact) {
   Dims smaller(dims.begin() + random.between(0, rank(dims) / 2), dims.end());
   for (std::int64_t& size : smaller) size = random.chance(0.5) ? 1 : size;
   return {parameter(smaller), 1, true};
+}
+
+Item Sketch::peer(const Item& x) {
+  const Item other = partner(x);
+  return other.tensor.dims() == x.tensor.dims() ? other : input(x.tensor.dims());
 }
 
 Item Sketch::with_rank(const Item& x, int lowest, int highest) {
@@ -128,6 +133,17 @@ Axes Sketch::long_axes(const Tensor& x) {
   }
   std::sort(axes.begin(), axes.end());
   return axes;
+}
+
+PoolingOptions Sketch::pooling_of(const Tensor& x) {
+  PoolingOptions options = {.count_padding = random.chance(0.3)};
+  for (const std::int64_t size : spatial_dims(x.dims())) {
+    options.window.push_back(std::min(size, random.between(2, 3)));
+    options.stride.push_back(random.between(1, 2));
+    options.padding.push_back(random.between(0, options.window.back() / 2));
+    options.dilation.push_back(size > 4 && random.chance(0.1) ? 2 : 1);
+  }
+  return options;
 }
 
 void Sketch::keep(Item item) {

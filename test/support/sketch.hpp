@@ -1,6 +1,7 @@
 // A random graph in the making: the float tensors that later ops may read, and what is known of their values.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <vector>
 
@@ -8,6 +9,9 @@
 #include "support/random.hpp"
 
 namespace weft::test {
+
+/// Roots are correctly rounded everywhere, which other powers are not.
+inline double root(std::int64_t count) { return std::sqrt(static_cast<double>(count)); }
 
 struct Item {
   Tensor tensor;
@@ -32,15 +36,28 @@ class Sketch {
   /// An input that may be a constant, with magnitudes up to `bound`.
   Tensor parameter(const Dims& dims, double bound = 1);
   Tensor positive_parameter(const Dims& dims);
+  bool wants_constant() { return has_constants_ && random.chance(0.9); }
+
+  /// A parameter under which a sum of `fan_in` products keeps the magnitude of its data.
+  Tensor weights(const Dims& dims, std::int64_t fan_in) { return parameter(dims, 1.7 / root(fan_in)); }
 
   /// `value` as a number, or in a one-element tensor on the device or the host.
   Operand scalar(double value, DataType type = f32);
+
+  /// For a norm: large enough that nearly equal values do not have their rounding errors blown up.
+  Operand epsilon() { return scalar(random.pick({0.02, 0.1})); }
 
   /// Something to work on: mostly the newest item, else an older one, which makes a branch.
   Item pick();
 
   /// An item other than `x` that broadcasts to it, or a new input that does.
   Item partner(const Item& x, bool must_be_exact = false);
+
+  /// An item other than `x` that has its dims, or a new input that does.
+  Item peer(const Item& x);
+
+  /// `x` if ops with steps may read it, else a new input of its dims.
+  Item exact_like(const Item& x) { return x.is_exact ? x : input(x.tensor.dims(), {-1, 1, 0.125}); }
 
   /// `x` if its rank is from `lowest` to `highest`, else a reshape of it that has such a rank.
   Item with_rank(const Item& x, int lowest, int highest);
@@ -51,6 +68,8 @@ class Sketch {
 
   /// Some of the axes of `x` that have more than one position: mostly the last alone. Empty if there are none.
   Axes long_axes(const Tensor& x);
+
+  PoolingOptions pooling_of(const Tensor& x);
 
   /// A function of `x` that lies in [least, least + 1].
   Tensor made_positive(const Tensor& x, double least = 0.5) { return g.add(g.sigmoid(x), least); }

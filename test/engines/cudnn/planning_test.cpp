@@ -7,6 +7,7 @@
 #include "engines/cudnn/offers.hpp"
 #include "support/cases.hpp"
 #include "support/host_plan.hpp"
+#include "support/random_graph.hpp"
 
 namespace weft::test {
 namespace {
@@ -132,8 +133,10 @@ class Auditor : public detail::Engine {
   Lines& complaints_;
 };
 
-TEST_CASE("cuDNN finds no lowering of the corpus malformed", "[cudnn]") {
-  for (const Case& subject : all_cases()) {
+TEST_CASE("cuDNN finds no lowering of the corpus or of random graphs malformed", "[cudnn]") {
+  std::vector<Case> cases = all_cases();
+  for (int seed = 0; seed < 200; ++seed) cases.push_back(random_case(seed));
+  for (const Case& subject : cases) {
     CAPTURE(subject.name);
     Lines complaints;
     const Auditor auditor(complaints);
