@@ -1,6 +1,7 @@
 // The rules of the ops for experts and block scales, and the steps that the planner makes of them.
 // test/python/test_experts.py checks what the reference computes for them.
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
 #include <string>
 #include <vector>
 
@@ -63,8 +64,12 @@ TEST_CASE("a subgraph is checked at all sizes, and one that is refused halfway l
       CHECK_INVALID_GRAPH("scores [tokens, experts]", g.mixture_of_experts(x, scores, up, down, {}));
       CHECK_INVALID_GRAPH("dy must be", g.glu_backward(scores, x));
       CHECK_INVALID_GRAPH("one element", g.select_key_blocks(q, k, 64, {.attn_scale = k}));
-      CHECK_INVALID_GRAPH("sdpa", g.native_sparse_attention(q, k, k, keys, keys, keys, keys, selection, gates,
-                                                            {.attn_scale = k, .name = "y"}));
+      CHECK_INVALID_GRAPH(
+          "(within native_sparse_attention)",
+          g.native_sparse_attention(q, k, k, keys, keys, keys, keys, selection, gates, {.attn_scale = k, .name = "y"}));
+      CHECK_INVALID_GRAPH("(within hstu_attention)", g.hstu_attention(q, k, keys));
+      CHECK_INVALID_GRAPH("(within hstu_attention_backward)", g.hstu_attention_backward(q, k, k, k));
+      CHECK_THROWS_WITH(g.sdpa(q, k, keys), !Catch::Matchers::ContainsSubstring("within"));
       CHECK_INVALID_GRAPH("is too large", g.interval_block_mask(bounds, bounds, huge, {huge, 1}));
     }
     gates.set_data_type(f16);  // which only a tensor that nothing reads allows

@@ -52,9 +52,10 @@ inline std::vector<Tensor> add_node(const std::shared_ptr<GraphState>& state, co
     const std::string_view op_name = op.name();
     for (const Operand& operand : operands) ids.push_back(Access::resolve(*state, operand, op_name, where));
     ids = state->add_node(op, ids, name, compute, sizes, where);
-  } catch (const Error&) {
+  } catch (const Error& error) {
     state->take_back(first);
-    throw;
+    if (state->composition().empty()) throw;
+    fail(error.code(), error.what(), " (within ", state->composition(), ')');
   }
   std::vector<Tensor> results;
   results.reserve(ids.size());

@@ -12,7 +12,8 @@
 namespace weft::detail {
 
 /// A call of such a method. Its operands and name are checked before anything is added, so that an error speaks of the
-/// caller's tensors. If the call throws later all the same, what it has added is taken back.
+/// caller's tensors. If one of its ops is refused all the same, the error names the method too, and what the call has
+/// added is taken back.
 class Composition {
  public:
   template <class Graph>
@@ -23,12 +24,14 @@ class Composition {
         site_{.name = name.empty() ? text(signature_.name, '#', state_.ir().node_count()) : name, .where = where} {
     state_.check_op_name(signature_.name, name, where);
     for (const Tensor& operand : operands) ids_.push_back(Access::resolve(state_, operand, signature_.name, where));
+    if (is_outermost_) state_.set_composition(signature_.name);
   }
 
   Composition(const Composition&) = delete;
   Composition& operator=(const Composition&) = delete;
 
   ~Composition() {
+    if (is_outermost_) state_.set_composition({});
     if (std::uncaught_exceptions() > exceptions_) state_.take_back_subgraph(first_);
   }
 
@@ -43,6 +46,7 @@ class Composition {
   Site site_;
   std::vector<ValueId> ids_;
   ValueId first_ = state_.ir().value_count();
+  bool is_outermost_ = state_.composition().empty();
   int exceptions_ = std::uncaught_exceptions();
 };
 
