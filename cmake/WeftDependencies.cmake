@@ -9,7 +9,7 @@ if(SKBUILD)
 endif()
 set(weft_json_minimum 3.11)
 set(weft_cuda_minimum 12.8)
-set(weft_cudnn_minimum 9.8)
+set(weft_cudnn_minimum 9.14)
 
 find_package(Threads REQUIRED)
 

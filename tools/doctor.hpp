@@ -23,7 +23,10 @@ class Doctor {
   bool examine() {
     std::cout << "Weft: " WEFT_VERSION_STRING "\n";
     report("CUDA runtime", [] { return detail::cuda_version(cudaRuntimeGetVersion) + from(cudaRuntimeGetVersion); });
-    report("cuDNN", [] { return detail::dotted_version(cudnnGetVersion()) + from(cudnnGetVersion); });
+    report("cuDNN", [] {
+      detail::require_recent_cudnn(cudnnGetVersion());
+      return detail::dotted_version(cudnnGetVersion()) + from(cudnnGetVersion);
+    });
     report("cuBLASLt", [] { return detail::dotted_version(cublasLtGetVersion()) + from(cublasLtGetVersion); });
     report("NVRTC", [] {
       detail::generated::compile_cubin("", 80);  // it needs a second library for this

@@ -16,6 +16,8 @@ TEST_CASE("an error names the part of the set-up that is missing") {
   CHECK_THROWS_WITH(detail::require_device(cudaErrorNoDevice), ContainsSubstring("there is no GPU"));
   CHECK_THROWS_WITH(detail::require_recent({.name = "T4", .architecture = 75}),
                     ContainsSubstring("too old: T4 is sm_75"));
+  CHECK_THROWS_WITH(detail::require_recent_cudnn(91002), ContainsSubstring("cuDNN is too old: 9.10.2 is loaded"));
+  CHECK_NOTHROW(detail::require_recent_cudnn(91400));
   CHECK_THROWS_WITH(detail::generated::Nvrtc("libnvrtc.so.0"), ContainsSubstring("NVRTC is missing: libnvrtc.so.0"));
   CHECK(detail::generated::Nvrtc::get().version().starts_with(std::to_string(CUDART_VERSION / 1000)));
 }

@@ -29,6 +29,14 @@ inline void require_recent(const Gpu& gpu) {
   fail(ErrorCode::unsupported, "the GPU is too old: ", gpu.name, " is sm_", gpu.architecture, ", and Weft needs sm_80");
 }
 
+/// The library that a program finds as it starts need not be the one that it was built with.
+inline void require_recent_cudnn(std::size_t version) {
+  constexpr std::size_t oldest = 91400;
+  if (version >= oldest) return;
+  fail(ErrorCode::unsupported, "cuDNN is too old: ", dotted_version(version), " is loaded, and Weft needs ",
+       dotted_version(oldest));
+}
+
 inline int current_device() {
   int ordinal = 0;
   const cudaError_t status = cudaGetDevice(&ordinal);

@@ -30,6 +30,7 @@ class Roster {
         cublaslt_(gpu, policy_.thorough),
         cudnn_(handle, policy_),
         generated_(gpu, policy_.thorough) {
+    require_recent_cudnn(cudnnGetVersion());
     for (const std::string& name : options.allowed_engines) require_known(name);
     for (const std::string& name : options.excluded_engines) require_known(name);
     std::erase_if(engines_, [&](const Engine* engine) {
