@@ -40,7 +40,13 @@ if(WEFT_HAS_CUDA)
   weft_add_test(weft_gpu_test gpu)
 
   # The tests compile generated kernels for the host, and load them.
-  target_compile_definitions(weft_engine_test_cases PRIVATE WEFT_TEST_CXX="${CMAKE_CXX_COMPILER}")
+  set(kernel_flags "")
+  if(WEFT_SANITIZE MATCHES address)
+    # ASan cannot follow the stacks of the simulator's fibers.
+    set(kernel_flags "-fsanitize=address -g1 $<IF:$<CXX_COMPILER_ID:GNU>,--param=,-mllvm ->asan-stack=0")
+  endif()
+  target_compile_definitions(weft_engine_test_cases PRIVATE
+    WEFT_TEST_CXX="${CMAKE_CXX_COMPILER}" WEFT_TEST_CXX_FLAGS="${kernel_flags}")
 
   # cuDNN says what it supports with no GPU, provided that it can load something named like the driver.
   find_file(WEFT_DRIVER_STUB stubs/libcuda.so HINTS "${CUDAToolkit_LIBRARY_DIR}" NO_CMAKE_SYSTEM_PATH)

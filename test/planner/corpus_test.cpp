@@ -20,6 +20,7 @@ void check_both_extremes(const Case& subject) {
   const ReferenceEngine fuses_nothing("simple", only_single_simple_ops);
   for (const ReferenceEngine* engine : {&fuses_all, &fuses_nothing}) {
     const Outcome outcome = trial.check([&](const Graph& graph, const Memory& memory) {
+      const Fence fence(memory);
       run_planned(graph, memory.pack(), {engine}, memory.constants());
     });
     INFO("engine " << engine->name() << '\n' << outcome.failure);

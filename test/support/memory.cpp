@@ -7,6 +7,12 @@
 #include "support/random.hpp"
 #include "weft/core/element.hpp"
 
+// They are null without ASan.
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
+extern "C" [[gnu::weak]] void __asan_poison_memory_region(const volatile void* address, std::size_t bytes);
+extern "C" [[gnu::weak]] void __asan_unpoison_memory_region(const volatile void* address, std::size_t bytes);
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
+
 namespace weft::test {
 
 using namespace detail;
@@ -101,6 +107,20 @@ VariantPack Memory::constants() const {
     if (buffer.hint().is_constant) pack.set(buffer.tensor().name(), buffer.data());
   }
   return pack;
+}
+
+Fence::Fence(const Memory& memory) : memory_(memory) {
+  if (__asan_poison_memory_region == nullptr) return;
+  for (const Buffer& buffer : memory_.buffers()) {
+    __asan_poison_memory_region(buffer.image().data(), guard_bytes);
+    __asan_poison_memory_region(buffer.image().last(guard_bytes).data(), guard_bytes);
+  }
+}
+
+Fence::~Fence() {
+  if (__asan_unpoison_memory_region == nullptr) return;
+  for (const Buffer& buffer : memory_.buffers())
+    __asan_unpoison_memory_region(buffer.image().data(), buffer.image().size());
 }
 
 }  // namespace weft::test

@@ -71,4 +71,17 @@ class Memory {
   std::vector<Buffer> buffers_;
 };
 
+/// While it lives, ASan stops whatever reads or writes a guard. Poison alone shows only the reads that reach a result.
+/// In a build without ASan it does nothing.
+class Fence {
+ public:
+  explicit Fence(const Memory& memory);
+  Fence(const Fence&) = delete;
+  Fence& operator=(const Fence&) = delete;
+  ~Fence();
+
+ private:
+  const Memory& memory_;
+};
+
 }  // namespace weft::test

@@ -49,6 +49,7 @@ class OneVariant final : public detail::Engine {
 
 void check_on(const detail::Engine& engine, const Trial& trial) {
   const Outcome outcome = trial.check([&](const Graph& graph, const Memory& memory) {
+    const Fence fence(memory);
     run_planned(graph, memory.pack(), {&engine}, memory.constants());
   });
   INFO(outcome.failure);

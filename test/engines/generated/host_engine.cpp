@@ -80,8 +80,8 @@ class HostEngine::Compiler {
     std::string folder = std::filesystem::temp_directory_path() / "weft_kernels_XXXXXX";
     if (mkdtemp(folder.data()) == nullptr) throw std::runtime_error("cannot make a folder for kernels");
     std::ofstream(folder + "/kernels.cpp") << host_intrinsics_source << generated::library_source << programs;
-    const std::string command = text("cd '", folder, "' && '", WEFT_TEST_CXX,
-                                     "' -std=c++17 -w -shared -fPIC -Wl,-Bsymbolic -o kernels.so kernels.cpp");
+    const std::string command = text("cd '", folder, "' && '", WEFT_TEST_CXX, "' ", WEFT_TEST_CXX_FLAGS,
+                                     " -std=c++17 -w -shared -fPIC -Wl,-Bsymbolic -o kernels.so kernels.cpp");
     if (std::system(command.c_str()) != 0) throw std::runtime_error(text("cannot compile ", folder, "/kernels.cpp"));
     Library library(dlopen((folder + "/kernels.so").c_str(), RTLD_NOW));
     std::filesystem::remove_all(folder);

@@ -71,6 +71,7 @@ TEST_CASE("each shape of the recurrence kernel matches the reference", "[recurre
     const Case subject{row.variant, row.network, {row.type}};
     CHECK(recurrence_variant(subject, engine) == row.variant);
     const Outcome outcome = Trial(subject).check([&](const Graph& graph, const Memory& memory) {
+      const Fence fence(memory);
       run_planned(graph, memory.pack(), {&all_but_recurrences(), &engine}, memory.constants());
     });
     INFO(outcome.failure);
