@@ -80,6 +80,15 @@ TEST_CASE("a subgraph is checked at all sizes, and one that is refused halfway l
   CHECK(describe(true) == describe(false));
 }
 
+TEST_CASE("a tensor that a score function declares outlives a refused hstu_attention") {
+  Graph g;
+  const Tensor q = g.tensor("q", {1, 2, 4, 8});
+  const Tensor narrow = g.tensor("narrow", {1, 2, 4, 7});
+  const auto biased = [&](ScoreGraph& s) { return s.add(s.score, s.load(g.tensor("table", {4}), {s.key})); };
+  CHECK_INVALID_GRAPH("(within hstu_attention)", g.hstu_attention(q, narrow, q, {.score_mod = biased}));
+  CHECK(g.inputs().back().name() == "table");
+}
+
 TEST_CASE("the results of a layer of experts have the type of its operands") {
   for (const bool normalize : {false, true}) {
     Graph g;

@@ -147,7 +147,7 @@ void recurrence(Sketch& s, const Item& given) {
     set = {s.weights({rows, x.tensor.dim(2)}, x.tensor.dim(2)), s.weights({rows, hidden}, 2 * hidden),
            s.parameter({rows}), s.parameter({rows})};
   }
-  const Tensor lengths = s.random.chance(0.3) ? s.g.input({batch}, {i32}, {1, static_cast<double>(steps)}) : Tensor();
+  const Tensor lengths = s.random.chance(0.3) ? s.g.input({batch}, {i32}, {0, static_cast<double>(steps)}) : Tensor();
   const bool has_relu = form.cell == RecurrentCell::rnn_relu;
   const RnnActivation activation = has_relu ? RnnActivation::relu : RnnActivation::tanh;
   const Tensor y = form.is_lstm() ? s.g.lstm(x.tensor, sets, {form.direction, batch_first, lengths}).y

@@ -54,8 +54,8 @@ inline std::vector<Tensor> add_node(const std::shared_ptr<GraphState>& state, co
     ids = state->add_node(op, ids, name, compute, sizes, where);
   } catch (const Error& error) {
     state->take_back(first);
-    if (state->composition().empty()) throw;
-    fail(error.code(), error.what(), " (within ", state->composition(), ')');
+    if (state->method().empty()) throw;
+    fail(error.code(), error.what(), " (within ", state->method(), ')');
   }
   std::vector<Tensor> results;
   results.reserve(ids.size());

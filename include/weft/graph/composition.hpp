@@ -11,9 +11,25 @@
 
 namespace weft::detail {
 
+/// While it lives, the error for a refused op also names the outermost such method, which is the one that was called.
+class MethodScope {
+ public:
+  MethodScope(GraphState& state, std::string_view method) : state_(state), outer_(state.method()) {
+    if (outer_.empty()) state_.set_method(method);
+  }
+
+  MethodScope(const MethodScope&) = delete;
+  MethodScope& operator=(const MethodScope&) = delete;
+  ~MethodScope() { state_.set_method(outer_); }
+
+ private:
+  GraphState& state_;
+  std::string_view outer_;
+};
+
 /// A call of such a method. Its operands and name are checked before anything is added, so that an error speaks of the
-/// caller's tensors. If one of its ops is refused all the same, the error names the method too, and what the call has
-/// added is taken back.
+/// caller's tensors. If the call throws later all the same, all that was added meanwhile is taken back, so it must run
+/// none of the caller's functions.
 class Composition {
  public:
   template <class Graph>
@@ -24,14 +40,12 @@ class Composition {
         site_{.name = name.empty() ? text(signature_.name, '#', state_.ir().node_count()) : name, .where = where} {
     state_.check_op_name(signature_.name, name, where);
     for (const Tensor& operand : operands) ids_.push_back(Access::resolve(state_, operand, signature_.name, where));
-    if (is_outermost_) state_.set_composition(signature_.name);
   }
 
   Composition(const Composition&) = delete;
   Composition& operator=(const Composition&) = delete;
 
   ~Composition() {
-    if (is_outermost_) state_.set_composition({});
     if (std::uncaught_exceptions() > exceptions_) state_.take_back_subgraph(first_);
   }
 
@@ -46,7 +60,7 @@ class Composition {
   Site site_;
   std::vector<ValueId> ids_;
   ValueId first_ = state_.ir().value_count();
-  bool is_outermost_ = state_.composition().empty();
+  MethodScope scope_{state_, signature_.name};
   int exceptions_ = std::uncaught_exceptions();
 };
 

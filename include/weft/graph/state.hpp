@@ -53,9 +53,9 @@ class GraphState {
   /// Tells this graph's tensors from those of every other.
   std::uint64_t serial() const { return serial_; }
 
-  /// The method of `Graph` whose subgraph is being added, if any. See `Composition`.
-  std::string_view composition() const { return composition_; }
-  void set_composition(std::string_view method) { composition_ = method; }
+  /// The method of `Graph` whose subgraph is being added, if any. See `MethodScope`.
+  std::string_view method() const { return method_; }
+  void set_method(std::string_view method) { method_ = method; }
 
   /// Whether an in-place update has taken the memory of `id`.
   bool is_overwritten(ValueId id) const { return overwritten_.contains(id); }
@@ -357,7 +357,7 @@ class GraphState {
   Ir ir_;  // at the largest sizes
   OptionalRanges ranges_;
   int inputs_ = 0;
-  std::string_view composition_;
+  std::string_view method_;
   std::unordered_set<std::string> tensor_names_;
   std::unordered_set<std::string> op_names_;
   std::unordered_set<ValueId> consumed_;

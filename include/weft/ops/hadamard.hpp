@@ -46,7 +46,8 @@ class HadamardOps {
     const Tensor i = g().reshape(j, {size, 1}, {}, where);
     Tensor shared = g().mul(i, j, {}, where);
     for (std::int64_t bit = 2; bit < size; bit *= 2) {
-      const Tensor both = g().mul(g().div(i, bit, {}, where), g().div(j, bit, {}, where), {}, where);
+      const Tensor shifted = g().div(i, bit, {}, where);
+      const Tensor both = g().mul(shifted, g().div(j, bit, {}, where), {}, where);
       shared = g().add(shared, both, {}, where);
     }
     const Tensor parity = g().pointwise(Mode::mod, shared, 2, {}, where);

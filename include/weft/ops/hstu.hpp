@@ -42,15 +42,14 @@ class HstuOps {
   /// (weight_scale * silu(attn_scale * q k^T + bias)) v, on the operands of `sdpa`.
   Tensor hstu_attention(const Tensor& q, const Tensor& k, const Tensor& v, const HstuOptions& options = {},
                         Where where = Where::current()) {
-    const Composition call(g(), {"hstu_attention", {"q", "k", "v"}, {}}, {q, k, v}, options.name, where);
+    const MethodScope scope(*Access::state(g()), "hstu_attention");
     return g().sdpa(q, k, v, as_sdpa(k, options, where), where).o;
   }
 
   /// The gradient of the bias is at the port "dBias".
   SdpaBackwardResult hstu_attention_backward(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& d_o,
                                              const HstuOptions& options = {}, Where where = Where::current()) {
-    const Composition call(g(), {"hstu_attention_backward", {"q", "k", "v", "dO"}, {}}, {q, k, v, d_o}, options.name,
-                           where);
+    const MethodScope scope(*Access::state(g()), "hstu_attention_backward");
     return g().sdpa_backward(q, k, v, {}, d_o, {}, as_sdpa(k, options, where), where);
   }
 
