@@ -190,7 +190,8 @@ TEST_CASE("random graphs are valid, have 2 to 30 nodes, and reach every op of th
     CHECK((graph.ir().node_count() >= 2 && graph.ir().node_count() <= 30));
     for (const detail::Node& node : graph.ir().nodes) unreached.erase(node.op.name());
   }
-  CHECK(unreached == std::set<std::string_view>{});
+  CAPTURE(unreached);
+  CHECK(unreached.empty());
 }
 
 std::vector<double> elements_of(const Buffer& buffer) {
