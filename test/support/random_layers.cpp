@@ -39,7 +39,7 @@ void convolution(Sketch& s, const Item& given) {
 void multiplication(Sketch& s, const Item& given) {
   const Item x = s.with_rank(given, 1, max_rank);
   const std::int64_t inner = x.tensor.dim(-1);
-  const std::int64_t width = s.size(std::max(elements(x.tensor) / inner, inner / 2));
+  const std::int64_t width = width_after(s, x.tensor);
   if (s.random.chance(0.45)) {
     const Tensor w = s.weights({width, inner}, inner);
     return s.keep({s.g.linear(x.tensor, w, s.random.chance(0.6) ? s.parameter({width}) : Tensor()), 1.4 * x.bound});
@@ -60,7 +60,7 @@ void attention(Sketch& s, const Item& given) {
   const std::int64_t rows = elements(q.tensor) / dims.back();
   const bool is_self = rows * q.tensor.dim(-2) <= Sketch::most_elements && s.random.chance(0.3);
   if (rank(dims) > 2 && q.tensor.dim(-3) % 2 == 0 && s.random.chance(0.4)) dims.end()[-3] /= 2;
-  dims.end()[-2] = s.size(std::max(rows, elements(q.tensor) / q.tensor.dim(-2)));
+  dims.end()[-2] = keys_for(s, q.tensor);
   const Tensor k = is_self ? s.g.tanh(q.tensor) : s.input(dims).tensor;
   const Tensor v = is_self ? q.tensor : s.input(dims).tensor;
   SdpaOptions options = {.causal = s.random.chance(0.5)};

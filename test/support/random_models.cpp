@@ -13,11 +13,6 @@ namespace {
 constexpr std::initializer_list<BlockFormat> block_formats = {BlockFormat::mxfp8, BlockFormat::nvfp4,
                                                               BlockFormat::int4};
 
-/// The width of a layer's result.
-std::int64_t width_after(Sketch& s, const Tensor& x) {
-  return s.size(std::max(elements(x) / x.dim(-1), x.dim(-1) / 2));
-}
-
 /// Some groups are empty, and the counts may add up to fewer rows than there are, or to more.
 Tensor group_sizes(Sketch& s, std::int64_t rows, std::int64_t groups) {
   Hint hint;
@@ -118,7 +113,7 @@ void block_scaled_layer(Sketch& s, const Item& given) {
 void flex_attention(Sketch& s, const Item& given) {
   const Item q = s.with_rank(given, 4, 4);
   Dims dims = q.tensor.dims();
-  dims[2] = s.size(std::max(elements(q.tensor) / dims[3], elements(q.tensor) / dims[2]));
+  dims[2] = keys_for(s, q.tensor);
   const Tensor k = s.input(dims).tensor;
   const Tensor v = s.input(dims).tensor;
   if (s.random.chance(0.25)) return s.keep({s.g.hstu_attention(q.tensor, k, v, {.causal = true}), q.bound});

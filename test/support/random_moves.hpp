@@ -1,6 +1,7 @@
 // The ways in which a random graph grows.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -25,5 +26,15 @@ std::vector<Move> training_moves();
 std::vector<Move> model_moves();  ///< Experts, quantized layers, flex attention and recurrent networks.
 
 inline std::int64_t elements(const Tensor& tensor) { return detail::element_count(tensor.dims()); }
+
+/// The width of the result of a layer on `x`.
+inline std::int64_t width_after(Sketch& s, const Tensor& x) {
+  return s.size(std::max(elements(x) / x.dim(-1), x.dim(-1) / 2));
+}
+
+/// How many keys `q` attends to.
+inline std::int64_t keys_for(Sketch& s, const Tensor& q) {
+  return s.size(std::max(elements(q) / q.dim(-1), elements(q) / q.dim(-2)));
+}
 
 }  // namespace weft::test

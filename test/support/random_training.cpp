@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "support/random_moves.hpp"
 
 namespace weft::test {
@@ -109,7 +107,7 @@ void pooling_gradient(Sketch& s, const Item& given) {
 void attention_gradient(Sketch& s, const Item& given) {
   const Item q = s.with_rank(given, 4, 4);
   Dims dims = q.tensor.dims();
-  dims[2] = s.size(std::max(elements(q.tensor) / dims[3], elements(q.tensor) / dims[2]));
+  dims[2] = keys_for(s, q.tensor);
   if (dims[2] < 3 || q.tensor.dim(2) < 3) return;  // a query that sees one key has no gradient
   const Tensor k = s.input(dims).tensor;
   const Tensor v = s.input(dims).tensor;
