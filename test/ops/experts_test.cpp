@@ -64,9 +64,10 @@ TEST_CASE("a subgraph is checked at all sizes, and one that is refused halfway l
       CHECK_INVALID_GRAPH("scores [tokens, experts]", g.mixture_of_experts(x, scores, up, down, {}));
       CHECK_INVALID_GRAPH("dy must be", g.glu_backward(scores, x));
       CHECK_INVALID_GRAPH("one element", g.select_key_blocks(q, k, 64, {.attn_scale = k}));
-      CHECK_INVALID_GRAPH(
-          "(within native_sparse_attention)",
-          g.native_sparse_attention(q, k, k, keys, keys, keys, keys, selection, gates, {.attn_scale = k, .name = "y"}));
+      for (const char* words : {"sdpa", "(within native_sparse_attention)"}) {
+        CHECK_INVALID_GRAPH(words, g.native_sparse_attention(q, k, k, keys, keys, keys, keys, selection, gates,
+                                                             {.attn_scale = k, .name = "y"}));
+      }
       CHECK_INVALID_GRAPH("(within hstu_attention)", g.hstu_attention(q, k, keys));
       CHECK_INVALID_GRAPH("(within hstu_attention_backward)", g.hstu_attention_backward(q, k, k, k));
       CHECK_THROWS_WITH(g.sdpa(q, k, keys), !Catch::Matchers::ContainsSubstring("within"));
