@@ -84,11 +84,7 @@ class Op {
   std::string attributes() const { return methods_->attributes(self_.get()); }
 
   /// The op with its attributes settled, and its results.
-  std::pair<Op, Inference> infer(const Operands& operands) const {
-    Inference inference;
-    Op settled = methods_->infer(self_.get(), operands, inference);
-    return {std::move(settled), std::move(inference)};
-  }
+  std::pair<Op, Inference> infer(const Operands& operands) const { return methods_->infer(self_.get(), operands); }
 
   bool settles_once() const { return methods_->settles_once; }
   bool canonicalize(Emitter& emitter) const { return methods_->canonicalize(self_.get(), emitter); }
@@ -109,7 +105,7 @@ class Op {
     void (*destroy)(const void* self);
     Signature (*signature)(const void* self);
     std::string (*attributes)(const void* self);
-    Op (*infer)(const void* self, const Operands& operands, Inference& inference);
+    std::pair<Op, Inference> (*infer)(const void* self, const Operands& operands);
     bool (*canonicalize)(const void* self, Emitter& emitter);
     bool (*is_compound)(const void* self);
     void (*expand)(const void* self, Emitter& emitter);
@@ -130,13 +126,13 @@ class Op {
       return std::move(printer.out);
     }
 
-    static Op infer(const void* self, const Operands& operands, Inference& inference) {
+    static std::pair<Op, Inference> infer(const void* self, const Operands& operands) {
       T settled = held(self);
       if constexpr (requires { T::takes_sizes; }) {
         if (!operands.sizes().empty()) T::fields(settled, FieldResizer{operands.sizes().data()});
       }
-      inference = settled.infer(operands);
-      return settled;
+      Inference inference = settled.infer(operands);
+      return {Op(std::move(settled)), std::move(inference)};
     }
 
     static bool canonicalize([[maybe_unused]] const void* self, [[maybe_unused]] Emitter& emitter) {
