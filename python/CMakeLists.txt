@@ -22,6 +22,12 @@ if(WEFT_HAS_CUDA)
   set(weft_cuda_major ${CUDAToolkit_VERSION_MAJOR})
 endif()
 
+# weft/_libraries.py reads the C++ library's version from its real name, as in libstdc++.so.6.0.30.
+execute_process(COMMAND "${CMAKE_CXX_COMPILER}" -print-file-name=libstdc++.so
+                OUTPUT_VARIABLE weft_cxx_library OUTPUT_STRIP_TRAILING_WHITESPACE)
+file(REAL_PATH "${weft_cxx_library}" weft_cxx_library)
+cmake_path(GET weft_cxx_library FILENAME weft_cxx_library)
+
 set(package "${CMAKE_CURRENT_BINARY_DIR}/weft")
 configure_file(_build.py.in "${package}/_build.py" @ONLY)
 

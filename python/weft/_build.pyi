@@ -1,3 +1,4 @@
 # CMake writes the module from _build.py.in.
 
 CUDA_MAJOR: int
+CXX_LIBRARY: str

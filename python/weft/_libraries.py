@@ -1,16 +1,19 @@
-"""Loads NVIDIA's libraries ahead of the extension module, which links them.
+"""Loads shared libraries ahead of the extension module, which links them.
 
 The loader keeps one library of each name. So a copy that the process has already is used, and a framework that is
-imported later gets the one loaded here: that of the `nvidia.*` packages, which is the one that it came with.
+imported later gets the one loaded here. That has to be the one that it came with: NVIDIA's libraries from the
+`nvidia.*` packages, and the C++ library from a conda environment.
 """
 
 import ctypes
 import importlib
 import importlib.util
 import os
+import re
+import sys
 from pathlib import Path
 
-from weft._build import CUDA_MAJOR
+from weft._build import CUDA_MAJOR, CXX_LIBRARY
 
 
 def _is_loaded(name: str) -> bool:
@@ -19,6 +22,20 @@ def _is_loaded(name: str) -> bool:
     except OSError:
         return False
     return True
+
+
+def _version(file_name: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", file_name)]
+
+
+def _load_from_conda() -> None:
+    # A library with a search path of its own, as NVIDIA's and the module have, ignores that of conda's Python.
+    name = "libstdc++.so.6"
+    path = Path(sys.base_prefix, "lib", name).resolve()
+    if not Path(sys.base_prefix, "conda-meta").is_dir() or not path.exists() or _is_loaded(name):
+        return
+    if _version(path.name) >= _version(CXX_LIBRARY):
+        ctypes.CDLL(str(path))
 
 
 def _load_from_packages() -> None:
@@ -38,6 +55,7 @@ def _load_from_packages() -> None:
 def load_extension() -> None:
     """Imports `weft._native`, or says what it lacks."""
     if CUDA_MAJOR:
+        _load_from_conda()
         _load_from_packages()
     try:
         importlib.import_module("weft._native")
