@@ -23,10 +23,13 @@ if(WEFT_HAS_CUDA)
 endif()
 
 # weft/_libraries.py reads the C++ library's version from its real name, as in libstdc++.so.6.0.30.
-execute_process(COMMAND "${CMAKE_CXX_COMPILER}" -print-file-name=libstdc++.so
-                OUTPUT_VARIABLE weft_cxx_library OUTPUT_STRIP_TRAILING_WHITESPACE)
-file(REAL_PATH "${weft_cxx_library}" weft_cxx_library)
-cmake_path(GET weft_cxx_library FILENAME weft_cxx_library)
+find_file(weft_cxx_path libstdc++.so.6 PATHS ${CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES}
+          NO_CACHE NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH)
+set(weft_cxx_library "")
+if(weft_cxx_path)
+  file(REAL_PATH "${weft_cxx_path}" weft_cxx_path)
+  cmake_path(GET weft_cxx_path FILENAME weft_cxx_library)
+endif()
 
 set(package "${CMAKE_CURRENT_BINARY_DIR}/weft")
 configure_file(_build.py.in "${package}/_build.py" @ONLY)

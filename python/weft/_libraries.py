@@ -34,7 +34,7 @@ def _load_from_conda() -> None:
     path = Path(sys.base_prefix, "lib", name).resolve()
     if not Path(sys.base_prefix, "conda-meta").is_dir() or not path.exists() or _is_loaded(name):
         return
-    if _version(path.name) >= _version(CXX_LIBRARY):
+    if CXX_LIBRARY and _version(path.name) >= _version(CXX_LIBRARY):
         ctypes.CDLL(str(path))
 
 

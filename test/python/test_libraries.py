@@ -53,8 +53,8 @@ def test_a_pip_package_comes_before_the_system(loaded, tmp_path):
     ],
 )
 def test_condas_cxx_library_comes_before_the_system_unless_older(loaded, tmp_path, file_name, is_conda, is_taken):
-    if loaded("pass", "libstdc++") or not CXX_LIBRARY.startswith("libstdc++.so.6."):
-        pytest.skip("Python links libstdc++ itself, or the compiler's has no version")
+    if loaded("pass", "libstdc++"):
+        pytest.skip("Python has libstdc++ from the start")
     (library,) = loaded("import weft", "libstdc++")
     copy = tmp_path / "lib" / file_name
     copy.parent.mkdir()
