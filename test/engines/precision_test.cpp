@@ -66,6 +66,11 @@ TEST_CASE("cuDNN runs an 8-bit layer with its scales as one step", "[precision]"
         Lines{"cudnn i8: conv_fprop + mul + add + add + relu + div + round -> i8[2,16,8,8]"});
 }
 
+TEST_CASE("A stored result ends cuDNN's step", "[precision]") {
+  CHECK(cudnn_cuts("outputs_along_the_epilogue_on_i8/f32") ==
+        Lines{"cudnn i8: matmul + mul + mul -> f32[3,16,32]", "fallback f32: mul -> f32[3,16,32]"});
+}
+
 TEST_CASE("cuDNN is not given a cast to i8, which truncates", "[precision]") {
   TestGraph g({.io_data_type = f16});
   const Tensor product = g.matmul(g.input({32, 32}), g.input({32, 32}));

@@ -82,6 +82,11 @@ void add_layers(Corpus& corpus, DataType type) {
     const Tensor w = g.dequantize(bytes(g, {48, 32}, type), scales(g, {48}), {.axis = 0});
     g.quantize(g.linear(x, w, g.input({48}, {}, exact_terms)), 4, type).set_output();
   });
+  corpus.add(text("outputs_along_the_epilogue_on_", type), {f16, f32}, [=](TestGraph& g) {
+    const Tensor x = g.dequantize(bytes(g, {3, 16, 32}, type), 0x1p-6);
+    const Tensor y = g.linear(x, g.dequantize(bytes(g, {32, 32}, type), 0.003));
+    set_outputs({y, g.mul(y, g.input({1, 32}))});
+  });
   corpus.add(text("convolution_on_", type), {f32}, [=](TestGraph& g) {
     const Tensor x = g.dequantize(bytes(g, {2, 16, 7, 7}, type, channels_last), 0.125);
     const Tensor w = g.dequantize(bytes(g, {32, 16, 3, 3}, type, channels_last), scales(g, {32}), {.axis = 0});

@@ -80,7 +80,7 @@ TEST_CASE("Residual, bias and relu reach the precompiled engines in any order", 
   CHECK_THAT(g.best(g.add(y, g.input({128, 1, 1}, {.data_type = f32}))), compiled);
   CHECK_THAT(g.best(g.relu(g.add(y, bias).set_data_type(f16))), compiled);
   CHECK_THAT(g.best(g.relu(y).set_stride({256 * 56 * 56, 1, 256 * 56, 256})), compiled);
-  CHECK_THAT(g.best(g.relu(y.set_output())), compiled);
+  CHECK_THAT(g.best(g.relu(y.set_output())), declined("only the last result"));
 }
 
 TEST_CASE("A thorough offer has distinct candidates of both kinds", "[cudnn]") {
@@ -175,6 +175,7 @@ TEST_CASE("Matmuls and epilogues that cuDNN may get wrong are declined", "[cudnn
   CHECK_THAT(g.best(g.matmul(g.input({8, 30}), g.input({30, 16}))), declined("16 bytes"));
   CHECK_THAT(g.best(g.matmul(g.input({65536, 8, 8}), g.input({65536, 8, 8}))), declined("65535"));
   CHECK_THAT(g.best(g.relu(b)), declined("does not start with"));
+  CHECK_THAT(g.best(g.mul(g.relu(y).set_output(), 2)), declined("only the last result"));
   Fixture wide(f32);
   CHECK_THAT(wide.best(wide.product()), declined("16-bit"));
 }

@@ -72,8 +72,8 @@ inline bool stores_only_halves(const Step& step) {
 /// How each of the `epilogue_operands` lies, in the rank of the contraction.
 using Views = std::map<ValueId, View>;
 
-/// Every result is a virtual f32, from which an identity stores or rounds it. So a value that is both stored and read
-/// is rounded only if it asks to be, and cuDNN never takes the graph for one of its precompiled patterns.
+/// Every result is a virtual f32, from which an identity stores or rounds it. So cuDNN never takes the graph for one of
+/// its precompiled patterns.
 class Epilogue {
  public:
   /// `inner_axis` is the one along which the result is contiguous.
@@ -81,14 +81,18 @@ class Epilogue {
       : graph_(graph), step_(graph.step()), views_(views), inner_axis_(inner_axis), gelu_form_(gelu_form) {}
 
   void lower(const Wire& product) {
+    // Asked to store a value and also a later one, cuDNN 9.19's engine for Hopper can leave the first unwritten.
+    for (const Node& node : std::span(step_.ir.nodes).first(step_.ir.nodes.size() - 1)) {
+      require(step_.operand_index(node.outputs.front()) == none, "only the last result of an epilogue is stored");
+    }
     product_ = step_.ir.nodes.front().outputs.front();
     if (step_.ir[product_].type != i32) {
       define(product_, step_.ir.nodes.front().compute == i32 ? as_f32(product) : product);
+    } else if (step_.ir.node_count() > 1) {
+      results_.emplace(product_, as_f32(product));
     } else {
       // Exact sums are stored without passing through f32.
-      if (views_.contains(product_))
-        graph_.apply(pointwise_function(CUDNN_POINTWISE_IDENTITY, i32), {product}, in_memory(product_));
-      if (step_.ir.node_count() > 1) results_.emplace(product_, as_f32(product));
+      graph_.apply(pointwise_function(CUDNN_POINTWISE_IDENTITY, i32), {product}, in_memory(product_));
     }
     for (const Node& node : epilogue_nodes(step_)) define(node.outputs.front(), compute(node));
   }
