@@ -1,4 +1,4 @@
-"""The package as a whole: its types, its imports and its sample."""
+"""The package as a whole: its types, its imports and its samples."""
 
 import ast
 import re
@@ -64,6 +64,11 @@ def test_it_imports_no_framework(run_python):
     assert run_python(program).strip() == ""
 
 
-def test_the_sample(capsys):
+def test_the_quick_start(capsys):
     runpy.run_path(str(ROOT / "samples/quick_start.py"), run_name="__main__")
     assert "conv_fprop" in capsys.readouterr().out
+
+
+def test_the_sample_of_gradients(capsys):
+    runpy.run_path(str(ROOT / "samples/gradients.py"), run_name="__main__")
+    assert "native_sparse_attention" in capsys.readouterr().out
