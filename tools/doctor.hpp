@@ -9,7 +9,7 @@
 #include <functional>
 #include <iostream>
 #include <string>
-#include <weft/engines/generated/compiler.hpp>
+#include <weft/engines/jit/compiler/compiler.hpp>
 #include <weft/runtime/device.hpp>
 #include <weft/weft.hpp>
 
@@ -29,8 +29,8 @@ class Doctor {
     });
     report("cuBLASLt", [] { return detail::dotted_version(cublasLtGetVersion()) + from(cublasLtGetVersion); });
     report("NVRTC", [] {
-      detail::generated::compile_cubin("", 80);  // it needs a second library for this
-      const auto& nvrtc = detail::generated::Nvrtc::get();
+      detail::jit::compile_cubin("", 80);  // it needs a second library for this
+      const auto& nvrtc = detail::jit::Nvrtc::get();
       return nvrtc.version() + from(nvrtc.get_version);
     });
     report("Cache", cache);

@@ -44,7 +44,7 @@ class Session {
 
   /// The median time of a run, back to back inside a CUDA graph.
   double microseconds() const {
-    const detail::Sidetrack side(own_.handle());
+    const detail::CaptureStream side(own_.handle());
     detail::Stopwatch stopwatch(side);
     stopwatch.add(0, [&] { plan_.execute(side.handle(), pack_, workspace_.get()); });
     return stopwatch.microseconds().front();

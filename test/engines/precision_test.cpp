@@ -9,7 +9,7 @@
 #include "support/host_plan.hpp"
 #include "weft/engines/cublaslt/library.hpp"
 #include "weft/engines/cublaslt/translate.hpp"
-#include "weft/planner/job.hpp"
+#include "weft/planner/tune/job.hpp"
 
 namespace weft::test {
 namespace {

@@ -7,7 +7,7 @@
 #include "weft/engines/cublaslt/kernel.hpp"
 #include "weft/engines/cudnn/kernel.hpp"
 #include "weft/engines/cudnn/recurrent.hpp"
-#include "weft/engines/generated/engine.hpp"
+#include "weft/engines/jit/engine.hpp"
 
 namespace weft::test {
 namespace {
@@ -30,7 +30,7 @@ std::string layout_of() {
 }
 
 TEST_CASE("recipes have the layout of version 1 of saved plans") {
-  CHECK(layout_of<detail::generated::Binary>() ==
+  CHECK(layout_of<detail::jit::Binary>() ==
         "{cubin:[1] stages:[{name:[1] blocks:8 threads:4 resident_threads:4 is_cooperative:1}] workspace_bytes:8 "
         "shared_bytes:4}");
   CHECK(layout_of<detail::cudnn::PlanRecipe>() ==

@@ -2,9 +2,9 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include "weft/engines/generated/nvrtc.hpp"
+#include "weft/engines/jit/compiler/nvrtc.hpp"
 #include "weft/runtime/device.hpp"
-#include "weft/runtime/roster.hpp"
+#include "weft/runtime/engine_set.hpp"
 
 namespace weft::test {
 namespace {
@@ -18,12 +18,12 @@ TEST_CASE("an error names the part of the set-up that is missing") {
                     ContainsSubstring("too old: T4 is sm_75"));
   CHECK_THROWS_WITH(detail::require_recent_cudnn(91002), ContainsSubstring("cuDNN is too old: 9.10.2 is loaded"));
   CHECK_NOTHROW(detail::require_recent_cudnn(91400));
-  CHECK_THROWS_WITH(detail::generated::Nvrtc("libnvrtc.so.0"), ContainsSubstring("NVRTC is missing: libnvrtc.so.0"));
-  CHECK(detail::generated::Nvrtc::get().version().starts_with(std::to_string(CUDART_VERSION / 1000)));
+  CHECK_THROWS_WITH(detail::jit::Nvrtc("libnvrtc.so.0"), ContainsSubstring("NVRTC is missing: libnvrtc.so.0"));
+  CHECK(detail::jit::Nvrtc::get().version().starts_with(std::to_string(CUDART_VERSION / 1000)));
 }
 
 TEST_CASE("what is cached for one GPU is not found for another") {
-  const auto scope_of = [](const detail::Gpu& gpu) { return detail::Roster(nullptr, gpu, {}).scope(); };
+  const auto scope_of = [](const detail::Gpu& gpu) { return detail::EngineSet(nullptr, gpu, {}).scope(); };
   const std::string scope = scope_of({.name = "H100", .architecture = 90, .multiprocessors = 132});
   CHECK(scope_of({.ordinal = 1, .name = "H100", .architecture = 90, .multiprocessors = 132}) == scope);
   CHECK(scope_of({.name = "H200", .architecture = 90, .multiprocessors = 132}) != scope);

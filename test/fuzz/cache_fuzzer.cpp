@@ -5,7 +5,7 @@
 #include <string>
 
 #include "weft/cache/record.hpp"
-#include "weft/planner/notebook.hpp"
+#include "weft/planner/tune/step_cache.hpp"
 
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {

@@ -11,7 +11,7 @@
 #include "support/harness.hpp"
 #include "support/host_plan.hpp"
 #include "weft/engines/cudnn/engine.hpp"
-#include "weft/engines/generated/engine.hpp"
+#include "weft/engines/jit/engine.hpp"
 #include "weft/runtime/capture.hpp"
 #include "weft/runtime/device.hpp"
 
@@ -103,7 +103,7 @@ TEST_CASE("every kernel for a recurrent network matches the reference", "[candid
   require_gpu();
   const Context context;
   const detail::cudnn::CudnnEngine cudnn(context.handle(), {.thorough = true});
-  const detail::generated::GeneratedEngine generated(detail::current_gpu(), true);
+  const detail::jit::JitEngine generated(detail::current_gpu(), true);
   constexpr RecurrentDirection both = RecurrentDirection::bidirectional;
   const std::vector<std::pair<Network, DataType>> networks = {
       {{.cell = lstm, .steps = 5, .batch = 24, .features = 64, .hidden = 128, .layers = 2, .has_states = true}, f16},

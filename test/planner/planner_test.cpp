@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "support/host_plan.hpp"
-#include "weft/planner/vote.hpp"
+#include "weft/planner/tune/vote.hpp"
 
 namespace weft::test {
 namespace {
@@ -256,7 +256,7 @@ TEST_CASE("steps share a key only if one kernel can serve both", "[planner]") {
 }
 
 /// Plans a graph on two equal engines, with races whose outcome `time` decides.
-struct Tuned : detail::Track {
+struct Tuned : detail::Timer {
   using Time = std::function<detail::Timing(const Step&, int engine)>;
 
   Tuned(double budget, Time timing, const Graph& g = matmul_gelu()) : time(std::move(timing)) {

@@ -13,7 +13,7 @@
 #include "core/check_error.hpp"
 #include "support/host_plan.hpp"
 #include "support/random.hpp"
-#include "weft/planner/arena.hpp"
+#include "weft/planner/memory/arena.hpp"
 #include "weft/reference.hpp"
 
 namespace weft::test {

@@ -6,7 +6,7 @@
 #include "support/harness.hpp"
 #include "support/random_graph.hpp"
 #include "weft/pack/interface.hpp"
-#include "weft/planner/split.hpp"
+#include "weft/passes/split.hpp"
 #include "weft/reference/run.hpp"
 
 namespace weft::test {

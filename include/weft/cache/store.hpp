@@ -11,7 +11,7 @@
 #include "weft/cache/cache.hpp"
 #include "weft/cache/folder.hpp"
 #include "weft/core/lru.hpp"
-#include "weft/planner/notebook.hpp"
+#include "weft/planner/tune/step_cache.hpp"
 
 namespace weft::detail {
 
@@ -89,9 +89,9 @@ class Store {
 };
 
 /// The part of a store that belongs to one machine and one set of options, which `scope` spells out.
-class Chapter final : public Notebook {
+class ScopedCache final : public StepCache {
  public:
-  Chapter(Store& store, std::string scope) : store_(store), scope_(std::move(scope)) {}
+  ScopedCache(Store& store, std::string scope) : store_(store), scope_(std::move(scope)) {}
 
   std::optional<std::string> find(const std::string& key) override { return store_.find(scope_ + key); }
 

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "weft/graph/ir.hpp"
-#include "weft/graph/rewrite.hpp"
+#include "weft/ir/ir.hpp"
+#include "weft/ir/rewrite.hpp"
 
 namespace weft::detail {
 

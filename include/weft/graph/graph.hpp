@@ -6,10 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "weft/graph/builder.hpp"
 #include "weft/graph/print.hpp"
 #include "weft/graph/probes.hpp"
 #include "weft/graph/validate.hpp"
+#include "weft/ir/builder.hpp"
 #include "weft/ops/activation_backward.hpp"
 #include "weft/ops/attention.hpp"
 #include "weft/ops/batchnorm.hpp"

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "weft/graph/ir.hpp"
-#include "weft/graph/shape.hpp"
+#include "weft/ir/ir.hpp"
+#include "weft/ir/shape.hpp"
 
 namespace weft::detail {
 

@@ -11,8 +11,8 @@
 #include <utility>
 #include <vector>
 
-#include "weft/graph/builder.hpp"
-#include "weft/graph/sizing.hpp"
+#include "weft/ir/builder.hpp"
+#include "weft/ir/sizing.hpp"
 
 namespace weft::detail {
 

@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
-#include "weft/graph/sizing.hpp"
-#include "weft/graph/state.hpp"
+#include "weft/ir/sizing.hpp"
+#include "weft/ir/state.hpp"
 
 namespace weft::detail {
 

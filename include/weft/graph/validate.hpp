@@ -3,7 +3,7 @@
 
 #include "weft/core/error.hpp"
 #include "weft/core/overlap.hpp"
-#include "weft/graph/ir.hpp"
+#include "weft/ir/ir.hpp"
 
 namespace weft::detail {
 

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "weft/graph/builder.hpp"
+#include "weft/ir/builder.hpp"
 
 namespace weft {
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include "weft/graph/composition.hpp"
+#include "weft/ir/composition.hpp"
 #include "weft/ops/reduction.hpp"
 #include "weft/ops/routing.hpp"
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "weft/graph/composition.hpp"
+#include "weft/ir/composition.hpp"
 #include "weft/ops/pointwise.hpp"
 
 namespace weft {

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <string>
 
-#include "weft/graph/composition.hpp"
+#include "weft/ir/composition.hpp"
 #include "weft/ops/count_up_to.hpp"
 #include "weft/ops/reduction.hpp"
 

@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "weft/graph/composition.hpp"
+#include "weft/ir/composition.hpp"
 #include "weft/ops/attention.hpp"
 
 namespace weft {

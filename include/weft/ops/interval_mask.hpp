@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "weft/graph/composition.hpp"
+#include "weft/ir/composition.hpp"
 #include "weft/ops/count_up_to.hpp"
 #include "weft/ops/reduction.hpp"
 #include "weft/ops/score_graph.hpp"

@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
-#include "weft/graph/builder.hpp"
-#include "weft/graph/rewrite.hpp"
+#include "weft/ir/builder.hpp"
+#include "weft/ir/rewrite.hpp"
 
 namespace weft {
 

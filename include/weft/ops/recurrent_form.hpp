@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "weft/graph/op.hpp"
+#include "weft/ir/op.hpp"
 
 namespace weft {
 

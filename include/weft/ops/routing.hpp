@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "weft/graph/builder.hpp"
+#include "weft/ir/builder.hpp"
 
 namespace weft {
 

@@ -7,7 +7,7 @@
 #include <limits>
 #include <string>
 
-#include "weft/graph/composition.hpp"
+#include "weft/ir/composition.hpp"
 #include "weft/ops/attention.hpp"
 #include "weft/ops/count_up_to.hpp"
 #include "weft/ops/reduction.hpp"

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "weft/graph/inference.hpp"
+#include "weft/ir/inference.hpp"
 
 namespace weft::detail {
 

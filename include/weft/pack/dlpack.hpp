@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <string>
 
-#include "weft/graph/value.hpp"
+#include "weft/ir/value.hpp"
 
 namespace weft::detail {
 

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "weft/core/overlap.hpp"
-#include "weft/graph/state.hpp"
+#include "weft/ir/state.hpp"
 #include "weft/pack/dlpack.hpp"
 #include "weft/pack/variant_pack.hpp"
 

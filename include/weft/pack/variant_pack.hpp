@@ -13,7 +13,7 @@
 #include <utility>
 #include <vector>
 
-#include "weft/graph/builder.hpp"
+#include "weft/ir/builder.hpp"
 
 namespace weft {
 

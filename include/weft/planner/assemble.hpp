@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "weft/planner/explain.hpp"
-#include "weft/planner/memory.hpp"
+#include "weft/planner/memory/memory.hpp"
+#include "weft/planner/memory/schedule.hpp"
 #include "weft/planner/picture.hpp"
-#include "weft/planner/schedule.hpp"
 
 namespace weft::detail {
 

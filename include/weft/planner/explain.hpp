@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "weft/planner/cuts.hpp"
+#include "weft/planner/partition/cuts.hpp"
 #include "weft/planner/report.hpp"
 
 namespace weft::detail {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "weft/graph/state.hpp"
+#include "weft/ir/state.hpp"
 
 namespace weft::detail {
 

@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "weft/planner/cuts.hpp"
 #include "weft/planner/explain.hpp"
+#include "weft/planner/partition/cuts.hpp"
 
 namespace weft::detail {
 

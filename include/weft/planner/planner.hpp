@@ -12,17 +12,17 @@
 #include <vector>
 
 #include "weft/ops/attention.hpp"
+#include "weft/passes/experts.hpp"
+#include "weft/passes/isolate.hpp"
+#include "weft/passes/lengths.hpp"
+#include "weft/passes/merge.hpp"
+#include "weft/passes/packed.hpp"
+#include "weft/passes/patches.hpp"
+#include "weft/passes/scales.hpp"
+#include "weft/passes/split.hpp"
+#include "weft/passes/widen.hpp"
 #include "weft/planner/assemble.hpp"
-#include "weft/planner/experts.hpp"
-#include "weft/planner/isolate.hpp"
-#include "weft/planner/lengths.hpp"
-#include "weft/planner/merge.hpp"
-#include "weft/planner/packed.hpp"
-#include "weft/planner/patches.hpp"
-#include "weft/planner/scales.hpp"
-#include "weft/planner/split.hpp"
-#include "weft/planner/tuning.hpp"
-#include "weft/planner/widen.hpp"
+#include "weft/planner/tune/tuning.hpp"
 
 namespace weft::detail {
 
@@ -30,9 +30,9 @@ class Planner {
  public:
   /// `constants` has an address for each slot that is known at compile time, and null for the others.
   /// The layers named in `unscaled` keep their weights as they are.
-  Planner(Ir graph, const Interface& interface, const std::vector<void*>& constants, Market market,
+  Planner(Ir graph, const Interface& interface, const std::vector<void*>& constants, Selection selection,
           const Names& unscaled = {})
-      : ir_(std::move(graph)), interface_(interface), jobs_(std::move(market)) {
+      : ir_(std::move(graph)), interface_(interface), jobs_(std::move(selection)) {
     for (std::size_t index = 0; index < constants.size(); ++index) {
       ir_[interface.slots()[index].id].is_constant = constants[index] != nullptr;
     }
@@ -226,7 +226,7 @@ class Planner {
   }
 
   void require_forced(const std::vector<Task>& tasks) const {
-    for (const CandidateInfo& forced : jobs_.market().forced) {
+    for (const CandidateInfo& forced : jobs_.selection().forced) {
       const auto takes_it = [&](const Task& task) {
         const CandidateInfo* taken = task.job->forced();
         return taken != nullptr && taken->step == forced.step && taken->engine == forced.engine &&
@@ -239,7 +239,7 @@ class Planner {
   }
 
   void write_notes(const std::vector<Task>& tasks) {
-    if (jobs_.market().notebook == nullptr) return;
+    if (jobs_.selection().cache == nullptr) return;
     for (const Task& task : tasks) task.job->keep_recipe();
     jobs_.write_notes();
   }

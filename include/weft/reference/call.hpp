@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "weft/core/parallel.hpp"
-#include "weft/graph/ir.hpp"
+#include "weft/ir/ir.hpp"
 #include "weft/reference/stored.hpp"
 
 namespace weft::detail::cpu {

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "weft/graph/ir.hpp"
+#include "weft/ir/ir.hpp"
 #include "weft/reference/dispatch.hpp"
 
 namespace weft::detail::cpu {

@@ -20,7 +20,7 @@ class Binding {
   void bind(const VariantPack& pack, void* workspace) {
     cudaStream_t stream = stream_of(handle_);
     const Arguments arguments = executable_->check_arguments(pack, workspace);
-    const Sidetrack side(handle_);
+    const CaptureStream side(handle_);
     CudaGraph graph = capture(side.stream(), [&] { executable_->enqueue(arguments, handle_, side.stream()); });
     if (!instance_ || !update(graph)) instance_ = instantiate(graph);
     graph_ = std::move(graph);

@@ -16,10 +16,10 @@
 #include "weft/planner/stored.hpp"
 #include "weft/runtime/access.hpp"
 #include "weft/runtime/constants.hpp"
+#include "weft/runtime/engine_set.hpp"
 #include "weft/runtime/executable.hpp"
-#include "weft/runtime/race.hpp"
-#include "weft/runtime/rehearsal.hpp"
-#include "weft/runtime/roster.hpp"
+#include "weft/runtime/gpu_timer.hpp"
+#include "weft/runtime/warmup.hpp"
 
 namespace weft::detail {
 
@@ -43,8 +43,8 @@ class Compiler {
         options_(options),
         gpu_(current_gpu()),
         side_(handle),
-        roster_(handle, gpu_, options),
-        stage_(roster_.engines(), side_, gpu_.ordinal, options.allocator) {
+        engine_set_(handle, gpu_, options),
+        warmup_(engine_set_.engines(), side_, gpu_.ordinal, options.allocator) {
     interface_.make_optional(constants.given());
   }
 
@@ -85,20 +85,19 @@ class Compiler {
 
  private:
   Program plan(const Names& unscaled) {
-    std::optional<Chapter> chapter;
-    if (Store& store = Store::of(options_.cache); !store.is_off()) chapter.emplace(store, roster_.scope());
-    Notebook* notebook = chapter ? &*chapter : nullptr;
-    Racetrack track(side_, options_.allocator);
-    Tuner tuner(track, options_.time_budget, options_.progress, notebook);
+    std::optional<ScopedCache> scoped;
+    if (Store& store = Store::of(options_.cache); !store.is_off()) scoped.emplace(store, engine_set_.scope());
+    StepCache* cache = scoped ? &*scoped : nullptr;
+    GpuTimer timer(side_, options_.allocator);
+    Tuner tuner(timer, options_.time_budget, options_.progress, cache);
     const std::size_t limit = options_.workspace_limit.value_or(std::numeric_limits<std::size_t>::max());
-    return Planner(graph_->ir(), interface_, constants_.given(), {stage_.engines(), notebook, options_.forced},
-                   unscaled)
+    return Planner(graph_->ir(), interface_, constants_.given(), {warmup_.engines(), cache, options_.forced}, unscaled)
         .plan(options_.effort == Effort::tuned ? &tuner : nullptr,
               limit - std::min(limit, Executable::most_overhead(interface_)));
   }
 
   std::unique_ptr<Kernel> revive(const Call& call, const std::string& recipe) const {
-    for (const Engine* engine : stage_.engines()) {
+    for (const Engine* engine : warmup_.engines()) {
       if (engine->name() != call.engine) continue;
       try {
         return engine->revive(recipe, call.operands.size());
@@ -129,9 +128,9 @@ class Compiler {
   Constants& constants_;
   const CompileOptions& options_;
   Gpu gpu_;
-  Sidetrack side_;
-  Roster roster_;
-  Stage stage_;
+  CaptureStream side_;
+  EngineSet engine_set_;
+  Warmup warmup_;
 };
 
 }  // namespace weft::detail

@@ -32,7 +32,7 @@ class Constants {
   }
 
   /// Copies the caller's memory, so that programs can be served after `compile` has returned.
-  void detach(const Sidetrack& side) {
+  void detach(const CaptureStream& side) {
     for (std::size_t slot = 0; slot < given_.size(); ++slot) {
       if (given_[slot] != nullptr) copies_.push_back(allocate(allocator_, slots_[slot].bytes));
     }
@@ -47,7 +47,7 @@ class Constants {
   }
 
   /// What the runs of `program` will read.
-  DeviceMemory computed_for(const Program& program, const Sidetrack& side) {
+  DeviceMemory computed_for(const Program& program, const CaptureStream& side) {
     std::erase_if(computed_, [](const auto& entry) { return entry.second.expired(); });
     std::weak_ptr<void>& shared = computed_[setup_of(program)];
     DeviceMemory constants = shared.lock();
@@ -67,13 +67,13 @@ class Constants {
     return out;
   }
 
-  void copy_to(void* address, std::size_t slot, const Sidetrack& side) const {
+  void copy_to(void* address, std::size_t slot, const CaptureStream& side) const {
     check(cudaMemcpyAsync(address, given_[slot], slots_[slot].bytes, cudaMemcpyDefault, side.stream()),
           text("copy the constant \"", slots_[slot].value.name, '"'));
   }
 
   /// Copies the given constants, and runs the steps that depend on them alone.
-  DeviceMemory compute(const Program& program, const Sidetrack& side) const {
+  DeviceMemory compute(const Program& program, const CaptureStream& side) const {
     DeviceMemory constants = allocate(allocator_, program.memory.constants);
     const DeviceMemory setup = side.borrow(allocator_, program.setup_bytes);
     const Bases bases{.constants = constants.get(), .setup = setup.get()};
@@ -95,7 +95,7 @@ class Constants {
 };
 
 /// The layers whose scaled weights have left f16's range.
-inline std::vector<std::string> badly_scaled(const Program& program, void* constants, const Sidetrack& side) {
+inline std::vector<std::string> badly_scaled(const Program& program, void* constants, const CaptureStream& side) {
   const Bases bases{.constants = constants};
   std::vector<std::string> layers;
   std::vector<std::uint16_t> weights;

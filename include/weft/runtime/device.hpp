@@ -135,14 +135,14 @@ class OwnHandle {
 
 /// Sets the caller's handle to a stream of our own for as long as it lives. The caller's stream may be the default
 /// one, which cannot be captured, or may be in the middle of a capture.
-class Sidetrack {
+class CaptureStream {
  public:
-  explicit Sidetrack(cudnnHandle_t handle) : handle_(handle), callers_(stream_of(handle)) {
+  explicit CaptureStream(cudnnHandle_t handle) : handle_(handle), callers_(stream_of(handle)) {
     set_stream(handle, stream());
   }
-  Sidetrack(const Sidetrack&) = delete;
-  Sidetrack& operator=(const Sidetrack&) = delete;
-  ~Sidetrack() { cudnnSetStream(handle_, callers_); }
+  CaptureStream(const CaptureStream&) = delete;
+  CaptureStream& operator=(const CaptureStream&) = delete;
+  ~CaptureStream() { cudnnSetStream(handle_, callers_); }
 
   cudnnHandle_t handle() const { return handle_; }
   cudaStream_t stream() const { return stream_.get(); }

@@ -43,9 +43,9 @@ WEFT_ENTRY Support query_support(const Graph& graph, cudnnHandle_t handle, std::
     if (!op.empty()) require_live(state.ir(), op);
     const Gpu gpu = current_gpu();
     stream_of(handle);
-    const Roster roster(handle, gpu, options);
+    const EngineSet engine_set(handle, gpu, options);
     const Interface interface(state);
-    return Planner(state.ir(), interface, constants_of(state, options).given(), {roster.engines()}).support(op);
+    return Planner(state.ir(), interface, constants_of(state, options).given(), {engine_set.engines()}).support(op);
   } catch (const std::exception& error) {
     return {.reason = error.what()};
   }
@@ -95,7 +95,7 @@ WEFT_ENTRY BoundPlan Plan::bind(cudnnHandle_t handle, const VariantPack& pack, v
 
 WEFT_ENTRY Plan Plan::profile(cudnnHandle_t handle, const VariantPack& pack, void* workspace) const {
   const detail::Executable& executable = detail::PlanAccess::executable(*this);
-  const detail::Sidetrack side(handle);
+  const detail::CaptureStream side(handle);
   const detail::Arguments arguments = executable.check_arguments(pack, workspace);
   side.wait_for_caller();
   executable.enqueue(arguments, handle, side.stream());

@@ -28,9 +28,9 @@ class Specializer {
       fail(ErrorCode::invalid_argument, "a candidate is for one size, so none can be forced on a graph with ranges");
     }
     if (options_.specialization_limit == 0) fail(ErrorCode::invalid_argument, "specialization_limit must not be 0");
-    [[maybe_unused]] const Roster checks_the_options(handle, gpu_, options_);
+    [[maybe_unused]] const EngineSet checks_the_options(handle, gpu_, options_);
     options_.constants = {};
-    constants_.detach(Sidetrack(handle));
+    constants_.detach(CaptureStream(handle));
   }
 
   const Origin& origin() const { return origin_; }

@@ -13,7 +13,7 @@ namespace weft::detail {
 
 class Stopwatch {
  public:
-  explicit Stopwatch(const Sidetrack& side) : side_(side) {}
+  explicit Stopwatch(const CaptureStream& side) : side_(side) {}
 
   /// Adds an entry that repeats `launch` often enough to dwarf the launch of a graph.
   void add(double expected_microseconds, const std::function<void()>& launch) {
@@ -74,7 +74,7 @@ class Stopwatch {
     side_.finish("run the kernels that are timed");
   }
 
-  const Sidetrack& side_;
+  const CaptureStream& side_;
   std::vector<Entry> entries_;
 };
 

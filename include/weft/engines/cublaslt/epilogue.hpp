@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "weft/engines/cublaslt/gemm.hpp"
-#include "weft/graph/ir.hpp"
+#include "weft/ir/ir.hpp"
 #include "weft/ops/pointwise.hpp"
 
 namespace weft::detail::cublaslt {

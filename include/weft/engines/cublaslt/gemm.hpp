@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "weft/graph/value.hpp"
+#include "weft/ir/value.hpp"
 
 namespace weft::detail::cublaslt {
 

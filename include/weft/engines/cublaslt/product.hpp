@@ -6,7 +6,7 @@
 #include <optional>
 #include <utility>
 
-#include "weft/graph/ir.hpp"
+#include "weft/ir/ir.hpp"
 #include "weft/ops/convolution.hpp"
 #include "weft/ops/matmul.hpp"
 

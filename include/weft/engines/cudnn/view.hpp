@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "weft/core/error.hpp"
-#include "weft/graph/value.hpp"
+#include "weft/ir/value.hpp"
 
 namespace weft::detail::cudnn {
 

@@ -1,0 +1,163 @@
+// What the kernel families ask about a step.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "weft/engines/jit/codegen/functions.hpp"
+#include "weft/engines/jit/codegen/space.hpp"
+#include "weft/engines/step.hpp"
+#include "weft/ops/update.hpp"
+
+namespace weft::detail::jit {
+
+using Values = std::vector<ValueId>;
+
+/// A step of simple ops. Only what its non-empty outputs need counts.
+class Dataflow {
+ public:
+  explicit Dataflow(Step step) : step_(std::move(step)), needs_precision_(step_.ir.values.size()) {
+    for (const ValueId id : step_.operands) {
+      if ((*this)[id].producer != none && (*this)[id].elements() > 0) outputs_.push_back(id);
+    }
+    for (const ValueId id : outputs_) needs_precision_[id] = !is_half((*this)[id].type);
+    std::vector<bool> is_live = marked(outputs_);
+    for (auto node = step_.ir.nodes.rbegin(); node != step_.ir.nodes.rend(); ++node) {
+      for (const ValueId result : node->outputs) {
+        if (result == none || !is_live[result]) continue;
+        results_.insert(results_.begin(), result);
+        if (has_steps(*node, (*this)[result])) needs_precision_[result] = true;
+        for (const ValueId id : operands_of(*node)) {
+          is_live[id] = true;
+          needs_precision_[id] = needs_precision_[id] || needs_precision_[result];
+        }
+      }
+    }
+  }
+
+  const Step& step() const { return step_; }
+  const Value& operator[](ValueId id) const { return step_.ir[id]; }
+  const Node& producer(ValueId id) const { return step_.ir.nodes[(*this)[id].producer]; }
+
+  const Values& outputs() const { return outputs_; }
+
+  /// The results of the nodes, in their order.
+  const Values& results() const { return results_; }
+
+  /// Whether each element comes from single elements of other values.
+  bool is_elementwise(ValueId id) const {
+    if ((*this)[id].producer == none) return false;
+    const Role role = producer(id).op.role();
+    return role == Role::pointwise || role == Role::scatter;
+  }
+
+  /// The results that are not elementwise. They decide the kernel family.
+  Values anchors() const {
+    Values found = results_;
+    std::erase_if(found, [this](ValueId id) { return is_elementwise(id); });
+    return found;
+  }
+
+  /// The values whose elements `node` computes with.
+  static Values operands_of(const Node& node) {
+    if (node.op.as<CacheWrite>() != nullptr) return {node.inputs[CacheWrite::values]};
+    if (mode_of(node) == PointwiseMode::gen_index) return {};
+    Values present = node.inputs;
+    std::erase(present, none);
+    return present;
+  }
+
+  /// `targets` and what they are computed from, back to inputs and anchors, each after its operands. No literals.
+  Values cone(const Values& targets) const {
+    std::vector<bool> is_needed = marked(targets);
+    for (auto id = results_.rbegin(); id != results_.rend(); ++id) {
+      if (!is_needed[*id] || !is_elementwise(*id)) continue;
+      for (const ValueId operand : operands_of(producer(*id))) is_needed[operand] = true;
+    }
+    Values found;
+    for (const ValueId id : step_.operands) {
+      if (is_needed[id] && (*this)[id].is_input()) found.push_back(id);
+    }
+    for (const ValueId id : results_) {
+      if (is_needed[id]) found.push_back(id);
+    }
+    return found;
+  }
+
+  /// The inputs in the cone of `targets`.
+  Values inputs(const Values& targets) const {
+    Values found = cone(targets);
+    std::erase_if(found, [this](ValueId id) { return !(*this)[id].is_input(); });
+    return found;
+  }
+
+  /// Those of `ids` that are not broadcast in a tensor of `dims`. They make up a kernel's memory traffic.
+  Values streams(Values ids, const Dims& dims) const {
+    std::erase_if(ids, [&](ValueId id) { return (*this)[id].elements() < element_count(dims); });
+    return ids;
+  }
+
+  /// The width at which the widest type among `ids` fills one access.
+  int width_limit(const Values& ids) const {
+    int width = max_width;
+    for (const ValueId id : ids) width = std::min(width, widest_access / element_bytes((*this)[id].type));
+    return width;
+  }
+
+  bool is_read(ValueId id) const {
+    return std::any_of(results_.begin(), results_.end(),
+                       [&](ValueId result) { return contains(producer(result).inputs, id); });
+  }
+
+  /// The cost of the work in the cone of `targets`, for one element of each value.
+  int cost(const Values& targets) const {
+    int total = 0;
+    for (const ValueId id : cone(targets)) total += is_elementwise(id) ? formula(function(id).mode).cost : 0;
+    return total;
+  }
+
+  /// The cost for each element of `dims` of the work in the cone of `targets` that is done on far fewer elements.
+  int repeated_cost(const Values& targets, const Dims& dims) const {
+    int cost = 0;
+    for (const ValueId id : cone(targets)) {
+      if (is_elementwise(id) && 4 * (*this)[id].elements() <= element_count(dims)) {
+        cost += formula(function(id).mode).cost;
+      }
+    }
+    return cost;
+  }
+
+  /// What computes an elementwise result.
+  Function function(ValueId id) const {
+    const Node& node = producer(id);
+    return {mode_of(node).value_or(PointwiseMode::identity), node.compute, !needs_precision_[id]};
+  }
+
+  /// The type in which readers see a value.
+  DataType register_type(ValueId id) const {
+    const Value& value = (*this)[id];
+    if (value.producer == none || value.rounds || !is_float(value.type)) return value.type;
+    return is_float(producer(id).compute) ? producer(id).compute : value.type;
+  }
+
+ private:
+  std::vector<bool> marked(const Values& ids) const {
+    std::vector<bool> marks(step_.ir.values.size());
+    for (const ValueId id : ids) marks[id] = true;
+    return marks;
+  }
+
+  Step step_;
+  Values outputs_;
+  Values results_;
+  std::vector<bool> needs_precision_;  // by value: whether it leads to a step, or to a wider result than 16 bits
+};
+
+inline Values concatenated(Values first, const Values& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+}  // namespace weft::detail::jit

@@ -1,0 +1,174 @@
+// One layer of an LSTM, a GRU or a plain RNN, with every option and in every type.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "weft/engines/jit/codegen/program.hpp"
+#include "weft/engines/jit/families/recurrent_kernel.hpp"
+#include "weft/engines/jit/families/recurrent_shape.hpp"
+#include "weft/ops/recurrent_packed.hpp"
+
+namespace weft::detail::jit {
+
+/// Writes the program for a step that is one `Recurrence`.
+class RecurrenceWriter {
+ public:
+  RecurrenceWriter(const Dataflow& flow, const RecurrentShape& shape)
+      : flow_(flow), node_(flow.step().ir.nodes.front()), shape_(shape) {}
+
+  Program program() const {
+    constexpr std::int64_t counter_bytes = 128;  // a cache line of its own
+    constexpr int start_threads = 256;
+    const std::int64_t carried_bytes = shape_.rows * shape_.hidden * element_bytes(shape_.compute);
+    const std::int64_t group_bytes = round_up(counter_bytes + 2 * shape_.state_bytes() + carried_bytes, counter_bytes);
+    const Function sigmoid{PointwiseMode::sigmoid, shape_.compute, is_half(shape_.element)};
+
+    Program program = start_program(flow_);
+    program.source += sigmoid.definition() + declarations() + accessors();
+    program.source += fill(recurrent_walk, {{"groups", shape_.groups()},
+                                            {"group_bytes", group_bytes},
+                                            {"counter_bytes", counter_bytes},
+                                            {"is_reverse", shape_.form.runs_backwards(0)},
+                                            {"sigmoid", sigmoid.name()}});
+    program.workspace_bytes = shape_.groups() * group_bytes;
+    const std::int64_t elements = shape_.groups() * shape_.state_bytes() / element_bytes(shape_.element);
+    program.add_stage({"weft_recurrence_start", ceil_div(elements, start_threads), start_threads},
+                      "start(at, u64(block) * threads + thread);");
+    if (steps() == 0) return program;
+    program.add_stage({.name = "weft_recurrence",
+                       .blocks = shape_.groups() * shape_.peers,
+                       .threads = shape_.threads(),
+                       .resident_threads = shape_.threads(),
+                       .is_cooperative = shape_.peers > 1},
+                      "walk(at, block);");
+    return program;
+  }
+
+ private:
+  using Op = Recurrence;
+  using Indices = std::vector<std::string_view>;
+
+  std::int64_t steps() const { return flow_[node_.inputs[Op::sums]].dim(0); }
+
+  std::string declarations() const {
+    return fill(recurrent_declarations, {{"compute", shape_.compute},
+                                         {"element", shape_.element},
+                                         {"cell", shape_.form.cell},
+                                         {"has_tensor_cores", shape_.has_tensor_cores},
+                                         {"is_resident", shape_.is_resident()},
+                                         {"steps", steps()},
+                                         {"batch", shape_.batch},
+                                         {"hidden", shape_.hidden},
+                                         {"tiles", shape_.tiles()},
+                                         {"peers", shape_.peers},
+                                         {"passes", shape_.passes()},
+                                         {"gates", shape_.form.gates()},
+                                         {"rows", shape_.rows},
+                                         {"teams", shape_.teams},
+                                         {"splits", shape_.splits},
+                                         {"share", shape_.share()},
+                                         {"depth", shape_.depth()}});
+  }
+
+  std::string accessors() const {
+    constexpr std::string_view skeleton = R"cuda(
+
+DEVICE Element input_sum(const Arguments& at, int way, Index step, Index sequence, Index row) { return $sum; }
+DEVICE Vector weight_vector(const Arguments& at, int way, Index row, Index column) { return $weights; }
+DEVICE T hidden_bias(const Arguments& at, int way, Index row) { return $bias; }
+DEVICE T initial_hidden(const Arguments& at, int way, Index sequence, Index unit) { return $hidden; }
+DEVICE T initial_cell(const Arguments& at, int way, Index sequence, Index unit) { return $cell; }
+DEVICE i64 length_of(const Arguments& at, Index sequence) { return $length; }
+DEVICE void set_result(const Arguments& at, Index step, Index sequence, Index unit, T value) { $set_result }
+DEVICE void set_final_hidden(const Arguments& at, int way, Index sequence, Index unit, T value) { $set_hidden }
+DEVICE void set_final_cell(const Arguments& at, int way, Index sequence, Index unit, T value) { $set_cell }
+)cuda";
+    const Indices state = {"way", "sequence", "unit"};
+    const ValueId lengths = node_.inputs[Op::seq_len];
+    return fill(skeleton, {{"sum", by_way(Op::sums,
+                                          [&](ValueId id) {
+                                            return element(id, {"step", "sequence", "row"});
+                                          })},
+                           {"weights", by_way(Op::weight, [&](ValueId id) { return weight_vector(id); })},
+                           {"bias", by_way(Op::bias, [&](ValueId id) { return read(id, {"row"}); })},
+                           {"hidden", read(node_.inputs[Op::initial_hidden], state)},
+                           {"cell", read(node_.inputs[Op::initial_cell], state)},
+                           {"length", lengths != none ? element(lengths, {"sequence"}) : "steps"},
+                           {"set_result", write(node_.outputs[Op::y], {"step", "sequence", "unit"})},
+                           {"set_hidden", write(node_.outputs[Op::final_hidden], state)},
+                           {"set_cell", write(node_.outputs[Op::final_cell], state)}});
+  }
+
+  /// An expression that picks between the two directions' operands.
+  template <class Expression>
+  std::string by_way(Op::Input port, Expression expression) const {
+    std::string first = expression(node_.inputs[port]);
+    if (shape_.form.directions() == 1) return first;
+    return text("way == 0 ? ", first, " : ", expression(node_.inputs[Op::port(1, port)]));
+  }
+
+  /// The element at `indices`, which are those of the first axes.
+  std::string element(ValueId id, const Indices& indices) const {
+    const Dims strides = broadcast_strides(flow_[id], flow_[id].rank());
+    std::string offset = "0";
+    for (std::size_t axis = 0; axis < indices.size(); ++axis) {
+      if (strides[axis] != 0) offset += text(" + Index(", indices[axis], ") * ", strides[axis]);
+    }
+    return text("at.p", id, '[', offset, ']');
+  }
+
+  /// An operand that is left out is 0.
+  std::string read(ValueId id, const Indices& indices) const {
+    return cast(shape_.compute, id != none ? element(id, indices) : "0");
+  }
+
+  /// Nothing for a result that is not wanted.
+  std::string write(ValueId id, const Indices& indices) const {
+    if (!contains(flow_.outputs(), id)) return "";
+    return text(element(id, indices), " = ", cast(flow_[id].type, "value"), ';');
+  }
+
+  std::string weight_vector(ValueId id) const {
+    const Value& weight = flow_[id];
+    const Dims strides = broadcast_strides(weight, 2);
+    const bool is_packed = strides[1] == 1 && strides[0] * element_bytes(weight.type) % widest_access == 0 &&
+                           alignment_of(weight) >= widest_access;
+    return text("row_vector<", strides[1], ", ", is_packed, ">(&", element(id, {"row"}), ", column)");
+  }
+
+  const Dataflow& flow_;
+  const Node& node_;
+  const RecurrentShape& shape_;
+};
+
+inline Offer offer_recurrence(Variants variants) {
+  // A library's matmul for each step makes better use of weights that have to be read again anyway.
+  constexpr double resident_slowdown = 2, streaming_slowdown = 7;
+  constexpr std::size_t most_variants = 4;
+  const Ir& ir = variants.flow().step().ir;
+  if (ir.nodes.front().op.as<Recurrence>() == nullptr) return decline("it runs a recurrent network layer by layer");
+  if (ir.node_count() > 1) return decline("a recurrence fuses with nothing");
+  const std::vector<RecurrentShape> shapes = recurrent_shapes(ir, ir.nodes.front(), variants.target().gpu);
+  const auto add = [](Variants& list, const RecurrentShape& shape, double slowdown) {
+    list.add(shape.label(), slowdown,
+             [shape](const Dataflow& flow) { return RecurrenceWriter(flow, shape).program(); });
+  };
+  Variants spare = variants;
+  for (std::size_t index = 0; index < std::min(shapes.size(), most_variants); ++index) {
+    add(variants, shapes[index], shapes.front().is_resident() ? resident_slowdown : streaming_slowdown);
+  }
+  Offer offer = variants.offer();
+  // A GPU that is shared may refuse a cooperative launch.
+  const auto alone = std::find_if(shapes.begin(), shapes.end(), [](const auto& shape) { return shape.peers == 1; });
+  if (alone - shapes.begin() >= std::ssize(offer.candidates)) {
+    add(spare, *alone, 4 * last_resort);
+    offer.candidates.push_back(spare.offer().candidates.front());
+  }
+  return offer;
+}
+
+}  // namespace weft::detail::jit

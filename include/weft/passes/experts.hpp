@@ -1,0 +1,80 @@
+// Lets a grouped matmul take in the gather before it, and meet the halves of its result in one epilogue.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <utility>
+#include <vector>
+
+#include "weft/ir/rewrite.hpp"
+#include "weft/ops/grouped_matmul.hpp"
+
+namespace weft::detail {
+
+/// Reads the input of the grouped matmul `index` through its gather's indices, unless an update in between could
+/// change either.
+inline void absorb_gather(Ir& ir, NodeId index) {
+  Node& matmul = ir.nodes[index];
+  const Value& x = ir[matmul.inputs[Grouped::input]];
+  const auto* gather = x.producer != none ? ir.nodes[x.producer].op.as<Gather>() : nullptr;
+  if (gather == nullptr || gather->axis != 0) return;
+  const ValueId table = ir.nodes[x.producer].inputs[Gather::data];
+  if (ir[table].rank() != 2 || ir[table].type != x.type) return;
+  for (NodeId between = x.producer; between < index; ++between) {
+    if (ir[ir.nodes[between].outputs.front()].overwrites != none) return;
+  }
+  matmul.inputs[GroupedMatmul::rows] = ir.nodes[x.producer].inputs[Gather::indices];
+  matmul.inputs[Grouped::input] = table;
+}
+
+/// Whether `readers` are two slices of as many aligned columns each, and nothing else sees the result of `matmul`.
+inline bool can_pair(const Ir& ir, const Node& matmul, const std::vector<NodeId>& readers) {
+  constexpr std::size_t most_operands = 248;  // twice as many must fit a kernel's arguments
+  const Value& y = ir[matmul.outputs.front()];
+  const auto is_half_of_it = [&](NodeId reader) {
+    const auto* slice = ir.nodes[reader].op.as<Slice>();
+    return slice != nullptr && slice->axis == 1 && slice->step == 1 && 2 * (slice->stop - slice->start) == y.dim(1) &&
+           slice->start * element_bytes(ir[matmul.inputs.back()].type) % default_alignment == 0;
+  };
+  return !is_observed(y) && !y.rounds && matmul.inputs.size() <= most_operands && readers.size() == 2 &&
+         is_half_of_it(readers[0]) && is_half_of_it(readers[1]);
+}
+
+/// Only kernels for 16 bits have these forms.
+inline void fuse_grouped_matmuls(Ir& ir) {
+  const auto is_wanted = [&](const Node& node) {
+    return node.op.as<GroupedMatmul>() != nullptr && is_half(ir[node.inputs[Grouped::input]].type);
+  };
+  if (std::none_of(ir.nodes.begin(), ir.nodes.end(), is_wanted)) return;
+  for (NodeId index = 0; index < ir.node_count(); ++index) {
+    if (is_wanted(ir.nodes[index])) absorb_gather(ir, index);
+  }
+
+  const Ir before = ir;
+  const std::vector<std::vector<NodeId>> readers = readers_of(before);
+  std::vector<bool> is_absorbed(before.nodes.size());
+  NodeId index = 0;
+  rewrite(ir, [&](Emitter& e) {
+    if (is_absorbed[index++]) return true;
+    if (!is_wanted(e.node())) return false;
+    if (!can_pair(before, e.node(), readers[e.output()])) {
+      e.define(e.node().outputs, e.node().op, e.node().inputs);  // which settles it anew
+      return true;
+    }
+    const std::vector<ValueId> weights = GroupedMatmul::weights(e.node().inputs);
+    std::vector<ValueId> inputs = e.node().inputs;
+    inputs.resize(inputs.size() - weights.size());
+    std::vector<ValueId> halves;
+    for (const NodeId reader : readers[e.output()]) {
+      const Slice& columns = *before.nodes[reader].op.as<Slice>();
+      for (const ValueId weight : weights) inputs.push_back(e.add(Slice{-1, columns.start, columns.stop}, {weight}));
+      halves.push_back(before.nodes[reader].outputs.front());
+      is_absorbed[reader] = true;
+    }
+    e.define(halves, GroupedMatmul{{}, true}, inputs);
+    return true;
+  });
+  prune(ir);
+}
+
+}  // namespace weft::detail

@@ -1,0 +1,109 @@
+// Folding constant per-channel scales and shifts, such as a batch norm, into the weights before them.
+#pragma once
+
+#include <optional>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "weft/ops/channelwise.hpp"
+#include "weft/ops/convolution.hpp"
+#include "weft/ops/matmul.hpp"
+#include "weft/passes/constants.hpp"
+
+namespace weft::detail {
+
+/// A node that combines a running result with a constant for each channel.
+struct ChannelTerm {
+  PointwiseMode mode;  ///< add, sub or mul
+  ValueId constant;
+  ValueId result;
+};
+
+/// The axis of a layer's result that has one entry for each filter or column of its constant weight.
+/// Nothing if `node` is not such a layer.
+inline std::optional<int> layer_axis(const Ir& ir, const Node& node) {
+  if (node.op.role() != Role::contraction || is_constant(ir, node)) return std::nullopt;
+  const Value& weight = ir[node.inputs[1]];
+  const Value& result = ir[node.outputs[0]];
+  if (!weight.is_constant || !is_wide_float(weight.type)) return std::nullopt;
+  const auto* convolution = node.op.as<Convolution>();
+  if (convolution != nullptr && convolution->pass == Convolution::Pass::fprop) return channel_axis;
+  return node.op.as<Matmul>() != nullptr ? std::optional(result.rank() - 1) : std::nullopt;
+}
+
+/// The terms that follow `id` one after the other, with nothing else looking in between.
+inline std::vector<ChannelTerm> channel_terms(const Ir& ir, const std::vector<std::vector<NodeId>>& readers, ValueId id,
+                                              int axis) {
+  using enum PointwiseMode;
+  std::vector<ChannelTerm> terms;
+  while (readers[id].size() == 1 && !is_observed(ir[id]) && !ir[id].rounds) {
+    const Node& node = ir.nodes[readers[id].front()];
+    const PointwiseMode mode = mode_of(node).value_or(identity);
+    if (mode != add && mode != mul && (mode != sub || node.inputs[0] != id)) break;
+    const ValueId constant = node.inputs[node.inputs[0] == id ? 1 : 0];
+    const Value& result = ir[node.outputs[0]];
+    const Dims channels = dims_on({axis}, {ir[id].dims[axis]}, ir[id].rank());
+    if (!ir[constant].is_constant || broadcast(channels, ir[constant].dims) != channels) break;
+    if (!is_float(result.type) || node.compute != ir.nodes[ir[id].producer].compute) break;
+    terms.push_back({mode, constant, node.outputs[0]});
+    id = node.outputs[0];
+  }
+  return terms;
+}
+
+/// Emits the layer and its terms as the layer on scaled weights, and at most one bias.
+inline void emit_folded(Emitter& e, const std::vector<ChannelTerm>& terms) {
+  using enum PointwiseMode;
+  ValueId scale = none;
+  ValueId shift = none;
+  for (const ChannelTerm& term : terms) {
+    if (term.mode == mul) scale = scale == none ? term.constant : emit(e, mul, {scale, term.constant});
+    if (term.mode != mul || shift != none)
+      shift = emit(e, term.mode, {shift == none ? e.literal(0) : shift, term.constant});
+  }
+  ValueId weight = e.input(1);
+  const DataType type = e[weight].type;
+  if (scale != none) {
+    const int filter_axis = e.node().op.as<Convolution>() != nullptr ? 0 : e[weight].rank() - 1;
+    scale = emit_reshape(e, scale, dims_on({filter_axis}, {e[scale].elements()}, e[weight].rank()));
+    weight = emit_cast(e, emit(e, mul, {weight, scale}), type);
+  }
+  const ValueId result = terms.back().result;
+  const DataType sum_type = is_wide_float(e[result].type) ? e[result].type : e.node().compute;
+  const ValueId product = shift == none ? result : e.declare(sum_type, e[result].dims);
+  e.define({product}, e.node().op, {e.input(0), weight});
+  // The libraries' fused kernels take a bias of the result's type.
+  if (shift != none) emit_into(e, result, add, {product, emit_cast(e, shift, sum_type)});
+}
+
+/// Returns the layers whose f16 weights were scaled, since those can leave the type's range. That shows only once
+/// they are computed; such a layer is then planned again, among the `unscaled`.
+inline Names fold_channel_terms(Ir& ir, const Names& unscaled) {
+  Names scaled;
+  const auto readers = readers_of(ir);
+  std::unordered_map<ValueId, std::vector<ChannelTerm>> layers;  // by the layer's result
+  std::unordered_set<ValueId> folded;
+  for (const Node& node : ir.nodes) {
+    const std::optional<int> axis = layer_axis(ir, node);
+    if (!axis || unscaled.contains(node.name)) continue;
+    std::vector<ChannelTerm> terms = channel_terms(ir, readers, node.outputs[0], *axis);
+    if (terms.empty() || (terms.size() == 1 && terms[0].mode == PointwiseMode::add)) continue;
+    for (const ChannelTerm& term : terms) {
+      folded.insert(term.result);
+      if (term.mode == PointwiseMode::mul && ir[node.inputs[1]].type == f16) scaled.insert(node.name);
+    }
+    layers.emplace(node.outputs[0], std::move(terms));
+  }
+  if (layers.empty()) return scaled;
+  rewrite(ir, [&](Emitter& e) {
+    const auto layer = layers.find(e.output());
+    if (layer != layers.end()) emit_folded(e, layer->second);
+    return layer != layers.end() || folded.contains(e.output());
+  });
+  canonicalize(ir);
+  propagate_constants(ir);
+  return scaled;
+}
+
+}  // namespace weft::detail

@@ -1,0 +1,85 @@
+// Merging matmuls that multiply one input by several constant weights, such as the projections to q, k and v.
+#pragma once
+
+#include <map>
+#include <tuple>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "weft/passes/fold.hpp"
+
+namespace weft::detail {
+
+struct Projection {
+  ValueId product;
+  ValueId weight;
+  ValueId bias;    ///< `none` without one
+  ValueId result;  ///< The product, or its sum with the bias.
+};
+
+/// Emits one matmul on the weights side by side, and each projection's result as a slice of its columns.
+inline void emit_merged(Emitter& e, const std::vector<Projection>& projections) {
+  std::vector<ValueId> weights;
+  std::vector<ValueId> biases;
+  for (const Projection& each : projections) {
+    weights.push_back(each.weight);
+    if (each.bias != none) biases.push_back(emit_reshape(e, each.bias, {e[each.bias].elements()}));
+  }
+  const ValueId weight = e.add(Concat{1}, weights);
+  Dims dims = e[e.output()].dims;
+  dims.back() = e[weight].dim(1);
+  ValueId merged = e.declare(e[e.output()].type, dims);
+  e.define({merged}, Matmul{}, {e.input(0), weight});
+  if (!biases.empty()) {
+    const ValueId product = std::exchange(merged, e.declare(e[merged].type, dims));
+    emit_into(e, merged, PointwiseMode::add, {product, e.add(Concat{0}, biases)});
+  }
+  std::int64_t column = 0;
+  for (const Projection& each : projections) {
+    const std::int64_t columns = e[each.result].dim(-1);
+    e.define({each.result}, Slice{-1, column, column + columns}, {merged});
+    column += columns;
+  }
+}
+
+/// The `scaled` layers stay apart, so that the range of each one's weights can be checked.
+inline void merge_projections(Ir& ir, const Names& scaled) {
+  const auto readers = readers_of(ir);
+  // The input, the result's type, the compute type and the bias's type: what the members of a merge share.
+  using Kind = std::tuple<ValueId, DataType, DataType, std::optional<DataType>>;
+  std::map<Kind, std::vector<Projection>> kinds;
+  for (const Node& node : ir.nodes) {
+    if (node.op.as<Matmul>() == nullptr || !layer_axis(ir, node) || ir[node.inputs[1]].rank() != 2) continue;
+    if (scaled.contains(node.name)) continue;
+    const Value& product = ir[node.outputs[0]];
+    Projection projection{node.outputs[0], node.inputs[1], none, node.outputs[0]};
+    const auto terms = channel_terms(ir, readers, projection.product, product.rank() - 1);
+    if (!terms.empty() && terms[0].mode == PointwiseMode::add && ir[terms[0].result].type == product.type &&
+        ir[terms[0].constant].elements() == product.dim(-1)) {
+      projection.bias = terms[0].constant;
+      projection.result = terms[0].result;
+    }
+    // An output would have to be copied out of the merged result, and an odd width would misalign the next slice.
+    if (is_observed(ir[projection.result]) || product.dim(-1) * element_bytes(product.type) % default_alignment != 0)
+      continue;
+    const auto bias_type = projection.bias != none ? std::optional(ir[projection.bias].type) : std::nullopt;
+    kinds[{node.inputs[0], product.type, node.compute, bias_type}].push_back(projection);
+  }
+
+  std::unordered_map<ValueId, const std::vector<Projection>*> merges;  // by each result that one replaces
+  for (const auto& [kind, projections] : kinds) {
+    if (projections.size() < 2) continue;
+    for (const Projection& each : projections) merges[each.product] = merges[each.result] = &projections;
+  }
+  if (merges.empty()) return;
+  rewrite(ir, [&](Emitter& e) {
+    const auto merge = merges.find(e.output());
+    if (merge == merges.end()) return false;
+    if (merge->second->front().product == e.output()) emit_merged(e, *merge->second);
+    return true;
+  });
+  propagate_constants(ir);
+}
+
+}  // namespace weft::detail

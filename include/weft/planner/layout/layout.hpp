@@ -1,0 +1,237 @@
+// Gives every value a place: a buffer, an offset and strides. Views then move no data, and where one has to, or a
+// contraction needs another layout, a copy is added. A copy is a pointwise identity, so it can join a neighbour's step.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "weft/passes/constants.hpp"
+#include "weft/planner/layout/preference.hpp"
+
+namespace weft::detail {
+
+struct Place {
+  ValueId buffer = none;    ///< The value that owns the memory: an input, an output, or a virtual value.
+  std::int64_t offset = 0;  ///< In bytes.
+};
+
+/// A graph whose values have their final strides and alignment.
+struct PlacedIr {
+  Ir ir;
+  std::vector<Place> places;  ///< By value.
+};
+
+/// Moves each view to just before its first reader, or to the end. Where it stood, it would count as waiting for its
+/// source, and keep later nodes out of the source's step.
+inline void delay_views(Ir& ir) {
+  std::vector<NodeId> position(ir.nodes.size(), ir.node_count());  // before which node each one is needed
+  for (NodeId index = ir.node_count() - 1; index >= 0; --index) {
+    if (ir.nodes[index].op.role() != Role::view) position[index] = index;
+    for_each_present(ir.nodes[index].inputs, [&](ValueId id) {
+      const NodeId source = ir[id].producer;
+      if (source != none) position[source] = std::min(position[source], position[index]);
+    });
+  }
+  std::vector<std::vector<NodeId>> at(ir.nodes.size() + 1);
+  for (NodeId index = 0; index < ir.node_count(); ++index) at[position[index]].push_back(index);
+  std::vector<Node> nodes = std::exchange(ir.nodes, {});
+  for (const std::vector<NodeId>& indices : at) {
+    for (const NodeId index : indices) ir.append(std::move(nodes[index]));
+  }
+}
+
+class Placer {
+ public:
+  static PlacedIr place(Ir ir) {
+    choose_orders(ir);
+    Placer placer(std::move(ir));
+    placer.place_callers_memory();
+    placer.place_backwards();
+    placer.place_forwards();
+    delay_views(placer.ir_);
+    return {std::move(placer.ir_), std::move(placer.places_)};
+  }
+
+ private:
+  explicit Placer(Ir ir) : ir_(std::move(ir)), places_(ir_.values.size()) {}
+
+  bool is_placed(ValueId id) const { return places_[id].buffer != none; }
+
+  void own(ValueId id, Dims strides, int alignment = default_alignment) {
+    places_[id] = {id, 0};
+    ir_[id].strides = std::move(strides);
+    ir_[id].alignment = std::min(alignment, default_alignment);
+  }
+
+  /// Puts `id` into the memory of `host`, `elements` after its start.
+  void alias(ValueId id, ValueId host, Dims strides, std::int64_t elements = 0) {
+    const auto [buffer, start] = places_[host];
+    const std::int64_t offset = start + elements * element_bytes(ir_[host].type);
+    const std::int64_t bits = offset | ir_[buffer].alignment;
+    places_[id] = {buffer, offset};
+    ir_[id].strides = std::move(strides);
+    ir_[id].alignment = static_cast<int>(bits & -bits);
+  }
+
+  /// A virtual value with the type, dims and order of `model`, and no place yet.
+  ValueId add_twin(ValueId model, bool is_constant) {
+    const Value& value = ir_[model];
+    places_.emplace_back();
+    return ir_.add_value({.name = value.name + "'",
+                          .type = value.type,
+                          .dims = value.dims,
+                          .order = value.order,
+                          .is_constant = is_constant});
+  }
+
+  Node copy_node(ValueId from, ValueId to, const Node& cause) const {
+    return {Pointwise{}, cause.name, {from}, {to}, arithmetic_type(ir_[from].type)};
+  }
+
+  void place_callers_memory() {
+    for (ValueId id = 0; id < ir_.value_count(); ++id) {
+      const Value& value = ir_[id];
+      if (value.overwrites != none) {
+        alias(id, value.overwrites, ir_[value.overwrites].strides);
+      } else if (value.is_input() || value.is_output) {
+        own(id, strides_of(value), value.is_constant ? default_alignment : alignment_of(value));
+      }
+    }
+  }
+
+  /// Lets producers write straight into outputs and concatenations, through any views in between.
+  void place_backwards() {
+    std::vector<Node> reversed;
+    reversed.reserve(ir_.nodes.size());
+    for (auto node = ir_.nodes.rbegin(); node != ir_.nodes.rend(); ++node) {
+      const ValueId result = node->outputs.front();
+      if (node->op.as<Concat>() != nullptr && !is_placed(result)) own(result, strides_of(ir_[result]));
+      std::vector<Node> before;
+      if (node->op.role() == Role::view && is_placed(result) && !claim_operands(*node, before)) {
+        node->outputs[0] = add_twin(result, ir_[node->inputs[0]].is_constant);
+        reversed.push_back(copy_node(node->outputs[0], result, *node));
+      }
+      reversed.push_back(std::move(*node));
+      reversed.insert(reversed.end(), before.rbegin(), before.rend());
+    }
+    std::reverse(reversed.begin(), reversed.end());
+    ir_.nodes = std::move(reversed);
+  }
+
+  /// Places a view's operands inside its result, by way of `copies` for those that have a place already.
+  /// Returns false if no strides describe them there.
+  bool claim_operands(Node& view, std::vector<Node>& copies) {
+    const ValueId result = view.outputs[0];
+    const Value& whole = ir_[result];
+    const std::optional<Dims> strides = operand_strides(view);
+    if (!strides) return false;
+    const auto* concat = view.op.as<Concat>();
+    std::int64_t elements = 0;
+    for (ValueId& operand : view.inputs) {
+      if (is_placed(operand) || ir_[operand].is_constant != whole.is_constant) {
+        const ValueId source = std::exchange(operand, add_twin(operand, whole.is_constant));
+        copies.push_back(copy_node(source, operand, view));
+      }
+      alias(operand, result, *strides, elements);
+      if (concat != nullptr) elements += ir_[operand].dims[concat->axis] * whole.strides[concat->axis];
+    }
+    return true;
+  }
+
+  std::optional<Dims> operand_strides(const Node& view) const {
+    const Value& result = ir_[view.outputs[0]];
+    if (view.op.as<Slice>() != nullptr || view.op.as<Broadcast>() != nullptr) return std::nullopt;
+    if (view.op.as<Reshape>() != nullptr)
+      return reshaped_strides(result.dims, result.strides, ir_[view.inputs[0]].dims);
+    Dims strides = result.strides;
+    if (const auto* transpose = view.op.as<Transpose>()) {
+      for (int axis = 0; axis < result.rank(); ++axis) strides[transpose->permutation[axis]] = result.strides[axis];
+    }
+    return strides;
+  }
+
+  void place_forwards() {
+    for (Node& node : std::exchange(ir_.nodes, {})) {
+      if (node.op.role() == Role::contraction) {
+        place_contraction(std::move(node));
+        continue;
+      }
+      if (node.op.role() == Role::view && !is_placed(node.outputs[0])) place_view(node);
+      if (node.op.role() == Role::pointwise) reuse_copies(node);
+      for_each_present(node.outputs, [this](ValueId id) {
+        if (!is_placed(id)) own(id, strides_of(ir_[id]));
+      });
+      ir_.append(std::move(node));
+    }
+  }
+
+  void place_view(Node& view) {
+    const ValueId result = view.outputs[0];
+    ValueId& source = view.inputs[0];
+    Dims strides = ir_[source].strides;
+    if (const auto* transpose = view.op.as<Transpose>()) {
+      alias(result, source, select(strides, transpose->permutation));
+    } else if (const auto* slice = view.op.as<Slice>()) {
+      const std::int64_t elements = slice->start * strides[slice->axis];
+      strides[slice->axis] *= slice->step;
+      alias(result, source, strides, elements);
+    } else if (view.op.as<Broadcast>() != nullptr) {
+      alias(result, source, broadcast_strides(ir_[source], ir_[result].rank()));
+    } else if (const auto reshaped = reshaped_strides(ir_[source].dims, strides, ir_[result].dims)) {
+      alias(result, source, *reshaped);
+    } else {
+      source = copy_of(source, dense_strides(ir_[source].dims), view);
+      alias(result, source, dense_strides(ir_[result].dims));
+    }
+  }
+
+  void place_contraction(Node node) {
+    const Preference preference(ir_, node);
+    for_each_present(node.inputs, [&](ValueId& id) {
+      if (const auto strides = preference.strides_for(ir_[id], false)) id = copy_of(id, *strides, node);
+    });
+    std::vector<Node> after;
+    for_each_present(node.outputs, [&](ValueId& id) {
+      if (!is_placed(id)) ir_[id].alignment = default_alignment;
+      const auto strides = preference.strides_for(ir_[id], true);
+      if (strides && is_placed(id)) {
+        const ValueId target = std::exchange(id, add_twin(id, ir_[id].is_constant));
+        after.push_back(copy_node(id, target, node));
+      }
+      if (!is_placed(id)) own(id, strides.value_or(strides_of(ir_[id])));
+    });
+    ir_.append(std::move(node));
+    for (Node& copy : after) ir_.append(std::move(copy));
+  }
+
+  /// `id` with `strides`. Later readers that want the same share the copy.
+  ValueId copy_of(ValueId id, const Dims& strides, const Node& reader) {
+    const auto [entry, is_new] = copies_.try_emplace({id, strides}, none);
+    if (is_new) {
+      entry->second = add_twin(id, ir_[id].is_constant);
+      own(entry->second, strides);
+      ir_.append(copy_node(id, entry->second, reader));
+    }
+    return entry->second;
+  }
+
+  /// Where a convolution had a block's input converted, the block's residual addition reads that copy too.
+  void reuse_copies(Node& node) {
+    const Value& result = ir_[node.outputs[0]];
+    if (result.overwrites != none) return;
+    for (ValueId& id : node.inputs) {
+      const auto copy = copies_.find({id, dense_strides(result.dims, pointwise_order(ir_, node, result))});
+      if (copy != copies_.end()) id = copy->second;
+    }
+  }
+
+  Ir ir_;
+  std::vector<Place> places_;
+  std::map<std::pair<ValueId, Dims>, ValueId> copies_;  // by source and strides
+};
+
+}  // namespace weft::detail

@@ -1,0 +1,196 @@
+// The layouts on which contractions run fast. An operand that has another is copied, if that pays.
+#pragma once
+
+#include <algorithm>
+#include <optional>
+
+#include "weft/planner/layout/order.hpp"
+#include "weft/planner/tune/work.hpp"
+
+namespace weft::detail {
+
+/// Whether the address, and every step along an axis other than `unit_axis`, is a positive multiple of 16 bytes.
+inline bool has_aligned_rows(const Value& value, int unit_axis) {
+  const Dims strides = strides_of(value);
+  for (int axis = 0; axis < value.rank(); ++axis) {
+    const std::int64_t bytes = strides[axis] * element_bytes(value.type);
+    const bool fits = axis == unit_axis ? strides[axis] == 1 : bytes > 0 && bytes % default_alignment == 0;
+    if (value.dims[axis] > 1 && !fits) return false;
+  }
+  return value.alignment >= default_alignment;
+}
+
+/// Strides in `order`, with the innermost axis padded to a multiple of 16 bytes.
+inline Dims padded_strides(const Value& value, const Axes& order) {
+  Dims dims = value.dims;
+  dims[order.back()] = round_up(dims[order.back()], default_alignment / element_bytes(value.type));
+  return dense_strides(dims, order);
+}
+
+/// Judges the operands and results of one contraction.
+class Preference {
+ public:
+  Preference(const Ir& ir, const Node& node) : ir_(ir), node_(node), layout_(convolution_layout(ir[node.inputs[0]])) {
+    // Below this, even the slowest kernel is done before a copy would be.
+    constexpr double least_flops = 1 << 20;
+    const Value& data = ir[node.inputs[0]];
+    if (attention_of(node.op) != nullptr) {
+      matters_ = is_half(data.type);  // the alternative is a kernel without tensor cores
+    } else {
+      matters_ = is_quantized(data.type) || (is_float(data.type) && flops_of(ir, node) >= least_flops);
+    }
+    if (is_quantized(data.type)) right_by_columns_ = &ir[node.inputs[1]];
+    if (const Value& weight = ir[node.inputs[1]];
+        node.op.as<Matmul>() != nullptr && weight.is_constant && !data.is_constant && has_few_rows(data, weight)) {
+      right_by_columns_ = &weight;
+    }
+    wants_alignment_ = node.op.as<Matmul>() != nullptr && is_half(data.type) && padding_pays(ir, node);
+  }
+
+  /// The strides that `value` should have instead of its own, at an aligned address; nothing if it will do.
+  std::optional<Dims> strides_for(const Value& value, bool is_result) const {
+    if (is_recurrent(node_.op)) return for_recurrent(value);
+    if (!matters_ || value.literal || value.elements() <= 1) return std::nullopt;
+    if (node_.op.as<PackedMatmul>() != nullptr) return for_packed(value);
+    if (is_grouped(node_.op)) return is_result ? std::nullopt : for_grouped(value);
+    if (node_.op.as<Convolution>() != nullptr) return for_convolution(value, is_result);
+    if (is_quantized(ir_[node_.inputs[0]].type) || &value == right_by_columns_) return along_sum(value);
+    return node_.op.as<Matmul>() != nullptr ? for_matmul(value) : for_attention(value);
+  }
+
+ private:
+  /// The axis along which a matrix is contiguous, or would best be.
+  static int unit_axis(const Value& matrix) {
+    const Dims strides = strides_of(matrix);
+    const int rows = matrix.rank() - 2;
+    const bool by_columns = matrix.dim(-2) > 1 && strides[rows] == 1 && (matrix.dim(-1) == 1 || strides[rows + 1] != 1);
+    return by_columns ? rows : rows + 1;
+  }
+
+  /// Whether it is a batch of matrices as BLAS describes them.
+  static bool is_blas(const Value& matrix) {
+    const Dims strides = strides_of(matrix);
+    const int unit = unit_axis(matrix);
+    const int other = 2 * matrix.rank() - 3 - unit;
+    return (matrix.dims[unit] == 1 || strides[unit] == 1) &&
+           (matrix.dims[other] == 1 || strides[other] >= matrix.dims[unit]) &&
+           coalesce(matrix.dims, {strides}, axis_range(0, matrix.rank() - 2)).sizes.size() <= 1;
+  }
+
+  /// Misaligned rows cost a tensor-core matmul several times its time.
+  static bool padding_pays(const Ir& ir, const Node& node) {
+    constexpr double misaligned_penalty = 4;
+    double copies = 0;
+    for (const ValueId id : {node.inputs[0], node.inputs[1], node.outputs[0]}) {
+      const Value& matrix = ir[id];
+      if (matrix.is_constant || has_aligned_rows(matrix, unit_axis(matrix))) continue;
+      copies += kernel_microseconds + 2 * bytes_of(matrix) / memory_bytes;
+    }
+    return copies < misaligned_penalty * arithmetic_microseconds(ir, node);
+  }
+
+  std::optional<Dims> for_matmul(const Value& matrix) const {
+    if (is_blas(matrix) && (!wants_alignment_ || has_aligned_rows(matrix, unit_axis(matrix)))) return std::nullopt;
+    const int last = matrix.rank() - 1;
+    const Axes order =
+        unit_axis(matrix) == last ? axis_range(0, last + 1) : Transpose::of_matrices(last + 1).permutation;
+    return wants_alignment_ ? padded_strides(matrix, order) : dense_strides(matrix.dims, order);
+  }
+
+  /// Only a weight may lie by columns, since a group of rows starts anywhere.
+  std::optional<Dims> for_grouped(const Value& value) const {
+    if (!is_half(value.type)) return std::nullopt;
+    const bool is_weight = node_.op.as<GroupedMatmul>() != nullptr && &value != &ir_[node_.inputs[Grouped::input]];
+    const int last = value.rank() - 1;
+    const int unit = is_weight ? unit_axis(value) : last;
+    if (has_aligned_rows(value, unit)) return std::nullopt;
+    return padded_strides(value, unit == last ? axis_range(0, last + 1) : Transpose::of_matrices(last + 1).permutation);
+  }
+
+  /// Scales are read one by one, and so is the result written.
+  std::optional<Dims> for_packed(const Value& value) const {
+    const auto is_at = [&](int port) { return &value == &ir_[node_.inputs[port]]; };
+    const bool is_factor = is_at(PackedMatmul::input) || is_at(PackedMatmul::data);
+    if (!is_factor || has_aligned_rows(value, value.rank() - 1)) return std::nullopt;
+    return padded_strides(value, axis_range(0, value.rank()));
+  }
+
+  /// The kernels for 8 bits read both factors along the axis that is summed over, in whole 16 bytes. For a few
+  /// rows, a weight that lies so can be shared out by columns with no sum across blocks, and a constant's copy is free.
+  std::optional<Dims> along_sum(const Value& matrix) const {
+    const Axes order =
+        &matrix == right_by_columns_ ? Transpose::of_matrices(matrix.rank()).permutation : axis_range(0, matrix.rank());
+    if (is_blas(matrix) && has_aligned_rows(matrix, order.back())) return std::nullopt;
+    return padded_strides(matrix, order);
+  }
+
+  std::optional<Dims> for_convolution(const Value& value, bool is_result) const {
+    if (is_dense(value, layout_) && value.alignment >= default_alignment) return std::nullopt;
+    if (is_result && is_half(value.type) && is_channel_slice(value)) return std::nullopt;
+    return dense_strides(value.dims, layout_);
+  }
+
+  static bool is_channel_slice(const Value& value) {
+    const Dims strides = strides_of(value);
+    Dims whole = value.dims;
+    whole[1] = strides.back();
+    return whole[1] >= value.dims[1] && has_aligned_rows(value, 1) &&
+           same_strides(value.dims, strides, dense_strides(whole, channels_last));
+  }
+
+  /// A library takes only dense tensors. A generated kernel takes any, but reads aligned weights in vectors.
+  std::optional<Dims> for_recurrent(const Value& value) const {
+    if (node_.op.as<PackedRecurrent>() != nullptr) {
+      if (is_dense(value, row_major) && value.alignment >= default_alignment) return std::nullopt;
+      return dense_strides(value.dims);
+    }
+    if (!matters_ || value.rank() != 2 || has_aligned_rows(value, 1)) return std::nullopt;
+    return padded_strides(value, {0, 1});
+  }
+
+  /// Whether `value` has a row for each token that the attention's `offsets` divide `data` into.
+  bool is_ragged(const Value& value, int offsets, int data) const {
+    return node_.inputs[offsets] != none && value.rank() == 4 && value.dim(0) == 1 &&
+           value.dim(2) == ir_[node_.inputs[data]].dim(2);
+  }
+
+  /// Whether kernels read `value` only element by element: a block mask, or what a score function loads.
+  bool is_table(const Value& value) const {
+    bool found = false;
+    const int first = Attention::first_table(node_);
+    for (int port = 0; port < std::ssize(node_.inputs); ++port) {
+      if (node_.inputs[port] == none || &ir_[node_.inputs[port]] != &value) continue;
+      if (port != Attention::block_mask && port < first) return false;
+      found = true;
+    }
+    return found;
+  }
+
+  std::optional<Dims> for_attention(const Value& value) const {
+    if (is_table(value)) return std::nullopt;
+    if (const ValueId bias = node_.inputs[Attention::bias]; bias != none && &value == &ir_[bias]) {
+      if (value.dim(3) == 1 || has_aligned_rows(value, 3)) return std::nullopt;
+      return padded_strides(value, order_of(row_major, 4));
+    }
+    if (is_ragged(value, Attention::ragged_offsets_q, Attention::q) ||
+        is_ragged(value, Attention::ragged_offsets_kv, Attention::k)) {
+      const Dims by_token = dense_strides(value.dims, {0, 2, 1, 3});
+      const bool fits = same_strides(value.dims, strides_of(value), by_token) && value.alignment >= default_alignment;
+      return fits ? std::nullopt : std::optional(by_token);
+    }
+    // Statistics, and heads that no layout can align, just have to be dense.
+    const bool can_align = value.dim(-1) * element_bytes(value.type) % default_alignment == 0;
+    const bool fits = can_align ? has_aligned_rows(value, value.rank() - 1)
+                                : is_dense(value, row_major) && value.alignment >= default_alignment;
+    return fits ? std::nullopt : std::optional(dense_strides(value.dims));
+  }
+
+  const Ir& ir_;
+  const Node& node_;
+  Layout layout_;
+  const Value* right_by_columns_ = nullptr;  // the second factor, if it should be contiguous along the sum
+  bool matters_ = false;
+  bool wants_alignment_ = false;
+};
+
+}  // namespace weft::detail

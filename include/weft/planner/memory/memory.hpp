@@ -1,0 +1,127 @@
+// Giving an address to every buffer that a step touches.
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <vector>
+
+#include "weft/pack/interface.hpp"
+#include "weft/planner/memory/arena.hpp"
+#include "weft/planner/partition/flow.hpp"
+#include "weft/planner/program.hpp"
+
+namespace weft::detail {
+
+/// First it is told of every step, in order: its uses, then its scratch. Then `settle` fixes the addresses.
+class MemoryPlan {
+ public:
+  MemoryPlan(const Flow& flow, const Interface& interface) : flow_(flow), interface_(interface) {}
+
+  /// `wave` is `none` for a step that runs once, at compile time.
+  void use(ValueId id, int wave) {
+    if (flow_.ir()[id].elements() == 0) return;
+    const ValueId owner = flow_.place(id).buffer;
+    const Value& value = flow_.ir()[owner];
+    const std::size_t step = scratch_.size();
+    Buffer& buffer =
+        buffers_.try_emplace(owner, Buffer{Space::setup, {span_bytes(value), wave, wave}, step}).first->second;
+    buffer.last_step = step;
+    if (value.is_constant) {
+      if (wave != none) buffer.space = Space::constants;
+    } else {
+      buffer.space = interface_.slot_of(owner) != none ? Space::caller : Space::workspace;
+      buffer.block.last = wave;
+    }
+  }
+
+  /// Reserves the next step's scratch. `scratch_address` takes the number of the reservation.
+  void reserve(std::size_t bytes, int wave) {
+    const Space space = wave == none ? Space::setup : Space::workspace;
+    scratch_.push_back({bytes > 0 ? space : Space::nowhere, {static_cast<std::int64_t>(bytes), wave, wave}});
+  }
+
+  /// Fills in the program's sizes, and where the given constants go.
+  void settle(Program& program) {
+    Arena workspace(static_cast<int>(scratch_.size()));  // each wave has a step
+    workspace.place(tensors_in(Space::workspace));
+    program.memory.intermediates = workspace.size();
+    program.memory.peak_live = peak_live();
+    workspace.place(scratch_in(Space::workspace));
+    program.memory.workspace = workspace.size();
+
+    program.memory.constants = line_up(tensors_in(Space::constants));
+    const std::int64_t tensors = line_up(tensors_in(Space::setup));
+    program.setup_bytes = tensors;
+    for (Block* block : scratch_in(Space::setup)) {  // these steps run one after the other
+      block->offset = tensors;
+      program.setup_bytes = std::max<std::size_t>(program.setup_bytes, tensors + block->bytes);
+    }
+    for (const auto& [owner, buffer] : buffers_) {
+      const int slot = interface_.slot_of(owner);
+      if (slot != none && buffer.space != Space::caller)
+        program.given.emplace_back(slot, Address{buffer.space, buffer.block.offset});
+    }
+  }
+
+  Address address(ValueId id) const {
+    if (flow_.ir()[id].elements() == 0) return {};
+    const auto [owner, offset] = flow_.place(id);
+    const Buffer& buffer = buffers_.at(owner);
+    return {buffer.space, buffer.block.offset + offset, interface_.slot_of(owner)};
+  }
+
+  Address scratch_address(std::size_t index) const { return {scratch_[index].space, scratch_[index].block.offset}; }
+
+ private:
+  struct Buffer {
+    Space space;
+    Block block;
+    std::size_t first_step = 0;
+    std::size_t last_step = 0;
+  };
+
+  /// As if the steps ran one at a time, so that what waves cost shows against it.
+  std::int64_t peak_live() const {
+    Dims changes(scratch_.size() + 1);
+    for (const auto& [owner, buffer] : buffers_) {
+      if (buffer.space != Space::workspace) continue;
+      const std::int64_t bytes = round_up(buffer.block.bytes, workspace_alignment);
+      changes[buffer.first_step] += bytes;
+      changes[buffer.last_step + 1] -= bytes;
+    }
+    std::int64_t live = 0;
+    std::int64_t peak = 0;
+    for (const std::int64_t change : changes) peak = std::max(peak, live += change);
+    return peak;
+  }
+
+  /// Puts the blocks one after the other, and returns their end.
+  static std::int64_t line_up(const std::vector<Block*>& blocks) {
+    std::int64_t end = 0;
+    for (Block* block : blocks) block->offset = std::exchange(end, end + round_up(block->bytes, workspace_alignment));
+    return end;
+  }
+
+  std::vector<Block*> tensors_in(Space space) {
+    std::vector<Block*> blocks;
+    for (auto& [owner, buffer] : buffers_) {
+      if (buffer.space == space) blocks.push_back(&buffer.block);
+    }
+    return blocks;
+  }
+
+  std::vector<Block*> scratch_in(Space space) {
+    std::vector<Block*> blocks;
+    for (Buffer& buffer : scratch_) {
+      if (buffer.space == space) blocks.push_back(&buffer.block);
+    }
+    return blocks;
+  }
+
+  const Flow& flow_;
+  const Interface& interface_;
+  std::map<ValueId, Buffer> buffers_;  // by owner
+  std::vector<Buffer> scratch_;
+};
+
+}  // namespace weft::detail

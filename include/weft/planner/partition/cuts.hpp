@@ -1,0 +1,103 @@
+// Rival ways to cut a graph. There is one partition for each engine's epilogues and one without any. Where they
+// disagree, the nodes form small regions that each partition tiles, so every region can choose for itself.
+#pragma once
+
+#include <algorithm>
+#include <numeric>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "weft/core/sort.hpp"
+#include "weft/planner/partition/partition.hpp"
+
+namespace weft::detail {
+
+/// A step of the graph: its nodes, and the job that it shares with its equals.
+struct Task {
+  Group group;
+  Job* job;
+};
+
+/// Steps that cover a region, in the order of their last nodes.
+using Tiling = std::vector<Task>;
+
+/// The tilings of one region, with the favourite first.
+using Region = std::vector<Tiling>;
+
+/// The sum of `Job::estimate` or of `Job::measured`.
+inline double total(const Tiling& tiling, double (Job::*time)()) {
+  double sum = 0;
+  for (const Task& task : tiling) sum += (task.job->*time)();
+  return sum;
+}
+
+/// Moves the fastest tiling to the front, of those that hold the most forced steps. Of equals, the earlier stays.
+inline void favour(Region& region, double (Job::*time)()) {
+  const auto rank = [&](const Tiling& tiling) {
+    const auto is_forced = [](const Task& task) { return task.job->forced() != nullptr; };
+    return std::pair(-std::count_if(tiling.begin(), tiling.end(), is_forced), total(tiling, time));
+  };
+  const auto faster = [&](const Tiling& a, const Tiling& b) { return rank(a) < rank(b); };
+  std::iter_swap(region.begin(), std::min_element(region.begin(), region.end(), faster));
+}
+
+/// For each node, one node that stands for all that share a group with it in any partition, directly or not.
+inline std::vector<NodeId> region_leaders(const std::vector<Partition>& partitions, int node_count) {
+  std::vector<NodeId> leader(node_count);
+  std::iota(leader.begin(), leader.end(), 0);
+  const auto find = [&](NodeId node) {
+    while (leader[node] != node) node = leader[node] = leader[leader[node]];
+    return node;
+  };
+  for (const Partition& partition : partitions) {
+    for (const Group& group : partition) {
+      for (const NodeId member : group) leader[find(member)] = find(group.front());
+    }
+  }
+  for (NodeId node = 0; node < node_count; ++node) leader[node] = find(node);
+  return leader;
+}
+
+/// The regions of the graph, each favouring the tiling with the best estimate.
+inline std::vector<Region> rival_cuts(const Flow& flow, Jobs& jobs) {
+  std::vector<Partition> partitions;
+  for (std::size_t engine = 0; engine < jobs.engine_count(); ++engine)
+    partitions.push_back(Partitioner::cut(flow, jobs, engine));
+  partitions.push_back(Partitioner::cut(flow, jobs, std::nullopt));
+
+  const std::vector<NodeId> leader = region_leaders(partitions, flow.ir().node_count());
+  std::vector<std::vector<Partition>> pieces(leader.size());  // by leader, then by partition
+  for (std::size_t index = 0; index < partitions.size(); ++index) {
+    Partition& partition = partitions[index];
+    sort_by(partition, [](const Group& group) { return group.back(); });
+    for (Group& group : partition) {
+      std::vector<Partition>& piece = pieces[leader[group.front()]];
+      piece.resize(partitions.size());
+      piece[index].push_back(std::move(group));
+    }
+  }
+
+  std::vector<Region> regions;
+  for (const std::vector<Partition>& rivals : pieces) {
+    if (rivals.empty()) continue;
+    Region& region = regions.emplace_back();
+    for (auto rival = rivals.begin(); rival != rivals.end(); ++rival) {
+      if (std::find(rivals.begin(), rival, *rival) != rival) continue;
+      Tiling& tiling = region.emplace_back();
+      for (const Group& group : *rival) tiling.push_back({group, &jobs[flow.extract(group).step]});
+    }
+    favour(region, &Job::estimate);
+  }
+  return regions;
+}
+
+/// The favoured steps of all regions, in an order in which they can run.
+inline std::vector<Task> favoured_tasks(const std::vector<Region>& regions) {
+  std::vector<Task> tasks;
+  for (const Region& region : regions) tasks.insert(tasks.end(), region.front().begin(), region.front().end());
+  sort_by(tasks, [](const Task& task) { return task.group.back(); });
+  return tasks;
+}
+
+}  // namespace weft::detail

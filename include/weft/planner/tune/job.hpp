@@ -1,0 +1,224 @@
+// What is known about each distinct step: who offers to run it, and how fast.
+#pragma once
+
+#include <algorithm>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "weft/core/digest.hpp"
+#include "weft/core/log.hpp"
+#include "weft/core/sort.hpp"
+#include "weft/planner/report.hpp"
+#include "weft/planner/tune/answer.hpp"
+#include "weft/planner/tune/key.hpp"
+#include "weft/planner/tune/work.hpp"
+
+namespace weft::detail {
+
+using Engines = std::vector<const Engine*>;
+
+inline constexpr double never = std::numeric_limits<double>::infinity();
+
+/// Who takes part in planning, apart from the graph.
+struct Selection {
+  Engines engines;
+  StepCache* cache = nullptr;
+  std::vector<CandidateInfo> forced = {};
+};
+
+/// A distinct step. Each engine is asked about it at most once, and only when its answer is needed.
+class Job {
+ public:
+  Job(Step step, std::string key, const Selection& selection)
+      : step_(anonymous(std::move(step))),
+        key_(std::move(key)),
+        work_(work_of(step_)),
+        selection_(selection),
+        answers_(selection.engines.size()) {
+    if (selection.cache != nullptr) noted_ = selection.cache->find(key_).value_or("");
+    if (!noted_.empty()) note_ = read_step_note(noted_);
+    for (const CandidateInfo& candidate : selection.forced) {
+      if (candidate.step == digest()) forced_ = &candidate;
+    }
+  }
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+
+  const Step& step() const { return step_; }
+  const Work& work() const { return work_; }
+  std::string digest() const { return digest_of(key_); }
+
+  /// The candidate that the caller insists on, or null.
+  const CandidateInfo* forced() const { return forced_; }
+
+  /// Whether the engine with this index has a bid that is better than a last resort.
+  bool suits(std::size_t engine) {
+    const std::vector<Bid>& offered = answer(engine).bids;
+    return std::any_of(offered.begin(), offered.end(),
+                       [](const Bid& bid) { return bid.is_open() && bid.candidate.slowdown < last_resort; });
+  }
+
+  bool suits_any() {
+    for (std::size_t engine = 0; engine < answers_.size(); ++engine) {
+      if (suits(engine)) return true;
+    }
+    return false;
+  }
+
+  /// The bids of all engines, open or not, by expected time.
+  const std::vector<Bid*>& bids() {
+    if (!bids_.empty()) return bids_;
+    std::vector<Bid*> all;
+    for (std::size_t engine = 0; engine < answers_.size(); ++engine) {
+      for (Bid& bid : answer(engine).bids) all.push_back(&bid);
+    }
+    sort_by(all, [](const Bid* bid) { return bid->candidate.slowdown; });
+    return bids_ = std::move(all);
+  }
+
+  bool may_take(const Bid& bid) const {
+    return bid.is_open() &&
+           (forced_ == nullptr || (bid.engine->name() == forced_->engine && bid.candidate.label == forced_->variant));
+  }
+
+  /// By measured time, and without one by expected time. Null if no engine can run the step.
+  Bid* best() {
+    Bid* found = nullptr;
+    for (Bid* bid : bids()) {
+      if (!may_take(*bid)) continue;
+      if (found == nullptr || bid->microseconds.value_or(never) < found->microseconds.value_or(never)) found = bid;
+    }
+    return found;
+  }
+
+  double estimate() {
+    double slowdown = never;
+    for (const Bid* bid : bids()) slowdown = may_take(*bid) ? std::min(slowdown, bid->candidate.slowdown) : slowdown;
+    // A poor kernel is also slow to get through a small step.
+    return slowdown == never
+               ? never
+               : kernel_microseconds * std::max(1.0, slowdown / last_resort) + work_.microseconds * slowdown;
+  }
+
+  /// `never` unless a bid has been timed.
+  double measured() {
+    const Bid* bid = best();
+    return bid != nullptr ? bid->microseconds.value_or(never) : never;
+  }
+
+  /// Each engine's reason for not suiting the step.
+  std::string refusals() {
+    std::vector<std::string> reasons;
+    for (std::size_t engine = 0; engine < answers_.size(); ++engine) {
+      if (!suits(engine))
+        reasons.push_back(text(selection_.engines[engine]->name(), ": ", answer(engine).shortcoming()));
+    }
+    return joined(reasons, "; ");
+  }
+
+  void close(Bid& bid, std::string failure, bool for_good) const {
+    log_info(summary_of(step_), ": ", bid.name(), " is dropped: ", failure);
+    bid.failure = std::move(failure);
+    bid.fails_for_good = for_good;
+    bid.kernel = nullptr;
+  }
+
+  /// Builds the bid's kernel, or closes the bid. Threads may do this to different bids at once.
+  void build(Bid& bid) const {
+    if (!bid.kernel && !bid.recipe.empty()) revive(bid);
+    try {
+      if (!bid.kernel) bid.kernel = bid.candidate.build();
+    } catch (const Error& error) {
+      close(bid, error.what(), error.code() == ErrorCode::unsupported);
+    }
+  }
+
+  /// Takes down the recipe of the best bid, which is built, for `write_note`.
+  void keep_recipe() {
+    Bid& bid = *best();
+    try {
+      if (bid.recipe.empty()) bid.recipe = bid.kernel->recipe();
+    } catch (const Error& error) {
+      log_info(summary_of(step_), ": ", bid.name(), " is not cached: ", error.what());
+    }
+  }
+
+  /// Tells the cache what is new. It keeps what other compilations learnt from engines that were not asked here.
+  void write_note() {
+    if (forced_ != nullptr) return;  // its one time, unrivalled, would pass for a winner's
+    for (std::size_t engine = 0; engine < answers_.size(); ++engine) {
+      if (!answers_[engine] || !answers_[engine]->is_lasting) continue;
+      AnswerNote* old = note_about(engine);
+      (old != nullptr ? *old : note_.emplace_back()) = answers_[engine]->note(*selection_.engines[engine]);
+    }
+    const std::string bytes = archived(note_);
+    if (bytes != noted_) selection_.cache->keep(key_, summary_of(step_), bytes);
+  }
+
+ private:
+  AnswerNote* note_about(std::size_t engine) {
+    const auto is_about = [&](const AnswerNote& each) { return each.engine == selection_.engines[engine]->name(); };
+    const auto found = std::find_if(note_.begin(), note_.end(), is_about);
+    return found != note_.end() ? &*found : nullptr;
+  }
+
+  Answer& answer(std::size_t engine) {
+    std::optional<Answer>& known = answers_[engine];
+    if (!known) {
+      const AnswerNote* note = note_about(engine);
+      const Engine& asked = *selection_.engines[engine];
+      known = note != nullptr ? Answer::recall(asked, step_, *note) : Answer::ask(asked, step_);
+    }
+    return *known;
+  }
+
+  void revive(Bid& bid) const {
+    try {
+      bid.kernel = bid.engine->revive(bid.recipe, step_.operands.size());
+    } catch (const Error& error) {
+      log_info(summary_of(step_), ": the cached kernel of ", bid.name(), " is built anew: ", error.what());
+      bid.recipe.clear();
+    }
+  }
+
+  Step step_;
+  std::string key_;
+  Work work_;
+  const Selection& selection_;
+  std::vector<std::optional<Answer>> answers_;  // by engine
+  std::vector<Bid*> bids_;                      // of all answers, once they are needed
+  const CandidateInfo* forced_ = nullptr;
+  std::string noted_;  // as the cache gave it
+  StepNote note_;
+};
+
+/// Finds the job for a step, so that equal steps are offered, built and tuned once.
+class Jobs {
+ public:
+  explicit Jobs(Selection selection) : selection_(std::move(selection)) {}
+  Jobs(const Jobs&) = delete;
+  Jobs& operator=(const Jobs&) = delete;
+
+  const Selection& selection() const { return selection_; }
+  std::size_t engine_count() const { return selection_.engines.size(); }
+
+  Job& operator[](Step step) {
+    const std::string key = key_of(step);
+    return jobs_.try_emplace(key, std::move(step), key, selection_).first->second;
+  }
+
+  void write_notes() {
+    for (auto& [key, job] : jobs_) job.write_note();
+  }
+
+ private:
+  Selection selection_;
+  std::unordered_map<std::string, Job> jobs_;
+};
+
+}  // namespace weft::detail

@@ -1,0 +1,84 @@
+// Making sure of a kernel at compile time.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "weft/runtime/capture.hpp"
+#include "weft/runtime/device.hpp"
+
+namespace weft::detail {
+
+/// Launches kernels into a capture that is thrown away. Libraries load their code at the first launch, which must not
+/// be the caller's, and some refuse a launch only then, when the planner can still take another candidate.
+class Warmup {
+ public:
+  Warmup(const std::vector<const Engine*>& engines, const CaptureStream& side, int device, const Allocator& allocator)
+      : side_(side), device_(device), placeholder_(allocate(allocator, placeholder_count * workspace_alignment)) {
+    for (const Engine* engine : engines) engines_.push_back(&wrappers_.emplace_back(*engine, *this));
+  }
+
+  /// The given ones, whose kernels now come warmed up, and which any thread may call.
+  const std::vector<const Engine*>& engines() const { return engines_; }
+
+ private:
+  static constexpr std::size_t placeholder_count = 64;
+
+  class WarmEngine final : public Engine {
+   public:
+    WarmEngine(const Engine& engine, Warmup& warmup) : engine_(engine), warmup_(warmup) {}
+
+    std::string_view name() const override { return engine_.name(); }
+
+    Offer offer(const Step& step) const override {
+      const auto turn = warmup_.lock();
+      Offer offer = engine_.offer(step);
+      for (Candidate& candidate : offer.candidates) {
+        candidate.build = [this, build = std::move(candidate.build), count = step.operands.size()] {
+          warmup_.select_device();
+          return warmup_.warm_up(build(), count);
+        };
+      }
+      return offer;
+    }
+
+    std::unique_ptr<Kernel> revive(std::string_view recipe, std::size_t operand_count) const override {
+      warmup_.select_device();
+      return warmup_.warm_up(engine_.revive(recipe, operand_count), operand_count);
+    }
+
+   private:
+    const Engine& engine_;
+    Warmup& warmup_;
+  };
+
+  void select_device() const { check(cudaSetDevice(device_), "select the GPU"); }
+
+  std::unique_lock<std::mutex> lock() {
+    select_device();
+    return std::unique_lock(mutex_);
+  }
+
+  std::unique_ptr<Kernel> warm_up(std::unique_ptr<Kernel> kernel, std::size_t operand_count) {
+    // Nothing runs, so these addresses only have to look right.
+    std::vector<void*> addresses;
+    for (std::size_t index = 1; index <= operand_count; ++index) {
+      addresses.push_back(static_cast<char*>(placeholder_.get()) + index % placeholder_count * workspace_alignment);
+    }
+    const auto turn = lock();
+    capture(side_.stream(), [&] { kernel->launch({side_.handle(), side_.stream(), addresses, placeholder_.get()}); });
+    return kernel;
+  }
+
+  const CaptureStream& side_;
+  int device_;
+  DeviceMemory placeholder_;
+  std::mutex mutex_;  // for offers, the handle and the stream
+  std::deque<WarmEngine> wrappers_;
+  std::vector<const Engine*> engines_;
+};
+
+}  // namespace weft::detail

@@ -1,0 +1,21 @@
+// Runs the threads of a kernel on the host, one block at a time.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include "engines/jit/host_intrinsics.hpp"
+
+namespace weft::test {
+
+/// The one simulated machine, which kernels must be pointed at. Only one launch may run at a time.
+Machine& machine();
+
+/// Which threads may wait for each other. With none a kernel runs without fibers, which is quicker.
+enum class Waiting { none, within_blocks, across_blocks };
+
+/// Calls `kernel` for each thread, and throws if it faults or deadlocks. Each warp runs as far ahead of the next as
+/// barriers let it, and so does each block, so that a missing one shows. Shared memory does not outlast a block's wait.
+void simulate(std::int64_t blocks, int threads, Waiting waiting, const std::function<void()>& kernel);
+
+}  // namespace weft::test

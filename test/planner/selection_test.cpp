@@ -1,0 +1,167 @@
+// What the caller's options and the cache do to planning.
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <chrono>
+#include <limits>
+#include <string>
+#include <vector>
+
+#include "support/counting_engine.hpp"
+#include "weft/cache.hpp"
+#include "weft/cache/store.hpp"
+#include "weft/graph.hpp"
+#include "weft/planner/planner.hpp"
+
+namespace weft::test {
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+
+/// Two layers side by side, and their sum.
+Graph two_layers(const std::string& name = "x", double gain = 2) {
+  Graph g({f16});
+  const Tensor x = g.tensor(name, {64, 64});
+  const Tensor left = g.mul(g.matmul(x, g.tensor("u", {64, 64}), {.name = "left"}), gain);
+  const Tensor right = g.relu(g.matmul(x, g.tensor("v", {64, 64})));
+  g.softmax(g.add(g.transpose(left, {1, 0}), g.transpose(right, {1, 0})), {.name = "weights"}).set_output();
+  return g;
+}
+
+/// Plans with one cache. On its timer, the kernel "fast" wins and the kernel "wrong" is dropped.
+struct CachedPlanning : detail::Timer {
+  detail::Program plan(const Graph& graph = two_layers(), const std::string& scope = "here") {
+    races = engine.offers = engine.builds = 0;
+    const detail::GraphState& state = *detail::Access::state(graph);
+    const detail::Interface interface(state);
+    detail::ScopedCache scoped(detail::Store::of(cache), scope);
+    detail::Tuner tuner(*this, std::chrono::duration<double>(budget), {}, &scoped);
+    return detail::Planner(state.ir(), interface, {}, {{&engine}, &scoped, forced})
+        .plan(tunes ? &tuner : nullptr, limit);
+  }
+
+  std::vector<detail::Timing> race(const detail::Step&, const std::vector<const detail::Kernel*>& kernels) override {
+    ++races;
+    std::vector<detail::Timing> timings;
+    timings.reserve(kernels.size());
+    for (const detail::Kernel* kernel : kernels) {
+      timings.push_back({kernel->recipe() == "fast" ? 5.0 : 9.0, kernel->recipe() == "wrong" ? "it disagrees" : ""});
+    }
+    return timings;
+  }
+
+  bool gains_side_by_side(const std::vector<detail::Runner>&) override {
+    ++races;
+    return false;
+  }
+
+  bool only_looked_up() const { return races == 0 && engine.offers == 0 && engine.builds == 0; }
+
+  CountingEngine engine{{{"broken", 0, ErrorCode::unsupported}, {"slow"}, {"wrong"}, {"fast"}}};
+  Cache cache{{.disk_limit = 0}};
+  std::vector<CandidateInfo> forced;
+  std::size_t limit = std::numeric_limits<std::size_t>::max();
+  bool tunes = false;
+  double budget = 60;
+  int races = 0;
+};
+
+std::string described(const detail::Program& program) { return detail::describe_plan(program.steps, program.memory); }
+
+TEST_CASE_METHOD(CachedPlanning, "a second compilation only looks up offers, refusals, times and kernels", "[cache]") {
+  for (const bool with_tuning : {false, true}) {
+    tunes = with_tuning;
+    cache.clear();
+    const detail::Program first = plan();
+    CHECK(first.steps[0].variant == (tunes ? "fast" : "slow"));
+    CHECK(first.steps[1].wave == (tunes ? 1 : 0));
+    CHECK_FALSE(only_looked_up());
+    CHECK(described(plan(two_layers("renamed"))) == described(first));
+    CHECK(only_looked_up());
+  }
+}
+
+TEST_CASE_METHOD(CachedPlanning, "another scale or another machine is planned anew", "[cache]") {
+  plan();
+  plan(two_layers("x", 3));
+  CHECK(engine.builds == 2);  // one step is new, and its first candidate fails
+  plan(two_layers(), "elsewhere");
+  CHECK(engine.builds == 6);
+}
+
+TEST_CASE_METHOD(CachedPlanning, "a passing failure is not remembered", "[cache]") {
+  engine.variants[0].failure = ErrorCode::backend;
+  CHECK(plan().steps[0].variant == "slow");
+  engine.variants[0].failure = {};
+  CHECK(plan().steps[0].variant == "broken");
+
+  cache.clear();
+  engine.is_lasting = false;
+  plan();
+  engine.variants = {{"other"}};
+  CHECK(plan().steps[0].variant == "other");
+}
+
+TEST_CASE_METHOD(CachedPlanning, "tuning that ran out of time is taken up again", "[cache]") {
+  tunes = true;
+  budget = 0;
+  CHECK(plan().steps[0].variant == "slow");
+  budget = 60;
+  CHECK(plan().steps[0].variant == "fast");
+}
+
+TEST_CASE_METHOD(CachedPlanning, "a cached kernel that cannot be revived is built again", "[cache]") {
+  tunes = true;
+  plan();
+  engine.revives = false;
+  CHECK(plan().steps[0].variant == "fast");
+  CHECK((engine.builds == 3 && races == 0));
+}
+
+TEST_CASE_METHOD(CachedPlanning, "a step lists its candidates, and one can be forced", "[planner]") {
+  tunes = true;
+  const std::vector<CandidateInfo> listed = plan().steps[0].candidates;
+  REQUIRE(listed.size() == 4);
+  CHECK((listed[1].variant == "slow" && listed[1].microseconds == 9 && listed[2].failure == "it disagrees"));
+
+  forced = {listed[1], listed[1]};
+  const detail::Program program = plan();
+  CHECK((program.steps[0].variant == "slow" && program.steps[1].variant == "fast"));
+  CHECK_THROWS_WITH(plan(two_layers("x", 3)), ContainsSubstring("\"slow\": the plan has no such step"));
+  forced = {listed[0]};
+  CHECK_THROWS_WITH(plan(), ContainsSubstring("\"broken\": it cannot run matmul + mul"));
+  forced = {};
+  CHECK(plan().steps[0].variant == "fast");
+}
+
+TEST_CASE_METHOD(CachedPlanning, "a workspace limit gives up waves, then greedy kernels, then fails", "[planner]") {
+  constexpr std::size_t tensors = 2 * 64 * 64 * 2;
+  engine.variants = {{"greedy", 1 << 20}, {"modest", 1024}};
+  CHECK(plan().memory.workspace == tensors + (2 << 20));
+  limit = tensors + (1 << 20);
+  CHECK((plan().steps[0].variant == "greedy" && plan().memory.workspace == limit));
+  limit = tensors + 1024;
+  CHECK((plan().steps[1].variant == "modest" && plan().memory.workspace == limit));
+  limit = tensors;
+  CHECK_THROWS_WITH(plan(), ContainsSubstring("the workspace limit"));
+  limit = 100;
+  CHECK_THROWS_WITH(plan(), ContainsSubstring("the tensors between steps alone take 16384 bytes"));
+  limit = 1 << 30;
+  CHECK(plan().steps[1].variant == "greedy");
+}
+
+TEST_CASE_METHOD(CachedPlanning, "asking for support builds nothing", "[planner]") {
+  const Graph graph = two_layers();
+  const detail::GraphState& state = *detail::Access::state(graph);
+  const detail::Interface interface(state);
+  const auto support = [&](std::string_view op) {
+    return detail::Planner(state.ir(), interface, {}, {{&engine}}).support(op);
+  };
+  CHECK((support("left") && support("left").engine == "counting" && support("")));
+  engine.most_nodes = 0;
+  CHECK_FALSE(support(""));
+  CHECK(support("weights").reason == "softmax \"weights\": counting: it is too long");
+  CHECK(engine.builds == 0);
+}
+
+}  // namespace
+}  // namespace weft::test
