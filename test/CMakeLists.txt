@@ -6,6 +6,9 @@ weft_provide(Catch2 3.3 TARGET Catch2::Catch2WithMain
 add_library(weft_test_base INTERFACE)
 target_include_directories(weft_test_base INTERFACE .)
 target_compile_definitions(weft_test_base INTERFACE WEFT_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+if(WEFT_SANITIZE)
+  target_compile_definitions(weft_test_base INTERFACE WEFT_TEST_SANITIZED)
+endif()
 target_link_libraries(weft_test_base INTERFACE weft::compiled Catch2::Catch2)
 
 # Unlike the test cases, this is fully optimised: it fills and compares whole tensors.

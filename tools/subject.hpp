@@ -43,7 +43,7 @@ struct Buffer {
       const auto element = detail::load<double>(tensor.data_type(), bytes.data(), offset);
       if (std::isfinite(element)) finite.push_back(element);
     }
-    std::string out = detail::text(tensor.name(), ' ', tensor.data_type(), dims);
+    std::string out = detail::text(detail::printable(tensor.name()), ' ', tensor.data_type(), dims);
     if (!finite.empty()) {
       const auto [least, most] = std::minmax_element(finite.begin(), finite.end());
       const double mean = std::accumulate(finite.begin(), finite.end(), 0.0) / static_cast<double>(finite.size());
@@ -59,7 +59,7 @@ class Subject {
   explicit Subject(const Arguments& arguments) : sizes(arguments.sizes) {
     if (holds_plan(arguments.file)) saved = weft::load_plan(arguments.file);
     graph = saved ? saved->graph() : weft::load_graph(arguments.file);
-    graph.validate();
+    detail::naming_file(arguments.file, [&] { graph.validate(); });
     for (const weft::Range& range : graph.ranges()) sizes.emplace(range.name, range.max);
     *detail::Access::state(fixed_) = specialized(*detail::Access::state(graph), sizes);
   }
@@ -107,13 +107,17 @@ class Subject {
 
  private:
   static bool holds_plan(const std::string& path) {
-    const detail::Json document = detail::parse_document(detail::read_file(path, weft::max_file_bytes));
-    return detail::JsonReader(document)["format"].string() == "weft.plan";
+    return detail::parse_file(path, weft::max_file_bytes, [](const std::string& json) {
+      const detail::Json document = detail::parse_document(json);
+      return detail::JsonReader(document)["format"].string() == "weft.plan";
+    });
   }
 
   Buffer& add(const weft::Tensor& tensor) {
     tensor.set_alignment(std::min(tensor.alignment(), detail::default_alignment));  // all that a vector promises
-    return buffers.emplace_back(Buffer{tensor, std::vector<char>(tensor.size_in_bytes())});
+    const std::size_t bytes = tensor.size_in_bytes();
+    const auto zeros = [&] { return Buffer{tensor, std::vector<char>(bytes)}; };
+    return buffers.emplace_back(detail::within_memory(zeros, "the ", bytes, " bytes of \"", tensor.name(), '"'));
   }
 
   /// Vectors are near 1, as scales and variances must be. Others are small enough for their products not to grow.

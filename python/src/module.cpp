@@ -26,6 +26,8 @@ const char* name_of(ErrorCode code) {
       return "io";
     case ErrorCode::mismatch:
       return "mismatch";
+    case ErrorCode::out_of_memory:
+      return "out_of_memory";
   }
   return "backend";
 }
@@ -34,11 +36,8 @@ void raise_as(const std::exception_ptr& thrown, void* python_type) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    // A message may quote a damaged file, so it need not be UTF-8.
-    const std::string_view what = error.what();
-    const nb::object message = nb::steal(PyUnicode_DecodeUTF8(what.data(), std::ssize(what), "replace"));
     const nb::handle type = static_cast<PyObject*>(python_type);
-    PyErr_SetObject(type.ptr(), type(message, name_of(error.code())).ptr());
+    PyErr_SetObject(type.ptr(), type(error.what(), name_of(error.code())).ptr());
   }
 }
 

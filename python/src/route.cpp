@@ -18,7 +18,7 @@ struct ReferenceRoute {
   nb::tuple run(const nb::tuple& arrays, nb::handle /*handle*/) const {
     const CallMemory memory = wiring.gather(arrays);
     const VariantPack pack = wiring.pack(memory.tensors);
-    if (detail::logging()) detail::log_info("running host arrays on the CPU reference:\n", to_string(*graph));
+    if (detail::logging()) detail::log_listing("running host arrays on the CPU reference:\n", to_string(*graph));
     {
       const nb::gil_scoped_release released;
       reference::execute(*graph, pack);

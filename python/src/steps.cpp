@@ -231,7 +231,10 @@ std::map<std::string, Step> list_steps() {
 
 std::vector<Tensor> take_step(Graph& graph, const std::string& step, const nb::dict& arguments, SourceLocation where) {
   static const std::map<std::string, Step> steps = list_steps();
-  Arguments reader(graph, arguments, detail::text(where, ": ", step), ErrorCode::invalid_graph, where);
+  const auto reader_for = [&](std::string_view op) {
+    return Arguments(graph, arguments, detail::text(where, ": ", op), ErrorCode::invalid_graph, where);
+  };
+  Arguments reader = reader_for(step == "pointwise" ? to_string(reader_for(step).get<PointwiseMode>("mode")) : step);
   return steps.at(step)(graph, reader, where);
 }
 

@@ -157,7 +157,8 @@ class Builder:
         length, next_number = len(self._description), self._next_number
         declared: list[int] = []
         try:
-            encoded = {key: self._encode(it, step, key, declared) for key, it in arguments.items() if key != "self"}
+            op = str(arguments["mode"]) if step == "pointwise" else step
+            encoded = {key: self._encode(it, op, key, declared) for key, it in arguments.items() if key != "self"}
             results = self._description.take(Step(step, encoded, *caller()))
         except BaseException:
             if declared:

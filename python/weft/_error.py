@@ -1,14 +1,25 @@
 """The package's one exception, and where it points."""
 
 import os
+import re
 import sys
 from pathlib import Path
 from types import FrameType
 from typing import Literal
 
-ErrorCode = Literal["invalid_graph", "invalid_argument", "unsupported", "backend", "format", "io", "mismatch"]
+ErrorCode = Literal[
+    "invalid_graph", "invalid_argument", "unsupported", "backend", "format", "io", "mismatch", "out_of_memory"
+]
 
 _PACKAGE = f"{Path(__file__).parent}/"
+
+# Those of core/printable.hpp, and surrogates, which stand for bytes that are not UTF-8.
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """`text` with its control characters escaped."""
+    return _CONTROLS.sub(lambda it: (r"\x{:02x}" if it[0].isascii() else r"\u{:04x}").format(ord(it[0])), text)
 
 
 class Error(RuntimeError):
@@ -17,7 +28,9 @@ class Error(RuntimeError):
     __module__ = "weft"
 
     def __init__(self, message: str, code: ErrorCode = "invalid_argument") -> None:
-        super().__init__(message)
+        # Only a compiler's log, and details that are indented, start lines of their own.
+        lines = re.split(r"\n" if code == "backend" else r"\n(?=  )", message)
+        super().__init__("\n".join(map(printable, lines)))
         self.code: ErrorCode = code
 
 

@@ -4,10 +4,12 @@ import shutil
 import subprocess
 
 from weft import _native
+from weft._error import printable
 
 
-def _quoted(label: str) -> str:
-    return '"' + label.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+def _quoted(*lines: str) -> str:
+    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
+    return '"' + "\\n".join(printable(line).translate(escapes) for line in lines) + '"'
 
 
 def graph_to_dot(graph: _native.Graph) -> str:
@@ -25,7 +27,7 @@ def graph_to_dot(graph: _native.Graph) -> str:
     for tensor_id in source:
         box(tensor_id)
     for index, (kind, name, operands, results) in enumerate(graph.ops()):
-        lines.append(f"n{index} [label={_quoted(kind + chr(10) + name)}]")
+        lines.append(f"n{index} [label={_quoted(kind, name)}]")
         for _, operand in operands:
             edge(operand, f"n{index}")
         for _, result in results:

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <new>
 #include <stdexcept>
 #include <string>
 #include <string_view>
 
+#include "weft/core/printable.hpp"
 #include "weft/core/text.hpp"
 
 namespace weft {
@@ -16,12 +18,15 @@ enum class ErrorCode {
   format,            ///< A saved graph or plan is damaged, or of a later version.
   io,                ///< A file cannot be read or written.
   mismatch,          ///< A saved plan is for another GPU or library version.
+  out_of_memory,     ///< The host has too little memory for what the message names.
 };
 
 /// What every failure throws. The message names the tensor or op, and the cause.
+/// Control characters in it are escaped. Only a backend's may have several lines, which are a compiler's log.
 class Error : public std::runtime_error {
  public:
-  Error(ErrorCode code, const std::string& message) : std::runtime_error(message), code_(code) {}
+  Error(ErrorCode code, const std::string& message)
+      : std::runtime_error(detail::printable(message, code == ErrorCode::backend)), code_(code) {}
 
   ErrorCode code() const noexcept { return code_; }
 
@@ -57,6 +62,18 @@ namespace detail {
 template <class... Parts>
 [[noreturn]] void fail(ErrorCode code, const Parts&... parts) {
   fail_with(code, {parts...});
+}
+
+/// Returns `call()`. If the host's memory runs out in it, the `Error` says for `what`, as in "the saved graph".
+template <class Call, class... Parts>
+decltype(auto) within_memory(const Call& call, const Parts&... what) {
+  try {
+    return call();
+  } catch (const std::bad_alloc&) {
+    fail(ErrorCode::out_of_memory, "the host has too little memory for ", what...);
+  } catch (const std::length_error&) {
+    fail(ErrorCode::out_of_memory, "no host has enough memory for ", what...);
+  }
 }
 
 }  // namespace detail

@@ -39,10 +39,27 @@ inline std::string read_file(const std::string& path, std::size_t max_bytes) {
     if (count > max_bytes - bytes.size()) {
       fail(ErrorCode::io, "cannot read \"", path, "\": it is larger than the limit of ", max_bytes, " bytes");
     }
-    bytes.append(block, count);
+    within_memory([&] { bytes.append(block, count); }, "the file \"", path, '"');
   }
   if (std::ferror(file.get()) != 0) fail_on_file("read", path, errno);
   return bytes;
+}
+
+/// Returns `call()`, and puts `path` before the message of any `Error`.
+template <class Call>
+auto naming_file(const std::string& path, const Call& call) {
+  try {
+    return within_memory(call, "its contents");
+  } catch (const Error& error) {
+    fail(error.code(), path, ": ", error.what());
+  }
+}
+
+/// Returns `parse` of the file's bytes. Every `Error` names the file.
+template <class Parse>
+auto parse_file(const std::string& path, std::size_t max_bytes, const Parse& parse) {
+  const std::string bytes = read_file(path, max_bytes);
+  return naming_file(path, [&] { return parse(bytes); });
 }
 
 /// Ends the name of a file that `write_file` has not finished.

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "weft/core/text.hpp"
+#include "weft/core/printable.hpp"
 
 namespace weft::detail {
 
@@ -41,7 +41,13 @@ inline void write_log(const std::string& line) {
 
 template <class... Parts>
 void log_info(const Parts&... parts) {
-  if (logging()) write_log(text(parts...));
+  if (logging()) write_log(printable(text(parts...)));
+}
+
+/// For a listing, such as a printed graph or plan, which has escaped the line breaks in its names.
+template <class... Parts>
+void log_listing(const Parts&... parts) {
+  if (logging()) write_log(printable(text(parts...), true));
 }
 
 }  // namespace weft::detail

@@ -105,7 +105,8 @@ class Graph : public detail::ActivationBackwardOps<Graph>,
                               .type = options.data_type.value_or(state->options().io_data_type.value_or(f32)),
                               .order = detail::order_of(options.layout, shape.rank()),
                               .alignment = options.alignment};
-    return detail::Access::tensor(state, state->add_input(input, shape, options.stride, where));
+    const auto add = [&] { return state->add_input(input, shape, options.stride, where); };
+    return detail::Access::tensor(state, detail::within_memory(add, "adding a tensor at ", where));
   }
 
   /// In the order of their declaration.

@@ -11,7 +11,7 @@ namespace weft::detail {
 /// A line for each, as in "range  batch 1..64".
 inline std::string describe(const std::vector<Range>& ranges) {
   std::string out;
-  for (const Range& range : ranges) out += text("range  ", range.name, ' ', range.min, "..", range.max, '\n');
+  for (const Range& range : ranges) out += text_line("range  ", range.name, ' ', range.min, "..", range.max);
   return out;
 }
 
@@ -40,16 +40,16 @@ inline std::string describe(const Ir& ir, const Node& node) {
 inline std::string to_string(const Ir& ir) {
   std::string out;
   for (const Value& value : ir.values) {
-    if (value.is_input()) out += text("input  ", describe(value), '\n');
+    if (value.is_input()) out += text_line("input  ", describe(value));
   }
-  for (const Node& node : ir.nodes) out += text("       ", describe(ir, node), '\n');
+  for (const Node& node : ir.nodes) out += text_line("       ", describe(ir, node));
   std::vector<ValueId> storage;  // by value, so that a long chain of updates is walked once
   for (const Value& value : ir.values) {
     storage.push_back(value.overwrites != none ? storage[value.overwrites] : static_cast<ValueId>(storage.size()));
     if (value.overwrites != none) {
-      out += text("update ", value.name, " in ", ir[storage.back()].name, '\n');
+      out += text_line("update ", value.name, " in ", ir[storage.back()].name);
     } else if (value.is_output) {
-      out += text("output ", describe(value), '\n');
+      out += text_line("output ", describe(value));
     }
   }
   return out;

@@ -50,8 +50,11 @@ inline std::vector<Tensor> add_node(const std::shared_ptr<GraphState>& state, co
   std::vector<ValueId> ids;
   try {
     const std::string_view op_name = op.name();
-    for (const Operand& operand : operands) ids.push_back(Access::resolve(*state, operand, op_name, where));
-    ids = state->add_node(op, ids, name, compute, sizes, where);
+    const auto add = [&] {
+      for (const Operand& operand : operands) ids.push_back(Access::resolve(*state, operand, op_name, where));
+      ids = state->add_node(op, ids, name, compute, sizes, where);
+    };
+    within_memory(add, "adding ", op_name, " at ", where);
   } catch (const Error& error) {
     state->take_back(first);
     if (state->method().empty()) throw;

@@ -29,6 +29,7 @@ struct Site {
   SourceLocation where = SourceLocation::current();
   std::optional<Dims> requested_dims = {};  ///< For the first result, from `Tensor::set_dim`.
   Dims sizes = {};                          ///< If given, they replace the sizes of an op that takes them.
+  bool is_from_caller = false;              ///< Whether a method or a saved graph adds it, and not a rewrite.
 };
 
 struct Result {
@@ -54,6 +55,7 @@ class Operands {
   ValueId id(int index) const { return ids_[index]; }
   const std::optional<Dims>& requested_dims() const { return site_.requested_dims; }
   const Dims& sizes() const { return site_.sizes; }
+  bool is_from_caller() const { return site_.is_from_caller; }
   SourceLocation where() const { return site_.where; }
 
   const Value& operator[](int index) const {

@@ -13,6 +13,7 @@
 // `fields` calls `each(name, field)`, where an empty `std::optional` goes unsaid, or `each(name, field, is_said)` for
 // a field that goes unsaid at its default. Saved graphs are read through the same calls, so a call may be left out only
 // where the field cannot be set, and a field that is added after a release needs a default that goes unsaid.
+// A file can set any listed field, so `infer` holds every rule on their values, even one that no method can break.
 #pragma once
 
 #include <cstdint>

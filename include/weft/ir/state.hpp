@@ -144,7 +144,8 @@ class GraphState {
     const Site site{.name = name.empty() ? text(op.name(), '#', ir_.node_count()) : name,
                     .io_type = io_float_type(),
                     .least_compute = promote(compute.value_or(options_.compute_data_type), f32),
-                    .where = where};
+                    .where = where,
+                    .is_from_caller = true};
     const Node& node = ir_.add_node(op, std::move(inputs), site);
     // Checked here, since canonical forms may have more dims than callers are allowed.
     for_each_present(node.outputs, [&](ValueId id) { check_dims(ir_[id], ir_[id].dims, where); });

@@ -12,23 +12,23 @@
 namespace weft {
 
 WEFT_ENTRY std::string to_json(const Graph& graph) {
-  return detail::print_document(detail::graph_to_document(*detail::Access::state(graph)));
+  using namespace detail;
+  return within_memory([&] { return print_document(graph_to_document(*Access::state(graph))); }, "the graph's JSON");
 }
 
 WEFT_ENTRY Graph graph_from_json(std::string_view json) {
-  const detail::Json document = detail::parse_document(json);
-  return detail::graph_from_document(detail::JsonReader(document));
+  using namespace detail;
+  const auto read = [&] {
+    const Json document = parse_document(json);
+    return graph_from_document(JsonReader(document));
+  };
+  return within_memory(read, "a saved graph of ", json.size(), " bytes");
 }
 
 WEFT_ENTRY void save_graph(const Graph& graph, const std::string& path) { detail::write_file(path, to_json(graph)); }
 
 WEFT_ENTRY Graph load_graph(const std::string& path) {
-  const std::string json = detail::read_file(path, max_file_bytes);
-  try {
-    return graph_from_json(json);
-  } catch (const Error& error) {
-    detail::fail(error.code(), path, ": ", error.what());
-  }
+  return detail::parse_file(path, max_file_bytes, graph_from_json);
 }
 
 }  // namespace weft

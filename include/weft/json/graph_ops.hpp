@@ -10,11 +10,12 @@
 
 namespace weft::detail {
 
-/// What an op's methods guarantee through their parameters, and so its `infer` does not check.
+/// What an op's methods guarantee through the types of their parameters. Every rule on values is in its `infer`.
 struct OperandRules {
-  std::vector<std::string_view> numbers = {};  ///< The ports that take a number in place of a tensor.
-  std::vector<std::string_view> unused = {};   ///< The ports that only other forms of the op fill.
-  bool has_list = false;                       ///< Whether any number of tensors follows the named ports.
+  std::vector<std::string_view> numbers = {};   ///< The ports that take a number in place of a tensor.
+  std::vector<std::string_view> unused = {};    ///< The ports that only other forms of the op fill.
+  bool has_list = false;                        ///< Whether any number of tensors follows the named ports.
+  std::vector<std::string_view> integers = {};  ///< Of an op that takes sizes, the attributes that take no `Dim`.
 
   bool takes_number(std::string_view port) const { return std::count(numbers.begin(), numbers.end(), port) > 0; }
   bool is_unused(std::string_view port) const { return std::count(unused.begin(), unused.end(), port) > 0; }
@@ -114,7 +115,7 @@ inline std::vector<SavedOp> list_saved_ops() {
       {Rotary{}},
       {Sdpa{}, attention},
       {SdpaBackward{}, attention},
-      {Slice{}},
+      {Slice{}, {.integers = {"step"}}},
       {Softmax{}},
       {SoftmaxBackward{}},
       {SortByExpert{}},

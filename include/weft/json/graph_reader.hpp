@@ -40,7 +40,7 @@ class GraphReader {
       try {
         (this->*add)(entries[index]);
       } catch (const Error& error) {
-        if (error.code() == ErrorCode::format) throw;
+        if (error.code() == ErrorCode::format || error.code() == ErrorCode::out_of_memory) throw;
         const std::string_view message = error.what();
         const std::string lead = text(where_, ": ");
         entries[index].reject(message.substr(message.starts_with(lead) ? lead.size() : 0));
@@ -172,7 +172,9 @@ class GraphReader {
 
     std::function<Dim(const JsonReader&)> read_dim;
     if (saved->takes_sizes) read_dim = [this](const JsonReader& size) { return dim(size); };
-    FieldReader fields(part(json, "attributes"), read_dim);
+    const JsonReader attributes = part(json, "attributes");
+    for (const std::string_view key : saved->rules.integers) attributes[key].integer();
+    FieldReader fields(attributes, read_dim);
     const Op op = saved->read(saved->blank, fields);
     const Shape sizes = fields.sizes();
     if (op.name() != saved->name) json["attributes"].reject("they are those of ", op.name());

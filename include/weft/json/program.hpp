@@ -177,7 +177,7 @@ class ProgramReader {
              .operands = {},
              .scratch = operand(in["scratch"]),
              .wave = static_cast<int>(in["wave"].integer(none, 1 << 30)),
-             .label = in["label"].string(),
+             .label = printable(in["label"].string()),
              .engine = in["engine"].string(),
              .step = in["kernel"].string()};
     if (!stored_.recipes.contains(out.step)) in["kernel"].reject("there is no such kernel");

@@ -84,6 +84,8 @@ struct GroupNorm {
     in.require(!is_instance || x.rank() > spatial_start, x.name, " must be [N, C] and at least one spatial dim");
     in.require(is_instance || (groups > 0 && channels % groups == 0),
                "the call must give .groups, as a positive divisor of the ", channels, " channels, not ", groups);
+    in.require(!is_instance || !in.is_from_caller() || groups == 0 || groups == channels, "each of the ", channels,
+               " channels is a group, so there are not ", groups);
     if (is_instance) groups = channels;
     const Result saved{group_statistics_dims(x.dims, groups), in.float_compute(), in.id(input)};
     return {{{x.dims, in.float_result(x.type), in.id(input)}, saved, saved}, saved.type};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 #include "weft/ops/activation_backward.hpp"
@@ -34,10 +35,14 @@ struct PoolBackward {
   Inference infer(const Operands& in) {
     const Inference forward = is_global ? GlobalPool::infer(in) : pool.infer(in);
     if (is_global) {
+      const std::string given = Op(pool).attributes();
       pool.taps = spatial_dims(in[input].dims);
       for (std::int64_t& taps : pool.taps) taps = std::max<std::int64_t>(taps, 1);
       const Dims zeros(pool.taps.size(), 0);
       pool.window = {zeros, zeros, pool.taps, Dims(pool.taps.size(), 1)};
+      pool.count_padding = false;
+      in.require(!in.is_from_caller() || given == Op(Pool{}).attributes() || given == Op(pool).attributes(),
+                 "its window is the whole image, so it needs", Op(pool).attributes());
     }
     return {{gradient_of_data(in, dy, forward.results.front().dims)}, forward.compute};
   }

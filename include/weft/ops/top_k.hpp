@@ -59,6 +59,7 @@ struct TopK {
     axis = in.axis(axis, x.rank());
     in.require(k >= 0 && k <= x.dims[axis], "it cannot take ", k, " of the ", x.dims[axis], " elements on axis ", axis);
     in.require(x.dims[axis] < (std::int64_t{1} << 31), "axis ", axis, " must have fewer than 2^31 elements");
+    in.require(!in.is_from_caller() || nan_first == largest, "nan_first must equal largest");
     Dims dims = x.dims;
     dims[axis] = k;
     return {{{dims, x.type}, {dims, i32}}, arithmetic_type(x.type)};
@@ -84,7 +85,7 @@ struct Argmax {
 
   Inference infer(const Operands& in) {
     axis = in.axis(axis, in[0].rank());
-    const Inference both = top().infer(in);
+    const Inference both = TopK{1, axis}.infer(in);  // the direction changes no result's dims or type
     Dims dims = both.results[TopK::indices].dims;
     if (!keep_dims) dims.erase(dims.begin() + axis);
     return {{{dims, i32}}, both.compute};

@@ -98,6 +98,7 @@ struct CacheWrite {
     const Result result = updated(in);
     if (is_paged) check_pages(in);
     axis = in.axis(axis, rank(result.dims));
+    in.require(!is_paged || axis == 2, "the axis of a page's rows is 2, not ", axis);
     const Dims& rows = in[values].dims;
     if (!is_paged) {
       in.require(rank(rows) == rank(result.dims) && reduced_dims(rows, {axis}) == reduced_dims(result.dims, {axis}),

@@ -28,7 +28,7 @@ inline Program assemble(const Flow& flow, Jobs& jobs, const std::vector<Task>& t
                      {},
                      {},
                      wave,
-                     text(flow.node(task.group.front()).name, ": ", summary_of(task.job->step())),
+                     printable(text(flow.node(task.group.front()).name, ": ", summary_of(task.job->step()))),
                      std::string(bid.engine->name()),
                      task.job->digest()});
     for (const ValueId id : operands.emplace_back(flow.extract(task.group).operands)) memory.use(id, wave);

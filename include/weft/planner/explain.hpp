@@ -67,20 +67,20 @@ inline std::string describe_speed(const StepInfo& step, double microseconds) {
 /// As in "batch=8, length=128".
 inline std::string describe_sizes(const Sizes& sizes) {
   std::vector<std::string> parts;
-  for (const auto& [name, size] : sizes) parts.push_back(text(name, '=', size));
+  for (const auto& [name, size] : sizes) parts.push_back(text(printable(name), '=', size));
   return joined(parts, ", ");
 }
 
 inline std::string describe_plan(const std::vector<StepInfo>& steps, const MemoryInfo& memory) {
-  std::string out = text("plan: ", steps.size(), steps.size() == 1 ? " step" : " steps", ", workspace ",
-                         describe_bytes(memory.workspace), ", constants ", describe_bytes(memory.constants), '\n');
+  std::string out = text_line("plan: ", steps.size(), steps.size() == 1 ? " step" : " steps", ", workspace ",
+                              describe_bytes(memory.workspace), ", constants ", describe_bytes(memory.constants));
   for (std::size_t index = 0; index < steps.size(); ++index) {
     const StepInfo& step = steps[index];
-    out += text("step ", index, ", wave ", step.wave, ": ", step.summary, '\n');
-    out += text("  ops:    ", joined(step.ops, ", "), '\n');
-    out += text("  engine: ", step.engine, ' ', step.variant, '\n');
-    if (step.microseconds) out += text("  time:   ", describe_speed(step, *step.microseconds), '\n');
-    out += text("  cut:    ", step.cut, '\n');
+    out += text_line("step ", index, ", wave ", step.wave, ": ", step.summary);
+    out += text_line("  ops:    ", joined(step.ops, ", "));
+    out += text_line("  engine: ", step.engine, ' ', step.variant);
+    if (step.microseconds) out += text_line("  time:   ", describe_speed(step, *step.microseconds));
+    out += text_line("  cut:    ", step.cut);
   }
   return out;
 }

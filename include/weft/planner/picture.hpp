@@ -11,28 +11,32 @@
 
 namespace weft::detail {
 
-inline std::string dot_label(std::string_view label) {
-  std::string out = "label=\"";
-  for (const char letter : label) {
-    if (letter == '"' || letter == '\\') out += '\\';
-    out += letter == '\n' ? std::string_view("\\n") : std::string_view(&letter, 1);
+/// Graphviz reads backslashes and HTML's entities in a label.
+inline std::string dot_label(const std::vector<std::string>& lines) {
+  std::vector<std::string> escaped;
+  for (const std::string& line : lines) {
+    std::string& out = escaped.emplace_back();
+    for (const char letter : printable(line)) {
+      if (letter == '"' || letter == '\\') out += '\\';
+      out += letter == '&' ? std::string_view("&amp;") : std::string_view(&letter, 1);
+    }
   }
-  return out + '"';
+  return text("label=\"", joined(escaped, "\\n"), '"');
 }
 
 /// Each step is a box around its nodes. Views are dashed, and a constant stands for all that went into it.
 inline std::string draw(const Flow& flow, const std::vector<Task>& tasks, const std::vector<StepInfo>& steps) {
   const Ir& ir = flow.ir();
   const auto node_label = [&](NodeId index) {
-    return dot_label(text(flow.node(index).op.name(), '\n', flow.node(index).name));
+    return dot_label({text(flow.node(index).op.name()), flow.node(index).name});
   };
   std::string out =
       "digraph plan {\n  graph [fontname=Helvetica]; node [fontname=Helvetica]; edge [fontname=Helvetica, "
       "fontsize=10];\n";
   for (std::size_t index = 0; index < tasks.size(); ++index) {
     const StepInfo& step = steps[index];
-    std::string title = text("step ", index, ": ", step.engine);
-    if (step.microseconds) title += text('\n', describe_speed(step, *step.microseconds));
+    std::vector<std::string> title = {text("step ", index, ": ", step.engine)};
+    if (step.microseconds) title.push_back(describe_speed(step, *step.microseconds));
     out += text("  subgraph cluster_", index, " {\n    ", dot_label(title),
                 "; style=\"rounded,filled\"; fillcolor=aliceblue;\n");
     for (const NodeId member : tasks[index].group) out += text("    n", member, " [", node_label(member), "];\n");
@@ -41,7 +45,7 @@ inline std::string draw(const Flow& flow, const std::vector<Task>& tasks, const 
 
   std::set<ValueId> tensors;
   const auto connect = [&](const std::string& from, const std::string& to, ValueId id) {
-    out += text("  ", from, " -> ", to, " [", dot_label(text(' ', type_and_dims(ir[id]))), "];\n");
+    out += text("  ", from, " -> ", to, " [", dot_label({text(' ', type_and_dims(ir[id]))}), "];\n");
   };
   for (NodeId index = 0; index < ir.node_count(); ++index) {
     if (flow.result(index).is_constant) continue;
@@ -59,7 +63,7 @@ inline std::string draw(const Flow& flow, const std::vector<Task>& tasks, const 
     });
   }
   for (const ValueId id : tensors) {
-    out += text("  v", id, " [", dot_label(ir[id].name), ", shape=", ir[id].is_constant ? "note" : "box", "];\n");
+    out += text("  v", id, " [", dot_label({ir[id].name}), ", shape=", ir[id].is_constant ? "note" : "box", "];\n");
   }
   return out + "}\n";
 }

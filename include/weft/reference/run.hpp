@@ -5,6 +5,7 @@
 #include <functional>
 #include <numeric>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -59,10 +60,26 @@ class Interpreter {
   }
 
  private:
+  /// A node with the sizes of its tensors, for a message.
+  struct Sized {
+    const Ir& ir;
+    const Node& node;
+
+    friend std::string to_string(const Sized& sized) {
+      std::string out = text(sized.node.op.name(), " \"", sized.node.name, '"');
+      for (const std::vector<ValueId>* ids : {&sized.node.outputs, &sized.node.inputs}) {
+        for_each_present(*ids, [&](ValueId id) {
+          if (!sized.ir[id].literal) out += text(", ", sized.ir[id].name, " is ", type_and_dims(sized.ir[id]));
+        });
+      }
+      return out;
+    }
+  };
+
   void run(const Node& node) {
     bool has_elements = false;
     for_each_present(node.outputs, [&](ValueId id) { has_elements = has_elements || ir_[id].elements() > 0; });
-    if (has_elements) compute(node);
+    if (has_elements) within_memory([&] { compute(node); }, "the reference's ", Sized{ir_, node});
     for_each_present(node.inputs, [this](ValueId id) { --reads_left_[id]; });
     for_each_present(node.inputs, [this](ValueId id) { free_if_done(id); });
     for_each_present(node.outputs, [this](ValueId id) { free_if_done(id); });

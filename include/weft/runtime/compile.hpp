@@ -49,7 +49,7 @@ class Compiler {
   }
 
   Plan compile() {
-    log_info("compiling for ", gpu_.name, " with cuDNN ", cudnnGetVersion(), ":\n", graph_->ir());
+    log_listing("compiling for ", gpu_.name, " with cuDNN ", cudnnGetVersion(), ":\n", graph_->ir());
     for (Names unscaled;;) {
       Program program = plan(unscaled);
       DeviceMemory memory = constants_.computed_for(program, side_);
@@ -119,7 +119,7 @@ class Compiler {
       fail(ErrorCode::invalid_argument, "the workspace limit is too low: the plan takes ", plan.workspace_size(),
            " bytes");
     }
-    log_info(plan);
+    log_listing(plan);
     return plan;
   }
 

@@ -28,10 +28,14 @@ inline void require_live(const Ir& ir, std::string_view op) {
 WEFT_ENTRY Plan compile(const Graph& graph, cudnnHandle_t handle, const CompileOptions& options) {
   using namespace detail;
   graph.validate();
-  auto snapshot = std::make_shared<const GraphState>(*Access::state(graph));
-  Constants constants = constants_of(*snapshot, options);
-  if (snapshot->ranges().empty()) return Compiler(std::move(snapshot), constants, handle, options).compile();
-  return PlanAccess::ranged(std::make_shared<Specializer>(std::move(snapshot), std::move(constants), handle, options));
+  const auto build = [&] {
+    auto snapshot = std::make_shared<const GraphState>(*Access::state(graph));
+    Constants constants = constants_of(*snapshot, options);
+    if (snapshot->ranges().empty()) return Compiler(std::move(snapshot), constants, handle, options).compile();
+    return PlanAccess::ranged(
+        std::make_shared<Specializer>(std::move(snapshot), std::move(constants), handle, options));
+  };
+  return within_memory(build, "compiling the graph and its constants");
 }
 
 WEFT_ENTRY Support query_support(const Graph& graph, cudnnHandle_t handle, std::string_view op,
@@ -52,7 +56,9 @@ WEFT_ENTRY Support query_support(const Graph& graph, cudnnHandle_t handle, std::
 }
 
 WEFT_ENTRY Plan Plan::specialize(const Sizes& sizes) const {
-  if (specializer_) return specializer_->specialize(sizes);
+  if (specializer_) {
+    return detail::within_memory([&] { return specializer_->specialize(sizes); }, "compiling the graph at these sizes");
+  }
   if (!sizes.empty()) {
     detail::fail(ErrorCode::invalid_argument, "the plan's graph has no range named \"", sizes.begin()->first, '"');
   }

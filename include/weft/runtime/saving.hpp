@@ -40,26 +40,25 @@ inline void require_same_constants(const std::vector<std::string>& saved, const 
 WEFT_ENTRY std::string to_json(const Plan& plan) {
   using namespace detail;
   const Specializer* specializer = PlanAccess::specializer(plan);
-  if (specializer == nullptr)
-    return write_plan({PlanAccess::executable(plan).origin(), {{Sizes{}, stored_program(plan)}}});
-  StoredPlan stored{specializer->origin(), {}};
-  for (const auto& [sizes, fixed] : specializer->ready()) stored.programs.emplace(sizes, stored_program(fixed));
-  return write_plan(stored);
+  const auto write = [&] {
+    if (specializer == nullptr)
+      return write_plan({PlanAccess::executable(plan).origin(), {{Sizes{}, stored_program(plan)}}});
+    StoredPlan stored{specializer->origin(), {}};
+    for (const auto& [sizes, fixed] : specializer->ready()) stored.programs.emplace(sizes, stored_program(fixed));
+    return write_plan(stored);
+  };
+  return within_memory(write, "the plan's JSON");
 }
 
 WEFT_ENTRY void save_plan(const Plan& plan, const std::string& path) { detail::write_file(path, to_json(plan)); }
 
 WEFT_ENTRY SavedPlan plan_from_json(std::string_view json) {
-  return SavedPlan(std::make_shared<const detail::StoredPlan>(detail::read_plan(json)));
+  const auto read = [&] { return std::make_shared<const detail::StoredPlan>(detail::read_plan(json)); };
+  return SavedPlan(detail::within_memory(read, "a saved plan of ", json.size(), " bytes"));
 }
 
 WEFT_ENTRY SavedPlan load_plan(const std::string& path) {
-  const std::string json = detail::read_file(path, max_file_bytes);
-  try {
-    return plan_from_json(json);
-  } catch (const Error& error) {
-    detail::fail(error.code(), path, ": ", error.what());
-  }
+  return detail::parse_file(path, max_file_bytes, plan_from_json);
 }
 
 WEFT_ENTRY Graph SavedPlan::graph() const {
@@ -83,21 +82,24 @@ WEFT_ENTRY Plan SavedPlan::restore(cudnnHandle_t handle, const CompileOptions& o
   if (options.deterministic && !origin.is_deterministic) {
     fail(ErrorCode::mismatch, "the saved plan was not compiled to be deterministic");
   }
-  Constants constants = constants_of(*origin.graph, options);
-  require_same_constants(origin.constants, constants.names());
-  CompileOptions kept = options;
-  kept.deterministic = origin.is_deterministic;
-  if (origin.graph->ranges().empty()) {
-    return Compiler(origin.graph, constants, handle, kept).restore(stored_->programs.at({}));
-  }
-  auto specializer = std::make_shared<Specializer>(origin.graph, std::move(constants), handle, std::move(kept));
-  for (const auto& [sizes, stored] : stored_->programs) specializer->pin(sizes, stored, handle);
-  return PlanAccess::ranged(std::move(specializer));
+  const auto build = [&] {
+    Constants constants = constants_of(*origin.graph, options);
+    require_same_constants(origin.constants, constants.names());
+    CompileOptions kept = options;
+    kept.deterministic = origin.is_deterministic;
+    if (origin.graph->ranges().empty()) {
+      return Compiler(origin.graph, constants, handle, kept).restore(stored_->programs.at({}));
+    }
+    auto specializer = std::make_shared<Specializer>(origin.graph, std::move(constants), handle, std::move(kept));
+    for (const auto& [sizes, stored] : stored_->programs) specializer->pin(sizes, stored, handle);
+    return PlanAccess::ranged(std::move(specializer));
+  };
+  return within_memory(build, "restoring the plan and its constants");
 }
 
 WEFT_ENTRY std::string SavedPlan::describe() const {
   std::string out;
-  for (const auto& [name, value] : stored_->origin.platform) out += detail::text("made for ", name, ' ', value, '\n');
+  for (const auto& [name, value] : stored_->origin.platform) out += detail::text_line("made for ", name, ' ', value);
   for (const auto& [sizes, stored] : stored_->programs) {
     out += detail::text(detail::describe_sizes(sizes), sizes.empty() ? "" : ": ",
                         detail::describe_plan(stored.program.steps, stored.program.memory));
