@@ -22,6 +22,13 @@ weft_provide(nlohmann_json ${weft_json_minimum} TARGET nlohmann_json::nlohmann_j
   CONDA nlohmann_json=3.12.0
   GIT GIT_REPOSITORY https://github.com/nlohmann/json.git GIT_TAG v3.12.0)
 
+# For the folders that have a program with a command line.
+macro(weft_provide_cli11)
+  weft_provide(CLI11 2.4 TARGET CLI11::CLI11
+    CONDA cli11=2.6.2
+    GIT GIT_REPOSITORY https://github.com/CLIUtils/CLI11.git GIT_TAG v2.6.2)
+endmacro()
+
 set(WEFT_HAS_CUDA OFF)
 if(WEFT_WITH_CUDA)
   find_package(CUDAToolkit ${weft_cuda_minimum} QUIET)
@@ -29,14 +36,15 @@ if(WEFT_WITH_CUDA)
     find_package(CUDNN ${weft_cudnn_minimum})
   endif()
 
-  set(weft_needs "the CUDA Toolkit ${weft_cuda_minimum}+ (see CUDAToolkit_ROOT) and cuDNN ${weft_cudnn_minimum}+ (see CUDNN_ROOT)")
   if(CUDAToolkit_FOUND AND CUDNN_FOUND)
     message(STATUS "Weft: using CUDA ${CUDAToolkit_VERSION} and cuDNN ${CUDNN_VERSION}")
     include(WeftCudaTarget)
     set(WEFT_HAS_CUDA ON)
-  elseif(WEFT_WITH_CUDA STREQUAL "AUTO")
-    message(STATUS "Weft: building graphs and the CPU reference only; plans need ${weft_needs}")
+  elseif(CUDAToolkit_FOUND)
+    weft_leave_out(WEFT_WITH_CUDA "plans"
+      "there is no cuDNN ${weft_cudnn_minimum} or newer. Install it, or set CUDNN_ROOT to its folder")
   else()
-    message(FATAL_ERROR "WEFT_WITH_CUDA=${WEFT_WITH_CUDA} needs ${weft_needs}")
+    weft_leave_out(WEFT_WITH_CUDA "plans"
+      "there is no CUDA Toolkit ${weft_cuda_minimum} or newer. Install it, or set CUDAToolkit_ROOT to its folder")
   endif()
 endif()

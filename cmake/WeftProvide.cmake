@@ -54,6 +54,17 @@ function(weft_provide package version)
   set(WEFT_${package}_FETCHED "${root}" PARENT_SCOPE)
 endfunction()
 
+# weft_leave_out(<option> <part> <obstacle>)
+# Reports that a part of Weft cannot be built. That is an error, unless its <option> is AUTO and WEFT_REQUIRE_ALL is off.
+function(weft_leave_out option part obstacle)
+  if(${option} STREQUAL "AUTO" AND NOT WEFT_REQUIRE_ALL)
+    message(STATUS "Weft: leaving out ${part}: ${obstacle}")
+  else()
+    # Configuring goes on, so that one run names all that is missing.
+    message(SEND_ERROR "Weft cannot build ${part}: ${obstacle}\nTo do without, configure once with -D${option}=OFF.")
+  endif()
+endfunction()
+
 # weft_link_headers(<interface library> <package> <target>)
 # Links a header-only package from weft_provide. A fetched one is left out of the exported target, because the
 # installed package carries its headers instead.

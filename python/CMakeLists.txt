@@ -3,10 +3,7 @@
 
 include(WeftPython)
 if(weft_python_obstacle)
-  if(NOT WEFT_BUILD_PYTHON STREQUAL "AUTO")
-    message(FATAL_ERROR "The Python package cannot be built: ${weft_python_obstacle}")
-  endif()
-  message(STATUS "Weft: skipping the Python package: ${weft_python_obstacle}")
+  weft_leave_out(WEFT_BUILD_PYTHON "the Python package" "${weft_python_obstacle}")
   if(WEFT_BUILD_TESTS)
     add_test(NAME weft_python_test COMMAND "${CMAKE_COMMAND}" -E echo "Skipped: ${weft_python_obstacle}")
     set_tests_properties(weft_python_test PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped")

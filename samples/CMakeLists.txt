@@ -12,6 +12,6 @@ endforeach()
 add_custom_target(weft_run_demo USES_TERMINAL
   COMMAND "${CMAKE_COMMAND}" -E env "WEFT_CACHE_DIR=${weft_test_cache}" $<TARGET_FILE:weft_sample_demo>)
 
-if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/models/CMakeLists.txt")
+if(WEFT_BUILD_MODELS)
   weft_add_folder(models)
 endif()

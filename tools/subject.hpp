@@ -80,8 +80,10 @@ class Subject {
       Buffer& buffer = (*this)[name];
       const std::size_t size = buffer.tensor.size_in_bytes();
       const std::string bytes = detail::read_file(path, size);
-      if (bytes.size() != size)
-        throw std::runtime_error(detail::text(path, " has ", bytes.size(), " bytes, but \"", name, "\" takes ", size));
+      if (bytes.size() != size) {
+        detail::fail(weft::ErrorCode::invalid_argument, path, " has ", bytes.size(), " bytes, but \"", name,
+                     "\" takes ", size);
+      }
       std::copy(bytes.begin(), bytes.end(), buffer.bytes.begin());
     }
     for (const auto& [name, path] : arguments.outputs) (*this)[name];
@@ -97,7 +99,7 @@ class Subject {
     for (Buffer& buffer : buffers) {
       if (buffer.tensor.name() == name) return buffer;
     }
-    throw std::runtime_error("the graph has no input or output named \"" + name + '"');
+    detail::fail(weft::ErrorCode::invalid_argument, "the graph has no input or output named \"", name, '"');
   }
 
   std::optional<weft::SavedPlan> saved;

@@ -1,9 +1,7 @@
 // The `weft` program. docs/tool.md describes it.
-#include <exception>
 #include <iostream>
-#include <span>
+#include <stdexcept>
 #include <string>
-#include <string_view>
 
 #include "doctor.hpp"
 #include "session.hpp"
@@ -39,7 +37,7 @@ void explain(const Arguments& arguments) {
   if (subject.saved && !needs_plan) {
     std::cout << to_string(*subject.saved);
     for (const std::string& difference : lack.empty() ? subject.saved->differences() : std::vector{lack}) {
-      std::cout << "It cannot be restored here: " << difference << '\n';
+      std::cout << detail::text_line("It cannot be restored here: ", difference);
     }
   } else if (!lack.empty()) {
     std::cout << "There is no plan to show, since " << lack << '\n';
@@ -58,42 +56,38 @@ void bench(const Arguments& arguments) {
   std::cout << session.profile() << detail::fixed(session.microseconds(), 1) << " us for a run on " << gpu << '\n';
 }
 
-void cache(std::span<char* const> words) {
-  const std::string_view action = words.empty() ? "list" : words[0];
-  if (words.size() > 1 || (action != "list" && action != "clear")) throw UsageError("cache takes list or clear");
+void cache(bool clears) {
   const weft::Cache own;
   const std::vector<weft::CacheEntry> entries = own.entries();
   std::size_t bytes = 0;
   for (const weft::CacheEntry& entry : entries) {
     bytes += entry.bytes;
-    if (action == "list")
-      std::cout << entry.bytes << '\t' << (entry.subject.empty() ? "damaged: " + entry.path : entry.subject) << '\n';
+    if (clears) continue;
+    std::cout << entry.bytes << '\t'
+              << detail::text_line(entry.subject.empty() ? "damaged: " + entry.path : entry.subject);
   }
-  if (action == "clear") own.clear();
-  std::cout << (action == "clear" ? "Removed " : "") << entries.size() << " entries, " << bytes << " bytes, in "
+  if (clears) own.clear();
+  std::cout << (clears ? "Removed " : "") << entries.size() << " entries, " << bytes << " bytes, in "
             << (own.directory().empty() ? "no folder: the cache is off" : own.directory()) << '\n';
 }
 
-int dispatch(std::span<char* const> words) {
-  if (words.empty()) throw UsageError("a command is missing");
-  const std::string command = words[0];
-  const std::span<char* const> rest = words.subspan(1);
-  if (command == "run") {
-    run(Arguments(rest));
-  } else if (command == "explain") {
-    explain(Arguments(rest));
-  } else if (command == "bench") {
-    bench(Arguments(rest));
-  } else if (command == "cache") {
-    cache(rest);
-  } else if (command == "doctor" && rest.empty()) {
-    return Doctor().examine() ? 0 : 1;
-  } else if (command == "--help" || command == "-h") {
-    std::cout << usage;
-  } else if (command == "--version") {
-    std::cout << "weft " WEFT_VERSION_STRING "\n";
-  } else {
-    throw UsageError("unknown command \"" + command + '"');
+int dispatch(const Arguments& arguments) {
+  switch (arguments.command) {
+    case Command::run:
+      run(arguments);
+      break;
+    case Command::explain:
+      explain(arguments);
+      break;
+    case Command::bench:
+      bench(arguments);
+      break;
+    case Command::list_cache:
+    case Command::clear_cache:
+      cache(arguments.command == Command::clear_cache);
+      break;
+    case Command::doctor:
+      return Doctor().examine() ? 0 : 1;
   }
   return 0;
 }
@@ -101,12 +95,4 @@ int dispatch(std::span<char* const> words) {
 }  // namespace
 }  // namespace tool
 
-int main(int count, char** words) try {
-  return tool::dispatch(std::span(words, count).subspan(1));
-} catch (const tool::UsageError& error) {
-  std::cerr << "weft: " << error.what() << "\n\n" << tool::usage;
-  return 2;
-} catch (const std::exception& error) {
-  std::cerr << "weft: " << error.what() << '\n';
-  return 1;
-}
+int main(int count, char** words) { return tool::run_main(count, words, tool::dispatch); }

@@ -1,14 +1,29 @@
-# These samples alone need libjpeg, libpng and PCRE2, and are left out where one is missing.
+# These samples alone need libjpeg, libpng and PCRE2.
 # Static libraries come first, so that the programs run wherever CUDA's libraries are.
 set(CMAKE_FIND_LIBRARY_SUFFIXES .a ${CMAKE_FIND_LIBRARY_SUFFIXES})
 find_package(JPEG QUIET)
 find_package(PNG QUIET)
 find_path(PCRE2_INCLUDE_DIR pcre2.h)
 find_library(PCRE2_LIBRARY pcre2-8)
-if(NOT (JPEG_FOUND AND PNG_FOUND AND PCRE2_INCLUDE_DIR AND PCRE2_LIBRARY))
-  message(STATUS "Weft: leaving out samples/models, which needs libjpeg-dev, libpng-dev and libpcre2-dev")
+set(missing "")
+if(NOT JPEG_FOUND)
+  string(APPEND missing " libjpeg-dev")
+endif()
+if(NOT PNG_FOUND)
+  string(APPEND missing " libpng-dev")
+endif()
+if(NOT (PCRE2_INCLUDE_DIR AND PCRE2_LIBRARY))
+  string(APPEND missing " libpcre2-dev")
+endif()
+if(missing)
+  weft_leave_out(WEFT_BUILD_MODELS "samples/models" "libraries are missing. On Debian: apt-get install${missing}")
   return()
 endif()
+weft_provide_cli11()
+
+add_library(weft_models_arguments OBJECT arguments.cpp)
+target_link_libraries(weft_models_arguments PRIVATE weft::weft CLI11::CLI11)
+weft_leave_unoptimised(weft_models_arguments)
 
 add_library(weft_models INTERFACE)
 target_include_directories(weft_models INTERFACE .)
@@ -18,7 +33,7 @@ target_link_libraries(weft_models INTERFACE
 
 foreach(name generate resnet50)
   add_executable(weft_sample_${name} ${name}.cpp)
-  target_link_libraries(weft_sample_${name} PRIVATE weft_models)
+  target_link_libraries(weft_sample_${name} PRIVATE weft_models weft_models_arguments)
   set_target_properties(weft_sample_${name} PROPERTIES OUTPUT_NAME ${name})
 endforeach()
 

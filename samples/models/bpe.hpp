@@ -31,11 +31,19 @@ class Bpe {
       ids_[bytes] = token_of(id);
       bytes_[token_of(id)] = bytes;
     });
+    if (!model.get<std::string>("unk_token", "").empty()) {
+      for (int byte = 0; byte < 256; ++byte) {
+        if (!ids_.contains({static_cast<char>(byte)}))
+          model.reject("unk_token", "is not supported where a byte has no token");
+      }
+    }
     // A merge is a pair of strings or, in older files, one string with a space in it.
+    std::size_t rank = 0;
     model.each("merges", [&](const std::string& /*index*/, const Json& merge) {
-      if (merge.is_array()) return add_merge(merge.at(0).get<std::string>(), merge.at(1).get<std::string>());
+      ++rank;
+      if (merge.is_array()) return add_merge(rank, merge.at(0).get<std::string>(), merge.at(1).get<std::string>());
       const auto both = merge.get<std::string>();
-      add_merge(both.substr(0, both.find(' ')), both.substr(both.find(' ') + 1));
+      add_merge(rank, both.substr(0, both.find(' ')), both.substr(both.find(' ') + 1));
     });
   }
 
@@ -114,13 +122,14 @@ class Bpe {
     return bytes;
   }
 
-  void add_merge(const std::string& left, const std::string& right) {
+  /// Of a pair that is listed twice, the later rank counts.
+  void add_merge(std::size_t rank, const std::string& left, const std::string& right) {
     const auto id_of = [&](const std::string& spelling) {
       const auto id = ids_.find(bytes_of(spelling));
       if (id == ids_.end()) fail("the vocabulary lacks \"", spelling, '"');
       return id->second;
     };
-    merges_.try_emplace({id_of(left), id_of(right)}, Merge{merges_.size(), id_of(left + right)});
+    merges_[{id_of(left), id_of(right)}] = {rank, id_of(left + right)};
   }
 
   bool prefers_words_;  // whether a word in the vocabulary is one token, whatever the merges would make of it

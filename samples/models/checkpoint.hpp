@@ -59,6 +59,14 @@ class Checkpoint {
     });
   }
 
+  /// Whether both are there, with the same type, shape and bytes.
+  bool are_equal(const std::string& first, const std::string& second) const {
+    if (!has(first) || !has(second)) return false;
+    const Entry& a = entries_.at(first);
+    const Entry& b = entries_.at(second);
+    return a.type == b.type && a.dims == b.dims && a.bytes == b.bytes;
+  }
+
   /// Marks the tensors whose names end so as known, though the model does not need them.
   void ignore(std::string_view suffix) {
     for (auto& [name, entry] : entries_) entry.is_used = entry.is_used || name.ends_with(suffix);

@@ -18,6 +18,9 @@ class Config {
 
   bool has(const std::string& key) const { return json_.contains(key) && !json_[key].is_null(); }
 
+  /// An empty list or object sets nothing.
+  bool is_set(const std::string& key) const { return has(key) && !json_[key].empty(); }
+
   template <class T = Json>
   T get(const std::string& key) const {
     const Json& value = at(key);
@@ -82,7 +85,16 @@ class Config {
     reject(key, "is " + json_[key].dump() + ", but only " + known + " is supported");
   }
 
+  /// The same for settings of which no value is implemented.
+  void refuse(std::initializer_list<const char*> keys) const {
+    for (const char* key : keys) {
+      if (is_set(key)) reject(key, "is not supported");
+    }
+  }
+
   [[noreturn]] void reject(const std::string& key, const std::string& cause) const { fail(name_of(key), ' ', cause); }
+
+  std::string name_of(const std::string& key) const { return name_ + ": \"" + key + '"'; }
 
  private:
   Config(std::string name, Json json) : name_(std::move(name)), json_(std::move(json)) {}
@@ -91,8 +103,6 @@ class Config {
     if (!has(key)) reject(key, "is missing");
     return json_[key];
   }
-
-  std::string name_of(const std::string& key) const { return name_ + ": \"" + key + '"'; }
 
   std::string name_;
   Json json_;

@@ -6,11 +6,12 @@
 #include <cstring>
 #include <map>
 #include <memory>
-#include <new>
 #include <string>
 #include <utility>
 
 #include <weft/weft.hpp>
+
+#include "files.hpp"
 
 namespace models {
 
@@ -58,7 +59,7 @@ class Reference final : public Device {
 
   Buffer allocate(std::size_t bytes, bool /*is_for_host*/) override {
     void* address = std::calloc(bytes, 1);
-    if (address == nullptr) throw std::bad_alloc();
+    if (address == nullptr) fail("the host has too little memory for a tensor of ", bytes, " bytes");
     return {address, std::free};
   }
 

@@ -11,23 +11,26 @@
 #include <cstring>
 #include <filesystem>
 #include <memory>
+#include <new>
 #include <sstream>
 #include <stdexcept>
 #include <string>
 #include <string_view>
 
 #include <nlohmann/json.hpp>
+#include <weft/core/error.hpp>
 
 namespace models {
 
 using Json = nlohmann::json;
 using Path = std::filesystem::path;
 
+/// A `weft::Error` escapes the control characters in what it quotes of a file.
 template <class... Parts>
 [[noreturn]] void fail(const Parts&... parts) {
   std::ostringstream message;
   (message << ... << parts);
-  throw std::runtime_error(message.str());
+  throw weft::Error(weft::ErrorCode::invalid_argument, message.str());
 }
 
 /// Calls `read`, and puts `context` before the message of whatever it throws.
@@ -40,6 +43,8 @@ auto reading(const std::string& context, const Read& read) {
     fail(context, ": ", message.substr(message.find("] ") + 2));
   } catch (const std::runtime_error& error) {
     fail(context, ": ", error.what());
+  } catch (const std::bad_alloc&) {
+    fail(context, ": the host has too little memory for it");
   }
 }
 

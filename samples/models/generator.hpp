@@ -35,6 +35,7 @@ class Generator {
     const Config config(folder / "config.json");
     const Decoder decoder = decoder_for(config);
     capacity_ = std::min(options.capacity, std::visit([](const auto& each) { return each.context(); }, decoder));
+    require_full_attention(config);
     const std::int64_t chunk = std::min(options.chunk.value_or(device.is_gpu() ? 128 : 16), capacity_);
     const bool is_bf16 = config.get("dtype", config.get("torch_dtype", Json())) == "bfloat16";
     const weft::DataType type = options.type.value_or(!device.is_gpu() ? weft::f32 : is_bf16 ? weft::bf16 : weft::f16);
@@ -75,7 +76,24 @@ class Generator {
 
   static Decoder decoder_for(const Config& config) {
     config.allow_only("model_type", {"gpt2", "llama"});
+    config.refuse({"per_layer_config", "quantization_config", "transformers_weights"});
     return config.get<std::string>("model_type") == "gpt2" ? Decoder(Gpt2(config)) : Decoder(Llama(config));
+  }
+
+  /// For these models transformers applies a window to its cache but not to a prompt, so past the window a token's
+  /// logits depend on where the prompt ended. Within it there is one answer.
+  void require_full_attention(const Config& config) const {
+    config.allow_only("is_causal", {true});
+    if (config.has("layer_types")) {  // which overrule the windows
+      return config.each("layer_types", [](const std::string& /*index*/, const Json& type) {
+        if (type != "full_attention") fail(type, " is not supported");
+      });
+    }
+    for (const char* key : {"sliding_window", "attention_chunk_size"}) {
+      if (config.size(key, capacity_) >= capacity_) continue;
+      const std::string window = std::to_string(config.size(key));
+      config.reject(key, "is " + window + ", and no longer sequence is supported: give --capacity " + window);
+    }
   }
 
   /// The prefill graph if there is a `chunk`, and otherwise the decode graph.

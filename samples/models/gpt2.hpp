@@ -24,6 +24,11 @@ class Gpt2 {
     config.allow_only("activation_function", {"gelu_new", "gelu_pytorch_tanh"});
     config.allow_only("scale_attn_weights", {true});
     config.allow_only("scale_attn_by_inverse_layer_idx", {false});
+    // transformers lets these other names override the sizes.
+    config.allow_only("hidden_size", {width_});
+    config.allow_only("max_position_embeddings", {context_});
+    config.allow_only("num_attention_heads", {heads_});
+    config.allow_only("num_hidden_layers", {layers_});
   }
 
   std::int64_t context() const { return context_; }
@@ -31,10 +36,10 @@ class Gpt2 {
   /// The logits [1, vocabulary] of the token that follows.
   Tensor logits(Model& g, const Pass& pass) const {
     // The first checkpoints have no prefix, and hold each layer's causal mask.
-    const std::string root = g.checkpoint().has("wte.weight") ? "" : "transformer.";
-    for (const char* unused : {".attn.bias", ".attn.masked_bias", "lm_head.weight"}) g.checkpoint().ignore(unused);
+    const std::string root = g.checkpoint().has("wpe.weight") ? "" : "transformer.";
+    for (const char* unused : {".attn.bias", ".attn.masked_bias"}) g.checkpoint().ignore(unused);
 
-    const Tensor words = g.weight(root + "wte.weight", {vocabulary_, width_});
+    const auto [words, head] = g.embedding_and_head(root + "wte.weight", {vocabulary_, width_}, is_tied_);
     const Tensor places = g.weight(root + "wpe.weight", {context_, width_});
     const Tensor embedded = g.gather(words, pass.tokens);
     Tensor x = g.add(embedded, g.gather(places, pass.positions));  // [rows, width]
@@ -44,7 +49,7 @@ class Gpt2 {
       x = g.add(x, mlp(g, norm(g, x, layer + "ln_2"), layer + "mlp."));
     }
     x = norm(g, pass.last(g, x), root + "ln_f");
-    return g.linear(x, is_tied_ ? words : g.weight("lm_head.weight", {vocabulary_, width_}));
+    return g.linear(x, head);
   }
 
  private:

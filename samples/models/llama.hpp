@@ -37,12 +37,12 @@ class Llama {
 
   /// The logits [1, vocabulary] of the token that follows.
   Tensor logits(Model& g, const Pass& pass) const {
-    for (const char* unused : {".rotary_emb.inv_freq", "lm_head.weight"}) g.checkpoint().ignore(unused);
+    g.checkpoint().ignore(".rotary_emb.inv_freq");
 
     const Tensor angles = g.mul(g.reshape(pass.positions, {-1, 1}), g.table("frequencies", frequencies_));
     const Rotation rotation{g.pointwise(weft::PointwiseMode::cos, angles),
                             g.pointwise(weft::PointwiseMode::sin, angles)};
-    const Tensor words = g.weight("model.embed_tokens.weight", {vocabulary_, width_});
+    const auto [words, head] = g.embedding_and_head("model.embed_tokens.weight", {vocabulary_, width_}, is_tied_);
     Tensor x = g.gather(words, pass.tokens);  // [rows, width]
     for (std::int64_t index = 0; index < layers_; ++index) {
       const std::string layer = "model.layers." + std::to_string(index) + '.';
@@ -50,7 +50,7 @@ class Llama {
       x = g.add(x, mlp(g, norm(g, x, layer + "post_attention_layernorm"), layer + "mlp."));
     }
     x = norm(g, pass.last(g, x), "model.norm");
-    return g.linear(x, is_tied_ ? words : g.weight("lm_head.weight", {vocabulary_, width_}));
+    return g.linear(x, head);
   }
 
  private:

@@ -93,6 +93,17 @@ class Model : public weft::Graph {
     return load(name, dims, type, {checkpoint_.read(name, dims)});
   }
 
+  /// A decoder's embedding, and the matrix that gives its logits. As in transformers, `is_tied` lets either stand in
+  /// for the other where it is missing, and does not join two that differ.
+  std::pair<Tensor, Tensor> embedding_and_head(const std::string& name, const weft::Dims& dims, bool is_tied) {
+    const std::string head = "lm_head.weight";
+    const bool has_head = checkpoint_.has(head);
+    const Tensor words = weight(is_tied && has_head && !checkpoint_.has(name) ? head : name, dims);
+    if (!is_tied || (has_head && !checkpoint_.are_equal(name, head))) return {words, weight(head, dims)};
+    checkpoint_.ignore(head);
+    return {words, words};
+  }
+
   /// Matrices of one width, one below the other, so that several projections of an input are a single matmul.
   Tensor stacked(const std::string& name, const std::vector<Part>& parts, std::int64_t width) {
     std::vector<Elements> sources;

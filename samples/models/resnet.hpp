@@ -16,6 +16,7 @@ class ResNet50 {
       : classes_(config.size("num_classes")), stem_(config.size("num_features", 2048) / 32) {
     config.allow_only("architecture", {"resnet50"});
     config.allow_only("global_pool", {"avg"});
+    config.refuse({"model_args"});
   }
 
   /// From `image` [batch, 3, height, width] to [batch, classes].

@@ -13,8 +13,10 @@ namespace models {
 
 /// The angle by which each pair of a head turns from one position to the next.
 inline std::vector<float> rope_frequencies(const Config& config, std::int64_t head) {
-  // transformers 5 moved these settings into one object.
-  const Config rope = config.section(config.has("rope_parameters") ? "rope_parameters" : "rope_scaling");
+  // transformers 5 renamed this object. Where a config has both, it takes the one with the old name, whole.
+  const char* name = config.is_set("rope_scaling") ? "rope_scaling" : "rope_parameters";
+  const Config rope = config.section(name);
+  rope.refuse({"full_attention", "sliding_attention"});  // settings for each kind of layer
   const double base = rope.positive("rope_theta", config.positive("rope_theta", 10000));
   const char* type_key = rope.has("rope_type") ? "rope_type" : "type";
   rope.allow_only(type_key, {"default", "llama3"});
@@ -28,7 +30,9 @@ inline std::vector<float> rope_frequencies(const Config& config, std::int64_t he
   const double factor = rope.positive("factor");
   const double few = rope.positive("low_freq_factor");
   const double many = rope.positive("high_freq_factor");
-  const double context = rope.positive("original_max_position_embeddings");
+  const char* context_key = "original_max_position_embeddings";
+  const double context =
+      config.positive(context_key, rope.positive(context_key, config.positive("max_position_embeddings")));
   if (many <= few) rope.reject("high_freq_factor", "is not above \"low_freq_factor\"");
   for (float& frequency : frequencies) {
     const double turns = context * frequency / (2 * std::numbers::pi);

@@ -16,7 +16,12 @@ namespace models {
 
 class Tokenizer {
  public:
-  explicit Tokenizer(const Path& path) : Tokenizer(Config(path)) {}
+  explicit Tokenizer(const Path& path) : Tokenizer(Config(path)) {
+    const Path settings = path.parent_path() / "tokenizer_config.json";
+    if (!exists(settings)) return;
+    const Config config(settings);
+    for (const char* key : {"add_prefix_space", "split_special_tokens"}) config.allow_only(key, {false});
+  }
 
   Tokens encode(std::string_view text) const {
     if (!is_utf8(text)) fail("the text is not valid UTF-8");
@@ -47,6 +52,7 @@ class Tokenizer {
   explicit Tokenizer(const Config& file) : bpe_(file.section("model")) {
     if (file.has("normalizer")) file.reject("normalizer", "is not supported");
     if (!add_splitters(file.section("pre_tokenizer"))) file.reject("pre_tokenizer", "does not end in \"ByteLevel\"");
+    file.section("decoder").allow_only("type", {"ByteLevel"});
     if (file.has("post_processor")) add_template(file.section("post_processor"));
     for (const Config& added : file.sections("added_tokens")) {
       for (const char* option : {"lstrip", "rstrip", "single_word"}) added.allow_only(option, {false});
@@ -71,7 +77,8 @@ class Tokenizer {
     } else if (type == "Split") {
       step.allow_only("behavior", {"Isolated"});
       step.allow_only("invert", {false});
-      splitters_.emplace_back(step.section("pattern").get<std::string>("Regex"));
+      const auto pattern = step.section("pattern").get<std::string>("Regex");
+      splitters_.push_back(reading(step.name_of("pattern"), [&] { return Regex(pattern); }));
     } else {
       step.allow_only("add_prefix_space", {false});
       // GPT-2's words: an English ending, a run of one kind with the space before it, or white space.

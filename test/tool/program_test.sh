@@ -43,9 +43,21 @@ expect 1 'has 96 bytes, but "x" takes 128' run graph.json --input x=x.bin
 expect 1 'no input or output named "z"' run graph.json --fill z=1
 expect 1 'rows' run graph.json --size rows=5
 expect 1 'cannot read "absent.json"' run absent.json
-expect 1 'weft: .*\$' explain x.bin
+expect 1 '^weft: x.bin: \$' explain x.bin
+echo '{"version": 1}' >bare.json
+expect 1 '^weft: bare.json: \$: the key "format" is missing' run bare.json
+expect 1 'named "a\\x1bb"' run graph.json --fill $'a\eb=1'
 expect 2 'not a whole number' run graph.json --size rows=many
-expect 2 'Usage' fly
+expect 2 'must have the form NAME=NUMBER' run graph.json --fill x
+expect 2 'weft: .*fly' fly
+expect 2 'weft: .*more.json' run graph.json more.json
+expect 2 'FILE is required' run
+expect 2 'weft: .*all' cache clear all
+expect 2 'a command is required'
+expect 0 '^weft [0-9]+\.[0-9]+\.[0-9]+$' --version
+expect 0 'doctor' --help
+expect 0 '--size RANGE=N' run --help
+expect 0 '^y f32\[2,2\]' run --size rows=3 --size rows=2 graph.json
 
 "$weft" cache clear >/dev/null
 mkdir -p cache

@@ -9,13 +9,16 @@
 #include <cstdint>
 #include <cstdlib>
 #include <optional>
+#include <sstream>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "../classifier.hpp"
+#include "../generation_config.hpp"
 #include "../generator.hpp"
 #include "../gpu.hpp"
+#include "../streams.hpp"
 #include "../tokenizer.hpp"
 #include "tiny_models.hpp"
 
@@ -118,6 +121,80 @@ TEST_CASE("the decoders make transformers' tokens, wherever the prompt is cut") 
   CHECK(continuation(generator, prompt, 2) == Tokens{tokens[0], tokens[1]});
 }
 
+// The expected tokens of the next three are from transformers 5.27.
+Tokens six_tokens_of(TinyModel model, const char* patch) {
+  const Folder folder;
+  model.config = patched(model.config, patch);
+  model.write(folder);
+  Reference device;
+  Generator generator(device, folder.path, {.capacity = 12});
+  return continuation(generator, prompt, 6);
+}
+
+const Tokens llama_tokens = {70, 146, 70, 50, 13, 211};
+
+TEST_CASE("rotary settings and windows count as in transformers") {
+  for (const auto& [patch, tokens] : std::vector<std::pair<const char*, Tokens>>{
+           {R"({"rope_parameters": {"rope_type": "default", "rope_theta": 5000}})", llama_tokens},
+           {R"({"rope_parameters": {"rope_theta": 5000}, "rope_scaling": null})", {70, 138, 146, 158, 50, 227}},
+           {R"({"original_max_position_embeddings": 16})", {1, 50, 40, 150, 59, 59}},
+           {R"({"rope_scaling": {"original_max_position_embeddings": null}})", {179, 50, 13, 211, 201, 255}},
+           {R"({"sliding_window": 12})", llama_tokens},
+           {R"({"sliding_window": 4, "layer_types": ["full_attention", "full_attention"]})", llama_tokens}}) {
+    CAPTURE(patch);
+    CHECK(six_tokens_of(tiny_llama(), patch) == tokens);
+  }
+  CHECK_THROWS_WITH(six_tokens_of(tiny_gpt2(), R"({"sliding_window": 11})"),
+                    ContainsSubstring(R"(config.json: "sliding_window" is 11)") && ContainsSubstring("--capacity 11"));
+  CHECK_THROWS_WITH(six_tokens_of(tiny_gpt2(), R"({"num_attention_heads": 2})"), ContainsSubstring("only 4"));
+}
+
+TEST_CASE("tying fills in a missing matrix, and keeps one that differs") {
+  const char* tied = R"({"tie_word_embeddings": true})";
+  CHECK(six_tokens_of(tiny_llama(), tied) == llama_tokens);
+  for (const char* missing : {"lm_head.weight", "model.embed_tokens.weight"}) {
+    TinyModel model = tiny_llama();
+    model.shapes.erase(missing);
+    CHECK(six_tokens_of(model, tied) == Tokens{62, 234, 234, 234, 234, 234});
+    CHECK_THROWS_WITH(six_tokens_of(model, "{}"), ContainsSubstring(missing));
+  }
+  TinyModel gpt2 = tiny_gpt2();
+  gpt2.shapes["lm_head.weight"] = {259, 32};
+  CHECK(six_tokens_of(gpt2, tied) == Tokens{205, 205, 205, 254, 61, 61});
+}
+
+TEST_CASE("the settings for generating come from one file") {
+  const Folder folder;
+  folder.write("config.json", R"({"eos_token_id": 146, "repetition_penalty": 1.0, "suppress_tokens": []})");
+  CHECK(GenerationConfig(folder.path).ends_text(146));
+  folder.write("generation_config.json", "{}");
+  CHECK_FALSE(GenerationConfig(folder.path).ends_text(146));
+  folder.write("generation_config.json", R"({"eos_token_id": [1, 13], "do_sample": true, "temperature": 0.6})");
+  const GenerationConfig own(folder.path);
+  CHECK((own.ends_text(1) && own.ends_text(13) && !own.ends_text(146)));
+
+  const Json changes = {{"repetition_penalty", 1.1}, {"num_beams", 4}, {"suppress_tokens", {5}}, {"stop_strings", "."}};
+  for (const auto& change : changes.items()) {
+    folder.write("generation_config.json", Json{{change.key(), change.value()}}.dump());
+    CHECK_THROWS_WITH(GenerationConfig(folder.path), ContainsSubstring("generation_config.json: \"" + change.key()));
+  }
+}
+
+TEST_CASE("lines are the same whatever ends them") {
+  const auto lines_of = [](const std::string& bytes) {
+    std::istringstream stream(bytes);
+    LineReader reader(stream, "the text");
+    std::vector<std::string> lines;
+    while (const std::optional<std::string> line = reader.next()) lines.push_back(*line);
+    return lines;
+  };
+  for (const char* bytes : {"a\n\n z \n", "a\n\n z ", "\uFEFFa\r\n\r\n z \r\n", "a\r\r z \r"}) {
+    CHECK(lines_of(bytes) == std::vector<std::string>{"a", "", " z "});
+  }
+  CHECK_THROWS_WITH(lines_of(std::string("\xFF\xFEz\0\n\0", 6)),
+                    ContainsSubstring("the text has a zero byte, as UTF-16"));
+}
+
 TEST_CASE("16-bit decoders stay near f32") {
   const Folder folder;
   GENERATE(tiny_gpt2(), tiny_llama()).write(folder);
@@ -160,6 +237,11 @@ TEST_CASE("a config that does not fit its weights, or asks for something else, i
            {R"({"num_key_value_heads": 3})", "does not divide"},
            {R"({"model_type": "t5"})", R"(only "gpt2" or "llama" is supported)"},
            {R"({"attention_bias": true})", R"("attention_bias" is true)"},
+           {R"({"sliding_window": 16})", R"("sliding_window" is 16)"},
+           {R"({"attention_chunk_size": 16})", R"("attention_chunk_size" is 16)"},
+           {R"({"layer_types": ["sliding_attention"]})", R"("layer_types": "sliding_attention" is not supported)"},
+           {R"({"is_causal": false})", R"("is_causal" is false)"},
+           {R"({"quantization_config": {"bits": 4}})", R"("quantization_config" is not supported)"},
            {R"({"rope_scaling": {"rope_type": "yarn"}})", R"("rope_type" is "yarn")"}}) {
     folder.write("config.json", patched(model.config, patch).dump());
     CHECK_THROWS_WITH(Generator(device, folder.path), ContainsSubstring(message));
@@ -255,7 +337,12 @@ TEST_CASE("the tokenizer follows its file") {
   CHECK_THROWS_WITH(with(R"({"normalizer": {"type": "NFC"}})"), ContainsSubstring(R"("normalizer" is not supported)"));
   CHECK_THROWS_WITH(with(R"({"pre_tokenizer": {"type": "Digits"}})"), ContainsSubstring("ByteLevel"));
   CHECK_THROWS_WITH(with(R"({"pre_tokenizer": {"type": "Split", "pattern": {"Regex": "("}}})"),
-                    ContainsSubstring("is not valid"));
+                    ContainsSubstring(R"(tokenizer.json: "pre_tokenizer": "pattern": the pattern ( is not valid)"));
+  CHECK_THROWS_WITH(with(R"({"model": {"merges": ["\u001b c"]}})"), ContainsSubstring(R"(lacks "\x1b)"));
+  CHECK_THROWS_WITH(with(R"({"model": {"unk_token": "a"}})"), ContainsSubstring(R"("unk_token" is not supported)"));
+  CHECK_THROWS_WITH(with(R"({"decoder": {"type": "Metaspace"}})"), ContainsSubstring(R"("decoder": "type" is)"));
+  folder.write("tokenizer_config.json", R"({"add_prefix_space": true})");
+  CHECK_THROWS_WITH(with("{}"), ContainsSubstring(R"(tokenizer_config.json: "add_prefix_space" is true)"));
 }
 
 TEST_CASE("streamed text is valid UTF-8") {
@@ -315,20 +402,24 @@ TEST_CASE("the programs run from a command line") {
 
   tiny_llama().write(folder);
   folder.write("tokenizer.json", R"({"pre_tokenizer": {"type": "ByteLevel"}, "model": {"merges": [], "vocab": {
-      "a": 5, "b": 200, "c": 17, "d": 258, "e": 0, "f": 99, "g": 31, "\u00c3": 70, "\u00a9": 146, "!": 50, "?": 13}}})");
+      "a": 5, "b": 200, "c": 17, "d": 258, "e": 0, "f": 99, "g": 31, "\u00c3": 70, "\u00a9": 146, "!": 50, "?": 13,
+      "\u010d": 2, "\u00ef": 3}}})");
   folder.write("generation_config.json", R"({"eos_token_id": [1, 13]})");
-  folder.write("prompts", "abcdefg\n\nabcdefg\n");
+  folder.write("prompts", "\uFEFFabcdefg\r\n\r\nabcdefg\r\n");
   CHECK_THAT(run("generate --type f32 . abcdefg"),
              ContainsSubstring("0|abcdefg\u00E9\uFFFD!\n|") && ContainsSubstring(place));
   CHECK_THAT(run("generate --type f32 --ids --tokens 2 --logits logits . <prompts"),
              ContainsSubstring("0|5 200 17 258 0 99 31 \n70 146 \n5 200 17 258 0 99 31 \n70 146 \n|"));
   CHECK(file_size(folder.path / "logits") == sizeof(float) * 4 * 259);
+  CHECK_THAT(run("generate . --tokens 0 '[a, b]' -a '[[aa]]' -- --ids"),
+             ContainsSubstring("0|[a, b]\n-a\n[[aa]]\n--ids\n|"));
+  CHECK_THAT(run("generate --help"), ContainsSubstring("--capacity N"));
   CHECK(run("generate --tokens 1x . a") == "1||Error: --tokens takes an integer from 0 up\n");
   CHECK(run("generate --token 1 . a") == "1||Error: there is no option --token\n");
 
   tiny_resnet().write(folder);
   folder.write("image.png", as_png(pattern()));
-  folder.write("labels.txt", "zero\none\n");
+  folder.write("labels.txt", "zero\r\none\r\n");
   CHECK_THAT(run("resnet50 --type f32 . image.png"),
              ContainsSubstring("0|image.png\n   23.4%     1  one\n") && ContainsSubstring(place));
 }
