@@ -27,7 +27,6 @@ class Importer:
 
     def __init__(self, model: onnx.ModelProto, inputs: Sequence[Value], read: Callable[[Value], Array]) -> None:
         self.functions = local_functions(model)
-        self.producer: str = model.producer_name
         self._model, self._inputs, self._read = model, inputs, read
 
     def outputs(self, initializers: Mapping[str, Value]) -> list[Value]:
@@ -71,10 +70,6 @@ class _Scope:
     attributes: Attributes  # of the function's call
     prefix: str = ""
 
-    @property
-    def producer(self) -> str:
-        return self.importer.producer
-
     def known(self, value: Value) -> Array:
         return self.importer.known(value)
 
@@ -99,7 +94,7 @@ class _Scope:
             for index, output in enumerate(node.output):
                 if output:
                     self.values[output] = _finished(outputs[index], inputs, name)
-        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        except (ArithmeticError, LookupError, TypeError, ValueError, onnx.defs.SchemaError) as error:
             raise invalid_model(f'{node.op_type} "{name}" of {inputs}: {error}') from error
 
     def _outputs(self, node: onnx.NodeProto, inputs: list[Value | None], name: str) -> Sequence[Value]:

@@ -27,10 +27,6 @@ def converts(*ops: str) -> Callable[[_C], _C]:
 
 
 class Scope(Protocol):
-    @property
-    def producer(self) -> str:
-        """The tool that wrote the model."""
-
     def known(self, value: Value) -> Array:
         """The elements of a value that decides a shape or a branch. The graph then holds only for those."""
 

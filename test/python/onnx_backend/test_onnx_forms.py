@@ -301,9 +301,111 @@ def test_chains_of_reshapes_and_transposes_around_a_linear_layer(device):
         np.testing.assert_array_equal(weft.onnx.run_model(model, [x], device)[0], y, strict=True)
 
 
-@pytest.mark.parametrize(("producer", "last"), [("", 0.5), ("pytorch", 1)])
-def test_the_overhang_of_an_average_counts_as_its_producer_means(device, producer, last):
-    settings = {"kernel_shape": [2], "strides": [2], "pads": [1, 0], "ceil_mode": 1, "count_include_pad": 1}
-    model, feeds = model_of("AveragePool", [np.ones((1, 1, 4), np.float32)], **settings)
+@pytest.mark.parametrize("producer", ["", "pytorch", "tf2onnx"])
+@pytest.mark.parametrize(
+    ("padding", "expected"),
+    [
+        ({}, [1.5, 3.5, 5]),
+        ({"auto_pad": "VALID"}, [1.5, 3.5, 5]),
+        ({"pads": [2, 0], "kernel_shape": [4]}, [0.75, 2.5, 4]),
+    ],
+)
+def test_an_average_never_counts_what_ceil_mode_adds(device, producer, padding, expected):
+    settings = {"kernel_shape": [2], "strides": [2], "ceil_mode": 1, "count_include_pad": 1} | padding
+    model, feeds = model_of("AveragePool", [np.float32([[[1, 2, 3, 4, 5]]])], **settings)
     model.producer_name = producer
-    assert weft.onnx.run_model(model, feeds, device)[0].tolist() == [[[0.5, 1, last]]]
+    np.testing.assert_allclose(weft.onnx.run_model(model, feeds, device)[0], [[expected]], rtol=1e-6)
+
+
+def test_ceil_mode_applies_to_valid_padding(device):
+    x, settings = np.float32([[[0, 1, 3, 4, 5]]]), {"kernel_shape": [2], "strides": [2], "auto_pad": "VALID"}
+    for op in ("MaxPool", "LpPool"):
+        check(device, op, [x], [np.float32([[[1, 4 if op == "MaxPool" else 5, 5]]])], ceil_mode=1, **settings)
+
+
+def ramp(size):
+    return np.arange(size, dtype=np.float32).reshape(1, 1, size)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize(
+    "coordinates", ["asymmetric", "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners"]
+)
+@pytest.mark.parametrize(("old", "scale", "new"), [(640, 0.7, 448), (100, 1.3, 130), (48, 1 / 3, 16)])
+def test_a_decimal_scale_resizes_as_the_size_that_it_means(device, mode, coordinates, old, scale, new):
+    settings = {"mode": mode, "coordinate_transformation_mode": coordinates}
+    model, feeds = model_of("Resize", [ramp(old), None, None, ints(1, 1, new)], **settings)
+    check(device, "Resize", [ramp(old), None, np.float32([1, 1, scale])], weft.onnx.run_model(model, feeds), **settings)
+
+
+@pytest.mark.parametrize(
+    ("old", "scale", "coordinates", "rounding", "pixels"),
+    [
+        (48, 1 / 3, "asymmetric", "floor", range(0, 48, 3)),
+        (48, 1 / 3, "half_pixel", "floor", range(1, 48, 3)),
+        (48, 1 / 3, "half_pixel", "ceil", range(1, 48, 3)),
+        (10, 0.7, "half_pixel", "round_prefer_floor", [0, 2, 3, 4, 6, 7, 9]),
+        (10, 2.4, "asymmetric", "round_prefer_ceil", np.minimum((np.arange(24) * 5 + 6) // 12, 9)),
+        (8, 1.1, "half_pixel", "floor", range(8)),
+    ],
+)
+def test_nearest_takes_the_pixels_of_onnx_runtime(device, old, scale, coordinates, rounding, pixels):
+    settings = {"coordinate_transformation_mode": coordinates, "nearest_mode": rounding}
+    check(device, "Resize", [ramp(old), None, np.float32([1, 1, scale])], [np.float32([[pixels]])], **settings)
+
+
+def test_decimal_scales_in_older_opsets(device):
+    check(device, "Resize", [ramp(10), np.float32([1, 1, 0.7])], [np.float32([[[0, 2, 3, 5, 6, 8, 9]]])], opset=10)
+    check(device, "Upsample", [ramp(10), np.float32([1, 1, 1.3])], [ramp(13) * 10 // 13], opset=9)
+
+
+def scattered(data, places, updates, reduction):
+    result = data.copy()
+    if reduction == "none":
+        result[places] = updates
+    else:
+        {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}[reduction].at(result, places, updates)
+    return result
+
+
+@pytest.mark.parametrize("reduction", ["none", "add", "mul", "max", "min"])
+@pytest.mark.parametrize(("rows", "count"), [(5, 16), (1, 17), (256, 45)])
+def test_scatters_with_repeated_indices(device, reduction, rows, count):
+    rng = np.random.default_rng(rows)
+    data, updates = (rng.choice(np.float32([-2, -1, 1, 0.5]), (size, 3)) for size in (rows, count))
+    indices = rng.choice(rng.integers(-rows, rows, 9), (count, 2))
+    expected = scattered(data, (indices, np.arange(2)), updates[:, :2], reduction)
+    check(device, "ScatterElements", [data, indices, updates[:, :2]], [expected], reduction=reduction)
+    expected = scattered(data, indices[:, 0], updates, reduction)
+    check(device, "ScatterND", [data, indices[:, :1], updates], [expected], reduction=reduction)
+
+
+@pytest.mark.parametrize("reduction", ["none", "add"])
+@pytest.mark.parametrize("copies", [1, 9])
+def test_an_index_out_of_range_writes_no_neighbour(device, reduction, copies):
+    indices, updates = np.tile(ints(0, 3, 1, -4, 99, 0).reshape(3, 2), (copies, 1)), np.ones(3 * copies, np.int32)
+    data = np.zeros((2, 3), np.int32)
+    check(device, "ScatterND", [data, indices, updates], [data], reduction=reduction)
+
+
+@pytest.mark.parametrize("reduction", ["none", "add"])
+def test_a_large_scatter_compares_no_row_with_every_index(device, reduction):
+    size = 70_001  # All pairs would take 39 GB.
+    data, updates = np.arange(size), np.arange(size) % 7
+    indices = np.where(updates < 3, 12_345, data**2 % size)
+    expected = scattered(data, indices, updates, reduction)
+    check(device, "ScatterElements", [data, indices, updates], [expected], reduction=reduction)
+
+
+def test_unpooling_a_large_image(device):
+    x = floats(1, 2, 400, 400)
+    settings = {"kernel_shape": [2, 2], "strides": [2, 2]}
+    pooled = weft.onnx.run_model(*model_of("MaxPool", [x], outputs=2, **settings))
+    check(device, "MaxUnpool", pooled, [np.where(x == pooled[0].repeat(2, 2).repeat(2, 3), x, 0)], **settings)
+
+
+@pytest.mark.parametrize("count", [3, 40])
+def test_a_scattered_mean_counts_the_old_element(device, count):
+    data, updates, indices = floats(3, 2), floats(count, 2), np.arange(count) % 2
+    expected = scattered(data, indices, updates, "add") / np.float32(np.bincount(indices, minlength=3) + 1)[:, None]
+    check(device, "ScatterND", [data, indices[:, None], updates], [expected], opset=29, reduction="mean")

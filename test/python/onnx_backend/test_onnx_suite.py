@@ -24,6 +24,9 @@ DOCS = (Path(__file__).parents[3] / "docs" / "onnx.md").read_text()
 # These expect the mask that NumPy's generator draws.
 RANDOM_DROPOUT = re.compile(r"test_training_dropout(_default)?(_mask)?")
 
+# It expects an average to count the positions that `ceil_mode` adds, which ONNX Runtime and PyTorch do not.
+DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+
 
 def section(heading):
     return DOCS.split(f"# {heading}\n")[1].split("\n#")[0]
@@ -121,6 +124,8 @@ def mark(suite):
             pytest.mark.gpu(test)
         if case in LEFT_OUT:
             pytest.mark.skip(reason="Weft leaves out an op, a type or a mode of it")(test)
+        if case == DISPUTED:
+            pytest.mark.xfail(reason="Weft gives ONNX Runtime's result", raises=AssertionError, strict=True)(test)
     return suite
 
 
@@ -140,6 +145,16 @@ def test_every_skipped_node_case_is_refused():
         if case.name in LEFT_OUT:
             with pytest.raises(weft.onnx.UnsupportedError):
                 weft.onnx.run_model(case.model, arrays(case.data_sets[0][0]))
+
+
+@pytest.mark.parametrize("device", ["CPU", pytest.param("CUDA", marks=pytest.mark.gpu)])
+def test_the_disputed_case_averages_only_the_image(device):
+    (case,) = (each for each in NODE_CASES if each.name == DISPUTED)
+    (x,) = arrays(case.data_sets[0][0])
+    expected = np.empty((1, 1, 9, 9, 9), np.float32)
+    for place in np.ndindex(9, 9, 9):  # 5 taps, with a stride of 3 and a dilation of 2
+        expected[0, 0][place] = x[0, 0][tuple(slice(3 * each, 3 * each + 9, 2) for each in place)].mean()
+    np.testing.assert_allclose(weft.onnx.run_model(case.model, [x], device)[0], expected, atol=1e-6, strict=True)
 
 
 def work_of(graph):
@@ -164,6 +179,7 @@ def test_the_docs_count_the_node_cases():
     for case in NODE_CASES:
         inputs = arrays(case.data_sets[0][0])
         kind = "Skipped" if case.name in LEFT_OUT else work_of(weft.onnx.prepare(case.model).graph(inputs))
+        kind = "Disputed" if case.name == DISPUTED else kind
         every[kind] += 1
         plain[kind] += "_expanded" not in case.name
     rows = re.findall(r"^\| (\w+) \|.*\| ([\d,]+) \| ([\d,]+) \|$", text, re.MULTILINE)

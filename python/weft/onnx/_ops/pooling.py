@@ -19,7 +19,7 @@ def _window(node: Node, x: Value) -> Window:
 
 def _rounded_up(node: Node, window: Window) -> Window:
     """With the padding for the last window of `ceil_mode`, which must start before the image ends."""
-    if not node.get("ceil_mode") or node["auto_pad"] != "NOTSET":
+    if not node.get("ceil_mode") or node["auto_pad"].startswith("SAME"):
         return window
     after = list(window.after)
     for axis, (slack, stride) in enumerate(zip(window.slack, window.stride, strict=True)):
@@ -38,9 +38,9 @@ def pool(op: str, x: Value, window: Window, **options: bool) -> Value:
 def average_pool(node: Node, x: Value) -> Value:
     given = _window(node, x)
     window, counts_padding = _rounded_up(node, given), bool(node.get("count_include_pad"))
-    # The schema leaves open if what `ceil_mode` adds is padding. ONNX's evaluator counts it, and PyTorch does not.
-    if not counts_padding or window == given or node.scope.producer != "pytorch":
+    if not counts_padding or window == given:
         return pool("avg_pool", x, window, count_padding=counts_padding)
+    # What `ceil_mode` adds is no padding, and never counts.
     x = pad(x, given.before, given.after)
     added = tuple(whole - part for whole, part in zip(window.after, given.after, strict=True))
     return pool("avg_pool", x, replace(window, sizes=x.shape[2:], before=(0,) * len(added), after=added))

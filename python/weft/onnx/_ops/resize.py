@@ -1,4 +1,8 @@
-"""Resize: Weft's own op where it has the form, and otherwise a weighted lookup along one axis after the other."""
+"""Resize: Weft's own op where it has the form, and otherwise a weighted lookup along one axis after the other.
+
+Sizes and places are computed in f32, the type of ONNX's scales, as ONNX Runtime does. The f32 nearest to 0.7 is a
+little less than 0.7, and only in f32 is its product with 640 the 448 that the model's author meant.
+"""
 
 import math
 from dataclasses import dataclass
@@ -10,21 +14,22 @@ from .._expression.math import gather, reduce, widened
 from .._expression.value import Value, cast, constant, pointwise, where
 from .._expression.views import axes_of, with_size
 from .._node import Node, converts
-from .._types import F64, I64, Array, is_float
+from .._types import F32, F64, I64, Array, is_float
 
 ROUNDINGS = {"round_prefer_floor": "half_down", "round_prefer_ceil": "half_up", "floor": "floor", "ceil": "ceil"}
+TIE = 1e-6  # A place this close to a half is one.
 
 
 @dataclass(frozen=True)
 class _Axis:
     old: int
     new: int
-    scale: float  # may differ from new / old, since `new` is rounded
+    scale: np.float32  # may differ from new / old, since `new` is rounded
     region: tuple[float, float] = (0, 1)
 
     @property
     def is_exact(self) -> bool:
-        return self.old > 0 and self.scale == self.new / self.old
+        return self.old > 0 and self.new > 0 and bool(self.scale == np.float32(self.new / self.old))
 
 
 def _axes(node: Node, x: Value, roi: Value | None, scales: Value | None, sizes: Value | None) -> dict[int, _Axis]:
@@ -32,19 +37,27 @@ def _axes(node: Node, x: Value, roi: Value | None, scales: Value | None, sizes: 
     old = [x.shape[axis] for axis in listed]
     if sizes is not None and sizes.size > 0:
         new = node.integers(sizes)
-        factors = [after / before for before, after in zip(old, new, strict=True)]
+        factors = np.array(new, F32) / np.array(old, F32).clip(1)
         if (policy := node.get("keep_aspect_ratio_policy", "stretch")) != "stretch":
-            factors = [(min if policy == "not_larger" else max)(factors)] * len(old)
-            new = [int(size * factors[0] + 0.5) for size in old]
+            factors[:] = factors.min() if policy == "not_larger" else factors.max()
+            new = [math.floor(size + 0.5) for size in (factors * np.array(old, F32)).tolist()]
     else:
         old_form = node.get("scales") or [1, 1, node.get("height_scale"), node.get("width_scale")]
-        factors = old_form if scales is None else node.scope.known(scales).tolist()
-        new = [math.floor(size * factor) for size, factor in zip(old, factors, strict=True)]
+        factors = np.array(old_form if scales is None else node.scope.known(scales), F32)
+        if not (factors > 0).all():
+            raise ValueError(f"the scales {factors.tolist()} are not all positive")
+        new = [size if f == 1 else math.floor(np.float32(size) * f) for size, f in zip(old, factors, strict=True)]
     regions = [(0.0, 1.0)] * len(old)
     if roi is not None and _coordinates(node) == "tf_crop_and_resize":
         regions = [(float(start), float(stop)) for start, stop in node.scope.known(roi).reshape(2, -1).T]
     every = dict(zip(listed, starmap(_Axis, zip(old, new, factors, regions, strict=True)), strict=True))
-    return {axis: each for axis, each in every.items() if each != _Axis(each.old, each.old, 1)}
+    # A scale that changes no size leaves the data alone. Antialiasing applies that to each axis by itself.
+    rescales = old != new and not node.get("antialias")
+    return {
+        index: axis
+        for index, axis in every.items()
+        if axis.new != axis.old or axis.region != (0, 1) or (rescales and axis.scale != 1)
+    }
 
 
 def _coordinates(node: Node) -> str:
@@ -53,39 +66,46 @@ def _coordinates(node: Node) -> str:
 
 def _places(node: Node, axis: _Axis) -> Array:
     """Where each position of the result lies among those of the input."""
-    y, length, (start, stop) = np.arange(axis.new, dtype=F64), axis.old * axis.scale, axis.region
-    centred = (y + 0.5) / axis.scale - 0.5
-    fraction = y / max(axis.new - 1, 1)
-    cropped = start + (stop - start) * (fraction if axis.new != 1 else y + 0.5)
+    y, length, (start, stop) = np.arange(axis.new, dtype=F32), axis.old * axis.scale, np.array(axis.region, F32)
+    last, steps = axis.old - 1, max(axis.new - 1, 1)
+    unscaled = (y + 0.5) / axis.scale
+    centred = unscaled - 0.5
+    offset = axis.old / 2 * (1 - axis.new / length)
+    cropped = start * last + y * (stop - start) * last / steps if axis.new != 1 else (y + 0.5) * (start + stop) * last
     places: dict[str, Array] = {
         "asymmetric": y / axis.scale,
         "half_pixel": centred,
-        "half_pixel_symmetric": centred + axis.old / 2 * (1 - axis.new / length),
+        "half_pixel_symmetric": offset + (y.astype(F64) + 0.5) / axis.scale - 0.5,
         "pytorch_half_pixel": centred if axis.new != 1 else y,
-        "tf_half_pixel_for_nn": centred + 0.5,
-        "align_corners": fraction * (axis.old - 1),
-        "tf_crop_and_resize": cropped * (axis.old - 1),
+        "tf_half_pixel_for_nn": unscaled,
+        "align_corners": y * last / steps,
+        "tf_crop_and_resize": cropped,
     }
     if _coordinates(node) not in places:
         raise node.refusal(f"coordinate_transformation_mode={_coordinates(node)}")
-    # A place that is a whole number or a half must not fall to either side by rounding error.
-    return np.round(places[_coordinates(node)], 9)
+    return places[_coordinates(node)].astype(F32).astype(F64)
 
 
-def _nearest(node: Node, places: Array) -> Array:
+def _rounding(node: Node, axis: _Axis) -> str:
+    if node.version < 11:
+        return "ceil" if axis.scale < 1 else "floor"
+    return node.choice("nearest_mode", ROUNDINGS)
+
+
+def _nearest(places: Array, rounding: str, size: int) -> Array:
     rounded: dict[str, Array] = {
-        "half_down": np.ceil(places - 0.5),
-        "half_up": np.floor(places + 0.5),
+        "half_down": np.ceil(places - 0.5 - TIE),
+        "half_up": np.floor(places + 0.5 + TIE),
         "floor": np.floor(places),
         "ceil": np.ceil(places),
     }
-    return rounded[ROUNDINGS[node.get("nearest_mode", "floor")]]
+    return rounded[rounding].clip(0, size - 1)
 
 
 def _taps(node: Node, axis: _Axis, places: Array) -> tuple[Array, Array]:
     """The indices and their weights, both [positions, taps]."""
     is_cubic = node["mode"] == "cubic"
-    narrowing = min(axis.scale, 1) if node.get("antialias") else 1
+    narrowing = min(float(axis.scale), 1) if node.get("antialias") else 1
     reach = math.ceil((2 if is_cubic else 1) / narrowing)
     indices = np.floor(places)[:, None] + np.arange(1 - reach, 1 + reach)
     d = np.abs(indices - places[:, None]) * narrowing
@@ -103,10 +123,22 @@ def _taps(node: Node, axis: _Axis, places: Array) -> tuple[Array, Array]:
 def _resampled(node: Node, x: Value, index: int, axis: _Axis) -> Value:
     places, trailing = _places(node, axis), (1,) * (x.rank - index - 1)
     if node["mode"] == "nearest":
-        return gather(x, constant(_nearest(node, places).clip(0, axis.old - 1), I64), index)
+        return gather(x, constant(_nearest(places, _rounding(node, axis), axis.old), I64), index)
     indices, weights = _taps(node, axis, places)
     taken = gather(x, constant(indices.clip(0, axis.old - 1), I64), index)
     return reduce("sum", taken * constant(weights.reshape(weights.shape + trailing), x.dtype), [index + 1], False)
+
+
+def _picks_as_native(node: Node, axis: _Axis, coordinates: str, rounding: str) -> bool:
+    """Weft's op has exact places. One in f32 may lie on the other side of a whole number or a half."""
+    y = np.arange(axis.new, dtype=F64)
+    exact = {
+        "asymmetric": y * axis.old / axis.new,
+        "half_pixel": (y + 0.5) * axis.old / axis.new - 0.5,
+        "align_corners": y * (axis.old - 1) / max(axis.new - 1, 1),
+    }
+    wanted = _nearest(_places(node, axis), _rounding(node, axis), axis.old)
+    return bool(np.array_equal(_nearest(exact[coordinates], rounding, axis.old), wanted))
 
 
 def _native(node: Node, x: Value, axes: dict[int, _Axis]) -> Value | None:
@@ -115,6 +147,7 @@ def _native(node: Node, x: Value, axes: dict[int, _Axis]) -> Value | None:
         coordinates = "half_pixel"
     fits = (
         3 <= x.rank <= 5
+        and len(axes) > 0
         and all(index >= 2 and axis.is_exact for index, axis in axes.items())
         and coordinates in ("asymmetric", "half_pixel", "align_corners")
         and (node["mode"] == "nearest" or (node["mode"] == "linear" and is_float(x.dtype)))
@@ -125,7 +158,9 @@ def _native(node: Node, x: Value, axes: dict[int, _Axis]) -> Value | None:
     shape = tuple(axes[index].new if index in axes else size for index, size in enumerate(x.shape))
     options = {"mode": node["mode"], "coordinates": coordinates}
     if node["mode"] == "nearest":
-        options["rounding"] = ROUNDINGS[node.get("nearest_mode", "floor")]
+        options["rounding"] = rounding = _rounding(node, axes[max(axes)])
+        if not all(_picks_as_native(node, axis, coordinates, rounding) for axis in axes.values()):
+            return None
     return Value("resize", shape, x.dtype, (x, shape[2:]), options)
 
 
