@@ -7,7 +7,6 @@ from typing import Any, TypeAlias, cast
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError, EncodeError
 from onnx import helper
 from onnx.backend import base
 
@@ -15,28 +14,14 @@ import weft
 from weft._error import checked_path, checked_text
 from weft._options import encode_options
 
-from ._errors import UnsupportedError, invalid_argument, invalid_model
+from ._errors import UnsupportedError, invalid_argument
+from ._loading import checked, checking, naming
 from ._model import Model
-from ._support import NEWEST_OPSET, require_support
+from ._support import NEWEST_OPSET
 
 Source: TypeAlias = onnx.ModelProto | str | os.PathLike[str]
 
 _DEVICE = re.compile(r"CPU|CUDA(?::(\d+))?")
-
-
-def _checked(source: Source) -> onnx.ModelProto:
-    source = source if isinstance(source, onnx.ModelProto) else checked_path(source)
-    try:
-        model = source if isinstance(source, onnx.ModelProto) else onnx.load(source)
-        require_support(model)  # first, since the checker stops at one op that it does not know
-        onnx.checker.check_model(source)
-    except OSError as error:
-        raise weft.Error(str(error), "io") from error
-    except DecodeError as error:
-        raise weft.Error(f"{source} is no ONNX model: {error}", "format") from error
-    except (onnx.checker.ValidationError, EncodeError, ValueError) as error:
-        raise invalid_model(f"the model is not valid: {error}") from error
-    return model
 
 
 def _on_device(model: onnx.ModelProto, device: str, allow_tf32: bool = False, **options: Any) -> Model:
@@ -66,8 +51,10 @@ class Backend(base.Backend):
 
     @classmethod
     def prepare(cls, model: Source, device: str = "CPU", *, allow_tf32: bool = False, **options: Any) -> Model:
-        """Takes a model, which must not change afterwards, or its path. The `options` are those of `Graph.compile`."""
-        return _on_device(_checked(model), device, allow_tf32, **options)
+        """Takes a model or its path. The `options` are those of `Graph.compile`."""
+        path = None if isinstance(model, onnx.ModelProto) else checked_path(model)
+        with naming(path):
+            return _on_device(checked(model if path is None else path), device, allow_tf32, **options)
 
     @classmethod
     def run_node(
@@ -85,15 +72,13 @@ class Backend(base.Backend):
         names = [name for name in node.input if name]
         if len(names) != len(inputs):
             raise invalid_argument(f"the node takes the inputs {names}, but was given {len(inputs)}")
-        try:
+        with checking("the node"):
             super().run_node(node, inputs, opset_version=opset)
-        except onnx.checker.ValidationError as error:
-            raise invalid_model(f"the node is not valid: {error}") from error
-        arrays = dict(zip(names, map(np.asarray, inputs), strict=True))
-        ports = [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-            for name, x in arrays.items()
-        ]
+            arrays = dict(zip(names, map(np.asarray, inputs), strict=True))
+            ports = [
+                helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+                for name, x in arrays.items()
+            ]
         outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
         graph = helper.make_graph([node], node.op_type, ports, outputs)
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])

@@ -21,6 +21,7 @@ from ._expression.emit import Emitter
 from ._expression.value import Value
 from ._importer import Importer, initializers_of
 from ._interface import Interface
+from ._loading import checking
 from ._support import require_support
 from ._types import Array, Shape
 
@@ -56,10 +57,14 @@ class Model(BackendRep):
 
     def __init__(self, model: onnx.ModelProto, allow_tf32: bool, options: weft.CompileOptions, is_on_gpu: bool) -> None:
         require_support(model)
-        self._model, self._allow_tf32, self._options, self._is_on_gpu = model, allow_tf32, options, is_on_gpu
-        self._initializers = initializers_of(model.graph)
-        self._interface = Interface(model.graph)
-        self._outputs = namedtupledict("Outputs", self.output_names)
+        self._allow_tf32, self._options, self._is_on_gpu = allow_tf32, options, is_on_gpu
+        with checking("the model"):
+            # New shapes import the nodes again, so they are copied: the caller may go on to change the model.
+            graph = onnx.GraphProto(node=model.graph.node, output=model.graph.output)
+            self._model = onnx.ModelProto(graph=graph, opset_import=model.opset_import, functions=model.functions)
+            self._initializers = initializers_of(model.graph)
+            self._interface = Interface(model.graph)
+            self._outputs = namedtupledict("Outputs", self.output_names)
         self._recent: list[_Specialization] = []  # the last used first
         self._lock = threading.Lock()
         with suppress(_NeedsValuesError):  # If it can be imported now, its errors show now.
@@ -143,7 +148,8 @@ class Model(BackendRep):
             deciders[index] = inputs[index].tolist()
             return np.array(deciders[index], value.dtype)
 
-        outputs = Importer(self._model, values, read).outputs(self._initializers)
-        emitter = Emitter(values, list(zip(self.output_names, outputs, strict=True)), self._allow_tf32)
+        with checking("the model"):
+            outputs = Importer(self._model, values, read).outputs(self._initializers)
+            emitter = Emitter(values, list(zip(self.output_names, outputs, strict=True)), self._allow_tf32)
         emitted = [tensor.name for tensor in emitter.graph.outputs]
         return _Specialization(shapes, deciders, emitter.graph, [emitted.index(name) for name in emitter.output_names])

@@ -174,6 +174,75 @@ def test_a_path_brings_its_external_data(tmp_path):
     np.testing.assert_array_equal(weft.onnx.run_model(tmp_path / "m.onnx", [X])[1], X.reshape(4, 6) @ W)
 
 
+LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 48\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "code", "cause"),
+    [
+        ("m.onnx", b"", "format", "the file is empty"),
+        ("m.onnx", LFS_POINTER, "format", "the file is a Git LFS pointer"),
+        ("m.onnx", b"<!DOCTYPE html>", "format", "no ONNX model"),
+        ("m.onnx", None, "io", "No such file"),
+        ("m.data", b"", "format", '"m.data" is empty'),
+        ("m.data", LFS_POINTER, "format", '"m.data" is a Git LFS pointer'),
+        ("m.data", bytes(47), "format", "m.data.* is truncated"),
+        ("m.data", None, "io", '"m.data" cannot be read: No such file'),
+    ],
+)
+def test_a_damaged_file_is_named_with_the_cause(tmp_path, name, content, code, cause):
+    model = onnx.ModelProto.FromString(CLASSIFIER.SerializeToString())
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="m.data", size_threshold=0)
+    (tmp_path / name).unlink()
+    if content is not None:
+        (tmp_path / name).write_bytes(content)
+    with pytest.raises(weft.Error, match=rf"m\.onnx: .*{cause}") as caught:
+        weft.onnx.prepare(tmp_path / "m.onnx")
+    assert caught.value.code == code
+
+
+@pytest.mark.filterwarnings("ignore:.*experimental")
+@pytest.mark.parametrize("name", ["m.onnx", "m.json", "m.textproto", "m.onnxtxt"])
+def test_a_file_of_each_format_runs_whole_and_is_refused_when_cut(tmp_path, name):
+    path = tmp_path / name
+    onnx.save(CLASSIFIER, path)
+    np.testing.assert_array_equal(weft.onnx.run_model(path, [X])[1], X.reshape(4, 6) @ W)
+    whole = path.read_bytes()
+    for size in range(1, len(whole) // 2, 7):
+        path.write_bytes(whole[:size])
+        with pytest.raises(weft.Error, match=f"{name}: .*truncated"):
+            weft.onnx.prepare(path)
+
+
+def test_a_changed_byte_raises_only_wefts_error(tmp_path):
+    whole, refused = CLASSIFIER.SerializeToString(), 0
+    for place in range(len(whole)):
+        (tmp_path / "m.onnx").write_bytes(whole[:place] + bytes([whole[place] ^ 0x81]) + whole[place + 1 :])
+        try:
+            weft.onnx.run_model(tmp_path / "m.onnx", [X])
+        except weft.Error:
+            refused += 1
+    assert refused > len(whole) // 2
+
+
+def test_weights_that_are_not_there_are_named():
+    model = onnx.ModelProto.FromString(CLASSIFIER.SerializeToString())
+    model.graph.initializer[0].raw_data += bytes(4)
+    with pytest.raises(weft.Error, match='"w" does not fit its shape'):
+        weft.onnx.prepare(model)
+    onnx.external_data_helper.set_external_data(model.graph.initializer[0], "w.data")
+    with pytest.raises(weft.Error, match='"w" is in a file that was not loaded'):
+        weft.onnx.prepare(model)
+
+
+def test_a_model_may_change_after_it_is_prepared():
+    source = onnx.ModelProto.FromString(CLASSIFIER.SerializeToString())
+    model = weft.onnx.prepare(source)
+    source.graph.node[-1].op_type = "Neg"
+    source.graph.initializer[0].raw_data = bytes(W.nbytes)
+    np.testing.assert_array_equal(model.run([X])[0], np.maximum(X.reshape(4, 6) @ W, 0))
+
+
 def test_run_node():
     node = helper.make_node("Clip", ["x", "", "high"], ["y"])
     assert weft.onnx.run_node(node, [np.float32([1, 3]), np.float32(2)])[0].tolist() == [1, 2]

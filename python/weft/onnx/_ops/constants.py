@@ -17,7 +17,10 @@ def stored(tensor: onnx.TensorProto) -> Value:
     dtype_of(tensor.data_type)
     if onnx.external_data_helper.uses_external_data(tensor):
         raise ValueError(f'the data of "{tensor.name}" is in a file that was not loaded')
-    return constant(numpy_helper.to_array(tensor))
+    try:
+        return constant(numpy_helper.to_array(tensor))
+    except ValueError as error:
+        raise ValueError(f'the data of "{tensor.name}" does not fit its shape {list(tensor.dims)}: {error}') from error
 
 
 @converts("Constant")
