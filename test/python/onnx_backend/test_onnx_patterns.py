@@ -26,6 +26,7 @@ CONSTANTS = {
     "least": np.finfo(np.float32).min,
     "gain": RNG.standard_normal(8, np.float32),
     "lower": np.tri(6, dtype=bool),
+    "padding": np.where(np.arange(6) < 2, np.finfo(np.float32).min, 0).astype(np.float32),
     "last": np.array([-1]),
     "second": np.array([2]),
     "start": np.array([0]),
@@ -87,6 +88,20 @@ def test_is_one_op(op, body):
 def test_a_constant_causal_mask_becomes_the_option(masking):
     (node,) = imported(SCORES + masking + ATTEND)
     assert not {"bias", "mask"} & set(node["operands"])
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+@pytest.mark.parametrize(
+    "masking",
+    [
+        "c = Where (lower, s, least) z = Add (c, padding)",
+        "c = Add (s, padding) z = Where (lower, c, least)",
+        "b = Where (lower, zero, least) c = Add (s, b) z = Where (mask, hidden, c)",
+        "c = Where (mask, hidden, s) z = Where (lower, c, least)",
+    ],
+)
+def test_a_padding_token_on_the_left_sees_the_keys_that_a_finite_number_hides(masking):
+    assert "sdpa" in [node["op"] for node in imported(SCORES + masking + ATTEND)]
 
 
 @pytest.mark.parametrize(("source", "axes", "sums"), [("x", "last", 2), ("k", "last", 1), ("x", "second", 1)])

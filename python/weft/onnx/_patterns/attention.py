@@ -8,6 +8,7 @@ import numpy as np
 
 from .._expression.emit import evaluate
 from .._expression.layers import sdpa
+from .._expression.math import widened
 from .._expression.value import Value, in_order, where, with_operands
 from .._expression.views import reshape, transpose_matrices, view_parts, with_rank
 from .._types import BF16, BOOL, F16, F32, F64, DType
@@ -42,14 +43,14 @@ def _softmax_in(weights: Value) -> Value | None:
     return weights if weights.op == "softmax" and weights.options["axis"] == weights.rank - 1 else None
 
 
-def _is_causal(term: Value, queries: int, keys: int) -> bool:
+def _is_causal(term: Value, queries: int, keys: int, hiding: float = HIDING_BIAS) -> bool:
     """Whether a bias or mask is a constant that hides just the keys after each query."""
     if term.shape[-2:] != (queries, keys) or any(each.op == "input" for each in in_order([term])):
         return False
     array, visible = evaluate(term, {}), np.tri(queries, keys, dtype=bool)
     if term.dtype == BOOL:
         return bool((array == visible).all())
-    return bool(np.where(visible, array == 0, array.astype(F64) <= HIDING_BIAS).all())
+    return bool(np.where(visible, array == 0, array.astype(F64) <= hiding).all())
 
 
 def _masked(selection: Value, depth: int) -> _Scores | None:
@@ -57,10 +58,15 @@ def _masked(selection: Value, depth: int) -> _Scores | None:
     kept, filler, mask = (a, b, mask) if isinstance(a, Value) else (b, a, ~mask)
     if isinstance(filler, Value) or (inner := _scores(kept, selection.shape, depth)) is None:
         return None
-    # A finite filler hides nothing in a row that has only fillers.
-    if filler == -math.inf or (filler <= HIDING_BIAS and _is_causal(mask, *selection.shape[-2:])):
+    if filler == -math.inf:
         return replace(inner, mask=mask if inner.mask is None else inner.mask & mask)
-    return None
+    if not (filler <= HIDING_BIAS and _is_causal(mask, *selection.shape[-2:])):
+        return None
+    # A finite filler is a bias and no mask: its keys are seen in a row where other terms hide the rest.
+    if inner.bias is not None and inner.bias.dtype != selection.dtype:
+        return None
+    bias = where(mask, inner.bias or 0, filler, selection.dtype)
+    return replace(inner, bias=bias, mask=inner.mask and inner.mask | ~mask)
 
 
 def _scores(value: Any, shape: tuple[int, ...], depth: int = 5) -> _Scores | None:
@@ -77,7 +83,8 @@ def _scores(value: Any, shape: tuple[int, ...], depth: int = 5) -> _Scores | Non
         if isinstance(bias, Value) and (inner := _scores(term, shape, depth - 1)):
             if inner.bias is None:
                 return replace(inner, bias=bias)
-            return replace(inner, bias=inner.bias + bias) if inner.bias.dtype == bias.dtype else None
+            a, b = (inner.bias, bias) if inner.bias.dtype == bias.dtype else (widened(inner.bias), widened(bias))
+            return replace(inner, bias=a + b) if a.dtype == b.dtype else None
     return None
 
 
@@ -122,8 +129,9 @@ def attention(result: Value) -> Value | None:
         return None
 
     options: dict[str, Any] = {"attn_scale": scores.scale * q_scale * k_scale}
+    hiding = HIDING_BIAS if scores.mask is None else -math.inf  # A mask may leave a row only its later keys.
     for name, term in (("bias", scores.bias), ("mask", scores.mask)):
-        if term is not None and _is_causal(term, q.shape[-2], k.shape[-2]):
+        if term is not None and _is_causal(term, q.shape[-2], k.shape[-2], hiding):
             options["use_causal_mask"] = True
         elif term is not None:
             options[name] = _in_type(term, result.dtype) if name == "bias" else term
