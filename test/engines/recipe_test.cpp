@@ -1,5 +1,6 @@
 // Saved plans hold the engines' recipes as bare bytes, so a change to their layout needs a new version of that format.
 #include <catch2/catch_test_macros.hpp>
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -29,10 +30,24 @@ std::string layout_of() {
   }
 }
 
-TEST_CASE("recipes have the layout of version 1 of saved plans") {
+TEST_CASE("a generated kernel's recipe of 0.1.0 is read whole") {
+  using detail::archived;
+  const std::string stage =
+      archived(std::string("weft_pool")) + archived(std::int64_t{7}) + archived(128) + archived(1024) + archived(true);
+  const std::string old = archived(std::string("code")) + archived(std::uint64_t{2}) + stage + stage +
+                          archived(std::uint64_t{512}) + archived(64);
+  const detail::jit::Stage expected{"weft_pool", 7, 128, 1024, true};
+  const std::string recipe = recipe_of(detail::jit::Binary{"code", {expected, expected}, 512, 64});
+  CHECK(recipe_of(detail::jit::binary_of(old, 3)) == recipe);
+  CHECK(recipe_of(detail::jit::binary_of(recipe, 3)) == recipe);
+  CHECK_THROWS_AS(detail::jit::binary_of(old.substr(0, old.size() - 1), 3), Error);
+}
+
+TEST_CASE("recipes have the layout that saved plans hold") {
   CHECK(layout_of<detail::jit::Binary>() ==
-        "{cubin:[1] stages:[{name:[1] blocks:8 threads:4 resident_threads:4 is_cooperative:1}] workspace_bytes:8 "
-        "shared_bytes:4}");
+        "{cubin:[1] stages:[{name:[1] blocks:8 threads:4 resident_threads:4 is_cooperative:1 cluster:4}] "
+        "workspace_bytes:8 shared_bytes:4 parameters:{tensor_maps:[{operand:4 element_bytes:4 axes:[{size:8 stride:8 "
+        "box:4}] swizzle_bytes:4}] scalars:[8]}}");
   CHECK(layout_of<detail::cudnn::PlanRecipe>() ==
         "{plan:[1] bindings:{uids:[8] tensors:[{source:4 position:8 scalar_bits:4}] scratch_bytes:8 zero_bytes:8}}");
   CHECK(layout_of<detail::cudnn::RnnRecipe>() ==

@@ -15,3 +15,4 @@
 #include <unordered_map>
 
 #include "weft/core/cold.hpp"
+#include "weft/core/file.hpp"

@@ -3,7 +3,10 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <cstdint>
 #include <cstdlib>
+#include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <map>
@@ -15,7 +18,7 @@
 
 #include "engines/jit/simulator.hpp"
 #include "weft/core/parallel.hpp"
-#include "weft/engines/jit/compiler/library.hpp"
+#include "weft/engines/jit/compiler/headers.hpp"
 #include "weft/engines/jit/offer.hpp"
 
 namespace weft::test {
@@ -26,12 +29,12 @@ namespace jit = detail::jit;
 /// Compiles programs in batches, each distinct one once.
 class HostEngine::Compiler {
  public:
-  using Entry = void (*)(void* const* addresses);
+  using Entry = void (*)(const jit::ArgumentBytes* arguments);
 
   /// Returns the program's number.
   std::size_t add(const jit::Program& program) {
     const std::scoped_lock lock(mutex_);
-    const auto [entry, is_new] = numbers_.try_emplace(program.source, numbers_.size());
+    const auto [entry, is_new] = numbers_.try_emplace(program.unit(), numbers_.size());
     if (is_new) pending_.push_back(wrapped(program, entry->second));
     return entry->second;
   }
@@ -58,12 +61,14 @@ class HostEngine::Compiler {
   using Library = detail::Owned<void*, dlclose>;
 
   static std::string wrapped(const jit::Program& program, std::size_t number) {
-    std::string source = text("namespace program", number, " {\n", program.source);
+    std::string source = program.includes() + program.definitions(text("program", number));
     for (const jit::Stage& stage : program.stages) {
-      source +=
-          text("extern \"C\" void ", stage.name, '_', number, "(const Arguments* at) { ", stage.name, "(*at); }\n");
+      source += jit::fill("extern \"C\" void $symbol(const $space::Arguments* at) { $space::$name(*at); }\n",
+                          {{"symbol", text(stage.name, '_', number)},
+                           {"space", text("weft::device::program", number)},
+                           {"name", stage.name}});
     }
-    return source + "}\n";
+    return source;
   }
 
   void compile_pending() {
@@ -79,9 +84,12 @@ class HostEngine::Compiler {
   static Library compile(const std::string& programs) {
     std::string folder = std::filesystem::temp_directory_path() / "weft_kernels_XXXXXX";
     if (mkdtemp(folder.data()) == nullptr) throw std::runtime_error("cannot make a folder for kernels");
-    std::ofstream(folder + "/kernels.cpp") << host_intrinsics_source << jit::library_source << programs;
-    const std::string command = text("cd '", folder, "' && '", WEFT_TEST_CXX, "' ", WEFT_TEST_CXX_FLAGS,
-                                     " -std=c++17 -w -shared -fPIC -Wl,-Bsymbolic -o kernels.so kernels.cpp");
+    std::ofstream(folder + "/kernels.cpp") << programs;
+    // The stand-ins for weft/device/ptx come first on the path.
+    const std::string tests = std::filesystem::absolute(WEFT_TEST_DATA).parent_path();
+    const std::string command = text(
+        "cd '", folder, "' && '", WEFT_TEST_CXX, "' ", WEFT_TEST_CXX_FLAGS, " -I'", tests, "/engines/jit/host' -I'",
+        tests, "' -I'", tests, "/../include' -std=c++17 -w -shared -fPIC -Wl,-Bsymbolic -o kernels.so kernels.cpp");
     if (std::system(command.c_str()) != 0) throw std::runtime_error(text("cannot compile ", folder, "/kernels.cpp"));
     Library library(dlopen((folder + "/kernels.so").c_str(), RTLD_NOW));
     std::filesystem::remove_all(folder);
@@ -96,6 +104,44 @@ class HostEngine::Compiler {
   std::vector<Library> libraries_;
 };
 
+namespace {
+
+/// Whether the threads of a block wait for each other, by the words of a program and of its own headers.
+Waiting waiting_of(const jit::Program& program) {
+  const std::vector<const jit::DeviceHeader*> common = jit::headers_of(jit::Program().includes());
+  std::string source = program.source;
+  for (const jit::DeviceHeader* header : jit::headers_of(program.includes())) {
+    if (std::count(common.begin(), common.end(), header) == 0) source += header->source;
+  }
+  for (const char* word : {"SHARED", "all_reduce", "shuffle_xor"}) {
+    if (source.find(word) != std::string::npos) return Waiting::within_blocks;
+  }
+  return Waiting::none;
+}
+
+/// It refuses what the driver would.
+void encode_for_host(const jit::TensorMap& map, void* address, void* target) {
+  const auto require = [](bool holds) {
+    if (!holds) throw std::runtime_error("a tensor map is invalid");
+  };
+  const int line_bytes = map.axes.at(0).box * map.element_bytes;
+  require(reinterpret_cast<std::uintptr_t>(address) % 16 == 0 && map.axes.size() <= jit::TensorMap::max_rank);
+  require(line_bytes % 16 == 0 && (map.swizzle_bytes == 0 || line_bytes <= map.swizzle_bytes));
+  HostTensorMap encoded{static_cast<char*>(address), {map.element_bytes}, {1, 1, 1, 1, 1}, {1, 1, 1, 1, 1},
+                        map.element_bytes,           map.swizzle_bytes};
+  for (std::size_t index = 0; index < map.axes.size(); ++index) {
+    const auto& [size, stride, box] = map.axes[index];
+    require(size > 0 && box > 0 && box <= 256 && (index == 0 || (stride % 16 == 0 && stride >> 40 == 0)));
+    encoded.dims[index] = static_cast<int>(size);
+    encoded.box[index] = box;
+    if (index > 0) encoded.strides[index] = stride;
+  }
+  static_assert(sizeof encoded <= jit::TensorMap::encoded_bytes);
+  std::memcpy(target, &encoded, sizeof encoded);
+}
+
+}  // namespace
+
 class HostEngine::HostKernel final : public detail::Kernel {
  public:
   HostKernel(std::shared_ptr<Compiler> compiler, jit::Program program)
@@ -104,14 +150,13 @@ class HostEngine::HostKernel final : public detail::Kernel {
   std::size_t workspace_size() const override { return program_.workspace_bytes; }
 
   void launch(const detail::Launch& launch) const override {
-    std::vector<void*> addresses(launch.operands.begin(), launch.operands.end());
-    addresses.push_back(launch.workspace);
-    const auto uses = [&](const char* word) { return program_.source.find(word) != std::string::npos; };
-    const Waiting waiting = uses("SHARED") || uses("all_reduce") ? Waiting::within_blocks : Waiting::none;
+    jit::ArgumentBytes arguments;
+    program_.parameters.pack(arguments, launch, encode_for_host);
+    const Waiting waiting = waiting_of(program_);
     for (const jit::Stage& stage : program_.stages) {
       const Compiler::Entry entry = compiler_->find(number_, stage);
       simulate(stage.blocks, stage.threads, stage.is_cooperative ? Waiting::across_blocks : waiting,
-               [&] { entry(addresses.data()); });
+               [&] { entry(&arguments); });
     }
   }
 

@@ -18,6 +18,7 @@
 #include "support/harness.hpp"
 #include "support/host_plan.hpp"
 #include "support/random_graph.hpp"
+#include "support/scratch_folder.hpp"
 #include "weft/core/element.hpp"
 #include "weft/engines/jit/compiler/compiler.hpp"
 #include "weft/reference.hpp"
@@ -176,6 +177,29 @@ TEST_CASE("NVRTC compiles each kind of generated kernel", "[nvrtc]") {
     for (const int architecture : architectures) check_compiles(sources.back(), architecture);
   }
   CHECK_THROWS_WITH(detail::jit::compile_cubin("int broken = ;", 90), ContainsSubstring("expected an expression"));
+}
+
+TEST_CASE("NVRTC compiles every device header", "[nvrtc]") {
+  std::string source;
+  for (const auto& header : detail::jit::device_headers) source += detail::text("#include \"", header.name, "\"\n");
+  for (const int architecture : architectures) check_compiles(source, architecture);
+  CHECK_THROWS_WITH(detail::jit::compile_cubin("#include \"absent.cuh\"", 90), ContainsSubstring("absent.cuh"));
+}
+
+TEST_CASE("WEFT_DUMP_DIR receives a kernel's source, code and register report", "[nvrtc]") {
+  const ScratchFolder folder;
+  detail::jit::Program program;
+  program.add_stage({"weft_probe", 1, 32}, detail::text("*at.workspace = char(", program.add_scalar(5), ");"));
+  setenv("WEFT_DUMP_DIR", folder.path().c_str(), 1);
+  const std::string path = detail::jit::dump_path(program.unit(), 90);
+  const std::string cubin = detail::jit::compile_cubin(program.unit(), 90);
+  unsetenv("WEFT_DUMP_DIR");
+  const auto dumped = [&](const char* ending) { return detail::read_file(path + ending, 1 << 20); };
+  CHECK_THAT(path, ContainsSubstring("/weft_probe_"));
+  CHECK(dumped(".cu") == program.unit());
+  CHECK(dumped(".cubin") == cubin);
+  CHECK_THAT(dumped(".ptx"), ContainsSubstring(".entry weft_probe"));
+  CHECK_THAT(dumped(".log"), ContainsSubstring("registers"));
 }
 
 TEST_CASE("NVRTC compiles the loads and stores of each type", "[nvrtc]") {

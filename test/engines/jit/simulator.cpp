@@ -66,7 +66,7 @@ void start(Fiber& fiber) {
   makecontext(&fiber.context, fiber_main, 0);
 }
 
-/// Runs a warp up to its next barrier or closed gate, or to its end.
+/// Runs a warp up to its next barrier or wait at an mbarrier, or to its end.
 Stop run_warp(int first) {
   while (true) {
     for (int thread = first; thread < first + warp_size; ++thread) {
@@ -87,7 +87,8 @@ Stop run_block(int threads) {
     for (int warp = 0; warp < std::ssize(stops); ++warp) {
       if (stops[warp] == Stop::yield) stops[warp] = run_warp(warp * warp_size);
     }
-    if (!is_first && stops == before && machine().arrivals == arrivals) throw std::runtime_error("a gate never opens");
+    if (!is_first && stops == before && machine().arrivals == arrivals)
+      throw std::runtime_error("an mbarrier never completes");
   }
   if (std::count(stops.begin(), stops.end(), stops.front()) != std::ssize(stops)) {
     throw std::runtime_error("a warp skips a barrier");
@@ -118,6 +119,7 @@ void run_together(std::int64_t first_block, std::int64_t count, int threads) {
 Machine& machine() {
   static Machine instance{.thread = 0,
                           .block = 0,
+                          .blocks = 0,
                           .arrivals = 0,
                           .barrier = [] { stop_at(Stop::barrier); },
                           .yield = [] { stop_at(Stop::yield); },
@@ -135,6 +137,7 @@ void simulate(std::int64_t blocks, int threads, Waiting waiting, const std::func
     throw std::runtime_error("the launch shape is invalid");
   }
   simulation.kernel = &kernel;
+  machine().blocks = static_cast<unsigned>(blocks);
   if (waiting == Waiting::across_blocks) run_together(0, std::exchange(blocks, 0), threads);
   // In reverse, so that a block which writes past its share is not covered up by the next.
   for (std::int64_t block = blocks - 1; block >= 0; --block) {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <functional>
 
-#include "engines/jit/host_intrinsics.hpp"
+#include "engines/jit/host/machine.hpp"
 
 namespace weft::test {
 

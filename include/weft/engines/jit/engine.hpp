@@ -3,8 +3,6 @@
 
 #include <cuda_runtime_api.h>
 
-#include <algorithm>
-#include <array>
 #include <cstddef>
 #include <memory>
 #include <string>
@@ -12,38 +10,24 @@
 #include <utility>
 #include <vector>
 
-#include "weft/core/archive.hpp"
+#include "weft/engines/jit/binary.hpp"
 #include "weft/engines/jit/compiler/compiler.hpp"
+#include "weft/engines/jit/compiler/tensor_map.hpp"
 #include "weft/engines/jit/offer.hpp"
 
 namespace weft::detail::jit {
 
-/// A program, compiled.
-struct Binary {
-  std::string cubin;
-  std::vector<Stage> stages;
-  std::size_t workspace_bytes = 0;
-  int shared_bytes = 0;
-
-  static Binary of(const Program& program, int architecture) {
-    return {program.stages.empty() ? "" : compile_cubin(program.source, architecture), program.stages,
-            program.workspace_bytes, program.shared_bytes};
-  }
-
-  static void fields(auto& self, auto&& each) {
-    auto& [cubin, stages, workspace_bytes, shared_bytes] = self;
-    each("cubin", cubin);
-    each("stages", stages);
-    each("workspace_bytes", workspace_bytes);
-    each("shared_bytes", shared_bytes);
-  }
-};
+inline Binary compiled(const Program& program, int architecture) {
+  return {program.stages.empty() ? "" : compile_cubin(program.unit(), architecture), program.stages,
+          program.workspace_bytes, program.shared_bytes, program.parameters};
+}
 
 /// A binary, loaded on the current GPU.
 class JitKernel final : public Kernel {
  public:
   JitKernel(Binary binary, int architecture) : binary_(std::move(binary)), overlaps_launches_(architecture >= 90) {
     if (binary_.stages.empty()) return;
+    if (!binary_.parameters.tensor_maps.empty()) TensorMapEncoder::get();
     cudaLibrary_t library = nullptr;
     check(cudaLibraryLoadData(&library, binary_.cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
           "load a generated kernel");
@@ -59,30 +43,37 @@ class JitKernel final : public Kernel {
     }
   }
 
-  std::string recipe() const override { return archived(binary_); }
+  std::string recipe() const override { return recipe_of(binary_); }
   std::size_t workspace_size() const override { return binary_.workspace_bytes; }
 
   void launch(const Launch& launch) const override {
-    std::array<void*, max_operands + 1> addresses;  // the kernels' `Arguments`
-    *std::copy(launch.operands.begin(), launch.operands.end(), addresses.begin()) = launch.workspace;
-    void* parameter = addresses.data();
-
-    // Programmatic dependent launch: a kernel may start early, since it waits for earlier ones by itself.
-    cudaLaunchAttribute overlap{};
-    overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    overlap.val.programmaticStreamSerializationAllowed = 1;
-    cudaLaunchAttribute together{};
-    together.id = cudaLaunchAttributeCooperative;
-    together.val.cooperative = 1;
-    cudaLaunchConfig_t config{};
-    config.stream = launch.stream;
-    config.dynamicSmemBytes = binary_.shared_bytes;
+    ArgumentBytes arguments;
+    binary_.parameters.pack(arguments, launch, [](const TensorMap& map, void* address, void* target) {
+      TensorMapEncoder::get()(map, address, target);
+    });
+    void* parameter = &arguments;
     for (std::size_t index = 0; index < functions_.size(); ++index) {
-      const bool is_cooperative = binary_.stages[index].is_cooperative;
-      config.attrs = is_cooperative ? &together : &overlap;
-      config.numAttrs = is_cooperative || overlaps_launches_ ? 1 : 0;
-      config.gridDim = dim3(static_cast<unsigned>(binary_.stages[index].blocks));
-      config.blockDim = dim3(static_cast<unsigned>(binary_.stages[index].threads));
+      const Stage& stage = binary_.stages[index];
+      cudaLaunchAttribute attributes[2] = {};
+      cudaLaunchConfig_t config{.gridDim = dim3(static_cast<unsigned>(stage.blocks)),
+                                .blockDim = dim3(static_cast<unsigned>(stage.threads)),
+                                .dynamicSmemBytes = static_cast<std::size_t>(binary_.shared_bytes),
+                                .stream = launch.stream,
+                                .attrs = attributes,
+                                .numAttrs = 0};
+      const auto add = [&](cudaLaunchAttributeID id) -> cudaLaunchAttributeValue& {
+        attributes[config.numAttrs].id = id;
+        return attributes[config.numAttrs++].val;
+      };
+      if (stage.is_cooperative) {
+        add(cudaLaunchAttributeCooperative).cooperative = 1;
+      } else if (overlaps_launches_) {
+        // Programmatic dependent launch: a kernel may start early, since it waits for earlier ones by itself.
+        add(cudaLaunchAttributeProgrammaticStreamSerialization).programmaticStreamSerializationAllowed = 1;
+      }
+      if (stage.cluster > 1) {
+        add(cudaLaunchAttributeClusterDimension).clusterDim = {static_cast<unsigned>(stage.cluster), 1, 1};
+      }
       check(cudaLaunchKernelExC(&config, functions_[index], &parameter), "launch a generated kernel");
     }
   }
@@ -98,15 +89,14 @@ class JitEngine final : public Engine {
  public:
   JitEngine(const Gpu& gpu, bool thorough)
       : target_{gpu, thorough, [architecture = gpu.architecture](const Program& program) {
-                  return std::make_unique<JitKernel>(Binary::of(program, architecture), architecture);
+                  return std::make_unique<JitKernel>(compiled(program, architecture), architecture);
                 }} {}
 
   std::string_view name() const override { return "generated"; }
   Offer offer(const Step& step) const override { return offer_for(step, target_); }
 
   std::unique_ptr<Kernel> revive(std::string_view recipe, std::size_t operand_count) const override {
-    require_intact(operand_count <= max_operands);
-    return std::make_unique<JitKernel>(unarchived<Binary>(recipe), target_.gpu.architecture);
+    return std::make_unique<JitKernel>(binary_of(recipe, operand_count), target_.gpu.architecture);
   }
 
  private:

@@ -8,77 +8,121 @@
 #include <limits>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "weft/engines/cuda.hpp"
 #include "weft/engines/engine.hpp"
 #include "weft/engines/jit/codegen/dataflow.hpp"
-#include "weft/engines/jit/codegen/philox.hpp"
+#include "weft/engines/jit/codegen/launch.hpp"
+#include "weft/engines/jit/codegen/struct.hpp"
 #include "weft/ops/convolution.hpp"
 #include "weft/ops/dropout.hpp"
 #include "weft/ops/pooling_backward.hpp"
 
 namespace weft::detail::jit {
 
-/// Every kernel takes one struct: the operands' addresses, then the workspace's. It must fit 4 KiB.
-inline constexpr std::size_t max_operands = 511;
-
 /// The threads with which one multiprocessor draws its share of the memory's bandwidth.
 inline constexpr int saturating_residents = 1024;
 
-/// One launch.
-struct Stage {
-  std::string name;
-  std::int64_t blocks;
-  int threads;
-  /// The threads that must fit a multiprocessor at once, which sets the registers of each. At 0 the compiler
-  /// decides, and may delay loads to save registers.
-  int resident_threads = 0;
-  /// Its blocks wait for each other. The launch then runs them all at once, or fails.
-  bool is_cooperative = false;
-
-  static void fields(auto& self, auto&& each) {
-    auto& [name, blocks, threads, resident_threads, is_cooperative] = self;
-    each("name", name);
-    each("blocks", blocks);
-    each("threads", threads);
-    each("resident_threads", resident_threads);
-    each("is_cooperative", is_cooperative);
-  }
-};
-
 struct Program {
-  std::string source;         ///< It goes after the intrinsics and the library.
-  std::vector<Stage> stages;  ///< In the order of their launch. A cache write of no rows has none.
+  std::string index_type = "u32";
+  std::string pointers = {};                          ///< The declarations of the operands in `Arguments`.
+  std::vector<std::string> headers = {"kernel.cuh"};  ///< Under weft/device.
+  std::string source = {};                            ///< It goes after `Index` and `Arguments`.
+  std::vector<Stage> stages = {};  ///< In the order of their launch. A cache write of no rows has none.
+  Parameters parameters = {};
   std::size_t workspace_bytes = 0;
   int shared_bytes = 0;  ///< What `DYNAMIC_SHARED` declares in each stage.
+
+  void include(const std::string& header) {
+    if (std::find(headers.begin(), headers.end(), header) == headers.end()) headers.push_back(header);
+  }
+
+  /// Returns the struct's name.
+  std::string define(const Struct& definition) {
+    source += definition.definition();
+    return definition.name();
+  }
+
+  /// Both return an expression for the new argument. A scalar's value is not in the source, so programs that differ
+  /// only in scalars and tensor maps share their machine code.
+  std::string add_scalar(std::int64_t value) {
+    parameters.scalars.push_back(value);
+    return text("at.scalars[", parameters.scalars.size() - 1, ']');
+  }
+  std::string add_tensor_map(const TensorMap& map) {
+    parameters.tensor_maps.push_back(map);
+    return text("at.maps[", parameters.tensor_maps.size() - 1, ']');
+  }
+
+  /// Adds a kernel that calls `instance(at)`, where `instance` is a kernel template with its arguments.
+  void add_kernel(const Stage& stage, std::string_view instance) { add_entry(stage, text(instance, "(at);")); }
 
   /// Adds a kernel that runs `statements`, which may use `threads`, `thread` and `block`. Earlier kernels may still be
   /// running during its `prelude`, which must neither read nor write global memory.
   void add_stage(const Stage& stage, std::string_view statements, std::string_view prelude = {}) {
     constexpr std::string_view skeleton = R"cuda(
+constexpr u32 threads = $threads;
+const u32 thread = thread_index();
+const Index block = block_index();
+$prelude
+await_earlier_kernels();
+$statements
+)cuda";
+    add_entry(stage, fill(skeleton, {{"threads", stage.threads}, {"prelude", prelude}, {"statements", statements}}));
+  }
 
-KERNEL($name, $bounds) {
-  constexpr u32 threads = $threads;
-  const u32 thread = thread_index();
-  const Index block = block_index();
-  $prelude
-  await_earlier_kernels();
-  $statements
+  std::string includes() const {
+    std::string lines;
+    for (const std::string& header : headers) lines += text("#include \"weft/device/", header, "\"\n");
+    return lines;
+  }
+
+  /// All but the includes, in a namespace where its own names hide those of weft/device.
+  std::string definitions(std::string_view space = "program") const {
+    constexpr std::string_view skeleton = R"cuda(
+namespace weft::device::$space {
+
+using ProgramIndex = $index;
+using Index = ProgramIndex;
+
+struct Arguments {
+  $maps
+  $pointers
+  char* workspace;
+  $scalars
+};
+
+$source
+
 }
 )cuda";
+    const auto array = [](std::string_view declaration, std::size_t size) {
+      return size == 0 ? "" : text(declaration, '[', size, "];");
+    };
+    return fill(skeleton, {{"space", space},
+                           {"index", index_type},
+                           {"maps", array("TensorMap maps", parameters.tensor_maps.size())},
+                           {"pointers", pointers},
+                           {"scalars", array("i64 scalars", parameters.scalars.size())},
+                           {"source", source}});
+  }
+
+  /// What the compiler is given.
+  std::string unit() const { return text(includes(), '\n', definitions()); }
+
+ private:
+  void add_entry(const Stage& stage, std::string_view statements) {
     if (stage.blocks > std::numeric_limits<std::int32_t>::max()) {
       fail(ErrorCode::unsupported, "the kernel ", stage.name, " would need ", stage.blocks, " blocks");
     }
     stages.push_back(stage);
     const int resident_blocks = stage.resident_threads / stage.threads;
     const std::string bounds = text(stage.threads, resident_blocks > 0 ? text(", ", resident_blocks) : "");
-    source += fill(skeleton, {{"name", stage.name},
-                              {"bounds", bounds},
-                              {"threads", stage.threads},
-                              {"prelude", prelude},
-                              {"statements", statements}});
+    source += fill("\n\nKERNEL($name, $bounds) {\n  $statements\n}\n",
+                   {{"name", stage.name}, {"bounds", bounds}, {"statements", statements}});
   }
 };
 
@@ -119,9 +163,8 @@ inline std::string function_definitions(const Dataflow& flow) {
     if (definitions.find(definition) == std::string::npos) definitions += definition;
   };
   for (const ValueId id : flow.results()) {
-    if (flow.producer(id).op.as<Dropout>() != nullptr) {
-      if (definitions.find(philox_source) == std::string::npos) definitions += philox_source;
-    } else if (flow.is_elementwise(id)) {
+    if (flow.producer(id).op.as<Dropout>() != nullptr) continue;
+    if (flow.is_elementwise(id)) {
       define(flow.function(id));
     } else if (flow.producer(id).op.role() == Role::reduction) {
       define(reducer_of(flow, id).prepare());
@@ -135,28 +178,20 @@ inline std::string function_definitions(const Dataflow& flow) {
   return definitions;
 }
 
-/// A program with the declarations for a step, and no stage yet.
-inline Program start_program(const Dataflow& flow) {
-  constexpr std::string_view skeleton = R"cuda(
-using Index = $index;
-
-struct Arguments {
-  $pointers
-  char* workspace;
-};
-
-$functions
-)cuda";
-  std::string pointers;
-  for (const ValueId id : flow.step().operands) {
-    pointers += text(flow[id].is_input() ? "const " : "", type_name(flow[id].type), "* p", id, ";\n");
-  }
+/// A program with the declarations for a step, and no stage yet. `headers` are files under weft/device.
+inline Program start_program(const Dataflow& flow, const std::vector<std::string>& headers = {}) {
+  Program program;
   // The spare bit is for threads past the end, and for positions in the padding, which wrap around.
-  const bool is_narrow = largest_index(flow) <= std::numeric_limits<std::int32_t>::max();
-  return {
-      fill(skeleton,
-           {{"index", is_narrow ? "u32" : "u64"}, {"pointers", pointers}, {"functions", function_definitions(flow)}}),
-      {}};
+  if (largest_index(flow) > std::numeric_limits<std::int32_t>::max()) program.index_type = "u64";
+  for (const ValueId id : flow.step().operands) {
+    program.pointers += text(flow[id].is_input() ? "const " : "", type_name(flow[id].type), "* p", id, ";\n");
+  }
+  for (const ValueId id : flow.results()) {
+    if (flow.producer(id).op.as<Dropout>() != nullptr) program.include("philox.cuh");
+  }
+  for (const std::string& header : headers) program.include(header);
+  program.source = function_definitions(flow);
+  return program;
 }
 
 /// What programs are made for.

@@ -2,12 +2,15 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdlib>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "weft/core/digest.hpp"
+#include "weft/core/file.hpp"
 #include "weft/engines/cuda.hpp"
-#include "weft/engines/jit/compiler/intrinsics.hpp"
-#include "weft/engines/jit/compiler/library.hpp"
+#include "weft/engines/jit/compiler/headers.hpp"
 #include "weft/engines/jit/compiler/nvrtc.hpp"
 
 namespace weft::detail::jit {
@@ -29,23 +32,51 @@ inline std::string nvrtc_result(nvrtcProgram program, nvrtcResult (*get_size)(nv
   return bytes;
 }
 
+/// Where the compilation of `source` leaves its files, less their endings. Empty unless WEFT_DUMP_DIR is set.
+inline std::string dump_path(std::string_view source, int architecture) {
+  const char* folder = std::getenv("WEFT_DUMP_DIR");
+  if (folder == nullptr || *folder == '\0') return {};
+  constexpr std::string_view marker = "KERNEL(";
+  const std::size_t at = source.find(marker);
+  const std::string_view entry = at == std::string_view::npos ? "weft" : source.substr(at + marker.size());
+  const std::string_view name = entry.substr(0, entry.find(','));
+  return text(folder, '/', name, '_', digest_of(source), "_sm", architecture);
+}
+
 /// The CUBIN for `architecture`, which is 90 for sm_90. The driver then has nothing to compile.
-inline std::string compile_cubin(std::string_view source, int architecture) {
+inline std::string compile_cubin(const std::string& source, int architecture) {
   const Nvrtc& nvrtc = Nvrtc::get();
-  const std::string whole = text(intrinsics_source, library_source, source);
+  std::vector<const char*> headers;
+  std::vector<const char*> names;
+  for (const DeviceHeader* header : headers_of(source)) {
+    headers.push_back(header->source);
+    names.push_back(header->name);
+  }
   nvrtcProgram created = nullptr;
-  check_nvrtc(nvrtc.create_program(&created, whole.c_str(), "weft.cu", 0, nullptr, nullptr), "create a program");
+  check_nvrtc(nvrtc.create_program(&created, source.c_str(), "weft.cu", static_cast<int>(names.size()), headers.data(),
+                                   names.data()),
+              "create a program");
   const Owned<nvrtcProgram, destroy_nvrtc_program> program(created);
+  const auto log = [&] { return text(nvrtc_result(created, nvrtc.get_log_size, nvrtc.get_log).c_str()); };
 
   // Hopper has wgmma only as sm_90a.
   const std::string target = text("--gpu-architecture=sm_", architecture, architecture == 90 ? "a" : "");
-  const char* const options[] = {target.c_str(), "--std=c++17", "--disable-warnings"};
-  const nvrtcResult status = nvrtc.compile_program(created, std::size(options), options);
+  std::vector<const char*> options = {target.c_str(), "--std=c++17"};
+  const std::string dump = dump_path(source, architecture);
+  options.push_back(dump.empty() ? "--disable-warnings" : "--ptxas-options=--verbose");
+  if (!dump.empty()) write_file(dump + ".cu", source);
+  const nvrtcResult status = nvrtc.compile_program(created, static_cast<int>(options.size()), options.data());
   if (status != NVRTC_SUCCESS) {
     fail(ErrorCode::backend, "NVRTC failed to compile a kernel for sm_", architecture, ": ",
-         nvrtc.get_error_string(status), '\n', nvrtc_result(created, nvrtc.get_log_size, nvrtc.get_log).c_str());
+         nvrtc.get_error_string(status), '\n', log());
   }
-  return nvrtc_result(created, nvrtc.get_cubin_size, nvrtc.get_cubin);
+  std::string cubin = nvrtc_result(created, nvrtc.get_cubin_size, nvrtc.get_cubin);
+  if (!dump.empty()) {
+    write_file(dump + ".ptx", nvrtc_result(created, nvrtc.get_ptx_size, nvrtc.get_ptx).c_str());
+    write_file(dump + ".cubin", cubin);
+    write_file(dump + ".log", log());
+  }
+  return cubin;
 }
 
 }  // namespace weft::detail::jit

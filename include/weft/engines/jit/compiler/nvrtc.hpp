@@ -40,6 +40,8 @@ class Nvrtc {
   WEFT_DETAIL_LOAD(compile_program, nvrtcCompileProgram);
   WEFT_DETAIL_LOAD(get_log_size, nvrtcGetProgramLogSize);
   WEFT_DETAIL_LOAD(get_log, nvrtcGetProgramLog);
+  WEFT_DETAIL_LOAD(get_ptx_size, nvrtcGetPTXSize);
+  WEFT_DETAIL_LOAD(get_ptx, nvrtcGetPTX);
   WEFT_DETAIL_LOAD(get_cubin_size, nvrtcGetCUBINSize);
   WEFT_DETAIL_LOAD(get_cubin, nvrtcGetCUBIN);
 #undef WEFT_DETAIL_LOAD

@@ -9,7 +9,6 @@
 #include <string_view>
 
 #include "weft/core/philox.hpp"
-#include "weft/engines/jit/codegen/philox.hpp"
 #include "weft/engines/jit/codegen/program.hpp"
 #include "weft/engines/jit/codegen/score_function.hpp"
 #include "weft/engines/jit/families/attention_terms.hpp"
@@ -127,10 +126,10 @@ DEVICE Row<$layout> $function(const Arguments& at, const Sequence& s, Index head
       return std::max<std::int64_t>(std::min(side, length), 1);
     };
     const std::string block_head = text("head / ", has(Op::block_mask) ? readers_of(input(Op::block_mask)) : 1);
-    Program program = start_program(flow_);
+    Program program = start_program(flow_, {"philox.cuh"});
     program.source += text("using T = ", node_.compute, ";\nusing Position = ", is_narrow ? i32 : i64, ';',
-                           philox_source, attention_rows, query_rows("q", node_.inputs[Op::q]),
-                           key_rows("k", node_.inputs[Op::k]), key_rows("v", node_.inputs[Op::v]));
+                           attention_rows, query_rows("q", node_.inputs[Op::q]), key_rows("k", node_.inputs[Op::k]),
+                           key_rows("v", node_.inputs[Op::v]));
     program.source +=
         fill(attention_scores,
              {{"heads", size_.heads},

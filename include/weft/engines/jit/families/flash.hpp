@@ -45,6 +45,7 @@ class FlashWriter : AttentionSource {
 
   Program program(const Kernels& kernels) const {
     Program program = start();
+    for (const char* header : {"ptx/cp_async.cuh", "ptx/mbarrier.cuh", "ptx/mma.cuh"}) program.include(header);
     std::set<int> widths;
     for (const auto& [pass, shape] : kernels) widths.insert({pass.key_width, pass.value_width, shape.width});
     program.source += flash_products(input(Attention::q).type, widths);

@@ -76,11 +76,11 @@ DEVICE void compute(const Arguments& at, Ring& ring, const Sequence& s, const Ow
     start_dots(dots, ring.own_first, 64 * group, ring.first[0]);
     await_products<0>();
     pin(dots);
-    arrive_as_warp(&ring.freed[0][0]);
+    mbarrier_arrive_as_warp(&ring.freed[0][0]);
     weigh(dots, softmax, unit, at, s, own, note);
     round_pairs(weights, dots);
 
-    await_gate(&ring.filled[1][0], 0);
+    mbarrier_wait(&ring.filled[1][0], 0);
     Place last;
 #pragma unroll 1
     for (u32 turn = group == 0;; turn ^= 1) {
@@ -90,19 +90,19 @@ DEVICE void compute(const Arguments& at, Ring& ring, const Sequence& s, const Ow
       hand_over_tiles();
       pin(sums);
       if (note.block == hidden_block) break;
-      if constexpr (takes_turns) await_gate(&ring.turns[group], turn);
+      if constexpr (takes_turns) mbarrier_wait(&ring.turns[group], turn);
       start_dots(dots, ring.own_first, 64 * group, ring.first[place.stage]);
       start_sums(sums, weights, ring.second[last.stage]);
-      if constexpr (takes_turns) arrive_as_warp(&ring.turns[(group + 1) % groups]);
+      if constexpr (takes_turns) mbarrier_arrive_as_warp(&ring.turns[(group + 1) % groups]);
       await_products<1>();
       pin(dots);
-      arrive_as_warp(&ring.freed[0][place.stage]);
+      mbarrier_arrive_as_warp(&ring.freed[0][place.stage]);
       weigh(dots, softmax, unit, at, s, own, note);
       pin(dots);
-      await_gate(&ring.filled[1][place.stage], place.lap);  // its branch keeps the next wait from moving above `weigh`
+      mbarrier_wait(&ring.filled[1][place.stage], place.lap);  // its branch keeps the next wait from moving above `weigh`
       await_products<0>();
       pin(sums);
-      arrive_as_warp(&ring.freed[1][last.stage]);
+      mbarrier_arrive_as_warp(&ring.freed[1][last.stage]);
       if constexpr (has_softmax) EACH(i, count) sums[i] *= softmax.shrink[i / 2 % 2];
       round_pairs(weights, dots);
     }
@@ -139,17 +139,17 @@ DEVICE void compute(const Arguments& at, Ring& ring, const Sequence& s, const Ow
   for (Place place;; place.advance(), turn ^= 1) {
     const Note note = await_note(ring, place);
     if (note.block == hidden_block) break;
-    await_gate(&ring.filled[1][place.stage], place.lap);
+    mbarrier_wait(&ring.filled[1][place.stage], place.lap);
     hand_over_tiles();
     f32 dots[width / 2], d_p[width / 2];
-    if constexpr (takes_turns) await_gate(&ring.turns[group], turn);
+    if constexpr (takes_turns) mbarrier_wait(&ring.turns[group], turn);
     start_dots(dots, ring.own_first, 64 * group, ring.first[place.stage]);
     if constexpr (wants_first) start_dots(d_p, ring.own_second, 64 * group, ring.second[place.stage]);
-    if constexpr (takes_turns) arrive_as_warp(&ring.turns[(group + 1) % groups]);
+    if constexpr (takes_turns) mbarrier_arrive_as_warp(&ring.turns[(group + 1) % groups]);
     await_products<0>();
     pin(dots);
     if constexpr (wants_first) pin(d_p);
-    if constexpr (!wants_second) arrive_as_warp(&ring.freed[1][place.stage]);
+    if constexpr (!wants_second) mbarrier_arrive_as_warp(&ring.freed[1][place.stage]);
 
     if (note.block != full_block) hide(dots, at, s, own, note.rows);
     EACH(i, width / 2) {
@@ -173,8 +173,8 @@ DEVICE void compute(const Arguments& at, Ring& ring, const Sequence& s, const Ow
     if constexpr (wants_first) start_sums(of_first, gradients, ring.first[place.stage]);
     await_products<0>();
     if constexpr (wants_first) pin(of_first);
-    if constexpr (wants_second) pin(of_second), arrive_as_warp(&ring.freed[1][place.stage]);
-    arrive_as_warp(&ring.freed[0][place.stage]);
+    if constexpr (wants_second) pin(of_second), mbarrier_arrive_as_warp(&ring.freed[1][place.stage]);
+    mbarrier_arrive_as_warp(&ring.freed[0][place.stage]);
   }
   const f32 factor = keeps_dots ? scale_of(at) : 1;
   if constexpr (wants_first) write_rows<$gradient>(at, s, own, of_first, {factor, factor});

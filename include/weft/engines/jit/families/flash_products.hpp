@@ -99,7 +99,7 @@ DEVICE void start_dots(f32 (&dots)[Count], const Own& own, u32 first_row, const 
     EACH(i, 4) a[i] = bits_at<u32>(own, row + i % 2 * 8, column + i / 2 * 8);
     EACH(fragment, Count / 4) {
       EACH(i, 2) b[i] = bits_at<u32>(other, fragment * 8 + group, column + i * 8);
-      add_tile_product<same<Half, bf16>>(dots + 4 * fragment, a, b);
+      mma_m16n8k16<same<Half, bf16>>(dots + 4 * fragment, a, b);
     }
   }
 }
@@ -113,7 +113,7 @@ DEVICE void start_sums(f32 (&sums)[Count], u32 (&weights)[Other::rows / 4], cons
       const u32 row = step * 16 + i * 8 + thread_index() % 4 * 2;
       b[i] = bits_at<unsigned short>(other, row, column) | bits_at<unsigned short>(other, row + 1, column) << 16;
     }
-    add_tile_product<same<Half, bf16>>(sums + 4 * fragment, weights + 4 * step, b);
+    mma_m16n8k16<same<Half, bf16>>(sums + 4 * fragment, weights + 4 * step, b);
   }
 }
 

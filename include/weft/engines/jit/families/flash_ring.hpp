@@ -44,10 +44,10 @@ struct Place {
 DEVICE void set_up(Ring& ring) {
   const u32 thread = thread_index();
   if (thread < stages) EACH(tensor, 2) {
-    set_up_gate(&ring.filled[tensor][thread], loaders + (tensor == 0 ? loaders / 32 : 0));
-    set_up_gate(&ring.freed[tensor][thread], 4 * groups);
+    mbarrier_init(&ring.filled[tensor][thread], loaders + (tensor == 0 ? loaders / 32 : 0));
+    mbarrier_init(&ring.freed[tensor][thread], 4 * groups);
   }
-  if (thread < groups) set_up_gate(&ring.turns[thread], 4);
+  if (thread < groups) mbarrier_init(&ring.turns[thread], 4);
   barrier();
 }
 
@@ -68,7 +68,7 @@ template <class AnyTile>
 DEVICE void copy_row(char* target, const Half* source, bool exists) {
   EACH(panel, AnyTile::panels) {
     const bool is_inside = AnyTile::size % 64 == 0 || panel * 64 + thread_index() % 8 * 8 < AnyTile::size;
-    start_copy(target + panel * AnyTile::panel_bytes, source + panel * 64, exists && is_inside ? 16 : 0);
+    cp_async_16(target + panel * AnyTile::panel_bytes, source + panel * 64, exists && is_inside ? 16 : 0);
   }
 }
 
@@ -116,16 +116,16 @@ DEVICE void load_stage(const Arguments& at, Ring& ring, const Sequence& s, const
   const u32 thread = thread_index() % loaders;
   const bool is_end = note.block == hidden_block, has_terms = owns_keys && !is_end && thread < width;
   const Lanes<f32, 2> terms = has_terms ? terms_of(at, s, note.rows, thread) : Lanes<f32, 2>{};
-  await_gate(&ring.freed[0][place.stage], place.lap ^ 1);
+  mbarrier_wait(&ring.freed[0][place.stage], place.lap ^ 1);
   if (!is_end) copy_tile<$other_first>(ring.first[place.stage], at, s, note.rows);
-  arrive_after_copies(&ring.filled[0][place.stage]);
+  cp_async_mbarrier_arrive(&ring.filled[0][place.stage]);
   if (has_terms) ring.terms[place.stage][thread] = terms;
   if (thread == 0) ring.notes[place.stage] = note;
-  arrive_as_warp(&ring.filled[0][place.stage]);
+  mbarrier_arrive_as_warp(&ring.filled[0][place.stage]);
   if (is_end) return;
-  await_gate(&ring.freed[1][place.stage], place.lap ^ 1);
+  mbarrier_wait(&ring.freed[1][place.stage], place.lap ^ 1);
   copy_tile<$other_second>(ring.second[place.stage], at, s, note.rows);
-  arrive_after_copies(&ring.filled[1][place.stage]);
+  cp_async_mbarrier_arrive(&ring.filled[1][place.stage]);
 }
 
 DEVICE u32 join_bits(u32 a, u32 b) { return a | b; }
@@ -158,14 +158,14 @@ DEVICE void load_tiles(const Arguments& at, Ring& ring, const Sequence& s, const
     }
   }
   load_stage(at, ring, s, {{}, hidden_block}, place);
-  await_copies();
+  cp_async_wait_all();
 }
 
 // ---- What the other warpgroups see
 
 // Waits for a stage's first tensor.
 DEVICE Note await_note(Ring& ring, const Place& place) {
-  await_gate(&ring.filled[0][place.stage], place.lap);
+  mbarrier_wait(&ring.filled[0][place.stage], place.lap);
   const Note note = ring.notes[place.stage];
   return {note.rows, Block(shuffle_uniform(note.block))};
 }

@@ -78,7 +78,7 @@ DEVICE void multiply(f32 (&sums)[bands][fragments][4], const Share& share) {
         const int column = 2 * fragment + j % 2;
         a[j] = scaled_pair<T>(share.bytes[column], i + j / 2, share.scales[column][i * scales_in_run / run]);
       }
-      EACH(band, bands) add_tile_product<same<T, bf16>>(sums[band][fragment], a, b[band]);
+      EACH(band, bands) mma_m16n8k16<same<T, bf16>>(sums[band][fragment], a, b[band]);
     }
   }
 }
@@ -168,7 +168,7 @@ inline Program packed_program(const Dataflow& flow, const PackedShape& shape, in
   const std::int64_t tiles = most_tiles(product, shape.height(), shape.width());
   const std::int64_t blocks = product.grouping == Product::ungrouped ? tiles : std::min(tiles, residents);
 
-  Program program = start_program(flow);
+  Program program = start_program(flow, {"ptx/mma.cuh"});
   program.source += block_codes(weight.format, weight.block_size(flow[data], flow[scales]), flow[scales].type);
   program.source += fill(packed_product_functions,
                          {{"type", flow[x].type},

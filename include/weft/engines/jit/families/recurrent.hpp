@@ -27,7 +27,7 @@ class RecurrenceWriter {
     const std::int64_t group_bytes = round_up(counter_bytes + 2 * shape_.state_bytes() + carried_bytes, counter_bytes);
     const Function sigmoid{PointwiseMode::sigmoid, shape_.compute, is_half(shape_.element)};
 
-    Program program = start_program(flow_);
+    Program program = start_program(flow_, {"ptx/grid_barrier.cuh", "ptx/mma.cuh"});
     program.source += sigmoid.definition() + declarations() + accessors();
     program.source += fill(recurrent_walk, {{"groups", shape_.groups()},
                                             {"group_bytes", group_bytes},

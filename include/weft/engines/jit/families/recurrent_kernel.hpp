@@ -127,7 +127,7 @@ struct Sums<true> {
       const u32* const upper = states.row[2 * m].words + 2 * half;
       const u32* const lower = states.row[2 * m + 1].words + 2 * half;
       const u32 left[] = {upper[0], lower[0], upper[1], lower[1]};
-      add_tile_product<same<Element, bf16>>(tile[m][g], left, weights.gate[g].words + 2 * half);
+      mma_m16n8k16<same<Element, bf16>>(tile[m][g], left, weights.gate[g].words + 2 * half);
     }
   }
 

@@ -66,7 +66,7 @@ DEVICE void copy_left(const Arguments& at, char* target, const Tile& tile, Index
   EACH(pass, left_passes) {
     const Index batch = tile.batch, m = rows[pass], k = first_k + own_depth<left_in_k>(own_line(pass));
     const int lanes = m == absent ? 0 : left_in_k ? k_lanes(k) : k < tile.end_k ? minimum<Index>(size_m - m, 8) : 0;
-    start_copy(target + chunk_offset(own_line(pass), own_chunk()), at.p$left + ($left_offset), 2 * lanes);
+    cp_async_16(target + chunk_offset(own_line(pass), own_chunk()), at.p$left + ($left_offset), 2 * lanes);
   }
 }
 
@@ -79,7 +79,7 @@ DEVICE void copy_right(const T* tensor, char* target, const Tile& tile, Index fi
     const Index k = first_k + own_depth<right_in_k>(line);
     const int n_lanes = lanes_at<size_n, right_in_k ? 1 : 8, u64(TileWalk::across) * set_width>(n);
     const int lanes = right_in_k ? (n_lanes > 0 ? k_lanes(k) : 0) : k < tile.end_k ? n_lanes : 0;
-    start_copy(target + chunk_offset(line, own_chunk()), tensor + ($right_offset), 2 * lanes);
+    cp_async_16(target + chunk_offset(line, own_chunk()), tensor + ($right_offset), 2 * lanes);
   }
 }
 
@@ -110,13 +110,13 @@ DEVICE void load_tiles(const Arguments& at, Ring& ring) {
     EACH(set, sets) rights[set] = right_tensor(at, tile.batch, set);
 #pragma unroll 1
     for (Index k = tile.first_k; k < tile.end_k; k += tile_depth, turn.advance()) {
-      await_gate(&ring.freed[turn.stage], turn.lap ^ 1);
+      mbarrier_wait(&ring.freed[turn.stage], turn.lap ^ 1);
       EACH(set, sets) copy_right(rights[set], ring.tiles[turn.stage].right + set * set_width * line_bytes, tile, k);
       copy_left(at, ring.tiles[turn.stage].left, tile, k, rows);
-      arrive_after_copies(&ring.filled[turn.stage]);
+      cp_async_mbarrier_arrive(&ring.filled[turn.stage]);
     }
   }
-  await_copies();
+  cp_async_wait_all();
 }
 
 // A stage is freed when the product after its own has started. With no rows, a warpgroup only passes the stages on.
@@ -124,16 +124,16 @@ DEVICE void sum_tile(f32* sums, Ring& ring, Turn& turn, const Tile& tile, u32 fi
   u32 held = stages;
 #pragma unroll 1
   for (Index k = tile.first_k; k < tile.end_k; k += tile_depth, turn.advance()) {
-    await_gate(&ring.filled[turn.stage], turn.lap);
+    mbarrier_wait(&ring.filled[turn.stage], turn.lap);
     const auto& tiles = ring.tiles[turn.stage];
     if (has_rows) start_product(sums, tiles.left + first_line * line_bytes, tiles.right);
     await_products<$lag>();
     if ($lag == 0) held = turn.stage;
-    if (held < stages) arrive_as_warp(&ring.freed[held]);
+    if (held < stages) mbarrier_arrive_as_warp(&ring.freed[held]);
     held = $lag ? turn.stage : stages;
   }
   await_sums(sums);
-  if (held < stages) arrive_as_warp(&ring.freed[held]);
+  if (held < stages) mbarrier_arrive_as_warp(&ring.freed[held]);
 }
 
 // A thread's 8 neighbouring sums among the 32 columns from `first` on, in its upper or lower row. Unless the columns
@@ -165,8 +165,8 @@ inline constexpr std::string_view tensor_core_kernel = R"cuda(
 DYNAMIC_SHARED(memory, sizeof(Ring));
 Ring& ring = *reinterpret_cast<Ring*>(memory);
 if (thread < stages) {
-  set_up_gate(&ring.filled[thread], loaders);
-  set_up_gate(&ring.freed[thread], multipliers / 32);
+  mbarrier_init(&ring.filled[thread], loaders);
+  mbarrier_init(&ring.freed[thread], multipliers / 32);
 }
 barrier();
 const u32 first_line = shuffle_uniform(thread / 128 * 64);
@@ -223,7 +223,7 @@ inline Program tensor_core_program(const Dataflow& flow, const TensorCoreProduct
   const int set_width = shape.width / p.sets;
   const std::int64_t blocks =
       std::min<std::int64_t>(most_tiles(p.product, shape.height, set_width), shape.residents * multiprocessors);
-  Program program = start_program(flow);
+  Program program = start_program(flow, {"ptx/cp_async.cuh", "ptx/mbarrier.cuh", "ptx/mma.cuh"});
   program.shared_bytes = shape.shared_bytes();
   program.source += fill(tensor_core_functions,
                          {{"type", flow[left].type},

@@ -24,7 +24,7 @@ DEVICE Key key_of(T value) {
 
 DEVICE bool precedes(Entry a, Entry b) { return a.key > b.key || (a.key == b.key && a.position < b.position); }
 DEVICE Entry first_of(Entry a, Entry b) { return precedes(a, b) ? a : b; }
-DEVICE Entry shuffle_xor(Entry e, int mask) { return {::shuffle_xor(e.key, mask), ::shuffle_xor(e.position, mask)}; }
+DEVICE Entry shuffle_xor(Entry e, int mask) { return {device::shuffle_xor(e.key, mask), device::shuffle_xor(e.position, mask)}; }
 
 // `lists` holds sorted lists of `length` entries, and each pair of them merges into one of the first `kept`.
 // Returns where the entry at `index` goes, or `dropped`. It is found by a search in the other list of the pair.

@@ -72,7 +72,7 @@ DEVICE void start_product(f32* sums, const char* left, const char* right) {
     EACH(i, 4) a[i] = pair_at<left_in_k>(left, warp * 16 + i % 2 * 8 + group, k + i / 2 * 8);
     EACH(fragment, $width / 8) {
       EACH(i, 2) b[i] = pair_at<right_in_k>(right, fragment * 8 + group, k + i * 8);
-      add_tile_product<same<$type, bf16>>(sums + 4 * fragment, a, b);
+      mma_m16n8k16<same<$type, bf16>>(sums + 4 * fragment, a, b);
     }
   }
 }

@@ -1,14 +1,16 @@
 // The device twin of core/philox.hpp.
+//
+// Lanes whose indices provably differ only in their last three bits share one `philox`, once the compiler has unrolled
+// them. A kernel can also call it itself, and take each element's `bits_of` the result.
 #pragma once
 
-#include <string_view>
+#include "weft/device/types.cuh"
 
-namespace weft::detail::jit {
+namespace weft::device {
 
-/// Lanes whose indices provably differ only in their last three bits share one `philox`, once the compiler has
-/// unrolled them. A kernel can also call it itself, and take each element's `bits_of` the result.
-inline constexpr std::string_view philox_source = R"cuda(
-struct Random { u32 word[4]; };
+struct Random {
+  u32 word[4];
+};
 
 DEVICE Random philox(u64 key, u64 low, u64 high) {
   u32 a = u32(low), b = u32(low >> 32), c = u32(high), d = u32(high >> 32);
@@ -29,6 +31,5 @@ DEVICE int bits_of(const Random& random, u32 index) {
 }
 
 DEVICE int random_bits(u64 seed, u64 offset, u64 index) { return bits_of(philox(seed, index / 8, offset), u32(index)); }
-)cuda";
 
-}  // namespace weft::detail::jit
+}  // namespace weft::device

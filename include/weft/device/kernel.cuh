@@ -1,0 +1,52 @@
+// What every kernel builds on. Each generated program includes it.
+#pragma once
+
+#include "weft/device/all_reduce.cuh"
+#include "weft/device/ptx/griddepcontrol.cuh"
+#include "weft/device/tuple.cuh"
+
+namespace weft::device {
+
+// Every thread calls this before it touches global memory. The next kernel's launch then overlaps this one's work.
+DEVICE void await_earlier_kernels() {
+  griddepcontrol_wait();
+  griddepcontrol_launch_dependents();
+}
+
+// A size of at most `Largest`. It converts to an `Index`, which is known at compile time if `IsConstant`.
+template <class Index, Index Largest, bool IsConstant = true>
+struct Extent {
+  static constexpr Index largest = Largest;
+  static constexpr bool is_constant = IsConstant;
+
+  Index value = Largest;
+
+  DEVICE constexpr operator Index() const { return IsConstant ? Largest : value; }
+
+  // How many lanes of the vector at `index` exist. Vectors start at multiples of `Width`, and the kernel's reach is the
+  // extent rounded up to a multiple of `Step`.
+  template <int Width, u64 Step>
+  DEVICE int lanes_at(Index index) const {
+    if constexpr (IsConstant) {
+      return device::lanes_at<Largest, Width, (Largest + Step - 1) / Step * Step>(index);
+    } else {
+      return index < value ? int(minimum(Index(value - index), Index(Width))) : 0;
+    }
+  }
+};
+
+// A place in a functor's space, as in {batch, m, n}.
+template <class Index, int Rank>
+struct Point {
+  Index index[Rank];
+
+  DEVICE Index& operator[](int axis) { return index[axis]; }
+  DEVICE Index operator[](int axis) const { return index[axis]; }
+};
+
+// A CUtensorMap, which describes a tensor to the tensor memory accelerator.
+struct alignas(64) TensorMap {
+  u64 opaque[16];
+};
+
+}  // namespace weft::device

@@ -1,0 +1,51 @@
+// Single instructions that the compiler would not choose by itself.
+#pragma once
+
+#include "weft/device/ptx/builtins.cuh"
+
+namespace weft::device {
+
+// Both keep a NaN from either side.
+DEVICE float maximum(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+DEVICE float minimum(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+// Each is within 2 ulp. The first two flush subnormals.
+DEVICE float approximate_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+DEVICE float approximate_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+DEVICE float approximate_quotient(float a, float b) {
+  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+// a * b + c on two halves each. It needs sm_80.
+template <bool IsBf16>
+DEVICE unsigned fma_pair(unsigned a, unsigned b, unsigned c) {
+  if constexpr (IsBf16)
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  else
+    asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  return a;
+}
+
+// (a & mask) ^ flips, of which the compiler would make two instructions.
+DEVICE unsigned mask_and_flip(unsigned a, unsigned mask, unsigned flips) {
+  asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(a) : "r"(mask), "r"(flips));
+  return a;
+}
+
+// The lower or the upper halves of two words, as one.
+DEVICE unsigned same_halves(unsigned a, unsigned b, bool upper) { return __byte_perm(a, b, upper ? 0x7632 : 0x5410); }
+
+}  // namespace weft::device

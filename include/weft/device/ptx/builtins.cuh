@@ -1,0 +1,33 @@
+// CUDA's keywords, special registers, barriers and shuffles.
+//
+// The files in ptx/ are all that kernels need from the GPU. Tests replace each with a file of the same name, and run
+// the same kernels on the host. None includes a CUDA header, which would double NVRTC's time.
+#pragma once
+
+#define DEVICE __device__ __forceinline__
+#define SHARED __shared__
+#define DYNAMIC_SHARED(name, bytes) extern __shared__ __attribute__((aligned(1024))) char name[]
+#define KERNEL(name, ...) \
+  extern "C" __global__ void __launch_bounds__(__VA_ARGS__) name(const __grid_constant__ Arguments at)
+#define EACH(index, count) _Pragma("unroll") for (int index = 0; index < (count); ++index)
+
+namespace weft::device {
+
+DEVICE unsigned thread_index() { return threadIdx.x; }
+DEVICE unsigned block_index() { return blockIdx.x; }
+DEVICE unsigned block_count() { return gridDim.x; }
+
+DEVICE void barrier() { __syncthreads(); }
+DEVICE void warp_barrier() { __syncwarp(); }
+
+template <class T>
+DEVICE T shuffle_xor(T value, int mask) {
+  return __shfl_xor_sync(0xffffffffu, value, mask);
+}
+
+// A value that the whole warp has. The compiler then knows that, and branches on it without diverging.
+DEVICE unsigned shuffle_uniform(unsigned value) { return __shfl_sync(0xffffffffu, value, 0); }
+
+DEVICE unsigned shared_address(const void* address) { return unsigned(__cvta_generic_to_shared(address)); }
+
+}  // namespace weft::device

@@ -1,0 +1,44 @@
+// Conversions between floating-point formats.
+#pragma once
+
+#include "weft/device/ptx/builtins.cuh"
+
+namespace weft::device {
+
+DEVICE float decode_f16(unsigned short bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+
+DEVICE unsigned encode_f16_pair(float low, float high) {
+  unsigned pair;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+DEVICE unsigned encode_bf16_pair(float low, float high) {
+  unsigned pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+#if __CUDA_ARCH__ >= 890
+#define HAS_FP8_CONVERSIONS
+DEVICE float decode_e4m3(unsigned short bits) {
+  unsigned pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(bits));
+  return decode_f16(pair);
+}
+DEVICE unsigned saturate_to_e4m3(float value) {
+  unsigned short pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(0.f), "f"(value));
+  return pair;
+}
+DEVICE unsigned saturate_to_e5m2(float value) {
+  unsigned short pair;
+  asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(0.f), "f"(value));
+  return pair;
+}
+#endif
+
+}  // namespace weft::device

@@ -1,0 +1,110 @@
+// How a program's kernels are launched, and with which arguments.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <string>
+#include <vector>
+
+#include "weft/engines/engine.hpp"
+
+namespace weft::detail::jit {
+
+/// One launch.
+struct Stage {
+  std::string name;
+  std::int64_t blocks;
+  int threads;
+  /// The threads that must fit a multiprocessor at once, which sets the registers of each. At 0 the compiler
+  /// decides, and may delay loads to save registers.
+  int resident_threads = 0;
+  /// Its blocks wait for each other. The launch then runs them all at once, or fails.
+  bool is_cooperative = false;
+  int cluster = 1;  ///< The blocks in each. More than one needs sm_90.
+
+  static void fields(auto& self, auto&& each) {
+    auto& [name, blocks, threads, resident_threads, is_cooperative, cluster] = self;
+    each("name", name);
+    each("blocks", blocks);
+    each("threads", threads);
+    each("resident_threads", resident_threads);
+    each("is_cooperative", is_cooperative);
+    each("cluster", cluster);
+  }
+};
+
+/// A tensor as TMA copies it, in boxes. The innermost axis comes first. Each launch encodes it with its address.
+struct TensorMap {
+  struct Axis {
+    std::int64_t size = 1;
+    std::int64_t stride = 0;  ///< In bytes: a multiple of 16, except that the first axis is dense.
+    int box = 1;
+
+    static void fields(auto& self, auto&& each) {
+      auto& [size, stride, box] = self;
+      each("size", size);
+      each("stride", stride);
+      each("box", box);
+    }
+  };
+
+  static constexpr std::size_t max_rank = 5;
+  static constexpr std::size_t encoded_bytes = 128;
+
+  int operand = 0;  ///< Its position among the step's.
+  int element_bytes = 0;
+  std::vector<Axis> axes = {};
+  int swizzle_bytes = 0;  ///< 0, 32, 64 or 128.
+
+  static void fields(auto& self, auto&& each) {
+    auto& [operand, element_bytes, axes, swizzle_bytes] = self;
+    each("operand", operand);
+    each("element_bytes", element_bytes);
+    each("axes", axes);
+    each("swizzle_bytes", swizzle_bytes);
+  }
+};
+
+/// Every kernel takes one struct `Arguments`: tensor maps, the operands' addresses, the workspace's, then scalars.
+struct alignas(64) ArgumentBytes {
+  std::byte bytes[4096];
+};
+
+inline constexpr std::size_t max_operands = sizeof(ArgumentBytes) / sizeof(void*) - 1;
+
+/// What a program's `Arguments` hold besides addresses.
+struct Parameters {
+  std::vector<TensorMap> tensor_maps;
+  std::vector<std::int64_t> scalars;
+
+  bool fit_beside(std::size_t operand_count) const {
+    return tensor_maps.size() * TensorMap::encoded_bytes / sizeof(void*) + scalars.size() + operand_count <=
+           max_operands;
+  }
+
+  /// `encode(map, address, target)` writes one tensor map.
+  void pack(ArgumentBytes& arguments, const Launch& launch, const auto& encode) const {
+    std::byte* next = arguments.bytes;
+    const auto put = [&](const auto& value) {
+      std::memcpy(next, &value, sizeof value);
+      next += sizeof value;
+    };
+    for (const TensorMap& map : tensor_maps) {
+      encode(map, launch.operands[map.operand], next);
+      next += TensorMap::encoded_bytes;
+    }
+    std::for_each(launch.operands.begin(), launch.operands.end(), put);
+    put(launch.workspace);
+    std::for_each(scalars.begin(), scalars.end(), put);
+  }
+
+  static void fields(auto& self, auto&& each) {
+    auto& [tensor_maps, scalars] = self;
+    each("tensor_maps", tensor_maps);
+    each("scalars", scalars);
+  }
+};
+
+}  // namespace weft::detail::jit

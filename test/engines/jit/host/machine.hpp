@@ -1,0 +1,33 @@
+// What a kernel on the host sees of its simulator. The files under weft/device/ptx here reach it through this.
+#pragma once
+
+#include <cstdint>
+
+namespace weft::test {
+
+struct Machine {
+  unsigned thread;
+  unsigned block;
+  unsigned blocks;
+  unsigned arrivals;  ///< At all mbarriers. While it grows, warps that wait at one may hope.
+  void (*barrier)();
+  void (*yield)();  ///< Lets the block's other warps run.
+  void (*stall)();  ///< Lets the other blocks run.
+  std::uint64_t (*exchange)(std::uint64_t value, int mask);
+  void (*fault)(const char* what);
+  std::uint16_t (*encode_f16)(double);
+  std::uint16_t (*encode_bf16)(double);
+  double (*decode_f16)(std::uint16_t);
+};
+
+/// The host's form of a tensor map, in the 128 bytes of the driver's.
+struct HostTensorMap {
+  char* address;
+  std::int64_t strides[5];  ///< In bytes.
+  int dims[5];
+  int box[5];
+  int element_bytes;
+  int swizzle_bytes;
+};
+
+}  // namespace weft::test

@@ -1,0 +1,26 @@
+// The host's stand-in for weft/device/ptx/arithmetic.cuh.
+#pragma once
+
+#include "weft/device/ptx/cvt.cuh"
+
+namespace weft::device {
+
+DEVICE float flushed(float x) { return fabs(x) < 0x1p-126f ? x * 0 : x; }
+DEVICE float approximate_exp2(float x) { return flushed(exp2(x)); }
+DEVICE float approximate_reciprocal(float x) { return flushed(1 / flushed(x)); }
+DEVICE float approximate_quotient(float a, float b) { return a / b; }
+
+template <bool IsBf16>
+DEVICE unsigned fma_pair(unsigned a, unsigned b, unsigned c) {
+  const auto lane = [&](int i) -> unsigned {
+    const double sum = double(half_of<IsBf16>(a, i)) * half_of<IsBf16>(b, i) + half_of<IsBf16>(c, i);
+    return IsBf16 ? machine->encode_bf16(sum) : machine->encode_f16(sum);
+  };
+  return lane(0) | lane(1) << 16;
+}
+DEVICE unsigned mask_and_flip(unsigned a, unsigned mask, unsigned flips) { return (a & mask) ^ flips; }
+DEVICE unsigned same_halves(unsigned a, unsigned b, bool upper) {
+  return upper ? a >> 16 | (b & 0xffff0000) : (a & 0xffff) | b << 16;
+}
+
+}  // namespace weft::device

@@ -1,0 +1,21 @@
+// The host's stand-in for weft/device/ptx/mma.cuh.
+#pragma once
+
+#include "weft/device/ptx/cvt.cuh"
+
+namespace weft::device {
+
+// The lanes spread their fragments out as matrices, by the tables of PTX's manual.
+template <bool IsBf16>
+DEVICE void mma_m16n8k16(float* c, const unsigned* a, const unsigned* b) {
+  static float left[16][16], right[16][8];
+  const int group = thread_index() % 32 / 4, pair = thread_index() % 4 * 2;
+  EACH(i, 8) left[group + i / 2 % 2 * 8][pair + i % 2 + i / 4 * 8] = half_of<IsBf16>(a[i / 2], i % 2);
+  EACH(i, 4) right[pair + i % 2 + i / 2 * 8][group] = half_of<IsBf16>(b[i / 2], i % 2);
+  warp_barrier();
+  EACH(i, 4)
+    EACH(k, 16) c[i] += left[group + i / 2 * 8][k] * right[k][pair + i % 2];
+  warp_barrier();
+}
+
+}  // namespace weft::device
