@@ -166,6 +166,15 @@ void add_constants(Corpus& corpus) {
   corpus.add("fold_batchnorm_nhwc", float_types, [=](TestGraph& g) { conv_batchnorm(g, channels_last, false); });
   corpus.add("fold_batchnorm_nchw", {f16, f32}, [=](TestGraph& g) { conv_batchnorm(g, row_major, false); });
   corpus.add("fold_batchnorm_past_an_output", {f16}, [=](TestGraph& g) { conv_batchnorm(g, channels_last, true); });
+  corpus.add("batchnorm_with_large_means", {f16, bf16}, [](TestGraph& g) {
+    const Tensor x = g.input({2, 16, 7, 7}, nhwc, {.low = 3, .high = 5});
+    const Tensor w = g.input({24, 16, 1, 1}, nhwc, {.low = 0.06, .high = 0.065, .is_constant = true});
+    const auto around = [&](double size) {
+      return g.input({24}, {f32}, {.low = 0.99 * size, .high = 1.01 * size, .is_constant = true});
+    };
+    const Tensor mean = around(4);
+    g.relu(g.batchnorm_inference(g.conv_fprop(x, w), {}, {}, mean, around(7))).set_output();
+  });
   corpus.add("fold_scales_into_shared_weights", {f16}, [](TestGraph& g) {
     const Tensor x = g.input({2, 16, 6, 6}, nhwc);
     const Tensor w = weights(g, {16, 8, 3, 3}, nhwc, true);
@@ -174,12 +183,12 @@ void add_constants(Corpus& corpus) {
       g.mul(y, g.input(dims, {}, constant)).set_output();
     }
   });
-  // In f16 the scaled weights of the first would be 0, and those of the second infinite. The third's bias would be.
+  // In f16 the scaled weights of the first would vanish, and those of the second infinite. The third's bias would be.
   struct Extreme {
     const char* name;
     double data, weight, scale, bias;
   };
-  for (const Extreme& each : {Extreme{"underflow", 1000, 0.01, 1e-6, 0}, Extreme{"overflow", 0.001, 100, 1000, 0},
+  for (const Extreme& each : {Extreme{"underflow", 30000, 0.01, 1e-5, 0}, Extreme{"overflow", 0.001, 100, 1000, 0},
                               Extreme{"large_bias", 1, 1, 1, 1e5}}) {
     corpus.add(text("fold_with_", each.name), {f16}, [=](TestGraph& g) {
       const auto around = [](double size, bool is_constant) {
@@ -188,8 +197,8 @@ void add_constants(Corpus& corpus) {
       const Tensor x = g.input({4, 8}, {}, around(each.data / 8, false));
       const Tensor product = g.matmul(x, g.input({8, 8}, {}, around(each.weight, true)));
       Tensor y = g.mul(product, g.input({8}, {f32}, around(each.scale, true)));
-      if (each.bias != 0) y = g.add(y, g.input({8}, {f32}, around(each.bias, true)));
-      y.set_data_type(f32).set_output();
+      if (each.bias != 0) y = g.add(y, g.input({8}, {f32}, around(each.bias, true))).set_data_type(f32);
+      y.set_output();
     });
   }
   corpus.add("matmuls_that_share_an_input", {f16, f32}, [](TestGraph& g) {

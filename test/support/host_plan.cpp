@@ -4,6 +4,7 @@
 #include <cstring>
 #include <memory>
 
+#include "weft/passes/cancellation.hpp"
 #include "weft/planner/planner.hpp"
 #include "weft/reference/run.hpp"
 
@@ -80,10 +81,19 @@ Program planned_program(const Graph& graph, const Engines& engines, const Varian
 
 void run_planned(const Graph& graph, const VariantPack& pack, const Engines& engines, const VariantPack& constants,
                  Names unscaled) {
-  Program program = planned_program(graph, engines, constants, unscaled);
   Interface interface(*Access::state(graph));
   const std::vector<void*> given = interface.constants_in(constants);
   interface.make_optional(given);
+  std::vector<ValueId> ids;
+  for (std::size_t slot = 0; slot < given.size(); ++slot) {
+    if (given[slot] != nullptr) ids.push_back(interface.slots()[slot].id);
+  }
+  const auto read = [&](ValueId id) {
+    const auto* first = static_cast<const std::byte*>(given[interface.slot_of(id)]);
+    return std::vector(first, first + interface.slots()[interface.slot_of(id)].bytes);
+  };
+  for (const auto& [layer, scale] : cancelling_layers(Access::state(graph)->ir(), ids, read)) unscaled.insert(layer);
+  Program program = planned_program(graph, engines, constants, unscaled);
 
   const PoisonedBlock owned(program.memory.constants);
   std::memset(owned.data(), 0, program.memory.constants);

@@ -1,6 +1,7 @@
 // Folding constant per-channel scales and shifts, such as a batch norm, into the weights before them.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <unordered_map>
 #include <unordered_set>
@@ -19,6 +20,8 @@ struct ChannelTerm {
   ValueId constant;
   ValueId result;
 };
+
+inline bool is_scale(const ChannelTerm& term) { return term.mode == PointwiseMode::mul; }
 
 /// The axis of a layer's result that has one entry for each filter or column of its constant weight.
 /// Nothing if `node` is not such a layer.
@@ -73,12 +76,21 @@ inline void emit_folded(Emitter& e, const std::vector<ChannelTerm>& terms) {
   const DataType sum_type = is_wide_float(e[result].type) ? e[result].type : e.node().compute;
   const ValueId product = shift == none ? result : e.declare(sum_type, e[result].dims);
   e.define({product}, e.node().op, {e.input(0), weight});
-  // The libraries' fused kernels take a bias of the result's type.
-  if (shift != none) emit_into(e, result, add, {product, emit_cast(e, shift, sum_type)});
+  if (shift == none) return;
+  // The libraries' fastest kernels take a bias of the result's type. A shift without a scale is never rounded for them,
+  // since nothing tells how much of the sums it cancels.
+  const bool is_exact = terms.size() == 1 && e[terms[0].constant].type == sum_type;
+  emit_into(e, result, add, {product, scale != none || is_exact ? emit_cast(e, shift, sum_type) : shift});
+}
+
+/// Whether weights that are rounded again would have fewer significant bits than the result.
+inline bool is_coarser(DataType weight, DataType result) {
+  return size_in_bits(weight) < size_in_bits(result) || (weight == bf16 && result == f16);
 }
 
 /// Returns the layers whose f16 weights were scaled, since those can leave the type's range. That shows only once
-/// they are computed; such a layer is then planned again, among the `unscaled`.
+/// they are computed; such a layer is then planned again, among the `unscaled`. Those also hold the layers that
+/// cancellation.hpp finds.
 inline Names fold_channel_terms(Ir& ir, const Names& unscaled) {
   Names scaled;
   const auto readers = readers_of(ir);
@@ -89,10 +101,11 @@ inline Names fold_channel_terms(Ir& ir, const Names& unscaled) {
     if (!axis || unscaled.contains(node.name)) continue;
     std::vector<ChannelTerm> terms = channel_terms(ir, readers, node.outputs[0], *axis);
     if (terms.empty() || (terms.size() == 1 && terms[0].mode == PointwiseMode::add)) continue;
-    for (const ChannelTerm& term : terms) {
-      folded.insert(term.result);
-      if (term.mode == PointwiseMode::mul && ir[node.inputs[1]].type == f16) scaled.insert(node.name);
-    }
+    const DataType weight_type = ir[node.inputs[1]].type;
+    const bool scales = std::any_of(terms.begin(), terms.end(), is_scale);
+    if (scales && is_coarser(weight_type, ir[terms.back().result].type)) continue;
+    if (scales && weight_type == f16) scaled.insert(node.name);
+    for (const ChannelTerm& term : terms) folded.insert(term.result);
     layers.emplace(node.outputs[0], std::move(terms));
   }
   if (layers.empty()) return scaled;

@@ -43,15 +43,16 @@ inline void emit_merged(Emitter& e, const std::vector<Projection>& projections) 
   }
 }
 
-/// The `scaled` layers stay apart, so that the range of each one's weights can be checked.
-inline void merge_projections(Ir& ir, const Names& scaled) {
+/// The `scaled` layers stay apart, so that the range of each one's weights can be checked. So do the `unscaled`
+/// ones, whose sums a merge would round before their terms.
+inline void merge_projections(Ir& ir, const Names& scaled, const Names& unscaled) {
   const auto readers = readers_of(ir);
   // The input, the result's type, the compute type and the bias's type: what the members of a merge share.
   using Kind = std::tuple<ValueId, DataType, DataType, std::optional<DataType>>;
   std::map<Kind, std::vector<Projection>> kinds;
   for (const Node& node : ir.nodes) {
     if (node.op.as<Matmul>() == nullptr || !layer_axis(ir, node) || ir[node.inputs[1]].rank() != 2) continue;
-    if (scaled.contains(node.name)) continue;
+    if (scaled.contains(node.name) || unscaled.contains(node.name)) continue;
     const Value& product = ir[node.outputs[0]];
     Projection projection{node.outputs[0], node.inputs[1], none, node.outputs[0]};
     const auto terms = channel_terms(ir, readers, projection.product, product.rank() - 1);

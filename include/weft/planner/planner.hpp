@@ -114,7 +114,7 @@ class Planner {
     fuse_grouped_matmuls(ir);
     propagate_constants(ir);
     scaled_ = for_speed ? fold_channel_terms(ir, unscaled) : Names{};
-    if (for_speed) merge_projections(ir, scaled_);
+    if (for_speed) merge_projections(ir, scaled_, unscaled);
     if (for_speed) split_odd_columns(ir);
     isolate_updates(ir);
   }

@@ -50,7 +50,12 @@ class Compiler {
 
   Plan compile() {
     log_listing("compiling for ", gpu_.name, " with cuDNN ", cudnnGetVersion(), ":\n", graph_->ir());
-    for (Names unscaled;;) {
+    Names unscaled;
+    for (const auto& [layer, scale] : constants_.cancelling_in(graph_->ir(), side_)) {
+      log_info(scale, " is not folded into ", layer, ": its shift cancels a large mean");
+      unscaled.insert(layer);
+    }
+    for (;;) {
       Program program = plan(unscaled);
       DeviceMemory memory = constants_.computed_for(program, side_);
       const std::vector<std::string> layers = badly_scaled(program, memory.get(), side_);
@@ -61,6 +66,11 @@ class Compiler {
   }
 
   Plan restore(const StoredProgram& stored) {
+    for (const auto& [layer, scale] : constants_.cancelling_in(graph_->ir(), side_)) {
+      if (runs_op(stored.program, scale)) continue;
+      log_info("the saved plan is replaced: it folds ", scale, " into ", layer, ", which cancels a large mean");
+      return compile();
+    }
     Program program = stored.program;
     std::map<std::string, Call*> first_calls;  // by step
     std::vector<Call*> distinct;

@@ -1,6 +1,8 @@
 // The memory that a plan owns.
 #pragma once
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -9,6 +11,7 @@
 #include <vector>
 
 #include "weft/pack/interface.hpp"
+#include "weft/passes/cancellation.hpp"
 #include "weft/planner/program.hpp"
 #include "weft/runtime/device.hpp"
 
@@ -44,6 +47,22 @@ class Constants {
       given_[slot] = (copy++)->get();
     }
     side.finish("copy the constants");
+  }
+
+  /// The layers of `graph` that these constants would make less accurate if folded, each with the op that scales it.
+  std::map<std::string, std::string> cancelling_in(const Ir& graph, const CaptureStream& side) const {
+    std::vector<ValueId> ids;
+    std::map<ValueId, std::size_t> slot_of;
+    for (std::size_t slot = 0; slot < given_.size(); ++slot) {
+      if (given_[slot] != nullptr) slot_of[ids.emplace_back(slots_[slot].id)] = slot;
+    }
+    if (!ids.empty()) side.wait_for_caller();
+    return cancelling_layers(graph, ids, [&](ValueId id) {
+      std::vector<std::byte> bytes(slots_[slot_of.at(id)].bytes);
+      copy_to(bytes.data(), slot_of.at(id), side);
+      side.finish("read a layer's scales and shifts");
+      return bytes;
+    });
   }
 
   /// What the runs of `program` will read.
@@ -93,6 +112,13 @@ class Constants {
   std::vector<DeviceMemory> copies_;
   std::map<std::string, std::weak_ptr<void>> computed_;  // by their setup
 };
+
+/// Whether a step of each run computes the op, which is not so for one that was folded.
+inline bool runs_op(const Program& program, const std::string& op) {
+  return std::any_of(program.steps.begin(), program.steps.end(), [&](const StepInfo& step) {
+    return std::find(step.ops.begin(), step.ops.end(), op) != step.ops.end();
+  });
+}
 
 /// The layers whose scaled weights have left f16's range.
 inline std::vector<std::string> badly_scaled(const Program& program, void* constants, const CaptureStream& side) {
