@@ -74,7 +74,9 @@ void describe(CLI::App& app, Arguments& arguments) {
   add(cache, "list", Command::list_cache, "List them, which is the default");
   add(cache, "clear", Command::clear_cache, "Remove them");
   add(app, "doctor", Command::doctor, "Report the GPU, the libraries, and what is missing");
-  app.footer("weft COMMAND --help lists the options of a command.");  // last, or each command would inherit it
+  // Last, or each command would inherit these.
+  app.usage("Usage: weft COMMAND [OPTION...]");
+  app.footer("weft COMMAND --help lists the options of a command.");
 }
 
 }  // namespace

@@ -46,10 +46,14 @@ expect 1 'cannot read "absent.json"' run absent.json
 expect 1 '^weft: x.bin: \$' explain x.bin
 echo '{"version": 1}' >bare.json
 expect 1 '^weft: bare.json: \$: the key "format" is missing' run bare.json
+sed 's/"max": 4/"max": 17592186044416/' graph.json >huge.json
+expect 1 'too little memory for the 562949953421312 bytes of "x"' run huge.json
 expect 1 'named "a\\x1bb"' run graph.json --fill $'a\eb=1'
 expect 2 'not a whole number' run graph.json --size rows=many
 expect 2 'must have the form NAME=NUMBER' run graph.json --fill x
+expect 2 'Usage' fly
 expect 2 'weft: .*fly' fly
+expect 2 'weft: .*clear' cache list clear
 expect 2 'weft: .*more.json' run graph.json more.json
 expect 2 'FILE is required' run
 expect 2 'weft: .*all' cache clear all
