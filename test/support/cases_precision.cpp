@@ -66,6 +66,11 @@ void add_products(Corpus& corpus) {
       g.matmul(bytes(g, {2, 24, 64}, f8_e5m2), bytes(g, {2, 64, 32}, right)).set_output();
     });
   }
+  corpus.add("infinite_bias_into_f8_e5m2", {f16}, [](TestGraph& g) {
+    const Tensor sums = g.matmul(g.input({32, 64}), g.input({64, 32}));
+    const Tensor bias = g.input({32}, {}, {.values = {infinity, -infinity}});
+    g.quantize(g.add(sums, bias), 1, f8_e5m2).set_output();
+  });
   corpus.add("odd_matmul_of_f8_e4m3", {bf16}, [](TestGraph& g) {
     g.matmul(bytes(g, {5, 19}, f8_e4m3), bytes(g, {19, 3}, f8_e4m3)).set_output();
   });

@@ -167,6 +167,7 @@ TEST_CASE("Matmuls and epilogues that cuDNN may get wrong are declined", "[cudnn
   CHECK_THAT(g.best(g.sub(1, y)), declined("first operand"));
   CHECK_THAT(g.best(g.tanh(y).set_data_type(f32)), declined("too coarse"));
   CHECK_THAT(g.best(g.cast(y, i32)), declined("i32, which is not fused"));
+  CHECK_THAT(g.best(g.cast(y, f8_e5m2)), declined("turns an infinity into"));
   CHECK_THAT(g.best(g.relu(y, {.compute_data_type = f64})), declined("computes in f64"));
   CHECK_THAT(g.best(g.add(y, g.input({3072}, {.alignment = 8}))), declined("not aligned"));
   CHECK_THAT(g.best(g.matmul(g.input({8, 32}, {.stride = {40, 1}}), b)), declined("not packed"));

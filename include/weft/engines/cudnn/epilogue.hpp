@@ -160,6 +160,7 @@ class Epilogue {
 
   void define(ValueId id, const Wire& wide) {
     require_narrow(step_.ir[id]);
+    require(step_.ir[id].type != f8_e5m2, "cuDNN's conversion to f8_e5m2 turns an infinity into the largest number");
     results_.emplace(id, wide);
     if (step_.operand_index(id) != none) graph_.copy(wide, in_memory(id));
   }
