@@ -51,7 +51,7 @@ class NormalisedLayer {
     return per_channel(name, [&](std::int64_t) { return size * (0.75 + random_.unit() / 2); });
   }
 
-  Tensor inv_deviation() { return g.rsqrt(variance).set_data_type(f32); }
+  Tensor inv_deviation() { return g.rsqrt(g.add(g.cast(variance, f64), 1e-9).set_data_type(f32)).set_data_type(f32); }
 
   /// The error of the plan with constants over that of the plan without, which fuses the terms in full precision.
   double error_ratio(Tensor y) {
