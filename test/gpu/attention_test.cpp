@@ -5,9 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "gpu/device.hpp"
-#include "support/harness.hpp"
-#include "weft/plan.hpp"
+#include "gpu/replay.hpp"
 
 namespace weft::test {
 namespace {
@@ -28,8 +26,9 @@ struct Dropping {
 
   bool sees(std::int64_t index) const { return !causal || index % edge_size <= index % cells / edge_size; }
 
-  /// What dropout multiplied each weight by. With v and dO the identity, o holds the weights and dv their transpose.
-  Weights factors_of(bool backward) const {
+  /// What dropout multiplied each weight by, in each launch. With v and dO the identity, o holds the weights and dv
+  /// their transpose.
+  std::vector<Weights> factors_of(bool backward) const {
     TestGraph g({type});
     const Dims dims = {2, heads / 2, edge_size, edge_size};
     Hint identity = {.values = Weights(cells)};
@@ -48,18 +47,33 @@ struct Dropping {
     g.div(dropped, plain.o).set_data_type(f64).set_name("factors").set_output().set_stride(detail::dense_strides(dims));
 
     const Memory memory(g, 0);
-    const Context context;
+    const Context& context = shared_context();
     const Mirror mirror(memory);
     const Plan plan = compile(g, context.handle());
     const GuardedBlock workspace = make_workspace(plan.workspace_size());
-    plan.execute(context.handle(), mirror.pack(), workspace.data());
-    const auto* factors = reinterpret_cast<const double*>(mirror.download()["factors"].data());
-    return {factors, factors + heads * cells};
+    const BoundPlan bound = plan.bind(context.handle(), mirror.pack(), workspace.data());
+    std::vector<Memory> rounds;
+    rounds.reserve(launch_rounds);
+    for (int round = 0; round < launch_rounds; ++round) rounds.emplace_back(g, 0, round);
+    Launcher{mirror, workspace, context.stream(), [&] { bound.launch(); }}.run(rounds);
+    std::vector<Weights> launches;
+    for (const Memory& round : rounds) {
+      const auto* factors = reinterpret_cast<const double*>(round["factors"].data());
+      launches.emplace_back(factors, factors + heads * cells);
+    }
+    return launches;
+  }
+
+  /// It depends on the seed and the offset, and not on the other inputs.
+  std::vector<bool> mask(bool backward = false) const {
+    const std::vector<Weights> launches = factors_of(backward);
+    std::vector<bool> first = mask_in(launches.front());
+    for (std::size_t index = 1; index < launches.size(); ++index) CHECK((mask_in(launches[index]) == first));
+    return first;
   }
 
   /// Whether each visible weight was kept. Each must be 0, or scaled to make up for the others.
-  std::vector<bool> mask(bool backward = false) const {
-    const Weights factors = factors_of(backward);
+  std::vector<bool> mask_in(const Weights& factors) const {
     std::vector<bool> kept;
     std::int64_t misscaled = 0;
     for (std::int64_t index = 0; index < std::ssize(factors); ++index) {

@@ -1,4 +1,4 @@
-// One small graph for the tests of the runtime's API, and ways to run any.
+// One small graph for the tests of the runtime's API.
 #pragma once
 
 #include <catch2/catch_test_macros.hpp>
@@ -6,8 +6,7 @@
 #include <functional>
 #include <string>
 
-#include "gpu/device.hpp"
-#include "support/harness.hpp"
+#include "gpu/replay.hpp"
 #include "weft/saved_plan.hpp"
 
 namespace weft::test {
@@ -33,6 +32,11 @@ struct Run {
   /// Waits for the GPU.
   Outcome outcome() const { return trial.judge(gpu.download()); }
 
+  /// Judges several calls of `launch`, which runs on this memory and `stream`, each on other inputs.
+  Outcome launches(const GuardedBlock& workspace, cudaStream_t stream, const std::function<void()>& launch) const {
+    return Launcher{gpu, workspace, stream, launch}.check(trial);
+  }
+
   Trial trial;
   Memory host = trial.fresh_memory();
   Mirror gpu{host};
@@ -45,6 +49,11 @@ struct NeedsGpu {
 struct Compiled : NeedsGpu {
   void execute(const VariantPack& pack) const { plan.execute(context.handle(), pack, workspace.data()); }
   BoundPlan bind(const VariantPack& pack) const { return plan.bind(context.handle(), pack, workspace.data()); }
+
+  /// Judges several launches of `bound`, which has the addresses of `memory` and this workspace.
+  Outcome launches(const BoundPlan& bound, const Run& memory) const {
+    return memory.launches(workspace, context.stream(), [&] { bound.launch(); });
+  }
 
   Context context;
   Plan plan = compile(block().graph(), context.handle());  // every test also shows that a plan outlives its graph
@@ -61,18 +70,6 @@ inline std::string refusal(const std::function<void()>& call, ErrorCode code = E
     return error.what();
   }
   return "nothing was thrown";
-}
-
-/// Runs `plan` on fresh memory for `trial`, whose graph has the same names.
-inline Outcome outcome_of(const Plan& plan, const Trial& trial) {
-  return trial.check([&](const Graph&, const Memory& memory) {
-    const Context context;
-    const Mirror mirror(memory);
-    const GuardedBlock workspace = make_workspace(plan.workspace_size());
-    plan.execute(context.handle(), mirror.pack(), workspace.data());
-    mirror.download();
-    workspace.check_guards();
-  });
 }
 
 }  // namespace weft::test

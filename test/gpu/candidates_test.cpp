@@ -2,8 +2,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <cstdlib>
 
-#include "gpu/device.hpp"
-#include "support/harness.hpp"
+#include "gpu/replay.hpp"
 #include "support/random.hpp"
 #include "weft/engines/cudnn/engine.hpp"
 
@@ -50,7 +49,7 @@ detail::Step step_of(const TestGraph& graph) {
 
 TEST_CASE("every precompiled convolution engine matches the reference", "[candidates]") {
   require_gpu();
-  const Context context;
+  const Context& context = shared_context();
   const detail::cudnn::CudnnEngine engine(context.handle(), {.thorough = true});
   const char* first = std::getenv("WEFT_TEST_SEED");
   const std::uint64_t start = first != nullptr ? std::strtoull(first, nullptr, 10) : 0;
@@ -66,15 +65,13 @@ TEST_CASE("every precompiled convolution engine matches the reference", "[candid
       } catch (const Error&) {
         continue;  // the planner would take the next
       }
-      const Outcome outcome = trial.check([&](const Graph&, const Memory& memory) {
-        const Mirror mirror(memory);
-        const GuardedBlock workspace(kernel->workspace_size(), detail::workspace_alignment);
+      const GuardedBlock workspace(kernel->workspace_size(), detail::workspace_alignment);
+      const auto enqueue = [&](const Mirror& mirror) {
         std::vector<void*> operands;
-        for (const Buffer& buffer : memory.buffers()) operands.push_back(mirror[buffer.tensor().name()]);
+        for (const Buffer& buffer : trial.expected().buffers()) operands.push_back(mirror[buffer.tensor().name()]);
         kernel->launch({context.handle(), context.stream(), operands, workspace.data()});
-        mirror.download();
-        workspace.check_guards();
-      });
+      };
+      const Outcome outcome = outcome_of(enqueue, workspace, trial);
       INFO(outcome.failure);
       CHECK(outcome.passed());
     }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <catch2/catch_test_macros.hpp>
 #include <cstdio>
+#include <map>
 #include <stdexcept>
 
 namespace weft::test {
@@ -12,7 +13,7 @@ namespace {
 
 using detail::check;
 
-constexpr int poison = 0xff;
+constexpr int poison_byte = 0xff;
 
 bool announce_gpu() {
   int count = 0;
@@ -23,10 +24,9 @@ bool announce_gpu() {
   return true;
 }
 
-/// A copy from pageable memory may return before it has landed.
+/// A copy from pageable memory may return before it has landed. One to it does not.
 void transfer(void* to, const void* from, std::size_t bytes) {
   check(cudaMemcpy(to, from, bytes, cudaMemcpyDefault), "copy a test's buffer");
-  check(cudaDeviceSynchronize(), "finish a copy");
 }
 
 }  // namespace
@@ -41,18 +41,42 @@ void require_gpu() {
   if (!has_gpu) SKIP("skipped: no GPU");
 }
 
+const Context& shared_context() {
+  // Never destroyed, since CUDA may have shut down by then.
+  static auto& contexts = *new std::map<int, Context>;
+  return contexts[detail::current_device()];
+}
+
+void copy_async(void* to, const void* from, std::size_t bytes, cudaStream_t stream) {
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "copy a test's buffer");
+}
+
 GuardedBlock::GuardedBlock(std::size_t bytes, std::size_t alignment) : bytes_(bytes) {
-  const std::size_t total = bytes + 2 * guard_bytes + 2 * alignment;
+  allocate(alignment);
+  check(cudaMemset(data_ - guard_bytes, poison_byte, bytes + 2 * guard_bytes), "poison a test's buffer");
+  check(cudaDeviceSynchronize(), "finish the poisoning");
+}
+
+GuardedBlock::GuardedBlock(std::span<const std::byte> image, std::size_t alignment)
+    : bytes_(image.size() - 2 * guard_bytes) {
+  allocate(alignment);
+  transfer(data_ - guard_bytes, image.data(), image.size());
+}
+
+void GuardedBlock::allocate(std::size_t alignment) {
   void* address = nullptr;
-  check(cudaMalloc(&address, total), "allocate a test's buffer");
+  check(cudaMalloc(&address, bytes_ + 2 * guard_bytes + 2 * alignment), "allocate a test's buffer");
   allocation_.reset(address);
   data_ = exactly_aligned(static_cast<std::byte*>(address) + guard_bytes, alignment);
-  check(cudaMemset(address, poison, total), "poison a test's buffer");
-  check(cudaDeviceSynchronize(), "finish the poisoning");
+}
+
+void GuardedBlock::poison(cudaStream_t stream) const {
+  check(cudaMemsetAsync(data_, poison_byte, bytes_, stream), "poison a test's buffer");
 }
 
 void GuardedBlock::upload(std::span<const std::byte> image) const {
   transfer(data_ - guard_bytes, image.data(), image.size());
+  check(cudaDeviceSynchronize(), "finish a copy");
 }
 
 void GuardedBlock::download(std::span<std::byte> image) const {
@@ -64,15 +88,22 @@ void GuardedBlock::check_guards() const {
   for (const std::byte* guard : {data_ - guard_bytes, data_ + bytes_}) {
     std::vector<unsigned char> found(guard_bytes);
     transfer(found.data(), guard, guard_bytes);
-    if (std::count(found.begin(), found.end(), poison) == std::ssize(found)) continue;
+    if (std::count(found.begin(), found.end(), poison_byte) == std::ssize(found)) continue;
     throw std::runtime_error(detail::text("the guard ", guard < data_ ? "before " : "after ", bytes_,
                                           " bytes of workspace or other device memory was written"));
   }
 }
 
 Mirror::Mirror(const Memory& host) : host_(host) {
-  for (const Buffer& buffer : host.buffers()) {
-    blocks_.emplace_back(buffer.tensor().size_in_bytes(), buffer.tensor().alignment()).upload(buffer.image());
+  for (const Buffer& buffer : host.buffers())
+    blocks_.push_back(GuardedBlock(buffer.image(), buffer.tensor().alignment()));
+  check(cudaDeviceSynchronize(), "finish the copies");
+}
+
+void Mirror::copy_from(const Mirror& source, cudaStream_t stream) const {
+  for (std::size_t index = 0; index < blocks_.size(); ++index) {
+    copy_async(blocks_[index].data() - guard_bytes, source.blocks_[index].data() - guard_bytes,
+               host_.buffers()[index].image().size(), stream);
   }
 }
 

@@ -24,6 +24,9 @@ std::int64_t heap_bytes();
 /// luck.
 using Context = detail::OwnHandle;
 
+/// The process's own for the current GPU, since a handle is slow to create. It is for the main thread.
+const Context& shared_context();
+
 /// Device memory with `guard_bytes` on both sides, at exactly the given alignment.
 class GuardedBlock {
  public:
@@ -31,6 +34,9 @@ class GuardedBlock {
   GuardedBlock(std::size_t bytes, std::size_t alignment);
 
   std::byte* data() const { return data_; }
+
+  /// Enqueues a fill with NaN, which leaves the guards as they are.
+  void poison(cudaStream_t stream) const;
 
   /// `image` holds the guards too.
   void upload(std::span<const std::byte> image) const;
@@ -40,10 +46,20 @@ class GuardedBlock {
   void check_guards() const;
 
  private:
+  friend class Mirror;
+
+  /// The copy of `image` may still be under way.
+  GuardedBlock(std::span<const std::byte> image, std::size_t alignment);
+
+  void allocate(std::size_t alignment);
+
   detail::Owned<void*, cudaFree> allocation_;
-  std::byte* data_;
+  std::byte* data_ = nullptr;
   std::size_t bytes_;
 };
+
+/// Enqueues a copy.
+void copy_async(void* to, const void* from, std::size_t bytes, cudaStream_t stream);
 
 /// A workspace that has only the 16-byte alignment that a plan may ask for.
 inline GuardedBlock make_workspace(std::size_t bytes) { return {bytes, detail::default_alignment}; }
@@ -59,6 +75,9 @@ class Mirror {
   /// Every buffer but the constants. Keys are names, so that they serve any graph which has those.
   VariantPack pack() const { return pack_of(false); }
   VariantPack constants() const { return pack_of(true); }
+
+  /// Enqueues a copy of all that `source`, a mirror for the same graph, holds.
+  void copy_from(const Mirror& source, cudaStream_t stream) const;
 
   /// Waits for the GPU, and copies everything back.
   const Memory& download() const;

@@ -1,20 +1,23 @@
-// The corpus and random graphs, on the GPU. docs/testing.md lists the variables that choose among them.
+// The corpus, the random graphs and the soak, on the GPU. docs/testing.md lists the variables that choose among them.
 #include <algorithm>
 #include <catch2/catch_test_macros.hpp>
 #include <charconv>
 #include <chrono>
+#include <cmath>
 #include <cstdio>
 #include <cstdlib>
+#include <exception>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "gpu/device.hpp"
+#include "gpu/replay.hpp"
 #include "support/attention.hpp"
 #include "support/cases.hpp"
-#include "support/harness.hpp"
+#include "support/exact.hpp"
 #include "support/random.hpp"
 #include "support/random_graph.hpp"
 #include "weft/saved_plan.hpp"
@@ -36,36 +39,32 @@ std::optional<std::uint64_t> as_number(std::string_view digits) {
   return result.ec == std::errc() && result.ptr == end ? std::optional(number) : std::nullopt;
 }
 
-enum class Kind { corpus, random, attention };
-
-/// The seed in a name such as "attention_17".
-std::optional<std::uint64_t> attention_seed(std::string_view name) {
-  constexpr std::string_view prefix = "attention_";
-  return name.starts_with(prefix) ? as_number(name.substr(prefix.size())) : std::nullopt;
+std::uint64_t number_setting(const char* name, const char* otherwise) {
+  const std::optional<std::uint64_t> number = as_number(setting(name, otherwise));
+  if (!number) FAIL(name << " must be a number");
+  return number.value_or(0);
 }
 
-Kind kind_of(const Case& subject) {
-  if (as_number(subject.name)) return Kind::random;
-  return attention_seed(subject.name) ? Kind::attention : Kind::corpus;
-}
+/// Cases that are drawn from the seeds 0, 1, 2 and so on.
+struct Series {
+  Case (*draw)(std::uint64_t seed);
+  std::string_view prefix;  ///< Of each name, before the seed.
+  const char* variable;     ///< It says how many run.
+  const char* usual_count;
+  std::uint64_t tuned_one_in = 16;
 
-/// The corpus, the random graphs and the random attentions, as far as this process is to run them.
-std::vector<Case> chosen_cases() {
-  std::vector<Case> cases = all_cases(Size::huge);
-  if (const std::string_view only = setting("WEFT_TEST_CASE"); !only.empty()) {
-    if (const auto seed = as_number(only)) return {random_case(*seed)};
-    if (const auto seed = attention_seed(only)) return {random_attention_case(*seed)};
-    std::erase_if(cases, [&](const Case& each) { return !each.name.starts_with(only); });
-    if (cases.empty()) FAIL("WEFT_TEST_CASE: no case's name starts with " << only);
-    return cases;
+  std::optional<std::uint64_t> seed_in(std::string_view name) const {
+    return name.starts_with(prefix) ? as_number(name.substr(prefix.size())) : std::nullopt;
   }
-  const auto graphs = as_number(setting("WEFT_TEST_GRAPHS", "100"));
-  if (!graphs) FAIL("WEFT_TEST_GRAPHS must be a number");
-  for (std::uint64_t seed = 0; seed < graphs.value_or(0); ++seed) cases.push_back(random_case(seed));
-  const auto attentions = as_number(setting("WEFT_TEST_ATTENTION", "50"));
-  if (!attentions) FAIL("WEFT_TEST_ATTENTION must be a number");
-  for (std::uint64_t seed = 0; seed < attentions.value_or(0); ++seed) cases.push_back(random_attention_case(seed));
+};
 
+const Series random_graphs = {random_case, "", "WEFT_TEST_GRAPHS", "100"};
+const Series random_attentions = {random_attention_case, "attention_", "WEFT_TEST_ATTENTION", "50"};
+const Series soak_graphs = {soak_case, "soak_", "WEFT_TEST_SOAK", "50", 64};
+const Series exact_matmuls = {exact_matmul_case, "matmul_", "WEFT_TEST_MATMULS", "20"};
+
+/// Those of `cases` that this process is to run.
+std::vector<Case> shard_of(const std::vector<Case>& cases) {
   const std::string_view shard = setting("WEFT_TEST_SHARD", "0/1");
   const std::uint64_t count = as_number(shard.substr(shard.find('/') + 1)).value_or(0);
   const std::uint64_t index = as_number(shard.substr(0, shard.find('/'))).value_or(count);
@@ -78,15 +77,46 @@ std::vector<Case> chosen_cases() {
   return mine;
 }
 
+std::vector<Case> chosen_of(const Series& series) {
+  if (const std::string_view only = setting("WEFT_TEST_CASE"); !only.empty()) {
+    const std::optional<std::uint64_t> seed = series.seed_in(only);
+    return seed ? std::vector{series.draw(*seed)} : std::vector<Case>{};
+  }
+  std::vector<Case> cases(number_setting(series.variable, series.usual_count));
+  for (std::uint64_t seed = 0; seed < cases.size(); ++seed) cases[seed] = series.draw(seed);
+  return shard_of(cases);
+}
+
+std::vector<Case> chosen_of_corpus() {
+  std::vector<Case> cases = all_cases(Size::huge);
+  const std::string_view only = setting("WEFT_TEST_CASE");
+  if (only.empty()) return shard_of(cases);
+  for (const Series& series : {random_graphs, random_attentions, soak_graphs, exact_matmuls}) {
+    if (series.seed_in(only)) return {};
+  }
+  std::erase_if(cases, [&](const Case& each) { return !each.name.starts_with(only); });
+  if (cases.empty()) FAIL("WEFT_TEST_CASE: no case's name starts with " << only);
+  return cases;
+}
+
 /// It follows from the name, so that a case runs alone as it did among the others.
-std::string_view mode_for(const Case& subject) {
+std::string_view mode_for(const Case& subject, std::uint64_t tuned_one_in) {
   std::uint64_t hash = 0;
   for (const char letter : subject.name) hash = scramble(hash + letter);
-  return setting("WEFT_TEST_MODE", hash % 16 == 0   ? "tuned"
-                                   : hash % 16 < 6  ? "launch"
-                                   : hash % 16 < 11 ? "restored"
-                                                    : "execute");
+  return setting("WEFT_TEST_MODE", hash % tuned_one_in == 0 ? "tuned" : hash % 3 == 0 ? "restored" : "quick");
 }
+
+/// One for all cases, so that a key which misses something shows as a wrong result. Shards share it through a folder.
+const Cache& shared_cache() {
+  static const Cache cache = setting("WEFT_CACHE_DIR").empty() ? Cache({.disk_limit = 0}) : Cache();
+  return cache;
+}
+
+using Clock = std::chrono::steady_clock;
+
+const Clock::time_point process_start = Clock::now();
+
+double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
 
 /// The first lines of `message`, each cut to a width.
 std::string abridged(std::string_view message) {
@@ -103,13 +133,35 @@ std::string abridged(std::string_view message) {
 
 class Campaign {
  public:
+  /// `series` is null for the corpus.
+  explicit Campaign(const Series* series) : series_(series) {}
+
+  void run() {
+    require_gpu();
+    const std::vector<Case> cases = series_ != nullptr ? chosen_of(*series_) : chosen_of_corpus();
+    chosen_ = cases.size();
+    const auto limit = static_cast<double>(number_setting("WEFT_TEST_SECONDS", "1000000"));
+    for (const Case& subject : cases) {
+      if (seconds_since(process_start) > limit) break;
+      run(subject);
+    }
+    summarize();
+    if (graphs_ == chosen_) return;
+    SKIP("skipped: the time ran out" << (graphs_ > 0 ? "; go on with WEFT_TEST_AFTER=" + cases[graphs_ - 1].name : ""));
+  }
+
+ private:
   void run(const Case& subject) {
-    const std::string_view mode = mode_for(subject);
+    const std::string_view mode = mode_for(subject, series_ != nullptr ? series_->tuned_one_in : 16);
     INFO("WEFT_TEST_CASE=" << subject.name << " WEFT_TEST_MODE=" << mode);  // also shown if the process is killed
-    if (mode != "execute" && mode != "launch" && mode != "restored" && mode != "tuned") FAIL("there is no such mode");
+    if (mode != "quick" && mode != "restored" && mode != "tuned") FAIL("there is no such mode");
     std::string plan;
-    const Outcome outcome =
-        check(subject, [&](const Graph& graph, const Memory& memory) { run_on_gpu(graph, memory, mode, plan); });
+    Outcome outcome;
+    try {
+      outcome = run_on_gpu(Trial(subject), mode, plan);
+    } catch (const std::exception& error) {
+      outcome.failure = text("case \"", subject.name, "\" threw: ", error.what(), '\n');
+    }
     ++graphs_;
     CHECK(outcome.passed());
     if (outcome.passed()) {
@@ -125,33 +177,31 @@ class Campaign {
   }
 
   void summarize() const {
-    std::string line = text(graphs_, " graphs, ", failed_.size(), " failed ", failed_, "; steps:");
+    std::string line =
+        text(graphs_, " of ", chosen_, " graphs ran, ", failed_.size(), " failed ", failed_, "; ",
+             std::lround(seconds_since(start_)), " s, ", std::lround(compiling_), " of them compiling; steps:");
     for (const auto& [engine, count] : steps_) line += text(' ', engine, ' ', count);
     std::printf("%s; closest to its tolerance: %s, at %.2f\n", line.c_str(), closest_.second.c_str(), closest_.first);
     std::fflush(stdout);
   }
 
- private:
-  void run_on_gpu(const Graph& graph, const Memory& memory, std::string_view mode, std::string& description) {
-    const Context context;
+  Outcome run_on_gpu(const Trial& trial, std::string_view mode, std::string& description) {
+    cudnnHandle_t handle = shared_context().handle();
+    const Memory memory = trial.fresh_memory();
     const Mirror mirror(memory);
     const CompileOptions options = {.effort = mode == "tuned" ? Effort::tuned : Effort::quick,
                                     .constants = mirror.constants(),
                                     .time_budget = std::chrono::seconds(2),
-                                    .cache = cache_};
-    Plan plan = compile(graph, context.handle(), options);
+                                    .cache = shared_cache()};
+    const Clock::time_point start = Clock::now();
+    Plan plan = compile(trial.graph(), handle, options);
     description = to_string(plan);
-    if (mode == "restored") plan = plan_from_json(to_json(plan)).restore(context.handle(), options);
-    for (const StepInfo& step : plan.steps()) ++steps_[step.engine];
-
-    const GuardedBlock workspace = make_workspace(plan.workspace_size());
-    if (mode == "launch") {
-      plan.bind(context.handle(), mirror.pack(), workspace.data()).launch();
-    } else {
-      plan.execute(context.handle(), mirror.pack(), workspace.data());
+    if (mode == "restored") plan = plan_from_json(to_json(plan)).restore(handle, options);
+    compiling_ += seconds_since(start);
+    for (const StepInfo& step : plan.steps()) {
+      ++steps_[step.variant.find("runtime-compiled") == std::string::npos ? step.engine : "cudnn (runtime-compiled)"];
     }
-    mirror.download();
-    workspace.check_guards();
+    return outcome_of(plan, trial);
   }
 
   /// After a fault in a kernel every CUDA call of the process fails, and so would every later test.
@@ -162,29 +212,29 @@ class Campaign {
     std::_Exit(EXIT_FAILURE);
   }
 
-  Cache cache_{{.disk_limit = 0}};  // so that a key which misses something shows as a wrong result
-  int graphs_ = 0;
+  const Series* series_;
+  Clock::time_point start_ = Clock::now();
+  double compiling_ = 0;  // seconds
+  std::size_t chosen_ = 0;
+  std::size_t graphs_ = 0;
   std::vector<std::string> failed_;
   std::map<std::string, int> steps_;                   // by engine
   std::pair<double, std::string> closest_ = {0, "-"};  // the largest share of a tolerance, and its case
 };
 
-void run_chosen(Kind kind) {
-  require_gpu();
-  Campaign campaign;
-  for (const Case& subject : chosen_cases()) {
-    if (kind_of(subject) == kind) campaign.run(subject);
-  }
-  campaign.summarize();
-}
+TEST_CASE("the corpus matches the reference", "[graphs][corpus]") { Campaign(nullptr).run(); }
 
-TEST_CASE("the corpus matches the reference", "[graphs][corpus]") { run_chosen(Kind::corpus); }
-
-TEST_CASE("random graphs match the reference", "[graphs][random]") { run_chosen(Kind::random); }
+TEST_CASE("random graphs match the reference", "[graphs][random]") { Campaign(&random_graphs).run(); }
 
 TEST_CASE("random mixes of attention's options match the reference", "[graphs][attention]") {
-  run_chosen(Kind::attention);
+  Campaign(&random_attentions).run();
 }
+
+TEST_CASE("contractions that feed each other's epilogues match the reference", "[soak]") {
+  Campaign(&soak_graphs).run();
+}
+
+TEST_CASE("deep matmuls of integers are exact", "[matmuls]") { Campaign(&exact_matmuls).run(); }
 
 }  // namespace
 }  // namespace weft::test

@@ -56,6 +56,7 @@ TEST_CASE("a deterministic plan gives the same bits in 100 runs", "[runtime][opt
   int equal = 1;
   for (int repeat = 1; repeat < 100; ++repeat) equal += bits() == first ? 1 : 0;
   CHECK(equal == 100);
+  CHECK(outcome_of(plan, run.trial));
   CHECK(plan.steps().back().engine == "cudnn");
 }
 
@@ -121,14 +122,13 @@ TEST_CASE_METHOD(Compiled, "a plan fills the caller's CUDA graph, and updates it
   cudaGraphExec_t instance = nullptr;
   REQUIRE(cudaGraphInstantiate(&instance, graph.get(), 0) == cudaSuccess);
   const detail::Owned<cudaGraphExec_t, cudaGraphExecDestroy> owned(instance);
-  REQUIRE(cudaGraphLaunch(instance, context.stream()) == cudaSuccess);
-  CHECK(run.outcome());
+  const auto launch = [&] { REQUIRE(cudaGraphLaunch(instance, context.stream()) == cudaSuccess); };
+  CHECK(run.launches(workspace, context.stream(), launch));
 
   const Run other(block({}, positive, 1));
   bound.rebind(other.pack(), workspace.data());
   bound.update(instance, node);
-  REQUIRE(cudaGraphLaunch(instance, context.stream()) == cudaSuccess);
-  CHECK(other.outcome());
+  CHECK(other.launches(workspace, context.stream(), launch));
 }
 
 }  // namespace

@@ -2,13 +2,14 @@
 #include "support/recurrent.hpp"
 
 #include <catch2/catch_test_macros.hpp>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "gpu/device.hpp"
-#include "support/harness.hpp"
+#include "gpu/replay.hpp"
 #include "support/host_plan.hpp"
 #include "weft/engines/cudnn/engine.hpp"
 #include "weft/engines/jit/engine.hpp"
@@ -18,41 +19,59 @@
 namespace weft::test {
 namespace {
 
-/// Runs a GPU's kernel as a step of a plan on the host: on copies of its operands, inside a CUDA graph.
-class RemoteKernel final : public detail::Kernel {
+/// A GPU's kernel as a CUDA graph, with device memory for its operands.
+class CapturedKernel {
  public:
-  RemoteKernel(std::unique_ptr<Kernel> kernel, detail::Step step, const Context& context)
-      : kernel_(std::move(kernel)), step_(std::move(step)), context_(context) {}
-
-  void launch(const detail::Launch& launch) const override {
-    std::vector<GuardedBlock> blocks;
+  CapturedKernel(std::unique_ptr<detail::Kernel> kernel, detail::Step step, const Context& context)
+      : kernel_(std::move(kernel)),
+        step_(std::move(step)),
+        stream_(context.stream()),
+        workspace_(kernel_->workspace_size(), detail::workspace_alignment) {
     std::vector<void*> copies;
-    for (std::size_t index = 0; index < launch.operands.size(); ++index) {
-      copies.push_back(blocks.emplace_back(bytes(index), detail::default_alignment).data());
-      copy(copies[index], launch.operands[index], bytes(index));
+    copies.reserve(step_.operands.size());
+    for (std::size_t index = 0; index < step_.operands.size(); ++index) {
+      copies.push_back(blocks_.emplace_back(bytes(index), detail::default_alignment).data());
     }
-    void* workspace = blocks.emplace_back(kernel_->workspace_size(), detail::workspace_alignment).data();
-    const detail::CudaGraphExec graph = detail::instantiate(detail::capture(context_.stream(), [&] {
-      kernel_->launch({context_.handle(), context_.stream(), copies, workspace});
+    graph_ = detail::instantiate(detail::capture(stream_, [&] {
+      kernel_->launch({context.handle(), stream_, copies, workspace_.data()});
     }));
-    detail::check(cudaGraphLaunch(graph.get(), context_.stream()), "launch a graph");
-    for (std::size_t index = 0; index < copies.size(); ++index) {
-      if (step_.ir[step_.operands[index]].is_output) copy(launch.operands[index], copies[index], bytes(index));
+  }
+
+  /// The operands are in host memory.
+  void run(const detail::Launch& launch) const {
+    const auto is_output = [&](std::size_t index) { return step_.ir[step_.operands[index]].is_output; };
+    for (std::size_t index = 0; index < blocks_.size(); ++index) {
+      copy_async(blocks_[index].data(), launch.operands[index], bytes(index), stream_);
     }
-    for (const GuardedBlock& block : blocks) block.check_guards();
+    workspace_.poison(stream_);
+    detail::check(cudaGraphLaunch(graph_.get(), stream_), "launch a graph");
+    for (std::size_t index = 0; index < blocks_.size(); ++index) {
+      if (is_output(index)) copy_async(launch.operands[index], blocks_[index].data(), bytes(index), stream_);
+    }
+    workspace_.check_guards();
+    for (const GuardedBlock& block : blocks_) block.check_guards();
   }
 
  private:
   std::size_t bytes(std::size_t index) const { return span_bytes(step_.ir[step_.operands[index]]); }
 
-  void copy(void* to, const void* from, std::size_t size) const {
-    detail::check(cudaMemcpyAsync(to, from, size, cudaMemcpyDefault, context_.stream()), "copy an operand");
-    detail::check(cudaStreamSynchronize(context_.stream()), "copy an operand");
-  }
-
-  std::unique_ptr<Kernel> kernel_;
+  std::unique_ptr<detail::Kernel> kernel_;
   detail::Step step_;
-  const Context& context_;
+  cudaStream_t stream_;
+  GuardedBlock workspace_;
+  std::vector<GuardedBlock> blocks_;
+  detail::CudaGraphExec graph_;
+};
+
+/// Runs a GPU's kernel as a step of a plan on the host.
+class RemoteKernel final : public detail::Kernel {
+ public:
+  explicit RemoteKernel(const CapturedKernel& captured) : captured_(captured) {}
+
+  void launch(const detail::Launch& launch) const override { captured_.run(launch); }
+
+ private:
+  const CapturedKernel& captured_;
 };
 
 /// Offers one candidate of an engine for recurrent steps, and remembers the labels of all.
@@ -70,13 +89,24 @@ class RemoteEngine final : public detail::Engine {
     count = offer.candidates.size();
     const detail::Candidate chosen = offer.candidates[index_ % count];
     label = chosen.label;
-    return {{{label, 1, [=, this] { return std::make_unique<RemoteKernel>(chosen.build(), step, context_); }}}, {}};
+    return {{{label, 1, [=, this] { return std::make_unique<RemoteKernel>(captured(chosen, step)); }}}, {}};
   }
 
   mutable std::size_t count = 0;
   mutable std::string label;
 
  private:
+  /// Every round launches the same graph.
+  const CapturedKernel& captured(const detail::Candidate& candidate, const detail::Step& step) const {
+    std::string key = detail::text(step.ir);
+    for (const detail::Value& value : step.ir.values) key += detail::text(value.strides);
+    const std::scoped_lock lock(mutex_);
+    if (!captured_.contains(key)) captured_.try_emplace(key, candidate.build(), step, context_);
+    return captured_.at(key);
+  }
+
+  mutable std::mutex mutex_;  // the planner builds kernels on several threads
+  mutable std::map<std::string, CapturedKernel> captured_;
   const Engine& engine_;
   std::size_t index_;
   const Context& context_;
@@ -87,9 +117,11 @@ void check_each_candidate(const Trial& trial, const detail::Engine& engine, cons
       "host", [](const detail::Step& step) { return detail::is_recurrent(step.ir.nodes.front().op) ? 0 : 1; });
   for (std::size_t index = 0, count = 1; index < count; ++index) {
     const RemoteEngine remote(engine, index, context);
-    const Outcome outcome = trial.check([&](const Graph& graph, const Memory& memory) {
+    const Runner runner = [&](const Graph& graph, const Memory& memory) {
       run_planned(graph, memory.pack(), {&others, &remote}, memory.constants());
-    });
+    };
+    Outcome outcome;
+    for (int round = 0; round < launch_rounds && outcome.passed(); ++round) outcome = trial.check(runner, round);
     count = remote.count;
     const bool may_refuse = remote.label.find("persistent") != std::string::npos;
     if (may_refuse && outcome.failure.find("NOT_SUPPORTED") != std::string::npos) continue;

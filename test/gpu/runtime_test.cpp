@@ -19,7 +19,8 @@ namespace {
 using Catch::Matchers::ContainsSubstring;
 
 /// Captures what `enqueue` puts on `stream`, under the strictest mode, and checks that only the replay does the work.
-void capture_and_replay(const Run& run, cudaStream_t stream, const std::function<void()>& enqueue) {
+void capture_and_replay(const Run& run, const GuardedBlock& workspace, cudaStream_t stream,
+                        const std::function<void()>& enqueue) {
   REQUIRE(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal) == cudaSuccess);
   CHECK_NOTHROW(enqueue());
   cudaGraph_t graph = nullptr;
@@ -30,8 +31,7 @@ void capture_and_replay(const Run& run, cudaStream_t stream, const std::function
   cudaGraphExec_t instance = nullptr;
   REQUIRE(cudaGraphInstantiate(&instance, graph, 0) == cudaSuccess);
   const detail::Owned<cudaGraphExec_t, cudaGraphExecDestroy> owned_instance(instance);
-  REQUIRE(cudaGraphLaunch(instance, stream) == cudaSuccess);
-  CHECK(run.outcome());
+  CHECK(run.launches(workspace, stream, [&] { REQUIRE(cudaGraphLaunch(instance, stream) == cudaSuccess); }));
 }
 
 TEST_CASE_METHOD(Compiled, "a pack takes names, ports and DLPack tensors", "[runtime]") {
@@ -43,6 +43,7 @@ TEST_CASE_METHOD(Compiled, "a pack takes names, ports and DLPack tensors", "[run
   };
   execute(pack());
   CHECK(run.outcome());
+  CHECK(launches(bind(pack()), run));
   w.device.device_type = kDLCPU;
   CHECK_THAT(refusal([&] { execute(pack()); }), ContainsSubstring("\"w\"") && ContainsSubstring("not on GPU"));
 }
@@ -57,7 +58,7 @@ TEST_CASE_METHOD(Compiled, "rebind changes the pointers, unless it throws", "[ru
   bound.launch();
   CHECK(run.outcome());
   CHECK(other.outcome());
-  CHECK_NOTHROW(other_workspace.check_guards());
+  CHECK(other.launches(other_workspace, context.stream(), [&] { bound.launch(); }));
 }
 
 TEST_CASE_METHOD(Compiled, "launch follows the work on the stream that it is given", "[runtime]") {
@@ -67,20 +68,22 @@ TEST_CASE_METHOD(Compiled, "launch follows the work on the stream that it is giv
   const GuardedBlock x(bytes, 16);
   const GuardedBlock ballast(std::size_t{1} << 30, 16);
   const BoundPlan delayed = bind(run.pack().set("x", x.data()));
-  REQUIRE(cudaMemsetAsync(ballast.data(), 0, std::size_t{1} << 30, stream.get()) == cudaSuccess);
-  REQUIRE(cudaMemcpyAsync(x.data(), run.gpu["x"], bytes, cudaMemcpyDefault, stream.get()) == cudaSuccess);
-  delayed.launch(stream.get());
-  CHECK(run.outcome());
+  CHECK(run.launches(workspace, stream.get(), [&] {
+    x.poison(stream.get());
+    ballast.poison(stream.get());
+    copy_async(x.data(), run.gpu["x"], bytes, stream.get());
+    delayed.launch(stream.get());
+  }));
 }
 
 TEST_CASE_METHOD(Compiled, "execute can be captured", "[runtime]") {
-  capture_and_replay(run, context.stream(), [&] { execute(run.pack()); });
+  capture_and_replay(run, workspace, context.stream(), [&] { execute(run.pack()); });
 }
 
 TEST_CASE_METHOD(Compiled, "launch can be captured", "[runtime]") {
   const BoundPlan bound = bind(run.pack());
   const auto stream = detail::create_stream();
-  capture_and_replay(run, stream.get(), [&] { bound.launch(stream.get()); });
+  capture_and_replay(run, workspace, stream.get(), [&] { bound.launch(stream.get()); });
 }
 
 TEST_CASE_METHOD(Compiled, "the handle may be on the default stream, and stays there", "[runtime]") {
@@ -88,9 +91,9 @@ TEST_CASE_METHOD(Compiled, "the handle may be on the default stream, and stays t
   plan = compile(block().graph(), context.handle());
   execute(run.pack());
   const Run launched;
-  bind(launched.pack()).launch();
+  const BoundPlan bound = bind(launched.pack());
   CHECK(run.outcome());
-  CHECK(launched.outcome());
+  CHECK(launched.launches(workspace, nullptr, [&] { bound.launch(); }));
   cudaStream_t stream = context.stream();
   CHECK(cudnnGetStream(context.handle(), &stream) == CUDNN_STATUS_SUCCESS);
   CHECK(stream == nullptr);
@@ -108,29 +111,23 @@ TEST_CASE_METHOD(Compiled, "a scalar on the host is read during execute, or duri
   gain = 1.5F;
   BoundPlan bound = bind(launched.pack().set("gain", &gain));
   gain = 0;
-  bound.launch();
-  CHECK(launched.outcome());
+  CHECK(launches(bound, launched));
 
   bound.rebind(run.pack(), workspace.data());  // from the host to the device
-  bound.launch();
-  CHECK(run.outcome());
+  CHECK(launches(bound, run));
 }
 
 TEST_CASE_METHOD(Compiled, "a scalar on the device is read at each launch", "[runtime]") {
-  const GuardedBlock gain(sizeof(float), sizeof(float));
-  const BoundPlan bound = bind(run.pack().set("gain", gain.data()));
-  gain.upload(run.host["gain"].image());
-  bound.launch();
-  CHECK(run.outcome());
+  CHECK(launches(bind(run.pack()), run));  // each round has another gain
 }
 
 TEST_CASE_METHOD(Compiled, "a bound plan outlives its plan", "[runtime]") {
-  const CompileOptions options = {.constants = {{"w", run.gpu["w"]}}};
+  const Run served(block({.is_constant = true}));
+  const CompileOptions options = {.constants = served.gpu.constants()};
   const GuardedBlock ample = make_workspace(std::size_t{1} << 27);
   const BoundPlan bound =
-      compile(block().graph(), context.handle(), options).bind(context.handle(), run.pack(), ample.data());
-  bound.launch();
-  CHECK(run.outcome());
+      compile(block().graph(), context.handle(), options).bind(context.handle(), served.pack(), ample.data());
+  CHECK(served.launches(ample, context.stream(), [&] { bound.launch(); }));
 }
 
 TEST_CASE_METHOD(Compiled, "constants are copied, from the host or the device", "[runtime]") {
@@ -143,10 +140,7 @@ TEST_CASE_METHOD(Compiled, "constants are copied, from the host or the device", 
     REQUIRE(cudaMemset(donor.gpu["w"], 0xff, bytes) == cudaSuccess);
     CHECK(plan.memory().constants >= bytes);
 
-    const Run next;
-    workspace = make_workspace(plan.workspace_size());
-    execute({{"x", next.gpu["x"]}, {"gain", next.gpu["gain"]}, {"y", next.gpu["y"]}});
-    CHECK(next.outcome());
+    CHECK(outcome_of(plan, Trial(block({.is_constant = true}))));
   }
 }
 
@@ -172,9 +166,7 @@ TEST_CASE_METHOD(Compiled, "tuning reports its progress, and gives back what it 
                                 .progress = [&](const Progress& now) { reports.push_back(now); },
                                 .allocator = {allocate, deallocate}});
     CHECK(held.size() == 1);  // the constants
-    workspace = make_workspace(tuned.workspace_size());
-    tuned.execute(context.handle(), run.pack(), workspace.data());
-    CHECK(run.outcome());
+    CHECK(outcome_of(tuned, Trial(block({.is_constant = true}))));
   }
   CHECK(held.empty());
   REQUIRE_FALSE(reports.empty());
@@ -189,6 +181,7 @@ TEST_CASE_METHOD(Compiled, "a profile times every step", "[runtime]") {
   for (const StepInfo& step : plan.steps()) CHECK_FALSE(step.microseconds.has_value());
   CHECK_THAT(to_string(profiled), ContainsSubstring("GB/s"));
   CHECK_NOTHROW(workspace.check_guards());
+  CHECK(outcome_of(profiled, run.trial));
 }
 
 TEST_CASE_METHOD(Compiled, "a plan prints as text and as a picture", "[runtime]") {
@@ -218,6 +211,7 @@ TEST_CASE_METHOD(Compiled, "two threads run one plan, with a handle each", "[run
   second.get();
   CHECK(run.outcome());
   CHECK(other.outcome());
+  CHECK(launches(bind(run.pack()), run));
 }
 
 TEST_CASE_METHOD(Compiled, "bad arguments are refused, and harm nothing", "[runtime]") {
@@ -234,8 +228,7 @@ TEST_CASE_METHOD(Compiled, "bad arguments are refused, and harm nothing", "[runt
   CHECK_THAT(refusal([&] { compile(run.trial.graph(), nullptr); }), ContainsSubstring("handle"));
 
   CHECK_THAT(run.outcome().failure, ContainsSubstring("never written"));
-  execute(run.pack());
-  CHECK(run.outcome());
+  CHECK(launches(bind(run.pack()), run));
 }
 
 }  // namespace

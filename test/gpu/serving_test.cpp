@@ -26,8 +26,8 @@ Case request(std::uint64_t seed) {
 class Server {
  public:
   Server(const Plan& plan, std::uint64_t seed) : plan_(plan), run_(request(seed)) {
-    bound_.launch();
-    CHECK(run_.outcome());
+    CHECK(run_.launches(workspace_, context_.stream(), [&] { bound_.launch(); }));
+    run_.gpu.download();
   }
 
   /// By turns through `launch` and `execute`. Returns how many gave the bits of the run that was checked.
@@ -37,6 +37,7 @@ class Server {
     int right = 0;
     for (int index = 0; index < requests; ++index) {
       detail::check(cudaMemsetAsync(run_.gpu["y"], 0xff, found.size(), context_.stream()), "clear the output");
+      workspace_.poison(context_.stream());
       index % 2 == 0 ? bound_.launch() : plan_.execute(context_.handle(), pack_, workspace_.data());
       detail::check(cudaMemcpyAsync(found.data(), run_.gpu["y"], found.size(), cudaMemcpyDefault, context_.stream()),
                     "copy");
@@ -55,7 +56,7 @@ class Server {
   BoundPlan bound_ = plan_.bind(context_.handle(), pack_, workspace_.data());
 };
 
-TEST_CASE("8 threads serve 10,000 requests each from one plan", "[soak]") {
+TEST_CASE("8 threads serve 10,000 requests each from one plan", "[serving]") {
   require_gpu();
   const Plan plan = compile(request(0).graph(), Context().handle());
   std::deque<Server> servers;
@@ -67,7 +68,7 @@ TEST_CASE("8 threads serve 10,000 requests each from one plan", "[soak]") {
   for (std::future<int>& thread : threads) CHECK(thread.get() == 10'000);
 }
 
-TEST_CASE("100,000 launches leave host and device memory flat", "[soak]") {
+TEST_CASE("100,000 launches leave host and device memory flat", "[serving]") {
   require_gpu();
   const Context context;
   const Run run(request(0));
@@ -82,6 +83,7 @@ TEST_CASE("100,000 launches leave host and device memory flat", "[soak]") {
       if (index % 100 == 0) bound.rebind(pack, workspace.data());
     }
     CHECK(run.outcome());
+    CHECK(run.launches(workspace, context.stream(), [&] { bound.launch(); }));
     std::size_t free = 0;
     std::size_t total = 0;
     REQUIRE(cudaMemGetInfo(&free, &total) == cudaSuccess);

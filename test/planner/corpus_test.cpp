@@ -36,5 +36,9 @@ TEST_CASE("planned random graphs match the reference", "[planner]") {
   for (int seed = 0; seed < 300; ++seed) check_both_extremes(random_case(seed));
 }
 
+TEST_CASE("planned soak graphs match the reference", "[planner]") {
+  for (int seed = 0; seed < 8; ++seed) check_both_extremes(soak_case(seed));
+}
+
 }  // namespace
 }  // namespace weft::test

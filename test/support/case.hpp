@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "support/random.hpp"
 #include "weft/graph.hpp"
 
 namespace weft::test {
@@ -29,6 +30,8 @@ struct Hint {
   bool is_constant = false;
   /// On a GPU, this one-element input or constant is passed in host memory.
   bool on_host = false;
+  /// If set, it draws the element at each position in row-major order.
+  std::function<double(Random&, std::int64_t position)> draw = {};
 };
 
 /// For variances, and for the operands of log and sqrt.
@@ -79,6 +82,7 @@ struct Case {
   GraphOptions options = {};
   Size size = Size::small;
   std::uint64_t seed = 0;  ///< Of the inputs' values.
+  bool is_exact = false;   ///< Its results get no tolerance: every sum of its data is exact, in any order.
 
   TestGraph graph() const {
     TestGraph built(options);

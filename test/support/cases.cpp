@@ -48,6 +48,11 @@ void Corpus::add(const std::string& name, const Types& types, const std::functio
   }
 }
 
+void Corpus::add_exact(const std::string& name, const Types& types, const std::function<void(TestGraph&)>& build) {
+  add(name, types, build);
+  for (auto added = cases_.end() - std::ssize(types); added != cases_.end(); ++added) added->is_exact = true;
+}
+
 Hint weights_for(std::int64_t fan_in, bool is_constant) {
   const double bound = std::sqrt(3.0 / static_cast<double>(std::max<std::int64_t>(fan_in, 1)));
   return {.low = -bound, .high = bound, .is_constant = is_constant};
@@ -67,6 +72,7 @@ std::vector<Case> op_cases() {
   Corpus corpus;
   add_pointwise_cases(corpus);
   add_contraction_cases(corpus);
+  add_exact_cases(corpus);
   add_reduction_cases(corpus);
   add_training_cases(corpus);
   add_attention_cases(corpus);

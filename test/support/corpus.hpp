@@ -22,6 +22,9 @@ class Corpus {
   /// Adds "name/type" for each of `types`, as the graph's I/O type. The size follows from the graph's work.
   void add(const std::string& name, const Types& types, const std::function<void(TestGraph&)>& build);
 
+  /// The same, for data whose results must be exact.
+  void add_exact(const std::string& name, const Types& types, const std::function<void(TestGraph&)>& build);
+
   std::vector<Case> take() { return std::move(cases_); }
 
  private:
@@ -43,6 +46,7 @@ std::string label(const Dims& dims);
 // The parts of `op_cases`.
 void add_pointwise_cases(Corpus& corpus);
 void add_contraction_cases(Corpus& corpus);
+void add_exact_cases(Corpus& corpus);
 void add_reduction_cases(Corpus& corpus);
 void add_indexing_cases(Corpus& corpus);
 void add_training_cases(Corpus& corpus);

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <exception>
 #include <ostream>
+#include <utility>
 #include <vector>
 
 #include "weft/core/element.hpp"
@@ -81,7 +82,7 @@ class Comparison {
     const auto found = load<double>(type_, actual_.data(), offset);
     const auto wanted = load<double>(type_, expected_.data(), offset);
     if (std::isnan(wanted)) return std::isnan(found) && !is_poisoned(offset);
-    if (std::isinf(wanted)) return found == wanted;
+    if (std::isinf(wanted) || found == wanted) return found == wanted;
     const double share = std::abs(found - wanted) / tolerance_.bound(wanted);
     used = std::fmax(used, share);
     return share <= 1;  // false for NaN
@@ -113,42 +114,56 @@ std::ostream& operator<<(std::ostream& stream, const Outcome& outcome) { return 
 
 void run_reference(const Graph& graph, const Memory& memory) { reference::execute(graph, memory.pack()); }
 
-Trial::Trial(const Case& subject)
-    : name_(subject.name), seed_(subject.seed), graph_(subject.graph()), expected_(graph_, seed_) {
+Trial::Trial(const Case& subject) : name_(subject.name), seed_(subject.seed), graph_(subject.graph()) {
   graph_.validate();
-  tolerances_ = tolerances(graph_.ir(), expected_);
-  run_reference(graph_, expected_);
+  if (!subject.is_exact) tolerances_ = tolerances(graph_.ir(), answer(0).before);
+}
+
+const Trial::Answer& Trial::answer(int round) const {
+  if (const auto known = answers_.find(round); known != answers_.end()) return known->second;
+  Memory before(graph_, seed_, round);
+  Memory after = before;
+  run_reference(graph_, after);
+  return answers_.emplace(round, Answer{std::move(before), std::move(after)}).first->second;
 }
 
 Outcome Trial::judge(const Memory& actual) const {
+  Outcome outcome = judge(actual, tolerances_);
+  if (outcome.passed() || actual.round() == 0 || tolerances_.empty()) return outcome;
+  // Tolerances are costly, so a later round gets its own only where those of the first do not fit its inputs.
+  return judge(actual, tolerances(graph_.ir(), answer(actual.round()).before));
+}
+
+Outcome Trial::judge(const Memory& actual, const Tolerances& allowed) const {
+  const Memory& wanted = answer(actual.round()).after;
   Outcome outcome;
   std::string problems;
   for (std::size_t index = 0; index < actual.buffers().size(); ++index) {
     const Buffer& buffer = actual.buffers()[index];
-    const auto entry = tolerances_.find(Access::id(buffer.tensor()));
-    const Tolerance tolerance = entry != tolerances_.end() ? entry->second : Tolerance{};
+    const auto entry = allowed.find(Access::id(buffer.tensor()));
+    const Tolerance tolerance = entry != allowed.end() ? entry->second : Tolerance{};
     outcome.tolerance = std::max(outcome.tolerance, tolerance.relative);
-    const Comparison comparison(buffer, expected_.buffers()[index], tolerance);
+    const Comparison comparison(buffer, wanted.buffers()[index], tolerance);
     for (const std::string& problem : {comparison.wrong_elements(outcome.used), comparison.stray_write()}) {
       if (!problem.empty()) problems += text("  tensor \"", buffer.tensor().name(), "\": ", problem, '\n');
     }
   }
-  if (!problems.empty()) outcome.failure = report(problems);
+  if (!problems.empty()) outcome.failure = failure(problems).failure;
   return outcome;
 }
 
-Outcome Trial::check(const Runner& runner) const {
-  const Memory memory = fresh_memory();
+Outcome Trial::check(const Runner& runner, int round) const {
+  const Memory memory = fresh_memory(round);
   try {
     runner(graph_, memory);
   } catch (const std::exception& error) {
-    return {report(text("  it threw: ", error.what(), '\n'))};
+    return failure(text("  it threw: ", error.what(), '\n'));
   }
   return judge(memory);
 }
 
-std::string Trial::report(const std::string& problems) const {
-  return text("case \"", name_, "\", seed ", seed_, ":\n", problems, to_string(graph_));
+Outcome Trial::failure(const std::string& problems) const {
+  return {text("case \"", name_, "\", seed ", seed_, ":\n", problems, to_string(graph_))};
 }
 
 Outcome check(const Case& subject, const Runner& runner) {

@@ -37,31 +37,39 @@ struct Outcome {
   friend std::ostream& operator<<(std::ostream& stream, const Outcome& outcome);
 };
 
-/// A case with the reference's answer, against which any number of runs can be judged.
+/// A case with the reference's answers, against which any number of runs can be judged. It is for one thread.
 class Trial {
  public:
   explicit Trial(const Case& subject);
 
   const TestGraph& graph() const { return graph_; }
-  const Memory& expected() const { return expected_; }
+  const Memory& expected() const { return answer(0).after; }
 
   /// Filled and poisoned, for one run.
-  Memory fresh_memory() const { return {graph_, seed_}; }
+  Memory fresh_memory(int round = 0) const { return answer(round).before; }
 
   /// Every result must match, and every other byte, of inputs, stride gaps and guards, must be as it was.
   Outcome judge(const Memory& actual) const;
 
   /// Judges a run on fresh memory. An exception from `runner` is a failure.
-  Outcome check(const Runner& runner) const;
+  Outcome check(const Runner& runner, int round = 0) const;
+
+  /// The failure that has these lines, with the case's name and graph.
+  Outcome failure(const std::string& problems) const;
 
  private:
-  std::string report(const std::string& problems) const;
+  struct Answer {
+    Memory before, after;
+  };
+
+  const Answer& answer(int round) const;
+  Outcome judge(const Memory& actual, const Tolerances& allowed) const;
 
   std::string name_;
   std::uint64_t seed_;
   TestGraph graph_;
-  Memory expected_;
-  std::map<detail::ValueId, Tolerance> tolerances_;
+  mutable std::map<int, Answer> answers_;  // by round, as they are needed
+  Tolerances tolerances_;                  // of round 0; none if the case is exact
 };
 
 /// Like `Trial::check`, but a case that throws while it is built is a failure too.

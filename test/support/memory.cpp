@@ -1,5 +1,6 @@
 #include "support/memory.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <stdexcept>
 #include <utility>
@@ -19,7 +20,9 @@ using namespace detail;
 
 namespace {
 
-double draw(Random& random, DataType type, const Hint& hint) {
+double draw(Random& random, DataType type, const Hint& hint, std::int64_t position) {
+  if (!hint.values.empty()) return hint.values[position % hint.values.size()];
+  if (hint.draw) return hint.draw(random, position);
   if (type == boolean) return random.chance(0.5) ? 1 : 0;
   const double usual = is_float(type) ? 1 : 9;
   const double low = hint.low < hint.high ? hint.low : -usual;
@@ -62,28 +65,37 @@ Buffer::Buffer(Tensor tensor, Use use, Hint hint, std::uint64_t seed)
       use_(use),
       hint_(std::move(hint)),
       mark_(static_cast<std::byte>(0xc0 + Access::id(tensor_) % 61)) {
+  allocate();
+  for (std::size_t offset = 0; offset < image_.size(); ++offset) image_[offset] = poison(offset);
+  if (use != Use::output) fill(seed);
+}
+
+Buffer::Buffer(const Buffer& other) : tensor_(other.tensor_), use_(other.use_), hint_(other.hint_), mark_(other.mark_) {
+  allocate();
+  std::copy(other.image_.begin(), other.image_.end(), image_.begin());
+}
+
+void Buffer::allocate() {
   const std::size_t size = tensor_.size_in_bytes() + 2 * guard_bytes;
   const std::size_t alignment = tensor_.alignment();
   storage_.resize(size + 2 * alignment);
   image_ = {exactly_aligned(storage_.data() + guard_bytes, alignment) - guard_bytes, size};
-  for (std::size_t offset = 0; offset < size; ++offset) image_[offset] = poison(offset);
-  if (use != Use::output) fill(seed);
 }
 
 void Buffer::fill(std::uint64_t seed) {
   Random random(scramble(seed) + Access::id(tensor_));
   const DataType type = tensor_.data_type();
-  const std::vector<double>& given = hint_.values;
-  std::size_t next = 0;
+  std::int64_t position = 0;
   for (const std::int64_t offset : element_offsets(tensor_.dims(), tensor_.strides())) {
-    store(type, data(), offset, given.empty() ? draw(random, type, hint_) : given[next++ % given.size()]);
+    store(type, data(), offset, draw(random, type, hint_, position++));
   }
 }
 
-Memory::Memory(const TestGraph& graph, std::uint64_t seed) {
+Memory::Memory(const TestGraph& graph, std::uint64_t seed, int round) : round_(round) {
   for (const Tensor& input : graph.inputs()) {
     const Buffer::Use use = is_update_target(graph.ir(), Access::id(input)) ? Buffer::Use::update : Buffer::Use::input;
-    buffers_.emplace_back(input, use, graph.hint(input), seed);
+    const Hint hint = graph.hint(input);
+    buffers_.emplace_back(input, use, hint, hint.is_constant || hint.on_host ? seed : seed + scramble(round));
   }
   for (const Tensor& output : graph.outputs()) buffers_.emplace_back(output, Buffer::Use::output, Hint{}, seed);
 }

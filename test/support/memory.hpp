@@ -27,6 +27,7 @@ class Buffer {
   enum class Use { input, output, update };
 
   Buffer(Tensor tensor, Use use, Hint hint, std::uint64_t seed);
+  Buffer(const Buffer& other);
   Buffer(Buffer&&) noexcept = default;
   Buffer& operator=(Buffer&&) noexcept = default;
 
@@ -44,6 +45,7 @@ class Buffer {
   std::byte poison(std::size_t offset) const { return offset % 2 == 0 ? mark_ : std::byte{0xff}; }
 
  private:
+  void allocate();
   void fill(std::uint64_t seed);
 
   Tensor tensor_;
@@ -57,7 +59,10 @@ class Buffer {
 /// A buffer for each input and output of a graph. Equal seeds give equal contents.
 class Memory {
  public:
-  Memory(const TestGraph& graph, std::uint64_t seed);
+  /// Each round has inputs of its own, but for the constants and the scalars on the host, which a bound plan keeps.
+  Memory(const TestGraph& graph, std::uint64_t seed, int round = 0);
+
+  int round() const { return round_; }
 
   /// The inputs, then the outputs.
   const std::vector<Buffer>& buffers() const { return buffers_; }
@@ -68,6 +73,7 @@ class Memory {
   VariantPack constants() const;
 
  private:
+  int round_;
   std::vector<Buffer> buffers_;
 };
 

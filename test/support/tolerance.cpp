@@ -244,13 +244,13 @@ int run_count(const Ir& ir) {
 
 }  // namespace
 
-std::map<ValueId, Tolerance> tolerances(const Ir& ir, const Memory& memory) {
+Tolerances tolerances(const Ir& ir, const Memory& memory) {
   const Simulation simulation(ir, memory);
   std::map<ValueId, ValueId> last_in;  // the last value in each piece of written memory
   for (ValueId id = 0; id < ir.value_count(); ++id) {
     if (is_observed(ir[id]) && is_float(ir[id].type)) last_in[storage_of(ir, id)] = id;
   }
-  std::map<ValueId, Tolerance> result;
+  Tolerances result;
   for (int run = 0; run < run_count(ir); ++run) {
     const std::vector<Elements> disturbed = simulation.disturbed(run);
     for (const auto& [storage, id] : last_in) {

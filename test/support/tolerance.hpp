@@ -16,7 +16,10 @@ struct Tolerance {
   double bound(double expected) const { return relative * (std::abs(expected) + scale); }
 };
 
-/// For each float output and updated input, by id. `memory` holds the inputs, as they are before a run.
-std::map<detail::ValueId, Tolerance> tolerances(const detail::Ir& ir, const Memory& memory);
+/// For each float output and updated input, by id.
+using Tolerances = std::map<detail::ValueId, Tolerance>;
+
+/// `memory` holds the inputs, as they are before a run.
+Tolerances tolerances(const detail::Ir& ir, const Memory& memory);
 
 }  // namespace weft::test
