@@ -35,11 +35,13 @@ TEST_CASE("one step guards all the lengths and the page table", "[planner]") {
   const Tensor pages = g.tensor("pages", {32, 2, 16, 16});
   const SdpaOptions paged = {.seq_len_kv = g.tensor("lengths", {4}, {.data_type = i32}),
                              .page_table = g.tensor("table", {4, 8}, {.data_type = i32})};
-  g.sdpa(g.tensor("q", {4, 2, 1, 16}), pages, pages, paged).o.set_output();
+  Tensor x = g.tensor("q", {4, 2, 1, 16});
+  for (int layer = 0; layer < 2; ++layer) x = g.sdpa(x, pages, pages, paged).o;
+  x.set_output();
   const ReferenceEngine engine;
   const std::vector<PlannedStep> steps = planned_steps(g, {&engine});
-  REQUIRE(steps.size() == 2);  // this engine clears the rows without keys in an epilogue
-  CHECK(steps[1].step.ir.nodes[0].op.name() == "sdpa");
+  REQUIRE(steps.size() == 3);  // this engine clears the rows without keys in an epilogue
+  CHECK(steps[0].step.ir.nodes[0].op.name() == "compact_pages");
 }
 
 TEST_CASE("a selection whose mask may be false stays", "[planner]") {

@@ -113,6 +113,30 @@ TEST_CASE("ragged and paged data mean what their padded form does", "[reference]
   CHECK(paged == padded);
 }
 
+TEST_CASE("an entry that names no page hides its keys", "[reference][attention]") {
+  Graph g({f64});
+  const Tensor q = g.tensor("q", {3, 1, 1, 1});
+  const Tensor pool = g.tensor("pool", {3, 1, 2, 1});
+  const Tensor table = g.tensor("table", {3, 2}, {.data_type = i64, .alignment = 8});
+  const Tensor o = g.sdpa(q, pool, pool, {.page_table = table}).o.set_output();
+  const Numbers zeros(3), rows = {100, 200, 1, 2, 30, 40};
+  const std::int64_t entries[] = {-1, 1, 2, 3, -2, std::int64_t{1} << 32};
+  Numbers means(3, -1);
+  reference::execute(g, {{q, zeros.data()}, {pool, rows.data()}, {table, entries}, {o, means.data()}});
+  CHECK(means == Numbers{1.5, 35, 0});
+}
+
+TEST_CASE("a bias of minus infinity hides a key whatever that holds", "[reference][attention]") {
+  Graph g({f64});
+  const Tensor q = g.tensor("q", {1, 1});
+  const Tensor kv = g.tensor("kv", {3, 1});
+  const Tensor o = g.sdpa(q, kv, kv, {.bias = g.tensor("bias", {3})}).o.set_output();
+  const Numbers query = {1}, rows = {std::nan(""), 7, infinity}, bias = {-infinity, 0, -infinity};
+  Numbers found(1);
+  reference::execute(g, {{q, query.data()}, {kv, rows.data()}, {"bias", bias.data()}, {o, found.data()}});
+  CHECK(found[0] == 7);
+}
+
 TEST_CASE("the three gradients may interleave in one buffer", "[planner][attention]") {
   TestGraph g({f64});
   const Tensor x = g.tensor("x", {1, 2, 5, 4});

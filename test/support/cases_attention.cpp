@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <limits>
+#include <numeric>
 #include <string>
 #include <utility>
 #include <vector>
@@ -316,6 +317,126 @@ void add_hard_lengths(Corpus& corpus) {
   }
 }
 
+/// Fills with NaN the rows of k and v that `is_spoiled` picks by their index on the first and the third axis.
+void spoil_keys(TestGraph& g, const AttentionInputs& in,
+                const std::function<bool(std::int64_t, std::int64_t)>& is_spoiled) {
+  Random random(1);
+  for (const Tensor& data : {in.k, in.v}) {
+    Numbers values(detail::element_count(data.dims()));
+    for (std::int64_t index = 0; index < std::ssize(values); ++index) {
+      const std::int64_t row = index / data.dim(3);
+      const double spoiled = index % 3 == 0 ? infinity : std::numeric_limits<double>::quiet_NaN();
+      values[index] = is_spoiled(row / data.dim(2) / data.dim(1), row % data.dim(2)) ? spoiled : 2 * random.unit() - 1;
+    }
+    g.set_hint(data, {.values = values});
+  }
+}
+
+/// Two sequences of 150 and 333 keys in pages of 16. Every row of the pool that no query may see holds NaN.
+void add_paged(Corpus& corpus, const std::string& name, DataType type, std::int64_t queries, const SdpaOptions& options,
+               const std::vector<std::pair<int, double>>& changed_entries) {
+  corpus.add(text("attention_", name, '_', queries), {type}, [=](TestGraph& g) {
+    constexpr std::int64_t page = 16, width = 24, pages = 2 * width + 2;  // the first and the last are nobody's
+    const Numbers lengths = {150, 333};
+    Numbers table(2 * width);
+    std::iota(table.begin(), table.end(), 1);
+    for (const auto& [index, entry] : changed_entries) table[index] = entry;
+    AttentionInputs in = {g.input({2, 4, queries, 64}), g.input({pages, 2, page, 64}), g.input({pages, 2, page, 64}),
+                          options};
+    in.options.diagonal_alignment = DiagonalAlignment::bottom_right;
+    in.options.seq_len_kv = g.input({2}, {i32}, {.values = lengths});
+    in.options.page_table = g.input({2, width}, {i64}, {.values = table});
+    spoil_keys(g, in, [&](std::int64_t block, std::int64_t row) {
+      const std::int64_t index = std::find(table.begin(), table.end(), block) - table.begin();
+      if (index == 2 * width) return true;
+      const std::int64_t age = static_cast<std::int64_t>(lengths[index / width]) - 1 - (index % width * page + row);
+      return age < 0 || age >= queries + options.window_left.value_or(width * page);
+    });
+    g.sdpa(in.q, in.k, in.v, in.options).o.set_output();
+  });
+}
+
+void add_absent_pages(Corpus& corpus) {
+  // The first page, one inside, the last, one that wraps to a page in 32 bits, and the first past the pool.
+  const std::vector<std::pair<int, double>> holes = {{0, -1}, {4, -7}, {9, -1}, {30, 0x1p32}, {43, 50}};
+  std::vector<std::pair<int, double>> first_sequence(10, {0, -1});
+  for (int index = 0; index < 10; ++index) first_sequence[index].first = index;
+  for (const std::int64_t queries : {1, 20}) {
+    add_paged(corpus, "absent_pages", f16, queries, {}, holes);
+    add_paged(corpus, "absent_pages_throughout", bf16, queries, {}, first_sequence);
+    add_paged(corpus, "absent_pages_in_a_window", f16, queries, {.causal = true, .window_left = 63}, holes);
+    add_paged(corpus, "nan_in_pages_behind_the_window", f16, queries, {.window_left = 63}, {});
+  }
+  add_paged(corpus, "absent_pages_causal", bf16, 20, {.causal = true}, holes);
+  add_paged(corpus, "absent_pages_in_f32", f32, 1, {.window_left = 63}, holes);
+  corpus.add("attention_absent_pages_in_a_wide_table", {f16}, [](TestGraph& g) {
+    const Tensor pool = g.input({40, 1, 1, 8});
+    const SdpaOptions options = {.sinks = g.input({2}), .page_table = g.input({2, 1100}, {i32}, {-400, 400})};
+    add_attention_passes(g, {g.input({2, 2, 1, 8}, {}, {-4, 4}), pool, g.input(pool.dims()), options});
+  });
+}
+
+/// Keys 70 to 99 of 100, or for a window the first 30, hold NaN, and no query sees them.
+void add_unseen_keys(Corpus& corpus) {
+  using Hide = std::function<void(TestGraph&, SdpaOptions&)>;
+  const auto by_key = [](double seen, double unseen) {
+    Hint hint = {.values = Numbers(100, unseen)};
+    std::fill_n(hint.values.begin(), 70, seen);
+    return hint;
+  };
+  const std::pair<std::string, Hide> ways[] = {
+      {"window",
+       [](TestGraph&, SdpaOptions& options) {
+         options = {.causal = true, .diagonal_alignment = DiagonalAlignment::bottom_right, .window_left = 30};
+       }},
+      {"right_bound", [](TestGraph&, SdpaOptions& options) { options.window_right = 30; }},
+      {"causal_mask", [](TestGraph&, SdpaOptions& options) { options.causal = true; }},
+      {"causal_mask_with_lengths",
+       [](TestGraph& g, SdpaOptions& options) {
+         options = {.causal = true, .seq_len_kv = g.input({1}, {i32}, {90, 99})};
+       }},
+      {"key_mask", [=](TestGraph& g, SdpaOptions& options) { options.mask = g.input({100}, {boolean}, by_key(1, 0)); }},
+      {"bias",
+       [=](TestGraph& g, SdpaOptions& options) {
+         options.bias = g.input({4, 40, 100}, {}, by_key(0.5, -infinity));
+       }},
+      {"block_mask",
+       [](TestGraph& g, SdpaOptions& options) {
+         options = {.block_mask = g.input({2}, {boolean}, {.values = {1, 0}}), .block_size_kv = 70};
+       }},
+      {"mask_mod", [](TestGraph&, SdpaOptions& options) {
+         options.mask_mod = [](ScoreGraph& s) { return s.pointwise(PointwiseMode::cmp_lt, s.key, 70); };
+       }}};
+  for (const auto& way : ways) {
+    corpus.add("attention_nan_hidden_by_" + way.first, {f16, f32}, [=](TestGraph& g) {
+      AttentionInputs in = attention_inputs(g, {0, 1, 4, 2, 40, 100, 16, 16});
+      way.second(g, in.options);
+      spoil_keys(g, in, [&](std::int64_t, std::int64_t key) { return in.options.window_left ? key < 30 : key >= 70; });
+      add_attention_passes(g, in);
+    });
+  }
+  corpus.add("attention_nan_hidden_by_hstu_score_mod", {f16}, [](TestGraph& g) {
+    const AttentionInputs in = attention_inputs(g, {0, 1, 2, 2, 8, 100, 16, 16});
+    spoil_keys(g, in, [](std::int64_t, std::int64_t key) { return key >= 70; });
+    const auto first_keys = [](ScoreGraph& s) {
+      return s.pointwise(PointwiseMode::binary_select, s.score, -infinity,
+                         s.pointwise(PointwiseMode::cmp_lt, s.key, 70));
+    };
+    g.hstu_attention(in.q, in.k, in.v, {.score_mod = first_keys}).set_output();
+  });
+  // Weft's own kernels also keep a key from the queries that do not see it. Here two documents share a sequence.
+  corpus.add("attention_nan_in_another_document", {f16}, [](TestGraph& g) {
+    AttentionInputs in = attention_inputs(g, {0, 1, 2, 1, 48, 48, 16, 16});
+    in.options.mask_mod = [](ScoreGraph& s) {
+      return s.pointwise(PointwiseMode::cmp_eq, s.div(s.query, 24), s.div(s.key, 24));
+    };
+    spoil_keys(g, in, [](std::int64_t, std::int64_t key) { return key == 30; });
+    const auto [o, stats] = g.sdpa(in.q, in.k, in.v, in.options);
+    const auto [dq, dk, dv] = g.sdpa_backward(in.q, in.k, in.v, o, g.input(o.dims()), stats, in.options);
+    for (const Tensor& result : {o, dq, dk, dv}) g.slice(result, 2, 0, 24).set_output();
+  });
+}
+
 /// cuDNN takes these only if no statistics are read, or the bias is not broadcast.
 void add_library_forms(Corpus& corpus) {
   for (const unsigned packing : {0U, unsigned{With::pages}, unsigned{With::ragged}}) {
@@ -409,6 +530,8 @@ void add_attention_cases(Corpus& corpus) {
   add_layouts(corpus);
   add_hard_masks(corpus);
   add_hard_lengths(corpus);
+  add_absent_pages(corpus);
+  add_unseen_keys(corpus);
   add_library_forms(corpus);
 }
 

@@ -55,7 +55,8 @@ struct SdpaOptions {
   /// The most tokens of one ragged sequence; all of them if 0.
   std::int64_t max_seq_len_q = 0;
   std::int64_t max_seq_len_kv = 0;
-  /// Integers [batch, pages of a sequence], clamped to valid pages. k and v are then [pages, heads, page size, head].
+  /// Integers [batch, pages of a sequence]. k and v are then [pages, heads, page size, head]. An entry that names none
+  /// of those pages, such as -1, hides its keys.
   Tensor page_table = {};
   /// Gives each score a new value, after all of the above. Minus infinity hides its key.
   ScoreMod score_mod = {};
@@ -106,6 +107,8 @@ struct Sdpa : Attention {
     if (is_canonical) return false;
     AttentionRewrite r(e, *this);
     if (r.size.queries > 1 && !r.has(page_table)) r.clear_padding(v, r.keys());  // a cache is too large to copy
+    r.clear_keys_past_the_bound(v);
+    r.clear_masked_keys();
     const bool is_final = !r.has(seq_len_q) && r.sinks == none;
     ValueId output = r.result(o, is_final);
     ValueId totals = r.result(stats, is_final, false);
@@ -202,7 +205,11 @@ struct SdpaBackward : Attention {
     AttentionRewrite r(e, *this);
     const AttentionRewrite::Rows rows = r.seeing_queries();
     prepare_forward_results(e, r, rows);
-    for (const int port : {k, v}) r.clear_padding(port, r.keys());
+    for (const int port : {k, v}) {
+      r.clear_padding(port, r.keys());
+      r.clear_keys_past_the_bound(port);
+    }
+    r.clear_masked_keys();
     r.clear_padding(q, rows);
 
     const bool is_final = !r.has(seq_len_q);

@@ -9,12 +9,13 @@
 //   s -= alibi_slopes[h] * |j - d|
 //   s = score_mod(s, b, h, i, j), unless s is -infinity
 //   s = -infinity unless mask[b, h, i, j], j < Lkv, d - left <= j <= d + right, and the score's block shows it
+//   s = -infinity if the bias is, or if the page table names no page for j
 //
 // A block whose entry in the block mask is 0 shows no score. With 1, or with no block mask, it shows those for which
 // mask_mod(b, h, i, j) holds. With any other entry it shows all.
 //
 // stats = log(exp(sinks[h]) + the sum of exp(s)), p = exp(s - stats), and o = the sum of p * v[j] / (1 - dropout) over
-// the keys that dropout keeps. Where every s is -infinity, o is 0. Rows past a length are never read.
+// the keys that dropout keeps. A key whose s is -infinity is left out, whatever it holds. Where all are, o is 0.
 // Without `softmax`, p is s itself, or 0 where that is -infinity, and stats is -infinity.
 #pragma once
 
@@ -60,7 +61,7 @@ struct Attention {
     seq_len_kv,         ///< i32 [batch], from 0 to `keys`.
     ragged_offsets_q,   ///< i32 [batch + 1]: each sequence's first token. With its length it stays inside the tensor.
     ragged_offsets_kv,  ///< Likewise, for k and v.
-    page_table,  ///< i32 [batch, keys / page size], every entry a valid page. Key j is in page [b, j / page size].
+    page_table,  ///< Integers [batch, keys / page size]. Key j is in page [b, j / page size]. See `has_every_page`.
     // For ragged 16-bit data, i64 [batch + 1]: the ragged offsets times heads * head size of the tensor. They count its
     // elements if it is dense in the order [tokens, heads, head], which the planner sees to.
     q_starts,
@@ -94,12 +95,13 @@ struct Attention {
   /// The mask is cuDNN's own, so no other engine may take the node; if false, cuDNN may not take one with dropout.
   /// It depends only on what a forward and a backward pass have in common, so the two draw one mask.
   bool library_dropout = false;
+  bool has_every_page = false;  ///< The page table is i32, and each entry names a page.
   bool is_canonical = false;
   bool is_plain = false;  ///< It has no option but the scale and a top-left causal mask.
 
   static void fields(auto& self, auto&& each) {
     auto& [bottom_right, left, right, soft_cap, dropout, max_queries, max_keys, score_mod, mask_mod, block_queries,
-           block_keys, softmax, library_dropout, is_canonical, is_plain] = self;
+           block_keys, softmax, library_dropout, has_every_page, is_canonical, is_plain] = self;
     each("bottom_right", bottom_right, bottom_right);
     each("left", left);
     each("right", right);
@@ -113,6 +115,7 @@ struct Attention {
     each("block_keys", block_keys, block_keys != 0);
     each("softmax", softmax, !softmax);
     if (library_dropout) each("library_dropout", library_dropout);
+    if (has_every_page) each("has_every_page", has_every_page);
   }
 
   /// Whether it has an option that no library knows.

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "weft/ops/attention_form.hpp"
+#include "weft/ops/compact_pages.hpp"
 #include "weft/ops/reduction.hpp"
 
 namespace weft::detail {
@@ -44,6 +45,8 @@ class AttentionRewrite {
     clamp_sequences();
     if (is_half(type)) count_starts();
     drop_idle_bounds();
+    end_keys_at_the_bound();
+    if (has(Port::page_table) && is_half(type) && size.keys > 0 && !reads_key_positions()) compact_pages();
     form.is_canonical = true;
     form.is_plain = !has_extras() && form.dropout == 0;
     form.library_dropout = form.dropout != 0 && suits_library_dropout();
@@ -65,13 +68,14 @@ class AttentionRewrite {
   /// `id` as [batch, heads, length, head].
   ValueId folded(ValueId id, DataType to) { return shaped(id, attention_dims(e_[id].dims), to); }
 
-  Rows queries() const { return {none, inputs[Port::seq_len_q], Port::ragged_offsets_q}; }
+  Rows queries() const { return {none, query_lengths_, Port::ragged_offsets_q}; }
   Rows keys() const { return {none, inputs[Port::seq_len_kv], Port::ragged_offsets_kv}; }
 
   /// The queries that the lengths and the bounds leave a key. cuDNN gives NaN for the others.
   Rows seeing_queries() {
     Rows rows = queries();
     if (rows.last == none) return rows;
+    if (form.has_every_page) return {none, inputs[Port::seq_len_q], rows.offsets};
     const ValueId key_count = inputs[Port::seq_len_kv];
     if (form.bottom_right && form.right) {
       const ValueId right = e_.integer(*form.right);
@@ -108,6 +112,36 @@ class AttentionRewrite {
     if (is_half(type) && !has(rows.offsets)) inputs[port] = within(inputs[port], rows);
   }
 
+  /// Likewise for the keys that lie after the last query's right bound, unless lengths already end there.
+  void clear_keys_past_the_bound(int port) {
+    if (has(Port::seq_len_kv) || form.bottom_right || !form.right || size.queries + *form.right >= size.keys) return;
+    const ValueId rows = inputs[port];
+    const ValueId position = e_.add(Pointwise{.mode = gen_index, .axis = 2}, {rows});
+    clear_unless(port, apply(cmp_lt, position, e_.integer(size.queries + *form.right)));
+  }
+
+  /// Likewise for the keys that the bias hides from every query, in the forms that cuDNN may take. It adds the bias to
+  /// the score, so k must be cleared too.
+  void clear_masked_keys() {
+    if (!has(Port::bias) || !is_half(type) || e_[inputs[Port::bias]].type != type) return;
+    const Dims dims = e_[inputs[Port::bias]].dims;
+    const std::int64_t groups = e_[inputs[Port::k]].dim(1);
+    const bool is_packed = has(Port::ragged_offsets_q) || has(Port::ragged_offsets_kv) || has(Port::page_table);
+    if (is_packed || form.is_custom() || form.dropout != 0 || size.queries == 1 || element_count(size.scores()) == 0 ||
+        dims[3] == 1 || groups != e_[inputs[Port::v]].dim(1)) {
+      return;
+    }
+    const auto highest_row = [&](ValueId id) {
+      return e_[id].dim(2) > 1 ? e_.add(Reduce{ReductionMode::max, {2}}, {id}) : id;
+    };
+    const std::int64_t heads = dims[1] > 1 ? groups : 1;
+    const ValueId by_head = highest_row(inputs[Port::bias]);
+    const ValueId by_group = highest_row(emit_reshape(e_, by_head, {dims[0], heads, dims[1] / heads, dims[3]}));
+    const ValueId highest = emit_reshape(e_, by_group, {dims[0], heads, dims[3], 1});
+    const ValueId is_seen = apply(cmp_neq, highest, e_.literal(-infinity));
+    for (const int port : {Port::k, Port::v}) clear_unless(port, is_seen);
+  }
+
   /// What the canonical node writes for result `port`: that itself, if it `is_final` and has a canonical form.
   ValueId result(int port, bool is_final, bool is_data = true) {
     const Value& target = e_[e_.output(port)];
@@ -132,6 +166,10 @@ class AttentionRewrite {
     const ValueId result = e_.declare(to, dims);
     emit_into(e_, result, mode, std::move(operands));
     return result;
+  }
+
+  void clear_unless(int port, ValueId is_kept) {
+    inputs[port] = typed(type, e_[inputs[port]].dims, binary_select, {inputs[port], e_.literal(0), is_kept});
   }
 
   ValueId by_batch(ValueId id) { return emit_reshape(e_, id, {size.batch, 1, 1, 1}); }
@@ -198,13 +236,39 @@ class AttentionRewrite {
     of_queries = lengths(of_queries, Port::ragged_offsets_q, Port::q, size.queries);
     of_keys = lengths(of_keys, Port::ragged_offsets_kv, Port::k, size.keys);
     ValueId model = of_queries != none ? of_queries : of_keys;  // lends its shape to the lengths that are left out
-    if (ValueId& table = inputs[Port::page_table]; table != none) {
-      if (model == none) model = e_.add(Slice{1, 0, 1}, {table});
-      table = clamped(table, e_[table].dims, 0, e_[inputs[Port::k]].dim(0) - 1);
-    }
+    if (model == none && has(Port::page_table)) model = e_.add(Slice{1, 0, 1}, {inputs[Port::page_table]});
     if (model == none) return;
     if (of_queries == none) of_queries = clamped(model, {size.batch}, size.queries, size.queries);
     if (of_keys == none) of_keys = clamped(model, {size.batch}, size.keys, size.keys);
+    query_lengths_ = of_queries;
+  }
+
+  /// Under a top-left diagonal, no query sees a key after the last one's right bound.
+  void end_keys_at_the_bound() {
+    ValueId& of_keys = inputs[Port::seq_len_kv];
+    if (of_keys == none || form.bottom_right || !form.right) return;
+    const ValueId right = e_.integer(*form.right);
+    of_keys = apply(add, apply(min, apply(sub, of_keys, right), query_lengths_), right);
+  }
+
+  bool reads_key_positions() const {
+    return form.left || form.right || has(Port::bias) || has(Port::alibi_slopes) || form.dropout != 0 ||
+           form.is_custom();
+  }
+
+  /// Hides the absent pages by leaving them out, which cuDNN cannot do itself. That one step also clamps the lengths.
+  void compact_pages() {
+    const auto given = [&](Port port) { return emit_reshape(e_, e_.input(port), {size.batch}); };
+    const Dims pool = e_[inputs[Port::k]].dims;
+    const std::vector<ValueId> operands = {inputs[Port::page_table],
+                                           has(Port::ragged_offsets_q) ? query_lengths_ : given(Port::seq_len_q),
+                                           given(Port::seq_len_kv)};
+    std::vector<ValueId> results;
+    for (const Port port : {Port::page_table, Port::seq_len_q, Port::seq_len_kv}) {
+      inputs[port] = results.emplace_back(e_.declare(i32, e_[inputs[port]].dims));
+    }
+    e_.define(results, CompactPages{pool[0], pool[2], size.queries}, operands);
+    form.has_every_page = true;
   }
 
   /// The lesser of the `given` lengths and those between the offsets, which it clamps.
@@ -261,6 +325,7 @@ class AttentionRewrite {
   }
 
   Emitter& e_;
+  ValueId query_lengths_ = none;  // clamped; after `compact_pages` the operand is 0 where there is no key
 };
 
 }  // namespace weft::detail

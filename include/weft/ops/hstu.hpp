@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <string>
 
@@ -69,7 +70,12 @@ class HstuOps {
 
   static SdpaOptions as_sdpa(const Tensor& k, const HstuOptions& options, Where where) {
     const auto weight = [&options, scale = weight_scale(k, options, where)](ScoreGraph& s) {
-      return s.mul(s.silu(options.score_mod ? options.score_mod(s) : s.score), scale);
+      constexpr double hidden = -std::numeric_limits<double>::infinity();
+      const Tensor score = options.score_mod ? options.score_mod(s) : s.score;
+      const Tensor shown = s.mul(s.silu(score), scale);
+      if (!options.score_mod) return shown;
+      return s.pointwise(PointwiseMode::binary_select, shown, hidden,
+                         s.pointwise(PointwiseMode::cmp_neq, score, hidden));
     };
     return {.attn_scale = options.attn_scale,
             .causal = options.causal,

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "weft/ir/rewrite.hpp"
+#include "weft/ops/compact_pages.hpp"
 #include "weft/ops/pointwise.hpp"
 #include "weft/ops/view.hpp"
 
@@ -70,26 +71,33 @@ inline void drop_sure_selections(Ir& ir) {
   });
 }
 
-/// Lets the readers of equal, short vectors of integers all read the first.
+/// Whether `node` yields a short vector of integers, or a page table and its lengths.
+inline bool computes_lengths(const Ir& ir, const Node& node) {
+  constexpr std::int64_t longest = 1 << 12;  // once shared, it may live as long as the graph runs
+  if (node.op.as<CompactPages>() != nullptr) return true;
+  if (node.op.role() != Role::pointwise && node.op.role() != Role::view) return false;
+  const Value& result = ir[node.outputs.front()];
+  return is_integer(result.type) && result.rank() <= 1 && result.elements() <= longest && !is_observed(result);
+}
+
+/// Lets the readers of equal lengths all read the first.
 inline void share_lengths(Ir& ir) {
-  constexpr std::int64_t longest = 1 << 12;  // it may now live as long as the graph runs
   std::vector<ValueId> first(ir.values.size());
   std::iota(first.begin(), first.end(), 0);
-  std::unordered_map<std::string, ValueId> seen;
+  std::unordered_map<std::string, const Node*> seen;
   for (Node& node : ir.nodes) {
     // Libraries tell operands apart by their ids, so two never become one.
     for_each_present(node.inputs, [&](ValueId& id) {
       if (first[id] != id && std::count(node.inputs.begin(), node.inputs.end(), first[id]) == 0) id = first[id];
     });
-    if (node.op.role() != Role::pointwise && node.op.role() != Role::view) continue;
-    const ValueId id = node.outputs.front();
-    const Value& result = ir[id];
-    if (!is_integer(result.type) || result.rank() > 1 || result.elements() > longest || is_observed(result)) continue;
+    if (!computes_lengths(ir, node)) continue;
+    const Value& result = ir[node.outputs.front()];
     std::string key = text(node.op.name(), node.op.attributes(), ' ', node.compute, ' ', result.type, result.dims);
-    for_each_present(node.inputs, [&](ValueId input) {
-      key += ir[input].literal ? text(' ', ir[input].type, '=', *ir[input].literal) : text(" #", input);
-    });
-    first[id] = seen.try_emplace(key, id).first->second;
+    for (const ValueId id : node.inputs) {
+      key += id != none && ir[id].literal ? text(' ', ir[id].type, '=', *ir[id].literal) : text(" #", id);
+    }
+    const Node& earliest = *seen.try_emplace(key, &node).first->second;
+    for (std::size_t port = 0; port < node.outputs.size(); ++port) first[node.outputs[port]] = earliest.outputs[port];
   }
 }
 

@@ -103,7 +103,8 @@ class AttentionCall {
     for (Index j = 0; j < keys.length; ++j) {
       if ((op_.left && diagonal - j > *op_.left) || (op_.right && j - diagonal > *op_.right)) continue;
       if (call_.has(Port::mask) && integer(Port::mask, score_offset(mask_strides_, at, j)) == 0) continue;
-      if (!block_shows(at, j, values)) continue;
+      const double bias = call_.has(Port::bias) ? real(Port::bias, score_offset(bias_strides_, at, j)) : 0;
+      if (bias == -infinity || !is_present(at, j) || !block_shows(at, j, values)) continue;
       const Index key = start_of(key_dims_, at, keys, j);
       Link link{j, key, start_of(value_dims_, at, keys, j), 0, scale_, dropout_factor(at, j)};
       link.score = scale_ * dot(q + at.row * key_size, k + key, key_size);
@@ -112,7 +113,7 @@ class AttentionCall {
         link.score = op_.soft_cap * squashed;
         link.slope *= 1 - squashed * squashed;
       }
-      if (call_.has(Port::bias)) link.score += real(Port::bias, score_offset(bias_strides_, at, j));
+      link.score += bias;
       if (call_.has(Port::alibi_slopes)) {
         link.score -= real(Port::alibi_slopes, at.head) * static_cast<double>(std::abs(j - diagonal));
       }
@@ -145,11 +146,19 @@ class AttentionCall {
     return {0, start, std::clamp<Index>(clamped(offsets, batch + 1, tokens) - start, 0, length)};
   }
 
+  Index page_of(const Query& at, Index key) const {
+    return integer(Port::page_table, (at.batch * size.keys + key) / key_dims_[2]);
+  }
+
+  bool is_present(const Query& at, Index key) const {
+    return !call_.has(Port::page_table) || (page_of(at, key) >= 0 && page_of(at, key) < key_dims_[0]);
+  }
+
   /// Where the row of key `position` starts in k or v, which has `dims`.
   Index start_of(const Dims& dims, const Query& at, const Sequence& keys, Index position) const {
     Index block = keys.block;
     if (call_.has(Port::page_table)) {
-      block = clamped(Port::page_table, (at.batch * size.keys + position) / dims[2], dims[0] - 1);
+      block = page_of(at, position);
       position %= dims[2];
     }
     return ((block * dims[1] + at.head / (size.heads / dims[1])) * dims[2] + keys.start + position) * dims[3];
@@ -189,6 +198,29 @@ class AttentionCall {
   Index block_readers_ = 1;  // the heads that share one of the block mask
   std::optional<ScoreInterpreter> score_mod_, mask_mod_;
 };
+
+inline Arrays evaluate(const CompactPages& op, const Call& call) {
+  const Integers& given = call.unconverted(CompactPages::page_table).integers;
+  const Dims& dims = call.dims(CompactPages::page_table);
+  Integers table(given.size());
+  Integers query_counts(dims[0]);
+  Integers key_counts(dims[0]);
+  for (Index batch = 0; batch < dims[0]; ++batch) {
+    const auto length = [&](int port, Index most) {
+      return call.has(port) ? std::clamp<Index>(call.unconverted(port).integers[batch], 0, most) : most;
+    };
+    const Index keys = length(CompactPages::seq_len_kv, dims[1] * op.page_size);
+    Index next = batch * dims[1];
+    for (Index column = 0; column * op.page_size < keys; ++column) {
+      const Index page = given[batch * dims[1] + column];
+      if (page < 0 || page >= op.pages) continue;
+      table[next++] = page;
+      key_counts[batch] += std::min(keys - column * op.page_size, op.page_size);
+    }
+    if (key_counts[batch] > 0) query_counts[batch] = length(CompactPages::seq_len_q, op.queries);
+  }
+  return results(std::move(table), std::move(query_counts), std::move(key_counts));
+}
 
 inline Arrays evaluate(const Sdpa& op, const Call& call) {
   const AttentionCall a(op, call);

@@ -104,6 +104,11 @@ TEST_CASE("cuDNN takes bounds, with and without lengths, both ways", "[cudnn]") 
       const bool is_plain = !options.causal && !options.window_left;
       for (const SdpaOptions& each : {options, g.with_lengths(options)}) {
         CAPTURE(each.causal, each.window_left.value_or(-1), alignment, static_cast<bool>(each.seq_len_q));
+        if (alignment == bottom_right && each.window_left) {
+          CHECK_THAT(g.forward(each, true), declined("behind every query's window"));
+          CHECK_THAT(g.backward(each), declined("behind every query's window"));
+          continue;
+        }
         CHECK_THAT(g.forward(each, true), is_plain ? plain : composite);
         CHECK_THAT(g.backward(each), gradients);
       }
@@ -173,6 +178,10 @@ TEST_CASE("cuDNN takes a paged cache", "[cudnn]") {
                            .page_table = g.integers({8, 4096 / page})};
     CHECK_THAT(g.forward(options), plain);
     g.q = g.input({8, 32, 64, 128});
+    CHECK_THAT(g.forward(options), declined("absent pages"));
+    options.causal = false;
+    CHECK_THAT(g.forward(options), plain);
+    options.soft_cap = 30;
     CHECK_THAT(g.forward(options), composite && ContainsSubstring("engine 1 "));  // which stops at a sequence's end
     g.q = g.input({1, 32, 500, 128});
     options.ragged_offsets_q = g.integers({9});

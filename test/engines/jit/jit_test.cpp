@@ -8,6 +8,7 @@
 #include <functional>
 #include <map>
 #include <numeric>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -105,6 +106,16 @@ TEST_CASE("generated attention matches the reference on random mixes of options"
     const Case subject = random_attention_case(seed);
     if (runs_all() || subject.size == Size::small) cases.push_back(subject);
   }
+  check_on_host(cases);
+}
+
+TEST_CASE("generated attention ignores absent pages, and what hidden keys hold") {
+  const std::set<std::string> names = {"attention_absent_pages_1/f16", "attention_absent_pages_in_a_wide_table/f16",
+                                       "attention_absent_pages_in_a_window_1/f16",
+                                       "attention_absent_pages_in_f32_1/f32", "attention_nan_in_another_document/f16"};
+  std::vector<Case> cases = all_cases(Size::large);
+  std::erase_if(cases, [&](const Case& each) { return !names.contains(each.name); });
+  REQUIRE(cases.size() == names.size());
   check_on_host(cases);
 }
 

@@ -110,6 +110,7 @@ struct AttentionStep {
     require(is_paged() || is_ragged() == has(Attention::ragged_offsets_kv), "only the queries or the keys are ragged");
     require(!(is_ragged() || is_paged()) || !(has(Attention::bias) || has(Attention::alibi_slopes)),
             "ragged or paged data takes no bias or ALiBi");
+    require(!is_paged() || op.has_every_page, "it cannot skip absent pages where the positions of keys matter");
     const std::int64_t page = k.view.dims[Rows::length];
     require(!is_paged() || (page & (page - 1)) == 0, "the page size is not a power of two");
   }
@@ -124,6 +125,9 @@ struct AttentionStep {
     require(!op.bottom_right || !has(Attention::bias), "a bottom-right mask takes no bias");
     require(!(op.bottom_right || op.left) || has_lengths() || size.queries <= size.keys,
             "a window or a bottom-right mask has more queries than keys");
+    // It multiplies whole tiles of v, and 0 times a NaN is NaN.
+    require(!op.bottom_right || !op.left || (!has_lengths() && size.keys <= size.queries + *op.left),
+            "it would read the keys behind every query's window");
   }
 
   /// cuDNN broadcasts along the batch and the heads itself, and along the queries by a stride of 0.

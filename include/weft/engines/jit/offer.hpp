@@ -6,6 +6,7 @@
 
 #include "weft/engines/jit/families/attention.hpp"
 #include "weft/engines/jit/families/block_scale.hpp"
+#include "weft/engines/jit/families/compact_pages.hpp"
 #include "weft/engines/jit/families/contraction.hpp"
 #include "weft/engines/jit/families/elementwise.hpp"
 #include "weft/engines/jit/families/lookup.hpp"
@@ -59,6 +60,7 @@ inline Offer offer_for(const Step& step, const Target& target) {
   }
   if (flow.producer(anchors.front()).op.as<TopK>() != nullptr) return offer_top_k(variants);
   if (flow.producer(anchors.front()).op.as<SortByExpert>() != nullptr) return offer_routing(variants);
+  if (flow.producer(anchors.front()).op.as<CompactPages>() != nullptr) return offer_compact_pages(variants);
   if (flow.producer(anchors.front()).op.role() == Role::packing) return offer_block_scale(variants);
   if (flow.producer(anchors.front()).op.as<PoolBackward>() != nullptr) return offer_pool_backward(variants);
   return flow.producer(anchors.front()).op.as<Pool>() != nullptr ? offer_pool(variants) : offer_contraction(variants);

@@ -89,7 +89,8 @@ DEVICE Row<$layout> $function(const Arguments& at, const Sequence& s, Index head
           alignment_of(value) >= std::min(cells_ * element_bytes(value.type), widest_access);
       layout = text(type_name(value.type), ", ", value.dim(3), ", ", strides[3], ", ", is_packed, ", ",
                     is_paged ? 0 : strides[2]);
-      address = text("at.p", id, " + (", offset(value, {entry, head, position}), ')');
+      address = text("at.p", id, " + (", offset(value, {entry, head, position}), ')',
+                     is_paged ? ", is_present(at, s, position)" : "");
     }
     return fill(skeleton, {{"layout", layout}, {"function", text(name, "_row")}, {"address", address}});
   }
@@ -102,10 +103,16 @@ DEVICE Row<$layout> $function(const Arguments& at, const Sequence& s, Index head
     if (id == none) return rows(name, id, {}, {}, {});
     const std::string head = text("head / ", readers_of(flow_[id]));
     if (!has(Attention::page_table)) return rows(name, id, "s.batch", head, "s.first_key + position");
-    const std::int64_t page_size = flow_[id].dim(2);
-    const std::string page = element(Attention::page_table, {"s.batch", text("Index(position) / ", page_size)});
-    return rows(name, id, text("minimum(u32(", page, "), ", flow_[id].dim(0) - 1, "u)"), head,
-                text("Index(position) % ", page_size), true);
+    return rows(name, id, "page_at(at, s, position)", head, "Index(position) % page_size", true);
+  }
+
+  std::string pages() const {
+    const bool is_paged = has(Attention::page_table);
+    return fill(attention_pages, {{"pages", input(Attention::k).dim(0)},
+                                  {"page_size", is_paged ? std::max<std::int64_t>(input(Attention::k).dim(2), 1) : 1},
+                                  {"may_lack_pages", is_paged && !op_.has_every_page},
+                                  {"last_key", std::max<std::int64_t>(size_.keys - 1, 0)},
+                                  {"entry", element(Attention::page_table, {"s.batch", "Index(key) / page_size"})}});
   }
 
   std::string function(std::string_view name, const std::string& source) const {
@@ -128,8 +135,8 @@ DEVICE Row<$layout> $function(const Arguments& at, const Sequence& s, Index head
     const std::string block_head = text("head / ", has(Op::block_mask) ? readers_of(input(Op::block_mask)) : 1);
     Program program = start_program(flow_, {"philox.cuh"});
     program.source += text("using T = ", node_.compute, ";\nusing Position = ", is_narrow ? i32 : i64, ';',
-                           attention_rows, query_rows("q", node_.inputs[Op::q]), key_rows("k", node_.inputs[Op::k]),
-                           key_rows("v", node_.inputs[Op::v]));
+                           attention_rows, pages(), query_rows("q", node_.inputs[Op::q]),
+                           key_rows("k", node_.inputs[Op::k]), key_rows("v", node_.inputs[Op::v]));
     program.source +=
         fill(attention_scores,
              {{"heads", size_.heads},

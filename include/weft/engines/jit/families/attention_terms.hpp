@@ -40,8 +40,10 @@ struct Row {
   using Raw = Packed<Element, cells, bytes>;
 
   const Element* data;
+  bool exists = true;  // false in an absent page, which is never read
 
   DEVICE void read(Raw& raw, Position column) const {
+    if (!exists) return;
     if constexpr (IsPacked) load<normal, false>(raw, data + column, column < Size ? cells : 0);
     else EACH(e, cells) if (column + e < Size) raw.set(e, data[Index(column + e) * Stride]);
   }
@@ -71,6 +73,26 @@ DEVICE Index take_digit(Index& number, Index base) {
   const Index digit = number % base;
   number /= base;
   return digit;
+}
+)cuda";
+
+/// It goes before the functions that locate rows.
+inline constexpr std::string_view attention_pages = R"cuda(
+
+constexpr Position page_size = $page_size;
+constexpr bool may_lack_pages = $may_lack_pages;
+
+// A negative entry lies past the last page.
+DEVICE u64 page_entry(const Arguments& at, const Sequence& s, Position key) { return u64(i64($entry)); }
+
+// Whether the page table names a page for a key. Any position from 0 on will do.
+DEVICE bool is_present(const Arguments& at, const Sequence& s, Position key) {
+  return !may_lack_pages || page_entry(at, s, minimum<Position>(key, $last_key)) < $pages;
+}
+
+// An absent page has an address in the pool too.
+DEVICE u32 page_at(const Arguments& at, const Sequence& s, Position key) {
+  return minimum(u32(page_entry(at, s, key)), u32($pages - 1));
 }
 )cuda";
 
@@ -138,7 +160,8 @@ DEVICE bool is_within_bounds(const Sequence& s, Position query, Position key) {
 // Whether the masks leave a score, the lengths aside. It has no branch, so that a thread's loads overlap.
 DEVICE bool shows(const Arguments& at, const Sequence& s, Index head, Position query, Position key, Block block) {
   const bool is_kept = $mask_mod;
-  return is_within_bounds(s, query, key) & ((block == full_block) | ((block == partial_block) & is_kept));
+  return is_present(at, s, key) & is_within_bounds(s, query, key) &
+         ((block == full_block) | ((block == partial_block) & is_kept));
 }
 
 // Whether a score is more than the scaled dot product.

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "weft/engines/jit/families/attention_source.hpp"
+#include "weft/engines/jit/families/flash_exact.hpp"
 #include "weft/engines/jit/families/flash_passes.hpp"
 #include "weft/engines/jit/families/flash_products.hpp"
 #include "weft/engines/jit/families/flash_ring.hpp"
@@ -114,9 +115,11 @@ class FlashWriter : AttentionSource {
         owns_keys ? readers_of(input(pass.results == FlashPass::dv ? Attention::v : Attention::k)) : team_;
     const std::int64_t entries = size_.batch * size_.heads / readers;
     const std::int64_t strips = ceil_div(owns_keys ? size_.keys : size_.queries * team_, shape.height());
-    const std::string compute = is_forward() ? std::string(flash_forward)
-                                             : fill(flash_backward, {{"wants_second", pass.sums_second()},
-                                                                     {"gradient", owns_keys ? "dk_row" : "dq_row"}});
+    const std::string compute = is_forward()
+                                    ? text(flash_exact, flash_exact_forward, flash_forward)
+                                    : text(flash_exact, flash_exact_backward,
+                                           fill(flash_backward, {{"wants_second", pass.sums_second()},
+                                                                 {"gradient", owns_keys ? "dk_row" : "dq_row"}}));
     const std::string source =
         fill(flash_ring, {{"owns_keys", owns_keys},
                           {"owns_second", pass.owns_second()},

@@ -120,7 +120,8 @@ DEVICE void compute(const Arguments& at, Ring& ring, const Sequence& s, const Ow
     if (!own.has(slot) || thread_index() % 4 != 0) continue;
     stats_row(at, s, own.head(slot), own.position(slot)).write(0, peak + log(total));
   }
-  write_rows<o_row>(at, s, own, sums, shares);
+  if (hides_rows && has_nan(sums)) write_exact_rows(at, s, own);
+  else write_rows<o_row>(at, s, own, sums, shares);
 }
 )cuda";
 
@@ -177,8 +178,12 @@ DEVICE void compute(const Arguments& at, Ring& ring, const Sequence& s, const Ow
     mbarrier_arrive_as_warp(&ring.freed[0][place.stage]);
   }
   const f32 factor = keeps_dots ? scale_of(at) : 1;
-  if constexpr (wants_first) write_rows<$gradient>(at, s, own, of_first, {factor, factor});
-  if constexpr (wants_second) write_rows<dv_row>(at, s, own, of_second, {1, 1});
+  const bool redoes_first = wants_first && hides_rows && has_nan(of_first);
+  const bool redoes_second = wants_second && hides_rows && has_nan(of_second);
+  if constexpr (wants_first) if (!redoes_first) write_rows<$gradient>(at, s, own, of_first, {factor, factor});
+  if constexpr (wants_second) if (!redoes_second) write_rows<dv_row>(at, s, own, of_second, {1, 1});
+  if constexpr (wants_first) if (redoes_first) write_exact_rows<false, $gradient>(at, s, own);
+  if constexpr (wants_second) if (redoes_second) write_exact_rows<true, dv_row>(at, s, own);
 }
 )cuda";
 

@@ -12,6 +12,7 @@ namespace weft::detail::jit {
 inline constexpr std::string_view flash_ring = R"cuda(
 constexpr bool owns_keys = $owns_keys, owns_second = $owns_second, takes_turns = $takes_turns;
 constexpr int groups = $groups, height = 64 * groups, width = $width, stages = $stages, loaders = 128;
+constexpr Index readers = $readers;  // the heads of q that a block goes through
 constexpr int key_size = RowOf<k_row>::size, value_size = RowOf<v_row>::size;
 using Own = Strip<height / side, owns_keys ? 1 : team>;
 using Other = Strip<width / side, owns_keys ? team : 1>;
@@ -56,9 +57,14 @@ DEVICE void set_up(Ring& ring) {
 DEVICE Own own_strip(const Arguments& at, Index block, Sequence& s) {
   const Index neighbour = take_digit(block, $neighbours), strip = take_digit(block, $strips);
   Index entry = block * $neighbours + neighbour;
-  const Index first_head = take_digit(entry, heads / $readers) * $readers;
+  const Index first_head = take_digit(entry, heads / readers) * readers;
   s = sequence_at(at, entry);
   return {first_head, Position(owns_keys ? strip : $strips - 1 - strip) * height, owns_keys ? s.keys : s.queries};
+}
+
+// The positions of the other kind that the bounds leave to any own row.
+DEVICE Span others_seen_by(const Sequence& s, const Own& own) {
+  return owns_keys ? reach(own, -diagonal_shift(s), right, left, s.queries) : keys_seen_by(s, own);
 }
 
 // ---- Loading
@@ -73,11 +79,13 @@ DEVICE void copy_row(char* target, const Half* source, bool exists) {
 }
 
 // The loaders take 16 rows at a time. In most tiles those lie a constant distance from the ones before.
-template <auto Locate, class AnyTile, class Rows>
+// Keys in absent pages, and those behind the window of the sequence's first query, become zeros.
+template <auto Locate, bool OfKeys, class AnyTile, class Rows>
 DEVICE void copy_tile(AnyTile& tile, const Arguments& at, const Sequence& s, const Rows& rows) {
+  const auto is_passed = [&](int slot) { return OfKeys && has_left && rows.position(slot) < diagonal_shift(s) - left; };
   const u32 first_row = thread_index() % loaders / 8, chunk = thread_index() % 8;
   char* target = tile.bytes + tile.offset(first_row, chunk);
-  if (RowOf<Locate>::pitch != 0 && rows.has(Rows::slots - 1)) {
+  if (RowOf<Locate>::pitch != 0 && rows.has(Rows::slots - 1) && !is_passed(0)) {
     const Half* source = Locate(at, s, rows.head(first_row), rows.position(first_row)).data + chunk * 8;
     EACH(pass, Rows::slots / 16) {
       copy_row<AnyTile>(target + pass * 16 * 128, source + pass * (16 / Rows::heads) * u64(RowOf<Locate>::pitch), true);
@@ -87,7 +95,7 @@ DEVICE void copy_tile(AnyTile& tile, const Arguments& at, const Sequence& s, con
 #pragma unroll 2
   for (int slot = first_row; slot < Rows::slots; slot += 16, target += 16 * 128) {
     const auto row = Locate(at, s, rows.head(slot), rows.has(slot) ? rows.position(slot) : 0);
-    copy_row<AnyTile>(target, row.data + chunk * 8, rows.has(slot));
+    copy_row<AnyTile>(target, row.data + chunk * 8, rows.has(slot) && row.exists && !is_passed(slot));
   }
 }
 
@@ -106,6 +114,16 @@ DEVICE Block block_between(const Arguments& at, const Sequence& s, const Queries
       }
     }
   }
+  if constexpr (may_lack_pages) {
+    bool has_page = false;
+#pragma unroll 4
+    for (Position key = keys.position(0) / page_size * page_size; key <= keys.last(); key += page_size) {
+      const bool present = is_present(at, s, key);
+      has_page |= present;
+      shows_all &= present;
+    }
+    shows_any &= has_page;
+  }
   shows_all &= is_within_bounds(s, queries.position(0), keys.last());
   shows_all &= is_within_bounds(s, queries.last(), keys.position(0));
   shows_all &= owns_keys ? queries.has(width - 1) : keys.has(width - 1);
@@ -117,14 +135,14 @@ DEVICE void load_stage(const Arguments& at, Ring& ring, const Sequence& s, const
   const bool is_end = note.block == hidden_block, has_terms = owns_keys && !is_end && thread < width;
   const Lanes<f32, 2> terms = has_terms ? terms_of(at, s, note.rows, thread) : Lanes<f32, 2>{};
   mbarrier_wait(&ring.freed[0][place.stage], place.lap ^ 1);
-  if (!is_end) copy_tile<$other_first>(ring.first[place.stage], at, s, note.rows);
+  if (!is_end) copy_tile<$other_first, !owns_keys>(ring.first[place.stage], at, s, note.rows);
   cp_async_mbarrier_arrive(&ring.filled[0][place.stage]);
   if (has_terms) ring.terms[place.stage][thread] = terms;
   if (thread == 0) ring.notes[place.stage] = note;
   mbarrier_arrive_as_warp(&ring.filled[0][place.stage]);
   if (is_end) return;
   mbarrier_wait(&ring.freed[1][place.stage], place.lap ^ 1);
-  copy_tile<$other_second>(ring.second[place.stage], at, s, note.rows);
+  copy_tile<$other_second, !owns_keys>(ring.second[place.stage], at, s, note.rows);
   cp_async_mbarrier_arrive(&ring.filled[1][place.stage]);
 }
 
@@ -132,13 +150,13 @@ DEVICE u32 join_bits(u32 a, u32 b) { return a | b; }
 
 // The own tiles arrive with the first stage. Each warp judges 32 tiles at a time, one in each lane.
 DEVICE void load_tiles(const Arguments& at, Ring& ring, const Sequence& s, const Own& own) {
-  copy_tile<$own_first>(ring.own_first, at, s, own);
-  if constexpr (owns_second) copy_tile<$own_second>(ring.own_second, at, s, own);
-  const Span seen = owns_keys ? reach(own, -diagonal_shift(s), right, left, s.queries) : keys_seen_by(s, own);
+  copy_tile<$own_first, owns_keys>(ring.own_first, at, s, own);
+  if constexpr (owns_second) copy_tile<$own_second, owns_keys>(ring.own_second, at, s, own);
+  const Span seen = others_seen_by(s, own);
   const Position end = seen.begin < seen.end ? seen.end * Other::heads : 0, length = owns_keys ? s.queries : s.keys;
   Place place;
 #pragma unroll 1
-  for (Index head = own.first_head; head < own.first_head + $readers; head += team) {
+  for (Index head = own.first_head; head < own.first_head + readers; head += team) {
 #pragma unroll 1
     for (Position first = seen.begin * Other::heads / width * width; first < end; first += 32 * width) {
       const u32 lane = thread_index() % 32;
