@@ -5,6 +5,7 @@
 #include "gpu/replay.hpp"
 #include "support/random.hpp"
 #include "weft/engines/cudnn/engine.hpp"
+#include "weft/runtime/device.hpp"
 
 namespace weft::test {
 namespace {
@@ -50,7 +51,7 @@ detail::Step step_of(const TestGraph& graph) {
 TEST_CASE("every precompiled convolution engine matches the reference", "[candidates]") {
   require_gpu();
   const Context& context = shared_context();
-  const detail::cudnn::CudnnEngine engine(context.handle(), {.thorough = true});
+  const detail::cudnn::CudnnEngine engine(context.handle(), detail::current_gpu().architecture, {.thorough = true});
   const char* first = std::getenv("WEFT_TEST_SEED");
   const std::uint64_t start = first != nullptr ? std::strtoull(first, nullptr, 10) : 0;
   for (std::uint64_t seed = start; seed < start + 150; ++seed) {

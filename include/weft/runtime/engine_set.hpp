@@ -28,7 +28,7 @@ class EngineSet {
         // Under a limit, the likely winner may not fit.
         policy_{is_tuned_ || options.workspace_limit, options.deterministic, options.cudnn},
         cublaslt_(gpu, policy_.thorough),
-        cudnn_(handle, policy_),
+        cudnn_(handle, gpu_.architecture, policy_),
         generated_(gpu, policy_.thorough) {
     require_recent_cudnn(cudnnGetVersion());
     for (const std::string& name : options.allowed_engines) require_known(name);

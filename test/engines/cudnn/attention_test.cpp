@@ -16,14 +16,14 @@ using Catch::Matchers::StartsWith;
 constexpr auto bottom_right = DiagonalAlignment::bottom_right;
 
 /// What cuDNN offers for the graph's attention, in the layouts that the planner gives it.
-detail::Offer attention_offer(const Graph& graph) {
+detail::Offer attention_offer(const Graph& graph, const detail::Engine& cudnn = cudnn_on_h100()) {
   const auto is_attention = [](const detail::Step& step) {
     return detail::attention_of(step.ir.nodes.front().op) != nullptr;
   };
   const ReferenceEngine engine(
       "unfused", [&](const detail::Step& step) { return is_attention(step) && step.ir.node_count() > 1 ? 0.0 : 1.0; });
   for (const PlannedStep& planned : planned_steps(graph, {&engine})) {
-    if (is_attention(planned.step)) return cudnn_on_h100().offer(planned.step);
+    if (is_attention(planned.step)) return cudnn.offer(planned.step);
   }
   return {};
 }
@@ -189,6 +189,18 @@ TEST_CASE("cuDNN takes a paged cache", "[cudnn]") {
   }
   AttentionFixture g({2, 8, 1, 64}, {10, 2, 24, 64});
   CHECK_THAT(g.forward({.page_table = g.integers({2, 4})}), declined("power of two"));
+}
+
+TEST_CASE("cuDNN reads a cache only on sm_90", "[cudnn]") {
+  for (const int architecture : {80, 90, 100}) {
+    const detail::cudnn::CudnnEngine engine(h100_description(), architecture, {});
+    for (const bool is_paged : {false, true}) {
+      AttentionFixture g({2, 8, 1, 64});
+      const Tensor table = is_paged ? g.integers({2, 4}) : Tensor{};
+      g.sdpa(g.q, g.k, g.v, {.seq_len_kv = g.integers({2}), .page_table = table}).o.set_output();
+      CHECK_THAT(verdict(attention_offer(g, engine)), StartsWith(architecture == 90 ? plain_attention() : "declined"));
+    }
+  }
 }
 
 TEST_CASE("cuDNN's backward pass takes two head sizes, any gradients, and the bias gradient", "[cudnn]") {

@@ -19,8 +19,8 @@ inline std::string h100_description() {
 }
 
 inline const detail::Engine& cudnn_on_h100(bool thorough = false) {
-  static const detail::cudnn::CudnnEngine engines[] = {{h100_description(), {}},
-                                                       {h100_description(), {.thorough = true}}};
+  static const detail::cudnn::CudnnEngine engines[] = {{h100_description(), 90, {}},
+                                                       {h100_description(), 90, {.thorough = true}}};
   return engines[thorough ? 1 : 0];
 }
 

@@ -18,6 +18,7 @@ class AttentionForward : AttentionStep {
         has_stats_(step.operand_index(node.outputs[Sdpa::stats]) != none) {}
 
   void offer(Shortlist& list) const {
+    require(!reads_cache() || list.architecture() == 90, "only on sm_90 is an engine known to stop at a length");
     const bool is_grouped_decode = group() > 1 && size.queries == 1;
     // cuDNN's own kernel for this case is reported to leave statistics unwritten.
     const bool loses_stats = is_grouped_decode && has_stats_;
@@ -37,13 +38,16 @@ class AttentionForward : AttentionStep {
             {view.strides[Rows::batch], view.strides[Rows::heads] * group(), view.strides[Rows::heads], 1}};
   }
 
-  /// The unified and the composite engine for Ampere. Hopper's load whole tiles, and 0 times a NaN in v is NaN.
+  /// Canonical form clears the rows past a length, but not in a cache.
+  bool reads_cache() const { return is_paged() || (has_lengths() && size.queries == 1 && !is_ragged()); }
+
+  /// On sm_90, the unified and the composite engine for Ampere. Hopper's load whole tiles, and 0 times a NaN in v is
+  /// NaN.
   static bool loads_row_by_row(std::int64_t engine) { return engine == 8 || engine == 1; }
 
   void add_forms(Shortlist& list, const std::string& suffix, double slowdown) const {
     Form form = {"unified attention" + suffix, slowdown};
-    // Canonical form clears the rows past a length, but not in a cache.
-    if (is_paged() || (has_lengths() && size.queries == 1 && !is_ragged())) form.trusts = loads_row_by_row;
+    if (reads_cache()) form.trusts = loads_row_by_row;
     // This keeps to one engine, so that tuning compares results of one mask.
     if (op.dropout != 0) form.engines = Engines::runtime_compiled;
 #if CUDNN_VERSION >= 91500

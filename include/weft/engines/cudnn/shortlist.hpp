@@ -56,9 +56,10 @@ inline bool admits(const Form& form, const Policy& policy, const Config& config)
 
 class Shortlist {
  public:
-  Shortlist(const Step& step, const Heuristics& heuristics, const Policy& policy)
-      : step_(step), heuristics_(heuristics), policy_(policy) {}
+  Shortlist(const Step& step, const Heuristics& heuristics, int architecture, const Policy& policy)
+      : step_(step), heuristics_(heuristics), architecture_(architecture), policy_(policy) {}
 
+  int architecture() const { return architecture_; }
   const Policy& policy() const { return policy_; }
 
   /// Whether a further form is worth asking about, when the earlier ones are the likely winners.
@@ -155,6 +156,7 @@ class Shortlist {
 
   const Step& step_;
   const Heuristics& heuristics_;
+  int architecture_;
   const Policy& policy_;
   Offer offer_;
   std::vector<std::string> reasons_;
