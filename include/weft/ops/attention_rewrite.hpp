@@ -115,8 +115,8 @@ class AttentionRewrite {
   /// Likewise for the keys that lie after the last query's right bound, unless lengths already end there.
   void clear_keys_past_the_bound(int port) {
     if (has(Port::seq_len_kv) || form.bottom_right || !form.right || size.queries + *form.right >= size.keys) return;
-    const ValueId rows = inputs[port];
-    const ValueId position = e_.add(Pointwise{.mode = gen_index, .axis = 2}, {rows});
+    if (size.queries == 1 && is_half(type)) return;  // cuDNN takes no bounds for a single query
+    const ValueId position = e_.add(Pointwise{.mode = gen_index, .axis = 2}, {inputs[port]});
     clear_unless(port, apply(cmp_lt, position, e_.integer(size.queries + *form.right)));
   }
 

@@ -27,7 +27,7 @@ struct HstuOptions {
   Tensor ragged_offsets_kv = {};
   std::int64_t max_seq_len_q = 0;
   std::int64_t max_seq_len_kv = 0;
-  /// It comes before the SiLU, and its results must be finite.
+  /// It comes before the SiLU. Minus infinity hides its key.
   ScoreMod score_mod = {};
   ScoreMod mask_mod = {};
   std::string name = {};
