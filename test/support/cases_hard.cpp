@@ -101,6 +101,37 @@ void add_masks(Corpus& corpus) {
   });
 }
 
+/// All readers of a tensor see one value. The results are bools, which are compared exactly.
+void add_single_values(Corpus& corpus) {
+  const auto equal = [](TestGraph& g, const Operand& a, const Operand& b) {
+    return g.pointwise(PointwiseMode::cmp_eq, a, b).set_output();
+  };
+  for (const std::int64_t columns : {33, 20'000}) {
+    corpus.add(text("one_value_at_the_maximum_", columns), {f32, f64}, [=](TestGraph& g) {
+      const Tensor y = g.mul(g.input({4, columns}), 0.3);
+      equal(g, g.sub(y, g.reduce(ReductionMode::max, y, {.axes = {1}})), 0);
+    });
+  }
+  corpus.add("one_value_in_an_epilogue", {f16}, [=](TestGraph& g) {
+    const Tensor a = g.input({128, 64}, {}, positive);
+    const Tensor y = g.mul(g.matmul(a, g.input({64, 128}, {}, positive)), 0.3);
+    // The rounding keeps the comparison out of a library's epilogue, and shows an error of one bit of y.
+    equal(g, g.mul(g.sub(y, g.relu(y)), 1e6).set_data_type(f16), 0);
+  });
+  corpus.add("one_value_stored_and_read", {f16}, [=](TestGraph& g) {
+    const Tensor y = g.add(g.input({64}, {}, {.values = {1, 2}}), 0x1p-13).set_output();
+    equal(g, y, 1);
+  });
+  corpus.add("one_value_in_a_score_function", {f16, f32}, [](TestGraph& g) {
+    const auto nothing_left = [](ScoreGraph& s) {
+      const Tensor y = s.mul(s.score, 0.3);
+      const Tensor is_zero = s.pointwise(PointwiseMode::cmp_eq, s.sub(y, s.max(y, -100)), 0);
+      return s.pointwise(PointwiseMode::binary_select, s.score, -infinity, is_zero);
+    };
+    attend(g, {1, 1, 8, 16}, {1, 1, 24, 16}, {.score_mod = nothing_left});
+  });
+}
+
 void add_hard_attention(Corpus& corpus) {
   corpus.add("attention_without_tf32", {f32}, [](TestGraph& g) { attend(g, {1, 8, 512, 64}, {1, 8, 512, 64}); });
   corpus.add("no_keys", {f16, f32}, [](TestGraph& g) { attend(g, {2, 2, 4, 16}, {2, 2, 0, 16}); });
@@ -135,6 +166,7 @@ std::vector<Case> hard_cases() {
   add_refusals(corpus);
   add_strides(corpus);
   add_masks(corpus);
+  add_single_values(corpus);
   add_hard_attention(corpus);
   return corpus.take();
 }

@@ -26,7 +26,7 @@ inline void write_elements(const Value& value, void* data, const Array& array) {
 inline Array settled(Array array, const Value& value, DataType compute) {
   if (!array.untouched.empty()) return array;  // it has the type of its memory already
   if (compute == i32 && !array.integers.empty()) array = converted(array, i32);
-  if (value.rounds || value.overwrites != none || !is_float(value.type)) return converted(array, value.type);
+  if (value.rounds || is_observed(value) || !is_float(value.type)) return converted(array, value.type);
   if (!array.integers.empty()) return converted(array, f64);
   return array;
 }

@@ -237,6 +237,13 @@ TEST_CASE("cuDNN takes layer and RMS norm over dense rows", "[cudnn]") {
   CHECK_THAT(g.best(over_channels.y), StartsWith("layernorm"));
 }
 
+TEST_CASE("cuDNN gets no epilogue in which an FMA would give a product two values", "[cudnn]") {
+  Fixture g;
+  const Tensor y = g.mul(g.product(), 0.3);
+  CHECK_THAT(g.best(g.sub(y, g.relu(y))), declined("two values"));
+  CHECK_THAT(g.best(g.add(y, 1)), StartsWith("matmul"));
+}
+
 TEST_CASE("cuDNN takes training batch norm on channels-last data", "[cudnn]") {
   Fixture g;
   const Tensor x = g.image({16, 64, 28, 28});

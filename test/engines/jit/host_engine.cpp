@@ -31,6 +31,8 @@ class HostEngine::Compiler {
  public:
   using Entry = void (*)(const jit::ArgumentBytes* arguments);
 
+  explicit Compiler(std::string flags) : flags_(std::move(flags)) {}
+
   /// Returns the program's number.
   std::size_t add(const jit::Program& program) {
     const std::scoped_lock lock(mutex_);
@@ -81,15 +83,16 @@ class HostEngine::Compiler {
     for (Library& library : compiled) libraries_.push_back(std::move(library));
   }
 
-  static Library compile(const std::string& programs) {
+  Library compile(const std::string& programs) const {
     std::string folder = std::filesystem::temp_directory_path() / "weft_kernels_XXXXXX";
     if (mkdtemp(folder.data()) == nullptr) throw std::runtime_error("cannot make a folder for kernels");
     std::ofstream(folder + "/kernels.cpp") << programs;
     // The stand-ins for weft/device/ptx come first on the path.
     const std::string tests = std::filesystem::absolute(WEFT_TEST_DATA).parent_path();
-    const std::string command = text(
-        "cd '", folder, "' && '", WEFT_TEST_CXX, "' ", WEFT_TEST_CXX_FLAGS, " -I'", tests, "/engines/jit/host' -I'",
-        tests, "' -I'", tests, "/../include' -std=c++17 -w -shared -fPIC -Wl,-Bsymbolic -o kernels.so kernels.cpp");
+    const std::string command =
+        text("cd '", folder, "' && '", WEFT_TEST_CXX, "' ", WEFT_TEST_CXX_FLAGS, ' ', flags_, " -I'", tests,
+             "/engines/jit/host' -I'", tests, "' -I'", tests,
+             "/../include' -std=c++17 -w -shared -fPIC -Wl,-Bsymbolic -o kernels.so kernels.cpp");
     if (std::system(command.c_str()) != 0) throw std::runtime_error(text("cannot compile ", folder, "/kernels.cpp"));
     Library library(dlopen((folder + "/kernels.so").c_str(), RTLD_NOW));
     std::filesystem::remove_all(folder);
@@ -98,6 +101,7 @@ class HostEngine::Compiler {
     return library;
   }
 
+  std::string flags_;
   std::mutex mutex_;
   std::map<std::string, std::size_t> numbers_;  // by source
   std::vector<std::string> pending_;
@@ -166,8 +170,8 @@ class HostEngine::HostKernel final : public detail::Kernel {
   std::size_t number_;
 };
 
-HostEngine::HostEngine(const detail::Gpu& gpu, bool thorough)
-    : gpu_(gpu), thorough_(thorough), compiler_(std::make_shared<Compiler>()) {}
+HostEngine::HostEngine(const detail::Gpu& gpu, bool thorough, std::string flags)
+    : gpu_(gpu), thorough_(thorough), compiler_(std::make_shared<Compiler>(std::move(flags))) {}
 
 std::vector<std::string> HostEngine::sources() const { return compiler_->sources(); }
 

@@ -18,8 +18,8 @@ inline detail::Gpu h100() {
 
 class HostEngine final : public detail::Engine {
  public:
-  /// With `thorough`, it offers the variants that tuning would try.
-  explicit HostEngine(const detail::Gpu& gpu, bool thorough = false);
+  /// With `thorough`, it offers the variants that tuning would try. `flags` go to the C++ compiler.
+  explicit HostEngine(const detail::Gpu& gpu, bool thorough = false, std::string flags = {});
 
   std::string_view name() const override { return "generated on the host"; }
 

@@ -59,8 +59,8 @@ void check_on(const detail::Engine& engine, const Trial& trial) {
 }
 
 /// Plans all cases before it runs any, so that their kernels compile together.
-void check_on_host(const std::vector<Case>& cases) {
-  const HostEngine engine(h100());
+void check_on_host(const std::vector<Case>& cases, const std::string& flags = {}) {
+  const HostEngine engine(h100(), false, flags);
   for (const Case& subject : cases) {
     const TestGraph graph = subject.graph();
     planned_program(graph, {&engine}, Memory(graph, subject.seed).constants());
@@ -117,6 +117,15 @@ TEST_CASE("generated attention ignores absent pages, and what hidden keys hold")
   std::erase_if(cases, [&](const Case& each) { return !names.contains(each.name); });
   REQUIRE(cases.size() == names.size());
   check_on_host(cases);
+}
+
+TEST_CASE("a node has one value, though the compiler contracts to FMAs") {
+  std::vector<Case> cases = hard_cases();
+  std::erase_if(cases, [](const Case& each) {
+    return !each.name.starts_with("one_value_at_") && !each.name.starts_with("one_value_stored_");
+  });
+  REQUIRE_FALSE(cases.empty());
+  check_on_host(cases, "-O2 -march=native -ffp-contract=fast -fno-strict-aliasing");
 }
 
 TEST_CASE("attention is expanded only if it is plain, is not 16-bit and has few scores") {

@@ -5,6 +5,12 @@
 
 namespace weft::device {
 
+// The compiler never contracts these into an FMA.
+DEVICE float add_rn(float a, float b) { return __fadd_rn(a, b); }
+DEVICE double add_rn(double a, double b) { return __dadd_rn(a, b); }
+DEVICE float mul_rn(float a, float b) { return __fmul_rn(a, b); }
+DEVICE double mul_rn(double a, double b) { return __dmul_rn(a, b); }
+
 // Both keep a NaN from either side.
 DEVICE float maximum(float a, float b) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));

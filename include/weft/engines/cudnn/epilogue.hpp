@@ -127,6 +127,11 @@ class Epilogue {
     std::vector<Wire> inputs = {read(ids.front())};
     if (mode.ours == PointwiseMode::gelu) return gelu(graph_, inputs.front(), gelu_form_);
 
+    if (mode.ours == PointwiseMode::add || mode.ours == PointwiseMode::sub) {
+      for (const ValueId id : ids)
+        require(!is_shared_product(id), "an FMA would give ", step_.ir[id].name, " two values");
+    }
+
     Descriptor function = pointwise_function(mode.theirs);
     const double alpha = node.op.as<Pointwise>()->alpha;
     if (mode.ours == PointwiseMode::relu) {
@@ -140,6 +145,18 @@ class Epilogue {
       inputs.push_back(read(ids.back()));
     }
     return graph_.apply(function, inputs, graph_.intermediate_like(inputs.front()));
+  }
+
+  /// Whether `id` has several uses, and its last operation may be a multiplication, as that of most functions is.
+  bool is_shared_product(ValueId id) const {
+    const Value& value = step_.ir[id];
+    if (value.producer == none || id == product_ || (value.rounds && value.type != f32)) return false;
+    const Node& producer = step_.ir.nodes[value.producer];
+    const auto mode = mode_of(producer);
+    if (mode == PointwiseMode::add || mode == PointwiseMode::sub || is_plain_relu(producer)) return false;
+    std::ptrdiff_t uses = 0;
+    for (const Node& node : epilogue_nodes(step_)) uses += std::count(node.inputs.begin(), node.inputs.end(), id);
+    return uses > 1;
   }
 
   /// The `cap` of min(x, cap), where x is a relu's result.

@@ -132,17 +132,26 @@ class Dataflow {
   /// What computes an elementwise result.
   Function function(ValueId id) const {
     const Node& node = producer(id);
-    return {mode_of(node).value_or(PointwiseMode::identity), node.compute, !needs_precision_[id]};
+    return {mode_of(node).value_or(PointwiseMode::identity), node.compute, !needs_precision_[id], !is_only_summed(id)};
   }
 
-  /// The type in which readers see a value.
+  /// The type in which readers see a value. They see one that is stored as later steps do.
   DataType register_type(ValueId id) const {
     const Value& value = (*this)[id];
     if (value.producer == none || value.rounds || !is_float(value.type)) return value.type;
+    if (contains(outputs_, id) && is_read(id)) return value.type;
     return is_float(producer(id).compute) ? producer(id).compute : value.type;
   }
 
  private:
+  /// Whether `id` is a product whose one use is a term of a reduction, as the squares of a norm are.
+  bool is_only_summed(ValueId id) const {
+    const auto reads = [&](ValueId result) { return contains(producer(result).inputs, id); };
+    if (mode_of(producer(id)) != PointwiseMode::mul || contains(outputs_, id)) return false;
+    return std::count_if(results_.begin(), results_.end(), reads) == 1 &&
+           producer(*std::find_if(results_.begin(), results_.end(), reads)).op.as<Reduce>() != nullptr;
+  }
+
   std::vector<bool> marked(const Values& ids) const {
     std::vector<bool> marks(step_.ir.values.size());
     for (const ValueId id : ids) marks[id] = true;

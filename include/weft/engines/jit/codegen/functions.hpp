@@ -18,6 +18,7 @@ struct Formula {
   std::string_view exact;
   std::string_view integer = {};  ///< For integers, if it differs. `U` is the unsigned type, whose overflow wraps.
   std::string_view coarse = {};   ///< For f32, if a cheaper one is good enough for a 16-bit result.
+  std::string_view strict = {};   ///< For floats, if the compiler could contract the exact one into an FMA.
 };
 
 // clang-format off
@@ -25,10 +26,10 @@ struct Formula {
 /// Indexed by `PointwiseMode`.
 inline constexpr Formula formulas[] = {
     {PointwiseMode::identity,    0, "a"},
-    {PointwiseMode::add,         1, "a + b", "U(a) + U(b)"},
-    {PointwiseMode::add_square,  1, "a + b * b", "U(a) + U(b) * U(b)"},
-    {PointwiseMode::sub,         1, "a - b", "U(a) - U(b)"},
-    {PointwiseMode::mul,         1, "a * b", "U(a) * U(b)"},
+    {PointwiseMode::add,         1, "a + b", "U(a) + U(b)", {}, "add_rn(a, b)"},
+    {PointwiseMode::add_square,  1, "fma(b, b, a)", "U(a) + U(b) * U(b)"},
+    {PointwiseMode::sub,         1, "a - b", "U(a) - U(b)", {}, "add_rn(a, -b)"},
+    {PointwiseMode::mul,         1, "a * b", "U(a) * U(b)", {}, "mul_rn(a, b)"},
     {PointwiseMode::div,         8, "a / b", "b == 0 || b == -1 ? T(U(a) * U(b)) : a / b",
                                     "approximate_quotient(a, b)"},
     {PointwiseMode::mod,        30, "fmod(a, b)", "b == 0 || b == -1 ? 0 : a % b"},
@@ -91,9 +92,13 @@ struct Function {
   PointwiseMode mode;
   DataType type;
   bool may_be_coarse = false;
+  /// The compiler contracts a product and a sum use by use, so a node would have one value here and another there.
+  /// A node's function forbids that. Those of inner loops allow it.
+  bool forbids_fma = false;
 
   bool is_coarse() const { return may_be_coarse && type == f32 && !formula(mode).coarse.empty(); }
-  std::string name() const { return text(mode, is_coarse() ? "_coarse_" : "_", type); }
+  bool is_strict() const { return forbids_fma && is_float(type) && !formula(mode).strict.empty(); }
+  std::string name() const { return text(mode, is_coarse() ? "_coarse_" : is_strict() ? "_strict_" : "_", type); }
 
   std::string definition() const {
     constexpr std::string_view operands[] = {"$type a", "$type a, $type b", "$type a, $type b, $type mask"};
@@ -105,9 +110,10 @@ struct Function {
                  {"name", name()},
                  {"parameters", fill(parameters, {{"type", type}})},
                  {"unsigned", type == i64 ? "u64" : "u32"},
-                 {"result", is_coarse() ? row.coarse
-                            : wraps     ? row.integer
-                                        : row.exact}});
+                 {"result", is_coarse()   ? row.coarse
+                            : is_strict() ? row.strict
+                            : wraps       ? row.integer
+                                          : row.exact}});
   }
 };
 

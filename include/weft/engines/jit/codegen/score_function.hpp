@@ -60,7 +60,7 @@ DEVICE Score at_score(const Arguments& at, T v0, i32 v1, i32 v2, i32 v3, i32 v4)
 
  private:
   Function function_of(const Node& node) const {
-    return {*mode_of(node), node.compute, !needs_precision_[node.outputs.front()]};
+    return {*mode_of(node), node.compute, !needs_precision_[node.outputs.front()], /*forbids_fma=*/true};
   }
 
   std::string read(ValueId id, DataType type) const {

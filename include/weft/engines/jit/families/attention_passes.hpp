@@ -13,7 +13,9 @@ constexpr Index splits = $splits;
 using Queries = Strip<$count, team>;
 
 // exp(score - peak), or 0 while both are minus infinity.
-DEVICE T weight_of(T score, T peak) { return score == T(-infinity()) ? 0 : has_softmax ? exp(score - peak) : score; }
+DEVICE T weight_of(T score, T peak) {
+  return score == T(-infinity()) ? 0 : has_softmax ? exp(add_rn(score, -peak)) : score;
+}
 
 // What the sums so far are multiplied by when the peak rises, and in the end.
 DEVICE T shrink_of(T peak, T new_peak) { return has_softmax ? weight_of(peak, new_peak) : 1; }
@@ -144,7 +146,7 @@ DEVICE void find_weights(T (&weights)[cells][cells], const Arguments& at, const 
       const int i = owns_keys ? n : m, j = owns_keys ? m : n;
       const Position key = keys.position(owns_keys ? own_slot(n) : other_slot(n));
       const Score score = seen_score(at, s, head, query, key, weights[i][j]);
-      const T p = has_softmax ? exp(score.value - stats) : score.value;
+      const T p = has_softmax ? exp(add_rn(score.value, -stats)) : score.value;
       const T factor = dropout_factor(at, s, head, query, key);
       const T d_score = (has_softmax ? p : 1) * ((factor == 0 ? 0 : factor * d_p[i][j]) - mean);
       const T weight = Of == of_v ? p * factor : d_score * (Of == of_bias ? score.bias_slope : score.slope);

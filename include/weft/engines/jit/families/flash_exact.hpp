@@ -75,7 +75,8 @@ DEVICE void for_each_score(const Arguments& at, const Sequence& s, const Own& ow
       const Index head = own.head(slot) + reader;
       const Position query = owns_keys ? other : own.position(slot), key = owns_keys ? own.position(slot) : other;
       if (!shows(at, s, head, query, key, block_at(at, s, head, query, key))) continue;
-      const Score score = score_of(at, s, head, query, key, warp_dot(q_row(at, s, head, query), k_row(at, s, head, key)));
+      const f32 dot = warp_dot(q_row(at, s, head, query), k_row(at, s, head, key));
+      const Score score = score_of(at, s, head, query, key, dot);
       if (score.value != f32(-infinity()) && !visit(Cell{head, query, key}, score)) return;
     }
   }
@@ -90,7 +91,7 @@ DEVICE void write_exact_rows(const Arguments& at, const Sequence& s, const Own& 
     for_each_score(at, s, own, slot, [&](const Cell& cell, const Score& score) {
       const f32 highest = maximum(peak, score.value);
       const f32 shrink = has_softmax ? approximate_exp(peak - highest) : 1;
-      const f32 weight = has_softmax ? approximate_exp(score.value - highest) : score.value;
+      const f32 weight = has_softmax ? approximate_exp(add_rn(score.value, -highest)) : score.value;
       peak = highest;
       total = total * shrink + weight;
       return row.add(v_row(at, s, cell.head, cell.key), weight, shrink);
@@ -108,7 +109,7 @@ DEVICE void write_exact_rows(const Arguments& at, const Sequence& s, const Own& 
     WarpRow<OfValues ? value_size : key_size> row;
     for_each_score(at, s, own, slot, [&](const Cell& cell, const Score& score) {
       const f32 stats = has_softmax ? to<f32>(*stats_row(at, s, cell.head, cell.query).data) : 0;
-      const f32 p = has_softmax ? approximate_exp(score.value - stats) : score.value;
+      const f32 p = has_softmax ? approximate_exp(add_rn(score.value, -stats)) : score.value;
       const auto d_o = d_o_row(at, s, cell.head, cell.query);
       if constexpr (OfValues) return row.add(d_o, p);
       const f32 d_p = warp_dot(d_o, v_row(at, s, cell.head, cell.key));

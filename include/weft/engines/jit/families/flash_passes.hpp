@@ -48,7 +48,7 @@ struct Softmax {
     EACH(i, width / 2) {
       const int row = i / 2 % 2;
       // A changed score may be so huge that a product with it is off by more than an exponential can bear.
-      const f32 exponent = keeps_dots ? fma(scores[i], unit, -base[row] * unit) : (scores[i] - base[row]) * unit;
+      const f32 exponent = keeps_dots ? fma(scores[i], unit, -base[row] * unit) : add_rn(scores[i], -base[row]) * unit;
       scores[i] = approximate_exp2(exponent);
       total[row] += scores[i];
     }
@@ -161,7 +161,7 @@ DEVICE void compute(const Arguments& at, Ring& ring, const Sequence& s, const Ow
       } else {
         const Score score = score_at(at, s, own, note.rows, i, dots[i]);
         const bool is_hidden = (dots[i] == f32(-infinity())) | (score.value == f32(-infinity()));
-        const f32 p = has_softmax ? approximate_exp(score.value - terms[0]) : score.value;
+        const f32 p = has_softmax ? approximate_exp(add_rn(score.value, -terms[0])) : score.value;
         dots[i] = is_hidden ? 0 : p;
         if constexpr (wants_first) d_p[i] = is_hidden ? 0 : score.slope * (has_softmax ? p : 1) * (d_p[i] - terms[1]);
       }

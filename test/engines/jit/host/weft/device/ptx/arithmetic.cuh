@@ -5,6 +5,21 @@
 
 namespace weft::device {
 
+// No FMA reaches across it.
+template <class T>
+DEVICE T opaque(T value) {
+  const volatile T stored = value;
+  return stored;
+}
+template <class T>
+DEVICE T add_rn(T a, T b) {
+  return opaque(a) + opaque(b);
+}
+template <class T>
+DEVICE T mul_rn(T a, T b) {
+  return opaque(a * b);
+}
+
 DEVICE float flushed(float x) { return fabs(x) < 0x1p-126f ? x * 0 : x; }
 DEVICE float approximate_exp2(float x) { return flushed(exp2(x)); }
 DEVICE float approximate_reciprocal(float x) { return flushed(1 / flushed(x)); }
