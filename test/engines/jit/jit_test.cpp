@@ -21,6 +21,7 @@
 #include "support/random_graph.hpp"
 #include "support/scratch_folder.hpp"
 #include "weft/core/element.hpp"
+#include "weft/engines/jit/codegen/program.hpp"
 #include "weft/engines/jit/compiler/compiler.hpp"
 #include "weft/reference.hpp"
 
