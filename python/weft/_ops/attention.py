@@ -75,6 +75,7 @@ class AttentionOps(Builder):
             ragged_offsets_q, ragged_offsets_kv: Rising integers [batch + 1] into data [1, heads, tokens, head].
             max_seq_len_q, max_seq_len_kv: The most tokens of one ragged sequence; all of them if 0.
             page_table: Integers [batch, pages of a sequence]. k and v are then [pages, heads, page size, head].
+                An entry that names none of those pages, such as -1, hides its keys.
             score_mod: Gives each score a new value, from (score, batch, head, query, key) as `ScoreValue`s.
             mask_mod: Keeps the scores for which it gives true, from (batch, head, query, key).
             block_mask: [batch..., heads, blocks of queries, blocks of keys], as bool, i8 or i32. 0 hides a block, 1
