@@ -11,7 +11,7 @@ import argparse
 import ctypes
 import gc
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import product
@@ -20,6 +20,7 @@ from typing import Any
 import command_line
 import torch
 from compare import failure_noted, time_in_turns
+from launches import Call, check_launches
 from problem import Deviation, MismatchError
 from results import Row
 from torch import Tensor
@@ -29,8 +30,6 @@ from weft_library import Program
 
 LIMIT = Deviation(l2=2e-3, largest=1e-2)
 HEATS, FINALS, REPLAYS_PER_ROUND = 2, 30, 2
-
-Call = Callable[[], Sequence[Tensor]]
 
 # By name: the op behind scaled_dot_product_attention, and what it takes between v and is_causal.
 BACKENDS: dict[str, tuple[Any, tuple[object, ...]]] = {
@@ -46,14 +45,6 @@ def check(actual: Sequence[Tensor], expected: Sequence[Tensor]) -> None:
         deviation = Deviation.between(actual[index], exact)
         if not deviation.within(LIMIT):
             raise MismatchError(f"result {index} is off by {deviation}; allowed: {LIMIT}")
-
-
-def weft_call(program: Program, results: Sequence[Tensor]) -> Call:
-    def call() -> Sequence[Tensor]:
-        program.run()
-        return results
-
-    return call
 
 
 def outputs(*tensors: Tensor) -> dict[str, Tensor]:
@@ -82,6 +73,9 @@ class Case:
                 self._enter_pytorch(name, op, (*arguments, self._causal))
 
     def hold(self) -> None:
+        if len(self._programs) == len(self._passes):
+            with failure_noted(self.row, "weft"):
+                self._check_launches()
         o, *gradients = self._exact()
         for direction, expected in (("forward", [o]), ("backward", gradients)):
             right: dict[str, Call] = {}
@@ -91,6 +85,21 @@ class Case:
                     right[name] = call
             report = self._race(direction, right) if self._device == "cuda" else f"right: {', '.join(right)}"
             print(f"{self.name} {direction:8}  {report}", flush=True)
+
+    def _check_launches(self) -> None:
+        """Both passes together, since the second reads the first's results."""
+        forward, backward = self._programs.values()
+
+        def poison_scratch() -> None:
+            forward.poison_scratch()
+            backward.poison_scratch()
+
+        check_launches(
+            lambda: [forward.run()[0], *backward.run()],
+            {"q": self._q, "k": self._k, "v": self._v, "d_o": self._d_o},
+            lambda results: check(results, self._exact()),
+            poison_scratch,
+        )
 
     def _enter_weft(self, library: ctypes.CDLL) -> None:
         o, *gradients = (torch.empty_like(self._q) for _ in range(4))
@@ -106,7 +115,7 @@ class Case:
                 program.compile("quick")
             program.poison_scratch()
             self._programs[direction] = program
-            self._passes[direction]["weft"] = weft_call(program, results)
+            self._passes[direction]["weft"] = program.run
 
     def _enter_pytorch(self, name: str, op: Any, arguments: tuple[object, ...]) -> None:
         o = op(*(x.detach().requires_grad_() for x in (self._q, self._k, self._v)), *arguments)[0]
@@ -161,16 +170,17 @@ class PagedDecode:
         table = torch.randperm(pages, dtype=torch.int32, device=device).view(batch, -1)
         lengths = torch.full((batch,), keys, dtype=torch.int32, device=device)
         self.cache_bytes = k.nbytes + v.nbytes
-        self._o = torch.empty_like(q)
-        tensors = {"q": q, "k": k, "v": v, "page_table": table, "seq_len_kv": lengths} | outputs(self._o)
+        self._inputs = {"q": q, "k": k, "v": v, "page_table": table}
+        tensors = self._inputs | {"seq_len_kv": lengths} | outputs(torch.empty_like(q))
         self.program = Program(library, "paged_decode", tensors, (), in_parts=False)
-        k, v = (x[table.long()].transpose(1, 2).flatten(2, 3).float() for x in (k, v))
-        self._exact = scaled_dot_product_attention(q.float(), k, v, enable_gqa=True)
 
     def check(self) -> None:
-        self.program.poison_scratch()
-        self.program.run()
-        check([self._o], [self._exact])
+        check_launches(self.program.run, self._inputs, self._check, self.program.poison_scratch)
+
+    def _check(self, results: Sequence[Tensor]) -> None:
+        q, k, v, table = self._inputs.values()
+        k, v = (x[table.long()].transpose(1, 2).flatten(2, 3).float() for x in (k, v))
+        check(results, [scaled_dot_product_attention(q.float(), k, v, enable_gqa=True)])
 
 
 def copy_bandwidth() -> float:

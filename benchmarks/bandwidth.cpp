@@ -128,24 +128,26 @@ class Bench {
   Bench(std::int64_t elements, weft::Effort effort) : elements_(elements), effort_(effort) {}
 
   /// Counts each large input and output once.
-  double terabytes_per_second(const Case& of) const {
+  double terabytes_per_second(const Case& of) {
     const std::int64_t rows = (elements_ + of.row_size - 1) / of.row_size;
     const weft::Graph graph = of.graph(rows);
     const std::vector<weft::Tensor> outputs = graph.outputs();
     const std::size_t bytes = outputs.front().size_in_bytes();
     weft::VariantPack pack = {{"x", x_.device.get()}, {"skip", skip_.device.get()}};
     set_scales(pack, of, wide_scales_.device.get(), scales_.device.get());
+    std::vector<Written> written;
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       pack.set(outputs[i], outputs_[i].get());
-      check(cudaMemsetAsync(outputs_[i].get(), 0xff, bytes, queue_.stream()));  // NaN
+      written.push_back({outputs_[i].get(), bytes});
     }
 
     const weft::Plan plan = weft::compile(graph, queue_.handle(), {.effort = effort_});
     const DeviceMemory workspace = allocate(plan.workspace_size());
     const auto execute = [&] { plan.execute(queue_.handle(), pack, workspace.get()); };
-    execute();
-    queue_.finish();
-    check_samples(of, rows);
+    written.push_back({workspace.get(), plan.workspace_size()});
+    const weft::BoundPlan bound = plan.bind(queue_.handle(), pack, workspace.get());
+    check_launches(
+        queue_, written, [&] { renew_samples(of, rows); }, [&] { bound.launch(); }, [&] { check_samples(of, rows); });
     const double moved = static_cast<double>(bytes) * (of.kind.large_inputs + outputs.size());
     return moved / replay_seconds(queue_.stream(), execute) / 1e12;
   }
@@ -161,6 +163,17 @@ class Bench {
     std::vector<float> floats(halves.size());
     std::transform(halves.begin(), halves.end(), floats.begin(), to_float);
     return floats;
+  }
+
+  void renew_samples(const Case& of, std::int64_t rows) {
+    for (Mirrored<std::uint16_t>* input : {&x_, &skip_}) {
+      for_each_sample(rows, [&](std::int64_t /*sample*/, std::int64_t row) {
+        const Halves fresh = random_halves(of.row_size, random_);
+        std::copy(fresh.begin(), fresh.end(), &input->host[row * of.row_size]);
+        check(cudaMemcpy(static_cast<std::uint16_t*>(input->device.get()) + row * of.row_size, fresh.data(),
+                         fresh.size() * sizeof(std::uint16_t), cudaMemcpyDefault));
+      });
+    }
   }
 
   void check_samples(const Case& of, std::int64_t rows) const {
@@ -196,7 +209,7 @@ class Bench {
 };
 
 /// Prints one line of the table, and returns whether all its cases passed.
-bool print_line(const Bench& bench, const Kind& kind, weft::DataType scale_type, double ceiling) {
+bool print_line(Bench& bench, const Kind& kind, weft::DataType scale_type, double ceiling) {
   std::string failures;
   std::printf("%-16s%-7s", kind.name, kind.has_scales ? std::string(to_string(scale_type)).c_str() : "");
   for (const std::int64_t row_size : row_sizes) {
@@ -222,7 +235,7 @@ bool print_table(std::int64_t mebibytes, weft::Effort effort) {
   for (const std::int64_t row_size : row_sizes) std::printf("%12s", std::to_string(row_size).c_str());
   std::printf("\n");
 
-  const Bench bench((mebibytes << 20) / sizeof(std::uint16_t), effort);
+  Bench bench((mebibytes << 20) / sizeof(std::uint16_t), effort);
   bool passed = true;
   for (const Kind& kind : kinds) {
     passed &= print_line(bench, kind, weft::f16, ceiling);

@@ -9,23 +9,25 @@ Exits with 1 if anything failed.
 """
 
 import argparse
-import ctypes
 import faulthandler
 import gc
+import multiprocessing
 import statistics
 import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import torch
 import weft_library
 from held_out_workloads import HELD_OUT, STUDIED
 from problem import MismatchError, Problem
-from results import Results, Row
+from results import Results, Row, baseline_of
 from torch_workloads import MODES, WORKLOADS, Replay, Workload, in_mode
 from weft_library import Program, WeftError
 
@@ -56,13 +58,15 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help=f"all unless given: {', '.join([*GROUPS, *EVERY_WORKLOAD])}")
     add("--library", type=Path, help="libweft_workloads.so; the newest under build/ unless given")
-    add("--modes", type=subset_of(MODES), default="eager,compile", help="PyTorch's (default: %(default)s)")
+    add("--baseline-library", type=Path, metavar="LIBRARY", help="another build, to time beside it without a check")
+    add("--modes", type=subset_of(MODES), default="eager,compile", help="PyTorch's, or none (default: %(default)s)")
     add("--efforts", type=subset_of(EFFORTS), default="quick,tuned", help="Weft's (default: %(default)s)")
     add("--parts", choices=[*EFFORTS, "none"], default="quick", help="the effort for the parts (default: %(default)s)")
     add("--rounds", type=int, default=5, help=f"each of {REPLAYS_PER_ROUND} replays (default: %(default)s)")
     add("--json", type=Path, metavar="FILE", help="write the results there, for chart.py")
     add("--plans", type=Path, metavar="FILE", help="write each plan there, with the time of each step")
     add("--cache", type=Path, metavar="FOLDER", help="for Weft's cache; without one, every graph is planned anew")
+    add("--plan-ahead", type=int, metavar="PROCESSES", help="only fill --cache, in processes that share the GPU")
     add("--variants", action="store_true", help="only check, with f32 norm scales and with NCHW inputs")
     add(
         "--warm", action="store_true", help="only fill Inductor's disk cache; it tunes by timing, so keep the GPU quiet"
@@ -81,6 +85,10 @@ def parse_options() -> argparse.Namespace:
         parser.error(f"no workload or group is named {', '.join(unknown)}")
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
+    if options.plan_ahead is not None and (options.plan_ahead < 1 or not options.cache or options.device != "cuda"):
+        parser.error("--plan-ahead needs at least 1 process, --cache and a GPU")
+    if options.baseline_library and not options.baseline_library.is_file():
+        parser.error(f"there is no {options.baseline_library}")
     options.library = options.library or weft_library.newest_build()
     if not options.warm and not (options.library and options.library.is_file()):
         parser.error(
@@ -135,10 +143,8 @@ def time_in_turns(replays: dict[str, Replay], rounds: int, per_round: int = REPL
 class Contest:
     """All contenders on one problem. One that fails drops out, and the others go on."""
 
-    def __init__(
-        self, library: ctypes.CDLL, name: str, problem: Problem, row: Row, options: argparse.Namespace
-    ) -> None:
-        self._new_program = partial(Program, library, name, problem.tensors, problem.constants)
+    def __init__(self, name: str, problem: Problem, row: Row, options: argparse.Namespace) -> None:
+        self._name = name
         self._problem, self._row, self._options = problem, row, options
         self._replays: dict[str, Replay] = {}
 
@@ -151,32 +157,36 @@ class Contest:
             with failure_noted(self._row, contender):
                 self._enter_weft(contender, effort)
         if options.is_timed:
+            for effort in options.efforts if options.baseline_library else ():
+                with failure_noted(self._row, baseline_of(effort)):
+                    self._enter_baseline(effort)
             for mode in options.modes:
                 with failure_noted(self._row, mode):
                     self._enter_pytorch(mode)
             self._row.microseconds = time_in_turns(self._replays, options.rounds)
 
+    def _new_program(self, library: Path, in_parts: bool = False) -> Program:
+        return Program(weft_library.load(library), self._name, self._problem.tensors, self._problem.constants, in_parts)
+
     def _enter_weft(self, contender: str, effort: str) -> None:
-        program = self._new_program(in_parts=contender == "parts")
+        program = self._new_program(self._options.library, in_parts=contender == "parts")
         if self._options.device == "cuda":
             with compilation_timed(self._row, contender):
                 program.compile(effort, self._options.cache)
             if contender != "parts":
                 self._row.memory[contender] = program.memory()
             self._write_plan(contender, program)
-        self._check(contender, program, program.run)
+        self._row.l2_errors[contender] = self._problem.check(program)
         if self._options.is_timed:
-            # Branches can race in a captured graph that never meet in a stream, so check what will be timed too.
-            replay = Replay(program.run)
-            self._check(contender, program, replay.graph.replay)
-            self._replays[contender] = replay
+            self._replays[contender] = Replay(program.run)
 
-    def _check(self, contender: str, program: Program, run: Callable[[], object]) -> None:
-        def run_on_poison() -> None:
-            program.poison_scratch()
-            run()
-
-        self._row.l2_errors[contender] = self._problem.check(run_on_poison)
+    def _enter_baseline(self, effort: str) -> None:
+        program = self._new_program(self._options.baseline_library)
+        with compilation_timed(self._row, baseline_of(effort)):
+            program.compile(effort, weft_library.baseline_path(self._options.cache))
+        self._write_plan(baseline_of(effort), program)
+        program.run()
+        self._replays[baseline_of(effort)] = Replay(program.run)
 
     def _write_plan(self, contender: str, program: Program) -> None:
         if self._options.plans:
@@ -191,7 +201,7 @@ class Contest:
         self._replays[mode] = Replay(call)
 
 
-def run_contests(library: ctypes.CDLL, options: argparse.Namespace) -> Iterator[Row]:
+def run_contests(options: argparse.Namespace) -> Iterator[Row]:
     for name in options.names:
         for variant in VARIANTS if options.variants else [""]:
             row = Row(f"{name} {variant}".strip(), [group for group, members in GROUPS.items() if name in members])
@@ -199,7 +209,7 @@ def run_contests(library: ctypes.CDLL, options: argparse.Namespace) -> Iterator[
                 problem = Problem(make_workload(name, options.device), variant)
                 if variant and not problem.has_variant:
                     continue
-                Contest(library, name, problem, row, options).hold()
+                Contest(name, problem, row, options).hold()
             yield row
 
 
@@ -216,7 +226,7 @@ def compare(options: argparse.Namespace) -> list[Row]:
     print(f"{machine}\n{results.header()}" if options.is_timed else machine, flush=True)
     if options.plans:
         options.plans.write_text(f"# {machine}\n")
-    for row in run_contests(library, options):
+    for row in run_contests(options):
         results.rows.append(row)
         print(results.line(row) if options.is_timed else check_line(row), flush=True)
         if options.json:
@@ -238,15 +248,43 @@ def warm(name: str, options: argparse.Namespace) -> Row:
     return row
 
 
-def main() -> int:
-    options = parse_options()
+def set_up(options: argparse.Namespace) -> None:
     faulthandler.enable()
     gc.disable()  # Freeing a plan in the middle of a capture would spoil it, so garbage is collected between workloads.
     torch.set_grad_enabled(False)
-    torch.backends.cudnn.benchmark = not options.variants
+    torch.backends.cudnn.benchmark = not (options.variants or options.plan_ahead)
     if options.device == "cuda":
         torch.cuda.set_stream(torch.cuda.Stream())  # The default stream cannot be captured.
-    rows = [warm(name, options) for name in options.names] if options.warm else compare(options)
+
+
+def plan(name: str, options: argparse.Namespace) -> Row:
+    row = Row(name, groups=[])
+    with failure_noted(row, "plan"):
+        problem = Problem(make_workload(name, options.device))
+        started = time.perf_counter()
+        builds = [(options.library, options.cache)]
+        if options.baseline_library:
+            builds.append((options.baseline_library, weft_library.baseline_path(options.cache)))
+        for (library, cache), effort in product(builds, options.efforts):
+            Program(weft_library.load(library), name, problem.tensors, problem.constants, False).compile(effort, cache)
+        print(f"{name}: planned in {time.perf_counter() - started:.1f} s", flush=True)
+    return row
+
+
+def plan_ahead(options: argparse.Namespace) -> list[Row]:
+    with ProcessPoolExecutor(options.plan_ahead, multiprocessing.get_context("spawn"), set_up, (options,)) as pool:
+        return list(pool.map(partial(plan, options=options), options.names))
+
+
+def main() -> int:
+    options = parse_options()
+    set_up(options)
+    if options.plan_ahead:
+        rows = plan_ahead(options)
+    elif options.warm:
+        rows = [warm(name, options) for name in options.names]
+    else:
+        rows = compare(options)
     if failed := [f"{row.name} ({', '.join(row.failures)})" for row in rows if row.failures]:
         print(f"Failed: {'; '.join(failed)}")
     return 1 if failed else 0

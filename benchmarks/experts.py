@@ -11,14 +11,15 @@ Exits with 1 if anything failed.
 import argparse
 import ctypes
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import command_line
 import torch
 from compare import EFFORTS, failure_noted, subset_of, time_in_turns
-from problem import Deviation, Expectation, MismatchError
+from launches import check_launches
+from problem import Expectation
 from results import Row
 from torch import Tensor
 from torch.nn import functional
@@ -101,28 +102,23 @@ class Case:
     def __init__(self, library: ctypes.CDLL, tokens: int, weights: dict[str, Tensor]) -> None:
         self._library, self._tokens = library, tokens
         self._inputs = {"x": decided_tokens(tokens, weights["router"])} | weights
-        self._expected = Expectation.of(looped(**self._inputs), grouped(**self._inputs))
 
-    def _check(self, output: Tensor) -> None:
-        deviation = Deviation.between(output, self._expected.values)
-        if not deviation.within(self._expected.limit):
-            raise MismatchError(f"the result is off by {deviation}; allowed: {self._expected.limit}")
+    def _check(self, results: Sequence[Tensor]) -> None:
+        Expectation.of(looped(**self._inputs), grouped(**self._inputs)).check("the result", results[0])
 
     def checked_program(self, effort: str) -> Program:
         output = torch.full_like(self._inputs["x"], torch.nan)
         program = Program(self._library, "experts", self._inputs | {"output.0": output}, (), False)
         if effort != "reference":
             program.compile(effort)
-        program.poison_scratch()
-        program.run()
-        self._check(output)
+        check_launches(program.run, {"x": self._inputs["x"]}, self._check, program.poison_scratch)
         return program
 
     def checked_call(self, form: Callable[..., Tensor], mode: str) -> Callable[[], object]:
         call = partial(in_mode(form, mode), *self._inputs.values())
         output = call()
         assert isinstance(output, Tensor)
-        self._check(output)
+        self._check([output])
         return call
 
     def race(self, row: Row, modes: list[str]) -> str:

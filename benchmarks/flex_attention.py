@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 from compare import failure_noted, subset_of, time_in_turns
+from launches import check_launches
 from problem import Deviation, MismatchError
 from results import Row
 from torch import Tensor
@@ -93,6 +94,10 @@ def check(actual: Sequence[Tensor], expected: Sequence[Tensor]) -> None:
             raise MismatchError(f"result {index} is off by {deviation}; allowed: {LIMIT}")
 
 
+def check_against(rival: Call, actual: Sequence[Tensor]) -> None:
+    check(actual, rival())
+
+
 def hold(name: str, options: argparse.Namespace) -> dict[str, float]:
     """Prints a line for each pass, and returns Weft's times."""
     torch.manual_seed(0)
@@ -116,8 +121,9 @@ def hold(name: str, options: argparse.Namespace) -> dict[str, float]:
     )
     passes = {"pytorch": passes_of(theirs, operands, d_o), "weft": passes_of(ours, operands, d_o)}
     own_times = {}
-    for direction in ("forward", "backward"):
-        check(passes["weft"][direction](), passes["pytorch"][direction]())
+    # The backward pass reads what one forward pass saved, so only d_o can change.
+    for direction, inputs in (("forward", dict(zip("qkv", operands, strict=True))), ("backward", {"d_o": d_o})):
+        check_launches(passes["weft"][direction], inputs, partial(check_against, passes["pytorch"][direction]))
         replays = {contender: Replay(calls[direction], calls=2) for contender, calls in passes.items()}
         times = time_in_turns(replays, ROUNDS, REPLAYS_PER_ROUND)
         own_times[direction] = times["weft"]

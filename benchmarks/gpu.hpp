@@ -119,6 +119,27 @@ class Replay {
   Event stop_ = make<cudaEventDestroy>(cudaEventCreateWithFlags, cudaEventDefault);
 };
 
+/// Device memory that a launch writes.
+struct Written {
+  void* address;
+  std::size_t bytes;
+};
+
+/// Calls `launch`, of a bound plan, three times. Before each, `renew` changes the inputs and `written` is poisoned, so
+/// that a kernel which reads too early does not find the right values of the last launch. After each, `judge` throws
+/// unless the results are right.
+void check_launches(const Queue& queue, const std::vector<Written>& written, const auto& renew, const auto& launch,
+                    const auto& judge) {
+  for (int round = 0; round < 3; ++round) {
+    renew();
+    check(cudaDeviceSynchronize());
+    for (const Written& each : written) check(cudaMemsetAsync(each.address, 0xff, each.bytes, queue.stream()));
+    launch();
+    queue.finish();
+    judge();
+  }
+}
+
 inline void print_machine() {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, 0));

@@ -84,10 +84,17 @@ class Contender {
     bound_ = std::make_unique<weft::BoundPlan>(plan.bind(queue.handle(), pack_, workspace_.get()));
     for (const weft::StepInfo& step : plan.steps()) steps_.push_back(step.engine + ' ' + step.variant);
 
-    bound_->launch();
-    queue.finish();
-    check(cudaMemcpy(y_.host.data(), y_.device.get(), y_.host.size(), cudaMemcpyDeviceToHost));
-    check_samples();
+    const auto renew = [&] {
+      std::rotate(x_.host.begin(), x_.host.begin() + x_.host.size() / problem_.batch, x_.host.end());
+      check(cudaMemcpy(x_.device.get(), x_.host.data(), x_.host.size(), cudaMemcpyHostToDevice));
+    };
+    const auto judge = [&] {
+      check(cudaMemcpy(y_.host.data(), y_.device.get(), y_.host.size(), cudaMemcpyDeviceToHost));
+      check_samples();
+    };
+    check_launches(
+        queue, {{y_.device.get(), y_.host.size()}, {workspace_.get(), plan.workspace_size()}}, renew,
+        [&] { bound_->launch(); }, judge);
   }
 
   void take_turn(const Queue& queue) {

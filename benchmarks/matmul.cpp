@@ -95,8 +95,12 @@ class Layer {
     }
     auto next = packs.begin();
     replay_.emplace(queue.stream(), [&] { plan.execute(queue.handle(), *next++, workspace); });
-    plan_.emplace(plan);
+    plan_.emplace(plan.bind(queue.handle(), packs.front(), workspace));
+    written_ = {{y_.get(), 2 * count_}, {workspace, plan.workspace_size()}};
   }
+
+  const std::vector<Written>& written() const { return written_; }
+  void launch() const { plan_->launch(); }
 
   void take_turn() { times_.push_back(1e6 * replay_->seconds()); }
   double microseconds() const { return median(times_); }
@@ -128,18 +132,35 @@ class Layer {
   DeviceMemory y_;
   std::size_t count_;
   std::vector<DeviceMemory> memory_;
-  std::optional<weft::Plan> plan_;
+  std::vector<Written> written_;
+  std::optional<weft::BoundPlan> plan_;  // it also keeps the replay's kernels alive
   std::optional<Replay> replay_;
   std::vector<double> times_;
 };
 
 /// Returns whether each result is as close to that of f16 as the format's rounding of the weight lets it be.
-bool compare_formats(const Sizes& sizes, const void* x, const void* weight, const Queue& queue) {
+bool compare_formats(const Sizes& sizes, void* x, const void* weight, const Queue& queue) {
   constexpr std::pair<BlockFormat, double> formats[] = {
       {BlockFormat::int4, 0.15}, {BlockFormat::nvfp4, 0.15}, {BlockFormat::mxfp8, 0.04}};
   std::vector<Layer> layers;
   layers.emplace_back(sizes, std::nullopt, x, weight, queue);
   for (const auto& [format, bound] : formats) layers.emplace_back(sizes, format, x, weight, queue);
+  std::vector<Written> written;
+  for (const Layer& layer : layers) written.insert(written.end(), layer.written().begin(), layer.written().end());
+  std::mt19937_64 random(2);
+  const auto renew = [&] {
+    check(cudaMemcpy(x, random_halves(sizes.rows * sizes.in, random).data(), 2 * sizes.rows * sizes.in,
+                     cudaMemcpyDefault));
+  };
+  const auto launch_all = [&] {
+    for (const Layer& layer : layers) layer.launch();
+  };
+  std::vector<bool> is_close(layers.size(), true);
+  check_launches(queue, written, renew, launch_all, [&] {
+    for (std::size_t i = 1; i < layers.size(); ++i) {
+      is_close[i] = is_close[i] && layers[i].distance_from(layers[0]) <= formats[i - 1].second;
+    }
+  });
   for (int turn = 0; turn < 21; ++turn) {
     for (Layer& layer : layers) layer.take_turn();
   }
@@ -147,10 +168,9 @@ bool compare_formats(const Sizes& sizes, const void* x, const void* weight, cons
   std::printf("| %.1f ", layers[0].microseconds());
   bool passed = true;
   for (std::size_t i = 1; i < layers.size(); ++i) {
-    const bool is_close = layers[i].distance_from(layers[0]) <= formats[i - 1].second;
     std::printf("| %.1f (%.2f x)%s ", layers[i].microseconds(), layers[0].microseconds() / layers[i].microseconds(),
-                is_close ? "" : " WRONG");
-    passed = passed && is_close;
+                is_close[i] ? "" : " WRONG");
+    passed = passed && is_close[i];
   }
   std::printf("|\n");
   return passed;

@@ -29,7 +29,8 @@ from typing import Any
 import torch
 from compare import time_in_turns
 from exported_models import MODELS, make
-from problem import Deviation, Expectation, MismatchError
+from launches import check_launches
+from problem import Deviation, Expectation
 from results import cell, ratio, table_line
 from torch import Tensor
 from torch_workloads import Replay
@@ -77,10 +78,7 @@ class Case:
             return Case(module, inputs, Expectation.of(exact, module(*inputs)))
 
     def check(self, actual: Tensor) -> Deviation:
-        deviation = Deviation.between(actual, self.expected.values)
-        if not deviation.within(self.expected.limit):
-            raise MismatchError(f"off by {deviation}; allowed: {self.expected.limit}")
-        return deviation
+        return self.expected.check("the result", actual)
 
 
 class Job:
@@ -172,16 +170,14 @@ def prepare_pytorch(job: Job) -> None:
 
 
 def checked_replay(model: weft.onnx.Model, case: Case) -> tuple[Replay, Deviation]:
-    """Branches can race in a captured graph that never meet in a stream, so what will be timed is checked."""
-    outputs = [model.run(case.inputs)[0]]
-
-    def call() -> None:
-        outputs[0] = model.run(case.inputs)[0]
-
-    replay = Replay(call)
-    outputs[0].fill_(torch.nan)
-    replay.graph.replay()
-    return replay, case.check(outputs[0])
+    """The deviation is the largest of any launch."""
+    deviations = []
+    check_launches(
+        lambda: [model.run(case.inputs)[0]],
+        {str(index): x for index, x in enumerate(case.inputs)},
+        lambda results: deviations.append(Case.of(case.module, case.inputs).check(results[0])),
+    )
+    return Replay(partial(model.run, case.inputs)), max(deviations, key=lambda each: each.l2)
 
 
 def measure(job: Job) -> None:

@@ -8,15 +8,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
+from launches import captured, rolled
 from torch import Tensor
 from torch_workloads import Workload
+from weft_library import Program
 
 NORM_PARAMETER = re.compile(r"gamma|beta|mean|var|[gb]\d")
 
 # The workloads' values are so small that attention is all but uniform and activations are all but linear, which would
-# hide a wrong query or activation. So results are also checked on inputs that are this many times as large.
-# It is a power of two, which can be undone exactly.
-GAIN = 4
+# hide a wrong query or activation. So results are also checked on larger inputs. These are the factors, one
+# for each launch. They are powers of two, which can be undone exactly.
+GAINS = (1, 4, 1)
 
 
 class MismatchError(Exception):
@@ -55,6 +57,12 @@ class Expectation:
         return Expectation(
             exact, Deviation(min(2 * own.l2 + step / 4, 32 * step), min(4 * own.largest + step, 32 * step))
         )
+
+    def check(self, name: str, actual: Tensor) -> Deviation:
+        deviation = Deviation.between(actual, self.values)
+        if not deviation.within(self.limit):
+            raise MismatchError(f"{name} is off by {deviation}; allowed: {self.limit}")
+        return deviation
 
 
 def name_inputs(run: Callable[..., object], inputs: list[Tensor]) -> dict[str, Tensor]:
@@ -98,46 +106,43 @@ class Problem:
 
         self._old_caches = {name: x.clone() for name, x in self.inputs.items() if name.startswith("cache.")}
         eager = self._results(self.function, torch.clone)
-        self._outputs = {name: torch.empty_like(x) for name, x in eager.items() if name not in self.inputs}
-        self.tensors = {**self.constants, **self.inputs, **self._widened, **self._outputs}
+        outputs = {name: torch.empty_like(x) for name, x in eager.items() if name not in self.inputs}
+        self.tensors = {**self.constants, **self.inputs, **self._widened, **outputs}
         if self._old_caches:
             cache = self.inputs["cache.0"]
             self.tensors["position"] = torch.tensor([cache.shape[-2] - 1], dtype=torch.int32, device=cache.device)
 
-        self._expected = {1: self._expect(eager)}
-        with self._amplified(GAIN):
-            self._expected[GAIN] = self._expect(self._results(self.function, torch.clone))
+        self._expected: dict[int, dict[str, Expectation]] = {}  # by launch
 
-    def check(self, run: Callable[[], object]) -> float:
-        """Raises unless `run` leaves PyTorch's results in `tensors`. Returns the largest relative L2 error."""
+    def check(self, program: Program) -> float:
+        """Raises unless each launch leaves PyTorch's results in `tensors`. Returns the largest relative L2 error."""
+        launch = captured(program.run, program.poison_scratch)
         errors = []
-        for gain, expectations in self._expected.items():
-            self._reset()
-            with self._amplified(gain):
-                run()
-                for name, expected in expectations.items():
-                    deviation = Deviation.between(self.tensors[name], expected.values)
-                    if not deviation.within(expected.limit):
-                        raise MismatchError(f"{name} at gain {gain} is off by {deviation}; allowed: {expected.limit}")
-                    errors.append(deviation.l2)
-        self._reset()
+        for index, gain in enumerate(GAINS):
+            self._reset_caches()
+            with self._varied(index, gain):
+                if index not in self._expected:
+                    self._expected[index] = self._expect(self._results(self.function, torch.clone))
+                launch()
+                for name, expected in self._expected[index].items():
+                    errors.append(expected.check(f"{name} in launch {index}, at gain {gain},", self.tensors[name]).l2)
+        self._reset_caches()
         return max(errors)
 
-    def _reset(self) -> None:
-        for output in self._outputs.values():
-            output.fill_(torch.nan)
+    def _reset_caches(self) -> None:
         for name, old in self._old_caches.items():
             self.inputs[name].copy_(old)
 
     @contextmanager
-    def _amplified(self, gain: int) -> Iterator[None]:
-        tensors = [*self.inputs.values(), *self._widened.values()]
-        for tensor in tensors:
+    def _varied(self, launch: int, gain: int) -> Iterator[None]:
+        named = [*self.inputs.items(), *self._widened.items()]
+        for _, tensor in named:
             tensor.mul_(gain)
         try:
-            yield
+            with rolled(named, launch):
+                yield
         finally:
-            for tensor in tensors:
+            for _, tensor in named:
                 tensor.div_(gain)
 
     def _results(self, function: Callable[..., object], copy_of: Callable[[Tensor], Tensor]) -> dict[str, Tensor]:

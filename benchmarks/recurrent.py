@@ -12,14 +12,15 @@ import copy
 import ctypes
 import statistics
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import command_line
 import torch
 from compare import EFFORTS, failure_noted, time_in_turns
-from problem import Deviation, Expectation, MismatchError
+from launches import check_launches
+from problem import Expectation
 from results import Row
 from torch import Tensor
 from torch_workloads import Replay
@@ -80,25 +81,22 @@ class Case:
         ).half()
         self._module.eval().flatten_parameters()
         self._x = torch.randn(network.steps, network.batch, network.width, dtype=torch.float16, device=device)
+
+    def _check(self, results: Sequence[Tensor]) -> None:
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             exact = results_of(copy.deepcopy(self._module).float(), self._x.float())
-        self._expected = list(map(Expectation.of, exact, results_of(self._module, self._x)))
+        for index, expected in enumerate(map(Expectation.of, exact, results_of(self._module, self._x))):
+            expected.check(f"output.{index}", results[index])
 
     def checked_program(self, effort: str) -> Program:
         weights = self._module.state_dict()
         outputs = {
-            f"output.{index}": torch.full_like(expected.values, torch.nan, dtype=torch.float16)
-            for index, expected in enumerate(self._expected)
+            f"output.{index}": torch.empty_like(like) for index, like in enumerate(results_of(self._module, self._x))
         }
         program = Program(self._library, self._network.cell, {"x": self._x} | weights | outputs, weights, False)
         if effort != "reference":
             program.compile(effort)
-        program.poison_scratch()
-        program.run()
-        for (name, output), expected in zip(outputs.items(), self._expected, strict=True):
-            deviation = Deviation.between(output, expected.values)
-            if not deviation.within(expected.limit):
-                raise MismatchError(f"{name} is off by {deviation}; allowed: {expected.limit}")
+        check_launches(program.run, {"x": self._x}, self._check, program.poison_scratch)
         return program
 
     def race(self, row: Row) -> str:

@@ -33,13 +33,17 @@ def ratio(numerator: float | None, denominator: float | None) -> float | None:
     return numerator / denominator if numerator and denominator else None
 
 
+def baseline_of(effort: str) -> str:
+    return f"baseline {effort}"
+
+
 def cell(value: float | None, decimals: int = 1) -> str:
     return "-" if value is None else f"{value:.{decimals}f}"
 
 
 @dataclass
 class Row:
-    """One workload. The keys are contenders: PyTorch's modes, Weft's efforts, and "parts"."""
+    """One workload. The keys are contenders: PyTorch's modes, Weft's efforts, a baseline's, and "parts"."""
 
     name: str
     groups: list[str]
@@ -122,7 +126,12 @@ class Results:
             cell(ratio(intermediates, peak_live), 2),
             f"{max(row.l2_errors.values()):.1e}" if row.l2_errors else "-",
         ]
-        return table_line(row.name, cells)
+        baselines = [
+            f"  {baseline_of(effort)} {old:.1f} ({cell(ratio(old, times.get(effort)), 3)})"
+            for effort in ("quick", "tuned")
+            if (old := times.get(baseline_of(effort)))
+        ]
+        return table_line(row.name, cells) + "".join(baselines)
 
     def summary(self) -> Iterable[str]:
         def between(slower: str, faster: str) -> Callable[[Row], float | None]:
@@ -135,6 +144,11 @@ class Results:
             ("main", "tuned over quick", between("quick", "tuned")),
             ("held-out", f"{self.effort} over PyTorch's best mode", self.speedup),
             ("studied", f"{self.effort} over PyTorch's best mode", self.speedup),
+        ]
+        comparisons += [
+            (group, f"{effort} over the baseline", between(baseline_of(effort), effort))
+            for group in ("main", "held-out", "studied")
+            for effort in ("quick", "tuned")
         ]
         for group, title, speedup_of in comparisons:
             speedups = {row.name: speedup for row in self.in_group(group) if (speedup := speedup_of(row))}

@@ -1,7 +1,8 @@
 """Runs the graphs of workloads/ on PyTorch's tensors, through libweft_workloads.so."""
 
 import ctypes
-from collections.abc import Collection, Mapping
+import functools
+from collections.abc import Collection, Mapping, Sequence
 from ctypes import CFUNCTYPE, POINTER, byref, c_bool, c_char_p, c_size_t, c_void_p
 from pathlib import Path
 
@@ -43,6 +44,12 @@ def newest_build() -> Path | None:
     return max(built, key=lambda path: path.stat().st_mtime, default=None)
 
 
+def baseline_path(path: Path | None) -> Path | None:
+    """Where a second build keeps its cache or its saved plan, so that neither finds the other's."""
+    return path and path.with_name(f"{path.name}.baseline")
+
+
+@functools.cache
 def load(path: Path) -> ctypes.CDLL:
     library = ctypes.CDLL(str(path.resolve()))
     for name, parameters in PARAMETERS.items():
@@ -72,6 +79,7 @@ class Program:
         self._library = library
         self._program = c_void_p()
         self._capsules = {key: torch.utils.dlpack.to_dlpack(tensor) for key, tensor in tensors.items()}
+        self._outputs = [tensor for key, tensor in tensors.items() if key.startswith("output.")]
         self._device = device = next(iter(tensors.values())).device
         scratch: list[Tensor] = []
 
@@ -102,12 +110,13 @@ class Program:
         """In place of `compile`."""
         raise_error(self._library.weft_restore(self._program, bytes(path), current_stream()))
 
-    def run(self) -> None:
-        """On a GPU, enqueues one run on PyTorch's current stream."""
+    def run(self) -> Sequence[Tensor]:
+        """Returns the outputs. On a GPU, it enqueues one run on PyTorch's current stream."""
         if self._device.type == "cpu":
             raise_error(self._library.weft_run_reference(self._program))
         else:
             raise_error(self._library.weft_execute(self._program, current_stream()))
+        return self._outputs
 
     def poison_scratch(self) -> None:
         """Fills the workspace, and the tensors between parts, with what is NaN in every float type."""
