@@ -2,11 +2,15 @@
 
 #include <algorithm>
 #include <atomic>
+#include <condition_variable>
 #include <cstdint>
 #include <exception>
 #include <functional>
+#include <mutex>
 #include <thread>
 #include <vector>
+
+#include "weft/core/interruption.hpp"
 
 namespace weft::detail {
 
@@ -15,21 +19,38 @@ inline void parallel_for(std::int64_t count, const std::function<void(std::int64
   std::atomic<std::int64_t> next = 0;
   std::atomic_flag failed;
   std::exception_ptr failure;
+  Interruption* const interruption = Interruption::current();
+  std::mutex mutex;
+  std::condition_variable has_drained;
+  std::size_t drained = 0;  // threads
   const auto drain = [&] {
+    const InterruptionScope scope(interruption);
     try {
-      for (std::int64_t index = next++; index < count; index = next++) work(index);
+      for (std::int64_t index = next++; index < count; index = next++) {
+        interruption_point();
+        work(index);
+      }
     } catch (...) {
       next = count;
       if (!failed.test_and_set()) failure = std::current_exception();
     }
+    const std::scoped_lock lock(mutex);
+    ++drained;
+    has_drained.notify_one();
   };
   {
     static const std::int64_t cores = std::thread::hardware_concurrency();
     std::vector<std::jthread> others;
     for (std::int64_t thread = 1; thread < std::min(cores, count); ++thread) others.emplace_back(drain);
     drain();
+    // Only this thread can learn of an interruption, so it keeps asking while the others finish.
+    while (interruption != nullptr && !interruption->is_requested()) {
+      std::unique_lock lock(mutex);
+      if (has_drained.wait_for(lock, Interruption::default_interval, [&] { return drained > others.size(); })) break;
+    }
   }
   if (failure) std::rethrow_exception(failure);
+  interruption_point();
 }
 
 }  // namespace weft::detail

@@ -57,6 +57,8 @@ class GraphState {
   std::string_view method() const { return method_; }
   void set_method(std::string_view method) { method_ = method; }
 
+  bool has_tensor_named(const std::string& name) const { return tensor_names_.contains(name); }
+
   /// Whether an in-place update has taken the memory of `id`.
   bool is_overwritten(ValueId id) const { return overwritten_.contains(id); }
 
@@ -246,15 +248,20 @@ class GraphState {
   }
 
   void set_stride(ValueId id, const Shape& strides, SourceLocation where) {
-    Value value = ir_[id];
-    require_own_memory(value, where);
-    assign_strides(value, strides.dims(), where);
-    check_sources(strides, id + 1, where);
-    if (ranges_) ranges_->set_strides(ir_, id, value, strides, where);
-    ir_[id] = std::move(value);
-    for (ValueId later = id + 1; later < ir_.value_count(); ++later) {
-      Value& result = ir_[later];
-      if (result.follows != none && result.strides.empty()) result.order = ir_[result.follows].order;
+    place(id, strides, where);
+    for (ValueId later = id + 1; later < ir_.value_count(); ++later) follow_order(later);
+  }
+
+  /// As `set_stride` on each value for which `choose(id)` gives strides, in rising order, but in one pass.
+  template <class Choose>
+  void set_strides(const Choose& choose, SourceLocation where) {
+    bool has_changed = false;
+    for (ValueId id = 0; id < ir_.value_count(); ++id) {
+      if (has_changed) follow_order(id);
+      if (const std::optional<Dims> strides = choose(id)) {
+        place(id, *strides, where);
+        has_changed = true;
+      }
     }
   }
 
@@ -291,6 +298,20 @@ class GraphState {
   static std::uint64_t next_serial() {
     static std::atomic<std::uint64_t> last = 0;
     return ++last;
+  }
+
+  void place(ValueId id, const Shape& strides, SourceLocation where) {
+    Value value = ir_[id];
+    require_own_memory(value, where);
+    assign_strides(value, strides.dims(), where);
+    check_sources(strides, id + 1, where);
+    if (ranges_) ranges_->set_strides(ir_, id, value, strides, where);
+    ir_[id] = std::move(value);
+  }
+
+  void follow_order(ValueId id) {
+    Value& result = ir_[id];
+    if (result.follows != none && result.strides.empty()) result.order = ir_[result.follows].order;
   }
 
   void check_room(SourceLocation where) const {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "weft/core/element.hpp"
+#include "weft/core/interruption.hpp"
 #include "weft/core/strides.hpp"
 
 namespace weft::detail::cpu {
@@ -43,6 +44,7 @@ void for_each_offset(const Dims& dims, const Dims& strides, Visit visit) {
   const Index length = dims.empty() ? 1 : dims.back();
   const Index step = length > 1 ? strides.back() : 0;
   for (Index first = 0; first < count; first += length) {
+    if (first % (1 << 16) < length) interruption_point();
     Index start = 0;
     Index row = first / length;
     for (int axis = rank(dims) - 2; axis >= 0; --axis) {

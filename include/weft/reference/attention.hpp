@@ -96,6 +96,7 @@ class AttentionCall {
   }
 
   std::vector<Link> links(const Query& at) const {
+    interruption_point();
     const Sequence keys = sequence(at.batch, Port::seq_len_kv, Port::ragged_offsets_kv, key_dims_[2], size.keys);
     const Index diagonal = at.position + (op_.bottom_right ? keys.length - query_count(at.batch) : 0);
     std::vector<Link> seen;

@@ -106,6 +106,7 @@ inline Arrays evaluate(const PoolBackward& op, const Call& call) {
   Integers winners(dy.size(), none);
   for (Index plane = 0; plane < image[0] * image[1]; ++plane) {
     for (const Sweep& sweep : sweeps) {  // a position meets its taps in rising order
+      interruption_point();
       for (Index i = 0; i < sweep.length; ++i) {
         const Index pixel = plane * pixels + sweep.source + i * pool.window.stride.back();
         const Index position = plane * positions + sweep.position + i;

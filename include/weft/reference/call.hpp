@@ -85,7 +85,10 @@ Arrays with_elements(const Call& call, int port, Use use) {
 inline void for_each_task(Index count, Index steps_each, const std::function<void(Index)>& task) {
   constexpr Index least_steps = Index{1} << 21;
   if (count > 1 && steps_each >= least_steps / count) return parallel_for(count, task);
-  for (Index index = 0; index < count; ++index) task(index);
+  for (Index index = 0; index < count; ++index) {
+    interruption_point();
+    task(index);
+  }
 }
 
 }  // namespace weft::detail::cpu

@@ -43,6 +43,7 @@ class Convolver {
       const Index channel = task % channels_;
       const Index first = channel / group_channels_ * group_filters_;
       for (Index filter = first; filter < first + group_filters_; ++filter) {
+        interruption_point();
         const Offsets at = planes_of(task / channels_, filter, channel % group_channels_);
         for (const Sweep& sweep : sweeps_) {
           const double tap = weight[at.weight + sweep.tap];
@@ -57,6 +58,7 @@ class Convolver {
   void wgrad(const double* image, const double* loss, double* weight) const {
     for_each_task(filters_ * group_channels_, batch_ * plane_.weight * plane_.response, [&](Index task) {
       for (Index entry = 0; entry < batch_; ++entry) {
+        interruption_point();
         const Offsets at = planes_of(entry, task / group_channels_, task % group_channels_);
         for (const Sweep& sweep : sweeps_) {
           const double* pixels = image + at.image + sweep.source;

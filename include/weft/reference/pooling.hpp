@@ -30,6 +30,7 @@ inline Arrays evaluate(const Pool& op, const Call& call) {
   Reals y(element_count(dims), neutral<double>(op.mode, f64));
   for (Index plane = 0; plane < dims[0] * dims[1]; ++plane) {
     for (const Sweep& sweep : sweeps) {
+      interruption_point();
       const double* from = &x[plane * pixels + sweep.source];
       double* to = &y[plane * positions + sweep.position];
       for (Index i = 0; i < sweep.length; ++i) to[i] = calculate(step, to[i], from[i * op.window.stride.back()]);

@@ -86,6 +86,7 @@ std::vector<T> multiply(ProductSizes size, const Factor<T>& left, const Factor<T
     std::vector<T> rights(part(0, size.k) * tile_pitch);
     std::vector<T> sums(block.rows * tile_pitch);
     for (Index k = 0; k < size.k; k += tile_size) {
+      interruption_point();
       left({block.matrix, row, k, block.rows, part(k, size.k)}, lefts.data());
       right({block.matrix, k, column, part(k, size.k), block.columns}, rights.data());
       multiply_tiles(lefts.data(), rights.data(), part(k, size.k), block, sums.data());

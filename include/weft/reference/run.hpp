@@ -77,6 +77,7 @@ class Interpreter {
   };
 
   void run(const Node& node) {
+    interruption_point();
     bool has_elements = false;
     for_each_present(node.outputs, [&](ValueId id) { has_elements = has_elements || ir_[id].elements() > 0; });
     if (has_elements) within_memory([&] { compute(node); }, "the reference's ", Sized{ir_, node});

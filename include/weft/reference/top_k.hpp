@@ -19,6 +19,7 @@ Arrays top_elements(const TopK& op, const std::vector<T>& x, const Dims& dims) {
   Integers indices(values.size());
   Integers order(sizes.size);
   for (Index row = 0; row < sizes.outer * inner; ++row) {
+    interruption_point();
     const T* first = x.data() + row / inner * sizes.size * inner + row % inner;
     const auto precedes = [&](Index i, Index j) {
       const T a = first[i * inner];

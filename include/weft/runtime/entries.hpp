@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "weft/core/interruption.hpp"
 #include "weft/planner/explain.hpp"
 #include "weft/runtime/binding.hpp"
 #include "weft/runtime/specializer.hpp"
@@ -41,6 +42,7 @@ WEFT_ENTRY Plan compile(const Graph& graph, cudnnHandle_t handle, const CompileO
 WEFT_ENTRY Support query_support(const Graph& graph, cudnnHandle_t handle, std::string_view op,
                                  const CompileOptions& options) noexcept {
   using namespace detail;
+  const InterruptionScope uninterrupted(nullptr);
   try {
     graph.validate();
     const GraphState& state = *Access::state(graph);

@@ -181,6 +181,7 @@ class Tuner {
   }
 
   void advance(std::size_t units) {
+    interruption_point();
     const std::size_t done = done_ += units;
     if (report_ && std::this_thread::get_id() == caller_) report_({done, total_});
   }
