@@ -51,6 +51,12 @@ std::vector<std::optional<int>> ids_of(const std::vector<Tensor>& tensors) {
   return ids;
 }
 
+/// `choose` takes each tensor's id in turn, and returns its new strides or None.
+void choose_strides(Graph& graph, const nb::callable& choose, const std::string& file, int line) {
+  detail::Access::state(graph)->set_strides([&](int id) { return nb::cast<std::optional<Dims>>(choose(id)); },
+                                            located(file, line));
+}
+
 /// The inputs that a run reads or updates.
 std::vector<int> needed_inputs(const Graph& graph) {
   const detail::Ir& ir = state_of(graph).ir();
@@ -120,6 +126,7 @@ void bind_graph(nb::module_& module) {
            [](const Graph& graph, const Sizes& sizes) { return graph_of(detail::specialized(state_of(graph), sizes)); })
       .def("take_step", [](Graph& graph, const std::string& step, const nb::dict& arguments, const std::string& file,
                            int line) { return ids_of(take_step(graph, step, arguments, located(file, line))); })
+      .def("choose_strides", choose_strides)
       .def("size_of",
            [](Graph& graph, const nb::tuple& formula) {
              nb::dict values;
@@ -130,6 +137,8 @@ void bind_graph(nb::module_& module) {
       .def("validate", &Graph::validate)
       .def("tensor", tensor_at)
       .def("find", [](const Graph& graph, const std::string& name) { return id_of(graph.find(name)); })
+      .def("has_tensor_named",
+           [](const Graph& graph, const std::string& name) { return state_of(graph).has_tensor_named(name); })
       .def("port", [](const Graph& graph, const std::string& name, const std::string& file,
                       int line) { return detail::Access::id(graph.port(name, located(file, line))); })
       .def("inputs", [](const Graph& graph) { return ids_of(graph.inputs()); })

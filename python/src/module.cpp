@@ -1,7 +1,6 @@
 #include "module.hpp"
 
 #include <exception>
-#include <string_view>
 
 #include "weft/core/error.hpp"
 #include "weft/has_gpu.hpp"
@@ -32,12 +31,18 @@ const char* name_of(ErrorCode code) {
   return "backend";
 }
 
-void raise_as(const std::exception_ptr& thrown, void* python_type) {
+/// nanobind has already dealt with Python's own exceptions.
+void raise_as(const std::exception_ptr& thrown, void* make_error) {
+  const auto raise = [make = nb::handle(static_cast<PyObject*>(make_error))](const Error& error) {
+    const nb::object raised = make(error.what(), name_of(error.code()));
+    PyErr_SetObject(raised.type().ptr(), raised.ptr());
+  };
   try {
-    std::rethrow_exception(thrown);
+    detail::within_memory([&] { std::rethrow_exception(thrown); }, "this call");
   } catch (const Error& error) {
-    const nb::handle type = static_cast<PyObject*>(python_type);
-    PyErr_SetObject(type.ptr(), type(error.what(), name_of(error.code())).ptr());
+    raise(error);
+  } catch (const std::exception& error) {
+    raise(Error(ErrorCode::backend, detail::text("the C++ runtime or a library failed: ", error.what())));
   }
 }
 
@@ -47,8 +52,8 @@ void raise_as(const std::exception_ptr& thrown, void* python_type) {
 NB_MODULE(_native, module) {
   using namespace weft::python;
   nb::set_leak_warnings(false);  // a graph that a program keeps until it exits is no leak
-  nb::object error_type = nb::module_::import_("weft._error").attr("Error");
-  nb::register_exception_translator(raise_as, error_type.release().ptr());
+  nb::object make_error = nb::module_::import_("weft._error").attr("make_error");
+  nb::register_exception_translator(raise_as, make_error.release().ptr());
 
   module.attr("VERSION") = WEFT_VERSION_STRING;
   module.def("has_gpu", weft::has_gpu);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "arguments.hpp"
+#include "interruptible.hpp"
 #include "weft/core/log.hpp"
 #include "weft/reference.hpp"
 
@@ -19,10 +20,7 @@ struct ReferenceRoute {
     const CallMemory memory = wiring.gather(arrays);
     const VariantPack pack = wiring.pack(memory.tensors);
     if (detail::logging()) detail::log_listing("running host arrays on the CPU reference:\n", to_string(*graph));
-    {
-      const nb::gil_scoped_release released;
-      reference::execute(*graph, pack);
-    }
+    interruptibly([&] { reference::execute(*graph, pack); });
     return memory.outputs;
   }
 };

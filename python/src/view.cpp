@@ -26,13 +26,15 @@ const DLPackExchangeAPI* look_up_exchange(nb::handle type) {
 struct ArrayType {
   const DLPackExchangeAPI* exchange;
   nb::handle is_neg;  ///< PyTorch may keep a tensor's negation as a flag, of which DLPack knows nothing.
+  bool has_autograd;
 };
 
 /// The GIL guards the table, which keeps its types so that no other takes their address.
 const ArrayType& array_type(nb::handle type) {
   static std::unordered_map<PyObject*, ArrayType> known;
   if (const auto found = known.find(type.ptr()); found != known.end()) return found->second;
-  const ArrayType offered{look_up_exchange(type), nb::getattr(type, "is_neg", nb::none()).release()};
+  const ArrayType offered{look_up_exchange(type), nb::getattr(type, "is_neg", nb::none()).release(),
+                          nb::hasattr(type, "requires_grad")};
   return known[type.inc_ref().ptr()] = offered;
 }
 
@@ -41,6 +43,11 @@ const DLPackExchangeAPI* exchange_of(nb::handle type) { return array_type(type).
 bool is_negated(nb::handle array) {
   const nb::handle is_neg = array_type(array.type()).is_neg;
   return !is_neg.is_none() && is_neg(array).ptr() == Py_True;
+}
+
+bool requires_grad(nb::handle array) {
+  static const nb::handle name = PyUnicode_InternFromString("requires_grad");
+  return array_type(array.type()).has_autograd && nb::getattr(array, name).ptr() == Py_True;
 }
 
 /// The largest power of two, up to the most that a kernel can use, that divides the address.
@@ -59,11 +66,12 @@ nb::object signature_of(const nb::tuple& arrays) {
     if (!borrowed || is_negated(array)) return nb::none();
     const DLTensor& tensor = borrowed->tensor;
     const auto [code, bits, lanes] = tensor.dtype;
-    words.insert(words.end(), {reinterpret_cast<std::intptr_t>(array.type().ptr()),
-                               std::int64_t{tensor.device.device_type} << 32 | tensor.device.device_id,
-                               std::int64_t{lanes} << 32 | code << 24 | bits << 16 | alignment_of(tensor) << 8 |
-                                   static_cast<int>(borrowed->is_read_only),
-                               tensor.ndim});
+    words.insert(words.end(),
+                 {reinterpret_cast<std::intptr_t>(array.type().ptr()),
+                  std::int64_t{tensor.device.device_type} << 32 | tensor.device.device_id,
+                  std::int64_t{lanes} << 32 | code << 24 | bits << 16 | alignment_of(tensor) << 8 |
+                      static_cast<int>(requires_grad(array)) << 1 | static_cast<int>(borrowed->is_read_only),
+                  tensor.ndim});
     words.insert(words.end(), tensor.shape, tensor.shape + tensor.ndim);
     words.insert(words.end(), tensor.strides, tensor.strides + tensor.ndim);
   }

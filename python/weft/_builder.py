@@ -1,16 +1,17 @@
 """What the op families of `Graph` share: declaring inputs, and turning a method's arguments into a step."""
 
+import copy
 import numbers
 import weakref
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from weft import _enums, _native
 from weft._description import Description, Step, dense_strides, same_strides
 from weft._error import Error, caller, graph_error
-from weft._frameworks import Array, framework_of, see
+from weft._frameworks import Array, framework_of, see, snapshot
 from weft._tensor import DataType, Dim, Shape, Tensor
 
 _DEFAULT_ALIGNMENT = 16
@@ -24,6 +25,14 @@ class Templates:
 
     def copy(self) -> "Templates":
         return Templates(self._entries)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process has none of the arrays."""
+        return Templates, ()
+
+    def by_id(self) -> dict[int, int]:
+        """The input for each array's `id`, which a new array may have taken since."""
+        return {key: tensor_id for key, (_, tensor_id) in self._entries.items()}
 
     def find(self, array: object) -> int | None:
         reference, tensor_id = self._entries.get(id(array), (None, None))
@@ -42,12 +51,25 @@ class Templates:
 
 
 class Builder:
-    def __init__(self, start: _native.Graph) -> None:
+    def __init__(self, start: _native.Graph | dict[str, Any]) -> None:
         self._description = Description(start)
         self._templates = Templates()
         self._constants: dict[int, Array] = {}
         self._identity = object()  # which plans can keep without keeping the graph
         self._next_number = 0  # for the name of an unnamed input
+
+    def __copy__(self) -> Self:
+        """A graph that changes on its own. Nothing writes to the constants, so they are shared."""
+        other = object.__new__(type(self))
+        vars(other).update(self.__getstate__(), _identity=object(), _constants={**self._constants})
+        other._description, other._templates = copy.copy(self._description), self._templates.copy()
+        return other
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.__copy__()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return dict(vars(self))
 
     @property
     def _graph(self) -> _native.Graph:
@@ -85,9 +107,12 @@ class Builder:
     def constant(self, value: Array, name: str | None = None) -> Tensor:
         """An input whose value never changes, so calls leave it out. It may be on the host or on a GPU.
 
-        A plan copies it and computes ahead all that depends on constants alone. The graph keeps `value` for later
-        plans and for the reference, so do not write to it.
+        The graph keeps a copy of `value` as it is now. A plan computes ahead all that depends on constants alone.
         """
+        try:
+            value = snapshot(value, "the constant")
+        except Error as error:
+            raise graph_error(str(error)) from None
         tensor = self._declare_like(self._see(value, "the constant"), name, _DEFAULT_ALIGNMENT)
         self._constants[tensor._id] = value
         return tensor
@@ -98,7 +123,7 @@ class Builder:
         return Dim(self, ("range", name, int(min), int(max)))
 
     def _unused_name(self) -> str:
-        while self._graph.find(name := f"input_{self._next_number}") is not None:
+        while self._graph.has_tensor_named(name := f"input_{self._next_number}"):
             self._next_number += 1
         return name
 

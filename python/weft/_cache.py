@@ -1,7 +1,8 @@
 """The plan cache."""
 
+import functools
 import os
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from weft import _native
 from weft._error import Error, checked_path
@@ -40,12 +41,17 @@ class Cache:
             raise Error(f"a cache's limits must be from 0 to 2^63, not {disk_limit} and {memory_limit}")
         folder = None if directory is None else checked_path(directory)
         self._native = _native.Cache.create(folder, disk_limit, memory_limit)
+        self._limits: dict[str, int] | None = {"disk_limit": disk_limit, "memory_limit": memory_limit}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy has the same folder and limits, and nothing in memory. That of the shared one is the process's own."""
+        return Cache.shared if self._limits is None else functools.partial(Cache, self.directory, **self._limits), ()
 
     @classmethod
     def shared(cls) -> "Cache":
         """The process's own, which serves wherever no other is given."""
         cache = cls.none()
-        cache._native = _native.Cache.shared()
+        cache._native, cache._limits = _native.Cache.shared(), None
         return cache
 
     @classmethod

@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 from weft import _native
 from weft._build import CUDA_MAJOR
 from weft._error import Error
-from weft._frameworks import HOST, Framework
 from weft._report import Support
 
 _Key = TypeVar("_Key", bound=Hashable)
@@ -29,12 +28,10 @@ def device_or_current(device: int | None) -> int:
 
 
 class Compiler:
-    def __init__(
-        self, graph: _native.Graph, constants: Mapping[int, tuple[Framework, _native.View]], options: Mapping[str, Any]
-    ) -> None:
+    def __init__(self, graph: _native.Graph, constants: Mapping[int, _native.View], options: Mapping[str, Any]) -> None:
         """`options` come from `encode_options`."""
         self._graph = graph
-        self._constants = constants
+        self._constants = list(constants.items())
         self._options = dict(options)
         if CUDA_MAJOR:
             _native.check_options(graph, self._options)  # so that a mistake shows on a machine with no GPU too
@@ -52,12 +49,12 @@ class Compiler:
     def declared(self, device: int) -> "_native.Plan":
         """The plan of the graph as it was described. It has the graph's ranges."""
         if device not in self._declared:
-            self._declared[device] = _native.Plan.compile(self._graph, device, self._options, self._ready_constants())
+            self._declared[device] = _native.Plan.compile(self._graph, device, self._options, self._constants)
         return self._declared[device]
 
     def restore(self, saved: "_native.SavedPlan", device: int) -> "_native.Plan":
         """Takes the saved plan for the declared one."""
-        self._declared[device] = saved.restore(self._graph, device, self._options, self._ready_constants())
+        self._declared[device] = saved.restore(self._graph, device, self._options, self._constants)
         return self._declared[device]
 
     def plan_for(self, graph: _native.Graph, sizes: Mapping[str, int], device: int) -> "_native.Plan":
@@ -69,15 +66,8 @@ class Compiler:
         if (device, printed) in self._others:
             return self._others[device, printed]
         options = {**self._options, "forced": []}  # a candidate is for one size and layout
-        plan = _native.Plan.compile(graph, device, options, self._ready_constants())
+        plan = _native.Plan.compile(graph, device, options, self._constants)
         return self.remember(self._others, (device, printed), plan)
 
     def support(self, op: str, device: int) -> Support:
-        return Support(*_native.query_support(self._graph, device, op, self._options, self._ready_constants()))
-
-    def _ready_constants(self) -> list[tuple[int, _native.View]]:
-        """Waits for the streams that may still be computing them."""
-        for framework, device in {(framework, view.device) for framework, view in self._constants.values()}:
-            if device is not None and device != HOST:
-                _native.wait_for_stream(device, framework.stream(device)())
-        return [(tensor_id, view) for tensor_id, (_, view) in self._constants.items()]
+        return Support(*_native.query_support(self._graph, device, op, self._options, self._constants))

@@ -2,10 +2,11 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 from weft import _native
-from weft._error import Error
+from weft._error import Error, caller
+from weft._stale_sizes import StaleSizes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,14 +61,48 @@ def _axes_of_known_size(statements: Sequence[Any]) -> Iterator[tuple[int, int]]:
             yield from ((table[1], axis) for axis, it in enumerate(indices) if isinstance(it, int) or it in choices)
 
 
-class Description:
-    def __init__(self, start: _native.Graph, steps: Sequence[Step] = (), graph: _native.Graph | None = None) -> None:
-        self._start = start  # empty, or loaded from a file
-        self._steps = list(steps)
-        self.graph = graph or start.copy()
+# What the caller learnt of the sizes: a tensor's "dims", a formula's "size", or whether a formula "is zero".
+Reading = tuple[str, Any]
 
-    def copy(self) -> "Description":
-        return Description(self._start, self._steps, self.graph.copy())
+
+def _outcome(graph: _native.Graph, reading: Reading) -> object:
+    kind, subject = reading
+    if kind == "dims":
+        return graph.tensor(subject).dims
+    size = graph.size_of(subject)[0]
+    return size == 0 if kind == "is zero" else size
+
+
+_ADVICE = "Take sizes from Tensor.shape and keep them as Dims, declare a range, or make a graph for each size"
+
+
+class Description:
+    def __init__(self, start: _native.Graph | dict[str, Any]) -> None:
+        """`start` is a loaded graph, or the options of an empty one."""
+        self._options = start if isinstance(start, dict) else None
+        self._start = _native.Graph.create(start, *caller()) if isinstance(start, dict) else start
+        self._steps: list[Step] = []
+        self._readings: dict[Reading, tuple[int, str, int]] = {}  # the steps before each, and its file and line
+        self.graph = self._start.copy()
+
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _steps=[*self._steps], _readings={**self._readings}, graph=self.graph.copy())
+        return other
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._options or self._start.to_json(), self._steps, self._readings
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        start, steps, readings = state
+        Description.__init__(self, _native.Graph.from_json(start) if isinstance(start, str) else start)
+        self._steps, self._readings = steps, readings
+        self.graph = self.resized({})
+
+    def note(self, reading: Reading) -> None:
+        """Any later step may depend on it, so other sizes must leave it as it is."""
+        if reading not in self._readings:
+            self._readings[reading] = (len(self._steps), *caller())
 
     def __len__(self) -> int:
         return len(self._steps)
@@ -107,7 +142,25 @@ class Description:
                 step.take(graph)
             else:
                 step.take(graph, value=_carried_over(step, graph.tensor(step.subject).dims))
+        if dims:
+            self._refuse_stale_sizes(graph)
         return graph
+
+    def _refuse_stale_sizes(self, graph: _native.Graph) -> None:
+        """Raises if the caller's code might have taken other steps at the sizes of `graph`."""
+        sized = (at for at, step in enumerate(self._steps) if step.name not in ("set_name", "set_output"))
+        last = max(sized, default=-1)
+        for reading, (at, file, line) in self._readings.items():
+            if at <= last and _outcome(graph, reading) != _outcome(self.graph, reading):
+                raise Error(f"{file}:{line}: a size was read here as a number, and this call changes it. {_ADVICE}")
+        stale = StaleSizes(self.graph, graph, [it for step in self._steps for it in step.results if it is not None])
+        for step in self._steps:
+            if found := stale.find(step.name, step.arguments, step.results):
+                op = step.arguments["mode"] if step.name == "pointwise" else step.name
+                raise Error(
+                    f"{step.file}:{step.line}: {op}: the number {found[1]} in {found[0]} may come from a size that "
+                    f"this call changes. {_ADVICE}"
+                )
 
     def _repeat(self, step: Step, graph: _native.Graph) -> None:
         """Takes an op's step at other sizes, unless what it adds was unrolled for the first ones."""

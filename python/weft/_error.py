@@ -34,6 +34,15 @@ class Error(RuntimeError):
         self.code: ErrorCode = code
 
 
+class HostMemoryError(Error, MemoryError):
+    """An `Error` with the code "out_of_memory"."""
+
+
+def make_error(message: str, code: ErrorCode) -> Error:
+    """The extension module raises what this returns."""
+    return (HostMemoryError if code == "out_of_memory" else Error)(message, code)
+
+
 def caller() -> tuple[str, int]:
     """The file and line of the innermost call from outside the package."""
     frame: FrameType = sys._getframe(1)

@@ -1,14 +1,10 @@
 """From a graph as it was described to the one that fits the arrays of a call."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 
 from weft import _native
 from weft._description import Description, dense_strides, same_strides
 from weft._error import Error, caller
-
-
-def _set(graph: _native.Graph, setter: str, tensor_id: int, value: object) -> None:
-    graph.take_step(setter, {"tensor": ("tensor", tensor_id), "value": value}, *caller())
 
 
 def _require_dims(tensor: _native.Tensor, view: _native.View) -> None:
@@ -25,21 +21,29 @@ def sized(description: Description, inputs: Mapping[int, _native.View], sizes: M
 
 def fit_strides(graph: _native.Graph, views: Mapping[int, _native.View]) -> None:
     """Gives tensors the strides of their arrays. The outputs that follow an input's dim order change with it."""
-    for tensor_id, view in sorted(views.items()):
-        tensor = graph.tensor(tensor_id)
+
+    def choose(tensor_id: int) -> list[int] | None:
+        if tensor_id not in views:
+            return None
+        tensor, view = graph.tensor(tensor_id), views[tensor_id]
         _require_dims(tensor, view)
-        if not same_strides(view.dims, view.strides, tensor.strides):
-            _set(graph, "set_stride", tensor_id, view.strides)
+        return None if same_strides(view.dims, view.strides, tensor.strides) else view.strides
+
+    graph.choose_strides(choose, *caller())
 
 
 def fit_alignment(graph: _native.Graph, tensor_id: int, alignment: int) -> None:
     """Lowers a tensor's alignment to that of its array. A higher one needs no other plan."""
     if alignment < graph.tensor(tensor_id).alignment:
-        _set(graph, "set_alignment", tensor_id, alignment)
+        graph.take_step("set_alignment", {"tensor": ("tensor", tensor_id), "value": alignment}, *caller())
 
 
-def make_row_major(graph: _native.Graph, tensor_id: int) -> None:
-    tensor = graph.tensor(tensor_id)
-    strides = dense_strides(tensor.dims, range(len(tensor.dims)))
-    if not same_strides(tensor.dims, tensor.strides, strides):
-        _set(graph, "set_stride", tensor_id, strides)
+def make_row_major(graph: _native.Graph, tensor_ids: Set[int]) -> None:
+    def choose(tensor_id: int) -> list[int] | None:
+        if tensor_id not in tensor_ids:
+            return None
+        tensor = graph.tensor(tensor_id)
+        strides = dense_strides(tensor.dims, range(len(tensor.dims)))
+        return None if same_strides(tensor.dims, tensor.strides, strides) else strides
+
+    graph.choose_strides(choose, *caller())

@@ -50,6 +50,18 @@ class Framework(abc.ABC):
     def allocator(self, element: data_type, dims: Sequence[int], strides: Sequence[int], device: int) -> Allocate:
         """A function that returns a new array each time."""
 
+    @abc.abstractmethod
+    def copy(self, array: Any) -> Any:
+        """An array with the same values and dim order, which no write to `array` reaches."""
+
+    def recorder(self) -> str | None:
+        """What is recording or transforming the calling thread's operations. It would miss a run."""
+        return None
+
+    def lost_gradient(self, array: Any) -> str | None:
+        """Why the framework would differentiate through `array`, which a run does not do."""
+        return None
+
     def stream(self, device: int) -> Callable[[], int]:
         """A function that returns the calling thread's current stream."""
         return lambda: 0
@@ -59,15 +71,46 @@ class Framework(abc.ABC):
 
 
 class Torch(Framework):
-    """Its functions are partial applications of built-in ones, so that a call runs no Python code."""
+    """The functions that it returns are partial applications of built-in ones, so that they run no Python code."""
 
     name = "PyTorch"
 
     def __init__(self, torch: Any) -> None:
         self._torch = torch
+        # PyTorch has public forms of only some of these, and they cost a repeated call too much.
+        state = torch._C
+        self._is_tracing, self._is_transforming = state._is_tracing, state._are_functorch_transforms_active
+        self._dispatch_modes = state._len_torch_dispatch_stack
+        self._is_pre_dispatching = functools.partial(
+            state._dispatch_tls_is_dispatch_key_included, state.DispatchKey.PreDispatch
+        )
+        self._forward_ad = torch.autograd.forward_ad
+
+    def recorder(self) -> str | None:
+        if self._is_tracing():
+            return "torch.jit.trace"
+        if self._is_transforming():
+            return "a transform of torch.func, such as vmap or grad"
+        if self._dispatch_modes() or self._is_pre_dispatching():
+            return "a dispatch mode of PyTorch, such as that of make_fx or torch.export"
+        return None
+
+    def lost_gradient(self, array: Any) -> str | None:
+        if array.requires_grad and self._torch.is_grad_enabled():
+            return "requires a gradient"
+        return None if self._forward_ad.unpack_dual(array).tangent is None else "has a forward-mode gradient"
+
+    def mode(self) -> bool | None:
+        """With the tensors' signature, it decides whether a call is refused. None if it takes more to decide."""
+        return None if self._forward_ad._current_level >= 0 or self.recorder() else self._torch.is_grad_enabled()
+
+    def copy(self, array: Any) -> Any:
+        return array.detach().clone()
 
     def view(self, array: Any) -> _native.View:
         data_type.of(array.dtype)
+        if type(array).__torch_dispatch__ is not self._torch.Tensor.__torch_dispatch__ or array._is_zerotensor():
+            raise TypeError(f"the values of this {type(array).__name__} are not those in its memory")
         export = self._torch.utils.dlpack.to_dlpack
         alias = array.detach()  # It keeps the memory, which `Module.to` would take from under `array`.
         if alias.is_neg():  # DLPack would drop the sign. The copy is read-only, since an update of it would be lost.
@@ -111,7 +154,20 @@ def _view_of_strided(array: Any, locate: Callable[[Any], tuple[int, int, bool]])
 class NumPy(Framework):
     name = "NumPy"
 
+    def copy(self, array: Any) -> Any:
+        """It lies in a `bytes`, which nothing can write to. So an array that does already needs no copy."""
+        owner = array = np.asarray(array)
+        while isinstance(owner, np.ndarray):
+            owner = owner.base
+        if isinstance(owner, bytes) and not array.flags.writeable:
+            return array.view()
+        order = np.argsort([-abs(stride) for stride in array.strides], kind="stable")
+        dense = array.transpose(order)
+        return np.frombuffer(dense.tobytes(), array.dtype).reshape(dense.shape).transpose(np.argsort(order))
+
     def view(self, array: Any) -> _native.View:
+        if type(array) is not np.ndarray and np.ma.is_masked(array):
+            raise TypeError("it has masked elements")
         return _view_of_strided(np.asarray(array), lambda it: (it.ctypes.data, HOST, not it.flags.writeable))
 
     def allocator(self, element: data_type, dims: Sequence[int], strides: Sequence[int], device: int) -> Allocate:
@@ -125,6 +181,10 @@ class CuPy(Framework):
 
     def __init__(self, cupy: Any) -> None:
         self._cupy = cupy
+
+    def copy(self, array: Any) -> Any:
+        with array.device:
+            return array.astype(array.dtype, order="K")
 
     def view(self, array: Any) -> _native.View:
         return _view_of_strided(array, lambda it: (it.data.ptr, it.device.id, False))
@@ -152,6 +212,10 @@ class Jax(Framework):
 
     def __init__(self, jax: Any) -> None:
         self._jax = jax
+
+    def copy(self, array: Any) -> Any:
+        """A function to which `array` is donated may write to its memory."""
+        return array.copy()
 
     def view(self, array: Any) -> _native.View:
         data_type.of(array.dtype)
@@ -205,3 +269,13 @@ def see(array: object, what: str) -> tuple[Framework, _native.View]:
     if view.device is None:
         raise Error(f"{what} is neither on the host nor on a CUDA device")
     return framework, view
+
+
+def snapshot(array: object, what: str) -> Array:
+    """A copy of an array as it is now, ready for any stream."""
+    framework, view = see(array, what)
+    copy: Array = framework.copy(array)
+    device = view.device
+    if device is not None and device != HOST and not _native.wait_for_stream(device, framework.stream(device)()):
+        raise Error(f"{what} cannot be copied while a CUDA graph is being captured")
+    return copy

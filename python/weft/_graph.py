@@ -9,7 +9,7 @@ from weft._builder import Builder
 from weft._compiler import device_or_current
 from weft._enums import data_type
 from weft._error import Error, caller, checked_path, checked_text, graph_error
-from weft._frameworks import Array
+from weft._frameworks import Array, snapshot
 from weft._handle import Handle
 from weft._ops.attention import AttentionOps
 from weft._ops.backward import BackwardOps
@@ -25,7 +25,7 @@ from weft._ops.sparse_attention import SparseAttentionOps
 from weft._ops.updates import UpdateOps
 from weft._options import CompileOptions
 from weft._picture import graph_to_dot, render_dot
-from weft._plan import Plan
+from weft._plan import Plan, compiled
 from weft._report import Support
 from weft._runner import Runner
 from weft._signature import Sizes
@@ -86,7 +86,7 @@ class Graph(
             raise graph_error(f"Graph: {error}") from None
         compute = intermediate if intermediate == data_type.DOUBLE else compute
         options = {"io_data_type": io, "compute_data_type": compute, "allow_tf32": allow_tf32}
-        super().__init__(_native.Graph.create(options, *caller()))
+        super().__init__(options)
 
     @classmethod
     def _loaded(cls, native: _native.Graph) -> Self:
@@ -96,6 +96,9 @@ class Graph(
 
     def _changed(self) -> None:
         self._runner = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_runner": None}
 
     def __enter__(self) -> Self:
         return self
@@ -123,9 +126,7 @@ class Graph(
 
     def compile(self, **options: Unpack[CompileOptions]) -> Plan:
         """Plans the graph for a GPU now, with the options that `CompileOptions` lists."""
-        runner = Runner(self, options)
-        runner.default_device = device_or_current(options.get("device"))
-        return Plan(runner, runner.compiler.declared(runner.default_device))
+        return compiled(self, options)
 
     def query_support(self, op: str | None = None, **options: Unpack[CompileOptions]) -> Support:
         """Whether a fast kernel takes the op with this name, or every op. It compiles nothing, and never raises."""
@@ -150,8 +151,8 @@ class Graph(
 
     @property
     def constants(self) -> dict[str, Array]:
-        """The values that `constant` was given, by name."""
-        return {Tensor(self, tensor_id).name: value for tensor_id, value in self._constants.items()}
+        """Copies of the values that `constant` was given, by name. NumPy's are read-only."""
+        return {Tensor(self, key).name: snapshot(value, "a constant") for key, value in self._constants.items()}
 
     @property
     def ranges(self) -> list[Range]:

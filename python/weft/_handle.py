@@ -15,6 +15,11 @@ class Handle:
         self._pool = _native.HandlePool() if CUDA_MAJOR else None
         self._is_destroyed = False
 
+    def __reduce__(self) -> tuple[type["Handle"], tuple[()]]:
+        """A copy is a new handle."""
+        pool_of(self)
+        return Handle, ()
+
 
 def create_handle() -> Handle:
     """A handle to pass to calls."""

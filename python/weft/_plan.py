@@ -1,11 +1,14 @@
 """Graphs that are compiled for a GPU."""
 
 import os
-from typing import Any
+from typing import Any, Self
 
 from weft import _native
+from weft._builder import Builder
+from weft._compiler import device_or_current
 from weft._error import Error, checked_path
 from weft._handle import Handle
+from weft._options import CompileOptions
 from weft._picture import render_dot
 from weft._report import CandidateInfo, MemoryInfo, StepInfo
 from weft._runner import Runner, checked_sizes
@@ -17,6 +20,8 @@ class Plan:
 
     Its steps, memory and file are those for the dims and strides that the graph declares. With ranges, only the plans
     that `specialize` and `profile` return have steps.
+
+    It never changes, so its copy is itself. A pickle holds its graph, constants and options, and loading one compiles.
     """
 
     def __init__(self, runner: Runner, native: "_native.Plan", sizes: Sizes | None = None) -> None:
@@ -30,6 +35,16 @@ class Plan:
         Arrays of other sizes, strides or alignments get a plan of their own, with the same options.
         """
         return self._runner.call(tensors, handle, self._sizes if sizes is None else sizes)
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        options = {key: it for key, it in self._runner.options.items() if key != "progress"}
+        return compiled, (self._runner.source, options, self._sizes)
 
     def specialize(self, sizes: Sizes) -> "Plan":
         """The plan for these sizes of the graph's ranges. It compiles now what a first call at them would."""
@@ -83,3 +98,10 @@ class Plan:
 
     def _repr_pretty_(self, printer: Any, _is_cycle: bool) -> None:
         printer.text(str(self))
+
+
+def compiled(graph: Builder, options: CompileOptions, sizes: Sizes | None = None) -> Plan:
+    runner = Runner(graph, options)
+    runner.default_device = device_or_current(options.get("device"))
+    plan = Plan(runner, runner.compiler.declared(runner.default_device))
+    return plan.specialize(sizes) if sizes else plan

@@ -1,5 +1,6 @@
 """Calling a graph. The first call with some kinds of arrays makes a route, and later ones only look it up."""
 
+import copy
 import dataclasses
 import math
 import operator
@@ -15,7 +16,7 @@ from weft._builder import Builder
 from weft._compiler import Compiler
 from weft._enums import data_type
 from weft._error import Error
-from weft._frameworks import HOST, NUMPY, Framework, Torch, see
+from weft._frameworks import HOST, NUMPY, Framework, Torch, framework_of, see, snapshot
 from weft._handle import Handle, pool_of
 from weft._options import CompileOptions, encode_options
 from weft._signature import Signature, Sizes
@@ -77,31 +78,43 @@ class Runner:
 
     def __init__(self, builder: Builder, options: CompileOptions) -> None:
         encoded = encode_options(options)
-        self._description = builder._description.copy()
+        # These two make an equal runner: the source has the constants that the options gave.
+        self.source, self.options = copy.copy(builder), options.copy()
+        self.source._identity = builder._identity
+        self._description = self.source._description
         graph = self._description.graph
         graph.validate()
 
-        arrays = dict(builder._constants)
-        self.signature = Signature(graph, arrays, builder._templates.copy(), builder._identity)
-        if options.get("constants"):
-            arrays |= {self.signature.find(key): array for key, array in options["constants"].items()}
-            self.signature = Signature(graph, arrays, builder._templates.copy(), builder._identity)
+        arrays, templates = self.source._constants, self.source._templates
+        self.signature = Signature(graph, arrays, templates, builder._identity)
+        if given := self.options.pop("constants", None):
+            for key, array in given.items():
+                tensor_id = self.signature.find(key)
+                arrays[tensor_id] = snapshot(array, f'the constant "{self.signature.name(tensor_id)}"')
+            self.signature = Signature(graph, arrays, templates, builder._identity)
         self._constants = {key: see(it, f'the constant "{self.signature.name(key)}"') for key, it in arrays.items()}
         self._constant_views = {key: view for key, (_, view) in self._constants.items()}
+        self._constant_frameworks = {framework for framework, _ in self._constants.values()}
         _fitting.fit_strides(graph, self._constant_views)
 
-        self.compiler = Compiler(graph, self._constants, encoded)
+        self.compiler = Compiler(graph, self._constant_views, encoded)
         # Where host arrays run: on the reference, or on this GPU.
         self.default_device = HOST
         self._lock = threading.RLock()  # for making routes
         self._routes: dict[Hashable, _Route] = {}
         # Shortcuts for PyTorch's tensors, which need no views. The second is for calls by position with no `sizes`.
         self._borrowing: dict[Hashable, _Route] = {}
-        self._direct: dict[bytes | None, Callable[[tuple[Any, ...], Any], tuple[Any, ...]]] = {}
+        self._direct: dict[Hashable, Callable[[tuple[Any, ...], Any], tuple[Any, ...]]] = {}
+        self._torch_mode: Callable[[], bool | None] = lambda: None  # until there is a shortcut
+        self._template_of = templates.by_id().get
+
+    def _direct_key(self, arrays: tuple[Any, ...]) -> Hashable:
+        """Equal for calls by position that pass the same checks and take the same route."""
+        return _native.signature(arrays), self._torch_mode(), *map(self._template_of, map(id, arrays))
 
     def call(self, arguments: tuple[Any, ...], handle: Handle | None, sizes: Sizes | None) -> Any:
         pool = None if handle is None else pool_of(handle)
-        run = self._direct.get(_native.signature(arguments)) if sizes is None else None
+        run = self._direct.get(self._direct_key(arguments)) if sizes is None else None
         outputs = run(arguments, pool) if run is not None else self._find_and_run(arguments, pool, sizes)
         return outputs[0] if len(outputs) == 1 else outputs
 
@@ -114,21 +127,28 @@ class Runner:
     def _find_and_run(self, arguments: tuple[Any, ...], pool: object, sizes: Sizes | None) -> tuple[Any, ...]:
         ids, arrays = self._split(arguments)
         checked = checked_sizes(sizes)
-        signature = _native.signature(arrays)
-        key = (ids, signature, *checked.items())
-        route = self._borrowing.get(key)
+        route = self._borrowing.get(self._borrowing_key(ids, arrays, checked)) if self._borrowing else None
         if route is not None:
             return route.run(arrays, pool)
 
         call = self._read(ids, arrays, checked)
         route = self._route_for(call)
-        if signature is not None and not route.constants and all(isinstance(it, Torch) for it in call.frameworks):
-            with self._lock:
-                if ids is None and sizes is None:
-                    self.compiler.remember(self._direct, signature, route.run if route.written else route.native.run)
-                else:
-                    self.compiler.remember(self._borrowing, key, route)
+        if not route.constants and len(set(call.frameworks)) == 1 and isinstance(torch := call.frameworks[0], Torch):
+            self._torch_mode = torch.mode
+            if _native.signature(arrays) is not None and torch.mode() is not None:
+                self._add_shortcut(call, arrays, route, is_direct=ids is None and sizes is None)
         return route.run(arrays, pool, call.views)
+
+    def _borrowing_key(self, ids: tuple[int, ...] | None, arrays: tuple[Any, ...], sizes: Sizes) -> Hashable:
+        return ids, self._direct_key(arrays), *sizes.items()
+
+    def _add_shortcut(self, call: _Call, arrays: tuple[Any, ...], route: _Route, is_direct: bool) -> None:
+        with self._lock:
+            if is_direct:
+                run = route.run if route.written else route.native.run
+                self.compiler.remember(self._direct, self._direct_key(arrays), run)
+            else:
+                self.compiler.remember(self._borrowing, self._borrowing_key(call.ids, arrays, call.sizes), route)
 
     def _split(self, arguments: tuple[Any, ...]) -> tuple[tuple[int, ...] | None, tuple[Any, ...]]:
         """The tensors that a dict's keys stand for, or None in a call by position, and the arrays."""
@@ -137,14 +157,32 @@ class Runner:
         return None, arguments
 
     def _read(self, ids: tuple[int, ...] | None, arrays: Sequence[Any], sizes: Sizes) -> _Call:
+        """Views the arrays, and makes the checks that their layouts alone do not decide."""
+        for each in {*map(framework_of, arrays), *self._constant_frameworks}:
+            if each is not None and (recorder := each.recorder()):
+                raise Error(
+                    f"a graph cannot be called under {recorder}, which would miss the run. "
+                    "Call it inside a torch.library.custom_op",
+                    "unsupported",
+                )
         expected = self.signature.inputs if ids is None else ids
-        frameworks, views = [], []
+        frameworks, views, lost = [], [], None
         for index, array in enumerate(arrays):
             if isinstance(array, int | float) and index < len(expected):
                 array = self._as_scalar(array, expected[index])
             framework, view = see(array, f"argument {index}" if ids is None else f'"{self.signature.name(ids[index])}"')
             frameworks.append(framework)
             views.append(view)
+            if lost is None and (reason := framework.lost_gradient(array)):
+                lost = index, reason
+        if lost is not None:
+            name = self.signature.name((self.signature.match(views) if ids is None else ids)[lost[0]])
+            raise Error(
+                f'"{name}" {lost[1]}, which a call does not give. Detach it, call under torch.no_grad(), '
+                "or call inside a torch.autograd.Function"
+            )
+        if ids is None:
+            self.signature.check_templates(arrays, views)
         return _Call(ids, tuple(frameworks), tuple(views), sizes)
 
     def _as_scalar(self, number: float, tensor_id: int) -> object:
@@ -176,7 +214,7 @@ class Runner:
 
         sizes = signature.sizes_of(views, call.sizes)
         try:
-            graph = _fitting.sized(self._description, {k: v for k, v in views.items() if k in signature.inputs}, sizes)
+            graph = _fitting.sized(self._description, {k: views[k] for k in signature.inputs if k in views}, sizes)
             _fitting.fit_strides(graph, self._constant_views | views)
         except Error as error:
             raise signature.mismatch(call.views, str(error)) from None
@@ -187,13 +225,14 @@ class Runner:
         allocators = []
         for tensor_id in new:
             _fitting.fit_alignment(graph, tensor_id, _NEW_ALIGNMENT)
-            if not framework.has_strides:
-                _fitting.make_row_major(graph, tensor_id)
+        if not framework.has_strides:
+            _fitting.make_row_major(graph, set(new))
         for tensor in map(graph.tensor, new):
             allocators.append(framework.allocator(data_type(tensor.data_type), tensor.dims, tensor.strides, device))
         wired = [*ids, *constants, *new]
         wiring = _native.Wiring(graph, wired, allocators, framework.view)
-        written = [at for at, key in enumerate(wired) if key in signature.outputs or key in signature.updated]
+        targets = {*signature.outputs, *signature.updated}
+        written = [at for at, key in enumerate(wired) if key in targets]
 
         native: _native.ReferenceRoute | _native.DeviceRoute | _native.StagedRoute
         if is_reference:
@@ -205,7 +244,7 @@ class Runner:
             size = plan.memory()[0]
             workspace = framework.allocator(data_type.INT8, [size], [1], device) if size else None
             native = _native.DeviceRoute(plan, wiring, workspace, framework.stream(device), not framework.shares_stream)
-        given_outputs = [ids.index(key) if key in views else None for key in signature.outputs]
+        given_outputs = list(map({key: at for at, key in enumerate(ids)}.get, signature.outputs))
         callers = [(at, call.frameworks[at]) for at in written if at < len(ids)]
         return _Route(native, tuple(constants.values()), given_outputs, callers)
 

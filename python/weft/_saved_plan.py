@@ -1,7 +1,7 @@
 """Plans in files."""
 
 import os
-from typing import Unpack
+from typing import Any, Unpack
 
 from weft import _native
 from weft._compiler import device_or_current, require_cuda
@@ -15,9 +15,13 @@ from weft._runner import Runner
 class SavedPlan:
     """A plan as a file holds it. Reading one needs no GPU. It holds machine code, so restore only files you trust."""
 
-    def __init__(self, native: "_native.SavedPlan") -> None:
+    def __init__(self, native: "_native.SavedPlan", text: str) -> None:
         self._native = native
+        self._text = text
         self._identity = object()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return plan_from_json, (self._text,), {"_identity": self._identity}
 
     def graph(self) -> Graph:
         """A copy of the graph that it was made from. Its tensors are keys for the restored plan."""
@@ -50,10 +54,10 @@ class SavedPlan:
 def load_plan(path: str | os.PathLike[str]) -> SavedPlan:
     """Reads what `Plan.save`, or `save_plan` in C++, wrote."""
     require_cuda()
-    return SavedPlan(_native.SavedPlan.load(checked_path(path)))
+    return SavedPlan(*_native.SavedPlan.load(checked_path(path)))
 
 
 def plan_from_json(text: str) -> SavedPlan:
     """Reads what `Plan.to_json` returned."""
     require_cuda()
-    return SavedPlan(_native.SavedPlan.from_json(checked_text(text, "the JSON")))
+    return SavedPlan(_native.SavedPlan.from_json(checked_text(text, "the JSON")), text)

@@ -200,7 +200,7 @@ def interval_mask(starts: TensorLike, ends: TensorLike) -> MaskMod:
     Both are integers [batch, heads, queries, intervals]. The heads are q's. The first two axes may be 1, or be
     left out.
     """
-    dims, other = (it.dims if isinstance(it, Tensor) else tuple(it.shape) for it in (starts, ends))
+    dims, other = (tuple(it._native.dims if isinstance(it, Tensor) else it.shape) for it in (starts, ends))
     if dims != other or not 2 <= len(dims) <= 4 or not 0 < dims[-1] <= 21:
         raise graph_error(f"interval_mask: {dims} and {other} must both be [batch, heads, queries, 1 to 21 intervals]")
 

@@ -1,6 +1,7 @@
 """The inputs and outputs of a graph, and which of them each array of a call is."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from weft import _native
@@ -57,13 +58,15 @@ class Signature:
 
     def check_keys(self, ids: Sequence[int], views: Sequence[_native.View]) -> None:
         """Raises unless a dict's arrays are those that a run needs, with their types and ranks."""
-        for index, (tensor_id, view) in enumerate(zip(ids, views, strict=True)):
-            if tensor_id in self._constants or tensor_id in ids[:index]:
+        seen: set[int] = set()
+        for tensor_id, view in zip(ids, views, strict=True):
+            if tensor_id in self._constants or tensor_id in seen:
                 fault = "is a constant" if tensor_id in self._constants else "is given twice"
                 raise Error(f'tensor "{self.name(tensor_id)}" {fault}')
+            seen.add(tensor_id)
             if not _fits_rank(self._graph.tensor(tensor_id), view):
                 raise self.mismatch(views, f'"{self.name(tensor_id)}" has another type or rank')
-        missing = set(self._graph.needed_inputs()) - self._constants - set(ids)
+        missing = set(self._graph.needed_inputs()) - self._constants - seen
         if missing:
             raise self.mismatch(views, f'"{self.name(min(missing))}" is missing')
 
@@ -85,6 +88,21 @@ class Signature:
             tensor, view = next(it for it in zip(tensors, views, strict=True) if it[0].data_type != it[1].data_type)
             raise self.mismatch(views, f'"{tensor.name}" must be {tensor.data_type}, not {view.data_type}')
         raise self.mismatch(views, "the tensors fit the inputs neither in their order, nor each exactly one")
+
+    def check_templates(self, arrays: Sequence[object], views: Sequence[_native.View]) -> None:
+        """Raises if a call by position would take one input's template for another input."""
+        own = [self._templates.find(array) for array in arrays]
+        if all(template in (None, tensor_id) for template, tensor_id in zip(own, self.inputs, strict=False)):
+            return
+        pairs = list(zip(own, self.match(views), strict=True))
+        absent = set(self.inputs) - {tensor_id for template, tensor_id in pairs if template == tensor_id}
+        for index, (template, tensor_id) in enumerate(pairs):
+            if template is not None and template in absent:
+                raise self.mismatch(
+                    views,
+                    f'argument {index} is the template of "{self.name(template)}", but stands in the place of '
+                    f'"{self.name(tensor_id)}": give the tensors in the order of `inputs`, or in a dict',
+                )
 
     def sizes_of(self, views: Mapping[int, _native.View], given: Sizes) -> dict[str, int]:
         """The size of each range: as given, or else that of the first axis that equals the range."""
@@ -128,22 +146,39 @@ def _fits_but_for_batch(tensor: _native.Tensor, view: _native.View) -> bool:
     return _fits_from(1, tensor, view)
 
 
+_FIRST_COMPARED: Mapping[_Fits, int] = {_fits_exactly: 0, _fits_but_for_batch: 1}
+
+
+def _sole_fits(fits: _Fits, tensors: Sequence[_native.Tensor], views: Sequence[_native.View]) -> list[int | None]:
+    """For each array, the position of the input that it fits, if there is just one. It compares no pairs."""
+
+    def key(it: _native.Tensor | _native.View, axes: Sequence[int]) -> tuple[object, ...]:
+        dims = it.dims
+        return it.data_type, *(dims[axis] for axis in axes)
+
+    # By rank, then by the axes that must be equal, then by the type and those axes' sizes.
+    tables: dict[int, dict[tuple[int, ...], dict[object, list[int]]]] = defaultdict(lambda: defaultdict(dict))
+    for index, tensor in enumerate(tensors):
+        rank, ranged = len(tensor.dims), [axis for axis, label in enumerate(tensor.labels) if label]
+        axes = tuple(axis for axis in range(_FIRST_COMPARED[fits], rank) if axis not in ranged)
+        tables[rank][axes].setdefault(key(tensor, axes), []).append(index)
+    found = [
+        [index for axes, table in tables[len(view.dims)].items() for index in table.get(key(view, axes), [])[:2]]
+        for view in views
+    ]
+    return [fitting[0] if len(fitting) == 1 else None for fitting in found]
+
+
 def _seeming_swap(tensors: Sequence[_native.Tensor], views: Sequence[_native.View]) -> tuple[int, int] | None:
     """Two positions with other sizes than were described, where the first array is just what the second input was."""
-    changed = [index for index, tensor in enumerate(tensors) if not _fits_exactly(tensor, views[index])]
-    for index in changed:
-        match [other for other, tensor in enumerate(tensors) if _fits_exactly(tensor, views[index])]:
-            case [other] if other in changed:
-                return index, other
+    is_changed = [not _fits_exactly(tensor, view) for tensor, view in zip(tensors, views, strict=True)]
+    for index, other in enumerate(_sole_fits(_fits_exactly, tensors, views) if any(is_changed) else ()):
+        if is_changed[index] and other is not None and is_changed[other]:
+            return index, other
     return None
 
 
 def _only_order(fits: _Fits, tensors: Sequence[_native.Tensor], views: Sequence[_native.View]) -> list[int] | None:
     """The position of each array's input, if each fits exactly one and no two the same."""
-    order = []
-    for view in views:
-        fitting = [index for index, tensor in enumerate(tensors) if fits(tensor, view)]
-        if len(fitting) != 1 or fitting[0] in order:
-            return None
-        order.append(fitting[0])
-    return order
+    order = [index for index in _sole_fits(fits, tensors, views) if index is not None]
+    return order if len(set(order)) == len(views) else None

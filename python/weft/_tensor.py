@@ -29,6 +29,7 @@ class Dim:
     @property
     def size(self) -> int:
         """As the graph was described, with each range at its largest."""
+        self._builder._description.note(("size", self._formula))
         return self._builder._graph.size_of(self._formula)[0]
 
     @property
@@ -43,13 +44,25 @@ class Dim:
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Dim) and (self.is_ranged or other.is_ranged):
             return self._builder is other._builder and self._formula == other._formula
-        return not self.is_ranged and self.size == (other.size if isinstance(other, Dim) else other)
+        if self.is_ranged:
+            return False
+        if isinstance(other, Dim) and other._builder is not self._builder:
+            other = other.size
+        if not isinstance(other, Dim) and not (isinstance(other, int) and 0 <= other < 1 << 48):
+            return self.size == other
+        difference = (self - other)._formula
+        self._builder._description.note(("is zero", difference))
+        return self._builder._graph.size_of(difference)[0] == 0
+
+    def __bool__(self) -> bool:
+        return self != 0
 
     def __hash__(self) -> int:
         return hash(self.size)
 
     def __repr__(self) -> str:
-        return f"Dim(up to {self.size})" if self.is_ranged else f"Dim({self.size})"
+        size, is_ranged = self._builder._graph.size_of(self._formula)
+        return f"Dim(up to {size})" if is_ranged else f"Dim({size})"
 
     def _combine(self, operation: str, left: Size, right: Size) -> Dim:
         sides = [side if isinstance(side, Dim) else operator.index(side) for side in (left, right)]
@@ -99,6 +112,12 @@ class Tensor:
         self._id = tensor_id
 
     @property
+    def _measured(self) -> _native.Tensor:
+        """For what gives sizes away as numbers."""
+        self._builder._description.note(("dims", self._id))
+        return self._native
+
+    @property
     def _native(self) -> _native.Tensor:
         return self._builder._graph.tensor(self._id)
 
@@ -117,8 +136,11 @@ class Tensor:
 
     @property
     def dims(self) -> tuple[int, ...]:
-        """As the graph was described, with each range at its largest. So are `strides` and `size_in_bytes`."""
-        return tuple(self._native.dims)
+        """As the graph was described, with each range at its largest. So are `strides` and `size_in_bytes`.
+
+        Ops that are added later may depend on these numbers, so a call that changes them is refused: see `shape`.
+        """
+        return tuple(self._measured.dims)
 
     @property
     def shape(self) -> tuple[Dim, ...]:
@@ -128,7 +150,7 @@ class Tensor:
     @property
     def strides(self) -> tuple[int, ...]:
         """In elements."""
-        return tuple(self._native.strides)
+        return tuple(self._measured.strides)
 
     @property
     def alignment(self) -> int:
@@ -141,7 +163,7 @@ class Tensor:
     @property
     def size_in_bytes(self) -> int:
         """From the first element to the end of the last."""
-        return self._native.size_in_bytes
+        return self._measured.size_in_bytes
 
     def set_output(self, is_output: bool = True) -> Tensor:
         """A call returns the outputs. Every other result is virtual."""

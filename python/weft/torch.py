@@ -34,7 +34,8 @@ class BlockMask:
     def from_intervals(
         starts: torch.Tensor, ends: torch.Tensor, keys: int, *, block_size_q: int = 128, block_size_kv: int = 128
     ) -> BlockMask:
-        """For `weft.interval_mask(starts, ends)` on this many keys. Do not write to those two afterwards."""
+        """For `weft.interval_mask(starts, ends)` on this many keys. It keeps copies of those two."""
+        starts, ends = starts.clone(), ends.clone()
         with Graph() as graph:
             given = [graph.tensor(dim=it.shape, data_type=it.dtype) for it in (starts, ends)]
             sizes: dict[str, Any] = {"block_size_q": block_size_q, "block_size_kv": block_size_kv}

@@ -56,6 +56,40 @@ def device(request):
     return request.param
 
 
+def writable(array):
+    """Without autograd's view of it."""
+    return array.data if hasattr(array, "requires_grad") else array
+
+
+def poison(results):
+    for array in results if isinstance(results, tuple | list) else [results]:
+        if not hasattr(array, "at"):  # JAX's cannot be written
+            writable(array)[...] = float("nan") if "float" in str(array.dtype) else 113
+
+
+@pytest.fixture
+def launches():
+    """Yields the results of `run` again and again. Every test that runs a plan checks it in such a loop.
+
+    Before each run but the first, the elements of each of `inputs` are shuffled in place, and the last results are
+    poisoned. So a step that reads too early, or writes too little, does not find the right values left over.
+    On a GPU's own arrays there are enough runs for the addresses to recur, so that the last ones are a CUDA graph's.
+    """
+    generator = np.random.default_rng(1)
+
+    def launch(run, *inputs, count=None):
+        is_on_gpu = any("cuda" in str(getattr(array, "device", "")).lower() for array in inputs)
+        for index in range(count or (24 if is_on_gpu else 3)):
+            for array in map(writable, inputs if index else ()):
+                elements = array.reshape(-1)
+                array[...] = elements[generator.permutation(len(elements))].reshape(array.shape)
+            results = run()
+            yield results
+            poison(results)
+
+    return launch
+
+
 @pytest.fixture
 def run_python():
     """Runs a program in a new process, and returns what it printed."""

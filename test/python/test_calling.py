@@ -29,7 +29,27 @@ def test_inputs_that_look_alike_go_by_their_order(random):
     a, b = random(3), random(3)
     with weft.Graph() as graph:
         graph.sub(b, a).set_output()
-    assert_allclose(graph(a, b), a - b, rtol=1e-6)
+    assert_allclose(graph(a.copy(), b.copy()), a - b, rtol=1e-6)
+
+
+def test_a_template_in_another_inputs_place_is_refused(random):
+    a, b, c = random(3), random(3), random(3)
+    with weft.Graph() as graph:
+        graph.sub(graph.tensor_like(b, "b"), graph.tensor_like(a, "a")).set_output()
+    for first, second in ((b, a), (c, a), (a, a), (b, c)):
+        assert_array_equal(graph(first, second), first - second)
+    for arguments in ((a, b), (a, c)):
+        with pytest.raises(weft.Error, match='argument 0 is the template of "a", but stands in the place of "b"'):
+            graph(*arguments)
+    assert_array_equal(graph({"b": a, "a": b}), a - b)
+
+
+def test_masked_elements_are_refused():
+    x = np.ma.array([1.0, 2.0], mask=[False, True])
+    with weft.Graph() as graph:
+        graph.reduce(x.data, "sum").set_output()
+    with pytest.raises(weft.Error, match="masked elements"):
+        graph(x)
 
 
 @pytest.mark.parametrize(
@@ -169,7 +189,7 @@ def test_set_dim_keeps_its_choice_at_another_batch_size(random):
     w = random(4, 3, 3, 3)
     with weft.Graph() as graph:
         dx = graph.conv_dgrad(random(2, 4, 4, 4), w, padding=1, stride=2)
-        assert dx.dims == (2, 3, 7, 7)
+        assert "[2,3,7,7]" in repr(dx)
         dx.set_dim([2, 3, 8, 8]).set_output()
     assert graph(random(5, 4, 4, 4), w).shape == (5, 3, 8, 8)
 

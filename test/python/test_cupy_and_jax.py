@@ -26,21 +26,21 @@ def to_jax(request):
     return lambda array: jax.device_put(array, place)
 
 
-def test_jax(to_jax, random):
+def test_jax(to_jax, random, launches):
     x, w = random(8, 16), random(16, 16)
     graph = layer(to_jax(x), to_jax(w))
-    results = [graph(to_jax(x * factor), to_jax(w)) for factor in (1, -1)]
-    assert (type(results[0]), results[0].device) == (type(to_jax(x)), to_jax(x).device)
-    check(np.asarray(results[0]), x, w)
-    check(np.asarray(results[1] + 0), -x, w)
+    for results in launches(lambda: [graph(to_jax(x * factor), to_jax(w.copy())) for factor in (1, -1)], x, w):
+        assert (type(results[0]), results[0].device) == (type(to_jax(x)), to_jax(x).device)
+        check(np.asarray(results[0]), x, w)
+        check(np.asarray(results[1] + 0), -x, w)
 
-    half = to_jax(random(2, 3, dtype=weft.data_type.BFLOAT16.numpy))
-    with weft.Graph() as graph:
-        graph.neg(half).set_output().set_stride([1, 2])  # which JAX has no way to express
-        graph.reduce(half, "max", keep_dims=False).set_output()
-    negated, largest = graph(half)
-    np.testing.assert_array_equal(np.asarray(negated), -np.asarray(half))
-    assert largest == np.asarray(half).max()
+    half = random(2, 3, dtype=weft.data_type.BFLOAT16.numpy)
+    with weft.Graph() as both:
+        both.neg(half).set_output().set_stride([1, 2])  # which JAX has no way to express
+        both.reduce(half, "max", keep_dims=False).set_output()
+    for negated, largest in launches(lambda: both(to_jax(half.copy())), half):
+        np.testing.assert_array_equal(np.asarray(negated), -half)
+        assert largest == half.max()
 
 
 def test_what_jax_cannot_do(random):
@@ -57,24 +57,23 @@ def test_what_jax_cannot_do(random):
 
 
 @pytest.mark.gpu
-def test_cupy(random):
+def test_cupy(random, launches):
     cupy = pytest.importorskip("cupy")
     x, w = random(8, 16), random(16, 16)
     stream = cupy.cuda.Stream(non_blocking=True)
     with stream:
         on_gpu, weight = cupy.asarray(x), cupy.asarray(w)
         graph = layer(on_gpu, weight)
-        for _ in range(12):
-            result = graph(on_gpu, weight)
-        assert type(result) is cupy.ndarray
-        check(result.get(), x, w)
-        check(graph(on_gpu[::-1], weight.T).get(), x[::-1], w.T)
+        for result in launches(lambda: graph(on_gpu, weight), on_gpu, weight):
+            assert type(result) is cupy.ndarray
+            check(result.get(), on_gpu.get(), weight.get())
+        for result in launches(lambda: graph(on_gpu[::-1], weight.T), on_gpu, weight):
+            check(result.get(), on_gpu.get()[::-1], weight.get().T)
 
         stream.begin_capture()  # which sees the run only if it is on CuPy's current stream
         try:
             result = graph(on_gpu, weight)
         finally:
             captured = stream.end_capture()
-        on_gpu.set(-x)
-        captured.launch(stream)
-        check(result.get(), -x, w)
+        for found in launches(lambda: captured.launch(stream) or result, on_gpu):
+            check(found.get(), on_gpu.get(), weight.get())

@@ -16,7 +16,7 @@ def activate(wide, activation):
 
 
 @pytest.mark.parametrize(("activation", "normalize"), [("swiglu", True), ("glu", False), ("squared_relu", True)])
-def test_a_layer_and_its_gradients(torch, device, activation, normalize):
+def test_a_layer_and_its_gradients(torch, device, launches, activation, normalize):
     shapes = (7, 6), (7, 20), (20, 4 if activation == "squared_relu" else 8, 6), (20, 5, 4), (7, 5)
     *operands, dy = (torch.randn(shape, dtype=torch.double, device=device) for shape in shapes)
     options = {"top_k": 3, "activation": activation, "normalize": normalize}
@@ -25,14 +25,14 @@ def test_a_layer_and_its_gradients(torch, device, activation, normalize):
         gradients = graph.mixture_of_experts_backward(dy, *operands, **options)
         for result in (y, *gradients):
             graph.identity(result).set_output()
-    found = graph(*operands, dy)
 
-    x, scores, up, down = (operand.requires_grad_() for operand in operands)
-    best, choices = scores.topk(3)
-    shares = best.softmax(1) if normalize else scores.softmax(1).gather(1, choices)
-    hidden = activate(torch.einsum("tkhw,tw->tkh", up[choices], x), activation)
-    expected = torch.einsum("tkoh,tkh,tk->to", down[choices], hidden, shares)
-    torch.testing.assert_close(found, (expected, *torch.autograd.grad(expected, operands, dy)))
+    for found in launches(lambda: graph(*operands, dy), *operands, dy):
+        x, scores, up, down = leaves = [operand.detach().requires_grad_() for operand in operands]
+        best, choices = scores.topk(3)
+        shares = best.softmax(1) if normalize else scores.softmax(1).gather(1, choices)
+        hidden = activate(torch.einsum("tkhw,tw->tkh", up[choices], x), activation)
+        expected = torch.einsum("tkoh,tkh,tk->to", down[choices], hidden, shares)
+        torch.testing.assert_close(found, (expected, *torch.autograd.grad(expected, leaves, dy)))
 
 
 def test_the_parts_of_a_layer(random):

@@ -40,6 +40,15 @@ def with_gradients(torch, o, inputs):
     return [o, *torch.autograd.grad(o, inputs, d_o)]
 
 
+def both_passes(torch, launches, inputs, *arguments, **options):
+    """Each launch's output and gradients."""
+
+    def run():
+        return with_gradients(torch, weft.torch.flex_attention(*inputs, *arguments, **options), inputs)
+
+    return launches(run, *inputs)
+
+
 def score_mods(torch, device):
     table = torch.randn(4, 7, dtype=torch.float64, device=device)
     gain = torch.tensor(0.7, dtype=torch.float64, device=device)
@@ -54,25 +63,25 @@ def score_mods(torch, device):
     ]
 
 
-def test_score_functions_and_their_gradients(torch, device):
+def test_score_functions_and_their_gradients(torch, device, launches):
     inputs = operands(torch, (2, 4, 6, 5), (2, 2, 9, 5), (2, 2, 9, 3), device=device)
     for score_mod in score_mods(torch, device):
-        found = weft.torch.flex_attention(*inputs, score_mod)
-        expected = attend(torch, *inputs, score_mod)
-        check(torch, with_gradients(torch, found, inputs), with_gradients(torch, expected, inputs))
+        for found in both_passes(torch, launches, inputs, score_mod):
+            check(torch, found, with_gradients(torch, attend(torch, *inputs, score_mod), inputs))
 
 
-def test_a_table_is_read_on_each_call(torch, device):
+def test_a_table_is_read_on_each_call(torch, device, launches):
     inputs = operands(torch, *[(1, 2, 5, 4)] * 3, device=device)
     for slopes in torch.randn(2, 2, dtype=torch.float64, device=device):
 
         def alibi(score, _batch, head, query, key, slopes=slopes):
             return score + slopes[head] * (key - query)
 
-        check(torch, [weft.torch.flex_attention(*inputs, alibi)], [attend(torch, *inputs, alibi)])
+        for found, *_ in both_passes(torch, launches, inputs, alibi):
+            check(torch, [found], [attend(torch, *inputs, alibi)])
 
 
-def test_intervals(torch, device):
+def test_intervals(torch, device, launches):
     inputs = operands(torch, (2, 2, 21, 4), (2, 2, 30, 4), (2, 2, 30, 4), device=device)
     position = torch.arange(21, device=device).expand(2, 1, 21)
     starts, ends = torch.stack([0 * position, position - 9], -1), torch.stack([0 * position + 2, position + 3], -1)
@@ -81,13 +90,14 @@ def test_intervals(torch, device):
     def is_seen(batch, _head, query, key):
         return ((starts[batch, 0, query] <= key[..., None]) & (key[..., None] < ends[batch, 0, query])).any(-1)
 
-    mask = weft.torch.BlockMask.from_intervals(starts, ends, 30, block_size_q=4, block_size_kv=3)
+    mask = weft.torch.BlockMask.from_intervals(reused := starts.clone(), ends, 30, block_size_q=4, block_size_kv=3)
+    reused.fill_(5)
     assert mask.blocks[0, 0, 3].tolist() == [1, 1, 2, 2, 2, 1, 0, 0, 0, 0]
-    found, expected = weft.torch.flex_attention(*inputs, block_mask=mask), attend(torch, *inputs, None, is_seen)
-    check(torch, with_gradients(torch, found, inputs), with_gradients(torch, expected, inputs))
+    for found in both_passes(torch, launches, inputs, block_mask=mask):
+        check(torch, found, with_gradients(torch, attend(torch, *inputs, None, is_seen), inputs))
 
 
-def test_pytorchs_block_mask(torch, device):
+def test_pytorchs_block_mask(torch, device, launches):
     from torch.nn.attention.flex_attention import create_block_mask
 
     def band(_batch, head, query, key):
@@ -96,21 +106,22 @@ def test_pytorchs_block_mask(torch, device):
     inputs = operands(torch, *[(1, 2, 30, 4)] * 3, device=device)
     mask = weft.torch.BlockMask.from_torch(create_block_mask(band, None, 2, 30, 30, device, BLOCK_SIZE=4))
     assert mask.blocks[0, 0, 4].tolist() == [0, 1, 1, 2, 1, 0, 0, 0]
-    check(torch, [weft.torch.flex_attention(*inputs, block_mask=mask)], [attend(torch, *inputs, None, band)])
+    for found, *_ in both_passes(torch, launches, inputs, block_mask=mask):
+        check(torch, [found], [attend(torch, *inputs, None, band)])
 
 
 @pytest.mark.gpu
-def test_flex_attention_on_tensor_cores(cuda):
-    exact = operands(cuda, (2, 8, 700, 128), *[(2, 2, 700, 128)] * 2, device="cuda")
-    inputs = [it.detach().half().requires_grad_() for it in exact]
+def test_flex_attention_on_tensor_cores(cuda, launches):
+    shapes = (2, 8, 700, 128), *[(2, 2, 700, 128)] * 2
+    inputs = [it.detach().half().requires_grad_() for it in operands(cuda, *shapes, device="cuda")]
 
     def score_mod(score, *_):
         return 3 * cuda.tanh(score / 3)
 
     for effort in ("quick", "tuned"):
-        found = weft.torch.flex_attention(*inputs, score_mod, effort=effort)
-        expected = attend(cuda, *exact, score_mod)
-        check(cuda, with_gradients(cuda, found, inputs), with_gradients(cuda, expected, exact), 1e-2)
+        for found in both_passes(cuda, launches, inputs, score_mod, effort=effort):
+            exact = [it.detach().double().requires_grad_() for it in inputs]
+            check(cuda, found, with_gradients(cuda, attend(cuda, *exact, score_mod), exact), 1e-2)
 
 
 @pytest.mark.usefixtures("torch")
@@ -135,7 +146,8 @@ def test_hstu(torch):
             *graph.hstu_attention_backward(q, k, v, d_o, **options),
         ):
             result.set_output()
-    check(torch, graph(q, k, v, offsets, d_o), expected)
+    with torch.no_grad():
+        check(torch, graph(q, k, v, offsets, d_o), expected)
 
 
 def test_native_sparse_attention(torch):
@@ -173,7 +185,7 @@ def test_native_sparse_attention(torch):
         results = [chosen, o, *graph.native_sparse_attention_backward(*given, d_o, **options)]
         for result in results:
             result.set_output()
-    found = dict(zip(graph.outputs, graph({it: it for it in (*inputs, d_o)}), strict=True))
+    found = dict(zip(graph.outputs, graph({it: it.detach() for it in (*inputs, d_o)}), strict=True))
     check(torch, [found[result] for result in results], [selection, *expected])
 
 

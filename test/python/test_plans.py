@@ -1,6 +1,7 @@
 """Plans and their options. They run on NumPy arrays, and the reference gives the expected values."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,44 +26,53 @@ def layer(random):
     return graph, x, w
 
 
-def check(found, expected):
-    assert (type(found), found.dtype) == (np.ndarray, expected.dtype)
-    np.testing.assert_allclose(found, expected, rtol=1e-2, atol=1e-3)
+@pytest.fixture
+def check(launches):
+    """Compares two functions of some arrays."""
+
+    def compare(plan, reference, *inputs):
+        for found in launches(plan, *inputs):
+            expected = reference()
+            assert (type(found), found.dtype) == (np.ndarray, expected.dtype)
+            np.testing.assert_allclose(found, expected, rtol=1e-2, atol=1e-3)
+
+    return compare
 
 
 @gpu
-def test_host_arrays_run_on_the_gpu(layer, random):
+def test_host_arrays_run_on_the_gpu(layer, random, check):
     graph, x, w = layer
     plan = graph.compile()
     unaligned = random(8 * 64 + 1, dtype=np.float16)[1:].reshape(8, 64)
     for each in (x, x[:3], x[::-1], unaligned, x[:0], x):
-        check(plan(each, w), graph(each, w))
+        check(partial(plan, each, w), partial(graph, each, w), x, unaligned, w)
 
 
 @gpu
-def test_updates_of_interleaved_host_arrays(random):
+def test_updates_of_interleaved_host_arrays(random, launches):
     both, x = random(4, 2, 8), random(4, 8)
     first, second = both[:, 0], both[:, 1]
-    expected = np.stack([first + x, x], axis=1)
+    total = first.copy()
     with weft.Graph() as graph:
         graph.accumulate(first, x)
         graph.assign(second, x)
-    graph.compile()(first, x, second)
-    np.testing.assert_array_equal(both, expected)
+    for _ in launches(partial(graph.compile(), first, x, second), x):
+        total += x
+        np.testing.assert_array_equal(both, np.stack([total, x], axis=1))
 
 
 @gpu
-def test_constants_are_copied_and_left_out_of_calls(layer):
+def test_constants_are_copied_and_left_out_of_calls(layer, check):
     graph, x, w = layer
     given = np.asfortranarray(w)
     plan = graph.compile(constants={"layer::weight": given})
     given[...] = 0
-    check(plan(x), graph(x, w))
+    check(partial(plan, x), partial(graph, x, w), x)
     assert plan.memory.constants >= w.nbytes
 
     with weft.Graph() as only_constants:
         only_constants.neg(only_constants.constant(w)).set_output()
-    check(only_constants.compile()(), -w)
+    check(only_constants.compile(), lambda: -w)
 
 
 @gpu
@@ -85,11 +95,11 @@ def test_profiling_tensors_on_the_gpu(layer, cuda):
 
 
 @gpu
-def test_tuning_reports_progress_and_fills_the_cache(layer, tmp_path):
+def test_tuning_reports_progress_and_fills_the_cache(layer, tmp_path, check):
     graph, x, w = layer
     cache, reports = weft.Cache(tmp_path), []
     plan = graph.compile(effort="tuned", time_budget=5, cache=cache, progress=lambda *report: reports.append(report))
-    check(plan(x, w), graph(x, w))
+    check(partial(plan, x, w), partial(graph, x, w), x, w)
     assert reports and all(done <= total for done, total in reports)
     assert any(each.microseconds for step in plan.steps for each in step.candidates)
     assert cache.entries() and all(Path(entry.path).is_relative_to(tmp_path) for entry in cache.entries())
@@ -108,16 +118,16 @@ def test_an_exception_in_a_callback_reaches_the_caller(layer):
 
 
 @gpu
-def test_options_steer_the_planner(layer):
+def test_options_steer_the_planner(layer, check):
     graph, x, w = layer
     for options in ({"allowed_engines": ["generated"]}, {"excluded_engines": ("cudnn", "cublaslt")}):
         assert {step.engine for step in graph.compile(deterministic=True, **options).steps} == {"generated"}
     rival = graph.compile().steps[0].candidates[-1]
     forced = graph.compile(forced=[rival])
     assert (forced.steps[0].engine, forced.steps[0].variant) == (rival.engine, rival.variant)
-    check(forced(x[:3], w), graph(x[:3], w))
+    check(partial(forced, x[:3], w), partial(graph, x[:3], w), x, w)
     cudnn = weft.CudnnOptions(heuristic_modes=["b"], excluded_notes=["tensor_core"], excluded_engines=[0])
-    check(graph.compile(cudnn=cudnn)(x, w), graph(x, w))
+    check(partial(graph.compile(cudnn=cudnn), x, w), partial(graph, x, w), x, w)
     with pytest.raises(weft.Error, match="workspace"):
         graph.compile(workspace_limit=0)
 
@@ -131,7 +141,7 @@ def test_query_support(layer):
 
 
 @gpu
-def test_a_saved_plan(layer, tmp_path):
+def test_a_saved_plan(layer, tmp_path, check):
     graph, x, w = layer
     plan = graph.compile(constants={"w": w})
     plan.save(tmp_path / "layer.plan")
@@ -139,11 +149,11 @@ def test_a_saved_plan(layer, tmp_path):
         assert (saved.constants, saved.differences()) == (("w",), [])
         restored = saved.restore(constants={saved.graph().find("w"): -w})
         assert [step.variant for step in restored.steps] == [step.variant for step in plan.steps]
-        check(restored(x), graph(x, -w))
+        check(partial(restored, x), partial(graph, x, -w), x)
 
 
 @gpu
-def test_a_plan_with_ranges(random):
+def test_a_plan_with_ranges(random, check):
     with weft.Graph() as graph:
         x = graph.tensor("x", [graph.range("batch", 1, 8), 16])
         graph.top_k(x, graph.range("k", 1, 4))[0].set_output()
@@ -152,9 +162,9 @@ def test_a_plan_with_ranges(random):
         _ = family.steps
     plan, x = family.specialize({"batch": 3, "k": 2}), random(3, 16)
     assert plan.steps
-    check(plan(x), graph(x, sizes={"k": 2}))
-    check(family(x[:2], sizes={"k": 4}), graph(x[:2], sizes={"k": 4}))
-    check(weft.plan_from_json(family.to_json()).restore()(x, sizes={"k": 2}), plan(x))
+    check(partial(plan, x), partial(graph, x, sizes={"k": 2}), x)
+    check(partial(family, x[:2], sizes={"k": 4}), partial(graph, x[:2], sizes={"k": 4}), x)
+    check(partial(weft.plan_from_json(family.to_json()).restore(), x, sizes={"k": 2}), partial(plan, x), x)
 
 
 @gpu

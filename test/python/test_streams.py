@@ -1,6 +1,7 @@
 """Calls from PyTorch beside its streams and CUDA graphs."""
 
 import gc
+from functools import partial
 
 import pytest
 
@@ -30,16 +31,16 @@ def operands(cuda):
     return cuda.randn(32, 64, device="cuda") / 4, cuda.randn(64, 64, device="cuda")
 
 
-@pytest.mark.parametrize("earlier_calls", [1, 30])
-def test_a_call_runs_on_the_current_stream_and_does_not_wait(cuda, operands, earlier_calls):
+@pytest.mark.parametrize("earlier_calls", [3, 30])
+def test_a_call_runs_on_the_current_stream_and_does_not_wait(cuda, operands, launches, earlier_calls):
     x, w = operands
     graph = two_steps(x, w)
     later = cuda.randn_like(x) / 4
     stream = cuda.cuda.Stream()
     cuda.cuda.synchronize()
     with cuda.cuda.stream(stream):
-        for _ in range(earlier_calls):
-            graph(x)
+        for found in launches(lambda: graph(x), x, count=earlier_calls):
+            check(cuda, found, x, w)
         cuda.cuda._sleep(10 * CYCLES)
         x.copy_(later)
         result = graph(x)
@@ -49,7 +50,7 @@ def test_a_call_runs_on_the_current_stream_and_does_not_wait(cuda, operands, ear
 
 
 @pytest.mark.parametrize("earlier_calls", [0, 1, 30])
-def test_inside_a_cuda_graph(cuda, operands, earlier_calls):
+def test_inside_a_cuda_graph(cuda, operands, launches, earlier_calls):
     x, w = operands
     graph = two_steps(x, w)
     for _ in range(earlier_calls):
@@ -58,13 +59,16 @@ def test_inside_a_cuda_graph(cuda, operands, earlier_calls):
     with cuda.cuda.graph(captured):
         for _ in range(12):
             result = graph(x)
-    for _ in range(3):
-        x.normal_(std=0.25)
-        captured.replay()
-        check(cuda, result, x, w)
+    for found in launches(lambda: captured.replay() or result, x):
+        check(cuda, found, x, w)
 
 
-def test_a_cuda_graph_keeps_its_plan(cuda, operands):
+def test_a_constant_cannot_be_given_during_a_capture(cuda, operands):
+    with cuda.cuda.graph(cuda.cuda.CUDAGraph()), pytest.raises(weft.Error, match="being captured"):
+        two_steps(*operands)
+
+
+def test_a_cuda_graph_keeps_its_plan(cuda, operands, launches):
     x, w = operands
     blocks = {}
 
@@ -82,8 +86,8 @@ def test_a_cuda_graph_keeps_its_plan(cuda, operands):
     gc.collect()
     two_steps(x, w).compile()  # which frees the plans that no CUDA graph holds
     assert blocks
-    captured.replay()
-    check(cuda, result, x, w)
+    for found in launches(lambda graph=captured: graph.replay() or result, x):
+        check(cuda, found, x, w)
 
     del captured
     for _ in range(20):  # CUDA reports the end of a graph from another thread
@@ -95,7 +99,7 @@ def test_a_cuda_graph_keeps_its_plan(cuda, operands):
     assert not blocks
 
 
-def test_a_graph_may_be_dropped_while_it_runs(cuda, operands):
+def test_a_graph_may_be_dropped_while_it_runs(cuda, operands, launches):
     x, w = operands
     stream = cuda.cuda.Stream()
     finished = []
@@ -109,7 +113,8 @@ def test_a_graph_may_be_dropped_while_it_runs(cuda, operands):
     plan = two_steps(x, w).compile(allocator=weft.Allocator(allocate, lambda *_: finished.append(stream.query())))
     cuda.cuda.synchronize()
     with cuda.cuda.stream(stream):
-        plan(x)
+        for found in launches(partial(plan, x), x, count=3):
+            check(cuda, found, x, w)
         cuda.cuda._sleep(CYCLES)
         result = plan(x)
     finished.clear()

@@ -2,10 +2,14 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <utility>
 
+#include "../interruptible.hpp"
 #include "compile_options.hpp"
 #include "handles.hpp"
 #include "held_plan.hpp"
+#include "weft/core/file.hpp"
+#include "weft/core/limits.hpp"
 #include "weft/saved_plan.hpp"
 
 namespace weft::python {
@@ -14,12 +18,13 @@ namespace {
 /// Does slow work for `device` without the GIL, on a handle that is set to the default stream.
 template <class Work>
 auto with_handle(int device, const Work& work) {
-  const nb::gil_scoped_release released;
-  const OnDevice scope(device);
-  const BesideCapture guard;
-  HeldPlan::release_uncaptured();
-  const HandlePool::Lease handle(HandlePool::shared(), device, nullptr);
-  return work(handle.get());
+  return interruptibly([&] {
+    const OnDevice scope(device);
+    const BesideCapture guard;
+    HeldPlan::release_uncaptured();
+    const HandlePool::Lease handle(HandlePool::shared(), device, nullptr);
+    return work(handle.get());
+  });
 }
 
 std::shared_ptr<HeldPlan> compile_on(Graph& graph, int device, const nb::dict& values, const ConstantViews& constants) {
@@ -51,6 +56,11 @@ nb::tuple ask_support(Graph& graph, int device, const std::string& op, const nb:
   return nb::make_tuple(is_fused, engine, reason);
 }
 
+/// A saved plan cannot be written again, so Python keeps the text to pickle it.
+std::pair<SavedPlan, std::string> load_with_text(const std::string& path) {
+  return {load_plan(path), detail::read_file(path, max_file_bytes)};
+}
+
 /// Each is a tuple of the fields in their order, as in python/weft/_report.py.
 nb::list list_plan_steps(const HeldPlan& held) {
   nb::list steps;
@@ -65,13 +75,15 @@ nb::list list_plan_steps(const HeldPlan& held) {
   return steps;
 }
 
-/// The work that a capturing stream holds has not begun, so there is nothing to wait for.
-void wait_for_stream(int device, std::uintptr_t number) {
+/// False for a capturing stream, whose work has not begun.
+bool wait_for_stream(int device, std::uintptr_t number) {
   const nb::gil_scoped_release released;
   const OnDevice scope(device);
   const BesideCapture guard;
   cudaStream_t stream = stream_numbered(number);
-  if (!detail::is_capturing(stream)) detail::check(cudaStreamSynchronize(stream), "wait for a stream");
+  if (detail::is_capturing(stream)) return false;
+  detail::check(cudaStreamSynchronize(stream), "wait for a stream");
+  return true;
 }
 
 }  // namespace
@@ -95,7 +107,7 @@ void bind_plans(nb::module_& module) {
 
   nb::class_<SavedPlan>(module, "SavedPlan")
       .def_static("from_json", [](const std::string& json) { return plan_from_json(json); })
-      .def_static("load", load_plan)
+      .def_static("load", load_with_text)
       .def("graph", &SavedPlan::graph)
       .def("constants", &SavedPlan::constants)
       .def("differences",
