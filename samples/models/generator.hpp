@@ -90,9 +90,9 @@ class Generator {
       });
     }
     for (const char* key : {"sliding_window", "attention_chunk_size"}) {
-      if (config.size(key, capacity_) >= capacity_) continue;
-      const std::string window = std::to_string(config.size(key));
-      config.reject(key, "is " + window + ", and no longer sequence is supported: give --capacity " + window);
+      const std::int64_t window = config.size(key, capacity_);
+      if (window >= capacity_) continue;
+      fail(config.name_of(key), " is ", window, ", and no longer sequence is supported: give --capacity ", window);
     }
   }
 
