@@ -149,5 +149,17 @@ TEST_CASE("a file cannot set what a method fixes", "[json]") {
   check_refused("slice", "step", "n", "attributes.step: it must be an integer");
 }
 
+TEST_CASE("a file cannot give attention a tensor that no function loads", "[json]") {
+  Graph g;
+  const Tensor x = g.tensor("x", {1, 1, 2, 2});
+  const Tensor shift = g.tensor("shift", {});
+  g.sdpa(x, x, x, {.score_mod = [&](ScoreGraph& s) { return s.add(s.score, s.load(shift)); }});
+  Json document = detail::parse_document(to_json(g));
+  CHECK_NOTHROW(graph_from_json(document.dump()));
+  document["nodes"].back()["operand_list"].push_back("x");
+  test::check_error(
+      ErrorCode::format, "no function loads from x", [&] { graph_from_json(document.dump()); }, __LINE__);
+}
+
 }  // namespace
 }  // namespace weft

@@ -295,14 +295,21 @@ struct Attention {
     in.require(std::max(size.batch, size.heads) <= std::numeric_limits<std::int32_t>::max(),
                "the batch and the heads must be under 2^31");
     const DataType compute = in.float_compute(shared_ports);
+    std::vector<bool> is_loaded(tables.size());
     const auto checked = [&](const std::string& source, const char* option) {
       ScoreFunction function = ScoreParser::parse(source, tables, {option, compute, compute, in.where()});
       check_loads_by_head(in, function, tables, size.heads);
+      for (const Node& node : function.ir.nodes) {
+        if (const auto* load = node.op.as<ElementLoad>()) is_loaded[load->table] = true;
+      }
       return function;
     };
     checked(score_mod, "score_mod");
-    if (mask_mod.empty()) return;
     const ScoreFunction keeps = checked(mask_mod, "mask_mod");
+    for (std::size_t table = 0; table < tables.size(); ++table) {
+      in.require(is_loaded[table] || !in.is_from_caller(), "no function loads from ", tables[table]->name);
+    }
+    if (mask_mod.empty()) return;
     in.require(keeps.ir[keeps.result].type == boolean, "mask_mod must return a bool");
     in.require(!keeps.reads(ScoreFunction::score), "mask_mod cannot read the score: hide it in score_mod");
   }
