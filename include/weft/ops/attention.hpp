@@ -107,7 +107,8 @@ struct Sdpa : Attention {
     if (is_canonical) return false;
     AttentionRewrite r(e, *this);
     if (r.size.queries > 1 && !r.has(page_table)) r.clear_padding(v, r.keys());  // a cache is too large to copy
-    r.clear_keys_past_the_bound(v);
+    const bool may_be_expanded = r.form.is_plain && !is_half(r.type);
+    if (may_be_expanded || r.may_mask_in_cudnn()) r.clear_keys_past_the_bound(v);
     r.clear_masked_keys();
     const bool is_final = !r.has(seq_len_q) && r.sinks == none;
     ValueId output = r.result(o, is_final);
@@ -207,7 +208,7 @@ struct SdpaBackward : Attention {
     prepare_forward_results(e, r, rows);
     for (const int port : {k, v}) {
       r.clear_padding(port, r.keys());
-      r.clear_keys_past_the_bound(port);
+      if (r.may_mask_in_cudnn()) r.clear_keys_past_the_bound(port);
     }
     r.clear_masked_keys();
     r.clear_padding(q, rows);

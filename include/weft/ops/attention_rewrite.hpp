@@ -112,23 +112,25 @@ class AttentionRewrite {
     if (is_half(type) && !has(rows.offsets)) inputs[port] = within(inputs[port], rows);
   }
 
-  /// Likewise for the keys that lie after the last query's right bound, unless lengths already end there.
+  /// Whether cuDNN may take the node with its bounds or its bias. Weft's own kernels need no hidden key cleared.
+  bool may_mask_in_cudnn() const {
+    return is_half(type) && size.queries > 1 && !form.is_custom() && (form.dropout == 0 || form.library_dropout);
+  }
+
+  /// Clears the keys that lie after the last query's right bound, unless lengths already end there.
   void clear_keys_past_the_bound(int port) {
     if (has(Port::seq_len_kv) || form.bottom_right || !form.right || size.queries + *form.right >= size.keys) return;
-    if (size.queries == 1 && is_half(type)) return;  // cuDNN takes no bounds for a single query
     const ValueId position = e_.add(Pointwise{.mode = gen_index, .axis = 2}, {inputs[port]});
     clear_unless(port, apply(cmp_lt, position, e_.integer(size.queries + *form.right)));
   }
 
-  /// Likewise for the keys that the bias hides from every query, in the forms that cuDNN may take. It adds the bias to
-  /// the score, so k must be cleared too.
+  /// Clears the keys that the bias hides from every query. cuDNN adds the bias to the score, so that goes for k too.
   void clear_masked_keys() {
-    if (!has(Port::bias) || !is_half(type) || e_[inputs[Port::bias]].type != type) return;
+    if (!has(Port::bias) || !may_mask_in_cudnn() || e_[inputs[Port::bias]].type != type) return;
     const Dims dims = e_[inputs[Port::bias]].dims;
     const std::int64_t groups = e_[inputs[Port::k]].dim(1);
     const bool is_packed = has(Port::ragged_offsets_q) || has(Port::ragged_offsets_kv) || has(Port::page_table);
-    if (is_packed || form.is_custom() || form.dropout != 0 || size.queries == 1 || element_count(size.scores()) == 0 ||
-        dims[3] == 1 || groups != e_[inputs[Port::v]].dim(1)) {
+    if (is_packed || element_count(size.scores()) == 0 || dims[3] == 1 || groups != e_[inputs[Port::v]].dim(1)) {
       return;
     }
     const auto highest_row = [&](ValueId id) {
