@@ -72,7 +72,7 @@ class HstuOps {
     const auto weight = [&options, scale = weight_scale(k, options, where)](ScoreGraph& s) {
       constexpr double hidden = -std::numeric_limits<double>::infinity();
       const Tensor score = options.score_mod ? options.score_mod(s) : s.score;
-      const Tensor shown = s.mul(s.silu(score), scale);
+      Tensor shown = s.mul(s.silu(score), scale);
       if (!options.score_mod) return shown;
       return s.pointwise(PointwiseMode::binary_select, shown, hidden,
                          s.pointwise(PointwiseMode::cmp_neq, score, hidden));
