@@ -1,6 +1,5 @@
 // Saved plans hold the engines' recipes as bare bytes, so a change to their layout needs a new version of that format.
 #include <catch2/catch_test_macros.hpp>
-#include <cstdint>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -28,19 +27,6 @@ std::string layout_of() {
     });
     return detail::text('{', listed, '}');
   }
-}
-
-TEST_CASE("a generated kernel's recipe of 0.1.0 is read whole") {
-  using detail::archived;
-  const std::string stage =
-      archived(std::string("weft_pool")) + archived(std::int64_t{7}) + archived(128) + archived(1024) + archived(true);
-  const std::string old = archived(std::string("code")) + archived(std::uint64_t{2}) + stage + stage +
-                          archived(std::uint64_t{512}) + archived(64);
-  const detail::jit::Stage expected{"weft_pool", 7, 128, 1024, true};
-  const std::string recipe = recipe_of(detail::jit::Binary{"code", {expected, expected}, 512, 64});
-  CHECK(recipe_of(detail::jit::binary_of(old, 3)) == recipe);
-  CHECK(recipe_of(detail::jit::binary_of(recipe, 3)) == recipe);
-  CHECK_THROWS_AS(detail::jit::binary_of(old.substr(0, old.size() - 1), 3), Error);
 }
 
 TEST_CASE("recipes have the layout that saved plans hold") {

@@ -159,8 +159,9 @@ class HostEngine::HostKernel final : public detail::Kernel {
     const Waiting waiting = waiting_of(program_);
     for (const jit::Stage& stage : program_.stages) {
       const Compiler::Entry entry = compiler_->find(number_, stage);
-      simulate(stage.blocks, stage.threads, stage.is_cooperative ? Waiting::across_blocks : waiting,
-               [&] { entry(&arguments); });
+      simulate(
+          stage.blocks, stage.threads, stage.is_cooperative ? Waiting::across_blocks : waiting,
+          [&] { entry(&arguments); }, program_.shared_bytes, stage.cluster);
     }
   }
 

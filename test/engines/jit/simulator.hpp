@@ -1,4 +1,4 @@
-// Runs the threads of a kernel on the host, one block at a time.
+// Runs the threads of a kernel on the host, one block or cluster at a time.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +15,9 @@ Machine& machine();
 enum class Waiting { none, within_blocks, across_blocks };
 
 /// Calls `kernel` for each thread, and throws if it faults or deadlocks. Each warp runs as far ahead of the next as
-/// barriers let it, and so does each block, so that a missing one shows. Shared memory does not outlast a block's wait.
-void simulate(std::int64_t blocks, int threads, Waiting waiting, const std::function<void()>& kernel);
+/// barriers let it, and so does each block, so that a missing one shows. Only dynamic shared memory outlasts a
+/// block's wait for another. It starts as NaNs.
+void simulate(std::int64_t blocks, int threads, Waiting waiting, const std::function<void()>& kernel,
+              int shared_bytes = 0, int cluster = 1);
 
 }  // namespace weft::test

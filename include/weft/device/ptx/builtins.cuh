@@ -30,4 +30,15 @@ DEVICE unsigned shuffle_uniform(unsigned value) { return __shfl_sync(0xffffffffu
 
 DEVICE unsigned shared_address(const void* address) { return unsigned(__cvta_generic_to_shared(address)); }
 
+// True in one thread of the warp, always the same. The whole warp calls it.
+DEVICE bool elect_one() {
+#if __CUDA_ARCH__ >= 900
+  unsigned is_elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(is_elected));
+  return is_elected;
+#else
+  return threadIdx.x % 32 == 0;
+#endif
+}
+
 }  // namespace weft::device

@@ -43,7 +43,7 @@ class JitKernel final : public Kernel {
     }
   }
 
-  std::string recipe() const override { return recipe_of(binary_); }
+  std::string recipe() const override { return archived(binary_); }
   std::size_t workspace_size() const override { return binary_.workspace_bytes; }
 
   void launch(const Launch& launch) const override {

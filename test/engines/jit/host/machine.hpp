@@ -5,14 +5,21 @@
 
 namespace weft::test {
 
+/// The threads that can wait for each other.
+inline constexpr int max_fibers = 4096;
+
 struct Machine {
   unsigned thread;
   unsigned block;
+  unsigned threads;
   unsigned blocks;
+  unsigned cluster;   ///< The blocks in each.
   unsigned arrivals;  ///< At all mbarriers. While it grows, warps that wait at one may hope.
   void (*barrier)();
-  void (*yield)();  ///< Lets the block's other warps run.
-  void (*stall)();  ///< Lets the other blocks run.
+  void (*cluster_barrier)();
+  void (*stall)();  ///< Lets the other warps and blocks run.
+  char* (*dynamic_shared)(unsigned needed_bytes);
+  char* (*peer_shared)(unsigned rank);
   std::uint64_t (*exchange)(std::uint64_t value, int mask);
   void (*fault)(const char* what);
   std::uint16_t (*encode_f16)(double);

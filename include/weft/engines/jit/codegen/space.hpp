@@ -108,6 +108,15 @@ struct Space {
   }
 };
 
+/// Whether `value` lies in aligned vectors of 16 bytes along the index `name` of `space`.
+inline bool has_vectors(const Value& value, Space space, std::string_view name) {
+  const auto along =
+      std::find_if(space.groups.begin(), space.groups.end(), [&](const Group& group) { return group.index == name; });
+  std::iter_swap(along, space.groups.end() - 1);
+  space.width = widest_access / element_bytes(value.type);
+  return space.access(value).bytes == widest_access;
+}
+
 /// `dims` as rows `m` and a last axis called `last`.
 inline Space row_space(const Dims& dims, const std::string& last, int width = 1) {
   return {dims, {{"m", axis_range(0, rank(dims) - 1)}, {last, {rank(dims) - 1}}}, width};

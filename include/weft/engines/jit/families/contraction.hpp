@@ -10,46 +10,13 @@
 #include "weft/engines/jit/codegen/functor.hpp"
 #include "weft/engines/jit/codegen/program.hpp"
 #include "weft/engines/jit/families/depthwise.hpp"
+#include "weft/engines/jit/families/gemm_problem.hpp"
 #include "weft/engines/jit/families/matvec.hpp"
 #include "weft/engines/jit/families/packed_product.hpp"
 #include "weft/engines/jit/families/product.hpp"
 #include "weft/engines/jit/families/tensor_core.hpp"
-#include "weft/engines/jit/families/tile_walk.hpp"
 
 namespace weft::detail::jit {
-
-/// A block of 16 x 16 threads makes a 64 x 64 tile of the result.
-inline constexpr std::string_view tiled_product = R"cuda(
-using T = Factors::T;
-constexpr u32 side = 16, cells = 4, tile = side * cells, depth = 16;
-SHARED T lefts[depth][tile + 1], rights[depth][tile + 1];
-Tile own;
-if (!TileWalk().find(at, block, own)) return;
-const Index batch = own.batch, first_m = own.first_m, first_n = own.first_n;
-const u32 row = thread / side, column = thread % side;
-T sums[cells][cells] = {};
-for (Index first_k = own.first_k; first_k < own.end_k; first_k += depth) {
-  EACH(slot, int(depth * tile / threads)) {
-    const u32 index = slot * threads + thread;
-    const u32 m = $left_in_k ? index / depth : index % tile, left_k = $left_in_k ? index % depth : index / tile;
-    const u32 n = $right_in_k ? index / depth : index % tile, right_k = $right_in_k ? index % depth : index / tile;
-    const bool has_left = first_m + m < own.end_m && first_k + left_k < own.end_k;
-    const bool has_right = first_n + n < size_n && first_k + right_k < own.end_k;
-    lefts[left_k][m] = has_left ? Factors::left(at, batch, first_m + m, first_k + left_k) : 0;
-    rights[right_k][n] = has_right ? Factors::right(at, batch, first_n + n, first_k + right_k) : 0;
-  }
-  barrier();
-  EACH(k, int(depth)) EACH(i, int(cells)) EACH(j, int(cells)) {
-    sums[i][j] = Factors::multiply_add(lefts[k][i * side + row], rights[k][j * side + column], sums[i][j]);
-  }
-  barrier();
-}
-EACH(i, int(cells)) EACH(j, int(cells)) {
-  const Index m = first_m + i * side + row, n = first_n + j * side + column;
-  const int lanes = m < own.end_m && n < size_n;
-  Epilogue::apply(at, {batch, m, n}, lanes, Epilogue::load(at, {batch, m, n}, lanes), tuple_of(Lanes<T, 1>{sums[i][j]}));
-}
-)cuda";
 
 inline Struct factors_struct(const Product& product, DataType type) {
   const auto element = [&](const Product::Factor& factor, std::string_view unused) {
@@ -58,6 +25,8 @@ inline Struct factors_struct(const Product& product, DataType type) {
   };
   return Struct("Factors")
       .type("T", type)
+      .constant("left_in_k", product.left.is_contiguous_in_k)
+      .constant("right_in_k", product.right.is_contiguous_in_k)
       .function("T left(const Arguments& at, Index batch, Index m, Index k)", element(product.left, "n"))
       .function("T right(const Arguments& at, Index batch, Index n, Index k)", element(product.right, "m"))
       .function("T multiply_add(T a, T b, T sum)", text("return add_", type, "(mul_", type, "(a, b), sum);"));
@@ -65,20 +34,18 @@ inline Struct factors_struct(const Product& product, DataType type) {
 
 inline Program contraction_program(const Dataflow& flow, bool is_tiled) {
   constexpr int threads = 256;
-  constexpr int tile = 64;  // as in `tiled_product`
+  constexpr int tile = 64;  // as in `tiled_gemm`
   const ValueId result = flow.anchors().front();
   const Product product = product_of(flow, flow.producer(result));
-  Program program = start_program(flow, {"gemm/direct.cuh"});
+  Program program = start_program(flow, {is_tiled ? "gemm/tiled.cuh" : "gemm/direct.cuh"});
   program.define(factors_struct(product, flow.producer(result).compute));
   program.define(functor_struct(
       "Epilogue", flow,
       {.space = product.result, .given = {result}, .stored = flow.outputs(), .indices = {"batch", "m", "n"}}));
   if (is_tiled) {
-    program.source += text("constexpr Index size_m = ", product.m, ", size_n = ", product.n, ", size_k = ", product.k,
-                           ';', tile_walk(product, tile, tile));
-    program.add_stage({"weft_tiled_product", most_tiles(product, tile, tile), threads},
-                      fill(tiled_product, {{"left_in_k", product.left.is_contiguous_in_k},
-                                           {"right_in_k", product.right.is_contiguous_in_k}}));
+    program.define(problem_struct(product, product.m));
+    program.add_kernel({"weft_tiled_product", most_tiles(product, tile, tile), threads},
+                       "tiled_gemm<Problem, Factors, Epilogue>");
     return program;
   }
   const std::int64_t count = count_of(product.nesting);

@@ -13,8 +13,9 @@
 #include <vector>
 
 #include "weft/engines/jit/codegen/body.hpp"
+#include "weft/engines/jit/codegen/program.hpp"
 #include "weft/engines/jit/families/block_codes.hpp"
-#include "weft/engines/jit/families/tensor_core_shape.hpp"
+#include "weft/engines/jit/families/gemm_problem.hpp"
 #include "weft/ops/packed_matmul.hpp"
 
 namespace weft::detail::jit {
@@ -25,7 +26,8 @@ using T = $type;
 constexpr Index size_m = $m, size_n = $n, size_k = $k, blocks = $blocks;
 constexpr int warps = $warps, fragments = $fragments, bands = $bands, depth = $depth;
 constexpr int run = 16 * per_byte, runs = 4, scales_in_run = run > block_size ? run / block_size : 1;
-$tile_walk
+using TileWalk = TileScheduler<Problem, 8 * bands, 16 * fragments>;
+using Tile = TileWalk::Tile;
 
 // A thread's share of one step along k.
 struct Share {
@@ -86,7 +88,7 @@ DEVICE void multiply(f32 (&sums)[bands][fragments][4], const Share& share) {
 
 /// While the kernel before still runs. Where a group's tiles lie is not known yet.
 inline constexpr std::string_view packed_product_prefetch = R"cuda(
-if (Tile first; !TileWalk::groups_m && TileWalk().find(at, block, first)) {
+if (Tile first; !TileWalk::groups_rows && TileWalk().find(at, block, first)) {
   EACH(slot, depth) EACH(column, 2 * fragments) {
     const Index k = own_k(slot * warps + thread / 32);
     if (k < size_k) prefetch(bytes_at(at, 0, own_line(first.first_n, column, size_n), k));
@@ -168,7 +170,8 @@ inline Program packed_program(const Dataflow& flow, const PackedShape& shape, in
   const std::int64_t tiles = most_tiles(product, shape.height(), shape.width());
   const std::int64_t blocks = product.grouping == Product::ungrouped ? tiles : std::min(tiles, residents);
 
-  Program program = start_program(flow, {"ptx/mma.cuh"});
+  Program program = start_program(flow, {"gemm/scheduler.cuh", "ptx/mma.cuh"});
+  program.define(problem_struct(product, product.m));
   program.source += block_codes(weight.format, weight.block_size(flow[data], flow[scales]), flow[scales].type);
   program.source += fill(packed_product_functions,
                          {{"type", flow[x].type},
@@ -180,7 +183,6 @@ inline Program packed_program(const Dataflow& flow, const PackedShape& shape, in
                           {"fragments", shape.fragments},
                           {"bands", shape.bands},
                           {"depth", shape.depth},
-                          {"tile_walk", tile_walk(product, shape.height(), shape.width())},
                           {"bytes", element_of(flow, data, matrix_space(flow[data].dims, "n", "byte"))},
                           {"scale", element_of(flow, scales, matrix_space(flow[scales].dims, "n", "place"))},
                           {"x", element_of(flow, x, row_space(flow[x].dims, "k"))}});

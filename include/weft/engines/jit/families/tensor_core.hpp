@@ -23,7 +23,9 @@ using T = $type;
 constexpr Index size_m = $m, size_n = $n, size_k = $k, blocks = $blocks, absent = ~Index(0);
 constexpr bool left_in_k = $left_in_k, right_in_k = $right_in_k;
 constexpr u32 tile_height = $height, tile_width = $width, sets = $sets, set_width = tile_width / sets;
-$tile_walk
+using TileWalk = TileScheduler<Problem, tile_height, set_width>;
+using Tile = TileWalk::Tile;
+constexpr Index across = (size_n + set_width - 1) / set_width;
 $warpgroup
 
 constexpr u32 stages = $stages, loaders = 128, multipliers = 2 * tile_height;
@@ -77,7 +79,7 @@ DEVICE void copy_right(const T* tensor, char* target, const Tile& tile, Index fi
     const u32 dealt = line / 32 * 32 + line % 8 / 2 * 8 + line % 32 / 8 * 2 + line % 2;
     const Index batch = tile.batch, n = tile.first_n + own_position<right_in_k>(right_in_k ? dealt : line);
     const Index k = first_k + own_depth<right_in_k>(line);
-    const int n_lanes = lanes_at<size_n, right_in_k ? 1 : 8, u64(TileWalk::across) * set_width>(n);
+    const int n_lanes = lanes_at<size_n, right_in_k ? 1 : 8, u64(across) * set_width>(n);
     const int lanes = right_in_k ? (n_lanes > 0 ? k_lanes(k) : 0) : k < tile.end_k ? n_lanes : 0;
     cp_async_16(target + chunk_offset(line, own_chunk()), tensor + ($right_offset), 2 * lanes);
   }
@@ -87,8 +89,8 @@ DEVICE void copy_right(const T* tensor, char* target, const Tile& tile, Index fi
 // empty or taller than a tile, this is the start of the block's first tile. If some are empty, it is another block's.
 DEVICE void prefetch_weights(const Arguments& at, u32 threads) {
   constexpr u32 run = 32, depth = stages * tile_depth, runs = (right_in_k ? depth : set_width) / run;
-  const Index batch = block_index() / TileWalk::across, first_n = block_index() % TileWalk::across * set_width;
-  if (!TileWalk::groups_m || size_m / tile_height >= TileWalk::batches || batch >= TileWalk::batches) return;
+  const Index batch = block_index() / across, first_n = block_index() % across * set_width;
+  if (!TileWalk::groups_rows || size_m / tile_height >= Problem::batches || batch >= Problem::batches) return;
   for (u32 piece = thread_index(); piece < set_width * depth / run; piece += threads) {
     const Index along = piece % runs * run, line = piece / runs;
     const Index n = first_n + (right_in_k ? line : along), k = right_in_k ? along : line;
@@ -158,7 +160,7 @@ DEVICE Lanes<f32, 8> neighbours(const f32* sums, u32 first, u32 is_lower) {
 inline constexpr std::string_view locate_tensor_core_result = R"cuda(
 const u32 first = (part * slots + slot) / 2 * 32, is_lower = slot % 2;
 const Index m = tile.first_m + thread / 32 * 16 + is_lower * 8 + thread % 32 / 4, n = tile.first_n + first + thread % 4 * 8;
-const int lanes = m < tile.end_m ? lanes_at<size_n, width, u64(TileWalk::across) * set_width>(n) : 0;
+const int lanes = m < tile.end_m ? lanes_at<size_n, width, u64(across) * set_width>(n) : 0;
 )cuda";
 
 inline constexpr std::string_view tensor_core_kernel = R"cuda(
@@ -176,7 +178,7 @@ TileWalk walk;
 Tile tile;
 Turn turn;
 for (Index number = block; walk.find(at, number, tile); number += blocks) {
-  const bool has_rows = !TileWalk::groups_m || tile.first_m + first_line < tile.end_m;
+  const bool has_rows = !TileWalk::groups_rows || tile.first_m + first_line < tile.end_m;
   f32 sums[tile_width / 2] = {};
   sum_tile(sums, ring, turn, tile, first_line, has_rows);
   if (!has_rows) continue;
@@ -223,7 +225,8 @@ inline Program tensor_core_program(const Dataflow& flow, const TensorCoreProduct
   const int set_width = shape.width / p.sets;
   const std::int64_t blocks =
       std::min<std::int64_t>(most_tiles(p.product, shape.height, set_width), shape.residents * multiprocessors);
-  Program program = start_program(flow, {"ptx/cp_async.cuh", "ptx/mbarrier.cuh", "ptx/mma.cuh"});
+  Program program = start_program(flow, {"gemm/scheduler.cuh", "ptx/cp_async.cuh", "ptx/mbarrier.cuh", "ptx/mma.cuh"});
+  program.define(problem_struct(p.product, p.product.m));
   program.shared_bytes = shape.shared_bytes();
   program.source += fill(tensor_core_functions,
                          {{"type", flow[left].type},
@@ -238,7 +241,6 @@ inline Program tensor_core_program(const Dataflow& flow, const TensorCoreProduct
                           {"sets", p.sets},
                           {"stages", shape.stages},
                           {"lag", shape.lag},
-                          {"tile_walk", tile_walk(p.product, shape.height, set_width)},
                           {"warpgroup", warpgroup_functions(flow[left].type, shape.width, p.left_in_k, p.right_in_k)},
                           {"source_row", source_row(flow, p)},
                           {"right_tensor", right_tensor(p)},

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "weft/engines/jit/codegen/program.hpp"
-#include "weft/engines/jit/families/tile_walk.hpp"
+#include "weft/engines/jit/families/gemm_problem.hpp"
 
 namespace weft::detail::jit {
 
@@ -23,15 +23,6 @@ struct TensorCoreProduct {
   Values rights = {};   ///< For each set one tensor, or one for each group. All have the same strides.
   ValueId rows = none;  ///< The indices at which the left factor's rows are gathered.
 };
-
-/// Whether `value` lies in aligned vectors of 16 bytes along the index `name` of `space`.
-inline bool has_vectors(const Value& value, Space space, std::string_view name) {
-  const auto along =
-      std::find_if(space.groups.begin(), space.groups.end(), [&](const Group& group) { return group.index == name; });
-  std::iter_swap(along, space.groups.end() - 1);
-  space.width = widest_access / element_bytes(value.type);
-  return space.access(value).bytes == widest_access;
-}
 
 inline std::optional<TensorCoreProduct> tensor_core_product(const Dataflow& flow, const Node& node, bool merges_rows) {
   const Matrices matrices = matrices_of(flow, node, merges_rows);

@@ -17,10 +17,17 @@ asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r
 }
 
 
+DEVICE void mbarrier_arrive_expect_tx(unsigned long long* mbarrier, unsigned bytes) {
+asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(mbarrier)), "r"(bytes)
+: "memory");
+}
+
+
 DEVICE void mbarrier_arrive_as_warp(unsigned long long* mbarrier) {
 warp_barrier();
 if (thread_index() % 32 == 0) mbarrier_arrive(mbarrier);
 }
+
 
 
 DEVICE void mbarrier_wait(unsigned long long* mbarrier, unsigned parity) {
@@ -29,10 +36,21 @@ DEVICE void mbarrier_wait(unsigned long long* mbarrier, unsigned parity) {
 #else
 #define POLL "test_wait"
 #endif
+#ifdef WEFT_TRAP_LONG_WAITS
+const long long start = clock64();
+for (unsigned done = 0; !done;) {
+asm volatile("{ .reg .pred p; mbarrier." POLL ".parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+: "=r"(done)
+: "r"(shared_address(mbarrier)), "r"(parity)
+: "memory");
+if (clock64() - start > 1ll << 31) __trap();
+}
+#else
 asm volatile("{ .reg .pred done; again: mbarrier." POLL
 ".parity.shared.b64 done, [%0], %1; @!done bra again; }" ::"r"(shared_address(mbarrier)),
 "r"(parity)
 : "memory");
+#endif
 #undef POLL
 }
 

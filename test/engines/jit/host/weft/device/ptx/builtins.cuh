@@ -16,7 +16,7 @@ weft::test::Machine* machine;
 // NOLINTBEGIN(bugprone-macro-parentheses): these declare names.
 #define DEVICE inline
 #define SHARED static
-#define DYNAMIC_SHARED(name, bytes) alignas(1024) static char name[bytes]
+#define DYNAMIC_SHARED(name, bytes) char* const name = machine->dynamic_shared(bytes)
 #define KERNEL(name, ...) void name(const Arguments& at)
 #define EACH(index, count) for (int index = 0; index < (count); ++index)
 // NOLINTEND(bugprone-macro-parentheses)
@@ -40,6 +40,17 @@ DEVICE T shuffle_xor(T value, int mask) {
 }
 
 DEVICE unsigned shuffle_uniform(unsigned value) { return value; }
+DEVICE bool elect_one() { return thread_index() % 32 == 0; }
+
+// Only for dynamic shared memory.
+DEVICE unsigned shared_address(const void* address) {
+  return static_cast<const char*>(address) - machine->dynamic_shared(0);
+}
+
+// Where the 16-byte chunk at `address` lies in shared memory under a swizzle of 0, 32, 64 or 128 bytes.
+DEVICE unsigned swizzled(unsigned address, unsigned bytes) {
+  return bytes == 0 ? address : address ^ (address >> 7 & (bytes / 16 - 1)) << 4;
+}
 
 template <class T>
 DEVICE T rsqrt(T x) {

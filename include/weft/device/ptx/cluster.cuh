@@ -1,0 +1,37 @@
+// The blocks of a cluster, and each other's shared memory. They need sm_90.
+#pragma once
+
+#include "weft/device/ptx/builtins.cuh"
+
+namespace weft::device {
+
+DEVICE unsigned cluster_rank() {
+  unsigned rank;
+  asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
+  return rank;
+}
+
+// Among all threads of the cluster. It orders their accesses to shared memory, and the setting up of mbarriers.
+DEVICE void cluster_barrier() {
+  warp_barrier();
+  asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+}
+
+// Where the block `rank` has what this one has at `address`. That block must not have ended.
+DEVICE unsigned mapa(const void* address, unsigned rank) {
+  unsigned remote;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(shared_address(address)), "r"(rank));
+  return remote;
+}
+
+DEVICE void mbarrier_arrive_remote(unsigned long long* mbarrier, unsigned rank) {
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(mapa(mbarrier, rank)) : "memory");
+}
+
+DEVICE void st_remote_v4(void* address, unsigned rank, const float* values) {
+  asm volatile("st.shared::cluster.v4.f32 [%0], {%1, %2, %3, %4};" ::"r"(mapa(address, rank)), "f"(values[0]),
+               "f"(values[1]), "f"(values[2]), "f"(values[3])
+               : "memory");
+}
+
+}  // namespace weft::device
