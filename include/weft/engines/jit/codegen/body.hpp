@@ -110,7 +110,8 @@ $after
       case Access::uniform:
         return text("if (lanes > 0) ", vector, "[0] = at.p", id, '[', space_.offset(strides), "];\n");
       case Access::packed:
-        return text("load<", hints(id), ">(", vector, ", at.p", id, " + (", space_.offset(strides), "), lanes);\n");
+        return text("device::load<", hints(id), ">(", vector, ", at.p", id, " + (", space_.offset(strides),
+                    "), lanes);\n");
       case Access::scattered:
         break;
     }

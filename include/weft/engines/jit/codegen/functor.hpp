@@ -87,4 +87,11 @@ inline Struct functor_struct(const std::string& name, const Dataflow& flow, Func
                      joined(results, ", "), ");"));
 }
 
+/// A functor that is given `results` and stores those that the step wants. It has no `Inputs` to load.
+inline Struct store_struct(const std::string& name, const Dataflow& flow, const Space& space, const Values& results) {
+  Values wanted = results;
+  std::erase_if(wanted, [&](ValueId id) { return !contains(flow.outputs(), id); });
+  return functor_struct(name, flow, {.space = space, .given = results, .stored = wanted});
+}
+
 }  // namespace weft::detail::jit
