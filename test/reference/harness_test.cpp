@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "support/cases.hpp"
+#include "support/exact.hpp"
 #include "support/random_graph.hpp"
 #include "weft/core/element.hpp"
 #include "weft/reference.hpp"
@@ -135,11 +136,11 @@ TEST_CASE("f32 accumulation passes, and TF32 operands fail", "[harness]") {
 }
 
 TEST_CASE("a virtual float may be rounded or not, but a cast has to round", "[harness]") {
-  // y = (x + 100) - 100 keeps little of x if the sum is rounded to f16.
+  // y = (x + 16) - 16 loses digits of x if the sum is rounded to f16.
   const auto cancelling = [](bool is_rounded) {
     return Case{"cancelling", [=](TestGraph& g) {
-                  const Tensor sum = g.add(g.input({64}, {f16}), 100);
-                  g.sub(is_rounded ? sum.set_data_type(f16) : sum, 100).set_output().set_name("y");
+                  const Tensor sum = g.add(g.input({64}, {f16}), 16);
+                  g.sub(is_rounded ? sum.set_data_type(f16) : sum, 16).set_output().set_name("y");
                 }};
   };
   const auto narrowing = [](DataType through) {
@@ -167,6 +168,65 @@ TEST_CASE("buffers have the declared alignment and no more, and follow their hin
   CHECK(load<int>(i32, memory[given.name()].data(), 1) == -2);
   CHECK(load<int>(i32, memory[given.name()].data(), 2) == 7);
 }
+
+TEST_CASE("each round has other inputs, the same constants, and its own answer", "[harness]") {
+  const auto build = [](TestGraph& g) {
+    const Tensor x = g.input({64});
+    g.add(x, g.input({64}, {}, {.is_constant = true})).set_output().set_name("y");
+  };
+  const Trial trial({"sum", build, {f16}});
+  const auto stays = [&](const char* name) {
+    return std::ranges::equal(trial.fresh_memory(1)[name].image(), trial.fresh_memory(2)[name].image());
+  };
+  CHECK_FALSE(stays("x0"));
+  CHECK(stays("x1"));
+  CHECK(trial.check(run_reference, 1));
+  const Runner stale = [&](const Graph&, const Memory& memory) {
+    std::ranges::copy(trial.expected()["y"].image(), memory["y"].image().begin());
+  };
+  CHECK(trial.check(stale, 0));
+  CHECK_FALSE(trial.check(stale, 1));
+}
+
+TEST_CASE("an exact case fails by one in any element", "[harness]") {
+  for (const DataType type : {f16, bf16, f32}) {
+    const Case deep = {.name = "deep", .build = ExactMatmul{8, 8, 65521, true}, .options = {type}, .is_exact = true};
+    CHECK(check(deep, run_reference));
+    CHECK_THAT(spoiled(deep, [](const Memory& memory) { shift(memory.buffers().back(), 5, 1); }),
+               ContainsSubstring("1 of 64"));
+  }
+}
+
+TEST_CASE("a case that needs more than the ceiling is held to it, or drawn again", "[harness]") {
+  constexpr auto cancelling = [](std::uint64_t seed) {
+    const double offset = seed == 0 ? 100 : 1;
+    const auto build = [=](TestGraph& g) { g.sub(g.add(g.input({64}), offset), offset).set_output().set_name("y"); };
+    return Case{"cancelling", build, {bf16}};
+  };
+  Case subject = cancelling(0);
+  const auto share = [](const Trial& trial) {
+    return share_of_ceiling(tolerances(trial.graph().ir(), trial.fresh_memory()));
+  };
+  CHECK(share(Trial(subject)) > 1);
+  CHECK_THAT(spoiled(subject, [](const Memory& memory) { shift(memory["y"], 0, 0.25); }), ContainsSubstring("1 of 64"));
+  subject.redraw = cancelling;
+  CHECK(share(Trial(subject)) <= 1);
+}
+
+void check_ceilings(Size smallest, Size largest) {
+  for (const Case& each : all_cases(largest)) {
+    if (each.size < smallest || each.is_exact) continue;
+    INFO(each.name);
+    const TestGraph graph = each.graph();
+    CHECK(share_of_ceiling(tolerances(graph.ir(), Memory(graph, each.seed))) <= 1);
+  }
+}
+
+TEST_CASE("the small and large cases keep within the ceiling on tolerances", "[harness]") {
+  check_ceilings(Size::small, Size::large);
+}
+
+TEST_CASE("the huge cases keep within the ceiling on tolerances", "[.huge]") { check_ceilings(Size::huge, Size::huge); }
 
 TEST_CASE("the cases of the corpus are valid, and have distinct names", "[harness]") {
   std::set<std::string> names;

@@ -83,6 +83,8 @@ struct Case {
   Size size = Size::small;
   std::uint64_t seed = 0;  ///< Of the inputs' values.
   bool is_exact = false;   ///< Its results get no tolerance: every sum of its data is exact, in any order.
+  /// For a random case, what drew it from `seed`. One that needs more than the ceiling on tolerances is drawn again.
+  Case (*redraw)(std::uint64_t seed) = nullptr;
 
   TestGraph graph() const {
     TestGraph built(options);

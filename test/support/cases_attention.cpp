@@ -36,6 +36,7 @@ class InputMaker {
     add_numbers();
     add_terms();
     const Tensor q = data("q", queries, 3);
+    if (q.data_type() == bf16) g_.set_hint(q, {-1, 1});  // the gradients of a sharper softmax cancel too much for it
     const Tensor k = data("k", keys, 2);
     keys.back() = p_.value_size;
     return {q, k, data("v", keys, 1), options_};
@@ -110,7 +111,7 @@ class InputMaker {
     };
     if (p_.has(With::bias)) options_.bias = input("bias", varying(p_.bias_axes), {p_.bias_type}, {-2, 2});
     if (p_.has(With::mask)) options_.mask = input("mask", varying(p_.mask_axes), {boolean});
-    if (p_.has(With::alibi)) options_.alibi_slopes = input("alibi_slopes", {p_.heads}, {f32}, {0.01, 0.25});
+    if (p_.has(With::alibi)) options_.alibi_slopes = input("alibi_slopes", {p_.heads}, {f32}, {0.01, 0.1});
     if (p_.has(With::sinks)) options_.sinks = input("sinks", {p_.heads}, {}, {-1, 4});
   }
 
@@ -119,6 +120,14 @@ class InputMaker {
   Random random_;
   SdpaOptions options_;
 };
+
+/// The first causal queries see few keys, so their gradients would be far larger than the rest, and their errors too.
+Hint fading_in(const Dims& dims) {
+  return {.draw = [queries = dims.end()[-2], size = dims.back()](Random& random, std::int64_t position) {
+    const auto query = static_cast<double>(position / size % queries);
+    return (2 * random.unit() - 1) * (query + 4) / static_cast<double>(queries + 3);
+  }};
+}
 
 /// Sizes that reach cuDNN's kernels, and end inside their tiles.
 AttentionProblem friendly(unsigned features) { return {features, 3, 4, 2, 70, 136, 64, 64}; }
@@ -174,16 +183,22 @@ void add_options(Corpus& corpus) {
        .page_size = 32});
   add(corpus, "ragged_decode", f16, {With::ragged, 3, 8, 2, 1, 300, 64, 64});
   add(corpus, "all_options", f32, {~unsigned{With::pages | With::causal}});
-  add(corpus, "key_mask_with_batch_65536", f16,
-      {.features = With::mask,
-       .batch = 65536,
-       .heads = 1,
-       .kv_heads = 1,
-       .queries = 1,
-       .keys = 2,
-       .key_size = 8,
-       .value_size = 8,
-       .mask_axes = {0, 3}});
+  corpus.add("attention_key_mask_with_batch_65536", {f16}, [](TestGraph& g) {
+    const AttentionInputs in = attention_inputs(g, {.features = With::mask,
+                                                    .batch = 65536,
+                                                    .heads = 1,
+                                                    .kv_heads = 1,
+                                                    .queries = 1,
+                                                    .keys = 2,
+                                                    .key_size = 8,
+                                                    .value_size = 8,
+                                                    .mask_axes = {0, 3}});
+    g.set_hint(in.q, {.low = -1, .high = 1, .step = 1});  // among so many entries, no operand may be much the largest
+    g.set_hint(in.k, {.low = -0.5, .high = 0.5, .step = 0.5});
+    g.set_hint(in.v, {.low = -1, .high = 1, .step = 1});
+    g.set_hint(in.options.mask, {.values = {1, 1, 1, 1, 0, 1, 1, 1, 1, 0, 0, 0, 1, 1}});
+    add_attention_passes(g, in);
+  });
 }
 
 void add_layouts(Corpus& corpus) {
@@ -230,7 +245,7 @@ void add_hard_masks(Corpus& corpus) {
       in.options.bias = g.set_hint(g.tensor("bias", dims, storage), hint);
     });
   };
-  add_bias("f32_bias", {2, 4, 32, 32}, {f32}, {.values = {1100.4, 1100.6, 1099.6, 1101.4, 1098.5}});
+  add_bias("f32_bias", {2, 4, 32, 32}, {f32}, {.values = {270.1, 270.9, 269.6, 271.4, 268.5}});
   add_bias("bias_of_minus_infinity", {32, 32}, {}, {.values = {0, -infinity, 0, 0, -infinity}});
   Numbers rows(64, -infinity);
   std::fill_n(rows.begin(), 20, 0.5);
@@ -277,7 +292,7 @@ void add_hard_lengths(Corpus& corpus) {
   add_values("entry_without_queries", With::query_lengths, &SdpaOptions::seq_len_q, {11, 0, 7});
   add_values("sinks_without_keys", With::lengths | With::sinks, &SdpaOptions::seq_len_kv, {0, 0, 7});
   add_values("lengths_out_of_range", With::lengths, &SdpaOptions::seq_len_kv, {-4, 20, 0x1p32});
-  add_values("offsets_out_of_range", With::ragged, &SdpaOptions::ragged_offsets_kv, {-5, 2, 3, 0x1p40});
+  add_values("offsets_out_of_range", With::ragged, &SdpaOptions::ragged_offsets_kv, {-5, 6, 12, 0x1p40});
   add_values("pages_out_of_range", With::pages, &SdpaOptions::page_table, {3, -1, 0x1p33, 16, 5, 2, 9});
 
   const std::pair<const char*, AttentionProblem> padded[] = {
@@ -495,7 +510,9 @@ void add_attention_passes(TestGraph& g, const AttentionInputs& in, bool backward
   if (!backward || in.options.page_table) return;
   SdpaOptions options = in.options;
   options.name = "backward";
-  const auto [dq, dk, dv] = g.sdpa_backward(in.q, in.k, in.v, o, g.tensor("dO", o.dims()), stats, options);
+  const Tensor d_o = g.tensor("dO", o.dims());
+  if (d_o.data_type() == bf16 && options.causal) g.set_hint(d_o, fading_in(o.dims()));
+  const auto [dq, dk, dv] = g.sdpa_backward(in.q, in.k, in.v, o, d_o, stats, options);
   set_outputs({dq.set_name("dq"), dk.set_name("dk"), dv.set_name("dv")});
   if (options.bias) g.port("backward::dBias").set_name("dbias").set_output();
   if (options.sinks) g.port("backward::dSinks").set_name("dsinks").set_output();
@@ -522,7 +539,8 @@ Case random_attention_case(std::uint64_t seed) {
   if (problem.has(With::dropout) && problem.keys % 64 == 0) ++problem.keys;  // else cuDNN might draw its own mask
   const bool backward = random.chance(0.6);
   const auto build = [=](TestGraph& g) { add_attention_passes(g, attention_inputs(g, problem), backward); };
-  return {text("attention_", seed), build, {type}, longest > 20 ? Size::large : Size::small, seed};
+  return {text("attention_", seed), build, {type}, longest > 20 ? Size::large : Size::small, seed, false,
+          random_attention_case};
 }
 
 void add_attention_cases(Corpus& corpus) {

@@ -106,7 +106,7 @@ void add_block_scale_cases(Corpus& corpus) {
   corpus.add("block_matmul/experts", {bf16}, [](TestGraph& g) {
     const Tensor up = packed_weights(g, {5, 64, 64}, int4, false, 32);
     const Tensor down = packed_weights(g, {5, 64, 32}, BlockFormat::nvfp4);
-    g.mixture_of_experts(g.input({9, 64}), g.input({9, 5}), up, down, {.top_k = 2}).set_output();
+    g.mixture_of_experts(g.input({9, 64}, {}, {-0.5, 0.5}), g.input({9, 5}), up, down, {.top_k = 2}).set_output();
   });
 }
 

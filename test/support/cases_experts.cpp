@@ -130,7 +130,7 @@ void add_expert_layers(Corpus& corpus) {
       const Tensor up = expert_weights(g, {5, rows, 40}, options.normalize);
       const Tensor down = expert_weights(g, {5, 40, 24}, options.normalize);
       const Tensor x = g.input({9, 40});
-      const Tensor scores = g.input({9, 5});
+      const Tensor scores = g.input({9, 5}, {}, {-0.5, 0.5});
       const auto [dx, dscores, dup, ddown] =
           g.mixture_of_experts_backward(g.input({9, 40}), x, scores, up, down, options);
       set_outputs({g.mixture_of_experts(x, scores, up, down, options), dx, dscores, dup, ddown});

@@ -148,7 +148,7 @@ Tensor llama(Layers& n, std::int64_t batch, std::int64_t length, std::int64_t ca
   constexpr std::int64_t kv_heads = 2;
   constexpr std::int64_t head = 16;
   TestGraph& g = n.g;
-  Tensor x = g.input({batch, length, heads * head});
+  Tensor x = g.input({batch, length, heads * head}, {}, {-2, 2});
   const Tensor cos = g.input({length, head});
   const Tensor sin = g.input({length, head});
   const Tensor qkv = n.split_heads(n.linear(n.rmsnorm(x), (heads + 2 * kv_heads) * head), head);

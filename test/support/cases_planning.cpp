@@ -167,7 +167,7 @@ void add_constants(Corpus& corpus) {
   corpus.add("fold_batchnorm_nchw", {f16, f32}, [=](TestGraph& g) { conv_batchnorm(g, row_major, false); });
   corpus.add("fold_batchnorm_past_an_output", {f16}, [=](TestGraph& g) { conv_batchnorm(g, channels_last, true); });
   corpus.add("batchnorm_with_large_means", {f16, bf16}, [](TestGraph& g) {
-    const Tensor x = g.input({2, 16, 7, 7}, nhwc, {.low = 3, .high = 5});
+    const Tensor x = g.input({2, 16, 7, 7}, nhwc, {.low = -6, .high = 14});
     const Tensor w = g.input({24, 16, 1, 1}, nhwc, {.low = 0.06, .high = 0.065, .is_constant = true});
     const auto around = [&](double size) {
       return g.input({24}, {f32}, {.low = 0.99 * size, .high = 1.01 * size, .is_constant = true});

@@ -10,9 +10,12 @@ LstmResult Network::add_to(TestGraph& g) const {
   const detail::RecurrentForm form{cell, direction};
   const std::int64_t rows = form.gates() * hidden;
   const Tensor x = batch_first ? g.input({batch, steps, features}) : g.input({steps, batch, features});
-  const auto bias = [&](bool exists) {
-    return exists ? g.input({rows}, parameters, {.low = -0.5, .high = 0.5, .is_constant = is_constant}) : Tensor();
-  };
+  Hint biases = {.low = -0.5, .high = 0.5, .is_constant = is_constant};
+  if (x.data_type() == bf16) {  // it has too few digits for sums that cancel
+    biases.low = 0.2;
+    g.set_hint(x, {-0.25, 0.25});
+  }
+  const auto bias = [&](bool exists) { return exists ? g.input({rows}, parameters, biases) : Tensor(); };
   std::vector<RecurrentWeights> sets;
   for (int set = 0; set < layers * form.directions(); ++set) {
     const std::int64_t inputs = set < form.directions() ? features : form.directions() * hidden;

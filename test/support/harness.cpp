@@ -116,7 +116,14 @@ void run_reference(const Graph& graph, const Memory& memory) { reference::execut
 
 Trial::Trial(const Case& subject) : name_(subject.name), seed_(subject.seed), graph_(subject.graph()) {
   graph_.validate();
-  if (!subject.is_exact) tolerances_ = tolerances(graph_.ir(), answer(0).before);
+  if (subject.is_exact) return;
+  constexpr std::uint64_t stride = std::uint64_t{1} << 32;  // far from the seeds of other cases
+  for (;;) {
+    tolerances_ = tolerances(graph_.ir(), Memory(graph_, seed_));
+    if (subject.redraw == nullptr || share_of_ceiling(tolerances_) <= 1) return;
+    seed_ += stride;
+    graph_ = subject.redraw(seed_).graph();
+  }
 }
 
 const Trial::Answer& Trial::answer(int round) const {

@@ -40,6 +40,7 @@ struct Outcome {
 /// A case with the reference's answers, against which any number of runs can be judged. It is for one thread.
 class Trial {
  public:
+  /// A random case is drawn again until it keeps within the ceiling on tolerances. Any other is held to the ceiling.
   explicit Trial(const Case& subject);
 
   const TestGraph& graph() const { return graph_; }

@@ -35,8 +35,11 @@ Case random_case(std::uint64_t seed) {
   Random random(~seed);
   const auto io_type =
       random.pick<std::optional<DataType>>({f16, f16, f16, f16, f16, bf16, bf16, f32, f32, f32, f32, f64, {}, {}, {}});
-  return {
-      .name = detail::text(seed), .build = [seed](TestGraph& g) { grow(g, seed); }, .options = {io_type}, .seed = seed};
+  return {.name = detail::text(seed),
+          .build = [seed](TestGraph& g) { grow(g, seed); },
+          .options = {io_type},
+          .seed = seed,
+          .redraw = random_case};
 }
 
 }  // namespace weft::test

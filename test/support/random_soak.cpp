@@ -121,7 +121,8 @@ Case soak_case(std::uint64_t seed) {
           .build = [&shape, seed](TestGraph& g) { SoakGraph(g, shape, seed).grow(); },
           .options = {shape.type},
           .size = Size::large,
-          .seed = seed};
+          .seed = seed,
+          .redraw = soak_case};
 }
 
 }  // namespace weft::test

@@ -25,20 +25,24 @@ constexpr double margin = 3;
 constexpr double pointwise_roundings = 4;
 constexpr double accumulation_roundings = 32;
 
+/// A mask's lowest number absorbs every score that is added to it, in any arithmetic.
+constexpr double absorbing = 0x1p100;
+
 struct Precision {
   double epsilon;   ///< The largest relative error of one rounding.
   double smallest;  ///< Below this magnitude, errors are absolute.
   double base;      ///< The tolerance of a result that no simulated error moves.
+  double ceiling;   ///< The widest tolerance in a graph whose narrowest type this is.
 };
 
 Precision precision(DataType type) {
-  if (type == f16) return {0x1p-11, 0x1p-14, 0x1p-10};
-  if (type == bf16) return {0x1p-8, 0x1p-100, 0x1p-7};
+  if (type == f16) return {0x1p-11, 0x1p-14, 0x1p-10, 0x1p-5};
+  if (type == bf16) return {0x1p-8, 0x1p-100, 0x1p-7, 0x1p-3};
   // Results are always rounded to these, so no error stands in for that. The base is one step of the type.
-  if (type == f8_e4m3) return {0x1p-24, 0x1p-6, 0x1p-3};
-  if (type == f8_e5m2) return {0x1p-24, 0x1p-14, 0x1p-2};
-  if (type == f32) return {0x1p-24, 0x1p-100, 0x1p-20};
-  return {0x1p-53, 0x1p-1000, 0x1p-40};
+  if (type == f8_e4m3) return {0x1p-24, 0x1p-6, 0x1p-3, 0x1p-2};
+  if (type == f8_e5m2) return {0x1p-24, 0x1p-14, 0x1p-2, 0x1p-1};
+  if (type == f32) return {0x1p-24, 0x1p-100, 0x1p-20, 0x1p-9};
+  return {0x1p-53, 0x1p-1000, 0x1p-40, 0x1p-30};
 }
 
 /// A tensor in row-major order. Floats are widened to f64, and the other types stay as they are.
@@ -58,12 +62,29 @@ double scale_of(const Elements& elements, DataType type) {
   return std::max(mean, precision(type).smallest);
 }
 
+double typical_of(const Elements& elements, double scale) {
+  double sum = 0;
+  for (const double each : elements) sum += std::isfinite(each) ? each / scale * each / std::ssize(elements) : 0;
+  return std::isfinite(sum) ? std::max(sum, scale) : scale;
+}
+
 /// The relative error that tensor cores may add to the factors of a graph's contractions. They truncate f32 to TF32,
 /// and keep only about 14 bits in the partial sums of 8-bit floats.
 double factor_error(const Ir& ir) {
   if (ir.allows_tf32) return 0x1p-10;
   const auto has_fp8 = [](const Value& value) { return is_fp8(value.type); };
   return std::any_of(ir.values.begin(), ir.values.end(), has_fp8) ? 0x1p-11 : 0;
+}
+
+/// That of the narrowest type on the way to a result of `type`. TF32 and the sums of FP8 count as f16.
+double ceiling_of(const Ir& ir, DataType type) {
+  double ceiling = std::max(precision(type).ceiling, factor_error(ir) > 0 ? precision(f16).ceiling : 0);
+  const auto meet = [&](DataType each) {
+    if (is_float(each) && !is_fp8(each)) ceiling = std::max(ceiling, precision(each).ceiling);
+  };
+  for (const Value& value : ir.values) meet(value.type);
+  for (const Node& node : ir.nodes) meet(node.compute);
+  return ceiling;
 }
 
 /// From a half to 1, with either sign.
@@ -207,7 +228,10 @@ class Simulation {
       // At every step a recurrent network may round its gates' sums and its states to the result's type.
       if (recurs) narrowing = 2 * precision(ir_[node.outputs.front()].type).epsilon;
       const double relative = arithmetic_error(node) + narrowing + (multiplies ? factor_error_ : 0);
-      for (double& each : inputs[port]) each *= 1 + relative * jolt(salts.bits());
+      for (double& each : inputs[port]) {
+        const double factor = 1 + relative * jolt(salts.bits());
+        if (std::abs(each) < absorbing) each *= factor;
+      }
     }
   }
 
@@ -235,6 +259,22 @@ class Simulation {
   std::vector<bool> is_exact_;   // by value
 };
 
+/// The furthest that an element has moved, relative to its magnitude plus `scale`.
+double movement(const Elements& clean, const Elements& disturbed, double scale) {
+  double furthest = 0;
+  for (std::size_t index = 0; index < clean.size(); ++index) {
+    const double moved = std::abs(disturbed[index] - clean[index]) / (std::abs(clean[index]) + scale);
+    if (std::isfinite(moved)) furthest = std::max(furthest, moved);
+  }
+  return furthest;
+}
+
+double allowance(DataType type, bool is_exact, double moved) {
+  const double base = precision(type).base;
+  if (!is_fp8(type)) return base + margin * moved;
+  return (is_exact ? precision(f32).base : base) + margin * std::max(moved - base, 0.0);  // the base covers one step
+}
+
 /// A large graph has many elements that each sample the errors, where a small one needs many runs.
 int run_count(const Ir& ir) {
   std::int64_t elements = 0;
@@ -257,20 +297,23 @@ Tolerances tolerances(const Ir& ir, const Memory& memory) {
       const Elements& clean = simulation.clean()[id];
       Tolerance& tolerance = result[storage];
       tolerance.scale = scale_of(clean, ir[id].type);
-      double movement = 0;
-      for (std::size_t index = 0; index < clean.size(); ++index) {
-        const double moved = std::abs(disturbed[id][index] - clean[index]) / (std::abs(clean[index]) + tolerance.scale);
-        if (std::isfinite(moved)) movement = std::max(movement, moved);
-      }
-      double base = precision(ir[id].type).base;
-      if (is_fp8(ir[id].type)) {
-        movement = std::max(movement - base, 0.0);  // the base covers a move to the next value
-        if (simulation.is_exact(id)) base = precision(f32).base;
-      }
-      tolerance.relative = std::max(tolerance.relative, base + margin * movement);
+      tolerance.typical = typical_of(clean, tolerance.scale);
+      tolerance.ceiling = ceiling_of(ir, ir[id].type);
+      const DataType type = ir[id].type;
+      const bool is_exact = simulation.is_exact(id);
+      tolerance.relative =
+          std::max(tolerance.relative, allowance(type, is_exact, movement(clean, disturbed[id], tolerance.scale)));
+      tolerance.needed =
+          std::max(tolerance.needed, allowance(type, is_exact, movement(clean, disturbed[id], tolerance.typical)));
     }
   }
   return result;
+}
+
+double share_of_ceiling(const Tolerances& tolerances) {
+  double share = 0;
+  for (const auto& [id, tolerance] : tolerances) share = std::max(share, tolerance.needed / tolerance.ceiling);
+  return share;
 }
 
 }  // namespace weft::test
