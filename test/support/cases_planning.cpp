@@ -237,6 +237,7 @@ std::vector<Case> planning_cases() {
   add_accumulations(corpus);
   add_cache_writes(corpus);
   add_constants(corpus);
+  add_spelled_cases(corpus);
   return corpus.take();
 }
 

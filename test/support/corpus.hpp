@@ -56,4 +56,7 @@ void add_recurrent_cases(Corpus& corpus);
 void add_block_scale_cases(Corpus& corpus);
 void add_expert_cases(Corpus& corpus);
 
+/// A part of `planning_cases`: those of spellings.hpp.
+void add_spelled_cases(Corpus& corpus);
+
 }  // namespace weft::test

@@ -6,26 +6,29 @@
 #include <utility>
 #include <vector>
 
-#include "weft/ir/rewrite.hpp"
 #include "weft/ops/grouped_matmul.hpp"
+#include "weft/passes/matcher.hpp"
 
 namespace weft::detail {
 
-/// Reads the input of the grouped matmul `index` through its gather's indices, unless an update in between could
-/// change either.
-inline void absorb_gather(Ir& ir, NodeId index) {
-  Node& matmul = ir.nodes[index];
-  const Value& x = ir[matmul.inputs[Grouped::input]];
-  const auto* gather = x.producer != none ? ir.nodes[x.producer].op.as<Gather>() : nullptr;
-  if (gather == nullptr || gather->axis != 0) return;
-  const ValueId table = ir.nodes[x.producer].inputs[Gather::data];
-  if (ir[table].rank() != 2 || ir[table].type != x.type) return;
-  for (NodeId between = x.producer; between < index; ++between) {
-    if (ir[ir.nodes[between].outputs.front()].overwrites != none) return;
+/// Reads the input of a grouped matmul through its gather's indices.
+struct GatheredRowsRule final : Rule {
+  Pattern rows = pattern::op(pattern::is<Gather>).shared().rounding();
+
+  Pattern pattern() const override { return pattern::op(pattern::is<GroupedMatmul>, {rows}); }
+
+  bool replace(Matcher& m, Emitter& e) const override {
+    const Node& gather = m.node(rows);
+    const Value& table = e[gather.inputs[Gather::data]];
+    const DataType type = e[e.input(Grouped::input)].type;
+    if (!is_half(type) || gather.op.as<Gather>()->axis != 0 || table.rank() != 2 || table.type != type) return false;
+    std::vector<ValueId> inputs = e.node().inputs;
+    inputs[Grouped::input] = gather.inputs[Gather::data];
+    inputs[GroupedMatmul::rows] = gather.inputs[Gather::indices];
+    e.define(e.node().outputs, e.node().op, inputs);
+    return true;
   }
-  matmul.inputs[GroupedMatmul::rows] = ir.nodes[x.producer].inputs[Gather::indices];
-  matmul.inputs[Grouped::input] = table;
-}
+};
 
 /// Whether `readers` are two slices of as many aligned columns each, and nothing else sees the result of `matmul`.
 inline bool can_pair(const Ir& ir, const Node& matmul, const std::vector<NodeId>& readers) {
@@ -46,9 +49,8 @@ inline void fuse_grouped_matmuls(Ir& ir) {
     return node.op.as<GroupedMatmul>() != nullptr && is_half(ir[node.inputs[Grouped::input]].type);
   };
   if (std::none_of(ir.nodes.begin(), ir.nodes.end(), is_wanted)) return;
-  for (NodeId index = 0; index < ir.node_count(); ++index) {
-    if (is_wanted(ir.nodes[index])) absorb_gather(ir, index);
-  }
+  const GatheredRowsRule rule;
+  Matcher::apply(ir, {&rule});
 
   const Ir before = ir;
   const std::vector<std::vector<NodeId>> readers = readers_of(before);
@@ -56,11 +58,7 @@ inline void fuse_grouped_matmuls(Ir& ir) {
   NodeId index = 0;
   rewrite(ir, [&](Emitter& e) {
     if (is_absorbed[index++]) return true;
-    if (!is_wanted(e.node())) return false;
-    if (!can_pair(before, e.node(), readers[e.output()])) {
-      e.define(e.node().outputs, e.node().op, e.node().inputs);  // which settles it anew
-      return true;
-    }
+    if (!is_wanted(e.node()) || !can_pair(before, e.node(), readers[e.output()])) return false;
     const std::vector<ValueId> weights = GroupedMatmul::weights(e.node().inputs);
     std::vector<ValueId> inputs = e.node().inputs;
     inputs.resize(inputs.size() - weights.size());

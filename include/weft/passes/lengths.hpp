@@ -5,15 +5,13 @@
 #include <algorithm>
 #include <cstdint>
 #include <limits>
-#include <numeric>
-#include <string>
-#include <unordered_map>
 #include <vector>
 
 #include "weft/ir/rewrite.hpp"
 #include "weft/ops/compact_pages.hpp"
 #include "weft/ops/pointwise.hpp"
 #include "weft/ops/view.hpp"
+#include "weft/passes/cse.hpp"
 
 namespace weft::detail {
 
@@ -77,34 +75,12 @@ inline bool computes_lengths(const Ir& ir, const Node& node) {
   if (node.op.as<CompactPages>() != nullptr) return true;
   if (node.op.role() != Role::pointwise && node.op.role() != Role::view) return false;
   const Value& result = ir[node.outputs.front()];
-  return is_integer(result.type) && result.rank() <= 1 && result.elements() <= longest && !is_observed(result);
-}
-
-/// Lets the readers of equal lengths all read the first.
-inline void share_lengths(Ir& ir) {
-  std::vector<ValueId> first(ir.values.size());
-  std::iota(first.begin(), first.end(), 0);
-  std::unordered_map<std::string, const Node*> seen;
-  for (Node& node : ir.nodes) {
-    // Libraries tell operands apart by their ids, so two never become one.
-    for_each_present(node.inputs, [&](ValueId& id) {
-      if (first[id] != id && std::count(node.inputs.begin(), node.inputs.end(), first[id]) == 0) id = first[id];
-    });
-    if (!computes_lengths(ir, node)) continue;
-    const Value& result = ir[node.outputs.front()];
-    std::string key = text(node.op.name(), node.op.attributes(), ' ', node.compute, ' ', result.type, result.dims);
-    for (const ValueId id : node.inputs) {
-      key += id != none && ir[id].literal ? text(' ', ir[id].type, '=', *ir[id].literal) : text(" #", id);
-    }
-    const Node& earliest = *seen.try_emplace(key, &node).first->second;
-    for (std::size_t port = 0; port < node.outputs.size(); ++port) first[node.outputs[port]] = earliest.outputs[port];
-  }
+  return is_integer(result.type) && result.rank() <= 1 && result.elements() <= longest;
 }
 
 inline void simplify_lengths(Ir& ir) {
   drop_sure_selections(ir);
-  share_lengths(ir);
-  prune(ir);
+  eliminate_common_subexpressions(ir, computes_lengths);
 }
 
 }  // namespace weft::detail

@@ -4,13 +4,13 @@
 
 #include <algorithm>
 #include <optional>
-#include <unordered_set>
 #include <utility>
 #include <vector>
 
 #include "weft/ops/channelwise.hpp"
 #include "weft/ops/convolution.hpp"
 #include "weft/ops/matmul.hpp"
+#include "weft/passes/matcher.hpp"
 
 namespace weft::detail {
 
@@ -23,32 +23,23 @@ struct Scaled {
 /// Bounds the search for 8-bit data, which lies a few casts and views before its contraction.
 inline constexpr int most_nodes_behind_factor = 32;
 
-inline std::unordered_set<ValueId> updated_values(const Ir& ir) {
-  std::unordered_set<ValueId> updated;
-  for (const Value& value : ir.values) {
-    if (value.overwrites != none) updated.insert(value.overwrites);
-  }
-  return updated;
-}
-
 /// Follows `id` back through views and casts to 8-bit data, and emits the same views of that data and of its scale.
-inline std::optional<Scaled> emit_unscaled(const Ir& ir, Emitter& e, const std::unordered_set<ValueId>& updated,
-                                           ValueId id, int nodes_left = most_nodes_behind_factor) {
+inline std::optional<Scaled> emit_unscaled(const Ir& ir, Emitter& e, ValueId id,
+                                           int nodes_left = most_nodes_behind_factor) {
   const Value& value = ir[id];
-  if (is_quantized(value.type)) return updated.contains(id) ? std::nullopt : std::optional(Scaled{id});
+  if (is_quantized(value.type)) return Scaled{id};
   if (nodes_left == 0 || value.producer == none || value.rounds || !is_float(value.type)) return std::nullopt;
   const Node node = ir.nodes[value.producer];  // a copy, since emitting moves the nodes
   const bool is_unary_view = node.op.role() == Role::view && node.inputs.size() == 1;
   if (!is_unary_view && mode_of(node) != PointwiseMode::identity && mode_of(node) != PointwiseMode::mul) {
     return std::nullopt;
   }
-  std::optional<Scaled> found = emit_unscaled(ir, e, updated, node.inputs[0], nodes_left - 1);
+  std::optional<Scaled> found = emit_unscaled(ir, e, node.inputs[0], nodes_left - 1);
   if (!found || node.compute != f32) return std::nullopt;
 
   if (mode_of(node) == PointwiseMode::mul) {
     const Value& scale = ir[node.inputs[1]];
-    if (found->scale != none || ir[found->data].dims != value.dims || updated.contains(node.inputs[1]))
-      return std::nullopt;
+    if (found->scale != none || ir[found->data].dims != value.dims) return std::nullopt;
     found->scale =
         emit_reshape(e, node.inputs[1], scale.elements() == 1 ? Dims{} : with_rank(scale.dims, value.rank()));
   } else if (is_unary_view) {
@@ -81,16 +72,17 @@ inline bool suits_bytes(const Ir& ir, const Node& node) {
   return depth % default_alignment == 0 && depth * taps <= longest_sum;
 }
 
-inline void move_scales(Ir& ir) {
-  const auto is_8_bit = [](const Value& value) { return is_quantized(value.type); };
-  if (std::none_of(ir.values.begin(), ir.values.end(), is_8_bit)) return;
-  const std::unordered_set<ValueId> updated = updated_values(ir);
-  rewrite(ir, [&](Emitter& e) {
-    if (!suits_bytes(ir, e.node())) return false;
+struct ScalesRule final : Rule {
+  Pattern pattern() const override {
+    return pattern::either({pattern::op(pattern::is<Matmul>), pattern::op(pattern::is<Convolution>)});
+  }
+
+  bool replace(Matcher& m, Emitter& e) const override {
+    if (!suits_bytes(m.ir(), e.node())) return false;
     std::vector<ValueId> factors;
     std::vector<ValueId> scales;
     for (const int port : {0, 1}) {
-      const std::optional<Scaled> factor = emit_unscaled(ir, e, updated, e.input(port));
+      const std::optional<Scaled> factor = emit_unscaled(m.ir(), e, e.input(port));
       if (!factor) return false;
       factors.push_back(factor->data);
       if (factor->scale == none) continue;
@@ -109,8 +101,13 @@ inline void move_scales(Ir& ir) {
       emit_into(e, e.output(), PointwiseMode::mul, {product, scales.back()});
     }
     return true;
-  });
-  prune(ir);
+  }
+};
+
+inline void move_scales(Ir& ir) {
+  const auto is_8_bit = [](const Value& value) { return is_quantized(value.type); };
+  const ScalesRule rule;
+  if (std::any_of(ir.values.begin(), ir.values.end(), is_8_bit)) Matcher::apply(ir, {&rule});
 }
 
 }  // namespace weft::detail

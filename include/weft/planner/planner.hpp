@@ -12,14 +12,7 @@
 #include <vector>
 
 #include "weft/ops/attention.hpp"
-#include "weft/passes/experts.hpp"
-#include "weft/passes/isolate.hpp"
-#include "weft/passes/lengths.hpp"
-#include "weft/passes/merge.hpp"
-#include "weft/passes/packed.hpp"
-#include "weft/passes/patches.hpp"
-#include "weft/passes/scales.hpp"
-#include "weft/passes/split.hpp"
+#include "weft/passes/pipeline.hpp"
 #include "weft/passes/widen.hpp"
 #include "weft/planner/assemble.hpp"
 #include "weft/planner/tune/tuning.hpp"
@@ -39,9 +32,9 @@ class Planner {
     given_ = ir_;
     const auto is_network = [](const Node& node) { return node.op.as<Recurrent>() != nullptr; };
     if (std::any_of(ir_.nodes.begin(), ir_.nodes.end(), is_network)) {
-      if (Ir packed = ir_; rewrite(packed, emit_packed)) simplify(packed_.emplace(std::move(packed)), unscaled);
+      if (Ir packed = ir_; rewrite(packed, emit_packed)) run_passes(packed_.emplace(std::move(packed)), unscaled);
     }
-    simplify(ir_, unscaled);
+    scaled_ = run_passes(ir_, unscaled);
   }
 
   struct Draft {
@@ -104,27 +97,12 @@ class Planner {
   }
 
  private:
-  /// Some rewrites are only for speed. They add steps and tensors, which the options may leave no engine or room for.
-  void simplify(Ir& ir, const Names& unscaled, bool for_speed = true) {
-    canonicalize(ir);
-    simplify_lengths(ir);
-    move_scales(ir);
-    if (for_speed) flatten_patches(ir);
-    pack_matmuls(ir);
-    fuse_grouped_matmuls(ir);
-    propagate_constants(ir);
-    scaled_ = for_speed ? fold_channel_terms(ir, unscaled) : Names{};
-    if (for_speed) merge_projections(ir, scaled_, unscaled);
-    if (for_speed) split_odd_columns(ir);
-    isolate_updates(ir);
-  }
-
   /// Goes on without the rewrites for speed, and returns whether that is new.
   bool undo_rewrites() {
     if (!given_) return false;
     ir_ = *std::exchange(given_, std::nullopt);
     packed_.reset();
-    simplify(ir_, {}, false);
+    scaled_ = run_passes(ir_, {}, false);
     return true;
   }
 

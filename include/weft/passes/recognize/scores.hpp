@@ -1,0 +1,167 @@
+// What lies between the product of queries and keys and the softmax: a scale, a soft cap, biases and masks.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <vector>
+
+#include "weft/core/element.hpp"
+#include "weft/ops/matmul.hpp"
+#include "weft/passes/recognize/band.hpp"
+
+namespace weft::detail {
+
+inline constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
+
+inline double rounded_to(DataType type, double number) {
+  std::int64_t cell = 0;
+  store(type, &cell, 0, number);
+  return load<double>(type, &cell, 0);
+}
+
+/// A bias that is added, or a mask. A bias that chooses between 0 and a number is both.
+struct ScoreTerm {
+  ValueId bias = none;
+  ValueId mask = none;
+  bool keeps = true;   ///< The mask's value where the score stays.
+  double filler = 0;   ///< Elsewhere: added to the score if there is a `bias`, and else in its place.
+  bool is_sum = true;  ///< False if the filler takes the score's place, and their sum would not round to it.
+
+  /// Whether the filler leaves its key no weight beside a key that stays. Models use the least f16, or less, for that.
+  bool hides() const { return mask != none && filler <= -65504; }
+};
+
+struct Scores {
+  ValueId product;
+  double scale = 1;
+  double soft_cap = 0;
+  std::vector<ScoreTerm> terms = {};  ///< In the order in which they apply.
+  std::vector<ValueId> path = {};     ///< The values from the product to the softmax's operand.
+};
+
+/// If `id` chooses between a tensor or number and a literal, the term for that; and what it keeps.
+inline std::optional<ScoreTerm> selection_of(const Ir& ir, ValueId id, const Node& node, ValueId& kept) {
+  if (mode_of(node) != PointwiseMode::binary_select) return std::nullopt;
+  const std::optional<Number>& second = ir[node.inputs[1]].literal;
+  const bool keeps = second && second->real != 0;
+  const std::optional<Number>& filler = ir[node.inputs[keeps ? 1 : 0]].literal;
+  if (!filler) return std::nullopt;
+  kept = node.inputs[keeps ? 0 : 1];
+  return ScoreTerm{none, node.inputs[2], keeps, rounded_to(ir[id].rounds ? ir[id].type : node.compute, filler->real)};
+}
+
+inline ScoreTerm additive_term(Matcher& m, ValueId bias) {
+  bias = unexpanded(m, bias);
+  const Node* node = m.producer(bias);
+  ValueId kept = none;
+  ScoreTerm term = node != nullptr ? selection_of(m.ir(), bias, *node, kept).value_or(ScoreTerm{}) : ScoreTerm{};
+  if (term.mask == none || !m.ir()[kept].literal || m.ir()[kept].literal->real != 0) return {bias};
+  m.bypass(bias);
+  term.bias = bias;
+  return term;
+}
+
+/// `id` as scores that have these `dims` all the way from their product.
+inline std::optional<Scores> scores_of(Matcher& m, ValueId id, const Dims& dims, int depth = 8) {
+  using enum PointwiseMode;
+  id = m.uncast(id);
+  const Node* node = depth > 0 && m.ir()[id].dims == dims ? m.inner(id) : nullptr;
+  if (node == nullptr) return std::nullopt;
+  std::optional<Scores> found;
+  ValueId kept = none;
+  if (node->op.as<Matmul>() != nullptr) {
+    found = Scores{id};
+  } else if (const std::optional<Multiple> source = m.scaling(id)) {
+    found = scores_of(m, source->id, dims, depth - 1);
+    if (!found || !found->terms.empty()) return std::nullopt;
+    found->scale *= source->factor;
+    found->soft_cap *= source->factor;
+  } else if (mode_of(*node) == tanh) {
+    found = scores_of(m, node->inputs[0], dims, depth - 1);
+    if (!found || !found->terms.empty() || found->soft_cap != 0) return std::nullopt;
+    found->soft_cap = 1;
+  } else if (mode_of(*node) == add) {
+    for (int port = 0; port < 2 && !found; ++port) {
+      const Value& bias = m.ir()[node->inputs[1 - port]];
+      if (!bias.literal && is_wide_float(bias.type)) found = scores_of(m, node->inputs[port], dims, depth - 1);
+      if (found) found->terms.push_back(additive_term(m, node->inputs[1 - port]));
+    }
+  } else if (std::optional<ScoreTerm> term = selection_of(m.ir(), id, *node, kept); term && term->hides()) {
+    constexpr double usual_score = 8;
+    term->is_sum = rounded_to(m.ir()[id].type, term->filler + usual_score) == rounded_to(m.ir()[id].type, term->filler);
+    found = scores_of(m, kept, dims, depth - 1);
+    if (found) found->terms.push_back(*term);
+  }
+  if (found) found->path.push_back(id);
+  return found;
+}
+
+/// The terms of some scores, as an attention takes them.
+struct Masking {
+  Attention form = {};
+  ValueId bias = none;
+  ValueId mask = none;
+  bool may_hide_rows = false;  ///< Whether every score of a row may be -infinity.
+};
+
+/// `bias` where `mask` has the value `keeps`, and else `filler`. Without a bias that is 0, and the type is `data`'s.
+inline ValueId emit_filled(Emitter& e, ValueId bias, const ScoreTerm& term, DataType data) {
+  DataType type = bias != none ? e[bias].type : data;
+  if (std::isfinite(term.filler) && !std::isfinite(rounded_to(type, term.filler))) type = e.node().compute;
+  const ValueId kept = bias != none ? bias : e.literal(0);
+  const ValueId filler = e.literal(term.filler);
+  const ValueId result = e.declare(type, broadcast(e[kept].dims, e[term.mask].dims).value_or(Dims{}));
+  emit_into(e, result, PointwiseMode::binary_select,
+            {term.keeps ? kept : filler, term.keeps ? filler : kept, term.mask});
+  return result;
+}
+
+inline ValueId emit_sum(Emitter& e, ValueId a, ValueId b) {
+  if (a == none) return b;
+  const ValueId sum = e.declare(promote(e[a].type, e[b].type), broadcast(e[a].dims, e[b].dims).value_or(Dims{}));
+  emit_into(e, sum, PointwiseMode::add, {a, b});
+  return sum;
+}
+
+/// A finite filler is a bias and no mask: its keys are seen in a row where other terms hide the rest.
+inline Masking emit_masking(Matcher& m, Emitter& e, const std::vector<ScoreTerm>& terms, const Dims& dims,
+                            DataType data) {
+  const bool is_alone = terms.size() == 1;
+  bool reveals = false;  // a selection may put a finite filler in the place of -infinity
+  for (const ScoreTerm& term : terms) reveals = reveals || (term.bias == none && std::isfinite(term.filler));
+
+  Masking all;
+  Band band;
+  int finite_fillers = 0;
+  for (ScoreTerm term : terms) {
+    const bool is_mask = term.filler == minus_infinity && !reveals;
+    if (is_mask || (is_alone && term.hides())) {
+      const std::optional<Band> own = band_of(m, term.mask, term.keeps, dims);
+      if (const auto form = own ? own->within(band).bounds(dims[rank(dims) - 2], dims.back()) : std::nullopt) {
+        band = band.within(*own);
+        all.form = *form;
+        continue;
+      }
+    }
+    const bool is_finite = term.mask != none && std::isfinite(term.filler);
+    all.may_hide_rows = all.may_hide_rows || !is_finite || ++finite_fillers > 1;  // a sum of two may overflow
+    if (is_mask) {
+      const ValueId seen = term.keeps ? term.mask : emit(e, PointwiseMode::logical_not, {term.mask});
+      all.mask = all.mask == none ? seen : emit(e, PointwiseMode::logical_and, {all.mask, seen});
+    } else if (term.bias == none) {
+      // In a row of nothing but fillers all keys weigh the same. A huge power of two sees to that in any kernel.
+      if (is_alone) term.filler = e.node().compute == f64 ? -0x1p200 : -0x1p100;
+      all.bias = emit_filled(e, all.bias, term, data);
+    } else {
+      const bool is_kept = !is_finite || (e[term.bias].type == data && std::isfinite(rounded_to(data, term.filler)));
+      const bool fits_data = rounded_to(data, term.filler) == term.filler;
+      all.bias =
+          emit_sum(e, all.bias, is_kept ? term.bias : emit_filled(e, none, term, fits_data ? data : e.node().compute));
+    }
+  }
+  return all;
+}
+
+}  // namespace weft::detail
