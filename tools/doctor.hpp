@@ -29,7 +29,7 @@ class Doctor {
     });
     report("cuBLASLt", [] { return detail::dotted_version(cublasLtGetVersion()) + from(cublasLtGetVersion); });
     report("NVRTC", [] {
-      detail::jit::compile_cubin("", 80);  // it needs a second library for this
+      detail::jit::compile_code("", 80);  // it needs a second library for this
       const auto& nvrtc = detail::jit::Nvrtc::get();
       return nvrtc.version() + from(nvrtc.get_version);
     });

@@ -2,7 +2,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include "weft/engines/jit/compiler/nvrtc.hpp"
+#include "weft/engines/jit/compiler/code_cache.hpp"
 #include "weft/runtime/device.hpp"
 #include "weft/runtime/engine_set.hpp"
 
@@ -20,6 +20,26 @@ TEST_CASE("an error names the part of the set-up that is missing") {
   CHECK_NOTHROW(detail::require_recent_cudnn(91400));
   CHECK_THROWS_WITH(detail::jit::Nvrtc("libnvrtc.so.0"), ContainsSubstring("NVRTC is missing: libnvrtc.so.0"));
   CHECK(detail::jit::Nvrtc::get().version().starts_with(std::to_string(CUDART_VERSION / 1000)));
+}
+
+TEST_CASE("a GPU that NVRTC does not know gets PTX of an older one", "[nvrtc]") {
+  CHECK_THAT(detail::jit::compile_code("", 104), ContainsSubstring(".target sm_10"));
+  CHECK(detail::jit::compile_code("", 100).starts_with("\177ELF"));
+}
+
+TEST_CASE("compiled code is cached by its source and that of its headers", "[nvrtc][cache]") {
+  const Cache cache({.disk_limit = 0});
+  const auto code_of = [&](const std::string& source) {
+    return detail::jit::cached_code(detail::Store::of(cache), "test", source, 90);
+  };
+  const std::string first = code_of("__global__ void first() {}");
+  CHECK(code_of("__global__ void other() {}") != first);
+  CHECK(code_of("__global__ void first() {}") == first);
+  CHECK((cache.statistics().hits == 1 && cache.statistics().misses == 2));
+
+  const detail::jit::DeviceHeader& header = detail::jit::device_headers[0];
+  CHECK_THAT(detail::jit::code_key(detail::text("#include \"", header.name, '"'), 90),
+             ContainsSubstring(detail::digest_of(header.source)));
 }
 
 TEST_CASE("what is cached for one GPU is not found for another") {

@@ -1,4 +1,6 @@
 // A plan shows only the candidate that won. Here each of cuDNN's precompiled ones meets the reference.
+#include <cublasLt.h>
+
 #include <catch2/catch_test_macros.hpp>
 #include <cstdlib>
 
@@ -51,7 +53,9 @@ detail::Step step_of(const TestGraph& graph) {
 TEST_CASE("every precompiled convolution engine matches the reference", "[candidates]") {
   require_gpu();
   const Context& context = shared_context();
-  const detail::cudnn::CudnnEngine engine(context.handle(), detail::current_gpu().architecture, {.thorough = true});
+  const detail::cudnn::CudnnEngine engine(
+      context.handle(), {.thorough = true},
+      {detail::current_gpu().architecture, cublasLtGetVersion(), cudnnGetVersion()});
   const char* first = std::getenv("WEFT_TEST_SEED");
   const std::uint64_t start = first != nullptr ? std::strtoull(first, nullptr, 10) : 0;
   for (std::uint64_t seed = start; seed < start + 150; ++seed) {

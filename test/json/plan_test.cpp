@@ -70,6 +70,7 @@ TEST_CASE("a plan is saved and read whole", "[json]") {
     CHECK(detail::describe_plan(program.steps, program.memory) ==
           detail::describe_plan(stored.program.steps, stored.program.memory));
     CHECK(program.steps[0].candidates.at(1).step == stored.program.steps[0].candidates.at(1).step);
+    CHECK((read.programs.at(sizes).is_verified && program.setup[0].has_barrier && !program.calls[0].has_barrier));
     CHECK(read.programs.at(sizes).recipes == stored.recipes);
   }
   CHECK(detail::write_plan(detail::read_plan("\xEF\xBB\xBF" + Json::parse(json).dump(1) + "\r\n")) == json);
@@ -77,7 +78,9 @@ TEST_CASE("a plan is saved and read whole", "[json]") {
 
 TEST_CASE("a plan of the format's first version is read", "[json]") {
   const detail::StoredPlan plan = detail::read_plan(detail::read_file(WEFT_TEST_DATA "/plan_v1.json", max_file_bytes));
-  const auto& [program, recipes] = plan.programs.at({{"rows", 8}});
+  const auto& [program, recipes, is_verified] = plan.programs.at({{"rows", 8}});
+  CHECK_FALSE(is_verified);
+  CHECK(detail::choices_of(program).at(0).variant == "first");
   REQUIRE(program.calls.size() == 3);
   CHECK(recipes.at(program.calls[0].step) == "first");
   CHECK(program.calls[0].operands[0].space == detail::Space::caller);
@@ -123,7 +126,7 @@ TEST_CASE("a plan that would reach outside its memory is refused", "[json]") {
   CHECK_THAT(fault("/programs/0/sizes/rows", 65), ContainsSubstring("rows"));
   CHECK_THAT(fault("/constants/0", "x"), ContainsSubstring("of fixed size"));
   CHECK_THAT(fault("/programs/0/calls/0/operands/0/at", 16), ContainsSubstring("has changed since it was saved"));
-  CHECK_THAT(fault("/version", 2), ContainsSubstring("later release"));
+  CHECK_THAT(fault("/version", 3), ContainsSubstring("later release"));
 }
 
 TEST_CASE("another machine's differences are named", "[json]") {

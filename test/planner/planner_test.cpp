@@ -272,7 +272,7 @@ struct Tuned : detail::Timer {
     return {time(step, 0), time(step, 1)};
   }
 
-  bool gains_side_by_side(const std::vector<detail::Runner>& runners) override { return runners.size() > 2; }
+  bool gains_side_by_side(const std::vector<detail::StepKernel>& steps) override { return steps.size() > 2; }
 
   Time time;
   Program program;

@@ -7,10 +7,13 @@
 #include <vector>
 
 #include "support/counting_engine.hpp"
+#include "support/log_capture.hpp"
+#include "support/scratch_folder.hpp"
 #include "weft/cache.hpp"
 #include "weft/cache/store.hpp"
 #include "weft/graph.hpp"
 #include "weft/planner/planner.hpp"
+#include "weft/planner/stored.hpp"
 
 namespace weft::test {
 namespace {
@@ -35,7 +38,7 @@ struct CachedPlanning : detail::Timer {
     const detail::Interface interface(state);
     detail::ScopedCache scoped(detail::Store::of(cache), scope);
     detail::Tuner tuner(*this, std::chrono::duration<double>(budget), {}, &scoped);
-    return detail::Planner(state.ir(), interface, {}, {{&engine}, &scoped, forced})
+    return detail::Planner(state.ir(), interface, {}, {{&engine}, &scoped, forced, preferred})
         .plan(tunes ? &tuner : nullptr, limit);
   }
 
@@ -49,7 +52,7 @@ struct CachedPlanning : detail::Timer {
     return timings;
   }
 
-  bool gains_side_by_side(const std::vector<detail::Runner>&) override {
+  bool gains_side_by_side(const std::vector<detail::StepKernel>&) override {
     ++races;
     return false;
   }
@@ -59,6 +62,7 @@ struct CachedPlanning : detail::Timer {
   CountingEngine engine{{{"broken", 0, ErrorCode::unsupported}, {"slow"}, {"wrong"}, {"fast"}}};
   Cache cache{{.disk_limit = 0}};
   std::vector<CandidateInfo> forced;
+  std::vector<CandidateInfo> preferred;
   std::size_t limit = std::numeric_limits<std::size_t>::max();
   bool tunes = false;
   double budget = 60;
@@ -115,6 +119,65 @@ TEST_CASE_METHOD(CachedPlanning, "a cached kernel that cannot be revived is buil
   engine.revives = false;
   CHECK(plan().steps[0].variant == "fast");
   CHECK((engine.builds == 3 && races == 0));
+}
+
+TEST_CASE_METHOD(CachedPlanning, "Weft's own kernels are built from their present source", "[cache]") {
+  engine.is_a_library = false;
+  plan();
+  CHECK(plan().steps[0].variant == "slow");
+  CHECK(engine.builds == 3);
+  engine.variants = {{"renamed"}};
+  CHECK(plan().steps[0].variant == "renamed");
+}
+
+TEST_CASE_METHOD(CachedPlanning, "a candidate with a known fault is listed, and never taken", "[planner]") {
+  engine.variants = {{.label = "fast", .fault = "it drops terms"}, {"slow"}};
+  const StepInfo step = plan().steps[0];
+  CHECK((step.variant == "slow" && step.candidates[0].failure == "it drops terms"));
+  forced = {step.candidates[0]};
+  CHECK_THROWS_WITH(plan(), ContainsSubstring("it cannot run"));
+}
+
+TEST_CASE_METHOD(CachedPlanning, "a saved choice is kept unless it is faulty, and the log says so", "[planner]") {
+  tunes = true;
+  const detail::Program saved = plan();
+  tunes = false;
+  preferred = detail::choices_of(saved);
+  CHECK(plan(two_layers(), "restoring").steps[0].variant == "fast");
+
+  engine.variants.back().fault = "it drops terms";
+  const detail::Program replaced = plan(two_layers(), "with a longer table");
+  CHECK(replaced.steps[0].variant == "slow");
+  const LogCapture log;
+  detail::log_replaced_choices(saved, replaced.steps);
+  CHECK_THAT(log.text(), ContainsSubstring("the saved choice counting fast is replaced: it drops terms"));
+}
+
+TEST_CASE_METHOD(CachedPlanning, "an earlier release's cache gives its times, but no kernel", "[cache]") {
+  const ScratchFolder folder;
+  cache = Cache({.directory = folder / "now", .memory_limit = 0});
+  tunes = true;
+  engine.variants = {{"slow"}, {"fast"}};
+  plan();
+  const Cache earlier({.directory = folder / "earlier", .memory_limit = 0});
+  for (const CacheEntry& entry : cache.entries()) {
+    detail::Record record =
+        detail::Record::decode(detail::read_file(entry.path, max_file_bytes)).value_or(detail::Record{});
+    record.key.replace(0, std::string("Weft " WEFT_VERSION_STRING).size(), "Weft 0.1.0");
+    detail::Store::of(earlier).keep(record);
+  }
+  cache = earlier;
+
+  SECTION("a sound choice stands") {
+    CHECK(plan().steps[0].variant == "fast");
+    CHECK((races == 0 && engine.builds == 3));
+  }
+  SECTION("a faulty one is replaced") {
+    engine.variants.back().fault = "it drops terms";
+    const LogCapture log;
+    CHECK(plan().steps[0].variant == "slow");
+    CHECK_THAT(log.text(), ContainsSubstring("the cached choice counting fast is replaced: it drops terms"));
+  }
 }
 
 TEST_CASE_METHOD(CachedPlanning, "a step lists its candidates, and one can be forced", "[planner]") {

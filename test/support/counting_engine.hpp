@@ -20,22 +20,26 @@ class CountingEngine final : public detail::Engine {
     std::string label;
     std::size_t scratch = 0;
     std::optional<ErrorCode> failure = {};  ///< Of its build.
+    std::string fault = {};
   };
 
   explicit CountingEngine(std::vector<Variant> offered) : variants(std::move(offered)) {}
 
   std::string_view name() const override { return "counting"; }
+  bool is_library() const override { return is_a_library; }
 
   detail::Offer offer(const detail::Step& step) const override {
     ++offers;
     if (step.ir.node_count() > most_nodes) return detail::decline("it is too long");
     detail::Offer offer{.candidates = {}, .reason = {}, .is_lasting = is_lasting};
     for (const Variant& variant : variants) {
-      offer.candidates.push_back({variant.label, 1, [this, variant] {
+      offer.candidates.push_back({variant.label, 1,
+                                  [this, variant] {
                                     ++builds;
                                     if (variant.failure) detail::fail(*variant.failure, "it does not build");
                                     return std::make_unique<Idle>(variant);
-                                  }});
+                                  },
+                                  variant.fault});
     }
     return offer;
   }
@@ -50,6 +54,7 @@ class CountingEngine final : public detail::Engine {
   std::vector<Variant> variants;
   int most_nodes = 2;
   bool is_lasting = true;
+  bool is_a_library = true;
   bool revives = true;
   mutable std::atomic<int> offers = 0;
   mutable std::atomic<int> builds = 0;

@@ -12,6 +12,7 @@
 #include "weft/cache/folder.hpp"
 #include "weft/core/lru.hpp"
 #include "weft/planner/tune/step_cache.hpp"
+#include "weft/version.hpp"
 
 namespace weft::detail {
 
@@ -58,6 +59,11 @@ class Store {
     return value;
   }
 
+  /// On the disk alone, and without counting.
+  std::optional<std::string> find_quietly(const std::string& key) {
+    return folder_ ? folder_->find(key) : std::nullopt;
+  }
+
   void keep(const Record& record) {
     hold(record.key, record.value);
     if (folder_) folder_->keep(record);
@@ -88,12 +94,16 @@ class Store {
   std::optional<Folder> folder_;
 };
 
-/// The part of a store that belongs to one machine and one set of options, which `scope` spells out.
+/// The part of a store that belongs to this release, one machine and one set of options, which `scope` spells out.
 class ScopedCache final : public StepCache {
  public:
-  ScopedCache(Store& store, std::string scope) : store_(store), scope_(std::move(scope)) {}
+  ScopedCache(Store& store, const std::string& scope)
+      : store_(store), scope_("Weft " WEFT_VERSION_STRING " " + scope), earlier_scope_("Weft 0.1.0 " + scope) {}
 
   std::optional<std::string> find(const std::string& key) override { return store_.find(scope_ + key); }
+  std::optional<std::string> find_earlier(const std::string& key) override {
+    return store_.find_quietly(earlier_scope_ + key);
+  }
 
   void keep(const std::string& key, const std::string& subject, const std::string& bytes) override {
     store_.keep({scope_ + key, text(subject, " (", scope_, ')'), bytes});
@@ -102,6 +112,7 @@ class ScopedCache final : public StepCache {
  private:
   Store& store_;
   std::string scope_;
+  std::string earlier_scope_;
 };
 
 }  // namespace weft::detail

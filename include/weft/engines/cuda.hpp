@@ -31,6 +31,14 @@ struct Destroyer {
 template <class Handle, auto Destroy>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroyer<Destroy>>;
 
+using Event = Owned<cudaEvent_t, cudaEventDestroy>;
+
+inline Event create_event(unsigned flags = cudaEventDefault) {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, flags), "create an event");
+  return Event(event);
+}
+
 /// As in "13.0", from `cudaRuntimeGetVersion` or `cudaDriverGetVersion`.
 inline std::string cuda_version(cudaError_t (*get)(int*)) {
   int version = 0;

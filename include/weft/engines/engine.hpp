@@ -33,6 +33,9 @@ class Kernel {
 
   virtual std::size_t workspace_size() const { return 0; }
 
+  /// Whether it touches no memory, and lets no later kernel start, until all earlier kernels have ended.
+  virtual bool waits_before_access() const { return false; }
+
   /// Only enqueues work: it never compiles, loads code, allocates device memory or synchronises.
   virtual void launch(const Launch& launch) const = 0;
 
@@ -56,6 +59,8 @@ struct Candidate {
   /// the code `unsupported` if it always will.
   /// It owns what it captures, apart from the engine.
   std::function<std::unique_ptr<Kernel>()> build;
+
+  std::string fault = {};  ///< From the table of known faults. With one it is listed, but never taken.
 };
 
 struct Offer {
@@ -74,6 +79,10 @@ class Engine {
   virtual ~Engine() = default;
 
   virtual std::string_view name() const = 0;
+
+  /// A library's kernels are checked before a plan takes them, and are then cached as recipes. Weft's own are not:
+  /// their engine caches them by their source, so that none outlives a change to that.
+  virtual bool is_library() const { return true; }
 
   /// The candidates for `step`, best first. The planner asks about many steps that it never builds, so this compiles
   /// nothing. Their labels differ. One thread at a time calls it.

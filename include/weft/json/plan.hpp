@@ -17,7 +17,7 @@
 namespace weft::detail {
 
 inline constexpr std::string_view plan_format = "weft.plan";
-inline constexpr int plan_version = 1;
+inline constexpr int plan_version = 2;
 
 /// Of what the kernels rely on. Neither spacing nor the order of keys changes it.
 inline std::string digest_of_plan(const JsonReader& plan) {
@@ -70,7 +70,7 @@ inline Interface interface_at(const GraphState& graph, const Sizes& sizes, const
 inline StoredPlan read_plan(std::string_view source) {
   const Json document = parse_document(source);
   const JsonReader in(document);
-  in.version(plan_format, plan_version);
+  const int version = in.version(plan_format, plan_version);
   in.allow_only({"format", "version", "digest", "made_for", "deterministic", "graph", "constants", "programs"});
   StoredPlan plan{{Access::state(graph_from_document(in["graph"])), strings_from_json(in["constants"]), {}}, {}};
   const GraphState& graph = *plan.origin.graph;
@@ -84,7 +84,7 @@ inline StoredPlan read_plan(std::string_view source) {
     Sizes sizes;
     for (const std::string& range : listed.keys()) sizes[range] = listed[range].integer();
     const Interface interface = interface_at(graph, sizes, listed);
-    if (!plan.programs.emplace(sizes, ProgramReader(interface, constants).read(program)).second) {
+    if (!plan.programs.emplace(sizes, ProgramReader(interface, constants, version).read(program)).second) {
       listed.reject("another program has these sizes");
     }
   }

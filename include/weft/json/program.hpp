@@ -67,6 +67,7 @@ class ProgramWriter {
     out["engine"] = each.engine;
     out["kernel"] = each.step;
     out["wave"] = std::int64_t{each.wave};
+    out["barrier"] = each.has_barrier;
     out["scratch"] = address(each.scratch);
     Json& operands = out["operands"] = Json::array();
     for (const Address& operand : each.operands) operands.push_back(address(operand));
@@ -80,8 +81,9 @@ class ProgramWriter {
 class ProgramReader {
  public:
   /// `constants` says for each slot whether it is one.
-  ProgramReader(const Interface& interface, const std::vector<bool>& constants)
+  ProgramReader(const Interface& interface, const std::vector<bool>& constants, int version)
       : slots_(interface.slots()), constants_(constants) {
+    stored_.is_verified = version >= 2;
     for (int slot = 0; slot < std::ssize(slots_); ++slot) slot_named_.emplace(slots_[slot].value.name, slot);
   }
 
@@ -168,7 +170,7 @@ class ProgramReader {
   }
 
   Call call(const JsonReader& in, Phase phase) const {
-    in.allow_only({"label", "engine", "kernel", "wave", "scratch", "operands"});
+    in.allow_only({"label", "engine", "kernel", "wave", "barrier", "scratch", "operands"});
     const auto operand = [&](const JsonReader& each) {
       each.allow_only({"in", "at", "tensor"});
       return address(each, phase);
@@ -179,7 +181,8 @@ class ProgramReader {
              .wave = static_cast<int>(in["wave"].integer(none, 1 << 30)),
              .label = printable(in["label"].string()),
              .engine = in["engine"].string(),
-             .step = in["kernel"].string()};
+             .step = in["kernel"].string(),
+             .has_barrier = stored_.is_verified && in["barrier"].boolean()};
     if (!stored_.recipes.contains(out.step)) in["kernel"].reject("there is no such kernel");
     for (const JsonReader& each : in["operands"].items()) out.operands.push_back(operand(each));
     return out;

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "weft/planner/barriers.hpp"
 #include "weft/planner/explain.hpp"
 #include "weft/planner/memory/memory.hpp"
 #include "weft/planner/memory/schedule.hpp"
@@ -20,18 +21,22 @@ inline Program assemble(const Flow& flow, Jobs& jobs, const std::vector<Task>& t
 
   Program program;
   MemoryPlan memory(flow, interface);
+  Barriers barriers(flow);
   std::vector<Call> calls;
   std::vector<std::vector<ValueId>> operands;  // by call
   const auto add_call = [&](const Task& task, int wave) {
     const Bid& bid = *task.job->best();
+    const Extract extract = flow.extract(task.group);
+    const bool has_barrier = wave == none || barriers.add(extract, *bid.kernel, wave);
     calls.push_back({bid.kernel,
                      {},
                      {},
                      wave,
                      printable(text(flow.node(task.group.front()).name, ": ", summary_of(task.job->step()))),
                      std::string(bid.engine->name()),
-                     task.job->digest()});
-    for (const ValueId id : operands.emplace_back(flow.extract(task.group).operands)) memory.use(id, wave);
+                     task.job->digest(),
+                     has_barrier});
+    for (const ValueId id : operands.emplace_back(extract.operands)) memory.use(id, wave);
     memory.reserve(bid.kernel->workspace_size(), wave);
   };
   for (const Task& task : once) add_call(task, none);

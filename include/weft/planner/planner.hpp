@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <atomic>
 #include <limits>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -47,17 +48,17 @@ class Planner {
     Draft plain = draft(ir_, tuner);
     if (!packed_) return plain;
     Draft rival = draft(*packed_, tuner);
-    const auto forced = [](const Draft& each) {
+    const auto pinned = [](const Draft& each) {
       return std::count_if(each.tasks.begin(), each.tasks.end(),
-                           [](const Task& task) { return task.job->forced() != nullptr; });
+                           [](const Task& task) { return task.job->is_pinned(); });
     };
-    const bool rival_wins = forced(rival) != forced(plain) ? forced(rival) > forced(plain) : is_faster(rival, plain);
+    const bool rival_wins = pinned(rival) != pinned(plain) ? pinned(rival) > pinned(plain) : is_faster(rival, plain);
     return rival_wins ? std::move(rival) : std::move(plain);
   }
 
-  /// An engine may offer what it then fails to build, tuning may drop a bid, and a kernel may need too much scratch.
-  /// Without that bid other cuts may be better, so drafting repeats until its choices hold. Every round closes or times
-  /// a bid, or gives up waves or rewrites, so there are few.
+  /// An engine may offer what it then fails to build, tuning or a check may drop a bid, and a kernel may need too much
+  /// scratch. Without that bid other cuts may be better, so drafting repeats until its choices hold. Every round closes
+  /// or times a bid, or gives up waves or rewrites, so there are few.
   Program plan(Tuner* tuner, std::size_t workspace_limit = std::numeric_limits<std::size_t>::max()) {
     bool allows_waves = true;
     const Overlap overlap = [&](const std::vector<Job*>& wave) {
@@ -69,7 +70,7 @@ class Planner {
       if (tuner != nullptr && tuner->progress() != progress) continue;
       const auto is_stuck = [&graph = flow](const Task& task) { return has_no_way(graph, task); };
       if (std::any_of(tasks.begin(), tasks.end(), is_stuck) && undo_rewrites()) continue;
-      if (!build(flow, tasks)) continue;
+      if (!build(flow, tasks) || !verify(tasks)) continue;
       Program program = assemble(flow, jobs_, tasks, interface_, scaled_, overlap);
       if (program.memory.workspace <= workspace_limit) {
         require_forced(tasks);
@@ -176,6 +177,36 @@ class Planner {
       Bid* bid = job.best();
       for (; bid != nullptr && bid->engine == expected && !bid->kernel; bid = job.best()) job.build(*bid);
       if (bid == nullptr || !bid->kernel) holds = false;
+    });
+    for (Job* job : distinct) {
+      if (job->forget_stale_answers()) holds = false;
+    }
+    return holds;
+  }
+
+  /// Gives each of the libraries' built contractions its exact check, if it has not passed one. Returns whether all do.
+  bool verify(const std::vector<Task>& tasks) {
+    std::unordered_set<const Job*> met;
+    std::vector<Job*> unchecked;
+    for (const Task& task : tasks) {
+      if (met.insert(task.job).second && task.job->needs_check()) unchecked.push_back(task.job);
+    }
+    std::mutex verifier_mutex;
+    std::atomic<bool> holds = true;
+    parallel_for(std::ssize(unchecked), [&](std::int64_t index) {
+      Job& job = *unchecked[index];
+      Bid& bid = *job.best();
+      try {
+        const ExactCheck check(job.step());
+        std::unique_lock lock(verifier_mutex);
+        const std::vector<char> found = jobs_.selection().verifier->sample(check, *bid.kernel);
+        lock.unlock();
+        if (std::string failure = check.judge(found.data()); !failure.empty()) job.close(bid, std::move(failure), true);
+      } catch (const Error& error) {
+        job.close(bid, text("it cannot be checked: ", error.what()), false);
+      }
+      bid.is_verified = bid.is_open();
+      if (!bid.is_open()) holds = false;
     });
     return holds;
   }

@@ -61,7 +61,8 @@ struct Call {
   int wave = 0;
   std::string label;  ///< For profilers.
   std::string engine = {};
-  std::string step = {};  ///< The digest of its key.
+  std::string step = {};     ///< The digest of its key.
+  bool has_barrier = false;  ///< It must not start before all earlier work has ended.
 
   void launch(const Bases& bases, cudnnContext* handle, CUstream_st* stream) const {
     thread_local std::vector<void*> addresses;  // so that a launch allocates nothing

@@ -19,6 +19,7 @@
 #include "weft/runtime/engine_set.hpp"
 #include "weft/runtime/executable.hpp"
 #include "weft/runtime/gpu_timer.hpp"
+#include "weft/runtime/gpu_verifier.hpp"
 #include "weft/runtime/warmup.hpp"
 
 namespace weft::detail {
@@ -32,23 +33,33 @@ inline Constants constants_of(const GraphState& graph, const CompileOptions& opt
   return {interface, interface.constants_in(options.constants), options.allocator};
 }
 
-/// Makes a plan of one graph on the current GPU.
+/// Makes a plan of one graph on the current GPU: anew, or from a stored program.
 class Compiler {
  public:
   Compiler(std::shared_ptr<const GraphState> graph, Constants& constants, cudnnHandle_t handle,
-           const CompileOptions& options)
+           const CompileOptions& options, const StoredProgram* stored = nullptr)
       : graph_(std::move(graph)),
         interface_(*graph_),
         constants_(constants),
         options_(options),
+        stored_(stored),
         gpu_(current_gpu()),
         side_(handle),
-        engine_set_(handle, gpu_, options),
+        engine_set_(handle, gpu_, options, stored != nullptr),
         warmup_(engine_set_.engines(), side_, gpu_.ordinal, options.allocator) {
     interface_.make_optional(constants.given());
   }
 
   Plan compile() {
+    if (stored_ == nullptr) return plan_anew();
+    if (stored_->is_verified) return restore(*stored_);
+    Plan plan = plan_anew();
+    log_replaced_choices(stored_->program, plan.steps());
+    return plan;
+  }
+
+ private:
+  Plan plan_anew() {
     log_listing("compiling for ", gpu_.name, " with cuDNN ", cudnnGetVersion(), ":\n", graph_->ir());
     Names unscaled;
     for (const auto& [layer, scale] : constants_.cancelling_in(graph_->ir(), side_)) {
@@ -93,15 +104,18 @@ class Compiler {
     return finish(std::move(program), std::move(memory));
   }
 
- private:
   Program plan(const Names& unscaled) {
     std::optional<ScopedCache> scoped;
     if (Store& store = Store::of(options_.cache); !store.is_off()) scoped.emplace(store, engine_set_.scope());
     StepCache* cache = scoped ? &*scoped : nullptr;
-    GpuTimer timer(side_, options_.allocator);
+    Scratch scratch(side_, options_.allocator);
+    GpuVerifier verifier(scratch);
+    GpuTimer timer(scratch);
     Tuner tuner(timer, options_.time_budget, options_.progress, cache);
+    const auto preferred = stored_ != nullptr ? choices_of(stored_->program) : std::vector<CandidateInfo>{};
     const std::size_t limit = options_.workspace_limit.value_or(std::numeric_limits<std::size_t>::max());
-    return Planner(graph_->ir(), interface_, constants_.given(), {warmup_.engines(), cache, options_.forced}, unscaled)
+    return Planner(graph_->ir(), interface_, constants_.given(),
+                   {warmup_.engines(), cache, options_.forced, preferred, &verifier}, unscaled)
         .plan(options_.effort == Effort::tuned ? &tuner : nullptr,
               limit - std::min(limit, Executable::most_overhead(interface_)));
   }
@@ -137,6 +151,7 @@ class Compiler {
   Interface interface_;
   Constants& constants_;
   const CompileOptions& options_;
+  const StoredProgram* stored_;
   Gpu gpu_;
   CaptureStream side_;
   EngineSet engine_set_;

@@ -14,6 +14,7 @@
 #include "weft/passes/cancellation.hpp"
 #include "weft/planner/program.hpp"
 #include "weft/runtime/device.hpp"
+#include "weft/runtime/launch.hpp"
 
 namespace weft::detail {
 
@@ -101,7 +102,8 @@ class Constants {
       check(cudaMemsetAsync(constants.get(), 0, program.memory.constants, side.stream()), "clear the constants");
     }
     for (const auto& [slot, address] : program.given) copy_to(bases[address], slot, side);
-    for (const Call& call : program.setup) call.launch(bases, side.handle(), side.stream());
+    const Barrier barrier;
+    for (const Call& call : program.setup) launch_call(call, bases, barrier, side.handle(), side.stream());
     side.finish("compute the constants");
     return constants;
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -22,14 +23,17 @@ inline Platform platform_of(const Gpu& gpu) {
 
 class EngineSet {
  public:
-  EngineSet(cudnnHandle_t handle, const Gpu& gpu, const CompileOptions& options)
+  /// `is_thorough` asks for all the candidates that tuning would, whatever the effort.
+  EngineSet(cudnnHandle_t handle, const Gpu& gpu, const CompileOptions& options, bool is_thorough = false,
+            std::span<const KnownFault> faults = known_faults)
       : gpu_(gpu),
         is_tuned_(options.effort == Effort::tuned),
         // Under a limit, the likely winner may not fit.
-        policy_{is_tuned_ || options.workspace_limit, options.deterministic, options.cudnn},
-        cublaslt_(gpu, policy_.thorough),
-        cudnn_(handle, gpu_.architecture, policy_),
-        generated_(gpu, policy_.thorough) {
+        policy_{is_thorough || is_tuned_ || options.workspace_limit, options.deterministic, options.cudnn},
+        faults_{gpu.architecture, cublasLtGetVersion(), cudnnGetVersion(), faults},
+        cublaslt_(gpu, policy_.thorough, faults_),
+        cudnn_(handle, policy_, faults_),
+        generated_(gpu, policy_.thorough, Store::of(options.cache)) {
     require_recent_cudnn(cudnnGetVersion());
     for (const std::string& name : options.allowed_engines) require_known(name);
     for (const std::string& name : options.excluded_engines) require_known(name);
@@ -48,7 +52,7 @@ class EngineSet {
 
   /// All that their offers, times and kernels depend on, apart from the step.
   std::string scope() const {
-    std::string out = text("Weft " WEFT_VERSION_STRING, is_tuned_ ? " tuned" : " quick", policy_.summary());
+    std::string out = text(is_tuned_ ? "tuned" : "quick", policy_.summary());
     for (const auto& [name, value] : platform_of(gpu_)) out += text("; ", name, ' ', value);
     return text(out, "; driver ", cuda_version(cudaDriverGetVersion), "; NVRTC ", nvrtc_version());
   }
@@ -72,6 +76,7 @@ class EngineSet {
   Gpu gpu_;
   bool is_tuned_;
   cudnn::Policy policy_;
+  FaultTable faults_;
   cublaslt::CublasLtEngine cublaslt_;
   cudnn::CudnnEngine cudnn_;
   jit::JitEngine generated_;

@@ -1,8 +1,6 @@
 // What a `Plan` holds: it checks a call's arguments and enqueues the program.
 #pragma once
 
-#include <nvtx3/nvToolsExt.h>
-
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
@@ -15,6 +13,7 @@
 #include "weft/runtime/capture.hpp"
 #include "weft/runtime/device.hpp"
 #include "weft/runtime/host_scalar.hpp"
+#include "weft/runtime/launch.hpp"
 
 namespace weft::detail {
 
@@ -86,7 +85,9 @@ class Executable {
     for (auto first = calls().begin(), last = first; first != calls().end(); first = last) {
       last =
           std::find_if(first + 1, calls().end(), [&](const Call& call) { return !forks || call.wave != first->wave; });
-      const auto launch_member = [&](std::size_t index) { launch(first[index], arguments.bases, handle, stream); };
+      const auto launch_member = [&](std::size_t index) {
+        launch_call(first[index], arguments.bases, barrier_, handle, stream);
+      };
       if (last - first == 1) {
         launch_member(0);
       } else {
@@ -101,19 +102,6 @@ class Executable {
   static std::size_t scalar_bytes(const Interface& interface) {
     const auto may_be_on_host = [](const Slot& slot) { return slot.is_needed && slot.is_scalar(); };
     return std::count_if(interface.slots().begin(), interface.slots().end(), may_be_on_host) * default_alignment;
-  }
-
-  static void launch(const Call& call, const Bases& bases, cudnnHandle_t handle, cudaStream_t stream) {
-    struct Range {
-      explicit Range(const char* label) { nvtxRangePushA(label); }
-      ~Range() { nvtxRangePop(); }
-    };
-    const Range range(call.label.c_str());
-    try {
-      call.launch(bases, handle, stream);
-    } catch (const Error& error) {
-      fail(ErrorCode::backend, call.label, ": ", error.what());
-    }
   }
 
   static cudaPointerAttributes locate(const void* address) {
@@ -150,6 +138,7 @@ class Executable {
   DeviceMemory constants_;
   Origin origin_;
   std::size_t workspace_bytes_;
+  Barrier barrier_;
   bool branches_ = false;
 };
 

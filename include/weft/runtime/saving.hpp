@@ -88,7 +88,7 @@ WEFT_ENTRY Plan SavedPlan::restore(cudnnHandle_t handle, const CompileOptions& o
     CompileOptions kept = options;
     kept.deterministic = origin.is_deterministic;
     if (origin.graph->ranges().empty()) {
-      return Compiler(origin.graph, constants, handle, kept).restore(stored_->programs.at({}));
+      return Compiler(origin.graph, constants, handle, kept, &stored_->programs.at({})).compile();
     }
     auto specializer = std::make_shared<Specializer>(origin.graph, std::move(constants), handle, std::move(kept));
     for (const auto& [sizes, stored] : stored_->programs) specializer->pin(sizes, stored, handle);

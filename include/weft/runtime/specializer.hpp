@@ -54,8 +54,8 @@ class Specializer {
   /// Restores a saved size, which is never forgotten. Only before other threads know of this.
   void pin(const Sizes& sizes, const StoredProgram& stored, cudnnHandle_t handle) {
     Compiler compiler(std::make_shared<const GraphState>(specialized(*origin_.graph, sizes)), constants_, handle,
-                      options_);
-    pinned_.insert_or_assign(sizes, compiler.restore(stored));
+                      options_, &stored);
+    pinned_.insert_or_assign(sizes, compiler.compile());
   }
 
   std::map<Sizes, Plan> ready() const {

@@ -21,7 +21,7 @@ class Stopwatch {
     const CudaGraph graph = capture(side_.stream(), [&] {
       for (int repeat = 0; repeat < repeats; ++repeat) launch();
     });
-    entries_.push_back({instantiate(graph), repeats, make_event(), make_event()});
+    entries_.push_back({instantiate(graph), repeats, create_event(), create_event()});
   }
 
   /// Each entry's median time for one launch. They take turns, since the GPU slows down as it warms up.
@@ -47,20 +47,12 @@ class Stopwatch {
   }
 
  private:
-  using Event = Owned<cudaEvent_t, cudaEventDestroy>;
-
   struct Entry {
     CudaGraphExec graph;
     int repeats;
     Event start;
     Event stop;
   };
-
-  static Event make_event() {
-    cudaEvent_t event = nullptr;
-    check(cudaEventCreate(&event), "create an event");
-    return Event(event);
-  }
 
   void run_round() const {
     if (entries_.empty()) return;

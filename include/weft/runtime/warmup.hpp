@@ -32,6 +32,7 @@ class Warmup {
     WarmEngine(const Engine& engine, Warmup& warmup) : engine_(engine), warmup_(warmup) {}
 
     std::string_view name() const override { return engine_.name(); }
+    bool is_library() const override { return engine_.is_library(); }
 
     Offer offer(const Step& step) const override {
       const auto turn = warmup_.lock();

@@ -90,7 +90,7 @@ Gemm checked(const Describe& describe, DataType type = f16) {
 }
 
 void declines(const std::string& reason, const Describe& describe, DataType type = f16) {
-  const Offer offer = CublasLtEngine(Gpu{}, /*thorough=*/false).offer(step_of(describe, type));
+  const Offer offer = CublasLtEngine(Gpu{}, /*thorough=*/false, {}).offer(step_of(describe, type));
   CHECK(offer.candidates.empty());
   CHECK_THAT(offer.reason, ContainsSubstring(reason));
 }

@@ -1,6 +1,8 @@
 // Asks cuDNN, with no GPU, what it would do on an H100.
 #pragma once
 
+#include <cublasLt.h>
+
 #include <algorithm>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <fstream>
@@ -18,9 +20,11 @@ inline std::string h100_description() {
   return json;
 }
 
+inline detail::FaultTable h100_faults() { return {90, cublasLtGetVersion(), cudnnGetVersion()}; }
+
 inline const detail::Engine& cudnn_on_h100(bool thorough = false) {
-  static const detail::cudnn::CudnnEngine engines[] = {{h100_description(), 90, {}},
-                                                       {h100_description(), 90, {.thorough = true}}};
+  static const detail::cudnn::CudnnEngine engines[] = {{h100_description(), {}, h100_faults()},
+                                                       {h100_description(), {.thorough = true}, h100_faults()}};
   return engines[thorough ? 1 : 0];
 }
 

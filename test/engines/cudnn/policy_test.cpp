@@ -29,7 +29,7 @@ detail::Step plain_convolution() {
 }
 
 std::set<std::string> labels_under(const Policy& policy, const detail::Step& step = plain_convolution()) {
-  const detail::Offer offer = CudnnEngine(h100_description(), 90, policy).offer(step);
+  const detail::Offer offer = CudnnEngine(h100_description(), policy, h100_faults()).offer(step);
   CHECK(offer.is_lasting);
   std::set<std::string> labels;
   for (const detail::Candidate& candidate : offer.candidates) CHECK(labels.insert(candidate.label).second);

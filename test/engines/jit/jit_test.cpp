@@ -173,7 +173,7 @@ constexpr int architectures[] = {80, 90, 100, 120};
 
 /// This also shows that a kernel's shared memory, and the threads that it wants resident, fit each architecture.
 void check_compiles(const std::string& source, int architecture) {
-  CHECK(detail::jit::compile_cubin(source, architecture).starts_with("\177ELF"));
+  CHECK(detail::jit::compile_code(source, architecture).starts_with("\177ELF"));
 }
 
 void check_compiles_everywhere(const Graph& graph) {
@@ -197,14 +197,14 @@ TEST_CASE("NVRTC compiles each kind of generated kernel", "[nvrtc]") {
     if (sources.size() > 1) check_compiles(sources.front(), h100().architecture);
     for (const int architecture : architectures) check_compiles(sources.back(), architecture);
   }
-  CHECK_THROWS_WITH(detail::jit::compile_cubin("int broken = ;", 90), ContainsSubstring("expected an expression"));
+  CHECK_THROWS_WITH(detail::jit::compile_code("int broken = ;", 90), ContainsSubstring("expected an expression"));
 }
 
 TEST_CASE("NVRTC compiles every device header", "[nvrtc]") {
   std::string source;
   for (const auto& header : detail::jit::device_headers) source += detail::text("#include \"", header.name, "\"\n");
   for (const int architecture : architectures) check_compiles(source, architecture);
-  CHECK_THROWS_WITH(detail::jit::compile_cubin("#include \"absent.cuh\"", 90), ContainsSubstring("absent.cuh"));
+  CHECK_THROWS_WITH(detail::jit::compile_code("#include \"absent.cuh\"", 90), ContainsSubstring("absent.cuh"));
 }
 
 TEST_CASE("WEFT_DUMP_DIR receives a kernel's source, code and register report", "[nvrtc]") {
@@ -213,7 +213,7 @@ TEST_CASE("WEFT_DUMP_DIR receives a kernel's source, code and register report", 
   program.add_stage({"weft_probe", 1, 32}, detail::text("*at.workspace = char(", program.add_scalar(5), ");"));
   setenv("WEFT_DUMP_DIR", folder.path().c_str(), 1);
   const std::string path = detail::jit::dump_path(program.unit(), 90);
-  const std::string cubin = detail::jit::compile_cubin(program.unit(), 90);
+  const std::string cubin = detail::jit::compile_code(program.unit(), 90);
   unsetenv("WEFT_DUMP_DIR");
   const auto dumped = [&](const char* ending) { return detail::read_file(path + ending, 1 << 20); };
   CHECK_THAT(path, ContainsSubstring("/weft_probe_"));

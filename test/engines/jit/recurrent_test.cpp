@@ -77,8 +77,8 @@ TEST_CASE("each shape of the recurrence kernel matches the reference", "[recurre
     INFO(outcome.failure);
     CHECK(outcome.passed());
   }
-  CHECK(detail::jit::compile_cubin(engines.at(1).sources().at(0), 90).starts_with("\177ELF"));
-  CHECK(detail::jit::compile_cubin(engines.at(4).sources().at(0), 75).starts_with("\177ELF"));
+  CHECK(detail::jit::compile_code(engines.at(1).sources().at(0), 90).starts_with("\177ELF"));
+  CHECK(detail::jit::compile_code(engines.at(4).sources().at(0), 75).starts_with("\177ELF"));
 }
 
 TEST_CASE("blocks that wait for each other always fit the GPU", "[recurrent]") {

@@ -1,6 +1,7 @@
 // Runs a matmul or a 1x1 convolution, with its scale, bias, residual and activation, as one call of cuBLASLt.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -12,12 +13,14 @@
 #include "weft/engines/cublaslt/translate.hpp"
 #include "weft/engines/cuda.hpp"
 #include "weft/engines/engine.hpp"
+#include "weft/engines/known_faults.hpp"
 
 namespace weft::detail::cublaslt {
 
 class CublasLtEngine final : public Engine {
  public:
-  CublasLtEngine(Gpu gpu, bool thorough) : gpu_(std::move(gpu)), candidate_limit_(thorough ? max_algorithms : 3) {}
+  CublasLtEngine(Gpu gpu, bool thorough, const FaultTable& faults)
+      : gpu_(std::move(gpu)), faults_(faults), candidate_limit_(thorough ? max_algorithms : 3) {}
 
   std::string_view name() const override { return "cublaslt"; }
 
@@ -26,7 +29,14 @@ class CublasLtEngine final : public Engine {
     if (!translation.gemm) return decline(translation.reason);
     const Gemm& gemm = *translation.gemm;
 
-    const Search search = find_algorithms(handle().get(), gemm, candidate_limit_);
+    const auto fault_of = [&](const Algorithm& algorithm) {
+      return faults_.find(describe_call(step, gemm, algorithm));
+    };
+    const auto is_faulty = [&](const Algorithm& algorithm) { return !fault_of(algorithm).empty(); };
+    Search search = find_algorithms(handle().get(), gemm, candidate_limit_);
+    if (std::any_of(search.algorithms.begin(), search.algorithms.end(), is_faulty)) {
+      search = find_algorithms(handle().get(), gemm, max_algorithms);
+    }
     if (search.algorithms.empty()) {
       return {{},
               text("its heuristics (", cublasLtGetStatusName(search.status), ") list no algorithm for ", gpu_.name),
@@ -40,7 +50,8 @@ class CublasLtEngine final : public Engine {
       // Algorithms may differ only in options that have no public meaning, so the label starts with the rank.
       offer.candidates.push_back(
           {text('#', offer.candidates.size(), ' ', label_of(algorithm.config)), handicap * slowdown(gemm),
-           [shared = handle(), gemm, algorithm] { return std::make_unique<GemmKernel>(shared, gemm, algorithm); }});
+           [shared = handle(), gemm, algorithm] { return std::make_unique<GemmKernel>(shared, gemm, algorithm); },
+           fault_of(algorithm)});
     }
     return offer;
   }
@@ -52,6 +63,14 @@ class CublasLtEngine final : public Engine {
   }
 
  private:
+  static LibraryCall describe_call(const Step& step, const Gemm& gemm, const Algorithm& algorithm) {
+    return {.step = step,
+            .uses_cublaslt = true,
+            .algorithm = get<std::int32_t>(algorithm.config, CUBLASLT_ALGO_CONFIG_ID),
+            .k_splits = std::max(get<std::int32_t>(algorithm.config, CUBLASLT_ALGO_CONFIG_SPLITK_NUM), 1),
+            .shares_factor = gemm.batch > 1 && (gemm.a.batch_stride == 0 || gemm.b.batch_stride == 0)};
+  }
+
   /// Made for the first GEMM, so that a graph without one never starts cuBLASLt.
   const SharedHandle& handle() const {
     const std::scoped_lock lock(handle_mutex_);
@@ -60,6 +79,7 @@ class CublasLtEngine final : public Engine {
   }
 
   Gpu gpu_;
+  FaultTable faults_;
   int candidate_limit_;
   mutable std::mutex handle_mutex_;
   mutable SharedHandle handle_;

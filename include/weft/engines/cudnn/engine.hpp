@@ -17,13 +17,13 @@ namespace weft::detail::cudnn {
 
 class CudnnEngine final : public Engine {
  public:
-  /// Building a candidate does not use the handle. `architecture` is 90 for sm_90.
-  CudnnEngine(cudnnHandle_t handle, int architecture, Policy policy)
-      : heuristics_(handle), architecture_(architecture), policy_(std::move(policy)) {}
+  /// Building a candidate does not use the handle.
+  CudnnEngine(cudnnHandle_t handle, Policy policy, const FaultTable& faults)
+      : heuristics_(handle), policy_(std::move(policy)), faults_(faults) {}
 
   /// For a GPU that need not be present, from the JSON form of its DEVICEPROP descriptor. Nothing can be launched.
-  CudnnEngine(const std::string& device_json, int architecture, Policy policy)
-      : heuristics_(device_json), architecture_(architecture), policy_(std::move(policy)) {}
+  CudnnEngine(const std::string& device_json, Policy policy, const FaultTable& faults)
+      : heuristics_(device_json), policy_(std::move(policy)), faults_(faults) {}
 
   std::string_view name() const override { return "cudnn"; }
 
@@ -32,7 +32,7 @@ class CudnnEngine final : public Engine {
     if (op.as<PackedRecurrent>() != nullptr) return offer_recurrent(step, heuristics_.handle(), policy_);
     const Family family = family_of(op);
     if (family == nullptr) return decline("the step does not start with a contraction or a norm");
-    Shortlist list(step, heuristics_, architecture_, policy_);
+    Shortlist list(step, heuristics_, policy_, faults_);
     list.attempt(std::string(op.name()), [&] {
       require_ordinary(step);
       family(step, list);
@@ -83,8 +83,8 @@ class CudnnEngine final : public Engine {
   }
 
   Heuristics heuristics_;
-  int architecture_;
   Policy policy_;
+  FaultTable faults_;
 };
 
 }  // namespace weft::detail::cudnn

@@ -13,6 +13,7 @@
 #include "weft/engines/cudnn/heuristics.hpp"
 #include "weft/engines/cudnn/kernel.hpp"
 #include "weft/engines/cudnn/options.hpp"
+#include "weft/engines/known_faults.hpp"
 
 namespace weft::detail::cudnn {
 
@@ -56,15 +57,15 @@ inline bool admits(const Form& form, const Policy& policy, const Config& config)
 
 class Shortlist {
  public:
-  Shortlist(const Step& step, const Heuristics& heuristics, int architecture, const Policy& policy)
-      : step_(step), heuristics_(heuristics), architecture_(architecture), policy_(policy) {}
+  Shortlist(const Step& step, const Heuristics& heuristics, const Policy& policy, const FaultTable& faults)
+      : step_(step), heuristics_(heuristics), policy_(policy), faults_(faults) {}
 
-  int architecture() const { return architecture_; }
+  int architecture() const { return faults_.architecture; }
   const Policy& policy() const { return policy_; }
 
   /// Whether a further form is worth asking about, when the earlier ones are the likely winners.
   bool wants_more() const {
-    const auto is_usable = [](const Candidate& each) { return each.slowdown < last_resort; };
+    const auto is_usable = [](const Candidate& each) { return each.slowdown < last_resort && each.fault.empty(); };
     return policy_.thorough || std::none_of(offer_.candidates.begin(), offer_.candidates.end(), is_usable);
   }
 
@@ -145,19 +146,24 @@ class Shortlist {
     }
   }
 
-  static Candidate candidate(const Form& form, const Choice& choice, const Bindings& bindings) {
+  Candidate candidate(const Form& form, const Choice& choice, const Bindings& bindings) const {
+    const LibraryCall call{.step = step_,
+                           .uses_cudnn = true,
+                           .uses_cublaslt = choice.config.has(CUDNN_BEHAVIOR_NOTE_CUBLASLT_DEPENDENCY),
+                           .cudnn_engine = choice.config.engine()};
     const bool compiles = choice.config.has(CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION);
     return {text(form.label, compiles ? ", runtime-compiled " : ", precompiled ", choice.name), choice.slowdown,
             [config = choice.config.descriptor(), bindings] {
               Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
               return std::make_unique<PlanKernel>(plan.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config), bindings);
-            }};
+            },
+            faults_.find(call)};
   }
 
   const Step& step_;
   const Heuristics& heuristics_;
-  int architecture_;
   const Policy& policy_;
+  const FaultTable& faults_;
   Offer offer_;
   std::vector<std::string> reasons_;
 };

@@ -1,4 +1,4 @@
-// A compiled program, and the recipe that caches and saved plans hold it as.
+// A compiled program, and the recipe that saved plans hold it as.
 #pragma once
 
 #include <cstddef>
@@ -12,15 +12,15 @@
 namespace weft::detail::jit {
 
 struct Binary {
-  std::string cubin;
+  std::string code;  ///< A CUBIN, or PTX.
   std::vector<Stage> stages;
   std::size_t workspace_bytes = 0;
   int shared_bytes = 0;
   Parameters parameters = {};
 
   static void fields(auto& self, auto&& each) {
-    auto& [cubin, stages, workspace_bytes, shared_bytes, parameters] = self;
-    each("cubin", cubin);
+    auto& [code, stages, workspace_bytes, shared_bytes, parameters] = self;
+    each("code", code);
     each("stages", stages);
     each("workspace_bytes", workspace_bytes);
     each("shared_bytes", shared_bytes);

@@ -11,15 +11,15 @@
 #include <vector>
 
 #include "weft/engines/jit/binary.hpp"
-#include "weft/engines/jit/compiler/compiler.hpp"
+#include "weft/engines/jit/compiler/code_cache.hpp"
 #include "weft/engines/jit/compiler/tensor_map.hpp"
 #include "weft/engines/jit/offer.hpp"
 
 namespace weft::detail::jit {
 
-inline Binary compiled(const Program& program, int architecture) {
-  return {program.stages.empty() ? "" : compile_cubin(program.unit(), architecture), program.stages,
-          program.workspace_bytes, program.shared_bytes, program.parameters};
+inline Binary compiled(const Program& program, int architecture, Store& store) {
+  return {program.stages.empty() ? "" : cached_code(store, program.stages.front().name, program.unit(), architecture),
+          program.stages, program.workspace_bytes, program.shared_bytes, program.parameters};
 }
 
 /// A binary, loaded on the current GPU.
@@ -29,7 +29,7 @@ class JitKernel final : public Kernel {
     if (binary_.stages.empty()) return;
     if (!binary_.parameters.tensor_maps.empty()) TensorMapEncoder::get();
     cudaLibrary_t library = nullptr;
-    check(cudaLibraryLoadData(&library, binary_.cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+    check(cudaLibraryLoadData(&library, binary_.code.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
           "load a generated kernel");
     library_.reset(library);
     for (const Stage& stage : binary_.stages) {
@@ -45,6 +45,7 @@ class JitKernel final : public Kernel {
 
   std::string recipe() const override { return archived(binary_); }
   std::size_t workspace_size() const override { return binary_.workspace_bytes; }
+  bool waits_before_access() const override { return !functions_.empty(); }
 
   void launch(const Launch& launch) const override {
     ArgumentBytes arguments;
@@ -87,12 +88,13 @@ class JitKernel final : public Kernel {
 
 class JitEngine final : public Engine {
  public:
-  JitEngine(const Gpu& gpu, bool thorough)
-      : target_{gpu, thorough, [architecture = gpu.architecture](const Program& program) {
-                  return std::make_unique<JitKernel>(compiled(program, architecture), architecture);
+  JitEngine(const Gpu& gpu, bool thorough, Store& store)
+      : target_{gpu, thorough, [architecture = gpu.architecture, &store](const Program& program) {
+                  return std::make_unique<JitKernel>(compiled(program, architecture, store), architecture);
                 }} {}
 
   std::string_view name() const override { return "generated"; }
+  bool is_library() const override { return false; }
   Offer offer(const Step& step) const override { return offer_for(step, target_); }
 
   std::unique_ptr<Kernel> revive(std::string_view recipe, std::size_t operand_count) const override {

@@ -32,11 +32,11 @@ inline double total(const Tiling& tiling, double (Job::*time)()) {
   return sum;
 }
 
-/// Moves the fastest tiling to the front, of those that hold the most forced steps. Of equals, the earlier stays.
+/// Moves the fastest tiling to the front, of those that hold the most pinned steps. Of equals, the earlier stays.
 inline void favour(Region& region, double (Job::*time)()) {
   const auto rank = [&](const Tiling& tiling) {
-    const auto is_forced = [](const Task& task) { return task.job->forced() != nullptr; };
-    return std::pair(-std::count_if(tiling.begin(), tiling.end(), is_forced), total(tiling, time));
+    const auto is_pinned = [](const Task& task) { return task.job->is_pinned(); };
+    return std::pair(-std::count_if(tiling.begin(), tiling.end(), is_pinned), total(tiling, time));
   };
   const auto faster = [&](const Tiling& a, const Tiling& b) { return rank(a) < rank(b); };
   std::iter_swap(region.begin(), std::min_element(region.begin(), region.end(), faster));

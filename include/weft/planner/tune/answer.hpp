@@ -5,10 +5,12 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "weft/engines/engine.hpp"
+#include "weft/planner/report.hpp"
 #include "weft/planner/tune/step_cache.hpp"
 
 namespace weft::detail {
@@ -22,8 +24,10 @@ struct Bid {
   std::string recipe = {};
   bool fails_for_good = true;  ///< False if the failure says nothing about the next compilation.
   std::shared_ptr<const Kernel> kernel = {};
+  bool is_verified = false;
 
   bool is_open() const { return failure.empty(); }
+  bool is(const CandidateInfo& info) const { return engine->name() == info.engine && candidate.label == info.variant; }
   std::string name() const { return text(engine->name(), ' ', candidate.label); }
 };
 
@@ -32,10 +36,16 @@ struct Answer {
   std::string reason;  ///< Why there are none.
   bool is_lasting = true;
 
+  /// The failure of a recalled bid that the engine, as it is now, does not make.
+  static constexpr std::string_view withdrawn = "it is no longer offered";
+
   static Answer ask(const Engine& engine, const Step& step) {
     Offer offer = engine.offer(step);
     Answer answer{{}, std::move(offer.reason), offer.is_lasting};
-    for (Candidate& candidate : offer.candidates) answer.bids.push_back({&engine, std::move(candidate)});
+    for (Candidate& candidate : offer.candidates) {
+      std::string fault = candidate.fault;
+      answer.bids.push_back({&engine, std::move(candidate), {}, std::move(fault)});
+    }
     return answer;
   }
 
@@ -47,6 +57,14 @@ struct Answer {
       answer.bids.push_back({&engine, {bid.label, bid.slowdown, build}, bid.microseconds, bid.failure, bid.recipe});
     }
     return answer;
+  }
+
+  void take_times_from(const AnswerNote& note) {
+    for (Bid& bid : bids) {
+      for (const BidNote& noted : note.bids) {
+        if (bid.is_open() && noted.label == bid.candidate.label) bid.microseconds = noted.microseconds;
+      }
+    }
   }
 
   AnswerNote note(const Engine& engine) const {
@@ -71,7 +89,7 @@ struct Answer {
     for (const Candidate& candidate : offer.candidates) {
       if (candidate.label == label) return candidate.build();
     }
-    fail(offer.is_lasting ? ErrorCode::unsupported : ErrorCode::backend, "it is no longer offered");
+    fail(offer.is_lasting ? ErrorCode::unsupported : ErrorCode::backend, withdrawn);
   }
 };
 

@@ -16,6 +16,9 @@ class StepCache {
 
   virtual std::optional<std::string> find(const std::string& key) = 0;
 
+  /// What an earlier release kept. Only its measurements still hold.
+  virtual std::optional<std::string> find_earlier(const std::string& key) = 0;
+
   /// `subject` tells people what the note is about.
   virtual void keep(const std::string& key, const std::string& subject, const std::string& bytes) = 0;
 };
@@ -25,7 +28,7 @@ struct BidNote {
   double slowdown = 1;
   std::optional<double> microseconds = {};
   std::string failure = {};
-  std::string recipe = {};  ///< Only of a kernel that a plan has used.
+  std::string recipe = {};  ///< Only of a library's kernel that has passed its check, and that a plan has used.
 
   static void fields(auto& self, auto&& each) {
     auto& [label, slowdown, microseconds, failure, recipe] = self;

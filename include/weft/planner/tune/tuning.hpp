@@ -26,7 +26,7 @@ struct Timing {
 };
 
 /// A kernel, and the step that it runs.
-struct Runner {
+struct StepKernel {
   const Step* step;
   const Kernel* kernel;
 };
@@ -40,7 +40,7 @@ class Timer {
   virtual std::vector<Timing> race(const Step& step, const std::vector<const Kernel*>& kernels) = 0;
 
   /// Whether independent steps are done sooner side by side than one after the other.
-  virtual bool gains_side_by_side(const std::vector<Runner>& runners) = 0;
+  virtual bool gains_side_by_side(const std::vector<StepKernel>& steps) = 0;
 };
 
 class Tuner {
@@ -56,12 +56,14 @@ class Tuner {
     const auto [known, is_new] = waves_.try_emplace(key, true);
     if (!is_new) return known->second;
     if (const auto noted = cache_ != nullptr ? cache_->find(key) : std::nullopt) return known->second = *noted == "1";
+    if (const auto noted = cache_ != nullptr ? cache_->find_earlier(key) : std::nullopt)
+      return known->second = *noted == "1";
     if (!has_time()) return true;
 
-    std::vector<Runner> runners;
-    runners.reserve(wave.size());
-    for (Job* job : wave) runners.push_back({&job->step(), job->best()->kernel.get()});
-    known->second = timer_.gains_side_by_side(runners);
+    std::vector<StepKernel> steps;
+    steps.reserve(wave.size());
+    for (Job* job : wave) steps.push_back({&job->step(), job->best()->kernel.get()});
+    known->second = timer_.gains_side_by_side(steps);
     if (cache_ != nullptr) {
       cache_->keep(key, text("a wave from ", summary_of(wave.front()->step())), known->second ? "1" : "0");
     }

@@ -1,6 +1,7 @@
 // From a program's source to machine code, through NVRTC. It needs no GPU.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdlib>
 #include <string>
@@ -43,8 +44,19 @@ inline std::string dump_path(std::string_view source, int architecture) {
   return text(folder, '/', name, '_', digest_of(source), "_sm", architecture);
 }
 
-/// The CUBIN for `architecture`, which is 90 for sm_90. The driver then has nothing to compile.
-inline std::string compile_cubin(const std::string& source, int architecture) {
+/// The newest architecture that NVRTC knows, up to `architecture`.
+inline int known_architecture(int architecture) {
+  int count = 0;
+  check_nvrtc(Nvrtc::get().get_architecture_count(&count), "list its architectures");
+  std::vector<int> known(count);  // in rising order
+  check_nvrtc(Nvrtc::get().get_architectures(known.data()), "list its architectures");
+  const auto newer = std::upper_bound(known.begin(), known.end(), architecture);
+  return newer != known.begin() ? newer[-1] : architecture;
+}
+
+/// The CUBIN for `architecture`, which is 90 for sm_90. For a GPU that NVRTC does not know it is PTX of an older one,
+/// which the driver compiles as it loads.
+inline std::string compile_code(const std::string& source, int architecture) {
   const Nvrtc& nvrtc = Nvrtc::get();
   std::vector<const char*> headers;
   std::vector<const char*> names;
@@ -60,7 +72,10 @@ inline std::string compile_cubin(const std::string& source, int architecture) {
   const auto log = [&] { return text(nvrtc_result(created, nvrtc.get_log_size, nvrtc.get_log).c_str()); };
 
   // Hopper has wgmma only as sm_90a.
-  const std::string target = text("--gpu-architecture=sm_", architecture, architecture == 90 ? "a" : "");
+  const int known = known_architecture(architecture);
+  const bool is_native = known == architecture;
+  const std::string target =
+      text("--gpu-architecture=", is_native ? "sm_" : "compute_", known, architecture == 90 ? "a" : "");
   std::vector<const char*> options = {target.c_str(), "--std=c++17"};
   const std::string dump = dump_path(source, architecture);
   options.push_back(dump.empty() ? "--disable-warnings" : "--ptxas-options=--verbose");
@@ -70,6 +85,7 @@ inline std::string compile_cubin(const std::string& source, int architecture) {
     fail(ErrorCode::backend, "NVRTC failed to compile a kernel for sm_", architecture, ": ",
          nvrtc.get_error_string(status), '\n', log());
   }
+  if (!is_native) return nvrtc_result(created, nvrtc.get_ptx_size, nvrtc.get_ptx);
   std::string cubin = nvrtc_result(created, nvrtc.get_cubin_size, nvrtc.get_cubin);
   if (!dump.empty()) {
     write_file(dump + ".ptx", nvrtc_result(created, nvrtc.get_ptx_size, nvrtc.get_ptx).c_str());

@@ -34,6 +34,8 @@ class Nvrtc {
 #define WEFT_DETAIL_LOAD(member, symbol) \
   decltype(&(symbol)) member = reinterpret_cast<decltype(&(symbol))>(find(#symbol))
   WEFT_DETAIL_LOAD(get_version, nvrtcVersion);
+  WEFT_DETAIL_LOAD(get_architecture_count, nvrtcGetNumSupportedArchs);
+  WEFT_DETAIL_LOAD(get_architectures, nvrtcGetSupportedArchs);
   WEFT_DETAIL_LOAD(get_error_string, nvrtcGetErrorString);
   WEFT_DETAIL_LOAD(create_program, nvrtcCreateProgram);
   WEFT_DETAIL_LOAD(destroy_program, nvrtcDestroyProgram);

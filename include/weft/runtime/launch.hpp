@@ -1,0 +1,45 @@
+// Enqueues one call of a program, behind the barrier that planner/barriers.hpp may have asked for.
+#pragma once
+
+#include <nvtx3/nvToolsExt.h>
+
+#include "weft/planner/program.hpp"
+#include "weft/runtime/capture.hpp"
+
+namespace weft::detail {
+
+/// Keeps the next kernel from starting early. Only a kernel that directly follows another may do so, and neither
+/// library can be told not to, so this puts something else between the two.
+class Barrier {
+ public:
+  void enqueue(cudaStream_t stream) const {
+    if (!is_capturing(stream)) return check(cudaEventRecord(event_.get(), stream), "record an event");
+    const Frontier before = Frontier::of(stream);
+    cudaGraphNode_t empty = nullptr;
+    check(cudaGraphAddEmptyNode(&empty, before.graph, before.nodes.data(), before.nodes.size()), "add a barrier");
+    Frontier after;
+    after.add(empty);
+    after.set_on(stream);
+  }
+
+ private:
+  Event event_ = create_event(cudaEventDisableTiming);
+};
+
+/// `handle` must be set to `stream`.
+inline void launch_call(const Call& call, const Bases& bases, const Barrier& barrier, cudnnContext* handle,
+                        cudaStream_t stream) {
+  struct Range {
+    explicit Range(const char* label) { nvtxRangePushA(label); }
+    ~Range() { nvtxRangePop(); }
+  };
+  const Range range(call.label.c_str());
+  try {
+    if (call.has_barrier) barrier.enqueue(stream);
+    call.launch(bases, handle, stream);
+  } catch (const Error& error) {
+    fail(ErrorCode::backend, call.label, ": ", error.what());
+  }
+}
+
+}  // namespace weft::detail
