@@ -1,6 +1,4 @@
 // A plan shows only the candidate that won. Here each of cuDNN's precompiled ones meets the reference.
-#include <cublasLt.h>
-
 #include <catch2/catch_test_macros.hpp>
 #include <cstdlib>
 
@@ -53,16 +51,14 @@ detail::Step step_of(const TestGraph& graph) {
 TEST_CASE("every precompiled convolution engine matches the reference", "[candidates]") {
   require_gpu();
   const Context& context = shared_context();
-  const detail::cudnn::CudnnEngine engine(
-      context.handle(), {.thorough = true},
-      {detail::current_gpu().architecture, cublasLtGetVersion(), cudnnGetVersion()});
+  const detail::cudnn::CudnnEngine engine(context.handle(), {.thorough = true}, faults_here());
   const char* first = std::getenv("WEFT_TEST_SEED");
   const std::uint64_t start = first != nullptr ? std::strtoull(first, nullptr, 10) : 0;
   for (std::uint64_t seed = start; seed < start + 150; ++seed) {
     const Trial trial({std::to_string(seed), [=](TestGraph& g) { add_random_convolution(g, seed); }});
     INFO("WEFT_TEST_SEED=" << seed << '\n' << trial.graph());
     for (const detail::Candidate& candidate : engine.offer(step_of(trial.graph())).candidates) {
-      if (candidate.label.find("precompiled") == std::string::npos) continue;
+      if (candidate.label.find("precompiled") == std::string::npos || !candidate.fault.empty()) continue;
       INFO(candidate.label);  // also shown if the process is killed
       std::unique_ptr<detail::Kernel> kernel;
       try {

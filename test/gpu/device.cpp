@@ -1,5 +1,6 @@
 #include "gpu/device.hpp"
 
+#include <cublasLt.h>
 #include <malloc.h>
 
 #include <algorithm>
@@ -30,6 +31,10 @@ void transfer(void* to, const void* from, std::size_t bytes) {
 }
 
 }  // namespace
+
+detail::FaultTable faults_here() {
+  return {detail::current_gpu().architecture, cublasLtGetVersion(), cudnnGetVersion()};
+}
 
 std::int64_t heap_bytes() {
   const auto heap = mallinfo2();

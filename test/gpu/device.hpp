@@ -10,12 +10,16 @@
 #include <vector>
 
 #include "support/memory.hpp"
+#include "weft/engines/known_faults.hpp"
 #include "weft/runtime/device.hpp"
 
 namespace weft::test {
 
 /// Skips the running test if there is no GPU. The first call says which GPU and cuDNN there are.
 void require_gpu();
+
+/// The table for the current GPU and the loaded libraries.
+detail::FaultTable faults_here();
 
 /// What the process holds of the host's heap.
 std::int64_t heap_bytes();

@@ -134,7 +134,7 @@ TEST_CASE("every kernel for a recurrent network matches the reference", "[candid
   using enum detail::RecurrentCell;
   require_gpu();
   const Context context;
-  const detail::cudnn::CudnnEngine cudnn(context.handle(), detail::current_gpu().architecture, {.thorough = true});
+  const detail::cudnn::CudnnEngine cudnn(context.handle(), {.thorough = true}, faults_here());
   const detail::jit::JitEngine generated(detail::current_gpu(), true);
   constexpr RecurrentDirection both = RecurrentDirection::bidirectional;
   const std::vector<std::pair<Network, DataType>> networks = {

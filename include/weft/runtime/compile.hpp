@@ -80,7 +80,7 @@ class Compiler {
     for (const auto& [layer, scale] : constants_.cancelling_in(graph_->ir(), side_)) {
       if (runs_op(stored.program, scale)) continue;
       log_info("the saved plan is replaced: it folds ", scale, " into ", layer, ", which cancels a large mean");
-      return compile();
+      return plan_anew();
     }
     Program program = stored.program;
     std::map<std::string, Call*> first_calls;  // by step

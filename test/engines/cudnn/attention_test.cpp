@@ -193,7 +193,8 @@ TEST_CASE("cuDNN takes a paged cache", "[cudnn]") {
 
 TEST_CASE("cuDNN reads a cache only on sm_90", "[cudnn]") {
   for (const int architecture : {80, 90, 100}) {
-    const detail::cudnn::CudnnEngine engine(h100_description(), architecture, {});
+    const detail::cudnn::CudnnEngine engine(h100_description(), {},
+                                            {architecture, cublasLtGetVersion(), cudnnGetVersion()});
     for (const bool is_paged : {false, true}) {
       AttentionFixture g({2, 8, 1, 64});
       const Tensor table = is_paged ? g.integers({2, 4}) : Tensor{};
