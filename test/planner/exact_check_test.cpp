@@ -50,6 +50,7 @@ class LossyEngine final : public detail::Engine {
   std::string_view name() const override { return "lossy"; }
 
   detail::Offer offer(const detail::Step& step) const override {
+    if (!ExactCheck::covers(step)) return detail::decline("it is no matmul");
     detail::Step shorter = step;
     for (const int port : {0, 1}) {
       detail::Value& factor = shorter.ir[step.ir.nodes.front().inputs[port]];
