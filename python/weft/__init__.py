@@ -17,6 +17,7 @@ from weft import _native
 from weft._cache import Cache, CacheEntry, CacheStatistics
 from weft._enums import data_type, diagonal_alignment, pointwise_mode, reduction_mode
 from weft._error import Error
+from weft._function import Function, function
 from weft._graph import Graph, Range, graph_from_json, load_graph
 from weft._handle import Handle, create_handle, destroy_handle
 from weft._ops.pointwise import PointwiseDescriptor, create_pointwise_descriptor
@@ -38,6 +39,7 @@ __all__ = [
     "CudnnOptions",
     "Dim",
     "Error",
+    "Function",
     "Graph",
     "Handle",
     "MemoryInfo",
@@ -55,6 +57,7 @@ __all__ = [
     "data_type",
     "destroy_handle",
     "diagonal_alignment",
+    "function",
     "graph_from_json",
     "has_gpu",
     "interval_mask",

@@ -51,6 +51,8 @@ class Templates:
 
 
 class Builder:
+    _is_resizable = True  # whether a call at other sizes may take the same steps again
+
     def __init__(self, start: _native.Graph | dict[str, Any]) -> None:
         self._description = Description(start)
         self._templates = Templates()
@@ -110,7 +112,7 @@ class Builder:
         The graph keeps a copy of `value` as it is now. A plan computes ahead all that depends on constants alone.
         """
         try:
-            value = snapshot(value, "the constant")
+            value = self._snapshot(value, "the constant")
         except Error as error:
             raise graph_error(str(error)) from None
         tensor = self._declare_like(self._see(value, "the constant"), name, _DEFAULT_ALIGNMENT)
@@ -121,6 +123,9 @@ class Builder:
         """Declares a size that may be anything from `min` to `max`. The same call again gives the same range."""
         self._add("range", locals())
         return Dim(self, ("range", name, int(min), int(max)))
+
+    def _snapshot(self, value: Array, what: str) -> Array:
+        return snapshot(value, what)
 
     def _unused_name(self) -> str:
         while self._graph.has_tensor_named(name := f"input_{self._next_number}"):

@@ -73,7 +73,7 @@ def _outcome(graph: _native.Graph, reading: Reading) -> object:
     return size == 0 if kind == "is zero" else size
 
 
-_ADVICE = "Take sizes from Tensor.shape and keep them as Dims, declare a range, or make a graph for each size"
+_ADVICE = "Describe the graph in a weft.function, or take sizes from Tensor.shape and keep them as Dims"
 
 
 class Description:

@@ -214,7 +214,8 @@ class Runner:
 
         sizes = signature.sizes_of(views, call.sizes)
         try:
-            graph = _fitting.sized(self._description, {k: views[k] for k in signature.inputs if k in views}, sizes)
+            resized = {key: views[key] for key in signature.inputs if key in views and self.source._is_resizable}
+            graph = _fitting.sized(self._description, resized, sizes)
             _fitting.fit_strides(graph, self._constant_views | views)
         except Error as error:
             raise signature.mismatch(call.views, str(error)) from None

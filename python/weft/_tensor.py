@@ -14,10 +14,16 @@ if TYPE_CHECKING:
     from weft._builder import Builder
 
 
+def _may_be_negative(formula: object) -> bool:
+    if isinstance(formula, tuple):
+        return formula[0] == "-" or any(map(_may_be_negative, formula[1:]))
+    return isinstance(formula, int) and formula < 0
+
+
 class Dim:
     """The size of an axis: a range, an axis of `Tensor.shape`, or `+`, `-`, `*` and `//` on those and on integers.
 
-    Unlike a number, it follows the sizes with which the graph is called. `//` rounds toward zero.
+    Unlike a number, it follows the sizes with which the graph is called. A divisor is positive.
     """
 
     __slots__ = ("_builder", "_formula")
@@ -70,6 +76,14 @@ class Dim:
         self._builder._graph.size_of(dim._formula)  # raises here if it overflows or divides by 0
         return dim
 
+    def _floor_divide(self, left: Size, right: Size) -> Dim:
+        """The library's division truncates, so a dividend that may be negative is first raised by a multiple."""
+        quotient = self._combine("/", left, right)
+        if not _may_be_negative(quotient._formula):
+            return quotient
+        raised_by = self._combine("/", 1 << 60, right)
+        return self._combine("/", raised_by * right + left, right) - raised_by
+
     def __add__(self, other: Size) -> Dim:
         return self._combine("+", self, other)
 
@@ -89,10 +103,10 @@ class Dim:
         return self._combine("*", other, self)
 
     def __floordiv__(self, other: Size) -> Dim:
-        return self._combine("/", self, other)
+        return self._floor_divide(self, other)
 
     def __rfloordiv__(self, other: Size) -> Dim:
-        return self._combine("/", other, self)
+        return self._floor_divide(other, self)
 
     def __neg__(self) -> Dim:
         return self._combine("-", 0, self)
@@ -143,8 +157,10 @@ class Tensor:
         return tuple(self._measured.dims)
 
     @property
-    def shape(self) -> tuple[Dim, ...]:
-        """The dims to give to an op or to another tensor, so that those follow the sizes of each call."""
+    def shape(self) -> tuple[Any, ...]:
+        """A `Dim` for each axis, which follows the sizes of each call. In a `weft.function` they are plain numbers."""
+        if not self._builder._is_resizable:
+            return self.dims
         return tuple(Dim(self._builder, ("axis", self._id, axis)) for axis in range(self.rank))
 
     @property

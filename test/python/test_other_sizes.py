@@ -79,6 +79,12 @@ FOLLOWING = {
     "a comparison that stays": (lambda g, x, *_: g.neg(x) if x.shape[1] == 1 else g.abs(x), (2, 6, 8), (2, 9, 8)),
 }
 
+UNTRACEABLE = {name: case for name, case in STALE.items() if name != "a Dim's size"} | {
+    "a branch": (lambda g, x, b, t, c: g.neg(x) if t > 7 else g.abs(x), (2, 6, 8), (2, 9, 8)),
+    "a formula": (lambda g, x, b, t, c: g.mul(x, math.log(t) + t % 4), (2, 6, 8), (2, 9, 8)),
+    "a constant": (lambda g, x, b, t, c: g.add(x, g.constant(np.float32(np.arange(t).sum()))), (2, 6, 8), (2, 9, 8)),
+}
+
 
 @pytest.mark.parametrize(("function", "first", "second"), STALE.values(), ids=STALE)
 def test_a_number_from_a_size_that_changes_is_refused(random, function, first, second):
@@ -94,6 +100,27 @@ def test_a_number_from_a_size_that_changes_is_refused(random, function, first, s
 def test_other_sizes_give_what_the_code_gives_at_them(random, function, first, second):
     x = random(*second)
     np.testing.assert_array_equal(described(function, random(*first))(x), described(function, x)(x), strict=True)
+
+
+@pytest.mark.parametrize("is_ranged", [False, True])
+@pytest.mark.parametrize(
+    "formula", [lambda t: -(-t // 4), lambda t: (t - 7) // 4 + 2, lambda t: 8 + -9 // t, lambda t: (t + 3) // 4]
+)
+def test_a_dim_is_divided_as_a_number_is(formula, is_ranged):
+    with weft.Graph() as graph:
+        x = graph.tensor("x", [graph.range("length", 2, 16) if is_ranged else 6])
+        graph.concat([x, graph.slice(graph.tensor("table", [8]), 0, 0, formula(x.shape[0]))], 0).set_output()
+    for each in [graph, weft.graph_from_json(graph.to_json())][: 1 + is_ranged]:
+        for length in range(2, 17):
+            assert len(each(np.ones(length, np.float32), np.ones(8, np.float32))) == length + formula(length)
+
+
+@pytest.mark.parametrize(("function", "first", "second"), UNTRACEABLE.values(), ids=UNTRACEABLE)
+def test_a_function_runs_again_at_other_sizes(random, function, first, second):
+    decorated = weft.function(lambda g, x: function(g, x, *x.shape))
+    for shape in (first, second, first):
+        x = random(*shape)
+        np.testing.assert_array_equal(decorated(x), described(function, x)(x), strict=True)
 
 
 def test_sizes_that_are_read_after_the_last_op_decide_nothing(random):

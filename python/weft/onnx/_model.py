@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import onnx
@@ -53,7 +53,10 @@ class _Specialization:
 
 
 class Model(BackendRep):
-    """What `prepare` returns. Inputs are arrays of any framework, in the model's order or by name."""
+    """What `prepare` returns. Inputs are arrays of any framework, in the model's order or by name.
+
+    It never changes, so its copy is itself. A pickle holds its nodes, weights and options, but no plan.
+    """
 
     def __init__(self, model: onnx.ModelProto, allow_tf32: bool, options: weft.CompileOptions, is_on_gpu: bool) -> None:
         require_support(model)
@@ -69,6 +72,20 @@ class Model(BackendRep):
         self._lock = threading.Lock()
         with suppress(_NeedsValuesError):  # If it can be imported now, its errors show now.
             self._specialization(None)
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        options = {key: it for key, it in self._options.items() if key != "progress"}
+        return vars(self) | {"_options": options, "_outputs": None, "_recent": [], "_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._outputs, self._lock = namedtupledict("Outputs", self.output_names), threading.Lock()
 
     @property
     def input_names(self) -> list[str]:

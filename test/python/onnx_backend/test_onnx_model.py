@@ -1,5 +1,6 @@
 """The backend's interface: inputs, specialisation, errors and saving."""
 
+import copy
 import json
 import pickle
 
@@ -49,6 +50,17 @@ def test_a_symbolic_batch_imports_once_for_each_size(device):
         np.testing.assert_array_equal(outputs[0], np.maximum(outputs[1], 0))
     assert model.graph([X]) is model.graph([X + 1])
     assert model.graph([X]) is not model.graph([X[:1]])
+
+
+@on_each_device
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda it: pickle.loads(pickle.dumps(it))])
+def test_a_copy_or_a_pickle_runs_at_any_size(device, duplicate):
+    model = weft.onnx.prepare(CLASSIFIER, device, progress=lambda *_: None)
+    model.run([X])
+    other = duplicate({"model": duplicate(model)})["model"]
+    assert (other.input_names, other.output_names) == (["x"], ["y", "product"])
+    for batch in (4, 2):
+        np.testing.assert_array_equal(other.run([X[:batch]])["product"], X[:batch].reshape(batch, 6) @ W, strict=True)
 
 
 def test_initialisers_are_constants_and_shape_arithmetic_is_folded():
