@@ -52,7 +52,7 @@ class Plan:
         return Plan(self._runner, self._native.specialize(checked), checked or self._sizes)
 
     def profile(self, *tensors: Any, sizes: Sizes | None = None) -> "Plan":
-        """The plan for these arrays, with each step's time. It waits for the GPU, and repeats in-place updates."""
+        """The plan for these arrays, with each step's time. It waits for the GPU, and counts as one run."""
         sizes = self._sizes if sizes is None else sizes
         return Plan(self._runner, self._runner.profile(tensors, sizes), sizes)
 

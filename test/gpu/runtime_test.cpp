@@ -184,6 +184,20 @@ TEST_CASE_METHOD(Compiled, "a profile times every step", "[runtime]") {
   CHECK(outcome_of(profiled, run.trial));
 }
 
+TEST_CASE_METHOD(Compiled, "a profile leaves the tensors as one run does", "[runtime]") {
+  const auto count = [](TestGraph& g) {
+    const Tensor x = g.tensor("x", {64, 64});
+    const Tensor total = g.accumulate(g.tensor("total", {64, 64}), x);
+    g.softmax(g.matmul(total, x)).set_output().set_name("y");
+  };
+  const Run counted({"count", count, {f32}});
+  plan = compile(counted.trial.graph(), context.handle());
+  const GuardedBlock room = make_workspace(plan.workspace_size());
+  plan.profile(context.handle(), {{"x", counted.gpu["x"]}, {"total", counted.gpu["total"]}, {"y", counted.gpu["y"]}},
+               room.data());
+  CHECK(counted.outcome());
+}
+
 TEST_CASE_METHOD(Compiled, "a plan prints as text and as a picture", "[runtime]") {
   std::ostringstream printed;
   printed << plan;

@@ -3,9 +3,11 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <cstdint>
 #include <future>
+#include <memory>
 #include <vector>
 
 #include "gpu/block.hpp"
+#include "weft/runtime/executable.hpp"
 
 namespace weft::test {
 namespace {
@@ -71,6 +73,30 @@ TEST_CASE("a size that was seen, or saved, is only looked up", "[runtime][shapes
       plan_from_json(to_json(plan)).restore(Context().handle(), {.constants = memory.constants(), .cache = cache});
   CHECK(cycle(restored) == 0);
   CHECK(outcome_of(restored.specialize({{"batch", 2}, {"side", 9}}), layer_at(2, 9)));
+}
+
+TEST_CASE("a size that is forgotten goes on running in the CUDA graph that captured it", "[runtime][shapes]") {
+  require_gpu();
+  const auto build = [](TestGraph& g, const Dim& rows) {
+    g.softmax(g.tensor("x", {rows, 64})).set_output().set_name("y");
+  };
+  TestGraph g({f16});
+  build(g, g.range("rows", 1, 64));
+  const Context context;
+  const Plan plan = compile(g, context.handle(), {.cache = Cache::none(), .specialization_limit = 1});
+  const Run run({"softmax", [&](TestGraph& fixed) { build(fixed, 5); }, {f16}});
+  const GuardedBlock workspace = make_workspace(1 << 20);
+
+  std::weak_ptr<const detail::GraphState> held_by_plan;
+  const detail::CudaGraphExec instance = detail::instantiate(detail::capture(context.stream(), [&] {
+    const Plan fixed = plan.specialize({{"rows", 5}});
+    held_by_plan = detail::PlanAccess::executable(fixed).origin().graph;
+    fixed.execute(context.handle(), {{"x", run.gpu["x"]}, {"y", run.gpu["y"]}}, workspace.data());
+  }));
+  for (const int rows : {6, 7}) plan.specialize({{"rows", rows}});
+  REQUIRE_FALSE(held_by_plan.expired());
+  CHECK(run.launches(workspace, context.stream(),
+                     [&] { REQUIRE(cudaGraphLaunch(instance.get(), context.stream()) == cudaSuccess); }));
 }
 
 TEST_CASE("threads with ever-new sizes leave a plan bounded", "[runtime][shapes]") {

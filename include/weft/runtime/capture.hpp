@@ -3,7 +3,9 @@
 
 #include <algorithm>
 #include <functional>
+#include <memory>
 #include <span>
+#include <tuple>
 #include <vector>
 
 #include "weft/engines/cuda.hpp"
@@ -95,6 +97,26 @@ void branch(cudaStream_t stream, std::size_t count, const Enqueue& launch) {
   }
   ends.set_on(stream);
 }
+
+/// Knows whether a CUDA graph that it was tied to still exists, or a copy or an instance of one.
+class GraphTies {
+ public:
+  void tie_to(cudaGraph_t graph) const {
+    auto tie = std::make_unique<Token>(token_);
+    const auto cut = [](void* owned) { std::default_delete<Token>()(static_cast<Token*>(owned)); };
+    cudaUserObject_t object = nullptr;
+    check(cudaUserObjectCreate(&object, tie.get(), cut, 1, cudaUserObjectNoDestructorSync), "create a user object");
+    std::ignore = tie.release();
+    check(cudaGraphRetainUserObject(graph, object, 1, cudaGraphUserObjectMove), "tie a plan to a graph");
+  }
+
+  bool any() const { return token_.use_count() > 1; }
+
+ private:
+  using Token = std::shared_ptr<int>;
+
+  Token token_ = std::make_shared<int>();
+};
 
 /// Adds a copy of `child` to `parent`, as one node.
 inline cudaGraphNode_t add_child(cudaGraph_t parent, std::span<const cudaGraphNode_t> dependencies,

@@ -12,8 +12,8 @@
 #include "weft/core/interruption.hpp"
 #include "weft/planner/explain.hpp"
 #include "weft/runtime/binding.hpp"
+#include "weft/runtime/profile.hpp"
 #include "weft/runtime/specializer.hpp"
-#include "weft/runtime/stopwatch.hpp"
 
 namespace weft {
 namespace detail {
@@ -102,20 +102,9 @@ WEFT_ENTRY BoundPlan Plan::bind(cudnnHandle_t handle, const VariantPack& pack, v
 }
 
 WEFT_ENTRY Plan Plan::profile(cudnnHandle_t handle, const VariantPack& pack, void* workspace) const {
-  const detail::Executable& executable = detail::PlanAccess::executable(*this);
-  const detail::CaptureStream side(handle);
-  const detail::Arguments arguments = executable.check_arguments(pack, workspace);
-  side.wait_for_caller();
-  executable.enqueue(arguments, handle, side.stream());
-
+  const std::vector<double> times =
+      detail::time_steps(detail::PlanAccess::executable(*this), steps(), handle, pack, workspace);
   std::vector<StepInfo> timed = steps();
-  detail::Stopwatch stopwatch(side);
-  for (std::size_t index = 0; index < timed.size(); ++index) {
-    const double expected =
-        std::max(timed[index].flops / detail::tensor_core_flops, timed[index].bytes / detail::memory_bytes);
-    stopwatch.add(expected, [&] { executable.calls()[index].launch(arguments.bases, handle, side.stream()); });
-  }
-  const std::vector<double> times = stopwatch.microseconds();
   for (std::size_t index = 0; index < timed.size(); ++index) timed[index].microseconds = times[index];
   return detail::PlanAccess::fixed(executable_, std::move(timed));
 }

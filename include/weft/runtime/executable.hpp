@@ -33,8 +33,6 @@ class Executable {
         origin_(std::move(origin)),
         workspace_bytes_(program_.memory.workspace + scalar_bytes(interface_)) {
     if (workspace_bytes_ > 0) workspace_bytes_ += alignment_slack;
-    const auto same_wave = [](const Call& a, const Call& b) { return a.wave == b.wave; };
-    branches_ = std::adjacent_find(calls().begin(), calls().end(), same_wave) != calls().end();
   }
 
   /// The workspace holds slack to align it, the program's part, and a place for each scalar that may come from the
@@ -43,6 +41,8 @@ class Executable {
   static std::size_t most_overhead(const Interface& interface) { return alignment_slack + scalar_bytes(interface); }
 
   const Origin& origin() const { return origin_; }
+  const Interface& interface() const { return interface_; }
+  bool is_captured() const { return captures_.any(); }
   const Program& program() const { return program_; }
   const std::vector<Call>& calls() const { return program_.calls; }
 
@@ -81,7 +81,8 @@ class Executable {
   /// `handle` must be set to `stream`. In a capture the steps of a wave become parallel branches.
   void enqueue(const Arguments& arguments, cudnnHandle_t handle, cudaStream_t stream) const {
     for (const HostScalar& scalar : arguments.scalars) scalar.upload(stream);
-    const bool forks = branches_ && is_capturing(stream);
+    const bool forks = is_capturing(stream);
+    if (forks) captures_.tie_to(Frontier::of(stream).graph);
     for (auto first = calls().begin(), last = first; first != calls().end(); first = last) {
       last =
           std::find_if(first + 1, calls().end(), [&](const Call& call) { return !forks || call.wave != first->wave; });
@@ -139,7 +140,7 @@ class Executable {
   Origin origin_;
   std::size_t workspace_bytes_;
   Barrier barrier_;
-  bool branches_ = false;
+  GraphTies captures_;
 };
 
 }  // namespace weft::detail

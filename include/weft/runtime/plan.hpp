@@ -70,7 +70,7 @@ class Plan {
   /// Checks the pack once, for any number of launches. A one-element input in host memory is read now.
   WEFT_ENTRY BoundPlan bind(cudnnHandle_t handle, const VariantPack& pack, void* workspace) const;
 
-  /// The same plan, with each step's time on these tensors. It synchronises, and repeats in-place updates many times.
+  /// The same plan, with each step's time on these tensors. It synchronises, and leaves them as after one run.
   WEFT_ENTRY Plan profile(cudnnHandle_t handle, const VariantPack& pack, void* workspace) const;
 
   /// In the order of their launch.

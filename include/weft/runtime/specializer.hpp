@@ -46,8 +46,9 @@ class Specializer {
     if (!own_) own_.emplace();
     Plan plan = Compiler(std::move(graph), constants_, own_->handle(), options_).compile();
     std::unique_lock lock(plans_mutex_);
-    const std::vector<Plan> forgotten = recent_.put(sizes, plan, 1);
-    lock.unlock();  // freeing those may wait for the GPU
+    for (Plan& forgotten : recent_.put(sizes, plan, 1)) retired_.push_back(std::move(forgotten));
+    lock.unlock();  // freeing a plan may wait for the GPU
+    std::erase_if(retired_, [](const Plan& each) { return !PlanAccess::executable(each).is_captured(); });
     return plan;
   }
 
@@ -78,9 +79,10 @@ class Specializer {
   CompileOptions options_;
   std::map<Sizes, Plan> pinned_;
 
-  std::mutex compiler_mutex_;  // for the two that follow
+  std::mutex compiler_mutex_;  // for the three that follow
   Constants constants_;
   std::optional<OwnHandle> own_;
+  std::vector<Plan> retired_;  // forgotten, but part of a CUDA graph
 
   mutable std::mutex plans_mutex_;
   Lru<Sizes, Plan> recent_;
