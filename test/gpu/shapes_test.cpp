@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "gpu/block.hpp"
+#include "weft/runtime/access.hpp"
 #include "weft/runtime/executable.hpp"
 
 namespace weft::test {

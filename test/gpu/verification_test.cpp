@@ -7,6 +7,7 @@
 #include "gpu/block.hpp"
 #include "support/exact.hpp"
 #include "weft/planner/planner.hpp"
+#include "weft/runtime/access.hpp"
 #include "weft/runtime/engine_set.hpp"
 #include "weft/runtime/executable.hpp"
 #include "weft/runtime/gpu_verifier.hpp"
