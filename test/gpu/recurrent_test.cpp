@@ -135,7 +135,8 @@ TEST_CASE("every kernel for a recurrent network matches the reference", "[candid
   require_gpu();
   const Context context;
   const detail::cudnn::CudnnEngine cudnn(context.handle(), {.thorough = true}, faults_here());
-  const detail::jit::JitEngine generated(detail::current_gpu(), true);
+  detail::Store store({.disk_limit = 0});
+  const detail::jit::JitEngine generated(detail::current_gpu(), true, store);
   constexpr RecurrentDirection both = RecurrentDirection::bidirectional;
   const std::vector<std::pair<Network, DataType>> networks = {
       {{.cell = lstm, .steps = 5, .batch = 24, .features = 64, .hidden = 128, .layers = 2, .has_states = true}, f16},
