@@ -44,6 +44,19 @@ struct Point {
   DEVICE Index operator[](int axis) const { return index[axis]; }
 };
 
+// A vector's first point, and how many of its lanes exist.
+template <class Index, int Rank>
+struct VectorAt {
+  Point<Index, Rank> point;
+  int lanes;
+};
+
+// Both calls of a functor, for a vector whose loads need not start early.
+template <class Functor, class Arguments, class Index, int Rank, class Given = Tuple<>>
+DEVICE auto evaluate(const Arguments& at, const Point<Index, Rank>& point, int lanes, const Given& given = {}) {
+  return Functor::apply(at, point, lanes, Functor::load(at, point, lanes), given);
+}
+
 // A CUtensorMap, which describes a tensor to the tensor memory accelerator.
 struct alignas(64) TensorMap {
   u64 opaque[16];

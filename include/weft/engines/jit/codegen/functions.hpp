@@ -1,4 +1,4 @@
-// What each pointwise mode and each reduction mode computes, as device functions.
+// What each pointwise mode computes, as device functions.
 #pragma once
 
 #include <algorithm>
@@ -124,43 +124,5 @@ inline bool has_steps(const Node& node, const Value& result) {
   return !is_wide_float(result.type) ||
          std::find(std::begin(stepped), std::end(stepped), mode_of(node)) != std::end(stepped);
 }
-
-/// A reduction mode in one compute type, as expressions.
-struct Reducer {
-  ReductionMode mode;
-  DataType type;
-  DataType data = type;  ///< The operand's type, whose extremes min and max start from.
-
-  std::string neutral() const {
-    if (mode == ReductionMode::min) return cast(type, cast(data, "infinity()"));
-    if (mode == ReductionMode::max) return cast(type, data == boolean ? "0" : cast(data, "-infinity()"));
-    return cast(type, mode == ReductionMode::product ? "1" : "0");
-  }
-
-  /// Joins two partial results.
-  Function join() const {
-    if (mode == ReductionMode::product) return {PointwiseMode::mul, type};
-    if (mode == ReductionMode::min) return {PointwiseMode::min, type};
-    return {mode == ReductionMode::max || mode == ReductionMode::amax ? PointwiseMode::max : PointwiseMode::add, type};
-  }
-
-  /// What an element goes through before it is joined.
-  Function prepare() const {
-    const bool takes_magnitude = mode == ReductionMode::amax || mode == ReductionMode::norm1;
-    return {takes_magnitude ? PointwiseMode::abs : PointwiseMode::identity, type};
-  }
-
-  /// `partial` with one more element.
-  std::string take(std::string_view partial, std::string_view element) const {
-    const std::string term = text(prepare().name(), '(', element, ')');
-    return text(join().name(), '(', partial, ", ", mode == ReductionMode::norm2 ? text(term, " * ", term) : term, ')');
-  }
-
-  /// The result, from the join of all `count` elements.
-  std::string finish(std::string_view total, std::string_view count) const {
-    if (mode == ReductionMode::mean) return text("mean_of(", total, ", ", type, '(', count, "))");
-    return mode == ReductionMode::norm2 ? text("sqrt(", total, ')') : std::string(total);
-  }
-};
 
 }  // namespace weft::detail::jit

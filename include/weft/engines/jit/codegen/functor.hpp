@@ -26,7 +26,7 @@ struct Functor {
   };
 
   Space space;
-  /// Anchors, which the kernel computes. It passes a tuple of their `Lanes`, of `width` or of 1 for all lanes.
+  /// What the kernel computes or fetches itself. It passes a tuple of their `Lanes`, of `width` or of 1 for all lanes.
   Values given = {};
   Values stored = {};                 ///< The outputs that `apply` writes to memory.
   std::vector<Result> returned = {};  ///< The values that it hands to the kernel.
@@ -41,9 +41,7 @@ struct Functor {
 };
 
 inline Struct functor_struct(const std::string& name, const Dataflow& flow, Functor functor) {
-  if (functor.indices.empty()) {
-    for (const Group& group : functor.space.groups) functor.indices.push_back(group.index);
-  }
+  if (functor.indices.empty()) functor.indices = functor.space.indices();
   const std::string parameters =
       text("const Arguments& at, const Point<Index, ", functor.indices.size(), ">& point, int lanes");
   std::string locate;
@@ -58,6 +56,8 @@ inline Struct functor_struct(const std::string& name, const Dataflow& flow, Func
   std::string per_lane;
   for (std::size_t index = 0; index < functor.given.size(); ++index) {
     before += text("const auto& r", functor.given[index], " = get<", index, ">(given);\n");
+    if (flow[functor.given[index]].is_input())
+      body.provide(functor.given[index], text('r', functor.given[index], "[i]"));
   }
   for (const auto& [id, type] : functor.returned) {
     returned.push_back(id);
@@ -67,7 +67,8 @@ inline Struct functor_struct(const std::string& name, const Dataflow& flow, Func
   }
 
   // The streams are needed first, so in order they load last.
-  const Values held = functor.held.value_or(flow.inputs(concatenated(functor.stored, returned)));
+  const Values held =
+      functor.held.value_or(without(flow.inputs(concatenated(functor.stored, returned)), functor.given));
   const Values streams = flow.streams(held, functor.space.dims);
   std::string vectors;
   std::string loads;
@@ -80,7 +81,8 @@ inline Struct functor_struct(const std::string& name, const Dataflow& flow, Func
   Struct written(name);
   return written.constant("width", functor.space.width)
       .member(text("struct Inputs { ", vectors, "};"))
-      .function(text("Inputs load(", parameters, ')'), text(locate, "Inputs inputs = {};\n", loads, "return inputs;"))
+      .function(text("Inputs load(", parameters, ')'),
+                held.empty() ? "return {};" : text(locate, "Inputs inputs = {};\n", loads, "return inputs;"))
       .member("template <class Held, class Given = Tuple<>>")
       .function(text("auto apply(", parameters, ", const Held& inputs, const Given& given = {})"),
                 text(before, body.evaluate(functor.stored, returned, per_lane), "return tuple_of(",

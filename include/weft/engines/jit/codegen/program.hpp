@@ -149,10 +149,13 @@ inline std::int64_t largest_index(const Dataflow& flow) {
   return largest;
 }
 
-inline Reducer reducer_of(const Dataflow& flow, ValueId id) {
+/// The device's `Accumulator` for the result `id` of a reduction or a pooling.
+inline std::string accumulator_type(const Dataflow& flow, ValueId id, int width) {
   const Node& node = flow.producer(id);
   const auto* pool = pool_of(node);
-  return {pool != nullptr ? pool->mode : node.op.as<Reduce>()->mode, node.compute, flow[node.inputs[0]].type};
+  const ReductionMode mode = pool != nullptr ? pool->mode : node.op.as<Reduce>()->mode;
+  return template_id("Accumulator", text("ReductionMode::", mode), type_name(node.compute),
+                     type_name(flow[node.inputs[0]].type), width);
 }
 
 /// The device functions that a step calls, each once.
@@ -166,10 +169,7 @@ inline std::string function_definitions(const Dataflow& flow) {
     if (flow.producer(id).op.as<Dropout>() != nullptr) continue;
     if (flow.is_elementwise(id)) {
       define(flow.function(id));
-    } else if (flow.producer(id).op.role() == Role::reduction) {
-      define(reducer_of(flow, id).prepare());
-      define(reducer_of(flow, id).join());
-    } else {
+    } else if (flow.producer(id).op.role() != Role::reduction) {
       for (const PointwiseMode mode : {PointwiseMode::add, PointwiseMode::mul}) {
         define({mode, flow.producer(id).compute});
       }

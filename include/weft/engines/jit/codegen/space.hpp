@@ -47,6 +47,12 @@ struct Space {
   bool is_ragged() const { return length() % width != 0; }
   Dims strides(const Value& value) const { return broadcast_strides(value, rank(dims)); }
 
+  std::vector<std::string> indices() const {
+    std::vector<std::string> names(groups.size());
+    std::transform(groups.begin(), groups.end(), names.begin(), [](const Group& group) { return group.index; });
+    return names;
+  }
+
   /// An expression for the offset of a vector's first lane.
   std::string offset(const Dims& strides) const { return offset(strides, groups.back().index); }
 

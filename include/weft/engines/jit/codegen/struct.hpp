@@ -19,6 +19,12 @@ struct Extent {
   std::string value;  ///< An expression in `at`, such as a scalar or an element of an operand. Empty for a constant.
 };
 
+/// `name<arguments...>`
+template <class... Arguments>
+std::string template_id(std::string_view name, const Arguments&... arguments) {
+  return text(name, '<', joined({text(arguments)...}, ", "), '>');
+}
+
 /// Every such struct has the program's `Index`.
 class Struct {
  public:

@@ -38,6 +38,7 @@ inline Program contraction_program(const Dataflow& flow, bool is_tiled) {
   const ValueId result = flow.anchors().front();
   const Product product = product_of(flow, flow.producer(result));
   Program program = start_program(flow, {is_tiled ? "gemm/tiled.cuh" : "gemm/direct.cuh"});
+  if (flow.producer(result).op.as<Convolution>() != nullptr) program.include("window/window.cuh");
   program.define(factors_struct(product, flow.producer(result).compute));
   program.define(functor_struct(
       "Epilogue", flow,

@@ -2,60 +2,120 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "weft/engines/jit/codegen/program.hpp"
-#include "weft/engines/jit/families/linear_walk.hpp"
-#include "weft/engines/jit/families/tiled_walk.hpp"
+#include "weft/engines/jit/codegen/functor.hpp"
+#include "weft/engines/jit/families/elementwise_shape.hpp"
 
 namespace weft::detail::jit {
 
-struct ElementwiseShape {
-  int threads = 256;
-  int slots = 1;          ///< A thread's vectors in a linear walk.
-  int tile_elements = 0;  ///< 0 walks every section linearly.
-  Caching caching = Caching::normal;
+/// Defines the geometry of a section's cache under `name`. Returns the placement for the section's functor.
+inline std::string define_cache(Program& program, const std::string& name, const Dataflow& flow, const Section& section,
+                                const Space& space) {
+  const Value& cache = flow[section.outputs.front()];
+  const Values& inputs = flow.producer(section.outputs.front()).inputs;
+  const Value& position = flow[inputs[CacheWrite::position]];
+  const ValueId table = section.write->is_paged ? inputs[CacheWrite::page_table] : none;
+  const int axis = section.write->axis;
+  const auto offset_along = [&](int along, std::int64_t stride) {
+    Dims strides(section.dims.size(), 0);
+    strides[along] = stride;
+    return space.offset(strides);
+  };
+  const std::string entry = position.elements() > 1 ? offset_along(0, strides_of(position)[0]) : "0";
+  std::string arguments = position.literal
+                              ? integer_literal(position.literal->integer)
+                              : text("lanes > 0 ? at.p", inputs[CacheWrite::position], '[', entry, "] : 0");
+  arguments += text(", ", offset_along(axis, 1));
 
-  std::optional<Tiling> tiling(const Dataflow& flow, const Section& section, std::size_t sections) const {
-    constexpr std::int64_t shared_bytes = 40 << 10;  // a kernel may declare 48 KiB
-    if (tile_elements == 0) return std::nullopt;
-    return tiling_for(flow, section, tile_elements, shared_bytes / static_cast<std::int64_t>(sections));
+  Struct geometry(name);
+  geometry.constant("u64", "capacity", text(cache.dims[axis] * (table != none ? flow[table].dim(1) : 1)))
+      .constant("rows", cache.dims[axis])
+      .constant("row_stride", space.strides(cache)[axis]);
+  if (table != none) {
+    geometry.constant("pages", cache.dims[0])
+        .constant("page_stride", space.strides(cache)[0])
+        .constant("table_stride", strides_of(flow[table])[1]);
+    arguments += text(", at.p", table, " + (", offset_along(0, strides_of(flow[table])[0]), "), ", offset_along(0, 1));
   }
+  program.include("elementwise/cache_write.cuh");
+  return text("const Index shift = ", table != none ? "paged_cache_shift<" : "cache_shift<", program.define(geometry),
+              ">(", arguments, ", lanes);\n");
+}
 
-  std::string label() const {
-    return text("elementwise, ", threads, " threads",
-                tile_elements > 0 ? text(", tiles of ", tile_elements) : text(" x ", slots),
-                caching == Caching::normal ? "" : text(", ", caching));
-  }
+struct SectionInstance {
+  std::string type;
+  std::int64_t blocks;
 };
 
-inline Program elementwise_program(const Dataflow& flow, const ElementwiseShape& shape) {
-  constexpr std::string_view skeleton = R"cuda(
-if ($is_last || block < $end) {
-  const Index tile = block - $begin;
-  $statements
-  return;
+inline SectionInstance define_linear_section(Program& program, std::size_t number, const Dataflow& flow,
+                                             const Section& section, const ElementwiseShape& shape) {
+  const Space space = linear_space(flow, section);
+  const std::int64_t blocks = ceil_div(vector_count(space), shape.threads * shape.slots);
+  const Values inputs = flow.inputs(section.outputs);
+  Functor functor{.space = space,
+                  .stored = section.outputs,
+                  .held = shape.slots == 1 ? inputs : flow.streams(inputs, section.dims),
+                  .caching = shape.caching};
+  if (section.write != nullptr) functor.placement = define_cache(program, text("Cache", number), flow, section, space);
+
+  program.include("elementwise/linear.cuh");
+  program.define(Struct(text("Config", number))
+                     .constant("blocks", blocks)
+                     .constant("threads", shape.threads)
+                     .constant("slots", shape.slots)
+                     .constant("rows", space.size(space.groups.front().axes))
+                     .constant("columns", space.length()));
+  program.define(functor_struct(text("Functor", number), flow, functor));
+  return {text("LinearSection<Config", number, ", Functor", number, '>'), blocks};
 }
-)cuda";
-  const std::vector<Section> sections = sections_of(flow);
-  std::string statements;
-  std::int64_t blocks = 0;
-  for (const Section& section : sections) {
-    const std::optional<Tiling> tiling = shape.tiling(flow, section, sections.size());
-    const SectionCode code = tiling ? tiled_walk(flow, section, *tiling, shape.caching)
-                                    : linear_walk(flow, section, shape.threads, shape.slots, shape.caching);
-    statements += fill(skeleton, {{"is_last", &section == &sections.back()},
-                                  {"begin", blocks},
-                                  {"end", blocks + code.blocks},
-                                  {"statements", code.statements}});
-    blocks += code.blocks;
+
+inline SectionInstance define_tiled_section(Program& program, std::size_t number, const Dataflow& flow,
+                                            const Section& section, const ElementwiseShape& shape,
+                                            const Tiling& tiling) {
+  Functor reader{.space = tiling.reading, .caching = shape.caching};
+  std::vector<std::string> tiles;
+  for (const ValueId id : tiling.transposed) {
+    const DataType type = flow[id].type;
+    reader.returned.push_back({id, type});
+    tiles.push_back(template_id("TransposeTile", tiles.size(), type_name(type), tiling.tile_b, tiling.pitch(type)));
   }
+  const Functor writer{.space = tiling.writing,
+                       .given = tiling.transposed,
+                       .stored = section.outputs,
+                       .held = without(flow.streams(flow.inputs(section.outputs), section.dims), tiling.transposed),
+                       .caching = shape.caching};
+
+  program.include("elementwise/tiled.cuh");
+  program.define(Struct(text("Config", number))
+                     .constant("blocks", tiling.blocks())
+                     .constant("threads", shape.threads)
+                     .type("A", template_id("TiledAxis", tiling.writing.length(), tiling.tile_a))
+                     .type("B", template_id("TiledAxis", tiling.reading.length(), tiling.tile_b)));
+  const std::string reading = program.define(functor_struct(text("Reader", number), flow, reader));
+  const std::string writing = program.define(functor_struct(text("Writer", number), flow, writer));
+  return {template_id("TiledSection", text("Config", number), reading, writing, joined(tiles, ", ")), tiling.blocks()};
+}
+
+inline Program elementwise_program(const Dataflow& flow, const ElementwiseShape& shape) {
+  const std::vector<Section> sections = sections_of(flow);
   Program program = start_program(flow);
-  if (blocks > 0) program.add_stage({"weft_elementwise", blocks, shape.threads}, statements);
+  std::string types;
+  std::int64_t blocks = 0;
+  for (std::size_t number = 0; number < sections.size(); ++number) {
+    const Section& section = sections[number];
+    const std::optional<Tiling> tiling = shape.tiling(flow, section, sections.size());
+    const SectionInstance instance = tiling ? define_tiled_section(program, number, flow, section, shape, *tiling)
+                                            : define_linear_section(program, number, flow, section, shape);
+    types += ", " + instance.type;
+    blocks += instance.blocks;
+  }
+  if (blocks > 0)
+    program.add_kernel({"weft_elementwise", blocks, shape.threads}, text("elementwise<Index", types, '>'));
   return program;
 }
 
@@ -72,20 +132,6 @@ inline std::string elementwise_obstacle(const Dataflow& flow, const std::vector<
     if (repeats_too_much(flow, section.outputs, section.dims)) return "it would repeat costly work on broadcast values";
   }
   return {};
-}
-
-/// Enough bytes in flight for each thread to saturate memory, as long as there are threads for the whole GPU.
-inline ElementwiseShape elementwise_shape(const Dataflow& flow, const Section& section, const Target& target) {
-  const Space space = linear_space(flow, section);
-  int vector_bytes = 0;
-  for (const ValueId id : flow.streams(flow.inputs(section.outputs), section.dims)) {
-    vector_bytes += space.width * element_bytes(flow[id].type);
-  }
-  const std::int64_t wanted = std::min<std::int64_t>(32 / std::max(vector_bytes, 2), 32 / space.width);
-  const std::int64_t slots =
-      std::clamp<std::int64_t>(std::min(wanted, vector_count(space) / target.saturating_threads()), 1, 16);
-  return {.threads = vector_count(space) < target.saturating_threads() ? 128 : 256,
-          .slots = static_cast<int>(std::bit_floor(static_cast<std::uint64_t>(slots)))};
 }
 
 inline Offer offer_elementwise(Variants variants) {

@@ -1,105 +1,142 @@
-// Gathers, pads and resizes, with the pointwise work before and after them. A thread makes one vector of the outputs.
+// Gathers, pads and resizes, with the pointwise work before and after them.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
+#include <limits>
 #include <string>
-#include <string_view>
 #include <vector>
 
+#include "weft/engines/jit/codegen/functor.hpp"
 #include "weft/engines/jit/codegen/program.hpp"
-#include "weft/engines/jit/families/lookup_position.hpp"
 #include "weft/engines/jit/families/window.hpp"
+#include "weft/ops/gather.hpp"
+#include "weft/ops/pad.hpp"
+#include "weft/ops/resize.hpp"
 
 namespace weft::detail::jit {
 
-/// The outputs by the variables c0, c1, ..., with vectors along the first one's innermost axis.
+/// The variables of a point: c0, c1, ... A scalar has one too.
+inline std::vector<std::string> axis_names(const Dims& dims) {
+  std::vector<std::string> names(std::max(rank(dims), 1));
+  for (int axis = 0; axis < std::ssize(names); ++axis) names[axis] = text('c', axis);
+  return names;
+}
+
+/// `dims` by the variables from number `first` on, with vectors along the axis `along`.
+inline Space axis_space(const Dims& dims, int along, int first = 0) {
+  Space space{dims, {}};
+  for (const int axis : without(axis_range(0, rank(dims)), {along})) {
+    space.groups.push_back({text('c', first + axis), {axis}});
+  }
+  space.groups.push_back(along == none ? Group{} : Group{text('c', first + along), {along}});
+  return space;
+}
+
+/// The outputs, with vectors along the first one's innermost axis.
 inline Space lookup_space(const Dataflow& flow, int width_limit) {
   const Value& leader = flow[flow.outputs().front()];
   const Axes order = memory_order(leader, leader.dims);
-  Space space = axis_space(leader.dims, "c", 0, order.empty() ? none : order.back());
+  Space space = axis_space(leader.dims, order.empty() ? none : order.back());
   space.widen_for(leader, std::min(width_limit, flow.width_limit(flow.outputs())));
   return space;
 }
 
-/// Statements that compute the lanes of `id`, which broadcasts to `space`. If they are neighbours in the data too they
-/// are read as a vector, and else one `part` at a time.
-inline std::string look_up(const Dataflow& flow, ValueId id, const Space& space) {
-  constexpr std::string_view skeleton = R"cuda(
-Lanes<$type, width> r$id = {};
-EACH(part, width / $width) EACH(tap, $taps) {
-  using T = $type;
-  bool inside = part < present;
-  T weight = 1;
-  $coordinates
-  $positions
-  constexpr int width = $width;
-  const int lanes = !inside ? 0 : width > 1 ? present : 1;
-  $read
+/// The elements of the data that make one of the result `id`.
+inline int lookup_taps(const Dataflow& flow, ValueId id) {
+  const Node& node = flow.producer(id);
+  const auto* resize = node.op.as<Resize>();
+  if (resize == nullptr || resize->mode != ResizeMode::linear) return 1;
+  int taps = 1;
+  for (int axis = spatial_start; axis < flow[id].rank(); ++axis) {
+    if (flow[id].dims[axis] != flow[node.inputs[0]].dims[axis]) taps *= 2;
+  }
+  return taps;
 }
-)cuda";
+
+/// `from` is as in lookup/axis_maps.cuh. `bit` counts the resized axes before this one.
+inline std::string resized_axis(const Resize& resize, int from, std::int64_t size, std::int64_t new_size, int bit) {
+  const auto [step, start, unit] = resize.sampling(size, new_size);
+  const DataType fixed = (size + 1) * (unit + 2) <= std::numeric_limits<std::int32_t>::max() ? i32 : i64;
+  if (resize.mode == ResizeMode::linear) return template_id("LinearAxis", from, fixed, step, start, unit, size, bit);
+  return template_id("NearestAxis", from, fixed, step, start + resize.rounding_bias(unit), unit, size);
+}
+
+/// Defines the functors of the result `id`, which broadcasts to `space`. Returns its `Lookup`.
+inline std::string define_lookup(Program& program, const Dataflow& flow, ValueId id, const Space& space) {
   const Node& node = flow.producer(id);
   const Value& data = flow[node.inputs[0]];
-  const Lookup lookup = lookup_of(flow, id);
-  std::string coordinates;
-  int along = none;
-  for (int axis = 0; axis < flow[id].rank(); ++axis) {
-    const int own = axis + rank(space.dims) - flow[id].rank();
-    const bool moves = flow[id].dims[axis] > 1;
-    const bool has_lanes = moves && contains(space.groups.back().axes, own);
-    coordinates += text("const Index y", axis, " = ", moves ? text('c', own) : "0", has_lanes ? " + part" : "", ";\n");
-    if (lookup.copied[axis] == none) continue;
-    coordinates += text("const Index x", lookup.copied[axis], " = y", axis, ";\n");
-    if (has_lanes) along = lookup.copied[axis];
-  }
-  Space source = axis_space(data.dims, "x", 0, along);
-  if (along != none) source.width = space.width;
+  const auto* gather = node.op.as<Gather>();
+  const auto* pad = node.op.as<Pad>();
+  const auto* resize = node.op.as<Resize>();
+  const int leading = rank(space.dims) - flow[id].rank();
 
-  const Body body(flow, source);
-  const std::string element = body.read(node.inputs[0], node.compute);
-  const std::string outside = cast(node.compute, cast(data.type, real_literal(lookup.outside)));
-  const std::string take = lookup.taps > 1 ? text("if (inside) r", id, "[part + i] += weight * ", element, ';')
-                                           : text('r', id, "[part + i] = inside ? ", element, " : ", outside, ';');
-  return fill(skeleton, {{"type", node.compute},
-                         {"id", id},
-                         {"width", source.width},
-                         {"taps", lookup.taps},
-                         {"coordinates", coordinates},
-                         {"positions", lookup.positions},
-                         {"read", body.evaluate({}, {node.inputs[0]}, take)}});
+  std::vector<std::string> maps(axis_names(data.dims).size(), "CopiedAxis<-1>");
+  int along = none;  // the data's axis on which the lanes are neighbours
+  int resized = 0;
+  for (int axis = 0; axis < data.rank(); ++axis) {
+    const std::int64_t size = data.dims[axis];
+    if (gather != nullptr && axis == gather->axis) {
+      const ValueId indices = node.inputs[Gather::indices];
+      const Functor functor{.space = axis_space(flow[indices].dims, none, leading + axis),
+                            .returned = {{indices, i64}},
+                            .indices = axis_names(space.dims)};
+      maps[axis] =
+          template_id("GatheredAxis", program.define(functor_struct(text("Indices", id), flow, functor)), size);
+      continue;
+    }
+    const int own = gather != nullptr && axis > gather->axis ? axis + flow[id].rank() - data.rank() : axis;
+    const int from = flow[id].dims[own] > 1 ? leading + own : -1;
+    if (pad != nullptr && pad->before[axis] + pad->after[axis] != 0) {
+      maps[axis] = template_id("PaddedAxis", from, text("PadMode::", pad->mode), pad->before[axis], size);
+    } else if (resize != nullptr && flow[id].dims[own] != size) {
+      maps[axis] = resized_axis(*resize, from, size, flow[id].dims[own], resized++);
+    } else {
+      maps[axis] = template_id("CopiedAxis", from);
+      if (contains(space.groups.back().axes, from)) along = axis;
+    }
+  }
+
+  Functor reader{.space = axis_space(data.dims, along),
+                 .returned = {{node.inputs[0], node.compute}},
+                 .indices = axis_names(data.dims)};
+  if (along != none) reader.space.width = space.width;
+  const std::string outside = cast(data.type, real_literal(pad != nullptr ? pad->value : 0));
+  const std::string name = program.define(functor_struct(text("Data", id), flow, reader)
+                                              .type("T", node.compute)
+                                              .constant("taps", lookup_taps(flow, id))
+                                              .function("T outside()", text("return to<T>(", outside, ");")));
+  return template_id("Lookup", name, joined(maps, ", "));
 }
 
 inline Program lookup_program(const Dataflow& flow, int threads, int width_limit) {
-  constexpr std::string_view skeleton = R"cuda(
-constexpr int width = $width;
-const Index index = block * threads + thread;
-if (index >= $count) return;
-$coordinates
-const Index $first = vector * width;
-const int lanes = lanes_at<$length, width, $reach>($first), present = lanes;
-$lookups
-$epilogue
-)cuda";
   const Space space = lookup_space(flow, width_limit);
-  const Group& last = space.groups.back();
-  std::vector<Coordinate> coordinates;
-  for (const int axis : without(memory_order(flow[flow.outputs().front()], space.dims), last.axes)) {
-    coordinates.push_back({text('c', axis), space.dims[axis]});
+  const Axes& vector_axes = space.groups.back().axes;
+  const int vector_axis = vector_axes.empty() ? 0 : vector_axes.front();
+  const std::vector<std::string> names = axis_names(space.dims);
+  std::vector<std::string> point(names.size(), "0");
+  std::vector<Coordinate> nesting;
+  for (const int axis : without(memory_order(flow[flow.outputs().front()], space.dims), vector_axes)) {
+    nesting.push_back({names[axis], space.dims[axis]});
+    point[axis] = names[axis];
   }
-  coordinates.push_back({"vector", ceil_div(space.length(), space.width)});
-  std::string lookups;
-  for (const ValueId id : flow.anchors()) lookups += look_up(flow, id, space);
+  nesting.push_back({"vector", ceil_div(space.length(), space.width)});
+  point[vector_axis] = text("vector * ", space.width);
 
-  Program program = start_program(flow);
-  program.add_stage({"weft_lookup", ceil_div(count_of(coordinates), threads), threads, saturating_residents},
-                    fill(skeleton, {{"width", space.width},
-                                    {"count", count_of(coordinates)},
-                                    {"coordinates", unflatten("index", coordinates)},
-                                    {"first", last.axes.empty() ? "first" : last.index},
-                                    {"length", space.length()},
-                                    {"reach", round_up(space.length(), space.width)},
-                                    {"lookups", lookups},
-                                    {"epilogue", Body(flow, space).evaluate(flow.outputs())}}));
+  Program program = start_program(flow, {"lookup/lookup.cuh"});
+  program.define(Struct("Config")
+                     .constant("threads", threads)
+                     .constant("vectors", count_of(nesting))
+                     .constant("vector_axis", vector_axis)
+                     .constant("length", space.length())
+                     .function(text("Point<Index, ", point.size(), "> locate(Index index)"),
+                               text(unflatten("index", nesting), "return {", joined(point, ", "), "};")));
+  std::string lookups;
+  for (const ValueId id : flow.anchors()) lookups += ", " + define_lookup(program, flow, id, space);
+  program.define(functor_struct("Epilogue", flow,
+                                {.space = space, .given = flow.anchors(), .stored = flow.outputs(), .indices = names}));
+  program.add_kernel({"weft_lookup", ceil_div(count_of(nesting), threads), threads, saturating_residents},
+                     text("lookup<Config, Epilogue", lookups, '>'));
   return program;
 }
 
@@ -115,8 +152,7 @@ inline std::string lookup_obstacle(const Dataflow& flow) {
       if (contains(flow.anchors(), source)) return text(node.name, " reads the result of ", flow.producer(source).name);
     }
     if (repeats_too_much(flow, concatenated(node.inputs, flow.outputs()), dims)) return "it would repeat costly work";
-    if (lookup_of(flow, id).taps > 1 && flow.cost({node.inputs[0]}) > 4)
-      return "it would repeat costly work for each tap";
+    if (lookup_taps(flow, id) > 1 && flow.cost({node.inputs[0]}) > 4) return "it would repeat costly work for each tap";
   }
   return {};
 }

@@ -1,13 +1,11 @@
-// A pooling, with the pointwise work before and after it. A thread makes one vector of the result.
+// A pooling, with the pointwise work before and after it.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
 #include <string>
-#include <string_view>
-#include <vector>
 
-#include "weft/engines/jit/codegen/body.hpp"
+#include "weft/engines/jit/codegen/functor.hpp"
 #include "weft/engines/jit/codegen/program.hpp"
 #include "weft/engines/jit/families/window.hpp"
 
@@ -23,90 +21,63 @@ inline const Value& pool_leader(const Dataflow& flow, ValueId result) {
 /// The result's space, with vectors if the image's channels are contiguous.
 inline Space pool_space(const Dataflow& flow, ValueId result, int width_limit) {
   const Value& leader = pool_leader(flow, result);
-  Space source = image_space(flow[flow.producer(result).inputs[0]].dims, "sample", "channel", "x");
+  Space source = image_space(flow[flow.producer(result).inputs[0]].dims);
   source.widen_for(leader, std::min(width_limit, widest_access / element_bytes(leader.type)));
-  Space space = image_space(flow[result].dims, "sample", "channel", "y");
-  space.width = source.width;
-  return space;
+  return image_space(flow[result].dims, source.width);
 }
 
-/// A thread's coordinates. Neighbouring threads take a band of channel vectors, then the next position. The band is
-/// as wide as suits the layouts: two vectors, where they differ, fill a sector on both sides.
-inline std::vector<Coordinate> pool_coordinates(const Dataflow& flow, ValueId result, const Space& space,
-                                                std::string_view prefix) {
+/// The channel vectors that neighbouring threads take before the next position. The band is as wide as suits the
+/// layouts: two vectors, where they differ, fill a sector on both sides.
+inline std::int64_t pool_band(const Dataflow& flow, ValueId result, const Space& space) {
   const auto is_channels_last = [&](const Value& value) { return space.strides(value)[1] == 1; };
   const std::int64_t vectors = ceil_div(space.length(), space.width);
-  std::int64_t band = 1;
-  if (is_channels_last(pool_leader(flow, result))) {
-    band = !is_channels_last(flow[flow.outputs().front()]) && space.width > 1 && vectors % 2 == 0 ? 2 : vectors;
-  }
-  std::vector<Coordinate> coordinates = numbered(prefix, spatial_dims(space.dims));
-  coordinates.insert(coordinates.begin(), {{"sample", space.dims[0]}, {"band", vectors / band}});
-  coordinates.push_back({"vector", band});
-  return coordinates;
+  if (!is_channels_last(pool_leader(flow, result))) return 1;
+  return !is_channels_last(flow[flow.outputs().front()]) && space.width > 1 && vectors % 2 == 0 ? 2 : vectors;
 }
 
-/// Statements that define a thread's `index`, its coordinates, and the `channel`, `width` and `lanes` of its vector.
-inline std::string locate_pool_thread(const std::vector<Coordinate>& coordinates, const Space& space) {
-  constexpr std::string_view skeleton = R"cuda(
-constexpr int width = $width;
-const Index index = block * threads + thread;
-if (index >= $count) return;
-$coordinates
-const Index channel = (band * $band + vector) * width;
-const int lanes = lanes_at<$channels, width, $reach>(channel);
-)cuda";
-  return fill(skeleton, {{"width", space.width},
-                         {"count", count_of(coordinates)},
-                         {"coordinates", unflatten("index", coordinates)},
-                         {"band", coordinates.back().size},
-                         {"channels", space.length()},
-                         {"reach", round_up(space.length(), space.width)}});
+/// What the configurations of a pooling and of its gradient have in common.
+inline Struct pool_config(Program& program, const Dataflow& flow, const Space& image, const Space& pooled,
+                          int threads) {
+  const ValueId result = flow.anchors().front();
+  const Pool& pool = *pool_of(flow.producer(result));
+  return Struct("Config")
+      .constant("threads", threads)
+      .constant("samples", image.dims[0])
+      .constant("channels", image.length())
+      .constant("width", image.width)
+      .constant("band", pool_band(flow, result, image))
+      .constant("count_padding", pool.count_padding)
+      .type("Window", define_window(program, pool.window, pool.taps, image.dims, pooled.dims));
+}
+
+inline std::int64_t pool_vectors(const Space& space) {
+  return element_count(space.dims) / space.length() * ceil_div(space.length(), space.width);
+}
+
+/// A launch with a thread for each vector of `space`.
+inline Stage pool_stage(const std::string& name, const Space& space, int threads) {
+  return {name, ceil_div(pool_vectors(space), threads), threads, saturating_residents};
 }
 
 inline Program pool_program(const Dataflow& flow, int threads, int width_limit) {
-  constexpr std::string_view skeleton = R"cuda(
-$locate
-Lanes<$type, width> r$id;
-EACH(i, width) r$id[i] = $neutral;
-Index seen = 0;
-#pragma unroll $unroll
-for (Index tap = 0; tap < $taps; ++tap) {
-  $tap_coordinates
-  $positions
-  seen += inside;
-  $prologue
-}
-EACH(i, width) r$id[i] = $finish;
-$epilogue
-)cuda";
   const ValueId result = flow.anchors().front();
-  const Pool& pool = *flow.producer(result).op.as<Pool>();
-  const ValueId image = flow.producer(result).inputs[0];
-  const Reducer reducer = reducer_of(flow, result);
-  const Space space = pool_space(flow, result, width_limit);
-  const std::vector<Coordinate> coordinates = pool_coordinates(flow, result, space, "y");
-  Space source = image_space(flow[image].dims, "sample", "channel", "x");
-  source.width = space.width;
-
-  const Body reader(flow, source);
-  const std::string lane = text('r', result, "[i]");
-  const std::string take = text("if (inside) ", lane, " = ", reducer.take(lane, reader.read(image, reducer.type)), ';');
+  const Node& node = flow.producer(result);
+  const Pool& pool = *node.op.as<Pool>();
+  const ValueId input = node.inputs[0];
+  const Space pooled = pool_space(flow, result, width_limit);
+  const Space image = image_space(flow[input].dims, pooled.width);
   const std::int64_t taps = element_count(pool.taps);
-  const std::string statements =
-      fill(skeleton, {{"locate", locate_pool_thread(coordinates, space)},
-                      {"type", reducer.type},
-                      {"id", result},
-                      {"neutral", reducer.neutral()},
-                      {"unroll", taps <= 16 ? taps : std::min<std::int64_t>(pool.taps.back(), 8)},
-                      {"taps", flow[image].elements() > 0 ? taps : 0},
-                      {"tap_coordinates", unflatten("tap", numbered("t", pool.taps))},
-                      {"positions", tap_positions(pool.window, source.dims)},
-                      {"prologue", reader.evaluate({}, {image}, take)},
-                      {"finish", reducer.finish(lane, pool.count_padding ? text(taps) : "seen")},
-                      {"epilogue", Body(flow, space).evaluate(flow.outputs())}});
-  Program program = start_program(flow);
-  program.add_stage({"weft_pool", ceil_div(count_of(coordinates), threads), threads, saturating_residents}, statements);
+
+  Program program = start_program(flow, {"window/pool.cuh"});
+  program.define(
+      pool_config(program, flow, image, pooled, threads)
+          .type("Total", accumulator_type(flow, result, pooled.width))
+          .constant("taps", flow[input].elements() > 0 ? taps : 0)
+          .constant("unroll", static_cast<int>(taps <= 16 ? taps : std::min<std::int64_t>(pool.taps.back(), 8))));
+  program.define(
+      functor_struct("Image", flow, {.space = image, .returned = {{input, node.compute}}, .held = Values{}}));
+  program.define(functor_struct("Epilogue", flow, {.space = pooled, .given = {result}, .stored = flow.outputs()}));
+  program.add_kernel(pool_stage("weft_pool", pooled, threads), "pool<Config, Image, Epilogue>");
   return program;
 }
 

@@ -18,7 +18,7 @@ struct Reduction {
   bool along_columns = true;  ///< Whether the vectors run along the reduced axes.
   std::int64_t rows = 0;
   std::int64_t columns = 0;
-  Values totals;           ///< The results of the reductions.
+  Values totals;           ///< The results of the reductions, by depth.
   Values summands;         ///< Their operands.
   Values full;             ///< The outputs with an element for each column.
   Values per_row;          ///< The other outputs.
@@ -30,6 +30,11 @@ struct Reduction {
   std::int64_t row_vectors() const { return ceil_div(rows, row_width()); }
   std::int64_t column_vectors() const { return ceil_div(columns, column_width()); }
   int total_depth() const { return *std::max_element(depth.begin(), depth.end()); }
+
+  Values at_depth(Values ids, int wanted) const {
+    std::erase_if(ids, [&](ValueId id) { return depth[id] != wanted; });
+    return ids;
+  }
 };
 
 /// The axes of `dims` that `total` reduces, without those of size 1.
@@ -65,6 +70,7 @@ inline Reduction reduction_of(const Dataflow& flow) {
   r.totals = flow.anchors();
   r.depth = reduction_depths(flow);
   for (const ValueId id : r.totals) r.summands.push_back(flow.producer(id).inputs[0]);
+  sort_by(r.totals, [&](ValueId id) { return r.depth[id]; });
   for (const ValueId id : flow.outputs()) {
     (with_rank(flow[id].dims, rank(dims)) == dims ? r.full : r.per_row).push_back(id);
   }

@@ -7,7 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "weft/engines/jit/codegen/skeleton.hpp"
+#include "weft/engines/jit/codegen/operand.hpp"
+#include "weft/engines/jit/codegen/program.hpp"
 #include "weft/engines/jit/codegen/space.hpp"
 #include "weft/ops/window.hpp"
 
@@ -39,13 +40,6 @@ inline std::string unflatten(std::string_view index, const std::vector<Coordinat
   return statements;
 }
 
-/// The reverse: an expression for the flat index.
-inline std::string flatten(const std::vector<Coordinate>& coordinates) {
-  std::string index = "0";
-  for (const Coordinate& each : coordinates) index = text('(', index, " * ", each.size, " + ", each.name, ')');
-  return index;
-}
-
 /// One coordinate for each of `sizes`: `prefix` and its number.
 inline std::vector<Coordinate> numbered(std::string_view prefix, const Dims& sizes) {
   std::vector<Coordinate> coordinates(sizes.size());
@@ -62,39 +56,64 @@ inline Space image_space(const Dims& dims, const std::string& sample, const std:
   return space;
 }
 
+/// The same for a functor, whose point is {sample, position..., channel}.
+inline Space image_space(const Dims& dims, int width = 1) {
+  Space space = image_space(dims, "sample", "channel", "x");
+  space.width = width;
+  return space;
+}
+
+/// The input `id`, by the same point.
+inline Struct image_operand(const std::string& name, const Dataflow& flow, ValueId id, int width) {
+  const Space space = image_space(flow[id].dims, width);
+  return operand_struct(name, flow, id, space, space.indices());
+}
+
+/// The device's `Grid` of these sizes.
+inline std::string grid_type(const Dims& sizes) {
+  std::string type = "Grid<Index";
+  for (const std::int64_t size : sizes) type += text(", ", size);
+  return type + '>';
+}
+
+/// Defines `Axis0` and so on, and returns their `SlidingWindow`. `input` and `output` are [N, C, spatial...].
+inline std::string define_window(Program& program, const Window& window, const Dims& taps, const Dims& input,
+                                 const Dims& output) {
+  std::string axes;
+  for (int axis = 0; axis < rank(taps); ++axis) {
+    axes += ", " + program.define(Struct(text("Axis", axis))
+                                      .constant("index", axis)
+                                      .constant("input", input[spatial_start + axis])
+                                      .constant("output", output[spatial_start + axis])
+                                      .constant("taps", taps[axis])
+                                      .constant("stride", window.stride[axis])
+                                      .constant("dilation", window.dilation[axis])
+                                      .constant("padding", window.padding[axis])
+                                      .constant("is_padded", window.total_padding(axis) > 0));
+  }
+  return text("SlidingWindow<Index", axes, '>');
+}
+
 /// Statements that define, on each spatial axis, the image position `x` that tap `t` of result position `y` reads,
-/// and `inside`: whether none is in the padding. Such a position is moved to 0, which is safe to read.
+/// and `inside`: whether none is in the padding. They need window/window.cuh.
 inline std::string tap_positions(const Window& window, const Dims& image) {
-  constexpr std::string_view skeleton = R"cuda(
-Index x$axis = y$axis * $stride + t$axis * $dilation - $padding;
-if ($is_padded && x$axis >= $size) inside = false, x$axis = 0;
-)cuda";
   std::string code = "bool inside = true;\n";
   for (int axis = 0; axis < rank(window.stride); ++axis) {
-    code += fill(skeleton, {{"axis", axis},
-                            {"stride", window.stride[axis]},
-                            {"dilation", window.dilation[axis]},
-                            {"padding", window.padding[axis]},
-                            {"is_padded", window.total_padding(axis) > 0},
-                            {"size", image[spatial_start + axis]}});
+    const std::string function =
+        template_id("input_position", window.stride[axis], window.dilation[axis], window.padding[axis],
+                    window.total_padding(axis) > 0, image[spatial_start + axis]);
+    code += text("const Index x", axis, " = ", function, "(y", axis, ", t", axis, ", inside);\n");
   }
   return code;
 }
 
-/// The reverse: statements that define the result position `y` whose tap `t` reads image position `x`, and `inside`:
-/// whether there is one.
+/// The reverse: the result position `y` whose tap `t` reads image position `x`, and `inside`: whether there is one.
 inline std::string reader_positions(const Window& window, const Dims& result) {
-  constexpr std::string_view skeleton = R"cuda(
-const Index start$axis = x$axis + $padding - t$axis * $dilation, y$axis = start$axis / $stride;
-if (start$axis > $last_start || start$axis % $stride != 0) inside = false;
-)cuda";
   std::string code = "bool inside = true;\n";
   for (int axis = 0; axis < rank(window.stride); ++axis) {
-    code += fill(skeleton, {{"axis", axis},
-                            {"stride", window.stride[axis]},
-                            {"dilation", window.dilation[axis]},
-                            {"padding", window.padding[axis]},
-                            {"last_start", (result[spatial_start + axis] - 1) * window.stride[axis]}});
+    const std::string function = template_id("output_position", window.stride[axis], window.dilation[axis],
+                                             window.padding[axis], result[spatial_start + axis]);
+    code += text("const Index y", axis, " = ", function, "(x", axis, ", t", axis, ", inside);\n");
   }
   return code;
 }

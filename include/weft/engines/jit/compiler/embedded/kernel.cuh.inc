@@ -46,6 +46,19 @@ DEVICE Index operator[](int axis) const { return index[axis]; }
 };
 
 
+template <class Index, int Rank>
+struct VectorAt {
+Point<Index, Rank> point;
+int lanes;
+};
+
+
+template <class Functor, class Arguments, class Index, int Rank, class Given = Tuple<>>
+DEVICE auto evaluate(const Arguments& at, const Point<Index, Rank>& point, int lanes, const Given& given = {}) {
+return Functor::apply(at, point, lanes, Functor::load(at, point, lanes), given);
+}
+
+
 struct alignas(64) TensorMap {
 u64 opaque[16];
 };
