@@ -70,8 +70,9 @@ class TileScheduler {
   }
 
   static DEVICE void place(Tile& tile, Index number, Index down, Index across) {
-    const Index top = number / across / Band * Band, rest = number - top * across,
-                tall = minimum(Index(Band), down - top);
+    // For a constant `down`, the first case removes the division by `tall`.
+    const Index top = down <= Band ? 0 : number / across / Band * Band;
+    const Index rest = number - top * across, tall = minimum(Index(Band), down - top);
     tile.first_m += (top + rest % tall) * height;
     tile.first_n = rest / tall * width;
   }

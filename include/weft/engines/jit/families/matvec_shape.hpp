@@ -51,8 +51,7 @@ inline std::optional<Matvec> matvec_of(const Dataflow& flow) {
                 .vector_bytes = space.width * element_bytes(weight.type)};
 }
 
-/// A team of `members` threads sums `columns` columns for all rows, and a block holds `teams` of them. A team passes
-/// over k in chunks, of which each member takes `depth` vectors. `splits` blocks take turns at the chunks.
+/// The names are those of device/gemm/gemv.cuh.
 struct MatvecShape {
   std::int64_t members = 1;
   std::int64_t teams = 1;

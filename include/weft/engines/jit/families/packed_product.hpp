@@ -1,134 +1,19 @@
 // A matmul of few rows by a block-scaled weight, grouped or not, with its pointwise epilogue.
-//
-// The weight goes from global memory to registers, is dequantized there, and is the tall factor of mma.m16n8k16: a
-// fragment has 16 of the result's columns, and a band 8 of its rows. A sum takes its terms in any order, so a thread
-// reads a run of 16 bytes of a weight's row, and meets them with the same run of x. No weight passes between threads.
-// A block's warps take turns along k, and join their sums in a fixed order.
+// The kernel is in device/gemm/weight_only.cuh.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include "weft/engines/jit/codegen/body.hpp"
+#include "weft/engines/jit/codegen/functor.hpp"
+#include "weft/engines/jit/codegen/operand.hpp"
 #include "weft/engines/jit/codegen/program.hpp"
-#include "weft/engines/jit/families/block_codes.hpp"
 #include "weft/engines/jit/families/gemm_problem.hpp"
 #include "weft/ops/packed_matmul.hpp"
 
 namespace weft::detail::jit {
-
-inline constexpr std::string_view packed_product_functions = R"cuda(
-
-using T = $type;
-constexpr Index size_m = $m, size_n = $n, size_k = $k, blocks = $blocks;
-constexpr int warps = $warps, fragments = $fragments, bands = $bands, depth = $depth;
-constexpr int run = 16 * per_byte, runs = 4, scales_in_run = run > block_size ? run / block_size : 1;
-using TileWalk = TileScheduler<Problem, 8 * bands, 16 * fragments>;
-using Tile = TileWalk::Tile;
-
-// A thread's share of one step along k.
-struct Share {
-  Packed<Byte, 16, 16> bytes[2 * fragments];
-  Scale scales[2 * fragments][scales_in_run];
-  Packed<T, 8, 16> x[bands][run / 8];
-};
-
-DEVICE Index own_k(Index step) { return (step * runs + thread_index() % runs) * run; }
-
-// Past the end a thread repeats the last row or column, whose sums are dropped.
-DEVICE Index own_line(Index first, int eighth, Index end) {
-  return minimum<Index>(first + eighth * 8 + thread_index() % 32 / runs, end - 1);
-}
-
-DEVICE const Byte* bytes_at(const Arguments& at, Index batch, Index n, Index k) {
-  const Index byte = k / per_byte;
-  return &$bytes;
-}
-
-DEVICE void fetch(Share& share, const Arguments& at, const Tile& tile, Index step) {
-  if (step * runs * run >= tile.end_k) return;
-  if (size_k % (runs * run) != 0 && own_k(step) >= size_k) {
-    share = {};
-    return;
-  }
-  EACH(column, 2 * fragments) {
-    const Index batch = tile.batch, n = own_line(tile.first_n, column, size_n);
-    load<bypass_l1, false>(share.bytes[column], bytes_at(at, batch, n, own_k(step)), 16);
-    EACH(each, scales_in_run) {
-      const Index place = own_k(step) / block_size + each;
-      share.scales[column][each] = $scale;
-    }
-  }
-  EACH(band, bands) EACH(octet, run / 8) {
-    const Index m = own_line(tile.first_m, band, tile.end_m), k = own_k(step) + 8 * octet;
-    load<normal, false>(share.x[band][octet], &$x, 8);
-  }
-}
-
-// Each mma takes the pairs (i, i + 4) and (i + 1, i + 5) from each thread's run.
-DEVICE void multiply(f32 (&sums)[bands][fragments][4], const Share& share) {
-  EACH(part, run / 4) {
-    const int octet = part / 2, i = 8 * octet + part % 2 * 2;
-    u32 b[bands][2];
-    EACH(band, bands) EACH(j, 2) b[band][j] = same_halves(share.x[band][octet].words[part % 2], share.x[band][octet].words[part % 2 + 2], j);
-    EACH(fragment, fragments) {
-      u32 a[4];
-      EACH(j, 4) {
-        const int column = 2 * fragment + j % 2;
-        a[j] = scaled_pair<T>(share.bytes[column], i + j / 2, share.scales[column][i * scales_in_run / run]);
-      }
-      EACH(band, bands) mma_m16n8k16<same<T, bf16>>(sums[band][fragment], a, b[band]);
-    }
-  }
-}
-)cuda";
-
-/// While the kernel before still runs. Where a group's tiles lie is not known yet.
-inline constexpr std::string_view packed_product_prefetch = R"cuda(
-if (Tile first; !TileWalk::groups_rows && TileWalk().find(at, block, first)) {
-  EACH(slot, depth) EACH(column, 2 * fragments) {
-    const Index k = own_k(slot * warps + thread / 32);
-    if (k < size_k) prefetch(bytes_at(at, 0, own_line(first.first_n, column, size_n), k));
-  }
-}
-)cuda";
-
-inline constexpr std::string_view packed_product_kernel = R"cuda(
-constexpr u32 height = TileWalk::height, across = TileWalk::width;
-SHARED f32 by_warp[warps][height][across + 4];
-const u32 warp = shuffle_uniform(thread / 32);
-TileWalk walk;
-Tile tile;
-for (Index number = block; walk.find(at, number, tile); number += blocks) {
-  Share shares[depth];
-  f32 sums[bands][fragments][4] = {};
-  EACH(slot, depth) fetch(shares[slot], at, tile, slot * warps + warp);
-#pragma unroll 1
-  for (Index first = warp; first * runs * run < tile.end_k; first += depth * warps) EACH(slot, depth) {
-    const Index step = first + slot * warps;
-    if (step * runs * run < tile.end_k) multiply(sums, shares[slot]);
-    fetch(shares[slot], at, tile, step + depth * warps);
-  }
-
-  if (number != block) barrier();  // the last tile's sums have been read
-  EACH(band, bands) EACH(fragment, fragments) EACH(i, 4) {
-    by_warp[warp][band * 8 + thread % 4 * 2 + i % 2][fragment * 16 + i / 2 * 8 + thread % 32 / 4] = sums[band][fragment][i];
-  }
-  barrier();
-#pragma unroll 1
-  for (u32 cell = thread; cell < height * across; cell += threads) {
-    constexpr int width = 1, lanes = 1;
-    const Index m = tile.first_m + cell / across, n = tile.first_n + cell % across;
-    if (m >= tile.end_m || n >= size_n) continue;
-    Lanes<f32, 1> r$id = {};
-    EACH(each, warps) r$id[0] += by_warp[each][cell / across][cell % across];
-    $epilogue
-  }
-}
-)cuda";
 
 /// A block makes tiles of 8 * `bands` rows by 16 * `fragments` columns. A thread has `depth` steps in flight.
 struct PackedShape {
@@ -141,7 +26,7 @@ struct PackedShape {
   int width() const { return 16 * fragments; }
   int shared_bytes() const { return warps * height() * (width() + 4) * 4; }
 
-  /// As many as leave each thread the registers for its shares and its sums.
+  /// As many as leave each thread the registers for its steps in flight and its sums.
   int resident_warps() const { return depth * (10 * fragments + 16 * bands) + 4 * fragments * bands <= 96 ? 16 : 8; }
 
   std::string label() const {
@@ -169,28 +54,28 @@ inline Program packed_program(const Dataflow& flow, const PackedShape& shape, in
   const std::int64_t residents = multiprocessors * shape.resident_warps() / shape.warps;
   const std::int64_t tiles = most_tiles(product, shape.height(), shape.width());
   const std::int64_t blocks = product.grouping == Product::ungrouped ? tiles : std::min(tiles, residents);
+  Space bytes = matrix_space(flow[data].dims, "n", "byte");
+  bytes.width = widest_access;
+  const ValueId y = node.outputs[0];
 
-  Program program = start_program(flow, {"gemm/scheduler.cuh", "ptx/mma.cuh"});
+  Program program = start_program(flow, {"gemm/weight_only.cuh"});
+  program.define(Struct("Config")
+                     .constant("blocks", blocks)
+                     .constant("warps", shape.warps)
+                     .constant("bands", shape.bands)
+                     .constant("fragments", shape.fragments)
+                     .constant("depth", shape.depth)
+                     .constant("BlockFormat", "format", text("BlockFormat::", weight.format))
+                     .constant("block_size", weight.block_size(flow[data], flow[scales])));
   program.define(problem_struct(product, product.m));
-  program.source += block_codes(weight.format, weight.block_size(flow[data], flow[scales]), flow[scales].type);
-  program.source += fill(packed_product_functions,
-                         {{"type", flow[x].type},
-                          {"m", product.m},
-                          {"n", product.n},
-                          {"k", product.k},
-                          {"blocks", blocks},
-                          {"warps", shape.warps},
-                          {"fragments", shape.fragments},
-                          {"bands", shape.bands},
-                          {"depth", shape.depth},
-                          {"bytes", element_of(flow, data, matrix_space(flow[data].dims, "n", "byte"))},
-                          {"scale", element_of(flow, scales, matrix_space(flow[scales].dims, "n", "place"))},
-                          {"x", element_of(flow, x, row_space(flow[x].dims, "k"))}});
-  const Body results(flow, row_space(flow[node.outputs[0]].dims, "n"));
-  program.add_stage(
-      {"weft_packed_product", blocks, 32 * shape.warps, 32 * shape.resident_warps()},
-      fill(packed_product_kernel, {{"id", node.outputs[0]}, {"epilogue", results.evaluate(flow.outputs())}}),
-      packed_product_prefetch);
+  program.define(operand_struct("X", flow, x, row_space(flow[x].dims, "k", max_width), {"m", "k"}));
+  program.define(operand_struct("Data", flow, data, bytes, {"batch", "n", "byte"}, Caching::bypass_l1));
+  program.define(
+      operand_struct("Scales", flow, scales, matrix_space(flow[scales].dims, "n", "block"), {"batch", "n", "block"}));
+  program.define(functor_struct("Epilogue", flow,
+                                {.space = row_space(flow[y].dims, "n"), .given = {y}, .stored = flow.outputs()}));
+  program.add_kernel({"weft_packed_product", blocks, 32 * shape.warps, 32 * shape.resident_warps()},
+                     "weight_only_gemm<Config, Problem, X, Data, Scales, Epilogue>");
   return program;
 }
 

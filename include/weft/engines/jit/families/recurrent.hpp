@@ -1,4 +1,5 @@
 // One layer of an LSTM, a GRU or a plain RNN, with every option and in every type.
+// The kernels are in device/recurrent.
 #pragma once
 
 #include <algorithm>
@@ -8,7 +9,6 @@
 #include <vector>
 
 #include "weft/engines/jit/codegen/program.hpp"
-#include "weft/engines/jit/families/recurrent_kernel.hpp"
 #include "weft/engines/jit/families/recurrent_shape.hpp"
 #include "weft/ops/recurrent_packed.hpp"
 
@@ -21,30 +21,22 @@ class RecurrenceWriter {
       : flow_(flow), node_(flow.step().ir.nodes.front()), shape_(shape) {}
 
   Program program() const {
-    constexpr std::int64_t counter_bytes = 128;  // a cache line of its own
     constexpr int start_threads = 256;
-    const std::int64_t carried_bytes = shape_.rows * shape_.hidden * element_bytes(shape_.compute);
-    const std::int64_t group_bytes = round_up(counter_bytes + 2 * shape_.state_bytes() + carried_bytes, counter_bytes);
-    const Function sigmoid{PointwiseMode::sigmoid, shape_.compute, is_half(shape_.element)};
-
-    Program program = start_program(flow_, {"ptx/grid_barrier.cuh", "ptx/mma.cuh"});
-    program.source += sigmoid.definition() + declarations() + accessors();
-    program.source += fill(recurrent_walk, {{"groups", shape_.groups()},
-                                            {"group_bytes", group_bytes},
-                                            {"counter_bytes", counter_bytes},
-                                            {"is_reverse", shape_.form.runs_backwards(0)},
-                                            {"sigmoid", sigmoid.name()}});
-    program.workspace_bytes = shape_.groups() * group_bytes;
+    Program program = start_program(flow_, {"recurrent/persistent.cuh"});
+    program.source += sigmoid().definition();
+    program.define(config());
+    program.define(operands());
+    program.workspace_bytes = shape_.groups() * group_bytes();
     const std::int64_t elements = shape_.groups() * shape_.state_bytes() / element_bytes(shape_.element);
-    program.add_stage({"weft_recurrence_start", ceil_div(elements, start_threads), start_threads},
-                      "start(at, u64(block) * threads + thread);");
+    program.add_kernel({"weft_recurrence_start", ceil_div(elements, start_threads), start_threads},
+                       text("initialize_rnn<Config, Operands, ", start_threads, '>'));
     if (steps() == 0) return program;
-    program.add_stage({.name = "weft_recurrence",
-                       .blocks = shape_.groups() * shape_.peers,
-                       .threads = shape_.threads(),
-                       .resident_threads = shape_.threads(),
-                       .is_cooperative = shape_.peers > 1},
-                      "walk(at, block);");
+    program.add_kernel({.name = "weft_recurrence",
+                        .blocks = shape_.groups() * shape_.peers,
+                        .threads = shape_.threads(),
+                        .resident_threads = shape_.threads(),
+                        .is_cooperative = shape_.peers > 1},
+                       "persistent_rnn<Config, Operands>");
     return program;
   }
 
@@ -52,63 +44,80 @@ class RecurrenceWriter {
   using Op = Recurrence;
   using Indices = std::vector<std::string_view>;
 
-  std::int64_t steps() const { return flow_[node_.inputs[Op::sums]].dim(0); }
+  static constexpr int counter_bytes = 128;  // a cache line of its own
 
-  std::string declarations() const {
-    return fill(recurrent_declarations, {{"compute", shape_.compute},
-                                         {"element", shape_.element},
-                                         {"cell", shape_.form.cell},
-                                         {"has_tensor_cores", shape_.has_tensor_cores},
-                                         {"is_resident", shape_.is_resident()},
-                                         {"steps", steps()},
-                                         {"batch", shape_.batch},
-                                         {"hidden", shape_.hidden},
-                                         {"tiles", shape_.tiles()},
-                                         {"peers", shape_.peers},
-                                         {"passes", shape_.passes()},
-                                         {"gates", shape_.form.gates()},
-                                         {"rows", shape_.rows},
-                                         {"teams", shape_.teams},
-                                         {"splits", shape_.splits},
-                                         {"share", shape_.share()},
-                                         {"depth", shape_.depth()}});
+  std::int64_t steps() const { return flow_[node_.inputs[Op::sums]].dim(0); }
+  Function sigmoid() const { return {PointwiseMode::sigmoid, shape_.compute, is_half(shape_.element)}; }
+
+  /// Of the workspace, as `RecurrentGroup` lays it out.
+  std::int64_t group_bytes() const {
+    const std::int64_t carried_bytes = shape_.rows * shape_.hidden * element_bytes(shape_.compute);
+    return round_up(counter_bytes + 2 * shape_.state_bytes() + carried_bytes, counter_bytes);
   }
 
-  std::string accessors() const {
-    constexpr std::string_view skeleton = R"cuda(
+  Struct config() const {
+    return Struct("Config")
+        .type("T", shape_.compute)
+        .type("Element", shape_.element)
+        .constant("RecurrentCell", "cell", text("RecurrentCell::", shape_.form.cell))
+        .constant("gates", shape_.form.gates())
+        .constant("is_reverse", shape_.form.runs_backwards(0))
+        .constant("steps", steps())
+        .constant("batch", shape_.batch)
+        .constant("hidden", shape_.hidden)
+        .constant("rows", shape_.rows)
+        .constant("tiles", shape_.tiles())
+        .constant("groups", shape_.groups())
+        .constant("peers", shape_.peers)
+        .constant("passes", shape_.passes())
+        .constant("teams", shape_.teams)
+        .constant("splits", shape_.splits)
+        .constant("share", static_cast<int>(shape_.share()))
+        .constant("depth", static_cast<int>(shape_.depth()))
+        .constant("has_tensor_cores", shape_.has_tensor_cores)
+        .constant("is_resident", shape_.is_resident())
+        .constant("counter_bytes", counter_bytes)
+        .constant("u64", "group_bytes", text(group_bytes()))
+        .function("T sigmoid(T x)", text("return ", sigmoid().name(), "(x);"));
+  }
 
-DEVICE Element input_sum(const Arguments& at, int way, Index step, Index sequence, Index row) { return $sum; }
-DEVICE Vector weight_vector(const Arguments& at, int way, Index row, Index column) { return $weights; }
-DEVICE T hidden_bias(const Arguments& at, int way, Index row) { return $bias; }
-DEVICE T initial_hidden(const Arguments& at, int way, Index sequence, Index unit) { return $hidden; }
-DEVICE T initial_cell(const Arguments& at, int way, Index sequence, Index unit) { return $cell; }
-DEVICE i64 length_of(const Arguments& at, Index sequence) { return $length; }
-DEVICE void set_result(const Arguments& at, Index step, Index sequence, Index unit, T value) { $set_result }
-DEVICE void set_final_hidden(const Arguments& at, int way, Index sequence, Index unit, T value) { $set_hidden }
-DEVICE void set_final_cell(const Arguments& at, int way, Index sequence, Index unit, T value) { $set_cell }
-)cuda";
-    const Indices state = {"way", "sequence", "unit"};
+  Struct operands() const {
+    const auto sum = [&](ValueId id) { return element(id, {"step", "sequence", "row"}); };
+    const auto weights = [&](ValueId id) { return weight_vector(id); };
+    const auto bias = [&](ValueId id) { return read(id, {"row"}); };
+    const auto returning = [](const std::string& expression) { return text("return ", expression, ';'); };
+    const Indices state = {"direction", "sequence", "unit"};
     const ValueId lengths = node_.inputs[Op::seq_len];
-    return fill(skeleton, {{"sum", by_way(Op::sums,
-                                          [&](ValueId id) {
-                                            return element(id, {"step", "sequence", "row"});
-                                          })},
-                           {"weights", by_way(Op::weight, [&](ValueId id) { return weight_vector(id); })},
-                           {"bias", by_way(Op::bias, [&](ValueId id) { return read(id, {"row"}); })},
-                           {"hidden", read(node_.inputs[Op::initial_hidden], state)},
-                           {"cell", read(node_.inputs[Op::initial_cell], state)},
-                           {"length", lengths != none ? element(lengths, {"sequence"}) : "steps"},
-                           {"set_result", write(node_.outputs[Op::y], {"step", "sequence", "unit"})},
-                           {"set_hidden", write(node_.outputs[Op::final_hidden], state)},
-                           {"set_cell", write(node_.outputs[Op::final_cell], state)}});
+    return Struct("Operands")
+        .type("T", shape_.compute)
+        .type("Chunk", "RecurrentChunk<Config>")
+        .function(
+            "Config::Element input_sum(const Arguments& at, int direction, Index step, Index sequence, Index row)",
+            returning(by_direction(Op::sums, sum)))
+        .function("Chunk::Vector weight_vector(const Arguments& at, int direction, Index row, Index column)",
+                  returning(by_direction(Op::weight, weights)))
+        .function("T hidden_bias(const Arguments& at, int direction, Index row)",
+                  returning(by_direction(Op::bias, bias)))
+        .function("T initial_hidden(const Arguments& at, int direction, Index sequence, Index unit)",
+                  returning(read(node_.inputs[Op::initial_hidden], state)))
+        .function("T initial_cell(const Arguments& at, int direction, Index sequence, Index unit)",
+                  returning(read(node_.inputs[Op::initial_cell], state)))
+        .function("i64 length(const Arguments& at, Index sequence)",
+                  returning(lengths != none ? element(lengths, {"sequence"}) : "Config::steps"))
+        .function("void set_result(const Arguments& at, Index step, Index sequence, Index unit, T value)",
+                  write(node_.outputs[Op::y], {"step", "sequence", "unit"}))
+        .function("void set_final_hidden(const Arguments& at, int direction, Index sequence, Index unit, T value)",
+                  write(node_.outputs[Op::final_hidden], state))
+        .function("void set_final_cell(const Arguments& at, int direction, Index sequence, Index unit, T value)",
+                  write(node_.outputs[Op::final_cell], state));
   }
 
   /// An expression that picks between the two directions' operands.
   template <class Expression>
-  std::string by_way(Op::Input port, Expression expression) const {
+  std::string by_direction(Op::Input port, Expression expression) const {
     std::string first = expression(node_.inputs[port]);
     if (shape_.form.directions() == 1) return first;
-    return text("way == 0 ? ", first, " : ", expression(node_.inputs[Op::port(1, port)]));
+    return text("direction == 0 ? ", first, " : ", expression(node_.inputs[Op::port(1, port)]));
   }
 
   /// The element at `indices`, which are those of the first axes.
@@ -137,7 +146,7 @@ DEVICE void set_final_cell(const Arguments& at, int way, Index sequence, Index u
     const Dims strides = broadcast_strides(weight, 2);
     const bool is_packed = strides[1] == 1 && strides[0] * element_bytes(weight.type) % widest_access == 0 &&
                            alignment_of(weight) >= widest_access;
-    return text("row_vector<", strides[1], ", ", is_packed, ">(&", element(id, {"row"}), ", column)");
+    return text("Chunk::read<", strides[1], ", ", is_packed, ">(&", element(id, {"row"}), ", column)");
   }
 
   const Dataflow& flow_;

@@ -13,7 +13,7 @@
 
 namespace weft::detail::jit {
 
-/// The names are those of recurrent_kernel.hpp.
+/// The names are those of device/recurrent/layer.cuh.
 struct RecurrentShape {
   static constexpr int most_warps = 8;  // then each thread may have all its 255 registers
   static constexpr int chunk_bytes = 64;

@@ -2,7 +2,7 @@
 //
 // Between launches the workspace holds sorted lists, [rows, lists, length], where both sizes are powers of two. Blocks
 // merge them a tile at a time in shared memory, until each row has one. Lists too long for that merge in the
-// workspace, a launch for each round. For k = 1 the first launch is a plain scan.
+// workspace, a launch for each round. For k = 1 the first launch is a plain scan. The kernels are in device/top_k.
 #pragma once
 
 #include <algorithm>
@@ -12,9 +12,8 @@
 #include <string_view>
 #include <utility>
 
-#include "weft/engines/jit/codegen/body.hpp"
+#include "weft/engines/jit/codegen/functor.hpp"
 #include "weft/engines/jit/codegen/program.hpp"
-#include "weft/engines/jit/families/top_k_library.hpp"
 #include "weft/ops/top_k.hpp"
 
 namespace weft::detail::jit {
@@ -40,7 +39,7 @@ class TopKWriter {
         lists_(power_of_two_from(space_.length())) {}
 
   Program write() && {
-    define_functions();
+    define_problem();
     if (op_.k == 1) add_scan();
     const std::int64_t largest_tile = (32 << 10) / entry_bytes_;
     while (lists_ > 1) {
@@ -56,79 +55,23 @@ class TopKWriter {
   }
 
  private:
-  /// Values are read again at their positions, since a key keeps neither the sign of a zero nor the bits of a NaN.
-  void define_functions() {
-    constexpr std::string_view skeleton = R"cuda(
-
-using Key = $key;
-using T = $type;
-constexpr u64 rows = $rows;
-constexpr Index columns = $columns;
-$library
-
-DEVICE Entry entry_of(T value, Index column) { return {key_of<$largest, $nan_first>(value), u32(column)}; }
-
-DEVICE T element_at(const Arguments& at, Index row, Index column) {
-  constexpr int width = 1, lanes = 1;
-  T element;
-  $read
-  return element;
-}
-
-DEVICE Entry entry_at(const Arguments& at, Index row, Index column) {
-  return column < columns ? entry_of(element_at(at, row, column), column) : Entry{0, u32(column)};
-}
-
-DEVICE void finish(const Arguments& at, Index row, Index column, Entry entry) {
-  if (column >= $k) return;
-  constexpr int width = 1, lanes = 1;
-  const Lanes<T, 1> r$values = {{element_at(at, row, entry.position)}};
-  const Lanes<i32, 1> r$indices = {{i32(entry.position)}};
-  $epilogue
-}
-)cuda";
-    const Body reader(flow_, space_);
-    const Body writer(flow_, {flow_[node_.outputs.front()].dims, space_.groups});
-    program_.source += fill(
-        skeleton, {{"key", entry_bytes_ == 8 ? "u32" : "u64"},
-                   {"type", node_.compute},
-                   {"rows", rows_},
-                   {"columns", space_.length()},
-                   {"library", top_k_library},
-                   {"largest", op_.largest},
-                   {"nan_first", op_.nan_first},
-                   {"read", reader.evaluate({}, {data_}, text("element = ", reader.read(data_, node_.compute), ';'))},
-                   {"k", op_.k},
-                   {"values", node_.outputs[TopK::values]},
-                   {"indices", node_.outputs[TopK::indices]},
-                   {"epilogue", writer.evaluate(flow_.outputs())}});
+  void define_problem() {
+    program_.define(Struct("Config")
+                        .type("T", node_.compute)
+                        .extent("rows", rows_)
+                        .extent("columns", space_.length())
+                        .constant("k", op_.k)
+                        .constant("largest", op_.largest)
+                        .constant("nan_first", op_.nan_first));
+    program_.define(functor_struct("Element", flow_, {.space = space_, .returned = {{data_, node_.compute}}}));
+    program_.define(functor_struct("Epilogue", flow_,
+                                   {.space = {flow_[node_.outputs.front()].dims, space_.groups},
+                                    .given = {node_.outputs[TopK::values], node_.outputs[TopK::indices]},
+                                    .stored = flow_.outputs()}));
   }
 
-  /// `splits` teams take turns at the chunks of a row. If rows are innermost in memory, a team is one thread.
+  /// If rows are innermost in memory, a team is one thread.
   void add_scan() {
-    constexpr std::string_view locate = R"cuda(
-const Index column = ((chunk * slots + slot) * members + member) * width;
-const int lanes = lanes_at<columns, width, u64(chunks) * slots * members * width>(column);
-)cuda";
-    constexpr std::string_view skeleton = R"cuda(
-constexpr int members = $members, slots = $slots, width = $width;
-constexpr Index chunks = $chunks, splits = $splits;
-SHARED Lanes<Entry, 1> scratch[threads / 32];
-const u32 member = thread % members;
-const u64 team = u64(block) * (threads / members) + thread / members;
-const bool exists = team < rows * splits;
-const Index row = team % rows, split = team / rows;
-Lanes<Entry, 1> best = {{{0, ~0u}}};
-for (Index chunk = split; exists && chunk < chunks; chunk += splits) {
-  $loads
-  EACH(slot, slots) {
-    $locate
-    $work
-  }
-}
-all_reduce<members, 1, first_of>(best, scratch);
-if (exists && member == 0) put(u64(row) * splits + split, best[0]);
-)cuda";
     constexpr int threads = 256;
     Space space = space_;
     space.widen_for(leader_, flow_.width_limit(streams_));
@@ -140,91 +83,62 @@ if (exists && member == 0) put(u64(row) * splits + split, best[0]);
     // A few more trips to memory take less than a second launch.
     lists_ = chunks <= 4 ? 1 : power_of_two_from(std::min(chunks, saturating_threads_ / (rows_ * members)));
 
-    Body body(flow_, space);
-    const std::string loads = body.hold(streams_, locate);
-    const std::string take = text("if (i < lanes) best[0] = first_of(best[0], entry_of(",
-                                  body.read(data_, node_.compute), ", column + i));");
-    add_stage("weft_argmax", ceil_div(rows_ * lists_ * members, threads), threads,
-              fill(skeleton, {{"members", members},
-                              {"slots", slots},
-                              {"width", space.width},
-                              {"chunks", chunks},
-                              {"splits", lists_},
-                              {"loads", loads},
-                              {"locate", locate},
-                              {"work", body.evaluate({}, {data_}, take)}}));
+    program_.include("top_k/argmax.cuh");
+    program_.define(
+        functor_struct("Elements", flow_, {.space = space, .returned = {{data_, node_.compute}}, .held = streams_}));
+    add_pass("weft_argmax", ceil_div(rows_ * lists_ * members, threads), threads, "argmax_scan",
+             next_pass().constant("members", members).constant("slots", slots).constant("splits", lists_),
+             ", Elements");
   }
 
-  /// A tile is a part of a long row, or several short rows.
   void add_tile_merges(std::int64_t largest_tile) {
-    constexpr std::string_view skeleton = R"cuda(
-constexpr u32 count = $count, kept = $kept;
-constexpr u64 row_entries = $row_entries;
-SHARED Entry tile[count];
-EACH(slot, int(count / threads)) {
-  const u64 index = u64(block) * count + slot * threads + thread;
-  tile[slot * threads + thread] = index < rows * row_entries ? $entry : Entry{};
-}
-merge_tile<threads, count, $length, $longest, $rounds>(tile);
-for (u32 place = thread; place < kept; place += threads) {
-  const u64 index = u64(block) * kept + place;
-  if (index < $results) put(index, tile[place]);
-}
-)cuda";
     const std::int64_t row_entries = lists_ * length_;
-    const std::int64_t count = std::clamp<std::int64_t>(row_entries, 128, largest_tile);
-    const std::int64_t merged = std::min(count, row_entries) / length_;  // the lists that become one
-    const std::int64_t length = std::exchange(length_, std::min(merged * length_, longest_));
-    lists_ /= merged;
-    const bool reads_data = program_.stages.empty();
-    add_stage("weft_merge_tiles", ceil_div(rows_ * row_entries, count),
-              static_cast<int>(std::min<std::int64_t>(count, 1024)),
-              fill(skeleton,
-                   {{"count", count},
-                    {"kept", count / (merged * length) * length_},
-                    {"row_entries", row_entries},
-                    {"entry", reads_data ? "entry_at(at, index / row_entries, index % row_entries)" : "lists[index]"},
-                    {"length", length},
-                    {"longest", longest_},
-                    {"rounds", std::countr_zero(static_cast<std::uint64_t>(merged))},
-                    {"results", rows_ * lists_ * length_}}));
+    const std::int64_t tile = std::clamp<std::int64_t>(row_entries, 128, largest_tile);
+    const std::int64_t merged = std::min(tile, row_entries) / length_;  // the lists that become one
+    const Struct pass = next_pass()
+                            .constant("is_first", program_.stages.empty())
+                            .constant("tile_size", tile)
+                            .constant("rounds", std::countr_zero(static_cast<std::uint64_t>(merged)))
+                            .constant("u64", "source_lists", text(lists_))
+                            .constant("source_length", length_);
+    merge(merged);
+    add_pass("weft_merge_tiles", ceil_div(rows_ * row_entries, tile),
+             static_cast<int>(std::min<std::int64_t>(tile, 1024)), "merge_tiles", pass);
   }
 
   void add_workspace_merge() {
-    constexpr std::string_view skeleton = R"cuda(
-const u64 index = u64(block) * threads + thread, dropped = ~0ull;
-const u64 target = merged_index<u64>(lists, index, lists[index], $length, $kept, dropped);
-if (target != dropped) put(target, lists[index]);
-)cuda";
     constexpr int threads = 256;  // it divides a list
     const std::int64_t blocks = rows_ * lists_ * length_ / threads;
-    const std::int64_t length = std::exchange(length_, std::min(2 * length_, longest_));
-    lists_ /= 2;
-    add_stage("weft_merge_lists", blocks, threads, fill(skeleton, {{"length", length}, {"kept", length_}}));
+    const Struct pass = next_pass().constant("source_length", length_);
+    merge(2);
+    add_pass("weft_merge_lists", blocks, threads, "merge_lists", pass);
   }
 
-  /// The statements read `lists`, and `put` the entries that `lists_` and `length_` describe by now.
-  /// Launches take turns at two areas of the workspace. None writes more than the one before.
-  void add_stage(std::string_view name, std::int64_t blocks, int threads, std::string_view statements) {
-    constexpr std::string_view skeleton = R"cuda(
-const Entry* lists = reinterpret_cast<Entry*>(at.workspace + $source);
-const auto put = [&](u64 index, Entry entry) {
-  if ($is_last) finish(at, index / $length, index % $length, entry);
-  else reinterpret_cast<Entry*>(at.workspace + $target)[index] = entry;
-};
-$statements
-)cuda";
+  /// Each `count` lists become one.
+  void merge(std::int64_t count) {
+    program_.include("top_k/merge.cuh");
+    length_ = std::min(count * length_, longest_);
+    lists_ /= count;
+  }
+
+  Struct next_pass() const { return Struct(text("Pass", program_.stages.size())); }
+
+  /// The pass makes the lists that `lists_` and `length_` describe by now. `functors` are further template arguments.
+  /// Passes take turns at two areas of the workspace. None writes more than the one before.
+  void add_pass(std::string_view name, std::int64_t blocks, int threads, std::string_view kernel, Struct pass,
+                std::string_view functors = {}) {
     const std::size_t stage = program_.stages.size();
     if (stage < 2 && lists_ > 1) {
       areas_[stage] = program_.workspace_bytes;
       program_.workspace_bytes += round_up(rows_ * lists_ * length_ * entry_bytes_, workspace_alignment);
     }
-    program_.add_stage({text(name, stage), blocks, threads, saturating_residents},
-                       fill(skeleton, {{"source", areas_[(stage + 1) % 2]},
-                                       {"target", areas_[stage % 2]},
-                                       {"is_last", lists_ == 1},
-                                       {"length", length_},
-                                       {"statements", statements}}));
+    program_.define(pass.constant("threads", threads)
+                        .constant("u64", "source", text(areas_[(stage + 1) % 2]))
+                        .constant("u64", "target", text(areas_[stage % 2]))
+                        .constant("length", length_)
+                        .constant("is_last", lists_ == 1));
+    program_.add_kernel({text(name, stage), blocks, threads, saturating_residents},
+                        text(kernel, "<TopK<Config, Element, Epilogue>, ", pass.name(), functors, '>'));
   }
 
   const Dataflow& flow_;

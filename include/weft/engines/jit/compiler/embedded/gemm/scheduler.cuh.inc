@@ -71,8 +71,9 @@ return batch_ < Problem::batches ? Index(minimum<i64>(maximum<i64>(Problem::coun
 }
 
 static DEVICE void place(Tile& tile, Index number, Index down, Index across) {
-const Index top = number / across / Band * Band, rest = number - top * across,
-tall = minimum(Index(Band), down - top);
+
+const Index top = down <= Band ? 0 : number / across / Band * Band;
+const Index rest = number - top * across, tall = minimum(Index(Band), down - top);
 tile.first_m += (top + rest % tall) * height;
 tile.first_n = rest / tall * width;
 }

@@ -1,0 +1,77 @@
+// What the passes of a top-k share. Between them the workspace holds sorted lists of entries, [rows, lists, length].
+#pragma once
+
+#include "weft/device/kernel.cuh"
+
+namespace weft::device {
+
+// An element, in a form that sorts as an integer. Key 0 at a position past the end comes after every element.
+template <class Key>
+struct alignas(2 * sizeof(Key)) SortEntry {
+  Key key;
+  u32 position;
+};
+
+template <class Key>
+DEVICE bool precedes(SortEntry<Key> a, SortEntry<Key> b) {
+  return a.key > b.key || (a.key == b.key && a.position < b.position);
+}
+
+template <class Key>
+DEVICE SortEntry<Key> shuffle_xor(SortEntry<Key> entry, int mask) {
+  return {shuffle_xor(entry.key, mask), shuffle_xor(entry.position, mask)};
+}
+
+// Config:   the compute type T, `k`, `largest`, `nan_first`, and the extents `rows` and `columns`.
+// Element:  a functor of {row, column} that returns one element.
+// Epilogue: a functor of {row, rank} that is given a value and its index.
+template <class Config, class Element, class Epilogue>
+struct TopK : Config {
+  using Index = typename Config::Index;
+  using T = typename Config::T;
+  using Key = Conditional<sizeof(T) == 4, u32, u64>;
+  using Entry = SortEntry<Key>;
+
+  static DEVICE Entry first_of(Entry a, Entry b) { return precedes(a, b) ? a : b; }
+  static DEVICE Entry entry_of(T value, Index column) { return {key_of(value), u32(column)}; }
+
+  template <class Arguments>
+  static DEVICE Entry entry_at(const Arguments& at, Index row, Index column) {
+    return column < Config::columns(at) ? entry_of(element_at(at, row, column), column) : Entry{0, u32(column)};
+  }
+
+  // A Pass has the workspace offsets `source` and `target`, the `length` of the lists that it makes, and `is_last`.
+  template <class Pass, class Arguments>
+  static DEVICE const Entry* source(const Arguments& at) {
+    return reinterpret_cast<const Entry*>(at.workspace + Pass::source);
+  }
+
+  // The last pass reads the value again, since a key keeps neither the sign of a zero nor the bits of a NaN.
+  template <class Pass, class Arguments>
+  static DEVICE void put(const Arguments& at, u64 index, Entry entry) {
+    if constexpr (Pass::is_last) {
+      const Point<Index, 2> point = {Index(index / Pass::length), Index(index % Pass::length)};
+      if (point[1] >= Config::k) return;
+      const Lanes<T, 1> value = {element_at(at, point[0], entry.position)};
+      Epilogue::apply(at, point, 1, Epilogue::load(at, point, 1), tuple_of(value, Lanes<i32, 1>{i32(entry.position)}));
+    } else {
+      reinterpret_cast<Entry*>(at.workspace + Pass::target)[index] = entry;
+    }
+  }
+
+ private:
+  static DEVICE Key key_of(T value) {
+    constexpr Key sign = Key(1) << (8 * sizeof(Key) - 1);
+    if (is_nan(value)) return Config::nan_first ? ~Key(0) : 0;
+    const Key bits = bit_cast<Key>(value == 0 ? T(0) : value);  // the two zeros are equal
+    const Key rising = is_integer<T> || bits < sign ? bits ^ sign : ~bits;
+    return Config::largest ? rising : ~rising;
+  }
+
+  template <class Arguments>
+  static DEVICE T element_at(const Arguments& at, Index row, Index column) {
+    return Element::apply(at, {row, column}, 1, Element::load(at, {row, column}, 1)).first[0];
+  }
+};
+
+}  // namespace weft::device
