@@ -10,6 +10,10 @@
 #include "weft/graph/specialize.hpp"
 #include "weft/json.hpp"
 
+WEFT_BEGIN_COLD
+#include "weft/passes/pipeline.hpp"
+WEFT_END_COLD
+
 namespace weft::python {
 namespace {
 
@@ -110,6 +114,24 @@ void bind_tensor(nb::module_& module) {
       });
 }
 
+/// The nodes that the passes hand to the planner, but for views: each op with its attributes, operands and result.
+/// It needs no GPU.
+std::vector<std::string> list_rewritten_ops(const Graph& graph) {
+  graph.validate();
+  detail::Ir ir = state_of(graph).ir();
+  detail::run_passes(ir, {});
+  std::vector<std::string> ops;
+  for (const detail::Node& node : ir.nodes) {
+    if (node.op.role() == detail::Role::view) continue;
+    std::string& line = ops.emplace_back(detail::text(node.op.name(), node.op.attributes()));
+    detail::for_each_present(node.inputs, [&](detail::ValueId id) {
+      line += detail::text(' ', ir[id].literal ? to_string(*ir[id].literal) : type_and_dims(ir[id]));
+    });
+    line += " -> " + type_and_dims(ir[node.outputs.front()]);
+  }
+  return ops;
+}
+
 }  // namespace
 
 void bind_graph(nb::module_& module) {
@@ -145,6 +167,7 @@ void bind_graph(nb::module_& module) {
       .def("outputs", [](const Graph& graph) { return ids_of(graph.outputs()); })
       .def("needed_inputs", needed_inputs)
       .def("ops", list_ops)
+      .def("rewritten_ops", list_rewritten_ops)
       .def("ranges", [](const Graph& graph) {
         nb::list ranges;
         for (const auto& [name, min, max] : graph.ranges()) ranges.append(nb::make_tuple(name, min, max));

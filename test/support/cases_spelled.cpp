@@ -241,11 +241,11 @@ void add_attentions(Spellings& all) {
   spell("soft_cap", same_plan, {f16}, [](Heads h) {
     return h.named ? h.sdpa({.soft_cap = 0.5}) : h.attend(h.g.mul(h.g.tanh(h.g.div(h.scores(), 0.5)), 0.5));
   });
-  spell("finite_bias", same_plan, {f16}, [](Heads h) {
+  spell("finite_bias", same_plan, half_and_wide, [](Heads h) {
     const Tensor bias = h.where(h.padding(), 0.0, -30.0).set_data_type(f16);
     return h.named ? h.sdpa({.bias = bias}) : h.attend(h.g.add(h.scores(), bias));
   });
-  spell("mask_with_zeros_for_nan", same_plan, {f16}, [](Heads h) {
+  spell("mask_with_zeros_for_nan", same_plan, half_and_wide, [](Heads h) {
     const Tensor mask = h.padding();
     if (h.named) return h.sdpa({.mask = mask});
     const Tensor p = h.g.softmax(h.where(mask, h.scores(), -infinity));
@@ -288,6 +288,17 @@ void add_attentions(Spellings& all) {
     const Tensor causal = h.lower(h.g.tensor("shape", {1, 1, 12, 12}));
     return h.attend(h.where(h.padding(), h.where(causal, h.scores(), -infinity), least_f32 / 2));
   });
+  spell("filled_over_a_key_of_nan", recognized, {f16}, [](Heads h) {
+    const Tensor is_seen = h.g.pointwise(cmp_neq, h.index(h.g.tensor("shape", {1, 1, 1, 12}), 3), 5);
+    h.k = h.where(h.g.reshape(is_seen, {12, 1}), h.k, std::numeric_limits<double>::quiet_NaN());
+    return h.attend(h.where(is_seen, h.scores(), least_f16));
+  });
+  spell("whose_scores_outweigh_the_causal_bias", recognized, {f32}, [](Heads h) {
+    const Tensor shape = h.g.tensor("shape", {1, 1, 12, 12});
+    const Tensor is_last = h.g.pointwise(cmp_eq, h.index(h.k, 2), 11);
+    const Tensor s = h.product(h.g.pointwise(abs, h.q), h.where(is_last, 1e6, h.k));
+    return h.attend(h.g.add(s, h.where(h.lower(shape), 0.0, least_f16)));
+  });
   spell("strictly_causal", recognized, {f16}, [](Heads h) {
     const Tensor shape = h.g.tensor("shape", {1, 1, 12, 12});
     return h.attend(h.where(h.g.pointwise(cmp_gt, h.index(shape, 2), h.index(shape, 3)), h.scores(), -infinity));
@@ -309,8 +320,10 @@ void add_attentions(Spellings& all) {
     h.g.accumulate(h.k, h.q);
     return h.attend(s);
   });
-  spell("that_is_faster_as_matmuls", left_alone, {f32},
-        [](Heads h) { return h.attend(h.g.add(h.scores(), h.g.input({12}))); });
+  spell("whose_heads_suit_no_flash_kernel", left_alone, {f16}, [](Heads h) {
+    h.v = h.g.slice(h.v, 3, 0, 12);
+    return h.attend(h.scores());
+  });
 }
 
 }  // namespace spelled

@@ -8,11 +8,11 @@ import onnx
 
 from ._errors import UnsupportedError, invalid_model
 from ._expression.emit import evaluate
+from ._expression.masks import spell_out_causal_masks
 from ._expression.value import Value, constant, in_order
 from ._functions import Attributes, decoded, default_attributes, given_attributes, standard_body
 from ._node import CONVERTERS, Node
 from ._ops.constants import stored
-from ._patterns import recognized
 from ._support import NEWEST_OPSET, domain_of, local_functions, op_name
 from ._types import Array
 
@@ -42,7 +42,9 @@ class Importer:
                 values.update(dict.fromkeys(node.output, _REFUSED))
         if reasons:
             raise UnsupportedError(*reasons)
-        return [scope.find(each.name) for each in graph.output]
+        outputs = [scope.find(each.name) for each in graph.output]
+        spell_out_causal_masks(outputs)
+        return outputs
 
     def known(self, value: Value) -> Array:
         sources = [each for each in in_order([value]) if each.op == "input"]
@@ -129,14 +131,9 @@ class _Scope:
 
 
 def _finished(result: Value, inputs: Sequence[Value | None], name: str) -> Value:
-    """A node's result with its constants folded, its patterns recognised, and the node's name on all that is new."""
+    """A node's result with its constants folded, and the node's name on all that is new."""
     if _is_worth_folding(result, inputs):
         result = constant(evaluate(result, {}))
-    better: dict[Value, Value] = {}
-    for value in in_order([result], is_new=True):
-        value.operands = tuple(better.get(each, each) for each in value.operands)
-        better[value] = recognized(value)
-    result = better.get(result, result)
     for value in in_order([result], is_new=True):
         value.origin = name
     return result

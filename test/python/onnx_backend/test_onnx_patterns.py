@@ -1,7 +1,6 @@
-"""Ops that exporters take apart must reach Weft whole, and look-alikes must not."""
+"""Ops that exporters take apart must reach the planner whole, and look-alikes must not."""
 
 import io
-import json
 import warnings
 
 import numpy as np
@@ -12,7 +11,6 @@ from onnx.reference import ReferenceEvaluator
 
 import weft.onnx
 
-VIEWS = {"reshape", "slice", "transpose"}
 RNG = np.random.default_rng(0)
 INPUTS = {name: RNG.standard_normal((2, 4, 6, 8), np.float32) for name in ("x", "k", "v")}
 INPUTS |= {"bias": RNG.standard_normal((2, 1, 1, 6), np.float32), "mask": np.arange(6) < 4}
@@ -36,19 +34,40 @@ CONSTANTS = {
 }
 
 
-def nodes_of(graph):
-    return [node for node in json.loads(graph.to_json())["nodes"] if "op" in node]
+def rewritten(prepared):
+    """Each op that the passes leave, as the words of its description. The first is its name."""
+    return [line.split() for line in prepared.graph()._graph.rewritten_ops()]
 
 
-def imported(body):
-    """The nodes of Weft's graph, which is checked against ONNX's reference evaluator."""
-    ports = ", ".join(f"{'bool' if x.dtype == bool else 'float'}{list(x.shape)} {name}" for name, x in INPUTS.items())
-    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 18]> g ({ports}) => (float y) {{ {body} }}')
-    model.graph.initializer.extend(numpy_helper.from_array(np.asarray(x), name) for name, x in CONSTANTS.items())
+def typed(arrays, dtype):
+    least = {np.finfo(np.float32).min: np.finfo(dtype).min}
+    convert = np.vectorize(lambda number: least.get(number, number), [dtype])
+    return {name: convert(x) if x.dtype == np.float32 else x for name, x in arrays.items()}
+
+
+def imported(body, dtype=np.float32):
+    """The rewritten ops of a model, whose graph is checked against ONNX's reference evaluator."""
+    inputs, real = typed(INPUTS, dtype), "float" if dtype == np.float32 else "float16"
+    ports = ", ".join(f"{'bool' if x.dtype == bool else real}{list(x.shape)} {name}" for name, x in inputs.items())
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 18]> g ({ports}) => ({real} y) {{ {body} }}')
+    constants = typed(CONSTANTS, dtype)
+    model.graph.initializer.extend(numpy_helper.from_array(np.asarray(x), name) for name, x in constants.items())
     prepared = weft.onnx.prepare(model)
-    expected = ReferenceEvaluator(model).run(None, INPUTS)[0]
-    np.testing.assert_allclose(prepared.run(INPUTS)[0], expected, rtol=1e-4, atol=1e-5, strict=True)
-    return [node for node in nodes_of(prepared.graph()) if node["op"] not in VIEWS]
+    if dtype == np.float32:
+        expected = ReferenceEvaluator(model).run(None, inputs)[0]
+        np.testing.assert_allclose(prepared.run(inputs)[0], expected, rtol=1e-4, atol=1e-5, strict=True)
+    return rewritten(prepared)
+
+
+def ops_of(body):
+    """The ops in f16. In f32, where the answer is checked, the same attentions are fused."""
+    ops = imported(body, np.float16)
+    assert names(ops).count("sdpa") == names(imported(body)).count("sdpa")
+    return ops
+
+
+def names(ops):
+    return [words[0] for words in ops]
 
 
 ERF = "a = Div (x, root2) b = Erf (a) gate = Add (b, one) "
@@ -71,8 +90,6 @@ ATTEND = " p = Softmax (z) y = MatMul (p, v)"
         ("rmsnorm", "d = Identity (x) " + ROOT + "r = Reciprocal (root) n = Mul (x, r) y = Mul (gain, n)"),
         ("rmsnorm", "d = Identity (x) " + ROOT + "r = Div (one, root) y = Mul (x, r)"),
         ("sdpa", SCORES + "z = Div (s, three)" + ATTEND),
-        ("sdpa", SCORES + "a = Mul (s, half) z = Add (bias, a)" + ATTEND),
-        ("sdpa", SCORES + "z = Where (mask, s, hidden)" + ATTEND),
         (
             "sdpa",
             "a = Mul (k, half) t = Transpose <perm = [0, 1, 3, 2]> (a) q = Mul (x, c1) z = MatMul (q, t)" + ATTEND,
@@ -81,13 +98,31 @@ ATTEND = " p = Softmax (z) y = MatMul (p, v)"
     ],
 )
 def test_is_one_op(op, body):
-    assert [node["op"] for node in imported(body)] == [op]
+    assert names(ops_of(body)) == [op]
+    assert names(imported(body)) == [op]
 
 
-@pytest.mark.parametrize("masking", ["z = Where (lower, s, least)", "b = Where (lower, zero, hidden) z = Add (s, b)"])
+@pytest.mark.parametrize(
+    "masking", ["a = Mul (s, half) z = Add (bias, a)", "z = Where (mask, s, hidden)", "z = Where (mask, s, least)"]
+)
+def test_masked_attention_is_fused(masking):
+    found = names(ops_of(SCORES + masking + ATTEND))
+    assert found[-1] == "sdpa"
+    assert not {"matmul", "softmax"} & set(found)
+
+
+@pytest.mark.parametrize(
+    "masking",
+    [
+        "z = Where (lower, s, least)",
+        "b = Where (lower, zero, hidden) z = Add (s, b)",
+        "b = Where (lower, zero, least) z = Add (b, s)",
+        "upper = Not (lower) z = Where (upper, hidden, s)",
+    ],
+)
 def test_a_constant_causal_mask_becomes_the_option(masking):
-    (node,) = imported(SCORES + masking + ATTEND)
-    assert not {"bias", "mask"} & set(node["operands"])
+    ((op, bound, *_),) = ops_of(SCORES + masking + ATTEND)
+    assert (op, bound) == ("sdpa", "right=0")
 
 
 @pytest.mark.filterwarnings("ignore:overflow")
@@ -101,14 +136,14 @@ def test_a_constant_causal_mask_becomes_the_option(masking):
     ],
 )
 def test_a_padding_token_on_the_left_sees_the_keys_that_a_finite_number_hides(masking):
-    assert "sdpa" in [node["op"] for node in imported(SCORES + masking + ATTEND)]
+    assert "sdpa" in names(ops_of(SCORES + masking + ATTEND))
 
 
 @pytest.mark.parametrize(("source", "axes", "sums"), [("x", "last", 2), ("k", "last", 1), ("x", "second", 1)])
 def test_only_a_log_softmax_counts_its_maxima_apart(source, axes, sums):
     shift = f"m = ReduceMax ({source}, {axes}) s = Sub (x, m) "
     nodes = imported(shift + "e = Exp (s) t = ReduceSum (e, last) l = Log (t) y = Sub (s, l)")
-    assert [node["op"] for node in nodes].count("reduce") == 1 + sums
+    assert names(nodes).count("reduce") == 1 + sums
 
 
 def test_repeated_heads_are_grouped():
@@ -116,7 +151,7 @@ def test_repeated_heads_are_grouped():
         "a = Slice (k, start, second, heads) b = Unsqueeze (a, second) c = Expand (b, copies) r = Reshape (c, whole)"
     )
     body = repeat + " t = Transpose <perm = [0, 1, 3, 2]> (r) z = MatMul (x, t) p = Softmax (z) y = MatMul (p, r)"
-    assert [node["op"] for node in imported(body)] == ["sdpa"]
+    assert names(ops_of(body)) == ["sdpa"]
 
 
 @pytest.mark.parametrize(
@@ -131,11 +166,10 @@ def test_repeated_heads_are_grouped():
         ("sdpa", SCORES + "p = Softmax <axis = 2> (s) y = MatMul (p, v)"),
         ("sdpa", SCORES + "a = Add (s, bias) z = Mul (a, half)" + ATTEND),
         ("sdpa", SCORES + "z = Where (mask, s, zero)" + ATTEND),
-        ("sdpa", SCORES + "z = Where (mask, s, least)" + ATTEND),
     ],
 )
 def test_a_look_alike_is_left_as_it_is(op, body):
-    assert op not in [node["op"] for node in imported(body)]
+    assert op not in names(ops_of(body))
 
 
 @pytest.mark.parametrize(("dynamo", "opset"), [(True, 18), (False, 14), (False, 20)])
@@ -157,7 +191,8 @@ def test_pytorchs_transformer_layer_is_a_few_fused_ops(dynamo, opset):
     model = weft.onnx.prepare(program.model_proto if dynamo else onnx.load_from_string(file.getvalue()))
     torch.testing.assert_close(model.run([x])[0], layer(x), rtol=1e-4, atol=1e-4)
 
-    linear, ops = ["matmul", "add"], [node["op"] for node in nodes_of(model.graph())]
+    linear = ["matmul", "add"]
     attention, mlp = ["layernorm", *linear, "sdpa", *linear, "add"], ["layernorm", *linear, "gelu", *linear, "add"]
-    assert [op for op in ops if op not in VIEWS] == attention + mlp
+    assert names(rewritten(model)) == attention + mlp
+    ops = [op for op, *_ in model.graph()._graph.ops()]
     assert "transpose" not in ops[: ops.index("add")], "batch and length are swapped before the projection"

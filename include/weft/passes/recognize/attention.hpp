@@ -36,7 +36,7 @@ struct AttentionRule final : Rule {
     const Dims& dims = m.value(softmax).dims;
     const DataType type = e[e.input(1)].type;
     if (!has_weights_of(m, type) || e[e.input(0)].type != type || e[e.input(0)].dims != dims) return false;
-    const std::optional<Scores> scores = scores_of(m, m[logits], dims);
+    const std::optional<Scores> scores = scores_of(m, m[logits], dims, type);
     if (!scores || scores->soft_cap < 0 || batch_dims(e[e.output()].dims) != batch_dims(dims)) return false;
     for (const ScoreTerm& term : scores->terms) {
       if (!term.is_sum && scores->terms.size() > 1) return false;
@@ -65,7 +65,7 @@ struct AttentionRule final : Rule {
     inputs[Attention::v] = emit_factor(m, e, v);
     inputs[Attention::bias] = masking.bias;
     inputs[Attention::mask] = masking.mask;
-    if (!fold_batches(e, inputs, dims) || !is_worthwhile(e, masking, inputs)) return false;
+    if (!fold_batches(e, inputs, dims) || !is_worthwhile(m, e, masking, inputs)) return false;
     inputs[Attention::scale] = e.literal(usual_scale(scale, e[inputs[Attention::q]].dim(-1), e.node().compute));
     emit_attention(e, masking.form, inputs, gives_nan && has_bounds);
     return true;
@@ -99,13 +99,10 @@ struct AttentionRule final : Rule {
   /// A softmax of nothing but -infinity is NaN, where attention gives 0. So such a row gets a bias of NaN, at the cost
   /// of one pass over the bias, which all layers share.
   static void poison_hidden_rows(Emitter& e, Masking& masking, DataType type) {
-    using enum PointwiseMode;
     ValueId& bias = masking.bias;
     if (masking.mask != none) bias = emit_filled(e, bias, {none, masking.mask, true, minus_infinity}, type);
     masking.mask = none;
-    const ValueId highest = e[bias].rank() > 0 ? e.add(Reduce{ReductionMode::max, {-1}}, {bias}) : bias;
-    const ValueId is_hidden = emit(e, cmp_eq, {highest, e.literal(minus_infinity)});
-    bias = emit_filled(e, bias, {none, is_hidden, false, not_a_number}, type);
+    bias = emit_refilled_rows(e, bias, not_a_number, type);
   }
 
   /// Gives the operands rank 4, if their batches broadcast as attention's do. Scores of rank 5 are
@@ -130,9 +127,9 @@ struct AttentionRule final : Rule {
     return true;
   }
 
-  /// Only flash kernels beat two matmuls. The others are worth their time where the scores would fill much memory.
-  /// Below that, engines expand a plain attention of wide floats again.
-  static bool is_worthwhile(Emitter& e, const Masking& masking, const std::vector<ValueId>& inputs) {
+  /// False where the matmuls would run on tensor cores and the attention would not, unless the scores would fill much
+  /// memory. Engines expand a plain attention of wide floats again.
+  static bool is_worthwhile(const Matcher& m, Emitter& e, const Masking& masking, const std::vector<ValueId>& inputs) {
     constexpr std::int64_t affordable_score_bytes = 64 << 20;
     const auto suits_flash = [&](int port) {
       const std::int64_t head = e[inputs[port]].dim(-1);
@@ -142,6 +139,7 @@ struct AttentionRule final : Rule {
     const DataType compute = e.node().compute;
     if (e[e.input(0)].elements() >= affordable_score_bytes / element_bytes(compute)) return true;
     if (is_half(e[e.input(1)].type)) return compute == f32 && suits_flash(Attention::k) && suits_flash(Attention::v);
+    if (!m.ir().allows_tf32) return true;
     const Attention& form = masking.form;
     return masking.bias == none && masking.mask == none && form.soft_cap == 0 && !form.bottom_right && !form.left &&
            form.right.value_or(0) == 0;

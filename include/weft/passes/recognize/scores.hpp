@@ -9,6 +9,7 @@
 
 #include "weft/core/element.hpp"
 #include "weft/ops/matmul.hpp"
+#include "weft/ops/reduction.hpp"
 #include "weft/passes/recognize/band.hpp"
 
 namespace weft::detail {
@@ -29,8 +30,14 @@ struct ScoreTerm {
   double filler = 0;   ///< Elsewhere: added to the score if there is a `bias`, and else in its place.
   bool is_sum = true;  ///< False if the filler takes the score's place, and their sum would not round to it.
 
-  /// Whether the filler leaves its key no weight beside a key that stays. Models use the least f16, or less, for that.
-  bool hides() const { return mask != none && filler <= -65504; }
+  /// Whether the filler leaves its key no weight beside a key that stays. Only a score of its own magnitude could
+  /// outweigh it, and the rounding of such a score to the `data`'s type would already decide the softmax.
+  bool hides(DataType data) const { return mask != none && filler <= -65504 && absorbs_scores(data); }
+
+  bool absorbs_scores(DataType type) const {
+    constexpr double usual_score = 8;
+    return rounded_to(type, filler + usual_score) == rounded_to(type, filler);
+  }
 };
 
 struct Scores {
@@ -63,8 +70,8 @@ inline ScoreTerm additive_term(Matcher& m, ValueId bias) {
   return term;
 }
 
-/// `id` as scores that have these `dims` all the way from their product.
-inline std::optional<Scores> scores_of(Matcher& m, ValueId id, const Dims& dims, int depth = 8) {
+/// `id` as scores that have these `dims` all the way from their product, whose factors are of the type `data`.
+inline std::optional<Scores> scores_of(Matcher& m, ValueId id, const Dims& dims, DataType data, int depth = 8) {
   using enum PointwiseMode;
   id = m.uncast(id);
   const Node* node = depth > 0 && m.ir()[id].dims == dims ? m.inner(id) : nullptr;
@@ -74,24 +81,23 @@ inline std::optional<Scores> scores_of(Matcher& m, ValueId id, const Dims& dims,
   if (node->op.as<Matmul>() != nullptr) {
     found = Scores{id};
   } else if (const std::optional<Multiple> source = m.scaling(id)) {
-    found = scores_of(m, source->id, dims, depth - 1);
+    found = scores_of(m, source->id, dims, data, depth - 1);
     if (!found || !found->terms.empty()) return std::nullopt;
     found->scale *= source->factor;
     found->soft_cap *= source->factor;
   } else if (mode_of(*node) == tanh) {
-    found = scores_of(m, node->inputs[0], dims, depth - 1);
+    found = scores_of(m, node->inputs[0], dims, data, depth - 1);
     if (!found || !found->terms.empty() || found->soft_cap != 0) return std::nullopt;
     found->soft_cap = 1;
   } else if (mode_of(*node) == add) {
     for (int port = 0; port < 2 && !found; ++port) {
       const Value& bias = m.ir()[node->inputs[1 - port]];
-      if (!bias.literal && is_wide_float(bias.type)) found = scores_of(m, node->inputs[port], dims, depth - 1);
+      if (!bias.literal && is_wide_float(bias.type)) found = scores_of(m, node->inputs[port], dims, data, depth - 1);
       if (found) found->terms.push_back(additive_term(m, node->inputs[1 - port]));
     }
-  } else if (std::optional<ScoreTerm> term = selection_of(m.ir(), id, *node, kept); term && term->hides()) {
-    constexpr double usual_score = 8;
-    term->is_sum = rounded_to(m.ir()[id].type, term->filler + usual_score) == rounded_to(m.ir()[id].type, term->filler);
-    found = scores_of(m, kept, dims, depth - 1);
+  } else if (std::optional<ScoreTerm> term = selection_of(m.ir(), id, *node, kept); term && term->hides(data)) {
+    term->is_sum = term->absorbs_scores(m.ir()[id].type);
+    found = scores_of(m, kept, dims, data, depth - 1);
     if (found) found->terms.push_back(*term);
   }
   if (found) found->path.push_back(id);
@@ -118,6 +124,13 @@ inline ValueId emit_filled(Emitter& e, ValueId bias, const ScoreTerm& term, Data
   return result;
 }
 
+/// `bias`, with `filler` all along each row that holds nothing but -infinity.
+inline ValueId emit_refilled_rows(Emitter& e, ValueId bias, double filler, DataType data) {
+  const ValueId highest = e[bias].rank() > 0 ? e.add(Reduce{ReductionMode::max, {-1}}, {bias}) : bias;
+  const ValueId is_hidden = emit(e, PointwiseMode::cmp_eq, {highest, e.literal(minus_infinity)});
+  return emit_filled(e, bias, {none, is_hidden, false, filler}, data);
+}
+
 inline ValueId emit_sum(Emitter& e, ValueId a, ValueId b) {
   if (a == none) return b;
   const ValueId sum = e.declare(promote(e[a].type, e[b].type), broadcast(e[a].dims, e[b].dims).value_or(Dims{}));
@@ -137,7 +150,7 @@ inline Masking emit_masking(Matcher& m, Emitter& e, const std::vector<ScoreTerm>
   int finite_fillers = 0;
   for (ScoreTerm term : terms) {
     const bool is_mask = term.filler == minus_infinity && !reveals;
-    if (is_mask || (is_alone && term.hides())) {
+    if (is_mask || (is_alone && term.hides(data))) {
       const std::optional<Band> own = band_of(m, term.mask, term.keeps, dims);
       if (const auto form = own ? own->within(band).bounds(dims[rank(dims) - 2], dims.back()) : std::nullopt) {
         band = band.within(*own);
@@ -150,9 +163,13 @@ inline Masking emit_masking(Matcher& m, Emitter& e, const std::vector<ScoreTerm>
     if (is_mask) {
       const ValueId seen = term.keeps ? term.mask : emit(e, PointwiseMode::logical_not, {term.mask});
       all.mask = all.mask == none ? seen : emit(e, PointwiseMode::logical_and, {all.mask, seen});
+    } else if (term.bias == none && is_alone) {
+      // The selection drops a score even if it is NaN, and only -infinity does the same. In a row of nothing but
+      // fillers all keys weigh the same. A huge power of two sees to that in any kernel.
+      term.filler = minus_infinity;
+      const double even = e.node().compute == f64 ? -0x1p200 : -0x1p100;
+      all.bias = emit_refilled_rows(e, emit_filled(e, none, term, data), even, data);
     } else if (term.bias == none) {
-      // In a row of nothing but fillers all keys weigh the same. A huge power of two sees to that in any kernel.
-      if (is_alone) term.filler = e.node().compute == f64 ? -0x1p200 : -0x1p100;
       all.bias = emit_filled(e, all.bias, term, data);
     } else {
       const bool is_kept = !is_finite || (e[term.bias].type == data && std::isfinite(rounded_to(data, term.filler)));

@@ -1,4 +1,4 @@
-"""Weft's fused layers, which both converters and patterns build."""
+"""Weft's fused layers."""
 
 from collections.abc import Iterable
 from typing import Any

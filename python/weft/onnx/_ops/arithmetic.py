@@ -5,6 +5,7 @@ import math
 import operator
 
 from .._expression.math import clamp, equal, floor_mod, unequal, widened
+from .._expression.rows import add_before_view
 from .._expression.value import Value, cast, full, number_in, pointwise, where
 from .._expression.views import reshape
 from .._node import Node, converts
@@ -31,7 +32,6 @@ UNARY = {
     "Tanh": "tanh",
 }
 BINARY = {
-    "Add": "add",
     "And": "logical_and",
     "Div": "div",
     "Equal": "cmp_eq",
@@ -62,6 +62,11 @@ def unary(node: Node, x: Value) -> Value:
 @converts(*BINARY)
 def binary(node: Node, a: Value, b: Value) -> Value:
     return pointwise(BINARY[node.op], a, _aligned(node, a, b))
+
+
+@converts("Add")
+def add(node: Node, a: Value, b: Value) -> Value:
+    return add_before_view(a, _aligned(node, a, b))
 
 
 @converts(*VARIADIC)

@@ -5,6 +5,7 @@ import math
 import string
 
 from .._expression.math import gather, matmul, reduce
+from .._expression.rows import add_before_view, matmul_in_source_order
 from .._expression.value import Value, broadcast, cast, common_type, full, results
 from .._expression.views import reshape, take_range, transpose, transpose_matrices
 from .._node import Node, converts
@@ -15,7 +16,7 @@ Term = tuple[Value, list[str]]  # a tensor, and a label for each of its axes
 
 @converts("MatMul")
 def matmul_op(node: Node, a: Value, b: Value) -> Value:
-    return matmul(a, b)
+    return matmul_in_source_order(a, b)
 
 
 @converts("Gemm")
@@ -23,8 +24,8 @@ def gemm(node: Node, a: Value, b: Value, c: Value | None = None) -> Value:
     alpha, beta = float(node["alpha"]), float(node["beta"])
     a = transpose_matrices(a) if node["transA"] and a.rank > 1 else a
     b = transpose_matrices(b) if node["transB"] else b
-    product = matmul(a, b) * alpha
-    return product if c is None or beta == 0 else product + broadcast(c * beta, product.shape)
+    product = matmul_in_source_order(a, b) * alpha
+    return product if c is None or beta == 0 else add_before_view(product, broadcast(c * beta, product.shape))
 
 
 @converts("GroupedMatMul")

@@ -1,0 +1,53 @@
+"""Small models of the `transformers` package, as PyTorch exports them, keep their answers and get the fused ops."""
+
+import io
+import warnings
+from collections import Counter
+
+import onnx
+import pytest
+
+import weft.onnx
+
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
+
+SIZES = {"hidden_size": 32, "num_attention_heads": 4, "num_hidden_layers": 2, "intermediate_size": 48, "vocab_size": 20}
+MODELS = {
+    "bert": ({}, {"sdpa": 2, "layernorm": 5, "gelu": 2}),
+    "gpt2": ({"use_cache": False}, {"sdpa": 2, "layernorm": 5, "gelu_approx_tanh": 2}),
+    "vit": ({"image_size": 32}, {"sdpa": 2, "layernorm": 5, "gelu": 2}),
+    "llama": ({"use_cache": False, "num_key_value_heads": 2}, {"sdpa": 2, "rmsnorm": 5, "silu": 2}),
+}
+
+
+class LastHiddenState(torch.nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, x, mask=None):
+        return self.model(x, **({} if mask is None else {"attention_mask": mask})).last_hidden_state
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("attention", ["eager", "sdpa"])
+@pytest.mark.parametrize("kind", MODELS)
+def test_attention_norms_and_activations_are_fused(kind, attention, dtype):
+    options, expected = MODELS[kind]
+    dtype = getattr(torch, dtype)
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(kind, **SIZES, **options, initializer_range=0.2)
+    model = LastHiddenState(transformers.AutoModel.from_config(config, attn_implementation=attention)).to(dtype).eval()
+    tokens = (torch.randint(20, (2, 6)), torch.tensor([[1] * 6, [1] * 4 + [0] * 2]))
+    inputs = (torch.randn(2, 3, 32, 32, dtype=dtype),) if kind == "vit" else tokens
+    file = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(model, inputs, file, dynamo=False, opset_version=14)
+    prepared = weft.onnx.prepare(onnx.load_from_string(file.getvalue()))
+
+    tolerance = 1e-4 if dtype == torch.float32 else 3e-2
+    torch.testing.assert_close(prepared.run(list(inputs))[0], model(*inputs), rtol=tolerance, atol=tolerance)
+    counts = Counter(line.split()[0] for line in prepared.graph()._graph.rewritten_ops())
+    assert {op: counts[op] for op in expected} == expected
