@@ -3,6 +3,7 @@
 
 #include "weft/passes/cse.hpp"
 #include "weft/passes/experts.hpp"
+#include "weft/passes/gated.hpp"
 #include "weft/passes/isolate.hpp"
 #include "weft/passes/lengths.hpp"
 #include "weft/passes/merge.hpp"
@@ -31,6 +32,7 @@ inline Names run_passes(Ir& ir, const Names& unscaled, bool for_speed = true) {
   Names scaled;
   if (for_speed) {
     scaled = fold_channel_terms(ir, unscaled);
+    pair_gated_matmuls(ir);
     merge_projections(ir, scaled, unscaled);
     split_odd_columns(ir);
   }

@@ -176,10 +176,12 @@ HostEngine::HostEngine(const detail::Gpu& gpu, bool thorough, std::string flags)
 
 std::vector<std::string> HostEngine::sources() const { return compiler_->sources(); }
 
-detail::Offer HostEngine::offer(const detail::Step& step) const {
-  return jit::offer_for(step, {gpu_, thorough_, [compiler = compiler_](const jit::Program& program) {
-                                 return std::make_unique<HostKernel>(compiler, program);
-                               }});
+jit::Target HostEngine::target(const detail::Gpu& gpu) const {
+  return {gpu, thorough_, [compiler = compiler_](const jit::Program& program) {
+            return std::make_unique<HostKernel>(compiler, program);
+          }};
 }
+
+detail::Offer HostEngine::offer(const detail::Step& step) const { return jit::offer_for(step, target(gpu_)); }
 
 }  // namespace weft::test

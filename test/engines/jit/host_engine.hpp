@@ -9,6 +9,7 @@
 
 #include "weft/engines/cuda.hpp"
 #include "weft/engines/engine.hpp"
+#include "weft/engines/jit/codegen/program.hpp"
 
 namespace weft::test {
 
@@ -26,6 +27,9 @@ class HostEngine final : public detail::Engine {
   /// The first launch of a kernel compiles all that have been built by then, which is far quicker than one by one.
   /// A launch throws if it makes a misaligned access, or if a block's threads disagree about a barrier.
   detail::Offer offer(const detail::Step& step) const override;
+
+  /// For programs that a test writes itself, as if for `gpu`.
+  detail::jit::Target target(const detail::Gpu& gpu) const;
 
   /// Of the distinct programs that have been built.
   std::vector<std::string> sources() const;

@@ -11,10 +11,18 @@ DEVICE unsigned cluster_rank() {
   return rank;
 }
 
-// Among all threads of the cluster. It orders their accesses to shared memory, and the setting up of mbarriers.
+// Among all threads of the cluster. It orders their accesses to shared memory.
 DEVICE void cluster_barrier() {
   warp_barrier();
   asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+}
+
+// A quicker one, which orders only the setting up of mbarriers.
+DEVICE void cluster_barrier_relaxed() {
+  warp_barrier();
+  asm volatile(
+      "fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::
+          : "memory");
 }
 
 // Where the block `rank` has what this one has at `address`. That block must not have ended.

@@ -30,7 +30,7 @@ inline Offer offer_for(const Step& step, const Target& target) {
   }
   if (is_recurrent(step.ir.nodes.front().op)) return offer_recurrence({std::make_shared<const Dataflow>(step), target});
   for (const Node& node : step.ir.nodes) {
-    const bool is_product = is_grouped(node.op) || node.op.as<PackedMatmul>() != nullptr;
+    const bool is_product = is_dense_matmul(node.op) || is_grouped(node.op) || node.op.as<PackedMatmul>() != nullptr;
     if (node.op.is_compound() && node.op.role() != Role::reduction && !is_product) {
       return decline("it has no kernel for ", node.op.name());
     }

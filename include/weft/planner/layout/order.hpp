@@ -7,6 +7,7 @@
 #include "weft/ops/convolution.hpp"
 #include "weft/ops/gather.hpp"
 #include "weft/ops/packed_matmul.hpp"
+#include "weft/ops/paired_matmul.hpp"
 #include "weft/ops/routing.hpp"
 
 namespace weft::detail {
@@ -48,7 +49,7 @@ inline Axes natural_order(const Ir& ir, const Node& node, ValueId id) {
   const Value& data = ir[node.inputs.front()];
   if (node.op.role() == Role::pointwise) return pointwise_order(ir, node, result);
   if (node.op.as<Convolution>() != nullptr) return order_of(convolution_layout(data), result.rank());
-  if (node.op.as<Matmul>() != nullptr || node.op.as<Gather>() != nullptr) return order_of(row_major, result.rank());
+  if (is_dense_matmul(node.op) || node.op.as<Gather>() != nullptr) return order_of(row_major, result.rank());
   if (is_grouped(node.op) || node.op.as<SortByExpert>() != nullptr) return order_of(row_major, result.rank());
   if (node.op.as<CompactPages>() != nullptr) return order_of(row_major, result.rank());
   if (node.op.role() == Role::packing || node.op.as<PackedMatmul>() != nullptr)

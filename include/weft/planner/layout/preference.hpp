@@ -44,7 +44,7 @@ class Preference {
         node.op.as<Matmul>() != nullptr && weight.is_constant && !data.is_constant && has_few_rows(data, weight)) {
       right_by_columns_ = &weight;
     }
-    wants_alignment_ = node.op.as<Matmul>() != nullptr && is_half(data.type) && padding_pays(ir, node);
+    wants_alignment_ = is_dense_matmul(node.op) && is_half(data.type) && padding_pays(ir, node);
   }
 
   /// The strides that `value` should have instead of its own, at an aligned address; nothing if it will do.
@@ -55,7 +55,7 @@ class Preference {
     if (is_grouped(node_.op)) return is_result ? std::nullopt : for_grouped(value);
     if (node_.op.as<Convolution>() != nullptr) return for_convolution(value, is_result);
     if (is_quantized(ir_[node_.inputs[0]].type) || &value == right_by_columns_) return along_sum(value);
-    return node_.op.as<Matmul>() != nullptr ? for_matmul(value) : for_attention(value);
+    return is_dense_matmul(node_.op) ? for_matmul(value) : for_attention(value);
   }
 
  private:

@@ -14,7 +14,7 @@
 #include "weft/engines/jit/families/matvec.hpp"
 #include "weft/engines/jit/families/packed_product.hpp"
 #include "weft/engines/jit/families/product.hpp"
-#include "weft/engines/jit/families/tensor_core.hpp"
+#include "weft/engines/jit/families/gemm.hpp"
 
 namespace weft::detail::jit {
 
@@ -44,7 +44,7 @@ inline Program contraction_program(const Dataflow& flow, bool is_tiled) {
       "Epilogue", flow,
       {.space = product.result, .given = {result}, .stored = flow.outputs(), .indices = {"batch", "m", "n"}}));
   if (is_tiled) {
-    program.define(problem_struct(product, product.m));
+    program.define(problem_struct(product, product.m, product.n, product.k));
     program.add_kernel({"weft_tiled_product", most_tiles(product, tile, tile), threads},
                        "tiled_gemm<Problem, Factors, Epilogue>");
     return program;
@@ -77,7 +77,7 @@ inline Offer offer_contraction(Variants variants) {
   if (Depthwise::serves(flow)) return offer_depthwise(std::move(variants));
   const Product product = product_of(flow, node);
   const bool is_tiled = is_grouped(node.op) || std::min(product.m, product.n) >= 8;
-  if (add_tensor_core_variants(variants, node)) return variants.offer();
+  if (add_gemm_variants(variants, node)) return variants.offer();
   if (node.op.is_compound()) return decline("only aligned 16-bit factors run in this form");
   // No library has a grouped matmul, so this kernel has to keep its epilogue.
   variants.add(is_tiled ? "tiled product" : "direct product", is_grouped(node.op) ? last_resort / 2 : last_resort,

@@ -1,7 +1,7 @@
 // The two products of flash attention, by a warpgroup: wgmma on Hopper, and mma.sync elsewhere.
 //
 // A tile holds rows of a head in shared memory, in panels of 64 columns. Lines, chunks and the fragments of the sums
-// are those of warpgroup.hpp. A fragment of sums, rounded in pairs, is the left factor of the next product as it is.
+// are those of gemm/warpgroup.cuh. A fragment of sums, rounded in pairs, is the left factor of the next product as it is.
 #pragma once
 
 #include <set>

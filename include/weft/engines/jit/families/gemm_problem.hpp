@@ -10,13 +10,12 @@
 
 namespace weft::detail::jit {
 
-/// The struct `Problem`, with `rows` in the place of `product.m`.
-inline Struct problem_struct(const Product& product, const Extent& rows) {
+inline Struct problem_struct(const Product& product, const Extent& m, const Extent& n, const Extent& k) {
   constexpr std::string_view groupings[] = {"Grouping::none", "Grouping::rows", "Grouping::sum"};
   return Struct("Problem")
-      .extent("m", rows)
-      .extent("n", product.n)
-      .extent("k", product.k)
+      .extent("m", m)
+      .extent("n", n)
+      .extent("k", k)
       .constant("batches", product.batches)
       .constant("Grouping", "grouping", groupings[product.grouping])
       .function("i64 count(const Arguments& at, Index batch)", text("return ", product.count, ';'));

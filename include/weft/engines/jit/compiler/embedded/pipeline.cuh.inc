@@ -31,9 +31,11 @@ stage = (stage + count) % Stages;
 
 
 DEVICE void init(u32 producer_arrivals, u32 consumer_warps) {
-if (thread_index() >= Stages) return;
-mbarrier_init(&full_[thread_index()], producer_arrivals);
-mbarrier_init(&empty_[thread_index()], consumer_warps * Peers);
+if (thread_index() != 0) return;
+EACH(stage, Stages) {
+mbarrier_init(&full_[stage], producer_arrivals);
+mbarrier_init(&empty_[stage], consumer_warps * Peers);
+}
 }
 
 DEVICE Stage& acquire(Position position) {

@@ -19,6 +19,14 @@ asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" :::
 }
 
 
+DEVICE void cluster_barrier_relaxed() {
+warp_barrier();
+asm volatile(
+"fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::
+: "memory");
+}
+
+
 DEVICE unsigned mapa(const void* address, unsigned rank) {
 unsigned remote;
 asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(shared_address(address)), "r"(rank));

@@ -7,6 +7,7 @@ namespace weft::device {
 
 DEVICE unsigned cluster_rank() { return block_index() % machine->cluster; }
 DEVICE void cluster_barrier() { machine->cluster_barrier(); }
+DEVICE void cluster_barrier_relaxed() { cluster_barrier(); }
 
 DEVICE char* remote(const void* address, unsigned rank) { return machine->peer_shared(rank) + shared_address(address); }
 

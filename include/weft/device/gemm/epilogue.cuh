@@ -1,0 +1,168 @@
+// What a warp does with its sums: any pointwise work, and the stores.
+//
+// It goes through its 16 rows of each slab in panels of `Config::panel` columns. A thread's vectors are the pairs of
+// the fragments: for each 8 columns, one in an upper row and one 8 rows below.
+#pragma once
+
+#include "weft/device/gemm/scheduler.cuh"
+#include "weft/device/gemm/warpgroup.cuh"
+#include "weft/device/ptx/fence.cuh"
+#include "weft/device/ptx/tma.cuh"
+
+
+namespace weft::device {
+
+template <class Index>
+DEVICE Point<Index, 3> pair_in_panel(const Point<Index, 3>& corner, int pair) {
+  const u32 lane = thread_index() % 32;
+  return {corner[0], corner[1] + pair % 2 * 8 + lane / 4, corner[2] + pair / 2 * 8 + lane % 4 * 2};
+}
+
+// The functor stores all outputs itself.
+struct DirectStore {
+  static constexpr int bytes_per_warp = 0;
+
+  DEVICE explicit DirectStore(char*) {}
+
+  static DEVICE u32 encode(Tuple<>) { return 0; }
+  template <class... Anything>
+  DEVICE void put(const Anything&...) {}
+  DEVICE void drain() {}
+};
+
+// The functor returns one 16-bit output, which leaves by TMA while the next tile is multiplied. A warp stages it in
+// buffers of its own, so warps never wait for each other.
+//
+// Output: T, `buffers`, `map(at)` with boxes of 16 rows by one swizzled panel, `is_batched`, and for grouped rows `address(at, m, n)`.
+template <class Problem, class Config, class Output>
+class TmaStore {
+  using Index = typename Problem::Index;
+  static constexpr int row_bytes = 2 * Config::panel, buffer_bytes = 16 * row_bytes;
+
+ public:
+  static constexpr int bytes_per_warp = Output::buffers * buffer_bytes;
+
+  DEVICE explicit TmaStore(char* buffers) : buffers_(buffers) {}
+
+  template <class Wide>
+  static DEVICE u32 encode(const Tuple<Lanes<Wide, 2>>& results) {
+    using T = typename Output::T;
+    const Lanes<Wide, 2>& pair = results.first;
+    if constexpr (same<Wide, f32>) {
+      return encode_pair<T>(pair[0], pair[1]);
+    } else {
+      return to<T>(pair[0]).bits | u32(to<T>(pair[1]).bits) << 16;
+    }
+  }
+
+  template <class Arguments>
+  DEVICE void put(const Arguments& at, const Point<Index, 3>& corner, Index end_m, const u32* words) {
+    if constexpr (Problem::grouping == Grouping::rows) {
+      if (corner[1] + 16 > end_m) return put_directly(at, corner, end_m, words);  // a box would reach the next group
+    }
+    char* const buffer = buffers_ + next_ * buffer_bytes;
+    next_ = (next_ + 1) % Output::buffers;
+    if (elect_one()) tma_store_wait_read<Output::buffers - 1>();
+    warp_barrier();
+    const u32 lane = thread_index() % 32, row = lane % 16 * row_bytes, swizzle = row / 128 % (row_bytes / 16);
+    EACH(part, Config::panel / 16) stmatrix_x4(buffer + row + ((2 * part + lane / 16) ^ swizzle) * 16, words + 4 * part);
+    fence_proxy_async();
+    warp_barrier();
+    if (elect_one()) {
+      tma_store(&Output::map(at), corner[2], corner[1], Output::is_batched ? corner[0] : 0, buffer);
+      tma_store_commit();
+    }
+  }
+
+  DEVICE void drain() {
+    if (elect_one()) tma_store_wait_read<0>();
+  }
+
+ private:
+  template <class Arguments>
+  static DEVICE void put_directly(const Arguments& at, const Point<Index, 3>& corner, Index end_m, const u32* words) {
+    EACH(pair, Config::panel / 4) {
+      const Point<Index, 3> point = pair_in_panel(corner, pair);
+      if (point[1] >= end_m || point[2] >= Problem::n(at)) continue;
+      write_words<normal, 1>(Output::address(at, point[1], point[2]), words + pair);
+    }
+  }
+
+  char* buffers_;
+  u32 next_ = 0;
+};
+
+// Functor: of {batch, m, n} and width 2. It is given the sums of each set, which lie side by side in a tile.
+template <class Problem, class Config, class Functor, class Store>
+class PointwiseEpilogue {
+  using Index = typename Problem::Index;
+  using Tile = GemmTile<Index>;
+  using Inputs = typename Functor::Inputs;
+  static constexpr int set_width = Config::width / Config::sets, across = set_width / Config::panel;
+  static constexpr int panels = Config::slabs * across, pairs = Config::panel / 4;
+  // The inputs of as many panels as the registers hold are loaded ahead of their use.
+  static constexpr int spare_bytes = 4 * (Config::consumer_registers - Config::slabs * Config::width / 2 - 40);
+  static constexpr int held = spare_bytes / int(pairs * sizeof(Inputs));
+  static constexpr int ahead = held >= panels ? panels : held > 0 ? held - 1 : 0;
+
+ public:
+  static constexpr int bytes_per_warp = Store::bytes_per_warp;
+
+  DEVICE explicit PointwiseEpilogue(char* shared) : store_(shared) {}
+
+  // The tile starts at the warp's first row. This comes before its sums are made.
+  template <class Arguments>
+  DEVICE void start(const Arguments& at, const Tile& tile) {
+    EACH(panel, ahead) load(at, tile, panel);
+  }
+
+  template <class Arguments>
+  DEVICE void finish(const Arguments& at, const Tile& tile, const f32 (&sums)[Config::slabs][Config::width / 2]) {
+    EACH(panel, panels) {
+      if (panel + ahead < panels) load(at, tile, panel + ahead);
+      u32 words[pairs];
+      EACH(pair, pairs) {
+        const Point<Index, 3> point = pair_in_panel(corner(tile, panel), pair);
+        const f32* own = sums[panel / across] + 2 * (panel % across * pairs + pair);
+        const int lanes = point[1] < tile.end_m ? column_lanes(at, point[2]) : 0;
+        words[pair] = Store::encode(Functor::apply(at, point, lanes, inputs_[panel][pair], sets_of<Config::sets>(own)));
+      }
+      store_.put(at, corner(tile, panel), tile.end_m, &words[0]);
+    }
+  }
+
+  DEVICE void drain() { store_.drain(); }
+
+ private:
+  static DEVICE Point<Index, 3> corner(const Tile& tile, int panel) {
+    return {tile.batch, tile.first_m + panel / across * slab_rows, tile.first_n + panel % across * Config::panel};
+  }
+
+  template <class Arguments>
+  static DEVICE int column_lanes(const Arguments& at, Index n) { return Problem::n(at).template lanes_at<2, set_width * Config::cluster_n>(n); }
+
+  template <int Sets>
+  static DEVICE auto sets_of(const f32* own) {
+    const Lanes<f32, 2> first = {own[0], own[1]};
+    if constexpr (Sets == 1) {
+      return tuple_of(first);
+    } else {
+      return tuple_of(first, Lanes<f32, 2>{own[set_width / 2], own[set_width / 2 + 1]});
+    }
+  }
+
+  // Rows past the end read the last one, so that the compiler can merge the loads of what all rows share.
+  template <class Arguments>
+  DEVICE void load(const Arguments& at, const Tile& tile, int panel) {
+    EACH(pair, pairs) {
+      Point<Index, 3> point = pair_in_panel(corner(tile, panel), pair);
+      point[1] = minimum(point[1], Index(tile.end_m - 1));
+      inputs_[panel][pair] = Functor::load(at, point, column_lanes(at, point[2]));
+    }
+  }
+
+  Store store_;
+  Inputs inputs_[panels][pairs];
+};
+
+}  // namespace weft::device

@@ -1,0 +1,171 @@
+// Matmuls of 16-bit floats on tensor cores, with their pointwise epilogues: the programs for device/gemm/gemm.cuh.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "weft/engines/jit/codegen/functor.hpp"
+#include "weft/engines/jit/families/gemm_shape.hpp"
+
+namespace weft::detail::jit {
+
+class GemmWriter {
+ public:
+  GemmWriter(const Dataflow& flow, const GemmForm& form, const GemmShape& shape)
+      : flow_(flow), form_(form), shape_(shape), program_(start_program(flow, {"gemm/gemm.cuh"})) {}
+
+  Program write(const Gpu& gpu) && {
+    const Product& product = form_.product;
+    program_.define(problem_struct(product, extent(product.m), extent(product.n), extent(product.k)));
+    program_.define(config());
+    const std::string left = loader("Left", form_.left, 1, shape_.height, shape_.cluster_n, shape_.cluster_m);
+    const std::string right = loader("Right", form_.right, form_.sets, shape_.width / form_.sets, shape_.cluster_m, 1);
+    const std::string last = epilogue();
+    program_.shared_bytes = shape_.shared_bytes();
+    program_.add_kernel({.name = "weft_gemm",
+                         .blocks = shape_.blocks(form_, gpu),
+                         .threads = shape_.threads(),
+                         .resident_threads = shape_.residents * shape_.threads(),
+                         .cluster = shape_.cluster()},
+                        text("Gemm<Problem, Config, ", left, ", ", right, ", ", last, ">::run"));
+    return std::move(program_);
+  }
+
+ private:
+  /// Where tensor maps hold the strides, a size is an argument. Matmuls of other sizes then share the machine code.
+  Extent extent(std::int64_t size) {
+    if (!form_.left.map || !form_.right.map || form_.product.grouping != Product::ungrouped) return size;
+    return {std::numeric_limits<std::int32_t>::max(), program_.add_scalar(size)};
+  }
+
+  /// Those of a producer's thread and a consumer's. They differ only where the sums leave too few for the epilogue.
+  std::pair<int, int> registers() const {
+    constexpr int file = 65536;
+    const int even = std::min(file / (shape_.residents * shape_.threads()) / 8 * 8, 248);
+    if (!form_.right.map || shape_.sums() + 80 <= even) return {even, even};
+    const int producer = !form_.left.map ? 72 : shape_.consumers > 2 ? 32 : 40;
+    return {producer, (even * (shape_.consumers + 1) - producer) / shape_.consumers / 8 * 8};
+  }
+
+  Struct config() const {
+    return Struct("Config")
+        .type("T", flow_[form_.left.tensors.front()].type)
+        .constant("height", shape_.height)
+        .constant("width", shape_.width)
+        .constant("sets", form_.sets)
+        .constant("consumers", shape_.consumers)
+        .constant("slabs", shape_.slabs())
+        .constant("ping_pong", shape_.ping_pong)
+        .constant("cluster_m", shape_.cluster_m)
+        .constant("cluster_n", shape_.cluster_n)
+        .constant("splits", shape_.splits)
+        .constant("band", std::max(shape_.band / shape_.cluster_m, 1))
+        .constant("stages", shape_.stages)
+        .constant("uses_wgmma", form_.is_hopper)
+        .constant("lag", shape_.lag)
+        .constant("panel", shape_.panel)
+        .constant("producer_registers", registers().first)
+        .constant("consumer_registers", registers().second);
+  }
+
+  /// Defines the factor, and returns its loader.
+  std::string loader(const std::string& name, const GemmFactor& factor, int sets, int size, int sharers, int sharer_stride) {
+    Struct definition(name);
+    definition.constant("in_k", factor.in_k).constant("sets", sets).constant("size", size);
+    if (!factor.map) {
+      const Value& first = flow_[factor.tensors.front()];
+      definition.type("T", first.type)
+          .function("const T* tensor(const Arguments& at, Index batch, int set)", choose_tensor(factor.tensors, sets))
+          .function(text("Index offset(Index batch, Index ", factor.index, ", Index k)"),
+                    text("return ", factor.space.offset(factor.space.strides(first)), ';'))
+          .function("i64 source(const Arguments& at, Index m)", source_row(factor));
+      return text("AsyncLoader<", program_.define(definition), '>');
+    }
+
+    TensorMap map = *factor.map;
+    map.swizzle_bytes = 2 * gemm_depth;
+    map.axes[0].box = gemm_depth;
+    map.axes[1].box = (factor.in_k ? size : gemm_depth) / sharers;
+    std::vector<std::string> maps;
+    for (const ValueId id : factor.tensors) {
+      map.operand = flow_.step().operand_index(id);
+      maps.push_back(program_.add_tensor_map(map));
+    }
+    definition.constant("is_batched", map.axes[2].size > 1)
+        .constant("sharers", sharers)
+        .constant("sharer_stride", sharer_stride)
+        .function("const TensorMap& map(const Arguments& at, int set)", text("return set == 0 ? ", maps.front(), " : ", maps.back(), ';'));
+    return text("TmaLoader<", program_.define(definition), '>');
+  }
+
+  static std::string choose_tensor(const Values& tensors, int sets) {
+    const std::int64_t each = std::ssize(tensors) / sets;
+    std::string cases;
+    for (std::size_t index = 1; index < tensors.size(); ++index) {
+      cases += text("  case ", index, ": return at.p", tensors[index], ";\n");
+    }
+    return text("switch (", each > 1 ? text("set * ", each, " + batch") : "set", ") {\n", cases, "  default: return at.p",
+                tensors.front(), ";\n}");
+  }
+
+  /// It treats an index as a gather does.
+  std::string source_row(const GemmFactor& factor) const {
+    if (factor.rows == none) return "return m;";
+    return fill("const i64 given = $index, row = given < 0 ? given + $size : given;\nreturn u64(row) < $size ? row : -1;",
+                {{"index", element_of(flow_, factor.rows, {flow_[factor.rows].dims, {{"m", {0}}}})},
+                 {"size", flow_[factor.tensors.front()].dim(0)}});
+  }
+
+  /// Defines the functor and the staged output, and returns the epilogue.
+  std::string epilogue() {
+    const Space& result = form_.product.result;
+    Functor functor{.space = {result.dims, result.groups, 2},
+                    .given = flow_.producer(flow_.anchors().front()).outputs,
+                    .stored = without(flow_.outputs(), {form_.staged})};
+    std::string store = "DirectStore";
+    if (const ValueId id = form_.staged; id != none) {
+      functor.returned = {{id, flow_.register_type(id)}};
+      TensorMap map = form_.staged_map;
+      map.swizzle_bytes = 2 * shape_.panel;
+      map.axes[0].box = shape_.panel;
+      map.axes[1].box = 16;
+      Struct output("Output");
+      output.type("T", flow_[id].type)
+          .constant("buffers", shape_.buffers)
+          .constant("is_batched", map.axes[2].size > 1)
+          .function("const TensorMap& map(const Arguments& at)", text("return ", program_.add_tensor_map(map), ';'));
+      if (form_.product.grouping == Product::groups_m) {
+        output.function("T* address(const Arguments& at, Index m, Index n)", text("return &", element_of(flow_, id, result), ';'));
+      }
+      program_.define(output);
+      store = "TmaStore<Problem, Config, Output>";
+    }
+    return text("PointwiseEpilogue<Problem, Config, ", program_.define(functor_struct("Pointwise", flow_, functor)), ", ", store, '>');
+  }
+
+  const Dataflow& flow_;
+  const GemmForm& form_;
+  const GemmShape& shape_;
+  Program program_;
+};
+
+/// Adds the variants of the kernel for `node`, and returns whether there are any.
+inline bool add_gemm_variants(Variants& variants, const Node& node) {
+  const Gpu& gpu = variants.target().gpu;
+  const std::optional<GemmForm> form = gemm_form(variants.flow(), node, gpu);
+  if (!form || (!is_grouped(node.op) && std::min(form->product.m, form->product.n) < 8)) return false;
+  // The libraries are expected to beat it on a plain matmul, so it gets one only from tuning, or if they decline.
+  const double slowdown = node.op.as<Matmul>() == nullptr || variants.target().thorough ? 1.2 : last_resort;
+  const std::vector<GemmShape> shapes = gemm_shapes(*form, gpu);
+  for (const GemmShape& shape : shapes) {
+    variants.add(shape.label(), slowdown, [form = *form, shape, gpu](const Dataflow& flow) { return GemmWriter(flow, form, shape).write(gpu); });
+  }
+  return !shapes.empty();
+}
+
+}  // namespace weft::detail::jit

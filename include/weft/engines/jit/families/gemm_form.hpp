@@ -1,0 +1,113 @@
+// Which matmuls the tensor-core kernel takes, and how it can reach their tensors.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <string>
+
+#include "weft/engines/jit/codegen/program.hpp"
+#include "weft/engines/jit/families/gemm_problem.hpp"
+#include "weft/ops/paired_matmul.hpp"
+
+namespace weft::detail::jit {
+
+/// A batch of matrices as a tensor map without its boxes: along the index `inner`, then the other one, then the batch
+/// if the matrices differ. Nothing unless each index is one evenly spaced axis.
+inline std::optional<TensorMap> matrix_map(const Dataflow& flow, ValueId id, const Space& space, const std::string& inner) {
+  constexpr std::int64_t largest_size = std::numeric_limits<std::int32_t>::max() - 1024;  // a box may lie past the end
+  constexpr std::int64_t largest_stride = (std::int64_t{1} << 40) - 1;
+  if (!has_vectors(flow[id], space, inner)) return std::nullopt;
+  TensorMap map{flow.step().operand_index(id), element_bytes(flow[id].type), {3, {1, widest_access}}};
+  for (const Group& group : space.groups) {
+    const LoopNest loops = coalesce(space.dims, {space.strides(flow[id])}, group.axes);
+    if (loops.sizes.size() > 1) return std::nullopt;
+    if (loops.sizes.empty() || (group.index == "batch" && loops.strides[0][0] == 0)) continue;
+    const TensorMap::Axis axis{loops.sizes[0], loops.strides[0][0] * map.element_bytes};
+    if (axis.size > largest_size || axis.stride <= 0 || axis.stride > largest_stride) return std::nullopt;
+    map.axes[group.index == inner ? 0 : group.index == "batch" ? 2 : 1] = axis;
+  }
+  return map;
+}
+
+struct GemmFactor {
+  std::string index;  ///< "m" or "n".
+  Space space;
+  bool in_k = false;                  ///< Whether it is contiguous along k, and not along `index`.
+  Values tensors = {};                ///< For each set one, or one for each group. All have the same strides.
+  ValueId rows = none;                ///< The indices at which its rows are gathered.
+  std::optional<TensorMap> map = {};  ///< Of the first tensor, if TMA loads it.
+};
+
+/// A matmul, grouped or not, whose 16-bit factors can be copied 16 bytes at a time.
+struct GemmForm {
+  Product product;
+  GemmFactor left;
+  GemmFactor right;
+  int sets = 1;  ///< Of right factors, each with a result of its own.
+  bool is_hopper = false;
+  ValueId staged = none;  ///< The output that TMA stores.
+  TensorMap staged_map = {};
+};
+
+/// Those beside the operands' addresses: two sets of weights, the left factor and an output, and the count of rows.
+inline constexpr std::size_t most_gemm_parameters = 4 * TensorMap::encoded_bytes / sizeof(void*) + 1;
+
+inline void add_tensor_maps(GemmForm& form, const Dataflow& flow) {
+  // A box would take in the next group's part of the sum.
+  const bool loads = form.product.grouping != Product::groups_k;
+  for (GemmFactor* factor : {&form.left, &form.right}) {
+    if (!loads || factor->rows != none || std::ssize(factor->tensors) > form.sets) continue;
+    factor->map = matrix_map(flow, factor->tensors.front(), factor->space, factor->in_k ? "k" : factor->index);
+  }
+  for (const ValueId id : flow.outputs()) {
+    const std::optional<TensorMap> map = matrix_map(flow, id, form.product.result, "n");
+    if (!map || !is_half(flow[id].type) || form.product.n % 8 != 0) continue;
+    form.staged = id;
+    form.staged_map = *map;
+  }
+}
+
+inline std::optional<GemmForm> gemm_form(const Dataflow& flow, const Node& node, const Gpu& gpu, bool merges_rows) {
+  const Matrices matrices = matrices_of(flow, node, merges_rows);
+  const Value& left = flow[matrices.left];
+  const Value& right = flow[matrices.right];
+  if (!is_half(left.type) || right.type != left.type || node.compute != f32 || left.elements() == 0 ||
+      right.elements() == 0) {
+    return std::nullopt;
+  }
+  GemmForm form{.product = matmul_product(flow, node, matrices),
+                .left = {.index = "m", .space = matrices.left_space, .tensors = {matrices.left}},
+                .right = {.index = "n", .space = matrices.right_space, .tensors = {node.inputs.begin() + 1, node.inputs.end()}},
+                .sets = static_cast<int>(node.outputs.size()),
+                .is_hopper = gpu.architecture == 90};
+  if (node.op.as<GroupedWgrad>() != nullptr) form.right.tensors = {matrices.right};
+  if (node.op.as<GroupedMatmul>() != nullptr) {
+    form.right.tensors = GroupedMatmul::weights(node.inputs);
+    form.left.rows = node.inputs[GroupedMatmul::rows];
+  }
+  // A group starts anywhere, so no vector may run along the axis that the groups divide.
+  for (GemmFactor* factor : {&form.left, &form.right}) {
+    const Value& first = flow[factor->tensors.front()];
+    factor->in_k = form.product.grouping != Product::groups_k && has_vectors(first, factor->space, "k");
+    for (const ValueId id : factor->tensors) {
+      const bool is_alike = same_strides(first.dims, strides_of(first), strides_of(flow[id]));
+      if (!is_alike || !has_vectors(flow[id], factor->space, factor->in_k ? "k" : factor->index)) return std::nullopt;
+    }
+  }
+  if (!form.left.in_k && form.product.grouping == Product::groups_m) return std::nullopt;
+  if (form.is_hopper && flow.step().operands.size() + most_gemm_parameters <= max_operands) add_tensor_maps(form, flow);
+  return form;
+}
+
+/// Nothing if `node` is not of that kind. A batch that shares its weight counts as more rows, if TMA allows.
+inline std::optional<GemmForm> gemm_form(const Dataflow& flow, const Node& node, const Gpu& gpu) {
+  if (!is_dense_matmul(node.op) && !is_grouped(node.op)) return std::nullopt;
+  std::optional<GemmForm> merged = gemm_form(flow, node, gpu, true);
+  if (merged && (merged->left.map || !merged->is_hopper)) return merged;
+  std::optional<GemmForm> batched = gemm_form(flow, node, gpu, false);
+  const bool is_tall = batched && batched->left.map && batched->product.m >= 128;
+  return merged && !is_tall ? merged : batched;
+}
+
+}  // namespace weft::detail::jit

@@ -1,0 +1,162 @@
+// Pairs the two projections of a gated activation, such as SwiGLU, so that only their product reaches memory.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "weft/ops/paired_matmul.hpp"
+#include "weft/passes/constants.hpp"
+
+namespace weft::detail {
+
+/// With fewer rows the weights bound the time, and one library call on both is as fast.
+inline constexpr std::int64_t least_paired_rows = 128;
+
+class GatePairer {
+ public:
+  static void run(Ir& ir) {
+    GatePairer pairer(ir);
+    if (pairer.find_pairs()) pairer.emit_pairs();
+  }
+
+ private:
+  /// A matmul, or a slice that takes half the columns of one.
+  struct Branch {
+    NodeId matmul;
+    ValueId bias = none;  ///< Added before the slice.
+    NodeId partner = none;
+    bool is_closed = false;  ///< It is paired, or other work has read it.
+  };
+
+  explicit GatePairer(Ir& ir)
+      : ir_(ir), readers_(readers_of(ir)), branches_(ir.nodes.size()), origins_(ir.values.size(), none) {}
+
+  bool is_projection(NodeId index) const {
+    if (index == none || ir_.nodes[index].op.as<Matmul>() == nullptr) return false;
+    const Node& node = ir_.nodes[index];
+    const Value& x = ir_[node.inputs[0]];
+    const Value& weight = ir_[node.inputs[1]];
+    return is_half(x.type) && node.compute == f32 && weight.rank() == 2 && weight.elements() > 0 && !x.is_constant &&
+           x.elements() >= least_paired_rows * x.dim(-1) && is_aligned(weight.dim(1));
+  }
+
+  static bool is_aligned(std::int64_t columns) { return 2 * columns % default_alignment == 0; }
+
+  bool is_private(ValueId id, std::size_t readers) const {
+    return readers_[id].size() == readers && !is_observed(ir_[id]) && !ir_[id].rounds;
+  }
+
+  std::optional<Branch> branch_at(NodeId index) const {
+    if (is_projection(index)) return Branch{index};
+    const Node& node = ir_.nodes[index];
+    const auto* slice = node.op.as<Slice>();
+    if (slice == nullptr) return std::nullopt;
+    const Value& whole = ir_[node.inputs[0]];
+    if (slice->axis != whole.rank() - 1 || slice->step != 1 || 2 * (slice->stop - slice->start) != whole.dim(-1) ||
+        !is_aligned(slice->start) || !is_aligned(slice->stop) || !is_private(node.inputs[0], 2) || whole.producer == none) {
+      return std::nullopt;
+    }
+    if (is_projection(whole.producer)) return Branch{whole.producer};
+    const Node& sum = ir_.nodes[whole.producer];
+    if (mode_of(sum) != PointwiseMode::add || sum.compute != f32) return std::nullopt;
+    const Value& product = ir_[sum.inputs[0]];
+    const bool is_biased = product.dims == whole.dims && ir_[sum.inputs[1]].dims == Dims{whole.dim(-1)} &&
+                           is_projection(product.producer) && is_private(sum.inputs[0], 1);
+    return is_biased ? std::optional(Branch{product.producer, sum.inputs[1]}) : std::nullopt;
+  }
+
+  /// Whether one kernel can make both in the place of the later. `last_update` is the last in-place one so far.
+  bool can_pair(NodeId a, NodeId b, NodeId last_update) const {
+    const Branch& first = *branches_[a];
+    const Branch& second = *branches_[b];
+    const bool are_whole = first.matmul == a && second.matmul == b;
+    const bool are_halves = first.matmul != a && second.matmul != b && first.matmul == second.matmul;
+    return (are_whole || are_halves) && !first.is_closed && !second.is_closed &&
+           ir_.nodes[first.matmul].inputs[0] == ir_.nodes[second.matmul].inputs[0] && last_update < first.matmul &&
+           last_update < second.matmul;
+  }
+
+  /// Follows each branch through pointwise nodes of its shape, until it meets another.
+  bool find_pairs() {
+    bool found = false;
+    NodeId last_update = none;
+    for (NodeId index = 0; index < ir_.node_count(); ++index) {
+      const Node& node = ir_.nodes[index];
+      const ValueId result = node.outputs.front();
+      bool keeps_shape = node.op.role() == Role::pointwise;
+      std::vector<NodeId> met;
+      for_each_present(node.inputs, [&](ValueId id) {
+        if (origins_[id] == none || contains(met, origins_[id])) return;
+        met.push_back(origins_[id]);
+        keeps_shape = keeps_shape && ir_[id].dims == ir_[result].dims;
+      });
+      if (ir_[result].overwrites != none) last_update = index;
+      if (keeps_shape && met.size() == 1) {
+        origins_[result] = met[0];
+        continue;
+      }
+      if (keeps_shape && met.size() == 2 && can_pair(met[0], met[1], last_update)) {
+        branches_[met[0]]->partner = met[1];
+        branches_[met[1]]->partner = met[0];
+        found = true;
+      }
+      for (const NodeId origin : met) branches_[origin]->is_closed = true;
+      branches_[index] = branch_at(index);
+      if (branches_[index]) origins_[result] = index;
+    }
+    return found;
+  }
+
+  /// The earlier branch, and the pointwise work on it, wait for the later.
+  void emit_pairs() {
+    const std::vector<Node> before = std::exchange(ir_.nodes, {});
+    std::vector<std::vector<NodeId>> waiting(before.size());  // by the later branch
+    for (NodeId index = 0; index < std::ssize(before); ++index) {
+      const NodeId origin = origins_[before[index].outputs.front()];
+      const NodeId partner = origin != none ? branches_[origin]->partner : none;
+      if (partner > index) {
+        if (origin != index) waiting[partner].push_back(index);
+      } else if (partner != none && origin == index) {
+        emit_pair(before, {partner, index});
+        for (const NodeId each : waiting[index]) ir_.append(Node(before[each]));
+      } else {
+        ir_.append(Node(before[index]));
+      }
+    }
+    prune(ir_);
+    propagate_constants(ir_);
+  }
+
+  void emit_pair(const std::vector<Node>& before, const std::vector<NodeId>& pair) {
+    const Branch& first = *branches_[pair[0]];
+    Emitter e(ir_, before[first.matmul]);
+    const auto part = [&](NodeId branch, ValueId id) {
+      const auto* slice = before[branch].op.as<Slice>();
+      return slice != nullptr ? e.add(Slice{-1, slice->start, slice->stop}, {id}) : id;
+    };
+    std::vector<ValueId> inputs = {e.input(0)};
+    std::vector<ValueId> products;
+    std::vector<ValueId> biases;
+    for (const NodeId branch : pair) {
+      const ValueId result = before[branch].outputs.front();
+      inputs.push_back(part(branch, before[branches_[branch]->matmul].inputs[1]));
+      products.push_back(first.bias != none ? e.declare(e[e.output()].type, e[result].dims) : result);
+      if (first.bias != none) biases.push_back(part(branch, first.bias));
+    }
+    e.define(products, PairedMatmul{}, inputs);
+    for (std::size_t set = 0; set < biases.size(); ++set) {
+      emit_into(e, before[pair[set]].outputs.front(), PointwiseMode::add, {products[set], biases[set]});
+    }
+  }
+
+  Ir& ir_;
+  std::vector<std::vector<NodeId>> readers_;
+  std::vector<std::optional<Branch>> branches_;  // by node
+  std::vector<NodeId> origins_;                  // by value: the one branch that it is computed from, pointwise
+};
+
+inline void pair_gated_matmuls(Ir& ir) { GatePairer::run(ir); }
+
+}  // namespace weft::detail

@@ -1,0 +1,42 @@
+// A plan shows only the shape that won. Here each form of the tensor-core matmul meets the reference.
+#include <catch2/catch_test_macros.hpp>
+#include <memory>
+
+#include "engines/jit/gemm_cases.hpp"
+#include "gpu/replay.hpp"
+#include "support/host_plan.hpp"
+#include "weft/engines/jit/engine.hpp"
+#include "weft/pack/interface.hpp"
+
+namespace weft::test {
+namespace {
+
+TEST_CASE("each form of the tensor-core matmul matches the reference on the GPU", "[candidates][gemm]") {
+  require_gpu();
+  const detail::Gpu gpu = detail::current_gpu();
+  if (gpu.architecture < 80) SKIP("the kernel needs sm_80");
+  detail::Store store({.disk_limit = 0});
+  const auto load = [&](const detail::jit::Program& program) {
+    return std::make_unique<detail::jit::JitKernel>(compiled(program, gpu.architecture, store), gpu.architecture);
+  };
+  for (const GemmCase& each : gemm_cases()) {
+    if (each.architecture == 90 && gpu.architecture != 90) continue;
+    DYNAMIC_SECTION(each.subject.name) {
+      detail::Gpu small = each.gpu();
+      small.shared_memory_per_block = gpu.shared_memory_per_block;
+      const OneGemmShape engine({small, false, load}, each.shape);
+      const Trial trial(each.subject);
+      const detail::Program program = planned_program(trial.graph(), {&engine});
+      const detail::Interface interface(*detail::Access::state(trial.graph()));
+      const auto enqueue = [&](const Mirror& mirror) {
+        program.calls.at(0).launch({interface.resolve(mirror.pack(), gpu.ordinal)}, nullptr, shared_context().stream());
+      };
+      const Outcome outcome = outcome_of(enqueue, make_workspace(0), trial);
+      INFO(outcome.failure);
+      CHECK(outcome.passed());
+    }
+  }
+}
+
+}  // namespace
+}  // namespace weft::test
