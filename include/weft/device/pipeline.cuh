@@ -10,23 +10,26 @@
 
 namespace weft::device {
 
+// Each thread keeps its own.
+template <int Stages>
+struct RingPosition {
+  u32 stage = 0, phase = 0;
+
+  DEVICE void advance() {
+    if (++stage == Stages) stage = 0, phase ^= 1;
+  }
+  DEVICE void skip(u32 count) {
+    phase ^= (stage + count) / Stages % 2;
+    stage = (stage + count) % Stages;
+  }
+};
+
 // `Peers` blocks of neighbouring ranks in a cluster multicast into each other's rings. A stage is then empty only when
 // the consumers of all of them have released it. Whole warps call the functions.
 template <class Stage, int Stages, int Peers = 1>
 class Pipeline {
  public:
-  // Each thread keeps its own.
-  struct Position {
-    u32 stage = 0, phase = 0;
-
-    DEVICE void advance() {
-      if (++stage == Stages) stage = 0, phase ^= 1;
-    }
-    DEVICE void skip(u32 count) {
-      phase ^= (stage + count) / Stages % 2;
-      stage = (stage + count) % Stages;
-    }
-  };
+  using Position = RingPosition<Stages>;
 
   // All threads call it, and then meet at a barrier of the block or, with peers, of the cluster.
   DEVICE void init(u32 producer_arrivals, u32 consumer_warps) {
@@ -55,6 +58,9 @@ class Pipeline {
     mbarrier_wait(&full_[position.stage], position.phase);
     return stages_[position.stage];
   }
+
+  // A stage that the thread has waited for.
+  DEVICE Stage& operator[](Position position) { return stages_[position.stage]; }
 
   DEVICE void release(Position position) {
     if constexpr (Peers == 1) {

@@ -55,7 +55,8 @@ class GatePairer {
     if (slice == nullptr) return std::nullopt;
     const Value& whole = ir_[node.inputs[0]];
     if (slice->axis != whole.rank() - 1 || slice->step != 1 || 2 * (slice->stop - slice->start) != whole.dim(-1) ||
-        !is_aligned(slice->start) || !is_aligned(slice->stop) || !is_private(node.inputs[0], 2) || whole.producer == none) {
+        !is_aligned(slice->start) || !is_aligned(slice->stop) || !is_private(node.inputs[0], 2) ||
+        whole.producer == none) {
       return std::nullopt;
     }
     if (is_projection(whole.producer)) return Branch{whole.producer};

@@ -42,9 +42,9 @@ inline Arrays dispatch(const Op& op, const Call& call) {
   return dispatch_among<Accumulate, ActivationBackward, Argmax, BatchNorm, BatchNormInference, BlockDequantize,
                         BlockQuantize, Broadcast, CacheWrite, Channelwise, CompactPages, Concat, Convolution, Dropout,
                         Gather, GlobalPool, GroupedMatmul, GroupedWgrad, GroupNorm, Linear, Matmul, Norm, NormBackward,
-                        PackedMatmul, PackedRecurrent, Pad, PairedMatmul, Pointwise, Pool, PoolBackward, Quantization, Recurrence,
-                        Recurrent, Reduce, Reshape, Resize, Rotary, Sdpa, SdpaBackward, Slice, Softmax, SoftmaxBackward,
-                        SortByExpert, TopK, Transpose>(op, call);
+                        PackedMatmul, PackedRecurrent, Pad, PairedMatmul, Pointwise, Pool, PoolBackward, Quantization,
+                        Recurrence, Recurrent, Reduce, Reshape, Resize, Rotary, Sdpa, SdpaBackward, Slice, Softmax,
+                        SoftmaxBackward, SortByExpert, TopK, Transpose>(op, call);
 }
 
 }  // namespace weft::detail::cpu

@@ -58,7 +58,9 @@ inline Arrays evaluate(const Matmul& /*op*/, const Call& call) {
 }
 
 inline Arrays evaluate(const PairedMatmul& /*op*/, const Call& call) {
-  const auto by = [&](int port) { return matrix_product<double>({call.stored(0), call.dims(0)}, {call.stored(port), call.dims(port)}); };
+  const auto by = [&](int port) {
+    return matrix_product<double>({call.stored(0), call.dims(0)}, {call.stored(port), call.dims(port)});
+  };
   return results(by(1), by(2));
 }
 

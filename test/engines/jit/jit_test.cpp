@@ -210,7 +210,8 @@ TEST_CASE("NVRTC compiles every device header", "[nvrtc]") {
 TEST_CASE("WEFT_DUMP_DIR receives a kernel's source, code and register report", "[nvrtc]") {
   const ScratchFolder folder;
   detail::jit::Program program;
-  program.add_stage({"weft_probe", 1, 32}, detail::text("*at.workspace = char(", program.add_scalar(5), ");"));
+  program.define(detail::jit::Struct("Probe").function("void run(const Arguments& at)", "*at.workspace = 5;"));
+  program.add_kernel({"weft_probe", 1, 32}, "Probe::run");
   setenv("WEFT_DUMP_DIR", folder.path().c_str(), 1);
   const std::string path = detail::jit::dump_path(program.unit(), 90);
   const std::string cubin = detail::jit::compile_code(program.unit(), 90);

@@ -9,7 +9,6 @@
 #include "weft/device/ptx/fence.cuh"
 #include "weft/device/ptx/tma.cuh"
 
-
 namespace weft::device {
 
 template <class Index>
@@ -33,7 +32,8 @@ struct DirectStore {
 // The functor returns one 16-bit output, which leaves by TMA while the next tile is multiplied. A warp stages it in
 // buffers of its own, so warps never wait for each other.
 //
-// Output: T, `buffers`, `map(at)` with boxes of 16 rows by one swizzled panel, `is_batched`, and for grouped rows `address(at, m, n)`.
+// Output: T, `buffers`, `map(at)` with boxes of 16 rows by one swizzled panel, `is_batched`, and for grouped rows
+// `address(at, m, n)`.
 template <class Problem, class Config, class Output>
 class TmaStore {
   using Index = typename Problem::Index;
@@ -65,7 +65,8 @@ class TmaStore {
     if (elect_one()) tma_store_wait_read<Output::buffers - 1>();
     warp_barrier();
     const u32 lane = thread_index() % 32, row = lane % 16 * row_bytes, swizzle = row / 128 % (row_bytes / 16);
-    EACH(part, Config::panel / 16) stmatrix_x4(buffer + row + ((2 * part + lane / 16) ^ swizzle) * 16, words + 4 * part);
+    EACH(part, Config::panel / 16)
+      stmatrix_x4(buffer + row + ((2 * part + lane / 16) ^ swizzle) * 16, words + 4 * part);
     fence_proxy_async();
     warp_barrier();
     if (elect_one()) {
@@ -139,7 +140,9 @@ class PointwiseEpilogue {
   }
 
   template <class Arguments>
-  static DEVICE int column_lanes(const Arguments& at, Index n) { return Problem::n(at).template lanes_at<2, set_width * Config::cluster_n>(n); }
+  static DEVICE int column_lanes(const Arguments& at, Index n) {
+    return Problem::n(at).template lanes_at<2, set_width * Config::cluster_n>(n);
+  }
 
   template <int Sets>
   static DEVICE auto sets_of(const f32* own) {

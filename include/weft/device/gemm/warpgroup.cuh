@@ -1,8 +1,7 @@
 // The product of two tiles in shared memory by four warps: wgmma on Hopper, and mma.sync elsewhere.
 //
-// A factor's tile is 64 deep, and is made of lines of 64 elements. If the factor is contiguous along k, line i holds
-// row or column i. Otherwise line 64 * p + k holds the rows or columns from 64 * p on at depth k. Within a line,
-// the 16-byte chunk c lies at place c ^ line % 8. That is TMA's 128-byte swizzle.
+// A factor's tile is 64 deep, in the lines of swizzle.cuh. If the factor is contiguous along k, line i holds row or
+// column i. Otherwise line 64 * p + k holds the rows or columns from 64 * p on at depth k.
 //
 // A slab is 64 rows, of which warp w has those from 16 * w on. Its sums are the fragments of mma.m16n8k16.
 #pragma once
@@ -10,22 +9,17 @@
 #include "weft/device/ptx/ldmatrix.cuh"
 #include "weft/device/ptx/mma.cuh"
 #include "weft/device/ptx/wgmma.cuh"
-#include "weft/device/types.cuh"
-
+#include "weft/device/swizzle.cuh"
 
 namespace weft::device {
 
-constexpr int tile_depth = 64, line_bytes = 128, slab_rows = 64;
+constexpr int tile_depth = line_elements, slab_rows = 64;
 
-DEVICE u32 chunk_offset(u32 line, u32 chunk) { return line * line_bytes + (chunk ^ line % 8) * 16; }
-
-// It gives the address, the step to the next 64 rows or columns where they have other lines, the step to the next 8
-// lines, and the swizzle. All are for the 16 elements of k from `part * 16` on, and for the lines from `line` on.
+// For the 16 elements of k from `part * 16` on, and for the lines from `line` on.
 template <bool InK>
-DEVICE u64 wgmma_descriptor(const char* tile, u32 line, u32 part) {
-  constexpr u32 leading = InK ? 16 : tile_depth * line_bytes, stride = 8 * line_bytes;
-  const u32 first = shared_address(tile) % (1 << 18) / 16 | leading / 16 << 16;
-  return (first + (line * line_bytes + part * (InK ? 32 : 16 * line_bytes)) / 16) | u64(stride / 16) << 32 | 1ull << 62;
+DEVICE u64 factor_descriptor(const char* tile, u32 line, u32 part) {
+  constexpr u32 panel_bytes = InK ? 16 : tile_depth * line_bytes;
+  return wgmma_descriptor<panel_bytes>(tile, line * line_bytes + part * (InK ? 32 : 16 * line_bytes));
 }
 
 // Each `start` adds to the sums or, unless `accumulates`, replaces them.
@@ -33,20 +27,25 @@ template <class T, bool LeftInK, bool RightInK, int Slabs, int Width>
 struct WgmmaProduct {
   static DEVICE void start(f32 (&sums)[Slabs][Width / 2], const char* left, const char* right, bool accumulates) {
     wgmma_fence();
-    EACH(part, tile_depth / 16) EACH(slab, Slabs) {
-      Wgmma<Width>::template shared<same<T, bf16>, !LeftInK, !RightInK>(
-          sums[slab], wgmma_descriptor<LeftInK>(left, slab * slab_rows, part), wgmma_descriptor<RightInK>(right, 0, part), accumulates || part > 0);
-    }
+    EACH(part, tile_depth / 16)
+      EACH(slab, Slabs) {
+        Wgmma<Width>::template shared<same<T, bf16>, !LeftInK, !RightInK>(
+            sums[slab], factor_descriptor<LeftInK>(left, slab * slab_rows, part),
+            factor_descriptor<RightInK>(right, 0, part), accumulates || part > 0);
+      }
     wgmma_commit();
   }
 
   // Waits until no more than `Pending` products still read their tiles.
   template <int Pending>
-  static DEVICE void wait() { wgmma_wait<Pending>(); }
+  static DEVICE void wait() {
+    wgmma_wait<Pending>();
+  }
 
   static DEVICE void finish(f32 (&sums)[Slabs][Width / 2]) {
     wgmma_wait<0>();
-    EACH(slab, Slabs) EACH(i, Width / 2) wgmma_pin(sums[slab][i]);
+    EACH(slab, Slabs)
+      EACH(i, Width / 2) wgmma_pin(sums[slab][i]);
   }
 };
 
@@ -56,21 +55,25 @@ struct MmaProduct {
   template <bool InK>
   static DEVICE void load_fragment(u32* words, const char* tile, u32 first, u32 k) {
     const u32 lane = thread_index() % 32, i = first + lane / 8 % 2 * 8, depth = k + lane / 16 * 8;
-    ldmatrix_x4<!InK>(words, tile + (InK ? chunk_offset(i + lane % 8, depth / 8) : chunk_offset(i / 64 * 64 + depth + lane % 8, i % 64 / 8)));
+    ldmatrix_x4<!InK>(words, tile + (InK ? chunk_offset(i + lane % 8, depth / 8)
+                                         : chunk_offset(i / 64 * 64 + depth + lane % 8, i % 64 / 8)));
   }
 
   static DEVICE void start(f32 (&sums)[Slabs][Width / 2], const char* left, const char* right, bool accumulates) {
-    if (!accumulates) EACH(slab, Slabs) EACH(i, Width / 2) sums[slab][i] = 0;
+    if (!accumulates)
+      EACH(slab, Slabs)
+        EACH(i, Width / 2) sums[slab][i] = 0;
 #pragma unroll 1
     for (u32 k = 0; k < tile_depth; k += 16) {
       u32 a[Slabs][4], b[4];
       EACH(slab, Slabs) load_fragment<LeftInK>(a[slab], left, slab * slab_rows + thread_index() / 32 % 4 * 16, k);
       EACH(pair, Width / 16) {
         load_fragment<RightInK>(b, right, pair * 16, k);
-        EACH(half, 2) EACH(slab, Slabs) {
-          const u32 columns[] = {b[half], b[half + 2]};
-          mma_m16n8k16<same<T, bf16>>(sums[slab] + 8 * pair + 4 * half, a[slab], columns);
-        }
+        EACH(half, 2)
+          EACH(slab, Slabs) {
+            const u32 columns[] = {b[half], b[half + 2]};
+            mma_m16n8k16<same<T, bf16>>(sums[slab] + 8 * pair + 4 * half, a[slab], columns);
+          }
       }
     }
   }

@@ -15,7 +15,12 @@ DEVICE void mbarrier_arrive(unsigned long long* mbarrier) {
                : "memory");
 }
 
-// Arrives, and announces `bytes` that TMA will bring. It needs sm_90.
+// Announces `bytes` that TMA will bring. It needs sm_90.
+DEVICE void mbarrier_expect_tx(unsigned long long* mbarrier, unsigned bytes) {
+  asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" ::"r"(shared_address(mbarrier)), "r"(bytes) : "memory");
+}
+
+// The same, and then an arrival.
 DEVICE void mbarrier_arrive_expect_tx(unsigned long long* mbarrier, unsigned bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(mbarrier)), "r"(bytes)
                : "memory");

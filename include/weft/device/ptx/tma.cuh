@@ -1,4 +1,4 @@
-// Copies of boxes by the tensor memory accelerator, through a tensor map of three axes. They need sm_90.
+// Copies of boxes by the tensor memory accelerator, through a tensor map of three or four axes. They need sm_90.
 //
 // One thread starts each. Coordinates are in elements, the innermost first. What lies outside the tensor is read as
 // zeros, and is not written. A box in shared memory is aligned to 128 bytes, or to 8 times its swizzle.
@@ -22,6 +22,14 @@ DEVICE void tma_load(void* to, const void* map, int x, int y, int z, unsigned lo
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];" ::
           "r"(shared_address(to)),
       "l"(map), "r"(x), "r"(y), "r"(z), "r"(shared_address(mbarrier))
+      : "memory");
+}
+
+DEVICE void tma_load(void* to, const void* map, int x, int y, int z, int w, unsigned long long* mbarrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, %5}], "
+      "[%6];" ::"r"(shared_address(to)),
+      "l"(map), "r"(x), "r"(y), "r"(z), "r"(w), "r"(shared_address(mbarrier))
       : "memory");
 }
 

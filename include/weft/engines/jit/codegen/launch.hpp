@@ -52,6 +52,12 @@ struct TensorMap {
 
   static constexpr std::size_t max_rank = 5;
   static constexpr std::size_t encoded_bytes = 128;
+  static constexpr std::size_t pointers = encoded_bytes / sizeof(void*);  ///< That would take as much room.
+
+  /// Whether an axis may have this size and this stride in bytes. A box may start past its end.
+  static bool can_address(std::int64_t size, std::int64_t stride) {
+    return size < (std::int64_t{1} << 31) - 1024 && stride >= 0 && stride < std::int64_t{1} << 40;
+  }
 
   int operand = 0;  ///< Its position among the step's.
   int element_bytes = 0;
@@ -80,8 +86,7 @@ struct Parameters {
   std::vector<std::int64_t> scalars;
 
   bool fit_beside(std::size_t operand_count) const {
-    return tensor_maps.size() * TensorMap::encoded_bytes / sizeof(void*) + scalars.size() + operand_count <=
-           max_operands;
+    return tensor_maps.size() * TensorMap::pointers + scalars.size() + operand_count <= max_operands;
   }
 
   /// `encode(map, address, target)` writes one tensor map.

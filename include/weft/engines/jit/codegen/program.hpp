@@ -58,20 +58,14 @@ struct Program {
   }
 
   /// Adds a kernel that calls `instance(at)`, where `instance` is a kernel template with its arguments.
-  void add_kernel(const Stage& stage, std::string_view instance) { add_entry(stage, text(instance, "(at);")); }
-
-  /// Adds a kernel that runs `statements`, which may use `threads`, `thread` and `block`. Earlier kernels may still be
-  /// running during its `prelude`, which must neither read nor write global memory.
-  void add_stage(const Stage& stage, std::string_view statements, std::string_view prelude = {}) {
-    constexpr std::string_view skeleton = R"cuda(
-constexpr u32 threads = $threads;
-const u32 thread = thread_index();
-const Index block = block_index();
-$prelude
-await_earlier_kernels();
-$statements
-)cuda";
-    add_entry(stage, fill(skeleton, {{"threads", stage.threads}, {"prelude", prelude}, {"statements", statements}}));
+  void add_kernel(const Stage& stage, std::string_view instance) {
+    if (stage.blocks > std::numeric_limits<std::int32_t>::max()) {
+      fail(ErrorCode::unsupported, "the kernel ", stage.name, " would need ", stage.blocks, " blocks");
+    }
+    stages.push_back(stage);
+    const int resident_blocks = stage.resident_threads / stage.threads;
+    const std::string bounds = text(stage.threads, resident_blocks > 0 ? text(", ", resident_blocks) : "");
+    source += text("\nKERNEL(", stage.name, ", ", bounds, ") {\n  ", instance, "(at);\n}\n");
   }
 
   std::string includes() const {
@@ -94,6 +88,7 @@ struct Arguments {
   char* workspace;
   $scalars
 };
+using ProgramArguments = Arguments;
 
 $source
 
@@ -112,18 +107,6 @@ $source
 
   /// What the compiler is given.
   std::string unit() const { return text(includes(), '\n', definitions()); }
-
- private:
-  void add_entry(const Stage& stage, std::string_view statements) {
-    if (stage.blocks > std::numeric_limits<std::int32_t>::max()) {
-      fail(ErrorCode::unsupported, "the kernel ", stage.name, " would need ", stage.blocks, " blocks");
-    }
-    stages.push_back(stage);
-    const int resident_blocks = stage.resident_threads / stage.threads;
-    const std::string bounds = text(stage.threads, resident_blocks > 0 ? text(", ", resident_blocks) : "");
-    source += fill("\n\nKERNEL($name, $bounds) {\n  $statements\n}\n",
-                   {{"name", stage.name}, {"bounds", bounds}, {"statements", statements}});
-  }
 };
 
 /// The largest offset, flat index or window position of a step.

@@ -27,14 +27,14 @@ class ScoreFunctionWriter {
     }
   }
 
-  /// Defines `name::at_score`, which gives the result as a `Score`'s value and its derivative as both slopes.
+  /// Defines `name::evaluate`, which gives the result and its derivative by the score.
   std::string source(std::string_view name) const {
     constexpr std::string_view skeleton = R"cuda(
 namespace $name {
 $definitions
-DEVICE Score at_score(const Arguments& at, T v0, i32 v1, i32 v2, i32 v3, i32 v4) {
+DEVICE attention::Dual<$type> evaluate(const Arguments& at, $type v0, i32 v1, i32 v2, i32 v3, i32 v4) {
   $statements
-  return {$result, $slope, $slope};
+  return {$result, $slope};
 }
 }
 )cuda";
@@ -52,6 +52,7 @@ DEVICE Score at_score(const Arguments& at, T v0, i32 v1, i32 v2, i32 v3, i32 v4)
       statements += text("const auto v", id, " = ", converts ? cast(value.type, result) : result, ";\n");
     }
     return fill(skeleton, {{"name", name},
+                           {"type", attention_.compute},
                            {"definitions", definitions},
                            {"statements", statements},
                            {"result", read(function_.result, attention_.compute)},

@@ -10,11 +10,11 @@
 #include "weft/engines/jit/codegen/functor.hpp"
 #include "weft/engines/jit/codegen/program.hpp"
 #include "weft/engines/jit/families/depthwise.hpp"
+#include "weft/engines/jit/families/gemm.hpp"
 #include "weft/engines/jit/families/gemm_problem.hpp"
 #include "weft/engines/jit/families/matvec.hpp"
 #include "weft/engines/jit/families/packed_product.hpp"
 #include "weft/engines/jit/families/product.hpp"
-#include "weft/engines/jit/families/gemm.hpp"
 
 namespace weft::detail::jit {
 

@@ -5,20 +5,16 @@
 #include <cstddef>
 #include <cstdint>
 #include <numeric>
-#include <set>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "weft/engines/jit/families/attention_source.hpp"
-#include "weft/engines/jit/families/flash_exact.hpp"
-#include "weft/engines/jit/families/flash_passes.hpp"
-#include "weft/engines/jit/families/flash_products.hpp"
-#include "weft/engines/jit/families/flash_ring.hpp"
+#include "weft/engines/jit/families/attention_problem.hpp"
 #include "weft/engines/jit/families/flash_shape.hpp"
 
 namespace weft::detail::jit {
 
-class FlashWriter : AttentionSource {
+class FlashWriter : AttentionProblem {
  public:
   struct Kernel {
     FlashPass pass;
@@ -26,9 +22,10 @@ class FlashWriter : AttentionSource {
   };
   using Kernels = std::vector<Kernel>;
 
-  /// A team's rows fill each 16 slots evenly, and have one entry of the block mask.
-  explicit FlashWriter(const Dataflow& flow) : AttentionSource(flow) {
-    team_ = std::gcd(team_, has(Attention::block_mask) ? std::gcd(readers_of(input(Attention::block_mask)), 16) : 16);
+  /// Packed heads fill each 16 rows evenly, and have one entry of the block mask.
+  explicit FlashWriter(const Dataflow& flow) : AttentionProblem(flow) {
+    packed_heads_ = std::gcd(packed_heads_,
+                             has(Attention::block_mask) ? std::gcd(readers_of(input(Attention::block_mask)), 16) : 16);
   }
 
   /// The ways to run the step, the best guess first. There are none if it is not of a kind that these kernels take.
@@ -44,17 +41,10 @@ class FlashWriter : AttentionSource {
     return all;
   }
 
-  Program program(const Kernels& kernels) const {
-    Program program = start();
-    for (const char* header : {"ptx/cp_async.cuh", "ptx/mbarrier.cuh", "ptx/mma.cuh"}) program.include(header);
-    std::set<int> widths;
-    for (const auto& [pass, shape] : kernels) widths.insert({pass.key_width, pass.value_width, shape.width});
-    program.source += flash_products(input(Attention::q).type, widths);
-    program.source += fill(flash_terms, {{"terms", is_forward() ? ""
-                                                                : "to<f32>(*stats_row(at, s, head, query).data) * "
-                                                                  "(keeps_dots ? log2_e : 1), "
-                                                                  "mean_gradient(at, s, head, query)"}});
-    for (const auto& [pass, shape] : kernels) add_kernel(program, pass, shape);
+  Program program(const Kernels& kernels, const Gpu& gpu) const {
+    Program program = start(
+        {"attention/flash/kernel.cuh", is_forward() ? "attention/flash/forward.cuh" : "attention/flash/backward.cuh"});
+    for (const auto& [pass, shape] : kernels) add_kernel(program, pass, shape, gpu);
     return program;
   }
 
@@ -65,10 +55,7 @@ class FlashWriter : AttentionSource {
   /// Whether rows can be copied 16 bytes at a time.
   bool can_copy(int port) const {
     const Value& value = input(port);
-    const Dims strides = broadcast_strides(value, 4);
-    return value.elements() > 0 && value.dim(3) <= max_head_size && strides[3] == 1 &&
-           std::gcd(std::gcd(strides[0], strides[1]), std::gcd(strides[2], value.dim(3))) % 8 == 0 &&
-           alignment_of(value) >= widest_access;
+    return value.elements() > 0 && value.dim(3) <= max_head_size && has_row_vectors(value, 8);
   }
 
   bool is_served() const {
@@ -83,9 +70,9 @@ class FlashWriter : AttentionSource {
     const auto run = [&](std::int64_t block, std::int64_t length) {
       return block > 0 ? std::min(block, length) : length;
     };
-    FlashPass made = {results, width(Attention::k), width(Attention::v), run(op_.block_queries, size_.queries) * team_,
-                      run(op_.block_keys, size_.keys)};
-    if (made.owns_keys()) std::swap(made.own_run, made.other_run);
+    FlashPass made = {results, width(Attention::k), width(Attention::v),
+                      run(op_.block_queries, size_.queries) * packed_heads_, run(op_.block_keys, size_.keys)};
+    if (made.keys_are_outer()) std::swap(made.outer_run, made.inner_run);
     return made;
   }
 
@@ -106,44 +93,70 @@ class FlashWriter : AttentionSource {
     return all;
   }
 
-  void add_kernel(Program& program, const FlashPass& pass, const FlashShape& shape) const {
+  /// For boxes of `rows`, in which `heads` alternate. Nothing if TMA cannot address the tensor.
+  std::optional<TensorMap> tensor_map(int port, int rows, int heads) const {
+    const Value& value = input(port);
+    const Dims strides = broadcast_strides(value, 4);
+    TensorMap map{flow_.step().operand_index(node_.inputs[port]), 2, {{value.dim(3), 2, 64}}, 128};
+    for (const auto& [axis, box] : {std::pair{1, heads}, {2, rows / heads}, {0, 1}}) {
+      const bool is_broadcast = strides[axis] == 0;
+      if ((is_broadcast && box > 1) || value.dim(axis) < box ||
+          !TensorMap::can_address(value.dim(axis), 2 * strides[axis]))
+        return std::nullopt;
+      map.axes.push_back({is_broadcast ? 1 : value.dim(axis), is_broadcast ? widest_access : 2 * strides[axis], box});
+    }
+    return map;
+  }
+
+  void add_tensor_maps(Program& program, Struct& config, const FlashPass& pass, const FlashShape& shape,
+                       const Gpu& gpu) const {
+    using Op = SdpaBackward;
+    const bool of_queries = pass.keys_are_outer();
+    const int heads = of_queries ? static_cast<int>(packed_heads_) : 1;
+    const std::optional<TensorMap> first = tensor_map(of_queries ? Op::q : Op::k, shape.width, heads);
+    const std::optional<TensorMap> second = tensor_map(of_queries ? int{Op::d_o} : int{Op::v}, shape.width, heads);
+    const bool uses_tma = gpu.architecture == 90 && !has(Op::page_table) && first && second &&
+                          program.parameters.fit_beside(flow_.step().operands.size() + 2 * TensorMap::pointers);
+    config.constant("uses_tma", uses_tma);
+    if (!uses_tma) return;
+    const std::string first_map = program.add_tensor_map(*first);
+    config.function("const TensorMap& map(const Arguments& at, int tensor)",
+                    text("return tensor == 0 ? ", first_map, " : ", program.add_tensor_map(*second), ';'));
+  }
+
+  void add_kernel(Program& program, const FlashPass& pass, const FlashShape& shape, const Gpu& gpu) const {
     constexpr const char* names[] = {"o", "dq", "dk", "dv", "dk_dv"};
-    const std::string name = text("weft_flash_", names[pass.results]);
-    const bool owns_keys = pass.owns_keys();
-    // The heads of q that a block goes through.
+    const bool of_keys = pass.keys_are_outer();
     const std::int64_t readers =
-        owns_keys ? readers_of(input(pass.results == FlashPass::dv ? Attention::v : Attention::k)) : team_;
+        of_keys ? readers_of(input(pass.results == FlashPass::dv ? Attention::v : Attention::k)) : packed_heads_;
     const std::int64_t entries = size_.batch * size_.heads / readers;
-    const std::int64_t strips = ceil_div(owns_keys ? size_.keys : size_.queries * team_, shape.height());
-    const std::string compute = is_forward()
-                                    ? text(flash_exact, flash_exact_forward, flash_forward)
-                                    : text(flash_exact, flash_exact_backward,
-                                           fill(flash_backward, {{"wants_second", pass.sums_second()},
-                                                                 {"gradient", owns_keys ? "dk_row" : "dq_row"}}));
-    const std::string source =
-        fill(flash_ring, {{"owns_keys", owns_keys},
-                          {"owns_second", pass.owns_second()},
-                          {"takes_turns", shape.takes_turns},
-                          {"groups", shape.groups},
-                          {"width", shape.width},
-                          {"stages", shape.stages},
-                          {"shared_bytes", shape.shared_bytes(pass)},
-                          {"registers", shape.registers()},
-                          {"loader_registers", shape.loader_registers()},
-                          {"strips", strips},
-                          {"readers", readers},
-                          {"neighbours", std::gcd(entries, 4)},
-                          {"grain", std::gcd(owns_keys ? op_.block_queries * team_ : op_.block_keys, shape.width)},
-                          {"own_first", owns_keys ? "k_row" : "q_row"},
-                          {"own_second", owns_keys || is_forward() ? "v_row" : "d_o_row"},
-                          {"other_first", owns_keys ? "q_row" : "k_row"},
-                          {"other_second", owns_keys ? "d_o_row" : "v_row"},
-                          {"pass", compute}});
-    program.source += text("\nnamespace ", name, "_parts {\n", source, "}\n");
+    const std::int64_t tiles = ceil_div(of_keys ? size_.keys : size_.queries * packed_heads_, shape.height());
+    const std::int64_t grain = std::gcd(of_keys ? op_.block_queries * packed_heads_ : op_.block_keys, shape.width);
+    Struct config(text("Config", program.stages.size()));
+    config.constant("keys_are_outer", of_keys)
+        .type("OuterFirst", of_keys ? "TensorK" : "TensorQ")
+        .type("OuterSecond", of_keys || is_forward() ? "TensorV" : "TensorDO")
+        .type("InnerFirst", of_keys ? "TensorQ" : "TensorK")
+        .type("InnerSecond", of_keys ? "TensorDO" : "TensorV")
+        .constant("reads_outer_second", pass.reads_outer_second())
+        .constant("consumers", shape.consumers)
+        .constant("width", shape.width)
+        .constant("stages", shape.stages)
+        .constant("ping_pong", shape.ping_pong)
+        .constant("readers", readers)
+        .constant("neighbours", std::gcd(entries, 4))
+        .constant("grain", static_cast<int>(grain))
+        .constant("uses_wgmma", gpu.architecture == 90)
+        .constant("producer_registers", shape.producer_registers())
+        .constant("consumer_registers", shape.consumer_registers())
+        .constant("shared_bytes", shape.shared_bytes(pass));
+    add_tensor_maps(program, config, pass, shape, gpu);
+    const std::string consumer =
+        is_forward() ? "Forward" : template_id("Backward", pass.reads_outer_second(), pass.sums_second());
     program.shared_bytes = std::max(program.shared_bytes, shape.shared_bytes(pass));
-    program.add_stage(
-        {name, entries * strips, shape.threads(), shape.threads()},
-        text("DYNAMIC_SHARED(memory, ", shape.shared_bytes(pass), ");\n", name, "_parts::run(at, block, memory);"));
+    program.add_kernel({text("weft_flash_", names[pass.results]), entries * tiles, shape.threads(), shape.threads()},
+                       template_id("attention::flash::flash_attention", "Problem", program.define(config),
+                                   "attention::flash::" + consumer));
   }
 };
 
@@ -154,7 +167,9 @@ inline void add_flash_variants(Variants& variants) {
     std::vector<std::string> shapes;
     for (const FlashWriter::Kernel& kernel : kernels) shapes.push_back(kernel.shape.label());
     variants.add("flash attention, " + joined(shapes, "; "), slowdown += 0.01,
-                 [kernels](const Dataflow& step) { return FlashWriter(step).program(kernels); });
+                 [kernels, gpu = variants.target().gpu](const Dataflow& step) {
+                   return FlashWriter(step).program(kernels, gpu);
+                 });
   }
 }
 

@@ -18,43 +18,45 @@ struct FlashPass {
   Results results;
   int key_width;  ///< The head sizes, in whole panels.
   int value_width;
-  std::int64_t own_run;    ///< How many neighbouring rows of the own strip the masks treat alike, at most.
-  std::int64_t other_run;  ///< Likewise, of the other strip.
+  std::int64_t outer_run;  ///< How many neighbouring outer rows the masks treat alike, at most.
+  std::int64_t inner_run;  ///< Likewise, inner rows.
 
-  bool owns_keys() const { return results >= dk; }
-  bool owns_second() const { return results != o && results != dv; }
+  bool keys_are_outer() const { return results >= dk; }
+  bool reads_outer_second() const { return results != o && results != dv; }
   bool sums_second() const { return results != dq && results != dk; }
 };
 
-/// A block has `groups` warpgroups of 64 own rows, and meets the other kind in `stages` tiles of `width` rows.
+/// See device/attention/flash/block.cuh.
 struct FlashShape {
-  int groups;
+  int consumers;
   int width;
   int stages;
-  bool takes_turns;
+  bool ping_pong;
 
-  int height() const { return 64 * groups; }
-  int threads() const { return 128 * (groups + 1); }
+  int height() const { return 64 * consumers; }
+  int threads() const { return 128 * (consumers + 1); }
 
-  /// A thread's registers. With the loaders' they are those that a block of `threads` starts with.
-  int registers() const { return groups == 3 ? 160 : 232; }
-  int loader_registers() const { return groups == 3 ? 32 : 40; }
+  /// For each thread. Together they are those that a block of `threads` starts with.
+  int consumer_registers() const { return consumers == 3 ? 160 : 232; }
+  int producer_registers() const { return consumers == 3 ? 32 : 40; }
 
   int shared_bytes(const FlashPass& pass) const {
-    constexpr int notes_and_gates = 512;
-    const int own = 2 * height() * pass.key_width + (pass.owns_second() ? 2 * height() * pass.value_width : 1024);
-    return own + stages * width * (2 * (pass.key_width + pass.value_width) + (pass.owns_keys() ? 8 : 0)) +
-           notes_and_gates;
+    constexpr int alignment = 1024;  // each ring's barriers and headers take up so much
+    const int outer =
+        2 * height() * pass.key_width + (pass.reads_outer_second() ? 2 * height() * pass.value_width : alignment);
+    const int terms = pass.keys_are_outer() ? static_cast<int>(round_up(8 * stages * width, alignment)) : 0;
+    return outer + 2 * stages * width * (pass.key_width + pass.value_width) + terms + 2 * alignment;
   }
 
   /// Whether the sums, the dots and the weights leave enough registers for addresses and score functions.
   bool fits_registers(const FlashPass& pass) const {
-    const int sums = (pass.owns_second() ? pass.key_width : 0) / 2 + (pass.sums_second() ? pass.value_width : 0) / 2;
-    return sums + (pass.owns_second() ? width : 3 * width / 4) <= registers() - 32;
+    const int sums =
+        (pass.reads_outer_second() ? pass.key_width : 0) / 2 + (pass.sums_second() ? pass.value_width : 0) / 2;
+    return sums + (pass.reads_outer_second() ? width : 3 * width / 4) <= consumer_registers() - 32;
   }
 
   std::string label() const {
-    return text(height(), " x ", width, ", ", stages, " stages", takes_turns ? ", in turns" : "");
+    return text(height(), " x ", width, ", ", stages, " stages", ping_pong ? ", ping-pong" : "");
   }
 };
 
@@ -66,13 +68,13 @@ inline std::vector<FlashShape> flash_shapes(const FlashPass& pass, const Gpu& gp
                                     {3, 64, 4, is_forward},  {2, 32, 3, is_forward},   {1, 128, 2, false},
                                     {1, 64, 2, false},       {1, 32, 2, false}};
   std::erase_if(shapes, [&](const FlashShape& shape) {
-    // Only Hopper can move registers from the loaders to the others.
-    return gpu.architecture < 80 || (shape.groups > 1 && gpu.architecture != 90) || !shape.fits_registers(pass) ||
+    // Only Hopper can move registers from the producer to the consumers.
+    return gpu.architecture < 80 || (shape.consumers > 1 && gpu.architecture != 90) || !shape.fits_registers(pass) ||
            shape.shared_bytes(pass) > static_cast<std::int64_t>(gpu.shared_memory_per_block);
   });
   // A tile that is larger than the runs of its masks does work that they throw away.
   std::stable_partition(shapes.begin(), shapes.end(), [&](const FlashShape& shape) {
-    return shape.height() < pass.own_run + 64 && shape.width < pass.other_run + 64;
+    return shape.height() < pass.outer_run + 64 && shape.width < pass.inner_run + 64;
   });
   return shapes;
 }

@@ -74,7 +74,8 @@ class GemmWriter {
   }
 
   /// Defines the factor, and returns its loader.
-  std::string loader(const std::string& name, const GemmFactor& factor, int sets, int size, int sharers, int sharer_stride) {
+  std::string loader(const std::string& name, const GemmFactor& factor, int sets, int size, int sharers,
+                     int sharer_stride) {
     Struct definition(name);
     definition.constant("in_k", factor.in_k).constant("sets", sets).constant("size", size);
     if (!factor.map) {
@@ -99,7 +100,8 @@ class GemmWriter {
     definition.constant("is_batched", map.axes[2].size > 1)
         .constant("sharers", sharers)
         .constant("sharer_stride", sharer_stride)
-        .function("const TensorMap& map(const Arguments& at, int set)", text("return set == 0 ? ", maps.front(), " : ", maps.back(), ';'));
+        .function("const TensorMap& map(const Arguments& at, int set)",
+                  text("return set == 0 ? ", maps.front(), " : ", maps.back(), ';'));
     return text("TmaLoader<", program_.define(definition), '>');
   }
 
@@ -109,16 +111,17 @@ class GemmWriter {
     for (std::size_t index = 1; index < tensors.size(); ++index) {
       cases += text("  case ", index, ": return at.p", tensors[index], ";\n");
     }
-    return text("switch (", each > 1 ? text("set * ", each, " + batch") : "set", ") {\n", cases, "  default: return at.p",
-                tensors.front(), ";\n}");
+    return text("switch (", each > 1 ? text("set * ", each, " + batch") : "set", ") {\n", cases,
+                "  default: return at.p", tensors.front(), ";\n}");
   }
 
   /// It treats an index as a gather does.
   std::string source_row(const GemmFactor& factor) const {
     if (factor.rows == none) return "return m;";
-    return fill("const i64 given = $index, row = given < 0 ? given + $size : given;\nreturn u64(row) < $size ? row : -1;",
-                {{"index", element_of(flow_, factor.rows, {flow_[factor.rows].dims, {{"m", {0}}}})},
-                 {"size", flow_[factor.tensors.front()].dim(0)}});
+    return fill(
+        "const i64 given = $index, row = given < 0 ? given + $size : given;\nreturn u64(row) < $size ? row : -1;",
+        {{"index", element_of(flow_, factor.rows, {flow_[factor.rows].dims, {{"m", {0}}}})},
+         {"size", flow_[factor.tensors.front()].dim(0)}});
   }
 
   /// Defines the functor and the staged output, and returns the epilogue.
@@ -140,12 +143,14 @@ class GemmWriter {
           .constant("is_batched", map.axes[2].size > 1)
           .function("const TensorMap& map(const Arguments& at)", text("return ", program_.add_tensor_map(map), ';'));
       if (form_.product.grouping == Product::groups_m) {
-        output.function("T* address(const Arguments& at, Index m, Index n)", text("return &", element_of(flow_, id, result), ';'));
+        output.function("T* address(const Arguments& at, Index m, Index n)",
+                        text("return &", element_of(flow_, id, result), ';'));
       }
       program_.define(output);
       store = "TmaStore<Problem, Config, Output>";
     }
-    return text("PointwiseEpilogue<Problem, Config, ", program_.define(functor_struct("Pointwise", flow_, functor)), ", ", store, '>');
+    return text("PointwiseEpilogue<Problem, Config, ", program_.define(functor_struct("Pointwise", flow_, functor)),
+                ", ", store, '>');
   }
 
   const Dataflow& flow_;
@@ -163,7 +168,8 @@ inline bool add_gemm_variants(Variants& variants, const Node& node) {
   const double slowdown = node.op.as<Matmul>() == nullptr || variants.target().thorough ? 1.2 : last_resort;
   const std::vector<GemmShape> shapes = gemm_shapes(*form, gpu);
   for (const GemmShape& shape : shapes) {
-    variants.add(shape.label(), slowdown, [form = *form, shape, gpu](const Dataflow& flow) { return GemmWriter(flow, form, shape).write(gpu); });
+    variants.add(shape.label(), slowdown,
+                 [form = *form, shape, gpu](const Dataflow& flow) { return GemmWriter(flow, form, shape).write(gpu); });
   }
   return !shapes.empty();
 }

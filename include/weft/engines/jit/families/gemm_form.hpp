@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <limits>
 #include <optional>
 #include <string>
 
@@ -14,9 +13,8 @@ namespace weft::detail::jit {
 
 /// A batch of matrices as a tensor map without its boxes: along the index `inner`, then the other one, then the batch
 /// if the matrices differ. Nothing unless each index is one evenly spaced axis.
-inline std::optional<TensorMap> matrix_map(const Dataflow& flow, ValueId id, const Space& space, const std::string& inner) {
-  constexpr std::int64_t largest_size = std::numeric_limits<std::int32_t>::max() - 1024;  // a box may lie past the end
-  constexpr std::int64_t largest_stride = (std::int64_t{1} << 40) - 1;
+inline std::optional<TensorMap> matrix_map(const Dataflow& flow, ValueId id, const Space& space,
+                                           const std::string& inner) {
   if (!has_vectors(flow[id], space, inner)) return std::nullopt;
   TensorMap map{flow.step().operand_index(id), element_bytes(flow[id].type), {3, {1, widest_access}}};
   for (const Group& group : space.groups) {
@@ -24,7 +22,7 @@ inline std::optional<TensorMap> matrix_map(const Dataflow& flow, ValueId id, con
     if (loops.sizes.size() > 1) return std::nullopt;
     if (loops.sizes.empty() || (group.index == "batch" && loops.strides[0][0] == 0)) continue;
     const TensorMap::Axis axis{loops.sizes[0], loops.strides[0][0] * map.element_bytes};
-    if (axis.size > largest_size || axis.stride <= 0 || axis.stride > largest_stride) return std::nullopt;
+    if (axis.stride == 0 || !TensorMap::can_address(axis.size, axis.stride)) return std::nullopt;
     map.axes[group.index == inner ? 0 : group.index == "batch" ? 2 : 1] = axis;
   }
   return map;
@@ -50,8 +48,8 @@ struct GemmForm {
   TensorMap staged_map = {};
 };
 
-/// Those beside the operands' addresses: two sets of weights, the left factor and an output, and the count of rows.
-inline constexpr std::size_t most_gemm_parameters = 4 * TensorMap::encoded_bytes / sizeof(void*) + 1;
+/// Those beside the operands' addresses: two sets of weights, the left factor and an output, and three sizes.
+inline constexpr std::size_t most_gemm_parameters = 4 * TensorMap::pointers + 3;
 
 inline void add_tensor_maps(GemmForm& form, const Dataflow& flow) {
   // A box would take in the next group's part of the sum.
@@ -76,11 +74,12 @@ inline std::optional<GemmForm> gemm_form(const Dataflow& flow, const Node& node,
       right.elements() == 0) {
     return std::nullopt;
   }
-  GemmForm form{.product = matmul_product(flow, node, matrices),
-                .left = {.index = "m", .space = matrices.left_space, .tensors = {matrices.left}},
-                .right = {.index = "n", .space = matrices.right_space, .tensors = {node.inputs.begin() + 1, node.inputs.end()}},
-                .sets = static_cast<int>(node.outputs.size()),
-                .is_hopper = gpu.architecture == 90};
+  GemmForm form{
+      .product = matmul_product(flow, node, matrices),
+      .left = {.index = "m", .space = matrices.left_space, .tensors = {matrices.left}},
+      .right = {.index = "n", .space = matrices.right_space, .tensors = {node.inputs.begin() + 1, node.inputs.end()}},
+      .sets = static_cast<int>(node.outputs.size()),
+      .is_hopper = gpu.architecture == 90};
   if (node.op.as<GroupedWgrad>() != nullptr) form.right.tensors = {matrices.right};
   if (node.op.as<GroupedMatmul>() != nullptr) {
     form.right.tensors = GroupedMatmul::weights(node.inputs);

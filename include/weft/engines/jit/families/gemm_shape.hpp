@@ -47,7 +47,8 @@ struct GemmShape {
   }
 
   std::int64_t blocks(const GemmForm& form, const Gpu& gpu) const {
-    const std::int64_t most = splits > 1 ? cluster_tiles(form) : std::max(residents * gpu.multiprocessors / cluster(), 1);
+    const std::int64_t most =
+        splits > 1 ? cluster_tiles(form) : std::max(residents * gpu.multiprocessors / cluster(), 1);
     return std::min(cluster_tiles(form), most) * cluster();
   }
 
@@ -66,7 +67,8 @@ inline std::optional<GemmShape> fitted(GemmShape shape, const GemmForm& form, co
   if ((shape.cluster_m > 1 && !form.right.map) || (shape.cluster_n > 1 && !form.left.map)) return std::nullopt;
   if (shape.splits > 1) {
     const bool has_empty_part = ceil_div(steps, shape.splits) * (shape.splits - 1) >= steps;
-    if (!form.is_hopper || form.product.grouping != Product::ungrouped || shape.ping_pong || has_empty_part) return std::nullopt;
+    if (!form.is_hopper || form.product.grouping != Product::ungrouped || shape.ping_pong || has_empty_part)
+      return std::nullopt;
   }
   // More sums need the registers that only a loader by TMA can spare.
   if (shape.sums() > 128 && !(form.left.map && form.right.map)) return std::nullopt;
@@ -79,7 +81,8 @@ inline std::optional<GemmShape> fitted(GemmShape shape, const GemmForm& form, co
   shape.stages = std::min(asked > 0 ? asked : 8, (room - shape.shared_bytes()) / (shape.stage_bytes() + 16));
   if (shape.stages < 2 + shape.lag) return std::nullopt;
   if (form.staged != none) {
-    shape.buffers = std::min(1 + (room - shape.shared_bytes()) / shape.buffer_bytes(), shape.slabs() * set_width / shape.panel);
+    shape.buffers =
+        std::min(1 + (room - shape.shared_bytes()) / shape.buffer_bytes(), shape.slabs() * set_width / shape.panel);
   }
   const std::int64_t parcels = ceil_div(4 * shape.consumers, shape.splits) * (shape.splits - 1);
   if (parcels * 32 * 4 * shape.sums() > shape.stages * shape.stage_bytes()) return std::nullopt;
@@ -94,15 +97,30 @@ inline double expected_cycles(const GemmShape& shape, const GemmForm& form, cons
   const double loading = 2.0 * gemm_depth * (shape.height / shape.cluster_n + shape.width / shape.cluster_m) / 40;
   const double steps = std::ceil(static_cast<double>(ceil_div(form.product.k, gemm_depth)) / shape.splits);
   const double storing = shape.ping_pong ? 0 : multiplying;
-  return waves * (steps * (std::max(multiplying, loading) + 0.2 * loading) + storing) + (shape.splits > 1 ? 2000 + 3 * multiplying : 0);
+  return waves * (steps * (std::max(multiplying, loading) + 0.2 * loading) + storing) +
+         (shape.splits > 1 ? 2000 + 3 * multiplying : 0);
 }
 
 /// The shapes that suit the form, the best guess first.
 inline std::vector<GemmShape> gemm_shapes(const GemmForm& form, const Gpu& gpu) {
-  constexpr GemmShape tiles[] = {{128, 256, 2}, {128, 192, 2}, {128, 128, 2}, {128, 128, 2, true}, {64, 128, 1, false, 2,1,1,1,16,0}, {64, 64, 1, false, 2,1,1,1,16,0}};
+  constexpr GemmShape tiles[] = {{128, 256, 2},
+                                 {128, 192, 2},
+                                 {128, 128, 2},
+                                 {128, 128, 2, true},
+                                 {64, 128, 1, false, 2, 1, 1, 1, 16, 0},
+                                 {64, 64, 1, false, 2, 1, 1, 1, 16, 0}};
   if (form.product.grouping != Product::ungrouped && gpu.architecture >= 80) {
-    std::vector<GemmShape> all, low = {tiles[4], tiles[5], {64,128,1,false,2}, {64,128,2,true}, {64,256,2,true}, {64,256,1}}, high = {tiles[0], tiles[2], tiles[3], {64,256,2,true}, {128,256,2,false,1,1,2}, {128,128,2,true,1,1,2}, {128,256,2,false,1,2,1}};
-    for (auto s : form.product.m <= 48 * form.product.batches ? low : high) if (auto f = fitted(s, form, gpu)) all.push_back(*f);
+    std::vector<GemmShape> all,
+        low = {tiles[4], tiles[5], {64, 128, 1, false, 2}, {64, 128, 2, true}, {64, 256, 2, true}, {64, 256, 1}},
+        high = {tiles[0],
+                tiles[2],
+                tiles[3],
+                {64, 256, 2, true},
+                {128, 256, 2, false, 1, 1, 2},
+                {128, 128, 2, true, 1, 1, 2},
+                {128, 256, 2, false, 1, 2, 1}};
+    for (auto s : form.product.m <= 48 * form.product.batches ? low : high)
+      if (auto f = fitted(s, form, gpu)) all.push_back(*f);
     return all;
   }
   std::vector<GemmShape> shapes;

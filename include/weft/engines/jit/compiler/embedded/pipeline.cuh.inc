@@ -12,12 +12,8 @@
 namespace weft::device {
 
 
-
-template <class Stage, int Stages, int Peers = 1>
-class Pipeline {
-public:
-
-struct Position {
+template <int Stages>
+struct RingPosition {
 u32 stage = 0, phase = 0;
 
 DEVICE void advance() {
@@ -28,6 +24,13 @@ phase ^= (stage + count) / Stages % 2;
 stage = (stage + count) % Stages;
 }
 };
+
+
+
+template <class Stage, int Stages, int Peers = 1>
+class Pipeline {
+public:
+using Position = RingPosition<Stages>;
 
 
 DEVICE void init(u32 producer_arrivals, u32 consumer_warps) {
@@ -56,6 +59,9 @@ DEVICE Stage& wait(Position position) {
 mbarrier_wait(&full_[position.stage], position.phase);
 return stages_[position.stage];
 }
+
+
+DEVICE Stage& operator[](Position position) { return stages_[position.stage]; }
 
 DEVICE void release(Position position) {
 if constexpr (Peers == 1) {

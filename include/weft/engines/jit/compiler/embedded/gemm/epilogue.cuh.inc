@@ -10,7 +10,6 @@
 #include "weft/device/ptx/fence.cuh"
 #include "weft/device/ptx/tma.cuh"
 
-
 namespace weft::device {
 
 template <class Index>
@@ -30,6 +29,7 @@ template <class... Anything>
 DEVICE void put(const Anything&...) {}
 DEVICE void drain() {}
 };
+
 
 
 
@@ -66,7 +66,8 @@ next_ = (next_ + 1) % Output::buffers;
 if (elect_one()) tma_store_wait_read<Output::buffers - 1>();
 warp_barrier();
 const u32 lane = thread_index() % 32, row = lane % 16 * row_bytes, swizzle = row / 128 % (row_bytes / 16);
-EACH(part, Config::panel / 16) stmatrix_x4(buffer + row + ((2 * part + lane / 16) ^ swizzle) * 16, words + 4 * part);
+EACH(part, Config::panel / 16)
+stmatrix_x4(buffer + row + ((2 * part + lane / 16) ^ swizzle) * 16, words + 4 * part);
 fence_proxy_async();
 warp_barrier();
 if (elect_one()) {
@@ -140,7 +141,9 @@ return {tile.batch, tile.first_m + panel / across * slab_rows, tile.first_n + pa
 }
 
 template <class Arguments>
-static DEVICE int column_lanes(const Arguments& at, Index n) { return Problem::n(at).template lanes_at<2, set_width * Config::cluster_n>(n); }
+static DEVICE int column_lanes(const Arguments& at, Index n) {
+return Problem::n(at).template lanes_at<2, set_width * Config::cluster_n>(n);
+}
 
 template <int Sets>
 static DEVICE auto sets_of(const f32* own) {

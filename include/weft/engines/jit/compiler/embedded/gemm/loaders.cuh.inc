@@ -7,10 +7,9 @@
 
 #include "weft/device/gemm/warpgroup.cuh"
 #include "weft/device/kernel.cuh"
-#include "weft/device/ptx/cp_async.cuh"
 #include "weft/device/ptx/cluster.cuh"
+#include "weft/device/ptx/cp_async.cuh"
 #include "weft/device/ptx/tma.cuh"
-
 
 namespace weft::device {
 
@@ -30,11 +29,13 @@ using Index = typename Factor::Index;
 static constexpr bool uses_tma = true, in_k = Factor::in_k;
 
 template <class Arguments>
-DEVICE TmaLoader(const Arguments&, const Strip<Index>& strip) : batch_(Factor::is_batched ? strip.batch : 0), first_(strip.first) {}
+DEVICE TmaLoader(const Arguments&, const Strip<Index>& strip)
+: batch_(Factor::is_batched ? strip.batch : 0), first_(strip.first) {}
 
 template <class Arguments>
 static DEVICE void prepare(const Arguments& at) {
-if (elect_one()) EACH(set, Factor::sets) prefetch_tensor_map(&Factor::map(at, set));
+if (elect_one())
+EACH(set, Factor::sets) prefetch_tensor_map(&Factor::map(at, set));
 }
 
 
@@ -55,7 +56,9 @@ for_each_box(k, [&](int set, u32, int x, int y) { tma_prefetch(&Factor::map(at, 
 }
 
 private:
-static DEVICE u32 share() { return Factor::sharers == 1 ? 0 : cluster_rank() / Factor::sharer_stride % Factor::sharers; }
+static DEVICE u32 share() {
+return Factor::sharers == 1 ? 0 : cluster_rank() / Factor::sharer_stride % Factor::sharers;
+}
 
 static DEVICE u32 sharer_ranks() {
 u32 ranks = 0;
@@ -67,7 +70,8 @@ template <class Visit>
 DEVICE void for_each_box(Index k, const Visit& visit) const {
 constexpr int lines = in_k ? Factor::size : tile_depth;
 const u32 own = share() * (lines / Factor::sharers);
-EACH(set, Factor::sets) EACH(box, Factor::size / lines) {
+EACH(set, Factor::sets)
+EACH(box, Factor::size / lines) {
 visit(set, set * Factor::size + box * lines + own, in_k ? k : first_ + box * lines, (in_k ? first_ : k) + own);
 }
 }
@@ -120,11 +124,13 @@ static DEVICE u32 line(int pass) { return pass * pass_lines + thread_index() / 8
 
 template <class Visit>
 DEVICE void for_each_chunk(Index first_k, const Visit& visit) const {
-EACH(set, Factor::sets) EACH(pass, passes) {
+EACH(set, Factor::sets)
+EACH(pass, passes) {
 const Index i = sources_[pass], k = first_k + (in_k ? chunk() * 8 : line(pass) % 64);
 const Index rest = in_k ? strip_.end_k - k : strip_.end - i;
 const int lanes = i == absent || k >= strip_.end_k ? 0 : int(minimum<Index>(rest, 8));
-visit(set * Factor::size * line_bytes + chunk_offset(line(pass), chunk()), tensors_[set] + Factor::offset(strip_.batch, i, k), 2 * lanes);
+visit(set * Factor::size * line_bytes + chunk_offset(line(pass), chunk()),
+tensors_[set] + Factor::offset(strip_.batch, i, k), 2 * lanes);
 }
 }
 

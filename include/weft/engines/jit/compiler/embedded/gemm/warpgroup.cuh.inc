@@ -5,28 +5,22 @@
 
 
 
-
 #pragma once
 
 #include "weft/device/ptx/ldmatrix.cuh"
 #include "weft/device/ptx/mma.cuh"
 #include "weft/device/ptx/wgmma.cuh"
-#include "weft/device/types.cuh"
-
+#include "weft/device/swizzle.cuh"
 
 namespace weft::device {
 
-constexpr int tile_depth = 64, line_bytes = 128, slab_rows = 64;
-
-DEVICE u32 chunk_offset(u32 line, u32 chunk) { return line * line_bytes + (chunk ^ line % 8) * 16; }
-
+constexpr int tile_depth = line_elements, slab_rows = 64;
 
 
 template <bool InK>
-DEVICE u64 wgmma_descriptor(const char* tile, u32 line, u32 part) {
-constexpr u32 leading = InK ? 16 : tile_depth * line_bytes, stride = 8 * line_bytes;
-const u32 first = shared_address(tile) % (1 << 18) / 16 | leading / 16 << 16;
-return (first + (line * line_bytes + part * (InK ? 32 : 16 * line_bytes)) / 16) | u64(stride / 16) << 32 | 1ull << 62;
+DEVICE u64 factor_descriptor(const char* tile, u32 line, u32 part) {
+constexpr u32 panel_bytes = InK ? 16 : tile_depth * line_bytes;
+return wgmma_descriptor<panel_bytes>(tile, line * line_bytes + part * (InK ? 32 : 16 * line_bytes));
 }
 
 
@@ -34,20 +28,25 @@ template <class T, bool LeftInK, bool RightInK, int Slabs, int Width>
 struct WgmmaProduct {
 static DEVICE void start(f32 (&sums)[Slabs][Width / 2], const char* left, const char* right, bool accumulates) {
 wgmma_fence();
-EACH(part, tile_depth / 16) EACH(slab, Slabs) {
+EACH(part, tile_depth / 16)
+EACH(slab, Slabs) {
 Wgmma<Width>::template shared<same<T, bf16>, !LeftInK, !RightInK>(
-sums[slab], wgmma_descriptor<LeftInK>(left, slab * slab_rows, part), wgmma_descriptor<RightInK>(right, 0, part), accumulates || part > 0);
+sums[slab], factor_descriptor<LeftInK>(left, slab * slab_rows, part),
+factor_descriptor<RightInK>(right, 0, part), accumulates || part > 0);
 }
 wgmma_commit();
 }
 
 
 template <int Pending>
-static DEVICE void wait() { wgmma_wait<Pending>(); }
+static DEVICE void wait() {
+wgmma_wait<Pending>();
+}
 
 static DEVICE void finish(f32 (&sums)[Slabs][Width / 2]) {
 wgmma_wait<0>();
-EACH(slab, Slabs) EACH(i, Width / 2) wgmma_pin(sums[slab][i]);
+EACH(slab, Slabs)
+EACH(i, Width / 2) wgmma_pin(sums[slab][i]);
 }
 };
 
@@ -57,18 +56,22 @@ struct MmaProduct {
 template <bool InK>
 static DEVICE void load_fragment(u32* words, const char* tile, u32 first, u32 k) {
 const u32 lane = thread_index() % 32, i = first + lane / 8 % 2 * 8, depth = k + lane / 16 * 8;
-ldmatrix_x4<!InK>(words, tile + (InK ? chunk_offset(i + lane % 8, depth / 8) : chunk_offset(i / 64 * 64 + depth + lane % 8, i % 64 / 8)));
+ldmatrix_x4<!InK>(words, tile + (InK ? chunk_offset(i + lane % 8, depth / 8)
+: chunk_offset(i / 64 * 64 + depth + lane % 8, i % 64 / 8)));
 }
 
 static DEVICE void start(f32 (&sums)[Slabs][Width / 2], const char* left, const char* right, bool accumulates) {
-if (!accumulates) EACH(slab, Slabs) EACH(i, Width / 2) sums[slab][i] = 0;
+if (!accumulates)
+EACH(slab, Slabs)
+EACH(i, Width / 2) sums[slab][i] = 0;
 #pragma unroll 1
 for (u32 k = 0; k < tile_depth; k += 16) {
 u32 a[Slabs][4], b[4];
 EACH(slab, Slabs) load_fragment<LeftInK>(a[slab], left, slab * slab_rows + thread_index() / 32 % 4 * 16, k);
 EACH(pair, Width / 16) {
 load_fragment<RightInK>(b, right, pair * 16, k);
-EACH(half, 2) EACH(slab, Slabs) {
+EACH(half, 2)
+EACH(slab, Slabs) {
 const u32 columns[] = {b[half], b[half + 2]};
 mma_m16n8k16<same<T, bf16>>(sums[slab] + 8 * pair + 4 * half, a[slab], columns);
 }

@@ -17,6 +17,11 @@ asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r
 }
 
 
+DEVICE void mbarrier_expect_tx(unsigned long long* mbarrier, unsigned bytes) {
+asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" ::"r"(shared_address(mbarrier)), "r"(bytes) : "memory");
+}
+
+
 DEVICE void mbarrier_arrive_expect_tx(unsigned long long* mbarrier, unsigned bytes) {
 asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(mbarrier)), "r"(bytes)
 : "memory");

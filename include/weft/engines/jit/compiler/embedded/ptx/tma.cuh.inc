@@ -26,6 +26,14 @@ asm volatile(
 : "memory");
 }
 
+DEVICE void tma_load(void* to, const void* map, int x, int y, int z, int w, unsigned long long* mbarrier) {
+asm volatile(
+"cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, %5}], "
+"[%6];" ::"r"(shared_address(to)),
+"l"(map), "r"(x), "r"(y), "r"(z), "r"(w), "r"(shared_address(mbarrier))
+: "memory");
+}
+
 
 DEVICE void tma_load_multicast(void* to, const void* map, int x, int y, int z, unsigned long long* mbarrier,
 unsigned short ranks) {

@@ -26,6 +26,9 @@ DEVICE void mbarrier_init(unsigned long long* mbarrier, unsigned count) {
   HostMbarrier::at(mbarrier) = {uint16_t(count), uint16_t(count), 0, 0};
 }
 DEVICE void mbarrier_arrive(unsigned long long* mbarrier) { HostMbarrier::at(mbarrier).update(1, 0); }
+DEVICE void mbarrier_expect_tx(unsigned long long* mbarrier, unsigned bytes) {
+  HostMbarrier::at(mbarrier).update(0, bytes);
+}
 DEVICE void mbarrier_arrive_expect_tx(unsigned long long* mbarrier, unsigned bytes) {
   HostMbarrier::at(mbarrier).update(1, bytes);
 }

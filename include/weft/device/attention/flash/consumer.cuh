@@ -1,0 +1,81 @@
+// What the consumers of both passes do with their fragments.
+#pragma once
+
+#include "weft/device/attention/flash/block.cuh"
+
+namespace weft::device::attention::flash {
+
+template <class Block>
+DEVICE typename Block::Header await_header(const Block& block, RingPosition<Block::Config::stages> position) {
+  block.shared.first.wait(position);
+  const auto header = block.shared.headers[position.stage];
+  return {header.rows, Visibility(shuffle_uniform(u32(header.visibility)))};
+}
+
+// In the ping-pong form a consumer starts its products between these two calls.
+template <class Block>
+class Turns {
+  using Config = typename Block::Config;
+
+ public:
+  DEVICE Turns(const Block& block, u32 consumer)
+      : turns_(block.shared.turns), consumer_(consumer), phase_(consumer == 0) {}
+
+  DEVICE void take() const {
+    if constexpr (Config::ping_pong) mbarrier_wait(&turns_[consumer_], phase_);
+  }
+  DEVICE void pass() {
+    if constexpr (Config::ping_pong) mbarrier_arrive_as_warp(&turns_[(consumer_ + 1) % Config::consumers]);
+    phase_ ^= 1;
+  }
+
+ private:
+  u64* turns_;
+  u32 consumer_, phase_;
+};
+
+// What a dot or a score is multiplied by to give a power of 2.
+template <class Block>
+DEVICE f32 exponent_unit(const Block& block) {
+  return Block::keeps_dots ? maximum(Block::Problem::scale(block.sequence.at) * log2_e, 0x1p-126f) : log2_e;
+}
+
+template <class Block>
+DEVICE Score<f32> score_at(const Block& block, const typename Block::Inner& inner, int i, f32 dot) {
+  return score_of(block.sequence, block.cell(outer_row(i), inner, inner_row(i)), dot);
+}
+
+// Sets what the masks hide to minus infinity. A run of `grain` inner rows shares a load of the block mask's entry.
+template <class Block>
+DEVICE void apply_masks(f32 (&dots)[Block::width / 2], const Block& block, const typename Block::Inner& inner) {
+  constexpr int grain = Block::Config::grain;
+  EACH(i, Block::width / 2) {
+    const auto cell = block.cell(outer_row(i), inner, inner_row(i));
+    const auto run = grain < 8 ? cell : block.cell(outer_row(i), inner, i / 4 * 8 / grain * grain);
+    const bool is_kept = inner.has(inner_row(i)) & is_visible(block.sequence, cell, block_of(block.sequence, run));
+    if (!is_kept) dots[i] = negative_infinity<f32>();
+  }
+}
+
+// Writes a thread's two rows of sums, times `factors`. Neighbouring threads exchange pairs, to write whole sectors.
+template <class Tensor, class Block, int Count>
+DEVICE void write_rows(const Block& block, const f32 (&sums)[Count], const Lanes<f32, 2>& factors) {
+  const bool is_odd = thread_index() % 2;
+  EACH(lower, 2) {
+    const int row = outer_row(2 * lower);
+    EACH(part, int(Tensor::size + 15) / 16) {
+      Lanes<f32, 4> four;
+      EACH(e, 2) {
+        const int i = 8 * part + 2 * lower + e;
+        const f32 early = sums[i] * factors[lower], late = sums[i + 4] * factors[lower];
+        const f32 received = shuffle_xor(is_odd ? early : late, 1);
+        four[e] = is_odd ? received : early;
+        four[2 + e] = is_odd ? late : received;
+      }
+      const u32 column = 16 * part + is_odd * 8 + thread_index() % 4 / 2 * 4;
+      if (block.outer.has(row)) row_of<Tensor>(block.sequence, block.outer, row).write(column, four);
+    }
+  }
+}
+
+}  // namespace weft::device::attention::flash

@@ -1,0 +1,176 @@
+// What every attention kernel is told of its problem, and where one sequence's rows lie.
+//
+// Problem, with the options of ops/attention_form.hpp:
+//   Arguments, Index, T, Position    T is the compute type. A Position is signed, and holds a few lengths added up
+//   heads, max_queries, max_keys
+//   packed_heads                     so many neighbouring heads of q share their heads of k and v, and share a tile
+//   Q, K, V, O, Stats                tensors; a backward pass also has DO, DQ, DK, DV and DBias
+//   query_tokens, key_tokens         the rows that q and k have, for all sequences together if they are ragged
+//   seq_len_q(at, batch), seq_len_kv(at, batch), query_offset(at, batch), key_offset(at, batch)
+//   may_lack_pages, pages, page_size, page_entry(at, batch, column)
+//   and what mask.cuh and score.cuh list.
+//
+// A tensor:
+//   Element, Pointer, data(at)
+//   size                             of a row. It is 0 for a result that is not wanted
+//   addressing, heads, readers       `readers` heads of q go with each of its heads
+//   batch_stride, head_stride, row_stride, column_stride
+//   is_vectorized                    whether each `vector_width` elements of a row are one aligned vector
+#pragma once
+
+#include "weft/device/kernel.cuh"
+
+namespace weft::device::attention {
+
+template <class T>
+constexpr int vector_width = 16 / sizeof(T);
+
+template <class T>
+DEVICE T negative_infinity() {
+  return T(-infinity());
+}
+
+// For `all_reduce`.
+template <class T>
+DEVICE T sum_of(T a, T b) {
+  return a + b;
+}
+template <class T>
+DEVICE T max_of(T a, T b) {
+  return maximum(a, b);
+}
+DEVICE u32 union_of(u32 a, u32 b) { return a | b; }
+
+// Takes the least significant digit off a block's number.
+template <class Index>
+DEVICE Index take_digit(Index& number, u64 base) {
+  const Index digit = number % Index(base);
+  number /= Index(base);
+  return digit;
+}
+
+// One entry of the batch. It stays inside the tensors whatever the operands hold, since tuning makes up their values.
+template <class Problem>
+class Sequence {
+ public:
+  using Arguments = typename Problem::Arguments;
+  using Index = typename Problem::Index;
+  using Position = typename Problem::Position;
+
+  const Arguments& at;
+  Index batch;
+  Position query_offset, key_offset;  // among the tokens of a ragged tensor
+  Position queries, keys;
+
+  DEVICE Sequence(const Arguments& arguments, Index entry)
+      : at(arguments),
+        batch(entry),
+        query_offset(clamp(Problem::query_offset(at, batch), Problem::query_tokens)),
+        key_offset(clamp(Problem::key_offset(at, batch), Problem::key_tokens)),
+        queries(
+            clamp(Problem::seq_len_q(at, batch), clamp(Problem::query_tokens - query_offset, Problem::max_queries))),
+        keys(clamp(Problem::seq_len_kv(at, batch), clamp(Problem::key_tokens - key_offset, Problem::max_keys))) {}
+
+  // From a query to the key on its diagonal.
+  DEVICE Position diagonal() const { return Problem::bottom_right ? keys - queries : 0; }
+
+  // Whether the page table names a page for a key. Any position from 0 on will do.
+  DEVICE bool has_page(Position key) const {
+    constexpr Position last_key = Problem::max_keys > 0 ? Problem::max_keys - 1 : 0;
+    return !Problem::may_lack_pages || page_entry(minimum(key, last_key)) < Problem::pages;
+  }
+
+  // An absent page gets a place in the pool too.
+  DEVICE u32 page(Position key) const { return minimum(u32(page_entry(key)), u32(Problem::pages - 1)); }
+
+ private:
+  static DEVICE Position clamp(Position given, Position most) { return minimum(maximum(given, Position(0)), most); }
+
+  // A negative entry lies past the last page.
+  DEVICE u64 page_entry(Position key) const { return Problem::page_entry(at, batch, Index(key) / Problem::page_size); }
+};
+
+// The rows of a tile: `Size` queries or keys of a sequence, from row `first` on. The rows of `Heads` neighbouring heads
+// alternate.
+template <class Problem, int Size, int Heads>
+struct TileRows {
+  using Index = typename Problem::Index;
+  using Position = typename Problem::Position;
+
+  static constexpr int size = Size, heads = Heads;
+
+  Index first_head;  // as q numbers them, also for keys
+  Position first, length;
+
+  DEVICE Index head(int row) const { return first_head + Index(first + row) % Heads; }
+  DEVICE Position position(int row) const { return Position(Index(first + row) / Heads); }
+  DEVICE bool has(int row) const { return position(row) < length; }
+  DEVICE Position last() const { return minimum(position(Size - 1), length - 1); }
+};
+
+// The elements of one head at one position, which are computed in `T`.
+template <class Tensor, class T>
+struct Row {
+  using Element = typename Tensor::Element;
+  using Index = typename Tensor::Index;
+
+  static constexpr int width = vector_width<T>;
+  static constexpr int access_bytes = sizeof(Element) * width < 16 ? sizeof(Element) * width : 16;
+  using Raw = Packed<Element, width, access_bytes>;
+
+  typename Tensor::Pointer data;
+  bool exists = true;  // false in an absent page, which is never read
+
+  // It leaves `raw` as it is past the row's end.
+  DEVICE void read(Raw& raw, Index column) const {
+    if (!exists) return;
+    if constexpr (Tensor::is_vectorized) {
+      load<normal, false>(raw, data + column, column < Tensor::size ? width : 0);
+    } else {
+      EACH(e, width) {
+        if (column + e < Tensor::size) raw.set(e, data[(column + e) * Tensor::column_stride]);
+      }
+    }
+  }
+
+  DEVICE void write(Index column, T value) const {
+    if (column < Tensor::size) data[column * Tensor::column_stride] = to<Element>(value);
+  }
+
+  DEVICE void write(Index column, const Lanes<T, width>& values) const {
+    if constexpr (Tensor::is_vectorized) {
+      store<normal, false, access_bytes>(data + column, values, column < Tensor::size ? width : 0);
+    } else {
+      EACH(e, width) write(column + e, values[e]);
+    }
+  }
+};
+
+// What finds a tensor's rows: the ragged offsets of q or of k, the page table, or the position alone.
+enum class Addressing { query_offset, key_offset, page_table, position };
+
+// `head` is one of q.
+template <class Tensor, class Problem>
+DEVICE Row<Tensor, typename Problem::T> row_of(const Sequence<Problem>& sequence, typename Problem::Index head,
+                                               typename Problem::Position position) {
+  using Index = typename Problem::Index;
+  const auto address = [&](Index batch, Index row) {
+    return Tensor::data(sequence.at) +
+           (batch * Tensor::batch_stride + head / Tensor::readers * Tensor::head_stride + row * Tensor::row_stride);
+  };
+  if constexpr (Tensor::addressing == Addressing::page_table) {
+    return {address(sequence.page(position), Index(position) % Problem::page_size), sequence.has_page(position)};
+  } else if constexpr (Tensor::addressing == Addressing::position) {
+    return {address(sequence.batch, position)};
+  } else {
+    const bool is_query = Tensor::addressing == Addressing::query_offset;
+    return {address(sequence.batch, (is_query ? sequence.query_offset : sequence.key_offset) + position)};
+  }
+}
+
+template <class Tensor, class Problem, int Size, int Heads>
+DEVICE auto row_of(const Sequence<Problem>& sequence, const TileRows<Problem, Size, Heads>& rows, int row) {
+  return row_of<Tensor>(sequence, rows.head(row), rows.position(row));
+}
+
+}  // namespace weft::device::attention

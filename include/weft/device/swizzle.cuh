@@ -1,0 +1,22 @@
+// How tiles of 16-bit elements lie in shared memory: in lines of 64 elements, with the 16-byte chunk c of a line at
+// place c ^ line % 8. That is the 128-byte swizzle of TMA and wgmma. A tile starts at a multiple of 1,024 bytes.
+#pragma once
+
+#include "weft/device/types.cuh"
+
+namespace weft::device {
+
+constexpr int line_elements = 64, line_bytes = 128;
+
+DEVICE u32 chunk_offset(u32 line, u32 chunk) { return line * line_bytes + (chunk ^ line % 8) * 16; }
+
+// The matrix that starts `offset` bytes into a tile. If it is contiguous along m or n, its next 64 rows or columns lie
+// `PanelBytes` further on.
+template <u32 PanelBytes>
+DEVICE u64 wgmma_descriptor(const char* tile, u32 offset) {
+  constexpr u64 eight_lines = 8 * line_bytes / 16, swizzle_128 = 1;
+  const u32 start = shared_address(tile) % (1 << 18) / 16 | PanelBytes / 16 << 16;
+  return (start + offset / 16) | eight_lines << 32 | swizzle_128 << 62;
+}
+
+}  // namespace weft::device

@@ -1,0 +1,234 @@
+// An attention step as device/attention/sequence.cuh sees it: its operands and options.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+#include <numeric>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "weft/core/philox.hpp"
+#include "weft/engines/jit/codegen/program.hpp"
+#include "weft/engines/jit/codegen/score_function.hpp"
+#include "weft/ops/attention.hpp"
+#include "weft/ops/score_slope.hpp"
+
+namespace weft::detail::jit {
+
+/// For a step that is one `Sdpa` or `SdpaBackward`.
+class AttentionProblem {
+ protected:
+  explicit AttentionProblem(const Dataflow& flow)
+      : flow_(flow),
+        node_(flow.step().ir.nodes.front()),
+        op_(*attention_of(node_.op)),
+        size_(op_.sizes(flow.step().ir, node_)),
+        packed_heads_(std::gcd(readers_of(input(Attention::k)), readers_of(input(Attention::v)))) {}
+
+  bool has(int port) const { return node_.inputs[port] != none; }
+  const Value& input(int port) const { return flow_[node_.inputs[port]]; }
+
+  /// The heads of q that share a head of `value`.
+  std::int64_t readers_of(const Value& value) const { return std::max<std::int64_t>(size_.heads / value.dim(1), 1); }
+
+  bool is_forward() const { return node_.op.as<Sdpa>() != nullptr; }
+  bool wants(int port) const { return contains(flow_.outputs(), node_.outputs[port]); }
+
+  /// The elements of the compute type in 16 bytes.
+  int vector_width() const { return widest_access / element_bytes(node_.compute); }
+
+  /// Whether each `width` elements of a row are one aligned vector.
+  static bool has_row_vectors(const Value& value, int width) {
+    const Dims strides = broadcast_strides(value, 4);
+    return strides[3] == 1 &&
+           std::gcd(std::gcd(strides[0], strides[1]), std::gcd(strides[2], value.dim(3))) % width == 0 &&
+           alignment_of(value) >= std::min(width * element_bytes(value.type), widest_access);
+  }
+
+  /// A program that defines `Problem`. A backward one also has the kernel for the deltas.
+  Program start(const std::vector<std::string>& headers) const {
+    Program program = start_program(flow_, headers);
+    Struct problem("Problem");
+    problem.type("Arguments", "ProgramArguments").type("T", node_.compute).type("Position", position_type());
+    add_tensors(program, problem);
+    add_sequences(problem);
+    add_masks(program, problem);
+    add_scores(program, problem);
+    program.define(problem);
+    if (!is_forward() && op_.softmax) add_delta_kernel(program);
+    return program;
+  }
+
+  const Dataflow& flow_;
+  const Node& node_;
+  const Attention& op_;
+  AttentionSizes size_;
+  std::int64_t packed_heads_;  ///< The neighbouring heads of q whose rows alternate in a tile.
+
+ private:
+  /// No key is further than this from a diagonal.
+  std::int64_t furthest() const { return size_.queries + size_.keys; }
+
+  DataType position_type() const {
+    const Value& q = input(Attention::q);
+    const Value& v = input(Attention::v);
+    const std::int64_t largest = std::max({furthest() * packed_heads_, q.dim(2), q.dim(3), v.dim(2), v.dim(3)});
+    return largest < std::numeric_limits<std::int32_t>::max() / 4 ? i32 : i64;
+  }
+
+  /// A statement that returns an element of an operand as `type`, with an index for each axis that it may have.
+  std::string element(DataType type, int port, std::initializer_list<std::string_view> indices = {},
+                      std::int64_t otherwise = 0) const {
+    if (!has(port)) return text("return ", otherwise, ';');
+    const Value& value = input(port);
+    if (value.literal) {
+      return text("return ",
+                  is_float(value.type) ? real_literal(value.literal->real) : integer_literal(value.literal->integer),
+                  ';');
+    }
+    const Dims strides = broadcast_strides(value, value.rank());
+    std::string offset = "0";
+    for (std::size_t axis = 0; axis < std::min(indices.size(), strides.size()); ++axis) {
+      if (strides[axis] != 0) offset += text(" + Index(", indices.begin()[axis], ") * ", strides[axis]);
+    }
+    return text("return ", cast(type, text("at.p", node_.inputs[port], '[', offset, ']')), ';');
+  }
+
+  /// A result that is not wanted has rows of no elements.
+  Struct tensor(std::string_view name, ValueId id, std::string_view addressing) const {
+    const bool exists = id != none && flow_.step().operand_index(id) != none;
+    const Value& value = exists ? flow_[id] : input(Attention::q);
+    const Dims strides = exists ? broadcast_strides(value, 4) : Dims(4, 0);
+    return Struct(text("Tensor", name))
+        .type("Element", value.type)
+        .type("Pointer", exists && value.is_input() ? "const Element*" : "Element*")
+        .function("Pointer data(const Arguments& at)", exists ? text("return at.p", id, ';') : "return nullptr;")
+        .constant("auto", "addressing", text("attention::Addressing::", addressing))
+        .constant("size", exists ? value.dim(3) : 0)
+        .constant("heads", value.dim(1))
+        .constant("readers", readers_of(value))
+        .constant("batch_stride", strides[0])
+        .constant("head_stride", strides[1])
+        .constant("row_stride", strides[2])
+        .constant("column_stride", strides[3])
+        .constant("is_vectorized", exists && has_row_vectors(value, vector_width()));
+  }
+
+  void add_tensors(Program& program, Struct& problem) const {
+    using Op = SdpaBackward;
+    const auto add = [&](std::string_view name, ValueId id, std::string_view addressing) {
+      problem.type(name, program.define(tensor(name, id, addressing)));
+    };
+    const std::string_view of_keys = has(Op::page_table) ? "page_table" : "key_offset";
+    add("Q", node_.inputs[Op::q], "query_offset");
+    add("K", node_.inputs[Op::k], of_keys);
+    add("V", node_.inputs[Op::v], of_keys);
+    add("O", is_forward() ? node_.outputs[Sdpa::o] : node_.inputs[Op::o], "query_offset");
+    add("Stats", is_forward() ? node_.outputs[Sdpa::stats] : node_.inputs[Op::stats], "query_offset");
+    if (is_forward()) return;
+    add("DO", node_.inputs[Op::d_o], "query_offset");
+    add("DQ", node_.outputs[Op::dq], "query_offset");
+    add("DK", node_.outputs[Op::dk], of_keys);
+    add("DV", node_.outputs[Op::dv], of_keys);
+    add("DBias", node_.outputs[Op::dbias], "position");
+  }
+
+  void add_sequences(Struct& problem) const {
+    using Op = Attention;
+    const bool is_paged = has(Op::page_table);
+    const auto add_position = [&](std::string_view name, Op::Input port, std::int64_t otherwise) {
+      problem.function(text("Position ", name, "(const Arguments& at, Index batch)"),
+                       element(position_type(), port, {"batch"}, otherwise));
+    };
+    add_position("seq_len_q", Op::seq_len_q, size_.queries);
+    add_position("seq_len_kv", Op::seq_len_kv, size_.keys);
+    add_position("query_offset", Op::ragged_offsets_q, 0);
+    add_position("key_offset", Op::ragged_offsets_kv, 0);
+    problem.constant("heads", size_.heads)
+        .constant("packed_heads", static_cast<int>(packed_heads_))
+        .constant("Position", "max_queries", text(size_.queries))
+        .constant("Position", "max_keys", text(size_.keys))
+        .constant("Position", "query_tokens", text(input(Op::q).dim(2)))
+        .constant("Position", "key_tokens", text(is_paged ? size_.keys : input(Op::k).dim(2)))
+        .constant("has_ragged_queries", has(Op::ragged_offsets_q))
+        .constant("may_lack_pages", is_paged && !op_.has_every_page)
+        .constant("pages", input(Op::k).dim(0))
+        .constant("page_size", is_paged ? std::max<std::int64_t>(input(Op::k).dim(2), 1) : 1)
+        .function("i64 page_entry(const Arguments& at, Index batch, Index column)",
+                  element(i64, Op::page_table, {"batch", "column"}));
+  }
+
+  /// Defines a score function, and returns the call of it.
+  std::string define_function(Program& program, std::string_view name, const std::string& source,
+                              std::string_view score) const {
+    const ScoreFunction parsed = Attention::function(source, flow_.step().ir, node_);
+    program.source += ScoreFunctionWriter(flow_, node_, is_forward() ? parsed : with_slope(parsed)).source(name);
+    return text(name, "::evaluate(at, ", score, ", batch, head, query, key)");
+  }
+
+  static constexpr std::string_view cell = "Index batch, Index head, Position query, Position key";
+
+  void add_masks(Program& program, Struct& problem) const {
+    using Op = Attention;
+    const auto block_side = [](std::int64_t side, std::int64_t length) {
+      return std::max<std::int64_t>(std::min(side, length), 1);
+    };
+    const std::string block_head = text("head / ", has(Op::block_mask) ? readers_of(input(Op::block_mask)) : 1);
+    const bool has_mask_mod = !op_.mask_mod.empty();
+    problem.constant("bottom_right", op_.bottom_right)
+        .constant("has_left", op_.left.has_value())
+        .constant("has_right", op_.right.has_value())
+        .constant("Position", "left", text(std::min(op_.left.value_or(furthest()), furthest())))
+        .constant("Position", "right", text(std::min(op_.right.value_or(furthest()), furthest())))
+        .constant("has_blocks", has(Op::block_mask))
+        .constant("block_queries", block_side(op_.block_queries, size_.queries))
+        .constant("block_keys", block_side(op_.block_keys, size_.keys))
+        .function("i32 block_entry(const Arguments& at, Index batch, Index head, Index row, Index column)",
+                  element(i32, Op::block_mask, {"batch", block_head, "row", "column"}))
+        .constant("has_mask_mod", has_mask_mod)
+        .function(
+            text("bool mask_mod(const Arguments& at, ", cell, ')'),
+            text("return ",
+                 has_mask_mod ? define_function(program, "mask_function", op_.mask_mod, "0") + ".value != 0" : "true",
+                 ';'));
+  }
+
+  void add_scores(Program& program, Struct& problem) const {
+    using Op = Attention;
+    const DataType type = node_.compute;
+    const bool has_score_mod = !op_.score_mod.empty();
+    problem.constant("has_softmax", op_.softmax)
+        .function("T scale(const Arguments& at)", element(type, Op::scale))
+        .constant("f64", "soft_cap", real_literal(op_.soft_cap))
+        .constant("has_bias", has(Op::bias))
+        .function(text("T bias(const Arguments& at, ", cell, ')'),
+                  element(type, Op::bias, {"batch", "head", "query", "key"}))
+        .constant("has_alibi", has(Op::alibi_slopes))
+        .function("T alibi_slope(const Arguments& at, Index head)", element(type, Op::alibi_slopes, {"head"}))
+        .constant("has_score_mod", has_score_mod)
+        .function(
+            text("attention::Dual<T> score_mod(const Arguments& at, T score, ", cell, ')'),
+            text("return ",
+                 has_score_mod ? define_function(program, "score_function", op_.score_mod, "score") : "{score, 1}",
+                 ';'))
+        .constant("f64", "dropout", real_literal(op_.dropout))
+        .constant("int", "dropout_threshold", text(drop_threshold(op_.dropout)))
+        .function("i64 dropout_seed(const Arguments& at)", element(i64, Op::dropout_seed))
+        .function("i64 dropout_offset(const Arguments& at)", element(i64, Op::dropout_offset));
+  }
+
+  void add_delta_kernel(Program& program) const {
+    constexpr int queries = 16;
+    constexpr int members = 16;
+    const Value& q = input(Attention::q);
+    const std::int64_t blocks = size_.batch * size_.heads * ceil_div(size_.queries, queries);
+    if (blocks == 0) return;
+    program.workspace_bytes = q.dim(0) * q.dim(1) * q.dim(2) * element_bytes(node_.compute);
+    program.add_kernel({"weft_attention_delta", blocks, queries * members},
+                       template_id("attention::compute_deltas", "Problem", queries, members));
+  }
+};
+
+}  // namespace weft::detail::jit
