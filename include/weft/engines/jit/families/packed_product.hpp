@@ -67,7 +67,7 @@ inline Program packed_program(const Dataflow& flow, const PackedShape& shape, in
                      .constant("depth", shape.depth)
                      .constant("BlockFormat", "format", text("BlockFormat::", weight.format))
                      .constant("block_size", weight.block_size(flow[data], flow[scales])));
-  program.define(problem_struct(product, product.m));
+  program.define(problem_struct(product, product.m, product.n, product.k));
   program.define(operand_struct("X", flow, x, row_space(flow[x].dims, "k", max_width), {"m", "k"}));
   program.define(operand_struct("Data", flow, data, bytes, {"batch", "n", "byte"}, Caching::bypass_l1));
   program.define(
