@@ -10,33 +10,21 @@
 #include <utility>
 #include <vector>
 
+#include "generated/types.hpp"
 #include "module.hpp"
 #include "weft/graph.hpp"
 
 namespace weft::python {
 
-/// The names of an enum's values, from the first to `last`.
-template <class Enum>
-std::vector<std::string> names_up_to(Enum last) {
+// Python spells each enum as a string. These lists are in the order of the values.
+inline std::vector<std::string> names_of(Layout) { return {"row_major", "channels_last"}; }
+inline std::vector<std::string> names_of(DataType) {
   std::vector<std::string> names;
-  for (int index = 0; index <= static_cast<int>(last); ++index) names.emplace_back(to_string(static_cast<Enum>(index)));
+  for (std::size_t index = 0; index < std::size(detail::type_table); ++index) {
+    names.emplace_back(to_string(static_cast<DataType>(index)));
+  }
   return names;
 }
-
-// Python spells each enum as a string. These lists are in the order of the values.
-inline auto names_of(DataType) { return names_up_to(static_cast<DataType>(std::size(detail::type_table) - 1)); }
-inline auto names_of(PointwiseMode) { return names_up_to(static_cast<PointwiseMode>(detail::mode_count - 1)); }
-inline auto names_of(ReductionMode) { return names_up_to(ReductionMode::norm2); }
-inline auto names_of(BlockFormat) { return names_up_to(BlockFormat::int4); }
-inline auto names_of(PadMode) { return names_up_to(PadMode::wrap); }
-inline auto names_of(RecurrentDirection) { return names_up_to(RecurrentDirection::bidirectional); }
-inline auto names_of(ResizeMode) { return names_up_to(ResizeMode::linear); }
-inline auto names_of(ResizeCoordinates) { return names_up_to(ResizeCoordinates::asymmetric); }
-inline auto names_of(ResizeRounding) { return names_up_to(ResizeRounding::half_up); }
-inline std::vector<std::string> names_of(DiagonalAlignment) { return {"top_left", "bottom_right"}; }
-inline std::vector<std::string> names_of(ExpertActivation) { return {"swiglu", "glu", "squared_relu"}; }
-inline std::vector<std::string> names_of(Layout) { return {"row_major", "channels_last"}; }
-inline std::vector<std::string> names_of(RnnActivation) { return {"tanh", "relu"}; }
 
 /// The tensor of `graph` with this id. Equal descriptions give equal ids, whatever the sizes.
 Tensor tensor_at(const Graph& graph, int id);

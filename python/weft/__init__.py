@@ -15,13 +15,13 @@ from weft import _libraries  # noqa: F401  (first, since it loads what `_native`
 # isort: split
 from weft import _native
 from weft._cache import Cache, CacheEntry, CacheStatistics
-from weft._enums import data_type, diagonal_alignment, pointwise_mode, reduction_mode
+from weft._data_type import data_type
 from weft._error import Error
 from weft._function import Function, function
+from weft._generated.enums import diagonal_alignment, pointwise_mode, reduction_mode
 from weft._graph import Graph, Range, graph_from_json, load_graph
 from weft._handle import Handle, create_handle, destroy_handle
-from weft._ops.pointwise import PointwiseDescriptor, create_pointwise_descriptor
-from weft._ops.recurrent import RecurrentWeights
+from weft._irregular_ops import PointwiseDescriptor, RecurrentWeights, create_pointwise_descriptor
 from weft._options import Allocator, CompileOptions, CudnnOptions
 from weft._plan import Plan
 from weft._report import CandidateInfo, MemoryInfo, StepInfo, Support

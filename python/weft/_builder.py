@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from weft import _enums, _native
+from weft import _data_type, _native
 from weft._description import Description, Step, dense_strides, same_strides
 from weft._error import Error, caller, graph_error
 from weft._frameworks import Array, framework_of, see, snapshot
@@ -160,7 +160,7 @@ class Builder:
             return value
         if key.endswith("data_type"):
             try:
-                return _enums.data_type.of(value).value
+                return _data_type.data_type.of(value).value
             except Error as error:
                 raise graph_error(f"{step}: {error}") from None
         if isinstance(value, Tensor | Dim):

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from weft import _native
-from weft._enums import data_type
+from weft._data_type import data_type
 from weft._error import Error
 
 HOST = -1  # in place of a GPU's number

@@ -67,6 +67,10 @@ class _Described(NamedTuple):
     returns_one: bool
 
 
+def _by_place(args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Arguments:
+    return dict([*enumerate(args), *kwargs.items()])
+
+
 def _is_plain(value: object) -> bool:
     if isinstance(value, tuple):
         return all(map(_is_plain, value))
@@ -102,7 +106,7 @@ class Function:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Runs the graph for these arguments, and returns an array for each tensor that the function returned."""
-        arguments = {**dict(enumerate(args)), **kwargs}
+        arguments = _by_place(args, kwargs)
         described = self._described(arguments)
         results = described.graph(*[arguments[place] for place in described.inputs])
         results = results if isinstance(results, tuple) else (results,)
@@ -111,7 +115,7 @@ class Function:
 
     def graph(self, *args: Any, **kwargs: Any) -> Graph:
         """A copy of the graph for these arguments, to print, save or compile. It runs only at their sizes."""
-        return self._described({**dict(enumerate(args)), **kwargs}).graph.__copy__()
+        return self._described(_by_place(args, kwargs)).graph.__copy__()
 
     def __reduce__(self) -> str:
         """By name, as any function is copied and pickled."""
@@ -120,7 +124,7 @@ class Function:
     def _described(self, arguments: _Arguments) -> _Described:
         key = tuple([_key_of(*it) for it in arguments.items()])
         with self._lock:
-            described = self._recent[key] = self._recent.pop(key, None) or self._run(arguments)
+            described = self._recent[key] = self._recent.pop(key) if key in self._recent else self._run(arguments)
             if len(self._recent) > KEPT_GRAPHS:
                 del self._recent[next(iter(self._recent))]
             return described

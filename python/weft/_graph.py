@@ -7,22 +7,11 @@ from typing import Any, NamedTuple, Self, Unpack
 from weft import _native
 from weft._builder import Builder
 from weft._compiler import device_or_current
-from weft._enums import data_type
+from weft._data_type import data_type
 from weft._error import Error, caller, checked_path, checked_text, graph_error
 from weft._frameworks import Array, snapshot
+from weft._generated.ops import Ops
 from weft._handle import Handle
-from weft._ops.attention import AttentionOps
-from weft._ops.backward import BackwardOps
-from weft._ops.contractions import ContractionOps
-from weft._ops.experts import ExpertOps
-from weft._ops.indexing import IndexingOps
-from weft._ops.norms import NormOps
-from weft._ops.pointwise import PointwiseOps
-from weft._ops.recurrent import RecurrentOps
-from weft._ops.reductions import ReductionOps
-from weft._ops.scaling import ScalingOps
-from weft._ops.sparse_attention import SparseAttentionOps
-from weft._ops.updates import UpdateOps
 from weft._options import CompileOptions
 from weft._picture import graph_to_dot, render_dot
 from weft._plan import Plan, compiled
@@ -40,20 +29,7 @@ class Range(NamedTuple):
     max: int
 
 
-class Graph(
-    AttentionOps,
-    BackwardOps,
-    ContractionOps,
-    ExpertOps,
-    IndexingOps,
-    NormOps,
-    PointwiseOps,
-    RecurrentOps,
-    ReductionOps,
-    ScalingOps,
-    SparseAttentionOps,
-    UpdateOps,
-):
+class Graph(Ops):
     """A computation. Add ops, mark the results that you want with `set_output`, and call it.
 
     Ops take the graph's own tensors, or arrays of PyTorch, NumPy, CuPy or JAX as templates for inputs. A call that

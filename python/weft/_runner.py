@@ -14,7 +14,7 @@ import numpy as np
 from weft import _fitting, _native
 from weft._builder import Builder
 from weft._compiler import Compiler
-from weft._enums import data_type
+from weft._data_type import data_type
 from weft._error import Error
 from weft._frameworks import HOST, NUMPY, Framework, Torch, framework_of, see, snapshot
 from weft._handle import Handle, pool_of

@@ -6,8 +6,9 @@ import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
-from weft import _enums
+from weft import _data_type
 from weft._error import graph_error
+from weft._generated.enums import pointwise_mode
 from weft._tensor import DataType, Tensor, TensorLike
 
 # PyTorch's names for the modes that it spells otherwise, and for the operators that are no single mode.
@@ -54,7 +55,7 @@ class ScoreValue:
         self._operands = [it if isinstance(it, ScoreValue | numbers.Real) else ScoreValue.load(it) for it in operands]
 
     @staticmethod
-    def apply(mode: _enums.pointwise_mode | str, *operands: Any, alpha: float | None = None) -> ScoreValue:
+    def apply(mode: pointwise_mode | str, *operands: Any, alpha: float | None = None) -> ScoreValue:
         """Any pointwise op, as in `ScoreValue.apply("tanh", score)`."""
         return ScoreValue(Statement(str(mode), alpha=alpha), operands)
 
@@ -68,7 +69,7 @@ class ScoreValue:
         return ScoreValue.apply("binary_select", a, b, condition)
 
     def cast(self, data_type: DataType) -> ScoreValue:
-        return ScoreValue(Statement("identity", data_type=_enums.data_type.of(data_type).value), [self])
+        return ScoreValue(Statement("identity", data_type=_data_type.data_type.of(data_type).value), [self])
 
     def new_zeros(self, _size: Sequence[int] = (), dtype: DataType = "i32") -> ScoreValue:
         """With `new_ones`, what PyTorch's `or_masks` and `and_masks` start from."""
@@ -139,7 +140,7 @@ class ScoreValue:
             if name in _OPERATORS:
                 left = args[0] if isinstance(args[0], cls) else cls.load(args[0])
                 return getattr(left, f"__{_OPERATORS[name]}__")(args[1])
-            if (mode := _MODES.get(name, name)) in list(_enums.pointwise_mode):
+            if (mode := _MODES.get(name, name)) in list(pointwise_mode):
                 return cls.apply(mode, *args)
         raise graph_error(f"a score function cannot call {function.__name__} with these arguments")
 

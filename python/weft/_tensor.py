@@ -6,7 +6,7 @@ import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 
-from weft import _enums, _native
+from weft import _data_type, _native
 from weft._error import graph_error
 from weft._frameworks import Array
 
@@ -141,8 +141,8 @@ class Tensor:
         return self._native.name
 
     @property
-    def data_type(self) -> _enums.data_type:
-        return _enums.data_type(self._native.data_type)
+    def data_type(self) -> _data_type.data_type:
+        return _data_type.data_type(self._native.data_type)
 
     @property
     def rank(self) -> int:

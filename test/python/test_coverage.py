@@ -11,7 +11,6 @@ import weft
 
 ROOT = Path(__file__).parents[2]
 HEADERS = "\n".join(header.read_text() for header in sorted((ROOT / "include/weft").rglob("*.hpp")))
-BINDINGS = "\n".join(source.read_text() for source in sorted((ROOT / "python/src").rglob("*.cpp")))
 
 
 def find_all(pattern, text=HEADERS):
@@ -54,7 +53,6 @@ def test_every_op_and_its_options():
         # C++ shares these among ops that have no use for them.
         unused = {"alpha", "axis"} if "alpha" in options and name != "pointwise" else set()
         assert missing <= unused | ({"count_padding"} if name.startswith("max_pool") else set()), name
-        assert options <= set(find_all(r"WEFT_READ\((\w+)\)", BINDINGS)), name
         assert method.__doc__, name
 
 

@@ -10,38 +10,7 @@
 #include "weft/graph/probes.hpp"
 #include "weft/graph/validate.hpp"
 #include "weft/ir/builder.hpp"
-#include "weft/ops/activation_backward.hpp"
-#include "weft/ops/attention.hpp"
-#include "weft/ops/batchnorm.hpp"
-#include "weft/ops/block_scale.hpp"
-#include "weft/ops/channelwise.hpp"
-#include "weft/ops/convolution.hpp"
-#include "weft/ops/dropout.hpp"
-#include "weft/ops/experts.hpp"
-#include "weft/ops/gated.hpp"
-#include "weft/ops/gather.hpp"
-#include "weft/ops/grouped_matmul.hpp"
-#include "weft/ops/groupnorm.hpp"
-#include "weft/ops/hadamard.hpp"
-#include "weft/ops/hstu.hpp"
-#include "weft/ops/interval_mask.hpp"
-#include "weft/ops/matmul.hpp"
-#include "weft/ops/norm.hpp"
-#include "weft/ops/norm_backward.hpp"
-#include "weft/ops/pad.hpp"
-#include "weft/ops/pointwise.hpp"
-#include "weft/ops/pooling.hpp"
-#include "weft/ops/pooling_backward.hpp"
-#include "weft/ops/quantize.hpp"
-#include "weft/ops/recurrent.hpp"
-#include "weft/ops/reduction.hpp"
-#include "weft/ops/resize.hpp"
-#include "weft/ops/rotary.hpp"
-#include "weft/ops/routing.hpp"
-#include "weft/ops/sparse_attention.hpp"
-#include "weft/ops/top_k.hpp"
-#include "weft/ops/update.hpp"
-#include "weft/ops/view.hpp"
+#include "weft/ops/registry.hpp"
 
 namespace weft {
 
@@ -57,39 +26,7 @@ struct TensorOptions {
 
 /// The description of a computation. The methods that add ops are in weft/ops, a file for each family.
 /// A call that breaks a rule throws `Error` and leaves the graph as it was.
-class Graph : public detail::ActivationBackwardOps<Graph>,
-              public detail::AttentionOps<Graph>,
-              public detail::BatchnormOps<Graph>,
-              public detail::BlockScaleOps<Graph>,
-              public detail::ChannelwiseOps<Graph>,
-              public detail::ConvolutionOps<Graph>,
-              public detail::DropoutOps<Graph>,
-              public detail::ExpertOps<Graph>,
-              public detail::GatedOps<Graph>,
-              public detail::GatherOps<Graph>,
-              public detail::GroupedMatmulOps<Graph>,
-              public detail::GroupnormOps<Graph>,
-              public detail::HadamardOps<Graph>,
-              public detail::HstuOps<Graph>,
-              public detail::IntervalMaskOps<Graph>,
-              public detail::MatmulOps<Graph>,
-              public detail::NormBackwardOps<Graph>,
-              public detail::NormOps<Graph>,
-              public detail::PadOps<Graph>,
-              public detail::PointwiseOps<Graph>,
-              public detail::PoolingBackwardOps<Graph>,
-              public detail::PoolingOps<Graph>,
-              public detail::QuantizeOps<Graph>,
-              public detail::RangeOps<Graph>,
-              public detail::RecurrentOps<Graph>,
-              public detail::ReductionOps<Graph>,
-              public detail::ResizeOps<Graph>,
-              public detail::RotaryOps<Graph>,
-              public detail::RoutingOps<Graph>,
-              public detail::SparseAttentionOps<Graph>,
-              public detail::TopKOps<Graph>,
-              public detail::UpdateOps<Graph>,
-              public detail::ViewOps<Graph> {
+class Graph : public detail::OpFamilies<Graph>, public detail::RangeOps<Graph> {
  public:
   Graph() : Graph(GraphOptions{}) {}
   explicit Graph(const GraphOptions& options, SourceLocation where = SourceLocation::current())

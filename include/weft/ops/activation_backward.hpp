@@ -143,45 +143,60 @@ class ActivationBackwardOps {
 
  public:
   /// The gradient of the `input` of relu, tanh, sigmoid, elu, gelu, gelu_approx_tanh, softplus or silu.
+  /// Python: (dy, input, mode)
   Tensor activation_backward(Mode mode, const Tensor& dy, const Tensor& input, const Options& options = {},
                              Where where = Where::current()) {
     return build(*this, ActivationBackward{mode, options.alpha}, {input, dy}, options, where).front();
   }
 
+  /// The gradient of the input of `relu`.
   Tensor relu_backward(const Tensor& dy, const Tensor& input, const Options& options = {},
                        Where where = Where::current()) {
     return activation_backward(Mode::relu, dy, input, options, where);
   }
+  /// The gradient of the input of `gelu`.
+  /// Python: (...) without alpha
   Tensor gelu_backward(const Tensor& dy, const Tensor& input, const Options& options = {},
                        Where where = Where::current()) {
     return activation_backward(Mode::gelu, dy, input, options, where);
   }
+  /// The gradient of the input of `gelu_approx_tanh`.
+  /// Python: (...) without alpha
   Tensor gelu_approx_tanh_backward(const Tensor& dy, const Tensor& input, const Options& options = {},
                                    Where where = Where::current()) {
     return activation_backward(Mode::gelu_approx_tanh, dy, input, options, where);
   }
+  /// The gradient of the input of `silu`.
   Tensor silu_backward(const Tensor& dy, const Tensor& input, const Options& options = {},
                        Where where = Where::current()) {
     return activation_backward(Mode::silu, dy, input, options, where);
   }
+  /// The gradient of the input of `tanh`.
+  /// Python: (...) without alpha
   Tensor tanh_backward(const Tensor& dy, const Tensor& input, const Options& options = {},
                        Where where = Where::current()) {
     return activation_backward(Mode::tanh, dy, input, options, where);
   }
+  /// The gradient of the input of `sigmoid`.
+  /// Python: (...) without alpha
   Tensor sigmoid_backward(const Tensor& dy, const Tensor& input, const Options& options = {},
                           Where where = Where::current()) {
     return activation_backward(Mode::sigmoid, dy, input, options, where);
   }
+  /// The gradient of the input of `elu`.
   Tensor elu_backward(const Tensor& dy, const Tensor& input, const Options& options = {},
                       Where where = Where::current()) {
     return activation_backward(Mode::elu, dy, input, options, where);
   }
+  /// The gradient of the input of `softplus`.
   Tensor softplus_backward(const Tensor& dy, const Tensor& input, const Options& options = {},
                            Where where = Where::current()) {
     return activation_backward(Mode::softplus, dy, input, options, where);
   }
 
-  /// Unlike the others it takes the forward op's result, `y`, and not its input.
+  /// The gradient of the input of `softmax`. Unlike the others it takes the forward op's result, `y`, and not its
+  /// input.
+  /// Python: (..., axis)
   Tensor softmax_backward(const Tensor& dy, const Tensor& y, const SoftmaxOptions& options = {},
                           Where where = Where::current()) {
     return build(*this, SoftmaxBackward{options.axis}, {y, dy}, options, where).front();

@@ -281,6 +281,9 @@ class AttentionOps {
  public:
   /// softmax(attn_scale * q k^T) v, on [batch..., heads, length, head]. k and v may have fewer heads than q:
   /// each then serves that many neighbouring heads of q.
+  /// Python: (..., attn_scale, is_inference: bool | None = None, use_causal_mask, generate_stats: bool | None = None)
+  /// -> tuple[Tensor, Tensor | None]. `stats` costs nothing unless it is used, and is None with `is_inference=True` or
+  /// `generate_stats=False`.
   SdpaResult sdpa(const Tensor& q, const Tensor& k, const Tensor& v, const SdpaOptions& options = {},
                   Where where = Where::current()) {
     std::vector<Operand> all = operands(q, k, v, options, where);
@@ -291,6 +294,7 @@ class AttentionOps {
 
   /// The gradients of `sdpa`, from its operands, results and options, and from the gradient `d_o` of its output.
   /// Without the softmax, `o` and `stats` may be left out.
+  /// Python: (q, k, v, o | None, dO, stats | None, attn_scale)
   SdpaBackwardResult sdpa_backward(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& o,
                                    const Tensor& d_o, const Tensor& stats, const SdpaOptions& options = {},
                                    Where where = Where::current()) {

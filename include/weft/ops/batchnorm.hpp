@@ -161,6 +161,7 @@ class BatchnormOps {
 
  public:
   /// Training: normalises by this batch's statistics. Any operand but the input may be left out, as `{}`.
+  /// Python: (input, scale=None, bias=None, running_mean=None, running_var=None, epsilon, momentum)
   BatchnormResult batchnorm(const Tensor& input, const Tensor& scale, const Tensor& bias, const Tensor& running_mean,
                             const Tensor& running_var, const BatchnormOptions& options = {},
                             Where where = Where::current()) {
@@ -173,6 +174,7 @@ class BatchnormOps {
 
   /// (input - mean) * inv_variance * scale + bias, where inv_variance is 1 / sqrt(variance + epsilon).
   /// The scale and the bias may each be left out, as `{}`.
+  /// Python: (input, scale | None, bias | None, mean, inv_variance)
   Tensor batchnorm_inference(const Tensor& input, const Tensor& scale, const Tensor& bias, const Tensor& mean,
                              const Tensor& inv_variance, const BatchnormInferenceOptions& options = {},
                              Where where = Where::current()) {

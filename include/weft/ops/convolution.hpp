@@ -138,18 +138,21 @@ class ConvolutionOps {
 
  public:
   /// image: [N, C, spatial...], weight: [K, C / groups, taps...]. The result is [N, K, positions...].
+  /// Python: (..., padding, stride, dilation)
   Tensor conv_fprop(const Tensor& image, const Tensor& weight, const Options& options = {},
                     Where where = Where::current()) {
     return convolve(Convolution::Pass::fprop, image, weight, options, where);
   }
 
   /// The image's gradient, which is also a transposed convolution. It has the smallest dims that fit, or `set_dim`'s.
+  /// Python: (..., padding, stride, dilation)
   Tensor conv_dgrad(const Tensor& loss, const Tensor& weight, const Options& options = {},
                     Where where = Where::current()) {
     return convolve(Convolution::Pass::dgrad, loss, weight, options, where);
   }
 
   /// The weight's gradient. It has the smallest dims that fit, or `set_dim`'s.
+  /// Python: (..., padding, stride, dilation)
   Tensor conv_wgrad(const Tensor& image, const Tensor& loss, const Options& options = {},
                     Where where = Where::current()) {
     return convolve(Convolution::Pass::wgrad, image, loss, options, where);

@@ -42,6 +42,7 @@ class GatedOps {
     return g().mul(a, g().sigmoid(b, {}, where), {.name = options.name}, where);
   }
 
+  /// The square of the positive part.
   Tensor squared_relu(const Tensor& input, const SquaredReluOptions& options = {}, Where where = Where::current()) {
     const Composition call(g(), {"squared_relu", {"input"}, {}}, {input}, options.name, where);
     call.operands().floats(0);
@@ -49,7 +50,7 @@ class GatedOps {
     return g().mul(positive, positive, {.name = options.name}, where);
   }
 
-  /// These three give the gradient of the input, from that of the result.
+  /// The gradient of `swiglu`'s input.
   Tensor swiglu_backward(const Tensor& dy, const Tensor& input, const Options& options = {},
                          Where where = Where::current()) {
     const Composition call(g(), {"swiglu_backward", {"input", "dy"}, {}}, {input, dy}, options.name, where);
@@ -59,6 +60,7 @@ class GatedOps {
     return g().concat({da, g().mul(dy, g().silu(a, {}, where), {}, where)}, -1, {.name = options.name}, where);
   }
 
+  /// The gradient of `glu`'s input.
   Tensor glu_backward(const Tensor& dy, const Tensor& input, const Options& options = {},
                       Where where = Where::current()) {
     const Composition call(g(), {"glu_backward", {"input", "dy"}, {}}, {input, dy}, options.name, where);
@@ -69,6 +71,7 @@ class GatedOps {
     return g().concat({da, db}, -1, {.name = options.name}, where);
   }
 
+  /// The gradient of `squared_relu`'s input.
   Tensor squared_relu_backward(const Tensor& dy, const Tensor& input, const SquaredReluOptions& options = {},
                                Where where = Where::current()) {
     const Composition call(g(), {"squared_relu_backward", {"input", "dy"}, {}}, {input, dy}, options.name, where);

@@ -47,6 +47,7 @@ class GatherOps {
  public:
   /// The slices of `data` at `indices`, whose dims take the place of the axis. Negative indices count from the end,
   /// and those out of range give zeros.
+  /// Python: (..., axis)
   Tensor gather(const Tensor& data, const Tensor& indices, const GatherOptions& options = {},
                 Where where = Where::current()) {
     return build(*this, Gather{options.axis}, {data, indices}, options, where).front();

@@ -142,7 +142,9 @@ class GroupnormOps {
   using Where = SourceLocation;
 
  public:
-  /// The scale and the bias are per channel, and may each be left out, as `{}`.
+  /// Normalises each group of channels of each sample. The scale and the bias are per channel, and may each be left
+  /// out, as `{}`.
+  /// Python: (input, scale=None, bias=None, epsilon)
   GroupnormResult groupnorm(const Tensor& input, const Tensor& scale, const Tensor& bias,
                             const GroupnormOptions& options, Where where = Where::current()) {
     const auto out =
@@ -150,6 +152,8 @@ class GroupnormOps {
     return {out[GroupNorm::y], out[GroupNorm::mean], out[GroupNorm::inv_variance]};
   }
 
+  /// `groupnorm` with a group for each channel.
+  /// Python: (input, scale=None, bias=None, epsilon)
   GroupnormResult instancenorm(const Tensor& input, const Tensor& scale, const Tensor& bias,
                                const InstancenormOptions& options = {}, Where where = Where::current()) {
     const auto out = build(*this, GroupNorm{true}, {input, scale, bias, options.epsilon}, options, where);

@@ -41,13 +41,15 @@ class HstuOps {
 
  public:
   /// (weight_scale * silu(attn_scale * q k^T + bias)) v, on the operands of `sdpa`.
+  /// Python: (..., attn_scale)
   Tensor hstu_attention(const Tensor& q, const Tensor& k, const Tensor& v, const HstuOptions& options = {},
                         Where where = Where::current()) {
     const MethodScope scope(*Access::state(g()), "hstu_attention");
     return g().sdpa(q, k, v, as_sdpa(k, options, where), where).o;
   }
 
-  /// The gradient of the bias is at the port "dBias".
+  /// The gradients of `hstu_attention`. The gradient of the bias is at the port "dBias".
+  /// Python: (..., attn_scale)
   SdpaBackwardResult hstu_attention_backward(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& d_o,
                                              const HstuOptions& options = {}, Where where = Where::current()) {
     const MethodScope scope(*Access::state(g()), "hstu_attention_backward");

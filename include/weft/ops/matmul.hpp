@@ -123,6 +123,7 @@ class MatmulOps {
 
  public:
   /// NumPy's matmul: batch dims broadcast, and a vector is a row on the left and a column on the right.
+  /// Python: (A, B)
   Tensor matmul(const Tensor& a, const Tensor& b, const MatmulOptions& options = {}, Where where = Where::current()) {
     return build(*this, Matmul{}, {a, b}, options, where).front();
   }

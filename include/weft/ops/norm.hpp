@@ -172,14 +172,16 @@ class NormOps {
   using Where = SourceLocation;
 
  public:
-  /// The scale and the bias may each be left out, as `{}`.
+  /// Normalises to a mean of 0 and a variance of 1. The scale and the bias may each be left out, as `{}`.
+  /// Python: (input, scale=None, bias=None, epsilon)
   LayernormResult layernorm(const Tensor& input, const Tensor& scale, const Tensor& bias,
                             const NormOptions& options = {}, Where where = Where::current()) {
     const auto results = build(*this, Norm{true, options.axes}, {input, scale, bias, options.epsilon}, options, where);
     return {results[Norm::y], results[Norm::mean], results[Norm::inv_deviation]};
   }
 
-  /// The scale may be left out, as `{}`.
+  /// Normalises to a mean square of 1. The scale may be left out, as `{}`.
+  /// Python: (input, scale=None, epsilon)
   RmsnormResult rmsnorm(const Tensor& input, const Tensor& scale, const NormOptions& options = {},
                         Where where = Where::current()) {
     const auto results =

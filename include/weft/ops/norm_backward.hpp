@@ -207,6 +207,8 @@ class NormBackwardOps {
   using Where = SourceLocation;
 
  public:
+  /// The gradients of `layernorm`, from `dy` and the statistics that it gave.
+  /// Python: (dy, input, scale | None, mean, inv_variance)
   NormBackwardResult layernorm_backward(const Tensor& dy, const Tensor& input, const Tensor& scale, const Tensor& mean,
                                         const Tensor& inv_variance, const NormBackwardOptions& options = {},
                                         Where where = Where::current()) {
@@ -214,6 +216,8 @@ class NormBackwardOps {
         build(*this, NormBackward{Kind::layer, options.axes}, {input, scale, dy, mean, inv_variance}, options, where));
   }
 
+  /// The gradients of `rmsnorm`, from `dy` and the statistics that it gave.
+  /// Python: (dy, input, scale | None, inv_rms)
   RmsnormBackwardResult rmsnorm_backward(const Tensor& dy, const Tensor& input, const Tensor& scale,
                                          const Tensor& inv_rms, const NormBackwardOptions& options = {},
                                          Where where = Where::current()) {
@@ -222,12 +226,16 @@ class NormBackwardOps {
     return {out[NormBackward::dx], out[NormBackward::dscale]};
   }
 
+  /// The gradients of `batchnorm`, from `dy` and the statistics that it gave.
+  /// Python: (dy, input, scale | None, mean, inv_variance)
   NormBackwardResult batchnorm_backward(const Tensor& dy, const Tensor& input, const Tensor& scale, const Tensor& mean,
                                         const Tensor& inv_variance, const ChannelNormBackwardOptions& options = {},
                                         Where where = Where::current()) {
     return named(build(*this, NormBackward{Kind::batch}, {input, scale, dy, mean, inv_variance}, options, where));
   }
 
+  /// The gradients of `instancenorm`, from `dy` and the statistics that it gave.
+  /// Python: (dy, input, scale | None, mean, inv_variance)
   NormBackwardResult instancenorm_backward(const Tensor& dy, const Tensor& input, const Tensor& scale,
                                            const Tensor& mean, const Tensor& inv_variance,
                                            const ChannelNormBackwardOptions& options = {},
@@ -235,6 +243,8 @@ class NormBackwardOps {
     return named(build(*this, NormBackward{Kind::instance}, {input, scale, dy, mean, inv_variance}, options, where));
   }
 
+  /// The gradients of `groupnorm`, from `dy` and the statistics that it gave.
+  /// Python: (dy, input, scale | None, mean, inv_variance)
   NormBackwardResult groupnorm_backward(const Tensor& dy, const Tensor& input, const Tensor& scale, const Tensor& mean,
                                         const Tensor& inv_variance, const ChannelNormBackwardOptions& options = {},
                                         Where where = Where::current()) {

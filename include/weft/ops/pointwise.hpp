@@ -5,60 +5,13 @@
 #include <limits>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "weft/ir/builder.hpp"
 #include "weft/ir/rewrite.hpp"
+#include "weft/ops/pointwise_mode.hpp"
 
 namespace weft {
-
-enum class PointwiseMode : std::uint8_t {
-  identity,
-  add,
-  add_square,  ///< a + b * b
-  sub,
-  mul,
-  div,  ///< On integers it truncates, and gives 0 where b is 0.
-  mod,  ///< C's remainder, with the sign of a. On integers it gives 0 where b is 0.
-  max,
-  min,
-  abs,
-  neg,
-  ceil,
-  floor,
-  round,  ///< To the nearest integer, and ties to even.
-  relu,   ///< x > 0 ? x : alpha * x, and alpha is 0 unless given.
-  pow,
-  atan2,
-  exp,
-  log,
-  sqrt,
-  rsqrt,
-  reciprocal,
-  sin,
-  cos,
-  tan,
-  erf,
-  tanh,
-  sigmoid,
-  elu,   ///< x > 0 ? x : alpha * (exp(x) - 1)
-  gelu,  ///< x / 2 * (1 + erf(x / sqrt(2)))
-  gelu_approx_tanh,
-  softplus,  ///< log(1 + exp(alpha * x)) / alpha
-  silu,      ///< x * sigmoid(alpha * x), which cuDNN calls swish.
-  cmp_eq,
-  cmp_neq,
-  cmp_gt,
-  cmp_ge,
-  cmp_lt,
-  cmp_le,
-  logical_and,
-  logical_or,
-  logical_not,
-  gen_index,      ///< Each element's index along `axis`. Only the operand's shape counts.
-  binary_select,  ///< mask ? a : b
-};
 
 struct PointwiseOptions {
   /// The parameter of relu (default 0), and of elu, softplus and silu (default 1).
@@ -68,82 +21,6 @@ struct PointwiseOptions {
   std::optional<DataType> compute_data_type = {};
   std::string name = {};
 };
-
-namespace detail {
-
-/// What a mode takes and yields.
-enum class Domain {
-  any,         ///< Yields the type of its data, bool included.
-  number,      ///< Floats or integers; bools count as i32.
-  real,        ///< Yields a float.
-  comparison,  ///< Yields a bool.
-  logic,       ///< Takes and yields bools.
-  index,       ///< Yields an integer.
-};
-
-struct ModeInfo {
-  std::string_view name;
-  int arity;
-  Domain domain;
-  std::optional<double> alpha = {};  ///< The default, for the modes that have a parameter.
-};
-
-/// Indexed by `PointwiseMode`.
-inline constexpr ModeInfo mode_table[] = {
-    {"identity", 1, Domain::any},
-    {"add", 2, Domain::number},
-    {"add_square", 2, Domain::number},
-    {"sub", 2, Domain::number},
-    {"mul", 2, Domain::number},
-    {"div", 2, Domain::number},
-    {"mod", 2, Domain::number},
-    {"max", 2, Domain::number},
-    {"min", 2, Domain::number},
-    {"abs", 1, Domain::number},
-    {"neg", 1, Domain::number},
-    {"ceil", 1, Domain::number},
-    {"floor", 1, Domain::number},
-    {"round", 1, Domain::number},
-    {"relu", 1, Domain::number, 0.0},
-    {"pow", 2, Domain::real},
-    {"atan2", 2, Domain::real},
-    {"exp", 1, Domain::real},
-    {"log", 1, Domain::real},
-    {"sqrt", 1, Domain::real},
-    {"rsqrt", 1, Domain::real},
-    {"reciprocal", 1, Domain::real},
-    {"sin", 1, Domain::real},
-    {"cos", 1, Domain::real},
-    {"tan", 1, Domain::real},
-    {"erf", 1, Domain::real},
-    {"tanh", 1, Domain::real},
-    {"sigmoid", 1, Domain::real},
-    {"elu", 1, Domain::real, 1.0},
-    {"gelu", 1, Domain::real},
-    {"gelu_approx_tanh", 1, Domain::real},
-    {"softplus", 1, Domain::real, 1.0},
-    {"silu", 1, Domain::real, 1.0},
-    {"cmp_eq", 2, Domain::comparison},
-    {"cmp_neq", 2, Domain::comparison},
-    {"cmp_gt", 2, Domain::comparison},
-    {"cmp_ge", 2, Domain::comparison},
-    {"cmp_lt", 2, Domain::comparison},
-    {"cmp_le", 2, Domain::comparison},
-    {"logical_and", 2, Domain::logic},
-    {"logical_or", 2, Domain::logic},
-    {"logical_not", 1, Domain::logic},
-    {"gen_index", 1, Domain::index},
-    {"binary_select", 3, Domain::any},
-};
-
-inline constexpr int mode_count = static_cast<int>(PointwiseMode::binary_select) + 1;
-static_assert(std::size(mode_table) == mode_count);
-
-constexpr const ModeInfo& info(PointwiseMode mode) { return mode_table[static_cast<int>(mode)]; }
-
-}  // namespace detail
-
-constexpr std::string_view to_string(PointwiseMode mode) { return detail::info(mode).name; }
 
 namespace detail {
 
@@ -167,7 +44,7 @@ struct Pointwise {
   }
 
   Inference infer(const Operands& in) {
-    const auto [name, arity, domain, default_alpha] = info(mode);
+    const auto [name, arity, domain, default_alpha, formula] = info(mode);
     in.require(in.size() == arity, "it takes ", arity, " operands, not ", in.size());
     in.require(default_alpha || alpha == 0, "it has no parameter alpha");
     in.require(mode != PointwiseMode::softplus || alpha != 0, "alpha must not be 0");
@@ -321,6 +198,7 @@ class PointwiseOps {
   }
 
   /// Floats round to the nearest. To an integer they truncate and saturate, and NaN gives 0. To bool it is `!= 0`.
+  /// Python: (...) without alpha, axis
   Tensor cast(const Tensor& input, DataType type, const Options& options = {}, Where where = Where::current()) {
     check_type(type, where);
     return identity(input, options, where).set_data_type(type, where);

@@ -94,18 +94,23 @@ class PoolingOps {
   using Where = SourceLocation;
 
  public:
+  /// The largest in each window of [N, C, spatial...]. The stride is the window unless given.
+  /// Python: (..., window) without count_padding
   Tensor max_pool(const Tensor& input, const PoolingOptions& options, Where where = Where::current()) {
     return build(*this, Pool::from(ReductionMode::max, options), {input}, options, where).front();
   }
+  /// The mean of each window. PyTorch's default is `count_padding=True`, which counts the padding as zeros.
+  /// Python: (..., window)
   Tensor avg_pool(const Tensor& input, const PoolingOptions& options, Where where = Where::current()) {
     return build(*this, Pool::from(ReductionMode::mean, options), {input}, options, where).front();
   }
 
-  /// Over all spatial axes, which stay with size 1.
+  /// The largest over all spatial axes, which stay with size 1.
   Tensor global_max_pool(const Tensor& input, const GlobalPoolingOptions& options = {},
                          Where where = Where::current()) {
     return build(*this, GlobalPool{ReductionMode::max}, {input}, options, where).front();
   }
+  /// The mean over all spatial axes, which stay with size 1.
   Tensor global_avg_pool(const Tensor& input, const GlobalPoolingOptions& options = {},
                          Where where = Where::current()) {
     return build(*this, GlobalPool{ReductionMode::mean}, {input}, options, where).front();

@@ -61,19 +61,25 @@ class PoolingBackwardOps {
   using Where = SourceLocation;
 
  public:
+  /// The gradient of the input of `max_pool`.
+  /// Python: (..., window) without count_padding
   Tensor max_pool_backward(const Tensor& dy, const Tensor& input, const PoolingOptions& options,
                            Where where = Where::current()) {
     return build(*this, PoolBackward{Pool::from(Mode::max, options)}, {input, dy}, options, where).front();
   }
+  /// The gradient of the input of `avg_pool`.
+  /// Python: (..., window)
   Tensor avg_pool_backward(const Tensor& dy, const Tensor& input, const PoolingOptions& options,
                            Where where = Where::current()) {
     return build(*this, PoolBackward{Pool::from(Mode::mean, options)}, {input, dy}, options, where).front();
   }
 
+  /// The gradient of the input of `global_max_pool`.
   Tensor global_max_pool_backward(const Tensor& dy, const Tensor& input, const GlobalPoolingOptions& options = {},
                                   Where where = Where::current()) {
     return build(*this, PoolBackward{{Mode::max}, true}, {input, dy}, options, where).front();
   }
+  /// The gradient of the input of `global_avg_pool`.
   Tensor global_avg_pool_backward(const Tensor& dy, const Tensor& input, const GlobalPoolingOptions& options = {},
                                   Where where = Where::current()) {
     return build(*this, PoolBackward{{Mode::mean}, true}, {input, dy}, options, where).front();

@@ -206,8 +206,8 @@ class RecurrentOps {
   using Weights = std::vector<RecurrentWeights>;
 
  public:
-  /// `input` is [steps, batch, features]. `weights` has a set for each layer, or two if it is bidirectional: the
-  /// forward one, then the reverse one.
+  /// A long short-term memory network. `input` is [steps, batch, features]. `weights` has a set for each layer, or two
+  /// if it is bidirectional: the forward one, then the reverse one.
   LstmResult lstm(const Tensor& input, const Weights& weights, const LstmOptions& options = {},
                   Where where = Where::current()) {
     const auto results = add_network(RecurrentCell::lstm, input, weights, options.initial_cell, options, where);

@@ -116,11 +116,15 @@ class ReductionOps {
   using Where = SourceLocation;
 
  public:
+  /// Reduces `axes`, or all axes. They stay with size 1 if `keep_dims`.
+  /// Python: (input, mode)
   Tensor reduce(ReductionMode mode, const Tensor& input, const ReductionOptions& options = {},
                 Where where = Where::current()) {
     return build(*this, Reduce{mode, options.axes, options.keep_dims}, {input}, options, where).front();
   }
 
+  /// exp(x) / sum(exp(x)) along `axis`. Large scores do not overflow.
+  /// Python: (..., axis)
   Tensor softmax(const Tensor& input, const SoftmaxOptions& options = {}, Where where = Where::current()) {
     return build(*this, Softmax{options.axis}, {input}, options, where).front();
   }

@@ -50,6 +50,7 @@ class SparseAttentionOps {
  public:
   /// Bools [batch, k's heads, queries, blocks]: the blocks among `keys` keys on which the heads of a group put most
   /// weight in the compressed branch. The first block comes before all others, and so do a query's own and the last.
+  /// Python: (..., attn_scale)
   Tensor select_key_blocks(const Tensor& q, const Tensor& k_compressed, std::int64_t keys,
                            const NativeSparseAttentionOptions& options = {}, Where where = Where::current()) {
     const Composition call(g(), {"select_key_blocks", {"q", "k_compressed", "attn_scale"}, {}},
@@ -109,6 +110,7 @@ class SparseAttentionOps {
 
   /// The sum of the three branches, each times its entry of `gates` [batch, heads, queries, 3]. The `selection` is
   /// as `select_key_blocks` gives it. The last two branches may have the same k and v.
+  /// Python: (..., attn_scale)
   Tensor native_sparse_attention(const Tensor& q, const Tensor& k_compressed, const Tensor& v_compressed,
                                  const Tensor& k_selected, const Tensor& v_selected, const Tensor& k_sliding,
                                  const Tensor& v_sliding, const Tensor& selection, const Tensor& gates,
@@ -124,6 +126,7 @@ class SparseAttentionOps {
   }
 
   /// The gradients of `native_sparse_attention`, from that of its result. It runs the branches again.
+  /// Python: (..., attn_scale)
   NativeSparseAttentionBackwardResult native_sparse_attention_backward(
       const Tensor& q, const Tensor& k_compressed, const Tensor& v_compressed, const Tensor& k_selected,
       const Tensor& v_selected, const Tensor& k_sliding, const Tensor& v_sliding, const Tensor& selection,

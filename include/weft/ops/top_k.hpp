@@ -108,9 +108,12 @@ class TopKOps {
 
  public:
   /// The position of the first NaN, or else of the first largest or smallest element.
+  /// Python: (..., axis)
   Tensor argmax(const Tensor& input, const ArgmaxOptions& options = {}, Where where = Where::current()) {
     return build(*this, Argmax{options.axis, options.keep_dims, true}, {input}, options, where).front();
   }
+  /// The position of the first NaN, or else of the first smallest element, as i32.
+  /// Python: (..., axis)
   Tensor argmin(const Tensor& input, const ArgminOptions& options = {}, Where where = Where::current()) {
     return build(*this, Argmax{options.axis, options.keep_dims, false}, {input}, options, where).front();
   }

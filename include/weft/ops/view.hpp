@@ -224,12 +224,14 @@ class ViewOps {
   }
 
   /// The positions from `start` up to, and without, `stop`. Negative ones count from the end.
+  /// Python: (..., step)
   Tensor slice(const Tensor& input, int axis, const Dim& start, const Dim& stop, const SliceOptions& options = {},
                Where where = Where::current()) {
     const Slice op{axis, start.size(), stop.size(), options.step};
     return build(*this, op, {input}, options, where, {start, stop, options.step}).front();
   }
 
+  /// The inputs side by side, in their promoted type.
   Tensor concat(const std::vector<Tensor>& inputs, int axis, const ViewOptions& options = {},
                 Where where = Where::current()) {
     return build(*this, Concat{axis}, {inputs.begin(), inputs.end()}, options, where).front();

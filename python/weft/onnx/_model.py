@@ -84,7 +84,7 @@ class Model(BackendRep):
         return vars(self) | {"_options": options, "_outputs": None, "_recent": [], "_lock": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
         self._outputs, self._lock = namedtupledict("Outputs", self.output_names), threading.Lock()
 
     @property

@@ -1,4 +1,4 @@
-"""Data types and modes. Each value is also a string: its name in the C++ library."""
+"""Data types. Each value is also a string: its name in the C++ library."""
 
 import enum
 from typing import Any
@@ -63,72 +63,3 @@ _TO_NUMPY = {
 
 # PyTorch's names are NumPy's.
 _BY_NAME = {dtype.name: member for member, dtype in _TO_NUMPY.items()}
-
-
-class pointwise_mode(enum.StrEnum):
-    """What `Graph.pointwise` computes. Each is also a method of `Graph`, which says what it means."""
-
-    IDENTITY = "identity"
-    ADD = "add"
-    ADD_SQUARE = "add_square"
-    SUB = "sub"
-    MUL = "mul"
-    DIV = "div"
-    MOD = "mod"
-    MAX = "max"
-    MIN = "min"
-    ABS = "abs"
-    NEG = "neg"
-    CEIL = "ceil"
-    FLOOR = "floor"
-    ROUND = "round"
-    RELU = "relu"
-    POW = "pow"
-    ATAN2 = "atan2"
-    EXP = "exp"
-    LOG = "log"
-    SQRT = "sqrt"
-    RSQRT = "rsqrt"
-    RECIPROCAL = "reciprocal"
-    SIN = "sin"
-    COS = "cos"
-    TAN = "tan"
-    ERF = "erf"
-    TANH = "tanh"
-    SIGMOID = "sigmoid"
-    ELU = "elu"
-    GELU = "gelu"
-    GELU_APPROX_TANH = "gelu_approx_tanh"
-    SOFTPLUS = "softplus"
-    SILU = "silu"
-    CMP_EQ = "cmp_eq"
-    CMP_NEQ = "cmp_neq"
-    CMP_GT = "cmp_gt"
-    CMP_GE = "cmp_ge"
-    CMP_LT = "cmp_lt"
-    CMP_LE = "cmp_le"
-    LOGICAL_AND = "logical_and"
-    LOGICAL_OR = "logical_or"
-    LOGICAL_NOT = "logical_not"
-    GEN_INDEX = "gen_index"
-    BINARY_SELECT = "binary_select"
-
-
-class reduction_mode(enum.StrEnum):
-    """What `Graph.reduce` computes."""
-
-    SUM = "sum"
-    MEAN = "mean"
-    PRODUCT = "product"
-    MIN = "min"
-    MAX = "max"
-    AMAX = "amax"
-    NORM1 = "norm1"
-    NORM2 = "norm2"
-
-
-class diagonal_alignment(enum.StrEnum):
-    """The corner of attention's scores from which the causal mask, the window and ALiBi measure."""
-
-    TOP_LEFT = "top_left"
-    BOTTOM_RIGHT = "bottom_right"
