@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
@@ -63,12 +64,14 @@ class HostEngine::Compiler {
   using Library = detail::Owned<void*, dlclose>;
 
   static std::string wrapped(const jit::Program& program, std::size_t number) {
-    std::string source = program.includes() + program.definitions(text("program", number));
+    // The loader merges equally named statics of templates across libraries, so no two programs share a namespace.
+    static std::atomic<int> programs = 0;
+    const std::string space = text("program", programs++);
+    std::string source = program.includes() + program.definitions(space);
     for (const jit::Stage& stage : program.stages) {
-      source += jit::fill("extern \"C\" void $symbol(const $space::Arguments* at) { $space::$name(*at); }\n",
-                          {{"symbol", text(stage.name, '_', number)},
-                           {"space", text("weft::device::program", number)},
-                           {"name", stage.name}});
+      source += jit::fill(
+          "extern \"C\" void $symbol(const $space::Arguments* at) { $space::$name(*at); }\n",
+          {{"symbol", text(stage.name, '_', number)}, {"space", "weft::device::" + space}, {"name", stage.name}});
     }
     return source;
   }

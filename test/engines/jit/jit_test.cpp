@@ -187,15 +187,17 @@ void check_compiles_everywhere(const Graph& graph) {
 
 TEST_CASE("NVRTC compiles each kind of generated kernel", "[nvrtc]") {
   for (const KernelCase& each : kernel_cases()) {
-    const HostEngine engine(gpu_with(each.multiprocessors), true);
-    const OneVariant first(engine, 0);
-    const detail::Offer offer = engine.offer(planned_steps(each.subject.graph(), {&first}).at(0).step);
-    offer.candidates.front().build();
-    offer.candidates.back().build();  // the one with the rarest instructions
-    INFO(each.subject.name);
-    const std::vector<std::string> sources = engine.sources();
-    if (sources.size() > 1) check_compiles(sources.front(), h100().architecture);
-    for (const int architecture : architectures) check_compiles(sources.back(), architecture);
+    for (const int architecture : architectures) {
+      CAPTURE(each.subject.name, architecture);
+      detail::Gpu gpu = gpu_with(each.multiprocessors);
+      gpu.architecture = architecture;
+      const HostEngine engine(gpu, true);
+      const OneVariant first(engine, 0);
+      const detail::Offer offer = engine.offer(planned_steps(each.subject.graph(), {&first}).at(0).step);
+      if (architecture == h100().architecture) offer.candidates.front().build();
+      offer.candidates.back().build();  // the one with the rarest instructions
+      for (const std::string& source : engine.sources()) check_compiles(source, architecture);
+    }
   }
   CHECK_THROWS_WITH(detail::jit::compile_code("int broken = ;", 90), ContainsSubstring("expected an expression"));
 }

@@ -317,37 +317,21 @@ void add_matvecs(Cases& cases) {
   cases.add("two rows, long [in, out]", "split", layer(2, {4200, 8}, {8, 1}), f32);
 }
 
-/// With two multiprocessors a block takes several tiles, and its copies run from one into the next.
+/// gemm_cases.hpp has each form of the kernel on tensor cores.
 void add_tensor_cores(Cases& cases) {
   const auto counts = [](TestGraph& g) { return g.input({4}, {i32}, {.values = {131, 0, 3, 70}}); };
-  cases.add("batches, both along k, ragged", "128 x 256", [](TestGraph& g) {
+  cases.add("batches, both along k, ragged", "tensor cores", [](TestGraph& g) {
     const Tensor a = g.input({2, 70, 139}, {.stride = {10080, 144, 1}});
     const Tensor y = g.matmul(a, g.input({2, 139, 261}, {.stride = {37584, 1, 144}}));
     g.relu(g.add(g.add(y, g.input({261})), g.input(y.dims()))).set_output();
   });
   cases.add(
-      "neither along k, ragged", "128 x 128",
-      [](TestGraph& g) {
-        g.matmul(g.input({141, 35}, {.stride = {1, 144}}), g.input({35, 75}, {.stride = {80, 1}})).set_output();
-      },
-      bf16);
-  cases.add("a batch as more rows, a long sum", "64 x 64", [](TestGraph& g) {
-    g.matmul(g.input({3, 5, 400}), g.input({400, 24})).set_data_type(f32).set_output();
-  });
-  cases.add(
-      "gathered groups into SwiGLU", "128 x 256",
+      "gathered groups into SwiGLU", "tensor cores",
       [=](TestGraph& g) {
         const Tensor rows = g.gather(g.input({50, 72}), g.input({210}, {i32}, {-52, 52}));
         g.swiglu(g.grouped_matmul(rows, g.input({4, 72, 272}, {.stride = {19584, 1, 72}}), counts(g))).set_output();
       },
       bf16);
-  cases.add("a tensor for each group, into GLU", "64 x 128", [](TestGraph& g) {
-    const std::vector<Tensor> weights = {g.input({40, 144}), g.input({40, 144}), g.input({40, 144})};
-    g.glu(g.grouped_matmul(g.input({12, 40}), weights, g.input({3}, {i32}, {.values = {2, 1, 9}}))).set_output();
-  });
-  cases.add("grouped weight gradient", "128 x 256", [=](TestGraph& g) {
-    g.grouped_matmul_wgrad(g.input({210, 72}), g.input({210, 136}), counts(g)).set_output();
-  });
   cases.add(
       "groups without tensor cores", "tiled product",
       [=](TestGraph& g) {
