@@ -1,17 +1,14 @@
-// Two tables of matmuls by a weight [out, in]:
-//   engines   each engine's fastest kernel in f16, shape by shape, as tuning times them side by side
-//   packed    few rows by block-scaled weights and by f16 ones, which take turns so that none stays in L2
-//
-// The arguments name the tables, and --all lists every candidate of the first.
+// Weft's own matmul beside cuBLASLt's best, on the linear layers of real models, and SwiGLU in one step beside two.
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
-#include <map>
-#include <optional>
-#include <set>
+#include <functional>
+#include <numeric>
+#include <random>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <weft/core/element.hpp>
@@ -22,191 +19,270 @@
 namespace benchmark {
 namespace {
 
-using weft::BlockFormat;
+using weft::bf16;
+using weft::f16;
+using weft::Graph;
+using weft::Tensor;
 
-struct Sizes {
-  int rows, in, out;
-
-  void print() const { std::printf("| %d x %d x %d ", rows, in, out); }
+struct Layer {
+  const char* name;
+  weft::DataType type;
+  std::int64_t rows, in, out;
 };
 
-constexpr Sizes engine_sizes[] = {{16, 4096, 14336}, {128, 4096, 4096}, {256, 768, 768},    {1024, 1024, 1024},
-                                  {8192, 768, 3072}, {8192, 3072, 768}, {4096, 4096, 4096}, {4096, 4096, 14336}};
-constexpr Sizes packed_sizes[] = {{8, 4096, 14336},  {8, 14336, 4096},   {1, 4096, 14336},
-                                  {32, 4096, 14336}, {128, 4096, 14336}, {129, 4096, 14336}};
+constexpr Layer layers[] = {
+    {"BERT-base, attention output", f16, 256, 768, 768},
+    {"BERT-base, down", f16, 256, 3072, 768},
+    {"Llama-3-8B, up", bf16, 256, 4096, 14336},
+    {"Llama-3-8B, down", bf16, 256, 14336, 4096},
+    {"Llama-3-8B, QKV", bf16, 512, 4096, 6144},
+    {"GPT-2 large, down", f16, 1024, 5120, 1280},
+    {"Gemma-2-9B, query", bf16, 1024, 3584, 4096},
+    {"Qwen2.5-7B, up", bf16, 2048, 3584, 18944},
+    {"Whisper large, up", f16, 3000, 1280, 5120},
+    {"Llama-3-8B, attention output", bf16, 4096, 4096, 4096},
+    {"Llama-3-8B, up", f16, 4096, 4096, 14336},
+    {"Llama-3-8B, down", bf16, 4096, 14336, 4096},
+    {"ViT-B, QKV", f16, 6304, 768, 2304},
+    {"Phi-3-mini, down", bf16, 8192, 8192, 3072},
+    {"BERT-large, up", f16, 16384, 1024, 4096},
+    {"Stable Diffusion 1.5, up", f16, 16384, 320, 2560},
+};
+constexpr Layer gated_layer = {"Llama-3-8B", f16, 4096, 4096, 14336};
 
-void compare_engines(const Sizes& sizes, const Queue& queue, bool lists_all) {
-  weft::Graph g({.io_data_type = weft::f16});
-  const weft::Tensor x = g.tensor("x", {sizes.rows, sizes.in});
-  g.linear(x, g.tensor("w", {sizes.out, sizes.in})).set_output(true);
-  const weft::StepInfo step =
-      weft::compile(g, queue.handle(), {.effort = weft::Effort::tuned, .cache = weft::Cache::none()}).steps().at(0);
+const weft::CompileOptions tuned = {.effort = weft::Effort::tuned};
 
-  std::map<std::string, double> best = {{"cublaslt", INFINITY}, {"cudnn", INFINITY}, {"generated", INFINITY}};
-  for (const weft::CandidateInfo& each : step.candidates) {
-    best[each.engine] = std::min<double>(best[each.engine], each.microseconds.value_or(INFINITY));
-    if (!lists_all || (!each.microseconds && each.failure.empty())) continue;
-    std::printf("    %8.1f %s %s %s\n", each.microseconds.value_or(NAN), each.engine.c_str(), each.variant.c_str(),
-                each.failure.c_str());
-  }
-  sizes.print();
-  double second = INFINITY;
-  for (const auto& [engine, microseconds] : best) {
-    std::printf("| %.1f ", microseconds);
-    if (engine != step.engine) second = std::min(second, microseconds);
-  }
-  std::printf("| %s | %.2f |\n", step.engine.c_str(), second / best[step.engine]);
+weft::CompileOptions only(const char* engine, weft::CompileOptions options = {}) {
+  options.allowed_engines = {engine};
+  return options;
 }
 
-/// y = x times a weight that is stored in `format`, or in f16 without one. Each call of a replay has its own weight.
-class Layer {
+/// Normally distributed values on the GPU, which can be drawn again.
+class RandomTensor {
  public:
-  Layer(const Sizes& sizes, std::optional<BlockFormat> format, const void* x, const void* weight, const Queue& queue)
-      : y_(allocate(2 * sizes.rows * sizes.out)), count_(sizes.rows * sizes.out) {
-    weft::Graph packing({.io_data_type = weft::f16});
-    const weft::Tensor source = packing.tensor("weight", {sizes.out, sizes.in});
-    std::vector<weft::Tensor> parts = {packing.identity(source)};
-    if (format) {
-      const auto [data, scales] = packing.block_quantize(source, *format);
-      parts = {data, scales};
-    }
-    weft::Graph g({.io_data_type = weft::f16});
-    std::vector<weft::Tensor> stored;
-    stored.reserve(parts.size());
-    for (const weft::Tensor& part : parts) {
-      stored.push_back(g.tensor(stored.empty() ? "data" : "scales", part.set_output(true).dims(), {part.data_type()}));
-    }
-    const weft::Tensor w = format ? g.block_dequantize(stored[0], stored[1], *format) : stored[0];
-    g.linear(g.tensor("x", {sizes.rows, sizes.in}), w).set_output(true).set_name("y");
-
-    const weft::Plan packer = weft::compile(packing, queue.handle());
-    const weft::Plan plan =
-        weft::compile(g, queue.handle(), {.effort = format ? weft::Effort::quick : weft::Effort::tuned});
-    void* workspace = keep(std::max(packer.workspace_size(), plan.workspace_size()));
-    std::vector<weft::VariantPack> packs(Replay::calls, {{"x", x}, {"y", y_.get()}});
-    for (weft::VariantPack& pack : packs) {
-      weft::VariantPack packed = {{source, weight}};
-      for (std::size_t i = 0; i < parts.size(); ++i) {
-        void* address = keep(parts[i].size_in_bytes());
-        packed.set(parts[i], address);
-        pack.set(stored[i], address);
-      }
-      packer.execute(queue.handle(), packed, workspace);
-    }
-    auto next = packs.begin();
-    replay_.emplace(queue.stream(), [&] { plan.execute(queue.handle(), *next++, workspace); });
-    plan_.emplace(plan.bind(queue.handle(), packs.front(), workspace));
-    written_ = {{y_.get(), 2 * count_}, {workspace, plan.workspace_size()}};
+  RandomTensor(weft::DataType type, std::size_t count, double deviation) : count_(count), memory_(allocate(2 * count)) {
+    std::normal_distribution<double> normal(0, deviation);
+    std::vector<std::uint16_t> pool(2 * run);
+    for (std::size_t i = 0; i < pool.size(); ++i) weft::detail::store(type, pool.data(), i, normal(random_));
+    pool_ = upload(pool);
   }
 
-  const std::vector<Written>& written() const { return written_; }
-  void launch() const { plan_->launch(); }
+  char* data() const { return static_cast<char*>(memory_.get()); }
 
-  void take_turn() { times_.push_back(1e6 * replay_->seconds()); }
-  double microseconds() const { return median(times_); }
-
-  /// The norm of the difference between the two results, over that of the other's.
-  double distance_from(const Layer& other) const {
-    const std::vector<double> own = result();
-    const std::vector<double> theirs = other.result();
-    double difference = 0;
-    double norm = 0;
-    for (std::size_t i = 0; i < count_; ++i) {
-      difference += std::pow(own[i] - theirs[i], 2);
-      norm += std::pow(theirs[i], 2);
+  void renew() {
+    for (std::size_t first = 0; first < count_; first += run) {
+      const char* source = static_cast<char*>(pool_.get()) + 2 * (random_() % run);
+      check(cudaMemcpy(data() + 2 * first, source, 2 * std::min(run, count_ - first), cudaMemcpyDefault));
     }
-    return std::sqrt(difference / norm);
   }
 
  private:
-  void* keep(std::size_t bytes) { return memory_.emplace_back(allocate(bytes)).get(); }
+  static constexpr std::size_t run = 1 << 19;
 
-  std::vector<double> result() const {
-    std::vector<std::uint16_t> halves(count_);
-    check(cudaMemcpy(halves.data(), y_.get(), 2 * count_, cudaMemcpyDeviceToHost));
-    std::vector<double> values(count_);
-    std::transform(halves.begin(), halves.end(), values.begin(), weft::detail::Float16::decode);
-    return values;
-  }
-
-  DeviceMemory y_;
   std::size_t count_;
-  std::vector<DeviceMemory> memory_;
-  std::vector<Written> written_;
-  std::optional<weft::BoundPlan> plan_;  // it also keeps the replay's kernels alive
-  std::optional<Replay> replay_;
-  std::vector<double> times_;
+  std::mt19937_64 random_{count_};
+  DeviceMemory memory_, pool_;
 };
 
-/// Returns whether each result is as close to that of f16 as the format's rounding of the weight lets it be.
-bool compare_formats(const Sizes& sizes, void* x, const void* weight, const Queue& queue) {
-  constexpr std::pair<BlockFormat, double> formats[] = {
-      {BlockFormat::int4, 0.15}, {BlockFormat::nvfp4, 0.15}, {BlockFormat::mxfp8, 0.04}};
-  std::vector<Layer> layers;
-  layers.emplace_back(sizes, std::nullopt, x, weight, queue);
-  for (const auto& [format, bound] : formats) layers.emplace_back(sizes, format, x, weight, queue);
-  std::vector<Written> written;
-  for (const Layer& layer : layers) written.insert(written.end(), layer.written().begin(), layer.written().end());
-  std::mt19937_64 random(2);
-  const auto renew = [&] {
-    check(cudaMemcpy(x, random_halves(sizes.rows * sizes.in, random).data(), 2 * sizes.rows * sizes.in,
-                     cudaMemcpyDefault));
-  };
-  const auto launch_all = [&] {
-    for (const Layer& layer : layers) layer.launch();
-  };
-  std::vector<bool> is_close(layers.size(), true);
-  check_launches(queue, written, renew, launch_all, [&] {
-    for (std::size_t i = 1; i < layers.size(); ++i) {
-      is_close[i] = is_close[i] && layers[i].distance_from(layers[0]) <= formats[i - 1].second;
+/// Rival ways to compute one result. Each is a few plans, which run in turn.
+class Contest {
+ public:
+  Contest(const Layer& layer, int weights, const Queue& queue)
+      : layer_(layer),
+        queue_(queue),
+        x_(layer.type, layer.rows * layer.in, 1),
+        w_(layer.type, weights * layer.out * layer.in, 1 / std::sqrt(layer.in)) {}
+
+  Graph graph() const { return Graph({.io_data_type = layer_.type}); }
+  void* x() const { return x_.data(); }
+  void* weight(int index = 0) const { return w_.data() + 2 * index * layer_.out * layer_.in; }
+
+  /// Memory for `count` tensors like the result, which is poisoned before each checked launch.
+  void* tensor(int count = 1) { return scratch(2 * count * layer_.rows * layer_.out); }
+
+  /// Starts a rival, and returns where its result goes.
+  void* add_rival() { return rivals_.emplace_back(Rival{tensor()}).result; }
+
+  /// Adds a plan to the last rival, and returns its steps.
+  std::vector<weft::StepInfo> add_plan(const Graph& g, const weft::CompileOptions& options,
+                                       const weft::VariantPack& pack) {
+    const weft::Plan plan = weft::compile(g, queue_.handle(), options);
+    rivals_.back().calls.push_back({plan, pack, scratch(plan.workspace_size())});
+    return plan.steps();
+  }
+
+  /// Throws unless all agree with the first. Returns each one's mean time, over shuffled turns: large matmuls run at
+  /// the power limit, where the clock swings.
+  std::vector<double> microseconds() {
+    constexpr int rounds = 40;
+    check_results();
+    std::vector<Replay> replays;
+    replays.reserve(rivals_.size());
+    for (const Rival& rival : rivals_) replays.emplace_back(queue_.stream(), [&] { run(rival); });
+    std::vector<int> order(replays.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::vector<double> means(replays.size());
+    std::mt19937_64 random(1);
+    for (int round = -2; round < rounds; ++round) {
+      std::shuffle(order.begin(), order.end(), random);
+      for (const int index : order) means[index] += (round >= 0 ? 1e6 / rounds : 0) * replays[index].seconds();
     }
-  });
-  for (int turn = 0; turn < 21; ++turn) {
-    for (Layer& layer : layers) layer.take_turn();
+    return means;
   }
-  sizes.print();
-  std::printf("| %.1f ", layers[0].microseconds());
-  bool passed = true;
-  for (std::size_t i = 1; i < layers.size(); ++i) {
-    std::printf("| %.1f (%.2f x)%s ", layers[i].microseconds(), layers[0].microseconds() / layers[i].microseconds(),
-                is_close[i] ? "" : " WRONG");
-    passed = passed && is_close[i];
+
+ private:
+  struct Call {
+    weft::Plan plan;
+    weft::VariantPack pack;
+    void* workspace;
+  };
+  struct Rival {
+    void* result;
+    std::vector<Call> calls = {};
+  };
+
+  void* scratch(std::size_t bytes) {
+    return written_.emplace_back(Written{memory_.emplace_back(allocate(bytes)).get(), bytes}).address;
   }
-  std::printf("|\n");
-  return passed;
+
+  void run(const Rival& rival) const {
+    for (const Call& call : rival.calls) call.plan.execute(queue_.handle(), call.pack, call.workspace);
+  }
+
+  void check_results() {
+    Graph g = graph();
+    const Tensor found = g.tensor("found", {layer_.rows * layer_.out});
+    const Tensor expected = g.tensor("expected", found.shape());
+    const Tensor error = g.div(g.sub(found, expected), g.add(g.pointwise(weft::PointwiseMode::abs, expected), 1));
+    g.reduce(weft::ReductionMode::amax, error).set_data_type(weft::f32).set_output().set_name("error");
+    const weft::Plan comparison = weft::compile(g, queue_.handle());
+    const DeviceMemory workspace = allocate(comparison.workspace_size());
+    const DeviceMemory worst = allocate(sizeof(float));
+
+    std::vector<weft::BoundPlan> bound;
+    for (const Rival& rival : rivals_) {
+      for (const Call& call : rival.calls) bound.push_back(call.plan.bind(queue_.handle(), call.pack, call.workspace));
+    }
+    const auto renew = [&] {
+      x_.renew();
+      w_.renew();
+    };
+    const auto launch = [&] {
+      for (const weft::BoundPlan& plan : bound) plan.launch();
+    };
+    check_launches(queue_, written_, renew, launch, [&] {
+      for (const Rival& rival : rivals_) {
+        comparison.execute(queue_.handle(),
+                           {{found, rival.result}, {expected, rivals_[0].result}, {"error", worst.get()}},
+                           workspace.get());
+        queue_.finish();
+        float largest = 0;
+        check(cudaMemcpy(&largest, worst.get(), sizeof largest, cudaMemcpyDefault));
+        if (!(largest <= (layer_.type == f16 ? 0x1p-8 : 0x1p-6)))
+          throw std::runtime_error(std::string(layer_.name) + ": the results differ by " + std::to_string(largest));
+      }
+    });
+  }
+
+  Layer layer_;
+  const Queue& queue_;
+  RandomTensor x_, w_;
+  std::vector<DeviceMemory> memory_;
+  std::vector<Written> written_;
+  std::vector<Rival> rivals_;
+};
+
+Tensor project(Graph& g, const Layer& layer, const char* weight, int copies = 1) {
+  const Tensor x = g.inputs().empty() ? g.tensor("x", {layer.rows, layer.in}) : g.find("x");
+  return g.linear(x, g.tensor(weight, {copies * layer.out, layer.in}));
 }
 
-bool run(std::set<std::string> arguments) {
-  const bool lists_all = arguments.erase("--all") > 0;
-  if (arguments.empty()) arguments = {"engines", "packed"};
-  const bool wants_engines = arguments.erase("engines") > 0;
-  const bool wants_packed = arguments.erase("packed") > 0;
-  if (!arguments.empty()) throw std::invalid_argument("usage: matmul [engines] [packed] [--all]");
-  print_machine();
-  const Queue queue;
-  if (wants_engines) {
-    std::printf("| Rows x in x out | cuBLASLt, us | cuDNN | Generated | Winner | Lead |\n|---|---|---|---|---|---|\n");
-    for (const Sizes& sizes : engine_sizes) compare_engines(sizes, queue, lists_all);
+void compare_layers(const Queue& queue) {
+  std::printf("| Layer | Type | Rows x in x out | cuBLASLt, us | Weft, tuned | Ratio | Untuned | Tuned kernel |\n");
+  std::printf("|---|---|---|---:|---:|---:|---:|---|\n");
+  double tuned_logs = 0;
+  double quick_logs = 0;
+  for (const Layer& layer : layers) {
+    Contest contest(layer, 1, queue);
+    Graph g = contest.graph();
+    project(g, layer, "w").set_output().set_name("y");
+    std::string variant;
+    for (const weft::CompileOptions& options : {only("cublaslt", tuned), only("generated"), only("generated", tuned)}) {
+      void* y = contest.add_rival();
+      variant = contest.add_plan(g, options, {{"x", contest.x()}, {"w", contest.weight()}, {"y", y}}).at(0).variant;
+    }
+    const std::vector<double> times = contest.microseconds();
+    quick_logs += std::log(times[0] / times[1]);
+    tuned_logs += std::log(times[0] / times[2]);
+    std::printf("| %s | %s | %ld x %ld x %ld | %.1f | %.1f | %.2f | %.2f | %s |\n", layer.name,
+                layer.type == f16 ? "f16" : "bf16", layer.rows, layer.in, layer.out, times[0], times[2],
+                times[0] / times[2], times[0] / times[1], variant.c_str());
   }
-  if (!wants_packed) return true;
-  std::printf("| Rows x in x out | f16, us | INT4 | NVFP4 | MXFP8 |\n|---|---|---|---|---|\n");
-  std::size_t most = 0;
-  for (const Sizes& sizes : packed_sizes)
-    most = std::max<std::size_t>(most, sizes.in * std::max(sizes.rows, sizes.out));
-  std::mt19937_64 random(1);
-  const DeviceMemory x = upload(random_halves(most, random));
-  const DeviceMemory weight = upload(random_halves(most, random));
-  bool passed = true;
-  for (const Sizes& sizes : packed_sizes) passed = compare_formats(sizes, x.get(), weight.get(), queue) && passed;
-  return passed;
+  std::printf("| **Geometric mean** | | | | | **%.3f** | **%.3f** | |\n\n", std::exp(tuned_logs / std::size(layers)),
+              std::exp(quick_logs / std::size(layers)));
+}
+
+void compare_swiglu(const Layer& layer, const Queue& queue) {
+  Contest contest(layer, 2, queue);
+  std::vector<std::string> names;
+  const auto add_plan = [&](const weft::CompileOptions& options, const std::function<Tensor(Graph&)>& build,
+                            const weft::VariantPack& pack) {
+    Graph g = contest.graph();
+    build(g).set_output().set_name("y");
+    for (const weft::StepInfo& step : contest.add_plan(g, options, pack))
+      names.back() += " " + step.engine + " " + step.variant + ";";
+  };
+  const auto add_rival = [&](const char* name) {
+    names.emplace_back(name).append(" |");
+    return contest.add_rival();
+  };
+  const auto gate = [&](Graph& g) { return g.silu(project(g, layer, "gate")); };
+
+  for (const bool is_tuned : {true, false}) {
+    void* y = add_rival(is_tuned ? "One step" : "One step, quick");
+    const auto whole = [&](Graph& g) {
+      const Tensor gated = gate(g);
+      return g.mul(gated, project(g, layer, "up"));
+    };
+    add_plan(is_tuned ? tuned : weft::CompileOptions{}, whole,
+             {{"x", contest.x()}, {"gate", contest.weight(0)}, {"up", contest.weight(1)}, {"y", y}});
+  }
+
+  void* y = add_rival("One matmul on both weights, then the activation");
+  void* both = contest.tensor(2);
+  add_plan(tuned, [&](Graph& g) { return project(g, layer, "w", 2); },
+           {{"x", contest.x()}, {"w", contest.weight()}, {"y", both}});
+  add_plan(tuned,
+           [&](Graph& g) {
+             return g.swiglu(g.tensor("both", {layer.rows, 2 * layer.out}));
+           },
+           {{"both", both}, {"y", y}});
+
+  y = add_rival("Two matmuls, each with an epilogue");
+  void* gated = contest.tensor();
+  add_plan(tuned, gate, {{"x", contest.x()}, {"gate", contest.weight(0)}, {"y", gated}});
+  const auto up = [&](Graph& g) {
+    const Tensor product = project(g, layer, "up");
+    return g.mul(g.tensor("gated", product.shape()), product);
+  };
+  add_plan(tuned, up, {{"x", contest.x()}, {"up", contest.weight(1)}, {"gated", gated}, {"y", y}});
+
+  const std::vector<double> times = contest.microseconds();
+  std::printf("| SwiGLU, %ld x %ld x %ld | Kernels | us | Over one step |\n|---|---|---:|---:|\n", layer.rows, layer.in,
+              layer.out);
+  for (std::size_t i = 0; i < times.size(); ++i)
+    std::printf("| %s | %.0f | %.3f |\n", names[i].c_str(), times[i], times[i] / times[0]);
 }
 
 }  // namespace
 }  // namespace benchmark
 
-int main(int count, char** arguments) try {
+int main() try {
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
-  return benchmark::run({arguments + 1, arguments + count}) ? EXIT_SUCCESS : EXIT_FAILURE;
+  benchmark::print_machine();
+  const benchmark::Queue queue;
+  benchmark::compare_layers(queue);
+  benchmark::compare_swiglu(benchmark::gated_layer, queue);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return EXIT_FAILURE;

@@ -18,7 +18,7 @@ inline Case block(const Hint& weight = {}, const Hint& gain = positive, std::uin
     const Tensor w = g.set_hint(g.tensor("w", {64, 64}), weight);
     const Tensor left = g.softmax(g.mul(g.matmul(x, w, {.name = "project"}), 0.25));
     const Tensor right = g.mul(g.rmsnorm(x, {}).y, g.set_hint(g.tensor("gain", {}, {f32}), gain));
-    g.matmul(left, right, {.name = "mix"}).set_output().set_name("y");
+    g.matmul(right, left, {.name = "mix"}).set_output().set_name("y");
   };
   return {.name = "block", .build = build, .options = {f16}, .seed = seed};
 }

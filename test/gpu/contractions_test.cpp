@@ -15,12 +15,14 @@
 namespace weft::test {
 namespace {
 
-/// A race may show in one launch of twenty.
-void check_often(const Case& subject) {
+/// With all engines, and with those that once gave it wrong. A race may show in one launch of twenty.
+void check_often(const Case& subject, const std::vector<std::string>& subject_engines = {}) {
   const Trial trial(subject);
-  const Plan plan = compile(trial.graph(), shared_context().handle());
-  INFO(plan);
-  for (int launches = 0; launches < 20; launches += launch_rounds) REQUIRE(outcome_of(plan, trial));
+  for (const std::vector<std::string>& engines : {std::vector<std::string>{}, subject_engines}) {
+    const Plan plan = compile(trial.graph(), shared_context().handle(), {.allowed_engines = engines});
+    INFO(plan);
+    for (int launches = 0; launches < 20; launches += launch_rounds) REQUIRE(outcome_of(plan, trial));
+  }
 }
 
 Tensor projection(TestGraph& g, const Tensor& x, const std::string& weight, std::int64_t width) {
@@ -36,7 +38,7 @@ TEST_CASE("a matmul gates another", "[contractions]") {
     const Tensor gate = g.sigmoid(projection(g, x, "a", size[2]));
     g.mul(gate, projection(g, x, "b", size[2])).set_output();
   };
-  check_often({"gated_matmul", build, {f16}});
+  check_often({"gated_matmul", build, {f16}}, {"cudnn"});
 }
 
 TEST_CASE("a convolution is an operand of another's epilogue", "[contractions]") {

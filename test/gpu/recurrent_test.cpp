@@ -89,7 +89,9 @@ class RemoteEngine final : public detail::Engine {
     count = offer.candidates.size();
     const detail::Candidate chosen = offer.candidates[index_ % count];
     label = chosen.label;
-    return {{{label, 1, [=, this] { return std::make_unique<RemoteKernel>(captured(chosen, step)); }}}, {}};
+    return {{{label, detail::roofline_microseconds(step),
+              [=, this] { return std::make_unique<RemoteKernel>(captured(chosen, step)); }}},
+            {}};
   }
 
   mutable std::size_t count = 0;

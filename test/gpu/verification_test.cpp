@@ -1,4 +1,5 @@
 // The exact check, on real kernels.
+#include <algorithm>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <memory>
@@ -15,18 +16,20 @@
 namespace weft::test {
 namespace {
 
-/// A plan by cuBLASLt alone, which knows of no fault.
-Plan plan_without_table(const Graph& graph, bool checks) {
+/// A plan that knows of no fault. It is by cuBLASLt alone and unchecked, or else it prefers `suspect` and checks.
+Plan plan_without_table(const Graph& graph, const CandidateInfo* suspect = nullptr) {
   using namespace detail;
   const std::shared_ptr<const GraphState> state = Access::state(graph);
-  const CompileOptions options = {.cache = Cache::none(), .allowed_engines = {"cublaslt"}};
+  CompileOptions options = {.cache = Cache::none(), .allowed_engines = {"cublaslt"}};
+  if (suspect != nullptr) options.allowed_engines.clear();
   const Gpu gpu = current_gpu();
   const EngineSet engines(shared_context().handle(), gpu, options, true, {});
   const CaptureStream side(shared_context().handle());
   Scratch scratch(side, options.allocator);
   GpuVerifier verifier(scratch);
   const Interface interface(*state);
-  const Selection selection = {.engines = engines.engines(), .verifier = checks ? &verifier : nullptr};
+  Selection selection = {engines.engines()};
+  if (suspect != nullptr) selection = {.engines = engines.engines(), .preferred = {*suspect}, .verifier = &verifier};
   Program program = Planner(state->ir(), interface, {}, selection).plan(nullptr);
   std::vector<StepInfo> steps = std::move(program.steps);
   return PlanAccess::fixed(
@@ -39,15 +42,17 @@ TEST_CASE("with no table of faults, the exact check rejects a split of k that lo
   const ExactMatmul product = GENERATE(ExactMatmul{128, 128, 7681, true}, ExactMatmul{768, 768, 15361, true},
                                        ExactMatmul{128, 128, 46088, true});
   const Trial trial({.name = "split_k", .build = product, .options = {f16}, .is_exact = true});
-  const Plan trusting = plan_without_table(trial.graph(), false);
+  const Plan trusting = plan_without_table(trial.graph());
   if (outcome_of(trusting, trial)) SKIP("skipped: this cuBLASLt's first choice is right at k = " << product.k);
 
-  const Plan checked = plan_without_table(trial.graph(), true);
+  const CandidateInfo& faulty = trusting.steps().front().candidates.front();
+  const Plan checked = plan_without_table(trial.graph(), &faulty);
   INFO(checked);
   CHECK(outcome_of(checked, trial));
-  const CandidateInfo& first = checked.steps().front().candidates.front();
-  CHECK(first.variant == trusting.steps().front().variant);
-  CHECK(first.failure.starts_with("it fails the exact check"));
+  const auto is_rejected = [&](const CandidateInfo& each) {
+    return each.variant == faulty.variant && each.failure.starts_with("it fails the exact check");
+  };
+  CHECK(std::ranges::any_of(checked.steps().front().candidates, is_rejected));
 }
 
 }  // namespace

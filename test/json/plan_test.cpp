@@ -70,7 +70,7 @@ TEST_CASE("a plan is saved and read whole", "[json]") {
     CHECK(detail::describe_plan(program.steps, program.memory) ==
           detail::describe_plan(stored.program.steps, stored.program.memory));
     CHECK(program.steps[0].candidates.at(1).step == stored.program.steps[0].candidates.at(1).step);
-    CHECK((read.programs.at(sizes).is_verified && program.setup[0].has_barrier && !program.calls[0].has_barrier));
+    CHECK((read.programs.at(sizes).is_verified && program.setup[0].has_barrier() && !program.calls[0].has_barrier()));
     CHECK(read.programs.at(sizes).recipes == stored.recipes);
   }
   CHECK(detail::write_plan(detail::read_plan("\xEF\xBB\xBF" + Json::parse(json).dump(1) + "\r\n")) == json);

@@ -126,9 +126,9 @@ TEST_CASE("packing keeps the meaning of a recurrent network", "[recurrent]") {
 }
 
 TEST_CASE("a recurrent network runs whole only where that is expected to be faster", "[recurrent]") {
-  const auto contractions = [](const Network& network, double packed_slowdown) {
+  const auto contractions = [](const Network& network, double packed_factor) {
     const ReferenceEngine engine("host", [=](const detail::Step& step) {
-      return step.ir.nodes.front().op.as<detail::PackedRecurrent>() != nullptr ? packed_slowdown : 2.0;
+      return step.ir.nodes.front().op.as<detail::PackedRecurrent>() != nullptr ? packed_factor : 2.0;
     });
     std::vector<std::string> names;
     for (const PlannedStep& planned : planned_steps(Case{"", network}.graph(), {&engine})) {

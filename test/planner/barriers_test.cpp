@@ -18,7 +18,7 @@ class MixedEngine final : public detail::Engine {
 
   detail::Offer offer(const detail::Step& step) const override {
     const bool is_own = step.ir.nodes.front().op.role() != detail::Role::contraction;
-    return {{{"kernel", 1, [is_own] { return std::make_unique<Idle>(is_own); }}}, {}};
+    return {{{"kernel", detail::roofline_microseconds(step), [is_own] { return std::make_unique<Idle>(is_own); }}}, {}};
   }
 
  private:
@@ -38,7 +38,7 @@ std::string barriers_of(const std::function<Tensor(TestGraph&, const Tensor&)>& 
   const Memory memory(g, 0);
   std::string letters;
   for (const detail::Call& call : planned_program(g, {&engine}, memory.constants()).calls) {
-    letters += call.has_barrier ? 'B' : '-';
+    letters += call.has_barrier() ? 'B' : '-';
   }
   return letters;
 }

@@ -57,8 +57,9 @@ class LossyEngine final : public detail::Engine {
       factor.strides = strides_of(factor);
       --factor.dims[factor.rank() - 1 - port];
     }
-    return {{{"short", 1, reference_.offer(shorter).candidates.at(0).build},
-             {"whole", 1, reference_.offer(step).candidates.at(0).build}},
+    const double expected = detail::roofline_microseconds(step);
+    return {{{"short", expected, reference_.offer(shorter).candidates.at(0).build},
+             {"whole", expected, reference_.offer(step).candidates.at(0).build}},
             {}};
   }
 

@@ -222,9 +222,10 @@ TEST_CASE("a constant cannot be written", "[planner]") {
 /// Promises everything at the best speed, and builds nothing.
 struct Boaster : detail::Engine {
   std::string_view name() const override { return "boaster"; }
-  detail::Offer offer(const Step&) const override {
+  detail::Offer offer(const Step& step) const override {
     const auto build = []() -> std::unique_ptr<detail::Kernel> { throw Error(ErrorCode::backend, "no such kernel"); };
-    return {{{"first", 0.5, build}, {"second", 0.5, build}}, {}};
+    const double promised = detail::roofline_microseconds(step) / 2;
+    return {{{"first", promised, build}, {"second", promised, build}}, {}};
   }
 };
 

@@ -12,7 +12,7 @@
 #include "support/harness.hpp"
 #include "support/host_plan.hpp"
 #include "support/random.hpp"
-#include "weft/planner/tune/work.hpp"
+#include "weft/engines/work.hpp"
 #include "weft/reference.hpp"
 #include "weft/reference/run.hpp"
 

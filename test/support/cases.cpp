@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "support/corpus.hpp"
-#include "weft/planner/tune/work.hpp"
+#include "weft/engines/work.hpp"
 
 namespace weft::test {
 

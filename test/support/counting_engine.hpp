@@ -33,7 +33,7 @@ class CountingEngine final : public detail::Engine {
     if (step.ir.node_count() > most_nodes) return detail::decline("it is too long");
     detail::Offer offer{.candidates = {}, .reason = {}, .is_lasting = is_lasting};
     for (const Variant& variant : variants) {
-      offer.candidates.push_back({variant.label, 1,
+      offer.candidates.push_back({variant.label, detail::roofline_microseconds(step),
                                   [this, variant] {
                                     ++builds;
                                     if (variant.failure) detail::fail(*variant.failure, "it does not build");

@@ -52,9 +52,11 @@ class PoisonedBlock {
 }  // namespace
 
 Offer ReferenceEngine::offer(const Step& step) const {
-  const double slowdown = rule_(step);
-  if (slowdown == 0) return decline("its rule declines the step");
-  return {{{"loops", slowdown, [step] { return std::make_unique<ReferenceKernel>(step); }}}, {}};
+  const double factor = rule_(step);
+  if (factor == 0) return decline("its rule declines the step");
+  return {{{"loops", factor * detail::roofline_microseconds(step),
+            [step] { return std::make_unique<ReferenceKernel>(step); }}},
+          {}};
 }
 
 std::vector<PlannedStep> planned_steps(const Graph& graph, const Engines& engines) {

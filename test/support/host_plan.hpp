@@ -13,7 +13,7 @@
 
 namespace weft::test {
 
-/// Runs steps on the reference. A rule gives its slowdown for each, and 0 declines.
+/// Runs steps on the reference. A rule gives its time for each as a multiple of the roofline, and 0 declines.
 class ReferenceEngine : public detail::Engine {
  public:
   using Rule = std::function<double(const detail::Step&)>;

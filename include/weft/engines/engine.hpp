@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "weft/engines/step.hpp"
+#include "weft/engines/work.hpp"
 
 struct CUstream_st;
 struct cudnnContext;
@@ -44,16 +45,17 @@ class Kernel {
   virtual std::string recipe() const { fail(ErrorCode::unsupported, "the kernel cannot be stored"); }
 };
 
-/// The `slowdown` from which a candidate is a last resort: fusing more into it never justifies it.
+/// A kernel that is expected to take so many times the roofline is a last resort: fusing more into it never justifies
+/// it.
 inline constexpr double last_resort = 8;
 
 /// One way to run a step.
 struct Candidate {
   std::string label;  ///< Tells it from the engine's others, in a printed plan.
 
-  /// The expected time over that of an ideal kernel, which is bound only by the step's arithmetic or its bytes.
-  /// Without tuning the lowest wins, and the earlier of equals.
-  double slowdown = 1;
+  /// Its time once it runs, on the scale of `roofline_microseconds`. Without tuning the lowest wins, and the earlier
+  /// of equals.
+  double expected_microseconds = 0;
 
   /// Does the slow work, on any thread, with the plan's GPU current. It throws `Error` if that fails after all, with
   /// the code `unsupported` if it always will.

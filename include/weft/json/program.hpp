@@ -67,7 +67,7 @@ class ProgramWriter {
     out["engine"] = each.engine;
     out["kernel"] = each.step;
     out["wave"] = std::int64_t{each.wave};
-    out["barrier"] = each.has_barrier;
+    out["barrier"] = address(each.barrier);
     out["scratch"] = address(each.scratch);
     Json& operands = out["operands"] = Json::array();
     for (const Address& operand : each.operands) operands.push_back(address(operand));
@@ -182,7 +182,7 @@ class ProgramReader {
              .label = printable(in["label"].string()),
              .engine = in["engine"].string(),
              .step = in["kernel"].string(),
-             .has_barrier = stored_.is_verified && in["barrier"].boolean()};
+             .barrier = stored_.is_verified ? operand(in["barrier"]) : Address{}};
     if (!stored_.recipes.contains(out.step)) in["kernel"].reject("there is no such kernel");
     for (const JsonReader& each : in["operands"].items()) out.operands.push_back(operand(each));
     return out;

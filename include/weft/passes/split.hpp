@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
+#include "weft/engines/work.hpp"
 #include "weft/passes/constants.hpp"
-#include "weft/planner/tune/work.hpp"
 
 namespace weft::detail {
 

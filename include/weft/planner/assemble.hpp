@@ -1,7 +1,9 @@
 // From chosen steps with built kernels to a program.
 #pragma once
 
+#include <algorithm>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -13,6 +15,15 @@
 
 namespace weft::detail {
 
+/// The position among the operands of an output that has elements and is not updated in place, or `none`.
+inline int fresh_output(const Step& step) {
+  for (int index = 0; index < std::ssize(step.operands); ++index) {
+    const Value& value = step.ir[step.operands[index]];
+    if (value.is_output && value.overwrites == none && value.elements() > 0) return index;
+  }
+  return none;
+}
+
 inline Program assemble(const Flow& flow, Jobs& jobs, const std::vector<Task>& tasks, const Interface& interface,
                         const Names& scaled, const Overlap& overlap) {
   std::vector<Task> once;
@@ -23,7 +34,8 @@ inline Program assemble(const Flow& flow, Jobs& jobs, const std::vector<Task>& t
   MemoryPlan memory(flow, interface);
   Barriers barriers(flow);
   std::vector<Call> calls;
-  std::vector<std::vector<ValueId>> operands;  // by call
+  std::vector<std::vector<ValueId>> operands;        // by call
+  std::vector<std::optional<int>> barrier_operands;  // likewise; `none` stands for the scratch
   const auto add_call = [&](const Task& task, int wave) {
     const Bid& bid = *task.job->best();
     const Extract extract = flow.extract(task.group);
@@ -34,10 +46,11 @@ inline Program assemble(const Flow& flow, Jobs& jobs, const std::vector<Task>& t
                      wave,
                      printable(text(flow.node(task.group.front()).name, ": ", summary_of(task.job->step()))),
                      std::string(bid.engine->name()),
-                     task.job->digest(),
-                     has_barrier});
+                     task.job->digest()});
     for (const ValueId id : operands.emplace_back(extract.operands)) memory.use(id, wave);
-    memory.reserve(bid.kernel->workspace_size(), wave);
+    const int fresh = fresh_output(extract.step);
+    barrier_operands.push_back(has_barrier ? std::optional(fresh) : std::nullopt);
+    memory.reserve(std::max<std::size_t>(bid.kernel->workspace_size(), has_barrier && fresh == none ? 1 : 0), wave);
   };
   for (const Task& task : once) add_call(task, none);
   std::vector<Task> launched;
@@ -55,6 +68,8 @@ inline Program assemble(const Flow& flow, Jobs& jobs, const std::vector<Task>& t
     Call& call = calls[index];
     for (const ValueId id : operands[index]) call.operands.push_back(memory.address(id));
     call.scratch = memory.scratch_address(index);
+    if (const std::optional<int> at = barrier_operands[index])
+      call.barrier = *at != none ? call.operands[*at] : call.scratch;
     (call.wave == none ? program.setup : program.calls).push_back(std::move(call));
   }
   for (const Task& task : launched) {

@@ -219,8 +219,8 @@ class Planner {
     }
     std::unordered_set<const Kernel*> greedy;
     for (const Call& call : program.calls) {
-      const std::size_t end = call.scratch.offset + round_up(call.kernel->workspace_size(), workspace_alignment);
-      if (end > limit) greedy.insert(call.kernel.get());
+      const std::size_t bytes = round_up(std::max<std::size_t>(call.kernel->workspace_size(), 1), workspace_alignment);
+      if (call.scratch.space != Space::nowhere && call.scratch.offset + bytes > limit) greedy.insert(call.kernel.get());
     }
     for (const Task& task : tasks) {
       Bid* bid = task.job->best();

@@ -61,8 +61,11 @@ struct Call {
   int wave = 0;
   std::string label;  ///< For profilers.
   std::string engine = {};
-  std::string step = {};     ///< The digest of its key.
-  bool has_barrier = false;  ///< It must not start before all earlier work has ended.
+  std::string step = {};  ///< The digest of its key.
+  /// If it must not start before all earlier work has ended: a byte that it has yet to write. See runtime/launch.hpp.
+  Address barrier = {};
+
+  bool has_barrier() const { return barrier.space != Space::nowhere; }
 
   void launch(const Bases& bases, cudnnContext* handle, CUstream_st* stream) const {
     thread_local std::vector<void*> addresses;  // so that a launch allocates nothing

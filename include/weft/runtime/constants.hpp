@@ -102,8 +102,7 @@ class Constants {
       check(cudaMemsetAsync(constants.get(), 0, program.memory.constants, side.stream()), "clear the constants");
     }
     for (const auto& [slot, address] : program.given) copy_to(bases[address], slot, side);
-    const Barrier barrier;
-    for (const Call& call : program.setup) launch_call(call, bases, barrier, side.handle(), side.stream());
+    for (const Call& call : program.setup) launch_call(call, bases, side.handle(), side.stream());
     side.finish("compute the constants");
     return constants;
   }

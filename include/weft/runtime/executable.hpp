@@ -86,9 +86,7 @@ class Executable {
     for (auto first = calls().begin(), last = first; first != calls().end(); first = last) {
       last =
           std::find_if(first + 1, calls().end(), [&](const Call& call) { return !forks || call.wave != first->wave; });
-      const auto launch_member = [&](std::size_t index) {
-        launch_call(first[index], arguments.bases, barrier_, handle, stream);
-      };
+      const auto launch_member = [&](std::size_t index) { launch_call(first[index], arguments.bases, handle, stream); };
       if (last - first == 1) {
         launch_member(0);
       } else {
@@ -139,7 +137,6 @@ class Executable {
   DeviceMemory constants_;
   Origin origin_;
   std::size_t workspace_bytes_;
-  Barrier barrier_;
   GraphTies captures_;
 };
 

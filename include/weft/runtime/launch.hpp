@@ -9,33 +9,27 @@
 namespace weft::detail {
 
 /// Keeps the next kernel from starting early. Only a kernel that directly follows another may do so, and neither
-/// library can be told not to, so this puts something else between the two.
-class Barrier {
- public:
-  void enqueue(cudaStream_t stream) const {
-    if (!is_capturing(stream)) return check(cudaEventRecord(event_.get(), stream), "record an event");
-    const Frontier before = Frontier::of(stream);
-    cudaGraphNode_t empty = nullptr;
-    check(cudaGraphAddEmptyNode(&empty, before.graph, before.nodes.data(), before.nodes.size()), "add a barrier");
-    Frontier after;
-    after.add(empty);
-    after.set_on(stream);
-  }
-
- private:
-  Event event_ = create_event(cudaEventDisableTiming);
-};
+/// library can be told not to, so this puts something else between the two. In a CUDA graph an empty node does. On a
+/// stream an event does not, so it clears a `spare` byte.
+inline void enqueue_barrier(void* spare, cudaStream_t stream) {
+  if (!is_capturing(stream)) return check(cudaMemsetAsync(spare, 0, 1, stream), "enqueue a barrier");
+  const Frontier before = Frontier::of(stream);
+  cudaGraphNode_t empty = nullptr;
+  check(cudaGraphAddEmptyNode(&empty, before.graph, before.nodes.data(), before.nodes.size()), "add a barrier");
+  Frontier after;
+  after.add(empty);
+  after.set_on(stream);
+}
 
 /// `handle` must be set to `stream`.
-inline void launch_call(const Call& call, const Bases& bases, const Barrier& barrier, cudnnContext* handle,
-                        cudaStream_t stream) {
+inline void launch_call(const Call& call, const Bases& bases, cudnnContext* handle, cudaStream_t stream) {
   struct Range {
     explicit Range(const char* label) { nvtxRangePushA(label); }
     ~Range() { nvtxRangePop(); }
   };
   const Range range(call.label.c_str());
   try {
-    if (call.has_barrier) barrier.enqueue(stream);
+    if (call.has_barrier()) enqueue_barrier(bases[call.barrier], stream);
     call.launch(bases, handle, stream);
   } catch (const Error& error) {
     fail(ErrorCode::backend, call.label, ": ", error.what());

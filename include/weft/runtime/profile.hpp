@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "weft/planner/tune/work.hpp"
+#include "weft/engines/work.hpp"
 #include "weft/runtime/executable.hpp"
 #include "weft/runtime/stopwatch.hpp"
 

@@ -206,8 +206,8 @@ TEST_CASE("cublaslt: the search hears of every misalignment, and keeps split sum
   CHECK(read(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES) == 8);  // the batch stride of "a"
   CHECK(read(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES) == 2);  // rows of 7
   CHECK(read(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK) == CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
-  CHECK(slowdown(aligned) == 1);
-  CHECK((slowdown(skewed) > 2 && slowdown(skewed) < last_resort));
+  CHECK(roofline_factor(aligned) == 1);
+  CHECK((roofline_factor(skewed) > 2 && roofline_factor(skewed) < last_resort));
 }
 
 TEST_CASE("cublaslt: declines an epilogue whose answer would differ") {

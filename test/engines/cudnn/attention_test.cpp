@@ -23,7 +23,11 @@ detail::Offer attention_offer(const Graph& graph, const detail::Engine& cudnn = 
   const ReferenceEngine engine(
       "unfused", [&](const detail::Step& step) { return is_attention(step) && step.ir.node_count() > 1 ? 0.0 : 1.0; });
   for (const PlannedStep& planned : planned_steps(graph, {&engine})) {
-    if (is_attention(planned.step)) return cudnn.offer(planned.step);
+    if (!is_attention(planned.step)) continue;
+    detail::Offer offer = cudnn.offer(planned.step);
+    const double too_slow = detail::last_resort * detail::roofline_microseconds(planned.step);
+    if (!offer.candidates.empty()) CHECK(offer.candidates.front().expected_microseconds < too_slow);
+    return offer;
   }
   return {};
 }
@@ -80,7 +84,6 @@ class AttentionFixture : public TestGraph {
   std::string take_verdict() {
     const detail::Offer offer = attention_offer(*this);
     for (const Tensor& output : outputs()) output.set_output(false);
-    if (!offer.candidates.empty()) CHECK(offer.candidates.front().slowdown < detail::last_resort);
     return verdict(offer);
   }
 

@@ -226,8 +226,10 @@ TEST_CASE("cuDNN takes layer and RMS norm over dense rows", "[cudnn]") {
   const Tensor gain = g.input({1, 1, 768});
   const Tensor wide_gain = g.input({1, 1, 768}, {.data_type = f32});
   CHECK(g.best(g.rmsnorm(x, gain).y).starts_with("rmsnorm"));
-  CHECK(g.offer(g.layernorm(x, gain, gain).y).candidates.at(0).slowdown < 2);
-  CHECK(g.offer(g.layernorm(x, wide_gain, wide_gain).y).candidates.at(0).slowdown > 3);
+  const auto expected = [&](const Tensor& parameter) {
+    return g.offer(g.layernorm(x, parameter, parameter).y).candidates.at(0).expected_microseconds;
+  };
+  CHECK(expected(wide_gain) > 2 * expected(gain));
   CHECK_THAT(g.best(g.layernorm(x, gain, {}).y), declined("left out"));
   CHECK_THAT(g.best(g.silu(g.rmsnorm(x, gain).y)), declined("only alone"));
   CHECK_THAT(g.best(g.rmsnorm(x, g.input({1, 128, 1})).y), declined("dense rows"));

@@ -34,7 +34,7 @@ class OneGemmShape final : public detail::Engine {
 
   detail::Offer offer(const detail::Step& step) const override {
     namespace jit = detail::jit;
-    jit::Variants variants(std::make_shared<const jit::Dataflow>(step), target_);
+    jit::Variants variants(step, target_);
     const auto form = jit::gemm_form(variants.flow(), step.ir.nodes.front(), target_.gpu);
     const auto shape = form ? jit::fitted(shape_, *form, target_.gpu) : std::nullopt;
     if (!shape) return detail::decline("the shape does not suit it");

@@ -41,7 +41,7 @@ class OneVariant final : public detail::Engine {
     detail::Offer offer = engine_.offer(step);
     if (offer.candidates.empty()) return offer;
     offer.candidates = {offer.candidates[index_ % offer.candidates.size()]};
-    offer.candidates[0].slowdown = 1;
+    offer.candidates[0].expected_microseconds = detail::roofline_microseconds(step);
     return offer;
   }
 

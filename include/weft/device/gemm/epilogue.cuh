@@ -101,10 +101,7 @@ class PointwiseEpilogue {
   using Inputs = typename Functor::Inputs;
   static constexpr int set_width = Config::width / Config::sets, across = set_width / Config::panel;
   static constexpr int panels = Config::slabs * across, pairs = Config::panel / 4;
-  // The inputs of as many panels as the registers hold are loaded ahead of their use.
-  static constexpr int spare_bytes = 4 * (Config::consumer_registers - Config::slabs * Config::width / 2 - 40);
-  static constexpr int held = spare_bytes / int(pairs * sizeof(Inputs));
-  static constexpr int ahead = held >= panels ? panels : held > 0 ? held - 1 : 0;
+  static constexpr int ahead = Config::lookahead;
 
  public:
   static constexpr int bytes_per_warp = Store::bytes_per_warp;
@@ -154,13 +151,16 @@ class PointwiseEpilogue {
     }
   }
 
-  // Rows past the end read the last one, so that the compiler can merge the loads of what all rows share.
+  // Rows past the end read the last one, and whole panels likewise. With no branch, the compiler merges the loads of
+  // what all rows share.
   template <class Arguments>
   DEVICE void load(const Arguments& at, const Tile& tile, int panel) {
+    Point<Index, 3> first = corner(tile, panel);
+    if constexpr (Config::has_whole_panels) first[2] = minimum(first[2], Index(Problem::n(at) - Config::panel));
     EACH(pair, pairs) {
-      Point<Index, 3> point = pair_in_panel(corner(tile, panel), pair);
+      Point<Index, 3> point = pair_in_panel(first, pair);
       point[1] = minimum(point[1], Index(tile.end_m - 1));
-      inputs_[panel][pair] = Functor::load(at, point, column_lanes(at, point[2]));
+      inputs_[panel][pair] = Functor::load(at, point, Config::has_whole_panels ? 2 : column_lanes(at, point[2]));
     }
   }
 

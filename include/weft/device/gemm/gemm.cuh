@@ -19,8 +19,9 @@ namespace weft::device {
 //   T, height, width   the factors' type, and a tile's size, with the columns of all `sets` of weights
 //   consumers, slabs   each consumer makes `slabs` times 64 rows
 //   ping_pong, cluster_m, cluster_n, splits, band, stages
-//   uses_wgmma, lag    at a lag of 1 a product starts before the last has ended, which keeps one stage from being
-//   loaded producer_registers, consumer_registers
+//   uses_wgmma, lag    at a lag of 1 a product starts before the last has ended, which holds one more stage
+//   panel, has_whole_panels, lookahead    see epilogue.cuh
+//   producer_registers, consumer_registers
 template <class Problem, class Config, class LoadA, class LoadB, class Epilogue>
 class Gemm {
  public:

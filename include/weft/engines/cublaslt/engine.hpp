@@ -45,11 +45,12 @@ class CublasLtEngine final : public Engine {
 
     // Kernels made for convolutions are presumed to be better at them, until a measurement says otherwise.
     const double handicap = step.ir.nodes.front().op.as<Convolution>() != nullptr ? 1.1 : 1;
+    const double expected = handicap * roofline_factor(gemm) * roofline_microseconds(step);
     Offer offer;
     for (const Algorithm& algorithm : search.algorithms) {
       // Algorithms may differ only in options that have no public meaning, so the label starts with the rank.
       offer.candidates.push_back(
-          {text('#', offer.candidates.size(), ' ', label_of(algorithm.config)), handicap * slowdown(gemm),
+          {text('#', offer.candidates.size(), ' ', label_of(algorithm.config)), expected,
            [shared = handle(), gemm, algorithm] { return std::make_unique<GemmKernel>(shared, gemm, algorithm); },
            fault_of(algorithm)});
     }

@@ -78,8 +78,8 @@ struct Gemm {
   }
 };
 
-/// The expected time over that of an ideal kernel.
-inline double slowdown(const Gemm& gemm) {
+/// The expected time over the roofline.
+inline double roofline_factor(const Gemm& gemm) {
   const double epilogue = gemm.activation == Activation::gelu_approx_tanh ? 1.25 : 1;
   if (gemm.alignment() >= vector_bytes) return epilogue;
   // Narrow loads starve the tensor cores, and hide the epilogue. An odd leading dim in f16 takes 7 times as long on

@@ -45,8 +45,8 @@ class AttentionForward : AttentionStep {
   /// NaN.
   static bool loads_row_by_row(std::int64_t engine) { return engine == 8 || engine == 1; }
 
-  void add_forms(Shortlist& list, const std::string& suffix, double slowdown) const {
-    Form form = {"unified attention" + suffix, slowdown};
+  void add_forms(Shortlist& list, const std::string& suffix, double roofline_factor) const {
+    Form form = {"unified attention" + suffix, roofline_factor};
     if (reads_cache()) form.trusts = loads_row_by_row;
     // This keeps to one engine, so that tuning compares results of one mask.
     if (op.dropout != 0) form.engines = Engines::runtime_compiled;

@@ -29,7 +29,7 @@ class AttentionBackward : AttentionStep {
     // Storing all of ds takes memory for every score, and is slower. The engines for the bias gradient always do.
     const bool stores_scores = dbias_.id != none || list.policy().deterministic;
     const Form form = {.label = "attention backward",
-                       .slowdown = 1.5,
+                       .roofline_factor = 1.5,
                        .engines = Engines::runtime_compiled,
                        .allows_atomic_sums = true};
     list.add(form, [&](Lowering& graph) {

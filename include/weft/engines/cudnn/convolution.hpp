@@ -105,10 +105,10 @@ class ConvolutionStep {
     });
   }
 
-  void add_precompiled(Shortlist& list, double slowdown) const {
+  void add_precompiled(Shortlist& list, double roofline_factor) const {
     const bool is_short = op_.pass == Pass::fprop && element_count(dims_.weight) / dims_.weight[0] <= short_sum;
     Form form{.label = label(),
-              .slowdown = slowdown,
+              .roofline_factor = roofline_factor,
               .engines = Engines::precompiled,
               .tensor_cores = type_ == f32 && !step_.ir.allows_tf32 ? TensorCores::forbidden : TensorCores::allowed,
               .allows_narrow_sums = is_short && type_ == f16 && stores_only_halves(step_)};
@@ -118,7 +118,7 @@ class ConvolutionStep {
       form.tensor_cores = TensorCores::required;
     }
     if (is_bare()) {
-      form.fallback_slowdown = 4;
+      form.fallback_factor = 4;
       const ValueId result = node_.outputs.front();
       return list.add(form, [&](Lowering& graph) { convolve(graph, graph.operand(result, views_.at(result))); });
     }

@@ -209,10 +209,10 @@ class Epilogue {
 };
 
 /// Adds the forms of a contraction with its epilogue. `contract` lowers the former to a virtual tensor.
-inline void add_fused(Shortlist& list, const Step& step, const std::string& label, double slowdown, const Views& views,
-                      int inner_axis, const std::function<Wire(Lowering&)>& contract) {
+inline void add_fused(Shortlist& list, const Step& step, const std::string& label, double roofline_factor,
+                      const Views& views, int inner_axis, const std::function<Wire(Lowering&)>& contract) {
   const auto add = [&](const std::string& suffix, double cost, GeluForm gelu_form) {
-    const Form form{label + suffix, slowdown * cost, Engines::runtime_compiled, TensorCores::required};
+    const Form form{label + suffix, roofline_factor * cost, Engines::runtime_compiled, TensorCores::required};
     list.add(form, [&](Lowering& graph) { Epilogue(graph, views, inner_axis, gelu_form).lower(contract(graph)); });
   };
   const auto is_gelu = [](const Node& node) { return mode_of(node) == PointwiseMode::gelu; };

@@ -212,7 +212,7 @@ inline void require_weight_layout(cudnnHandle_t handle, const RnnRecipe& recipe,
 /// `handle` is null for a GPU that is only described. Whether a persistent algorithm takes the sizes shows at its
 /// first launch, and whether it is faster only by timing.
 inline Offer offer_recurrent(const Step& step, cudnnHandle_t handle, const Policy& policy) {
-  constexpr double slowdown = 3.5;  // each step is a matmul and a pointwise kernel
+  const double expected = 3.5 * roofline_microseconds(step);  // each step is a matmul and a pointwise kernel
   constexpr std::pair<cudnnRNNAlgo_t, const char*> algorithms[] = {
       {CUDNN_RNN_ALGO_STANDARD, "standard"},
       {CUDNN_RNN_ALGO_PERSIST_STATIC, "persistent"},
@@ -231,7 +231,7 @@ inline Offer offer_recurrent(const Step& step, cudnnHandle_t handle, const Polic
                                       &recipe.own_bytes, &reserve_bytes),
             "size the workspace");
       offer.candidates.push_back(
-          {text("rnn, ", name), slowdown, [recipe] { return std::make_unique<RnnKernel>(recipe); }});
+          {text("rnn, ", name), expected, [recipe] { return std::make_unique<RnnKernel>(recipe); }});
     } catch (const Error& error) {
       if (error.code() == ErrorCode::backend) offer.is_lasting = false;
       if (algorithm == CUDNN_RNN_ALGO_STANDARD) return {{}, error.what(), offer.is_lasting};

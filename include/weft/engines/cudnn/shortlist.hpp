@@ -25,11 +25,11 @@ enum class TensorCores { allowed, required, forbidden };
 /// One way to write a step as a cuDNN graph, and the engines that may run it.
 struct Form {
   std::string label;
-  double slowdown = 1;
+  double roofline_factor = 1;  ///< The expected time over the roofline.
   Engines engines = Engines::any;
   TensorCores tensor_cores = TensorCores::allowed;
   bool allows_narrow_sums = false;  ///< Whether partial sums may be rounded to the result's type.
-  double fallback_slowdown = last_resort;
+  double fallback_factor = last_resort;
   bool allows_atomic_sums = false;                ///< Whether the order of a sum may differ from run to run.
   bool (*trusts)(std::int64_t engine) = nullptr;  ///< If given, it picks engines by their index.
 };
@@ -65,7 +65,9 @@ class Shortlist {
 
   /// Whether a further form is worth asking about, when the earlier ones are the likely winners.
   bool wants_more() const {
-    const auto is_usable = [](const Candidate& each) { return each.slowdown < last_resort && each.fault.empty(); };
+    const auto is_usable = [&](const Candidate& each) {
+      return each.expected_microseconds < last_resort * roofline_ && each.fault.empty();
+    };
     return policy_.thorough || std::none_of(offer_.candidates.begin(), offer_.candidates.end(), is_usable);
   }
 
@@ -91,7 +93,7 @@ class Shortlist {
   }
 
   Offer offer() && {
-    sort_by(offer_.candidates, [](const Candidate& candidate) { return candidate.slowdown; });
+    sort_by(offer_.candidates, [](const Candidate& candidate) { return candidate.expected_microseconds; });
     if (offer_.candidates.empty()) offer_.reason = joined(reasons_, "; ");
     return std::move(offer_);
   }
@@ -104,14 +106,14 @@ class Shortlist {
   struct Choice {
     Config config;
     std::string name;
-    double slowdown;
+    double roofline_factor;
   };
 
   std::vector<Choice> choose(const Form& form, const Descriptor& graph) const {
     std::vector<Choice> chosen;
     const auto ask = [&](cudnnBackendHeurMode_t mode) {
       take(chosen, form, heuristics_.configs(graph, mode),
-           mode == CUDNN_HEUR_MODE_FALLBACK ? form.fallback_slowdown : form.slowdown);
+           mode == CUDNN_HEUR_MODE_FALLBACK ? form.fallback_factor : form.roofline_factor);
     };
     for (const cudnnBackendHeurMode_t mode : policy_.options.heuristic_modes) ask(mode);
     if (policy_.options.heuristic_modes.empty()) {
@@ -127,7 +129,7 @@ class Shortlist {
   }
 
   void take(std::vector<Choice>& chosen, const Form& form, const std::vector<Descriptor>& configs,
-            double slowdown) const {
+            double roofline_factor) const {
     const bool is_first_mode = chosen.empty();
     std::vector<std::int64_t> engines;  // of the configs taken here
     for (const Descriptor& descriptor : configs) {
@@ -141,7 +143,7 @@ class Shortlist {
         continue;
       const std::string name = config.name();
       if (std::any_of(chosen.begin(), chosen.end(), [&](const Choice& other) { return other.name == name; })) continue;
-      chosen.push_back({config, name, slowdown});
+      chosen.push_back({config, name, roofline_factor});
       engines.push_back(config.engine());
     }
   }
@@ -152,7 +154,8 @@ class Shortlist {
                            .uses_cublaslt = choice.config.has(CUDNN_BEHAVIOR_NOTE_CUBLASLT_DEPENDENCY),
                            .cudnn_engine = choice.config.engine()};
     const bool compiles = choice.config.has(CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION);
-    return {text(form.label, compiles ? ", runtime-compiled " : ", precompiled ", choice.name), choice.slowdown,
+    return {text(form.label, compiles ? ", runtime-compiled " : ", precompiled ", choice.name),
+            choice.roofline_factor * roofline_,
             [config = choice.config.descriptor(), bindings] {
               Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
               return std::make_unique<PlanKernel>(plan.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config), bindings);
@@ -164,6 +167,7 @@ class Shortlist {
   const Heuristics& heuristics_;
   const Policy& policy_;
   const FaultTable& faults_;
+  double roofline_ = roofline_microseconds(step_);
   Offer offer_;
   std::vector<std::string> reasons_;
 };

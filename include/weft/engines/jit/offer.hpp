@@ -26,9 +26,9 @@ inline Offer offer_for(const Step& step, const Target& target) {
   if (step.ir.node_count() > max_nodes) return decline("it has more than ", max_nodes, " nodes");
   if (step.operands.size() > max_operands) return decline("it has more than ", max_operands, " operands");
   if (attention_of(step.ir.nodes.front().op) != nullptr) {
-    return offer_attention({std::make_shared<const Dataflow>(step), target});
+    return offer_attention({step, target});
   }
-  if (is_recurrent(step.ir.nodes.front().op)) return offer_recurrence({std::make_shared<const Dataflow>(step), target});
+  if (is_recurrent(step.ir.nodes.front().op)) return offer_recurrence({step, target});
   for (const Node& node : step.ir.nodes) {
     const bool is_product = is_dense_matmul(node.op) || is_grouped(node.op) || node.op.as<PackedMatmul>() != nullptr;
     if (node.op.is_compound() && node.op.role() != Role::reduction && !is_product) {
@@ -36,7 +36,7 @@ inline Offer offer_for(const Step& step, const Target& target) {
     }
   }
 
-  const Variants variants(std::make_shared<const Dataflow>(expanded(step)), target);
+  const Variants variants(step, std::make_shared<const Dataflow>(expanded(step)), target);
   const Dataflow& flow = variants.flow();
   const Values anchors = flow.anchors();
   for (const ValueId id : flow.outputs()) {

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <optional>
 
+#include "weft/engines/work.hpp"
 #include "weft/planner/layout/order.hpp"
-#include "weft/planner/tune/work.hpp"
 
 namespace weft::detail {
 

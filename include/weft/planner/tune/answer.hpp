@@ -54,7 +54,8 @@ struct Answer {
     Answer answer{{}, note.reason};
     for (const BidNote& bid : note.bids) {
       const auto build = [&engine, &step, label = bid.label] { return build_anew(engine, step, label); };
-      answer.bids.push_back({&engine, {bid.label, bid.slowdown, build}, bid.microseconds, bid.failure, bid.recipe});
+      answer.bids.push_back(
+          {&engine, {bid.label, bid.expected_microseconds, build}, bid.microseconds, bid.failure, bid.recipe});
     }
     return answer;
   }
@@ -70,7 +71,7 @@ struct Answer {
   AnswerNote note(const Engine& engine) const {
     AnswerNote noted{std::string(engine.name()), reason, {}};
     for (const Bid& bid : bids) {
-      noted.bids.push_back({bid.candidate.label, bid.candidate.slowdown, bid.microseconds,
+      noted.bids.push_back({bid.candidate.label, bid.candidate.expected_microseconds, bid.microseconds,
                             bid.fails_for_good ? bid.failure : "", bid.recipe});
     }
     return noted;

@@ -13,11 +13,11 @@
 #include "weft/core/digest.hpp"
 #include "weft/core/log.hpp"
 #include "weft/core/sort.hpp"
+#include "weft/engines/work.hpp"
 #include "weft/planner/report.hpp"
 #include "weft/planner/tune/answer.hpp"
 #include "weft/planner/tune/exact_check.hpp"
 #include "weft/planner/tune/key.hpp"
-#include "weft/planner/tune/work.hpp"
 
 namespace weft::detail {
 
@@ -70,11 +70,15 @@ class Job {
   /// Whether cuts that have this step go before those that lack it.
   bool is_pinned() const { return forced_ != nullptr || preferred_ != nullptr; }
 
+  bool is_last_resort(const Bid& bid) const {
+    return bid.candidate.expected_microseconds >= last_resort * work_.microseconds;
+  }
+
   /// Whether the engine with this index has a bid that is better than a last resort.
   bool suits(std::size_t engine) {
     const std::vector<Bid>& offered = answer(engine).bids;
     return std::any_of(offered.begin(), offered.end(),
-                       [](const Bid& bid) { return bid.is_open() && bid.candidate.slowdown < last_resort; });
+                       [&](const Bid& bid) { return bid.is_open() && !is_last_resort(bid); });
   }
 
   bool suits_any() {
@@ -91,7 +95,7 @@ class Job {
     for (std::size_t engine = 0; engine < answers_.size(); ++engine) {
       for (Bid& bid : answer(engine).bids) all.push_back(&bid);
     }
-    sort_by(all, [](const Bid* bid) { return bid->candidate.slowdown; });
+    sort_by(all, [](const Bid* bid) { return bid->candidate.expected_microseconds; });
     return bids_ = std::move(all);
   }
 
@@ -109,12 +113,12 @@ class Job {
   }
 
   double estimate() {
-    double slowdown = never;
-    for (const Bid* bid : bids()) slowdown = may_take(*bid) ? std::min(slowdown, bid->candidate.slowdown) : slowdown;
+    double expected = never;
+    for (const Bid* bid : bids()) {
+      if (may_take(*bid)) expected = std::min(expected, bid->candidate.expected_microseconds);
+    }
     // A poor kernel is also slow to get through a small step.
-    return slowdown == never
-               ? never
-               : kernel_microseconds * std::max(1.0, slowdown / last_resort) + work_.microseconds * slowdown;
+    return kernel_microseconds * std::max(1.0, expected / (last_resort * work_.microseconds)) + expected;
   }
 
   /// `never` unless a bid has been timed.

@@ -25,15 +25,15 @@ class StepCache {
 
 struct BidNote {
   std::string label;
-  double slowdown = 1;
+  double expected_microseconds = 0;
   std::optional<double> microseconds = {};
   std::string failure = {};
   std::string recipe = {};  ///< Only of a library's kernel that has passed its check, and that a plan has used.
 
   static void fields(auto& self, auto&& each) {
-    auto& [label, slowdown, microseconds, failure, recipe] = self;
+    auto& [label, expected_microseconds, microseconds, failure, recipe] = self;
     each("label", label);
-    each("slowdown", slowdown);
+    each("expected_microseconds", expected_microseconds);
     each("microseconds", microseconds);
     each("failure", failure);
     each("recipe", recipe);
@@ -61,7 +61,8 @@ inline StepNote read_step_note(const std::string& bytes) {
   try {
     auto note = unarchived<StepNote>(bytes);
     for (const AnswerNote& answer : note) {
-      for (const BidNote& bid : answer.bids) require_intact(bid.slowdown > 0 && bid.microseconds.value_or(0) >= 0);
+      for (const BidNote& bid : answer.bids)
+        require_intact(bid.expected_microseconds > 0 && bid.microseconds.value_or(0) >= 0);
     }
     return note;
   } catch (const Error&) {

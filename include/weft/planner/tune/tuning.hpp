@@ -109,15 +109,20 @@ class Tuner {
 
   bool has_time() const { return std::chrono::steady_clock::now() - start_ < budget_; }
 
-  /// The bids that are expected near the best, and of the others each first of its kind, in case that is wrong.
-  /// A last resort takes too long even to time, unless there is nothing else. None if all have been timed before.
+  /// The bids that are expected near the best or near the roofline, and in case that is wrong all of Weft's own, and
+  /// the first of those that a library expects alike. A last resort takes too long even to time, unless there is
+  /// nothing else. None if all have been timed before.
   static std::vector<Bid*> contenders(Job& job) {
-    constexpr double near = 1.12;
+    constexpr double near_best = 1.12;
+    constexpr double near_roofline = 1.2;
+    const auto expected = [](const Bid* bid) { return bid->candidate.expected_microseconds; };
     std::vector<Bid*> bids;
     for (Bid* bid : job.bids()) {
-      const double slowdown = bid->candidate.slowdown;
-      const bool is_near = bids.empty() || slowdown <= std::max(bids.front()->candidate.slowdown * near, 1.2);
-      if (is_near || (slowdown < last_resort && slowdown != bids.back()->candidate.slowdown)) bids.push_back(bid);
+      const bool is_near = bids.empty() || expected(bid) <= std::max(near_best * expected(bids.front()),
+                                                                     near_roofline * job.work().microseconds);
+      if (is_near ||
+          (!job.is_last_resort(*bid) && (!bid->engine->is_library() || expected(bid) != expected(bids.back()))))
+        bids.push_back(bid);
     }
     // Dropped only now, so that a bid which was closed in an earlier compilation makes room for no new contender.
     std::erase_if(bids, [&](const Bid* bid) { return !job.may_take(*bid); });

@@ -190,19 +190,22 @@ struct Target {
 /// Collects a family's variants for one step, the best guess first. Source is generated only when one is built.
 class Variants {
  public:
-  Variants(std::shared_ptr<const Dataflow> flow, const Target& target) : flow_(std::move(flow)), target_(target) {}
+  /// `flow` is that of `step`, or of its expansion.
+  Variants(const Step& step, std::shared_ptr<const Dataflow> flow, const Target& target)
+      : flow_(std::move(flow)), target_(target), roofline_(roofline_microseconds(step)) {}
+  Variants(const Step& step, const Target& target) : Variants(step, std::make_shared<const Dataflow>(step), target) {}
 
   const Dataflow& flow() const { return *flow_; }
   const Target& target() const { return target_; }
 
-  /// Variants with equal labels are equal, and only the first is kept.
-  void add(const std::string& label, double slowdown, std::function<Program(const Dataflow&)> generate) {
+  /// It is expected to take `roofline_factor` times the roofline. Of variants with one label only the first is kept.
+  void add(const std::string& label, double roofline_factor, std::function<Program(const Dataflow&)> generate) {
     const auto has_label = [&](const Candidate& candidate) { return candidate.label == label; };
     if (!target_.thorough && !candidates_.empty()) return;
     if (std::any_of(candidates_.begin(), candidates_.end(), has_label)) return;
-    candidates_.push_back({label, slowdown, [flow = flow_, load = target_.load, generate = std::move(generate)] {
-                             return load(generate(*flow));
-                           }});
+    candidates_.push_back(
+        {label, roofline_factor * roofline_,
+         [flow = flow_, load = target_.load, generate = std::move(generate)] { return load(generate(*flow)); }});
   }
 
   Offer offer() { return {std::move(candidates_), {}}; }
@@ -210,6 +213,7 @@ class Variants {
  private:
   std::shared_ptr<const Dataflow> flow_;
   const Target& target_;
+  double roofline_;
   std::vector<Candidate> candidates_;
 };
 

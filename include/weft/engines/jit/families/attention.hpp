@@ -82,7 +82,7 @@ class TiledAttentionWriter : AttentionProblem {
 
 inline Offer offer_attention(Variants variants) {
   // Far behind any kernel on tensor cores, and never timed against one.
-  constexpr double slowdown = 4 * last_resort;
+  constexpr double roofline_factor = 4 * last_resort;
   constexpr std::int64_t affordable_score_bytes = 64 << 20;
   const Dataflow& flow = variants.flow();
   const Ir& ir = flow.step().ir;
@@ -94,7 +94,7 @@ inline Offer offer_attention(Variants variants) {
   add_flash_variants(variants);
   const DataType type = ir[node.inputs[Attention::q]].type;
   if (node.op.as<Sdpa>() == nullptr) {
-    variants.add("tiled attention gradients", is_half(type) ? slowdown : last_resort,
+    variants.add("tiled attention gradients", is_half(type) ? roofline_factor : last_resort,
                  [](const Dataflow& step) { return TiledAttentionWriter(step).backward(); });
     return variants.offer();
   }
@@ -104,7 +104,7 @@ inline Offer offer_attention(Variants variants) {
     return decline("so few scores are quicker as two matmuls");
   const std::int64_t splits = TiledAttentionWriter(flow).splits(variants.target().gpu);
   variants.add(text("tiled attention", splits > 1 ? text(", keys in ", splits, " splits") : ""),
-               is_half(type) ? slowdown : last_resort,
+               is_half(type) ? roofline_factor : last_resort,
                [splits](const Dataflow& step) { return TiledAttentionWriter(step).forward(splits); });
   return variants.offer();
 }

@@ -161,12 +161,11 @@ class FlashWriter : AttentionProblem {
 };
 
 inline void add_flash_variants(Variants& variants) {
-  // Behind cuDNN unless tuning finds otherwise. It times the first bid of each slowdown, so no two have the same.
-  double slowdown = 3;
+  constexpr double roofline_factor = 3;  // behind cuDNN, unless tuning finds otherwise
   for (const FlashWriter::Kernels& kernels : FlashWriter(variants.flow()).variants(variants.target().gpu)) {
     std::vector<std::string> shapes;
     for (const FlashWriter::Kernel& kernel : kernels) shapes.push_back(kernel.shape.label());
-    variants.add("flash attention, " + joined(shapes, "; "), slowdown += 0.01,
+    variants.add("flash attention, " + joined(shapes, "; "), roofline_factor,
                  [kernels, gpu = variants.target().gpu](const Dataflow& step) {
                    return FlashWriter(step).program(kernels, gpu);
                  });

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "weft/engines/jit/codegen/functor.hpp"
-#include "weft/engines/jit/families/gemm_shape.hpp"
+#include "weft/engines/jit/families/gemm_choice.hpp"
 
 namespace weft::detail::jit {
 
@@ -39,17 +39,8 @@ class GemmWriter {
  private:
   /// Where tensor maps hold the strides, a size is an argument. Matmuls of other sizes then share the machine code.
   Extent extent(std::int64_t size) {
-    if (!form_.left.map || !form_.right.map || form_.product.grouping != Product::ungrouped) return size;
+    if (!form_.has_maps() || form_.product.grouping != Product::ungrouped) return size;
     return {std::numeric_limits<std::int32_t>::max(), program_.add_scalar(size)};
-  }
-
-  /// Those of a producer's thread and a consumer's. They differ only where the sums leave too few for the epilogue.
-  std::pair<int, int> registers() const {
-    constexpr int file = 65536;
-    const int even = std::min(file / (shape_.residents * shape_.threads()) / 8 * 8, 248);
-    if (!form_.right.map || shape_.sums() + 80 <= even) return {even, even};
-    const int producer = !form_.left.map ? 72 : shape_.consumers > 2 ? 32 : 40;
-    return {producer, (even * (shape_.consumers + 1) - producer) / shape_.consumers / 8 * 8};
   }
 
   Struct config() const {
@@ -69,8 +60,10 @@ class GemmWriter {
         .constant("uses_wgmma", form_.is_hopper)
         .constant("lag", shape_.lag)
         .constant("panel", shape_.panel)
-        .constant("producer_registers", registers().first)
-        .constant("consumer_registers", registers().second);
+        .constant("has_whole_panels", form_.product.n % shape_.panel == 0)
+        .constant("lookahead", shape_.lookahead)
+        .constant("producer_registers", shape_.registers(form_).first)
+        .constant("consumer_registers", shape_.registers(form_).second);
   }
 
   /// Defines the factor, and returns its loader.
@@ -164,14 +157,14 @@ inline bool add_gemm_variants(Variants& variants, const Node& node) {
   const Gpu& gpu = variants.target().gpu;
   const std::optional<GemmForm> form = gemm_form(variants.flow(), node, gpu);
   if (!form || (!is_grouped(node.op) && std::min(form->product.m, form->product.n) < 8)) return false;
-  // The libraries are expected to beat it on a plain matmul, so it gets one only from tuning, or if they decline.
-  const double slowdown = node.op.as<Matmul>() == nullptr || variants.target().thorough ? 1.2 : last_resort;
-  const std::vector<GemmShape> shapes = gemm_shapes(*form, gpu);
-  for (const GemmShape& shape : shapes) {
-    variants.add(shape.label(), slowdown,
-                 [form = *form, shape, gpu](const Dataflow& flow) { return GemmWriter(flow, form, shape).write(gpu); });
+  const std::vector<GemmChoice> choices = gemm_choices(*form, gpu, variants.target().thorough);
+  for (const GemmChoice& choice : choices) {
+    variants.add(choice.shape.label(), choice.roofline_factor,
+                 [form = *form, shape = choice.shape, gpu](const Dataflow& flow) {
+                   return GemmWriter(flow, form, shape).write(gpu);
+                 });
   }
-  return !shapes.empty();
+  return !choices.empty();
 }
 
 }  // namespace weft::detail::jit

@@ -1,6 +1,7 @@
 // Which matmuls the tensor-core kernel takes, and how it can reach their tensors.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -37,6 +38,28 @@ struct GemmFactor {
   std::optional<TensorMap> map = {};  ///< Of the first tensor, if TMA loads it.
 };
 
+/// What the pointwise work on the sums takes, for each element.
+struct EpilogueCost {
+  int row_bytes = 0;     ///< Of the inputs that differ between rows.
+  int column_bytes = 0;  ///< Of the others.
+  int instructions = 0;
+  int outputs = 0;
+
+  bool is_light() const { return 2 * row_bytes + column_bytes <= 6 && instructions <= 20 && outputs == 1; }
+};
+
+inline EpilogueCost epilogue_cost(const Dataflow& flow, const Node& node) {
+  EpilogueCost cost{.instructions = flow.cost(flow.outputs()), .outputs = static_cast<int>(flow.outputs().size())};
+  for (const ValueId id : flow.step().operands) {
+    const auto reads_it = [&](const Node& each) { return &each != &node && contains(each.inputs, id); };
+    const auto& nodes = flow.step().ir.nodes;
+    if (!flow[id].is_input() || std::none_of(nodes.begin(), nodes.end(), reads_it)) continue;
+    const bool has_rows = flow[id].rank() > 1 && flow[id].elements() > flow[id].dim(-1);
+    (has_rows ? cost.row_bytes : cost.column_bytes) += element_bytes(flow[id].type);
+  }
+  return cost;
+}
+
 /// A matmul, grouped or not, whose 16-bit factors can be copied 16 bytes at a time.
 struct GemmForm {
   Product product;
@@ -46,6 +69,9 @@ struct GemmForm {
   bool is_hopper = false;
   ValueId staged = none;  ///< The output that TMA stores.
   TensorMap staged_map = {};
+  EpilogueCost epilogue = {};
+
+  bool has_maps() const { return left.map && right.map; }
 };
 
 /// Those beside the operands' addresses: two sets of weights, the left factor and an output, and three sizes.
@@ -79,7 +105,8 @@ inline std::optional<GemmForm> gemm_form(const Dataflow& flow, const Node& node,
       .left = {.index = "m", .space = matrices.left_space, .tensors = {matrices.left}},
       .right = {.index = "n", .space = matrices.right_space, .tensors = {node.inputs.begin() + 1, node.inputs.end()}},
       .sets = static_cast<int>(node.outputs.size()),
-      .is_hopper = gpu.architecture == 90};
+      .is_hopper = gpu.architecture == 90,
+      .epilogue = epilogue_cost(flow, node)};
   if (node.op.as<GroupedWgrad>() != nullptr) form.right.tensors = {matrices.right};
   if (node.op.as<GroupedMatmul>() != nullptr) {
     form.right.tensors = GroupedMatmul::weights(node.inputs);

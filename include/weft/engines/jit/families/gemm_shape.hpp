@@ -1,16 +1,13 @@
-// The tiles, clusters and rings of the tensor-core matmul, and how long each is expected to take.
+// The tiles, clusters and rings of the tensor-core matmul.
 #pragma once
 
 #include <algorithm>
-#include <cmath>
 #include <cstdint>
 #include <numeric>
 #include <optional>
 #include <string>
 #include <utility>
-#include <vector>
 
-#include "weft/core/sort.hpp"
 #include "weft/engines/jit/families/gemm_form.hpp"
 
 namespace weft::detail::jit {
@@ -27,17 +24,19 @@ struct GemmShape {
   int cluster_m = 1;
   int cluster_n = 1;
   int splits = 1;
-  int band = 16;
+  int band = 16;  ///< The rows of tiles that are worked on together.
   int lag = 1;
   // `fitted` sets the rest.
   int stages = 0;
-  int panel = 0;    ///< The columns that an epilogue handles at once.
-  int buffers = 0;  ///< In which a warp stages panels.
+  int panel = 0;      ///< The columns that an epilogue handles at once.
+  int buffers = 0;    ///< In which a warp stages panels.
+  int lookahead = 0;  ///< How many panels early the epilogue loads its inputs.
 
   int threads() const { return 128 * (consumers + 1); }
   int cluster() const { return cluster_m * cluster_n * splits; }
   int slabs() const { return height / 64 / (ping_pong ? 1 : consumers); }
   int sums() const { return slabs() * width / 2; }
+  int panels(const GemmForm& form) const { return slabs() * width / form.sets / panel; }
   int stage_bytes() const { return (height + width) * 2 * gemm_depth; }
   int buffer_bytes() const { return 4 * consumers * 16 * 2 * panel; }
   int shared_bytes() const { return stages * (stage_bytes() + 16) + buffers * buffer_bytes() + 16; }
@@ -50,6 +49,15 @@ struct GemmShape {
     const std::int64_t most =
         splits > 1 ? cluster_tiles(form) : std::max(residents * gpu.multiprocessors / cluster(), 1);
     return std::min(cluster_tiles(form), most) * cluster();
+  }
+
+  /// Those of a producer's thread and a consumer's. They differ only where the sums leave too few for the epilogue.
+  std::pair<int, int> registers(const GemmForm& form) const {
+    constexpr int file = 65536;
+    const int even = std::min(file / (residents * threads()) / 8 * 8, 248);
+    if (!form.right.map || sums() + 80 <= even) return {even, even};
+    const int producer = !form.left.map ? 72 : consumers > 2 ? 32 : 40;
+    return {producer, (even * (consumers + 1) - producer) / consumers / 8 * 8};
   }
 
   std::string label() const {
@@ -70,8 +78,8 @@ inline std::optional<GemmShape> fitted(GemmShape shape, const GemmForm& form, co
     if (!form.is_hopper || form.product.grouping != Product::ungrouped || shape.ping_pong || has_empty_part)
       return std::nullopt;
   }
-  // More sums need the registers that only a loader by TMA can spare.
-  if (shape.sums() > 128 && !(form.left.map && form.right.map)) return std::nullopt;
+  // More sums need the registers that only loaders by TMA and a light epilogue can spare.
+  if (shape.sums() > 128 && !(form.has_maps() && form.epilogue.is_light())) return std::nullopt;
 
   if (!form.is_hopper) shape.lag = 0;
   shape.panel = std::gcd(set_width, shape.sums() > 128 ? 32 : 64);
@@ -81,62 +89,17 @@ inline std::optional<GemmShape> fitted(GemmShape shape, const GemmForm& form, co
   shape.stages = std::min(asked > 0 ? asked : 8, (room - shape.shared_bytes()) / (shape.stage_bytes() + 16));
   if (shape.stages < 2 + shape.lag) return std::nullopt;
   if (form.staged != none) {
-    shape.buffers =
-        std::min(1 + (room - shape.shared_bytes()) / shape.buffer_bytes(), shape.slabs() * set_width / shape.panel);
+    shape.buffers = std::min(1 + (room - shape.shared_bytes()) / shape.buffer_bytes(), shape.panels(form));
   }
+  // A thread has a quarter of a panel's columns, in two rows of each slab. It loads what rows share only once.
+  const int spare_bytes = 4 * (shape.registers(form).second - shape.sums() - 40);
+  const int panel_bytes = shape.panel / 4 * (2 * form.epilogue.row_bytes + form.epilogue.column_bytes);
+  shape.lookahead = panel_bytes == 0 || spare_bytes >= shape.panels(form) * panel_bytes
+                        ? shape.panels(form)
+                        : std::max(spare_bytes / panel_bytes - 1, 0);
   const std::int64_t parcels = ceil_div(4 * shape.consumers, shape.splits) * (shape.splits - 1);
   if (parcels * 32 * 4 * shape.sums() > shape.stages * shape.stage_bytes()) return std::nullopt;
   return shape;
-}
-
-/// On an H100.
-inline double expected_cycles(const GemmShape& shape, const GemmForm& form, const Gpu& gpu) {
-  const double tiles = static_cast<double>(shape.cluster_tiles(form));
-  const double waves = std::ceil(tiles / std::max(gpu.multiprocessors / shape.cluster(), 1));
-  const double multiplying = shape.height * shape.width / 32.0;
-  const double loading = 2.0 * gemm_depth * (shape.height / shape.cluster_n + shape.width / shape.cluster_m) / 40;
-  const double steps = std::ceil(static_cast<double>(ceil_div(form.product.k, gemm_depth)) / shape.splits);
-  const double storing = shape.ping_pong ? 0 : multiplying;
-  return waves * (steps * (std::max(multiplying, loading) + 0.2 * loading) + storing) +
-         (shape.splits > 1 ? 2000 + 3 * multiplying : 0);
-}
-
-/// The shapes that suit the form, the best guess first.
-inline std::vector<GemmShape> gemm_shapes(const GemmForm& form, const Gpu& gpu) {
-  constexpr GemmShape tiles[] = {{128, 256, 2},
-                                 {128, 192, 2},
-                                 {128, 128, 2},
-                                 {128, 128, 2, true},
-                                 {64, 128, 1, false, 2, 1, 1, 1, 16, 0},
-                                 {64, 64, 1, false, 2, 1, 1, 1, 16, 0}};
-  if (form.product.grouping != Product::ungrouped && gpu.architecture >= 80) {
-    std::vector<GemmShape> all,
-        low = {tiles[4], tiles[5], {64, 128, 1, false, 2}, {64, 128, 2, true}, {64, 256, 2, true}, {64, 256, 1}},
-        high = {tiles[0],
-                tiles[2],
-                tiles[3],
-                {64, 256, 2, true},
-                {128, 256, 2, false, 1, 1, 2},
-                {128, 128, 2, true, 1, 1, 2},
-                {128, 256, 2, false, 1, 2, 1}};
-    for (auto s : form.product.m <= 48 * form.product.batches ? low : high)
-      if (auto f = fitted(s, form, gpu)) all.push_back(*f);
-    return all;
-  }
-  std::vector<GemmShape> shapes;
-  if (gpu.architecture < 80) return shapes;
-  for (GemmShape shape : tiles) {
-    for (const int cluster_m : {1, 2}) {
-      for (const int splits : {1, 2}) {
-        shape.cluster_m = cluster_m;
-        shape.splits = splits;
-        if (const auto fit = fitted(shape, form, gpu)) shapes.push_back(*fit);
-      }
-    }
-  }
-  sort_by(shapes, [&](const GemmShape& shape) { return expected_cycles(shape, form, gpu); });
-  shapes.resize(std::min<std::size_t>(shapes.size(), 6), {0, 0, 0});
-  return shapes;
 }
 
 }  // namespace weft::detail::jit

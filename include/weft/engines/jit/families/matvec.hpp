@@ -41,10 +41,10 @@ inline Program matvec_program(const Dataflow& flow, const Matvec& p, const Matve
 
 inline Offer offer_matvec(Variants variants, const Matvec& p) {
   // The libraries bid 1 at best. This kernel is expected to beat them at one or two rows, and is worth timing beyond.
-  const double slowdown = (p.m <= 2 ? 0.95 : 1.2) * (p.vector_bytes == widest_access ? 1 : 1.25);
+  const double roofline_factor = (p.m <= 2 ? 0.95 : 1.2) * (p.vector_bytes == widest_access ? 1 : 1.25);
   const int multiprocessors = variants.target().gpu.multiprocessors;
   for (const MatvecShape& shape : MatvecShapes(p, variants.target()).all()) {
-    variants.add(shape.label(p), slowdown,
+    variants.add(shape.label(p), roofline_factor,
                  [=](const Dataflow& step) { return matvec_program(step, p, shape, multiprocessors); });
   }
   return variants.offer();

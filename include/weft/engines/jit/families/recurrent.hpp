@@ -156,19 +156,19 @@ class RecurrenceWriter {
 
 inline Offer offer_recurrence(Variants variants) {
   // A library's matmul for each step makes better use of weights that have to be read again anyway.
-  constexpr double resident_slowdown = 2, streaming_slowdown = 7;
+  constexpr double resident_factor = 2, streaming_factor = 7;
   constexpr std::size_t most_variants = 4;
   const Ir& ir = variants.flow().step().ir;
   if (ir.nodes.front().op.as<Recurrence>() == nullptr) return decline("it runs a recurrent network layer by layer");
   if (ir.node_count() > 1) return decline("a recurrence fuses with nothing");
   const std::vector<RecurrentShape> shapes = recurrent_shapes(ir, ir.nodes.front(), variants.target().gpu);
-  const auto add = [](Variants& list, const RecurrentShape& shape, double slowdown) {
-    list.add(shape.label(), slowdown,
+  const auto add = [](Variants& list, const RecurrentShape& shape, double roofline_factor) {
+    list.add(shape.label(), roofline_factor,
              [shape](const Dataflow& flow) { return RecurrenceWriter(flow, shape).program(); });
   };
   Variants spare = variants;
   for (std::size_t index = 0; index < std::min(shapes.size(), most_variants); ++index) {
-    add(variants, shapes[index], shapes.front().is_resident() ? resident_slowdown : streaming_slowdown);
+    add(variants, shapes[index], shapes.front().is_resident() ? resident_factor : streaming_factor);
   }
   Offer offer = variants.offer();
   // A GPU that is shared may refuse a cooperative launch.

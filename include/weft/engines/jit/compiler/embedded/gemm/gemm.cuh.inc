@@ -22,6 +22,7 @@ namespace weft::device {
 
 
 
+
 template <class Problem, class Config, class LoadA, class LoadB, class Epilogue>
 class Gemm {
 public:

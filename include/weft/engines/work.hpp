@@ -100,9 +100,12 @@ inline Work work_of(const Step& step) {
       work.bytes += std::min(taken, bytes_of(table));
     }
   }
-  work.microseconds = std::max(arithmetic_microseconds(ir, ir.nodes.front()), work.bytes / memory_bytes);
+  work.microseconds = std::max(arithmetic_microseconds(ir, ir.nodes.front()), std::max(work.bytes, 1.0) / memory_bytes);
   work.microseconds += waiting_microseconds(ir, ir.nodes.front());
   return work;
 }
+
+/// The time of an ideal kernel on an H100, which only its arithmetic or its bytes bound. It is never 0.
+inline double roofline_microseconds(const Step& step) { return work_of(step).microseconds; }
 
 }  // namespace weft::detail

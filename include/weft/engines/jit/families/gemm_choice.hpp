@@ -1,0 +1,116 @@
+// Which shapes of the tensor-core matmul are worth trying, by a model of their times.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <optional>
+#include <vector>
+
+#include "weft/core/sort.hpp"
+#include "weft/engines/jit/families/gemm_shape.hpp"
+
+namespace weft::detail::jit {
+
+/// For an ungrouped matmul whose factors come by TMA. The constants are fitted to times on Hopper.
+inline double expected_cycles(const GemmShape& shape, const GemmForm& form, const Gpu& gpu) {
+  const auto tiles = static_cast<double>(shape.cluster_tiles(form));
+  const double slots = std::max(gpu.multiprocessors / shape.cluster(), 1);
+  const double waves = std::ceil(tiles / slots);
+  const double occupancy = std::min(tiles, slots) * shape.cluster() / gpu.multiprocessors;
+  const double area = shape.height * shape.width;
+
+  // A step waits for the tensor cores or for its lines to reach the multiprocessor. Reads of L2 also cost power.
+  const double lines_from_l2 = 1.0 * shape.height / shape.cluster_n + 1.0 * shape.width / shape.cluster_m;
+  const double step = std::max(area / 32, 1.56 * (shape.height + shape.width)) + 0.5 * lines_from_l2 * occupancy + 38;
+  const double multiplying = step * static_cast<double>(ceil_div(ceil_div(form.product.k, gemm_depth), shape.splits));
+
+  const double own_area = area / (shape.ping_pong ? 1 : shape.consumers);  // of one warpgroup
+  const bool waits_for_inputs = form.epilogue.row_bytes > 0 && shape.lookahead == 0;
+  const double storing = (0.08 * area + own_area * 0.01 * form.epilogue.instructions) / form.sets +
+                         (waits_for_inputs ? 400.0 * shape.panels(form) : 0);
+  // In the ping-pong form a tile's epilogue hides behind the next tile's products.
+  const double all_tiles = shape.ping_pong ? waves * std::max(multiplying, (multiplying + storing) / 2) + storing
+                                           : waves * (multiplying + storing);
+  return 1700 + all_tiles + (shape.splits > 1 ? 0.25 * own_area : 0) + (shape.cluster() > 1 ? 720 : 0);
+}
+
+/// Every tile in each cluster that could pay. Clusters of more than two leave multiprocessors idle.
+inline std::vector<GemmShape> hopper_shapes(const GemmForm& form, const Gpu& gpu) {
+  struct Family {
+    int height, consumers;
+    bool ping_pong;
+    int narrowest, widest;
+  };
+  constexpr Family families[] = {
+      {64, 1, false, 32, 256}, {128, 2, false, 48, 256}, {256, 2, false, 112, 160}, {128, 2, true, 64, 192}};
+  struct Cluster {
+    int m, n, splits;
+  };
+  constexpr Cluster clusters[] = {{1, 1, 1}, {2, 1, 1}, {1, 2, 1}, {1, 1, 2}, {1, 1, 4}, {1, 1, 8}};
+  std::vector<GemmShape> shapes;
+  for (const auto& [height, consumers, ping_pong, narrowest, widest] : families) {
+    for (int width = narrowest; width <= widest; width += 16) {
+      for (const auto& [m, n, splits] : clusters) {
+        const GemmShape shape{height, width, consumers, ping_pong, 1, m, n, splits};
+        const std::int64_t blocks = shape.cluster_tiles(form) * shape.cluster();
+        const bool is_one_wave = blocks <= gpu.multiprocessors / (splits > 2 ? 2 : 1);
+        if (splits > 1 ? !is_one_wave : ping_pong && is_one_wave) continue;
+        if (const std::optional<GemmShape> fit = fitted(shape, form, gpu)) shapes.push_back(*fit);
+      }
+    }
+  }
+  return shapes;
+}
+
+/// For groups, whose sizes are not known, and for factors that threads copy.
+inline std::vector<GemmShape> general_shapes(const GemmForm& form, const Gpu& gpu) {
+  constexpr GemmShape large{128, 256, 2};
+  constexpr GemmShape medium{128, 128, 2};
+  // With two blocks on a multiprocessor, one multiplies while the other waits or stores.
+  constexpr GemmShape low{.height = 64, .width = 128, .consumers = 1, .residents = 2, .lag = 0};
+  constexpr GemmShape small{.height = 64, .width = 64, .consumers = 1, .residents = 2, .lag = 0};
+  const Product& product = form.product;
+  const bool is_low = product.m <= (product.grouping == Product::groups_m ? 48 * product.batches : 64);
+  const auto fills_gpu = [&](const GemmShape& shape) {
+    return 2 * form.sets * product.n > shape.width && 4 * shape.cluster_tiles(form) >= 3 * gpu.multiprocessors;
+  };
+  std::vector<GemmShape> wanted = {low, small, medium};
+  if (!fills_gpu(low)) std::swap(wanted[0], wanted[1]);
+  if (!is_low && fills_gpu(medium)) wanted = {medium, large, low};
+  if (!is_low && fills_gpu(large)) wanted = {large, medium, low};
+  std::vector<GemmShape> shapes;
+  for (const GemmShape& shape : wanted) {
+    if (const std::optional<GemmShape> fit = fitted(shape, form, gpu)) shapes.push_back(*fit);
+  }
+  return shapes;
+}
+
+struct GemmChoice {
+  GemmShape shape;
+  double roofline_factor;
+};
+
+/// The best guess first.
+inline std::vector<GemmChoice> gemm_choices(const GemmForm& form, const Gpu& gpu, bool thorough) {
+  std::vector<GemmChoice> choices;
+  if (gpu.architecture < 80) return choices;
+  const bool is_grouped = form.product.grouping != Product::ungrouped;
+  if (is_grouped || !form.has_maps()) {
+    // The libraries are expected to beat these, so they get a dense matmul only from tuning, or if those decline.
+    for (const GemmShape& shape : general_shapes(form, gpu))
+      choices.push_back({shape, is_grouped || thorough ? 1.2 : last_resort});
+    return choices;
+  }
+  // As fast as cuBLASLt, which wins the tie since it needs no compilation. With few rows it is ahead.
+  const double best_factor = form.product.m >= 64 ? 1.02 : 1.1;
+  constexpr std::size_t most_choices = 8;
+  for (const GemmShape& shape : hopper_shapes(form, gpu)) choices.push_back({shape, expected_cycles(shape, form, gpu)});
+  sort_by(choices, [](const GemmChoice& choice) { return choice.roofline_factor; });
+  choices.erase(choices.begin() + std::min(choices.size(), most_choices), choices.end());
+  const double least_cycles = choices.empty() ? 0 : choices.front().roofline_factor;
+  for (GemmChoice& choice : choices) choice.roofline_factor *= best_factor / least_cycles;
+  return choices;
+}
+
+}  // namespace weft::detail::jit
