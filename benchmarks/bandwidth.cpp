@@ -248,18 +248,13 @@ bool print_table(std::int64_t mebibytes, weft::Effort effort) {
 }  // namespace benchmark
 
 int main(int argc, char** argv) try {
-  weft::Effort effort = weft::Effort::quick;
+  bool is_tuned = false;
   int mebibytes = 128;
-  for (int i = 1; i < argc; ++i) {
-    const std::string_view flag = argv[i];
-    if (flag == "--tuned") {
-      effort = weft::Effort::tuned;
-      continue;
-    }
-    mebibytes = flag == "--mib" && i + 1 < argc ? std::atoi(argv[++i]) : 0;
-    if (mebibytes <= 0) throw std::invalid_argument("usage: bandwidth [--tuned] [--mib SIZE]");
-  }
-  return benchmark::print_table(mebibytes, effort) ? 0 : 1;
+  CLI::App app("The bandwidth of norms and pointwise chains, beside that of a copy");
+  app.add_flag("--tuned", is_tuned, "Tune the plans");
+  app.add_option("--mib", mebibytes, "The size of each tensor")->check(CLI::PositiveNumber)->capture_default_str();
+  CLI11_PARSE(app, argc, argv);
+  return benchmark::print_table(mebibytes, is_tuned ? weft::Effort::tuned : weft::Effort::quick) ? 0 : 1;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

@@ -211,16 +211,17 @@ int main(int argc, char** argv) {
   constexpr int repeats = 3;
   // The larger graph has ten times the nodes, and the limit also counts inputs, of which a node brings up to one.
   constexpr int most_nodes = weft::max_graph_nodes / 25;
-  const int nodes = argc > 1 ? std::atoi(argv[1]) : 1000;
-  if (nodes < 10 || nodes > most_nodes) {
-    std::fprintf(stderr, "Usage: planning_time [NODES [KIND]], with 10 to %d nodes\n", most_nodes);
-    return EXIT_FAILURE;
-  }
+  int nodes = 1000;
+  std::string only;
+  CLI::App app("How the time to describe and plan a graph grows with its size");
+  app.add_option("nodes", nodes, "Of the smaller graph")->check(CLI::Range(10, most_nodes))->capture_default_str();
+  app.add_option("kind", only, "One kind of graph; all unless given");
+  CLI11_PARSE(app, argc, argv);
   std::printf("CPU milliseconds for %d and %d nodes, the least of %d runs\n\n", nodes, 10 * nodes, repeats);
   std::puts("| Graph | Describing | Pack | Planning | Growth of all three |\n|---|---|---|---|---|");
   bool is_linear = true;
   for (const Kind& kind : kinds) {
-    if (argc > 2 && kind.name != std::string_view(argv[2])) continue;
+    if (!only.empty() && kind.name != only) continue;
     Milliseconds small = measure(kind, nodes);
     Milliseconds large = measure(kind, 10 * nodes);
     for (int run = 1; run < repeats; ++run) {

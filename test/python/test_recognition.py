@@ -12,14 +12,14 @@ def rms_norm(g, named):
     x, gain = g.tensor("x", [4, 64, 256]), g.tensor("gain", [256])
     if named:
         return g.rmsnorm(x, gain, epsilon=1e-6)[0]
-    return gain * (x * g.rsqrt(g.reduce("mean", x * x, axes=[-1]) + 1e-6))
+    return g.mul(gain, g.mul(x, g.rsqrt(g.add(g.reduce(g.mul(x, x), "mean", axes=[-1]), 1e-6))))
 
 
 def attention(g, named):
     q, k, v = (g.tensor(name, [2, 4, 128, 64]) for name in "qkv")
     if named:
         return g.sdpa(q, k, v, use_causal_mask=True)[0]
-    scores = g.matmul(q, g.transpose(k, [0, 1, 3, 2])) / math.sqrt(64)
+    scores = g.div(g.matmul(q, g.transpose(k, [0, 1, 3, 2])), math.sqrt(64))
     seen = g.cmp_ge(g.gen_index(scores, axis=2), g.gen_index(scores, axis=3))
     return g.matmul(g.softmax(g.binary_select(scores, -math.inf, seen)), v)
 

@@ -242,7 +242,7 @@ void add_attentions(Spellings& all) {
     return h.named ? h.sdpa({.soft_cap = 0.5}) : h.attend(h.g.mul(h.g.tanh(h.g.div(h.scores(), 0.5)), 0.5));
   });
   spell("finite_bias", same_plan, half_and_wide, [](Heads h) {
-    const Tensor bias = h.where(h.padding(), 0.0, -30.0).set_data_type(f16);
+    const Tensor bias = h.where(h.padding(), 0.0, -4.0).set_data_type(h.q.data_type());
     return h.named ? h.sdpa({.bias = bias}) : h.attend(h.g.add(h.scores(), bias));
   });
   spell("mask_with_zeros_for_nan", same_plan, half_and_wide, [](Heads h) {

@@ -25,8 +25,8 @@ constexpr double margin = 3;
 constexpr double pointwise_roundings = 4;
 constexpr double accumulation_roundings = 32;
 
-/// A mask's lowest number absorbs every score that is added to it, in any arithmetic.
-constexpr double absorbing = 0x1p100;
+/// A mask's filler is the lowest number of f16, or one that absorbs every score. Any plan keeps equal fillers equal.
+bool is_filler(double number) { return number == -65504 || number == -65536 || std::abs(number) >= 0x1p100; }
 
 struct Precision {
   double epsilon;   ///< The largest relative error of one rounding.
@@ -230,7 +230,7 @@ class Simulation {
       const double relative = arithmetic_error(node) + narrowing + (multiplies ? factor_error_ : 0);
       for (double& each : inputs[port]) {
         const double factor = 1 + relative * jolt(salts.bits());
-        if (std::abs(each) < absorbing) each *= factor;
+        if (!is_filler(each)) each *= factor;
       }
     }
   }
@@ -248,7 +248,7 @@ class Simulation {
     // Equal elements move alike, as in a rounding, so that a sum of them does not average the errors away.
     const std::uint64_t salt = salts.bits();
     for (double& each : elements) {
-      if (!std::isfinite(each)) continue;
+      if (!std::isfinite(each) || is_filler(each)) continue;
       each += jolt(std::bit_cast<std::uint64_t>(each) + salt) * (relative * std::abs(each) + absolute);
     }
   }

@@ -74,7 +74,7 @@ class ExactCheck {
     const double slack = 0x1p-11 * magnitude / static_cast<double>(expected.size());
     for (std::size_t index = 0; index < expected.size(); ++index) {
       const auto& [at, value, low, high] = expected[index];
-      const double margin = slack + 0x1p-8 * std::max(std::abs(low), std::abs(high));
+      const double margin = result_.type == boolean ? 0 : slack + 0x1p-8 * std::max(std::abs(low), std::abs(high));
       const double least = rounded(result_.type, low - margin);
       const double most = rounded(result_.type, high + margin);
       const auto actual = load<double>(result_.type, found, static_cast<std::int64_t>(index));
