@@ -1,6 +1,7 @@
 // How the host's work grows with a graph: describing it, filling and checking its pack, and planning it.
 // It needs no GPU, and fails if ten times the nodes take more than 15 times as long.
 // Usage: planning_time [NODES [KIND]]
+#include <CLI/CLI.hpp>
 #include <algorithm>
 #include <array>
 #include <cstdint>
@@ -206,7 +207,7 @@ double sum(const Milliseconds& times) { return std::accumulate(times.begin(), ti
 
 }  // namespace
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
   constexpr double most_growth = 15;
   constexpr int repeats = 3;
   // The larger graph has ten times the nodes, and the limit also counts inputs, of which a node brings up to one.
