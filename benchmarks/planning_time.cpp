@@ -238,4 +238,7 @@ int main(int argc, char** argv) try {
     is_linear = is_linear && growth <= most_growth;
   }
   return is_linear ? EXIT_SUCCESS : EXIT_FAILURE;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return EXIT_FAILURE;
 }

@@ -26,10 +26,11 @@ Plan plan_without_table(const Graph& graph, const CandidateInfo* suspect = nullp
   const EngineSet engines(shared_context().handle(), gpu, options, true, {});
   const CaptureStream side(shared_context().handle());
   Scratch scratch(side, options.allocator);
-  GpuVerifier verifier(scratch);
+  Warmup warmup(engines.engines(), side, gpu.ordinal, options.allocator);
+  GpuVerifier verifier(scratch, warmup);
   const Interface interface(*state);
-  Selection selection = {engines.engines()};
-  if (suspect != nullptr) selection = {.engines = engines.engines(), .preferred = {*suspect}, .verifier = &verifier};
+  Selection selection = {warmup.engines()};
+  if (suspect != nullptr) selection = {.engines = warmup.engines(), .preferred = {*suspect}, .verifier = &verifier};
   Program program = Planner(state->ir(), interface, {}, selection).plan(nullptr);
   std::vector<StepInfo> steps = std::move(program.steps);
   return PlanAccess::fixed(

@@ -138,7 +138,10 @@ Outcome Trial::judge(const Memory& actual) const {
   Outcome outcome = judge(actual, tolerances_);
   if (outcome.passed() || actual.round() == 0 || tolerances_.empty()) return outcome;
   // Tolerances are costly, so a later round gets its own only where those of the first do not fit its inputs.
-  return judge(actual, tolerances(graph_.ir(), answer(actual.round()).before));
+  // Those may make a result cancel to 0, so its ceiling is still measured by the first round's magnitudes.
+  Tolerances own = tolerances(graph_.ir(), answer(actual.round()).before);
+  for (auto& [id, tolerance] : own) tolerance.typical = std::max(tolerance.typical, tolerances_.at(id).typical);
+  return judge(actual, own);
 }
 
 Outcome Trial::judge(const Memory& actual, const Tolerances& allowed) const {

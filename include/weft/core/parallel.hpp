@@ -15,7 +15,9 @@
 namespace weft::detail {
 
 /// Calls `work(0)` to `work(count - 1)` on all cores, starting them in that order, and rethrows the first failure.
-inline void parallel_for(std::int64_t count, const std::function<void(std::int64_t)>& work) {
+/// The calling thread does `meanwhile` before it joins the others.
+inline void parallel_for(std::int64_t count, const std::function<void(std::int64_t)>& work,
+                         const std::function<void()>& meanwhile = {}) {
   std::atomic<std::int64_t> next = 0;
   std::atomic_flag failed;
   std::exception_ptr failure;
@@ -23,9 +25,10 @@ inline void parallel_for(std::int64_t count, const std::function<void(std::int64
   std::mutex mutex;
   std::condition_variable has_drained;
   std::size_t drained = 0;  // threads
-  const auto drain = [&] {
+  const auto drain = [&](bool is_caller) {
     const InterruptionScope scope(interruption);
     try {
+      if (is_caller && meanwhile) meanwhile();
       for (std::int64_t index = next++; index < count; index = next++) {
         interruption_point();
         work(index);
@@ -41,8 +44,8 @@ inline void parallel_for(std::int64_t count, const std::function<void(std::int64
   {
     static const std::int64_t cores = std::thread::hardware_concurrency();
     std::vector<std::jthread> others;
-    for (std::int64_t thread = 1; thread < std::min(cores, count); ++thread) others.emplace_back(drain);
-    drain();
+    for (std::int64_t thread = 1; thread < std::min(cores, count); ++thread) others.emplace_back(drain, false);
+    drain(true);
     // Only this thread can learn of an interruption, so it keeps asking while the others finish.
     while (interruption != nullptr && !interruption->is_requested()) {
       std::unique_lock lock(mutex);

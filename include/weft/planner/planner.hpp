@@ -2,9 +2,7 @@
 #pragma once
 
 #include <algorithm>
-#include <atomic>
 #include <limits>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -16,6 +14,7 @@
 #include "weft/passes/pipeline.hpp"
 #include "weft/passes/widen.hpp"
 #include "weft/planner/assemble.hpp"
+#include "weft/planner/tune/build.hpp"
 #include "weft/planner/tune/tuning.hpp"
 
 namespace weft::detail {
@@ -70,7 +69,7 @@ class Planner {
       if (tuner != nullptr && tuner->progress() != progress) continue;
       const auto is_stuck = [&graph = flow](const Task& task) { return has_no_way(graph, task); };
       if (std::any_of(tasks.begin(), tasks.end(), is_stuck) && undo_rewrites()) continue;
-      if (!build(flow, tasks) || !verify(tasks)) continue;
+      if (!build(flow, tasks)) continue;
       Program program = assemble(flow, jobs_, tasks, interface_, scaled_, overlap);
       if (program.memory.workspace <= workspace_limit) {
         require_forced(tasks);
@@ -153,11 +152,11 @@ class Planner {
     }
   }
 
-  /// Builds the best working kernel of each job. Returns whether each is from the engine that the draft counted on.
+  /// Builds and checks the best kernel of each job. Returns whether each is the one that the draft counted on.
   static bool build(const Flow& flow, const std::vector<Task>& tasks) {
     std::unordered_set<const Job*> met;
     std::vector<Job*> distinct;
-    std::atomic<bool> holds = true;
+    bool holds = true;
     for (const Task& task : tasks) {
       if (task.job->best() != nullptr) {
         if (met.insert(task.job).second) distinct.push_back(task.job);
@@ -171,43 +170,10 @@ class Planner {
         holds = false;
       }
     }
-    parallel_for(std::ssize(distinct), [&](std::int64_t index) {
-      Job& job = *distinct[index];
-      const Engine* expected = job.best()->engine;
-      Bid* bid = job.best();
-      for (; bid != nullptr && bid->engine == expected && !bid->kernel; bid = job.best()) job.build(*bid);
-      if (bid == nullptr || !bid->kernel) holds = false;
-    });
+    holds = build_and_check(distinct) && holds;
     for (Job* job : distinct) {
       if (job->forget_stale_answers()) holds = false;
     }
-    return holds;
-  }
-
-  /// Gives each of the libraries' built contractions its exact check, if it has not passed one. Returns whether all do.
-  bool verify(const std::vector<Task>& tasks) {
-    std::unordered_set<const Job*> met;
-    std::vector<Job*> unchecked;
-    for (const Task& task : tasks) {
-      if (met.insert(task.job).second && task.job->needs_check()) unchecked.push_back(task.job);
-    }
-    std::mutex verifier_mutex;
-    std::atomic<bool> holds = true;
-    parallel_for(std::ssize(unchecked), [&](std::int64_t index) {
-      Job& job = *unchecked[index];
-      Bid& bid = *job.best();
-      try {
-        const ExactCheck check(job.step());
-        std::unique_lock lock(verifier_mutex);
-        const std::vector<char> found = jobs_.selection().verifier->sample(check, *bid.kernel);
-        lock.unlock();
-        if (std::string failure = check.judge(found.data()); !failure.empty()) job.close(bid, std::move(failure), true);
-      } catch (const Error& error) {
-        job.close(bid, text("it cannot be checked: ", error.what()), false);
-      }
-      bid.is_verified = bid.is_open();
-      if (!bid.is_open()) holds = false;
-    });
     return holds;
   }
 

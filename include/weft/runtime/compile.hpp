@@ -109,7 +109,7 @@ class Compiler {
     if (Store& store = Store::of(options_.cache); !store.is_off()) scoped.emplace(store, engine_set_.scope());
     StepCache* cache = scoped ? &*scoped : nullptr;
     Scratch scratch(side_, options_.allocator);
-    GpuVerifier verifier(scratch);
+    GpuVerifier verifier(scratch, warmup_);
     GpuTimer timer(scratch);
     Tuner tuner(timer, options_.time_budget, options_.progress, cache);
     const auto preferred = stored_ != nullptr ? choices_of(stored_->program) : std::vector<CandidateInfo>{};

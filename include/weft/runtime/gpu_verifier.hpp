@@ -6,16 +6,17 @@
 
 #include "weft/planner/tune/exact_check.hpp"
 #include "weft/runtime/scratch.hpp"
+#include "weft/runtime/warmup.hpp"
 
 namespace weft::detail {
 
 class GpuVerifier final : public Verifier {
  public:
-  explicit GpuVerifier(Scratch& scratch) : scratch_(scratch) {}
+  GpuVerifier(Scratch& scratch, Warmup& warmup) : scratch_(scratch), warmup_(warmup) {}
 
   std::vector<char> sample(const ExactCheck& exact, const Kernel& kernel) override {
     const Step& step = exact.step();
-    check(cudaSetDevice(device_), "select the GPU");
+    const auto turn = warmup_.lock();
     const StepBuffers buffers = scratch_.lay_out({{&step, &kernel}}).front();
     scratch_.poison(buffers.workspace, kernel.workspace_size());
     for (std::size_t index = 0; index < step.operands.size(); ++index) {
@@ -41,7 +42,7 @@ class GpuVerifier final : public Verifier {
 
  private:
   Scratch& scratch_;
-  int device_ = current_device();
+  Warmup& warmup_;
 };
 
 }  // namespace weft::detail

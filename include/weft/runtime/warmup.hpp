@@ -24,6 +24,12 @@ class Warmup {
   /// The given ones, whose kernels now come warmed up, and which any thread may call.
   const std::vector<const Engine*>& engines() const { return engines_; }
 
+  /// Keeps other threads off the handle and its stream.
+  std::unique_lock<std::mutex> lock() {
+    select_device();
+    return std::unique_lock(mutex_);
+  }
+
  private:
   static constexpr std::size_t placeholder_count = 64;
 
@@ -57,11 +63,6 @@ class Warmup {
   };
 
   void select_device() const { check(cudaSetDevice(device_), "select the GPU"); }
-
-  std::unique_lock<std::mutex> lock() {
-    select_device();
-    return std::unique_lock(mutex_);
-  }
 
   std::unique_ptr<Kernel> warm_up(std::unique_ptr<Kernel> kernel, std::size_t operand_count) {
     // Nothing runs, so these addresses only have to look right.

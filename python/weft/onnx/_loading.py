@@ -47,7 +47,7 @@ def checking(what: str) -> Iterator[None]:
     except weft.Error:
         raise
     except _CHECK_ERRORS as error:
-        raise invalid_model(f"{what} is not valid: {error}") from error
+        raise invalid_model(f"{what} is not valid: {' '.join(str(error).split())}") from error
 
 
 def checked(source: onnx.ModelProto | str) -> onnx.ModelProto:

@@ -288,7 +288,7 @@ class Verifier {
  public:
   virtual ~Verifier() = default;
 
-  /// Runs `kernel` on the check's patterns, and returns the elements of its runs. One thread at a time calls it.
+  /// Runs `kernel` on the check's patterns, and returns the elements of its runs. Other threads may be building.
   virtual std::vector<char> sample(const ExactCheck& check, const Kernel& kernel) = 0;
 };
 

@@ -154,10 +154,24 @@ class Job {
     }
   }
 
-  /// Whether the best bid, which is built, has yet to pass the exact check.
+  /// Whether the best bid has yet to pass the exact check.
   bool needs_check() {
     const Bid& bid = *best();
     return selection_.verifier != nullptr && !bid.is_verified && bid.engine->is_library() && ExactCheck::covers(step_);
+  }
+
+  /// Gives the best bid, which is built, the exact check if it needs one. Closes the bid unless it passes.
+  bool check() {
+    if (!needs_check()) return true;
+    Bid& bid = *best();
+    try {
+      const ExactCheck exact(step_);
+      std::string failure = exact.judge(selection_.verifier->sample(exact, *bid.kernel).data());
+      if (!failure.empty()) close(bid, std::move(failure), true);
+    } catch (const Error& error) {
+      close(bid, text("it cannot be checked: ", error.what()), false);
+    }
+    return bid.is_verified = bid.is_open();
   }
 
   /// Drops each recalled answer that has turned out to be of an engine as it once was. Returns whether there was any.

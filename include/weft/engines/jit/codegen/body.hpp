@@ -39,28 +39,6 @@ class Body {
   /// From now on, lane `i` of the input `id` is `expression`.
   void provide(ValueId id, std::string expression) { sources_[id] = std::move(expression); }
 
-  /// Loads `inputs` for all `slots` vectors of a thread, so that they are in flight together, and keeps them for
-  /// later statements. `locate` defines the indices and `lanes` from `slot`.
-  std::string hold(const Values& inputs, std::string_view locate) {
-    constexpr std::string_view skeleton = R"cuda(
-$declarations
-EACH(slot, slots) {
-  $locate
-  $loads
-}
-)cuda";
-    std::string declarations;
-    std::string loads;
-    // The streams are needed first, so in order they load last.
-    const Values streams = flow_.streams(inputs, space_.dims);
-    for (const ValueId id : concatenated(without(inputs, streams), streams)) {
-      declarations += text(vector_type(id), " in", id, "[slots] = {};\n");
-      loads += load(id, text("in", id, "[slot]"));
-      provide(id, text("in", id, "[slot][i]"));
-    }
-    return fill(skeleton, {{"declarations", declarations}, {"locate", locate}, {"loads", loads}});
-  }
-
   /// Computes and stores `outputs`. It also computes `others`, and runs `per_lane`, which may `read` them.
   std::string evaluate(const Values& outputs, const Values& others = {}, std::string_view per_lane = {}) const {
     constexpr std::string_view skeleton = R"cuda(
@@ -129,6 +107,7 @@ $after
   std::string call(ValueId id) const {
     const Node& node = flow_.producer(id);
     if (const auto* dropout = node.op.as<Dropout>()) return drop(node, dropout->probability);
+    if (const int port = flow_.fused_product(node); port != none) return multiply_add(node, port);
     const Function function = flow_.function(id);
     std::vector<std::string> arguments;
     for (const ValueId operand : Dataflow::operands_of(node)) arguments.push_back(read(operand, node.compute));
@@ -139,6 +118,15 @@ $after
       arguments.push_back(index_along(flow_[id], node.op.as<Pointwise>()->axis));
     }
     return text(function.name(), '(', joined(arguments, ", "), ')');
+  }
+
+  /// A sum or a difference whose operand at `port` is a product.
+  std::string multiply_add(const Node& node, int port) const {
+    const Node& product = flow_.producer(node.inputs[port]);
+    const bool subtracts = mode_of(node) == PointwiseMode::sub;
+    return text("fma(", subtracts && port == 1 ? "-" : "", read(product.inputs[0], node.compute), ", ",
+                read(product.inputs[1], node.compute), ", ", subtracts && port == 0 ? "-" : "",
+                read(node.inputs[1 - port], node.compute), ')');
   }
 
   std::string drop(const Node& node, double probability) const {

@@ -135,6 +135,19 @@ class Dataflow {
     return {mode_of(node).value_or(PointwiseMode::identity), node.compute, !needs_precision_[id], !is_only_summed(id)};
   }
 
+  /// The port of a sum or a difference whose operand is a product with no other use, or `none`. The two are one FMA.
+  int fused_product(const Node& node) const {
+    const bool is_sum = mode_of(node) == PointwiseMode::add || mode_of(node) == PointwiseMode::sub;
+    if (!is_sum || !is_float(node.compute) || node.inputs[0] == node.inputs[1]) return none;
+    for (const int port : {0, 1}) {
+      const ValueId id = node.inputs[port];
+      if (only_reader_of_product(id) != nullptr && register_type(id) == node.compute &&
+          producer(id).compute == node.compute)
+        return port;
+    }
+    return none;
+  }
+
   /// The type in which readers see a value. They see one that is stored as later steps do.
   DataType register_type(ValueId id) const {
     const Value& value = (*this)[id];
@@ -144,12 +157,19 @@ class Dataflow {
   }
 
  private:
+  /// The one node that reads `id`, if that is a product which the step computes and does not store.
+  const Node* only_reader_of_product(ValueId id) const {
+    if ((*this)[id].producer == none || mode_of(producer(id)) != PointwiseMode::mul || contains(outputs_, id))
+      return nullptr;
+    const auto reads = [&](ValueId result) { return contains(producer(result).inputs, id); };
+    if (std::count_if(results_.begin(), results_.end(), reads) != 1) return nullptr;
+    return &producer(*std::find_if(results_.begin(), results_.end(), reads));
+  }
+
   /// Whether `id` is a product whose one use is a term of a reduction, as the squares of a norm are.
   bool is_only_summed(ValueId id) const {
-    const auto reads = [&](ValueId result) { return contains(producer(result).inputs, id); };
-    if (mode_of(producer(id)) != PointwiseMode::mul || contains(outputs_, id)) return false;
-    return std::count_if(results_.begin(), results_.end(), reads) == 1 &&
-           producer(*std::find_if(results_.begin(), results_.end(), reads)).op.as<Reduce>() != nullptr;
+    const Node* reader = only_reader_of_product(id);
+    return reader != nullptr && reader->op.as<Reduce>() != nullptr;
   }
 
   std::vector<bool> marked(const Values& ids) const {

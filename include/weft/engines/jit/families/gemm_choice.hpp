@@ -23,7 +23,8 @@ inline double expected_cycles(const GemmShape& shape, const GemmForm& form, cons
   // A step waits for the tensor cores or for its lines to reach the multiprocessor. Reads of L2 also cost power.
   const double lines_from_l2 = 1.0 * shape.height / shape.cluster_n + 1.0 * shape.width / shape.cluster_m;
   const double step = std::max(area / 32, 1.56 * (shape.height + shape.width)) + 0.5 * lines_from_l2 * occupancy + 38;
-  const double multiplying = step * static_cast<double>(ceil_div(ceil_div(form.product.k, gemm_depth), shape.splits));
+  const double multiplying = (shape.ping_pong ? 0.97 : 1) * step *
+                             static_cast<double>(ceil_div(ceil_div(form.product.k, gemm_depth), shape.splits));
 
   const double own_area = area / (shape.ping_pong ? 1 : shape.consumers);  // of one warpgroup
   const bool waits_for_inputs = form.epilogue.row_bytes > 0 && shape.lookahead == 0;
@@ -32,7 +33,9 @@ inline double expected_cycles(const GemmShape& shape, const GemmForm& form, cons
   // In the ping-pong form a tile's epilogue hides behind the next tile's products.
   const double all_tiles = shape.ping_pong ? waves * std::max(multiplying, (multiplying + storing) / 2) + storing
                                            : waves * (multiplying + storing);
-  return 1700 + all_tiles + (shape.splits > 1 ? 0.25 * own_area : 0) + (shape.cluster() > 1 ? 720 : 0);
+  const double partial_lines =
+      shape.width / form.sets % 64 != 0 ? 0.02 * waves * area / form.sets : 0;  // of the output
+  return 1700 + all_tiles + partial_lines + (shape.splits > 1 ? 0.25 * own_area : 0) + (shape.cluster() > 1 ? 1000 : 0);
 }
 
 /// Every tile in each cluster that could pay. Clusters of more than two leave multiprocessors idle.
@@ -55,7 +58,7 @@ inline std::vector<GemmShape> hopper_shapes(const GemmForm& form, const Gpu& gpu
         const GemmShape shape{height, width, consumers, ping_pong, 1, m, n, splits};
         const std::int64_t blocks = shape.cluster_tiles(form) * shape.cluster();
         const bool is_one_wave = blocks <= gpu.multiprocessors / (splits > 2 ? 2 : 1);
-        if (splits > 1 ? !is_one_wave : ping_pong && is_one_wave) continue;
+        if (splits > 1 ? !is_one_wave || width < 64 || width % 32 != 0 : ping_pong && is_one_wave) continue;
         if (const std::optional<GemmShape> fit = fitted(shape, form, gpu)) shapes.push_back(*fit);
       }
     }
