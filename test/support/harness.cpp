@@ -120,7 +120,10 @@ Trial::Trial(const Case& subject) : name_(subject.name), seed_(subject.seed), gr
   constexpr std::uint64_t stride = std::uint64_t{1} << 32;  // far from the seeds of other cases
   for (;;) {
     tolerances_ = tolerances(graph_.ir(), Memory(graph_, seed_));
-    if (subject.redraw == nullptr || share_of_ceiling(tolerances_) <= 1) return;
+    // Results that are all 0 say nothing of how much cancels in the later rounds.
+    const auto is_blank = [](const auto& entry) { return entry.second.is_blank; };
+    const bool says_nothing = tolerances_.size() > 1 && std::all_of(tolerances_.begin(), tolerances_.end(), is_blank);
+    if (subject.redraw == nullptr || (share_of_ceiling(tolerances_) <= 1 && !says_nothing)) return;
     seed_ += stride;
     graph_ = subject.redraw(seed_).graph();
   }

@@ -298,6 +298,8 @@ Tolerances tolerances(const Ir& ir, const Memory& memory) {
       Tolerance& tolerance = result[storage];
       tolerance.scale = scale_of(clean, ir[id].type);
       tolerance.typical = typical_of(clean, tolerance.scale);
+      const auto is_telling = [](double each) { return std::isfinite(each) && each != 0; };
+      tolerance.is_blank = !clean.empty() && std::none_of(clean.begin(), clean.end(), is_telling);
       tolerance.ceiling = ceiling_of(ir, ir[id].type);
       const DataType type = ir[id].type;
       const bool is_exact = simulation.is_exact(id);

@@ -16,8 +16,9 @@ struct Tolerance {
 
   /// These two are relative to an element's magnitude plus `typical`.
   double ceiling = 0;
-  double needed = 0;   ///< What the graph and its data call for. Above the ceiling, a right answer may fail.
-  double typical = 0;  ///< The mean magnitude weighted by magnitude, which masked zeros do not lower.
+  double needed = 0;      ///< What the graph and its data call for. Above the ceiling, a right answer may fail.
+  double typical = 0;     ///< The mean magnitude weighted by magnitude, which masked zeros do not lower.
+  bool is_blank = false;  ///< It has elements, and none is finite but 0.
 
   double bound(double expected) const {
     return std::min(relative * (std::abs(expected) + scale), ceiling * (std::abs(expected) + typical));
