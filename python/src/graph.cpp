@@ -119,7 +119,7 @@ void bind_tensor(nb::module_& module) {
 std::vector<std::string> list_rewritten_ops(const Graph& graph) {
   graph.validate();
   detail::Ir ir = state_of(graph).ir();
-  detail::run_passes(ir, {});
+  ir = detail::run_passes(std::move(ir), {}).front().ir;
   std::vector<std::string> ops;
   for (const detail::Node& node : ir.nodes) {
     if (node.op.role() == detail::Role::view) continue;

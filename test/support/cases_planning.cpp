@@ -238,6 +238,7 @@ std::vector<Case> planning_cases() {
   add_cache_writes(corpus);
   add_constants(corpus);
   add_spelled_cases(corpus);
+  add_fusion_cases(corpus);
   return corpus.take();
 }
 

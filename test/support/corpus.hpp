@@ -56,7 +56,8 @@ void add_recurrent_cases(Corpus& corpus);
 void add_block_scale_cases(Corpus& corpus);
 void add_expert_cases(Corpus& corpus);
 
-/// A part of `planning_cases`: those of spellings.hpp.
+// Parts of `planning_cases`: those of spellings.hpp and fusions.hpp.
 void add_spelled_cases(Corpus& corpus);
+void add_fusion_cases(Corpus& corpus);
 
 }  // namespace weft::test

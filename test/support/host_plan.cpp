@@ -15,7 +15,9 @@ using namespace detail;
 
 class ReferenceKernel : public Kernel {
  public:
-  explicit ReferenceKernel(Step step) : step_(std::move(step)) {}
+  explicit ReferenceKernel(Step step) : step_(std::move(step)) {
+    expand(step_.ir, [](const Node& node) { return is_dense_matmul(node.op); });  // the reference has no fused ones
+  }
 
   void launch(const Launch& launch) const override {
     for (std::size_t index = 0; index < step_.operands.size(); ++index) {

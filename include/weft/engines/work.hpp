@@ -7,6 +7,7 @@
 #include "weft/engines/step.hpp"
 #include "weft/ops/attention.hpp"
 #include "weft/ops/convolution.hpp"
+#include "weft/ops/fused_matmul.hpp"
 #include "weft/ops/gather.hpp"
 #include "weft/ops/grouped_matmul.hpp"
 #include "weft/ops/recurrent_packed.hpp"
@@ -57,7 +58,8 @@ inline double flops_of(const Ir& ir, const Node& node) {
     return 2 * recurrence->directions() * count(a.dims) * count({b.dim(1)});
   if (node.op.as<PackedRecurrent>() != nullptr) return 2 * count({a.dim(0), a.dim(1)}) * count(b.dims);
   if (node.op.as<GroupedWgrad>() != nullptr) return 2 * count(a.dims) * count({result.dim(2)});
-  return 2 * count(result.dims) * count({a.dim(-1), std::ssize(node.outputs)});
+  return 2 * count(result.dims) *
+         count({a.dim(-1), node.op.as<GroupedMatmul>() != nullptr ? std::ssize(node.outputs) : weight_count(node.op)});
 }
 
 inline double arithmetic_microseconds(const Ir& ir, const Node& node) {

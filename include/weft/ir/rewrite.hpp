@@ -78,9 +78,10 @@ inline void prune(Ir& ir) {
   rewrite(ir, [&](Emitter&) { return !live[index++]; });
 }
 
-/// Leaves only live nodes, each in the form that its op documents as canonical.
-inline void canonicalize(Ir& ir) {
-  while (rewrite(ir, [](Emitter& emitter) { return emitter.node().op.canonicalize(emitter); })) {
+/// Leaves only live nodes, each in the form that its op documents as canonical, or each that `wanted` picks.
+inline void canonicalize(Ir& ir, bool (*wanted)(const Node&) = nullptr) {
+  while (
+      rewrite(ir, [&](Emitter& e) { return (wanted == nullptr || wanted(e.node())) && e.node().op.canonicalize(e); })) {
   }
   prune(ir);
 }

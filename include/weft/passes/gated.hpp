@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
-#include "weft/ops/paired_matmul.hpp"
-#include "weft/passes/constants.hpp"
+#include "weft/ops/fused_matmul.hpp"
+#include "weft/passes/fold.hpp"
 
 namespace weft::detail {
 
@@ -16,8 +16,9 @@ inline constexpr std::int64_t least_paired_rows = 128;
 
 class GatePairer {
  public:
-  static void run(Ir& ir) {
-    GatePairer pairer(ir);
+  /// The `scaled` layers stay apart, so that the range of each one's weights can be checked.
+  static void run(Ir& ir, const Names& scaled) {
+    GatePairer pairer(ir, scaled);
     if (pairer.find_pairs()) pairer.emit_pairs();
   }
 
@@ -30,16 +31,21 @@ class GatePairer {
     bool is_closed = false;  ///< It is paired, or other work has read it.
   };
 
-  explicit GatePairer(Ir& ir)
-      : ir_(ir), readers_(readers_of(ir)), branches_(ir.nodes.size()), origins_(ir.values.size(), none) {}
+  GatePairer(Ir& ir, const Names& scaled)
+      : ir_(ir),
+        scaled_(scaled),
+        readers_(readers_of(ir)),
+        branches_(ir.nodes.size()),
+        origins_(ir.values.size(), none) {}
 
   bool is_projection(NodeId index) const {
     if (index == none || ir_.nodes[index].op.as<Matmul>() == nullptr) return false;
     const Node& node = ir_.nodes[index];
     const Value& x = ir_[node.inputs[0]];
     const Value& weight = ir_[node.inputs[1]];
-    return is_half(x.type) && node.compute == f32 && weight.rank() == 2 && weight.elements() > 0 && !x.is_constant &&
-           x.elements() >= least_paired_rows * x.dim(-1) && is_aligned(weight.dim(1));
+    return !scaled_.contains(node.name) && is_half(x.type) && node.compute == f32 && weight.rank() == 2 &&
+           weight.elements() > 0 && !x.is_constant && x.elements() >= least_paired_rows * x.dim(-1) &&
+           is_aligned(weight.dim(1));
   }
 
   static bool is_aligned(std::int64_t columns) { return 2 * columns % default_alignment == 0; }
@@ -153,11 +159,10 @@ class GatePairer {
   }
 
   Ir& ir_;
+  const Names& scaled_;
   std::vector<std::vector<NodeId>> readers_;
   std::vector<std::optional<Branch>> branches_;  // by node
   std::vector<NodeId> origins_;                  // by value: the one branch that it is computed from, pointwise
 };
-
-inline void pair_gated_matmuls(Ir& ir) { GatePairer::run(ir); }
 
 }  // namespace weft::detail

@@ -1,7 +1,12 @@
 // The passes from a described graph to one that is ready for layout, in their order.
 #pragma once
 
+#include <algorithm>
+#include <utility>
+#include <vector>
+
 #include "weft/passes/cse.hpp"
+#include "weft/passes/deferred_norm.hpp"
 #include "weft/passes/experts.hpp"
 #include "weft/passes/gated.hpp"
 #include "weft/passes/isolate.hpp"
@@ -10,34 +15,58 @@
 #include "weft/passes/packed.hpp"
 #include "weft/passes/patches.hpp"
 #include "weft/passes/recognize.hpp"
+#include "weft/passes/rotary.hpp"
 #include "weft/passes/scales.hpp"
 #include "weft/passes/split.hpp"
 
 namespace weft::detail {
 
+/// A graph that is ready for layout.
+struct Rewritten {
+  Ir ir;
+  Names scaled = {};  ///< The layers whose f16 weights were scaled.
+};
+
+/// Returns the graph after the passes, and then perhaps with more fused into its matmuls, which is faster only on some
+/// GPUs and at some sizes.
+///
 /// Some passes are only `for_speed`. They add ops, steps and tensors which the options may leave no engine or room for.
-/// The layers named in `unscaled` keep their weights as they are. Returns the layers whose f16 weights were scaled.
-inline Names run_passes(Ir& ir, const Names& unscaled, bool for_speed = true) {
+/// The layers named in `unscaled` keep their weights as they are.
+inline std::vector<Rewritten> run_passes(Ir graph, const Names& unscaled, bool for_speed = true) {
+  std::vector<Rewritten> forms;
+  forms.reserve(2);
+  auto& [ir, scaled] = forms.emplace_back(Rewritten{std::move(graph)});
   if (for_speed) {
     eliminate_common_subexpressions(ir);
     if (recognize_ops(ir)) eliminate_common_subexpressions(ir);  // each attention has prepared the same mask
   }
-  canonicalize(ir);
+  canonicalize(ir, [](const Node& node) { return node.op.as<Rotary>() == nullptr; });
   simplify_lengths(ir);
   move_scales(ir);
   if (for_speed) flatten_patches(ir);
   pack_matmuls(ir);
   fuse_grouped_matmuls(ir);
   propagate_constants(ir);
-  Names scaled;
+  const auto has = [&nodes = ir.nodes](bool (*test)(const Node&)) { return std::ranges::any_of(nodes, test); };
   if (for_speed) {
     scaled = fold_channel_terms(ir, unscaled);
-    pair_gated_matmuls(ir);
+    GatePairer::run(ir, scaled);
     merge_projections(ir, scaled, unscaled);
-    split_odd_columns(ir);
+    if (has(pattern::is<Rotary>) || has(pattern::is<Norm>)) {
+      Rewritten fused = forms.front();
+      const bool turns = fuse_rotary_embeddings(fused.ir);
+      if (NormDeferrer::run(fused.ir, fused.scaled, unscaled) || turns) forms.push_back(std::move(fused));
+    }
   }
-  isolate_updates(ir);
-  return scaled;
+  for (Rewritten& form : forms) {
+    if (rewrite(form.ir, [](Emitter& e) { return pattern::is<Rotary>(e.node()) && e.node().op.canonicalize(e); })) {
+      canonicalize(form.ir);
+      propagate_constants(form.ir);
+    }
+    if (for_speed) split_odd_columns(form.ir);
+    isolate_updates(form.ir);
+  }
+  return forms;
 }
 
 }  // namespace weft::detail

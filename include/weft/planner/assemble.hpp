@@ -75,10 +75,12 @@ inline Program assemble(const Flow& flow, Jobs& jobs, const std::vector<Task>& t
   for (const Task& task : launched) {
     const Node& node = flow.node(task.group.front());
     if (node.op.role() != Role::contraction || !scaled.contains(node.name)) continue;
-    const Value& weight = flow.ir()[node.inputs[1]];
-    if (weight.type != f16 || weight.elements() == 0) continue;
-    program.scaled.push_back(
-        {node.name, memory.address(node.inputs[1]), static_cast<std::size_t>(span_of(weight.dims, weight.strides))});
+    for (int port = 1; port <= weight_count(node.op); ++port) {
+      const Value& weight = flow.ir()[node.inputs[port]];
+      if (weight.type != f16 || weight.elements() == 0) continue;
+      program.scaled.push_back({node.name, memory.address(node.inputs[port]),
+                                static_cast<std::size_t>(span_of(weight.dims, weight.strides))});
+    }
   }
   program.picture = draw(flow, launched, program.steps);
   return program;

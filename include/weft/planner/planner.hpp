@@ -25,34 +25,40 @@ class Planner {
   /// The layers named in `unscaled` keep their weights as they are.
   Planner(Ir graph, const Interface& interface, const std::vector<void*>& constants, Selection selection,
           const Names& unscaled = {})
-      : ir_(std::move(graph)), interface_(interface), jobs_(std::move(selection)) {
+      : interface_(interface), jobs_(std::move(selection)) {
     for (std::size_t index = 0; index < constants.size(); ++index) {
-      ir_[interface.slots()[index].id].is_constant = constants[index] != nullptr;
+      graph[interface.slots()[index].id].is_constant = constants[index] != nullptr;
     }
-    given_ = ir_;
+    forms_ = run_passes(graph, unscaled);
     const auto is_network = [](const Node& node) { return node.op.as<Recurrent>() != nullptr; };
-    if (std::any_of(ir_.nodes.begin(), ir_.nodes.end(), is_network)) {
-      if (Ir packed = ir_; rewrite(packed, emit_packed)) run_passes(packed_.emplace(std::move(packed)), unscaled);
+    if (std::any_of(graph.nodes.begin(), graph.nodes.end(), is_network)) {
+      // In this form a library can run each recurrent network whole.
+      if (Ir packed = graph; rewrite(packed, emit_packed))
+        forms_.push_back(run_passes(std::move(packed), unscaled).front());
     }
-    scaled_ = run_passes(ir_, unscaled);
+    given_ = std::move(graph);
   }
 
   struct Draft {
     Flow flow;
     std::vector<Task> tasks;
+    Names scaled;
   };
 
-  /// Places and cuts the graph: by measurement with a tuner, and without one by estimates, building nothing.
+  /// Places and cuts each form of the graph, and returns the fastest: by measurement with a tuner, and without one by
+  /// estimates, building nothing.
   Draft draft(Tuner* tuner) {
-    Draft plain = draft(ir_, tuner);
-    if (!packed_) return plain;
-    Draft rival = draft(*packed_, tuner);
     const auto pinned = [](const Draft& each) {
       return std::count_if(each.tasks.begin(), each.tasks.end(),
                            [](const Task& task) { return task.job->is_pinned(); });
     };
-    const bool rival_wins = pinned(rival) != pinned(plain) ? pinned(rival) > pinned(plain) : is_faster(rival, plain);
-    return rival_wins ? std::move(rival) : std::move(plain);
+    Draft best = draft(forms_.front(), tuner);
+    for (std::size_t index = 1; index < forms_.size(); ++index) {
+      Draft rival = draft(forms_[index], tuner);
+      if (pinned(rival) != pinned(best) ? pinned(rival) > pinned(best) : is_faster(rival, best))
+        best = std::move(rival);
+    }
+    return best;
   }
 
   /// An engine may offer what it then fails to build, tuning or a check may drop a bid, and a kernel may need too much
@@ -65,12 +71,12 @@ class Planner {
     };
     for (;;) {
       const std::size_t progress = tuner != nullptr ? tuner->progress() : 0;
-      const auto [flow, tasks] = draft(tuner);
+      const auto [flow, tasks, scaled] = draft(tuner);
       if (tuner != nullptr && tuner->progress() != progress) continue;
       const auto is_stuck = [&graph = flow](const Task& task) { return has_no_way(graph, task); };
       if (std::any_of(tasks.begin(), tasks.end(), is_stuck) && undo_rewrites()) continue;
       if (!build(flow, tasks)) continue;
-      Program program = assemble(flow, jobs_, tasks, interface_, scaled_, overlap);
+      Program program = assemble(flow, jobs_, tasks, interface_, scaled, overlap);
       if (program.memory.workspace <= workspace_limit) {
         require_forced(tasks);
         write_notes(tasks);
@@ -84,7 +90,7 @@ class Planner {
 
   /// Whether fast kernels take the op with this name as it is, or every op if the name is empty. It builds nothing.
   Support support(std::string_view op) {
-    const Flow flow(Placer::place(ir_));
+    const Flow flow(Placer::place(forms_.front().ir));
     Support found{true};
     for (NodeId index = 0; index < flow.ir().node_count(); ++index) {
       const Node& node = flow.node(index);
@@ -100,9 +106,7 @@ class Planner {
   /// Goes on without the rewrites for speed, and returns whether that is new.
   bool undo_rewrites() {
     if (!given_) return false;
-    ir_ = *std::exchange(given_, std::nullopt);
-    packed_.reset();
-    scaled_ = run_passes(ir_, {}, false);
+    forms_ = run_passes(*std::exchange(given_, std::nullopt), {}, false);
     return true;
   }
 
@@ -111,12 +115,12 @@ class Planner {
     return task.job->best() == nullptr && task.group.size() == 1 && !flow.node(task.group.front()).op.is_compound();
   }
 
-  Draft draft(Ir& ir, Tuner* tuner) {
-    Flow flow = place(ir);
+  Draft draft(Rewritten& form, Tuner* tuner) {
+    Flow flow = place(form.ir);
     std::vector<Region> regions = rival_cuts(flow, jobs_);
     if (tuner != nullptr) tuner->tune(flow, regions);
     std::vector<Task> tasks = favoured_tasks(regions);
-    return {std::move(flow), std::move(tasks)};
+    return {std::move(flow), std::move(tasks), form.scaled};
   }
 
   /// Whether `a` can run, and is faster than `b`: by measurement if all steps of both were timed.
@@ -219,12 +223,10 @@ class Planner {
     jobs_.write_notes();
   }
 
-  Ir ir_;
-  std::optional<Ir> given_;   // as it was before any rewrite
-  std::optional<Ir> packed_;  // a rival form of the graph, in which a library can run each recurrent network whole
+  std::vector<Rewritten> forms_;  // which all compute the same
+  std::optional<Ir> given_;       // as it was before any rewrite
   const Interface& interface_;
   Jobs jobs_;
-  Names scaled_;
 };
 
 }  // namespace weft::detail

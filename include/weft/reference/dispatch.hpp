@@ -35,16 +35,16 @@ Arrays dispatch_among(const Op& op, const Call& call) {
 inline bool reads_stored(const Op& op, int port) {
   if (op.as<Gather>() != nullptr) return port == Gather::data;
   if (op.as<GroupedMatmul>() != nullptr) return port >= GroupedMatmul::weight;
-  return is_dense_matmul(op) || (op.as<Linear>() != nullptr && port < 2);
+  return op.as<Matmul>() != nullptr || (op.as<Linear>() != nullptr && port < 2);
 }
 
 inline Arrays dispatch(const Op& op, const Call& call) {
   return dispatch_among<Accumulate, ActivationBackward, Argmax, BatchNorm, BatchNormInference, BlockDequantize,
                         BlockQuantize, Broadcast, CacheWrite, Channelwise, CompactPages, Concat, Convolution, Dropout,
                         Gather, GlobalPool, GroupedMatmul, GroupedWgrad, GroupNorm, Linear, Matmul, Norm, NormBackward,
-                        PackedMatmul, PackedRecurrent, Pad, PairedMatmul, Pointwise, Pool, PoolBackward, Quantization,
-                        Recurrence, Recurrent, Reduce, Reshape, Resize, Rotary, Sdpa, SdpaBackward, Slice, Softmax,
-                        SoftmaxBackward, SortByExpert, TopK, Transpose>(op, call);
+                        PackedMatmul, PackedRecurrent, Pad, Pointwise, Pool, PoolBackward, Quantization, Recurrence,
+                        Recurrent, Reduce, Reshape, Resize, Rotary, Sdpa, SdpaBackward, Slice, Softmax, SoftmaxBackward,
+                        SortByExpert, TopK, Transpose>(op, call);
 }
 
 }  // namespace weft::detail::cpu

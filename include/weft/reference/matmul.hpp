@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "weft/ops/paired_matmul.hpp"
+#include "weft/ops/matmul.hpp"
 #include "weft/reference/pointwise.hpp"
 #include "weft/reference/product.hpp"
 
@@ -55,13 +55,6 @@ inline Arrays evaluate(const Matmul& /*op*/, const Call& call) {
   if (is_float(call.compute())) return results(matrix_product<double>(a, b));
   const std::vector<std::uint64_t> sums = matrix_product<std::uint64_t>(a, b);  // unsigned, so that they wrap
   return results(Integers(sums.begin(), sums.end()));
-}
-
-inline Arrays evaluate(const PairedMatmul& /*op*/, const Call& call) {
-  const auto by = [&](int port) {
-    return matrix_product<double>({call.stored(0), call.dims(0)}, {call.stored(port), call.dims(port)});
-  };
-  return results(by(1), by(2));
 }
 
 inline Arrays evaluate(const Linear& /*op*/, const Call& call) {

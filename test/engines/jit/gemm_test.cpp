@@ -5,6 +5,7 @@
 
 #include "engines/jit/gemm_cases.hpp"
 #include "engines/jit/host_engine.hpp"
+#include "support/fusions.hpp"
 #include "support/harness.hpp"
 #include "support/host_plan.hpp"
 #include "weft/engines/jit/compiler/compiler.hpp"
@@ -28,6 +29,28 @@ TEST_CASE("each form of the tensor-core matmul matches the reference", "[gemm]")
     });
     INFO(outcome.failure);
     CHECK(outcome.passed());
+  }
+}
+
+TEST_CASE("the parts of fused matmuls match the reference", "[gemm]") {
+  for (const Fusion& fusion : fusions()) {
+    if (fusion.ops.empty()) continue;
+    const HostEngine host(h100());
+    INFO(fusion.name);
+    const Outcome outcome = check({fusion.name, fusion.build, {f16}}, [&](const Graph& graph, const Memory& memory) {
+      const Fence fence(memory);
+      run_planned(graph, memory.pack(), {&host}, memory.constants());
+    });
+    INFO(outcome.failure);
+    CHECK(outcome.passed());
+    int parts = 0;
+    for (const std::string& source : host.sources()) {
+      if (source.find("RotaryEpilogue") == std::string::npos && source.find("RowSquaresStore") == std::string::npos)
+        continue;
+      CHECK(detail::jit::compile_code(source, 90).starts_with("\177ELF"));
+      ++parts;
+    }
+    CHECK(parts == std::ssize(fusion.ops));
   }
 }
 

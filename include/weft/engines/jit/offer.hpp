@@ -29,6 +29,7 @@ inline Offer offer_for(const Step& step, const Target& target) {
     return offer_attention({step, target});
   }
   if (is_recurrent(step.ir.nodes.front().op)) return offer_recurrence({step, target});
+  if (step.ir.nodes.front().op.as<ResidualMatmul>() != nullptr) return offer_residual_matmul(step, target);
   for (const Node& node : step.ir.nodes) {
     const bool is_product = is_dense_matmul(node.op) || is_grouped(node.op) || node.op.as<PackedMatmul>() != nullptr;
     if (node.op.is_compound() && node.op.role() != Role::reduction && !is_product) {

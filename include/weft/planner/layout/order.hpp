@@ -5,9 +5,9 @@
 
 #include "weft/ops/attention.hpp"
 #include "weft/ops/convolution.hpp"
+#include "weft/ops/fused_matmul.hpp"
 #include "weft/ops/gather.hpp"
 #include "weft/ops/packed_matmul.hpp"
-#include "weft/ops/paired_matmul.hpp"
 #include "weft/ops/routing.hpp"
 
 namespace weft::detail {

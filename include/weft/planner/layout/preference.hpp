@@ -55,10 +55,20 @@ class Preference {
     if (is_grouped(node_.op)) return is_result ? std::nullopt : for_grouped(value);
     if (node_.op.as<Convolution>() != nullptr) return for_convolution(value, is_result);
     if (is_quantized(ir_[node_.inputs[0]].type) || &value == right_by_columns_) return along_sum(value);
-    return is_dense_matmul(node_.op) ? for_matmul(value) : for_attention(value);
+    if (!is_dense_matmul(node_.op)) return for_attention(value);
+    return is_matrix(value) ? for_matmul(value) : std::nullopt;
   }
 
  private:
+  /// Whether it is a factor or a product of the matmul, and no other operand of a fused one.
+  bool is_matrix(const Value& value) const {
+    bool found = &value == &ir_[node_.inputs[0]];
+    for (int set = 0; set < weight_count(node_.op); ++set) {
+      found = found || &value == &ir_[node_.inputs[1 + set]] || &value == &ir_[node_.outputs[set]];
+    }
+    return found;
+  }
+
   /// The axis along which a matrix is contiguous, or would best be.
   static int unit_axis(const Value& matrix) {
     const Dims strides = strides_of(matrix);

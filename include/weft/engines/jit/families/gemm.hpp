@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -11,6 +12,7 @@
 
 #include "weft/engines/jit/codegen/functor.hpp"
 #include "weft/engines/jit/families/gemm_choice.hpp"
+#include "weft/engines/jit/families/gemm_parts.hpp"
 
 namespace weft::detail::jit {
 
@@ -122,7 +124,7 @@ class GemmWriter {
     const Space& result = form_.product.result;
     Functor functor{.space = {result.dims, result.groups, 2},
                     .given = flow_.producer(flow_.anchors().front()).outputs,
-                    .stored = without(flow_.outputs(), {form_.staged})};
+                    .stored = without(flow_.outputs(), {form_.staged, form_.squares})};
     std::string store = "DirectStore";
     if (const ValueId id = form_.staged; id != none) {
       functor.returned = {{id, flow_.register_type(id)}};
@@ -142,8 +144,10 @@ class GemmWriter {
       program_.define(output);
       store = "TmaStore<Problem, Config, Output>";
     }
-    return text("PointwiseEpilogue<Problem, Config, ", program_.define(functor_struct("Pointwise", flow_, functor)),
-                ", ", store, '>');
+    if (form_.squares != none) store = with_row_squares(program_, flow_, form_, store);
+    const std::string pointwise = template_id("PointwiseEpilogue", "Problem", "Config",
+                                              program_.define(functor_struct("Pointwise", flow_, functor)), store);
+    return form_.head != 0 ? with_rotary(program_, flow_, form_, pointwise) : pointwise;
   }
 
   const Dataflow& flow_;
@@ -165,6 +169,16 @@ inline bool add_gemm_variants(Variants& variants, const Node& node) {
                  });
   }
   return !choices.empty();
+}
+
+/// The residual is an ordinary epilogue, so the kernel is written from the op's expansion.
+inline Offer offer_residual_matmul(const Step& step, const Target& target) {
+  if (step.ir.node_count() > 1) return decline("it has an epilogue of its own");
+  Step simple = step;
+  expand(simple.ir, [](const Node&) { return true; });
+  Variants variants(step, std::make_shared<const Dataflow>(std::move(simple)), target);
+  const bool is_served = add_gemm_variants(variants, variants.flow().step().ir.nodes.front());
+  return is_served ? variants.offer() : decline("only aligned 16-bit factors on Hopper run in this form");
 }
 
 }  // namespace weft::detail::jit

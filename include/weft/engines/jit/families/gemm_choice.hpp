@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <limits>
 #include <optional>
 #include <vector>
 
@@ -105,13 +106,21 @@ inline std::vector<GemmChoice> gemm_choices(const GemmForm& form, const Gpu& gpu
       choices.push_back({shape, is_grouped || thorough ? 1.2 : last_resort});
     return choices;
   }
-  // As fast as cuBLASLt, which wins the tie since it needs no compilation. With few rows it is ahead.
-  const double best_factor = form.product.m >= 64 ? 1.02 : 1.1;
+  // The best shape of the bare product is as fast as cuBLASLt, which wins the tie since it needs no compilation. With
+  // few rows the library is ahead.
+  const double best_factor = form.product.m >= 64 ? 1.002 : 1.1;
   constexpr std::size_t most_choices = 8;
-  for (const GemmShape& shape : hopper_shapes(form, gpu)) choices.push_back({shape, expected_cycles(shape, form, gpu)});
+  GemmForm bare = form;
+  bare.head = 0;
+  bare.squares = none;
+  double least_cycles = std::numeric_limits<double>::infinity();
+  for (const GemmShape& shape : hopper_shapes(bare, gpu)) {
+    const double cycles = expected_cycles(shape, form, gpu);
+    least_cycles = std::min(least_cycles, cycles);
+    if (fitted(shape, form, gpu)) choices.push_back({shape, cycles});
+  }
   sort_by(choices, [](const GemmChoice& choice) { return choice.roofline_factor; });
   choices.erase(choices.begin() + std::min(choices.size(), most_choices), choices.end());
-  const double least_cycles = choices.empty() ? 0 : choices.front().roofline_factor;
   for (GemmChoice& choice : choices) choice.roofline_factor *= best_factor / least_cycles;
   return choices;
 }

@@ -8,7 +8,7 @@
 
 #include "weft/engines/jit/codegen/program.hpp"
 #include "weft/engines/jit/families/gemm_problem.hpp"
-#include "weft/ops/paired_matmul.hpp"
+#include "weft/ops/fused_matmul.hpp"
 
 namespace weft::detail::jit {
 
@@ -70,6 +70,8 @@ struct GemmForm {
   ValueId staged = none;  ///< The output that TMA stores.
   TensorMap staged_map = {};
   EpilogueCost epilogue = {};
+  int head = 0;            ///< Of a rotary embedding, which needs whole heads in a tile.
+  ValueId squares = none;  ///< The second output of a `ResidualMatmul`.
 
   bool has_maps() const { return left.map && right.map; }
 };
@@ -85,8 +87,9 @@ inline void add_tensor_maps(GemmForm& form, const Dataflow& flow) {
     factor->map = matrix_map(flow, factor->tensors.front(), factor->space, factor->in_k ? "k" : factor->index);
   }
   for (const ValueId id : flow.outputs()) {
+    if (!is_half(flow[id].type) || form.product.n % 8 != 0) continue;
     const std::optional<TensorMap> map = matrix_map(flow, id, form.product.result, "n");
-    if (!map || !is_half(flow[id].type) || form.product.n % 8 != 0) continue;
+    if (!map) continue;
     form.staged = id;
     form.staged_map = *map;
   }
@@ -100,13 +103,14 @@ inline std::optional<GemmForm> gemm_form(const Dataflow& flow, const Node& node,
       right.elements() == 0) {
     return std::nullopt;
   }
-  GemmForm form{
-      .product = matmul_product(flow, node, matrices),
-      .left = {.index = "m", .space = matrices.left_space, .tensors = {matrices.left}},
-      .right = {.index = "n", .space = matrices.right_space, .tensors = {node.inputs.begin() + 1, node.inputs.end()}},
-      .sets = static_cast<int>(node.outputs.size()),
-      .is_hopper = gpu.architecture == 90,
-      .epilogue = epilogue_cost(flow, node)};
+  GemmForm form{.product = matmul_product(flow, node, matrices),
+                .left = {.index = "m", .space = matrices.left_space, .tensors = {matrices.left}},
+                .right = {.index = "n",
+                          .space = matrices.right_space,
+                          .tensors = {node.inputs.begin() + 1, node.inputs.begin() + 1 + weight_count(node.op)}},
+                .sets = static_cast<int>(node.outputs.size()),
+                .is_hopper = gpu.architecture == 90,
+                .epilogue = epilogue_cost(flow, node)};
   if (node.op.as<GroupedWgrad>() != nullptr) form.right.tensors = {matrices.right};
   if (node.op.as<GroupedMatmul>() != nullptr) {
     form.right.tensors = GroupedMatmul::weights(node.inputs);
@@ -123,6 +127,13 @@ inline std::optional<GemmForm> gemm_form(const Dataflow& flow, const Node& node,
   }
   if (!form.left.in_k && form.product.grouping == Product::groups_m) return std::nullopt;
   if (form.is_hopper && flow.step().operands.size() + most_gemm_parameters <= max_operands) add_tensor_maps(form, flow);
+  if (const auto* rotary = node.op.as<RotaryMatmul>())
+    form.head = static_cast<int>(std::min<std::int64_t>(rotary->head, 1024));
+  for (const ValueId id : flow.outputs()) {
+    if (flow[id].rank() > flow[node.outputs.front()].rank()) form.squares = id;
+  }
+  if (form.head != 0 && (form.head % 16 != 0 || !form.has_maps())) return std::nullopt;
+  if (form.squares != none && (form.staged == none || !form.has_maps())) return std::nullopt;
   return form;
 }
 

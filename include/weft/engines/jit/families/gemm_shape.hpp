@@ -81,6 +81,9 @@ inline std::optional<GemmShape> fitted(GemmShape shape, const GemmForm& form, co
   // More sums need the registers that only loaders by TMA and a light epilogue can spare.
   if (shape.sums() > 128 && !(form.has_maps() && form.epilogue.is_light())) return std::nullopt;
 
+  if (form.head != 0 && (shape.width % form.head != 0 || shape.sums() > 128)) return std::nullopt;
+  if (form.squares != none && shape.width % ResidualMatmul::run != 0) return std::nullopt;
+
   if (!form.is_hopper) shape.lag = 0;
   shape.panel = std::gcd(set_width, shape.sums() > 128 ? 32 : 64);
   shape.buffers = form.staged != none ? 1 : 0;

@@ -29,6 +29,8 @@
 #include "weft/engines/jit/compiler/embedded/gemm/gemm.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/gemm/gemv.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/gemm/loaders.cuh.inc"
+#include "weft/engines/jit/compiler/embedded/gemm/rotary.cuh.inc"
+#include "weft/engines/jit/compiler/embedded/gemm/row_squares.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/gemm/scheduler.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/gemm/tiled.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/gemm/warpgroup.cuh.inc"

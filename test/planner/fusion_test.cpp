@@ -1,0 +1,29 @@
+// The corpus has the same graphs, and checks their answers.
+#include <catch2/catch_test_macros.hpp>
+#include <string>
+#include <vector>
+
+#include "support/fusions.hpp"
+#include "weft/passes/pipeline.hpp"
+
+namespace weft::test {
+namespace {
+
+TEST_CASE("rotary embeddings and norms move into matmuls only where nothing else sees them", "[planner][fusion]") {
+  for (const Fusion& fusion : fusions()) {
+    const TestGraph g = Case{fusion.name, fusion.build, {f16}}.graph();
+    g.validate();
+    detail::Ir ir = g.ir();
+    for (const Tensor& input : g.inputs()) ir[detail::Access::id(input)].is_constant = g.hint(input).is_constant;
+    const std::vector<detail::Rewritten> forms = detail::run_passes(ir, {});
+    std::vector<std::string> ops;
+    for (const detail::Node& node : forms.back().ir.nodes) {
+      if (node.op.name() == "rotary_matmul" || node.op.name() == "residual_matmul") ops.emplace_back(node.op.name());
+    }
+    INFO(fusion.name);
+    CHECK(ops == fusion.ops);
+  }
+}
+
+}  // namespace
+}  // namespace weft::test
