@@ -6,7 +6,8 @@ from typing import Any, Self
 
 from weft import _native
 from weft._error import Error, caller
-from weft._stale_sizes import StaleSizes
+from weft._provenance import computed_after_size_read
+from weft._stale_sizes import StaleSizes, quantities
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Step:
     subject: int | None = None  # the tensor that it declared, or that a setter changed
     dims_before: Sequence[int] = ()  # of a setter's subject
     results: Sequence[int | None] = ()
+    computed: Sequence[float] = ()  # the numbers among its arguments that may come from an array's sizes
 
     def take(self, graph: _native.Graph, **changes: object) -> list[int | None]:
         return graph.take_step(self.name, {**self.arguments, **changes}, self.file, self.line)
@@ -83,6 +85,7 @@ class Description:
         self._start = _native.Graph.create(start, *caller()) if isinstance(start, dict) else start
         self._steps: list[Step] = []
         self._readings: dict[Reading, tuple[int, str, int]] = {}  # the steps before each, and its file and line
+        self.uses_dims = False  # if so, the shapes that the caller reads are those of tensors, which leave a trace
         self.graph = self._start.copy()
 
     def __copy__(self) -> Self:
@@ -114,7 +117,8 @@ class Description:
             step = dataclasses.replace(step, subject=subject, dims_before=self.graph.tensor(subject).dims)
         results = step.take(self.graph)
         declared = results[0] if step.name == "tensor" else step.subject
-        self._steps.append(dataclasses.replace(step, subject=declared, results=results))
+        computed = computed_after_size_read(it for _, it in quantities(step.arguments) if not self.uses_dims)
+        self._steps.append(dataclasses.replace(step, subject=declared, results=results, computed=computed))
         return results
 
     def truncate(self, length: int) -> None:
@@ -155,7 +159,7 @@ class Description:
                 raise Error(f"{file}:{line}: a size was read here as a number, and this call changes it. {_ADVICE}")
         stale = StaleSizes(self.graph, graph, [it for step in self._steps for it in step.results if it is not None])
         for step in self._steps:
-            if found := stale.find(step.name, step.arguments, step.results):
+            if found := stale.find(step.name, step.arguments, step.results, step.computed):
                 op = step.arguments["mode"] if step.name == "pointwise" else step.name
                 raise Error(
                     f"{step.file}:{step.line}: {op}: the number {found[1]} in {found[0]} may come from a size that "

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Literal
 
 ErrorCode = Literal[
@@ -43,10 +43,14 @@ def make_error(message: str, code: ErrorCode) -> Error:
     return (HostMemoryError if code == "out_of_memory" else Error)(message, code)
 
 
+def is_own(code: CodeType) -> bool:
+    return code.co_filename.startswith(_PACKAGE)
+
+
 def caller() -> tuple[str, int]:
     """The file and line of the innermost call from outside the package."""
     frame: FrameType = sys._getframe(1)
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back is not None and is_own(frame.f_code):
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno
 

@@ -1,13 +1,13 @@
 """Finds the numbers in a graph's steps that may have been computed from a size which a call changes.
 
 An array's `shape` is plain integers, so nothing marks a number that came from one. It is known by what it measures,
-or by its value. A false alarm costs an error that says what to write, and a miss would cost a wrong result.
+by its value, or by having been computed after a size was read. A false alarm costs an error that says what to write, and a miss would cost a wrong result.
 """
 
 import itertools
 import math
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from weft import _native
@@ -15,7 +15,7 @@ from weft import _native
 # The arguments that may hold the size of any tensor, or a function of it.
 _QUANTITIES = (
     *("a", "b", "addend", "bias", "scale", "value", "weight_scale"),
-    *("experts", "k", "keys", "position", "sizes", "start", "stop"),
+    *("experts", "k", "keys", "position", "sizes", "start", "step", "stop"),
     *("max_seq_len_kv", "max_seq_len_q", "window_left", "window_right"),
 )
 # The arguments that are computed from some axes of an operand more often than not.
@@ -44,6 +44,19 @@ def _rounded(number: float) -> str:
     return f"{abs(number):.5g}"
 
 
+def quantities(arguments: _Arguments) -> _Found:
+    given = [(key, arguments.get(key)) for key in _QUANTITIES]
+    for key in ("score_mod", "mask_mod"):
+        given += [(key, operands) for op, *_, operands in arguments.get(key) or () if op != "load"]
+    return ((key, number) for key, value in given for number in _numbers(value))
+
+
+def _is_simple_function(number: float, sizes: Iterable[int]) -> bool:
+    """Whether it is a size or the root of one, or a reciprocal of those, times a ratio of small numbers."""
+    ratios = {_rounded(p / q) for p, q in itertools.product(range(1, _SMALL + 1), repeat=2)}
+    return any(_rounded(number / size**power) in ratios for size in sizes if size > 1 for power in (1, -1, 0.5, -0.5))
+
+
 def _spans(dims: Sequence[int]) -> list[tuple[int, int]]:
     """For each axis, the product of the dims before it, and that with its own. A reshape mixes those that overlap."""
     return list(itertools.pairwise(itertools.accumulate(dims, operator.mul, initial=1)))
@@ -55,25 +68,40 @@ class StaleSizes:
     def __init__(self, before: _native.Graph, after: _native.Graph, tensor_ids: Sequence[int]) -> None:
         self._before, self._after = before, after
         self._derived: set[str] = set()  # the old sizes that changed, and the usual functions of them
+        self._changed: set[int] = set()  # those sizes, and their products with their neighbours
+        self._kept: set[int] = set()  # the sizes that stay, among the results of the steps that `find` has seen
         for tensor_id in tensor_ids:
             old, changed = self._dims(tensor_id)
+            self._changed |= {math.prod(old[i:j]) for at in changed for i in range(at + 1) for j in (at + 1, len(old))}
             for size in filter(None, [old[axis] for axis in changed] + [math.prod(old)] * bool(changed)):
                 self._derived |= {_rounded(size), _rounded(1 / size)}
             for size in (old[axis] for axis in changed if axis > 0 and old[axis] > _SMALL):
                 self._derived |= {_rounded(it) for it in (size - 1, 1 / (size - 1), size**0.5, size**-0.5)}
 
-    def find(self, step: str, arguments: _Arguments, results: Sequence[int | None]) -> tuple[str, float] | None:
-        """The name and the number of an argument that may be stale."""
+    def find(
+        self, step: str, arguments: _Arguments, results: Sequence[int | None], computed: Sequence[float]
+    ) -> tuple[str, float] | None:
+        """The name and the number of an argument that may be stale. It is asked about each step in turn."""
         if step.startswith("set_"):
             return None
         found = [self._by_value(step, arguments), self._measures(arguments), self._windows(arguments)]
+        found.append((key, it) for key, it in quantities(arguments) if it in computed and not self._is_kept(it))
         if step == "reshape" and results[0] is not None:
             found.append(self._reshape(arguments, results[0]))
         elif step == "slice":
             found.append(self._slice(arguments))
         elif step == "pad":
             found.append(self._pad(arguments))
-        return next(itertools.chain(*found), None)
+        first = next(itertools.chain(*found), None)
+        for old, changed in (self._dims(it) for it in results if it is not None):
+            self._kept |= {size for axis, size in enumerate(old) if axis not in changed}
+        return first
+
+    def _is_kept(self, number: float) -> bool:
+        """Whether the sizes that stay account for a computed number, and better than those that change."""
+        if abs(number) in self._kept:
+            return abs(number) not in self._changed
+        return _is_simple_function(number, self._kept) and not _is_simple_function(number, self._changed)
 
     def _dims(self, tensor_id: int) -> tuple[list[int], list[int]]:
         """A tensor's old dims, and the axes that changed."""
@@ -81,15 +109,11 @@ class StaleSizes:
         return old, [axis for axis, size in enumerate(old) if [size] != new[axis : axis + 1]]
 
     def _by_value(self, step: str, arguments: _Arguments) -> _Found:
-        given = [(key, arguments.get(key)) for key in _QUANTITIES]
-        for key in ("score_mod", "mask_mod"):
-            given += [(key, operands) for op, *_, operands in arguments.get(key) or () if op != "load"]
-        for key, value in given:
+        for key, number in quantities(arguments):
             # Nobody writes out a factor of 1, whereas other ones are everywhere.
             is_factor = step == "scale" or (arguments.get("mode"), key) in (("mul", "a"), ("mul", "b"), ("div", "b"))
-            for number in _numbers(value):
-                if _rounded(number) in self._derived and (is_factor or abs(number) != 1):
-                    yield key, number
+            if _rounded(number) in self._derived and (is_factor or abs(number) != 1):
+                yield key, number
 
     def _measures(self, arguments: _Arguments) -> _Found:
         for key, (operand, axes) in _MEASURES.items():

@@ -161,6 +161,7 @@ class Tensor:
         """A `Dim` for each axis, which follows the sizes of each call. In a `weft.function` they are plain numbers."""
         if not self._builder._is_resizable:
             return self.dims
+        self._builder._description.uses_dims = True
         return tuple(Dim(self._builder, ("axis", self._id, axis)) for axis in range(self.rank))
 
     @property

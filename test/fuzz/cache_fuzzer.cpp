@@ -1,4 +1,5 @@
-// The readers of a cache file, and of the note inside one. Neither may fail, and what they read must survive a rewrite.
+// The readers of a cache file, and of the record inside one. Neither may fail, and what they read must survive a
+// rewrite.
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
@@ -15,7 +16,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   for (const std::string& file : {bytes, Record::header_for(bytes) + bytes}) {
     if (const auto record = Record::decode(file); record && record->encode() != file) std::abort();
   }
-  const std::string note = archived(read_step_note(bytes));
-  if (archived(read_step_note(note)) != note) std::abort();
+  const std::string record = archived(read_step_record(bytes));
+  if (archived(read_step_record(record)) != record) std::abort();
   return 0;
 }

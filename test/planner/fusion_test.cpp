@@ -11,7 +11,7 @@ namespace {
 
 TEST_CASE("rotary embeddings and norms move into matmuls only where nothing else sees them", "[planner][fusion]") {
   for (const Fusion& fusion : fusions()) {
-    const TestGraph g = Case{fusion.name, fusion.build, {f16}}.graph();
+    const TestGraph g = Case{fusion.name, fusion.build, {fusion.type}}.graph();
     g.validate();
     detail::Ir ir = g.ir();
     for (const Tensor& input : g.inputs()) ir[detail::Access::id(input)].is_constant = g.hint(input).is_constant;

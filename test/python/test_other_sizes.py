@@ -47,6 +47,18 @@ STALE = {
     "a mean": (lambda g, x, b, t, c: g.div(total(g, x), t), (2, 6, 8), (2, 9, 8)),
     "a mean of one": (lambda g, x, b, t, c: g.div(x, b), (1, 6, 8), (3, 6, 8)),
     "a mean of all": (lambda g, x, b, t, c: g.mul(x, 1 / (b * t * c)), (2, 6, 8), (3, 6, 8)),
+    "a mean of two axes": (lambda g, x, b, t, c: g.div(x, b * t), (2, 6, 8), (2, 9, 8)),
+    "a mean of the last two": (lambda g, x, b, t, c: g.div(x, t * c), (2, 6, 8), (2, 9, 8)),
+    "a fraction": (lambda g, x, b, t, c: g.mul(x, 2 / t), (2, 6, 8), (2, 9, 8)),
+    "a formula": (lambda g, x, b, t, c: g.mul(x, math.log(t) + t % 4), (2, 6, 8), (2, 9, 8)),
+    "the next row": (lambda g, x, b, t, c: g.add(x, g.slice(table(g), 0, t + 1, t + 2)), (2, 6, 8), (2, 9, 8)),
+    "the middle row": (
+        lambda g, x, b, t, c: g.add(x, g.slice(table(g), 0, t // 2, t // 2 + 1)),
+        (2, 20, 8),
+        (2, 30, 8),
+    ),
+    "all but a half": (lambda g, x, b, t, c: g.slice(x, 1, 0, -(t // 2)), (2, 6, 8), (2, 10, 8)),
+    "a step": (lambda g, x, b, t, c: g.slice(x, 1, 0, -1, step=t // 2), (2, 6, 8), (2, 10, 8)),
     "a root": (lambda g, x, b, t, c: g.mul(x, c**-0.5), (2, 6, 8), (2, 6, 16)),
     "a scale": (lambda g, x, b, t, c: g.sdpa(x, x, x, 0.3 / c)[0], (2, 6, 8), (2, 6, 16)),
     "a score": (lambda g, x, b, t, c: biased(g, x, t), (2, 6, 8), (2, 9, 8)),
@@ -74,6 +86,8 @@ FOLLOWING = {
     "the last token": (lambda g, x, *_: g.slice(x, 1, -1, x.shape[1]), (2, 6, 8), (2, 9, 8)),
     "a mean": (lambda g, x, *_: g.div(total(g, x), x.shape[1]), (2, 6, 8), (2, 9, 8)),
     "other numbers": (lambda g, x, *_: g.mul(g.add(x, 1), 0.7), (1, 6, 8), (2, 9, 8)),
+    "a root that stays": (lambda g, x, b, t, c: g.mul(x, c**-0.5), (3, 7, 64), (5, 9, 64)),
+    "a half that stays": (lambda g, x, b, t, c: g.slice(x, 2, c // 2, c), (3, 7, 64), (5, 9, 64)),
     "a window": (lambda g, x, *_: g.max_pool(g.pad(x, [1], [1]), 2), (2, 6, 8), (3, 6, 12)),
     "a read that stays": (lambda g, x, *_: g.mul(x, math.log(x.shape[2])), (2, 6, 8), (3, 9, 8)),
     "a comparison that stays": (lambda g, x, *_: g.neg(x) if x.shape[1] == 1 else g.abs(x), (2, 6, 8), (2, 9, 8)),
@@ -81,7 +95,6 @@ FOLLOWING = {
 
 UNTRACEABLE = {name: case for name, case in STALE.items() if name != "a Dim's size"} | {
     "a branch": (lambda g, x, b, t, c: g.neg(x) if t > 7 else g.abs(x), (2, 6, 8), (2, 9, 8)),
-    "a formula": (lambda g, x, b, t, c: g.mul(x, math.log(t) + t % 4), (2, 6, 8), (2, 9, 8)),
     "a constant": (lambda g, x, b, t, c: g.add(x, g.constant(np.float32(np.arange(t).sum()))), (2, 6, 8), (2, 9, 8)),
 }
 
@@ -121,6 +134,15 @@ def test_a_function_runs_again_at_other_sizes(random, function, first, second):
     for shape in (first, second, first):
         x = random(*shape)
         np.testing.assert_array_equal(decorated(x), described(function, x)(x), strict=True)
+
+
+@pytest.mark.parametrize("factor", [0.37])
+def test_a_number_from_before_any_size_is_read_stays(random, factor):
+    with weft.Graph() as graph:
+        graph.mul(random(2, 3), factor).set_output()
+    x = random(5, 3)
+    assert graph(x).shape == x.shape
+    assert_allclose(graph(x), x * factor, rtol=1e-6)
 
 
 def test_sizes_that_are_read_after_the_last_op_decide_nothing(random):

@@ -15,11 +15,13 @@ struct Projection {
   bool has_bias = false;
   bool interleaved = false;
   bool reads_plain_keys = false;
+  bool rounds = false;
 
   void turn(TestGraph& g, const Tensor& x) const {
     const Tensor w = weights(g, {4 * head, x.dim(-1)}, {}, true);
     const Tensor y = g.linear(x, w, has_bias ? g.input({4 * head}) : Tensor());
     const Tensor heads = g.transpose(g.reshape(y, {batch, length, 4, head}), {0, 2, 1, 3});
+    if (rounds) heads.set_data_type(heads.data_type());
     const Tensor cos = g.tensor("cos", table);
     const Tensor sin = g.tensor("sin", table);
     const auto turned = [&](std::int64_t first, std::int64_t end) {
@@ -55,13 +57,24 @@ void gated_layer(TestGraph& g) {
   g.mul(gate, layer(g, y)).set_output();
 }
 
+void faint_layers(TestGraph& g) {
+  const Tensor x = g.input({64, 256});
+  const Tensor y = g.rmsnorm(x, g.input({256}, {}, {.low = 1e-3, .high = 2e-3, .is_constant = true})).y;
+  for (const double size : {1.0, 0.002}) {
+    const Tensor w = g.input({64, 256}, {}, {.low = -size, .high = size, .is_constant = true});
+    g.mul(g.linear(y, w), 2 / size).set_output();
+  }
+}
+
 }  // namespace
 
 std::vector<Fusion> fusions() {
   const std::string rotary = "rotary_matmul";
   const std::string residual = "residual_matmul";
   return {
-      {"rotary", Projection{}, {rotary}},
+      {"rotary", Projection{}, {rotary}, f16},
+      {"rotary_of_a_rounded_view", Projection{.rounds = true}, {}},
+      {"norm_whose_scale_would_underflow_the_weights", faint_layers, {}, f16},
       {"rotary_half_tables_and_bias",
        Projection{.head = 64, .batch = 2, .length = 33, .table = {33, 32}, .has_bias = true},
        {rotary}},

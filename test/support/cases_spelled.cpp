@@ -306,6 +306,10 @@ void add_attentions(Spellings& all) {
 
   spell("over_the_queries", left_alone, {f16},
         [](Heads h) { return h.g.matmul(h.g.softmax(h.scores(), {.axis = 2}), h.v); });
+  spell("filled_twice_with_what_a_score_would_change", left_alone, {f16}, [](Heads h) {
+    const Tensor causal = h.lower(h.g.tensor("shape", {1, 1, 12, 12}));
+    return h.attend(h.where(h.padding(), h.where(causal, h.scores(), least_f16), least_f16));
+  });
   spell("with_a_mild_filler", left_alone, {f16},
         [](Heads h) { return h.attend(h.where(h.padding(), h.scores(), -3)); });
   spell("with_a_scaled_bias", left_alone, {f16},

@@ -13,6 +13,7 @@ struct Fusion {
   std::string name;
   std::function<void(TestGraph&)> build;
   std::vector<std::string> ops;  ///< The fused matmuls of its plan, in their order.
+  DataType type = bf16;
 };
 
 std::vector<Fusion> fusions();

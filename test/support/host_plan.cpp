@@ -68,9 +68,9 @@ std::vector<PlannedStep> planned_steps(const Graph& graph, const Engines& engine
   Planner planner(state.ir(), interface, {}, {engines});
   std::vector<PlannedStep> steps;
   for (const Task& task : planner.draft(nullptr).tasks) {
-    const Bid* bid = task.job->best();
-    if (bid == nullptr) fail(ErrorCode::unsupported, summary_of(task.job->step()), ": ", task.job->refusals());
-    steps.push_back({task.job->step(), std::string(bid->engine->name()), bid->candidate.label});
+    const Tactic* tactic = task.job->best();
+    if (tactic == nullptr) fail(ErrorCode::unsupported, summary_of(task.job->step()), ": ", task.job->refusals());
+    steps.push_back({task.job->step(), std::string(tactic->engine->name()), tactic->candidate.label});
   }
   return steps;
 }

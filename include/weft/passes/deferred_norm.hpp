@@ -1,6 +1,6 @@
 // An RMS norm between matmuls needs no pass of its own. A row's factor commutes with the matmuls that read the norm, so
-// their epilogues apply it, and a constant scale goes into their constant weights. The matmul that makes the norm's
-// input adds up its squares.
+// their epilogues apply it. The matmul that makes the norm's input adds up its squares. A constant scale goes into the
+// constant weights, if those are bf16: in f16 small products would lose their digits.
 #pragma once
 
 #include <algorithm>
@@ -12,16 +12,15 @@
 
 #include "weft/ops/fused_matmul.hpp"
 #include "weft/ops/norm.hpp"
-#include "weft/passes/fold.hpp"
+#include "weft/passes/constants.hpp"
 
 namespace weft::detail {
 
 class NormDeferrer {
  public:
-  /// It leaves the weights of the layers in `scaled` and `unscaled`, and adds those whose f16 weights it scales to the
-  /// first. Returns whether any norm was deferred.
-  static bool run(Ir& ir, Names& scaled, const Names& unscaled) {
-    NormDeferrer deferrer(ir, scaled, unscaled);
+  /// Returns whether any norm was deferred.
+  static bool run(Ir& ir) {
+    NormDeferrer deferrer(ir);
     for (const Node& node : ir.nodes) deferrer.consider(node);
     if (deferrer.norms_.empty()) return false;
     rewrite(ir, [&](Emitter& e) { return deferrer.replace(e); });
@@ -43,8 +42,7 @@ class NormDeferrer {
     ValueId squares = none;
   };
 
-  NormDeferrer(Ir& ir, Names& scaled, const Names& unscaled)
-      : ir_(ir), readers_(readers_of(ir)), scaled_(scaled), unscaled_(unscaled) {
+  explicit NormDeferrer(Ir& ir) : ir_(ir), readers_(readers_of(ir)) {
     for (const Value& value : ir.values) updated_.insert(value.overwrites);
   }
 
@@ -57,10 +55,10 @@ class NormDeferrer {
       return false;
     }
     const auto takes_scale = [&](ValueId weight) {
-      return ir_[weight].rank() == 2 && (!has_scale || ir_[weight].is_constant);
+      return ir_[weight].rank() == 2 &&
+             (!has_scale || (ir_[weight].is_constant && ir_[weight].type == bf16 && ir_[y].type == bf16));
     };
-    return std::all_of(reader.inputs.begin() + 1, reader.inputs.begin() + 1 + weight_count(reader.op), takes_scale) &&
-           !(has_scale && (scaled_.contains(reader.name) || unscaled_.contains(reader.name)));
+    return std::all_of(reader.inputs.begin() + 1, reader.inputs.begin() + 1 + weight_count(reader.op), takes_scale);
   }
 
   void consider(const Node& node) {
@@ -142,7 +140,6 @@ class NormDeferrer {
       const ValueId column = emit_reshape(e, norm.scale, {weight.dim(0), 1});
       const ValueId given = std::exchange(inputs[port], e.declare(weight.type, weight.dims));
       emit_into(e, inputs[port], PointwiseMode::mul, {given, column});
-      if (weight.type == f16) scaled_.insert(e.node().name);
     }
     std::vector<ValueId> products;
     for (const ValueId result : e.node().outputs) products.push_back(e.declare(f32, Dims(e[result].dims)));
@@ -154,8 +151,6 @@ class NormDeferrer {
 
   Ir& ir_;
   std::vector<std::vector<NodeId>> readers_;
-  Names& scaled_;
-  const Names& unscaled_;
   std::set<ValueId> updated_;
   std::map<ValueId, Deferred> norms_;      // by their results
   std::map<ValueId, Producer> producers_;  // by the sums

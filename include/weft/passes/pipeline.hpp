@@ -55,7 +55,7 @@ inline std::vector<Rewritten> run_passes(Ir graph, const Names& unscaled, bool f
     if (has(pattern::is<Rotary>) || has(pattern::is<Norm>)) {
       Rewritten fused = forms.front();
       const bool turns = fuse_rotary_embeddings(fused.ir);
-      if (NormDeferrer::run(fused.ir, fused.scaled, unscaled) || turns) forms.push_back(std::move(fused));
+      if (NormDeferrer::run(fused.ir) || turns) forms.push_back(std::move(fused));
     }
   }
   for (Rewritten& form : forms) {

@@ -61,7 +61,7 @@ class ProjectionUses {
 
   std::optional<View> through(const Node& node, const View& view) const {
     const Value& result = ir_[node.outputs.front()];
-    if (result.type != whole_.type) return std::nullopt;
+    if (result.type != whole_.type || result.rounds) return std::nullopt;
     View next{node.outputs.front(), view.strides, view.offset};
     if (const auto* transpose = node.op.as<Transpose>()) {
       next.strides = select(view.strides, transpose->permutation);

@@ -37,20 +37,20 @@ inline Program assemble(const Flow& flow, Jobs& jobs, const std::vector<Task>& t
   std::vector<std::vector<ValueId>> operands;        // by call
   std::vector<std::optional<int>> barrier_operands;  // likewise; `none` stands for the scratch
   const auto add_call = [&](const Task& task, int wave) {
-    const Bid& bid = *task.job->best();
+    const Tactic& tactic = *task.job->best();
     const Extract extract = flow.extract(task.group);
-    const bool has_barrier = wave == none || barriers.add(extract, *bid.kernel, wave);
-    calls.push_back({bid.kernel,
+    const bool has_barrier = wave == none || barriers.add(extract, *tactic.kernel, wave);
+    calls.push_back({tactic.kernel,
                      {},
                      {},
                      wave,
                      printable(text(flow.node(task.group.front()).name, ": ", summary_of(task.job->step()))),
-                     std::string(bid.engine->name()),
+                     std::string(tactic.engine->name()),
                      task.job->digest()});
     for (const ValueId id : operands.emplace_back(extract.operands)) memory.use(id, wave);
     const int fresh = fresh_output(extract.step);
     barrier_operands.push_back(has_barrier ? std::optional(fresh) : std::nullopt);
-    memory.reserve(std::max<std::size_t>(bid.kernel->workspace_size(), has_barrier && fresh == none ? 1 : 0), wave);
+    memory.reserve(std::max<std::size_t>(tactic.kernel->workspace_size(), has_barrier && fresh == none ? 1 : 0), wave);
   };
   for (const Task& task : once) add_call(task, none);
   std::vector<Task> launched;

@@ -31,20 +31,20 @@ inline std::string reason_for_cut(const Flow& flow, Jobs& jobs, const Group& gro
 }
 
 inline StepInfo describe_step(const Flow& flow, Jobs& jobs, const Task& task, int wave) {
-  const Bid& bid = *task.job->best();
+  const Tactic& tactic = *task.job->best();
   StepInfo info{.summary = summary_of(task.job->step()),
-                .engine = std::string(bid.engine->name()),
-                .variant = bid.candidate.label,
+                .engine = std::string(tactic.engine->name()),
+                .variant = tactic.candidate.label,
                 .cut = reason_for_cut(flow, jobs, task.group),
                 .wave = wave,
                 .flops = task.job->work().flops,
                 .bytes = task.job->work().bytes,
-                .microseconds = bid.microseconds};
+                .microseconds = tactic.microseconds};
   for (const NodeId member : task.group) {
     const std::string& name = flow.node(member).name;
     if (std::find(info.ops.begin(), info.ops.end(), name) == info.ops.end()) info.ops.push_back(name);
   }
-  for (const Bid* rival : task.job->bids()) {
+  for (const Tactic* rival : task.job->tactics()) {
     info.candidates.push_back({task.job->digest(), std::string(rival->engine->name()), rival->candidate.label,
                                rival->microseconds, rival->failure});
   }

@@ -61,9 +61,9 @@ class Planner {
     return best;
   }
 
-  /// An engine may offer what it then fails to build, tuning or a check may drop a bid, and a kernel may need too much
-  /// scratch. Without that bid other cuts may be better, so drafting repeats until its choices hold. Every round closes
-  /// or times a bid, or gives up waves or rewrites, so there are few.
+  /// An engine may offer what it then fails to build, tuning or a check may drop a tactic, and a kernel may need too
+  /// much scratch. Without that tactic other cuts may be better, so drafting repeats until its choices hold. Every
+  /// round closes or times a tactic, or gives up waves or rewrites, so there are few.
   Program plan(Tuner* tuner, std::size_t workspace_limit = std::numeric_limits<std::size_t>::max()) {
     bool allows_waves = true;
     const Overlap overlap = [&](const std::vector<Job*>& wave) {
@@ -79,7 +79,7 @@ class Planner {
       Program program = assemble(flow, jobs_, tasks, interface_, scaled, overlap);
       if (program.memory.workspace <= workspace_limit) {
         require_forced(tasks);
-        write_notes(tasks);
+        write_records(tasks);
         return program;
       }
       if (std::exchange(allows_waves, false)) continue;
@@ -176,12 +176,12 @@ class Planner {
     }
     holds = build_and_check(distinct) && holds;
     for (Job* job : distinct) {
-      if (job->forget_stale_answers()) holds = false;
+      if (job->forget_stale_tactics()) holds = false;
     }
     return holds;
   }
 
-  /// Closes the bids whose scratch reaches past the limit.
+  /// Closes the tactics whose scratch reaches past the limit.
   static void shed_scratch(const Program& program, const std::vector<Task>& tasks, std::size_t limit) {
     if (program.memory.intermediates > limit) {
       fail(ErrorCode::invalid_argument, "the workspace limit is too low: the tensors between steps alone take ",
@@ -193,10 +193,10 @@ class Planner {
       if (call.scratch.space != Space::nowhere && call.scratch.offset + bytes > limit) greedy.insert(call.kernel.get());
     }
     for (const Task& task : tasks) {
-      Bid* bid = task.job->best();
-      if (bid == nullptr || greedy.erase(bid->kernel.get()) == 0) continue;
-      task.job->close(*bid, text("its ", bid->kernel->workspace_size(), " bytes of scratch pass the workspace limit"),
-                      false);
+      Tactic* tactic = task.job->best();
+      if (tactic == nullptr || greedy.erase(tactic->kernel.get()) == 0) continue;
+      task.job->close(
+          *tactic, text("its ", tactic->kernel->workspace_size(), " bytes of scratch pass the workspace limit"), false);
     }
   }
 
@@ -217,10 +217,10 @@ class Planner {
     }
   }
 
-  void write_notes(const std::vector<Task>& tasks) {
+  void write_records(const std::vector<Task>& tasks) {
     if (jobs_.selection().cache == nullptr) return;
     for (const Task& task : tasks) task.job->keep_recipe();
-    jobs_.write_notes();
+    jobs_.write_records();
   }
 
   std::vector<Rewritten> forms_;  // which all compute the same

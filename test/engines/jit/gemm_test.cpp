@@ -37,10 +37,11 @@ TEST_CASE("the parts of fused matmuls match the reference", "[gemm]") {
     if (fusion.ops.empty()) continue;
     const HostEngine host(h100());
     INFO(fusion.name);
-    const Outcome outcome = check({fusion.name, fusion.build, {f16}}, [&](const Graph& graph, const Memory& memory) {
-      const Fence fence(memory);
-      run_planned(graph, memory.pack(), {&host}, memory.constants());
-    });
+    const Outcome outcome =
+        check({fusion.name, fusion.build, {fusion.type}}, [&](const Graph& graph, const Memory& memory) {
+          const Fence fence(memory);
+          run_planned(graph, memory.pack(), {&host}, memory.constants());
+        });
     INFO(outcome.failure);
     CHECK(outcome.passed());
     int parts = 0;

@@ -32,11 +32,10 @@ struct ScoreTerm {
 
   /// Whether the filler leaves its key no weight beside a key that stays. Only a score of its own magnitude could
   /// outweigh it, and the rounding of such a score to the `data`'s type would already decide the softmax.
-  bool hides(DataType data) const { return mask != none && filler <= -65504 && absorbs_scores(data); }
+  bool hides(DataType data) const { return mask != none && filler <= -65504 && absorbs(8, data); }
 
-  bool absorbs_scores(DataType type) const {
-    constexpr double usual_score = 8;
-    return rounded_to(type, filler + usual_score) == rounded_to(type, filler);
+  bool absorbs(double score, DataType type) const {
+    return rounded_to(type, filler + score) == rounded_to(type, filler);
   }
 };
 
@@ -96,7 +95,7 @@ inline std::optional<Scores> scores_of(Matcher& m, ValueId id, const Dims& dims,
       if (found) found->terms.push_back(additive_term(m, node->inputs[1 - port]));
     }
   } else if (std::optional<ScoreTerm> term = selection_of(m.ir(), id, *node, kept); term && term->hides(data)) {
-    term->is_sum = term->absorbs_scores(m.ir()[id].type);
+    term->is_sum = term->absorbs(65536, node->compute);  // a kernel adds in that type
     found = scores_of(m, kept, dims, data, depth - 1);
     if (found) found->terms.push_back(*term);
   }

@@ -12,12 +12,12 @@
 
 namespace weft::detail {
 
-/// Whether the job now has a built kernel from the engine of its best bid.
+/// Whether the job now has a built kernel from the engine of its best tactic.
 inline bool build_best(Job& job) {
   const Engine* expected = job.best()->engine;
-  Bid* bid = job.best();
-  for (; bid != nullptr && bid->engine == expected && !bid->kernel; bid = job.best()) job.build(*bid);
-  return bid != nullptr && bid->kernel;
+  Tactic* tactic = job.best();
+  for (; tactic != nullptr && tactic->engine == expected && !tactic->kernel; tactic = job.best()) job.build(*tactic);
+  return tactic != nullptr && tactic->engine == expected;
 }
 
 /// Returns whether all of the distinct `jobs` have their kernel. The checks take memory from the caller's allocator, so

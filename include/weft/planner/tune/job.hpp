@@ -15,9 +15,9 @@
 #include "weft/core/sort.hpp"
 #include "weft/engines/work.hpp"
 #include "weft/planner/report.hpp"
-#include "weft/planner/tune/answer.hpp"
 #include "weft/planner/tune/exact_check.hpp"
 #include "weft/planner/tune/key.hpp"
+#include "weft/planner/tune/tactic.hpp"
 
 namespace weft::detail {
 
@@ -34,7 +34,7 @@ struct Selection {
   Verifier* verifier = nullptr;
 };
 
-/// A distinct step. Each engine is asked about it at most once, and only when its answer is needed.
+/// A distinct step. Each engine is asked about it at most once, and only when its tactics are needed.
 class Job {
  public:
   Job(Step step, std::string key, const Selection& selection)
@@ -43,12 +43,12 @@ class Job {
         digest_(digest_of(key_)),
         work_(work_of(step_)),
         selection_(selection),
-        answers_(selection.engines.size()) {
-    if (selection.cache != nullptr) noted_ = selection.cache->find(key_).value_or("");
-    if (!noted_.empty()) {
-      note_ = read_step_note(noted_);
+        lists_(selection.engines.size()) {
+    if (selection.cache != nullptr) cached_ = selection.cache->find(key_).value_or("");
+    if (!cached_.empty()) {
+      record_ = read_step_record(cached_);
     } else if (selection.cache != nullptr) {
-      if (const auto earlier = selection.cache->find_earlier(key_)) earlier_note_ = read_step_note(*earlier);
+      if (const auto earlier = selection.cache->find_earlier(key_)) earlier_record_ = read_step_record(*earlier);
     }
     for (const CandidateInfo& candidate : selection.forced) {
       if (candidate.step == digest()) forced_ = &candidate;
@@ -70,187 +70,189 @@ class Job {
   /// Whether cuts that have this step go before those that lack it.
   bool is_pinned() const { return forced_ != nullptr || preferred_ != nullptr; }
 
-  bool is_last_resort(const Bid& bid) const {
-    return bid.candidate.expected_microseconds >= last_resort * work_.microseconds;
+  bool is_last_resort(const Tactic& tactic) const {
+    return tactic.candidate.expected_microseconds >= last_resort * work_.microseconds;
   }
 
-  /// Whether the engine with this index has a bid that is better than a last resort.
+  /// Whether the engine with this index has a tactic that is better than a last resort.
   bool suits(std::size_t engine) {
-    const std::vector<Bid>& offered = answer(engine).bids;
+    const std::vector<Tactic>& offered = list_of(engine).tactics;
     return std::any_of(offered.begin(), offered.end(),
-                       [&](const Bid& bid) { return bid.is_open() && !is_last_resort(bid); });
+                       [&](const Tactic& tactic) { return tactic.is_open() && !is_last_resort(tactic); });
   }
 
   bool suits_any() {
-    for (std::size_t engine = 0; engine < answers_.size(); ++engine) {
+    for (std::size_t engine = 0; engine < lists_.size(); ++engine) {
       if (suits(engine)) return true;
     }
     return false;
   }
 
-  /// The bids of all engines, open or not, by expected time.
-  const std::vector<Bid*>& bids() {
-    if (!bids_.empty()) return bids_;
-    std::vector<Bid*> all;
-    for (std::size_t engine = 0; engine < answers_.size(); ++engine) {
-      for (Bid& bid : answer(engine).bids) all.push_back(&bid);
+  /// The tactics of all engines, open or not, by expected time.
+  const std::vector<Tactic*>& tactics() {
+    if (!tactics_.empty()) return tactics_;
+    std::vector<Tactic*> all;
+    for (std::size_t engine = 0; engine < lists_.size(); ++engine) {
+      for (Tactic& tactic : list_of(engine).tactics) all.push_back(&tactic);
     }
-    sort_by(all, [](const Bid* bid) { return bid->candidate.expected_microseconds; });
-    return bids_ = std::move(all);
+    sort_by(all, [](const Tactic* tactic) { return tactic->candidate.expected_microseconds; });
+    return tactics_ = std::move(all);
   }
 
-  bool may_take(const Bid& bid) const { return bid.is_open() && (forced_ == nullptr || bid.is(*forced_)); }
+  bool may_take(const Tactic& tactic) const { return tactic.is_open() && (forced_ == nullptr || tactic.is(*forced_)); }
 
   /// By measured time, and without one by expected time. Null if no engine can run the step.
-  Bid* best() {
-    Bid* found = nullptr;
-    for (Bid* bid : bids()) {
-      if (!may_take(*bid)) continue;
-      if (preferred_ != nullptr && bid->is(*preferred_)) return bid;
-      if (found == nullptr || bid->microseconds.value_or(never) < found->microseconds.value_or(never)) found = bid;
+  Tactic* best() {
+    Tactic* found = nullptr;
+    for (Tactic* tactic : tactics()) {
+      if (!may_take(*tactic)) continue;
+      if (preferred_ != nullptr && tactic->is(*preferred_)) return tactic;
+      if (found == nullptr || tactic->microseconds.value_or(never) < found->microseconds.value_or(never))
+        found = tactic;
     }
     return found;
   }
 
   double estimate() {
     double expected = never;
-    for (const Bid* bid : bids()) {
-      if (may_take(*bid)) expected = std::min(expected, bid->candidate.expected_microseconds);
+    for (const Tactic* tactic : tactics()) {
+      if (may_take(*tactic)) expected = std::min(expected, tactic->candidate.expected_microseconds);
     }
     // A poor kernel is also slow to get through a small step.
     return kernel_microseconds * std::max(1.0, expected / (last_resort * work_.microseconds)) + expected;
   }
 
-  /// `never` unless a bid has been timed.
+  /// `never` unless a tactic has been timed.
   double measured() {
-    const Bid* bid = best();
-    return bid != nullptr ? bid->microseconds.value_or(never) : never;
+    const Tactic* tactic = best();
+    return tactic != nullptr ? tactic->microseconds.value_or(never) : never;
   }
 
   /// Each engine's reason for not suiting the step.
   std::string refusals() {
     std::vector<std::string> reasons;
-    for (std::size_t engine = 0; engine < answers_.size(); ++engine) {
+    for (std::size_t engine = 0; engine < lists_.size(); ++engine) {
       if (!suits(engine))
-        reasons.push_back(text(selection_.engines[engine]->name(), ": ", answer(engine).shortcoming()));
+        reasons.push_back(text(selection_.engines[engine]->name(), ": ", list_of(engine).shortcoming()));
     }
     return joined(reasons, "; ");
   }
 
-  void close(Bid& bid, std::string failure, bool for_good) const {
-    log_info(summary_of(step_), ": ", bid.name(), " is dropped: ", failure);
-    bid.failure = std::move(failure);
-    bid.fails_for_good = for_good;
-    bid.kernel = nullptr;
+  void close(Tactic& tactic, std::string failure, bool for_good) const {
+    log_info(summary_of(step_), ": ", tactic.name(), " is dropped: ", failure);
+    tactic.failure = std::move(failure);
+    tactic.fails_for_good = for_good;
+    tactic.kernel = nullptr;
   }
 
-  /// Builds the bid's kernel, or closes the bid. Threads may do this to different bids at once.
-  void build(Bid& bid) const {
-    if (!bid.kernel && !bid.recipe.empty()) revive(bid);
+  /// Builds the tactic's kernel, or closes the tactic. Threads may do this to different tactics at once.
+  void build(Tactic& tactic) const {
+    if (!tactic.kernel && !tactic.recipe.empty()) revive(tactic);
     try {
-      if (!bid.kernel) bid.kernel = bid.candidate.build();
+      if (!tactic.kernel) tactic.kernel = tactic.candidate.build();
     } catch (const Error& error) {
-      close(bid, error.what(), error.code() == ErrorCode::unsupported);
+      close(tactic, error.what(), error.code() == ErrorCode::unsupported);
     }
   }
 
-  /// Whether the best bid has yet to pass the exact check.
+  /// Whether the best tactic has yet to pass the exact check.
   bool needs_check() {
-    const Bid& bid = *best();
-    return selection_.verifier != nullptr && !bid.is_verified && bid.engine->is_library() && ExactCheck::covers(step_);
+    const Tactic& tactic = *best();
+    return selection_.verifier != nullptr && !tactic.is_verified && tactic.engine->is_library() &&
+           ExactCheck::covers(step_);
   }
 
-  /// Gives the best bid, which is built, the exact check if it needs one. Closes the bid unless it passes.
+  /// Gives the best tactic, which is built, the exact check if it needs one. Closes the tactic unless it passes.
   bool check() {
     if (!needs_check()) return true;
-    Bid& bid = *best();
+    Tactic& tactic = *best();
     try {
       const ExactCheck exact(step_);
-      std::string failure = exact.judge(selection_.verifier->sample(exact, *bid.kernel).data());
-      if (!failure.empty()) close(bid, std::move(failure), true);
+      std::string failure = exact.judge(selection_.verifier->sample(exact, *tactic.kernel).data());
+      if (!failure.empty()) close(tactic, std::move(failure), true);
     } catch (const Error& error) {
-      close(bid, text("it cannot be checked: ", error.what()), false);
+      close(tactic, text("it cannot be checked: ", error.what()), false);
     }
-    return bid.is_verified = bid.is_open();
+    return tactic.is_verified = tactic.is_open();
   }
 
-  /// Drops each recalled answer that has turned out to be of an engine as it once was. Returns whether there was any.
-  bool forget_stale_answers() {
+  /// Drops each recalled list that has turned out to be of an engine as it once was. Returns whether there was any.
+  bool forget_stale_tactics() {
     bool forgets = false;
-    for (std::size_t engine = 0; engine < answers_.size(); ++engine) {
-      const auto is_withdrawn = [](const Bid& bid) { return bid.failure == Answer::withdrawn; };
-      if (!answers_[engine] ||
-          std::none_of(answers_[engine]->bids.begin(), answers_[engine]->bids.end(), is_withdrawn)) {
+    for (std::size_t engine = 0; engine < lists_.size(); ++engine) {
+      const auto is_withdrawn = [](const Tactic& tactic) { return tactic.failure == TacticList::withdrawn; };
+      if (!lists_[engine] ||
+          std::none_of(lists_[engine]->tactics.begin(), lists_[engine]->tactics.end(), is_withdrawn)) {
         continue;
       }
-      answers_[engine] = Answer::ask(*selection_.engines[engine], step_);
-      bids_.clear();
+      lists_[engine] = TacticList::ask(*selection_.engines[engine], step_);
+      tactics_.clear();
       forgets = true;
     }
     return forgets;
   }
 
-  /// Takes down the recipe of the best bid, which is built, for `write_note`.
+  /// Takes down the recipe of the best tactic, which is built, for `write_record`.
   void keep_recipe() {
-    Bid& bid = *best();
+    Tactic& tactic = *best();
     try {
-      if (bid.recipe.empty() && bid.engine->is_library()) bid.recipe = bid.kernel->recipe();
+      if (tactic.recipe.empty() && tactic.engine->is_library()) tactic.recipe = tactic.kernel->recipe();
     } catch (const Error& error) {
-      log_info(summary_of(step_), ": ", bid.name(), " is not cached: ", error.what());
+      log_info(summary_of(step_), ": ", tactic.name(), " is not cached: ", error.what());
     }
   }
 
   /// Tells the cache what is new. It keeps what other compilations learnt from engines that were not asked here.
-  void write_note() {
+  void write_record() {
     log_replaced_choices();
     if (forced_ != nullptr) return;  // its one time, unrivalled, would pass for a winner's
-    for (std::size_t engine = 0; engine < answers_.size(); ++engine) {
-      if (!answers_[engine] || !answers_[engine]->is_lasting) continue;
-      AnswerNote* old = note_about(engine, note_);
-      (old != nullptr ? *old : note_.emplace_back()) = answers_[engine]->note(*selection_.engines[engine]);
+    for (std::size_t engine = 0; engine < lists_.size(); ++engine) {
+      if (!lists_[engine] || !lists_[engine]->is_lasting) continue;
+      EngineRecord* old = record_of(engine, record_);
+      (old != nullptr ? *old : record_.emplace_back()) = lists_[engine]->record(*selection_.engines[engine]);
     }
-    const std::string bytes = archived(note_);
-    if (bytes != noted_) selection_.cache->keep(key_, summary_of(step_), bytes);
+    const std::string bytes = archived(record_);
+    if (bytes != cached_) selection_.cache->keep(key_, summary_of(step_), bytes);
   }
 
  private:
-  AnswerNote* note_about(std::size_t engine, StepNote& note) const {
-    const auto is_about = [&](const AnswerNote& each) { return each.engine == selection_.engines[engine]->name(); };
-    const auto found = std::find_if(note.begin(), note.end(), is_about);
-    return found != note.end() ? &*found : nullptr;
+  EngineRecord* record_of(std::size_t engine, StepRecord& record) const {
+    const auto is_about = [&](const EngineRecord& each) { return each.engine == selection_.engines[engine]->name(); };
+    const auto found = std::find_if(record.begin(), record.end(), is_about);
+    return found != record.end() ? &*found : nullptr;
   }
 
-  Answer& answer(std::size_t engine) {
-    std::optional<Answer>& known = answers_[engine];
+  TacticList& list_of(std::size_t engine) {
+    std::optional<TacticList>& known = lists_[engine];
     if (!known) {
-      const AnswerNote* note = note_about(engine, note_);
+      const EngineRecord* record = record_of(engine, record_);
       const Engine& asked = *selection_.engines[engine];
-      known = note != nullptr ? Answer::recall(asked, step_, *note) : Answer::ask(asked, step_);
-      if (const AnswerNote* earlier = note_about(engine, earlier_note_)) known->take_times_from(*earlier);
+      known = record != nullptr ? TacticList::recall(asked, step_, *record) : TacticList::ask(asked, step_);
+      if (const EngineRecord* earlier = record_of(engine, earlier_record_)) known->take_times_from(*earlier);
     }
     return *known;
   }
 
   /// An earlier release kept a recipe of each kernel that it chose.
   void log_replaced_choices() {
-    for (const AnswerNote& earlier : earlier_note_) {
-      for (const BidNote& chosen : earlier.bids) {
+    for (const EngineRecord& earlier : earlier_record_) {
+      for (const TacticRecord& chosen : earlier.tactics) {
         if (chosen.recipe.empty()) continue;
-        for (const Bid* bid : bids()) {
-          if (bid->is_open() || !bid->is({.engine = earlier.engine, .variant = chosen.label})) continue;
-          log_info(summary_of(step_), ": the cached choice ", bid->name(), " is replaced: ", bid->failure);
+        for (const Tactic* tactic : tactics()) {
+          if (tactic->is_open() || !tactic->is({.engine = earlier.engine, .variant = chosen.label})) continue;
+          log_info(summary_of(step_), ": the cached choice ", tactic->name(), " is replaced: ", tactic->failure);
         }
       }
     }
   }
 
-  void revive(Bid& bid) const {
+  void revive(Tactic& tactic) const {
     try {
-      bid.kernel = bid.engine->revive(bid.recipe, step_.operands.size());
-      bid.is_verified = true;
+      tactic.kernel = tactic.engine->revive(tactic.recipe, step_.operands.size());
+      tactic.is_verified = true;
     } catch (const Error& error) {
-      log_info(summary_of(step_), ": the cached kernel of ", bid.name(), " is built anew: ", error.what());
-      bid.recipe.clear();
+      log_info(summary_of(step_), ": the cached kernel of ", tactic.name(), " is built anew: ", error.what());
+      tactic.recipe.clear();
     }
   }
 
@@ -259,13 +261,13 @@ class Job {
   std::string digest_;
   Work work_;
   const Selection& selection_;
-  std::vector<std::optional<Answer>> answers_;  // by engine
-  std::vector<Bid*> bids_;                      // of all answers, once they are needed
+  std::vector<std::optional<TacticList>> lists_;  // by engine
+  std::vector<Tactic*> tactics_;                  // of all lists, once they are needed
   const CandidateInfo* forced_ = nullptr;
   const CandidateInfo* preferred_ = nullptr;
-  std::string noted_;  // as the cache gave it
-  StepNote note_;
-  StepNote earlier_note_;
+  std::string cached_;  // as the cache gave it
+  StepRecord record_;
+  StepRecord earlier_record_;
 };
 
 /// Finds the job for a step, so that equal steps are offered, built and tuned once.
@@ -283,8 +285,8 @@ class Jobs {
     return jobs_.try_emplace(key, std::move(step), key, selection_).first->second;
   }
 
-  void write_notes() {
-    for (auto& [key, job] : jobs_) job.write_note();
+  void write_records() {
+    for (auto& [key, job] : jobs_) job.write_record();
   }
 
  private:

@@ -19,11 +19,11 @@ class StepCache {
   /// What an earlier release kept. Only its measurements still hold.
   virtual std::optional<std::string> find_earlier(const std::string& key) = 0;
 
-  /// `subject` tells people what the note is about.
+  /// `subject` tells people what the record is about.
   virtual void keep(const std::string& key, const std::string& subject, const std::string& bytes) = 0;
 };
 
-struct BidNote {
+struct TacticRecord {
   std::string label;
   double expected_microseconds = 0;
   std::optional<double> microseconds = {};
@@ -40,31 +40,31 @@ struct BidNote {
   }
 };
 
-/// One engine's answer about a step.
-struct AnswerNote {
+/// One engine's tactics for a step.
+struct EngineRecord {
   std::string engine;
   std::string reason;
-  std::vector<BidNote> bids;
+  std::vector<TacticRecord> tactics;
 
   static void fields(auto& self, auto&& each) {
-    auto& [engine, reason, bids] = self;
+    auto& [engine, reason, tactics] = self;
     each("engine", engine);
     each("reason", reason);
-    each("bids", bids);
+    each("tactics", tactics);
   }
 };
 
-using StepNote = std::vector<AnswerNote>;
+using StepRecord = std::vector<EngineRecord>;
 
 /// Nothing if the bytes make no sense.
-inline StepNote read_step_note(const std::string& bytes) {
+inline StepRecord read_step_record(const std::string& bytes) {
   try {
-    auto note = unarchived<StepNote>(bytes);
-    for (const AnswerNote& answer : note) {
-      for (const BidNote& bid : answer.bids)
-        require_intact(bid.expected_microseconds > 0 && bid.microseconds.value_or(0) >= 0);
+    auto record = unarchived<StepRecord>(bytes);
+    for (const EngineRecord& list : record) {
+      for (const TacticRecord& tactic : list.tactics)
+        require_intact(tactic.expected_microseconds > 0 && tactic.microseconds.value_or(0) >= 0);
     }
-    return note;
+    return record;
   } catch (const Error&) {
     return {};
   }

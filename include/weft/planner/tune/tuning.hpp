@@ -55,9 +55,9 @@ class Tuner {
     for (Job* job : wave) key += text(';', job->digest(), job->best()->name());
     const auto [known, is_new] = waves_.try_emplace(key, true);
     if (!is_new) return known->second;
-    if (const auto noted = cache_ != nullptr ? cache_->find(key) : std::nullopt) return known->second = *noted == "1";
-    if (const auto noted = cache_ != nullptr ? cache_->find_earlier(key) : std::nullopt)
-      return known->second = *noted == "1";
+    if (const auto kept = cache_ != nullptr ? cache_->find(key) : std::nullopt) return known->second = *kept == "1";
+    if (const auto kept = cache_ != nullptr ? cache_->find_earlier(key) : std::nullopt)
+      return known->second = *kept == "1";
     if (!has_time()) return true;
 
     std::vector<StepKernel> steps;
@@ -104,31 +104,32 @@ class Tuner {
 
   struct Entry {
     Job* job;
-    std::vector<Bid*> bids;
+    std::vector<Tactic*> tactics;
   };
 
   bool has_time() const { return std::chrono::steady_clock::now() - start_ < budget_; }
 
-  /// The bids that are expected near the best or near the roofline, and in case that is wrong all of Weft's own, and
+  /// The tactics that are expected near the best or near the roofline, and in case that is wrong all of Weft's own, and
   /// the first of those that a library expects alike. A last resort takes too long even to time, unless there is
   /// nothing else. None if all have been timed before.
-  static std::vector<Bid*> contenders(Job& job) {
+  static std::vector<Tactic*> contenders(Job& job) {
     constexpr double near_best = 1.12;
     constexpr double near_roofline = 1.2;
-    const auto expected = [](const Bid* bid) { return bid->candidate.expected_microseconds; };
-    std::vector<Bid*> bids;
-    for (Bid* bid : job.bids()) {
-      const bool is_near = bids.empty() || expected(bid) <= std::max(near_best * expected(bids.front()),
-                                                                     near_roofline * job.work().microseconds);
-      if (is_near ||
-          (!job.is_last_resort(*bid) && (!bid->engine->is_library() || expected(bid) != expected(bids.back()))))
-        bids.push_back(bid);
+    const auto expected = [](const Tactic* tactic) { return tactic->candidate.expected_microseconds; };
+    std::vector<Tactic*> tactics;
+    for (Tactic* tactic : job.tactics()) {
+      const bool is_near = tactics.empty() || expected(tactic) <= std::max(near_best * expected(tactics.front()),
+                                                                           near_roofline * job.work().microseconds);
+      if (is_near || (!job.is_last_resort(*tactic) &&
+                      (!tactic->engine->is_library() || expected(tactic) != expected(tactics.back()))))
+        tactics.push_back(tactic);
     }
-    // Dropped only now, so that a bid which was closed in an earlier compilation makes room for no new contender.
-    std::erase_if(bids, [&](const Bid* bid) { return !job.may_take(*bid); });
-    if (bids.empty() && job.best() != nullptr) bids.push_back(job.best());
-    if (std::all_of(bids.begin(), bids.end(), [](const Bid* bid) { return bid->microseconds; })) bids.clear();
-    return bids;
+    // Dropped only now, so that a tactic which was closed in an earlier compilation makes room for no new contender.
+    std::erase_if(tactics, [&](const Tactic* tactic) { return !job.may_take(*tactic); });
+    if (tactics.empty() && job.best() != nullptr) tactics.push_back(job.best());
+    if (std::all_of(tactics.begin(), tactics.end(), [](const Tactic* tactic) { return tactic->microseconds; }))
+      tactics.clear();
+    return tactics;
   }
 
   /// The jobs not met before, those with the most expected time in the graph first.
@@ -139,9 +140,9 @@ class Tuner {
       for (const Task& task : *tiling) {
         weight[task.job] += task.job->estimate();
         if (!met_.insert(task.job).second) continue;
-        std::vector<Bid*> bids = contenders(*task.job);
-        total_ += 2 * bids.size();
-        entries.push_back({task.job, std::move(bids)});
+        std::vector<Tactic*> tactics = contenders(*task.job);
+        total_ += 2 * tactics.size();
+        entries.push_back({task.job, std::move(tactics)});
       }
     }
     sort_by(entries, [&](const Entry& entry) { return -weight[entry.job]; });
@@ -151,39 +152,40 @@ class Tuner {
   void measure(const std::vector<const Tiling*>& tilings) {
     const std::vector<Entry> entries = entries_for(tilings);
     for (auto first = entries.begin(), last = first; first != entries.end(); first = last) {
-      std::vector<std::pair<Job*, Bid*>> batch;
+      std::vector<std::pair<Job*, Tactic*>> batch;
       for (; last != entries.end() && batch.size() < bids_per_batch; ++last) {
-        for (Bid* bid : last->bids) batch.emplace_back(last->job, bid);
+        for (Tactic* tactic : last->tactics) batch.emplace_back(last->job, tactic);
       }
       parallel_for(std::ssize(batch), [&](std::int64_t index) {
         if (has_time()) batch[index].first->build(*batch[index].second);
         advance(1);
       });
       for (auto entry = first; entry != last; ++entry) {
-        race(*entry->job, entry->bids);
-        advance(entry->bids.size());
+        race(*entry->job, entry->tactics);
+        advance(entry->tactics.size());
       }
     }
   }
 
-  void race(Job& job, std::vector<Bid*> bids) {
-    std::erase_if(bids, [](const Bid* bid) { return !bid->kernel; });
-    if (bids.empty()) return;
+  void race(Job& job, std::vector<Tactic*> tactics) {
+    std::erase_if(tactics, [](const Tactic* tactic) { return !tactic->kernel; });
+    if (tactics.empty()) return;
     std::vector<const Kernel*> kernels;
-    kernels.reserve(bids.size());
-    for (const Bid* bid : bids) kernels.push_back(bid->kernel.get());
+    kernels.reserve(tactics.size());
+    for (const Tactic* tactic : tactics) kernels.push_back(tactic->kernel.get());
     const std::vector<Timing> timings = timer_.race(job.step(), kernels);
-    for (std::size_t index = 0; index < bids.size(); ++index) {
+    for (std::size_t index = 0; index < tactics.size(); ++index) {
       if (timings[index].failure.empty()) {
-        bids[index]->microseconds = timings[index].microseconds;
-        log_info(summary_of(job.step()), ": ", bids[index]->name(), ": ", fixed(timings[index].microseconds, 2), " us");
+        tactics[index]->microseconds = timings[index].microseconds;
+        log_info(summary_of(job.step()), ": ", tactics[index]->name(), ": ", fixed(timings[index].microseconds, 2),
+                 " us");
       } else {
-        job.close(*bids[index], timings[index].failure, timings[index].fails_for_good);
+        job.close(*tactics[index], timings[index].failure, timings[index].fails_for_good);
       }
     }
-    const Bid* winner = job.best();
-    for (Bid* bid : bids) {
-      if (bid != winner) bid->kernel = nullptr;
+    const Tactic* winner = job.best();
+    for (Tactic* tactic : tactics) {
+      if (tactic != winner) tactic->kernel = nullptr;
     }
   }
 
@@ -201,7 +203,7 @@ class Tuner {
   std::thread::id caller_ = std::this_thread::get_id();
   std::unordered_set<const Job*> met_;
   std::unordered_map<std::string, bool> waves_;
-  std::atomic<std::size_t> done_ = 0;  // building a bid is one unit, and timing it another
+  std::atomic<std::size_t> done_ = 0;  // building a tactic is one unit, and timing it another
   std::size_t total_ = 0;
 };
 

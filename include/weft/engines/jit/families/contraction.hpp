@@ -12,14 +12,14 @@
 #include "weft/engines/jit/families/depthwise.hpp"
 #include "weft/engines/jit/families/gemm.hpp"
 #include "weft/engines/jit/families/gemm_problem.hpp"
+#include "weft/engines/jit/families/implicit_gemm.hpp"
 #include "weft/engines/jit/families/matvec.hpp"
-#include "weft/engines/jit/families/packed_product.hpp"
-#include "weft/engines/jit/families/product.hpp"
+#include "weft/engines/jit/families/weight_only.hpp"
 
 namespace weft::detail::jit {
 
-inline Struct factors_struct(const Product& product, DataType type) {
-  const auto element = [&](const Product::Factor& factor, std::string_view unused) {
+inline Struct factors_struct(const ImplicitGemm& product, DataType type) {
+  const auto element = [&](const ImplicitGemm::Factor& factor, std::string_view unused) {
     return text("constexpr Index ", unused, " = 0;\n", product.coordinates, "return ", factor.exists, " ? to<T>(",
                 factor.element, ") : 0;");
   };
@@ -36,7 +36,7 @@ inline Program contraction_program(const Dataflow& flow, bool is_tiled) {
   constexpr int threads = 256;
   constexpr int tile = 64;  // as in `tiled_gemm`
   const ValueId result = flow.anchors().front();
-  const Product product = product_of(flow, flow.producer(result));
+  const ImplicitGemm product = product_of(flow, flow.producer(result));
   Program program = start_program(flow, {is_tiled ? "gemm/tiled.cuh" : "gemm/direct.cuh"});
   if (flow.producer(result).op.as<Convolution>() != nullptr) program.include("window/window.cuh");
   program.define(factors_struct(product, flow.producer(result).compute));
@@ -72,10 +72,10 @@ inline Offer offer_contraction(Variants variants) {
   for (const ValueId id : flow.outputs()) {
     if (flow[id].dims != flow[result].dims) return decline(flow[id].name, " does not have the shape of ", node.name);
   }
-  if (node.op.as<PackedMatmul>() != nullptr) return offer_packed_product(std::move(variants), node);
+  if (node.op.as<PackedMatmul>() != nullptr) return offer_weight_only(std::move(variants), node);
   if (const auto matvec = matvec_of(flow)) return offer_matvec(std::move(variants), *matvec);
   if (Depthwise::serves(flow)) return offer_depthwise(std::move(variants));
-  const Product product = product_of(flow, node);
+  const ImplicitGemm product = product_of(flow, node);
   const bool is_tiled = is_grouped(node.op) || std::min(product.m, product.n) >= 8;
   if (add_gemm_variants(variants, node)) return variants.offer();
   if (node.op.is_compound()) return decline("only aligned 16-bit factors run in this form");

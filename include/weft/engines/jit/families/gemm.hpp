@@ -22,7 +22,7 @@ class GemmWriter {
       : flow_(flow), form_(form), shape_(shape), program_(start_program(flow, {"gemm/gemm.cuh"})) {}
 
   Program write(const Gpu& gpu) && {
-    const Product& product = form_.product;
+    const ImplicitGemm& product = form_.product;
     program_.define(problem_struct(product, extent(product.m), extent(product.n), extent(product.k)));
     program_.define(config());
     const std::string left = loader("Left", form_.left, 1, shape_.height, shape_.cluster_n, shape_.cluster_m);
@@ -41,7 +41,7 @@ class GemmWriter {
  private:
   /// Where tensor maps hold the strides, a size is an argument. Matmuls of other sizes then share the machine code.
   Extent extent(std::int64_t size) {
-    if (!form_.has_maps() || form_.product.grouping != Product::ungrouped) return size;
+    if (!form_.has_maps() || form_.product.grouping != ImplicitGemm::ungrouped) return size;
     return {std::numeric_limits<std::int32_t>::max(), program_.add_scalar(size)};
   }
 
@@ -137,7 +137,7 @@ class GemmWriter {
           .constant("buffers", shape_.buffers)
           .constant("is_batched", map.axes[2].size > 1)
           .function("const TensorMap& map(const Arguments& at)", text("return ", program_.add_tensor_map(map), ';'));
-      if (form_.product.grouping == Product::groups_m) {
+      if (form_.product.grouping == ImplicitGemm::groups_m) {
         output.function("T* address(const Arguments& at, Index m, Index n)",
                         text("return &", element_of(flow_, id, result), ';'));
       }

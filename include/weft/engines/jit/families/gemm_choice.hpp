@@ -74,8 +74,8 @@ inline std::vector<GemmShape> general_shapes(const GemmForm& form, const Gpu& gp
   // With two blocks on a multiprocessor, one multiplies while the other waits or stores.
   constexpr GemmShape low{.height = 64, .width = 128, .consumers = 1, .residents = 2, .lag = 0};
   constexpr GemmShape small{.height = 64, .width = 64, .consumers = 1, .residents = 2, .lag = 0};
-  const Product& product = form.product;
-  const bool is_low = product.m <= (product.grouping == Product::groups_m ? 48 * product.batches : 64);
+  const ImplicitGemm& product = form.product;
+  const bool is_low = product.m <= (product.grouping == ImplicitGemm::groups_m ? 48 * product.batches : 64);
   const auto fills_gpu = [&](const GemmShape& shape) {
     return 2 * form.sets * product.n > shape.width && 4 * shape.cluster_tiles(form) >= 3 * gpu.multiprocessors;
   };
@@ -99,7 +99,7 @@ struct GemmChoice {
 inline std::vector<GemmChoice> gemm_choices(const GemmForm& form, const Gpu& gpu, bool thorough) {
   std::vector<GemmChoice> choices;
   if (gpu.architecture < 80) return choices;
-  const bool is_grouped = form.product.grouping != Product::ungrouped;
+  const bool is_grouped = form.product.grouping != ImplicitGemm::ungrouped;
   if (is_grouped || !form.has_maps()) {
     // The libraries are expected to beat these, so they get a dense matmul only from tuning, or if those decline.
     for (const GemmShape& shape : general_shapes(form, gpu))

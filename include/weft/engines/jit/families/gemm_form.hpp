@@ -62,7 +62,7 @@ inline EpilogueCost epilogue_cost(const Dataflow& flow, const Node& node) {
 
 /// A matmul, grouped or not, whose 16-bit factors can be copied 16 bytes at a time.
 struct GemmForm {
-  Product product;
+  ImplicitGemm product;
   GemmFactor left;
   GemmFactor right;
   int sets = 1;  ///< Of right factors, each with a result of its own.
@@ -81,7 +81,7 @@ inline constexpr std::size_t most_gemm_parameters = 4 * TensorMap::pointers + 3;
 
 inline void add_tensor_maps(GemmForm& form, const Dataflow& flow) {
   // A box would take in the next group's part of the sum.
-  const bool loads = form.product.grouping != Product::groups_k;
+  const bool loads = form.product.grouping != ImplicitGemm::groups_k;
   for (GemmFactor* factor : {&form.left, &form.right}) {
     if (!loads || factor->rows != none || std::ssize(factor->tensors) > form.sets) continue;
     factor->map = matrix_map(flow, factor->tensors.front(), factor->space, factor->in_k ? "k" : factor->index);
@@ -103,7 +103,7 @@ inline std::optional<GemmForm> gemm_form(const Dataflow& flow, const Node& node,
       right.elements() == 0) {
     return std::nullopt;
   }
-  GemmForm form{.product = matmul_product(flow, node, matrices),
+  GemmForm form{.product = matmul_gemm(flow, node, matrices),
                 .left = {.index = "m", .space = matrices.left_space, .tensors = {matrices.left}},
                 .right = {.index = "n",
                           .space = matrices.right_space,
@@ -119,13 +119,13 @@ inline std::optional<GemmForm> gemm_form(const Dataflow& flow, const Node& node,
   // A group starts anywhere, so no vector may run along the axis that the groups divide.
   for (GemmFactor* factor : {&form.left, &form.right}) {
     const Value& first = flow[factor->tensors.front()];
-    factor->in_k = form.product.grouping != Product::groups_k && has_vectors(first, factor->space, "k");
+    factor->in_k = form.product.grouping != ImplicitGemm::groups_k && has_vectors(first, factor->space, "k");
     for (const ValueId id : factor->tensors) {
       const bool is_alike = same_strides(first.dims, strides_of(first), strides_of(flow[id]));
       if (!is_alike || !has_vectors(flow[id], factor->space, factor->in_k ? "k" : factor->index)) return std::nullopt;
     }
   }
-  if (!form.left.in_k && form.product.grouping == Product::groups_m) return std::nullopt;
+  if (!form.left.in_k && form.product.grouping == ImplicitGemm::groups_m) return std::nullopt;
   if (form.is_hopper && flow.step().operands.size() + most_gemm_parameters <= max_operands) add_tensor_maps(form, flow);
   if (const auto* rotary = node.op.as<RotaryMatmul>())
     form.head = static_cast<int>(std::min<std::int64_t>(rotary->head, 1024));

@@ -6,11 +6,11 @@
 #include <string_view>
 
 #include "weft/engines/jit/codegen/struct.hpp"
-#include "weft/engines/jit/families/product.hpp"
+#include "weft/engines/jit/families/implicit_gemm.hpp"
 
 namespace weft::detail::jit {
 
-inline Struct problem_struct(const Product& product, const Extent& m, const Extent& n, const Extent& k) {
+inline Struct problem_struct(const ImplicitGemm& product, const Extent& m, const Extent& n, const Extent& k) {
   constexpr std::string_view groupings[] = {"Grouping::none", "Grouping::rows", "Grouping::sum"};
   return Struct("Problem")
       .extent("m", m)
@@ -22,10 +22,11 @@ inline Struct problem_struct(const Product& product, const Extent& m, const Exte
 }
 
 /// How many tiles there are at most, whatever the counts. Each group may end in a part of one.
-inline std::int64_t most_tiles(const Product& product, int height, int width) {
+inline std::int64_t most_tiles(const ImplicitGemm& product, int height, int width) {
   const std::int64_t down = ceil_div(product.m, height);
-  return ceil_div(product.n, width) *
-         (product.grouping == Product::groups_m ? std::min(down + product.batches, product.m) : down * product.batches);
+  return ceil_div(product.n, width) * (product.grouping == ImplicitGemm::groups_m
+                                           ? std::min(down + product.batches, product.m)
+                                           : down * product.batches);
 }
 
 }  // namespace weft::detail::jit

@@ -75,7 +75,7 @@ inline std::optional<GemmShape> fitted(GemmShape shape, const GemmForm& form, co
   if ((shape.cluster_m > 1 && !form.right.map) || (shape.cluster_n > 1 && !form.left.map)) return std::nullopt;
   if (shape.splits > 1) {
     const bool has_empty_part = ceil_div(steps, shape.splits) * (shape.splits - 1) >= steps;
-    if (!form.is_hopper || form.product.grouping != Product::ungrouped || shape.ping_pong || has_empty_part)
+    if (!form.is_hopper || form.product.grouping != ImplicitGemm::ungrouped || shape.ping_pong || has_empty_part)
       return std::nullopt;
   }
   // More sums need the registers that only loaders by TMA and a light epilogue can spare.

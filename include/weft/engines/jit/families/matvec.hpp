@@ -40,7 +40,8 @@ inline Program matvec_program(const Dataflow& flow, const Matvec& p, const Matve
 }
 
 inline Offer offer_matvec(Variants variants, const Matvec& p) {
-  // The libraries bid 1 at best. This kernel is expected to beat them at one or two rows, and is worth timing beyond.
+  // The libraries expect the roofline at best. This kernel is expected to beat them at one or two rows, and is worth
+  // timing beyond.
   const double roofline_factor = (p.m <= 2 ? 0.95 : 1.2) * (p.vector_bytes == widest_access ? 1 : 1.25);
   const int multiprocessors = variants.target().gpu.multiprocessors;
   for (const MatvecShape& shape : MatvecShapes(p, variants.target()).all()) {

@@ -12,7 +12,7 @@
 
 namespace weft::detail::jit {
 
-struct Product {
+struct ImplicitGemm {
   struct Factor {
     std::string element;  ///< An expression, which is evaluated only if `exists`.
     std::string exists = "true";
@@ -39,7 +39,7 @@ inline std::string element_of(const Dataflow& flow, ValueId id, const Space& spa
   return text("at.p", id, '[', space.offset(space.strides(flow[id])), ']');
 }
 
-inline void group_by(Product& product, Product::Grouping grouping, const Dataflow& flow, ValueId counts) {
+inline void group_by(ImplicitGemm& product, ImplicitGemm::Grouping grouping, const Dataflow& flow, ValueId counts) {
   product.batches = flow[counts].dim(0);
   product.grouping = grouping;
   product.count = element_of(flow, counts, {flow[counts].dims, {{"batch", {0}}}});
@@ -79,29 +79,29 @@ inline Matrices matrices_of(const Dataflow& flow, const Node& node, bool merges_
           space(c, m, "n")};
 }
 
-inline Product matmul_product(const Dataflow& flow, const Node& node, const Matrices& matrices) {
+inline ImplicitGemm matmul_gemm(const Dataflow& flow, const Node& node, const Matrices& matrices) {
   const auto& [left, right, left_space, right_space, result] = matrices;
   const auto is_row_major = [&](ValueId id) {
     return order_of(flow[id].dims, strides_of(flow[id])).back() == flow[id].rank() - 1;
   };
   const bool is_wgrad = node.op.as<GroupedWgrad>() != nullptr;
-  Product product{result.size(result.groups[0].axes), result.size(result.groups[1].axes), result.length(),
-                  flow[right].dim(-2)};
+  ImplicitGemm product{result.size(result.groups[0].axes), result.size(result.groups[1].axes), result.length(),
+                       flow[right].dim(-2)};
   product.left = {.element = element_of(flow, left, left_space), .is_contiguous_in_k = is_row_major(left) != is_wgrad};
   product.right = {.element = element_of(flow, right, right_space), .is_contiguous_in_k = !is_row_major(right)};
   product.result = result;
   product.nesting = {{"batch", product.batches}, {"m", product.m}, {"n", product.n}};
   if (is_grouped(node.op)) {
-    group_by(product, is_wgrad ? Product::groups_k : Product::groups_m, flow, node.inputs[Grouped::counts]);
+    group_by(product, is_wgrad ? ImplicitGemm::groups_k : ImplicitGemm::groups_m, flow, node.inputs[Grouped::counts]);
   }
   return product;
 }
 
 /// Each batch is a group. Coordinates: `sample`, image position `x`, response position `y`, tap `t`, and within the
 /// group `channel` and `filter`.
-class ConvolutionProduct {
+class ConvolutionGemm {
  public:
-  ConvolutionProduct(const Dataflow& flow, const Node& node)
+  ConvolutionGemm(const Dataflow& flow, const Node& node)
       : flow_(flow),
         op_(*node.op.as<Convolution>()),
         ids_(op_.tensors(node.inputs[0], node.inputs[1], node.outputs[0])),
@@ -109,7 +109,7 @@ class ConvolutionProduct {
         channel_{"channel", dims_.weight[1]},
         filter_{"filter", dims_.weight[0] / dims_.groups()} {}
 
-  Product get() const {
+  ImplicitGemm get() const {
     if (op_.pass == Convolution::Pass::fprop) return fprop();
     return op_.pass == Convolution::Pass::dgrad ? dgrad() : wgrad();
   }
@@ -117,8 +117,8 @@ class ConvolutionProduct {
  private:
   using Coordinates = std::vector<Coordinate>;
 
-  Product fprop() const {
-    Product product = over(pixels("y", dims_.response), {filter_}, taps_and(channel_));
+  ImplicitGemm fprop() const {
+    ImplicitGemm product = over(pixels("y", dims_.response), {filter_}, taps_and(channel_));
     product.coordinates += tap_positions(op_.window, dims_.image);
     product.left = {image(), "inside", is_channels_last(ids_.image)};
     product.right = {.element = weight(), .is_contiguous_in_k = true};
@@ -126,8 +126,8 @@ class ConvolutionProduct {
     return product;
   }
 
-  Product dgrad() const {
-    Product product = over(pixels("x", dims_.image), {channel_}, taps_and(filter_));
+  ImplicitGemm dgrad() const {
+    ImplicitGemm product = over(pixels("x", dims_.image), {channel_}, taps_and(filter_));
     product.coordinates += reader_positions(op_.window, dims_.response);
     product.left = {response(), "inside", is_channels_last(ids_.response)};
     product.right = {.element = weight(), .is_contiguous_in_k = !is_channels_last(ids_.weight)};
@@ -135,8 +135,8 @@ class ConvolutionProduct {
     return product;
   }
 
-  Product wgrad() const {
-    Product product = over({filter_}, taps_and(channel_), pixels("y", dims_.response));
+  ImplicitGemm wgrad() const {
+    ImplicitGemm product = over({filter_}, taps_and(channel_), pixels("y", dims_.response));
     product.coordinates += tap_positions(op_.window, dims_.image);
     product.left = {.element = response(), .is_contiguous_in_k = !is_channels_last(ids_.response)};
     product.right = {image(), "inside", !is_channels_last(ids_.image)};
@@ -145,12 +145,12 @@ class ConvolutionProduct {
     return product;
   }
 
-  Product over(const Coordinates& m, const Coordinates& n, const Coordinates& k) const {
+  ImplicitGemm over(const Coordinates& m, const Coordinates& n, const Coordinates& k) const {
     return {dims_.groups(), count_of(m), count_of(n), count_of(k),
             unflatten("m", m) + unflatten("n", n) + unflatten("k", k)};
   }
 
-  void set_image_result(Product& product, ValueId id) const {
+  void set_image_result(ImplicitGemm& product, ValueId id) const {
     product.result = {flow_[id].dims, {{"m", concatenated({0}, spatial_axes())}, {across_groups("n", product.n), {1}}}};
     product.nesting = {{"batch", product.batches}, {"n", product.n}};
     const bool is_pixel_major = is_channels_last(flow_.outputs().front());
@@ -197,9 +197,9 @@ class ConvolutionProduct {
   Coordinate filter_;
 };
 
-inline Product product_of(const Dataflow& flow, const Node& node) {
-  if (node.op.as<Convolution>() != nullptr) return ConvolutionProduct(flow, node).get();
-  return matmul_product(flow, node, matrices_of(flow, node, false));
+inline ImplicitGemm product_of(const Dataflow& flow, const Node& node) {
+  if (node.op.as<Convolution>() != nullptr) return ConvolutionGemm(flow, node).get();
+  return matmul_gemm(flow, node, matrices_of(flow, node, false));
 }
 
 }  // namespace weft::detail::jit

@@ -34,11 +34,11 @@ struct PackedShape {
   }
 };
 
-inline Product packed_product(const Dataflow& flow, const Node& node) {
+inline ImplicitGemm packed_product(const Dataflow& flow, const Node& node) {
   const Value& x = flow[node.inputs[PackedMatmul::input]];
-  Product product{.m = x.elements() / x.dim(-1), .n = flow[node.outputs[0]].dim(-1), .k = x.dim(-1)};
+  ImplicitGemm product{.m = x.elements() / x.dim(-1), .n = flow[node.outputs[0]].dim(-1), .k = x.dim(-1)};
   if (const ValueId counts = node.inputs[PackedMatmul::counts]; counts != none) {
-    group_by(product, Product::groups_m, flow, counts);
+    group_by(product, ImplicitGemm::groups_m, flow, counts);
   }
   return product;
 }
@@ -49,11 +49,11 @@ inline Program packed_program(const Dataflow& flow, const PackedShape& shape, in
   const ValueId x = node.inputs[PackedMatmul::input];
   const ValueId data = node.inputs[PackedMatmul::data];
   const ValueId scales = node.inputs[PackedMatmul::scales];
-  const Product product = packed_product(flow, node);
+  const ImplicitGemm product = packed_product(flow, node);
   // Finding a group's tiles takes a pass over the counts, so there a block stays for many tiles.
   const std::int64_t residents = multiprocessors * shape.resident_warps() / shape.warps;
   const std::int64_t tiles = most_tiles(product, shape.height(), shape.width());
-  const std::int64_t blocks = product.grouping == Product::ungrouped ? tiles : std::min(tiles, residents);
+  const std::int64_t blocks = product.grouping == ImplicitGemm::ungrouped ? tiles : std::min(tiles, residents);
   Space bytes = matrix_space(flow[data].dims, "n", "byte");
   bytes.width = widest_access;
   const ValueId y = node.outputs[0];
@@ -80,7 +80,7 @@ inline Program packed_program(const Dataflow& flow, const PackedShape& shape, in
 }
 
 /// The best guess comes first. Wide tiles read x less often, and narrow ones fill the GPU.
-inline std::vector<PackedShape> packed_shapes(const Product& product, int multiprocessors) {
+inline std::vector<PackedShape> packed_shapes(const ImplicitGemm& product, int multiprocessors) {
   constexpr int most_shared_bytes = 48 << 10;
   constexpr int step = 128;
   const std::int64_t rows = ceil_div(product.m, product.batches);
@@ -108,7 +108,7 @@ inline std::vector<PackedShape> packed_shapes(const Product& product, int multip
   return shapes;
 }
 
-inline Offer offer_packed_product(Variants variants, const Node& node) {
+inline Offer offer_weight_only(Variants variants, const Node& node) {
   const Dataflow& flow = variants.flow();
   const Gpu& gpu = variants.target().gpu;
   const Value& x = flow[node.inputs[PackedMatmul::input]];
