@@ -7,6 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "weft/core/cold.hpp"
+
 namespace weft::detail {
 
 using PositionOrder = bool (*)(const void* context, std::size_t a, std::size_t b);
@@ -20,6 +22,7 @@ inline std::vector<std::size_t> sorted_positions(std::size_t count, PositionOrde
   return positions;
 }
 
+WEFT_BEGIN_COLD
 /// A stable sort by rising `key(item)`.
 template <class T, class Key>
 void sort_by(std::vector<T>& items, const Key& key) {
@@ -38,5 +41,6 @@ template <class T>
 void sort_rising(std::vector<T>& items) {
   sort_by(items, [](const T& item) -> const T& { return item; });
 }
+WEFT_END_COLD
 
 }  // namespace weft::detail

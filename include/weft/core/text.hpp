@@ -9,6 +9,8 @@
 #include <type_traits>
 #include <vector>
 
+#include "weft/core/cold.hpp"
+
 namespace weft::detail {
 
 inline void append_integer(std::string& out, std::int64_t number) { out += std::to_string(number); }
@@ -69,11 +71,13 @@ class Part {
   return out;
 }
 
+WEFT_BEGIN_COLD
 /// Strings, numbers, lists and whatever has a `to_string`, one after the other.
 template <class... Parts>
 std::string text(const Parts&... parts) {
   return text_of({parts...});
 }
+WEFT_END_COLD
 
 /// `number` with a fixed count of decimals.
 inline std::string fixed(double number, int decimals) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <algorithm>
-#include <set>
+#include <unordered_set>
 
 #include "weft/engines/step.hpp"
 #include "weft/ops/attention.hpp"
@@ -91,7 +91,7 @@ inline Work work_of(const Step& step) {
   const Ir& ir = step.ir;
   Work work{.flops = flops_of(ir, ir.nodes.front())};
   for (const ValueId id : step.operands) work.bytes += bytes_of(ir[id]);
-  std::set<ValueId> unread;
+  std::unordered_set<ValueId> unread;
   for (const Node& node : ir.nodes) {
     // A scatter reads nothing of its target, and writes only as much as it is given.
     if (node.op.role() == Role::scatter) work.bytes += bytes_of(ir[node.inputs[1]]) - 2 * bytes_of(ir[node.inputs[0]]);

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <memory>
-#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -45,7 +44,7 @@ inline std::string write_plan(const StoredPlan& plan) {
 /// For each slot, whether `names` has it.
 inline std::vector<bool> read_constants(const JsonReader& names, const GraphState& graph) {
   const std::vector<std::string> listed = strings_from_json(names);
-  const std::set<std::string> wanted(listed.begin(), listed.end());
+  const Names wanted(listed.begin(), listed.end());
   const Interface interface(graph);
   std::vector<bool> constants;
   for (const Slot& slot : interface.slots()) {

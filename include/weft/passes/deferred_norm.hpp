@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
-#include <set>
+#include <unordered_set>
 #include <vector>
 
 #include "weft/ops/fused_matmul.hpp"
@@ -151,7 +151,7 @@ class NormDeferrer {
 
   Ir& ir_;
   std::vector<std::vector<NodeId>> readers_;
-  std::set<ValueId> updated_;
+  std::unordered_set<ValueId> updated_;
   std::map<ValueId, Deferred> norms_;      // by their results
   std::map<ValueId, Producer> producers_;  // by the sums
 };

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
-#include <set>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
@@ -161,10 +161,10 @@ inline bool fuse_rotary_embeddings(Ir& ir) {
     ValueId bias;
   };
   const auto readers = readers_of(ir);
-  std::set<ValueId> updated;
+  std::unordered_set<ValueId> updated;
   for (const Value& value : ir.values) updated.insert(value.overwrites);
-  std::map<ValueId, Fusion> fusions;  // by the projection's result
-  std::set<ValueId> absorbed;         // the results of rotary embeddings
+  std::map<ValueId, Fusion> fusions;     // by the projection's result
+  std::unordered_set<ValueId> absorbed;  // the results of rotary embeddings
 
   for (const Node& node : ir.nodes) {
     if (node.op.as<Matmul>() == nullptr || node.compute != f32 || is_constant(ir, node)) continue;

@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -53,9 +54,9 @@ class Constants {
   /// The layers of `graph` that these constants would make less accurate if folded, each with the op that scales it.
   std::map<std::string, std::string> cancelling_in(const Ir& graph, const CaptureStream& side) const {
     std::vector<ValueId> ids;
-    std::map<ValueId, std::size_t> slot_of;
+    std::unordered_map<ValueId, int> slot_of;
     for (std::size_t slot = 0; slot < given_.size(); ++slot) {
-      if (given_[slot] != nullptr) slot_of[ids.emplace_back(slots_[slot].id)] = slot;
+      if (given_[slot] != nullptr) slot_of[ids.emplace_back(slots_[slot].id)] = static_cast<int>(slot);
     }
     if (!ids.empty()) side.wait_for_caller();
     return cancelling_layers(graph, ids, [&](ValueId id) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <memory>
-#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -26,7 +25,7 @@ inline StoredProgram stored_program(const Plan& plan) {
 inline void require_same_constants(const std::vector<std::string>& saved, const std::vector<std::string>& given) {
   const auto require_all = [](const std::vector<std::string>& names, const std::vector<std::string>& in,
                               const char* rule) {
-    const std::set<std::string> known(in.begin(), in.end());
+    const Names known(in.begin(), in.end());
     for (const std::string& name : names) {
       if (!known.contains(name)) fail(ErrorCode::invalid_argument, "tensor \"", name, "\": ", rule);
     }

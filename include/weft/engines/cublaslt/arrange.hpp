@@ -60,7 +60,7 @@ class Arranger {
     // Any loop that leaves the right factor in place can serve as the rows. The longest makes the best tiles.
     std::vector<Loop> loops = outer_;
     const bool has_rows = std::any_of(loops.begin(), loops.end(), shares_right);
-    loops.resize(2, {1, Dims(tensors_.size(), 0)});
+    while (loops.size() < 2) loops.push_back({1, Dims(tensors_.size(), 0)});
     if (loops[0].size < loops[1].size) std::swap(loops[0], loops[1]);
 
     Translation found = no_gemm("the batch dims are not evenly spaced");

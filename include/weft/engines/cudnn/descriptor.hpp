@@ -79,7 +79,7 @@ class Descriptor {
   }
 
   Descriptor& set(Attribute name, const std::vector<Descriptor>& children) {
-    state_->kept.insert(state_->kept.end(), children.begin(), children.end());
+    for (const Descriptor& child : children) state_->kept.push_back(child);
     return set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, children.size(), handles(children).data());
   }
 

@@ -10,7 +10,9 @@
 #include <utility>
 
 #include "weft/core/archive.hpp"
-#include "weft/engines/cudnn/lowering.hpp"
+#include "weft/engines/cudnn/bindings.hpp"
+#include "weft/engines/cudnn/descriptor.hpp"
+#include "weft/engines/engine.hpp"
 
 namespace weft::detail::cudnn {
 

@@ -43,7 +43,7 @@ inline bool admits(const Form& form, const Policy& policy, const Config& config)
   if (!form.allows_atomic_sums) unwanted.push_back(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC);
   if (!form.allows_narrow_sums) unwanted.push_back(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION);
   std::erase_if(unwanted, [&](auto note) { return lists(policy.options.allowed_notes, note); });
-  unwanted.insert(unwanted.end(), policy.options.excluded_notes.begin(), policy.options.excluded_notes.end());
+  for (const auto note : policy.options.excluded_notes) unwanted.push_back(note);
   if (policy.deterministic) unwanted.push_back(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC);
   if (std::any_of(unwanted.begin(), unwanted.end(), [&](auto note) { return config.has(note); })) return false;
 

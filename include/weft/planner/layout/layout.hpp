@@ -116,10 +116,9 @@ class Placer {
         reversed.push_back(copy_node(node->outputs[0], result, *node));
       }
       reversed.push_back(std::move(*node));
-      reversed.insert(reversed.end(), before.rbegin(), before.rend());
+      for (; !before.empty(); before.pop_back()) reversed.push_back(std::move(before.back()));
     }
-    std::reverse(reversed.begin(), reversed.end());
-    ir_.nodes = std::move(reversed);
+    for (ir_.nodes.clear(); !reversed.empty(); reversed.pop_back()) ir_.nodes.push_back(std::move(reversed.back()));
   }
 
   /// Places a view's operands inside its result, by way of `copies` for those that have a place already.

@@ -95,7 +95,9 @@ inline std::vector<Region> rival_cuts(const Flow& flow, Jobs& jobs) {
 /// The favoured steps of all regions, in an order in which they can run.
 inline std::vector<Task> favoured_tasks(const std::vector<Region>& regions) {
   std::vector<Task> tasks;
-  for (const Region& region : regions) tasks.insert(tasks.end(), region.front().begin(), region.front().end());
+  for (const Region& region : regions) {
+    for (const Task& task : region.front()) tasks.push_back(task);
+  }
   sort_by(tasks, [](const Task& task) { return task.group.back(); });
   return tasks;
 }

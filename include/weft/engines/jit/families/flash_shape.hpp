@@ -73,8 +73,8 @@ inline std::vector<FlashShape> flash_shapes(const FlashPass& pass, const Gpu& gp
            shape.shared_bytes(pass) > static_cast<std::int64_t>(gpu.shared_memory_per_block);
   });
   // A tile that is larger than the runs of its masks does work that they throw away.
-  std::stable_partition(shapes.begin(), shapes.end(), [&](const FlashShape& shape) {
-    return shape.height() < pass.outer_run + 64 && shape.width < pass.inner_run + 64;
+  sort_by(shapes, [&](const FlashShape& shape) {
+    return shape.height() >= pass.outer_run + 64 || shape.width >= pass.inner_run + 64;
   });
   return shapes;
 }

@@ -126,7 +126,10 @@ class MatvecShapes {
     while (columns > 1 && p_.n < 2 * columns * multiprocessors()) columns /= 2;
     const std::int64_t depth = loads() / std::max(columns, p_.m / 2);
     std::vector<MatvecShape> shapes = {along_k(columns, depth), along_k(columns, depth / 2)};
-    if (p_.m <= 4) shapes.insert(shapes.end(), {along_k(2 * columns, depth), along_k(columns, 2 * depth)});
+    if (p_.m <= 4) {
+      shapes.push_back(along_k(2 * columns, depth));
+      shapes.push_back(along_k(columns, 2 * depth));
+    }
     return shapes;
   }
 
