@@ -30,7 +30,7 @@ struct Projection {
     const Tensor keys = g.slice(heads, 1, 2, 3);
     const Tensor q = turned(0, 2);
     const Tensor k = turned(2, 3);
-    g.add(g.mul(q, reads_plain_keys ? g.add(k, keys) : k), g.slice(heads, 1, 3, 4)).set_output();
+    g.add(g.sub(q, reads_plain_keys ? g.add(k, keys) : k), g.slice(heads, 1, 3, 4)).set_output();
   }
 
   void operator()(TestGraph& g) const {
@@ -46,7 +46,7 @@ Tensor normed_sum(TestGraph& g, const Dims& dims, bool has_constant_scale = true
   const Tensor x = g.input(narrow);
   const Tensor y = g.linear(x, weights(g, {dims.back(), 24}, {}, true));
   const Tensor sum = g.add(y, g.input(dims)).set_output();
-  return g.rmsnorm(sum, g.input({dims.back()}, {}, {.low = 0.5, .high = 2, .is_constant = has_constant_scale})).y;
+  return g.rmsnorm(sum, g.input({dims.back()}, {}, {.low = 0.25, .high = 1, .is_constant = has_constant_scale})).y;
 }
 
 Tensor layer(TestGraph& g, const Tensor& x) { return g.linear(x, weights(g, {72, x.dim(-1)}, {}, true)); }

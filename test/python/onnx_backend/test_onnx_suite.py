@@ -126,7 +126,7 @@ def mark(suite):
             pytest.mark.skip(reason="Weft leaves out an op, a type or a mode of it")(test)
         if case == DISPUTED:
             pytest.mark.xfail(reason="Weft gives ONNX Runtime's result", raises=AssertionError, strict=True)(test)
-        if device == "cpu" and re.match(r"test_logsoftmax_small_log_probability_float64.*_expanded", case):
+        if device == "cpu" and re.fullmatch(r"test_logsoftmax_small_log_probability_float64.*_expanded(_ver18)?", case):
             reason = "The reference takes plain ops as they are written, and their sum rounds to 1"
             pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True)(test)
     return suite
