@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <numeric>
 #include <string>
@@ -269,6 +270,14 @@ void add_hard_masks(Corpus& corpus) {
     std::fill_n(values.begin() + 140, 20, 0);
     g.sdpa(q, k, v, {.bias = g.input({2, 1, 1, 160}, {}, {.values = values})}).o.set_output();
   });
+  // Rows in which every key has one or two of a model's masks: only those with one count.
+  for (const double filler : {-1e31, -0x1.fep125}) {
+    corpus.add(text("attention_masks_summed_at_2_to_", std::ilogb(filler)), {bf16}, [=](TestGraph& g) {
+      const auto [q, k, v, options] = attention_inputs(g, {0, 2, 1, 1, 8, 160, 16, 16});
+      const Tensor bias = g.input({2, 1, 1, 160}, {}, {.values = {2 * filler, 2 * filler, filler}});
+      g.sdpa(q, k, v, {.bias = bias}).o.set_output();
+    });
+  }
   for (const double scale : {0.0, -0.3}) {
     add_changed(corpus, text("gradients_at_scale_", scale), problem,
                 [=](TestGraph&, AttentionInputs& in) { in.options.attn_scale = scale; });

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdint>
 #include <limits>
+#include <numbers>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -213,12 +214,20 @@ class AttentionRewrite {
     return id;
   }
 
-  /// A huge negative bias as a power of two. Flash kernels subtract the rounded product of a row's maximum and log2(e)
-  /// from exact ones, and for any other huge number that difference overflows in the exponential.
+  /// A huge negative bias without its mantissa. cuDNN subtracts the rounded product of a row's maximum and log2(e) from
+  /// exact ones, and unless that is a power of two the difference overflows in the exponential.
   ValueId tamed(ValueId bias) {
+    const Dims dims = e_[bias].dims;
+    const auto real = [&](PointwiseMode mode, std::vector<ValueId> operands) {
+      return typed(f32, dims, mode, std::move(operands));
+    };
+    constexpr double slack = 1e-3;  // more than the logarithm's error, and less than a step of bf16
+    const ValueId bits = real(mul, {real(log, {real(neg, {bias})}), e_.literal(std::numbers::log2e)});
+    const ValueId exponent = real(min, {real(floor, {real(add, {bits, e_.literal(slack)})}), e_.literal(126)});
+    const ValueId power = real(neg, {real(pow, {e_.literal(2), exponent})});
     const ValueId is_huge =
         apply(logical_and, apply(cmp_lt, bias, e_.literal(-0x1p30)), apply(cmp_gt, bias, e_.literal(-infinity)));
-    return typed(bf16, e_[bias].dims, binary_select, {e_.literal(-0x1p100), bias, is_huge});
+    return typed(bf16, dims, binary_select, {power, bias, is_huge});
   }
 
   void join_mask_to_bias() {
