@@ -3,8 +3,8 @@
 //   bandwidth [--tuned] [--mib SIZE]     SIZE is each tensor's: 128 unless given
 //
 // Sampled rows of each result are checked against the reference first. Exits with 1 if a case fails.
-#include <CLI/CLI.hpp>
 #include <cuda_fp16.h>
+#include <CLI/CLI.hpp>
 
 #include <cmath>
 #include <cstdio>

@@ -1,7 +1,8 @@
 """Finds the numbers in a graph's steps that may have been computed from a size which a call changes.
 
 An array's `shape` is plain integers, so nothing marks a number that came from one. It is known by what it measures,
-by its value, or by having been computed after a size was read. A false alarm costs an error that says what to write, and a miss would cost a wrong result.
+by its value, or by having been computed after a size was read. A false alarm costs an error that says what to write,
+and a miss would cost a wrong result.
 """
 
 import itertools

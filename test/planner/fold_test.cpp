@@ -90,7 +90,7 @@ class NormalisedLayer {
 
   Tensor constant(const std::string& name, const Dims& dims, DataType type,
                   const std::function<double(std::int64_t)>& number) {
-    const Tensor tensor = input(name, dims, type, number);
+    Tensor tensor = input(name, dims, type, number);
     constants_.set(name, static_cast<void*>(memory_.back().data()));
     return tensor;
   }

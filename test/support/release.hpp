@@ -1,4 +1,4 @@
-// The graphs whose files in test/data/release_0.1.0 were written by that release, on an H100.
+// The graphs whose files in test/data/release_0.1.0 were written by that release, on an H200.
 #pragma once
 
 #include <string>

@@ -127,16 +127,19 @@ def test_a_constant_causal_mask_becomes_the_option(masking):
 
 @pytest.mark.filterwarnings("ignore:overflow")
 @pytest.mark.parametrize(
-    "masking",
+    ("masking", "is_fused_in_f16"),
     [
-        "c = Where (lower, s, least) z = Add (c, padding)",
-        "c = Add (s, padding) z = Where (lower, c, least)",
-        "b = Where (lower, zero, least) c = Add (s, b) z = Where (mask, hidden, c)",
-        "c = Where (mask, hidden, s) z = Where (lower, c, least)",
+        ("c = Where (lower, s, least) z = Add (c, padding)", False),
+        ("c = Add (s, padding) z = Where (lower, c, least)", False),
+        ("b = Where (lower, zero, least) c = Add (s, b) z = Where (mask, hidden, c)", True),
+        ("c = Where (mask, hidden, s) z = Where (lower, c, least)", False),
     ],
 )
-def test_a_padding_token_on_the_left_sees_the_keys_that_a_finite_number_hides(masking):
-    assert "sdpa" in names(ops_of(SCORES + masking + ATTEND))
+def test_a_padding_token_on_the_left_sees_the_keys_that_a_finite_number_hides(masking, is_fused_in_f16):
+    """A score that is added to f16's least number still shows in f32, so a bias cannot stand for that selection."""
+    body = SCORES + masking + ATTEND
+    assert "sdpa" in names(imported(body))
+    assert ("sdpa" in names(imported(body, np.float16))) == is_fused_in_f16
 
 
 @pytest.mark.parametrize(("source", "axes", "sums"), [("x", "last", 2), ("k", "last", 1), ("x", "second", 1)])
