@@ -96,7 +96,7 @@ std::vector<Case> chosen_of_corpus() {
   }
   std::erase_if(cases, [&](const Case& each) { return !each.name.starts_with(only); });
   if (cases.empty()) FAIL("WEFT_TEST_CASE: no case's name starts with " << only);
-  return cases;
+  return shard_of(cases);
 }
 
 /// It follows from the name, so that a case runs alone as it did among the others.
