@@ -41,6 +41,14 @@ class FlashWriter : AttentionProblem {
     return all;
   }
 
+  /// These kernels are ahead of cuDNN's on long causal sequences. Elsewhere it takes tuning to prefer them.
+  double roofline_factor(const Gpu& gpu) const {
+    const bool is_long = std::min(size_.queries, size_.keys) >= 4096;
+    const bool fills_tiles = input(Attention::k).dim(3) % 64 == 0 && input(Attention::v).dim(3) % 64 == 0;
+    const bool is_causal = op_.is_plain && op_.right == 0;
+    return gpu.architecture == 90 && is_forward() && is_causal && is_long && fills_tiles ? 1.2 : 3;
+  }
+
   Program program(const Kernels& kernels, const Gpu& gpu) const {
     Program program = start(
         {"attention/flash/kernel.cuh", is_forward() ? "attention/flash/forward.cuh" : "attention/flash/backward.cuh"});
@@ -161,14 +169,13 @@ class FlashWriter : AttentionProblem {
 };
 
 inline void add_flash_variants(Variants& variants) {
-  constexpr double roofline_factor = 3;  // behind cuDNN, unless tuning finds otherwise
-  for (const FlashWriter::Kernels& kernels : FlashWriter(variants.flow()).variants(variants.target().gpu)) {
+  const FlashWriter writer(variants.flow());
+  const Gpu& gpu = variants.target().gpu;
+  for (const FlashWriter::Kernels& kernels : writer.variants(gpu)) {
     std::vector<std::string> shapes;
     for (const FlashWriter::Kernel& kernel : kernels) shapes.push_back(kernel.shape.label());
-    variants.add("flash attention, " + joined(shapes, "; "), roofline_factor,
-                 [kernels, gpu = variants.target().gpu](const Dataflow& step) {
-                   return FlashWriter(step).program(kernels, gpu);
-                 });
+    variants.add("flash attention, " + joined(shapes, "; "), writer.roofline_factor(gpu),
+                 [kernels, gpu](const Dataflow& step) { return FlashWriter(step).program(kernels, gpu); });
   }
 }
 

@@ -28,7 +28,7 @@ inline double expected_cycles(const GemmShape& shape, const GemmForm& form, cons
                              static_cast<double>(ceil_div(ceil_div(form.product.k, gemm_depth), shape.splits));
 
   const double own_area = area / (shape.ping_pong ? 1 : shape.consumers);  // of one warpgroup
-  const bool waits_for_inputs = form.epilogue.row_bytes > 0 && shape.lookahead == 0;
+  const bool waits_for_inputs = shape.lookahead == 0;
   const double storing = (0.08 * area + own_area * 0.01 * form.epilogue.instructions) / form.sets +
                          (waits_for_inputs ? 400.0 * shape.panels(form) : 0);
   // In the ping-pong form a tile's epilogue hides behind the next tile's products.
