@@ -41,12 +41,12 @@ class FlashWriter : AttentionProblem {
     return all;
   }
 
-  /// These kernels are ahead of cuDNN's on long causal sequences. Elsewhere it takes tuning to prefer them.
+  /// These kernels are ahead of cuDNN's on long causal sequences of wide heads. Elsewhere only tuning prefers them.
   double roofline_factor(const Gpu& gpu) const {
     const bool is_long = std::min(size_.queries, size_.keys) >= 4096;
-    const bool fills_tiles = input(Attention::k).dim(3) % 64 == 0 && input(Attention::v).dim(3) % 64 == 0;
+    const bool is_wide = input(Attention::k).dim(3) % 128 == 0 && input(Attention::v).dim(3) % 128 == 0;
     const bool is_causal = op_.is_plain && op_.right == 0;
-    return gpu.architecture == 90 && is_forward() && is_causal && is_long && fills_tiles ? 1.2 : 3;
+    return gpu.architecture == 90 && is_forward() && is_causal && is_long && is_wide ? 1.2 : 3;
   }
 
   Program program(const Kernels& kernels, const Gpu& gpu) const {
