@@ -10,6 +10,8 @@ project(weft VERSION ${weft_version} DESCRIPTION "A header-only graph library ov
 
 set(WEFT_WITH_CUDA AUTO CACHE STRING "Use CUDA and cuDNN: ON requires them, AUTO uses them if they are found")
 set_property(CACHE WEFT_WITH_CUDA PROPERTY STRINGS AUTO ON OFF)
+set(WEFT_WITH_NCCL AUTO CACHE STRING "Test weft/nccl.hpp: ON requires NCCL's header, AUTO uses it if it is found")
+set_property(CACHE WEFT_WITH_NCCL PROPERTY STRINGS AUTO ON OFF)
 option(WEFT_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(WEFT_BUILD_SAMPLES "Build the samples" ${PROJECT_IS_TOP_LEVEL})
 set(WEFT_BUILD_MODELS AUTO CACHE STRING "Build samples/models with the samples: ON requires it, AUTO may skip it")

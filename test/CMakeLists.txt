@@ -37,7 +37,7 @@ function(weft_add_test name)
   set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "test cases: +[0-9]+ \\| +[0-9]+ skipped\n")
 endfunction()
 
-weft_add_test(weft_test core ops graph reference planner cache json)
+weft_add_test(weft_test core ops graph reference planner cache json collectives)
 if(WEFT_HAS_CUDA)
   weft_add_test(weft_engine_test engines)
   weft_add_test(weft_gpu_test gpu)
@@ -61,6 +61,18 @@ if(WEFT_HAS_CUDA)
       ENVIRONMENT_MODIFICATION "LD_LIBRARY_PATH=path_list_prepend:${stub_dir}")
   else()
     message(STATUS "Weft: the toolkit has no stubs/libcuda.so, so weft_engine_test needs a real driver")
+  endif()
+endif()
+
+# This program has stand-ins for NCCL's functions, so it needs only their header.
+if(WEFT_HAS_CUDA AND WEFT_WITH_NCCL)
+  find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${NCCL_ROOT} ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES include)
+  if(NCCL_INCLUDE_DIR)
+    weft_add_test(weft_nccl_test nccl)
+    target_include_directories(weft_nccl_test_cases SYSTEM PRIVATE "${NCCL_INCLUDE_DIR}")
+  else()
+    weft_leave_out(WEFT_WITH_NCCL "the test of weft/nccl.hpp"
+      "there is no nccl.h. Install NCCL 2.28 or newer, or set NCCL_ROOT to its folder")
   endif()
 endif()
 

@@ -139,7 +139,7 @@ void bind_graph(nb::module_& module) {
   nb::class_<Graph>(module, "Graph")
       .def_static("create", new_graph)
       .def_static("from_json", [](const std::string& json) { return graph_from_json(json); })
-      .def_static("load", load_graph)
+      .def_static("load", [](const std::string& path) { return load_graph(path); })
       .def("to_json", [](const Graph& graph) { return to_json(graph); })
       .def("save", save_graph)
       .def("describe", [](const Graph& graph) { return to_string(graph); })

@@ -14,6 +14,8 @@ namespace weft::detail {
 /// It holds at most one contraction, which then is the first node and is followed only by pointwise nodes whose
 /// results have its dims. Values that are neither inputs nor outputs never reach memory, and may go unread.
 ///
+/// A custom op is alone in its step, which only its own engine sees.
+///
 /// Inputs may be empty or have stride 0; at least one output has elements. An output that `overwrites` an input has
 /// that input's address, and no node reads it. Only its producer reads that input, unless the step is all pointwise
 /// and has no other output. No other output shares memory with anything.

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "weft/graph/custom.hpp"
 #include "weft/graph/print.hpp"
 #include "weft/graph/probes.hpp"
 #include "weft/graph/validate.hpp"
@@ -26,7 +27,7 @@ struct TensorOptions {
 
 /// The description of a computation. The methods that add ops are in weft/ops, a file for each family.
 /// A call that breaks a rule throws `Error` and leaves the graph as it was.
-class Graph : public detail::OpFamilies<Graph>, public detail::RangeOps<Graph> {
+class Graph : public detail::OpFamilies<Graph>, public detail::RangeOps<Graph>, public detail::CustomOps<Graph> {
  public:
   Graph() : Graph(GraphOptions{}) {}
   explicit Graph(const GraphOptions& options, SourceLocation where = SourceLocation::current())

@@ -20,6 +20,8 @@ struct Node {
   DataType compute = f32;        ///< Operands are converted to this type, and the arithmetic is done in it.
 };
 
+inline bool is_custom(const Node& node) { return node.op.role() == Role::custom; }
+
 /// Of ops. A node that replaces another takes its name, so these outlast rewrites.
 using Names = std::unordered_set<std::string>;
 
@@ -105,11 +107,12 @@ inline ValueId storage_of(const Ir& ir, ValueId id) {
   return id;
 }
 
-/// For each node, whether an observed value depends on it.
+/// For each node, whether an observed value or a custom op depends on it.
 inline std::vector<bool> live_nodes(const Ir& ir) {
   std::vector<bool> live(ir.nodes.size());
   for (NodeId index = ir.node_count() - 1; index >= 0; --index) {
     const Node& node = ir.nodes[index];
+    if (is_custom(node)) live[index] = true;
     for_each_present(node.outputs, [&](ValueId id) { live[index] = live[index] || is_observed(ir[id]); });
     if (!live[index]) continue;
     for_each_present(node.inputs, [&](ValueId id) {

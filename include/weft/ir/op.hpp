@@ -41,6 +41,7 @@ enum class Role {
   selection,    ///< Picks elements along an axis by their order. Pointwise work before it can join it.
   packing,      ///< Converts to or from a block-scaled format. Pointwise work on the wide side can join it.
   scatter,      ///< Writes in place, at positions that it reads from a tensor.
+  custom,       ///< The caller's kernel, whose effects are unknown. It is a step of its own.
   shorthand,    ///< Stands for other ops, and is gone from a canonical graph.
 };
 

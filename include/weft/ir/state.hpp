@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "weft/core/error.hpp"
+#include "weft/ir/custom_op.hpp"
 #include "weft/ir/ranges.hpp"
 
 namespace weft {
@@ -58,6 +59,13 @@ class GraphState {
   void set_method(std::string_view method) { method_ = method; }
 
   bool has_tensor_named(const std::string& name) const { return tensor_names_.contains(name); }
+
+  /// Those that its nodes use. Their names differ.
+  const std::vector<CustomOp>& custom_ops() const { return custom_ops_; }
+
+  void add_custom_op(const CustomOp& op) {
+    if (find_custom_op(custom_ops_, op.name()) == nullptr) custom_ops_.push_back(op);
+  }
 
   /// Whether an in-place update has taken the memory of `id`.
   bool is_overwritten(ValueId id) const { return overwritten_.contains(id); }
@@ -378,6 +386,7 @@ class GraphState {
   std::uint64_t serial_ = next_serial();
   Ir ir_;  // at the largest sizes
   OptionalRanges ranges_;
+  std::vector<CustomOp> custom_ops_;
   int inputs_ = 0;
   std::string_view method_;
   std::unordered_set<std::string> tensor_names_;

@@ -3,6 +3,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "weft/core/config.hpp"
 #include "weft/core/file.hpp"
@@ -16,19 +17,20 @@ WEFT_ENTRY std::string to_json(const Graph& graph) {
   return within_memory([&] { return print_document(graph_to_document(*Access::state(graph))); }, "the graph's JSON");
 }
 
-WEFT_ENTRY Graph graph_from_json(std::string_view json) {
+WEFT_ENTRY Graph graph_from_json(std::string_view json, const std::vector<CustomOp>& custom_ops) {
   using namespace detail;
   const auto read = [&] {
     const Json document = parse_document(json);
-    return graph_from_document(JsonReader(document));
+    return graph_from_document(JsonReader(document), custom_ops);
   };
   return within_memory(read, "a saved graph of ", json.size(), " bytes");
 }
 
 WEFT_ENTRY void save_graph(const Graph& graph, const std::string& path) { detail::write_file(path, to_json(graph)); }
 
-WEFT_ENTRY Graph load_graph(const std::string& path) {
-  return detail::parse_file(path, max_file_bytes, graph_from_json);
+WEFT_ENTRY Graph load_graph(const std::string& path, const std::vector<CustomOp>& custom_ops) {
+  return detail::parse_file(path, max_file_bytes,
+                            [&](std::string_view json) { return graph_from_json(json, custom_ops); });
 }
 
 }  // namespace weft

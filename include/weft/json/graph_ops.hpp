@@ -43,6 +43,7 @@ struct SavedOp {
 inline std::vector<SavedOp> list_saved_ops() {
   std::vector<SavedOp> ops;
   for_each_described_op([&](const auto& op, const OperandRules& rules) { ops.emplace_back(op, rules); });
+  ops.emplace_back(Custom{}, OperandRules{.has_list = true});
   return ops;
 }
 

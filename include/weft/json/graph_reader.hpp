@@ -16,7 +16,8 @@ namespace weft::detail {
 
 class GraphReader {
  public:
-  explicit GraphReader(const GraphOptions& options) : graph_(options), state_(*Access::state(graph_)) {}
+  GraphReader(const GraphOptions& options, const std::vector<CustomOp>& custom_ops)
+      : graph_(options), state_(*Access::state(graph_)), custom_ops_(custom_ops) {}
 
   static GraphOptions options(const JsonReader& json) {
     json.allow_only({"io_data_type", "compute_data_type", "allow_tf32"});
@@ -163,6 +164,18 @@ class GraphReader {
     return ids;
   }
 
+  /// The caller's op of that name, which the graph now holds.
+  Custom custom(const JsonReader& name) {
+    const CustomOp* op = find_custom_op(custom_ops_, name.string());
+    if (op == nullptr)
+      name.reject("the custom op \"", JsonReader::excerpt(name.string()), "\" was not given to the loader");
+    for (const CustomOp& other : custom_ops_) {
+      if (other.name() == op->name() && other != *op) name.reject("the loader was given two ops named ", op->name());
+    }
+    state_.add_custom_op(*op);
+    return {op->name(), *op};
+  }
+
   void op_node(const JsonReader& json) {
     const SavedOp* saved = find_saved_op(json["op"].string());
     if (saved == nullptr) json["op"].reject("there is no op \"", JsonReader::excerpt(json["op"].string()), '"');
@@ -175,7 +188,8 @@ class GraphReader {
     const JsonReader attributes = part(json, "attributes");
     for (const std::string_view key : saved->rules.integers) attributes[key].integer();
     FieldReader fields(attributes, read_dim);
-    const Op op = saved->read(saved->blank, fields);
+    Op op = saved->read(saved->blank, fields);
+    if (op.role() == Role::custom) op = custom(attributes["op"]);
     const Shape sizes = fields.sizes();
     if (op.name() != saved->name) json["attributes"].reject("they are those of ", op.name());
 
@@ -203,15 +217,16 @@ class GraphReader {
 
   Graph graph_;
   GraphState& state_;
+  const std::vector<CustomOp>& custom_ops_;
   SourceLocation where_ = SourceLocation::current();
   std::unordered_map<std::string, ValueId> ids_;  // by the names in the text
   const Json nothing_ = Json::object();
 };
 
-inline Graph graph_from_document(const JsonReader& json) {
+inline Graph graph_from_document(const JsonReader& json, const std::vector<CustomOp>& custom_ops = {}) {
   json.version(graph_format, graph_format_version);
   json.allow_only({"format", "version", "options", "ranges", "nodes", "outputs"});
-  return GraphReader(GraphReader::options(json["options"])).read(json);
+  return GraphReader(GraphReader::options(json["options"]), custom_ops).read(json);
 }
 
 }  // namespace weft::detail

@@ -66,12 +66,13 @@ inline Interface interface_at(const GraphState& graph, const Sizes& sizes, const
   }
 }
 
-inline StoredPlan read_plan(std::string_view source) {
+inline StoredPlan read_plan(std::string_view source, const std::vector<CustomOp>& custom_ops = {}) {
   const Json document = parse_document(source);
   const JsonReader in(document);
   const int version = in.version(plan_format, plan_version);
   in.allow_only({"format", "version", "digest", "made_for", "deterministic", "graph", "constants", "programs"});
-  StoredPlan plan{{Access::state(graph_from_document(in["graph"])), strings_from_json(in["constants"]), {}}, {}};
+  StoredPlan plan{{Access::state(graph_from_document(in["graph"], custom_ops)), strings_from_json(in["constants"]), {}},
+                  {}};
   const GraphState& graph = *plan.origin.graph;
   const std::vector<bool> constants = read_constants(in["constants"], graph);
   plan.origin.is_deterministic = in["deterministic"].boolean();

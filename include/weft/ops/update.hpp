@@ -32,12 +32,12 @@ struct PagedCacheWriteOptions {
 
 namespace detail {
 
-/// The result that takes over the memory of the first operand.
-inline Result updated(const Operands& in) {
-  const Value& target = in[0];
+/// The result that takes over the memory of the operand at `port`.
+inline Result updated(const Operands& in, int port = 0) {
+  const Value& target = in[port];
   in.require(target.is_input() || target.overwrites != none, target.name,
              " must be an input, or the result of an earlier update");
-  return {.dims = target.dims, .type = target.type, .follows = in.id(0), .overwrites = in.id(0)};
+  return {.dims = target.dims, .type = target.type, .follows = in.id(port), .overwrites = in.id(port)};
 }
 
 struct Accumulate {

@@ -20,7 +20,7 @@ inline bool is_constant(const Ir& ir, const Node& node) { return ir[node.outputs
 inline void propagate_constants(Ir& ir) {
   std::vector<Node> others;
   for (Node& node : std::exchange(ir.nodes, {})) {
-    bool constant = node.op.as<BlockDequantize>() == nullptr;
+    bool constant = node.op.as<BlockDequantize>() == nullptr && !is_custom(node);
     for_each_present(node.inputs, [&](ValueId id) { constant = constant && is_known(ir[id]); });
     for_each_present(node.outputs, [&](ValueId id) { constant = constant && !is_observed(ir[id]); });
     for_each_present(node.outputs, [&](ValueId id) { ir[id].is_constant = constant; });

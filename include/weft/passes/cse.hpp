@@ -23,8 +23,9 @@ inline bool is_cheaper_to_repeat(const Ir& ir, const Node& node) {
   return bytes(node.outputs.front()) > read;
 }
 
-/// Equal for nodes that yield the same, if `first` maps equal values to one id. Empty if the caller sees a result.
+/// Equal for nodes that yield the same, if `first` maps equal values to one id. Empty if the caller sees its effects.
 inline std::string expression_key(const Ir& ir, const Node& node, const std::vector<ValueId>& first) {
+  if (is_custom(node)) return {};
   std::string key = text(node.op.name(), node.op.attributes(), ' ', node.compute);
   for (const ValueId id : node.inputs) {
     key += id != none && ir[id].literal ? text(' ', ir[id].type, '=', *ir[id].literal)

@@ -19,7 +19,9 @@ inline void isolate_updates(Ir& ir) {
   for (NodeId index = ir.node_count() - 1; index >= 0; --index) {
     const Node& node = ir.nodes[index];
     const ValueId result = node.outputs.front();
-    if (ir[result].overwrites != none) updated_at[ir[result].overwrites] = index;
+    for_each_present(node.outputs, [&](ValueId id) {
+      if (ir[id].overwrites != none) updated_at[ir[id].overwrites] = index;
+    });
     const NodeId until = node.op.role() == Role::view ? std::max(index, last_read[result]) : index;
     for_each_present(node.inputs, [&](ValueId id) { last_read[id] = std::max(last_read[id], until); });
   }

@@ -20,6 +20,7 @@ namespace weft::detail {
 /// Whether the step reads `id` only as a factor of its contraction, as q, k or v, or as the data of its norm.
 inline bool is_main_operand(const Step& step, ValueId id) {
   const Op& op = step.ir.nodes.front().op;
+  if (op.role() == Role::custom) return false;  // it may call any library
   int main_ports = attention_of(op) != nullptr ? 3 : op.role() == Role::contraction ? 2 : 1;
   for (const Node& node : step.ir.nodes) {
     if (std::count(node.inputs.begin() + std::exchange(main_ports, 0), node.inputs.end(), id) > 0) return false;

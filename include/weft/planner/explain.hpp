@@ -12,12 +12,13 @@ namespace weft::detail {
 
 /// Why the first node that waits for `group` is not part of it.
 inline std::string reason_for_cut(const Flow& flow, Jobs& jobs, const Group& group) {
+  if (is_custom(flow.node(group.front()))) return "it is the caller's kernel";
   const NodeId next = flow.first_successor(group);
   if (next == none) return "its results are outputs";
   const Node& node = flow.node(next);
   const std::string name = text(node.op.name(), " \"", node.name, '"');
   if (!flow.does_work(next)) return text("its result is read through ", name, ", which moves no data");
-  if (node.op.role() == Role::contraction) return text(name, " starts a step of its own");
+  if (node.op.role() == Role::contraction || is_custom(node)) return text(name, " starts a step of its own");
 
   const Group longer = joined(group, {next});
   if (flow.node(group.front()).op.role() == Role::contraction && !extends_epilogue(flow, group, next)) {

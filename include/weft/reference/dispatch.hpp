@@ -6,6 +6,7 @@
 #include "weft/reference/backward.hpp"
 #include "weft/reference/block_scale.hpp"
 #include "weft/reference/convolution.hpp"
+#include "weft/reference/custom.hpp"
 #include "weft/reference/dropout.hpp"
 #include "weft/reference/experts.hpp"
 #include "weft/reference/lookup.hpp"
@@ -40,11 +41,11 @@ inline bool reads_stored(const Op& op, int port) {
 
 inline Arrays dispatch(const Op& op, const Call& call) {
   return dispatch_among<Accumulate, ActivationBackward, Argmax, BatchNorm, BatchNormInference, BlockDequantize,
-                        BlockQuantize, Broadcast, CacheWrite, Channelwise, CompactPages, Concat, Convolution, Dropout,
-                        Gather, GlobalPool, GroupedMatmul, GroupedWgrad, GroupNorm, Linear, Matmul, Norm, NormBackward,
-                        PackedMatmul, PackedRecurrent, Pad, Pointwise, Pool, PoolBackward, Quantization, Recurrence,
-                        Recurrent, Reduce, Reshape, Resize, Rotary, Sdpa, SdpaBackward, Slice, Softmax, SoftmaxBackward,
-                        SortByExpert, TopK, Transpose>(op, call);
+                        BlockQuantize, Broadcast, CacheWrite, Channelwise, CompactPages, Concat, Convolution, Custom,
+                        Dropout, Gather, GlobalPool, GroupedMatmul, GroupedWgrad, GroupNorm, Linear, Matmul, Norm,
+                        NormBackward, PackedMatmul, PackedRecurrent, Pad, Pointwise, Pool, PoolBackward, Quantization,
+                        Recurrence, Recurrent, Reduce, Reshape, Resize, Rotary, Sdpa, SdpaBackward, Slice, Softmax,
+                        SoftmaxBackward, SortByExpert, TopK, Transpose>(op, call);
 }
 
 }  // namespace weft::detail::cpu

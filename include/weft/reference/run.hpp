@@ -80,7 +80,7 @@ class Interpreter {
     interruption_point();
     bool has_elements = false;
     for_each_present(node.outputs, [&](ValueId id) { has_elements = has_elements || ir_[id].elements() > 0; });
-    if (has_elements) within_memory([&] { compute(node); }, "the reference's ", Sized{ir_, node});
+    if (has_elements || is_custom(node)) within_memory([&] { compute(node); }, "the reference's ", Sized{ir_, node});
     for_each_present(node.inputs, [this](ValueId id) { --reads_left_[id]; });
     for_each_present(node.inputs, [this](ValueId id) { free_if_done(id); });
     for_each_present(node.outputs, [this](ValueId id) { free_if_done(id); });

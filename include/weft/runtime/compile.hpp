@@ -121,7 +121,10 @@ class Compiler {
   }
 
   std::unique_ptr<Kernel> revive(const Call& call, const std::string& recipe) const {
-    for (const Engine* engine : warmup_.engines()) {
+    const CustomEngine custom(graph_->custom_ops());
+    Engines engines = warmup_.engines();
+    engines.push_back(&custom);
+    for (const Engine* engine : engines) {
       if (engine->name() != call.engine) continue;
       try {
         return engine->revive(recipe, call.operands.size());

@@ -40,7 +40,7 @@ class SavedPlan {
   SavedPlan& operator=(const SavedPlan&) = default;
 
  private:
-  friend SavedPlan plan_from_json(std::string_view json);
+  friend SavedPlan plan_from_json(std::string_view json, const std::vector<CustomOp>& custom_ops);
 
   explicit SavedPlan(std::shared_ptr<const detail::StoredPlan> stored) : stored_(std::move(stored)) {}
 
@@ -53,7 +53,8 @@ class SavedPlan {
 WEFT_ENTRY std::string to_json(const Plan& plan);
 WEFT_ENTRY void save_plan(const Plan& plan, const std::string& path);
 
-WEFT_ENTRY SavedPlan plan_from_json(std::string_view json);
-WEFT_ENTRY SavedPlan load_plan(const std::string& path);
+/// The custom ops that it names must be among `custom_ops`.
+WEFT_ENTRY SavedPlan plan_from_json(std::string_view json, const std::vector<CustomOp>& custom_ops = {});
+WEFT_ENTRY SavedPlan load_plan(const std::string& path, const std::vector<CustomOp>& custom_ops = {});
 
 }  // namespace weft

@@ -51,13 +51,14 @@ WEFT_ENTRY std::string to_json(const Plan& plan) {
 
 WEFT_ENTRY void save_plan(const Plan& plan, const std::string& path) { detail::write_file(path, to_json(plan)); }
 
-WEFT_ENTRY SavedPlan plan_from_json(std::string_view json) {
-  const auto read = [&] { return std::make_shared<const detail::StoredPlan>(detail::read_plan(json)); };
+WEFT_ENTRY SavedPlan plan_from_json(std::string_view json, const std::vector<CustomOp>& custom_ops) {
+  const auto read = [&] { return std::make_shared<const detail::StoredPlan>(detail::read_plan(json, custom_ops)); };
   return SavedPlan(detail::within_memory(read, "a saved plan of ", json.size(), " bytes"));
 }
 
-WEFT_ENTRY SavedPlan load_plan(const std::string& path) {
-  return detail::parse_file(path, max_file_bytes, plan_from_json);
+WEFT_ENTRY SavedPlan load_plan(const std::string& path, const std::vector<CustomOp>& custom_ops) {
+  return detail::parse_file(path, max_file_bytes,
+                            [&](std::string_view json) { return plan_from_json(json, custom_ops); });
 }
 
 WEFT_ENTRY Graph SavedPlan::graph() const {

@@ -1,5 +1,5 @@
 // Gives every value a place: a buffer, an offset and strides. Views then move no data, and where one has to, or a
-// contraction needs another layout, a copy is added. A copy is a pointwise identity, so it can join a neighbour's step.
+// kernel needs another layout, a copy is added. A copy is a pointwise identity, so it can join a neighbour's step.
 #pragma once
 
 #include <algorithm>
@@ -155,8 +155,8 @@ class Placer {
 
   void place_forwards() {
     for (Node& node : std::exchange(ir_.nodes, {})) {
-      if (node.op.role() == Role::contraction) {
-        place_contraction(std::move(node));
+      if (node.op.role() == Role::contraction || is_custom(node)) {
+        place_as_preferred(std::move(node));
         continue;
       }
       if (node.op.role() == Role::view && !is_placed(node.outputs[0])) place_view(node);
@@ -188,15 +188,18 @@ class Placer {
     }
   }
 
-  void place_contraction(Node node) {
-    const Preference preference(ir_, node);
+  void place_as_preferred(Node node) {
+    const auto preference = is_custom(node) ? std::nullopt : std::optional(Preference(ir_, node));
+    const auto strides_for = [&](ValueId id, bool is_result) {
+      return preference ? preference->strides_for(ir_[id], is_result) : strides_for_custom(ir_, node, ir_[id]);
+    };
     for_each_present(node.inputs, [&](ValueId& id) {
-      if (const auto strides = preference.strides_for(ir_[id], false)) id = copy_of(id, *strides, node);
+      if (const auto strides = strides_for(id, false)) id = copy_of(id, *strides, node);
     });
     std::vector<Node> after;
     for_each_present(node.outputs, [&](ValueId& id) {
       if (!is_placed(id)) ir_[id].alignment = default_alignment;
-      const auto strides = preference.strides_for(ir_[id], true);
+      const auto strides = strides_for(id, true);
       if (strides && is_placed(id)) {
         const ValueId target = std::exchange(id, add_twin(id, ir_[id].is_constant));
         after.push_back(copy_node(id, target, node));

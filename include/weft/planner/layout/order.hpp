@@ -51,7 +51,7 @@ inline Axes natural_order(const Ir& ir, const Node& node, ValueId id) {
   if (node.op.as<Convolution>() != nullptr) return order_of(convolution_layout(data), result.rank());
   if (is_dense_matmul(node.op) || node.op.as<Gather>() != nullptr) return order_of(row_major, result.rank());
   if (is_grouped(node.op) || node.op.as<SortByExpert>() != nullptr) return order_of(row_major, result.rank());
-  if (node.op.as<CompactPages>() != nullptr) return order_of(row_major, result.rank());
+  if (is_custom(node) || node.op.as<CompactPages>() != nullptr) return order_of(row_major, result.rank());
   if (node.op.role() == Role::packing || node.op.as<PackedMatmul>() != nullptr)
     return order_of(row_major, result.rank());
   if (attention_of(node.op) != nullptr) return attention_order(ir, node, id);

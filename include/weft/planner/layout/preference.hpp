@@ -27,6 +27,15 @@ inline Dims padded_strides(const Value& value, const Axes& order) {
   return dense_strides(dims, order);
 }
 
+/// A custom op is promised dense, aligned tensors, apart from those that it updates.
+inline std::optional<Dims> strides_for_custom(const Ir& ir, const Node& node, const Value& value) {
+  for (const ValueId id : node.outputs) {
+    if (ir[id].overwrites != none && (&value == &ir[id] || &value == &ir[ir[id].overwrites])) return std::nullopt;
+  }
+  const bool fits = !value.literal && is_dense(value, row_major) && value.alignment >= default_alignment;
+  return fits || value.elements() == 0 ? std::nullopt : std::optional(dense_strides(value.dims));
+}
+
 /// Judges the operands and results of one contraction.
 class Preference {
  public:

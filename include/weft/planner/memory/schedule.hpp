@@ -42,7 +42,9 @@ inline std::vector<Wave> possible_waves(const Flow& flow, const std::vector<Task
   double microseconds = 0;
   for (int task = 0; task < std::ssize(tasks); ++task) {
     // A recurrent kernel may wait for blocks of its own, which must not be kept off the GPU by those of another.
-    const bool runs_alone = is_recurrent(flow.node(tasks[task].group.front()).op);
+    // A custom op may wait for other ranks, which must all come to it in the same order.
+    const Node& first = flow.node(tasks[task].group.front());
+    const bool runs_alone = is_recurrent(first.op) || is_custom(first);
     const double own = runs_alone ? never : tasks[task].job->work().microseconds;
     const bool joins = !waves.empty() && latest[task] < task - std::ssize(waves.back()) &&
                        waves.back().size() < widest_wave && microseconds + own <= longest_wave;

@@ -43,10 +43,12 @@ class Flow {
         if (update != next_update.end() && node(index).op.role() != Role::view) after.push_back(update->second);
       });
       sort_rising(after);
-      bool yields = false;
+      bool yields = is_custom(node(index));
       for_each_present(node(index).outputs, [&](ValueId id) { yields = yields || leaves(id, {}); });
       does_work_[index] = yields && node(index).op.role() != Role::view;
-      if (const ValueId buffer = updated_buffer(index); buffer != none) next_update[buffer] = index;
+      for_each_present(node(index).outputs, [&](ValueId id) {
+        if (ir_[id].overwrites != none) next_update[places_[id].buffer] = index;
+      });
     }
   }
 
@@ -78,6 +80,7 @@ class Flow {
     const NodeId waiting = first_successor(group);
     if (waiting != none && waiting < group.back()) return false;
     return std::all_of(group.begin(), group.end(), [&](NodeId member) {
+      if (group.size() > 1 && is_custom(node(member))) return false;
       return result(member).is_constant == result(group.front()).is_constant && !races(member, group);
     });
   }
@@ -117,8 +120,9 @@ class Flow {
   /// Whether a result of `group` has to reach memory.
   bool leaves(ValueId id, const Group& group) const {
     const auto outside = [&](NodeId reader) { return !holds(group, reader); };
+    const bool is_always_written = is_observed(ir_[id]) || is_custom(node(ir_[id].producer));
     return ir_[id].elements() > 0 &&
-           (is_observed(ir_[id]) || std::any_of(readers_[id].begin(), readers_[id].end(), outside));
+           (is_always_written || std::any_of(readers_[id].begin(), readers_[id].end(), outside));
   }
 
   ValueId updated_buffer(NodeId index) const {

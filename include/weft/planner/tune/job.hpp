@@ -13,6 +13,7 @@
 #include "weft/core/digest.hpp"
 #include "weft/core/log.hpp"
 #include "weft/core/sort.hpp"
+#include "weft/engines/custom.hpp"
 #include "weft/engines/work.hpp"
 #include "weft/planner/report.hpp"
 #include "weft/planner/tune/exact_check.hpp"
@@ -63,6 +64,9 @@ class Job {
   const Step& step() const { return step_; }
   const Work& work() const { return work_; }
   const std::string& digest() const { return digest_; }
+
+  /// False for a custom op, which only a run may launch.
+  bool can_be_timed() const { return !is_custom(step_.ir.nodes.front()); }
 
   /// The candidate that the caller insists on, or null.
   const CandidateInfo* forced() const { return forced_; }
@@ -122,8 +126,9 @@ class Job {
     return kernel_microseconds * std::max(1.0, expected / (last_resort * work_.microseconds)) + expected;
   }
 
-  /// `never` unless a tactic has been timed.
+  /// `never` unless a tactic has been timed, or none can be.
   double measured() {
+    if (!can_be_timed()) return estimate();
     const Tactic* tactic = best();
     return tactic != nullptr ? tactic->microseconds.value_or(never) : never;
   }
@@ -205,6 +210,7 @@ class Job {
   /// Tells the cache what is new. It keeps what other compilations learnt from engines that were not asked here.
   void write_record() {
     log_replaced_choices();
+    if (selection_.cache == nullptr) return;
     if (forced_ != nullptr) return;  // its one time, unrivalled, would pass for a winner's
     for (std::size_t engine = 0; engine < lists_.size(); ++engine) {
       if (!lists_[engine] || !lists_[engine]->is_lasting) continue;
@@ -273,7 +279,8 @@ class Job {
 /// Finds the job for a step, so that equal steps are offered, built and tuned once.
 class Jobs {
  public:
-  explicit Jobs(Selection selection) : selection_(std::move(selection)) {}
+  explicit Jobs(Selection selection)
+      : selection_(std::move(selection)), custom_selection_{{&custom_engine_}, nullptr, selection_.forced} {}
   Jobs(const Jobs&) = delete;
   Jobs& operator=(const Jobs&) = delete;
 
@@ -282,7 +289,8 @@ class Jobs {
 
   Job& operator[](Step step) {
     const std::string key = key_of(step);
-    return jobs_.try_emplace(key, std::move(step), key, selection_).first->second;
+    const Selection& among = is_custom(step.ir.nodes.front()) ? custom_selection_ : selection_;
+    return jobs_.try_emplace(key, std::move(step), key, among).first->second;
   }
 
   void write_records() {
@@ -291,6 +299,8 @@ class Jobs {
 
  private:
   Selection selection_;
+  CustomEngine custom_engine_;
+  Selection custom_selection_;
   std::unordered_map<std::string, Job> jobs_;
 };
 

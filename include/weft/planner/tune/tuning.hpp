@@ -100,7 +100,7 @@ class Tuner {
   static constexpr double estimate_margin = 1.25;
 
   /// Enough to keep every core building, and few enough that little is lost when the budget ends.
-  static constexpr std::size_t bids_per_batch = 128;
+  static constexpr std::size_t tactics_per_batch = 128;
 
   struct Entry {
     Job* job;
@@ -139,7 +139,7 @@ class Tuner {
     for (const Tiling* tiling : tilings) {
       for (const Task& task : *tiling) {
         weight[task.job] += task.job->estimate();
-        if (!met_.insert(task.job).second) continue;
+        if (!task.job->can_be_timed() || !met_.insert(task.job).second) continue;
         std::vector<Tactic*> tactics = contenders(*task.job);
         total_ += 2 * tactics.size();
         entries.push_back({task.job, std::move(tactics)});
@@ -153,7 +153,7 @@ class Tuner {
     const std::vector<Entry> entries = entries_for(tilings);
     for (auto first = entries.begin(), last = first; first != entries.end(); first = last) {
       std::vector<std::pair<Job*, Tactic*>> batch;
-      for (; last != entries.end() && batch.size() < bids_per_batch; ++last) {
+      for (; last != entries.end() && batch.size() < tactics_per_batch; ++last) {
         for (Tactic* tactic : last->tactics) batch.emplace_back(last->job, tactic);
       }
       parallel_for(std::ssize(batch), [&](std::int64_t index) {

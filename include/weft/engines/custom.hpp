@@ -1,0 +1,128 @@
+// Runs the steps of custom ops. Planning never launches one, so it has no rivals to race and nothing to cache.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "weft/core/archive.hpp"
+#include "weft/engines/engine.hpp"
+#include "weft/graph/custom.hpp"
+
+namespace weft::detail {
+
+/// A custom step's tensors, and where a launch has their addresses.
+struct CustomRecipe {
+  struct Port {
+    DataType type = f32;
+    Dims dims;
+    Dims strides;
+    int operand = none;  ///< `none` for a result with no elements.
+
+    static void fields(auto& self, auto&& each) {
+      auto& [type, dims, strides, operand] = self;
+      each("type", type);
+      each("dims", dims);
+      each("strides", strides);
+      each("operand", operand);
+    }
+  };
+
+  std::string op;
+  std::vector<Port> inputs;
+  std::vector<Port> results;
+  std::size_t workspace_size = 0;
+
+  static void fields(auto& self, auto&& each) {
+    auto& [op, inputs, results, workspace_size] = self;
+    each("op", op);
+    each("inputs", inputs);
+    each("results", results);
+    each("workspace_size", workspace_size);
+  }
+};
+
+class CustomKernel final : public Kernel {
+ public:
+  CustomKernel(const CustomOp& op, CustomRecipe recipe) : op_(op), recipe_(std::move(recipe)) {}
+
+  std::size_t workspace_size() const override { return recipe_.workspace_size; }
+  std::string recipe() const override { return archived(recipe_); }
+
+  void launch(const Launch& launch) const override {
+    const auto bound = [&](const std::vector<CustomRecipe::Port>& ports) {
+      std::vector<CustomTensor> tensors;
+      tensors.reserve(ports.size());
+      for (const auto& [type, dims, strides, operand] : ports) {
+        tensors.push_back({{type, dims}, strides, operand != none ? launch.operands[operand] : nullptr});
+      }
+      return tensors;
+    };
+    call_custom(op_, op_.definition().enqueue,
+                {bound(recipe_.inputs), bound(recipe_.results), launch.workspace, launch.stream});
+  }
+
+ private:
+  CustomOp op_;
+  CustomRecipe recipe_;
+};
+
+class CustomEngine final : public Engine {
+ public:
+  /// Recipes name one of `ops`.
+  explicit CustomEngine(std::vector<CustomOp> ops = {}) : ops_(std::move(ops)) {}
+
+  std::string_view name() const override { return "custom"; }
+  bool is_library() const override { return false; }
+
+  Offer offer(const Step& step) const override {
+    const Node& node = step.ir.nodes.front();
+    const Custom& custom = *node.op.as<Custom>();
+    if (!custom.definition().enqueue) return decline(custom.name, " has no enqueue function");
+    CustomRecipe recipe{custom.name, {}, {}, custom.declared.workspace_size};
+    for (const ValueId id : node.inputs) recipe.inputs.push_back(port_of(step, id));
+    for (const ValueId id : node.outputs) {
+      if (step.ir[id].overwrites == none) recipe.results.push_back(port_of(step, id));
+    }
+    const auto build = [op = *custom.op, recipe] { return std::make_unique<CustomKernel>(op, recipe); };
+    return {{{custom.name, roofline_microseconds(step), build}}, {}};
+  }
+
+  /// The op may have been changed since the plan was saved, and its memory planned.
+  std::unique_ptr<Kernel> revive(std::string_view bytes, std::size_t operand_count) const override {
+    auto recipe = unarchived<CustomRecipe>(bytes);
+    const CustomOp* op = find_custom_op(ops_, recipe.op);
+    require_intact(op != nullptr);
+    const CustomOpDefinition& definition = op->definition();
+    if (!definition.enqueue) fail(ErrorCode::unsupported, recipe.op, " has no enqueue function");
+    const std::vector<TensorType> inputs = types_of(recipe.inputs, operand_count);
+    const CustomResults now = definition.infer ? definition.infer(inputs) : CustomResults{};
+    if (now.results != types_of(recipe.results, operand_count) || now.workspace_size > recipe.workspace_size) {
+      fail(ErrorCode::mismatch, recipe.op, " has other results, or needs more workspace, than when the plan was saved");
+    }
+    return std::make_unique<CustomKernel>(*op, std::move(recipe));
+  }
+
+ private:
+  static CustomRecipe::Port port_of(const Step& step, ValueId id) {
+    const Value& value = step.ir[id];
+    const Dims strides = is_dense(value, row_major) ? dense_strides(value.dims) : strides_of(value);
+    return {value.type, value.dims, strides, step.operand_index(id)};
+  }
+
+  static std::vector<TensorType> types_of(const std::vector<CustomRecipe::Port>& ports, std::size_t operand_count) {
+    std::vector<TensorType> types;
+    for (const CustomRecipe::Port& port : ports) {
+      require_intact(static_cast<std::size_t>(port.type) < std::size(type_table) && within_limits(port.dims));
+      require_intact(port.operand == none || static_cast<std::size_t>(port.operand) < operand_count);
+      types.push_back({port.type, port.dims});
+    }
+    return types;
+  }
+
+  std::vector<CustomOp> ops_;
+};
+
+}  // namespace weft::detail
