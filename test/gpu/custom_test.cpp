@@ -19,6 +19,9 @@ TEST_CASE_METHOD(NeedsGpu, "custom ops run on the stream, in a CUDA graph and fr
       const CompileOptions options = {.effort = effort, .constants = run.gpu.constants()};
       const Plan plan = compile(run.trial.graph(), shared_context().handle(), options);
       CHECK(outcome_of(plan, run.trial));
+      const Run profiled(subject);
+      plan.profile(shared_context().handle(), profiled.gpu.pack(), make_workspace(plan.workspace_size()).data());
+      CHECK(profiled.outcome());
       CHECK(
           outcome_of(plan_from_json(to_json(plan), ops.all()).restore(shared_context().handle(), options), run.trial));
     }

@@ -40,6 +40,7 @@ ncclResult_t ncclCommCount(ncclComm_t /*comm*/, int* count) {
   return ncclSuccess;
 }
 
+// NOLINTNEXTLINE(readability-identifier-naming): the header names the parameter.
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* asyncError) {
   *asyncError = comm->next_status();
   return ncclSuccess;

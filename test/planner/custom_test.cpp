@@ -145,6 +145,15 @@ TEST_CASE("a custom op waits for the kernels that write its inputs, and shares i
   CHECK(program.memory.workspace == 3 * x.size_in_bytes());
 }
 
+TEST_CASE("a custom op's support is its own, and not that of the copy before it", "[custom][planner]") {
+  Graph g;
+  g.custom(MovingOps().roll, {g.tensor("x", {4, 4}, {.stride = {1, 4}})}, {"mine"})[0].set_output();
+  const ReferenceEngine engine;
+  const detail::GraphState& state = *detail::Access::state(g);
+  const detail::Interface interface(state);
+  CHECK(detail::Planner(state.ir(), interface, {}, {{&engine}}).support("mine").engine == "custom");
+}
+
 TEST_CASE("a custom op is inferred again at each size of a range", "[custom]") {
   const MovingOps ops;
   Graph g({i32});
@@ -182,6 +191,10 @@ TEST_CASE("a saved plan finds its custom ops by name, and refuses one that has o
   greedy.infer = [](const std::vector<TensorType>& inputs) { return CustomResults{inputs, 17}; };
   CHECK_THROWS_WITH(detail::CustomEngine({CustomOp(greedy)}).revive(recipe, 2),
                     Catch::Matchers::ContainsSubstring("needs more workspace"));
+  CustomOpDefinition in_place = ops.roll.definition();
+  in_place.updates = {0};
+  CHECK_THROWS_WITH(detail::CustomEngine({CustomOp(in_place)}).revive(recipe, 2),
+                    Catch::Matchers::ContainsSubstring("updates other inputs"));
 }
 
 TEST_CASE("a misused custom op is refused by name", "[custom]") {

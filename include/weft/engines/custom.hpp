@@ -34,13 +34,15 @@ struct CustomRecipe {
   std::vector<Port> inputs;
   std::vector<Port> results;
   std::size_t workspace_size = 0;
+  std::vector<int> updates;
 
   static void fields(auto& self, auto&& each) {
-    auto& [op, inputs, results, workspace_size] = self;
+    auto& [op, inputs, results, workspace_size, updates] = self;
     each("op", op);
     each("inputs", inputs);
     each("results", results);
     each("workspace_size", workspace_size);
+    each("updates", updates);
   }
 };
 
@@ -71,17 +73,19 @@ class CustomKernel final : public Kernel {
 
 class CustomEngine final : public Engine {
  public:
+  static constexpr std::string_view engine_name = "custom";
+
   /// Recipes name one of `ops`.
   explicit CustomEngine(std::vector<CustomOp> ops = {}) : ops_(std::move(ops)) {}
 
-  std::string_view name() const override { return "custom"; }
+  std::string_view name() const override { return engine_name; }
   bool is_library() const override { return false; }
 
   Offer offer(const Step& step) const override {
     const Node& node = step.ir.nodes.front();
     const Custom& custom = *node.op.as<Custom>();
     if (!custom.definition().enqueue) return decline(custom.name, " has no enqueue function");
-    CustomRecipe recipe{custom.name, {}, {}, custom.declared.workspace_size};
+    CustomRecipe recipe{custom.name, {}, {}, custom.declared.workspace_size, custom.definition().updates};
     for (const ValueId id : node.inputs) recipe.inputs.push_back(port_of(step, id));
     for (const ValueId id : node.outputs) {
       if (step.ir[id].overwrites == none) recipe.results.push_back(port_of(step, id));
@@ -101,6 +105,9 @@ class CustomEngine final : public Engine {
     const CustomResults now = definition.infer ? definition.infer(inputs) : CustomResults{};
     if (now.results != types_of(recipe.results, operand_count) || now.workspace_size > recipe.workspace_size) {
       fail(ErrorCode::mismatch, recipe.op, " has other results, or needs more workspace, than when the plan was saved");
+    }
+    if (definition.updates != recipe.updates) {
+      fail(ErrorCode::mismatch, recipe.op, " updates other inputs than when the plan was saved");
     }
     return std::make_unique<CustomKernel>(*op, std::move(recipe));
   }

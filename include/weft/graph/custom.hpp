@@ -30,12 +30,15 @@ struct Custom {
 
   std::string name = {};
   std::optional<CustomOp> op = {};          ///< A file has only the name, by which its reader finds this.
-  std::optional<std::size_t> outputs = {};  ///< How many the caller expects.
+  std::optional<std::size_t> outputs = {};  ///< How many the caller expects, or `infer` has found.
   CustomResults declared = {};              ///< Settled by `infer`.
 
   static void fields(auto& self, auto&& each) { each("op", self.name); }
 
-  Signature signature() const { return {"custom", {}, {output_ports.begin(), output_ports.end()}}; }
+  Signature signature() const {
+    const std::size_t count = std::min(outputs.value_or(output_ports.size()), output_ports.size());
+    return {"custom", {}, {output_ports.begin(), output_ports.begin() + count}};
+  }
 
   const CustomOpDefinition& definition() const { return op->definition(); }
   std::size_t update_count() const { return definition().updates.size(); }
@@ -54,6 +57,7 @@ struct Custom {
                " results, with the inputs that it updates, not ", count);
     in.require(count == outputs.value_or(count), name, " has ", count, " results: call custom<", count, '>');
     in.require(declared.workspace_size <= static_cast<std::size_t>(max_elements), name, "'s workspace is too large");
+    outputs = count;
     return inference;
   }
 

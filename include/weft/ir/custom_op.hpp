@@ -31,8 +31,8 @@ struct CustomResults {
   std::size_t workspace_size = 0;
 };
 
-/// An input that is updated in place lies as its owner laid it out. Any other tensor is dense in row-major order, and
-/// aligned to 16 bytes.
+/// In a plan, an input that is updated in place lies as its owner laid it out. Any other tensor is dense in
+/// row-major order, and aligned to 16 bytes.
 struct CustomTensor : TensorType {
   Dims strides = {};
   void* data = nullptr;  ///< Null if it has no elements.

@@ -97,7 +97,8 @@ class Planner {
       if (!flow.does_work(index) || (!op.empty() && node.name != op)) continue;
       Job& job = jobs_[flow.extract({index}).step];
       if (!job.suits_any()) return {false, "", text(node.op.name(), " \"", node.name, "\": ", job.refusals())};
-      if (found.engine.empty() || node.op.role() == Role::contraction) found.engine = job.best()->engine->name();
+      const bool may_follow_copies = node.op.role() == Role::contraction || is_custom(node);
+      if (found.engine.empty() || may_follow_copies) found.engine = job.best()->engine->name();
     }
     return found;
   }

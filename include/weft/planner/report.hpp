@@ -21,7 +21,7 @@ struct CandidateInfo {
 struct StepInfo {
   std::vector<std::string> ops = {};           ///< The names of the graph's ops that it computes, wholly or in part.
   std::string summary = {};                    ///< As in "conv_fprop + add + relu -> f16[16,128,56,56]".
-  std::string engine = {};                     ///< "cudnn", "cublaslt" or "generated".
+  std::string engine = {};                     ///< "cudnn", "cublaslt", "generated" or "custom".
   std::string variant = {};                    ///< Which of the engine's kernels.
   std::string cut = {};                        ///< Why the step ends where it does.
   int wave = 0;                                ///< The steps of one wave may run side by side.

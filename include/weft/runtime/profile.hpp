@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "weft/engines/custom.hpp"
 #include "weft/engines/work.hpp"
 #include "weft/runtime/executable.hpp"
 #include "weft/runtime/stopwatch.hpp"
@@ -35,7 +36,33 @@ class UpdatedInputs {
   std::vector<std::pair<void*, std::vector<char>>> saved_;
 };
 
-/// In microseconds. The tensors are left as after one run.
+/// Runs the plan, and sets the time of each custom step in it.
+inline void time_custom_steps(const Executable& executable, const Arguments& arguments, const CaptureStream& side,
+                              cudnnHandle_t handle, std::vector<double>& times) {
+  struct Span {
+    std::size_t step;
+    Event start = create_event();
+    Event stop = create_event();
+  };
+  std::vector<Span> spans;
+  for (const HostScalar& scalar : arguments.scalars) scalar.upload(side.stream());
+  for (std::size_t index = 0; index < times.size(); ++index) {
+    const Call& call = executable.calls()[index];
+    const bool is_timed = call.engine == CustomEngine::engine_name;
+    if (is_timed) check(cudaEventRecord(spans.emplace_back(Span{index}).start.get(), side.stream()), "record an event");
+    launch_call(call, arguments.bases, handle, side.stream());
+    if (is_timed) check(cudaEventRecord(spans.back().stop.get(), side.stream()), "record an event");
+  }
+  side.finish("run the plan");
+  for (const auto& [step, start, stop] : spans) {
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, start.get(), stop.get()), "read a time");
+    times[step] = 1000.0 * milliseconds;
+  }
+}
+
+/// In microseconds. The tensors are left as after one run. A step is repeated alone, on whatever its memory then holds.
+/// A custom one may need valid inputs or other ranks, so it is launched only as part of the two whole runs.
 inline std::vector<double> time_steps(const Executable& executable, const std::vector<StepInfo>& steps,
                                       cudnnHandle_t handle, const VariantPack& pack, void* workspace) {
   const CaptureStream side(handle);
@@ -45,15 +72,19 @@ inline std::vector<double> time_steps(const Executable& executable, const std::v
   executable.enqueue(arguments, handle, side.stream());
 
   Stopwatch stopwatch(side);
+  std::vector<std::size_t> repeated;
   for (std::size_t index = 0; index < steps.size(); ++index) {
+    if (executable.calls()[index].engine == CustomEngine::engine_name) continue;
+    repeated.push_back(index);
     const double expected = std::max(steps[index].flops / tensor_core_flops, steps[index].bytes / memory_bytes);
     stopwatch.add(expected, [&] { executable.calls()[index].launch(arguments.bases, handle, side.stream()); });
   }
-  std::vector<double> times = stopwatch.microseconds();
+  std::vector<double> times(steps.size());
+  const std::vector<double> medians = stopwatch.microseconds();
+  for (std::size_t index = 0; index < repeated.size(); ++index) times[repeated[index]] = medians[index];
 
   updated.restore();
-  executable.enqueue(arguments, handle, side.stream());
-  side.finish("run the plan");
+  time_custom_steps(executable, arguments, side, handle, times);
   return times;
 }
 
