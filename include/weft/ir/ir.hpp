@@ -101,6 +101,16 @@ inline std::string contradiction(const Node& node, const Dims& dims) {
 /// Whether a caller sees `value` after a run: an output, or the result of an in-place update.
 inline bool is_observed(const Value& value) { return value.is_output || value.overwrites != none; }
 
+/// Whether `value` is only ever seen rounded to its type, so that no rewrite may skip it or keep it wider.
+inline bool must_round(const Value& value) { return is_observed(value) || value.rounds; }
+
+/// The values whose memory an in-place update takes over.
+inline std::unordered_set<ValueId> updated_values(const Ir& ir) {
+  std::unordered_set<ValueId> updated;
+  for (const Value& value : ir.values) updated.insert(value.overwrites);
+  return updated;
+}
+
 /// The input whose memory a chain of in-place updates works on; `id` itself for any other value.
 inline ValueId storage_of(const Ir& ir, ValueId id) {
   while (ir[id].overwrites != none) id = ir[id].overwrites;

@@ -85,8 +85,8 @@ struct OperandRules {
   bool is_unused(std::string_view port) const { return std::count(unused.begin(), unused.end(), port) > 0; }
 };
 
-/// Calls `each(op, rules)` for every name that a described graph can hold. The op has the attributes that its name
-/// stands for, and the defaults of the others.
+/// Calls `each(op, rules)` for every built-in op that a described graph can hold. The op has the attributes that its
+/// name stands for, and the defaults of the others.
 void for_each_described_op(auto&& each) {
   using Pass = Convolution::Pass;
   using Kind = NormBackward::Kind;

@@ -42,11 +42,7 @@ class NormDeferrer {
     ValueId squares = none;
   };
 
-  explicit NormDeferrer(Ir& ir) : ir_(ir), readers_(readers_of(ir)) {
-    for (const Value& value : ir.values) updated_.insert(value.overwrites);
-  }
-
-  bool is_private(ValueId id) const { return !is_observed(ir_[id]) && !ir_[id].rounds; }
+  explicit NormDeferrer(Ir& ir) : ir_(ir), readers_(readers_of(ir)), updated_(updated_values(ir)) {}
 
   bool can_apply(const Node& reader, ValueId y, bool has_scale) const {
     const bool has_bias = reader.op.as<RotaryMatmul>() != nullptr && reader.inputs[RotaryMatmul::bias] != none;
@@ -70,7 +66,7 @@ class NormDeferrer {
     const ValueId statistic = node.outputs[Norm::inv_deviation];
     const Value& x = ir_[id];
     const bool is_plain =
-        norm->axes == Axes{x.rank() - 1} && is_half(x.type) && ir_[y].type == x.type && is_private(y) &&
+        norm->axes == Axes{x.rank() - 1} && is_half(x.type) && ir_[y].type == x.type && !must_round(ir_[y]) &&
         !is_observed(ir_[statistic]) && readers_[statistic].empty() && !updated_.contains(id) &&
         (scale == none ||
          (ir_[scale].is_constant && ir_[scale].elements() == x.dim(-1) && ir_[scale].dim(-1) == x.dim(-1)));
@@ -89,7 +85,8 @@ class NormDeferrer {
     for (const int port : {0, 1}) {
       const ValueId product = sum.inputs[port];
       const ValueId residual = sum.inputs[1 - port];
-      if (ir_[product].producer == none || product == residual || !is_private(product) || readers_[product].size() != 1)
+      if (ir_[product].producer == none || product == residual || must_round(ir_[product]) ||
+          readers_[product].size() != 1)
         continue;
       const Node& matmul = ir_.nodes[ir_[product].producer];
       if (matmul.op.as<Matmul>() == nullptr || matmul.compute != f32 || is_constant(ir_, matmul)) continue;

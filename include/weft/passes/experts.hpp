@@ -39,8 +39,8 @@ inline bool can_pair(const Ir& ir, const Node& matmul, const std::vector<NodeId>
     return slice != nullptr && slice->axis == 1 && slice->step == 1 && 2 * (slice->stop - slice->start) == y.dim(1) &&
            slice->start * element_bytes(ir[matmul.inputs.back()].type) % default_alignment == 0;
   };
-  return !is_observed(y) && !y.rounds && matmul.inputs.size() <= most_operands && readers.size() == 2 &&
-         is_half_of_it(readers[0]) && is_half_of_it(readers[1]);
+  return !must_round(y) && matmul.inputs.size() <= most_operands && readers.size() == 2 && is_half_of_it(readers[0]) &&
+         is_half_of_it(readers[1]);
 }
 
 /// Only kernels for 16 bits have these forms.

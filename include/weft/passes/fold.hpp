@@ -40,7 +40,7 @@ inline std::vector<ChannelTerm> channel_terms(const Ir& ir, const std::vector<st
                                               int axis) {
   using enum PointwiseMode;
   std::vector<ChannelTerm> terms;
-  while (readers[id].size() == 1 && !is_observed(ir[id]) && !ir[id].rounds) {
+  while (readers[id].size() == 1 && !must_round(ir[id])) {
     const Node& node = ir.nodes[readers[id].front()];
     const PointwiseMode mode = mode_of(node).value_or(identity);
     if (mode != add && mode != mul && (mode != sub || node.inputs[0] != id)) break;

@@ -51,7 +51,7 @@ class GatePairer {
   static bool is_aligned(std::int64_t columns) { return 2 * columns % default_alignment == 0; }
 
   bool is_private(ValueId id, std::size_t readers) const {
-    return readers_[id].size() == readers && !is_observed(ir_[id]) && !ir_[id].rounds;
+    return readers_[id].size() == readers && !must_round(ir_[id]);
   }
 
   std::optional<Branch> branch_at(NodeId index) const {

@@ -161,8 +161,7 @@ inline bool fuse_rotary_embeddings(Ir& ir) {
     ValueId bias;
   };
   const auto readers = readers_of(ir);
-  std::unordered_set<ValueId> updated;
-  for (const Value& value : ir.values) updated.insert(value.overwrites);
+  const std::unordered_set<ValueId> updated = updated_values(ir);
   std::map<ValueId, Fusion> fusions;     // by the projection's result
   std::unordered_set<ValueId> absorbed;  // the results of rotary embeddings
 
@@ -171,11 +170,14 @@ inline bool fuse_rotary_embeddings(Ir& ir) {
     const Value& x = ir[node.inputs[0]];
     ValueId result = node.outputs.front();
     ValueId bias = none;
-    if (const auto& after = readers[result]; after.size() == 1 && !is_observed(ir[result]) && !ir[result].rounds) {
+    if (const auto& after = readers[result]; after.size() == 1 && !must_round(ir[result])) {
       const Node& sum = ir.nodes[after.front()];
       const bool adds_bias = mode_of(sum) == PointwiseMode::add && sum.compute == f32 && sum.inputs[0] == result &&
                              ir[sum.inputs[1]].dims == Dims{ir[result].dim(-1)};
-      if (adds_bias) bias = sum.inputs[1], result = sum.outputs.front();
+      if (adds_bias) {
+        bias = sum.inputs[1];
+        result = sum.outputs.front();
+      }
     }
     const Value& y = ir[result];
     if (!is_half(x.type) || !is_half(y.type) || y.rounds || ir[node.inputs[1]].rank() != 2 || y.rank() >= max_rank ||

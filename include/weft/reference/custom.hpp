@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstddef>
-#include <cstring>
 #include <deque>
 #include <memory>
 #include <vector>
@@ -32,22 +31,6 @@ class CustomMemory {
   std::deque<std::vector<std::byte>> blocks_;
 };
 
-inline void store_all(const CustomTensor& tensor, const Array& array) {
-  for (Index index = 0, count = tensor.elements(); index < count; ++index) {
-    if (is_float(tensor.data_type)) {
-      store(tensor.data_type, tensor.data, index, array.reals[index]);
-    } else {
-      store(tensor.data_type, tensor.data, index, array.integers[index]);
-    }
-  }
-}
-
-inline Array load_all(const CustomTensor& tensor) {
-  const Stored stored{tensor.data_type, tensor.data, tensor.strides};
-  return is_float(tensor.data_type) ? Array(stored.elements<double>(tensor.dims))
-                                    : Array(stored.elements<std::int64_t>(tensor.dims));
-}
-
 inline Arrays evaluate(const Custom& custom, const Call& call) {
   if (!custom.definition().host) {
     fail(ErrorCode::unsupported, "custom \"", call.node().name, "\": ", custom.name,
@@ -56,15 +39,19 @@ inline Arrays evaluate(const Custom& custom, const Call& call) {
   CustomMemory memory;
   CustomCall given{.inputs = {}, .results = {}, .workspace = memory.allocate(custom.declared.workspace_size)};
   for (int port = 0; port < call.operand_count(); ++port) {
-    given.inputs.push_back(memory.tensor({call.operand(port).type, call.dims(port)}));
-    store_all(given.inputs.back(), call.unconverted(port));
+    const CustomTensor& input = given.inputs.emplace_back(memory.tensor({call.operand(port).type, call.dims(port)}));
+    if (input.data != nullptr)
+      write_elements(input.data_type, input.data, input.dims, input.strides, call.unconverted(port));
   }
   for (const TensorType& type : custom.declared.results) given.results.push_back(memory.tensor(type));
   call_custom(*custom.op, custom.definition().host, given);
 
   Arrays arrays;
-  for (const int port : custom.definition().updates) arrays.push_back(load_all(given.inputs[port]));
-  for (const CustomTensor& result : given.results) arrays.push_back(load_all(result));
+  const auto read_back = [&](const CustomTensor& tensor) {
+    arrays.push_back(Stored{tensor.data_type, tensor.data, tensor.strides}.array(tensor.dims));
+  };
+  for (const int port : custom.definition().updates) read_back(given.inputs[port]);
+  for (const CustomTensor& result : given.results) read_back(result);
   return arrays;
 }
 

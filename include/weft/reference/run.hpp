@@ -14,19 +14,11 @@
 
 namespace weft::detail::cpu {
 
-inline void write_elements(const Value& value, void* data, const Array& array) {
-  for_each_offset(value.dims, strides_of(value), [&](Index index, Index offset) {
-    if (!array.untouched.empty() && array.untouched[index]) return;
-    if (is_float(value.type)) return store(value.type, data, offset, array.reals[index]);
-    store(value.type, data, offset, array.integers[index]);
-  });
-}
-
 /// What the readers of `value` see of a result that was computed in `compute`.
 inline Array settled(Array array, const Value& value, DataType compute) {
   if (!array.untouched.empty()) return array;  // it has the type of its memory already
   if (compute == i32 && !array.integers.empty()) array = converted(array, i32);
-  if (value.rounds || is_observed(value) || !is_float(value.type)) return converted(array, value.type);
+  if (must_round(value) || !is_float(value.type)) return converted(array, value.type);
   if (!array.integers.empty()) return converted(array, f64);
   return array;
 }
@@ -125,8 +117,7 @@ class Interpreter {
     if (value.literal) {
       array = is_float(value.type) ? Array(Reals{value.literal->real}) : Array(Integers{value.literal->integer});
     } else if (stored) {
-      array = is_float(value.type) ? Array(stored->elements<double>(value.dims))
-                                   : Array(stored->elements<std::int64_t>(value.dims));
+      array = stored->array(value.dims);
     }
   }
 
@@ -136,7 +127,8 @@ class Interpreter {
 
   void write_if_observed(ValueId id, ValueId storage) const {
     if (!is_observed(ir_[id]) || ir_[id].elements() == 0) return;
-    write_elements(ir_[storage], address_(storage), arrays_[id]);
+    const Value& memory = ir_[storage];
+    write_elements(memory.type, address_(storage), memory.dims, strides_of(memory), arrays_[id]);
   }
 
   const Ir& ir_;

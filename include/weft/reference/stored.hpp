@@ -62,6 +62,19 @@ struct Stored {
                     [&](Index row, Index offset) { read(start + offset, step, length, all.data() + row * length); });
     return all;
   }
+
+  /// All of a tensor with these `dims`.
+  Array array(const Dims& dims) const {
+    return is_float(type) ? Array(elements<double>(dims)) : Array(elements<std::int64_t>(dims));
+  }
 };
+
+inline void write_elements(DataType type, void* data, const Dims& dims, const Dims& strides, const Array& array) {
+  for_each_offset(dims, strides, [&](Index index, Index offset) {
+    if (!array.untouched.empty() && array.untouched[index]) return;
+    if (is_float(type)) return store(type, data, offset, array.reals[index]);
+    store(type, data, offset, array.integers[index]);
+  });
+}
 
 }  // namespace weft::detail::cpu
