@@ -74,6 +74,7 @@ class Arguments {
  private:
   [[noreturn]] void expected(std::string_view what, nb::handle value) const;
 
+  static void convert(nb::handle value, nb::object& target) { target = nb::borrow(value); }
   void convert(nb::handle value, bool& target) const;
   void convert(nb::handle value, double& target) const;
   void convert(nb::handle value, std::string& target) const;

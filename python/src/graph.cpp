@@ -74,6 +74,12 @@ std::vector<int> needed_inputs(const Graph& graph) {
   return {ids.begin(), ids.end()};
 }
 
+std::vector<std::string> list_custom_ops(const Graph& graph) {
+  std::vector<std::string> names;
+  for (const CustomOp& op : state_of(graph).custom_ops()) names.push_back(op.name());
+  return names;
+}
+
 /// For each op: its kind, its name, and the id at each of its operands' and results' ports. Numbers are left out.
 nb::list list_ops(const Graph& graph) {
   const detail::Ir& ir = state_of(graph).ir();
@@ -88,8 +94,10 @@ nb::list list_ops(const Graph& graph) {
   nb::list ops;
   for (const detail::Node& node : ir.nodes) {
     const detail::Signature ports = node.op.signature();
-    ops.append(nb::make_tuple(std::string(ports.name), node.name, by_port(ports.inputs, node.inputs),
-                              by_port(ports.outputs, node.outputs)));
+    const auto* custom = node.op.as<detail::Custom>();
+    const std::string kind = custom != nullptr ? "custom " + custom->name : std::string(ports.name);
+    ops.append(
+        nb::make_tuple(kind, node.name, by_port(ports.inputs, node.inputs), by_port(ports.outputs, node.outputs)));
   }
   return ops;
 }
@@ -138,8 +146,9 @@ void bind_graph(nb::module_& module) {
   bind_tensor(module);
   nb::class_<Graph>(module, "Graph")
       .def_static("create", new_graph)
-      .def_static("from_json", [](const std::string& json) { return graph_from_json(json); })
-      .def_static("load", [](const std::string& path) { return load_graph(path); })
+      .def_static("from_json",
+                  [](const std::string& json, const std::vector<CustomOp>& ops) { return graph_from_json(json, ops); })
+      .def_static("load", load_graph)
       .def("to_json", [](const Graph& graph) { return to_json(graph); })
       .def("save", save_graph)
       .def("describe", [](const Graph& graph) { return to_string(graph); })
@@ -165,6 +174,7 @@ void bind_graph(nb::module_& module) {
                       int line) { return detail::Access::id(graph.port(name, located(file, line))); })
       .def("inputs", [](const Graph& graph) { return ids_of(graph.inputs()); })
       .def("outputs", [](const Graph& graph) { return ids_of(graph.outputs()); })
+      .def("custom_ops", list_custom_ops)
       .def("needed_inputs", needed_inputs)
       .def("ops", list_ops)
       .def("rewritten_ops", list_rewritten_ops)

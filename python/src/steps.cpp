@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "arguments.hpp"
+#include "custom.hpp"
 
 WEFT_BEGIN_COLD
 
@@ -102,6 +103,7 @@ std::map<std::string, Step> list_steps() {
       {"set_output", setter(&Tensor::set_output)},
       {"set_stride", setter(&Tensor::set_stride)},
 
+      {"custom", add_custom},
       {"grouped_matmul", grouped_matmul<Tensor>()},
       {"grouped_matmul of a list", grouped_matmul<std::vector<Tensor>>()},
       {"pointwise", add_pointwise},

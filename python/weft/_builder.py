@@ -3,12 +3,13 @@
 import copy
 import numbers
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from weft import _data_type, _native
+from weft._custom import CustomOp
 from weft._description import Description, Step, dense_strides, same_strides
 from weft._error import Error, caller, graph_error
 from weft._frameworks import Array, framework_of, see, snapshot
@@ -53,8 +54,8 @@ class Templates:
 class Builder:
     _is_resizable = True  # whether a call at other sizes may take the same steps again
 
-    def __init__(self, start: _native.Graph | dict[str, Any]) -> None:
-        self._description = Description(start)
+    def __init__(self, start: _native.Graph | dict[str, Any], custom_ops: Sequence[CustomOp] = ()) -> None:
+        self._description = Description(start, custom_ops)
         self._templates = Templates()
         self._constants: dict[int, Array] = {}
         self._identity = object()  # which plans can keep without keeping the graph

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from weft import _native
+from weft._custom import CustomOp, natives_of, used_by
 from weft._error import Error, caller
 from weft._provenance import computed_after_size_read
 from weft._stale_sizes import StaleSizes, quantities
@@ -79,10 +80,11 @@ _ADVICE = "Describe the graph in a weft.function, or take sizes from Tensor.shap
 
 
 class Description:
-    def __init__(self, start: _native.Graph | dict[str, Any]) -> None:
-        """`start` is a loaded graph, or the options of an empty one."""
+    def __init__(self, start: _native.Graph | dict[str, Any], custom_ops: Sequence[CustomOp] = ()) -> None:
+        """`start` is a graph that was loaded with `custom_ops`, or the options of an empty one."""
         self._options = start if isinstance(start, dict) else None
         self._start = _native.Graph.create(start, *caller()) if isinstance(start, dict) else start
+        self._loaded_ops = used_by(self._start, custom_ops)
         self._steps: list[Step] = []
         self._readings: dict[Reading, tuple[int, str, int]] = {}  # the steps before each, and its file and line
         self.uses_dims = False  # if so, the shapes that the caller reads are those of tensors, which leave a trace
@@ -94,13 +96,19 @@ class Description:
         return other
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self._options or self._start.to_json(), self._steps, self._readings
+        return self._options or self._start.to_json(), self._loaded_ops, self._steps, self._readings
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        start, steps, readings = state
-        Description.__init__(self, _native.Graph.from_json(start) if isinstance(start, str) else start)
+        start, ops, steps, readings = state
+        start = _native.Graph.from_json(start, natives_of(ops)) if isinstance(start, str) else start
+        Description.__init__(self, start, ops)
         self._steps, self._readings = steps, readings
         self.graph = self.resized({})
+
+    @property
+    def custom_ops(self) -> list[CustomOp]:
+        """They live for as long as this does, which their native graphs and plans rely on."""
+        return [*self._loaded_ops, *(step.arguments["op"] for step in self._steps if step.name == "custom")]
 
     def note(self, reading: Reading) -> None:
         """Any later step may depend on it, so other sizes must leave it as it is."""

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import threading
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Literal
@@ -38,9 +39,26 @@ class HostMemoryError(Error, MemoryError):
     """An `Error` with the code "out_of_memory"."""
 
 
-def make_error(message: str, code: ErrorCode) -> Error:
+_pending = threading.local()  # the exception from a custom op that the thread's native call is about to report
+
+
+def keep_cause(cause: BaseException) -> str:
+    """Returns the text that stands for `cause` in the library's message."""
+    summary = str(cause).strip().partition("\n")[0]
+    text = printable(summary if isinstance(cause, Error) else f"{type(cause).__name__}: {summary}".removesuffix(": "))
+    _pending.cause = text, cause
+    return text
+
+
+def make_error(message: str, code: ErrorCode) -> BaseException:
     """The extension module raises what this returns."""
-    return (HostMemoryError if code == "out_of_memory" else Error)(message, code)
+    error = (HostMemoryError if code == "out_of_memory" else Error)(message, code)
+    text, cause = vars(_pending).pop("cause", ("", None))
+    if isinstance(cause, BaseException) and text in message:
+        if not isinstance(cause, Exception):  # such as KeyboardInterrupt
+            return cause
+        error.__cause__ = cause
+    return error
 
 
 def is_own(code: CodeType) -> bool:

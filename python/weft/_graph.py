@@ -1,12 +1,14 @@
 """The description of a computation."""
 
 import os
+from collections.abc import Iterable, Sequence
 from types import TracebackType
 from typing import Any, NamedTuple, Self, Unpack
 
 from weft import _native
 from weft._builder import Builder
 from weft._compiler import device_or_current
+from weft._custom import CustomOp, checked_ops, natives_of
 from weft._data_type import data_type
 from weft._error import Error, caller, checked_path, checked_text, graph_error
 from weft._frameworks import Array, snapshot
@@ -65,9 +67,9 @@ class Graph(Ops):
         super().__init__(options)
 
     @classmethod
-    def _loaded(cls, native: _native.Graph) -> Self:
+    def _loaded(cls, native: _native.Graph, custom_ops: Sequence[CustomOp]) -> Self:
         graph = cls.__new__(cls)
-        Builder.__init__(graph, native)
+        Builder.__init__(graph, native, custom_ops)
         return graph
 
     def _changed(self) -> None:
@@ -167,11 +169,16 @@ class Graph(Ops):
         printer.text(str(self))
 
 
-def load_graph(path: str | os.PathLike[str]) -> Graph:
-    """Reads what `Graph.save`, or `save_graph` in C++, wrote. It runs only at the sizes or ranges that were saved."""
-    return Graph._loaded(_native.Graph.load(checked_path(path)))
+def load_graph(path: str | os.PathLike[str], custom_ops: Iterable[CustomOp] = ()) -> Graph:
+    """Reads what `Graph.save`, or `save_graph` in C++, wrote. It runs only at the sizes or ranges that were saved.
+
+    The custom ops that it names must be among `custom_ops`.
+    """
+    ops = checked_ops(custom_ops)
+    return Graph._loaded(_native.Graph.load(checked_path(path), natives_of(ops)), ops)
 
 
-def graph_from_json(text: str) -> Graph:
+def graph_from_json(text: str, custom_ops: Iterable[CustomOp] = ()) -> Graph:
     """Reads what `Graph.to_json` returned."""
-    return Graph._loaded(_native.Graph.from_json(checked_text(text, "the JSON")))
+    ops = checked_ops(custom_ops)
+    return Graph._loaded(_native.Graph.from_json(checked_text(text, "the JSON"), natives_of(ops)), ops)

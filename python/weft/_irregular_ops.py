@@ -6,9 +6,10 @@ tools/generate_ops.py writes all others. A method's parameters have the names th
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from weft._builder import Builder
+from weft._custom import CustomOp
 from weft._error import graph_error
 from weft._generated.enums import pointwise_mode
 from weft._tensor import DataType, Operand, Tensor, TensorLike
@@ -85,6 +86,16 @@ class IrregularOps(Builder):
         The weight is [groups, in, out], or a list of [in, out]. Rows past the last group give zeros.
         """
         return self._one("grouped_matmul of a list" if isinstance(weight, list | tuple) else "grouped_matmul", locals())
+
+    def custom(self, op: CustomOp, inputs: Sequence[TensorLike], *, name: str | None = None) -> Any:
+        """Adds your own kernel. Returns the inputs that it updates, as they then are, and after them its results.
+
+        That is one tensor, or a tuple of several.
+        """
+        if not isinstance(op, CustomOp):
+            raise graph_error(f"custom: op must be a weft.CustomOp, not {type(op).__name__}")
+        results = self._add("custom", locals())
+        return results[0] if len(results) == 1 else results
 
     def _sdpa(self, arguments: dict[str, object]) -> tuple[Tensor, Tensor | None]:
         is_inference, generate_stats = arguments.pop("is_inference"), arguments.pop("generate_stats")

@@ -218,7 +218,7 @@ class Runner:
             graph = _fitting.sized(self._description, resized, sizes)
             _fitting.fit_strides(graph, self._constant_views | views)
         except Error as error:
-            raise signature.mismatch(call.views, str(error)) from None
+            raise signature.mismatch(call.views, str(error)) from error.__cause__
         for tensor_id, view in (views | constants).items():
             _fitting.fit_alignment(graph, tensor_id, view.alignment)
 
@@ -244,7 +244,8 @@ class Runner:
             plan = self.compiler.plan_for(graph, sizes, device)
             size = plan.memory()[0]
             workspace = framework.allocator(data_type.INT8, [size], [1], device) if size else None
-            native = _native.DeviceRoute(plan, wiring, workspace, framework.stream(device), not framework.shares_stream)
+            waits, may_bind = not framework.shares_stream, all(op.capturable for op in self._description.custom_ops)
+            native = _native.DeviceRoute(plan, wiring, workspace, framework.stream(device), waits, may_bind)
         given_outputs = list(map({key: at for at, key in enumerate(ids)}.get, signature.outputs))
         callers = [(at, call.frameworks[at]) for at in written if at < len(ids)]
         return _Route(native, tuple(constants.values()), given_outputs, callers)

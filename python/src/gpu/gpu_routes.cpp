@@ -28,21 +28,23 @@ std::shared_ptr<HeldPlan> profile_plan(const HeldPlan& held, const VariantPack& 
 class DeviceRoute {
  public:
   /// `allocate_workspace` returns an array, or is None if the plan needs none. `find_stream` returns an integer.
-  /// `waits` is for a framework whose allocator knows nothing of that stream.
+  /// `waits` is for a framework whose allocator knows nothing of that stream. `may_bind` is false if a custom op must
+  /// be called on each run.
   DeviceRoute(std::shared_ptr<HeldPlan> held, Wiring wiring, nb::object allocate_workspace, nb::object find_stream,
-              bool waits)
+              bool waits, bool may_bind)
       : held_(std::move(held)),
         wiring_(std::move(wiring)),
         allocate_workspace_(std::move(allocate_workspace)),
         find_stream_(std::move(find_stream)),
-        waits_(waits) {}
+        waits_(waits),
+        may_bind_(may_bind) {}
 
   nb::tuple run(const nb::tuple& arrays, nb::handle handle) {
     HandlePool& pool = pool_of(handle);
     const Call call = prepare(arrays);
     const OnDevice scope(held_->device());
     const bool is_captured = detail::is_capturing(call.stream);
-    const std::shared_ptr<Recording> recording = is_captured ? nullptr : find_recording(call);
+    const std::shared_ptr<Recording> recording = is_captured || !may_bind_ ? nullptr : find_recording(call);
     {
       const nb::gil_scoped_release released;
       if (recording) {
@@ -90,7 +92,7 @@ class DeviceRoute {
   }
 
   /// Binding captures a stream, and CUDA forbids synchronising the device meanwhile. So it is done with the GIL held,
-  /// which keeps other threads from calling `torch.cuda.synchronize`.
+  /// which keeps other threads from calling `torch.cuda.synchronize`, unless a custom op lets go of it.
   std::shared_ptr<Recording> find_recording(const Call& call) {
     Recordings::Addresses addresses;
     addresses.reserve(call.memory.tensors.size() + 1);
@@ -112,6 +114,7 @@ class DeviceRoute {
   nb::object allocate_workspace_;
   nb::object find_stream_;
   bool waits_;
+  bool may_bind_;
   Recordings recordings_;
 };
 
@@ -154,8 +157,8 @@ struct StagedRoute {
 
 void bind_gpu_routes(nb::module_& module) {
   nb::class_<DeviceRoute>(module, "DeviceRoute")
-      .def(nb::init<std::shared_ptr<HeldPlan>, Wiring, nb::object, nb::object, bool>(), nb::arg(), nb::arg(),
-           nb::arg().none(), nb::arg(), nb::arg())
+      .def(nb::init<std::shared_ptr<HeldPlan>, Wiring, nb::object, nb::object, bool, bool>(), nb::arg(), nb::arg(),
+           nb::arg().none(), nb::arg(), nb::arg(), nb::arg())
       .def("run", &DeviceRoute::run, nb::arg(), nb::arg().none())
       .def("profile", &DeviceRoute::profile);
   nb::class_<StagedRoute>(module, "StagedRoute")

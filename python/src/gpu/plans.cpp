@@ -57,8 +57,8 @@ nb::tuple ask_support(Graph& graph, int device, const std::string& op, const nb:
 }
 
 /// A saved plan cannot be written again, so Python keeps the text to pickle it.
-std::pair<SavedPlan, std::string> load_with_text(const std::string& path) {
-  return {load_plan(path), detail::read_file(path, max_file_bytes)};
+std::pair<SavedPlan, std::string> load_with_text(const std::string& path, const std::vector<CustomOp>& ops) {
+  return {load_plan(path, ops), detail::read_file(path, max_file_bytes)};
 }
 
 /// Each is a tuple of the fields in their order, as in python/weft/_report.py.
@@ -106,7 +106,8 @@ void bind_plans(nb::module_& module) {
       .def("save", [](const HeldPlan& held, const std::string& path) { save_plan(held.plan(), path); });
 
   nb::class_<SavedPlan>(module, "SavedPlan")
-      .def_static("from_json", [](const std::string& json) { return plan_from_json(json); })
+      .def_static("from_json",
+                  [](const std::string& json, const std::vector<CustomOp>& ops) { return plan_from_json(json, ops); })
       .def_static("load", load_with_text)
       .def("graph", &SavedPlan::graph)
       .def("constants", &SavedPlan::constants)

@@ -41,9 +41,9 @@ class Recordings {
       entries_.put(addresses, std::make_shared<Entry>(), 1);
       return nullptr;
     }
-    Entry& entry = **known;
-    if (++entry.calls == calls_before_binding) entry.recording = std::make_shared<Recording>(bind());
-    return entry.recording;
+    const std::shared_ptr<Entry> entry = *known;  // other threads may drop it while `bind` is in a custom op
+    if (++entry->calls == calls_before_binding) entry->recording = std::make_shared<Recording>(bind());
+    return entry->recording;
   }
 
  private:
