@@ -6,21 +6,17 @@
 #include <cstddef>
 #include <cstdint>
 #include <numeric>
-#include <optional>
 #include <random>
 #include <string>
 #include <vector>
 #include <weft/core/element.hpp>
 #include <weft/core/file.hpp>
 #include <weft/graph/specialize.hpp>
-#include <weft/json/document.hpp>
 #include <weft/weft.hpp>
 
-#include "arguments.hpp"
+#include "saved_file.hpp"
 
 namespace tool {
-
-namespace detail = weft::detail;
 
 /// An input or an output, with the gaps between its strides.
 struct Buffer {
@@ -54,12 +50,9 @@ struct Buffer {
   }
 };
 
-class Subject {
+class Subject : public SavedFile {
  public:
-  explicit Subject(const Arguments& arguments) : sizes(arguments.sizes) {
-    if (holds_plan(arguments.file)) saved = weft::load_plan(arguments.file);
-    graph = saved ? saved->graph() : weft::load_graph(arguments.file);
-    detail::naming_file(arguments.file, [&] { graph.validate(); });
+  explicit Subject(const Arguments& arguments) : SavedFile(arguments), sizes(arguments.sizes) {
     for (const weft::Range& range : graph.ranges()) sizes.emplace(range.name, range.max);
     *detail::Access::state(fixed_) = specialized(*detail::Access::state(graph), sizes);
   }
@@ -69,8 +62,7 @@ class Subject {
     for (const weft::Tensor& input : fixed_.inputs()) randomize(add(input));
     for (const weft::Tensor& output : fixed_.outputs()) add(output);
     for (const std::string& name : arguments.constants) (*this)[name].is_constant = true;
-    for (const std::string& name : saved ? saved->constants() : std::vector<std::string>())
-      (*this)[name].is_constant = true;
+    for (const std::string& name : constants) (*this)[name].is_constant = true;
     for (const auto& [name, value] : arguments.fills) {
       Buffer& buffer = (*this)[name];
       for (std::int64_t at = 0; at < buffer.span(); ++at)
@@ -102,19 +94,10 @@ class Subject {
     detail::fail(weft::ErrorCode::invalid_argument, "the graph has no input or output named \"", name, '"');
   }
 
-  std::optional<weft::SavedPlan> saved;
-  weft::Graph graph;
   weft::Sizes sizes;
   std::vector<Buffer> buffers;
 
  private:
-  static bool holds_plan(const std::string& path) {
-    return detail::parse_file(path, weft::max_file_bytes, [](const std::string& json) {
-      const detail::Json document = detail::parse_document(json);
-      return detail::JsonReader(document)["format"].string() == "weft.plan";
-    });
-  }
-
   Buffer& add(const weft::Tensor& tensor) {
     tensor.set_alignment(std::min(tensor.alignment(), detail::default_alignment));  // all that a vector promises
     const std::size_t bytes = tensor.size_in_bytes();

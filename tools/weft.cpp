@@ -33,8 +33,10 @@ void explain(const Arguments& arguments) {
   const std::string lack = why_no_gpu();
   const bool needs_plan = arguments.dot || !arguments.save.empty();
   if (!lack.empty() && needs_plan) throw std::runtime_error("no plan can be made: " + lack);
-  if (!arguments.dot) std::cout << subject.graph << '\n';
-  if (subject.saved && !needs_plan) {
+  if (!arguments.dot) std::cout << subject.narrowed << subject.graph << '\n';
+  if (!subject.stored_steps.empty() && !needs_plan) {
+    std::cout << subject.stored_steps;
+  } else if (subject.saved && !needs_plan) {
     std::cout << to_string(*subject.saved);
     for (const std::string& difference : lack.empty() ? subject.saved->differences() : std::vector{lack}) {
       std::cout << detail::text_line("It cannot be restored here: ", difference);

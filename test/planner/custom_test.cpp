@@ -197,6 +197,17 @@ TEST_CASE("a saved plan finds its custom ops by name, and refuses one that has o
                     Catch::Matchers::ContainsSubstring("updates other inputs"));
 }
 
+TEST_CASE("a saved graph records what its custom ops declared at the largest sizes", "[custom][json]") {
+  const MovingOps ops;
+  Graph g;
+  const Tensor a = g.tensor("a", {g.range("rows", 1, 3), 2});
+  g.custom(ops.roll, {g.custom<3>(ops.trade, {a, g.tensor("b", a.shape())})[2]})[0].set_data_type(f16).set_output();
+  const detail::Json nodes = detail::parse_document(to_json(g))["nodes"];
+  CHECK(nodes[2]["inferred"]["updates"].dump() == "[1,0]");
+  CHECK(nodes[3]["inferred"].dump() == R"({"inputs":[{"dims":[3,2],"type":"f32"}],)"
+                                       R"("results":[{"dims":[3,2],"type":"f32"}],"updates":[],"workspace_size":24})");
+}
+
 TEST_CASE("a misused custom op is refused by name", "[custom]") {
   using Catch::Matchers::ContainsSubstring;
   const MovingOps ops;

@@ -63,6 +63,20 @@ expect 0 'doctor' --help
 expect 0 '--size RANGE=N' run --help
 expect 0 '^y f32\[2,2\]' run --size rows=3 --size rows=2 graph.json
 
+# The program has no code for the ops in these files.
+for file in custom_graph custom_ranged_graph custom_plan custom_ranged_plan; do
+  expect 0 '^output y f32\[2,4\]' explain "$data/$file.json"
+  expect 0 '^update .* in a$' explain "$data/$file.json"
+  expect 1 'cannot be run without the code of its custom ops "halve", "trade"$' run "$data/$file.json" --reference
+  expect 1 'cannot be run without' bench "$data/$file.json"
+done
+expect 0 'engine: custom halve' explain "$data/custom_plan.json"
+expect 0 '^At the largest sizes, quads=2' explain "$data/custom_ranged_graph.json"
+expect 0 '^quads=1: plan: ' explain "$data/custom_ranged_plan.json"
+expect 1 'takes no --size without' explain "$data/custom_ranged_graph.json" --size quads=1
+sed 's/"workspace_size": *0/"workspace_size": -1/' "$data/custom_graph.json" >negative.json
+expect 1 'inferred.workspace_size: it must be from 0' explain negative.json
+
 "$weft" cache clear >/dev/null
 mkdir -p cache
 cp "$data/cache_v1.weft" cache/0123456789abcdef.weft
@@ -75,6 +89,9 @@ if "$weft" doctor >doctor.txt || ! grep -q '^GPU: MISSING' doctor.txt; then
   expect 0 'us for a run' bench graph.json --tuned --constant w --size rows=3 --save plan.json
   expect 0 'mean 12.0000' run plan.json "${filled[@]}"
   expect 0 '^digraph' explain plan.json --dot
+  expect 0 'engine: custom halve' explain "$data/custom_graph.json" --save custom.json
+  expect 0 'halve' explain custom.json --dot
+  expect 0 'halve' explain "$data/custom_ranged_plan.json" --dot
   expect 1 'cuDNN|GPU: .* here, none in the saved plan' run "$data/plan_v1.json"
 else
   expect 1 '^NVRTC: [0-9]' doctor

@@ -181,6 +181,7 @@ class GraphReader {
     if (saved == nullptr) json["op"].reject("there is no op \"", JsonReader::excerpt(json["op"].string()), '"');
     std::vector<std::string_view> keys = {"op", "name", "compute_data_type", "attributes", "operands", "results"};
     if (saved->rules.has_list) keys.emplace_back("operand_list");
+    if (saved->blank.role() == Role::custom) keys.emplace_back("inferred");  // for readers that lack the op
     json.allow_only(keys);
 
     std::function<Dim(const JsonReader&)> read_dim;

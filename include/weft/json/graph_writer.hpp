@@ -108,6 +108,31 @@ class GraphWriter {
     return std::move(writer.attributes);
   }
 
+  Json::array_t types(const std::vector<TensorType>& tensors) const {
+    Json::array_t list;
+    for (const TensorType& tensor : tensors) {
+      list.emplace_back()["type"] = text(tensor.data_type);
+      list.back()["dims"] = dims(tensor.dims);
+    }
+    return list;
+  }
+
+  /// What a reader that lacks the op's code needs to know of it, at the largest sizes.
+  Json inferred(const Node& node, const CustomOp& op) const {
+    std::vector<TensorType> inputs;
+    inputs.reserve(node.inputs.size());
+    for (const ValueId id : node.inputs) inputs.push_back({ir_[id].type, ir_[id].dims});
+    const CustomOpDefinition& definition = op.definition();
+    CustomResults answer;
+    if (definition.infer) call_custom(op, [&](const CustomCall&) { answer = definition.infer(inputs); }, {});
+    Json json;
+    json["inputs"] = types(inputs);
+    json["results"] = types(answer.results);
+    json["workspace_size"] = static_cast<std::int64_t>(answer.workspace_size);
+    json["updates"] = dims(Dims(definition.updates.begin(), definition.updates.end()));
+    return json;
+  }
+
   Json node(NodeId id) const {
     const Node& node = ir_.nodes[id];
     const Signature ports = node.op.signature();
@@ -121,6 +146,7 @@ class GraphWriter {
       json["compute_data_type"] = text(node.compute);
     }
     if (Json fields = attributes(id, *saved); !fields.is_null()) json["attributes"] = std::move(fields);
+    if (const auto* custom = node.op.as<Custom>()) json["inferred"] = inferred(node, *custom->op);
     for (std::size_t port = 0; port < node.inputs.size(); ++port) {
       if (port >= ports.inputs.size()) {
         json["operand_list"].push_back(operand(node.inputs[port]));
