@@ -10,7 +10,7 @@ project(weft VERSION ${weft_version} DESCRIPTION "A header-only graph library ov
 
 set(WEFT_WITH_CUDA AUTO CACHE STRING "Use CUDA and cuDNN: ON requires them, AUTO uses them if they are found")
 set_property(CACHE WEFT_WITH_CUDA PROPERTY STRINGS AUTO ON OFF)
-set(WEFT_WITH_NCCL AUTO CACHE STRING "Test weft/nccl.hpp: ON requires NCCL's header, AUTO uses it if it is found")
+set(WEFT_WITH_NCCL AUTO CACHE STRING "NCCL for the tests and samples: ON fetches it if needed, AUTO uses one that it finds")
 set_property(CACHE WEFT_WITH_NCCL PROPERTY STRINGS AUTO ON OFF)
 option(WEFT_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(WEFT_BUILD_SAMPLES "Build the samples" ${PROJECT_IS_TOP_LEVEL})
@@ -59,6 +59,10 @@ if(WEFT_INSTALL)
 else()
   # A parent project pays for this library only if it links it.
   set_target_properties(weft_compiled PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()
+
+if(WEFT_HAS_CUDA AND WEFT_WITH_NCCL AND (WEFT_BUILD_TESTS OR WEFT_BUILD_SAMPLES))
+  include(WeftNccl)
 endif()
 
 enable_testing()

@@ -8,6 +8,9 @@ foreach(source IN LISTS sources)
   weft_leave_unoptimised(weft_sample_${name})
   add_test(NAME weft_sample_${name} COMMAND weft_sample_${name})
 endforeach()
+if(TARGET weft_nccl_ranks)
+  target_link_libraries(weft_sample_tensor_parallel PRIVATE weft_nccl_ranks)
+endif()
 
 add_custom_target(weft_run_demo USES_TERMINAL
   COMMAND "${CMAKE_COMMAND}" -E env "WEFT_CACHE_DIR=${weft_test_cache}" $<TARGET_FILE:weft_sample_demo>)

@@ -37,11 +37,11 @@ class DeviceBuffer {
     memory_.reset(address);
   }
 
-  explicit DeviceBuffer(const Bytes& bytes) : DeviceBuffer(bytes.size()) {
-    check_cuda(cudaMemcpy(data(), bytes.data(), size_, cudaMemcpyHostToDevice));
-  }
+  explicit DeviceBuffer(const Bytes& bytes) : DeviceBuffer(bytes.size()) { upload(bytes); }
 
   void* data() const { return memory_.get(); }
+
+  void upload(const Bytes& bytes) const { check_cuda(cudaMemcpy(data(), bytes.data(), size_, cudaMemcpyHostToDevice)); }
 
   /// Waits for the work on the default stream, which is a new handle's.
   Bytes download() const {

@@ -1,69 +1,82 @@
-// A decoder layer, split over two ranks: each has half of the heads and half of the MLP, and two all-reduces join them.
-// The ranks here are threads on the reference. On GPUs, each takes `weft::nccl::communicator(comm)` and compiles.
+// A decoder layer on two ranks, with a kernel of our own and two all-reduces, checked against the unsharded layer.
+// The ranks are first processes on GPUs, which NCCL joins, and then threads on the reference.
+#include <chrono>
+#include <cstdlib>
+#include <exception>
 #include <future>
+#include <iostream>
 #include <vector>
 
 #include <weft/collectives.hpp>
 #include <weft/weft.hpp>
 
-#include "host.hpp"
+#include "tensor_parallel/layer.hpp"
+#include "tensor_parallel/nccl_ranks.hpp"
 
 namespace {
 
-constexpr int tokens = 12, width = 32, heads = 4, head = 8, hidden = 48, ranks = 2;
+constexpr int ranks = 2;
+constexpr sample::Layer layer;
 
-/// One rank's share. Every weight has its split axis first, so a rank's shard is one run of the whole.
-weft::Graph decoder_layer(const weft::Communicator& group) {
-  weft::Graph g;
-  const int own_heads = heads / group.size(), own_hidden = hidden / group.size();
-  const auto weight = [&](const char* name, int rows) { return g.tensor(name, {rows, width}); };
+#ifdef WEFT_SAMPLE_NCCL
 
-  auto x = g.tensor("x", {tokens, width});
-  auto h = g.rmsnorm(x, {}).y;
-  const auto project = [&](const char* name) {
-    return g.transpose(g.reshape(g.linear(h, weight(name, own_heads * head)), {1, tokens, own_heads, head}),
-                       {0, 2, 1, 3});
+int run_rank_on_gpu(int rank, const weft::Communicator& group) {
+  const weft::Graph g = layer.describe(group, sample::swiglu_op(sample::SwigluKernel()));
+  const sample::Handle handle = sample::create_handle();
+  const weft::Plan plan = weft::compile(g, handle.get());
+  if (rank == 0) std::cout << plan << '\n';
+
+  // One CUDA graph holds all: Weft's kernels, ours, and NCCL's.
+  const sample::DeviceData device(sample::Data(g), plan);
+  const weft::BoundPlan bound = plan.bind(handle.get(), device.pack, device.workspace.data());
+  sample::Check check;
+  for (int request = 0; request < 3; ++request) {
+    const sample::Data whole = layer.whole(request);
+    sample::Data data = sample::shard_of(whole, g, rank);
+    device.upload(data);
+    bound.launch();
+    device.download(data);
+    sample::compare_outputs(data, whole, check);
+  }
+  std::cout << "Rank " << rank << ", through NCCL: ";
+  return check.report();
+}
+
+#endif
+
+void run_on_gpus() {
+#ifdef WEFT_SAMPLE_NCCL
+  if (sample::count_gpus() > 0) return sample::run_nccl_ranks(ranks, std::chrono::seconds(120), run_rank_on_gpu);
+#endif
+  std::cout << "Through NCCL: skipped, since that needs a GPU and a build with NCCL.\n";
+}
+
+int run_on_threads() {
+  const sample::Data whole = layer.whole(0);
+  const std::vector<weft::Communicator> group = weft::host_communicators(ranks);
+  const auto run_rank = [&](int rank) {
+    const weft::Graph g = layer.describe(group[rank], sample::swiglu_op());
+    sample::Data data = sample::shard_of(whole, g, rank);
+    sample::run_on_reference(g, data);
+    return data;
   };
-  auto q = project("w_q");
-  auto k = project("w_k");
-  auto v = project("w_v");
-  auto o = g.reshape(g.transpose(g.sdpa(q, k, v, {.causal = true}).o, {0, 2, 1, 3}), {tokens, -1});
-  x = g.add(x, weft::all_reduce(g, g.matmul(o, weight("w_o", own_heads * head)), group));
+  std::vector<std::future<sample::Data>> results(ranks);
+  for (int rank = 0; rank < ranks; ++rank) results[rank] = std::async(std::launch::async, run_rank, rank);
 
-  h = g.rmsnorm(x, {}).y;
-  auto gate = g.silu(g.linear(h, weight("w_gate", own_hidden)));
-  h = g.mul(gate, g.linear(h, weight("w_up", own_hidden)));
-  x = g.add(x, weft::all_reduce(g, g.matmul(h, weight("w_down", own_hidden)), group));
-  x.set_output(true).set_name("y");
-  return g;
+  sample::Check check;
+  for (auto& result : results) sample::compare_outputs(result.get(), whole, check);
+  std::cout << "On the reference: ";
+  return check.report();
 }
 
 }  // namespace
 
 int main() {
-  const weft::Graph whole = decoder_layer(weft::host_communicators(1).front());
-  sample::Data expected(whole);
-  sample::run_on_reference(whole, expected);
-
-  const std::vector<weft::Communicator> group = weft::host_communicators(ranks);
-  const auto run_rank = [&](int rank) {
-    const weft::Graph g = decoder_layer(group[rank]);
-    sample::Data data(g);
-    for (const weft::Tensor& input : g.inputs()) {
-      std::vector<double>& shard = data[input].values;
-      const std::size_t first = input.name() == "x" ? 0 : rank * shard.size();
-      for (std::size_t i = 0; i < shard.size(); ++i) shard[i] = expected[whole.find(input.name())].values[first + i];
-    }
-    sample::run_on_reference(g, data);
-    return data[g.find("y")].values;
-  };
-  std::vector<std::future<std::vector<double>>> results(ranks);
-  for (int rank = 0; rank < ranks; ++rank) results[rank] = std::async(std::launch::async, run_rank, rank);
-
-  sample::Check check;
-  for (auto& result : results) {
-    const std::vector<double> y = result.get();
-    for (std::size_t i = 0; i < y.size(); ++i) check(y[i], expected[whole.find("y")].values[i]);
+  try {
+    run_on_gpus();
+    return run_on_threads();
+  } catch (const std::exception& error) {
+    std::cerr << error.what() << '\n';
+    return EXIT_FAILURE;
   }
-  return check.report();
 }

@@ -64,16 +64,14 @@ if(WEFT_HAS_CUDA)
   endif()
 endif()
 
-# This program has stand-ins for NCCL's functions, so it needs only their header.
-if(WEFT_HAS_CUDA AND WEFT_WITH_NCCL)
-  find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${NCCL_ROOT} ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES include)
-  if(NCCL_INCLUDE_DIR)
-    weft_add_test(weft_nccl_test nccl)
-    target_include_directories(weft_nccl_test_cases SYSTEM PRIVATE "${NCCL_INCLUDE_DIR}")
-  else()
-    weft_leave_out(WEFT_WITH_NCCL "the test of weft/nccl.hpp"
-      "there is no nccl.h. Install NCCL 2.28 or newer, or set NCCL_ROOT to its folder")
-  endif()
+if(TARGET weft_nccl_ranks)
+  # This program has stand-ins for NCCL's functions, so it takes only their header.
+  weft_add_test(weft_nccl_test nccl)
+  target_include_directories(weft_nccl_test_cases SYSTEM PRIVATE "${NCCL_INCLUDE_DIR}")
+
+  weft_add_test(weft_ranks_test ranks)
+  target_link_libraries(weft_ranks_test_cases PRIVATE weft_nccl_ranks)
+  target_link_libraries(weft_ranks_test PRIVATE weft_nccl_ranks)
 endif()
 
 # Two files that both include everything: a definition that lacks `inline` fails to link.
