@@ -1,5 +1,4 @@
-// A decoder layer that is split over ranks: each has a share of the heads and of the MLP, and two all-reduces join
-// them.
+// A decoder layer on several ranks. Each has a share of the heads and of the MLP, and two all-reduces join them.
 #pragma once
 
 #include <algorithm>
