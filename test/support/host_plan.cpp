@@ -5,7 +5,9 @@
 #include <memory>
 
 #include "weft/passes/cancellation.hpp"
+#include "weft/planner/instance.hpp"
 #include "weft/planner/planner.hpp"
+#include "weft/planner/stand_ins.hpp"
 #include "weft/reference/run.hpp"
 
 namespace weft::test {
@@ -19,7 +21,13 @@ class ReferenceKernel : public Kernel {
     expand(step_.ir, [](const Node& node) { return is_dense_matmul(node.op); });  // the reference has no fused ones
   }
 
+  bool reads_live_sizes() const override { return true; }
+
   void launch(const Launch& launch) const override {
+    if (step_.is_ranged()) {
+      const auto& [values, live, least] = launch.sizes;
+      return ReferenceKernel(step_.at_sizes({live != nullptr ? live : values.data(), values.size()})).launch(launch);
+    }
     for (std::size_t index = 0; index < step_.operands.size(); ++index) {
       const Value& operand = step_.ir[step_.operands[index]];
       if (reinterpret_cast<std::uintptr_t>(launch.operands[index]) % alignment_of(operand) != 0) {
@@ -80,18 +88,19 @@ Program planned_program(const Graph& graph, const Engines& engines, const Varian
   graph.validate();
   const GraphState& state = *Access::state(graph);
   const Interface interface(state);
-  return Planner(state.ir(), interface, interface.constants_in(constants), {engines}, unscaled).plan(nullptr);
+  const std::vector<void*> given = interface.constants_in(constants);
+  const Ir ir = state.ranges().empty()
+                    ? state.ir()
+                    : trusted_stand_ins(SymbolicGraph(Access::state(graph)), interface.ids_with(given));
+  return Planner(ir, interface, given, {engines}, unscaled).plan(nullptr);
 }
 
 void run_planned(const Graph& graph, const VariantPack& pack, const Engines& engines, const VariantPack& constants,
-                 Names unscaled) {
+                 Names unscaled, const RunAt& at) {
   Interface interface(*Access::state(graph));
   const std::vector<void*> given = interface.constants_in(constants);
   interface.make_optional(given);
-  std::vector<ValueId> ids;
-  for (std::size_t slot = 0; slot < given.size(); ++slot) {
-    if (given[slot] != nullptr) ids.push_back(interface.slots()[slot].id);
-  }
+  const std::vector<ValueId> ids = interface.ids_with(given);
   const auto read = [&](ValueId id) {
     const auto* first = static_cast<const std::byte*>(given[interface.slot_of(id)]);
     return std::vector(first, first + interface.slots()[interface.slot_of(id)].bytes);
@@ -112,12 +121,21 @@ void run_planned(const Graph& graph, const VariantPack& pack, const Engines& eng
       const auto* weights = static_cast<const std::uint16_t*>(bases[address]);
       if (ScaledWeights::are_in_range({weights, elements})) continue;
       unscaled.insert(layer);
-      return run_planned(graph, pack, engines, constants, unscaled);
+      return run_planned(graph, pack, engines, constants, unscaled, at);
     }
   }
 
-  const PoisonedBlock workspace(program.memory.workspace);
-  const Bases bases{interface.resolve(pack, Interface::host), workspace.data(), owned.data()};
+  Instance instance{program.memory.workspace};
+  Dims symbols;
+  if (program.ranged) {
+    symbols = SymbolicGraph(Access::state(graph)).symbols_at(at.sizes);
+    instance = instance_of(program, interface, at.is_live ? program.ranged->symbols->most() : symbols);
+  }
+  const PoisonedBlock workspace(instance.workspace);
+  Bases bases{interface.resolve(pack, Interface::host, instance.slots), workspace.data(), owned.data()};
+  instance.apply_to(bases);
+  if (at.is_live) bases.sizes = {instance.symbols, symbols.data(), symbols};
+  std::erase_if(program.calls, [&](const Call& call) { return call.is_idle(bases); });
   std::reverse(program.calls.begin(), program.calls.end());
   std::stable_sort(program.calls.begin(), program.calls.end(),
                    [](const Call& a, const Call& b) { return a.wave < b.wave; });

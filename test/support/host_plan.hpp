@@ -38,12 +38,18 @@ struct PlannedStep {
 /// The steps that quick planning picks, in an order in which they can run. It builds no kernel.
 std::vector<PlannedStep> planned_steps(const Graph& graph, const std::vector<const detail::Engine*>& engines);
 
-/// `constants` are in host memory.
+/// `constants` are in host memory. For a graph with ranges it is the general program.
 detail::Program planned_program(const Graph& graph, const std::vector<const detail::Engine*>& engines,
                                 const VariantPack& constants = {}, const detail::Names& unscaled = {});
 
+/// For a graph with ranges.
+struct RunAt {
+  Sizes sizes = {};
+  bool is_live = false;  ///< If so, the launches and the memory are those for the largest sizes.
+};
+
 /// The engines' kernels must run on the host. The steps of each wave run in reverse, which a right plan allows.
 void run_planned(const Graph& graph, const VariantPack& pack, const std::vector<const detail::Engine*>& engines,
-                 const VariantPack& constants = {}, detail::Names unscaled = {});
+                 const VariantPack& constants = {}, detail::Names unscaled = {}, const RunAt& at = {});
 
 }  // namespace weft::test

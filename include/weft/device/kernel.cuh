@@ -13,6 +13,16 @@ DEVICE void await_earlier_kernels() {
   griddepcontrol_launch_dependents();
 }
 
+// The values of a ranged step's symbols: those `given`, or else those at `live`, which do not change while a graph
+// runs.
+template <int Count>
+struct RunTimeSizes {
+  const i64* live;
+  i64 given[Count];
+
+  DEVICE i64 operator[](int index) const { return read_unchanging_or(live, index, given[index]); }
+};
+
 // A size of at most `Largest`. It converts to an `Index`, which is known at compile time if `IsConstant`.
 template <class Index, Index Largest, bool IsConstant = true>
 struct Extent {
@@ -22,6 +32,12 @@ struct Extent {
   Index value = Largest;
 
   DEVICE constexpr operator Index() const { return IsConstant ? Largest : value; }
+
+  // How many parts of `Step` it takes to cover it.
+  template <Index Step>
+  DEVICE constexpr Index parts() const {
+    return (Index(*this) + Step - 1) / Step;
+  }
 
   // How many lanes of the vector at `index` exist. Vectors start at multiples of `Width`, and the kernel's reach is the
   // extent rounded up to a multiple of `Step`.

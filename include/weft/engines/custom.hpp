@@ -48,27 +48,47 @@ struct CustomRecipe {
 
 class CustomKernel final : public Kernel {
  public:
-  CustomKernel(const CustomOp& op, CustomRecipe recipe) : op_(op), recipe_(std::move(recipe)) {}
+  /// The recipe's numbers may include stand-ins of `symbols`.
+  CustomKernel(const CustomOp& op, CustomRecipe recipe, Symbols symbols = {})
+      : op_(op), recipe_(std::move(recipe)), symbols_(std::move(symbols)) {}
 
-  std::size_t workspace_size() const override { return recipe_.workspace_size; }
+  std::size_t workspace_size() const override { return scratch_bytes().most(); }
+  SymInt scratch_bytes() const override { return symbols_(static_cast<std::int64_t>(recipe_.workspace_size)); }
   std::string recipe() const override { return archived(recipe_); }
 
   void launch(const Launch& launch) const override {
+    const SymbolValues values = launch.sizes.values;
     const auto bound = [&](const std::vector<CustomRecipe::Port>& ports) {
       std::vector<CustomTensor> tensors;
       tensors.reserve(ports.size());
       for (const auto& [type, dims, strides, operand] : ports) {
-        tensors.push_back({{type, dims}, strides, operand != none ? launch.operands[operand] : nullptr});
+        CustomTensor& tensor =
+            tensors.emplace_back(CustomTensor{{type, symbols_(dims, values)}, symbols_(strides, values)});
+        tensor.data = operand != none && element_count(tensor.dims) > 0 ? launch.operands[operand] : nullptr;
       }
       return tensors;
     };
-    call_custom(op_, op_.definition().enqueue,
-                {bound(recipe_.inputs), bound(recipe_.results), launch.workspace, launch.stream});
+    const CustomCall call{bound(recipe_.inputs), bound(recipe_.results), launch.workspace, launch.stream};
+    if (!symbols_.list().empty()) require_as_planned(call, scratch_bytes()(values));
+    call_custom(op_, op_.definition().enqueue, call);
   }
 
  private:
+  /// Planning has asked `infer` about some sizes only.
+  void require_as_planned(const CustomCall& planned, std::size_t workspace) const {
+    const auto check = [&](const CustomCall& call) {
+      if (!op_.definition().infer) return;
+      const CustomResults wanted = op_.definition().infer({call.inputs.begin(), call.inputs.end()});
+      const std::vector<TensorType> results(call.results.begin(), call.results.end());
+      if (wanted.results == results && wanted.workspace_size <= workspace) return;
+      fail(ErrorCode::unsupported, "it follows the ranges irregularly at these sizes: call specialize for them");
+    };
+    call_custom(op_, check, planned);
+  }
+
   CustomOp op_;
   CustomRecipe recipe_;
+  Symbols symbols_;
 };
 
 class CustomEngine final : public Engine {
@@ -85,12 +105,15 @@ class CustomEngine final : public Engine {
     const Node& node = step.ir.nodes.front();
     const Custom& custom = *node.op.as<Custom>();
     if (!custom.definition().enqueue) return decline(custom.name, " has no enqueue function");
-    CustomRecipe recipe{custom.name, {}, {}, custom.declared.workspace_size, custom.definition().updates};
+    CustomRecipe recipe{
+        custom.name, {}, {}, static_cast<std::size_t>(custom.workspace_size), custom.definition().updates};
     for (const ValueId id : node.inputs) recipe.inputs.push_back(port_of(step, id));
     for (const ValueId id : node.outputs) {
       if (step.ir[id].overwrites == none) recipe.results.push_back(port_of(step, id));
     }
-    const auto build = [op = *custom.op, recipe] { return std::make_unique<CustomKernel>(op, recipe); };
+    const auto build = [op = *custom.op, recipe, symbols = step.symbols()] {
+      return std::make_unique<CustomKernel>(op, recipe, symbols);
+    };
     return {{{custom.name, roofline_microseconds(step), build}}, {}};
   }
 

@@ -20,11 +20,20 @@ namespace weft::detail {
 
 inline constexpr std::size_t workspace_alignment = 256;
 
+/// What the kernel of a ranged step is told of its symbols.
+struct RunSizes {
+  SymbolValues values = {};
+  /// If set, the kernel reads their values here, in device memory, when it runs. They lie from `least` to `values`.
+  const std::int64_t* live = nullptr;
+  SymbolValues least = {};
+};
+
 struct Launch {
   cudnnContext* handle;             ///< The caller's cudnnHandle_t, which is set to `stream`.
   CUstream_st* stream;              ///< It may be capturing.
   std::span<void* const> operands;  ///< In the order of `Step::operands`.
   void* workspace;                  ///< Aligned to `workspace_alignment`, with undefined contents.
+  RunSizes sizes = {};
 };
 
 /// A step, ready to run. It owns all that it needs, and threads may launch it at the same time.
@@ -32,7 +41,15 @@ class Kernel {
  public:
   virtual ~Kernel() = default;
 
+  /// The most that any launch needs, and what each does.
   virtual std::size_t workspace_size() const { return 0; }
+  virtual SymInt scratch_bytes() const { return workspace_size(); }
+
+  /// Whether a launch may have live sizes.
+  virtual bool reads_live_sizes() const { return false; }
+
+  /// For a ranged step: values of the symbols at which launches go through all of its code. None if any will do.
+  virtual std::vector<Dims> sample_sizes() const { return {}; }
 
   /// Whether it touches no memory, and lets no later kernel start, until all earlier kernels have ended.
   virtual bool waits_before_access() const { return false; }
@@ -43,6 +60,22 @@ class Kernel {
   /// All that its engine's `revive` needs, on the same GPU model and libraries. Saved plans hold these bytes, so a
   /// change to their form needs a new version of that format.
   virtual std::string recipe() const { fail(ErrorCode::unsupported, "the kernel cannot be stored"); }
+};
+
+/// A kernel of a ranged step, as that of the step at some sizes.
+class KernelAtSizes final : public Kernel {
+ public:
+  KernelAtSizes(const Kernel& kernel, SymbolValues values) : kernel_(kernel), values_(values) {}
+
+  std::size_t workspace_size() const override { return kernel_.scratch_bytes()(values_); }
+
+  void launch(const Launch& launch) const override {
+    kernel_.launch({launch.handle, launch.stream, launch.operands, launch.workspace, {values_}});
+  }
+
+ private:
+  const Kernel& kernel_;
+  SymbolValues values_;
 };
 
 /// A kernel that is expected to take so many times the roofline is a last resort: fusing more into it never justifies

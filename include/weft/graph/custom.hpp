@@ -31,9 +31,11 @@ struct Custom {
   std::string name = {};
   std::optional<CustomOp> op = {};          ///< A file has only the name, by which its reader finds this.
   std::optional<std::size_t> outputs = {};  ///< How many the caller expects, or `infer` has found.
-  CustomResults declared = {};              ///< Settled by `infer`.
+  std::vector<DataType> result_types = {};  ///< These two are settled by `infer`.
+  std::int64_t workspace_size = 0;
 
   static void fields(auto& self, auto&& each) { each("op", self.name); }
+  static void ranged(auto& self, auto&& each) { each("workspace_size", self.workspace_size); }
 
   Signature signature() const {
     const std::size_t count = std::min(outputs.value_or(output_ports.size()), output_ports.size());
@@ -47,16 +49,19 @@ struct Custom {
     in.require(in.size() > 0, name, " needs an input");
     Inference inference{{}, in.float_compute()};
     for (const int port : definition().updates) inference.results.push_back(updated_input(in, port));
-    declared = ask(in);
+    const CustomResults declared = ask(in);
+    result_types.clear();
     for (const auto& [type, dims] : declared.results) {
       check_type(type, in.where());
       inference.results.push_back({dims, type});
+      result_types.push_back(type);
     }
     const std::size_t count = inference.results.size();
     in.require(count >= 1 && count <= output_ports.size(), name, " must have 1 to ", output_ports.size(),
                " results, with the inputs that it updates, not ", count);
     in.require(count == outputs.value_or(count), name, " has ", count, " results: call custom<", count, '>');
     in.require(declared.workspace_size <= static_cast<std::size_t>(max_elements), name, "'s workspace is too large");
+    workspace_size = static_cast<std::int64_t>(declared.workspace_size);
     outputs = count;
     return inference;
   }
@@ -64,9 +69,9 @@ struct Custom {
   /// The kernel writes the types that it declared, whatever the caller has made of them since.
   bool canonicalize(Emitter& e) const {
     std::vector<ValueId> written = e.node().outputs;
-    for (std::size_t index = 0; index < declared.results.size(); ++index) {
-      const auto& [type, dims] = declared.results[index];
-      if (ValueId& id = written[update_count() + index]; e[id].type != type) id = e.declare(type, dims);
+    for (std::size_t index = 0; index < result_types.size(); ++index) {
+      ValueId& id = written[update_count() + index];
+      if (e[id].type != result_types[index]) id = e.declare(result_types[index], e[id].dims);
     }
     if (written == e.node().outputs) return false;
     e.define(written, *this, e.node().inputs);

@@ -35,6 +35,11 @@ inline Dims checked_sizes(const std::vector<Range>& ranges, const Sizes& sizes) 
   return ordered;
 }
 
+inline void require_no_sizes(const Sizes& sizes) {
+  if (sizes.empty()) return;
+  fail(ErrorCode::invalid_argument, "the plan's graph has no range named \"", sizes.begin()->first, '"');
+}
+
 /// Types and dim orders stay those of the largest sizes, so that a caller's buffers mean the same at every size.
 inline Ir resized(const GraphState& state, Sizing& sizing) {
   const Ir& largest = state.ir();

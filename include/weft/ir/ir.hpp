@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <memory>
 #include <string>
 #include <unordered_set>
 #include <utility>
@@ -11,6 +12,8 @@
 #include "weft/ir/value.hpp"
 
 namespace weft::detail {
+
+class Symbols;
 
 struct Node {
   Op op;
@@ -37,6 +40,7 @@ struct Ir {
   std::deque<Value> values;  ///< A deque, so that a reference to one outlives the adding of others.
   std::vector<Node> nodes;   ///< Each comes after those it reads from.
   bool allows_tf32 = false;
+  std::shared_ptr<const Symbols> symbols = {};  ///< If some of its numbers are stand-ins. See symbols.hpp.
 
   Value& operator[](ValueId id) { return values[id]; }
   const Value& operator[](ValueId id) const { return values[id]; }

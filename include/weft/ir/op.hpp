@@ -8,6 +8,7 @@
 //   void expand(Emitter&) const;                   optional: defines a canonical compound op by simple ones
 //   bool can_expand() const;                       optional: false for the forms that `expand` does not serve
 //   static constexpr bool takes_sizes = true;      optional: its 64-bit fields may be given as ranged `Dim`s
+//   static void ranged(auto& self, auto&& each);   optional: its other 64-bit members that depend on the ranges
 //   static constexpr bool settles_once = true;     optional: what `infer` settles at the largest sizes holds at all
 //
 // `fields` calls `each(name, field)`, where an empty `std::optional` goes unsaid, or `each(name, field, is_said)` for
@@ -60,15 +61,15 @@ struct FieldPrinter {
   }
 };
 
-/// Gives the 64-bit fields of an op the next of some sizes each.
-struct FieldResizer {
-  const std::int64_t* next;
+/// Collects the addresses of an op's 64-bit fields.
+struct SizeFinder {
+  std::vector<std::int64_t*> found;
 
   void operator()(std::string_view /*key*/, const auto& /*other*/) {}
-  void operator()(std::string_view /*key*/, std::int64_t& field) { field = *next++; }
+  void operator()(std::string_view /*key*/, std::int64_t& field) { found.push_back(&field); }
 
   void operator()(std::string_view /*key*/, Dims& field) {
-    for (std::int64_t& size : field) size = *next++;
+    for (std::int64_t& size : field) found.push_back(&size);
   }
 };
 
@@ -87,6 +88,16 @@ class Op {
 
   /// The op with its attributes settled, and its results.
   std::pair<Op, Inference> infer(const Operands& operands) const { return methods_->infer(self_.get(), operands); }
+
+  /// The attributes that may depend on the ranges.
+  Dims sizes() const {
+    Dims found;
+    if (methods_->swap_sizes != nullptr) methods_->swap_sizes(self_.get(), found);
+    return found;
+  }
+
+  /// The op with others in their place, unchecked.
+  Op with_sizes(Dims sizes) const { return sizes.empty() ? *this : methods_->swap_sizes(self_.get(), sizes); }
 
   bool settles_once() const { return methods_->settles_once; }
   bool canonicalize(Emitter& emitter) const { return methods_->canonicalize(self_.get(), emitter); }
@@ -111,6 +122,7 @@ class Op {
     bool (*canonicalize)(const void* self, Emitter& emitter);
     bool (*is_compound)(const void* self);
     void (*expand)(const void* self, Emitter& emitter);
+    Op (*swap_sizes)(const void* self, Dims& sizes);  // null for an op that has none
   };
 
   template <class T>
@@ -131,7 +143,7 @@ class Op {
     static std::pair<Op, Inference> infer(const void* self, const Operands& operands) {
       T settled = held(self);
       if constexpr (requires { T::takes_sizes; }) {
-        if (!operands.sizes().empty()) T::fields(settled, FieldResizer{operands.sizes().data()});
+        if (Dims sizes = operands.sizes(); !sizes.empty()) exchange_sizes(settled, sizes);
       }
       Inference inference = settled.infer(operands);
       return {Op(std::move(settled)), std::move(inference)};
@@ -153,8 +165,32 @@ class Op {
       if constexpr (compound) held(self).expand(emitter);
     }
 
+    static void exchange_sizes(T& op, Dims& sizes) {
+      SizeFinder finder;
+      if constexpr (requires { T::takes_sizes; }) {
+        T::fields(op, finder);
+      } else {
+        T::ranged(op, finder);
+      }
+      sizes.resize(finder.found.size());
+      for (std::size_t index = 0; index < sizes.size(); ++index) std::swap(*finder.found[index], sizes[index]);
+    }
+
+    static constexpr auto swap_sizes() -> Op (*)(const void*, Dims&) {
+      if constexpr (
+          requires(T op) { T::ranged(op, SizeFinder{}); } || requires { T::takes_sizes; }) {
+        return [](const void* self, Dims& sizes) {
+          T changed = held(self);
+          exchange_sizes(changed, sizes);
+          return Op(std::move(changed));
+        };
+      } else {
+        return nullptr;
+      }
+    }
+
     static constexpr Methods methods = {typeid(T), settles_once, destroy,     signature, attributes,
-                                        infer,     canonicalize, is_compound, expand};
+                                        infer,     canonicalize, is_compound, expand,    swap_sizes()};
   };
 
   Op(const void* owned, const Methods& methods, Role role)

@@ -14,6 +14,7 @@ class Emitter {
  public:
   Emitter(Ir& ir, const Node& node) : ir_(ir), node_(node) {}
 
+  const Ir& ir() const { return ir_; }
   const Node& node() const { return node_; }
   ValueId input(int port) const { return node_.inputs[port]; }
   ValueId output(int port = 0) const { return node_.outputs[port]; }

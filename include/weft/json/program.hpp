@@ -56,7 +56,7 @@ class ProgramWriter {
   Json address(const Address& at) const {
     Json out;
     out["in"] = std::string(space_names[static_cast<int>(at.space)]);
-    out["at"] = at.offset;
+    out["at"] = at.offset.most();
     if (at.space == Space::caller) out["tensor"] = slots_[at.slot].value.name;
     return out;
   }
@@ -150,7 +150,7 @@ class ProgramReader {
     } else {
       in["in"].reject("there is no such memory at that time");
     }
-    if (at.offset + bytes > size) in["at"].reject("it lies past the end of ", size, " bytes");
+    if (at.offset.most() + bytes > size) in["at"].reject("it lies past the end of ", size, " bytes");
     return at;
   }
 

@@ -110,10 +110,10 @@ struct Sdpa : Attention {
     const bool may_be_expanded = r.form.is_plain && !is_half(r.type);
     if (may_be_expanded || r.may_mask_in_cudnn()) r.clear_keys_past_the_bound(v);
     r.clear_masked_keys();
-    const bool is_final = !r.has(seq_len_q) && r.sinks == none;
+    const AttentionRewrite::Rows rows = r.seeing_queries();  // first, to share a step with the other lengths
+    const bool is_final = rows.last == none && r.sinks == none;
     ValueId output = r.result(o, is_final);
     ValueId totals = r.result(stats, is_final, false);
-    const AttentionRewrite::Rows rows = r.seeing_queries();  // first, to share a step with the other lengths
     e.define({output, totals}, Sdpa{r.form}, r.inputs);
 
     output = r.within(output, rows);

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "weft/ir/symbols.hpp"
 #include "weft/ops/attention_form.hpp"
 #include "weft/ops/compact_pages.hpp"
 #include "weft/ops/reduction.hpp"
@@ -31,7 +32,11 @@ class AttentionRewrite {
   };
 
   AttentionRewrite(Emitter& e, const Attention& op)
-      : form(op), size(op.sizes(e, e.node())), inputs(e.node().inputs), e_(e) {
+      : form(op),
+        size(op.sizes(e, e.node())),
+        inputs(e.node().inputs),
+        is_ranged(symbols_of(e.ir()).is_ranged(size.scores())),
+        e_(e) {
     type = promote(e[inputs[Port::q]].type, promote(e[inputs[Port::k]].type, e[inputs[Port::v]].type));
     if (is_fp8(type)) type = e[e.output()].type == bf16 ? bf16 : f16;  // either holds every 8-bit float
     for (const int port : {Port::q, Port::k, Port::v}) inputs[port] = folded(inputs[port], type);
@@ -44,10 +49,10 @@ class AttentionRewrite {
     }
     sinks = shaped(std::exchange(inputs[Port::sinks], none), {1, size.heads, 1, 1}, e.node().compute);
     clamp_sequences();
-    if (is_half(type)) count_starts();
+    if (may_go_to_cudnn()) count_starts();
     drop_idle_bounds();
     end_keys_at_the_bound();
-    if (has(Port::page_table) && is_half(type) && size.keys > 0 && !reads_key_positions()) compact_pages();
+    if (has(Port::page_table) && may_go_to_cudnn() && size.keys > 0 && !reads_key_positions()) compact_pages();
     form.is_canonical = true;
     form.is_plain = !has_extras() && form.dropout == 0;
     form.library_dropout = form.dropout != 0 && suits_library_dropout();
@@ -60,6 +65,7 @@ class AttentionRewrite {
   Attention form;
   AttentionSizes size;
   std::vector<ValueId> inputs;
+  bool is_ranged;        ///< Then it is not for cuDNN, and needs none of the care that cuDNN does.
   DataType type;         ///< Of q, k and v.
   ValueId sign = none;   ///< What q was multiplied by, if anything.
   ValueId sinks = none;  ///< [1, heads, 1, 1]
@@ -76,6 +82,7 @@ class AttentionRewrite {
   Rows seeing_queries() {
     Rows rows = queries();
     if (rows.last == none) return rows;
+    if (is_ranged) return e_.input(Port::seq_len_q) != none || has(rows.offsets) ? rows : Rows{};
     if (form.has_every_page) return {none, inputs[Port::seq_len_q], rows.offsets};
     const ValueId key_count = inputs[Port::seq_len_kv];
     if (form.bottom_right && form.right) {
@@ -110,17 +117,18 @@ class AttentionRewrite {
 
   /// Clears the padding of operand `port`. Tensor-core kernels multiply it by 0, which would let a NaN through.
   void clear_padding(int port, const Rows& rows) {
-    if (is_half(type) && !has(rows.offsets)) inputs[port] = within(inputs[port], rows);
+    if (may_go_to_cudnn() && !has(rows.offsets)) inputs[port] = within(inputs[port], rows);
   }
 
   /// Whether cuDNN may take the node with its bounds or its bias. Weft's own kernels need no hidden key cleared.
   bool may_mask_in_cudnn() const {
-    return is_half(type) && size.queries > 1 && !form.is_custom() && (form.dropout == 0 || form.library_dropout);
+    return may_go_to_cudnn() && size.queries > 1 && !form.is_custom() && (form.dropout == 0 || form.library_dropout);
   }
 
   /// Clears the keys that lie after the last query's right bound, unless lengths already end there.
   void clear_keys_past_the_bound(int port) {
-    if (has(Port::seq_len_kv) || form.bottom_right || !form.right || size.queries + *form.right >= size.keys) return;
+    if (has(Port::seq_len_kv) || form.bottom_right || !form.right) return;
+    if (is_ranged ? size.queries == size.keys : size.queries + *form.right >= size.keys) return;
     const ValueId position = e_.add(Pointwise{.mode = gen_index, .axis = 2}, {inputs[port]});
     clear_unless(port, apply(cmp_lt, position, e_.integer(size.queries + *form.right)));
   }
@@ -161,6 +169,8 @@ class AttentionRewrite {
   ValueId apply(PointwiseMode mode, ValueId a, ValueId b) { return emit(e_, mode, {a, b}); }
 
  private:
+  bool may_go_to_cudnn() const { return is_half(type) && !is_ranged; }
+
   ValueId shaped(ValueId id, const Dims& dims, DataType to) {
     return id == none ? none : emit_reshape(e_, emit_cast(e_, id, to), dims);
   }
@@ -233,7 +243,7 @@ class AttentionRewrite {
   void join_mask_to_bias() {
     ValueId& bias = inputs[Port::bias];
     if (bias != none) bias = folded(distinct(bias), e_[bias].type);
-    if (bias != none && type == bf16 && e_[bias].type == bf16) bias = tamed(bias);
+    if (bias != none && may_go_to_cudnn() && type == bf16 && e_[bias].type == bf16) bias = tamed(bias);
     if (!has(Port::mask)) return;
     const ValueId mask = folded(distinct(std::exchange(inputs[Port::mask], none)), boolean);
     const ValueId kept = bias != none ? bias : e_.literal(0);

@@ -168,6 +168,8 @@ struct Broadcast {
 
   Dims dims;  ///< Of the operand's rank.
 
+  static void ranged(auto& self, auto&& each) { fields(self, each); }
+
   static void fields(auto& self, auto&& each) {
     auto& [dims] = self;
     each("dims", dims);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <unordered_map>
 #include <utility>
@@ -24,14 +25,37 @@ struct Slot {
   std::int64_t bytes = 0;
   bool is_ranged = false;
   bool is_written = false;
-  bool is_needed = false;  ///< False for an input that no output depends on, and for a constant.
+  bool is_needed = false;   ///< False for an input that no output depends on, and for a constant.
+  int ranged_index = none;  ///< Its position among the ranged ones.
 
   /// A single element that is only read may be on the host, even for a GPU.
-  bool is_scalar() const { return !is_written && elements == 1; }
+  bool is_scalar() const { return !is_written && !is_ranged && elements == 1; }
+
+  /// A ranged one at the sizes of a run.
+  Slot resized(Dims dims, Dims strides) const {
+    Slot slot = *this;
+    slot.value.dims = std::move(dims);
+    slot.value.strides = std::move(strides);
+    slot.value.labels.clear();
+    slot.elements = slot.value.elements();
+    slot.bytes = span_bytes(slot.value);
+    return slot;
+  }
 
   template <class... Parts>
   [[noreturn]] void reject(const Parts&... cause) const {
     fail(ErrorCode::invalid_argument, "tensor \"", value.name, "\" ", type_and_dims(value), ": ", cause...);
+  }
+};
+
+/// The slots of one run. The ranged ones are at their largest unless they are `resized`.
+struct RunSlots {
+  std::span<const Slot> all;
+  std::span<const Slot> resized = {};
+
+  std::size_t size() const { return all.size(); }
+  const Slot& operator[](std::size_t index) const {
+    return all[index].is_ranged && !resized.empty() ? resized[all[index].ranged_index] : all[index];
   }
 };
 
@@ -44,6 +68,7 @@ class Interface {
 
   explicit Interface(const GraphState& graph) : graph_(graph.serial()), slot_of_(graph.ir().values.size(), none) {
     const Ir& ir = graph.ir();
+    int ranged = 0;
     names_.reserve(ir.values.size());
     ids_.reserve(3 * ir.values.size());  // most are also at two ports
     for (ValueId id = 0; id < ir.value_count(); ++id) {
@@ -53,6 +78,7 @@ class Interface {
       } else if (value.is_input() || value.is_output) {
         add_slot(id, value);
         slots_.back().is_ranged = graph.is_ranged(id);
+        if (slots_.back().is_ranged) slots_.back().ranged_index = ranged++;
       }
       if (is_observed(value)) slots_[slot_of_[id]].is_written = slots_[slot_of_[id]].is_needed = true;
       if (!value.literal) ids_.emplace(value.name, id);
@@ -67,6 +93,15 @@ class Interface {
   /// `none` for a virtual value, and for one that a rewrite has added.
   int slot_of(ValueId id) const { return id < static_cast<ValueId>(slot_of_.size()) ? slot_of_[id] : none; }
 
+  /// The values of the slots that have an address here.
+  std::vector<ValueId> ids_with(const std::vector<void*>& addresses) const {
+    std::vector<ValueId> ids;
+    for (std::size_t index = 0; index < slots_.size(); ++index) {
+      if (addresses[index] != nullptr) ids.push_back(slots_[index].id);
+    }
+    return ids;
+  }
+
   /// Packs may go on naming the slots that have an address here, but need not.
   void make_optional(const std::vector<void*>& addresses) {
     for (std::size_t index = 0; index < slots_.size(); ++index) {
@@ -75,13 +110,14 @@ class Interface {
   }
 
   /// The checked address of each slot that `pack` names, and null for the others.
-  std::vector<void*> addresses_in(const VariantPack& pack, int device) const {
-    std::vector<void*> addresses(slots_.size());
+  std::vector<void*> addresses_in(const VariantPack& pack, int device, std::span<const Slot> resized = {}) const {
+    const RunSlots slots{slots_, resized};
+    std::vector<void*> addresses(slots.size());
     for (const auto& [key, data] : pack.entries_) {
       const int index = find(key);
-      void* address = checked_address(slots_[index], data, slots_[index].is_needed ? device : anywhere);
+      void* address = checked_address(slots[index], data, slots[index].is_needed ? device : anywhere);
       if (addresses[index] != nullptr && addresses[index] != address) {
-        slots_[index].reject("the pack gives two different addresses for it");
+        slots[index].reject("the pack gives two different addresses for it");
       }
       addresses[index] = address;
     }
@@ -100,11 +136,12 @@ class Interface {
   }
 
   /// The address of each slot, from a pack that holds all that a run needs.
-  std::vector<void*> resolve(const VariantPack& pack, int device) const {
-    std::vector<void*> addresses = addresses_in(pack, device);
+  std::vector<void*> resolve(const VariantPack& pack, int device, std::span<const Slot> resized = {}) const {
+    const RunSlots slots{slots_, resized};
+    std::vector<void*> addresses = addresses_in(pack, device, resized);
     int written = 0;
-    for (std::size_t index = 0; index < slots_.size(); ++index) {
-      const Slot& slot = slots_[index];
+    for (std::size_t index = 0; index < slots.size(); ++index) {
+      const Slot& slot = slots[index];
       if (slot.is_written) ++written;
       if (!slot.is_needed || slot.bytes == 0) {
         addresses[index] = nullptr;
@@ -114,9 +151,9 @@ class Interface {
     }
     constexpr int most_written_without_sorting = 16;
     if (written <= most_written_without_sorting) {
-      compare_all(addresses);
+      compare_all(slots, addresses);
     } else {
-      compare_neighbours(addresses);
+      compare_neighbours(slots, addresses);
     }
     return addresses;
   }
@@ -201,25 +238,25 @@ class Interface {
   }
 
   /// Requires each written slot to be apart from every other.
-  void compare_all(const std::vector<void*>& addresses) const {
-    for (std::size_t written = 0; written < slots_.size(); ++written) {
-      if (!slots_[written].is_written || addresses[written] == nullptr) continue;
-      for (std::size_t other = 0; other < slots_.size(); ++other) {
+  static void compare_all(const RunSlots& slots, const std::vector<void*>& addresses) {
+    for (std::size_t written = 0; written < slots.size(); ++written) {
+      if (!slots[written].is_written || addresses[written] == nullptr) continue;
+      for (std::size_t other = 0; other < slots.size(); ++other) {
         if (other == written || addresses[other] == nullptr) continue;
         const auto distance = static_cast<std::int64_t>(number_of(addresses[other]) - number_of(addresses[written]));
-        if (distance < slots_[written].bytes && distance > -slots_[other].bytes) {
-          require_apart(slots_[written], slots_[other], distance);
+        if (distance < slots[written].bytes && distance > -slots[other].bytes) {
+          require_apart(slots[written], slots[other], distance);
         }
       }
     }
   }
 
   /// The same for many written slots. In the order of their addresses, each meets only those that have not yet ended.
-  void compare_neighbours(const std::vector<void*>& addresses) const {
+  static void compare_neighbours(const RunSlots& slots, const std::vector<void*>& addresses) {
     using Start = std::pair<std::uintptr_t, const Slot*>;
     std::vector<Start> starts;
-    for (std::size_t index = 0; index < slots_.size(); ++index) {
-      if (addresses[index] != nullptr) starts.emplace_back(number_of(addresses[index]), &slots_[index]);
+    for (std::size_t index = 0; index < slots.size(); ++index) {
+      if (addresses[index] != nullptr) starts.emplace_back(number_of(addresses[index]), &slots[index]);
     }
     std::sort(starts.begin(), starts.end());
     std::vector<Start> written;

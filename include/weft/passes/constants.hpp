@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "weft/ir/ir.hpp"
+#include "weft/ir/symbols.hpp"
 #include "weft/ops/block_scale.hpp"
 
 namespace weft::detail {
@@ -16,11 +16,11 @@ inline bool is_constant(const Ir& ir, const Node& node) { return ir[node.outputs
 
 /// Marks the results that follow from the constant inputs, and moves their nodes to the front, so that a rewrite
 /// can use any of them anywhere. What the caller observes has to be written by every run, and so is never constant.
-/// Nor are dequantized blocks: a weight that is packed to save memory stays packed.
+/// Nor are dequantized blocks: a weight that is packed to save memory stays packed. Nor is what depends on a range.
 inline void propagate_constants(Ir& ir) {
   std::vector<Node> others;
   for (Node& node : std::exchange(ir.nodes, {})) {
-    bool constant = node.op.as<BlockDequantize>() == nullptr && !is_custom(node);
+    bool constant = node.op.as<BlockDequantize>() == nullptr && !is_custom(node) && !symbols_of(ir).is_ranged(ir, node);
     for_each_present(node.inputs, [&](ValueId id) { constant = constant && is_known(ir[id]); });
     for_each_present(node.outputs, [&](ValueId id) { constant = constant && !is_observed(ir[id]); });
     for_each_present(node.outputs, [&](ValueId id) { ir[id].is_constant = constant; });

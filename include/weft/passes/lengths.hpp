@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "weft/ir/rewrite.hpp"
+#include "weft/ir/symbols.hpp"
 #include "weft/ops/compact_pages.hpp"
 #include "weft/ops/pointwise.hpp"
 #include "weft/ops/view.hpp"
@@ -53,7 +54,9 @@ inline void drop_sure_selections(Ir& ir) {
   std::vector<Bounds> known(ir.values.size());
   const auto note = [&](ValueId id, const Bounds& bounds) { known[id] = bounds.fits_i32() ? bounds : Bounds{}; };
   for (ValueId id = 0; id < ir.value_count(); ++id) {
-    if (const auto& number = ir[id].literal; number && number->is_integer) note(id, {number->integer, number->integer});
+    if (const auto& number = ir[id].literal; number && number->is_integer) {
+      note(id, {symbols_of(ir)(number->integer).least(), number->integer});
+    }
   }
   rewrite(ir, [&](Emitter& e) {
     if (e.output() == none) return false;

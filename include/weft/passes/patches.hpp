@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "weft/ir/symbols.hpp"
 #include "weft/ops/convolution.hpp"
 #include "weft/ops/view.hpp"
 
@@ -17,6 +18,10 @@ inline bool embeds_patches(const Ir& ir, const Node& node) {
   const Value& weight = ir[node.inputs[1]];
   const Dims taps = spatial_dims(weight.dims);
   const auto all = [&](std::int64_t entry) { return Dims(taps.size(), entry); };
+  for (int axis = 0; axis < rank(taps); ++axis) {
+    const std::int64_t size = image.dim(spatial_start + axis);
+    if (symbols_of(ir).is_ranged(size) && size % taps[axis] != 0) return false;
+  }
   return is_half(image.type) && image.dim(1) * element_bytes(image.type) < default_alignment &&
          image.dim(1) == weight.dim(1) && ir[node.outputs[0]].elements() > 0 && taps != all(1) &&
          op->window.stride == taps && op->window.dilation == all(1) && op->window.padding == all(0) &&

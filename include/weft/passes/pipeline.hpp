@@ -14,6 +14,7 @@
 #include "weft/passes/merge.hpp"
 #include "weft/passes/packed.hpp"
 #include "weft/passes/patches.hpp"
+#include "weft/passes/positions.hpp"
 #include "weft/passes/recognize.hpp"
 #include "weft/passes/rotary.hpp"
 #include "weft/passes/scales.hpp"
@@ -42,6 +43,7 @@ inline std::vector<Rewritten> run_passes(Ir graph, const Names& unscaled, bool f
   }
   canonicalize(ir, [](const Node& node) { return node.op.as<Rotary>() == nullptr; });
   simplify_lengths(ir);
+  gather_ranged_positions(ir);
   move_scales(ir);
   if (for_speed) flatten_patches(ir);
   pack_matmuls(ir);

@@ -18,6 +18,7 @@ inline void split_odd_columns(Ir& ir, double least_microseconds = 5 * kernel_mic
     const std::int64_t vector = default_alignment / element_bytes(e[weight].type);
     const std::int64_t columns = e[weight].dim(-1);
     const std::int64_t whole = columns / vector * vector;
+    if (symbols_of(ir).is_ranged(columns)) return false;
     if (whole == columns || whole == 0 || arithmetic_microseconds(ir, e.node()) < least_microseconds) return false;
 
     const auto part = [&](std::int64_t first, std::int64_t last) { return e.add(Slice{-1, first, last}, {weight}); };

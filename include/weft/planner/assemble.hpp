@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <map>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -15,11 +16,11 @@
 
 namespace weft::detail {
 
-/// The position among the operands of an output that has elements and is not updated in place, or `none`.
+/// The position among the operands of an output that always has elements and is not updated in place, or `none`.
 inline int fresh_output(const Step& step) {
   for (int index = 0; index < std::ssize(step.operands); ++index) {
     const Value& value = step.ir[step.operands[index]];
-    if (value.is_output && value.overwrites == none && value.elements() > 0) return index;
+    if (value.is_output && value.overwrites == none && step.symbols()(value.elements()).least() > 0) return index;
   }
   return none;
 }
@@ -36,6 +37,7 @@ inline Program assemble(const Flow& flow, Jobs& jobs, const std::vector<Task>& t
   std::vector<Call> calls;
   std::vector<std::vector<ValueId>> operands;        // by call
   std::vector<std::optional<int>> barrier_operands;  // likewise; `none` stands for the scratch
+  std::map<const Job*, std::shared_ptr<const Step>> ranged_steps;
   const auto add_call = [&](const Task& task, int wave) {
     const Tactic& tactic = *task.job->best();
     const Extract extract = flow.extract(task.group);
@@ -47,10 +49,16 @@ inline Program assemble(const Flow& flow, Jobs& jobs, const std::vector<Task>& t
                      printable(text(flow.node(task.group.front()).name, ": ", summary_of(task.job->step()))),
                      std::string(tactic.engine->name()),
                      task.job->digest()});
+    if (extract.step.is_ranged()) {
+      std::shared_ptr<const Step>& shared = ranged_steps[task.job];
+      if (!shared) shared = std::make_shared<const Step>(task.job->step());
+      calls.back().ranged_step = shared;
+      calls.back().results = result_count(*shared);
+    }
     for (const ValueId id : operands.emplace_back(extract.operands)) memory.use(id, wave);
     const int fresh = fresh_output(extract.step);
     barrier_operands.push_back(has_barrier ? std::optional(fresh) : std::nullopt);
-    memory.reserve(std::max<std::size_t>(tactic.kernel->workspace_size(), has_barrier && fresh == none ? 1 : 0), wave);
+    memory.reserve(maximum(tactic.kernel->scratch_bytes(), has_barrier && fresh == none ? 1 : 0), wave);
   };
   for (const Task& task : once) add_call(task, none);
   std::vector<Task> launched;
@@ -82,6 +90,7 @@ inline Program assemble(const Flow& flow, Jobs& jobs, const std::vector<Task>& t
                                 static_cast<std::size_t>(span_of(weight.dims, weight.strides))});
     }
   }
+  if (program.ranged) measure_work(program.calls, program.ranged->symbols->most(), program.steps);
   program.picture = draw(flow, launched, program.steps);
   return program;
 }

@@ -48,7 +48,8 @@ class Barriers {
       }
     }
     // Nothing is known of when a library's kernel lets the next one start, so only these show that a wave has ended.
-    if (races || kernel.waits_before_access()) ended_after_wave_ = wave - 1;
+    const bool always_runs = result_count(extract.step).least() > 0;
+    if (always_runs && (races || kernel.waits_before_access())) ended_after_wave_ = wave - 1;
     return races;
   }
 

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <algorithm>
+#include <map>
 #include <string>
 #include <vector>
 
 #include "weft/planner/partition/cuts.hpp"
+#include "weft/planner/program.hpp"
 #include "weft/planner/report.hpp"
 
 namespace weft::detail {
@@ -50,6 +52,18 @@ inline StepInfo describe_step(const Flow& flow, Jobs& jobs, const Task& task, in
                                rival->microseconds, rival->failure});
   }
   return info;
+}
+
+/// Gives the ranged ones among `steps` the work that their `calls` do at these sizes.
+inline void measure_work(const std::vector<Call>& calls, SymbolValues symbols, std::vector<StepInfo>& steps) {
+  std::map<const Step*, Work> known;
+  for (std::size_t index = 0; index < steps.size(); ++index) {
+    const Step* step = calls[index].ranged_step.get();
+    if (step == nullptr) continue;
+    if (!known.contains(step)) known.emplace(step, work_of(step->at_sizes(symbols)));
+    steps[index].flops = known[step].flops;
+    steps[index].bytes = known[step].bytes;
+  }
 }
 
 inline std::string describe_bytes(std::size_t bytes) {

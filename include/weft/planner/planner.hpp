@@ -191,7 +191,8 @@ class Planner {
     std::unordered_set<const Kernel*> greedy;
     for (const Call& call : program.calls) {
       const std::size_t bytes = round_up(std::max<std::size_t>(call.kernel->workspace_size(), 1), workspace_alignment);
-      if (call.scratch.space != Space::nowhere && call.scratch.offset + bytes > limit) greedy.insert(call.kernel.get());
+      if (call.scratch.space != Space::nowhere && call.scratch.offset.most() + bytes > limit)
+        greedy.insert(call.kernel.get());
     }
     for (const Task& task : tasks) {
       Tactic* tactic = task.job->best();

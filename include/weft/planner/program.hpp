@@ -5,12 +5,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "weft/engines/engine.hpp"
+#include "weft/planner/memory/stacking.hpp"
 #include "weft/planner/report.hpp"
 
 namespace weft::detail {
@@ -25,8 +27,9 @@ enum class Space {
 
 struct Address {
   Space space = Space::nowhere;
-  std::int64_t offset = 0;
-  int slot = none;  ///< For `Space::caller`.
+  SymInt offset = 0;
+  int slot = none;   ///< For `Space::caller`.
+  int block = none;  ///< In the workspace of a ranged program, the offset counts from this one of its `Stacking`.
 };
 
 /// Where each space starts.
@@ -35,14 +38,16 @@ struct Bases {
   void* workspace = nullptr;
   void* constants = nullptr;
   void* setup = nullptr;
+  RunSizes sizes = {};
+  std::span<const std::int64_t> blocks = {};
 
   void* operator[](const Address& address) const {
-    const auto at = [&](void* base) { return static_cast<char*>(base) + address.offset; };
+    const auto at = [&](void* base) { return static_cast<char*>(base) + address.offset(sizes.values); };
     switch (address.space) {
       case Space::caller:
         return at(slots[address.slot]);
       case Space::workspace:
-        return at(workspace);
+        return at(workspace) + (address.block != none ? blocks[address.block] : 0);
       case Space::constants:
         return at(constants);
       case Space::setup:
@@ -65,13 +70,17 @@ struct Call {
   /// If it must not start before all earlier work has ended: a byte that it has yet to write. See runtime/launch.hpp.
   Address barrier = {};
 
+  std::shared_ptr<const Step> ranged_step = {};
+  SymInt results = 1;  ///< A ranged step is left out of the runs in which this is 0.
+
+  bool is_idle(const Bases& bases) const { return results(bases.sizes.values) == 0; }
   bool has_barrier() const { return barrier.space != Space::nowhere; }
 
   void launch(const Bases& bases, cudnnContext* handle, CUstream_st* stream) const {
     thread_local std::vector<void*> addresses;  // so that a launch allocates nothing
     addresses.clear();
     for (const Address& operand : operands) addresses.push_back(bases[operand]);
-    kernel->launch({handle, stream, addresses, bases[scratch]});
+    kernel->launch({handle, stream, addresses, bases[scratch], bases.sizes});
   }
 };
 
@@ -98,6 +107,18 @@ struct ScaledWeights {
   }
 };
 
+/// What a program adds to serve all sizes of a graph's ranges.
+struct RangedParts {
+  struct Tensor {
+    int slot;
+    Dims dims, strides;  ///< With stand-ins.
+  };
+
+  std::shared_ptr<const Symbols> symbols;
+  Stacking stacking = {};
+  std::vector<Tensor> tensors = {};  ///< Those of the ranged slots.
+};
+
 struct Program {
   std::vector<std::pair<int, Address>> given;  ///< Where each constant's slot is copied to.
   std::vector<Call> setup;                     ///< Run once, in order, after those copies.
@@ -107,6 +128,7 @@ struct Program {
   std::vector<StepInfo> steps;        ///< One for each call.
   MemoryInfo memory;
   std::string picture;
+  std::optional<RangedParts> ranged = {};
 };
 
 }  // namespace weft::detail

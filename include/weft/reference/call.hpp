@@ -37,7 +37,7 @@ class Call {
   bool has(int port) const { return node_.inputs[port] != none; }
   const Value& operand(int port) const { return ir_[node_.inputs[port]]; }
   const Dims& dims(int port) const { return operand(port).dims; }
-  const Value& result() const { return ir_[node_.outputs.front()]; }
+  const Value& result(int port = 0) const { return ir_[node_.outputs[port]]; }
 
   /// The operand in its own type.
   const Array& unconverted(int port) const { return arrays_[node_.inputs[port]]; }

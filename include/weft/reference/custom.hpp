@@ -37,13 +37,16 @@ inline Arrays evaluate(const Custom& custom, const Call& call) {
          " has no host function, which the reference needs");
   }
   CustomMemory memory;
-  CustomCall given{.inputs = {}, .results = {}, .workspace = memory.allocate(custom.declared.workspace_size)};
+  CustomCall given{.inputs = {}, .results = {}, .workspace = memory.allocate(custom.workspace_size)};
   for (int port = 0; port < call.operand_count(); ++port) {
     const CustomTensor& input = given.inputs.emplace_back(memory.tensor({call.operand(port).type, call.dims(port)}));
     if (input.data != nullptr)
       write_elements(input.data_type, input.data, input.dims, input.strides, call.unconverted(port));
   }
-  for (const TensorType& type : custom.declared.results) given.results.push_back(memory.tensor(type));
+  for (std::size_t index = 0; index < custom.result_types.size(); ++index) {
+    const int port = static_cast<int>(custom.update_count() + index);
+    given.results.push_back(memory.tensor({custom.result_types[index], call.result(port).dims}));
+  }
   call_custom(*custom.op, custom.definition().host, given);
 
   Arrays arrays;

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "weft/planner/instance.hpp"
 #include "weft/runtime/plan.hpp"
 
 namespace weft::detail {
@@ -16,27 +17,29 @@ T& held(const std::shared_ptr<T>& pointer) {
 }
 
 struct PlanAccess {
-  static Plan fixed(std::shared_ptr<const Executable> executable, std::vector<StepInfo> steps) {
+  using Steps = std::shared_ptr<const std::vector<StepInfo>>;
+
+  /// A plan for one set of sizes.
+  static Plan fixed(std::shared_ptr<const Executable> executable, Instance instance, Steps steps) {
     Plan plan;
     plan.executable_ = std::move(executable);
-    plan.steps_ = std::make_shared<const std::vector<StepInfo>>(std::move(steps));
+    plan.instance_ = std::make_shared<const Instance>(std::move(instance));
+    plan.steps_ = std::move(steps);
     return plan;
   }
 
-  static Plan ranged(std::shared_ptr<Specializer> specializer) {
+  static Plan ranged(std::shared_ptr<RangedPlan> ranged) {
     Plan plan;
-    plan.specializer_ = std::move(specializer);
+    plan.ranged_ = std::move(ranged);
     return plan;
   }
 
-  /// Null for a fixed plan.
-  static Specializer* specializer(const Plan& plan) { return plan.specializer_.get(); }
+  /// Null for a plan of one set of sizes. The others are only for such a plan.
+  static RangedPlan* ranged(const Plan& plan) { return plan.ranged_.get(); }
 
-  static const Executable& executable(const Plan& plan) {
-    if (plan.specializer_)
-      fail(ErrorCode::invalid_argument, "the plan's graph has ranges: call specialize(sizes) first");
-    return held(plan.executable_);
-  }
+  static const Executable& executable(const Plan& plan) { return held(plan.executable_); }
+  static const std::shared_ptr<const Executable>& shared_executable(const Plan& plan) { return plan.executable_; }
+  static const Steps& steps(const Plan& plan) { return plan.steps_; }
 };
 
 }  // namespace weft::detail

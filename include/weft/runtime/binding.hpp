@@ -2,50 +2,82 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <utility>
 
+#include "weft/graph/specialize.hpp"
 #include "weft/runtime/executable.hpp"
 
 namespace weft::detail {
 
 class Binding {
  public:
-  Binding(std::shared_ptr<const Executable> executable, cudnnHandle_t handle)
-      : executable_(std::move(executable)), handle_(handle) {}
+  Binding(std::shared_ptr<const Executable> executable, Instance instance, cudnnHandle_t handle)
+      : executable_(std::move(executable)), instance_(std::move(instance)), handle_(handle) {}
+  Binding(const Binding&) = delete;
+  Binding& operator=(const Binding&) = delete;
+  virtual ~Binding() = default;
 
   cudaStream_t stream() const { return stream_; }
-  const CudaGraph& graph() const { return graph_; }
 
-  /// Captures anew, and updates the instantiated graph, which costs far less than instantiating another.
+  /// If it throws, the old pointers still hold.
   void bind(const VariantPack& pack, void* workspace) {
     cudaStream_t stream = stream_of(handle_);
-    const Arguments arguments = executable_->check_arguments(pack, workspace);
-    const CaptureStream side(handle_);
-    CudaGraph graph = capture(side.stream(), [&] { executable_->enqueue(arguments, handle_, side.stream()); });
-    if (!instance_ || !update(graph)) instance_ = instantiate(graph);
-    graph_ = std::move(graph);
+    bind(executable_->check_arguments(pack, workspace, instance_), CaptureStream(handle_));
     stream_ = stream;
   }
 
-  void launch(cudaStream_t stream) const {
+  /// For the launches that follow on the stream. With `in_captures`, for those that are already captured too.
+  virtual void set_sizes(const Sizes& sizes, cudaStream_t /*stream*/, bool /*in_captures*/) { require_no_sizes(sizes); }
+
+  virtual void launch(cudaStream_t stream) const {
     if (is_capturing(stream)) return embed(graph_, stream);
-    check(cudaGraphLaunch(instance_.get(), stream), "launch the plan");
+    check(cudaGraphLaunch(launchable_.get(), stream), "launch the plan");
+  }
+
+  virtual cudaGraphNode_t add_to(cudaGraph_t graph, std::span<const cudaGraphNode_t> dependencies) const {
+    return add_child(graph, dependencies, graph_);
+  }
+
+  virtual void update(cudaGraphExec_t instance, cudaGraphNode_t node) const {
+    check(cudaGraphExecChildGraphNodeSetParams(instance, node, graph_.get()), "update a plan in a graph");
+  }
+
+ protected:
+  cudnnHandle_t handle() const { return handle_; }
+
+  virtual void bind(const Arguments& arguments, const CaptureStream& side) { record(arguments, side); }
+
+  /// Captures anew, and updates the instantiated graph, which costs far less than instantiating another.
+  void record(const Arguments& arguments, const CaptureStream& side) {
+    CudaGraph graph = capture(side.stream(), [&] { executable_->enqueue(arguments, handle_, side.stream()); });
+    if (launchable_ && updates(graph)) {
+      graph_ = std::move(graph);
+    } else {
+      replace(std::move(graph));
+    }
+  }
+
+  void replace(CudaGraph graph) {
+    launchable_ = instantiate(graph);
+    graph_ = std::move(graph);
   }
 
  private:
   /// Fails if the graph's shape has changed, as when a scalar has moved between the host and the GPU.
-  bool update(const CudaGraph& graph) {
+  bool updates(const CudaGraph& graph) {
     cudaGraphExecUpdateResultInfo result{};
-    if (cudaGraphExecUpdate(instance_.get(), graph.get(), &result) == cudaSuccess) return true;
+    if (cudaGraphExecUpdate(launchable_.get(), graph.get(), &result) == cudaSuccess) return true;
     cudaGetLastError();
     return false;
   }
 
   std::shared_ptr<const Executable> executable_;
+  Instance instance_;  // against which packs are checked
   cudnnHandle_t handle_;
   cudaStream_t stream_ = nullptr;
   CudaGraph graph_;
-  CudaGraphExec instance_;
+  CudaGraphExec launchable_;
 };
 
 }  // namespace weft::detail

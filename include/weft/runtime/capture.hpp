@@ -15,19 +15,32 @@ namespace weft::detail {
 using CudaGraph = Owned<cudaGraph_t, cudaGraphDestroy>;
 using CudaGraphExec = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 
-/// The relaxed mode lets libraries load their kernels meanwhile, and leaves other threads alone.
-inline CudaGraph capture(cudaStream_t stream, const std::function<void()>& enqueue) {
-  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), "begin a capture");
+/// Enqueues on a stream that has begun to capture, and ends that. A graph that it `owns` goes if anything fails.
+inline cudaGraph_t finish_capture(cudaStream_t stream, const std::function<void()>& enqueue, bool owns) {
   cudaGraph_t graph = nullptr;
   try {
     enqueue();
   } catch (...) {
-    if (cudaStreamEndCapture(stream, &graph) == cudaSuccess) cudaGraphDestroy(graph);
+    if (cudaStreamEndCapture(stream, &graph) == cudaSuccess && owns) cudaGraphDestroy(graph);
     cudaGetLastError();
     throw;
   }
   check(cudaStreamEndCapture(stream, &graph), "end a capture");
-  return CudaGraph(graph);
+  return graph;
+}
+
+/// The relaxed mode lets libraries load their kernels meanwhile, and leaves other threads alone.
+inline CudaGraph capture(cudaStream_t stream, const std::function<void()>& enqueue) {
+  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), "begin a capture");
+  return CudaGraph(finish_capture(stream, enqueue, true));
+}
+
+inline void capture_into(cudaGraph_t graph, std::span<const cudaGraphNode_t> dependencies, cudaStream_t stream,
+                         const std::function<void()>& enqueue) {
+  check(cudaStreamBeginCaptureToGraph(stream, graph, dependencies.data(), nullptr, dependencies.size(),
+                                      cudaStreamCaptureModeRelaxed),
+        "begin a capture");
+  finish_capture(stream, enqueue, false);
 }
 
 inline CudaGraphExec instantiate(const CudaGraph& graph) {
@@ -127,12 +140,29 @@ inline cudaGraphNode_t add_child(cudaGraph_t parent, std::span<const cudaGraphNo
   return node;
 }
 
-/// Adds a copy of `graph` to what `stream` is capturing.
-inline void embed(const CudaGraph& graph, cudaStream_t stream) {
+/// Adds a node to what `stream` is capturing.
+inline cudaGraphNode_t append_node(cudaGraphNodeParams& parameters, cudaStream_t stream) {
+#if CUDART_VERSION >= 13000
+  const auto add = cudaGraphAddNode;
+#else
+  const auto add = cudaGraphAddNode_v2;
+#endif
   const Frontier before = Frontier::of(stream);
+  cudaGraphNode_t node = nullptr;
+  check(add(&node, before.graph, before.nodes.data(), nullptr, before.nodes.size(), &parameters),
+        "add a node to a graph");
   Frontier after;
-  after.add(add_child(before.graph, before.nodes, graph));
+  after.add(node);
   after.set_on(stream);
+  return node;
+}
+
+/// The same with a copy of `graph`.
+inline void embed(const CudaGraph& graph, cudaStream_t stream) {
+  cudaGraphNodeParams parameters = {};
+  parameters.type = cudaGraphNodeTypeGraph;
+  parameters.graph.graph = graph.get();
+  append_node(parameters, stream);
 }
 
 }  // namespace weft::detail

@@ -1,4 +1,4 @@
-// From a graph with fixed sizes to a plan.
+// From a graph to a plan with one program.
 #pragma once
 
 #include <algorithm>
@@ -13,6 +13,7 @@
 
 #include "weft/cache/store.hpp"
 #include "weft/planner/planner.hpp"
+#include "weft/planner/stand_ins.hpp"
 #include "weft/planner/stored.hpp"
 #include "weft/runtime/access.hpp"
 #include "weft/runtime/constants.hpp"
@@ -56,6 +57,12 @@ class Compiler {
     Plan plan = plan_anew();
     log_replaced_choices(stored_->program, plan.steps());
     return plan;
+  }
+
+  /// For all sizes of `symbolic`, whose graph is this one's. The result runs only with an instance.
+  Plan compile_general(const SymbolicGraph& symbolic) {
+    stand_ins_ = trusted_stand_ins(symbolic, interface_.ids_with(constants_.given()));
+    return plan_anew();
   }
 
  private:
@@ -114,7 +121,7 @@ class Compiler {
     Tuner tuner(timer, options_.time_budget, options_.progress, cache);
     const auto preferred = stored_ != nullptr ? choices_of(stored_->program) : std::vector<CandidateInfo>{};
     const std::size_t limit = options_.workspace_limit.value_or(std::numeric_limits<std::size_t>::max());
-    return Planner(graph_->ir(), interface_, constants_.given(),
+    return Planner(stand_ins_ ? *stand_ins_ : graph_->ir(), interface_, constants_.given(),
                    {warmup_.engines(), cache, options_.forced, preferred, &verifier}, unscaled)
         .plan(options_.effort == Effort::tuned ? &tuner : nullptr,
               limit - std::min(limit, Executable::most_overhead(interface_)));
@@ -137,11 +144,12 @@ class Compiler {
   }
 
   Plan finish(Program program, DeviceMemory memory) const {
-    std::vector<StepInfo> steps = std::move(program.steps);
+    auto steps = std::make_shared<const std::vector<StepInfo>>(std::move(program.steps));
+    const Instance instance{program.memory.workspace};
     Origin origin{graph_, constants_.names(), platform_of(gpu_), options_.deterministic};
     Plan plan = PlanAccess::fixed(std::make_shared<Executable>(std::move(program), interface_, gpu_.ordinal,
                                                                std::move(memory), std::move(origin)),
-                                  std::move(steps));
+                                  instance, std::move(steps));
     if (options_.workspace_limit && plan.workspace_size() > *options_.workspace_limit) {
       fail(ErrorCode::invalid_argument, "the workspace limit is too low: the plan takes ", plan.workspace_size(),
            " bytes");
@@ -151,6 +159,7 @@ class Compiler {
   }
 
   std::shared_ptr<const GraphState> graph_;
+  std::optional<Ir> stand_ins_;
   Interface interface_;
   Constants& constants_;
   const CompileOptions& options_;

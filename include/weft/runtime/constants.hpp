@@ -78,7 +78,7 @@ class Constants {
 
  private:
   static std::string setup_of(const Program& program) {
-    const auto spelt = [](const Address& at) { return text(' ', static_cast<int>(at.space), '+', at.offset); };
+    const auto spelt = [](const Address& at) { return text(' ', static_cast<int>(at.space), '+', at.offset.most()); };
     std::string out = text(program.memory.constants);
     for (const auto& [slot, address] : program.given) out += text(';', slot, spelt(address));
     for (const Call& call : program.setup) {

@@ -11,9 +11,9 @@
 
 #include "weft/core/interruption.hpp"
 #include "weft/planner/explain.hpp"
-#include "weft/runtime/binding.hpp"
 #include "weft/runtime/profile.hpp"
-#include "weft/runtime/specializer.hpp"
+#include "weft/runtime/ranged_binding.hpp"
+#include "weft/runtime/ranged_plan.hpp"
 
 namespace weft {
 namespace detail {
@@ -33,8 +33,7 @@ WEFT_ENTRY Plan compile(const Graph& graph, cudnnHandle_t handle, const CompileO
     auto snapshot = std::make_shared<const GraphState>(*Access::state(graph));
     Constants constants = constants_of(*snapshot, options);
     if (snapshot->ranges().empty()) return Compiler(std::move(snapshot), constants, handle, options).compile();
-    return PlanAccess::ranged(
-        std::make_shared<Specializer>(std::move(snapshot), std::move(constants), handle, options));
+    return PlanAccess::ranged(std::make_shared<RangedPlan>(snapshot, std::move(constants), handle, options));
   };
   return within_memory(build, "compiling the graph and its constants");
 }
@@ -58,70 +57,98 @@ WEFT_ENTRY Support query_support(const Graph& graph, cudnnHandle_t handle, std::
 }
 
 WEFT_ENTRY Plan Plan::specialize(const Sizes& sizes) const {
-  if (specializer_) {
-    return detail::within_memory([&] { return specializer_->specialize(sizes); }, "compiling the graph at these sizes");
-  }
-  if (!sizes.empty()) {
-    detail::fail(ErrorCode::invalid_argument, "the plan's graph has no range named \"", sizes.begin()->first, '"');
-  }
+  if (!ranged_) return at(sizes);
+  return detail::within_memory([&] { return ranged_->specializer().specialize(sizes); },
+                               "compiling the graph at these sizes");
+}
+
+WEFT_ENTRY Plan Plan::at(const Sizes& sizes) const {
+  if (ranged_) return detail::within_memory([&] { return ranged_->at(sizes); }, "the plan at these sizes");
+  detail::require_no_sizes(sizes);
   return *this;
 }
 
-WEFT_ENTRY std::size_t Plan::workspace_size() const { return detail::PlanAccess::executable(*this).workspace_bytes(); }
-WEFT_ENTRY std::string Plan::to_dot() const { return detail::PlanAccess::executable(*this).program().picture; }
+WEFT_ENTRY const detail::Executable& Plan::executable() const {
+  return ranged_ ? *ranged_->general()->executable : detail::held(executable_);
+}
+
+WEFT_ENTRY std::size_t Plan::workspace_size() const {
+  return ranged_ ? ranged_->workspace_size() : executable().workspace_bytes(detail::held(instance_));
+}
+
+WEFT_ENTRY std::string Plan::to_dot() const { return executable().program().picture; }
 
 WEFT_ENTRY MemoryInfo Plan::memory() const {
-  MemoryInfo info = detail::PlanAccess::executable(*this).program().memory;
+  MemoryInfo info = executable().program().memory;
   info.workspace = workspace_size();
   return info;
 }
 
 WEFT_ENTRY const std::vector<StepInfo>& Plan::steps() const {
-  detail::PlanAccess::executable(*this);
-  return *steps_;
+  return ranged_ ? *ranged_->general()->steps : detail::held(steps_);
 }
 
 WEFT_ENTRY std::string Plan::describe() const {
-  if (!specializer_) return detail::describe_plan(steps(), memory());
-  const auto ready = specializer_->ready();
-  std::string out =
-      detail::text("plan with ranges, ready at ", ready.size(), ready.size() == 1 ? " size\n" : " sizes\n");
-  for (const auto& [sizes, plan] : ready) out += detail::text(detail::describe_sizes(sizes), ": ", plan);
-  return out;
+  using namespace detail;
+  if (!ranged_) return describe_plan(steps(), memory());
+  const auto ready = ranged_->specializer().ready();
+  std::string out = text("plan with ranges, ready at ", ready.size(), ready.size() == 1 ? " size\n" : " sizes\n");
+  for (const auto& [sizes, plan] : ready) out += text(describe_sizes(sizes), ": ", plan);
+  if (!ranged_->find_general()) return out + text_line("each other size is compiled: ", ranged_->obstacle());
+  return text(out, "any size: ", describe_plan(steps(), memory()));
 }
 
-WEFT_ENTRY void Plan::execute(cudnnHandle_t handle, const VariantPack& pack, void* workspace) const {
-  detail::PlanAccess::executable(*this).execute(handle, pack, workspace);
+WEFT_ENTRY void Plan::execute(cudnnHandle_t handle, const VariantPack& pack, void* workspace,
+                              const Sizes& sizes) const {
+  if (ranged_) return ranged_->execute(handle, pack, workspace, sizes);
+  detail::require_no_sizes(sizes);
+  executable().execute(handle, pack, workspace, detail::held(instance_));
 }
 
 WEFT_ENTRY BoundPlan Plan::bind(cudnnHandle_t handle, const VariantPack& pack, void* workspace) const {
-  detail::PlanAccess::executable(*this);
-  BoundPlan bound(std::make_shared<detail::Binding>(executable_, handle));
+  using namespace detail;
+  BoundPlan bound(ranged_ ? binding_for(ranged_->general(), handle)
+                          : std::make_shared<Binding>(executable_, held(instance_), handle));
   bound.rebind(pack, workspace);
   return bound;
 }
 
 WEFT_ENTRY Plan Plan::profile(cudnnHandle_t handle, const VariantPack& pack, void* workspace) const {
-  const std::vector<double> times =
-      detail::time_steps(detail::PlanAccess::executable(*this), steps(), handle, pack, workspace);
-  std::vector<StepInfo> timed = steps();
-  for (std::size_t index = 0; index < timed.size(); ++index) timed[index].microseconds = times[index];
-  return detail::PlanAccess::fixed(executable_, std::move(timed));
+  using namespace detail;
+  if (ranged_)
+    fail(ErrorCode::invalid_argument, "the plan's graph has ranges: call at(sizes) or specialize(sizes) first");
+  auto timed = std::make_shared<std::vector<StepInfo>>(steps());
+  measure_work(executable().calls(), instance_->symbols, *timed);
+  const std::vector<double> times = time_steps(executable(), *instance_, *timed, handle, pack, workspace);
+  for (std::size_t index = 0; index < times.size(); ++index) {
+    if (times[index] > 0) (*timed)[index].microseconds = times[index];
+  }
+  return PlanAccess::fixed(executable_, *instance_, std::move(timed));
 }
 
 WEFT_ENTRY void BoundPlan::launch() const { launch(detail::held(binding_).stream()); }
 WEFT_ENTRY void BoundPlan::launch(cudaStream_t stream) const { detail::held(binding_).launch(stream); }
+WEFT_ENTRY void BoundPlan::launch(const Sizes& sizes) { launch(detail::held(binding_).stream(), sizes); }
+
+WEFT_ENTRY void BoundPlan::launch(cudaStream_t stream, const Sizes& sizes) {
+  detail::held(binding_).set_sizes(sizes, stream, false);
+  launch(stream);
+}
+
+WEFT_ENTRY void BoundPlan::set_sizes(cudaStream_t stream, const Sizes& sizes) {
+  detail::held(binding_).set_sizes(sizes, stream, true);
+}
+
 WEFT_ENTRY void BoundPlan::rebind(const VariantPack& pack, void* workspace) {
   detail::held(binding_).bind(pack, workspace);
 }
 
 WEFT_ENTRY cudaGraphNode_t BoundPlan::add_to(cudaGraph_t graph, std::span<const cudaGraphNode_t> dependencies) const {
-  return detail::add_child(graph, dependencies, detail::held(binding_).graph());
+  return detail::held(binding_).add_to(graph, dependencies);
 }
 
 WEFT_ENTRY void BoundPlan::update(cudaGraphExec_t instance, cudaGraphNode_t node) const {
-  detail::check(cudaGraphExecChildGraphNodeSetParams(instance, node, detail::held(binding_).graph().get()),
-                "update a plan in a graph");
+  detail::held(binding_).update(instance, node);
 }
 
 }  // namespace weft

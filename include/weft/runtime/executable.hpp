@@ -8,12 +8,13 @@
 #include <vector>
 
 #include "weft/pack/interface.hpp"
+#include "weft/planner/instance.hpp"
 #include "weft/planner/origin.hpp"
-#include "weft/planner/program.hpp"
 #include "weft/runtime/capture.hpp"
 #include "weft/runtime/device.hpp"
 #include "weft/runtime/host_scalar.hpp"
 #include "weft/runtime/launch.hpp"
+#include "weft/runtime/runs.hpp"
 
 namespace weft::detail {
 
@@ -31,13 +32,16 @@ class Executable {
         device_(device),
         constants_(std::move(constants)),
         origin_(std::move(origin)),
-        workspace_bytes_(program_.memory.workspace + scalar_bytes(interface_)) {
-    if (workspace_bytes_ > 0) workspace_bytes_ += alignment_slack;
-  }
+        scalar_bytes_(scalar_bytes(interface_)) {}
 
   /// The workspace holds slack to align it, the program's part, and a place for each scalar that may come from the
   /// host.
-  std::size_t workspace_bytes() const { return workspace_bytes_; }
+  std::size_t workspace_bytes(const Instance& instance) const {
+    return instance.workspace + scalar_bytes_ > 0 ? instance.workspace + scalar_bytes_ + alignment_slack : 0;
+  }
+
+  /// Enough for any sizes.
+  std::size_t workspace_bytes() const { return workspace_bytes({program_.memory.workspace}); }
   static std::size_t most_overhead(const Interface& interface) { return alignment_slack + scalar_bytes(interface); }
 
   const Origin& origin() const { return origin_; }
@@ -46,24 +50,33 @@ class Executable {
   const Program& program() const { return program_; }
   const std::vector<Call>& calls() const { return program_.calls; }
 
-  Arguments check_arguments(const VariantPack& pack, void* workspace) const {
+  void require_current_device() const {
     if (const int device = current_device(); device != device_) {
       fail(ErrorCode::invalid_argument, "the plan is for GPU ", device_, ", but GPU ", device, " is current");
     }
-    Arguments arguments{{interface_.resolve(pack, device_), aligned_workspace(workspace), constants_.get()}, {}};
-    for (std::size_t index = 0; index < interface_.slots().size(); ++index) {
-      const Slot& slot = interface_.slots()[index];
+  }
+
+  /// The result refers to `instance`.
+  Arguments check_arguments(const VariantPack& pack, void* workspace, const Instance& instance) const {
+    require_current_device();
+    const std::size_t bytes = workspace_bytes(instance);
+    Arguments arguments{
+        {interface_.resolve(pack, device_, instance.slots), aligned_workspace(workspace, bytes), constants_.get()}, {}};
+    instance.apply_to(arguments.bases);
+    const RunSlots slots{interface_.slots(), instance.slots};
+    for (std::size_t index = 0; index < slots.size(); ++index) {
+      const Slot& slot = slots[index];
       void*& address = arguments.bases.slots[index];
       if (address == nullptr) continue;
       const auto distance = reinterpret_cast<std::intptr_t>(address) - reinterpret_cast<std::intptr_t>(workspace);
-      if (workspace_bytes_ > 0 && distance < static_cast<std::int64_t>(workspace_bytes_) && distance > -slot.bytes) {
+      if (bytes > 0 && distance < static_cast<std::int64_t>(bytes) && distance > -slot.bytes) {
         slot.reject("it overlaps the workspace");
       }
 
       const cudaPointerAttributes where = locate(address);
       if (slot.is_scalar() && (where.type == cudaMemoryTypeUnregistered || where.type == cudaMemoryTypeHost)) {
         const auto offset =
-            static_cast<std::int64_t>(program_.memory.workspace + arguments.scalars.size() * default_alignment);
+            static_cast<std::int64_t>(instance.workspace + arguments.scalars.size() * default_alignment);
         HostScalar& scalar = arguments.scalars.emplace_back(HostScalar{arguments.bases[{Space::workspace, offset}]});
         std::memcpy(scalar.words, std::exchange(address, scalar.target), slot.bytes);
       } else if (!is_reachable(where)) {
@@ -73,9 +86,14 @@ class Executable {
     return arguments;
   }
 
-  void execute(cudnnHandle_t handle, const VariantPack& pack, void* workspace) const {
+  void execute(cudnnHandle_t handle, const VariantPack& pack, void* workspace, const Instance& instance) const {
     cudaStream_t stream = stream_of(handle);
-    enqueue(check_arguments(pack, workspace), handle, stream);
+    enqueue(check_arguments(pack, workspace, instance), handle, stream);
+  }
+
+  /// After a run for a caller who does not hold the plan, which is then not freed before the run has ended.
+  void note_run(cudaStream_t stream) const {
+    if (!is_capturing(stream)) runs_.note(stream);
   }
 
   /// `handle` must be set to `stream`. In a capture the steps of a wave become parallel branches.
@@ -113,8 +131,8 @@ class Executable {
     return where.type != cudaMemoryTypeUnregistered && (where.type != cudaMemoryTypeDevice || where.device == device_);
   }
 
-  void* aligned_workspace(void* workspace) const {
-    if (workspace_bytes_ == 0) return nullptr;
+  void* aligned_workspace(void* workspace, std::size_t bytes) const {
+    if (bytes == 0) return nullptr;
     const auto address = reinterpret_cast<std::intptr_t>(workspace);
     const char* fault = nullptr;
     if (workspace == nullptr) {
@@ -125,8 +143,7 @@ class Executable {
       fault = "not in the GPU's memory";
     }
     if (fault != nullptr) {
-      fail(ErrorCode::invalid_argument, "the plan needs a workspace of ", workspace_bytes_,
-           " bytes, but its address is ", fault);
+      fail(ErrorCode::invalid_argument, "the plan needs a workspace of ", bytes, " bytes, but its address is ", fault);
     }
     return static_cast<char*>(workspace) + (round_up(address, workspace_alignment) - address);
   }
@@ -136,8 +153,9 @@ class Executable {
   int device_;
   DeviceMemory constants_;
   Origin origin_;
-  std::size_t workspace_bytes_;
+  std::size_t scalar_bytes_;
   GraphTies captures_;
+  mutable Runs runs_;  // last, so that it waits before anything is freed
 };
 
 }  // namespace weft::detail

@@ -13,12 +13,9 @@ namespace weft::detail {
 /// stream an event does not, so it clears a `spare` byte.
 inline void enqueue_barrier(void* spare, cudaStream_t stream) {
   if (!is_capturing(stream)) return check(cudaMemsetAsync(spare, 0, 1, stream), "enqueue a barrier");
-  const Frontier before = Frontier::of(stream);
-  cudaGraphNode_t empty = nullptr;
-  check(cudaGraphAddEmptyNode(&empty, before.graph, before.nodes.data(), before.nodes.size()), "add a barrier");
-  Frontier after;
-  after.add(empty);
-  after.set_on(stream);
+  cudaGraphNodeParams empty = {};
+  empty.type = cudaGraphNodeTypeEmpty;
+  append_node(empty, stream);
 }
 
 /// `handle` must be set to `stream`.
@@ -27,6 +24,7 @@ inline void launch_call(const Call& call, const Bases& bases, cudnnContext* hand
     explicit Range(const char* label) { nvtxRangePushA(label); }
     ~Range() { nvtxRangePop(); }
   };
+  if (call.is_idle(bases)) return;
   const Range range(call.label.c_str());
   try {
     if (call.has_barrier()) enqueue_barrier(bases[call.barrier], stream);

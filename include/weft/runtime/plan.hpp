@@ -19,7 +19,8 @@ namespace weft {
 namespace detail {
 class Binding;
 class Executable;
-class Specializer;
+class RangedPlan;
+struct Instance;
 struct PlanAccess;
 }  // namespace detail
 
@@ -29,6 +30,14 @@ class BoundPlan {
   /// Enqueues one run on the stream that the handle had at the last `bind` or `rebind`.
   WEFT_ENTRY void launch() const;
   WEFT_ENTRY void launch(cudaStream_t stream) const;
+
+  /// For a plan with ranges. These sizes hold for later launches too; until then they are the largest.
+  WEFT_ENTRY void launch(const Sizes& sizes);
+  WEFT_ENTRY void launch(cudaStream_t stream, const Sizes& sizes);
+
+  /// Enqueues a change of the sizes, which also reaches the launches that the caller's CUDA graphs have captured.
+  /// It throws `unsupported`, with the reason, unless the kernels read their sizes on the GPU.
+  WEFT_ENTRY void set_sizes(cudaStream_t stream, const Sizes& sizes);
 
   /// Changes the pointers for later launches. If it throws, the old ones still hold.
   WEFT_ENTRY void rebind(const VariantPack& pack, void* workspace);
@@ -53,21 +62,27 @@ class BoundPlan {
 
 /// A graph, compiled for one GPU. It is immutable, cheap to copy, and outlives its graph.
 /// Threads may run one plan at the same time, each with a handle and a workspace of its own.
-/// If the graph has ranges, only the plans that `specialize` returns have steps and can run.
+/// If the graph has ranges, it runs at any sizes in them.
 class Plan {
  public:
-  /// The plan for these sizes of the graph's ranges. The first call for them compiles; later ones only look it up.
+  /// The exact plan for these sizes of the graph's ranges, which `execute` and `at` then take too. The first call for
+  /// them compiles; later ones only look it up.
   /// Keep the result while its runs are under way or captured: this plan forgets sizes beyond its limit.
   WEFT_ENTRY Plan specialize(const Sizes& sizes) const;
 
-  /// The device memory that a run needs, in bytes. Its address must be aligned to 16 bytes.
+  /// This plan with its sizes set, which needs only their workspace. Keep it as the result of `specialize`.
+  WEFT_ENTRY Plan at(const Sizes& sizes) const;
+
+  /// The device memory that a run needs, in bytes, at any sizes. Its address must be aligned to 16 bytes.
   WEFT_ENTRY std::size_t workspace_size() const;
 
   /// Checks the pack and enqueues one run on the handle's stream, which may be capturing.
   /// A one-element input may be in host memory, and is then read during the call.
-  WEFT_ENTRY void execute(cudnnHandle_t handle, const VariantPack& pack, void* workspace) const;
+  WEFT_ENTRY void execute(cudnnHandle_t handle, const VariantPack& pack, void* workspace,
+                          const Sizes& sizes = {}) const;
 
   /// Checks the pack once, for any number of launches. A one-element input in host memory is read now.
+  /// With ranges, the tensors are those of the largest sizes.
   WEFT_ENTRY BoundPlan bind(cudnnHandle_t handle, const VariantPack& pack, void* workspace) const;
 
   /// The same plan, with each step's time on these tensors. It synchronises, and leaves them as after one run.
@@ -93,11 +108,13 @@ class Plan {
 
   Plan() = default;
 
+  WEFT_ENTRY const detail::Executable& executable() const;
   WEFT_ENTRY std::string describe() const;
 
   std::shared_ptr<const detail::Executable> executable_;
+  std::shared_ptr<const detail::Instance> instance_;
   std::shared_ptr<const std::vector<StepInfo>> steps_;
-  std::shared_ptr<detail::Specializer> specializer_;  // in place of those two, for a graph with ranges
+  std::shared_ptr<detail::RangedPlan> ranged_;  // in place of those three, for a graph with ranges
 };
 
 /// Plans `graph` for the current GPU, to which `handle` must belong. It may synchronise the handle's stream.

@@ -16,9 +16,9 @@ namespace weft::detail {
 /// A copy on the host of the inputs that a run updates in place.
 class UpdatedInputs {
  public:
-  UpdatedInputs(const Interface& interface, const Bases& bases, cudaStream_t stream) : stream_(stream) {
-    for (std::size_t index = 0; index < interface.slots().size(); ++index) {
-      const Slot& slot = interface.slots()[index];
+  UpdatedInputs(const RunSlots& slots, const Bases& bases, cudaStream_t stream) : stream_(stream) {
+    for (std::size_t index = 0; index < slots.size(); ++index) {
+      const Slot& slot = slots[index];
       if (!slot.is_written || !slot.value.is_input() || slot.bytes == 0) continue;
       auto& [address, bytes] = saved_.emplace_back(bases.slots[index], std::vector<char>(slot.bytes));
       check(cudaMemcpyAsync(bytes.data(), address, bytes.size(), cudaMemcpyDefault, stream_), "save a tensor");
@@ -61,23 +61,26 @@ inline void time_custom_steps(const Executable& executable, const Arguments& arg
   }
 }
 
-/// In microseconds. The tensors are left as after one run. A step is repeated alone, on whatever its memory then holds.
-/// A custom one may need valid inputs or other ranks, so it is launched only as part of the two whole runs.
-inline std::vector<double> time_steps(const Executable& executable, const std::vector<StepInfo>& steps,
-                                      cudnnHandle_t handle, const VariantPack& pack, void* workspace) {
+/// In microseconds, and 0 for a step with nothing to do. The tensors are left as after one run. A step is repeated
+/// alone, on whatever its memory then holds. A custom one may need valid inputs or other ranks, so it is launched only
+/// as part of the two whole runs.
+inline std::vector<double> time_steps(const Executable& executable, const Instance& instance,
+                                      const std::vector<StepInfo>& steps, cudnnHandle_t handle, const VariantPack& pack,
+                                      void* workspace) {
   const CaptureStream side(handle);
-  const Arguments arguments = executable.check_arguments(pack, workspace);
+  const Arguments arguments = executable.check_arguments(pack, workspace, instance);
   side.wait_for_caller();
-  const UpdatedInputs updated(executable.interface(), arguments.bases, side.stream());
+  const UpdatedInputs updated({executable.interface().slots(), instance.slots}, arguments.bases, side.stream());
   executable.enqueue(arguments, handle, side.stream());
 
   Stopwatch stopwatch(side);
   std::vector<std::size_t> repeated;
   for (std::size_t index = 0; index < steps.size(); ++index) {
-    if (executable.calls()[index].engine == CustomEngine::engine_name) continue;
+    const Call& call = executable.calls()[index];
+    if (call.engine == CustomEngine::engine_name || call.is_idle(arguments.bases)) continue;
     repeated.push_back(index);
     const double expected = std::max(steps[index].flops / tensor_core_flops, steps[index].bytes / memory_bytes);
-    stopwatch.add(expected, [&] { executable.calls()[index].launch(arguments.bases, handle, side.stream()); });
+    stopwatch.add(expected, [&] { call.launch(arguments.bases, handle, side.stream()); });
   }
   std::vector<double> times(steps.size());
   const std::vector<double> medians = stopwatch.microseconds();

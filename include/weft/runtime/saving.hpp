@@ -10,13 +10,15 @@
 #include "weft/core/file.hpp"
 #include "weft/json/plan.hpp"
 #include "weft/planner/explain.hpp"
+#include "weft/runtime/ranged_plan.hpp"
 #include "weft/runtime/saved_plan.hpp"
-#include "weft/runtime/specializer.hpp"
 
 namespace weft {
 namespace detail {
 
 inline StoredProgram stored_program(const Plan& plan) {
+  if (PlanAccess::executable(plan).program().ranged)
+    fail(ErrorCode::invalid_argument, "the result of at cannot be saved: save the plan with ranges");
   StoredProgram stored = StoredProgram::of(PlanAccess::executable(plan).program());
   stored.program.steps = plan.steps();
   return stored;
@@ -38,12 +40,13 @@ inline void require_same_constants(const std::vector<std::string>& saved, const 
 
 WEFT_ENTRY std::string to_json(const Plan& plan) {
   using namespace detail;
-  const Specializer* specializer = PlanAccess::specializer(plan);
+  RangedPlan* ranged = PlanAccess::ranged(plan);
   const auto write = [&] {
-    if (specializer == nullptr)
+    if (ranged == nullptr)
       return write_plan({PlanAccess::executable(plan).origin(), {{Sizes{}, stored_program(plan)}}});
-    StoredPlan stored{specializer->origin(), {}};
-    for (const auto& [sizes, fixed] : specializer->ready()) stored.programs.emplace(sizes, stored_program(fixed));
+    StoredPlan stored{ranged->specializer().origin(), {}};
+    for (const auto& [sizes, fixed] : ranged->specializer().ready())
+      stored.programs.emplace(sizes, stored_program(fixed));
     return write_plan(stored);
   };
   return within_memory(write, "the plan's JSON");
@@ -90,9 +93,9 @@ WEFT_ENTRY Plan SavedPlan::restore(cudnnHandle_t handle, const CompileOptions& o
     if (origin.graph->ranges().empty()) {
       return Compiler(origin.graph, constants, handle, kept, &stored_->programs.at({})).compile();
     }
-    auto specializer = std::make_shared<Specializer>(origin.graph, std::move(constants), handle, std::move(kept));
-    for (const auto& [sizes, stored] : stored_->programs) specializer->pin(sizes, stored, handle);
-    return PlanAccess::ranged(std::move(specializer));
+    auto ranged = std::make_shared<RangedPlan>(origin.graph, std::move(constants), handle, kept);
+    for (const auto& [sizes, stored] : stored_->programs) ranged->specializer().pin(sizes, stored, handle);
+    return PlanAccess::ranged(std::move(ranged));
   };
   return within_memory(build, "restoring the plan and its constants");
 }

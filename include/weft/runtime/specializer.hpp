@@ -1,4 +1,4 @@
-// What a `Plan` with ranges holds: all that it takes to compile for other sizes, and the plans made so far.
+// All that it takes to compile a graph with ranges, and the exact plans made so far.
 #pragma once
 
 #include <map>
@@ -35,6 +35,25 @@ class Specializer {
 
   const Origin& origin() const { return origin_; }
 
+  /// It is never tuned, since no one size is its own. Only before other threads know of this.
+  Plan compile_general(const SymbolicGraph& symbolic, cudnnHandle_t handle) {
+    CompileOptions options = options_;
+    options.effort = Effort::quick;
+    options.workspace_limit.reset();
+    Plan plan = Compiler(origin_.graph, constants_, handle, options).compile_general(symbolic);
+    if (plan.workspace_size() <= options_.workspace_limit.value_or(plan.workspace_size())) return plan;
+    fail(ErrorCode::unsupported, "one plan for all sizes would pass the workspace limit, with ", plan.workspace_size(),
+         " bytes");
+  }
+
+  /// The exact plan, if it is ready.
+  std::optional<Plan> find(const Sizes& sizes) {
+    if (const auto pinned = pinned_.find(sizes); pinned != pinned_.end()) return pinned->second;
+    const std::scoped_lock lock(plans_mutex_);
+    const Plan* plan = recent_.find(sizes);
+    return plan != nullptr ? std::optional(*plan) : std::nullopt;
+  }
+
   /// Sizes that are ready never wait for one that is being compiled.
   Plan specialize(const Sizes& sizes) {
     if (std::optional<Plan> ready = find(sizes)) return *std::move(ready);
@@ -48,7 +67,9 @@ class Specializer {
     std::unique_lock lock(plans_mutex_);
     for (Plan& forgotten : recent_.put(sizes, plan, 1)) retired_.push_back(std::move(forgotten));
     lock.unlock();  // freeing a plan may wait for the GPU
-    std::erase_if(retired_, [](const Plan& each) { return !PlanAccess::executable(each).is_captured(); });
+    std::erase_if(retired_, [](const Plan& each) {
+      return PlanAccess::shared_executable(each).use_count() == 1 && !PlanAccess::executable(each).is_captured();
+    });
     return plan;
   }
 
@@ -67,13 +88,6 @@ class Specializer {
   }
 
  private:
-  std::optional<Plan> find(const Sizes& sizes) {
-    if (const auto pinned = pinned_.find(sizes); pinned != pinned_.end()) return pinned->second;
-    const std::scoped_lock lock(plans_mutex_);
-    const Plan* plan = recent_.find(sizes);
-    return plan != nullptr ? std::optional(*plan) : std::nullopt;
-  }
-
   Gpu gpu_;
   Origin origin_;
   CompileOptions options_;
@@ -82,7 +96,7 @@ class Specializer {
   std::mutex compiler_mutex_;  // for the three that follow
   Constants constants_;
   std::optional<OwnHandle> own_;
-  std::vector<Plan> retired_;  // forgotten, but part of a CUDA graph
+  std::vector<Plan> retired_;  // forgotten, but in use or part of a CUDA graph
 
   mutable std::mutex plans_mutex_;
   Lru<Sizes, Plan> recent_;

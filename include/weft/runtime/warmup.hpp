@@ -44,9 +44,10 @@ class Warmup {
       const auto turn = warmup_.lock();
       Offer offer = engine_.offer(step);
       for (Candidate& candidate : offer.candidates) {
-        candidate.build = [this, build = std::move(candidate.build), count = step.operands.size()] {
+        candidate.build = [this, build = std::move(candidate.build), count = step.operands.size(),
+                           most = step.symbols().most()] {
           warmup_.select_device();
-          return warmup_.warm_up(build(), count);
+          return warmup_.warm_up(build(), count, most);
         };
       }
       return offer;
@@ -64,14 +65,19 @@ class Warmup {
 
   void select_device() const { check(cudaSetDevice(device_), "select the GPU"); }
 
-  std::unique_ptr<Kernel> warm_up(std::unique_ptr<Kernel> kernel, std::size_t operand_count) {
+  std::unique_ptr<Kernel> warm_up(std::unique_ptr<Kernel> kernel, std::size_t operand_count, const Dims& most = {}) {
     // Nothing runs, so these addresses only have to look right.
     std::vector<void*> addresses;
     for (std::size_t index = 1; index <= operand_count; ++index) {
       addresses.push_back(static_cast<char*>(placeholder_.get()) + index % placeholder_count * workspace_alignment);
     }
+    std::vector<Dims> samples = kernel->sample_sizes();
+    samples.push_back(most);
     const auto turn = lock();
-    capture(side_.stream(), [&] { kernel->launch({side_.handle(), side_.stream(), addresses, placeholder_.get()}); });
+    capture(side_.stream(), [&] {
+      for (const Dims& sizes : samples)
+        kernel->launch({side_.handle(), side_.stream(), addresses, placeholder_.get(), {sizes}});
+    });
     return kernel;
   }
 

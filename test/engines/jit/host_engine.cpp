@@ -127,7 +127,7 @@ Waiting waiting_of(const jit::Program& program) {
 }
 
 /// It refuses what the driver would.
-void encode_for_host(const jit::TensorMap& map, void* address, void* target) {
+void encode_for_host(const jit::TensorMap& map, detail::SymbolValues symbols, void* address, void* target) {
   const auto require = [](bool holds) {
     if (!holds) throw std::runtime_error("a tensor map is invalid");
   };
@@ -137,7 +137,9 @@ void encode_for_host(const jit::TensorMap& map, void* address, void* target) {
   HostTensorMap encoded{static_cast<char*>(address), {map.element_bytes}, {1, 1, 1, 1, 1}, {1, 1, 1, 1, 1},
                         map.element_bytes,           map.swizzle_bytes};
   for (std::size_t index = 0; index < map.axes.size(); ++index) {
-    const auto& [size, stride, box] = map.axes[index];
+    const std::int64_t size = map.axes[index].size(symbols);
+    const std::int64_t stride = map.axes[index].stride(symbols);
+    const int box = map.axes[index].box;
     require(size > 0 && box > 0 && box <= 256 && (index == 0 || (stride % 16 == 0 && stride >> 40 == 0)));
     encoded.dims[index] = static_cast<int>(size);
     encoded.box[index] = box;
@@ -154,7 +156,9 @@ class HostEngine::HostKernel final : public detail::Kernel {
   HostKernel(std::shared_ptr<Compiler> compiler, jit::Program program)
       : compiler_(std::move(compiler)), program_(std::move(program)), number_(compiler_->add(program_)) {}
 
-  std::size_t workspace_size() const override { return program_.workspace_bytes; }
+  std::size_t workspace_size() const override { return program_.workspace_bytes.most(); }
+  detail::SymInt scratch_bytes() const override { return program_.workspace_bytes; }
+  bool reads_live_sizes() const override { return program_.parameters.allow_live_sizes(); }
 
   void launch(const detail::Launch& launch) const override {
     jit::ArgumentBytes arguments;
@@ -162,9 +166,11 @@ class HostEngine::HostKernel final : public detail::Kernel {
     const Waiting waiting = waiting_of(program_);
     for (const jit::Stage& stage : program_.stages) {
       const Compiler::Entry entry = compiler_->find(number_, stage);
+      const std::int64_t blocks = stage.blocks(launch.sizes.values);
+      if (blocks == 0) continue;
       simulate(
-          stage.blocks, stage.threads, stage.is_cooperative ? Waiting::across_blocks : waiting,
-          [&] { entry(&arguments); }, program_.shared_bytes, stage.cluster);
+          blocks, stage.threads, stage.is_cooperative ? Waiting::across_blocks : waiting, [&] { entry(&arguments); },
+          program_.shared_bytes, stage.cluster);
     }
   }
 

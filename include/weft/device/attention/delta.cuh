@@ -11,7 +11,7 @@ template <class Problem, class T = typename Problem::T>
 DEVICE T& delta_of(const Sequence<Problem>& sequence, typename Problem::Index head, typename Problem::Position query) {
   const u64 batch = Problem::has_ragged_queries ? 0 : sequence.batch;
   T* const deltas = reinterpret_cast<T*>(sequence.at.workspace);
-  return deltas[(batch * Problem::heads + head) * Problem::query_tokens + sequence.query_offset + query];
+  return deltas[(batch * Problem::heads + head) * Problem::query_tokens(sequence.at) + sequence.query_offset + query];
 }
 
 // The log of a query's sum of exponentials, from the forward pass.
@@ -31,7 +31,7 @@ DEVICE void compute_deltas(const typename Problem::Arguments& at) {
 
   await_earlier_kernels();
   Index block = block_index();
-  const Index tile = take_digit(block, (Problem::max_queries + Queries - 1) / Queries);
+  const Index tile = take_digit(block, Problem::max_queries(at).template parts<Queries>());
   const typename Problem::Position query = tile * Queries + thread_index() / Members;
   const Index head = take_digit(block, Problem::heads);
   const Sequence<Problem> sequence(at, block);

@@ -56,8 +56,8 @@ template <class Problem>
 DEVICE Visibility block_of(const Sequence<Problem>& sequence, const Cell<Problem>& cell) {
   if constexpr (Problem::has_blocks) {
     using Index = typename Problem::Index;
-    const Index row = Index(minimum(cell.query, Problem::max_queries - 1)) / Problem::block_queries;
-    const Index column = Index(minimum(cell.key, Problem::max_keys - 1)) / Problem::block_keys;
+    const Index row = Index(minimum(cell.query, Problem::max_queries(sequence.at) - 1)) / Problem::block_queries;
+    const Index column = Index(minimum(cell.key, Problem::max_keys(sequence.at) - 1)) / Problem::block_keys;
     const i32 entry = Problem::block_entry(sequence.at, sequence.batch, cell.head, row, column);
     return entry == 0 ? Visibility::hidden : entry == 1 ? Visibility::partial : Visibility::full;
   } else {

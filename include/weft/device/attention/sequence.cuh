@@ -2,10 +2,10 @@
 //
 // Problem, with the options of ops/attention_form.hpp:
 //   Arguments, Index, T, Position    T is the compute type. A Position is signed, and holds a few lengths added up
-//   heads, max_queries, max_keys
+//   heads, and the extents max_queries and max_keys
 //   packed_heads                     so many neighbouring heads of q share their heads of k and v, and share a tile
 //   Q, K, V, O, Stats                tensors; a backward pass also has DO, DQ, DK, DV and DBias
-//   query_tokens, key_tokens         the rows that q and k have, for all sequences together if they are ragged
+//   query_tokens, key_tokens         extents: the rows that q and k have, for all sequences together if they are ragged
 //   seq_len_q(at, batch), seq_len_kv(at, batch), query_offset(at, batch), key_offset(at, batch)
 //   may_lack_pages, pages, page_size, page_entry(at, batch, column)
 //   and what mask.cuh and score.cuh list.
@@ -14,7 +14,7 @@
 //   Element, Pointer, data(at)
 //   size                             of a row. It is 0 for a result that is not wanted
 //   addressing, heads, readers       `readers` heads of q go with each of its heads
-//   batch_stride, head_stride, row_stride, column_stride
+//   column_stride, and the extents batch_stride, head_stride and row_stride
 //   is_vectorized                    whether each `vector_width` elements of a row are one aligned vector
 #pragma once
 
@@ -65,18 +65,19 @@ class Sequence {
   DEVICE Sequence(const Arguments& arguments, Index entry)
       : at(arguments),
         batch(entry),
-        query_offset(clamp(Problem::query_offset(at, batch), Problem::query_tokens)),
-        key_offset(clamp(Problem::key_offset(at, batch), Problem::key_tokens)),
-        queries(
-            clamp(Problem::seq_len_q(at, batch), clamp(Problem::query_tokens - query_offset, Problem::max_queries))),
-        keys(clamp(Problem::seq_len_kv(at, batch), clamp(Problem::key_tokens - key_offset, Problem::max_keys))) {}
+        query_offset(clamp(Problem::query_offset(at, batch), Problem::query_tokens(at))),
+        key_offset(clamp(Problem::key_offset(at, batch), Problem::key_tokens(at))),
+        queries(clamp(Problem::seq_len_q(at, batch),
+                      clamp(Problem::query_tokens(at) - query_offset, Problem::max_queries(at)))),
+        keys(clamp(Problem::seq_len_kv(at, batch),
+                   clamp(Problem::key_tokens(at) - key_offset, Problem::max_keys(at)))) {}
 
   // From a query to the key on its diagonal.
   DEVICE Position diagonal() const { return Problem::bottom_right ? keys - queries : 0; }
 
   // Whether the page table names a page for a key. Any position from 0 on will do.
   DEVICE bool has_page(Position key) const {
-    constexpr Position last_key = Problem::max_keys > 0 ? Problem::max_keys - 1 : 0;
+    const Position last_key = maximum<Position>(Problem::max_keys(at) - 1, 0);
     return !Problem::may_lack_pages || page_entry(minimum(key, last_key)) < Problem::pages;
   }
 
@@ -155,8 +156,9 @@ DEVICE Row<Tensor, typename Problem::T> row_of(const Sequence<Problem>& sequence
                                                typename Problem::Position position) {
   using Index = typename Problem::Index;
   const auto address = [&](Index batch, Index row) {
-    return Tensor::data(sequence.at) +
-           (batch * Tensor::batch_stride + head / Tensor::readers * Tensor::head_stride + row * Tensor::row_stride);
+    const auto& at = sequence.at;
+    return Tensor::data(at) + (batch * Tensor::batch_stride(at) + head / Tensor::readers * Tensor::head_stride(at) +
+                               row * Tensor::row_stride(at));
   };
   if constexpr (Tensor::addressing == Addressing::page_table) {
     return {address(sequence.page(position), Index(position) % Problem::page_size), sequence.has_page(position)};

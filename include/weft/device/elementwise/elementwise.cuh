@@ -8,12 +8,13 @@ namespace weft::device {
 template <class Section, class... Rest, class Arguments, class Index>
 DEVICE void run_section(const Arguments& at, Index block) {
   if constexpr (sizeof...(Rest) > 0) {
-    if (block >= Section::blocks) return run_section<Rest...>(at, block - Section::blocks);
+    const Index blocks = Section::blocks(at);
+    if (block >= blocks) return run_section<Rest...>(at, block - blocks);
   }
   Section::run(at, block);
 }
 
-// Section: its count of `blocks`, and `run(at, block)`.
+// Section: its count of `blocks(at)`, and `run(at, block)`.
 template <class Index, class... Sections, class Arguments>
 DEVICE void elementwise(const Arguments& at) {
   await_earlier_kernels();

@@ -5,30 +5,31 @@
 
 namespace weft::device {
 
-// Config:  blocks, threads, slots, rows and columns.
+// Config:  threads, slots, `has_rows`, and the extents blocks, vectors and columns.
 // Functor: of {row, column}. It stores the outputs.
 template <class Config, class Functor>
-struct LinearSection {
+struct LinearSection : Config {
   using Index = typename Config::Index;
   static constexpr int width = Functor::width, threads = Config::threads, slots = Config::slots;
-  static constexpr Index blocks = Config::blocks, row_vectors = (Config::columns + width - 1) / width;
 
-  static DEVICE VectorAt<Index, 2> locate(Index block, int slot) {
+  template <class Arguments>
+  static DEVICE VectorAt<Index, 2> locate(const Arguments& at, Index block, int slot) {
+    const Index row_vectors = Config::columns(at).template parts<width>();
     const Index vector = (block * slots + slot) * threads + thread_index();
-    const Index row = vector / row_vectors, column = (Config::rows > 1 ? vector % row_vectors : vector) * width;
-    const bool exists = lanes_at<Config::rows * row_vectors, 1, u64(blocks) * slots * threads>(vector);
-    return {{row, column}, exists ? lanes_at<Config::columns, width, u64(row_vectors) * width>(column) : 0};
+    const Index row = vector / row_vectors, column = (Config::has_rows ? vector % row_vectors : vector) * width;
+    const bool exists = Config::vectors(at).template lanes_at<1, slots * threads>(vector);
+    return {{row, column}, exists ? Config::columns(at).template lanes_at<width, width>(column) : 0};
   }
 
   template <class Arguments>
   static DEVICE void run(const Arguments& at, Index block) {
     typename Functor::Inputs inputs[slots];
     EACH(slot, slots) {
-      const auto [point, lanes] = locate(block, slot);
+      const auto [point, lanes] = locate(at, block, slot);
       inputs[slot] = Functor::load(at, point, lanes);
     }
     EACH(slot, slots) {
-      const auto [point, lanes] = locate(block, slot);
+      const auto [point, lanes] = locate(at, block, slot);
       Functor::apply(at, point, lanes, inputs[slot]);
     }
   }

@@ -5,7 +5,7 @@
 
 namespace weft::device {
 
-// Config:   threads, unroll, the extents `elements` and `k`, and `locate(element)`, which gives {batch, m, n}.
+// Config:   threads, unroll, the extents `elements` and `k`, and `locate(at, element)`, which gives {batch, m, n}.
 // Factors:  the type T, `left(at, batch, m, k)`, `right(at, batch, n, k)` and `multiply_add(a, b, sum)`.
 // Epilogue: a functor of {batch, m, n} that is given the sum.
 template <class Config, class Factors, class Epilogue, class Arguments>
@@ -14,7 +14,7 @@ DEVICE void direct_gemm(const Arguments& at) {
   await_earlier_kernels();
   const Index element = Index(block_index()) * Config::threads + thread_index();
   if (element >= Config::elements(at)) return;
-  const Point<Index, 3> point = Config::locate(element);
+  const Point<Index, 3> point = Config::locate(at, element);
   const Index batch = point[0], m = point[1], n = point[2];
 
   Lanes<typename Factors::T, 1> sum = {};

@@ -32,8 +32,8 @@ struct DirectStore {
 // The functor returns one 16-bit output, which leaves by TMA while the next tile is multiplied. A warp stages it in
 // buffers of its own, so warps never wait for each other.
 //
-// Output: T, `buffers`, `map(at)` with boxes of 16 rows by one swizzled panel, `is_batched`, and for grouped rows
-// `address(at, m, n)`.
+// Output: T, `buffers`, `map(at)` with boxes of 16 rows by one swizzled panel, `is_batched`, `has_rows_beyond` (whether
+// the map may go on after a tile's last row), and `address(at, batch, m, n)`.
 template <class Problem, class Config, class Output>
 class TmaStore {
   using Index = typename Problem::Index;
@@ -57,8 +57,8 @@ class TmaStore {
 
   template <class Arguments>
   DEVICE void put(const Arguments& at, const Point<Index, 3>& corner, Index end_m, const u32* words) {
-    if constexpr (Problem::grouping == Grouping::rows) {
-      if (corner[1] + 16 > end_m) return put_directly(at, corner, end_m, words);  // a box would reach the next group
+    if constexpr (Output::has_rows_beyond) {
+      if (corner[1] + 16 > end_m) return put_directly(at, corner, end_m, words);
     }
     char* const buffer = buffers_ + next_ * buffer_bytes;
     next_ = (next_ + 1) % Output::buffers;
@@ -85,7 +85,7 @@ class TmaStore {
     EACH(pair, Config::panel / 4) {
       const Point<Index, 3> point = pair_in_panel(corner, pair);
       if (point[1] >= end_m || point[2] >= Problem::n(at)) continue;
-      write_words<normal, 1>(Output::address(at, point[1], point[2]), words + pair);
+      write_words<normal, 1>(Output::address(at, point[0], point[1], point[2]), words + pair);
     }
   }
 

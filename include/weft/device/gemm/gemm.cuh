@@ -114,7 +114,7 @@ class Gemm {
     if constexpr (Problem::grouping == Grouping::rows) {
       const Index across = Scheduler::across(at) * Config::cluster_n;
       tile = {block_index() / across, 0, 0, block_index() % across * set_width, 0, Problem::k(at)};
-      if (Problem::m(at) / Config::height >= Problem::batches || tile.batch >= Problem::batches) return;
+      if (Problem::m(at) / Config::height >= Problem::batches(at) || tile.batch >= Problem::batches(at)) return;
     } else if (Problem::grouping == Grouping::sum || !Walk().next(at, tile) || tile.first_m > 0) {
       return;
     }

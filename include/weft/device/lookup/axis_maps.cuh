@@ -29,32 +29,34 @@ struct CopiedAxis {
   }
 };
 
-// `Indices` is a functor of the point that returns an i64. A negative one counts from the end.
-template <class Indices, i64 Size>
+// `Indices` is a functor of the point that returns an i64, and has the axis's `size`. A negative one counts from the
+// end.
+template <class Indices>
 struct GatheredAxis {
   template <class Arguments, class Index, int Rank, class T>
   static DEVICE Index position(const Arguments& at, const Point<Index, Rank>& point, LookupTap<T>& tap) {
     const auto indices = evaluate<Indices>(at, point, tap.inside);
     i64 index = get<0>(indices)[0];
-    if (index < 0) index += Size;
-    if (u64(index) >= Size) tap.inside = false;
+    if (index < 0) index += Indices::size(at);
+    if (u64(index) >= Indices::size(at)) tap.inside = false;
     return Index(index);
   }
 };
 
 enum class PadMode { constant, reflect, edge, wrap };
 
-template <int From, PadMode Mode, u64 Before, u64 Size>
+// Axis: the extents `before` and `size`.
+template <int From, PadMode Mode, class Axis>
 struct PaddedAxis {
   template <class Arguments, class Index, int Rank, class T>
-  static DEVICE Index position(const Arguments&, const Point<Index, Rank>& point, LookupTap<T>& tap) {
-    constexpr Index before = Before, size = Size;
+  static DEVICE Index position(const Arguments& at, const Point<Index, Rank>& point, LookupTap<T>& tap) {
+    const Index before = Axis::before(at), size = Axis::size(at);
     const Index padded = coordinate_of<From>(point);
     if constexpr (Mode == PadMode::constant) {
       if (padded - before >= size) tap.inside = false;  // before the start, it wraps around
       return padded - before;
     } else if constexpr (Mode == PadMode::reflect) {
-      constexpr Index period = size > 1 ? 2 * size - 2 : 1;
+      const Index period = size > 1 ? 2 * size - 2 : 1;
       const Index phase = (padded < before ? before - padded : padded - before) % period;
       return phase < size ? phase : period - phase;
     } else if constexpr (Mode == PadMode::edge) {

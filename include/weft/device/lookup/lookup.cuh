@@ -39,7 +39,7 @@ struct Lookup {
   }
 };
 
-// Config:   threads, vectors, vector_axis, its `length`, and `locate(vector)`, which gives a point in the outputs.
+// Config:   threads, vector_axis, the extents `vectors` and `length`, and `locate(at, vector)`, a point in the outputs.
 // Epilogue: a functor of that point that is given the results of the Lookups.
 template <class Config, class Epilogue, class... Lookups, class Arguments>
 DEVICE void lookup(const Arguments& at) {
@@ -47,9 +47,9 @@ DEVICE void lookup(const Arguments& at) {
   constexpr int width = Epilogue::width, axis = Config::vector_axis;
   await_earlier_kernels();
   const Index vector = Index(block_index()) * Config::threads + thread_index();
-  if (vector >= Config::vectors) return;
-  const auto point = Config::locate(vector);
-  const int lanes = lanes_at<Config::length, width, (u64(Config::length) + width - 1) / width * width>(point[axis]);
+  if (vector >= Config::vectors(at)) return;
+  const auto point = Config::locate(at, vector);
+  const int lanes = Config::length(at).template lanes_at<width, width>(point[axis]);
   evaluate<Epilogue>(at, point, lanes, tuple_of(Lookups::template read<width, axis>(at, point, lanes)...));
 }
 

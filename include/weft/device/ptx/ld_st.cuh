@@ -5,7 +5,7 @@
 
 namespace weft::device {
 
-// No access is marked read-only (ld.global.nc), since the compiler may move those above the wait.
+// No access to a tensor is marked read-only (ld.global.nc), since the compiler may move those above the wait.
 enum Caching { normal, bypass_l1, evict_first, in_order };
 
 template <int Count>
@@ -54,6 +54,14 @@ DEVICE void write_words(void* to, const unsigned* w) {
     EACH(k, Count) words.word[k] = w[k];
     *static_cast<Words<Count>*>(to) = words;
   }
+}
+
+// table[index], or `otherwise` if there is no table. The compiler may move and merge these freely.
+DEVICE long long read_unchanging_or(const long long* table, int index, long long otherwise) {
+  asm("{ .reg .pred p; setp.ne.u64 p, %1, 0; @p ld.global.nc.s64 %0, [%2]; }"
+      : "+l"(otherwise)
+      : "l"(table), "l"(table + index));
+  return otherwise;
 }
 
 // Brings memory into L2, which all writes go through. So this alone is safe before the wait.

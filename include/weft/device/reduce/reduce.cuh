@@ -11,16 +11,17 @@ namespace weft::device {
 template <class Config, class Epilogue, class... Passes, class Arguments>
 DEVICE void reduce_rows(const Arguments& at) {
   await_earlier_kernels();
-  const TeamMember<Config> self;
+  const TeamMember<Config> self(at);
   typename Config::Totals totals;
-  if constexpr (Config::chunks == 1) {
+  if constexpr (decltype(Config::chunks(at))::largest == 1) {
     using First = decltype(Tuple<Passes...>::first);
     typename First::Inputs row[Config::slots];
     First::load_chunk(at, self, 0, row);
-    ((Passes::add_chunk(at, self, 0, row, totals, totals), Passes::reduce_across_team(totals), Passes::finish(totals)),
+    ((Passes::add_chunk(at, self, 0, row, totals, totals), Passes::reduce_across_team(totals),
+      Passes::finish(at, totals)),
      ...);
   } else {
-    ((Passes::add_chunks(at, self, totals), Passes::reduce_across_team(totals), Passes::finish(totals)), ...);
+    ((Passes::add_chunks(at, self, totals), Passes::reduce_across_team(totals), Passes::finish(at, totals)), ...);
   }
   if (self.member == 0) evaluate<Epilogue>(at, self.row_start(), self.row_lanes, totals);
 }

@@ -14,12 +14,12 @@ struct SplitWorkspace {
   using Totals = typename Config::Totals;
 
   char* start;
-  Index row_vector;
+  Index row_vector, row_vectors;
 
   template <int N>
   DEVICE auto& entry(Totals& totals, Index split) const {
     auto* entries = reinterpret_cast<decltype(get<N>(totals).values)*>(start + N * Config::workspace_stride);
-    return (entries + row_vector)[split * TeamMember<Config>::row_vectors];
+    return (entries + row_vector)[split * row_vectors];
   }
 
   // Reads the final results of the first `Count` totals.
@@ -53,8 +53,8 @@ struct SplitPass<ReductionPass<Config, Functor, N...>> {
   template <class Arguments>
   static DEVICE void reduce_partially(const Arguments& at) {
     await_earlier_kernels();
-    const TeamMember<Config> self;
-    const SplitWorkspace<Config> workspace = {at.workspace, self.row_vector};
+    const TeamMember<Config> self(at);
+    const SplitWorkspace<Config> workspace = {at.workspace, self.row_vector, self.row_vectors};
     typename Config::Totals totals;
     workspace.template load_final<Pass::first_total>(totals);
     Pass::add_chunks(at, self, totals);
@@ -66,13 +66,13 @@ struct SplitPass<ReductionPass<Config, Functor, N...>> {
   template <class Epilogue, class Arguments>
   static DEVICE void combine_partials(const Arguments& at) {
     await_earlier_kernels();
-    const TeamMember<Config> self;
-    const SplitWorkspace<Config> workspace = {at.workspace, self.row_vector};
+    const TeamMember<Config> self(at);
+    const SplitWorkspace<Config> workspace = {at.workspace, self.row_vector, self.row_vectors};
     typename Config::Totals totals;
     workspace.template load_final<Pass::first_total>(totals);
     (workspace.template add_partials<N>(totals, self.member), ...);
     Pass::reduce_across_team(totals);
-    Pass::finish(totals);
+    Pass::finish(at, totals);
     if (self.member != 0) return;
     ((workspace.template entry<N>(totals, Config::splits) = get<N>(totals).values), ...);
     if constexpr (Pass::first_total + sizeof...(N) == Config::Totals::size) {

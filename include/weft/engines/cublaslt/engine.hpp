@@ -10,6 +10,7 @@
 
 #include "weft/engines/cublaslt/kernel.hpp"
 #include "weft/engines/cublaslt/library.hpp"
+#include "weft/engines/cublaslt/ranged.hpp"
 #include "weft/engines/cublaslt/translate.hpp"
 #include "weft/engines/cuda.hpp"
 #include "weft/engines/engine.hpp"
@@ -28,6 +29,10 @@ class CublasLtEngine final : public Engine {
     const Translation translation = translate(step);
     if (!translation.gemm) return decline(translation.reason);
     const Gemm& gemm = *translation.gemm;
+    // Kernels made for convolutions are presumed to be better at them, until a measurement says otherwise.
+    const double handicap = step.ir.nodes.front().op.as<Convolution>() != nullptr ? 1.1 : 1;
+    const double expected = handicap * roofline_factor(gemm) * roofline_microseconds(step);
+    if (step.is_ranged()) return offer_ranged(step, gemm, expected);
 
     const auto fault_of = [&](const Algorithm& algorithm) {
       return faults_.find(describe_call(step, gemm, algorithm));
@@ -43,9 +48,6 @@ class CublasLtEngine final : public Engine {
               search.status == CUBLAS_STATUS_SUCCESS || search.status == CUBLAS_STATUS_NOT_SUPPORTED};
     }
 
-    // Kernels made for convolutions are presumed to be better at them, until a measurement says otherwise.
-    const double handicap = step.ir.nodes.front().op.as<Convolution>() != nullptr ? 1.1 : 1;
-    const double expected = handicap * roofline_factor(gemm) * roofline_microseconds(step);
     Offer offer;
     for (const Algorithm& algorithm : search.algorithms) {
       // Algorithms may differ only in options that have no public meaning, so the label starts with the rank.
@@ -64,6 +66,25 @@ class CublasLtEngine final : public Engine {
   }
 
  private:
+  Offer offer_ranged(const Step& step, const Gemm& gemm, double expected) const {
+    // Its algorithm is one for a nearby size, and only Weft's own kernels let one CUDA graph serve all sizes.
+    constexpr double handicap = 1.15;
+    const Symbols& symbols = step.symbols();
+    if (symbols(gemm.k).least() == 0) return decline("the inner size may be 0");
+    const auto is_trusted = [step, gemm, faults = faults_](const Algorithm& algorithm, SymbolValues found_at) {
+      const auto is_sound = [&](SymbolValues sizes) {
+        const Step sized = step.at_sizes(sizes);
+        const LibraryCall call = describe_call(sized, at_sizes(gemm, step.symbols(), sizes), algorithm);
+        return faults.find(call).empty() && (call.k_splits == 1 || !step.symbols().is_ranged(gemm.k));
+      };
+      return is_sound(found_at) && is_sound(step.symbols().most());
+    };
+    const auto build = [shared = handle(), gemm, symbols, is_trusted] {
+      return std::make_unique<RangedGemmKernel>(shared, gemm, symbols, is_trusted);
+    };
+    return {{{"algorithms by size", handicap * expected, build}}, {}};
+  }
+
   static LibraryCall describe_call(const Step& step, const Gemm& gemm, const Algorithm& algorithm) {
     return {.step = step,
             .uses_cublaslt = true,

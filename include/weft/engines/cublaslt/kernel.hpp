@@ -35,32 +35,25 @@ struct Recipe {
   }
 };
 
-class GemmKernel final : public Kernel {
- public:
-  GemmKernel(SharedHandle handle, const Gemm& gemm, const Algorithm& algorithm)
-      : handle_(std::move(handle)), gemm_(gemm), algorithm_(algorithm) {}
+/// A GEMM by one algorithm.
+struct GemmCall {
+  const Gemm& gemm;
+  const Algorithm& algorithm;
 
-  std::size_t workspace_size() const override { return scale_room() + algorithm_.workspace_bytes; }
+  std::size_t workspace_size() const { return scale_room() + algorithm.workspace_bytes; }
 
-  std::string recipe() const override { return archived(Recipe{gemm_, algorithm_}); }
-
-  void launch(const Launch& launch) const override {
-    if (gemm_.compute_type() == f64) {
-      enqueue<double>(launch);
-    } else if (gemm_.compute_type() == i32) {
-      enqueue<std::int32_t>(launch);
-    } else {
-      enqueue<float>(launch);
-    }
+  cublasStatus_t enqueue(cublasLtHandle_t handle, const Launch& launch) const {
+    if (gemm.compute_type() == f64) return enqueue_in<double>(handle, launch);
+    return gemm.compute_type() == i32 ? enqueue_in<std::int32_t>(handle, launch) : enqueue_in<float>(handle, launch);
   }
 
  private:
   /// The start of the workspace, which takes copies of the scales.
-  std::size_t scale_room() const { return gemm_.scales[0] != none ? workspace_alignment : 0; }
+  std::size_t scale_room() const { return gemm.scales[0] != none ? workspace_alignment : 0; }
 
   /// The algorithm was chosen for scales that are aligned like vectors, which a single f32 need not be.
   const void* aligned_scale(const Launch& launch, int index) const {
-    const void* given = launch.operands[gemm_.scales[index]];
+    const void* given = launch.operands[gemm.scales[index]];
     if (reinterpret_cast<std::uintptr_t>(given) % vector_bytes == 0) return given;
     void* copy = static_cast<char*>(launch.workspace) + std::ptrdiff_t{index} * vector_bytes;
     detail::check(cudaMemcpyAsync(copy, given, sizeof(float), cudaMemcpyDefault, launch.stream), "copy a scale");
@@ -69,21 +62,34 @@ class GemmKernel final : public Kernel {
 
   /// Alpha and beta have the compute type, and are read before the call returns.
   template <class Scalar>
-  void enqueue(const Launch& launch) const {
+  cublasStatus_t enqueue_in(cublasLtHandle_t handle, const Launch& launch) const {
     const auto address = [&](const Matrix& matrix) { return launch.operands[matrix.operand]; };
-    Descriptors call(gemm_, gemm_.bias != none ? launch.operands[gemm_.bias] : nullptr);
+    Descriptors call(gemm, gemm.bias != none ? launch.operands[gemm.bias] : nullptr);
     for (const int index : {0, 1}) {
-      if (gemm_.scales[index] != none) call.set_scale(index, aligned_scale(launch, index));
+      if (gemm.scales[index] != none) call.set_scale(index, aligned_scale(launch, index));
     }
-    const auto alpha = static_cast<Scalar>(gemm_.alpha);
-    const Scalar beta = gemm_.c ? 1 : 0;  // with 0, d stands in for c and is not read
-    void* workspace = algorithm_.workspace_bytes > 0 ? static_cast<char*>(launch.workspace) + scale_room() : nullptr;
-    check(cublasLtMatmul(handle_.get(), &call.operation, &alpha, address(gemm_.a), &call.a, address(gemm_.b), &call.b,
-                         &beta, address(gemm_.c.value_or(gemm_.d)), &call.c, address(gemm_.d), &call.d,
-                         &algorithm_.config, workspace, algorithm_.workspace_bytes, launch.stream),
-          "launch a matmul");
+    const auto alpha = static_cast<Scalar>(gemm.alpha);
+    const Scalar beta = gemm.c ? 1 : 0;  // with 0, d stands in for c and is not read
+    void* workspace = algorithm.workspace_bytes > 0 ? static_cast<char*>(launch.workspace) + scale_room() : nullptr;
+    return cublasLtMatmul(handle, &call.operation, &alpha, address(gemm.a), &call.a, address(gemm.b), &call.b, &beta,
+                          address(gemm.c.value_or(gemm.d)), &call.c, address(gemm.d), &call.d, &algorithm.config,
+                          workspace, algorithm.workspace_bytes, launch.stream);
+  }
+};
+
+class GemmKernel final : public Kernel {
+ public:
+  GemmKernel(SharedHandle handle, const Gemm& gemm, const Algorithm& algorithm)
+      : handle_(std::move(handle)), gemm_(gemm), algorithm_(algorithm) {}
+
+  std::size_t workspace_size() const override { return GemmCall{gemm_, algorithm_}.workspace_size(); }
+  std::string recipe() const override { return archived(Recipe{gemm_, algorithm_}); }
+
+  void launch(const Launch& launch) const override {
+    check(GemmCall{gemm_, algorithm_}.enqueue(handle_.get(), launch), "launch a matmul");
   }
 
+ private:
   SharedHandle handle_;
   Gemm gemm_;
   Algorithm algorithm_;

@@ -161,14 +161,31 @@ struct Search {
   std::vector<Algorithm> algorithms;  ///< Best first.
 };
 
+/// For a question, which reads nothing from the bias and the scales, but takes their alignment from their addresses.
+class ProbeDescriptors : public Descriptors {
+ public:
+  explicit ProbeDescriptors(const Gemm& gemm) : Descriptors(gemm, aligned()) {
+    for (const int index : {0, 1}) {
+      if (gemm.scales[index] != none) set_scale(index, aligned());
+    }
+  }
+
+ private:
+  static const void* aligned() { return reinterpret_cast<const void*>(std::uintptr_t{vector_bytes}); }
+};
+
+/// Whether an algorithm that was found for other sizes takes these too.
+inline bool serves(cublasLtHandle_t handle, const Gemm& gemm, const Algorithm& algorithm) {
+  ProbeDescriptors call(gemm);
+  cublasLtMatmulHeuristicResult_t result = {};
+  return cublasLtMatmulAlgoCheck(handle, &call.operation, &call.a, &call.b, &call.c, &call.d, &algorithm.config,
+                                 &result) == CUBLAS_STATUS_SUCCESS &&
+         result.workspaceSize <= algorithm.workspace_bytes;
+}
+
 /// Asks the heuristics for at most `limit` algorithms.
 inline Search find_algorithms(cublasLtHandle_t handle, const Gemm& gemm, int limit) {
-  // The search reads nothing from the bias and the scales, but takes their alignment from their addresses.
-  const auto* aligned = reinterpret_cast<const void*>(std::uintptr_t{vector_bytes});
-  Descriptors call(gemm, aligned);
-  for (const int index : {0, 1}) {
-    if (gemm.scales[index] != none) call.set_scale(index, aligned);
-  }
+  ProbeDescriptors call(gemm);
   cublasLtMatmulPreferenceOpaque_t preference = {};
   restrict_search(preference, gemm);
 

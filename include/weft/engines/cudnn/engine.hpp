@@ -28,6 +28,7 @@ class CudnnEngine final : public Engine {
   std::string_view name() const override { return "cudnn"; }
 
   Offer offer(const Step& step) const override {
+    if (step.is_ranged()) return decline("it builds a plan for each size");
     const Op& op = step.ir.nodes.front().op;
     if (op.as<PackedRecurrent>() != nullptr) return offer_recurrent(step, heuristics_.handle(), policy_);
     const Family family = family_of(op);

@@ -14,7 +14,7 @@ namespace weft::detail::jit {
 struct Binary {
   std::string code;  ///< A CUBIN, or PTX.
   std::vector<Stage> stages;
-  std::size_t workspace_bytes = 0;
+  SymInt workspace_bytes = 0;
   int shared_bytes = 0;
   Parameters parameters = {};
 

@@ -44,19 +44,24 @@ class JitKernel final : public Kernel {
   }
 
   std::string recipe() const override { return archived(binary_); }
-  std::size_t workspace_size() const override { return binary_.workspace_bytes; }
+  std::size_t workspace_size() const override { return binary_.workspace_bytes.most(); }
+  SymInt scratch_bytes() const override { return binary_.workspace_bytes; }
+  bool reads_live_sizes() const override { return binary_.parameters.allow_live_sizes(); }
   bool waits_before_access() const override { return !functions_.empty(); }
 
   void launch(const Launch& launch) const override {
     ArgumentBytes arguments;
-    binary_.parameters.pack(arguments, launch, [](const TensorMap& map, void* address, void* target) {
-      TensorMapEncoder::get()(map, address, target);
-    });
+    binary_.parameters.pack(arguments, launch,
+                            [](const TensorMap& map, SymbolValues symbols, void* address, void* target) {
+                              TensorMapEncoder::get()(map, symbols, address, target);
+                            });
     void* parameter = &arguments;
     for (std::size_t index = 0; index < functions_.size(); ++index) {
       const Stage& stage = binary_.stages[index];
+      const std::int64_t blocks = stage.blocks(launch.sizes.values);
+      if (blocks == 0) continue;
       cudaLaunchAttribute attributes[2] = {};
-      cudaLaunchConfig_t config{.gridDim = dim3(static_cast<unsigned>(stage.blocks)),
+      cudaLaunchConfig_t config{.gridDim = dim3(static_cast<unsigned>(blocks)),
                                 .blockDim = dim3(static_cast<unsigned>(stage.threads)),
                                 .dynamicSmemBytes = static_cast<std::size_t>(binary_.shared_bytes),
                                 .stream = launch.stream,
@@ -89,12 +94,15 @@ class JitKernel final : public Kernel {
 class JitEngine final : public Engine {
  public:
   JitEngine(const Gpu& gpu, bool thorough, Store& store)
-      : target_{gpu, thorough, [architecture = gpu.architecture, &store](const Program& program) {
+      : target_{gpu, thorough,
+                [ordinal = gpu.ordinal, architecture = gpu.architecture, &store](const Program& program) {
+                  check(cudaSetDevice(ordinal), "select the GPU");
                   return std::make_unique<JitKernel>(compiled(program, architecture, store), architecture);
                 }} {}
 
   std::string_view name() const override { return "generated"; }
   bool is_library() const override { return false; }
+  const Target& target() const { return target_; }
   Offer offer(const Step& step) const override { return offer_for(step, target_); }
 
   std::unique_ptr<Kernel> revive(std::string_view recipe, std::size_t operand_count) const override {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "weft/ir/symbols.hpp"
 #include "weft/ops/attention_form.hpp"
 #include "weft/ops/view.hpp"
 #include "weft/passes/matcher.hpp"
@@ -21,7 +22,8 @@ struct Band {
   Band within(const Band& other) const { return {std::max(least, other.least), std::min(most, other.most)}; }
 
   /// An attention with these bounds, if they lie around one of its diagonals and leave each query a key.
-  std::optional<Attention> bounds(std::int64_t queries, std::int64_t keys) const {
+  std::optional<Attention> bounds(const Symbols& symbols, std::int64_t queries, std::int64_t keys) const {
+    if (queries != keys && symbols.is_ranged(Dims{queries, keys}) && least > -open) return std::nullopt;
     const std::int64_t diagonal = keys > queries && most == keys - queries ? most : 0;
     if (most < diagonal || least > diagonal || queries - 1 + least >= keys) return std::nullopt;
     Attention form{.bottom_right = diagonal != 0};

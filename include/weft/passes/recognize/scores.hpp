@@ -151,7 +151,8 @@ inline Masking emit_masking(Matcher& m, Emitter& e, const std::vector<ScoreTerm>
     const bool is_mask = term.filler == minus_infinity && !reveals;
     if (is_mask || (is_alone && term.hides(data))) {
       const std::optional<Band> own = band_of(m, term.mask, term.keeps, dims);
-      if (const auto form = own ? own->within(band).bounds(dims[rank(dims) - 2], dims.back()) : std::nullopt) {
+      if (const auto form =
+              own ? own->within(band).bounds(symbols_of(m.ir()), dims[rank(dims) - 2], dims.back()) : std::nullopt) {
         band = band.within(*own);
         all.form = *form;
         continue;

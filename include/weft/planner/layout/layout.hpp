@@ -15,8 +15,8 @@
 namespace weft::detail {
 
 struct Place {
-  ValueId buffer = none;    ///< The value that owns the memory: an input, an output, or a virtual value.
-  std::int64_t offset = 0;  ///< In bytes.
+  ValueId buffer = none;  ///< The value that owns the memory: an input, an output, or a virtual value.
+  SymInt offset = 0;      ///< In bytes.
 };
 
 /// A graph whose values have their final strides and alignment.
@@ -68,10 +68,10 @@ class Placer {
   }
 
   /// Puts `id` into the memory of `host`, `elements` after its start.
-  void alias(ValueId id, ValueId host, Dims strides, std::int64_t elements = 0) {
+  void alias(ValueId id, ValueId host, Dims strides, const SymInt& elements = 0) {
     const auto [buffer, start] = places_[host];
-    const std::int64_t offset = start + elements * element_bytes(ir_[host].type);
-    const std::int64_t bits = offset | ir_[buffer].alignment;
+    const SymInt offset = start + elements * element_bytes(ir_[host].type);
+    const std::int64_t bits = offset.divisor() | ir_[buffer].alignment;
     places_[id] = {buffer, offset};
     ir_[id].strides = std::move(strides);
     ir_[id].alignment = static_cast<int>(bits & -bits);
@@ -129,14 +129,14 @@ class Placer {
     const std::optional<Dims> strides = operand_strides(view);
     if (!strides) return false;
     const auto* concat = view.op.as<Concat>();
-    std::int64_t elements = 0;
+    SymInt elements;
     for (ValueId& operand : view.inputs) {
       if (is_placed(operand) || ir_[operand].is_constant != whole.is_constant) {
         const ValueId source = std::exchange(operand, add_twin(operand, whole.is_constant));
         copies.push_back(copy_node(source, operand, view));
       }
       alias(operand, result, *strides, elements);
-      if (concat != nullptr) elements += ir_[operand].dims[concat->axis] * whole.strides[concat->axis];
+      if (concat != nullptr) elements += symbols_of(ir_)(ir_[operand].dims[concat->axis] * whole.strides[concat->axis]);
     }
     return true;
   }
@@ -175,7 +175,7 @@ class Placer {
     if (const auto* transpose = view.op.as<Transpose>()) {
       alias(result, source, select(strides, transpose->permutation));
     } else if (const auto* slice = view.op.as<Slice>()) {
-      const std::int64_t elements = slice->start * strides[slice->axis];
+      const SymInt elements = symbols_of(ir_)(slice->start * strides[slice->axis]);
       strides[slice->axis] *= slice->step;
       alias(result, source, strides, elements);
     } else if (view.op.as<Broadcast>() != nullptr) {

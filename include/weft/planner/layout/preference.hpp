@@ -20,13 +20,6 @@ inline bool has_aligned_rows(const Value& value, int unit_axis) {
   return value.alignment >= default_alignment;
 }
 
-/// Strides in `order`, with the innermost axis padded to a multiple of 16 bytes.
-inline Dims padded_strides(const Value& value, const Axes& order) {
-  Dims dims = value.dims;
-  dims[order.back()] = round_up(dims[order.back()], default_alignment / element_bytes(value.type));
-  return dense_strides(dims, order);
-}
-
 /// A custom op is promised dense, aligned tensors, apart from those that it updates.
 inline std::optional<Dims> strides_for_custom(const Ir& ir, const Node& node, const Value& value) {
   for (const ValueId id : node.outputs) {
@@ -78,6 +71,17 @@ class Preference {
     return found;
   }
 
+  /// Strides in `order`, with the innermost axis padded to a multiple of 16 bytes. A ranged one cannot be.
+  std::optional<Dims> padded_strides(const Value& value, const Axes& order) const {
+    Dims dims = value.dims;
+    const std::int64_t padded = round_up(dims[order.back()], default_alignment / element_bytes(value.type));
+    if (padded != dims[order.back()] && symbols_of(ir_).is_ranged(dims[order.back()])) {
+      return is_dense_matmul(node_.op) && !is_blas(value) ? std::optional(dense_strides(dims, order)) : std::nullopt;
+    }
+    dims[order.back()] = padded;
+    return dense_strides(dims, order);
+  }
+
   /// The axis along which a matrix is contiguous, or would best be.
   static int unit_axis(const Value& matrix) {
     const Dims strides = strides_of(matrix);
@@ -113,7 +117,7 @@ class Preference {
     const int last = matrix.rank() - 1;
     const Axes order =
         unit_axis(matrix) == last ? axis_range(0, last + 1) : Transpose::of_matrices(last + 1).permutation;
-    return wants_alignment_ ? padded_strides(matrix, order) : dense_strides(matrix.dims, order);
+    return wants_alignment_ ? padded_strides(matrix, order) : std::optional(dense_strides(matrix.dims, order));
   }
 
   /// Only a weight may lie by columns, since a group of rows starts anywhere.

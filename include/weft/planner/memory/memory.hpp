@@ -23,8 +23,9 @@ class MemoryPlan {
     const ValueId owner = flow_.place(id).buffer;
     const Value& value = flow_.ir()[owner];
     const std::size_t step = scratch_.size();
-    Buffer& buffer =
-        buffers_.try_emplace(owner, Buffer{Space::setup, {span_bytes(value), wave, wave}, step}).first->second;
+    if (!buffers_.contains(owner))
+      buffers_.emplace(owner, Buffer(Space::setup, span_bytes(symbols_of(flow_.ir()), value), wave, step));
+    Buffer& buffer = buffers_.at(owner);
     buffer.last_step = step;
     if (value.is_constant) {
       if (wave != none) buffer.space = Space::constants;
@@ -35,9 +36,9 @@ class MemoryPlan {
   }
 
   /// Reserves the next step's scratch. `scratch_address` takes the number of the reservation.
-  void reserve(std::size_t bytes, int wave) {
+  void reserve(const SymInt& bytes, int wave) {
     const Space space = wave == none ? Space::setup : Space::workspace;
-    scratch_.push_back({bytes > 0 ? space : Space::nowhere, {static_cast<std::int64_t>(bytes), wave, wave}});
+    scratch_.emplace_back(bytes.most() > 0 ? space : Space::nowhere, bytes, wave, scratch_.size());
   }
 
   /// Fills in the program's sizes, and where the given constants go.
@@ -48,6 +49,7 @@ class MemoryPlan {
     program.memory.peak_live = peak_live();
     workspace.place(scratch_in(Space::workspace));
     program.memory.workspace = workspace.size();
+    if (flow_.ir().symbols) stack(program);
 
     program.memory.constants = line_up(tensors_in(Space::constants));
     const std::int64_t tensors = line_up(tensors_in(Space::setup));
@@ -67,18 +69,44 @@ class MemoryPlan {
     if (flow_.ir()[id].elements() == 0) return {};
     const auto [owner, offset] = flow_.place(id);
     const Buffer& buffer = buffers_.at(owner);
-    return {buffer.space, buffer.block.offset + offset, interface_.slot_of(owner)};
+    return {buffer.space, buffer.block.offset + offset, interface_.slot_of(owner), buffer.stacked};
   }
 
-  Address scratch_address(std::size_t index) const { return {scratch_[index].space, scratch_[index].block.offset}; }
+  Address scratch_address(std::size_t index) const {
+    return {scratch_[index].space, scratch_[index].block.offset, none, scratch_[index].stacked};
+  }
 
  private:
   struct Buffer {
+    Buffer(Space where, const SymInt& size, int wave, std::size_t step)
+        : space(where), bytes(size), block{size.most(), wave, wave}, first_step(step) {}
+
     Space space;
-    Block block;
-    std::size_t first_step = 0;
+    SymInt bytes;
+    Block block;  ///< With the most bytes.
+    std::size_t first_step;
     std::size_t last_step = 0;
+    int stacked = none;
   };
+
+  /// Has the workspace follow the sizes, and lists the caller's tensors that do.
+  void stack(Program& program) {
+    RangedParts& ranged = program.ranged.emplace(RangedParts{flow_.ir().symbols});
+    std::vector<Buffer*> rising;
+    for (auto& [owner, buffer] : buffers_) rising.push_back(&buffer);
+    for (Buffer& buffer : scratch_) rising.push_back(&buffer);
+    std::erase_if(rising, [](const Buffer* buffer) { return buffer->space != Space::workspace; });
+    sort_by(rising, [](const Buffer* buffer) { return buffer->block.offset; });
+    for (Buffer* buffer : rising) {
+      buffer->stacked = ranged.stacking.add(buffer->block, buffer->bytes);
+      buffer->block.offset = 0;
+    }
+    program.memory.workspace = ranged.stacking.most_bytes();
+    for (int slot = 0; slot < std::ssize(interface_.slots()); ++slot) {
+      const Value& value = flow_.ir()[interface_.slots()[slot].id];
+      if (interface_.slots()[slot].is_ranged) ranged.tensors.push_back({slot, value.dims, value.strides});
+    }
+  }
 
   /// As if the steps ran one at a time, so that what waves cost shows against it.
   std::int64_t peak_live() const {

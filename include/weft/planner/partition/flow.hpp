@@ -111,12 +111,25 @@ class Flow {
       for_each_present(copy.outputs, [&](ValueId& id) { adopt(id, true); });
       ir.append(std::move(copy));
     }
+    keep_symbols(ir);
     extract.operands.insert(extract.operands.end(), outputs.begin(), outputs.end());
     for (const ValueId id : extract.operands) extract.step.operands.push_back(renumbered.at(id));
     return extract;
   }
 
  private:
+  /// Only a step that has stand-ins is ranged.
+  void keep_symbols(Ir& step) const {
+    const Symbols& symbols = symbols_of(ir_);
+    if (std::ranges::none_of(step.nodes, [&](const Node& each) { return symbols.is_ranged(step, each); })) return;
+    step.symbols = ir_.symbols;
+    for (Value& value : step.values) {
+      if (!symbols.is_ranged(value.dims)) continue;
+      for (const std::int64_t size : value.dims)
+        value.labels.push_back(symbols.is_ranged(size) ? symbols.describe(size) : "");
+    }
+  }
+
   /// Whether a result of `group` has to reach memory.
   bool leaves(ValueId id, const Group& group) const {
     const auto outside = [&](NodeId reader) { return !holds(group, reader); };

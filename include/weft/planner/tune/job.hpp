@@ -172,8 +172,10 @@ class Job {
     if (!needs_check()) return true;
     Tactic& tactic = *best();
     try {
-      const ExactCheck exact(step_);
-      std::string failure = exact.judge(selection_.verifier->sample(exact, *tactic.kernel).data());
+      std::string failure = step_.is_ranged() ? "" : exact_failure(step_, *tactic.kernel);
+      for (const Dims& sizes : tactic.kernel->sample_sizes()) {
+        if (failure.empty()) failure = exact_failure(step_.at_sizes(sizes), KernelAtSizes(*tactic.kernel, sizes));
+      }
       if (!failure.empty()) close(tactic, std::move(failure), true);
     } catch (const Error& error) {
       close(tactic, text("it cannot be checked: ", error.what()), false);
@@ -201,7 +203,8 @@ class Job {
   void keep_recipe() {
     Tactic& tactic = *best();
     try {
-      if (tactic.recipe.empty() && tactic.engine->is_library()) tactic.recipe = tactic.kernel->recipe();
+      if (tactic.recipe.empty() && tactic.engine->is_library() && !step_.is_ranged())
+        tactic.recipe = tactic.kernel->recipe();
     } catch (const Error& error) {
       log_info(summary_of(step_), ": ", tactic.name(), " is not cached: ", error.what());
     }
@@ -222,6 +225,11 @@ class Job {
   }
 
  private:
+  std::string exact_failure(const Step& step, const Kernel& kernel) const {
+    const ExactCheck exact(step);
+    return exact.judge(selection_.verifier->sample(exact, kernel).data());
+  }
+
   EngineRecord* record_of(std::size_t engine, StepRecord& record) const {
     const auto is_about = [&](const EngineRecord& each) { return each.engine == selection_.engines[engine]->name(); };
     const auto found = std::find_if(record.begin(), record.end(), is_about);

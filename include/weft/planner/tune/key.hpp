@@ -10,11 +10,13 @@
 
 namespace weft::detail {
 
-/// Equal for steps that one kernel can serve. It holds no names.
+/// Equal for steps that one kernel can serve. It holds no names but those of ranges.
 inline std::string key_of(const Step& step) {
   std::string key = step.ir.allows_tf32 ? "tf32;" : "";
+  for (const Symbol& symbol : step.symbols().list()) key += text(Dims{symbol.least, symbol.most, symbol.stand_in});
   for (const Value& value : step.ir.values) {
     key += value.literal ? text(value.type, *value.literal) : type_and_dims(value);
+    if (step.is_ranged()) key += text(value.dims);
     if (value.rounds && !value.is_input()) key += '!';
     if (value.is_input() || value.is_output) key += text(value.strides, value.alignment, '>', value.overwrites);
     key += ';';

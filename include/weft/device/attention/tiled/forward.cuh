@@ -87,7 +87,7 @@ class Forward {
   static DEVICE void combine(const Arguments& at) {
     await_earlier_kernels();
     Index block = block_index();
-    const Position query = take_digit(block, Problem::max_queries);
+    const Position query = take_digit(block, Problem::max_queries(at));
     const Index head = take_digit(block, Problem::heads);
     const Sequence<Problem> sequence(at, block);
     if (query >= sequence.queries) return;
@@ -121,7 +121,7 @@ class Forward {
   };
 
   static DEVICE Partial* partials_of(const Sequence<Problem>& sequence, Index head, Position query) {
-    const u64 row = (u64(sequence.batch) * Problem::heads + head) * Problem::max_queries + query;
+    const u64 row = (u64(sequence.batch) * Problem::heads + head) * Problem::max_queries(sequence.at) + query;
     return reinterpret_cast<Partial*>(sequence.at.workspace) + row * Splits;
   }
 

@@ -163,7 +163,7 @@ struct QueryTile {
   Rows queries;
 
   static DEVICE QueryTile of(const typename Problem::Arguments& at, Index block) {
-    constexpr u64 tiles = (u64(Problem::max_queries) * Rows::heads + Size - 1) / Size;
+    const Index tiles = (u64(Problem::max_queries(at)) * Rows::heads + Size - 1) / Size;
     const Index tile = tiles - 1 - take_digit(block, tiles);  // under a causal mask the last take longest
     const Index first_head = take_digit(block, Problem::heads / Rows::heads) * Rows::heads;
     const Sequence<Problem> sequence(at, block);

@@ -69,8 +69,7 @@ $after
   std::string read(ValueId id, DataType type) const {
     const Value& value = flow_[id];
     if (!value.literal) return flow_.register_type(id) == type ? text('v', id) : cast(type, text('v', id));
-    return cast(type,
-                is_float(value.type) ? real_literal(value.literal->real) : integer_literal(value.literal->integer));
+    return cast(type, flow_.literal(id));
   }
 
   /// The type that holds a loaded vector of the input `id`.
@@ -86,14 +85,15 @@ $after
     const Dims strides = space_.strides(flow_[id]);
     switch (space_.access(flow_[id]).kind) {
       case Access::uniform:
-        return text("if (lanes > 0) ", vector, "[0] = at.p", id, '[', space_.offset(strides), "];\n");
+        return text("if (lanes > 0) ", vector, "[0] = at.p", id, '[', space_.offset(flow_.symbols(), strides), "];\n");
       case Access::packed:
-        return text("device::load<", hints(id), ">(", vector, ", at.p", id, " + (", space_.offset(strides),
-                    "), lanes);\n");
+        return text("device::load<", hints(id), ">(", vector, ", at.p", id, " + (",
+                    space_.offset(flow_.symbols(), strides), "), lanes);\n");
       case Access::scattered:
         break;
     }
-    return text(each_present_lane(), vector, "[i] = at.p", id, '[', space_.lane_offset(strides), "];\n");
+    return text(each_present_lane(), vector, "[i] = at.p", id, '[', space_.lane_offset(flow_.symbols(), strides),
+                "];\n");
   }
 
  private:
@@ -134,7 +134,8 @@ $after
     return fill("(random_bits($seed, $offset, $index) >= $threshold ? $input * $scale : 0)",
                 {{"seed", read(node.inputs[Dropout::seed], i64)},
                  {"offset", read(node.inputs[Dropout::offset], i64)},
-                 {"index", space_.lane_offset(broadcast_strides(dims, dense_strides(dims), rank(space_.dims)))},
+                 {"index",
+                  space_.lane_offset(flow_.symbols(), broadcast_strides(dims, dense_strides(dims), rank(space_.dims)))},
                  {"threshold", drop_threshold(probability)},
                  {"input", read(node.inputs[Dropout::input], node.compute)},
                  {"scale", cast(node.compute, real_literal(dropout_scale(probability)))}});
@@ -144,7 +145,7 @@ $after
   std::string index_along(const Value& result, int axis) const {
     Dims strides(result.dims.size(), 0);
     strides[axis] = 1;
-    return space_.lane_offset(broadcast_strides(result.dims, strides, rank(space_.dims)));
+    return space_.lane_offset(flow_.symbols(), broadcast_strides(result.dims, strides, rank(space_.dims)));
   }
 
   std::string store(ValueId id) const {
@@ -154,10 +155,10 @@ $after
     const std::string_view shift = flow_.producer(id).op.role() == Role::scatter ? "shift + " : "";
     const Access access = space_.access(value);
     if (access.kind == Access::packed) {
-      return text("store<", hints(id), ", ", access.bytes, ">(at.p", id, " + (", shift, space_.offset(strides),
-                  "), out", id, ", lanes);\n");
+      return text("store<", hints(id), ", ", access.bytes, ">(at.p", id, " + (", shift,
+                  space_.offset(flow_.symbols(), strides), "), out", id, ", lanes);\n");
     }
-    return text(each_present_lane(), "at.p", id, '[', shift, space_.lane_offset(strides),
+    return text(each_present_lane(), "at.p", id, '[', shift, space_.lane_offset(flow_.symbols(), strides),
                 "] = ", cast(value.type, text("out", id, "[i]")), ";\n");
   }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "weft/engines/jit/codegen/functions.hpp"
+#include "weft/engines/jit/codegen/skeleton.hpp"
 #include "weft/engines/jit/codegen/space.hpp"
 #include "weft/engines/step.hpp"
 #include "weft/ops/update.hpp"
@@ -38,8 +39,19 @@ class Dataflow {
   }
 
   const Step& step() const { return step_; }
+  const Symbols& symbols() const { return step_.symbols(); }
   const Value& operator[](ValueId id) const { return step_.ir[id]; }
   const Node& producer(ValueId id) const { return step_.ir.nodes[(*this)[id].producer]; }
+
+  /// An expression of type f64 or i64 for the literal `id`.
+  std::string literal(ValueId id) const {
+    const Value& value = (*this)[id];
+    if (symbols().is_ranged(value)) {
+      return text(is_float(value.type) ? "f64(" : "i64(",
+                  symbols()(Symbols::whole(*value.literal)).spell("at.sizes[", "]"), ')');
+    }
+    return is_float(value.type) ? real_literal(value.literal->real) : integer_literal(value.literal->integer);
+  }
 
   const Values& outputs() const { return outputs_; }
 

@@ -15,7 +15,7 @@ namespace weft::detail::jit {
 /// One launch.
 struct Stage {
   std::string name;
-  std::int64_t blocks;
+  SymInt blocks;
   int threads;
   /// The threads that must fit a multiprocessor at once, which sets the registers of each. At 0 the compiler
   /// decides, and may delay loads to save registers.
@@ -38,8 +38,8 @@ struct Stage {
 /// A tensor as TMA copies it, in boxes. The innermost axis comes first. Each launch encodes it with its address.
 struct TensorMap {
   struct Axis {
-    std::int64_t size = 1;
-    std::int64_t stride = 0;  ///< In bytes: a multiple of 16, except that the first axis is dense.
+    SymInt size = 1;
+    SymInt stride = 0;  ///< In bytes: a multiple of 16, except that the first axis is dense.
     int box = 1;
 
     static void fields(auto& self, auto&& each) {
@@ -64,6 +64,10 @@ struct TensorMap {
   std::vector<Axis> axes = {};
   int swizzle_bytes = 0;  ///< 0, 32, 64 or 128.
 
+  bool is_empty(SymbolValues symbols) const {
+    return std::ranges::any_of(axes, [&](const Axis& axis) { return axis.size(symbols) == 0; });
+  }
+
   static void fields(auto& self, auto&& each) {
     auto& [operand, element_bytes, axes, swizzle_bytes] = self;
     each("operand", operand);
@@ -73,23 +77,38 @@ struct TensorMap {
   }
 };
 
-/// Every kernel takes one struct `Arguments`: tensor maps, the operands' addresses, the workspace's, then scalars.
+/// Every kernel takes one struct `Arguments`: tensor maps, the operands' addresses, the workspace's, scalars, then
+/// the device's `RunTimeSizes`.
 struct alignas(64) ArgumentBytes {
   std::byte bytes[4096];
 };
 
 inline constexpr std::size_t max_operands = sizeof(ArgumentBytes) / sizeof(void*) - 1;
 
+/// The room that so many symbols take among the arguments, in pointers.
+constexpr std::size_t size_words(std::size_t symbols) { return symbols > 0 ? symbols + 1 : 0; }
+
 /// What a program's `Arguments` hold besides addresses.
 struct Parameters {
   std::vector<TensorMap> tensor_maps;
   std::vector<std::int64_t> scalars;
+  std::size_t symbols = 0;        ///< How many sizes a ranged step's launches bring.
+  bool needs_exact_maps = false;  ///< It relies on TMA to stop at a ranged size.
 
-  bool fit_beside(std::size_t operand_count) const {
-    return tensor_maps.size() * TensorMap::pointers + scalars.size() + operand_count <= max_operands;
+  /// Tensor maps are encoded for a launch's largest sizes, which must then do for smaller ones.
+  bool allow_live_sizes() const {
+    const auto has_fixed_strides = [](const TensorMap& map) {
+      return std::ranges::all_of(map.axes, [](const TensorMap::Axis& axis) { return axis.stride.is_constant(); });
+    };
+    return !needs_exact_maps && std::ranges::all_of(tensor_maps, has_fixed_strides);
   }
 
-  /// `encode(map, address, target)` writes one tensor map.
+  bool fit_beside(std::size_t operand_count) const {
+    return tensor_maps.size() * TensorMap::pointers + scalars.size() + size_words(symbols) + operand_count <=
+           max_operands;
+  }
+
+  /// `encode(map, symbols, address, target)` writes one tensor map. An empty tensor needs none.
   void pack(ArgumentBytes& arguments, const Launch& launch, const auto& encode) const {
     std::byte* next = arguments.bytes;
     const auto put = [&](const auto& value) {
@@ -97,16 +116,19 @@ struct Parameters {
       next += sizeof value;
     };
     for (const TensorMap& map : tensor_maps) {
-      encode(map, launch.operands[map.operand], next);
+      if (!map.is_empty(launch.sizes.values)) encode(map, launch.sizes.values, launch.operands[map.operand], next);
       next += TensorMap::encoded_bytes;
     }
     std::for_each(launch.operands.begin(), launch.operands.end(), put);
     put(launch.workspace);
     std::for_each(scalars.begin(), scalars.end(), put);
+    if (symbols == 0) return;
+    put(launch.sizes.live);
+    std::ranges::for_each(launch.sizes.values.first(symbols), put);
   }
 
   static void fields(auto& self, auto&& each) {
-    auto& [tensor_maps, scalars] = self;
+    auto& [tensor_maps, scalars, symbols, needs_exact_maps] = self;  // those of ranged steps are not stored
     each("tensor_maps", tensor_maps);
     each("scalars", scalars);
   }

@@ -30,7 +30,7 @@ inline Struct operand_struct(const std::string& name, const Dataflow& flow, Valu
       .type("Vector", body.vector_type(id))
       .constant("width", space.width)
       .function(text("const T* address(", parameters, ')'),
-                text(locate, "return at.p", id, " + (", space.offset(space.strides(flow[id])), ");"))
+                text(locate, "return at.p", id, " + (", space.offset(flow.symbols(), space.strides(flow[id])), ");"))
       .function(text("Vector load(", parameters, ", int lanes)"),
                 text(locate, "Vector vector = {};\n", body.load(id, "vector"), "return vector;"));
 }

@@ -33,7 +33,7 @@ struct Program {
   std::string source = {};                            ///< It goes after `Index` and `Arguments`.
   std::vector<Stage> stages = {};  ///< In the order of their launch. A cache write of no rows has none.
   Parameters parameters = {};
-  std::size_t workspace_bytes = 0;
+  SymInt workspace_bytes = 0;
   int shared_bytes = 0;  ///< What `DYNAMIC_SHARED` declares in each stage.
 
   void include(const std::string& header) {
@@ -58,14 +58,18 @@ struct Program {
   }
 
   /// Adds a kernel that calls `instance(at)`, where `instance` is a kernel template with its arguments.
+  /// With live sizes a launch may have more blocks than `stage` asks for. Those end at once.
   void add_kernel(const Stage& stage, std::string_view instance) {
-    if (stage.blocks > std::numeric_limits<std::int32_t>::max()) {
-      fail(ErrorCode::unsupported, "the kernel ", stage.name, " would need ", stage.blocks, " blocks");
+    if (stage.blocks.most() > std::numeric_limits<std::int32_t>::max()) {
+      fail(ErrorCode::unsupported, "the kernel ", stage.name, " would need ", stage.blocks.most(), " blocks");
     }
     stages.push_back(stage);
     const int resident_blocks = stage.resident_threads / stage.threads;
     const std::string bounds = text(stage.threads, resident_blocks > 0 ? text(", ", resident_blocks) : "");
-    source += text("\nKERNEL(", stage.name, ", ", bounds, ") {\n  ", instance, "(at);\n}\n");
+    const std::string guard = stage.blocks.is_constant() ? ""
+                                                         : text("  if (block_index() >= ", spell(stage.blocks),
+                                                                ") return await_earlier_kernels();\n");
+    source += text("\nKERNEL(", stage.name, ", ", bounds, ") {\n", guard, "  ", instance, "(at);\n}\n");
   }
 
   std::string includes() const {
@@ -87,6 +91,7 @@ struct Arguments {
   $pointers
   char* workspace;
   $scalars
+  $sizes
 };
 using ProgramArguments = Arguments;
 
@@ -97,12 +102,14 @@ $source
     const auto array = [](std::string_view declaration, std::size_t size) {
       return size == 0 ? "" : text(declaration, '[', size, "];");
     };
-    return fill(skeleton, {{"space", space},
-                           {"index", index_type},
-                           {"maps", array("TensorMap maps", parameters.tensor_maps.size())},
-                           {"pointers", pointers},
-                           {"scalars", array("i64 scalars", parameters.scalars.size())},
-                           {"source", source}});
+    return fill(skeleton,
+                {{"space", space},
+                 {"index", index_type},
+                 {"maps", array("TensorMap maps", parameters.tensor_maps.size())},
+                 {"pointers", pointers},
+                 {"scalars", array("i64 scalars", parameters.scalars.size())},
+                 {"sizes", parameters.symbols > 0 ? text("RunTimeSizes<", parameters.symbols, "> sizes;") : ""},
+                 {"source", source}});
   }
 
   /// What the compiler is given.
@@ -164,6 +171,7 @@ inline std::string function_definitions(const Dataflow& flow) {
 /// A program with the declarations for a step, and no stage yet. `headers` are files under weft/device.
 inline Program start_program(const Dataflow& flow, const std::vector<std::string>& headers = {}) {
   Program program;
+  program.parameters.symbols = flow.symbols().list().size();
   // The spare bit is for threads past the end, and for positions in the padding, which wrap around.
   if (largest_index(flow) > std::numeric_limits<std::int32_t>::max()) program.index_type = "u64";
   for (const ValueId id : flow.step().operands) {
@@ -181,7 +189,9 @@ inline Program start_program(const Dataflow& flow, const std::vector<std::string
 struct Target {
   Gpu gpu;
   bool thorough = false;
-  std::function<std::unique_ptr<Kernel>(const Program&)> load;
+  using Load = std::function<std::unique_ptr<Kernel>(const Program&)>;
+
+  Load load;  ///< Threads may call it at once.
 
   /// The threads below which a kernel waits on latency and not on bandwidth.
   std::int64_t saturating_threads() const { return std::int64_t{gpu.multiprocessors} * saturating_residents; }
@@ -200,12 +210,20 @@ class Variants {
 
   /// It is expected to take `roofline_factor` times the roofline. Of variants with one label only the first is kept.
   void add(const std::string& label, double roofline_factor, std::function<Program(const Dataflow&)> generate) {
+    add_built(label, roofline_factor, [generate = std::move(generate)](const Dataflow& flow, const Target::Load& load) {
+      return load(generate(flow));
+    });
+  }
+
+  /// The same for a variant that is more than one program.
+  void add_built(const std::string& label, double roofline_factor,
+                 std::function<std::unique_ptr<Kernel>(const Dataflow&, const Target::Load&)> build) {
     const auto has_label = [&](const Candidate& candidate) { return candidate.label == label; };
     if (!target_.thorough && !candidates_.empty()) return;
     if (std::any_of(candidates_.begin(), candidates_.end(), has_label)) return;
     candidates_.push_back(
         {label, roofline_factor * roofline_,
-         [flow = flow_, load = target_.load, generate = std::move(generate)] { return load(generate(*flow)); }});
+         [flow = flow_, load = target_.load, build = std::move(build)] { return build(*flow, load); }});
   }
 
   Offer offer() { return {std::move(candidates_), {}}; }

@@ -89,8 +89,9 @@ DEVICE attention::Dual<$type> evaluate(const Arguments& at, $type v0, i32 v1, i3
     for (int axis = 0; axis < table.rank(); ++axis) {
       const bool is_narrow = function_.ir[node.inputs[axis]].type != i64 && table.dims[axis] <= (1 << 30);
       const DataType type = is_narrow ? i32 : i64;
-      offset += text(" + Index(minimum<", type, ">(maximum<", type, ">(", read(node.inputs[axis], type), ", 0), ",
-                     table.dims[axis] - 1, ")) * ", strides[axis]);
+      offset +=
+          text(" + Index(minimum<", type, ">(maximum<", type, ">(", read(node.inputs[axis], type), ", 0), ",
+               spell(flow_.symbols()(table.dims[axis]).predecessor()), ")) * ", spell(flow_.symbols()(strides[axis])));
     }
     return text("at.p", id, '[', offset, ']');
   }

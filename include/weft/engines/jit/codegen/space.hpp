@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "weft/core/sort.hpp"
-#include "weft/ir/value.hpp"
+#include "weft/ir/symbols.hpp"
 
 namespace weft::detail::jit {
 
@@ -21,6 +21,13 @@ inline constexpr int max_width = 8;       // lanes
 inline std::int64_t power_of_two_from(std::int64_t count) {
   return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(count)));
 }
+
+/// As an expression of type `Index`, or a number. It may use the kernel's arguments `at`.
+inline std::string spell(const SymInt& size) { return size.spell("Index(at.sizes[", "])"); }
+
+/// The same as a divisor. Where the size is 0 there is nothing to find, but a thread may work out an address all the
+/// same.
+inline std::string spell_divisor(const SymInt& size) { return spell(maximum(size, 1)); }
 
 /// Axes that one variable of the kernel counts through, as if they were flattened.
 struct Group {
@@ -44,6 +51,13 @@ struct Space {
 
   std::int64_t size(const Axes& axes) const { return element_count(select(dims, axes)); }
   std::int64_t length() const { return size(groups.back().axes); }
+  /// How many vectors there are.
+  SymInt vectors(const Symbols& symbols) const {
+    SymInt count = ceil_div(symbols(length()), width);
+    for (auto group = groups.begin(); group + 1 != groups.end(); ++group) count *= symbols(size(group->axes));
+    return count;
+  }
+
   bool is_ragged() const { return length() % width != 0; }
   Dims strides(const Value& value) const { return broadcast_strides(value, rank(dims)); }
 
@@ -54,14 +68,17 @@ struct Space {
   }
 
   /// An expression for the offset of a vector's first lane.
-  std::string offset(const Dims& strides) const { return offset(strides, groups.back().index); }
+  std::string offset(const Symbols& symbols, const Dims& strides) const {
+    return offset(symbols, strides, groups.back().index);
+  }
 
   /// The same for lane `i`.
-  std::string lane_offset(const Dims& strides) const {
+  std::string lane_offset(const Symbols& symbols, const Dims& strides) const {
     const LoopNest loops = coalesce(dims, {strides}, groups.back().axes);
-    if (width == 1 || loops.sizes.empty()) return offset(strides);
-    if (stays_in_innermost(loops)) return text(offset(strides), " + Index(i) * ", loops.strides[0].back());
-    return offset(strides, text('(', groups.back().index, " + i)"));
+    if (width == 1 || loops.sizes.empty()) return offset(symbols, strides);
+    if (stays_in_innermost(loops))
+      return text(offset(symbols, strides), " + Index(i) * ", spell(symbols(loops.strides[0].back())));
+    return offset(symbols, strides, text('(', groups.back().index, " + i)"));
   }
 
   Access access(const Value& value) const {
@@ -94,7 +111,7 @@ struct Space {
     return loops.sizes.size() == 1 || loops.sizes.back() % width == 0;
   }
 
-  std::string offset(const Dims& strides, const std::string& last_index) const {
+  std::string offset(const Symbols& symbols, const Dims& strides, const std::string& last_index) const {
     std::vector<std::string> terms;
     for (const Group& group : groups) {
       std::int64_t inner = size(group.axes);
@@ -105,9 +122,9 @@ struct Space {
         const std::int64_t stride = loops.strides[0][loop];
         if (stride == 0) continue;
         std::string term = &group == &groups.back() ? last_index : group.index;
-        if (inner > 1) term += text(" / ", inner);
-        if (loop > 0) term += text(" % ", loops.sizes[loop]);
-        terms.push_back(stride == 1 ? term : text(term, " * ", stride));
+        if (inner > 1) term += text(" / ", spell_divisor(symbols(inner)));
+        if (loop > 0) term += text(" % ", spell_divisor(symbols(loops.sizes[loop])));
+        terms.push_back(stride == 1 ? term : text(term, " * ", spell(symbols(stride))));
       }
     }
     return terms.empty() ? "0" : joined(terms, " + ");

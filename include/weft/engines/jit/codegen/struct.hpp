@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "weft/engines/jit/codegen/skeleton.hpp"
+#include "weft/engines/jit/codegen/space.hpp"
 
 namespace weft::detail::jit {
 
@@ -14,6 +15,7 @@ namespace weft::detail::jit {
 struct Extent {
   Extent(std::int64_t largest_size, std::string run_time_size = {})
       : largest(largest_size), value(std::move(run_time_size)) {}
+  Extent(const SymInt& size) : largest(size.most()), value(size.is_constant() ? "" : spell(size)) {}
 
   std::int64_t largest;
   std::string value;  ///< An expression in `at`, such as a scalar or an element of an operand. Empty for a constant.
@@ -45,10 +47,10 @@ class Struct {
   }
 
   /// Adds `name(at)`, which returns the device's `Extent`.
-  Struct& extent(std::string_view name, const Extent& size) {
-    const std::string type = text("Extent<Index, ", size.largest, ", ", size.value.empty(), '>');
+  Struct& extent(std::string_view name, const Extent& size, std::string_view index = "Index") {
+    const std::string type = text("Extent<", index, ", ", size.largest, ", ", size.value.empty(), '>');
     return member(text("static DEVICE ", type, ' ', name, "(const Arguments& at) { return {",
-                       size.value.empty() ? "" : text("Index(", size.value, ')'), "}; }"));
+                       size.value.empty() ? "" : text(index, '(', size.value, ')'), "}; }"));
   }
 
   Struct& function(std::string_view signature, std::string_view statements) {

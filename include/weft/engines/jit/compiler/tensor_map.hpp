@@ -19,14 +19,14 @@ class TensorMapEncoder {
   }
 
   /// Elements move as bits, and those outside the tensor are read as zeros.
-  void operator()(const TensorMap& map, void* address, void* target) const {
+  void operator()(const TensorMap& map, SymbolValues symbols, void* address, void* target) const {
     cuuint64_t sizes[TensorMap::max_rank];
     cuuint64_t strides[TensorMap::max_rank];
     cuuint32_t box[TensorMap::max_rank];
     constexpr cuuint32_t steps[TensorMap::max_rank] = {1, 1, 1, 1, 1};
     for (std::size_t axis = 0; axis < map.axes.size(); ++axis) {
-      sizes[axis] = map.axes[axis].size;
-      strides[axis] = map.axes[axis].stride;
+      sizes[axis] = map.axes[axis].size(symbols);
+      strides[axis] = map.axes[axis].stride(symbols);
       box[axis] = map.axes[axis].box;
     }
     const auto encode = [&] {

@@ -18,8 +18,9 @@ class TiledAttentionWriter : AttentionProblem {
 
   /// How many blocks should share the keys of a tile of queries, so that few queries still fill the GPU.
   std::int64_t splits(const Gpu& gpu) const {
-    const std::int64_t wanted = 4 * std::int64_t{gpu.multiprocessors} / std::max<std::int64_t>(forward_blocks(), 1);
-    return std::clamp<std::int64_t>(std::min(wanted, key_tiles() / 2), 1, 64);
+    const std::int64_t wanted =
+        4 * std::int64_t{gpu.multiprocessors} / std::max<std::int64_t>(forward_blocks().most(), 1);
+    return std::clamp<std::int64_t>(std::min(wanted, key_tiles().most() / 2), 1, 64);
   }
 
   Program forward(std::int64_t splits) const {
@@ -28,7 +29,7 @@ class TiledAttentionWriter : AttentionProblem {
     const std::string pass = template_id("attention::tiled::Forward", "Problem", forward_count(), splits);
     add_kernel(program, "weft_attention", forward_blocks() * splits, pass + "::run");
     if (splits > 1) {
-      const std::int64_t rows = size_.batch * size_.heads * size_.queries;
+      const SymInt rows = sized(size_.batch * size_.heads * size_.queries);
       program.workspace_bytes = rows * splits * (input(Attention::v).dim(3) + 3) * element_bytes(node_.compute);
       program.add_kernel({"weft_attention_combine", rows, combining_threads},
                          template_id(pass + "::combine", combining_threads));
@@ -39,11 +40,13 @@ class TiledAttentionWriter : AttentionProblem {
   Program backward() const {
     using Op = SdpaBackward;
     Program program = start({"attention/tiled/backward.cuh"});
-    const auto add = [&](int port, std::string_view name, std::int64_t blocks) {
+    const auto add = [&](int port, std::string_view name, const SymInt& blocks) {
       if (!wants(port)) return;
       add_kernel(program, text("weft_attention_", name), blocks, text("attention::tiled::Backward<Problem>::", name));
     };
-    const auto key_blocks = [&](const Value& value) { return size_.batch * value.dim(1) * key_tiles() * parts(value); };
+    const auto key_blocks = [&](const Value& value) {
+      return sized(size_.batch * value.dim(1)) * key_tiles() * parts(value);
+    };
     add(Op::dq, "dq", query_blocks(vector_width()) * parts(input(Op::q)));
     add(Op::dk, "dk", key_blocks(input(Op::k)));
     add(Op::dv, "dv", key_blocks(input(Op::v)));
@@ -57,7 +60,7 @@ class TiledAttentionWriter : AttentionProblem {
   static constexpr int result_chunks = 2;
 
   std::int64_t tile_size() const { return std::int64_t{side} * vector_width(); }
-  std::int64_t key_tiles() const { return ceil_div(size_.keys, tile_size()); }
+  SymInt key_tiles() const { return ceil_div(sized(size_.keys), tile_size()); }
 
   /// The blocks among which the columns of a result like `value` are divided.
   std::int64_t parts(const Value& value) const {
@@ -65,18 +68,18 @@ class TiledAttentionWriter : AttentionProblem {
   }
 
   /// For one set of packed heads, if each thread has `count` queries.
-  std::int64_t query_tiles(std::int64_t count) const { return ceil_div(size_.queries * packed_heads_, count * side); }
-  std::int64_t query_blocks(std::int64_t count) const {
-    return size_.batch * size_.heads / packed_heads_ * query_tiles(count);
+  SymInt query_tiles(std::int64_t count) const { return ceil_div(sized(size_.queries * packed_heads_), count * side); }
+  SymInt query_blocks(std::int64_t count) const {
+    return sized(size_.batch * size_.heads / packed_heads_) * query_tiles(count);
   }
 
   std::int64_t forward_count() const {
-    return query_tiles(1) > 2 ? vector_width() : std::max<std::int64_t>(query_tiles(1), 1);
+    return query_tiles(1).most() > 2 ? vector_width() : std::max<std::int64_t>(query_tiles(1).most(), 1);
   }
-  std::int64_t forward_blocks() const { return query_blocks(forward_count()) * parts(input(Attention::v)); }
+  SymInt forward_blocks() const { return query_blocks(forward_count()) * parts(input(Attention::v)); }
 
-  static void add_kernel(Program& program, const std::string& name, std::int64_t blocks, std::string_view instance) {
-    if (blocks > 0) program.add_kernel({name, blocks, side * side, 2 * side * side}, instance);
+  static void add_kernel(Program& program, const std::string& name, const SymInt& blocks, std::string_view instance) {
+    if (blocks.most() > 0) program.add_kernel({name, blocks, side * side, 2 * side * side}, instance);
   }
 };
 
@@ -90,9 +93,12 @@ inline Offer offer_attention(Variants variants) {
   const Attention& op = *attention_of(node.op);
   if (ir.node_count() > 1) return decline("attention fuses with nothing");
   if (op.library_dropout) return decline("this form of dropout draws cuDNN's mask, in both passes");
+  if (!has_fixed_heads(flow.step())) return decline("only its batch and its lengths may be ranged");
+  const DataType type = ir[node.inputs[Attention::q]].type;
+  if (flow.step().is_ranged() && op.dropout != 0 && is_half(type))
+    return decline("at some sizes its dropout draws cuDNN's mask");
 
   add_flash_variants(variants);
-  const DataType type = ir[node.inputs[Attention::q]].type;
   if (node.op.as<Sdpa>() == nullptr) {
     variants.add("tiled attention gradients", is_half(type) ? roofline_factor : last_resort,
                  [](const Dataflow& step) { return TiledAttentionWriter(step).backward(); });

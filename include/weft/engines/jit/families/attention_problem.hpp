@@ -17,6 +17,25 @@
 
 namespace weft::detail::jit {
 
+/// Whether the step has stand-ins only in what the kernels take as extents: the batch, the lengths and their strides.
+inline bool has_fixed_heads(const Step& step) {
+  const Node& node = step.ir.nodes.front();
+  Dims fixed;
+  for (const int port : {Attention::q, Attention::k, Attention::v}) {
+    const Value& value = step.ir[node.inputs[port]];
+    fixed.insert(fixed.end(), {value.dim(1), value.dim(3)});
+    if (port != Attention::q && node.inputs[Attention::page_table] != none)
+      fixed.insert(fixed.end(), {value.dim(0), value.dim(2)});
+  }
+  for (const ValueId id : step.operands) {
+    if (step.ir[id].rank() == 4 && id != node.inputs[Attention::bias])
+      fixed.push_back(broadcast_strides(step.ir[id], 4)[3]);
+  }
+  const bool has_ranged_dbias = node.op.as<SdpaBackward>() != nullptr && step.is_ranged() &&
+                                step.operand_index(node.outputs[SdpaBackward::dbias]) != none;
+  return !step.symbols().is_ranged(fixed) && !has_ranged_dbias;
+}
+
 /// For a step that is one `Sdpa` or `SdpaBackward`.
 class AttentionProblem {
  protected:
@@ -27,6 +46,7 @@ class AttentionProblem {
         size_(op_.sizes(flow.step().ir, node_)),
         packed_heads_(std::gcd(readers_of(input(Attention::k)), readers_of(input(Attention::v)))) {}
 
+  SymInt sized(std::int64_t number) const { return flow_.symbols()(number); }
   bool has(int port) const { return node_.inputs[port] != none; }
   const Value& input(int port) const { return flow_[node_.inputs[port]]; }
 
@@ -81,17 +101,13 @@ class AttentionProblem {
   /// A statement that returns an element of an operand as `type`, with an index for each axis that it may have.
   std::string element(DataType type, int port, std::initializer_list<std::string_view> indices = {},
                       std::int64_t otherwise = 0) const {
-    if (!has(port)) return text("return ", otherwise, ';');
+    if (!has(port)) return text("return ", spell(sized(otherwise)), ';');
     const Value& value = input(port);
-    if (value.literal) {
-      return text("return ",
-                  is_float(value.type) ? real_literal(value.literal->real) : integer_literal(value.literal->integer),
-                  ';');
-    }
+    if (value.literal) return text("return ", flow_.literal(node_.inputs[port]), ';');
     const Dims strides = broadcast_strides(value, value.rank());
     std::string offset = "0";
     for (std::size_t axis = 0; axis < std::min(indices.size(), strides.size()); ++axis) {
-      if (strides[axis] != 0) offset += text(" + Index(", indices.begin()[axis], ") * ", strides[axis]);
+      if (strides[axis] != 0) offset += text(" + Index(", indices.begin()[axis], ") * ", spell(sized(strides[axis])));
     }
     return text("return ", cast(type, text("at.p", node_.inputs[port], '[', offset, ']')), ';');
   }
@@ -109,9 +125,9 @@ class AttentionProblem {
         .constant("size", exists ? value.dim(3) : 0)
         .constant("heads", value.dim(1))
         .constant("readers", readers_of(value))
-        .constant("batch_stride", strides[0])
-        .constant("head_stride", strides[1])
-        .constant("row_stride", strides[2])
+        .extent("batch_stride", sized(strides[0]))
+        .extent("head_stride", sized(strides[1]))
+        .extent("row_stride", sized(strides[2]))
         .constant("column_stride", strides[3])
         .constant("is_vectorized", exists && has_row_vectors(value, vector_width()));
   }
@@ -148,10 +164,10 @@ class AttentionProblem {
     add_position("key_offset", Op::ragged_offsets_kv, 0);
     problem.constant("heads", size_.heads)
         .constant("packed_heads", static_cast<int>(packed_heads_))
-        .constant("Position", "max_queries", text(size_.queries))
-        .constant("Position", "max_keys", text(size_.keys))
-        .constant("Position", "query_tokens", text(input(Op::q).dim(2)))
-        .constant("Position", "key_tokens", text(is_paged ? size_.keys : input(Op::k).dim(2)))
+        .extent("max_queries", sized(size_.queries), "Position")
+        .extent("max_keys", sized(size_.keys), "Position")
+        .extent("query_tokens", sized(input(Op::q).dim(2)), "Position")
+        .extent("key_tokens", sized(is_paged ? size_.keys : input(Op::k).dim(2)), "Position")
         .constant("has_ragged_queries", has(Op::ragged_offsets_q))
         .constant("may_lack_pages", is_paged && !op_.has_every_page)
         .constant("pages", input(Op::k).dim(0))
@@ -223,9 +239,9 @@ class AttentionProblem {
     constexpr int queries = 16;
     constexpr int members = 16;
     const Value& q = input(Attention::q);
-    const std::int64_t blocks = size_.batch * size_.heads * ceil_div(size_.queries, queries);
-    if (blocks == 0) return;
-    program.workspace_bytes = q.dim(0) * q.dim(1) * q.dim(2) * element_bytes(node_.compute);
+    const SymInt blocks = sized(size_.batch * size_.heads) * ceil_div(sized(size_.queries), queries);
+    if (blocks.most() == 0) return;
+    program.workspace_bytes = sized(q.dim(0) * q.dim(1) * q.dim(2)) * element_bytes(node_.compute);
     program.add_kernel({"weft_attention_delta", blocks, queries * members},
                        template_id("attention::compute_deltas", "Problem", queries, members));
   }

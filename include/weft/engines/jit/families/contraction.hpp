@@ -37,6 +37,7 @@ inline Program contraction_program(const Dataflow& flow, bool is_tiled) {
   constexpr int tile = 64;  // as in `tiled_gemm`
   const ValueId result = flow.anchors().front();
   const ImplicitGemm product = product_of(flow, flow.producer(result));
+  const GemmExtents extents(product, flow.symbols());
   Program program = start_program(flow, {is_tiled ? "gemm/tiled.cuh" : "gemm/direct.cuh"});
   if (flow.producer(result).op.as<Convolution>() != nullptr) program.include("window/window.cuh");
   program.define(factors_struct(product, flow.producer(result).compute));
@@ -44,19 +45,19 @@ inline Program contraction_program(const Dataflow& flow, bool is_tiled) {
       "Epilogue", flow,
       {.space = product.result, .given = {result}, .stored = flow.outputs(), .indices = {"batch", "m", "n"}}));
   if (is_tiled) {
-    program.define(problem_struct(product, product.m, product.n, product.k));
-    program.add_kernel({"weft_tiled_product", most_tiles(product, tile, tile), threads},
+    program.define(problem_struct(product, extents.batches, extents.m, extents.n, extents.k));
+    program.add_kernel({"weft_tiled_product", extents.most_tiles(tile, tile), threads},
                        "tiled_gemm<Problem, Factors, Epilogue>");
     return program;
   }
-  const std::int64_t count = count_of(product.nesting);
+  const SymInt count = flow.symbols()(count_of(product.nesting));
   program.define(Struct("Config")
                      .constant("threads", threads)
                      .constant("unroll", product.k <= 32 ? 32 : 4)
                      .extent("elements", count)
-                     .extent("k", product.k)
-                     .function("Point<Index, 3> locate(Index element)",
-                               unflatten("element", product.nesting) + "return {batch, m, n};"));
+                     .extent("k", extents.k)
+                     .function("Point<Index, 3> locate(const Arguments& at, Index element)",
+                               unflatten(flow.symbols(), "element", product.nesting) + "return {batch, m, n};"));
   program.add_kernel({"weft_direct_product", ceil_div(count, threads), threads},
                      "direct_gemm<Config, Factors, Epilogue>");
   return program;
@@ -73,8 +74,9 @@ inline Offer offer_contraction(Variants variants) {
     if (flow[id].dims != flow[result].dims) return decline(flow[id].name, " does not have the shape of ", node.name);
   }
   if (node.op.as<PackedMatmul>() != nullptr) return offer_weight_only(std::move(variants), node);
-  if (const auto matvec = matvec_of(flow)) return offer_matvec(std::move(variants), *matvec);
-  if (Depthwise::serves(flow)) return offer_depthwise(std::move(variants));
+  const bool is_fixed = !flow.step().is_ranged();
+  if (const auto matvec = is_fixed ? matvec_of(flow) : std::nullopt) return offer_matvec(std::move(variants), *matvec);
+  if (is_fixed && Depthwise::serves(flow)) return offer_depthwise(std::move(variants));
   const ImplicitGemm product = product_of(flow, node);
   const bool is_tiled = is_grouped(node.op) || std::min(product.m, product.n) >= 8;
   if (add_gemm_variants(variants, node)) return variants.offer();

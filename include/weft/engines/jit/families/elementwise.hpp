@@ -21,41 +21,43 @@ inline std::string define_cache(Program& program, const std::string& name, const
   const Value& position = flow[inputs[CacheWrite::position]];
   const ValueId table = section.write->is_paged ? inputs[CacheWrite::page_table] : none;
   const int axis = section.write->axis;
+  const Symbols& symbols = flow.symbols();
   const auto offset_along = [&](int along, std::int64_t stride) {
     Dims strides(section.dims.size(), 0);
     strides[along] = stride;
-    return space.offset(strides);
+    return space.offset(symbols, strides);
   };
   const std::string entry = position.elements() > 1 ? offset_along(0, strides_of(position)[0]) : "0";
   std::string arguments = position.literal
-                              ? integer_literal(position.literal->integer)
+                              ? flow.literal(inputs[CacheWrite::position])
                               : text("lanes > 0 ? at.p", inputs[CacheWrite::position], '[', entry, "] : 0");
   arguments += text(", ", offset_along(axis, 1));
 
   Struct geometry(name);
-  geometry.constant("u64", "capacity", text(cache.dims[axis] * (table != none ? flow[table].dim(1) : 1)))
-      .constant("rows", cache.dims[axis])
-      .constant("row_stride", space.strides(cache)[axis]);
+  geometry.extent("capacity", symbols(cache.dims[axis] * (table != none ? flow[table].dim(1) : 1)), "u64")
+      .extent("rows", maximum(symbols(cache.dims[axis]), 1))
+      .extent("row_stride", symbols(space.strides(cache)[axis]));
   if (table != none) {
-    geometry.constant("pages", cache.dims[0])
-        .constant("page_stride", space.strides(cache)[0])
-        .constant("table_stride", strides_of(flow[table])[1]);
+    geometry.extent("pages", symbols(cache.dims[0]))
+        .extent("page_stride", symbols(space.strides(cache)[0]))
+        .extent("table_stride", symbols(strides_of(flow[table])[1]), "u64");
     arguments += text(", at.p", table, " + (", offset_along(0, strides_of(flow[table])[0]), "), ", offset_along(0, 1));
   }
   program.include("elementwise/cache_write.cuh");
   return text("const Index shift = ", table != none ? "paged_cache_shift<" : "cache_shift<", program.define(geometry),
-              ">(", arguments, ", lanes);\n");
+              ">(at, ", arguments, ", lanes);\n");
 }
 
 struct SectionInstance {
   std::string type;
-  std::int64_t blocks;
+  SymInt blocks;
 };
 
 inline SectionInstance define_linear_section(Program& program, std::size_t number, const Dataflow& flow,
                                              const Section& section, const ElementwiseShape& shape) {
   const Space space = linear_space(flow, section);
-  const std::int64_t blocks = ceil_div(vector_count(space), shape.threads * shape.slots);
+  const SymInt vectors = space.vectors(flow.symbols());
+  const SymInt blocks = ceil_div(vectors, shape.threads * shape.slots);
   const Values inputs = flow.inputs(section.outputs);
   Functor functor{.space = space,
                   .stored = section.outputs,
@@ -65,11 +67,12 @@ inline SectionInstance define_linear_section(Program& program, std::size_t numbe
 
   program.include("elementwise/linear.cuh");
   program.define(Struct(text("Config", number))
-                     .constant("blocks", blocks)
+                     .extent("blocks", blocks)
                      .constant("threads", shape.threads)
                      .constant("slots", shape.slots)
-                     .constant("rows", space.size(space.groups.front().axes))
-                     .constant("columns", space.length()));
+                     .constant("has_rows", space.size(space.groups.front().axes) > 1)
+                     .extent("vectors", vectors)
+                     .extent("columns", flow.symbols()(space.length())));
   program.define(functor_struct(text("Functor", number), flow, functor));
   return {text("LinearSection<Config", number, ", Functor", number, '>'), blocks};
 }
@@ -91,21 +94,26 @@ inline SectionInstance define_tiled_section(Program& program, std::size_t number
                        .caching = shape.caching};
 
   program.include("elementwise/tiled.cuh");
-  program.define(Struct(text("Config", number))
-                     .constant("blocks", tiling.blocks())
-                     .constant("threads", shape.threads)
-                     .type("A", template_id("TiledAxis", tiling.writing.length(), tiling.tile_a))
-                     .type("B", template_id("TiledAxis", tiling.reading.length(), tiling.tile_b)));
+  const auto side = [&](std::string_view name, const Space& space, std::int64_t tile) {
+    return program.define(
+        Struct(text(name, number)).extent("size", flow.symbols()(space.length())).constant("u32", "tile", text(tile)));
+  };
+  const SymInt blocks = tiling.blocks(flow.symbols());
+  Struct config(text("Config", number));
+  config.extent("blocks", blocks)
+      .constant("threads", shape.threads)
+      .type("A", side("SideA", tiling.writing, tiling.tile_a));
+  program.define(config.type("B", side("SideB", tiling.reading, tiling.tile_b)));
   const std::string reading = program.define(functor_struct(text("Reader", number), flow, reader));
   const std::string writing = program.define(functor_struct(text("Writer", number), flow, writer));
-  return {template_id("TiledSection", text("Config", number), reading, writing, joined(tiles, ", ")), tiling.blocks()};
+  return {template_id("TiledSection", text("Config", number), reading, writing, joined(tiles, ", ")), blocks};
 }
 
 inline Program elementwise_program(const Dataflow& flow, const ElementwiseShape& shape) {
   const std::vector<Section> sections = sections_of(flow);
   Program program = start_program(flow);
   std::string types;
-  std::int64_t blocks = 0;
+  SymInt blocks;
   for (std::size_t number = 0; number < sections.size(); ++number) {
     const Section& section = sections[number];
     const std::optional<Tiling> tiling = shape.tiling(flow, section, sections.size());
@@ -114,7 +122,7 @@ inline Program elementwise_program(const Dataflow& flow, const ElementwiseShape&
     types += ", " + instance.type;
     blocks += instance.blocks;
   }
-  if (blocks > 0)
+  if (blocks.most() > 0)
     program.add_kernel({"weft_elementwise", blocks, shape.threads}, text("elementwise<Index", types, '>'));
   return program;
 }

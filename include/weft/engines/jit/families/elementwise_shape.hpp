@@ -72,10 +72,6 @@ inline Space linear_space(const Dataflow& flow, const Section& section) {
   return space;
 }
 
-inline std::int64_t vector_count(const Space& space) {
-  return space.size(space.groups.front().axes) * ceil_div(space.length(), space.width);
-}
-
 /// `a` counts along the outputs' innermost axes, `b` along those of the transposed inputs, and `plane` the rest.
 struct Tiling {
   Values transposed;
@@ -97,9 +93,10 @@ struct Tiling {
     tile_a = side(writing, std::max(tile_a, share(tile_b)));
   }
 
-  std::int64_t tiles_a() const { return ceil_div(writing.length(), tile_a); }
-  std::int64_t tiles_b() const { return ceil_div(reading.length(), tile_b); }
-  std::int64_t blocks() const { return writing.size(writing.groups.front().axes) * tiles_a() * tiles_b(); }
+  SymInt blocks(const Symbols& symbols) const {
+    return symbols(writing.size(writing.groups.front().axes)) * ceil_div(symbols(writing.length()), tile_a) *
+           ceil_div(symbols(reading.length()), tile_b);
+  }
 
   /// The elements from one row of a tile to the next: an odd count of banks, unless the rows are short.
   std::int64_t pitch(DataType type) const {
@@ -172,14 +169,14 @@ struct ElementwiseShape {
 /// Enough bytes in flight for each thread to saturate memory, as long as there are threads for the whole GPU.
 inline ElementwiseShape elementwise_shape(const Dataflow& flow, const Section& section, const Target& target) {
   const Space space = linear_space(flow, section);
+  const std::int64_t vectors = space.vectors(flow.symbols()).most();
   int vector_bytes = 0;
   for (const ValueId id : flow.streams(flow.inputs(section.outputs), section.dims)) {
     vector_bytes += space.width * element_bytes(flow[id].type);
   }
   const std::int64_t wanted = std::min<std::int64_t>(32 / std::max(vector_bytes, 2), 32 / space.width);
-  const std::int64_t slots =
-      std::clamp<std::int64_t>(std::min(wanted, vector_count(space) / target.saturating_threads()), 1, 16);
-  return {.threads = vector_count(space) < target.saturating_threads() ? 128 : 256,
+  const std::int64_t slots = std::clamp<std::int64_t>(std::min(wanted, vectors / target.saturating_threads()), 1, 16);
+  return {.threads = vectors < target.saturating_threads() ? 128 : 256,
           .slots = static_cast<int>(std::bit_floor(static_cast<std::uint64_t>(slots)))};
 }
 

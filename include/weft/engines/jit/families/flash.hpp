@@ -111,7 +111,8 @@ class FlashWriter : AttentionProblem {
       if ((is_broadcast && box > 1) || value.dim(axis) < box ||
           !TensorMap::can_address(value.dim(axis), 2 * strides[axis]))
         return std::nullopt;
-      map.axes.push_back({is_broadcast ? 1 : value.dim(axis), is_broadcast ? widest_access : 2 * strides[axis], box});
+      map.axes.push_back(
+          {sized(is_broadcast ? 1 : value.dim(axis)), sized(is_broadcast ? widest_access : 2 * strides[axis]), box});
     }
     return map;
   }
@@ -138,7 +139,7 @@ class FlashWriter : AttentionProblem {
     const std::int64_t readers =
         of_keys ? readers_of(input(pass.results == FlashPass::dv ? Attention::v : Attention::k)) : packed_heads_;
     const std::int64_t entries = size_.batch * size_.heads / readers;
-    const std::int64_t tiles = ceil_div(of_keys ? size_.keys : size_.queries * packed_heads_, shape.height());
+    const SymInt tiles = ceil_div(sized(of_keys ? size_.keys : size_.queries * packed_heads_), shape.height());
     const std::int64_t grain = std::gcd(of_keys ? op_.block_queries * packed_heads_ : op_.block_keys, shape.width);
     Struct config(text("Config", program.stages.size()));
     config.constant("keys_are_outer", of_keys)
@@ -162,9 +163,10 @@ class FlashWriter : AttentionProblem {
     const std::string consumer =
         is_forward() ? "Forward" : template_id("Backward", pass.reads_outer_second(), pass.sums_second());
     program.shared_bytes = std::max(program.shared_bytes, shape.shared_bytes(pass));
-    program.add_kernel({text("weft_flash_", names[pass.results]), entries * tiles, shape.threads(), shape.threads()},
-                       template_id("attention::flash::flash_attention", "Problem", program.define(config),
-                                   "attention::flash::" + consumer));
+    program.add_kernel(
+        {text("weft_flash_", names[pass.results]), sized(entries) * tiles, shape.threads(), shape.threads()},
+        template_id("attention::flash::flash_attention", "Problem", program.define(config),
+                    "attention::flash::" + consumer));
   }
 };
 

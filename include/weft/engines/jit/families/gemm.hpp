@@ -10,8 +10,9 @@
 #include <utility>
 #include <vector>
 
+#include "weft/core/parallel.hpp"
 #include "weft/engines/jit/codegen/functor.hpp"
-#include "weft/engines/jit/families/gemm_choice.hpp"
+#include "weft/engines/jit/families/gemm_ladder.hpp"
 #include "weft/engines/jit/families/gemm_parts.hpp"
 
 namespace weft::detail::jit {
@@ -22,13 +23,15 @@ class GemmWriter {
       : flow_(flow), form_(form), shape_(shape), program_(start_program(flow, {"gemm/gemm.cuh"})) {}
 
   Program write(const Gpu& gpu) && {
-    const ImplicitGemm& product = form_.product;
-    program_.define(problem_struct(product, extent(product.m), extent(product.n), extent(product.k)));
+    const auto& [batches, m, n, k, grouping] = form_.extents;
+    const Extent sizes[] = {extent(m), extent(n), extent(k)};
+    program_.define(problem_struct(form_.product, batches, sizes[0], sizes[1], sizes[2]));
     program_.define(config());
     const std::string left = loader("Left", form_.left, 1, shape_.height, shape_.cluster_n, shape_.cluster_m);
     const std::string right = loader("Right", form_.right, form_.sets, shape_.width / form_.sets, shape_.cluster_m, 1);
     const std::string last = epilogue();
     program_.shared_bytes = shape_.shared_bytes();
+    program_.parameters.needs_exact_maps = form_.is_hopper && !(n.is_constant() && k.is_constant());
     program_.add_kernel({.name = "weft_gemm",
                          .blocks = shape_.blocks(form_, gpu),
                          .threads = shape_.threads(),
@@ -40,9 +43,9 @@ class GemmWriter {
 
  private:
   /// Where tensor maps hold the strides, a size is an argument. Matmuls of other sizes then share the machine code.
-  Extent extent(std::int64_t size) {
-    if (!form_.has_maps() || form_.product.grouping != ImplicitGemm::ungrouped) return size;
-    return {std::numeric_limits<std::int32_t>::max(), program_.add_scalar(size)};
+  Extent extent(const SymInt& size) {
+    if (!size.is_constant() || !form_.has_maps() || form_.product.grouping != ImplicitGemm::ungrouped) return size;
+    return {std::numeric_limits<std::int32_t>::max(), program_.add_scalar(size.most())};
   }
 
   Struct config() const {
@@ -77,8 +80,8 @@ class GemmWriter {
       const Value& first = flow_[factor.tensors.front()];
       definition.type("T", first.type)
           .function("const T* tensor(const Arguments& at, Index batch, int set)", choose_tensor(factor.tensors, sets))
-          .function(text("Index offset(Index batch, Index ", factor.index, ", Index k)"),
-                    text("return ", factor.space.offset(factor.space.strides(first)), ';'))
+          .function(text("Index offset(const Arguments& at, Index batch, Index ", factor.index, ", Index k)"),
+                    text("return ", factor.space.offset(flow_.symbols(), factor.space.strides(first)), ';'))
           .function("i64 source(const Arguments& at, Index m)", source_row(factor));
       return text("AsyncLoader<", program_.define(definition), '>');
     }
@@ -92,7 +95,7 @@ class GemmWriter {
       map.operand = flow_.step().operand_index(id);
       maps.push_back(program_.add_tensor_map(map));
     }
-    definition.constant("is_batched", map.axes[2].size > 1)
+    definition.constant("is_batched", map.axes[2].size.most() > 1)
         .constant("sharers", sharers)
         .constant("sharer_stride", sharer_stride)
         .function("const TensorMap& map(const Arguments& at, int set)",
@@ -116,7 +119,7 @@ class GemmWriter {
     return fill(
         "const i64 given = $index, row = given < 0 ? given + $size : given;\nreturn u64(row) < $size ? row : -1;",
         {{"index", element_of(flow_, factor.rows, {flow_[factor.rows].dims, {{"m", {0}}}})},
-         {"size", flow_[factor.tensors.front()].dim(0)}});
+         {"size", spell(flow_.symbols()(flow_[factor.tensors.front()].dim(0)))}});
   }
 
   /// Defines the functor and the staged output, and returns the epilogue.
@@ -135,12 +138,14 @@ class GemmWriter {
       Struct output("Output");
       output.type("T", flow_[id].type)
           .constant("buffers", shape_.buffers)
-          .constant("is_batched", map.axes[2].size > 1)
+          .constant("is_batched", map.axes[2].size.most() > 1)
           .function("const TensorMap& map(const Arguments& at)", text("return ", program_.add_tensor_map(map), ';'));
-      if (form_.product.grouping == ImplicitGemm::groups_m) {
-        output.function("T* address(const Arguments& at, Index m, Index n)",
-                        text("return &", element_of(flow_, id, result), ';'));
-      }
+      // The next group follows, or the sizes may be live.
+      output
+          .constant("has_rows_beyond",
+                    form_.product.grouping == ImplicitGemm::groups_m || !form_.extents.m.is_constant())
+          .function("T* address(const Arguments& at, Index batch, Index m, Index n)",
+                    text("return &", element_of(flow_, id, result), ';'));
       program_.define(output);
       store = "TmaStore<Problem, Config, Output>";
     }
@@ -156,12 +161,33 @@ class GemmWriter {
   Program program_;
 };
 
+/// A kernel for each shape that a ranged matmul needs.
+inline std::unique_ptr<Kernel> ranged_gemm(const Dataflow& flow, const GemmForm& form, const Gpu& gpu,
+                                           const Target::Load& load) {
+  const std::vector<GemmRung> rungs = covering_shapes(form, flow.symbols(), gpu);
+  if (rungs.empty()) fail(ErrorCode::unsupported, "no tile shape serves all sizes");
+  std::vector<Alternatives::Member> members(rungs.size());
+  parallel_for(std::ssize(rungs), [&](std::int64_t index) {
+    const auto& [shape, sizes] = rungs[index];
+    members[index] = {load(GemmWriter(flow, form, shape).write(gpu)), GemmCost(shape, form, gpu), sizes};
+  });
+  return std::make_unique<Alternatives>(std::move(members));
+}
+
 /// Adds the variants of the kernel for `node`, and returns whether there are any.
 inline bool add_gemm_variants(Variants& variants, const Node& node) {
   const Gpu& gpu = variants.target().gpu;
   const std::optional<GemmForm> form = gemm_form(variants.flow(), node, gpu);
   if (!form || (!is_grouped(node.op) && std::min(form->product.m, form->product.n) < 8)) return false;
-  const std::vector<GemmChoice> choices = gemm_choices(*form, gpu, variants.target().thorough);
+  const bool is_ranged = variants.flow().step().is_ranged();
+  const std::vector<GemmChoice> choices = gemm_choices(*form, gpu, variants.target().thorough || is_ranged);
+  if (is_ranged && !choices.empty()) {
+    variants.add_built("tensor cores, tiles by size", choices.front().roofline_factor,
+                       [form = *form, gpu](const Dataflow& flow, const Target::Load& load) {
+                         return ranged_gemm(flow, form, gpu, load);
+                       });
+    return true;
+  }
   for (const GemmChoice& choice : choices) {
     variants.add(choice.shape.label(), choice.roofline_factor,
                  [form = *form, shape = choice.shape, gpu](const Dataflow& flow) {

@@ -13,9 +13,21 @@
 
 namespace weft::detail::jit {
 
+/// What one launch has to do.
+struct GemmLoad {
+  std::int64_t tiles;  ///< Of a whole cluster.
+  std::int64_t k;
+};
+
+/// A split of k is for tiles that leave the GPU idle, and the ping-pong form for more than one wave.
+inline bool suits(const GemmShape& shape, std::int64_t tiles, const Gpu& gpu) {
+  const bool is_one_wave = tiles * shape.cluster() <= gpu.multiprocessors / (shape.splits > 2 ? 2 : 1);
+  return shape.splits > 1 ? is_one_wave : !shape.ping_pong || !is_one_wave;
+}
+
 /// For an ungrouped matmul whose factors come by TMA. The constants are fitted to times on Hopper.
-inline double expected_cycles(const GemmShape& shape, const GemmForm& form, const Gpu& gpu) {
-  const auto tiles = static_cast<double>(shape.cluster_tiles(form));
+inline double expected_cycles(const GemmShape& shape, const GemmForm& form, const GemmLoad& load, const Gpu& gpu) {
+  const auto tiles = static_cast<double>(load.tiles);
   const double slots = std::max(gpu.multiprocessors / shape.cluster(), 1);
   const double waves = std::ceil(tiles / slots);
   const double occupancy = std::min(tiles, slots) * shape.cluster() / gpu.multiprocessors;
@@ -24,8 +36,8 @@ inline double expected_cycles(const GemmShape& shape, const GemmForm& form, cons
   // A step waits for the tensor cores or for its lines to reach the multiprocessor. Reads of L2 also cost power.
   const double lines_from_l2 = 1.0 * shape.height / shape.cluster_n + 1.0 * shape.width / shape.cluster_m;
   const double step = std::max(area / 32, 1.56 * (shape.height + shape.width)) + 0.5 * lines_from_l2 * occupancy + 38;
-  const double multiplying = (shape.ping_pong ? 0.97 : 1) * step *
-                             static_cast<double>(ceil_div(ceil_div(form.product.k, gemm_depth), shape.splits));
+  const double multiplying =
+      (shape.ping_pong ? 0.97 : 1) * step * static_cast<double>(ceil_div(ceil_div(load.k, gemm_depth), shape.splits));
 
   const double own_area = area / (shape.ping_pong ? 1 : shape.consumers);  // of one warpgroup
   const bool waits_for_inputs = shape.lookahead == 0;
@@ -57,9 +69,8 @@ inline std::vector<GemmShape> hopper_shapes(const GemmForm& form, const Gpu& gpu
     for (int width = narrowest; width <= widest; width += 16) {
       for (const auto& [m, n, splits] : clusters) {
         const GemmShape shape{height, width, consumers, ping_pong, 1, m, n, splits};
-        const std::int64_t blocks = shape.cluster_tiles(form) * shape.cluster();
-        const bool is_one_wave = blocks <= gpu.multiprocessors / (splits > 2 ? 2 : 1);
-        if (splits > 1 ? !is_one_wave || width < 64 || width % 32 != 0 : ping_pong && is_one_wave) continue;
+        if (!suits(shape, shape.cluster_tiles(form).most(), gpu) || (splits > 1 && (width < 64 || width % 32 != 0)))
+          continue;
         if (const std::optional<GemmShape> fit = fitted(shape, form, gpu)) shapes.push_back(*fit);
       }
     }
@@ -77,7 +88,7 @@ inline std::vector<GemmShape> general_shapes(const GemmForm& form, const Gpu& gp
   const ImplicitGemm& product = form.product;
   const bool is_low = product.m <= (product.grouping == ImplicitGemm::groups_m ? 48 * product.batches : 64);
   const auto fills_gpu = [&](const GemmShape& shape) {
-    return 2 * form.sets * product.n > shape.width && 4 * shape.cluster_tiles(form) >= 3 * gpu.multiprocessors;
+    return 2 * form.sets * product.n > shape.width && 4 * shape.cluster_tiles(form).most() >= 3 * gpu.multiprocessors;
   };
   std::vector<GemmShape> wanted = {low, small, medium};
   if (!fills_gpu(low)) std::swap(wanted[0], wanted[1]);
@@ -115,7 +126,7 @@ inline std::vector<GemmChoice> gemm_choices(const GemmForm& form, const Gpu& gpu
   bare.squares = none;
   double least_cycles = std::numeric_limits<double>::infinity();
   for (const GemmShape& shape : hopper_shapes(bare, gpu)) {
-    const double cycles = expected_cycles(shape, form, gpu);
+    const double cycles = expected_cycles(shape, form, {shape.cluster_tiles(form).most(), form.product.k}, gpu);
     least_cycles = std::min(least_cycles, cycles);
     if (fitted(shape, form, gpu)) choices.push_back({shape, cycles});
   }

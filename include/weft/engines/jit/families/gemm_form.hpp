@@ -22,8 +22,9 @@ inline std::optional<TensorMap> matrix_map(const Dataflow& flow, ValueId id, con
     const LoopNest loops = coalesce(space.dims, {space.strides(flow[id])}, group.axes);
     if (loops.sizes.size() > 1) return std::nullopt;
     if (loops.sizes.empty() || (group.index == "batch" && loops.strides[0][0] == 0)) continue;
-    const TensorMap::Axis axis{loops.sizes[0], loops.strides[0][0] * map.element_bytes};
-    if (axis.stride == 0 || !TensorMap::can_address(axis.size, axis.stride)) return std::nullopt;
+    const std::int64_t stride = loops.strides[0][0] * map.element_bytes;
+    if (stride == 0 || !TensorMap::can_address(loops.sizes[0], stride)) return std::nullopt;
+    const TensorMap::Axis axis{flow.symbols()(loops.sizes[0]), flow.symbols()(stride)};
     map.axes[group.index == inner ? 0 : group.index == "batch" ? 2 : 1] = axis;
   }
   return map;
@@ -63,6 +64,7 @@ inline EpilogueCost epilogue_cost(const Dataflow& flow, const Node& node) {
 /// A matmul, grouped or not, whose 16-bit factors can be copied 16 bytes at a time.
 struct GemmForm {
   ImplicitGemm product;
+  GemmExtents extents;
   GemmFactor left;
   GemmFactor right;
   int sets = 1;  ///< Of right factors, each with a result of its own.
@@ -74,6 +76,17 @@ struct GemmForm {
   ValueId squares = none;  ///< The second output of a `ResidualMatmul`.
 
   bool has_maps() const { return left.map && right.map; }
+
+  /// For choosing a shape.
+  GemmForm at_sizes(SymbolValues symbols) const {
+    GemmForm sized = *this;
+    sized.product.batches = extents.batches(symbols);
+    sized.product.m = extents.m(symbols);
+    sized.product.n = extents.n(symbols);
+    sized.product.k = extents.k(symbols);
+    sized.extents = {sized.product, {}};
+    return sized;
+  }
 };
 
 /// Those beside the operands' addresses: two sets of weights, the left factor and an output, and three sizes.
@@ -100,10 +113,12 @@ inline std::optional<GemmForm> gemm_form(const Dataflow& flow, const Node& node,
   const Value& left = flow[matrices.left];
   const Value& right = flow[matrices.right];
   if (!is_half(left.type) || right.type != left.type || node.compute != f32 || left.elements() == 0 ||
-      right.elements() == 0) {
+      right.elements() == 0 || flow.symbols()(right.dim(-2)).least() == 0) {
     return std::nullopt;
   }
-  GemmForm form{.product = matmul_gemm(flow, node, matrices),
+  const ImplicitGemm product = matmul_gemm(flow, node, matrices);
+  GemmForm form{.product = product,
+                .extents = {product, flow.symbols()},
                 .left = {.index = "m", .space = matrices.left_space, .tensors = {matrices.left}},
                 .right = {.index = "n",
                           .space = matrices.right_space,
@@ -126,7 +141,8 @@ inline std::optional<GemmForm> gemm_form(const Dataflow& flow, const Node& node,
     }
   }
   if (!form.left.in_k && form.product.grouping == ImplicitGemm::groups_m) return std::nullopt;
-  if (form.is_hopper && flow.step().operands.size() + most_gemm_parameters <= max_operands) add_tensor_maps(form, flow);
+  const std::size_t words = flow.step().operands.size() + size_words(flow.symbols().list().size());
+  if (form.is_hopper && words + most_gemm_parameters <= max_operands) add_tensor_maps(form, flow);
   if (const auto* rotary = node.op.as<RotaryMatmul>())
     form.head = static_cast<int>(std::min<std::int64_t>(rotary->head, 1024));
   for (const ValueId id : flow.outputs()) {

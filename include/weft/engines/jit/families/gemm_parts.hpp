@@ -32,14 +32,14 @@ inline std::string with_rotary(Program& program, const Dataflow& flow, const Gem
 inline std::string with_row_squares(Program& program, const Dataflow& flow, const GemmForm& form,
                                     const std::string& store) {
   const Dims strides = broadcast_strides(flow[form.squares], flow[form.squares].rank());
-  const std::string offset = form.product.result.offset({strides.begin() + 1, strides.end()});
+  const std::string offset = form.product.result.offset(flow.symbols(), {strides.begin() + 1, strides.end()});
   program.include("gemm/row_squares.cuh");
-  program.define(
-      Struct("Squares")
-          .type("T", flow[form.staged].type)
-          .constant("run", static_cast<int>(ResidualMatmul::run))
-          .function("f32* address(const Arguments& at, Index batch, Index m, Index index)",
-                    text("return at.p", form.squares, " + (index * ", strides.front(), " + ", offset, ");")));
+  program.define(Struct("Squares")
+                     .type("T", flow[form.staged].type)
+                     .constant("run", static_cast<int>(ResidualMatmul::run))
+                     .function("f32* address(const Arguments& at, Index batch, Index m, Index index)",
+                               text("return at.p", form.squares, " + (index * ", spell(flow.symbols()(strides.front())),
+                                    " + ", offset, ");")));
   return template_id("RowSquaresStore", "Problem", "Config", "Squares", store);
 }
 

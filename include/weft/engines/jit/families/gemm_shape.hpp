@@ -41,14 +41,13 @@ struct GemmShape {
   int buffer_bytes() const { return 4 * consumers * 16 * 2 * panel; }
   int shared_bytes() const { return stages * (stage_bytes() + 16) + buffers * buffer_bytes() + 16; }
 
-  std::int64_t cluster_tiles(const GemmForm& form) const {
-    return most_tiles(form.product, height * cluster_m, width / form.sets * cluster_n);
+  SymInt cluster_tiles(const GemmForm& form) const {
+    return form.extents.most_tiles(height * cluster_m, width / form.sets * cluster_n);
   }
 
-  std::int64_t blocks(const GemmForm& form, const Gpu& gpu) const {
-    const std::int64_t most =
-        splits > 1 ? cluster_tiles(form) : std::max(residents * gpu.multiprocessors / cluster(), 1);
-    return std::min(cluster_tiles(form), most) * cluster();
+  SymInt blocks(const GemmForm& form, const Gpu& gpu) const {
+    const SymInt tiles = cluster_tiles(form);
+    return (splits > 1 ? tiles : minimum(tiles, std::max(residents * gpu.multiprocessors / cluster(), 1))) * cluster();
   }
 
   /// Those of a producer's thread and a consumer's. They differ only where the sums leave too few for the epilogue.
@@ -74,7 +73,8 @@ inline std::optional<GemmShape> fitted(GemmShape shape, const GemmForm& form, co
   if (set_width % (form.right.in_k ? 16 : 64) != 0) return std::nullopt;
   if ((shape.cluster_m > 1 && !form.right.map) || (shape.cluster_n > 1 && !form.left.map)) return std::nullopt;
   if (shape.splits > 1) {
-    const bool has_empty_part = ceil_div(steps, shape.splits) * (shape.splits - 1) >= steps;
+    const bool has_empty_part =
+        !form.extents.k.is_constant() || ceil_div(steps, shape.splits) * (shape.splits - 1) >= steps;
     if (!form.is_hopper || form.product.grouping != ImplicitGemm::ungrouped || shape.ping_pong || has_empty_part)
       return std::nullopt;
   }

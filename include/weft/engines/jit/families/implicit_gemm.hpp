@@ -36,7 +36,7 @@ struct ImplicitGemm {
 };
 
 inline std::string element_of(const Dataflow& flow, ValueId id, const Space& space) {
-  return text("at.p", id, '[', space.offset(space.strides(flow[id])), ']');
+  return text("at.p", id, '[', space.offset(flow.symbols(), space.strides(flow[id])), ']');
 }
 
 inline void group_by(ImplicitGemm& product, ImplicitGemm::Grouping grouping, const Dataflow& flow, ValueId counts) {
@@ -119,7 +119,7 @@ class ConvolutionGemm {
 
   ImplicitGemm fprop() const {
     ImplicitGemm product = over(pixels("y", dims_.response), {filter_}, taps_and(channel_));
-    product.coordinates += tap_positions(op_.window, dims_.image);
+    product.coordinates += tap_positions(flow_.symbols(), op_.window, dims_.image);
     product.left = {image(), "inside", is_channels_last(ids_.image)};
     product.right = {.element = weight(), .is_contiguous_in_k = true};
     set_image_result(product, ids_.response);
@@ -128,7 +128,7 @@ class ConvolutionGemm {
 
   ImplicitGemm dgrad() const {
     ImplicitGemm product = over(pixels("x", dims_.image), {channel_}, taps_and(filter_));
-    product.coordinates += reader_positions(op_.window, dims_.response);
+    product.coordinates += reader_positions(flow_.symbols(), op_.window, dims_.response);
     product.left = {response(), "inside", is_channels_last(ids_.response)};
     product.right = {.element = weight(), .is_contiguous_in_k = !is_channels_last(ids_.weight)};
     set_image_result(product, ids_.image);
@@ -137,7 +137,7 @@ class ConvolutionGemm {
 
   ImplicitGemm wgrad() const {
     ImplicitGemm product = over({filter_}, taps_and(channel_), pixels("y", dims_.response));
-    product.coordinates += tap_positions(op_.window, dims_.image);
+    product.coordinates += tap_positions(flow_.symbols(), op_.window, dims_.image);
     product.left = {.element = response(), .is_contiguous_in_k = !is_channels_last(ids_.response)};
     product.right = {image(), "inside", !is_channels_last(ids_.image)};
     product.result = {dims_.weight, {{across_groups("m", product.m), {0}}, {"n", concatenated(spatial_axes(), {1})}}};
@@ -146,8 +146,9 @@ class ConvolutionGemm {
   }
 
   ImplicitGemm over(const Coordinates& m, const Coordinates& n, const Coordinates& k) const {
-    return {dims_.groups(), count_of(m), count_of(n), count_of(k),
-            unflatten("m", m) + unflatten("n", n) + unflatten("k", k)};
+    return {
+        dims_.groups(), count_of(m), count_of(n), count_of(k),
+        unflatten(flow_.symbols(), "m", m) + unflatten(flow_.symbols(), "n", n) + unflatten(flow_.symbols(), "k", k)};
   }
 
   void set_image_result(ImplicitGemm& product, ValueId id) const {
@@ -169,10 +170,10 @@ class ConvolutionGemm {
     return coordinates;
   }
 
-  static std::string across_groups(std::string_view index, std::int64_t size) {
-    return text("(batch * ", size, " + ", index, ')');
+  std::string across_groups(std::string_view index, std::int64_t size) const {
+    return text("(batch * ", spell(flow_.symbols()(size)), " + ", index, ')');
   }
-  static std::string across_groups(const Coordinate& coordinate) {
+  std::string across_groups(const Coordinate& coordinate) const {
     return across_groups(coordinate.name, coordinate.size);
   }
 

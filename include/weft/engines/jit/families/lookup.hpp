@@ -81,14 +81,18 @@ inline std::string define_lookup(Program& program, const Dataflow& flow, ValueId
       const Functor functor{.space = axis_space(flow[indices].dims, none, leading + axis),
                             .returned = {{indices, i64}},
                             .indices = axis_names(space.dims)};
-      maps[axis] =
-          template_id("GatheredAxis", program.define(functor_struct(text("Indices", id), flow, functor)), size);
+      maps[axis] = template_id(
+          "GatheredAxis",
+          program.define(
+              functor_struct(text("Indices", id), flow, functor).extent("size", flow.symbols()(size), "u64")));
       continue;
     }
     const int own = gather != nullptr && axis > gather->axis ? axis + flow[id].rank() - data.rank() : axis;
     const int from = flow[id].dims[own] > 1 ? leading + own : -1;
     if (pad != nullptr && pad->before[axis] + pad->after[axis] != 0) {
-      maps[axis] = template_id("PaddedAxis", from, text("PadMode::", pad->mode), pad->before[axis], size);
+      Struct padded(text("Padded", id, '_', axis));
+      padded.extent("before", flow.symbols()(pad->before[axis])).extent("size", flow.symbols()(size));
+      maps[axis] = template_id("PaddedAxis", from, text("PadMode::", pad->mode), program.define(padded));
     } else if (resize != nullptr && flow[id].dims[own] != size) {
       maps[axis] = resized_axis(*resize, from, size, flow[id].dims[own], resized++);
     } else {
@@ -120,22 +124,25 @@ inline Program lookup_program(const Dataflow& flow, int threads, int width_limit
     nesting.push_back({names[axis], space.dims[axis]});
     point[axis] = names[axis];
   }
-  nesting.push_back({"vector", ceil_div(space.length(), space.width)});
-  point[vector_axis] = text("vector * ", space.width);
+  const SymInt length = flow.symbols()(space.length());
+  const std::string across = spell(ceil_div(length, space.width));
+  const SymInt vectors = space.vectors(flow.symbols());
+  point[vector_axis] = text("index % ", across, " * ", space.width);
 
   Program program = start_program(flow, {"lookup/lookup.cuh"});
   program.define(Struct("Config")
                      .constant("threads", threads)
-                     .constant("vectors", count_of(nesting))
+                     .extent("vectors", vectors)
                      .constant("vector_axis", vector_axis)
-                     .constant("length", space.length())
-                     .function(text("Point<Index, ", point.size(), "> locate(Index index)"),
-                               text(unflatten("index", nesting), "return {", joined(point, ", "), "};")));
+                     .extent("length", length)
+                     .function(text("Point<Index, ", point.size(), "> locate(const Arguments& at, Index index)"),
+                               text(unflatten(flow.symbols(), text("index / ", across), nesting), "return {",
+                                    joined(point, ", "), "};")));
   std::string lookups;
   for (const ValueId id : flow.anchors()) lookups += ", " + define_lookup(program, flow, id, space);
   program.define(functor_struct("Epilogue", flow,
                                 {.space = space, .given = flow.anchors(), .stored = flow.outputs(), .indices = names}));
-  program.add_kernel({"weft_lookup", ceil_div(count_of(nesting), threads), threads, saturating_residents},
+  program.add_kernel({"weft_lookup", ceil_div(vectors, threads), threads, saturating_residents},
                      text("lookup<Config, Epilogue", lookups, '>'));
   return program;
 }

@@ -51,15 +51,19 @@ inline Program reduction_program(const Dataflow& flow, const ReductionShape& sha
     accumulators.push_back(accumulator_type(flow, id, r.row_width()));
     total_bytes = std::max(total_bytes, element_bytes(flow.producer(id).compute));
   }
+  const SymInt rows = flow.symbols()(r.rows);
+  const SymInt columns = flow.symbols()(r.columns);
+  const SymInt row_blocks = ceil_div(rows, shape.teams * r.row_width());
   Struct config("Config");
   config.constant("along_columns", r.along_columns)
-      .constant("rows", r.rows)
-      .constant("columns", r.columns)
+      .extent("rows", rows)
+      .extent("columns", columns)
+      .constant("is_ragged", r.space.is_ragged())
       .constant("width", r.space.width)
       .constant("members", shape.members)
       .constant("teams", shape.teams)
       .constant("slots", shape.slots)
-      .constant("chunks", shape.chunks(r))
+      .extent("chunks", ceil_div(columns, shape.members * shape.slots * r.column_width()))
       .constant("splits", shape.splits)
       .type("Totals", text("Tuple<", joined(accumulators, ", "), '>'))
       .constant("total_bytes", total_bytes);
@@ -82,7 +86,7 @@ inline Program reduction_program(const Dataflow& flow, const ReductionShape& sha
   program.define(functor_struct("Epilogue", flow, epilogue));
 
   const auto add = [&](const std::string& name, std::int64_t splits, const std::string& instance) {
-    program.add_kernel({name, shape.row_blocks(r) * splits, shape.threads(), shape.resident_threads}, instance);
+    program.add_kernel({name, row_blocks * splits, shape.threads(), shape.resident_threads}, instance);
   };
   if (shape.splits == 1) {
     add("weft_reduce", 1, text("reduce_rows<Config, Epilogue, ", joined(passes, ", "), '>'));

@@ -129,7 +129,7 @@ class TopKWriter {
                 std::string_view functors = {}) {
     const std::size_t stage = program_.stages.size();
     if (stage < 2 && lists_ > 1) {
-      areas_[stage] = program_.workspace_bytes;
+      areas_[stage] = program_.workspace_bytes.most();
       program_.workspace_bytes += round_up(rows_ * lists_ * length_ * entry_bytes_, workspace_alignment);
     }
     program_.define(pass.constant("threads", threads)

@@ -52,7 +52,8 @@ inline Program packed_program(const Dataflow& flow, const PackedShape& shape, in
   const ImplicitGemm product = packed_product(flow, node);
   // Finding a group's tiles takes a pass over the counts, so there a block stays for many tiles.
   const std::int64_t residents = multiprocessors * shape.resident_warps() / shape.warps;
-  const std::int64_t tiles = most_tiles(product, shape.height(), shape.width());
+  const GemmExtents extents(product, flow.symbols());
+  const std::int64_t tiles = extents.most_tiles(shape.height(), shape.width()).most();
   const std::int64_t blocks = product.grouping == ImplicitGemm::ungrouped ? tiles : std::min(tiles, residents);
   Space bytes = matrix_space(flow[data].dims, "n", "byte");
   bytes.width = widest_access;
@@ -67,7 +68,7 @@ inline Program packed_program(const Dataflow& flow, const PackedShape& shape, in
                      .constant("depth", shape.depth)
                      .constant("BlockFormat", "format", text("BlockFormat::", weight.format))
                      .constant("block_size", weight.block_size(flow[data], flow[scales])));
-  program.define(problem_struct(product, product.m, product.n, product.k));
+  program.define(problem_struct(product, extents.batches, extents.m, extents.n, extents.k));
   program.define(operand_struct("X", flow, x, row_space(flow[x].dims, "k", max_width), {"m", "k"}));
   program.define(operand_struct("Data", flow, data, bytes, {"batch", "n", "byte"}, Caching::bypass_l1));
   program.define(
@@ -87,7 +88,9 @@ inline std::vector<PackedShape> packed_shapes(const ImplicitGemm& product, int m
   const int bands = rows <= 8 ? 1 : rows <= 16 ? 2 : 4;
   std::vector<PackedShape> shapes = {{1, 2, 2}, {1, 4, 1}, {1, 2, 1}, {1, 1, 2}, {1, 2, 3}, {1, 4, 2}, {1, 1, 3}};
   if (bands > 1) shapes = {{bands, 4, 1}, {bands, 2, 1}, {bands, 2, 2}, {bands / 2, 4, 1}};
-  const auto tiles = [&](const PackedShape& shape) { return most_tiles(product, shape.height(), shape.width()); };
+  const auto tiles = [&](const PackedShape& shape) {
+    return GemmExtents(product, {}).most_tiles(shape.height(), shape.width()).most();
+  };
   sort_by(shapes,
           [&](const PackedShape& shape) { return std::max<std::int64_t>(3 * multiprocessors / 4 - tiles(shape), 0); });
   const auto can_double = [&](const PackedShape& shape) {

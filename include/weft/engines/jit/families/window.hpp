@@ -27,14 +27,15 @@ inline std::int64_t count_of(const std::vector<Coordinate>& coordinates) {
 }
 
 /// Statements that define `coordinates`, the outermost first, from the flat `index`.
-inline std::string unflatten(std::string_view index, const std::vector<Coordinate>& coordinates) {
+inline std::string unflatten(const Symbols& symbols, std::string_view index,
+                             const std::vector<Coordinate>& coordinates) {
   std::string statements;
   std::int64_t inner = 1;
   for (auto each = coordinates.rbegin(); each != coordinates.rend(); ++each) {
     const std::int64_t size = std::max<std::int64_t>(each->size, 1);
     const bool is_outermost = each + 1 == coordinates.rend();
-    statements +=
-        text("const Index ", each->name, " = ", index, " / ", inner, is_outermost ? "" : text(" % ", size), ";\n");
+    statements += text("const Index ", each->name, " = ", index, " / ", spell_divisor(symbols(inner)),
+                       is_outermost ? "" : text(" % ", spell_divisor(symbols(size))), ";\n");
     inner *= size;
   }
   return statements;
@@ -96,24 +97,25 @@ inline std::string define_window(Program& program, const Window& window, const D
 
 /// Statements that define, on each spatial axis, the image position `x` that tap `t` of result position `y` reads,
 /// and `inside`: whether none is in the padding. They need window/window.cuh.
-inline std::string tap_positions(const Window& window, const Dims& image) {
+inline std::string tap_positions(const Symbols& symbols, const Window& window, const Dims& image) {
   std::string code = "bool inside = true;\n";
   for (int axis = 0; axis < rank(window.stride); ++axis) {
-    const std::string function =
-        template_id("input_position", window.stride[axis], window.dilation[axis], window.padding[axis],
-                    window.total_padding(axis) > 0, image[spatial_start + axis]);
-    code += text("const Index x", axis, " = ", function, "(y", axis, ", t", axis, ", inside);\n");
+    const std::string function = template_id("input_position", window.stride[axis], window.dilation[axis],
+                                             window.padding[axis], window.total_padding(axis) > 0, "Index");
+    code += text("const Index x", axis, " = ", function, "(y", axis, ", t", axis, ", ",
+                 spell(symbols(image[spatial_start + axis])), ", inside);\n");
   }
   return code;
 }
 
 /// The reverse: the result position `y` whose tap `t` reads image position `x`, and `inside`: whether there is one.
-inline std::string reader_positions(const Window& window, const Dims& result) {
+inline std::string reader_positions(const Symbols& symbols, const Window& window, const Dims& result) {
   std::string code = "bool inside = true;\n";
   for (int axis = 0; axis < rank(window.stride); ++axis) {
-    const std::string function = template_id("output_position", window.stride[axis], window.dilation[axis],
-                                             window.padding[axis], result[spatial_start + axis]);
-    code += text("const Index y", axis, " = ", function, "(x", axis, ", t", axis, ", inside);\n");
+    const std::string function =
+        template_id("output_position", window.stride[axis], window.dilation[axis], window.padding[axis], "Index");
+    code += text("const Index y", axis, " = ", function, "(x", axis, ", t", axis, ", ",
+                 spell(symbols(result[spatial_start + axis])), ", inside);\n");
   }
   return code;
 }

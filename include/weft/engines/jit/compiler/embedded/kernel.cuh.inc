@@ -15,6 +15,16 @@ griddepcontrol_launch_dependents();
 }
 
 
+
+template <int Count>
+struct RunTimeSizes {
+const i64* live;
+i64 given[Count];
+
+DEVICE i64 operator[](int index) const { return read_unchanging_or(live, index, given[index]); }
+};
+
+
 template <class Index, Index Largest, bool IsConstant = true>
 struct Extent {
 static constexpr Index largest = Largest;
@@ -23,6 +33,12 @@ static constexpr bool is_constant = IsConstant;
 Index value = Largest;
 
 DEVICE constexpr operator Index() const { return IsConstant ? Largest : value; }
+
+
+template <Index Step>
+DEVICE constexpr Index parts() const {
+return (Index(*this) + Step - 1) / Step;
+}
 
 
 

@@ -43,8 +43,8 @@ const T ratio = tanh(value * T(1 / Problem::soft_cap));
 value = T(Problem::soft_cap) * ratio;
 by_dot *= 1 - ratio * ratio;
 }
-const T bias = Problem::bias(at, sequence.batch, cell.head, minimum(cell.query, Problem::max_queries - 1),
-minimum(cell.key, Problem::max_keys - 1));
+const T bias = Problem::bias(at, sequence.batch, cell.head, minimum(cell.query, Problem::max_queries(at) - 1),
+minimum(cell.key, Problem::max_keys(at) - 1));
 if constexpr (Problem::has_bias) value += bias;
 if constexpr (Problem::has_alibi) {
 const auto distance = cell.key - cell.query - sequence.diagonal();
@@ -58,9 +58,9 @@ return {bias == negative_infinity<T>() ? bias : modified.value, by_dot * modifie
 template <class Problem, class T = typename Problem::T>
 DEVICE T dropout_factor(const Sequence<Problem>& sequence, const Cell<Problem>& cell) {
 if constexpr (Problem::dropout != 0) {
-const u64 row = (u64(sequence.batch) * Problem::heads + cell.head) * Problem::max_queries + cell.query;
+const u64 row = (u64(sequence.batch) * Problem::heads + cell.head) * Problem::max_queries(sequence.at) + cell.query;
 const int bits = random_bits(Problem::dropout_seed(sequence.at), Problem::dropout_offset(sequence.at),
-row * Problem::max_keys + cell.key);
+row * Problem::max_keys(sequence.at) + cell.key);
 return bits >= Problem::dropout_threshold ? T(1 / (1 - Problem::dropout)) : 0;
 } else {
 return 1;

@@ -66,18 +66,19 @@ Position queries, keys;
 DEVICE Sequence(const Arguments& arguments, Index entry)
 : at(arguments),
 batch(entry),
-query_offset(clamp(Problem::query_offset(at, batch), Problem::query_tokens)),
-key_offset(clamp(Problem::key_offset(at, batch), Problem::key_tokens)),
-queries(
-clamp(Problem::seq_len_q(at, batch), clamp(Problem::query_tokens - query_offset, Problem::max_queries))),
-keys(clamp(Problem::seq_len_kv(at, batch), clamp(Problem::key_tokens - key_offset, Problem::max_keys))) {}
+query_offset(clamp(Problem::query_offset(at, batch), Problem::query_tokens(at))),
+key_offset(clamp(Problem::key_offset(at, batch), Problem::key_tokens(at))),
+queries(clamp(Problem::seq_len_q(at, batch),
+clamp(Problem::query_tokens(at) - query_offset, Problem::max_queries(at)))),
+keys(clamp(Problem::seq_len_kv(at, batch),
+clamp(Problem::key_tokens(at) - key_offset, Problem::max_keys(at)))) {}
 
 
 DEVICE Position diagonal() const { return Problem::bottom_right ? keys - queries : 0; }
 
 
 DEVICE bool has_page(Position key) const {
-constexpr Position last_key = Problem::max_keys > 0 ? Problem::max_keys - 1 : 0;
+const Position last_key = maximum<Position>(Problem::max_keys(at) - 1, 0);
 return !Problem::may_lack_pages || page_entry(minimum(key, last_key)) < Problem::pages;
 }
 
@@ -156,8 +157,9 @@ DEVICE Row<Tensor, typename Problem::T> row_of(const Sequence<Problem>& sequence
 typename Problem::Position position) {
 using Index = typename Problem::Index;
 const auto address = [&](Index batch, Index row) {
-return Tensor::data(sequence.at) +
-(batch * Tensor::batch_stride + head / Tensor::readers * Tensor::head_stride + row * Tensor::row_stride);
+const auto& at = sequence.at;
+return Tensor::data(at) + (batch * Tensor::batch_stride(at) + head / Tensor::readers * Tensor::head_stride(at) +
+row * Tensor::row_stride(at));
 };
 if constexpr (Tensor::addressing == Addressing::page_table) {
 return {address(sequence.page(position), Index(position) % Problem::page_size), sequence.has_page(position)};

@@ -5,25 +5,26 @@
 
 #pragma once
 
-#include "weft/device/types.cuh"
+#include "weft/device/kernel.cuh"
 
 namespace weft::device {
 
 
-template <class Cache>
-DEVICE typename Cache::Index cache_shift(i64 position, u64 step, int& lanes) {
+template <class Cache, class Arguments>
+DEVICE typename Cache::Index cache_shift(const Arguments& at, i64 position, u64 step, int& lanes) {
 const u64 row = u64(position) + step;
-if (row >= Cache::capacity) lanes = 0;
-return typename Cache::Index((row % Cache::rows - step) * Cache::row_stride);
+if (row >= Cache::capacity(at)) lanes = 0;
+return typename Cache::Index((row % Cache::rows(at) - step) * Cache::row_stride(at));
 }
 
 
-template <class Cache, class Page>
-DEVICE typename Cache::Index paged_cache_shift(i64 position, u64 step, const Page* table, u64 entry, int& lanes) {
-const auto within_page = cache_shift<Cache>(position, step, lanes);
-const u64 page = lanes > 0 ? u64(i64(table[(u64(position) + step) / Cache::rows * Cache::table_stride])) : 0;
-if (page >= Cache::pages) lanes = 0;
-return within_page + typename Cache::Index((page - entry) * Cache::page_stride);
+template <class Cache, class Arguments, class Page>
+DEVICE typename Cache::Index paged_cache_shift(const Arguments& at, i64 position, u64 step, const Page* table,
+u64 entry, int& lanes) {
+const auto within_page = cache_shift<Cache>(at, position, step, lanes);
+const u64 page = lanes > 0 ? u64(i64(table[(u64(position) + step) / Cache::rows(at) * Cache::table_stride(at)])) : 0;
+if (page >= Cache::pages(at)) lanes = 0;
+return within_page + typename Cache::Index((page - entry) * Cache::page_stride(at));
 }
 
 }

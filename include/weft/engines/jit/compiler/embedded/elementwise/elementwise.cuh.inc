@@ -9,7 +9,8 @@ namespace weft::device {
 template <class Section, class... Rest, class Arguments, class Index>
 DEVICE void run_section(const Arguments& at, Index block) {
 if constexpr (sizeof...(Rest) > 0) {
-if (block >= Section::blocks) return run_section<Rest...>(at, block - Section::blocks);
+const Index blocks = Section::blocks(at);
+if (block >= blocks) return run_section<Rest...>(at, block - blocks);
 }
 Section::run(at, block);
 }

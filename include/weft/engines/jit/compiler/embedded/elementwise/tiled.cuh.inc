@@ -8,18 +8,6 @@
 namespace weft::device {
 
 
-template <u64 Size, u32 Tile>
-struct TiledAxis {
-static constexpr u32 tile = Tile;
-static constexpr u64 tiles = (Size + Tile - 1) / Tile;
-
-template <int Width, class Index>
-static DEVICE int lanes_at(Index index) {
-return device::lanes_at<Size, Width, tiles * Tile>(index);
-}
-};
-
-
 template <int Number, class T, int Rows, int Pitch>
 struct TransposeTile {
 static constexpr int index = Number;
@@ -46,11 +34,10 @@ return values;
 
 
 template <class Config, class Reader, class Writer, class... Tiles>
-struct TiledSection {
+struct TiledSection : Config {
 using Index = typename Config::Index;
 using A = typename Config::A;
 using B = typename Config::B;
-static constexpr Index blocks = Config::blocks;
 
 
 template <class Functor, class Outer, class Inner>
@@ -66,17 +53,18 @@ static DEVICE u32 vector(int slot) { return slot * Config::threads + thread_inde
 static DEVICE u32 outer(int slot) { return vector(slot) / across; }
 static DEVICE u32 inner(int slot) { return vector(slot) % across * width; }
 
-DEVICE VectorAt<Index, 3> locate(int slot) const {
+template <class Arguments>
+DEVICE VectorAt<Index, 3> locate(const Arguments& at, int slot) const {
 const Point<Index, 3> point = {corner[0], corner[1] + outer(slot), corner[2] + inner(slot)};
-const bool exists =
-lanes_at<vectors, 1, slots * Config::threads>(vector(slot)) && Outer::template lanes_at<1>(point[1]);
-return {point, exists ? Inner::template lanes_at<width>(point[2]) : 0};
+const bool exists = lanes_at<vectors, 1, slots * Config::threads>(vector(slot)) &&
+Outer::size(at).template lanes_at<1, Outer::tile>(point[1]);
+return {point, exists ? Inner::size(at).template lanes_at<width, Inner::tile>(point[2]) : 0};
 }
 
 template <class Arguments>
 DEVICE Sweep(const Arguments& at, const Point<Index, 3>& tile_corner) : corner(tile_corner) {
 EACH(slot, slots) {
-const auto [point, lanes] = locate(slot);
+const auto [point, lanes] = locate(at, slot);
 inputs[slot] = Functor::load(at, point, lanes);
 }
 }
@@ -85,14 +73,14 @@ inputs[slot] = Functor::load(at, point, lanes);
 template <class Arguments>
 static DEVICE void run(const Arguments& at, Index block) {
 SHARED Tuple<Tiles...> tiles;
-constexpr Index tiles_a = A::tiles, tiles_b = B::tiles;
+const Index tiles_a = A::size(at).template parts<A::tile>(), tiles_b = B::size(at).template parts<B::tile>();
 const Index a = block % tiles_a * A::tile, b = block / tiles_a % tiles_b * B::tile;
 const Index plane = block / tiles_a / tiles_b;
 
 using Reading = Sweep<Reader, A, B>;
 const Reading reading(at, {plane, a, b});
 EACH(slot, Reading::slots) {
-const auto [point, lanes] = reading.locate(slot);
+const auto [point, lanes] = reading.locate(at, slot);
 if (lanes == 0) continue;
 const auto values = Reader::apply(at, point, lanes, reading.inputs[slot]);
 (get<Tiles::index>(tiles).write(Reading::inner(slot), Reading::outer(slot), get<Tiles::index>(values)), ...);
@@ -102,7 +90,7 @@ barrier();
 using Writing = Sweep<Writer, B, A>;
 const Writing writing(at, {plane, b, a});
 EACH(slot, Writing::slots) {
-const auto [point, lanes] = writing.locate(slot);
+const auto [point, lanes] = writing.locate(at, slot);
 if (lanes == 0) continue;
 const auto values = tuple_of(
 get<Tiles::index>(tiles).template read<Writer::width>(Writing::outer(slot), Writing::inner(slot))...);

@@ -15,7 +15,7 @@ using Index = typename Config::Index;
 await_earlier_kernels();
 const Index element = Index(block_index()) * Config::threads + thread_index();
 if (element >= Config::elements(at)) return;
-const Point<Index, 3> point = Config::locate(element);
+const Point<Index, 3> point = Config::locate(at, element);
 const Index batch = point[0], m = point[1], n = point[2];
 
 Lanes<typename Factors::T, 1> sum = {};

@@ -58,7 +58,7 @@ return to<T>(pair[0]).bits | u32(to<T>(pair[1]).bits) << 16;
 
 template <class Arguments>
 DEVICE void put(const Arguments& at, const Point<Index, 3>& corner, Index end_m, const u32* words) {
-if constexpr (Problem::grouping == Grouping::rows) {
+if constexpr (Output::has_rows_beyond) {
 if (corner[1] + 16 > end_m) return put_directly(at, corner, end_m, words);
 }
 char* const buffer = buffers_ + next_ * buffer_bytes;
@@ -86,7 +86,7 @@ static DEVICE void put_directly(const Arguments& at, const Point<Index, 3>& corn
 EACH(pair, Config::panel / 4) {
 const Point<Index, 3> point = pair_in_panel(corner, pair);
 if (point[1] >= end_m || point[2] >= Problem::n(at)) continue;
-write_words<normal, 1>(Output::address(at, point[1], point[2]), words + pair);
+write_words<normal, 1>(Output::address(at, point[0], point[1], point[2]), words + pair);
 }
 }
 

@@ -104,13 +104,13 @@ template <class Arguments>
 static DEVICE void prepare(const Arguments&) {}
 
 template <class Arguments>
-DEVICE void load(const Arguments&, char* tile, Index k, u64*) const {
-for_each_chunk(k, [&](u32 offset, const void* from, int bytes) { cp_async_16(tile + offset, from, bytes); });
+DEVICE void load(const Arguments& at, char* tile, Index k, u64*) const {
+for_each_chunk(at, k, [&](u32 offset, const void* from, int bytes) { cp_async_16(tile + offset, from, bytes); });
 }
 
 template <class Arguments>
-DEVICE void prefetch(const Arguments&, Index k) const {
-for_each_chunk(k, [&](u32, const void* from, int bytes) {
+DEVICE void prefetch(const Arguments& at, Index k) const {
+for_each_chunk(at, k, [&](u32, const void* from, int bytes) {
 if (bytes > 0 && chunk() % 4 == 0) device::prefetch(from);
 });
 }
@@ -122,15 +122,15 @@ static constexpr Index absent = ~Index(0);
 static DEVICE u32 chunk() { return thread_index() % 8; }
 static DEVICE u32 line(int pass) { return pass * pass_lines + thread_index() / 8 % pass_lines; }
 
-template <class Visit>
-DEVICE void for_each_chunk(Index first_k, const Visit& visit) const {
+template <class Arguments, class Visit>
+DEVICE void for_each_chunk(const Arguments& at, Index first_k, const Visit& visit) const {
 EACH(set, Factor::sets)
 EACH(pass, passes) {
 const Index i = sources_[pass], k = first_k + (in_k ? chunk() * 8 : line(pass) % 64);
 const Index rest = in_k ? strip_.end_k - k : strip_.end - i;
 const int lanes = i == absent || k >= strip_.end_k ? 0 : int(minimum<Index>(rest, 8));
 visit(set * Factor::size * line_bytes + chunk_offset(line(pass), chunk()),
-tensors_[set] + Factor::offset(strip_.batch, i, k), 2 * lanes);
+tensors_[set] + Factor::offset(at, strip_.batch, i, k), 2 * lanes);
 }
 }
 

@@ -37,10 +37,11 @@ return (Problem::n(at) + width - 1) / width;
 template <class Arguments>
 DEVICE bool find(const Arguments& at, Index number, Tile& tile) {
 if constexpr (groups_rows) {
-for (; batch_ <= Problem::batches; ++batch_) {
+for (; batch_ <= Problem::batches(at); ++batch_) {
 const Index count = group_size(at), down = (count + height - 1) / height;
 if (number - first_tile_ < down * across(at)) {
-tile = {batch_, first_row_, first_row_ + count, 0, 0, batch_ < Problem::batches ? Index(Problem::k(at)) : 0};
+tile = {batch_, first_row_, first_row_ + count,
+0,      0,          batch_ < Problem::batches(at) ? Index(Problem::k(at)) : 0};
 place(tile, number - first_tile_, down, across(at));
 return true;
 }
@@ -50,8 +51,9 @@ first_tile_ += down * across(at);
 return false;
 } else {
 const Index down = (Problem::m(at) + height - 1) / height, each = down * across(at);
-if (number >= each * Problem::batches) return false;
-tile = {Problem::batches == 1 ? 0 : number / each, 0, Problem::m(at), 0, 0, Problem::k(at)};
+if (number >= each * Problem::batches(at)) return false;
+tile = {
+decltype(Problem::batches(at))::largest == 1 ? 0 : number / each, 0, Problem::m(at), 0, 0, Problem::k(at)};
 if constexpr (Problem::grouping == Grouping::sum) {
 for (; batch_ < tile.batch; ++batch_) first_row_ += group_size(at);
 tile.first_k = first_row_;
@@ -67,7 +69,8 @@ private:
 template <class Arguments>
 DEVICE Index group_size(const Arguments& at) const {
 const Index left = (groups_rows ? Index(Problem::m(at)) : Index(Problem::k(at))) - first_row_;
-return batch_ < Problem::batches ? Index(minimum<i64>(maximum<i64>(Problem::count(at, batch_), 0), left)) : left;
+return batch_ < Problem::batches(at) ? Index(minimum<i64>(maximum<i64>(Problem::count(at, batch_), 0), left))
+: left;
 }
 
 static DEVICE void place(Tile& tile, Index number, Index down, Index across) {

@@ -31,31 +31,33 @@ return coordinate_of<From>(point);
 };
 
 
-template <class Indices, i64 Size>
+
+template <class Indices>
 struct GatheredAxis {
 template <class Arguments, class Index, int Rank, class T>
 static DEVICE Index position(const Arguments& at, const Point<Index, Rank>& point, LookupTap<T>& tap) {
 const auto indices = evaluate<Indices>(at, point, tap.inside);
 i64 index = get<0>(indices)[0];
-if (index < 0) index += Size;
-if (u64(index) >= Size) tap.inside = false;
+if (index < 0) index += Indices::size(at);
+if (u64(index) >= Indices::size(at)) tap.inside = false;
 return Index(index);
 }
 };
 
 enum class PadMode { constant, reflect, edge, wrap };
 
-template <int From, PadMode Mode, u64 Before, u64 Size>
+
+template <int From, PadMode Mode, class Axis>
 struct PaddedAxis {
 template <class Arguments, class Index, int Rank, class T>
-static DEVICE Index position(const Arguments&, const Point<Index, Rank>& point, LookupTap<T>& tap) {
-constexpr Index before = Before, size = Size;
+static DEVICE Index position(const Arguments& at, const Point<Index, Rank>& point, LookupTap<T>& tap) {
+const Index before = Axis::before(at), size = Axis::size(at);
 const Index padded = coordinate_of<From>(point);
 if constexpr (Mode == PadMode::constant) {
 if (padded - before >= size) tap.inside = false;
 return padded - before;
 } else if constexpr (Mode == PadMode::reflect) {
-constexpr Index period = size > 1 ? 2 * size - 2 : 1;
+const Index period = size > 1 ? 2 * size - 2 : 1;
 const Index phase = (padded < before ? before - padded : padded - before) % period;
 return phase < size ? phase : period - phase;
 } else if constexpr (Mode == PadMode::edge) {

@@ -48,9 +48,9 @@ using Index = typename Config::Index;
 constexpr int width = Epilogue::width, axis = Config::vector_axis;
 await_earlier_kernels();
 const Index vector = Index(block_index()) * Config::threads + thread_index();
-if (vector >= Config::vectors) return;
-const auto point = Config::locate(vector);
-const int lanes = lanes_at<Config::length, width, (u64(Config::length) + width - 1) / width * width>(point[axis]);
+if (vector >= Config::vectors(at)) return;
+const auto point = Config::locate(at, vector);
+const int lanes = Config::length(at).template lanes_at<width, width>(point[axis]);
 evaluate<Epilogue>(at, point, lanes, tuple_of(Lookups::template read<width, axis>(at, point, lanes)...));
 }
 

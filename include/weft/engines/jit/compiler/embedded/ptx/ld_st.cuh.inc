@@ -58,6 +58,14 @@ EACH(k, Count) words.word[k] = w[k];
 }
 
 
+DEVICE long long read_unchanging_or(const long long* table, int index, long long otherwise) {
+asm("{ .reg .pred p; setp.ne.u64 p, %1, 0; @p ld.global.nc.s64 %0, [%2]; }"
+: "+l"(otherwise)
+: "l"(table), "l"(table + index));
+return otherwise;
+}
+
+
 DEVICE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 }

@@ -12,6 +12,7 @@ namespace weft::device {
 
 
 
+
 template <class Config>
 struct TeamMember {
 using Index = typename Config::Index;
@@ -19,29 +20,30 @@ static constexpr bool along_columns = Config::along_columns;
 static constexpr int members = Config::members, teams = Config::teams, slots = Config::slots, width = Config::width;
 static constexpr int row_width = along_columns ? 1 : width, column_width = along_columns ? width : 1;
 static constexpr int member_stride = along_columns ? 1 : teams;
-static constexpr Index row_blocks = (Config::rows + teams * row_width - 1) / (teams * row_width);
-static constexpr Index row_vectors = row_blocks * teams;
 
 Index split;
 u32 member;
-Index row_vector;
+Index row_vector, row_vectors;
 int row_lanes;
 
-DEVICE TeamMember() {
+template <class Arguments>
+DEVICE explicit TeamMember(const Arguments& at) {
 const u32 thread = thread_index();
-const Index block = block_index();
+const Index block = block_index(), row_blocks = Config::rows(at).template parts<teams * row_width>();
 split = Config::splits > 1 ? block / row_blocks : 0;
 member = along_columns ? thread % members : thread / teams;
 row_vector = (block - split * row_blocks) * teams + (along_columns ? thread / members : thread % teams);
-row_lanes = lanes_at<Config::rows, row_width, u64(row_vectors) * row_width>(row_vector * row_width);
+row_vectors = row_blocks * teams;
+row_lanes = Config::rows(at).template lanes_at<row_width, teams * row_width>(row_vector * row_width);
 }
 
 DEVICE Point<Index, 2> row_start() const { return {row_vector * row_width, 0}; }
 
-DEVICE VectorAt<Index, 2> locate(Index chunk, int slot) const {
-constexpr u64 reach = u64(Config::chunks) * slots * members * column_width;
+template <class Arguments>
+DEVICE VectorAt<Index, 2> locate(const Arguments& at, Index chunk, int slot) const {
 const Index column = ((chunk * slots + slot) * members + member) * column_width;
-const int column_lanes = lanes_at<Config::columns, column_width, reach>(column);
+const int column_lanes =
+Config::columns(at).template lanes_at<column_width, slots * members * column_width>(column);
 const int lanes = along_columns ? (row_lanes ? column_lanes : 0) : (column_lanes ? row_lanes : 0);
 return {{row_vector * row_width, column}, lanes};
 }
@@ -75,7 +77,7 @@ static constexpr int slots = Config::slots, first_total = Functor::first_total;
 template <class Arguments>
 static DEVICE void load_chunk(const Arguments& at, const Member& self, Index chunk, Inputs (&inputs)[slots]) {
 EACH(slot, slots) {
-const auto [point, lanes] = self.locate(chunk, slot);
+const auto [point, lanes] = self.locate(at, chunk, slot);
 inputs[slot] = Functor::load(at, point, lanes);
 }
 }
@@ -84,13 +86,12 @@ inputs[slot] = Functor::load(at, point, lanes);
 template <class Arguments, class Held>
 static DEVICE void add_chunk(const Arguments& at, const Member& self, Index chunk, const Held (&inputs)[slots],
 const Totals& earlier, Totals& sums) {
-constexpr bool is_ragged = (Config::along_columns ? Config::columns : Config::rows) % Config::width != 0;
 EACH(slot, slots) {
-const auto [point, lanes] = self.locate(chunk, slot);
+const auto [point, lanes] = self.locate(at, chunk, slot);
 [[maybe_unused]] const auto operands = Functor::apply(at, point, lanes, inputs[slot], earlier);
 if constexpr (sizeof...(N) > 0) {
 EACH(i, Config::width) {
-if ((is_ragged ? i : 0) < lanes) (get<N>(sums).add(i, get<N - first_total>(operands)[i]), ...);
+if ((Config::is_ragged ? i : 0) < lanes) (get<N>(sums).add(i, get<N - first_total>(operands)[i]), ...);
 }
 }
 }
@@ -99,7 +100,7 @@ if ((is_ragged ? i : 0) < lanes) (get<N>(sums).add(i, get<N - first_total>(opera
 
 template <class Arguments>
 static DEVICE void add_chunks(const Arguments& at, const Member& self, Totals& totals) {
-for (Index chunk = self.split; chunk < Config::chunks; chunk += Config::splits) {
+for (Index chunk = self.split; chunk < Config::chunks(at); chunk += Config::splits) {
 Totals partial;
 Inputs inputs[slots];
 load_chunk(at, self, chunk, inputs);
@@ -113,7 +114,10 @@ static DEVICE void reduce_across_team([[maybe_unused]] Totals& totals) {
 (Member::reduce_across_team(get<N>(totals), N), ...);
 }
 
-static DEVICE void finish([[maybe_unused]] Totals& totals) { (get<N>(totals).finish(Config::columns), ...); }
+template <class Arguments>
+static DEVICE void finish([[maybe_unused]] const Arguments& at, [[maybe_unused]] Totals& totals) {
+(get<N>(totals).finish(Index(Config::columns(at))), ...);
+}
 };
 
 }

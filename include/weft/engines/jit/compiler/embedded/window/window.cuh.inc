@@ -37,19 +37,19 @@ return is_outermost ? index / span : index / span % Size;
 
 
 
-template <u32 Stride, u32 Dilation, u32 Padding, bool IsPadded, u64 InputSize, class Index>
-DEVICE Index input_position(Index output, Index tap, bool& inside) {
+template <u32 Stride, u32 Dilation, u32 Padding, bool IsPadded, class Index>
+DEVICE Index input_position(Index output, Index tap, Index input_size, bool& inside) {
 const Index input = output * Stride + tap * Dilation - Padding;
-const bool is_padding = IsPadded && input >= Index(InputSize);
+const bool is_padding = IsPadded && input >= input_size;
 if (is_padding) inside = false;
 return is_padding ? 0 : input;
 }
 
 
-template <u32 Stride, u32 Dilation, u32 Padding, u64 OutputSize, class Index>
-DEVICE Index output_position(Index input, Index tap, bool& inside) {
+template <u32 Stride, u32 Dilation, u32 Padding, class Index>
+DEVICE Index output_position(Index input, Index tap, Index output_size, bool& inside) {
 const Index start = input + Padding - tap * Dilation;
-if (start > Index((OutputSize - 1) * Stride) || start % Stride != 0) inside = false;
+if (start > (output_size - 1) * Stride || start % Stride != 0) inside = false;
 return start / Stride;
 }
 
@@ -77,13 +77,13 @@ return {sample, position[Axes::index]..., channel};
 
 template <int Checked = rank>
 static DEVICE Position input_of(const Position& output, const Position& tap, bool& inside) {
-return {input_position<Axes::stride, Axes::dilation, Axes::padding, (Axes::is_padded && Axes::index < Checked),
-Axes::input>(output[Axes::index], tap[Axes::index], inside)...};
+return {input_position<Axes::stride, Axes::dilation, Axes::padding, (Axes::is_padded && Axes::index < Checked)>(
+output[Axes::index], tap[Axes::index], Axes::input, inside)...};
 }
 
 static DEVICE Position output_of(const Position& input, const Position& tap, bool& inside) {
-return {output_position<Axes::stride, Axes::dilation, Axes::padding, Axes::output>(input[Axes::index],
-tap[Axes::index], inside)...};
+return {output_position<Axes::stride, Axes::dilation, Axes::padding>(input[Axes::index], tap[Axes::index],
+Axes::output, inside)...};
 }
 };
 

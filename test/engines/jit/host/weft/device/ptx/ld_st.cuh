@@ -20,6 +20,10 @@ DEVICE void write_words(void* to, const unsigned* w) {
   copy_words(to, w, to, Count);
 }
 
+DEVICE long long read_unchanging_or(const long long* table, int index, long long otherwise) {
+  return table != nullptr ? table[index] : otherwise;
+}
+
 DEVICE void prefetch(const void*) {}
 
 }  // namespace weft::device

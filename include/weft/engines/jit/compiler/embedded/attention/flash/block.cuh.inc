@@ -78,8 +78,8 @@ Shared& shared;
 
 
 static DEVICE Block of(const typename Problem::Arguments& at, Index number, Shared& shared) {
-constexpr u64 rows = keys_are_outer ? Problem::max_keys : u64(Problem::max_queries) * Outer::heads;
-constexpr Index tiles = (rows + height - 1) / height;
+const u64 rows = keys_are_outer ? u64(Problem::max_keys(at)) : u64(Problem::max_queries(at)) * Outer::heads;
+const Index tiles = (rows + height - 1) / height;
 const Index neighbour = take_digit(number, Config::neighbours), tile = take_digit(number, tiles);
 Index entry = number * Config::neighbours + neighbour;
 const Index first_head = take_digit(entry, Problem::heads / Config::readers) * Config::readers;

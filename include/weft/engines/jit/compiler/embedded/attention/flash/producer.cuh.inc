@@ -99,9 +99,9 @@ if constexpr (Config::uses_tma) {
 if (is_whole<Tensor>(rows)) {
 if (thread_index() % producer_threads != 0) return;
 const Sequence<Problem>& sequence = block_.sequence;
-const int head = Tensor::head_stride != 0 ? rows.first_head / Tensor::readers : 0;
+const int head = Tensor::head_stride(sequence.at).largest != 0 ? rows.first_head / Tensor::readers : 0;
 const int row = (Block::keys_are_outer ? sequence.query_offset : sequence.key_offset) + rows.position(0);
-const int batch = Tensor::batch_stride != 0 ? sequence.batch : 0;
+const int batch = Tensor::batch_stride(sequence.at).largest != 0 ? sequence.batch : 0;
 mbarrier_expect_tx(full, sizeof tile);
 EACH(panel, Tile::panels) {
 tma_load(tile.bytes + panel * Tile::panel_bytes, &Config::map(sequence.at, tensor), panel * line_elements,
@@ -119,7 +119,7 @@ DEVICE void copy(Tile& tile, const Rows& rows) const {
 const u32 first_row = thread_index() % producer_threads / 8, chunk = thread_index() % 8;
 char* target = tile.bytes + Tile::offset(first_row, chunk);
 if (MayBeWhole && is_whole<Tensor>(rows)) {
-constexpr u64 distance = u64(pass_rows / Rows::heads) * Tensor::row_stride;
+const u64 distance = u64(pass_rows / Rows::heads) * Tensor::row_stride(block_.sequence.at);
 const auto* source = row_of<Tensor>(block_.sequence, rows, first_row).data + chunk * 8;
 EACH(pass, Rows::size / pass_rows)
 copy_row<Tile>(target + pass * pass_rows * line_bytes, source + pass * distance, true);

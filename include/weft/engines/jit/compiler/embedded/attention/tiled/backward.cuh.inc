@@ -43,7 +43,7 @@ static DEVICE void dv(const Arguments& at) { sum_over_queries<Gradient::dv, DO, 
 static DEVICE void dbias(const Arguments& at) {
 await_earlier_kernels();
 Index block = block_index();
-const Position first_key = take_digit(block, key_tiles) * size;
+const Position first_key = take_digit(block, Problem::max_keys(at).template parts<size>()) * size;
 const auto [sequence, queries] = QueryTile<Problem, size>::of(at, block);
 const Range<Position> seen = keys_seen_by(sequence, queries);
 Weights weights = {};
@@ -51,7 +51,7 @@ if (first_key < seen.end && first_key + size > seen.begin) {
 compute_weights<Gradient::dbias>(weights, sequence, queries, {queries.first_head, first_key, seen.end});
 }
 EACH(i, width) {
-if (queries.position(outer_row(i)) >= Problem::max_queries) continue;
+if (queries.position(outer_row(i)) >= Problem::max_queries(sequence.at)) continue;
 const auto row = row_of<typename Problem::DBias>(sequence, queries, outer_row(i));
 EACH(j, width) row.write(first_key + inner_row(j), weights[i][j]);
 }
@@ -59,7 +59,6 @@ EACH(j, width) row.write(first_key + inner_row(j), weights[i][j]);
 
 private:
 static constexpr int width = vector_width<T>, size = tile_size<T>, packed_heads = Problem::packed_heads;
-static constexpr u64 key_tiles = (Problem::max_keys + size - 1) / size;
 
 using Queries = TileRows<Problem, size, packed_heads>;
 using Keys = TileRows<Problem, size, 1>;
@@ -108,7 +107,7 @@ static DEVICE void sum_over_queries(const Arguments& at) {
 await_earlier_kernels();
 Index block = block_index();
 const Index first_column = take_digit(block, column_parts<Target, T>) * (result_chunks * size);
-const Position first_key = take_digit(block, key_tiles) * size;
+const Position first_key = take_digit(block, Problem::max_keys(at).template parts<size>()) * size;
 const Index first_head = take_digit(block, Target::heads) * Target::readers;
 const Sequence<Problem> sequence(at, block);
 const Keys keys = {first_head, first_key, sequence.keys};

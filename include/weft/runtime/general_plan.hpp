@@ -1,0 +1,53 @@
+// The one program that runs a graph at all sizes of its ranges.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "weft/engines/custom.hpp"
+#include "weft/graph/symbolic.hpp"
+#include "weft/runtime/executable.hpp"
+
+namespace weft::detail {
+
+struct GeneralPlan {
+  SymbolicGraph graph;
+  std::shared_ptr<const Executable> executable;
+  std::shared_ptr<const std::vector<StepInfo>> steps;
+  Cache cache;
+  Gpu gpu;
+
+  Instance instance_at(const Sizes& sizes) const {
+    return instance_of(executable->program(), executable->interface(), graph.symbols_at(sizes));
+  }
+
+  Sizes largest_sizes() const {
+    Sizes sizes;
+    for (const Range& range : graph.graph()->ranges()) sizes[range.name] = range.max;
+    return sizes;
+  }
+
+  /// At the largest sizes, with the workspace for all.
+  Instance whole() const {
+    Instance instance = instance_at(largest_sizes());
+    instance.workspace = executable->program().memory.workspace;
+    return instance;
+  }
+
+  /// Why the kernels cannot read the sizes from device memory; empty if they can.
+  std::string live_obstacle() const {
+    if (!graph.grows_with_one_range()) return "the graph has several ranges, or a size that shrinks as its range grows";
+    const auto moves = [](const Address& address) { return !address.offset.is_constant(); };
+    for (const Call& call : executable->calls()) {
+      if (call.engine == CustomEngine::engine_name) return text(call.label, " is a custom op");
+      if (std::ranges::any_of(call.operands, moves)) return text(call.label, " has another address at each size");
+      if (call.ranged_step && !call.kernel->reads_live_sizes()) return text(call.label, " needs its sizes on the host");
+    }
+    return {};
+  }
+};
+
+}  // namespace weft::detail

@@ -1,0 +1,75 @@
+// What a `Plan` with ranges holds: a general plan for all sizes, and exact ones for those that were specialized.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "weft/runtime/general_plan.hpp"
+#include "weft/runtime/specializer.hpp"
+
+namespace weft::detail {
+
+class RangedPlan {
+ public:
+  RangedPlan(const std::shared_ptr<const GraphState>& graph, Constants constants, cudnnHandle_t handle,
+             const CompileOptions& options)
+      : specializer_(graph, std::move(constants), handle, options), workspace_limit_(options.workspace_limit) {
+    try {
+      SymbolicGraph symbolic(graph);
+      const Plan plan = specializer_.compile_general(symbolic, handle);
+      general_ =
+          std::make_shared<const GeneralPlan>(GeneralPlan{std::move(symbolic), PlanAccess::shared_executable(plan),
+                                                          PlanAccess::steps(plan), options.cache, current_gpu()});
+    } catch (const Error& error) {
+      // A graph that is invalid at some sizes still runs at the others.
+      if (error.code() != ErrorCode::unsupported && error.code() != ErrorCode::invalid_graph) throw;
+      obstacle_ = error.what();
+      log_info("each size is compiled when it is first met: ", obstacle_);
+    }
+  }
+
+  Specializer& specializer() { return specializer_; }
+
+  /// Null if there is an `obstacle`.
+  const std::shared_ptr<const GeneralPlan>& find_general() const { return general_; }
+  const std::string& obstacle() const { return obstacle_; }
+
+  const std::shared_ptr<const GeneralPlan>& general() const {
+    if (general_) return general_;
+    fail(ErrorCode::unsupported, "the plan compiles each size apart, so call specialize or at first: ", obstacle_);
+  }
+
+  std::size_t workspace_size() const {
+    return general_ || !workspace_limit_ ? general()->executable->workspace_bytes() : *workspace_limit_;
+  }
+
+  Plan at(const Sizes& sizes) {
+    if (!general_) return specializer_.specialize(sizes);
+    if (std::optional<Plan> exact = specializer_.find(sizes)) return *std::move(exact);
+    return PlanAccess::fixed(general_->executable, general_->instance_at(sizes), general_->steps);
+  }
+
+  void execute(cudnnHandle_t handle, const VariantPack& pack, void* workspace, const Sizes& sizes) {
+    const std::optional<Plan> exact = general_ ? specializer_.find(sizes) : specializer_.specialize(sizes);
+    if (general_ && !(exact && can_stand_in(*exact))) {
+      return general_->executable->execute(handle, pack, workspace, general_->instance_at(sizes));
+    }
+    exact->execute(handle, pack, workspace);
+    PlanAccess::executable(*exact).note_run(stream_of(handle));
+  }
+
+ private:
+  /// An exact plan may sum in another order than the general one.
+  bool can_stand_in(const Plan& exact) const {
+    return !specializer_.origin().is_deterministic && exact.workspace_size() <= workspace_size();
+  }
+
+  Specializer specializer_;
+  std::optional<std::size_t> workspace_limit_;
+  std::shared_ptr<const GeneralPlan> general_;
+  std::string obstacle_;
+};
+
+}  // namespace weft::detail

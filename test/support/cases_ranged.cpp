@@ -1,0 +1,137 @@
+#include "support/corpus.hpp"
+#include "support/ranged.hpp"
+
+namespace weft::test {
+namespace {
+
+std::vector<Sizes> sizes_of(const std::string& range, const Dims& sizes) {
+  std::vector<Sizes> all;
+  for (const std::int64_t size : sizes) all.push_back({{range, size}});
+  return all;
+}
+
+Tensor project(TestGraph& g, const Tensor& x, std::int64_t width) {
+  return g.linear(x, weights(g, {width, x.dim(-1)}, {}, true));
+}
+
+Tensor normalize(TestGraph& g, const Tensor& x) {
+  return g.rmsnorm(x, g.input({x.dim(-1)}, {}, {.low = 0.5, .high = 1.5, .is_constant = true})).y;
+}
+
+/// With a cache, it attends to all that the cache then holds. Only the last token's row is kept.
+void ranged_decoder(TestGraph& g, bool has_cache) {
+  constexpr std::int64_t head = 64;
+  const Dim tokens = g.range("tokens", 1, 200);
+  const Tensor ids = g.input({tokens}, {i32}, {.low = 0, .high = 49});
+  const Tensor start = g.input({1}, {i32}, {.values = {21}});
+  const Tensor positions = g.add(g.pointwise(PointwiseMode::gen_index, ids), start);
+  const Tensor cos = g.gather(g.input({256, head / 2}, {f32}, {.is_constant = true}), positions);
+  const Tensor sin = g.gather(g.input({256, head / 2}, {f32}, {.is_constant = true}), positions);
+  Tensor x = g.gather(g.input({50, 64}, {}, {.is_constant = true}), ids);
+  const Tensor h = normalize(g, x);
+  const auto heads = [&](std::int64_t count) {
+    return g.transpose(g.reshape(project(g, h, count * head), {1, tokens, count, head}), {0, 2, 1, 3});
+  };
+  const Tensor q = g.rotary_embedding(heads(2), cos, sin);
+  Tensor k = g.rotary_embedding(heads(1), cos, sin);
+  Tensor v = heads(1);
+  SdpaOptions options{.causal = true};
+  if (has_cache) {
+    k = g.cache_write(g.input({1, 1, 256, head}), k, start);
+    v = g.cache_write(g.input({1, 1, 256, head}), v, start);
+    options.diagonal_alignment = DiagonalAlignment::bottom_right;
+    options.seq_len_kv = g.add(g.slice(positions, 0, -1, tokens), 1);
+  }
+  const Tensor o = g.reshape(g.transpose(g.sdpa(q, k, v, options).o, {0, 2, 1, 3}), {tokens, 2 * head});
+  x = g.add(x, project(g, o, 64));
+  const Tensor normed = normalize(g, x);
+  const Tensor gate = g.silu(project(g, normed, 96));
+  x = g.add(x, project(g, g.mul(gate, project(g, normed, 96)), 64)).set_output();
+  project(g, g.slice(x, 0, -1, tokens), 24).set_output();
+}
+
+/// As an exporter writes it, with the attention in plain ops.
+void ranged_encoder(TestGraph& g) {
+  const Dim batch = g.range("batch", 1, 4);
+  const Dim length = g.range("length", 1, 80);
+  const Tensor table = g.input({80, 64}, {}, {.is_constant = true});
+  const Tensor x = g.layernorm(g.add(g.input({batch, length, 64}), g.slice(table, 0, 0, length)), {}, {}).y;
+  const auto heads = [&](const Axes& order) {
+    return g.transpose(g.reshape(project(g, x, 64), {batch, length, 2, 32}), order);
+  };
+  const Tensor q = heads({0, 2, 1, 3});
+  const Tensor scores = g.mul(g.matmul(q, heads({0, 2, 3, 1})), 0.125);
+  const Tensor weighed = g.softmax(g.add(scores, g.input({batch, 1, 1, length})));
+  const Tensor o = g.transpose(g.matmul(weighed, heads({0, 2, 1, 3})), {0, 2, 1, 3});
+  const Tensor y = g.gelu(project(g, g.reshape(o, {batch, length, 64}), 72)).set_output();
+  g.reduce(ReductionMode::mean, y, {.axes = {1}}).set_output();
+}
+
+void ranged_convolutions(TestGraph& g) {
+  const Tensor image = g.input({g.range("batch", 1, 3), 3, g.range("height", 4, 24), g.range("width", 4, 20)});
+  const Tensor stem = g.relu(g.conv_fprop(image, weights(g, {16, 3, 3, 3}, {}, true), {.padding = {1}, .stride = {2}}));
+  const Tensor main = g.conv_fprop(stem, weights(g, {24, 16, 3, 3}, {}, true), {.padding = {1}, .stride = {2}});
+  const Tensor sum = g.add(main, g.conv_fprop(stem, weights(g, {24, 16, 1, 1}, {}, true), {.stride = {2}}));
+  const Tensor last = g.conv_fprop(sum, weights(g, {16, 24, 1, 1}, {}, true)).set_output();
+  project(g, g.flatten(g.global_avg_pool(last)), 10).set_output();
+}
+
+/// The keys so far may be none.
+void ranged_past(TestGraph& g) {
+  const Dim past = g.range("past", 0, 150);
+  const Dim tokens = g.range("tokens", 1, 40);
+  const auto present = [&] {
+    const Tensor old = g.input({2, 2, past, 32});
+    return g.concat({old, g.input({2, 2, tokens, 32})}, 2).set_output();
+  };
+  const Tensor k = present();
+  const Tensor v = present();
+  g.sdpa(g.input({2, 4, tokens, 32}), k, v, {.causal = true, .diagonal_alignment = DiagonalAlignment::bottom_right})
+      .o.set_output();
+}
+
+void ranged_inner_sizes(TestGraph& g) {
+  const Dim n = g.range("n", 1, 30);
+  const Tensor a = g.input({72, 8 * n});
+  const Tensor wide = g.matmul(g.input({40, 72}), a).set_output();
+  g.matmul(wide, g.transpose(a, {1, 0})).set_output();
+  const Tensor odd = g.input({3, n, 16});
+  g.softmax(g.matmul(odd, g.transpose(odd, {0, 2, 1}))).set_output();
+}
+
+void ranged_moves(TestGraph& g) {
+  const Dim rows = g.range("rows", 0, 70);
+  const Dim columns = g.range("columns", 0, 9000);
+  const Tensor x = g.input({rows, 40});
+  g.relu(g.transpose(x, {1, 0})).set_output().set_stride({rows, 1});
+  g.pad(x, {rows, 1}, {2, 0}).set_output();
+  g.concat({x, g.exp(g.slice(x, 0, rows / 2, rows))}, 0).set_output();
+  g.reduce(ReductionMode::sum, x, {.axes = {0}}).set_output();
+  g.matmul(g.transpose(x, {1, 0}), x).set_output();
+  g.softmax(g.input({2, columns})).set_output();
+  g.exp(g.input({rows, rows}, {.stride = {72, 1}})).set_output();
+}
+
+}  // namespace
+
+std::vector<RangedCase> ranged_cases() {
+  const std::vector<Sizes> token_counts = sizes_of("tokens", {1, 9, 130});
+  const std::vector<Sizes> texts = {
+      {{"batch", 1}, {"length", 1}}, {{"batch", 3}, {"length", 37}}, {{"batch", 1}, {"length", 80}}};
+  const std::vector<Sizes> images = {{{"batch", 1}, {"height", 4}, {"width", 5}},
+                                     {{"batch", 3}, {"height", 23}, {"width", 14}}};
+  const std::vector<Sizes> steps = {{{"past", 0}, {"tokens", 33}}, {{"past", 141}, {"tokens", 1}}};
+  const std::vector<Sizes> tables = {
+      {{"rows", 0}, {"columns", 0}}, {{"rows", 1}, {"columns", 1}}, {{"rows", 67}, {"columns", 8999}}};
+  return {{{"decoder", [](TestGraph& g) { ranged_decoder(g, false); }, {f16}}, token_counts, true},
+          {{"decoder with a cache", [](TestGraph& g) { ranged_decoder(g, true); }, {bf16}}, token_counts, true},
+          {{"encoder", ranged_encoder, {f16}}, texts},
+          {{"encoder in f32", ranged_encoder, {f32}}, texts},
+          {{"convolutions", ranged_convolutions, {f16}}, images},
+          {{"convolutions in f32", ranged_convolutions, {f32}}, images},
+          {{"past keys", ranged_past, {f16}}, steps},
+          {{"inner sizes", ranged_inner_sizes, {f16}}, sizes_of("n", {1, 13, 30})},
+          {{"moves", ranged_moves, {f32}}, tables}};
+}
+
+}  // namespace weft::test
