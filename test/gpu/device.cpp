@@ -100,8 +100,7 @@ void GuardedBlock::check_guards() const {
 }
 
 Mirror::Mirror(const Memory& host) : host_(host) {
-  for (const Buffer& buffer : host.buffers())
-    blocks_.push_back(GuardedBlock(buffer.image(), buffer.tensor().alignment()));
+  for (const Buffer& buffer : host.buffers()) blocks_.push_back(GuardedBlock(buffer.image(), buffer.alignment()));
   check(cudaDeviceSynchronize(), "finish the copies");
 }
 

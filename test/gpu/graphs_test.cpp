@@ -236,5 +236,21 @@ TEST_CASE("contractions that feed each other's epilogues match the reference", "
 
 TEST_CASE("deep matmuls of integers are exact", "[matmuls]") { Campaign(&exact_matmuls).run(); }
 
+TEST_CASE("the corpus is right with a range in place of a size", "[graphs][ranged_corpus]") {
+  require_gpu();
+  const auto limit = static_cast<double>(number_setting("WEFT_TEST_SECONDS", "1000000"));
+  std::vector<Case> cases = chosen_of_corpus();
+  std::erase_if(cases, [](const Case& each) { return each.size == Size::huge; });
+  Random(0).shuffle(cases);
+  for (const Case& subject : cases) {
+    if (seconds_since(process_start) > limit) SKIP("skipped: the time ran out");
+    const std::optional<RangedCase> ranged = with_a_range(subject, static_cast<int>(subject.name.size()));
+    if (!ranged) continue;
+    INFO(subject.name);
+    const Plan plan = general_plan(*ranged, {.cache = shared_cache()});
+    for (const Sizes& sizes : ranged->sizes) CHECK(outcome_of(plan.at(sizes), Trial(ranged->at(sizes))));
+  }
+}
+
 }  // namespace
 }  // namespace weft::test

@@ -101,4 +101,10 @@ Outcome outcome_of(const Plan& plan, const Trial& trial) {
   });
 }
 
+Plan general_plan(const RangedCase& ranged, CompileOptions options) {
+  const Memory memory(ranged.at(ranged.sizes.front()).graph(), ranged.subject.seed);
+  options.constants = constants_by_name(memory);
+  return compile(ranged.subject.graph(), shared_context().handle(), options);
+}
+
 }  // namespace weft::test

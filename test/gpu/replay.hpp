@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "gpu/device.hpp"
-#include "support/harness.hpp"
+#include "support/ranged.hpp"
 #include "weft/plan.hpp"
 
 namespace weft::test {
@@ -36,5 +36,8 @@ Outcome outcome_of(const Enqueue& enqueue, const GuardedBlock& workspace, const 
 
 /// The same through `BoundPlan::launch` and `Plan::execute`. The trial's graph has the names of the plan's.
 Outcome outcome_of(const Plan& plan, const Trial& trial);
+
+/// The plan of the case's graph with ranges.
+Plan general_plan(const RangedCase& ranged, CompileOptions options = {});
 
 }  // namespace weft::test

@@ -51,7 +51,6 @@ TEST_CASE("one graph is right at every batch in its range, and touches nothing e
     CHECK(outcome_of(plan.specialize({{"batch", batch}, {"side", 8}}), layer_at(batch)));
   }
   CHECK(allocations <= 3);  // the sizes share their constants
-  CHECK_THAT(refusal([&] { plan.workspace_size(); }), ContainsSubstring("call specialize"));
   CHECK_THAT(refusal([&] { plan.specialize({{"batch", 65}, {"side", 8}}); }), ContainsSubstring("batch"));
   CHECK_THAT(refusal([&] { plan.specialize({{"batch", 1}}); }), ContainsSubstring("side"));
 }

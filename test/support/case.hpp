@@ -32,6 +32,8 @@ struct Hint {
   bool on_host = false;
   /// If set, it draws the element at each position in row-major order.
   std::function<double(Random&, std::int64_t position)> draw = {};
+  /// At other sizes it has more elements, so even a single one is aligned as declared.
+  bool is_ranged = false;
 };
 
 /// For variances, and for the operands of log and sqrt.

@@ -75,9 +75,13 @@ Buffer::Buffer(const Buffer& other) : tensor_(other.tensor_), use_(other.use_), 
   std::copy(other.image_.begin(), other.image_.end(), image_.begin());
 }
 
+int Buffer::alignment() const {
+  return hint_.is_ranged ? Access::state(tensor_)->ir()[Access::id(tensor_)].alignment : tensor_.alignment();
+}
+
 void Buffer::allocate() {
   const std::size_t size = tensor_.size_in_bytes() + 2 * guard_bytes;
-  const std::size_t alignment = tensor_.alignment();
+  const std::size_t alignment = this->alignment();
   storage_.resize(size + 2 * alignment);
   image_ = {exactly_aligned(storage_.data() + guard_bytes, alignment) - guard_bytes, size};
 }
@@ -97,7 +101,8 @@ Memory::Memory(const TestGraph& graph, std::uint64_t seed, int round) : round_(r
     const Hint hint = graph.hint(input);
     buffers_.emplace_back(input, use, hint, hint.is_constant || hint.on_host ? seed : seed + scramble(round));
   }
-  for (const Tensor& output : graph.outputs()) buffers_.emplace_back(output, Buffer::Use::output, Hint{}, seed);
+  for (const Tensor& output : graph.outputs())
+    buffers_.emplace_back(output, Buffer::Use::output, graph.hint(output), seed);
 }
 
 const Buffer& Memory::operator[](std::string_view name) const {

@@ -34,6 +34,7 @@ class Buffer {
   const Tensor& tensor() const { return tensor_; }
   Use use() const { return use_; }
   const Hint& hint() const { return hint_; }
+  int alignment() const;
 
   /// The first element, at exactly the declared alignment. Null if the tensor is empty.
   void* data() const { return image_.size() > 2 * guard_bytes ? image_.data() + guard_bytes : nullptr; }

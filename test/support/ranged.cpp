@@ -90,6 +90,13 @@ Case RangedCase::at(const Sizes& wanted) const {
   fixed.build = [build = subject.build, wanted](TestGraph& g) {
     build(g);
     detail::GraphState& state = *detail::Access::state(g);
+    for (const auto& tensors : {g.inputs(), g.outputs()}) {
+      for (const Tensor& tensor : tensors) {
+        Hint hint = g.hint(tensor);
+        hint.is_ranged = state.is_ranged(detail::Access::id(tensor));
+        g.set_hint(tensor, hint);
+      }
+    }
     state = detail::specialized(state, wanted);
   };
   return fixed;
@@ -119,15 +126,21 @@ std::optional<RangedCase> with_a_range(const Case& fixed, int choice) {
   return std::nullopt;
 }
 
+VariantPack constants_by_name(const Memory& memory) {
+  VariantPack constants;
+  for (const Buffer& buffer : memory.buffers()) {
+    if (buffer.hint().is_constant) constants.set(buffer.tensor().name(), buffer.data());
+  }
+  return constants;
+}
+
 Outcome check_general(const RangedCase& ranged, const Sizes& sizes, const std::vector<const detail::Engine*>& engines,
                       bool is_live) {
   const TestGraph graph = ranged.subject.graph();
   return check(ranged.at(sizes), [&](const Graph& /*fixed*/, const Memory& memory) {
     VariantPack pack;
-    VariantPack constants;
-    for (const Buffer& buffer : memory.buffers()) {
-      (buffer.hint().is_constant ? constants : pack).set(buffer.tensor().name(), buffer.data());
-    }
+    for (const Buffer& buffer : memory.buffers()) pack.set(buffer.tensor().name(), buffer.data());
+    const VariantPack constants = constants_by_name(memory);
     if (is_live) {
       const RoomyMemory roomy(memory, graph);
       run_planned(graph, roomy.pack, engines, constants, {}, {sizes, true});

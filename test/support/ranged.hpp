@@ -24,6 +24,9 @@ std::vector<RangedCase> ranged_cases();
 /// `fixed` with one of its inputs' sizes turned into a range, if there is one that its ops let vary. `choice` picks it.
 std::optional<RangedCase> with_a_range(const Case& fixed, int choice = 0);
 
+/// By name, so that they serve the graph with ranges.
+VariantPack constants_by_name(const Memory& memory);
+
 /// Runs the general plan in host memory. If `is_live`, that is as in a tier that reaches the largest sizes.
 Outcome check_general(const RangedCase& ranged, const Sizes& sizes, const std::vector<const detail::Engine*>& engines,
                       bool is_live = false);

@@ -18,12 +18,8 @@ void build_general(std::vector<RangedCase>& cases, const HostEngine& engine) {
   std::erase_if(cases, [&](const RangedCase& each) {
     const TestGraph graph = each.subject.graph();
     const Memory memory(each.at(each.sizes.front()).graph(), 0);
-    VariantPack constants;
-    for (const Buffer& buffer : memory.buffers()) {
-      if (buffer.hint().is_constant) constants.set(buffer.tensor().name(), buffer.data());
-    }
     try {
-      planned_program(graph, {&engine}, constants);
+      planned_program(graph, {&engine}, constants_by_name(memory));
       return false;
     } catch (const Error& error) {
       if (std::getenv("SHOW")) printf("REFUSED %s: %s\n", each.subject.name.c_str(), error.what());
