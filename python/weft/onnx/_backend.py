@@ -17,6 +17,7 @@ from weft._options import encode_options
 from ._errors import UnsupportedError, invalid_argument
 from ._loading import checked, checking, naming
 from ._model import Model
+from ._sizes.region import Bounds
 from ._support import NEWEST_OPSET
 
 Source: TypeAlias = onnx.ModelProto | str | os.PathLike[str]
@@ -24,14 +25,16 @@ Source: TypeAlias = onnx.ModelProto | str | os.PathLike[str]
 _DEVICE = re.compile(r"CPU|CUDA(?::(\d+))?")
 
 
-def _on_device(model: onnx.ModelProto, device: str, allow_tf32: bool = False, **options: Any) -> Model:
+def _on_device(
+    model: onnx.ModelProto, device: str, allow_tf32: bool = False, ranges: Bounds | None = None, **options: Any
+) -> Model:
     if not (match := _DEVICE.fullmatch(checked_text(device, "the device"))):
         raise invalid_argument(f'the device is "CPU", "CUDA" or one like "CUDA:1", not "{device}"')
     if device != "CPU" and not weft.has_gpu():
         raise weft.Error(f'the device "{device}" needs a GPU, and there is none', "unsupported")
     settings = cast(weft.CompileOptions, options | {"device": int(match[1])} if match[1] else options)
     encode_options(settings)  # so that a mistake shows now
-    return Model(model, allow_tf32, settings, is_on_gpu=device != "CPU")
+    return Model(model, allow_tf32, ranges, settings, is_on_gpu=device != "CPU")
 
 
 class Backend(base.Backend):
@@ -50,11 +53,22 @@ class Backend(base.Backend):
         return cls.supports_device(device)
 
     @classmethod
-    def prepare(cls, model: Source, device: str = "CPU", *, allow_tf32: bool = False, **options: Any) -> Model:
-        """Takes a model or its path. The `options` are those of `Graph.compile`."""
+    def prepare(
+        cls,
+        model: Source,
+        device: str = "CPU",
+        *,
+        allow_tf32: bool = False,
+        ranges: Bounds | None = None,
+        **options: Any,
+    ) -> Model:
+        """Takes a model or its path. The `options` are those of `Graph.compile`.
+
+        `ranges` gives symbolic dims their least and largest sizes, as in `{"batch": (1, 64)}`.
+        """
         path = None if isinstance(model, onnx.ModelProto) else checked_path(model)
         with naming(path):
-            return _on_device(checked(model if path is None else path), device, allow_tf32, **options)
+            return _on_device(checked(model if path is None else path), device, allow_tf32, ranges, **options)
 
     @classmethod
     def run_node(

@@ -31,6 +31,11 @@ def decoded(attribute: onnx.AttributeProto) -> Any:
     return value.decode() if attribute.type == onnx.AttributeProto.STRING else value
 
 
+def _type_of(x: Value) -> onnx.TypeProto:
+    shape = [size if isinstance(size, int) else None for size in x.shape]
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x.dtype), shape)
+
+
 def standard_body(
     schema: onnx.defs.OpSchema, node: onnx.NodeProto, attributes: Attributes, inputs: Sequence[Value | None]
 ) -> onnx.FunctionProto:
@@ -43,10 +48,7 @@ def standard_body(
     for name, attribute in attributes.items():
         call.attribute.append(attribute)
         call.attribute[-1].name = name
-    types = [
-        helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x.dtype), x.shape) if x else onnx.TypeProto()
-        for x in inputs
-    ]
+    types = [_type_of(x) if x else onnx.TypeProto() for x in inputs]
     body = schema.get_context_dependent_function_with_opset_version(
         max(schema.context_dependent_function_opset_versions),
         call.SerializeToString(),

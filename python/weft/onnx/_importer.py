@@ -1,33 +1,29 @@
-"""Walks a model's nodes, and turns them into expressions for inputs of given shapes."""
+"""Walks a model's nodes, and turns them into expressions for inputs of given or symbolic shapes."""
 
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import onnx
 
 from ._errors import UnsupportedError, invalid_model
-from ._expression.emit import evaluate
 from ._expression.masks import spell_out_causal_masks
 from ._expression.value import Value, constant, in_order
+from ._folding import Folder
 from ._functions import Attributes, decoded, default_attributes, given_attributes, standard_body
 from ._node import CONVERTERS, Node
 from ._ops.constants import stored
+from ._sizes import Size
 from ._support import NEWEST_OPSET, domain_of, local_functions, op_name
 from ._types import Array
-
-LARGEST_DECIDER = 64  # elements of an input that may decide a shape
-LARGEST_FOLD = 1 << 16  # Larger results of constants are left to the plan, which computes them once, on the GPU.
 
 _REFUSED = constant(())  # stands for the results of a node that could not be converted
 
 
 class Importer:
-    """`read` gives the elements of one of the `inputs`, and is asked only about those that decide a shape."""
-
-    def __init__(self, model: onnx.ModelProto, inputs: Sequence[Value], read: Callable[[Value], Array]) -> None:
-        self.functions = local_functions(model)
-        self._model, self._inputs, self._read = model, inputs, read
+    def __init__(self, model: onnx.ModelProto, inputs: Sequence[Value], folder: Folder) -> None:
+        self.functions, self.folder = local_functions(model), folder
+        self._model, self._inputs = model, inputs
 
     def outputs(self, initializers: Mapping[str, Value]) -> list[Value]:
         graph = self._model.graph
@@ -45,13 +41,6 @@ class Importer:
         outputs = [scope.find(each.name) for each in graph.output]
         spell_out_causal_masks(outputs)
         return outputs
-
-    def known(self, value: Value) -> Array:
-        sources = [each for each in in_order([value]) if each.op == "input"]
-        for source in sources:
-            if source.rank > 1 or source.size > LARGEST_DECIDER:
-                raise UnsupportedError(f'a shape or branch that depends on the data of the input "{source.origin}"')
-        return evaluate(value, {source: self._read(source) for source in sources})
 
 
 def initializers_of(graph: onnx.GraphProto) -> dict[str, Value]:
@@ -73,7 +62,10 @@ class _Scope:
     prefix: str = ""
 
     def known(self, value: Value) -> Array:
-        return self.importer.known(value)
+        return self.importer.folder.known(value)
+
+    def sizes(self, value: Value) -> list[Size]:
+        return self.importer.folder.sizes(value)
 
     def call(self, graph: onnx.GraphProto, arguments: Sequence[Value]) -> list[Value]:
         named = dict(zip((each.name for each in graph.input), arguments, strict=True))
@@ -95,7 +87,9 @@ class _Scope:
             outputs = self._outputs(node, inputs, name)
             for index, output in enumerate(node.output):
                 if output:
-                    self.values[output] = _finished(outputs[index], inputs, name)
+                    self.values[output] = self.importer.folder.folded(outputs[index], inputs)
+                    for value in in_order([self.values[output]], is_new=True):
+                        value.origin = name
         except (ArithmeticError, LookupError, TypeError, ValueError, onnx.defs.SchemaError) as error:
             raise invalid_model(f'{node.op_type} "{name}" of {inputs}: {error}') from error
 
@@ -128,26 +122,3 @@ class _Scope:
         for node in function.node:
             inner.convert(node)
         return [inner.find(each) for each in function.output if each in inner.values]
-
-
-def _finished(result: Value, inputs: Sequence[Value | None], name: str) -> Value:
-    """A node's result with its constants folded, and the node's name on all that is new."""
-    if _is_worth_folding(result, inputs):
-        result = constant(evaluate(result, {}))
-    for value in in_order([result], is_new=True):
-        value.origin = name
-    return result
-
-
-def _is_worth_folding(result: Value, inputs: Sequence[Value | None]) -> bool:
-    def is_literal(value: Value) -> bool:
-        return (value.operands[0] if value.op == "broadcast" else value).op == "constant"
-
-    # A folded `dequantize` would hide 8-bit weights from the kernels that read them.
-    return (
-        not is_literal(result)
-        and result.op not in ("dequantize", "sequence")
-        and result.size <= LARGEST_FOLD
-        and all(each is None or is_literal(each) for each in inputs)
-        and all(each.op != "input" for each in in_order([result]))
-    )

@@ -1,5 +1,7 @@
 """A model's inputs as it declares them, and the check of a caller's arrays against those."""
 
+import functools
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,32 +12,45 @@ import weft
 
 from ._errors import invalid_argument
 from ._expression.value import Value
-from ._types import Shape, dtype_of
+from ._sizes import Shape
+from ._sizes.region import Bounds, Declared
+from ._types import dtype_of
 
-Declared = tuple[int | str, ...]  # a symbolic size is its name, and "?" without one
+LARGEST_BOUND = 1 << 48
+
+_numpy_type = functools.cache(lambda dtype: weft.data_type.of(dtype).numpy)
 
 
 def _declared_shape(port: onnx.ValueInfoProto) -> Declared:
-    dims = port.type.tensor_type.shape.dim
+    """A symbolic dim with no name is called as in "x_0"."""
     return tuple(
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or "?" for dim in dims
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or f"{port.name}_{axis}"
+        for axis, dim in enumerate(port.type.tensor_type.shape.dim)
     )
 
 
+def _checked_ranges(ranges: Any, dims: Sequence[str]) -> Bounds:
+    try:
+        checked = {name: (operator.index(low), operator.index(high)) for name, (low, high) in ranges.items()}
+    except (AttributeError, TypeError, ValueError):
+        raise invalid_argument(f"ranges must map the names of dims to pairs of integers, not be {ranges!r}") from None
+    for name, (low, high) in checked.items():
+        if name not in dims:
+            raise invalid_argument(f'ranges: no input has the symbolic dim "{name}"; there are {list(dims)}')
+        if not 0 <= low <= high <= LARGEST_BOUND:
+            raise invalid_argument(f'ranges: "{name}" needs 0 <= min <= max <= 2^48, not {low} and {high}')
+    return checked
+
+
 class Interface:
-    def __init__(self, graph: onnx.GraphProto) -> None:
+    def __init__(self, graph: onnx.GraphProto, ranges: Bounds | None) -> None:
         constants = {each.name for each in graph.initializer}
         ports = [each for each in graph.input if each.name not in constants]
         self.names = [each.name for each in ports]
-        self._shapes = [_declared_shape(each) for each in ports]
+        self.shapes = [_declared_shape(each) for each in ports]
         self._types = [dtype_of(each.type.tensor_type.elem_type) for each in ports]
-
-    def first_without_fixed_shape(self) -> str | None:
-        ports = zip(self.names, self._shapes, strict=True)
-        return next((name for name, shape in ports if any(isinstance(size, str) for size in shape)), None)
-
-    def fixed_shapes(self) -> tuple[Shape, ...]:
-        return tuple(tuple(map(int, shape)) for shape in self._shapes)
+        dims = dict.fromkeys(dim for shape in self.shapes for dim in shape if isinstance(dim, str))
+        self.ranges = _checked_ranges({} if ranges is None else ranges, list(dims))
 
     def ordered(self, inputs: Any) -> list[Any]:
         """From a list, a dict by name, or the only array."""
@@ -55,13 +70,23 @@ class Interface:
             raise invalid_argument(f'the input "{self.names[index]}" is a {type(item).__name__}, not an array')
         return np.asarray(item)
 
-    def values(self, shapes: Sequence[Shape], arrays: Sequence[Any] | None) -> list[Value]:
-        for index, (name, declared, shape) in enumerate(zip(self.names, self._shapes, shapes, strict=True)):
-            if len(declared) != len(shape) or any(
-                a != b for a, b in zip(declared, shape, strict=True) if isinstance(a, int)
-            ):
+    def check_types(self, arrays: Sequence[Any]) -> None:
+        for name, array, dtype in zip(self.names, arrays, self._types, strict=True):
+            if (given := _numpy_type(array.dtype)) != dtype:
+                raise invalid_argument(f'the input "{name}" is {given}, but the model takes {dtype}')
+
+    def check_shapes(self, shapes: Sequence[Sequence[int]]) -> None:
+        for name, declared, shape in zip(self.names, self.shapes, shapes, strict=True):
+            axes = list(zip(declared, shape, strict=False))
+            if len(declared) != len(shape) or any(dim != size for dim, size in axes if isinstance(dim, int)):
                 raise invalid_argument(f'the input "{name}" is {list(shape)}, but the model takes {list(declared)}')
-            if arrays is not None and (given := weft.data_type.of(arrays[index].dtype).numpy) != self._types[index]:
-                raise invalid_argument(f'the input "{name}" is {given}, but the model takes {self._types[index]}')
+            for dim, size in axes:
+                low, high = self.ranges.get(dim, (size, size)) if isinstance(dim, str) else (size, size)
+                if not low <= size <= high:
+                    raise invalid_argument(
+                        f'the input "{name}" is {list(shape)}, but "{dim}" needs a size from {low} to {high}'
+                    )
+
+    def values(self, shapes: Sequence[Shape]) -> list[Value]:
         ports = zip(self.names, shapes, self._types, strict=True)
         return [Value("input", shape, dtype, origin=name) for name, shape, dtype in ports]

@@ -8,6 +8,7 @@ import onnx
 
 from ._errors import UnsupportedError
 from ._expression.value import Value
+from ._sizes import Size
 from ._types import Array
 
 # Takes the node and its inputs, with None for one that is left out.
@@ -29,6 +30,9 @@ def converts(*ops: str) -> Callable[[_C], _C]:
 class Scope(Protocol):
     def known(self, value: Value) -> Array:
         """The elements of a value that decides a shape or a branch. The graph then holds only for those."""
+
+    def sizes(self, value: Value) -> list[Size]:
+        """The same as whole numbers, which stay symbolic where they are."""
 
     def call(self, graph: onnx.GraphProto, arguments: Sequence[Value]) -> list[Value]:
         """Converts a subgraph in place."""
@@ -61,6 +65,14 @@ class Node:
         if value is None:
             return list(self.get(attribute, []))
         return [int(each) for each in self.scope.known(value).flat]
+
+    def sizes(self, value: Value | None, attribute: str = "") -> list[Size]:
+        """As `integers`, for an op that can follow symbolic sizes."""
+        return list(self.get(attribute, [])) if value is None else self.scope.sizes(value)
+
+    def size(self, value: Value) -> Size:
+        (size,) = self.scope.sizes(value)
+        return size
 
     def integer(self, value: Value) -> int:
         return int(self.scope.known(value).item())

@@ -9,7 +9,6 @@ from ._errors import UnsupportedError
 
 Array: TypeAlias = np.ndarray[Any, Any]
 DType: TypeAlias = np.dtype[Any]
-Shape: TypeAlias = tuple[int, ...]
 
 F16: DType = helper.tensor_dtype_to_np_dtype(TensorProto.FLOAT16)
 BF16: DType = helper.tensor_dtype_to_np_dtype(TensorProto.BFLOAT16)

@@ -3,14 +3,15 @@
 from collections.abc import Iterable
 from typing import Any
 
+from .._sizes import assume_same_shape
 from .math import compute_type
-from .value import Value, common_type, results, unbroadcast
+from .value import Value, broadcast, common_type, results, unbroadcast
 from .views import with_rank
 
 
 def _parameter(parameter: Value | None, x: Value) -> Value | None:
     """In the input's rank, since Weft may take a vector for one that is per channel."""
-    return None if parameter is None else with_rank(unbroadcast(parameter), x.rank)
+    return None if parameter is None else with_rank(unbroadcast(broadcast(parameter, x.shape)), x.rank)
 
 
 def layer_norm(x: Value, scale: Value | None, bias: Value | None, axes: Iterable[int], epsilon: float) -> list[Value]:
@@ -27,6 +28,10 @@ def rms_norm(x: Value, scale: Value | None, axes: Iterable[int], epsilon: float)
 
 def sdpa(q: Value, k: Value, v: Value, **options: Any) -> Value:
     """q, k and v are [batch, heads, length, head]. Options that are None are left out."""
+    if not (assume_same_shape(k.shape[:3], v.shape[:3]) and assume_same_shape(q.shape[::3], k.shape[::3])):
+        raise ValueError(f"the queries {q}, the keys {k} and the values {v} do not fit each other")
+    for name in ("bias", "mask"):
+        options[name] = options.get(name) and broadcast(options[name], (*q.shape[:3], k.shape[2]))
     options = {name: unbroadcast(each) if isinstance(each, Value) else each for name, each in options.items()}
     given = {name: each for name, each in options.items() if each is not None}
     return results("sdpa", [((*q.shape[:-1], v.shape[-1]), common_type(q, k, v))], (q, k, v), **given)[0]

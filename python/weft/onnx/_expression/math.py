@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from .._sizes import Size, Symbolic, assume_at_most, assume_equal, broadcast_shapes, is_always_at_most
 from .._types import F32, I8, I32, I64, DType, is_float
-from .value import Number, Operand, Value, cast, common_type, constant, pointwise, where
+from .ramps import Ramp, ramp_of
+from .value import Number, Operand, Value, broadcast, cast, common_type, constant, pointwise, where
 from .views import along, axes_of, axis_of, reshape, squeeze, take_range, unsqueeze, with_size
 
 
@@ -92,16 +95,26 @@ def arg_extreme(op: str, x: Value, axis: int) -> Value:
 
 def matmul(a: Value, b: Value) -> Value:
     """Sums of i8 are i32."""
-    if a.rank == 0 or b.rank == 0 or a.shape[-1] != b.shape[-2:][0]:
+    if a.rank == 0 or b.rank == 0 or not assume_equal(a.shape[-1], b.shape[-2:][0]):
         raise ValueError(f"{a} cannot be multiplied by {b}")
     columns = b.shape[-1:] if b.rank > 1 else ()
-    shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *columns)
+    shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *columns)
     dtype = common_type(a, b)
     return Value("matmul", shape, I32 if dtype == I8 else dtype, (a, b))
 
 
-def positions(size: int, axis: int, rank: int) -> Value:
-    return constant(np.arange(size).reshape(with_size((1,) * rank, axis, size)), I64)
+def positions(size: Size, axis: int, rank: int) -> Value:
+    return Ramp.along(with_size((1,) * rank, axis, size), axis).as_value(I64)
+
+
+def _slice_at_ramp(data: Value, ramp: Ramp, axis: int) -> Value | None:
+    varying = ramp.varying_shape
+    run = replace(ramp, shape=varying).reshaped((math.prod(varying),))
+    step = 0 if run is None else 1 if run.shape == (1,) else run.steps[0]
+    if isinstance(step, Symbolic) or step <= 0 or not ramp.lies_within(0, data.shape[axis] - 1):
+        return None
+    taken = take_range(data, axis, ramp.offset, ramp.offset + (math.prod(varying) - 1) * step + 1, step)
+    return broadcast(reshape(taken, with_size(data.shape, axis, *varying)), with_size(data.shape, axis, *ramp.shape))
 
 
 def gather(data: Value, indices: Value, axis: int) -> Value:
@@ -109,12 +122,15 @@ def gather(data: Value, indices: Value, axis: int) -> Value:
     shape = with_size(data.shape, axis, *indices.shape)
     if indices.op == "constant" and indices.size > 0:
         size, listed = data.shape[axis], indices.options["array"].ravel().astype(I64)
-        if listed.min() < -size or listed.max() >= size:
+        if not assume_at_most(max(-int(listed.min()), int(listed.max()) + 1), size):
             raise ValueError(f"an index is out of range for axis {axis} of {data}")
-        listed %= size
-        step = int(listed[1] - listed[0]) if listed.size > 1 else 1
-        if step > 0 and (np.diff(listed) == step).all():
-            return reshape(take_range(data, axis, int(listed[0]), int(listed[-1]) + 1, step), shape)
+        listed = listed % size if isinstance(size, int) else listed
+        first, last, step = int(listed[0]), int(listed[-1]), int(listed[1] - listed[0]) if listed.size > 1 else 1
+        if step > 0 and (np.diff(listed) == step).all() and (first >= 0 or last < 0):
+            origin = size if first < 0 else 0
+            return reshape(take_range(data, axis, origin + first, origin + last + 1, step), shape)
+    elif indices.is_symbolic and (ramp := ramp_of(indices)) and (taken := _slice_at_ramp(data, ramp, axis)):
+        return taken
     return Value("gather", shape, data.dtype, (data, indices), {"axis": axis})
 
 
@@ -122,19 +138,25 @@ def pick(data: Value, axis: int, indices: Iterable[int]) -> Value:
     return gather(data, constant(list(indices), I64), axis)
 
 
+def pick_evenly(data: Value, axis: int, start: Size, step: int, count: Size) -> Value:
+    return gather(data, Ramp.along((count,), 0, step, start).as_value(I64), axis)
+
+
 def flip(data: Value, axis: int) -> Value:
-    return pick(data, axis, reversed(range(data.shape[axis])))
+    return pick_evenly(data, axis, data.shape[axis] - 1, -1, data.shape[axis])
 
 
-def flat_index(indices: Sequence[Value], sizes: Sequence[int]) -> Value:
+def _lies_on_axis(index: Value, size: Size) -> bool:
+    if index.op == "constant" and index.size > 0:
+        return int(index.options["array"].min()) >= 0 and is_always_at_most(int(index.options["array"].max()), size - 1)
+    return (ramp := ramp_of(index)) is not None and ramp.lies_within(0, size - 1)
+
+
+def flat_index(indices: Sequence[Value], sizes: Sequence[Size]) -> Value:
     """The row-major position of an index for each axis. It is past the end if one of them is out of range."""
     flat = constant(0, I64)
     for index, size in zip(indices, sizes, strict=True):
-        if (
-            index.op == "constant"
-            and index.size > 0
-            and 0 <= index.options["array"].min() <= index.options["array"].max() < size
-        ):
+        if _lies_on_axis(index, size):
             flat = flat * size + cast(index, I64)
             continue
         index = cast(index, I64)
@@ -150,10 +172,15 @@ def gather_elements(data: Value, indices: Value, axis: int) -> Value:
     return gather(reshape(data, [data.size]), flat_index(every, data.shape), 0)
 
 
-def pad(x: Value, before: Sequence[int], after: Sequence[int], mode: str = "constant", value: Number = 0) -> Value:
+def pad(
+    x: Value, before: Sequence[Size], after: Sequence[Size], mode: str = "constant", value: Number | Symbolic = 0
+) -> Value:
     """The amounts are for the last axes."""
-    if not any(before) and not any(after):
+    if all(amount == 0 for amount in (*before, *after)):
         return x
+    if not all(assume_at_most(0, amount) for amount in (*before, *after)):
+        raise ValueError(f"{x} cannot be padded by {list(before)} and {list(after)}")
+    value = int(value) if isinstance(value, Symbolic) else value
     kept = x.rank - len(before)
     shape = (*x.shape[:kept], *map(sum, zip(x.shape[kept:], before, after, strict=True)))
     return Value("pad", shape, x.dtype, (x, tuple(before), tuple(after)), {"mode": mode, "value": value})

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .._sizes import Size, largest
 from .._types import BOOL, I32, I64, is_float
 from .math import equal, gather, pad, positions, reduce, widened
 from .value import Value, broadcast, cast, pointwise, results, where
@@ -27,20 +28,21 @@ def scatter(data: Value, targets: Value, updates: Value, mode: str | None = None
     if updates.size == 0 or data.size == 0:
         return data
     (lanes, _, width), count = data.shape, targets.shape[1]
+    are_few = largest(count) <= FEW_UPDATES
     if mode is not None:
-        combined = _combined_by_comparing if count <= FEW_UPDATES else _combined_by_sorting
+        combined = _combined_by_comparing if are_few else _combined_by_sorting
         return cast(combined(widened(data), targets, widened(updates), mode), data.dtype)
-    last = (_last_by_comparing if count <= FEW_UPDATES else _last_by_sorting)(targets, data.shape[1])
+    last = (_last_by_comparing if are_few else _last_by_sorting)(targets, data.shape[1])
     written = gather(reshape(updates, [lanes * count, width]), positions(lanes, 0, 2) * count + last, 0)
     return where(unsqueeze(last, 2) >= 0, written, data)
 
 
-def _hits(targets: Value, rows: int) -> Value:
+def _hits(targets: Value, rows: Size) -> Value:
     """[lanes, rows, count]"""
     return equal(positions(rows, 1, 3), unsqueeze(targets, 1))
 
 
-def _last_by_comparing(targets: Value, rows: int) -> Value:
+def _last_by_comparing(targets: Value, rows: Size) -> Value:
     """[lanes, rows]: the position of each row's last update in its lane, or -1."""
     return reduce("max", where(_hits(targets, rows), positions(targets.shape[1], 2, 3), -1, I64), [2], keep_dims=False)
 
@@ -64,11 +66,12 @@ class _Segments:
     ends: Value  # [lanes, rows]: where each row went
 
     @staticmethod
-    def of(targets: Value, rows: int) -> "_Segments":
+    def of(targets: Value, rows: Size) -> "_Segments":
         """A radix sort by target, whose pass is the counting sort of `sort_by_expert`. Lanes stay in their order."""
         lanes, count = targets.shape
-        size, passes = lanes * (count + rows), math.ceil(rows.bit_length() / DIGIT_BITS)
-        radix = 1 << math.ceil(rows.bit_length() / passes)
+        size, bits = lanes * (count + rows), largest(rows).bit_length()
+        passes = math.ceil(bits / DIGIT_BITS)
+        radix = 1 << math.ceil(bits / passes)
         listed = concat([targets, broadcast(positions(rows, 1, 2), [lanes, rows])], 1)
         keys = reshape(listed + positions(lanes, 0, 2) * radix**passes, [size])
         kinds = [((radix,), I32), ((size,), I32), ((size,), I32), ((size, 1), I32)]
@@ -83,7 +86,7 @@ class _Segments:
         return _Segments(keys, entries, ends)
 
 
-def _last_by_sorting(targets: Value, rows: int) -> Value:
+def _last_by_sorting(targets: Value, rows: Size) -> Value:
     segments = _Segments.of(targets, rows)
     before = segments.ends - 1  # -1 is the last entry, which is in another segment
     is_written = equal(gather(segments.keys, before, 0), gather(segments.keys, segments.ends, 0))
@@ -94,7 +97,8 @@ def _last_by_sorting(targets: Value, rows: int) -> Value:
 def _combined_by_sorting(data: Value, targets: Value, updates: Value, mode: str) -> Value:
     segments = _Segments.of(targets, data.shape[1])
     terms = gather(reshape(concat([updates, data], 1), [-1, data.shape[2]]), segments.entries, 0)
-    return gather(_segmented_scan(mode, unsqueeze(segments.keys, 1), terms, targets.shape[1] + 1), segments.ends, 0)
+    scanned = _segmented_scan(mode, unsqueeze(segments.keys, 1), terms, largest(targets.shape[1]) + 1)
+    return gather(scanned, segments.ends, 0)
 
 
 def _segmented_scan(mode: str, keys: Value, terms: Value, longest: int) -> Value:

@@ -9,18 +9,22 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._types import BOOL, Array, DType, Shape, is_float
+from .._sizes import Shape, Size, Symbolic, assume_same_shape, broadcast_shapes
+from .._types import BOOL, Array, DType, is_float
 
 Number: TypeAlias = int | float
 
 _PREDICATES = ("cmp_", "logical_")
 _NEUTRAL = {"add": 0, "mul": 1, "logical_and": True, "logical_or": False}  # on either side
-_LARGEST_UNIFORM = 1 << 16  # Larger constants are weights, and are not searched for a single repeated number.
+LARGEST_SEARCHED = 1 << 16  # Larger constants are weights, and are not searched for a pattern.
 
 
 @dataclass(eq=False, repr=False)
 class Value:
-    """`op` is a method of `weft.Graph`, or "input", "constant", "view", "broadcast" or "sequence"."""
+    """`op` is a method of `weft.Graph`, or "input", "constant", "view", "broadcast" or "sequence".
+
+    What would be a constant for fixed shapes may also be "sizes", which lists its elements, a "ramp" or "ones".
+    """
 
     op: str
     shape: Shape
@@ -29,13 +33,25 @@ class Value:
     options: Mapping[str, Any] = field(default_factory=dict)
     result: int | None = None  # which one, of an op that returns several
     origin: str = ""  # the name of the ONNX node, initialiser or input
+    reads_input: bool = field(init=False)
+    is_symbolic: bool = field(init=False)  # whether it depends on a symbolic size
+
+    def __post_init__(self) -> None:
+        sources = list(self.dependencies())
+        self.reads_input = self.op == "input" or any(each.reads_input for each in sources)
+        self.is_symbolic = any(each.is_symbolic for each in sources) or bool(self.own_symbolic_sizes())
+
+    def own_symbolic_sizes(self) -> list[Symbolic]:
+        groups = (self.shape, *self.operands, *self.options.values())
+        items = (item for group in groups for item in (group if isinstance(group, tuple) else (group,)))
+        return [item for item in items if isinstance(item, Symbolic)]
 
     @property
     def rank(self) -> int:
         return len(self.shape)
 
     @property
-    def size(self) -> int:
+    def size(self) -> Size:
         return math.prod(self.shape)
 
     def dependencies(self) -> Iterator[Value]:
@@ -47,25 +63,25 @@ class Value:
     def __add__(self, other: Operand) -> Value:
         return pointwise("add", self, other)
 
-    def __radd__(self, other: Number) -> Value:
+    def __radd__(self, other: Number | Symbolic) -> Value:
         return pointwise("add", self, other)
 
     def __sub__(self, other: Operand) -> Value:
         return pointwise("sub", self, other)
 
-    def __rsub__(self, other: Number) -> Value:
+    def __rsub__(self, other: Number | Symbolic) -> Value:
         return pointwise("sub", other, self)
 
     def __mul__(self, other: Operand) -> Value:
         return pointwise("mul", self, other)
 
-    def __rmul__(self, other: Number) -> Value:
+    def __rmul__(self, other: Number | Symbolic) -> Value:
         return pointwise("mul", self, other)
 
     def __truediv__(self, other: Operand) -> Value:
         return pointwise("div", self, other)
 
-    def __rtruediv__(self, other: Number) -> Value:
+    def __rtruediv__(self, other: Number | Symbolic) -> Value:
         return pointwise("div", other, self)
 
     def __neg__(self) -> Value:
@@ -96,7 +112,7 @@ class Value:
         return pointwise("logical_not", self)
 
 
-Operand: TypeAlias = Value | Number
+Operand: TypeAlias = Value | Number | Symbolic
 
 
 def in_order(roots: Sequence[Value], is_new: bool = False) -> list[Value]:
@@ -124,12 +140,18 @@ def constant(data: Any, dtype: DType | None = None) -> Value:
     return Value("constant", array.shape, array.dtype, options={"array": array})
 
 
+def from_sizes(sizes: Sequence[Size], shape: Shape, dtype: DType) -> Value:
+    if any(isinstance(each, Symbolic) for each in sizes):
+        return Value("sizes", shape, dtype, options={"sizes": tuple(sizes)})
+    return constant(np.array(sizes, dtype).reshape(shape))
+
+
 def number_in(value: Operand | None) -> Number | None:
     """The number that fills a constant, if one does."""
     if not isinstance(value, Value):
-        return value
+        return None if isinstance(value, Symbolic) else value
     value = unbroadcast(value)
-    if value.op != "constant" or not 0 < value.size <= _LARGEST_UNIFORM:
+    if value.op != "constant" or not 0 < value.size <= LARGEST_SEARCHED:
         return None
     array = value.options["array"]
     first = array.flat[0]
@@ -138,9 +160,9 @@ def number_in(value: Operand | None) -> Number | None:
     return float(first) if is_float(value.dtype) else int(first)
 
 
-def broadcast(value: Value, shape: Sequence[int]) -> Value:
+def broadcast(value: Value, shape: Sequence[Size]) -> Value:
     shape = tuple(shape)
-    if np.broadcast_shapes(value.shape, shape) != shape:
+    if not assume_same_shape(broadcast_shapes(shape, value.shape), shape):
         raise ValueError(f"{value} does not broadcast to {list(shape)}")
     return value if value.shape == shape else Value("broadcast", shape, value.dtype, (unbroadcast(value),))
 
@@ -150,7 +172,7 @@ def unbroadcast(value: Value) -> Value:
     return source
 
 
-def full(shape: Sequence[int], number: Number, dtype: DType) -> Value:
+def full(shape: Sequence[Size], number: Number, dtype: DType) -> Value:
     return broadcast(constant(number, dtype), shape)
 
 
@@ -168,7 +190,7 @@ def pointwise(mode: str, *operands: Operand, **options: float) -> Value:
         for kept, other in (operands, operands[::-1]):
             if isinstance(kept, Value) and number_in(other) == _NEUTRAL[mode]:
                 return broadcast(kept, shape)
-    simple = [_simplest(each) for each in operands]
+    simple = [_simplest(each, dtype) for each in operands]
     if not any(isinstance(each, Value) for each in simple):
         simple[0] = constant(simple[0], dtype)
     result_type = BOOL if mode.startswith(_PREDICATES) else dtype
@@ -180,9 +202,9 @@ def where(mask: Value, a: Operand, b: Operand, dtype: DType | None = None) -> Va
     dtype = common_type(a, b) if dtype is None else dtype
     shape = _common_shape((mask, a, b))
     if (always := number_in(mask)) is not None:
-        chosen = a if always else b
+        chosen = _as_tensor_or_number(a if always else b, dtype)
         return broadcast(chosen if isinstance(chosen, Value) else constant(chosen, dtype), shape)
-    simple = (_simplest(a), _simplest(b), unbroadcast(mask))
+    simple = (_simplest(a, dtype), _simplest(b, dtype), unbroadcast(mask))
     return broadcast(Value("binary_select", _common_shape(simple), dtype, simple), shape)
 
 
@@ -198,13 +220,16 @@ def with_operands(value: Value, *operands: Any) -> Value:
 
 
 def _common_shape(operands: Sequence[Operand]) -> Shape:
-    shapes = {each.shape for each in operands if isinstance(each, Value)}
-    return shapes.pop() if len(shapes) == 1 else tuple(np.broadcast_shapes(*shapes))
+    return broadcast_shapes((), *dict.fromkeys(each.shape for each in operands if isinstance(each, Value)))
 
 
-def _simplest(operand: Operand) -> Operand:
+def _as_tensor_or_number(operand: Operand, dtype: DType) -> Value | Number:
+    return from_sizes([operand], (), dtype) if isinstance(operand, Symbolic) else operand
+
+
+def _simplest(operand: Operand, dtype: DType) -> Value | Number:
     """Pointwise ops broadcast by themselves, and a number costs a kernel no load."""
     if not isinstance(operand, Value):
-        return operand
+        return _as_tensor_or_number(operand, dtype)
     number = number_in(operand) if operand.dtype != BOOL else None
     return unbroadcast(operand) if number is None else number

@@ -10,7 +10,8 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
 from operator import mul
 
-from .._types import Shape
+from .._sizes import Shape, Size, assume_at_most, assume_equal, assume_same_shape, quotient
+from .._sizes.polynomial import exact_quotient
 from .value import Value, broadcast, common_type, unbroadcast
 
 MAX_RANK = 8
@@ -29,7 +30,7 @@ def axes_of(axes: Iterable[int], rank: int) -> list[int]:
     return found
 
 
-def with_size(shape: Shape, axis: int, *sizes: int) -> Shape:
+def with_size(shape: Shape, axis: int, *sizes: Size) -> Shape:
     """`sizes` in the place of the axis."""
     axis = axis_of(axis, len(shape))
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
@@ -51,12 +52,12 @@ def view(source: Value, factors: Shape, order: Sequence[int], shape: Shape) -> V
     return Value("view", shape, source.dtype, (source,), {"factors": factors, "order": tuple(order)})
 
 
-def reshape(value: Value, shape: Sequence[int]) -> Value:
+def reshape(value: Value, shape: Sequence[Size]) -> Value:
     """One size may be -1."""
     shape = tuple(shape)
-    if shape.count(-1) == 1 and (rest := -math.prod(shape)) > 0 and value.size % rest == 0:
+    if shape.count(-1) == 1 and (rest := -math.prod(shape)) > 0:
         shape = with_size(shape, shape.index(-1), value.size // rest)
-    if math.prod(shape) != value.size or any(size < 0 for size in shape):
+    if any(size < 0 for size in shape) or not assume_equal(math.prod(shape), value.size):
         raise ValueError(f"{value} cannot be reshaped to {list(shape)}")
     return view(*view_parts(value), shape)
 
@@ -71,23 +72,36 @@ def transpose(value: Value, permutation: Sequence[int]) -> Value:
     return view(source, factors, [factor for axis in permutation for factor in groups[axis]], shape)
 
 
+def _divisor_chain(first: Sequence[Size], second: Sequence[Size]) -> list[Size] | None:
+    """The sizes of two lists in which each divides the next, as one such list. None if there is none."""
+    chain: list[Size] = [1]
+    a, b = list(first), list(second)
+    while a or b:
+        size = (a if not b or (a and quotient(b[0], a[0]) is not None) else b).pop(0)
+        if quotient(size, chain[-1]) is None:
+            return None
+        chain += [size] if size != chain[-1] else []
+    return chain
+
+
 def aligned_parts(value: Value) -> tuple[Value, Shape, list[list[int]]] | None:
     """The source, its factors, and those that make up each axis of the value. None if an axis ends inside a factor."""
     if value.size == 0:
         return None
     source, factors, order = view_parts(value)
-    starts = [1, *accumulate((factors[factor] for factor in order), mul)]
-    axis_starts = [1, *accumulate(value.shape, mul)]
-    spans = list(pairwise(sorted({*starts, *axis_starts})))
-    if len(spans) > MAX_RANK or any(stop % start for start, stop in spans):
+    factor_ends = list(accumulate((factors[factor] for factor in order), mul))
+    axis_ends = list(accumulate(value.shape, mul))
+    cuts = _divisor_chain(factor_ends, axis_ends)
+    if cuts is None or len(cuts) - 1 > MAX_RANK or factor_ends[-1:] not in ([], [value.size]):
         return None
 
-    def place_in_source(span: tuple[int, int]) -> tuple[int, int]:
-        return next(factor for factor, stop in zip(order, starts[1:], strict=True) if span[1] <= stop), span[0]
+    # Piece i lies between the cuts i and i + 1.
+    def factor_of(piece: int) -> int:
+        return next(factor for factor, end in zip(order, factor_ends, strict=True) if piece < cuts.index(end))
 
-    pieces = sorted(spans, key=place_in_source)
-    groups = [[pieces.index(span) for span in spans if low < span[1] <= high] for low, high in pairwise(axis_starts)]
-    return source, tuple(stop // start for start, stop in pieces), groups
+    pieces = sorted(range(len(cuts) - 1), key=factor_of)
+    groups = [[*map(pieces.index, range(low, high))] for low, high in pairwise([0, *map(cuts.index, axis_ends)])]
+    return source, tuple(exact_quotient(cuts[piece + 1], cuts[piece]) for piece in pieces), groups
 
 
 def move_axis(value: Value, source: int, target: int) -> Value:
@@ -109,6 +123,8 @@ def unsqueeze(value: Value, *axes: int) -> Value:
 
 def squeeze(value: Value, *axes: int) -> Value:
     dropped = axes_of(axes, value.rank)
+    if not all(assume_equal(value.shape[axis], 1) for axis in dropped):
+        raise ValueError(f"the axes {dropped} of {value} are not all of size 1")
     return reshape(value, [size for axis, size in enumerate(value.shape) if axis not in dropped])
 
 
@@ -122,27 +138,34 @@ def along(vector: Value, axis: int, rank: int) -> Value:
     return reshape(vector, with_size((1,) * rank, axis, vector.size))
 
 
-def take_range(value: Value, axis: int, start: int, stop: int, step: int = 1) -> Value:
+def count_of(start: Size, stop: Size, step: int) -> Size:
+    """The length of `range(start, stop, step)`."""
+    distance = stop - start if step > 0 else start - stop
+    return -(-distance // abs(step)) if distance >= 0 else 0
+
+
+def take_range(value: Value, axis: int, start: Size, stop: Size, step: int = 1) -> Value:
     axis = axis_of(axis, value.rank)
-    count = len(range(start, stop, step))
-    if start < 0 or stop > value.shape[axis]:
+    if not (assume_at_most(0, start) and assume_at_most(stop, value.shape[axis])):
         raise ValueError(f"{value} has no positions {start} to {stop} on axis {axis}")
+    count = count_of(start, stop, step)
     if count == value.shape[axis]:
         return value
     shape = with_size(value.shape, axis, count)
     source = with_rank(unbroadcast(value), value.rank)
-    if count > 0 and source.shape[axis] == 1:
+    if count != 0 and source.shape[axis] == 1:
         return broadcast(source, shape)
-    stop = start + max(0, (count - 1) * step + 1)
-    return Value("slice", shape, value.dtype, (value, axis, start, stop), {"step": step if count > 1 else 1})
+    if isinstance(count, int):
+        stop, step = start + max(0, (count - 1) * step + 1), step if count > 1 else 1
+    return Value("slice", shape, value.dtype, (value, axis, start, stop), {"step": step})
 
 
-def take(value: Value, axis: int, position: int) -> Value:
+def take(value: Value, axis: int, position: Size) -> Value:
     return squeeze(take_range(value, axis, position, position + 1), axis)
 
 
-def split(value: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
-    if sum(sizes) != value.shape[axis] or any(size < 0 for size in sizes):
+def split(value: Value, axis: int, sizes: Sequence[Size]) -> list[Value]:
+    if not assume_equal(sum(sizes), value.shape[axis]) or not all(assume_at_most(0, size) for size in sizes):
         raise ValueError(f"the sizes {list(sizes)} do not make up axis {axis} of {value}")
     return [take_range(value, axis, start, stop) for start, stop in pairwise([0, *accumulate(sizes)])]
 
@@ -154,9 +177,9 @@ def chunks(value: Value, axis: int, count: int) -> list[Value]:
 def concat(values: Sequence[Value], axis: int) -> Value:
     first = values[0]
     axis = axis_of(axis, first.rank)
-    if any(with_size(each.shape, axis, 1) != with_size(first.shape, axis, 1) for each in values):
+    if not all(assume_same_shape(with_size(each.shape, axis, 1), with_size(first.shape, axis, 1)) for each in values):
         raise ValueError(f"{list(values)} differ on an axis other than {axis}")
-    filled = [each for each in values if each.shape[axis] > 0] or [first]
+    filled = [each for each in values if each.shape[axis] != 0] or [first]
     if len(filled) == 1:
         return filled[0]
     shape = with_size(first.shape, axis, sum(each.shape[axis] for each in filled))

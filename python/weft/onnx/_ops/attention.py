@@ -6,9 +6,10 @@ from typing import Any
 
 from .._expression.layers import sdpa
 from .._expression.math import equal, gather, matmul, pad, pick, positions, reduce, softmax, widened
-from .._expression.value import Value, cast, full, pointwise, where
-from .._expression.views import along, concat, reshape, split, transpose, transpose_matrices, unsqueeze
+from .._expression.value import Value, broadcast, cast, full, pointwise, unbroadcast, where
+from .._expression.views import along, concat, reshape, split, transpose, transpose_matrices, unsqueeze, with_rank
 from .._node import Node, converts
+from .._sizes import Size, shortfall
 from .._types import BOOL, I32
 
 
@@ -26,9 +27,9 @@ def _merge_heads(x: Value) -> Value:
 class _Bounds:
     """Which keys a query sees by its position alone."""
 
-    queries: int
-    keys: int
-    past: int  # keys before the first query
+    queries: Size
+    keys: Size
+    past: Size  # keys before the first query
     lengths: Value | None  # [batch]: with these, the last query lies at the last key of its sequence
     left: int | None
     right: int | None
@@ -52,7 +53,7 @@ class _Bounds:
             return options
         if self.past not in (0, self.keys - self.queries):
             return None
-        if self.past > 0 or self.lengths is not None:
+        if self.past != 0 or self.lengths is not None:
             options["diagonal_alignment"] = "bottom_right"
         return options | {
             "use_causal_mask": self.right == 0,
@@ -63,8 +64,8 @@ class _Bounds:
 
 def _scores(node: Node, q: Value, k: Value, scale: float, bias: Value | None, mask: Value) -> Value:
     """The op's fourth output, which a fused kernel never holds."""
-    stage, heads = node["qk_matmul_output_mode"], q.shape[1]
-    k = pick(k, 1, [head * k.shape[1] // heads for head in range(heads)])
+    stage, heads = node["qk_matmul_output_mode"], int(q.shape[1])
+    k = pick(k, 1, [head * int(k.shape[1]) // heads for head in range(heads)])
     scores = matmul(widened(q), transpose_matrices(widened(k))) * scale
     if stage >= 1 and node["softcap"] > 0:
         scores = pointwise("tanh", scores / node["softcap"]) * node["softcap"]
@@ -95,7 +96,7 @@ def attention(
     bias, mask = None, full((), True, BOOL)
     if attn_mask is not None:
         is_bias = attn_mask.dtype != BOOL
-        attn_mask = pad(attn_mask, [0], [k.shape[2] - attn_mask.shape[-1]], value=-math.inf if is_bias else 0)
+        attn_mask = pad(attn_mask, [0], [shortfall(attn_mask.shape[-1], k.shape[2])], value=-math.inf if is_bias else 0)
         bias, mask = (attn_mask, mask) if is_bias else (None, attn_mask)
 
     left, right = (size if (size := node.get(f"{side}_window_size", -1)) >= 0 else None for side in ("left", "right"))
@@ -107,7 +108,7 @@ def attention(
     elif attn_mask is mask:
         options["mask"] = mask
 
-    scale = node.get("scale", 1 / math.sqrt(q.shape[3]))
+    scale = node.get("scale", 1 / math.sqrt(int(q.shape[3])))
     wide_v = cast(v, q.dtype)
     y = sdpa(q, k, wide_v, attn_scale=scale, bias=bias, soft_cap=max(node["softcap"], 0) or None, **options)
     outputs = [_merge_heads(y) if has_merged_heads else y, k, v]
@@ -121,7 +122,8 @@ def rotary_embedding(node: Node, x: Value, cos: Value, sin: Value, position_ids:
         cos, sin = gather(cos, position_ids, 0), gather(sin, position_ids, 0)
     width = node["rotary_embedding_dim"] or heads.shape[3]
     turned, kept = split(heads, 3, [width, heads.shape[3] - width])
-    operands = (turned, unsqueeze(cos, 1), unsqueeze(sin, 1))
+    angles = (turned.shape[0], turned.shape[2], width // 2)
+    operands = (turned, *(unsqueeze(with_rank(unbroadcast(broadcast(each, angles)), 3), 1) for each in (cos, sin)))
     turned = Value("rotary_embedding", turned.shape, x.dtype, operands, {"interleaved": bool(node["interleaved"])})
     y = concat([turned, kept], 3)
     return _merge_heads(y) if x.rank == 3 else y

@@ -7,9 +7,11 @@ import onnx
 from onnx import numpy_helper
 
 from .._expression.math import widened
-from .._expression.value import Value, broadcast, cast, constant, full
-from .._expression.views import reshape
+from .._expression.ramps import Ramp
+from .._expression.value import Value, broadcast, cast, constant, from_sizes, full
+from .._expression.views import count_of, reshape
 from .._node import Node, converts
+from .._sizes import fixed
 from .._types import BOOL, F32, I64, dtype_of, is_float
 
 
@@ -37,27 +39,36 @@ def literal(node: Node) -> Value:
 @converts("ConstantOfShape")
 def constant_of_shape(node: Node, shape: Value) -> Value:
     filler = constant(0, F32) if node.get("value") is None else stored(node["value"])
-    return broadcast(constant(filler.options["array"].reshape(())), node.integers(shape))
+    return broadcast(constant(filler.options["array"].reshape(())), node.sizes(shape))
 
 
 @converts("Shape")
 def shape_of(node: Node, x: Value) -> Value:
-    return constant(x.shape[node.get("start") : node.get("end")], I64)
+    sizes = x.shape[node.get("start") : node.get("end")]
+    return from_sizes(sizes, (len(sizes),), I64)
 
 
 @converts("Size")
 def size_of(node: Node, x: Value) -> Value:
-    return constant(x.size, I64)
+    return from_sizes([x.size], (), I64)
 
 
 @converts("EyeLike")
 def eye_like(node: Node, x: Value) -> Value:
-    rows, columns = x.shape
+    rows, columns = fixed(x.shape)
     return constant(np.eye(rows, columns, node["k"]), dtype_of(node["dtype"]) if node.get("dtype") else x.dtype)
+
+
+def _is_whole(node: Node, number: Value) -> bool:
+    """Symbolic sizes are."""
+    return number.is_symbolic or float(node.scope.known(number).item()).is_integer()
 
 
 @converts("Range")
 def arithmetic_range(node: Node, start: Value, limit: Value, delta: Value) -> Value:
+    if (start.is_symbolic or limit.is_symbolic) and all(_is_whole(node, each) for each in (start, limit, delta)):
+        begin, end, spacing = node.size(start), node.size(limit), node.integer(delta)
+        return cast(Ramp.along((count_of(begin, end, spacing),), 0, spacing, begin).as_value(I64), start.dtype)
     first, last, step = (node.scope.known(each).item() for each in (start, limit, delta))
     count = math.ceil((last - first) / step) if is_float(start.dtype) else -((first - last) // step)
     offset, stride = (widened(reshape(each, ())) for each in (start, delta))

@@ -41,7 +41,7 @@ def _scan(node: Node, operands: Sequence[Value]) -> list[Value]:
     states, inputs = list(operands[:-count]), operands[-count:]
     axes = [axis_of(axis, x.rank) for axis, x in zip(node.get("scan_input_axes", [0] * count), inputs, strict=True)]
     reversals = node.get("scan_input_directions") or node.get("directions", [0] * count)
-    length = inputs[0].shape[axes[0]]
+    length = int(inputs[0].shape[axes[0]])
     if length > MAX_ITERATIONS:
         raise node.refusal(f"more than {MAX_ITERATIONS} iterations")
 

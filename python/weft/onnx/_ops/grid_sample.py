@@ -6,6 +6,7 @@ from .._expression.math import clamp, floor_mod, gather, positions, reduce, wide
 from .._expression.value import Value, cast, constant, full, pointwise, where
 from .._expression.views import move_axis, reshape, take_range, unsqueeze
 from .._node import Node, converts
+from .._sizes import assume_equal, fixed
 from .._types import I64, is_float
 
 TAPS = {"nearest": 1, "linear": 2, "bilinear": 2, "cubic": 4, "bicubic": 4}
@@ -44,7 +45,9 @@ def _taps(node: Node, coordinate: Value, size: int) -> tuple[Value, Value]:
 def grid_sample(node: Node, x: Value, grid: Value) -> Value:
     if not is_float(x.dtype):
         raise node.refusal("integer data")
-    (batch, channels, *sizes), points = x.shape, math.prod(grid.shape[1:-1])
+    (batch, channels), sizes, points = x.shape[:2], fixed(x.shape[2:]), math.prod(grid.shape[1:-1])
+    if not assume_equal(batch, grid.shape[0]):
+        raise ValueError("the batches differ")
     coordinates = reshape(widened(grid), [batch, points, len(sizes)])
     pixels = reshape(move_axis(widened(x), 1, -1), [batch * math.prod(sizes), channels])
 

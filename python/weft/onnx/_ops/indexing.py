@@ -1,14 +1,20 @@
 """Ops that read by index."""
 
 from .._expression.math import equal, flat_index, gather, gather_elements, positions
+from .._expression.ramps import ramp_of
 from .._expression.value import Value, broadcast, cast, full, where
 from .._expression.views import along, axis_of, reshape, take, unsqueeze
 from .._node import Node, converts
+from .._sizes import check_at_most
 from .._types import I64
 
 
 @converts("Gather")
 def gather_op(node: Node, data: Value, indices: Value) -> Value:
+    size = data.shape[axis_of(node["axis"], data.rank)]
+    extremes = indices.is_symbolic and (ramp := ramp_of(indices)) and ramp.extremes()
+    if extremes and not (check_at_most(-size, extremes[0]) and check_at_most(extremes[1], size - 1)):
+        raise ValueError(f"an index is out of range for axis {node['axis']} of {data}")
     return gather(data, indices, node["axis"])
 
 
@@ -27,7 +33,7 @@ def gather_nd(node: Node, data: Value, indices: Value) -> Value:
 
 @converts("OneHot")
 def one_hot(node: Node, indices: Value, depth: Value, values: Value) -> Value:
-    count, axis = node.integer(depth), axis_of(node["axis"], indices.rank + 1)
+    count, axis = node.size(depth), axis_of(node["axis"], indices.rank + 1)
     hot = unsqueeze(flat_index([indices], [count]), axis)
     return where(equal(positions(count, axis, hot.rank), hot), take(values, 0, 1), take(values, 0, 0))
 

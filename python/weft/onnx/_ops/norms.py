@@ -7,9 +7,15 @@ from .._expression.math import equal, pick, reduce, widened
 from .._expression.value import Value, cast, pointwise, results, where
 from .._expression.views import axis_of, reshape
 from .._node import Node, converts
+from .._sizes import assume_equal
 from .._types import dtype_of
 from .pooling import pool
 from .window import Window
+
+
+def _require_channels(x: Value, parameter: Value) -> None:
+    if not assume_equal(x.shape[1], parameter.size):
+        raise ValueError(f"{parameter} does not have an entry for each channel")
 
 
 @converts("LayerNormalization")
@@ -30,6 +36,7 @@ def batch_normalization(node: Node, x: Value, scale: Value, bias: Value, mean: V
     if node.version < 14 and any(node.outputs[1:]):
         raise node.refusal("the training outputs of opsets before 14")
     data = x if x.rank > 1 else reshape(x, [x.size, 1])
+    _require_channels(data, scale)
     running = []
     if node.get("training_mode"):
         # Weft's batchnorm keeps an unbiased running variance, and ONNX a biased one.
@@ -47,12 +54,14 @@ def batch_normalization(node: Node, x: Value, scale: Value, bias: Value, mean: V
 
 @converts("GroupNormalization", "InstanceNormalization")
 def group_normalization(node: Node, x: Value, scale: Value, bias: Value) -> Value:
-    channels = x.shape[1]
+    if node.op == "GroupNormalization" and node.version < 21:  # The parameters are for each group.
+        channels = int(x.shape[1])
+        spread = [channel * node["num_groups"] // channels for channel in range(channels)]
+        scale, bias = pick(scale, 0, spread), pick(bias, 0, spread)
+    _require_channels(x, scale)
     if node.op == "InstanceNormalization":
         return results("instancenorm", [(x.shape, x.dtype)], (x, scale, bias), epsilon=node["epsilon"])[0]
     groups = node["num_groups"]
-    if node.version < 21:  # The parameters are for each group.
-        scale, bias = (pick(each, 0, [i * groups // channels for i in range(channels)]) for each in (scale, bias))
     return results("groupnorm", [(x.shape, x.dtype)], (x, scale, bias), groups=groups, epsilon=node["epsilon"])[0]
 
 

@@ -9,6 +9,7 @@ from .._expression.math import arg_extreme, gather, pad, positions, reduce, wide
 from .._expression.value import Value, cast, constant, pointwise
 from .._expression.views import reshape
 from .._node import Node, converts
+from .._sizes import Symbolic, fixed
 from .._types import F32, I64, is_float
 from .window import Window
 
@@ -23,7 +24,9 @@ def _rounded_up(node: Node, window: Window) -> Window:
         return window
     after = list(window.after)
     for axis, (slack, stride) in enumerate(zip(window.slack, window.stride, strict=True)):
-        missing = -slack % stride
+        # Where the last window always starts in time, the most that any size lacks suits them all.
+        suits_all = isinstance(slack, Symbolic) and after[axis] + stride <= window.spans[axis]
+        missing = stride - 1 if suits_all else int(-slack % stride)
         if slack + missing < window.before[axis] + window.sizes[axis]:
             after[axis] += missing
     return replace(window, after=tuple(after))
@@ -54,6 +57,7 @@ def max_pool(node: Node, x: Value) -> list[Value]:
 
 
 def _indices_of_maxima(x: Value, window: Window, is_column_major: bool) -> Value:
+    window = replace(window, sizes=fixed(window.sizes))
     rank, count, area = x.rank - 2, math.prod(window.positions), math.prod(window.sizes)
     starts = np.indices(window.positions).reshape(rank, count, 1)
     taps = np.indices(window.taps).reshape(rank, 1, -1)

@@ -9,6 +9,7 @@ from .._expression.rows import add_before_view, matmul_in_source_order
 from .._expression.value import Value, broadcast, cast, common_type, full, results
 from .._expression.views import reshape, take_range, transpose, transpose_matrices
 from .._node import Node, converts
+from .._sizes import assume_same_shape
 from .._types import I32
 
 Term = tuple[Value, list[str]]  # a tensor, and a label for each of its axes
@@ -32,12 +33,12 @@ def gemm(node: Node, a: Value, b: Value, c: Value | None = None) -> Value:
 def grouped_matmul(node: Node, x: Value, weights: Value, choices: Value, bias: Value | None = None) -> Value:
     weights = transpose_matrices(weights) if node["transB"] else weights
     (groups, inner, width), dtype = weights.shape, common_type(x, weights)
-    if choices.rank != 2 or x.shape != (choices.shape[0], inner):
+    if choices.rank != 2 or not assume_same_shape(x.shape, (choices.shape[0], inner)):
         raise ValueError("the input, the weights and the indices do not fit each other")
     if choices.size == 0:
         return full((*choices.shape, width), 0, dtype)
     kinds = [(shape, I32) for shape in ((groups,), (choices.size,), (choices.size,), choices.shape)]
-    counts, tokens, _, inverse = results("sort_by_expert", kinds, (choices, groups))
+    counts, tokens, _, inverse = results("sort_by_expert", kinds, (choices, int(groups)))
     rows = Value("grouped_matmul", (choices.size, width), dtype, (gather(x, tokens, 0), weights, counts))
     y = gather(rows, inverse, 0)
     return y if bias is None else y + gather(bias, choices, 0)
@@ -62,7 +63,7 @@ def _diagonals(term: Term) -> Term:
         while labels.count(label) > 1:
             first = labels.index(label)
             second = labels.index(label, first + 1)
-            size, others = value.shape[first], [axis for axis in range(value.rank) if axis not in (first, second)]
+            size, others = int(value.shape[first]), [axis for axis in range(value.rank) if axis not in (first, second)]
             squares = reshape(transpose(value, [*others, first, second]), [*(value.shape[i] for i in others), size**2])
             value, labels = take_range(squares, -1, 0, size**2, size + 1), [*(labels[i] for i in others), label]
     return value, labels

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import starmap
 
 from .._expression.math import clamp, matmul
 from .._expression.value import Value, full, number_in, pointwise, results, where
 from .._expression.views import chunks, concat, reshape, stack, take, transpose, transpose_matrices, unsqueeze
 from .._node import Node, converts
+from .._sizes import assume_equal, assume_same_shape
 
 DEFAULT_ACTIVATIONS = {"LSTM": ["sigmoid", "tanh", "tanh"], "GRU": ["sigmoid", "tanh"], "RNN": ["tanh"]}
 # Where each of Weft's gates lies among ONNX's, which are i, o, f, c and z, r, h.
@@ -151,5 +153,8 @@ def recurrent(
     x, directions = time_first(x), _directions(node, w, r, b, peepholes)
     zeros = full([len(directions), x.shape[1], r.shape[2]], 0, x.dtype)
     states = [zeros if each is None else time_first(each) for each in (hidden, cell)[: 2 if node.op == "LSTM" else 1]]
+    fitting = [(x.shape[2:], w.shape[2:]), *((state.shape, zeros.shape) for state in states)]
+    if not all(starmap(assume_same_shape, fitting)) or (lengths and not assume_equal(lengths.size, x.shape[1])):
+        raise ValueError("the input, the weights, the lengths and the initial states do not fit each other")
     y, *last = (_native if _is_native(node, directions) else _unrolled)(node, x, directions, lengths, states)
     return [transpose(y, [2, 0, 1, 3]) if node.get("layout") else y, *map(time_first, last)]

@@ -4,10 +4,11 @@ import math
 import operator
 from collections.abc import Callable
 
-from .._expression.math import arg_extreme, exp, flip, log, pad, reduce, widened
-from .._expression.value import Value, cast, pointwise, results, where
-from .._expression.views import axes_of, axis_of, squeeze, take_range, with_size
+from .._expression.math import arg_extreme, exp, flip, gather, log, pad, positions, reduce, widened
+from .._expression.value import Value, cast, number_in, pointwise, results, where
+from .._expression.views import along, axes_of, axis_of, squeeze, take_range, with_size
 from .._node import Node, converts
+from .._sizes import Symbolic, assume_at_most, largest
 from .._types import F64, I64, is_float
 
 MODES = {
@@ -22,8 +23,8 @@ MODES = {
 
 
 def _log_sum_exp(x: Value, axes: list[int]) -> Value:
-    largest = reduce("max", x, axes)
-    shift = where(abs(largest) < math.inf, largest, 0)
+    peak = reduce("max", x, axes)
+    shift = where(abs(peak) < math.inf, peak, 0)
     return log(reduce("sum", exp(x - shift), axes)) + shift
 
 
@@ -60,15 +61,19 @@ def _running(
     size = x.shape[axis]
 
     def shifted(value: Value, distance: int) -> Value:
+        if isinstance(size, Symbolic):  # The distance may be longer than the axis.
+            source = positions(size, 0, 1) + (distance if is_reversed else -distance)
+            is_inside = along(source < size if is_reversed else source >= 0, axis, x.rank)
+            return where(is_inside, gather(value, source, axis), neutral)
         amounts, nothing = with_size((0,) * x.rank, axis, distance), (0,) * x.rank
         if is_reversed:
             return pad(take_range(value, axis, distance, size), nothing, amounts, value=neutral)
         return pad(take_range(value, axis, 0, size - distance), amounts, nothing, value=neutral)
 
-    if size == 0:
+    if size == 0 or number_in(x) == neutral:
         return x
     total = shifted(widened(x), 1) if is_exclusive else widened(x)
-    for level in range((size - 1).bit_length()):
+    for level in range((largest(size) - 1).bit_length()):
         total = combine(total, shifted(total, 1 << level))
     return cast(total, x.dtype)
 
@@ -101,7 +106,9 @@ def arg_extreme_op(node: Node, x: Value) -> Value:
 
 @converts("TopK")
 def top_k(node: Node, x: Value, k: Value | None = None) -> list[Value]:
-    axis, count = axis_of(node["axis"], x.rank), node["k"] if k is None else node.integer(k)
+    axis, count = axis_of(node["axis"], x.rank), node["k"] if k is None else node.size(k)
+    if not (assume_at_most(0, count) and assume_at_most(count, x.shape[axis])):
+        raise ValueError(f"axis {axis} has no {count} elements")
     shape = with_size(x.shape, axis, count)
     kinds = [(shape, x.dtype), (shape, I64)]
     return results("top_k", kinds, (x, count), axis=axis, largest=bool(node.get("largest", True)))

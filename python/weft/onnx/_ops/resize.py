@@ -5,6 +5,7 @@ little less than 0.7, and only in f32 is its product with 640 the 448 that the m
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import starmap
 
@@ -14,10 +15,12 @@ from .._expression.math import gather, reduce, widened
 from .._expression.value import Value, cast, constant, pointwise, where
 from .._expression.views import axes_of, with_size
 from .._node import Node, converts
+from .._sizes import Shape, Size, assume_same_shape, quotient
 from .._types import F32, F64, I64, Array, is_float
 
 ROUNDINGS = {"round_prefer_floor": "half_down", "round_prefer_ceil": "half_up", "floor": "floor", "ceil": "ceil"}
 TIE = 1e-6  # A place this close to a half is one.
+EXACT_PLACES = 1 << 21  # Up to this size, f32 rounds no place of a whole factor across a whole number or a half.
 
 
 @dataclass(frozen=True)
@@ -32,18 +35,32 @@ class _Axis:
         return self.old > 0 and self.new > 0 and bool(self.scale == np.float32(self.new / self.old))
 
 
+def _scales(node: Node, scales: Value | None) -> Array:
+    old_form = node.get("scales") or [1, 1, node.get("height_scale"), node.get("width_scale")]
+    factors: Array = np.array(old_form if scales is None else node.scope.known(scales), F32)
+    return factors
+
+
 def _axes(node: Node, x: Value, roi: Value | None, scales: Value | None, sizes: Value | None) -> dict[int, _Axis]:
     listed = axes_of(node.get("axes", range(x.rank)), x.rank)
-    old = [x.shape[axis] for axis in listed]
-    if sizes is not None and sizes.size > 0:
-        new = node.integers(sizes)
+    given = node.sizes(sizes) if sizes is not None and sizes.size > 0 else []
+    policy = node.get("keep_aspect_ratio_policy", "stretch")
+    # An axis that is left alone counts as one element, so that its size may stay symbolic.
+    if _coordinates(node) == "tf_crop_and_resize" or (given and policy != "stretch"):
+        stays = [False] * len(listed)
+    elif given:
+        stays = [size == x.shape[axis] for axis, size in zip(listed, given, strict=True)]
+    else:
+        stays = (_scales(node, scales) == 1).tolist()
+    old = [1 if is_same else int(x.shape[axis]) for axis, is_same in zip(listed, stays, strict=True)]
+    if given:
+        new = [1 if is_same else int(size) for size, is_same in zip(given, stays, strict=True)]
         factors = np.array(new, F32) / np.array(old, F32).clip(1)
-        if (policy := node.get("keep_aspect_ratio_policy", "stretch")) != "stretch":
+        if policy != "stretch":
             factors[:] = factors.min() if policy == "not_larger" else factors.max()
             new = [math.floor(size + 0.5) for size in (factors * np.array(old, F32)).tolist()]
     else:
-        old_form = node.get("scales") or [1, 1, node.get("height_scale"), node.get("width_scale")]
-        factors = np.array(old_form if scales is None else node.scope.known(scales), F32)
+        factors = _scales(node, scales)
         if not (factors > 0).all():
             raise ValueError(f"the scales {factors.tolist()} are not all positive")
         new = [size if f == 1 else math.floor(np.float32(size) * f) for size, f in zip(old, factors, strict=True)]
@@ -86,9 +103,9 @@ def _places(node: Node, axis: _Axis) -> Array:
     return places[_coordinates(node)].astype(F32).astype(F64)
 
 
-def _rounding(node: Node, axis: _Axis) -> str:
+def _rounding(node: Node, is_shrinking: bool) -> str:
     if node.version < 11:
-        return "ceil" if axis.scale < 1 else "floor"
+        return "ceil" if is_shrinking else "floor"
     return node.choice("nearest_mode", ROUNDINGS)
 
 
@@ -123,7 +140,7 @@ def _taps(node: Node, axis: _Axis, places: Array) -> tuple[Array, Array]:
 def _resampled(node: Node, x: Value, index: int, axis: _Axis) -> Value:
     places, trailing = _places(node, axis), (1,) * (x.rank - index - 1)
     if node["mode"] == "nearest":
-        return gather(x, constant(_nearest(places, _rounding(node, axis), axis.old), I64), index)
+        return gather(x, constant(_nearest(places, _rounding(node, axis.scale < 1), axis.old), I64), index)
     indices, weights = _taps(node, axis, places)
     taken = gather(x, constant(indices.clip(0, axis.old - 1), I64), index)
     return reduce("sum", taken * constant(weights.reshape(weights.shape + trailing), x.dtype), [index + 1], False)
@@ -137,31 +154,66 @@ def _picks_as_native(node: Node, axis: _Axis, coordinates: str, rounding: str) -
         "half_pixel": (y + 0.5) * axis.old / axis.new - 0.5,
         "align_corners": y * (axis.old - 1) / max(axis.new - 1, 1),
     }
-    wanted = _nearest(_places(node, axis), _rounding(node, axis), axis.old)
+    wanted = _nearest(_places(node, axis), _rounding(node, axis.scale < 1), axis.old)
     return bool(np.array_equal(_nearest(exact[coordinates], rounding, axis.old), wanted))
 
 
-def _native(node: Node, x: Value, axes: dict[int, _Axis]) -> Value | None:
+def _native_options(node: Node, x: Value, new_sizes: Iterable[Size]) -> dict[str, str] | None:
     coordinates = _coordinates(node)
-    if coordinates == "pytorch_half_pixel" and all(axis.new > 1 for axis in axes.values()):
+    if coordinates == "pytorch_half_pixel" and all(size > 1 for size in new_sizes):
         coordinates = "half_pixel"
     fits = (
         3 <= x.rank <= 5
-        and len(axes) > 0
-        and all(index >= 2 and axis.is_exact for index, axis in axes.items())
         and coordinates in ("asymmetric", "half_pixel", "align_corners")
         and (node["mode"] == "nearest" or (node["mode"] == "linear" and is_float(x.dtype)))
         and not node.get("antialias")
     )
-    if not fits:
+    return {"mode": node["mode"], "coordinates": coordinates} if fits else None
+
+
+def _native(node: Node, x: Value, axes: dict[int, _Axis]) -> Value | None:
+    options = _native_options(node, x, (axis.new for axis in axes.values()))
+    if options is None or not axes or not all(index >= 2 and axis.is_exact for index, axis in axes.items()):
         return None
     shape = tuple(axes[index].new if index in axes else size for index, size in enumerate(x.shape))
-    options = {"mode": node["mode"], "coordinates": coordinates}
     if node["mode"] == "nearest":
-        options["rounding"] = rounding = _rounding(node, axes[max(axes)])
-        if not all(_picks_as_native(node, axis, coordinates, rounding) for axis in axes.values()):
+        options["rounding"] = rounding = _rounding(node, axes[max(axes)].scale < 1)
+        if not all(_picks_as_native(node, axis, options["coordinates"], rounding) for axis in axes.values()):
             return None
     return Value("resize", shape, x.dtype, (x, shape[2:]), options)
+
+
+def _new_shape(node: Node, x: Value, scales: Value | None, sizes: Value | None) -> Shape | None:
+    """None unless it is given, or the scales are whole numbers."""
+    listed = axes_of(node.get("axes", range(x.rank)), x.rank)
+    if sizes is not None and sizes.size > 0:
+        new = dict(zip(listed, node.sizes(sizes), strict=True))
+        if node.get("keep_aspect_ratio_policy", "stretch") != "stretch":
+            return None
+    else:
+        factors = dict(zip(listed, _scales(node, scales).tolist(), strict=True))
+        if not all(factor >= 1 and factor.is_integer() for factor in factors.values()):
+            return None
+        new = {axis: x.shape[axis] * int(factor) for axis, factor in factors.items()}
+    return tuple(new.get(axis, size) for axis, size in enumerate(x.shape))
+
+
+def _ranged(node: Node, x: Value, scales: Value | None, sizes: Value | None) -> Value | None:
+    """Weft's own op, where it is right at all sizes: for a linear resize, and for the nearest by whole factors."""
+    shape = _new_shape(node, x, scales, sizes)
+    if shape is None or not assume_same_shape(shape[:2], x.shape[:2]):
+        return None
+    old, new = x.shape[2:], shape[2:]
+    if all(isinstance(size, int) for size in old + new) or not all(size >= 1 for size in old + new):
+        return None
+    if (options := _native_options(node, x, new)) is None:
+        return None
+    if node["mode"] == "nearest":
+        are_whole = all(isinstance(quotient(after, before), int) for before, after in zip(old, new, strict=True))
+        if not are_whole or options["coordinates"] == "align_corners" or not all(size <= EXACT_PLACES for size in new):
+            return None
+        options["rounding"] = _rounding(node, is_shrinking=False)
+    return Value("resize", shape, x.dtype, (x, new), options)
 
 
 @converts("Resize", "Upsample")
@@ -171,6 +223,8 @@ def resize(
     is_nearest = node.choice("mode", {"nearest": True, "linear": False, "bilinear": False, "cubic": False})
     if node.version < 11:
         roi, scales = None, roi
+    if (x.is_symbolic or (sizes and sizes.is_symbolic)) and (ranged := _ranged(node, x, scales, sizes)):
+        return ranged
     axes = _axes(node, x, roi, scales, sizes)
     if native := _native(node, x, axes):
         return native

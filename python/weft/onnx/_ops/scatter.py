@@ -3,10 +3,12 @@
 import math
 
 from .._expression.math import compute_type, flat_index, floor_mod, gather_elements, pad, positions
+from .._expression.ramps import Ramp, ramp_of
 from .._expression.scatter import REDUCTIONS, scatter
 from .._expression.value import Value, broadcast, cast, full, pointwise, where
 from .._expression.views import along, axis_of, move_axis, reshape, split, take
 from .._node import Node, converts
+from .._sizes import assume_same_shape, shortfall
 from .._types import I64, is_float
 
 
@@ -33,7 +35,9 @@ def scatter_elements(node: Node, data: Value, indices: Value, updates: Value) ->
     data, indices, updates = (move_axis(each, axis, -1) for each in (data, indices, updates))
     lanes, rows, count = math.prod(data.shape[:-1]), data.shape[-1], indices.shape[-1]
     # Lanes that the indices do not reach get updates for a row that does not exist.
-    missing = [*(whole - part for whole, part in zip(data.shape[:-1], indices.shape[:-1], strict=True)), 0]
+    missing = [*map(shortfall, indices.shape[:-1], data.shape[:-1]), 0]
+    if not assume_same_shape(indices.shape, updates.shape) or indices.rank != data.rank:
+        raise ValueError("the data, the indices and the updates do not fit each other")
     targets = pad(flat_index([indices], [rows]), [0] * data.rank, missing, value=rows)
     result = _scatter(
         node,
@@ -46,9 +50,12 @@ def scatter_elements(node: Node, data: Value, indices: Value, updates: Value) ->
 
 @converts("ScatterND")
 def scatter_nd(node: Node, data: Value, indices: Value, updates: Value) -> Value:
-    depth, count = indices.shape[-1], math.prod(indices.shape[:-1])
+    depth, count = int(indices.shape[-1]), math.prod(indices.shape[:-1])
     rows, width = math.prod(data.shape[:depth]), math.prod(data.shape[depth:])
     flat = flat_index([take(indices, -1, axis) for axis in range(depth)], data.shape[:depth])
+    ramp = ramp_of(broadcast(flat, indices.shape[:-1])) if flat.is_symbolic else None
+    if ramp and ramp.reshaped((count,)) == Ramp.along((rows,), 0) and node.get("reduction", "none") == "none":
+        return reshape(updates, data.shape)  # PyTorch exports an assignment to all elements so.
     targets = pointwise("min", flat, rows)
     result = _scatter(
         node,
@@ -79,7 +86,7 @@ def max_unpool(node: Node, x: Value, indices: Value, output_shape: Value | None 
         (x.shape[2 + axis] - 1) * strides[axis] + node["kernel_shape"][axis] - pads[axis] - pads[spatial + axis]
         for axis in range(spatial)
     ]
-    shape = node.integers(output_shape) or [*x.shape[:2], *sizes]
+    shape = node.sizes(output_shape) or [*x.shape[:2], *sizes]
     size = math.prod(shape)
     targets = reshape(flat_index([indices], [size]), [1, x.size])  # An index counts through the whole tensor.
     return reshape(scatter(full([1, size, 1], 0, x.dtype), targets, reshape(x, [1, x.size, 1])), shape)

@@ -53,7 +53,7 @@ def erase(node: Node, sequence: Value, position: Value | None = None) -> Value:
 def split_to_sequence(node: Node, x: Value, sizes: Value | None = None) -> Value:
     axis = axis_of(node["axis"], x.rank)
     if sizes is not None and sizes.rank == 1:
-        return _sequence(split(x, axis, node.integers(sizes)))
+        return _sequence(split(x, axis, node.sizes(sizes)))
     most = 1 if sizes is None else node.integer(sizes)
     parts = split(x, axis, [min(most, x.shape[axis] - start) for start in range(0, x.shape[axis], most)])
     return _sequence(parts if sizes is not None or node["keepdims"] else (squeeze(part, axis) for part in parts))

@@ -2,21 +2,26 @@
 
 import math
 
-import numpy as np
-
 from .._expression import views
-from .._expression.math import pad, pick, positions
+from .._expression.math import pad, pick_evenly, positions
 from .._expression.value import Value, broadcast, full, number_in, where
-from .._expression.views import axes_of, axis_of, reshape, take_range, transpose, with_size
+from .._expression.views import axes_of, axis_of, count_of, reshape, take_range, transpose, with_size
 from .._node import Node, converts
+from .._sizes import Size, broadcast_shapes, is_always_at_most, is_equal
 from .._types import BOOL
+
+
+def _clamped(size: Size, low: Size, high: Size) -> Size:
+    if is_always_at_most(high, size):
+        return high
+    return low if is_always_at_most(size, low) or size < low else high if size > high else size
 
 
 @converts("Reshape")
 def reshape_op(node: Node, x: Value, shape: Value | None = None) -> Value:
-    sizes = node.integers(shape, "shape")
+    sizes = node.sizes(shape, "shape")
     if not node.get("allowzero"):
-        sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
+        sizes = [size if size in x.shape[axis : axis + 1] else size or x.shape[axis] for axis, size in enumerate(sizes)]
     return reshape(x, sizes)
 
 
@@ -29,7 +34,7 @@ def flatten(node: Node, x: Value) -> Value:
 @converts("Squeeze")
 def squeeze(node: Node, x: Value, axes: Value | None = None) -> Value:
     if axes is None and node.get("axes") is None:
-        return reshape(x, [size for size in x.shape if size != 1])
+        return reshape(x, [size for size in x.shape if not is_equal(size, 1)])
     return views.squeeze(x, *node.integers(axes, "axes"))
 
 
@@ -48,13 +53,15 @@ def concat(node: Node, *parts: Value) -> Value:
     return views.concat(parts, node.get("axis", 1))
 
 
+def _even_parts(size: Size, count: int) -> list[Size]:
+    most = -(-size // count)
+    return [_clamped(size - part * most, 0, most) for part in range(count)]
+
+
 @converts("Split")
 def split(node: Node, x: Value, sizes: Value | None = None) -> list[Value]:
     axis = axis_of(node.get("axis", 0), x.rank)
-    count = len(node.outputs)
-    most = -(-x.shape[axis] // count)
-    even = [max(0, min(most, x.shape[axis] - part * most)) for part in range(count)]
-    return views.split(x, axis, node.integers(sizes, "split") or even)
+    return views.split(x, axis, node.sizes(sizes, "split") or _even_parts(x.shape[axis], len(node.outputs)))
 
 
 @converts("Slice")
@@ -66,23 +73,27 @@ def slice_op(
     axes: Value | None = None,
     steps: Value | None = None,
 ) -> Value:
-    firsts, lasts = node.integers(starts, "starts"), node.integers(ends, "ends")
+    firsts, lasts = node.sizes(starts, "starts"), node.sizes(ends, "ends")
     cut_axes = axes_of(node.integers(axes, "axes") or range(len(firsts)), x.rank)
     for axis, start, stop, step in zip(cut_axes, firsts, lasts, node.integers(steps) or [1] * len(firsts), strict=True):
-        # Going backwards from before the first element, ONNX starts at that element, where Python finds none.
-        kept = range(x.shape[axis])[max(start, -x.shape[axis]) : stop : step]
-        x = take_range(x, axis, kept.start, kept.stop, step) if step > 0 else pick(x, axis, kept)
+        size = x.shape[axis]
+        start, stop = (each + size if each < 0 else each for each in (start, stop))
+        if step > 0:
+            x = take_range(x, axis, _clamped(start, 0, size), _clamped(stop, 0, size), step)
+        elif size != 0:  # From before the first element, ONNX starts at that element, where Python finds none.
+            start, stop = _clamped(start, 0, size - 1), _clamped(stop, -1, size - 1)
+            x = pick_evenly(x, axis, start, step, count_of(start, stop, step))
     return x
 
 
 @converts("Expand")
 def expand(node: Node, x: Value, shape: Value) -> Value:
-    return broadcast(x, np.broadcast_shapes(x.shape, node.integers(shape)))
+    return broadcast(x, broadcast_shapes(x.shape, node.sizes(shape)))
 
 
 @converts("Tile")
 def tile(node: Node, x: Value, repeats: Value, axis: Value | None = None) -> Value:
-    counts = node.integers(repeats)
+    counts = node.sizes(repeats)
     if axis is not None:
         counts = list(with_size((1,) * x.rank, node.integer(axis), *counts))
     for each, (size, count) in enumerate(zip(x.shape, counts, strict=True)):
@@ -115,17 +126,19 @@ def pad_op(
     node: Node, x: Value, pads: Value | None = None, filler: Value | None = None, axes: Value | None = None
 ) -> Value:
     mode = node.choice("mode", {mode: mode for mode in ("constant", "reflect", "edge", "wrap")})
-    amounts = node.integers(pads, "pads" if node.version > 1 else "paddings")
+    amounts = node.sizes(pads, "pads" if node.version > 1 else "paddings")
     padded_axes = axes_of(node.integers(axes) or range(x.rank), x.rank)
-    before, after = [0] * x.rank, [0] * x.rank
+    before: list[Size] = [0] * x.rank
+    after = before.copy()
     for axis, low, high in zip(padded_axes, amounts[: len(padded_axes)], amounts[len(padded_axes) :], strict=True):
-        start, stop, size = max(-low, 0), x.shape[axis] + min(high, 0), x.shape[axis] + low + high
+        start, crop = (0 if amount >= 0 else -amount for amount in (low, high))
+        stop, size = x.shape[axis] - crop, x.shape[axis] + low + high
         if size < 0 or (start > stop and mode != "constant"):
             raise ValueError(f"the pads {low} and {high} crop more than axis {axis} has")
         if start > stop:  # The crop reaches into the padding of the other side.
-            start, stop, low, high = 0, 0, size, 0
-        x = take_range(x, axis, start, stop)
-        before[axis], after[axis] = max(low, 0), max(high, 0)
+            x, before[axis] = take_range(x, axis, 0, 0), size
+        else:
+            x, before[axis], after[axis] = take_range(x, axis, start, stop), low + start, high + crop
 
     if filler is None or filler.size == 0 or mode != "constant":
         return pad(x, before, after, mode, node.get("value", 0))

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 from .._node import Node
-from .._types import Shape
+from .._sizes import Shape, Size, assume_at_most, fixed
+
+Fixed = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -11,11 +13,11 @@ class Window:
     """Each field has an entry for each spatial axis."""
 
     sizes: Shape  # of the image
-    taps: Shape
-    stride: Shape
-    dilation: Shape
-    before: Shape
-    after: Shape
+    taps: Fixed
+    stride: Fixed
+    dilation: Fixed
+    before: Fixed
+    after: Fixed
 
     @staticmethod
     def of(node: Node, sizes: Shape, taps: Shape) -> "Window":
@@ -27,7 +29,7 @@ class Window:
         pads = tuple(node.get("pads") or [0] * 2 * rank)
         if not len(taps) == len(stride) == len(dilation) == len(pads) / 2 == rank > 0:
             raise ValueError(f"the kernel, strides, dilations and pads do not fit {rank} spatial axes")
-        return Window(sizes, taps, stride, dilation, pads[:rank], pads[rank:])
+        return Window(sizes, fixed(taps), stride, dilation, pads[:rank], pads[rank:])
 
     @staticmethod
     def sliding(node: Node, sizes: Shape, taps: Shape) -> "Window":
@@ -40,14 +42,14 @@ class Window:
             node, [max(0, (size - 1) // stride * stride + span - size) for size, stride, span in axes]
         )
 
-    def sharing(self, node: Node, totals: list[int]) -> "Window":
+    def sharing(self, node: Node, totals: list[Size]) -> "Window":
         """With these amounts of padding, halved between the two sides."""
-        less, more = tuple(total // 2 for total in totals), tuple(total - total // 2 for total in totals)
+        less, more = fixed(total // 2 for total in totals), fixed(total - total // 2 for total in totals)
         before, after = (less, more) if node["auto_pad"] == "SAME_UPPER" else (more, less)
         return Window(self.sizes, self.taps, self.stride, self.dilation, before, after)
 
     @property
-    def spans(self) -> Shape:
+    def spans(self) -> Fixed:
         return tuple((taps - 1) * dilation + 1 for taps, dilation in zip(self.taps, self.dilation, strict=True))
 
     @property
@@ -58,9 +60,9 @@ class Window:
 
     @property
     def positions(self) -> Shape:
-        if min(self.slack) < 0:
+        if not all(assume_at_most(0, slack) for slack in self.slack):
             raise ValueError(f"a window of {list(self.spans)} does not fit the padded image of {list(self.sizes)}")
         return tuple(slack // stride + 1 for slack, stride in zip(self.slack, self.stride, strict=True))
 
-    def options(self) -> dict[str, Shape]:
+    def options(self) -> dict[str, Fixed]:
         return {"padding": self.before, "post_padding": self.after, "stride": self.stride, "dilation": self.dilation}
