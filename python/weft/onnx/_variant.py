@@ -11,13 +11,15 @@ import onnx
 
 import weft
 
+from ._expression.dims import at_largest
 from ._expression.emit import Emitter
 from ._expression.value import Value, in_order
 from ._folding import Folder
 from ._importer import Importer
 from ._interface import Interface
 from ._loading import checking
-from ._sizes import Symbolic
+from ._sizes import Symbolic, fixed
+from ._sizes.bounds import most
 from ._sizes.coverage import Coverage
 from ._sizes.region import NeedsExampleError, Region, RestartError, UndecidedError
 from ._types import Array
@@ -97,6 +99,7 @@ class Source:
                     outputs = Importer(self.model, values, folder).outputs(self.initializers)
                     counts = {each.size for each in in_order([*values, *outputs])}
                     gains = region.settle([each for each in counts if isinstance(each, Symbolic)])
+                    _fix_falling_sizes(outputs)
                 except (RestartError, NeedsExampleError, weft.Error):
                     if not region.is_stale:
                         raise
@@ -110,6 +113,12 @@ class Source:
             named = [(port.name, value) for port, value in zip(self.model.graph.output, outputs, strict=True)]
             with region.unchanged():
                 return Variant(Emitter(values, named, coverage.ranges, self.allow_tf32), coverage, deciders)
+
+
+def _fix_falling_sizes(outputs: Sequence[Value]) -> None:
+    """An output of a graph may not grow as a range shrinks, as a remainder does."""
+    for value in outputs:
+        fixed(size for size, top in zip(value.shape, at_largest(value.shape), strict=True) if most(size) > top)
 
 
 def _read(values: list[Value], inputs: Sequence[Any] | None, deciders: dict[int, Any], value: Value) -> Array:

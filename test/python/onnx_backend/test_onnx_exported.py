@@ -30,10 +30,11 @@ class LastHiddenState(torch.nn.Module):
         return self.model(x, **({} if mask is None else {"attention_mask": mask})).last_hidden_state
 
 
+@pytest.mark.parametrize("is_symbolic", [False, True])
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize("attention", ["eager", "sdpa"])
 @pytest.mark.parametrize("kind", MODELS)
-def test_attention_norms_and_activations_are_fused(kind, attention, dtype):
+def test_attention_norms_and_activations_are_fused(kind, attention, dtype, is_symbolic):
     options, expected = MODELS[kind]
     dtype = getattr(torch, dtype)
     torch.manual_seed(0)
@@ -41,13 +42,20 @@ def test_attention_norms_and_activations_are_fused(kind, attention, dtype):
     model = LastHiddenState(transformers.AutoModel.from_config(config, attn_implementation=attention)).to(dtype).eval()
     tokens = (torch.randint(20, (2, 6)), torch.tensor([[1] * 6, [1] * 4 + [0] * 2]))
     inputs = (torch.randn(2, 3, 32, 32, dtype=dtype),) if kind == "vit" else tokens
+    axes = {"x": {0: "batch"}} if kind == "vit" else {name: {0: "batch", 1: "length"} for name in ("x", "mask")}
+    axes = axes if is_symbolic else {}
     file = io.BytesIO()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        torch.onnx.export(model, inputs, file, dynamo=False, opset_version=14)
+        torch.onnx.export(
+            model, inputs, file, dynamo=False, opset_version=14, input_names=list(axes), dynamic_axes=axes
+        )
     prepared = weft.onnx.prepare(onnx.load_from_string(file.getvalue()))
 
     tolerance = 1e-4 if dtype == torch.float32 else 3e-2
-    torch.testing.assert_close(prepared.run(list(inputs))[0], model(*inputs), rtol=tolerance, atol=tolerance)
-    counts = Counter(line.split()[0] for line in prepared.graph()._graph.rewritten_ops())
+    smaller = [x[:1] if kind == "vit" else x[:1, :3] for x in inputs]
+    for given in [inputs, smaller] if is_symbolic else [inputs]:
+        torch.testing.assert_close(prepared.run(list(given))[0], model(*given), rtol=tolerance, atol=tolerance)
+    assert not prepared._recent, "one graph serves all sizes"
+    counts = Counter(line.split()[0] for line in prepared.graph(list(inputs))._graph.rewritten_ops())
     assert {op: counts[op] for op in expected} == expected

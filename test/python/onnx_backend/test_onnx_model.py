@@ -42,7 +42,7 @@ def ops_of(graph):
 
 
 @on_each_device
-def test_a_symbolic_batch_imports_once_for_each_size(device):
+def test_a_symbolic_batch_runs_at_each_size(device):
     model = weft.onnx.prepare(CLASSIFIER, device)
     for batch in (4, 1, 4):
         outputs = model.run({"x": X[:batch]})

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from .._sizes import assume_same_shape
+from .._sizes import assume_same_shape, fixed
 from .math import compute_type
 from .value import Value, broadcast, common_type, results, unbroadcast
 from .views import with_rank
@@ -30,6 +30,7 @@ def sdpa(q: Value, k: Value, v: Value, **options: Any) -> Value:
     """q, k and v are [batch, heads, length, head]. Options that are None are left out."""
     if not (assume_same_shape(k.shape[:3], v.shape[:3]) and assume_same_shape(q.shape[::3], k.shape[::3])):
         raise ValueError(f"the queries {q}, the keys {k} and the values {v} do not fit each other")
+    fixed((q.shape[1], k.shape[1]))  # One must divide the other.
     for name in ("bias", "mask"):
         options[name] = options.get(name) and broadcast(options[name], (*q.shape[:3], k.shape[2]))
     options = {name: unbroadcast(each) if isinstance(each, Value) else each for name, each in options.items()}

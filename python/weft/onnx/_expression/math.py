@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._sizes import Size, Symbolic, assume_at_most, assume_equal, broadcast_shapes, is_always_at_most
+from .._sizes import Size, Symbolic, assume_at_most, assume_equal, broadcast_shapes, fixed, is_always_at_most
 from .._types import F32, I8, I32, I64, DType, is_float
 from .ramps import Ramp, ramp_of
 from .value import Number, Operand, Value, broadcast, cast, common_type, constant, pointwise, where
@@ -180,6 +180,8 @@ def pad(
         return x
     if not all(assume_at_most(0, amount) for amount in (*before, *after)):
         raise ValueError(f"{x} cannot be padded by {list(before)} and {list(after)}")
+    if mode != "constant" and not all(size > 0 for size in x.shape if isinstance(size, Symbolic)):
+        fixed(x.shape)  # Only a constant can pad an empty axis.
     value = int(value) if isinstance(value, Symbolic) else value
     kept = x.rank - len(before)
     shape = (*x.shape[:kept], *map(sum, zip(x.shape[kept:], before, after, strict=True)))

@@ -10,7 +10,7 @@ import numpy as np
 from .._sizes import Size, Symbolic, is_always_at_most, is_equal
 from .._types import BOOL, F32, F64, I32, I64, Array, DType, is_float
 from .ramps import Ramp
-from .value import Value
+from .value import Value, number_in
 
 LONGEST = 64  # elements
 _LARGEST_NUMERATOR = 64  # A larger one would be exact only in a small region.
@@ -113,6 +113,8 @@ class SizeFolder:
             return Ramp(value.shape, options["steps"], options["offset"]).elements(object)
         if op in ("ceil", "floor") or (op == "cast" and value.dtype in (I32, I64)):
             return _mapped(_ROUNDINGS[op], *self._fraction(value.operands[0]))
+        if op == "logical_and" and 0 in map(number_in, value.operands):  # The other operand may be undecided.
+            return np.zeros(value.shape, object)
         if op == "slice":
             source, axis, start, stop = value.operands
             return self.elements(source).take(range(start, stop, options["step"]), axis)

@@ -84,6 +84,8 @@ def mean(node: Node, *operands: Value) -> Value:
 def mod(node: Node, a: Value, b: Value) -> Value:
     if node["fmod"]:
         return pointwise("mod", a, b)
+    if a.is_symbolic and not (a.reads_input or is_float(a.dtype)) and 0 < (number_in(b) or 0) < 1 << 30:
+        return pointwise("mod", pointwise("mod", a, b) + b, b)  # With no comparison, a size stays one polynomial.
     rest = floor_mod(a, b)
     return where(equal(rest, 0), where(b < 0, -0.0, 0.0, a.dtype), rest) if is_float(a.dtype) else rest
 

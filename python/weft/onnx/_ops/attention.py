@@ -6,10 +6,10 @@ from typing import Any
 
 from .._expression.layers import sdpa
 from .._expression.math import equal, gather, matmul, pad, pick, positions, reduce, softmax, widened
-from .._expression.value import Value, broadcast, cast, full, pointwise, unbroadcast, where
-from .._expression.views import along, concat, reshape, split, transpose, transpose_matrices, unsqueeze, with_rank
+from .._expression.value import Value, cast, full, pointwise, where
+from .._expression.views import along, concat, reshape, split, transpose, transpose_matrices, unsqueeze
 from .._node import Node, converts
-from .._sizes import Size, shortfall
+from .._sizes import Size, assume_equal, broadcast_shapes, shortfall
 from .._types import BOOL, I32
 
 
@@ -93,6 +93,9 @@ def attention(
     if past_key is not None and past_value is not None:
         k, v = concat([past_key, k], 2), concat([past_value, v], 2)
 
+    if lengths is not None and not assume_equal(lengths.size, q.shape[0]):
+        raise ValueError("the lengths do not fit the batch")
+
     bias, mask = None, full((), True, BOOL)
     if attn_mask is not None:
         is_bias = attn_mask.dtype != BOOL
@@ -122,8 +125,8 @@ def rotary_embedding(node: Node, x: Value, cos: Value, sin: Value, position_ids:
         cos, sin = gather(cos, position_ids, 0), gather(sin, position_ids, 0)
     width = node["rotary_embedding_dim"] or heads.shape[3]
     turned, kept = split(heads, 3, [width, heads.shape[3] - width])
-    angles = (turned.shape[0], turned.shape[2], width // 2)
-    operands = (turned, *(unsqueeze(with_rank(unbroadcast(broadcast(each, angles)), 3), 1) for each in (cos, sin)))
+    broadcast_shapes((turned.shape[0], turned.shape[2], width // 2), cos.shape, sin.shape)  # relates symbolic dims
+    operands = (turned, unsqueeze(cos, 1), unsqueeze(sin, 1))
     turned = Value("rotary_embedding", turned.shape, x.dtype, operands, {"interleaved": bool(node["interleaved"])})
     y = concat([turned, kept], 3)
     return _merge_heads(y) if x.rank == 3 else y

@@ -2,7 +2,7 @@
 
 A `Size` is a number or a `Symbolic`. Converters compute with both alike, by these rules:
 
-- `==` says whether two sizes are one polynomial. So `!=` suits a shortcut that is left out, and never a model's meaning.
+- `==` says whether two sizes are one polynomial. So `!=` may skip a shortcut, but never decide a meaning.
 - `<`, `max`, `bool` and `is_equal` answer for the example, and narrow the region to where that answer holds.
 - `int` and `range` give the example's number, and the region keeps only the sizes that have it.
 - `assume_equal` and `assume_at_most` state what a valid model needs, and so also work with no example.

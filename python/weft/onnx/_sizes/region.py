@@ -19,6 +19,7 @@ from .polynomial import (
     quotient,
     size_of,
     substituted,
+    terms_of,
 )
 
 Declared: TypeAlias = tuple[int | str, ...]  # a symbolic dim is its name
@@ -128,9 +129,12 @@ class Region:
         self._allow_change()
         if is_periodic(condition):
             return self.fix(condition) >= 0
-        answer = self._at_example(condition) >= 0
+        at_example = self._at_example(condition)
+        answer, difference = at_example >= 0, condition - at_example
         kept = condition if answer else -condition - 1
-        if not self.is_stale and isinstance(kept, Symbolic):
+        if at_example in (0, -1) and len(condition.symbols) > 1 and _isolated(difference):
+            self._solve(difference)  # Ranges around an example on the edge of a <= b would be all but points.
+        elif not self.is_stale and isinstance(kept, Symbolic):
             narrow_around_example(kept)
         return answer
 
@@ -251,10 +255,10 @@ class Region:
             self._replaced[symbol] = size_of(self._symbol(symbol.name, multiple)) * divisor + remainder
 
 
-def _isolated(size: Symbolic) -> tuple[Symbol, Size] | None:
+def _isolated(size: Size) -> tuple[Symbol, Size] | None:
     """The latest symbol for which `size` = 0 can be solved as a sum of the others, and that sum."""
-    for symbol in reversed(size.symbols):
-        factor = size.terms.get((symbol,), 0)
+    for symbol in reversed(size.symbols) if isinstance(size, Symbolic) else ():
+        factor = terms_of(size).get((symbol,), 0)
         rest = quotient(size_of(symbol) * factor - size, factor)
         if isinstance(rest, Symbolic):
             if symbol not in rest.symbols and min(rest.terms.values()) > 0:
