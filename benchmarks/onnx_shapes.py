@@ -191,7 +191,8 @@ class Benchmark:
         )
 
     def time_against_exact_plans(self, every: Sequence[Sizes], deadline: float) -> None:
-        ratios, profiles = {}, {}
+        ratios: dict[str, float] = {}
+        profiles = {}
         for sizes in every:
             if ratios and self.seconds > deadline:
                 break

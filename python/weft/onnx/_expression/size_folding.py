@@ -26,7 +26,7 @@ class NotSizesError(Exception):
 def _truncated(a: Size, b: Size) -> Size:
     if not b:
         raise NotSizesError
-    return a // b if (a >= 0) == (b > 0) else -(-a // b)
+    return a // b if b == 1 or (a >= 0) == (b > 0) else -(-a // b)
 
 
 def _larger(a: Size, b: Size) -> Size:
