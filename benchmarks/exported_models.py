@@ -1,4 +1,4 @@
-"""The models of onnx_models.py and onnx_shapes.py, in f16, with seeded weights that leave no layer without an effect."""
+"""The models of onnx_models.py, in f16, with seeded weights that leave no layer without an effect."""
 
 from collections.abc import Callable
 

@@ -53,7 +53,7 @@ class Variant:
         """It has no ranges, and the names and constants of `graph`, as the plan for these sizes does."""
         known, graph = self._last_fixed
         if known != sizes:
-            graph = weft.Graph._loaded(self.graph._graph.specialized(sizes))
+            graph = weft.Graph._loaded(self.graph._graph.specialized(sizes), ())
             graph._constants = dict(self.graph._constants)
             self._last_fixed = sizes, graph
         return graph
