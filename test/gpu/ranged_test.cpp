@@ -168,7 +168,7 @@ TEST_CASE_METHOD(NeedsGpu, "threads with random sizes are right, and memory stay
   const void* expected = longest.expected()[hidden.name()].data();
 
   struct Worker {
-    Context context;
+    Context context = {};
     Memory host;
     Mirror gpu{host};
     GuardedBlock workspace;

@@ -33,9 +33,10 @@ Plan plan_without_table(const Graph& graph, const CandidateInfo* suspect = nullp
   if (suspect != nullptr) selection = {.engines = warmup.engines(), .preferred = {*suspect}, .verifier = &verifier};
   Program program = Planner(state->ir(), interface, {}, selection).plan(nullptr);
   std::vector<StepInfo> steps = std::move(program.steps);
+  const Instance instance{program.memory.workspace};
   return PlanAccess::fixed(
       std::make_shared<Executable>(std::move(program), interface, gpu.ordinal, nullptr, Origin{state, {}, {}, false}),
-      std::move(steps));
+      instance, std::make_shared<const std::vector<StepInfo>>(std::move(steps)));
 }
 
 TEST_CASE("with no table of faults, the exact check rejects a split of k that loses terms", "[contractions]") {
