@@ -38,7 +38,8 @@ inline std::vector<Dims> ladder_of(const Symbols& symbols, const Dims& factors, 
   return rungs;
 }
 
-/// Launches whichever of its kernels is expected to be fastest. Each is right at every size.
+/// Launches whichever of its kernels is expected to be fastest. One that is not right at some sizes costs infinity
+/// there.
 class Alternatives final : public Kernel {
  public:
   struct Member {
@@ -83,7 +84,7 @@ class Alternatives final : public Kernel {
     constexpr int points = 8;
     double sum = 0;
     Dims values(sizes.values.size());
-    for (int point = 1; point <= points; ++point) {
+    for (int point = 0; point <= points; ++point) {
       for (std::size_t index = 0; index < values.size(); ++index) {
         values[index] = sizes.least[index] + ceil_div((sizes.values[index] - sizes.least[index]) * point, points);
       }

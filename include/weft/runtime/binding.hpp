@@ -1,10 +1,13 @@
 // What a `BoundPlan` holds: a plan, captured with its pointers.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <span>
+#include <string>
 #include <utility>
 
+#include "weft/core/lru.hpp"
 #include "weft/graph/specialize.hpp"
 #include "weft/runtime/executable.hpp"
 
@@ -35,11 +38,17 @@ class Binding {
     check(cudaGraphLaunch(launchable_.get(), stream), "launch the plan");
   }
 
-  virtual cudaGraphNode_t add_to(cudaGraph_t graph, std::span<const cudaGraphNode_t> dependencies) const {
-    return add_child(graph, dependencies, graph_);
+  virtual cudaGraphNode_t add_to(cudaGraph_t graph, std::span<const cudaGraphNode_t> dependencies) {
+    cudaGraphNode_t node = add_child(graph, dependencies, graph_);
+    added_[node] = outline_;
+    return node;
   }
 
   virtual void update(cudaGraphExec_t instance, cudaGraphNode_t node) const {
+    if (const auto added = added_.find(node); added != added_.end() && added->second != outline_) {
+      fail(ErrorCode::unsupported,
+           "the plan now launches its kernels in another way than when it was added: add it again");
+    }
     check(cudaGraphExecChildGraphNodeSetParams(instance, node, graph_.get()), "update a plan in a graph");
   }
 
@@ -48,14 +57,19 @@ class Binding {
 
   virtual void bind(const Arguments& arguments, const CaptureStream& side) { record(arguments, side); }
 
-  /// Captures anew, and updates the instantiated graph, which costs far less than instantiating another.
+  /// Captures anew, and updates an instantiated graph, which costs far less than instantiating another.
   void record(const Arguments& arguments, const CaptureStream& side) {
     CudaGraph graph = capture(side.stream(), [&] { executable_->enqueue(arguments, handle_, side.stream()); });
-    if (launchable_ && updates(graph)) {
+    std::string outline = outline_of(graph);
+    const Launchable* similar = launchables_.find(outline);
+    if (similar != nullptr && updates(*similar, graph)) {
+      launchable_ = *similar;
       graph_ = std::move(graph);
     } else {
       replace(std::move(graph));
+      launchables_.put(outline, launchable_, 1);
     }
+    outline_ = std::move(outline);
   }
 
   void replace(CudaGraph graph) {
@@ -64,10 +78,13 @@ class Binding {
   }
 
  private:
-  /// Fails if the graph's shape has changed, as when a scalar has moved between the host and the GPU.
-  bool updates(const CudaGraph& graph) {
+  using Launchable = std::shared_ptr<CUgraphExec_st>;
+
+  static constexpr std::size_t most_outlines = 32;
+
+  static bool updates(const Launchable& launchable, const CudaGraph& graph) {
     cudaGraphExecUpdateResultInfo result{};
-    if (cudaGraphExecUpdate(launchable_.get(), graph.get(), &result) == cudaSuccess) return true;
+    if (cudaGraphExecUpdate(launchable.get(), graph.get(), &result) == cudaSuccess) return true;
     cudaGetLastError();
     return false;
   }
@@ -77,7 +94,10 @@ class Binding {
   cudnnHandle_t handle_;
   cudaStream_t stream_ = nullptr;
   CudaGraph graph_;
-  CudaGraphExec launchable_;
+  std::string outline_;
+  Launchable launchable_;
+  Lru<std::string, Launchable> launchables_{most_outlines};  // by outline
+  std::map<cudaGraphNode_t, std::string> added_;             // the outline of each node that `add_to` has made
 };
 
 }  // namespace weft::detail

@@ -32,7 +32,7 @@ class LiveBinding final : public Binding {
     }
   }
 
-  cudaGraphNode_t add_to(cudaGraph_t graph, std::span<const cudaGraphNode_t> dependencies) const override {
+  cudaGraphNode_t add_to(cudaGraph_t graph, std::span<const cudaGraphNode_t> dependencies) override {
     const Stream stream = create_stream();
     cudaGraphNode_t node = nullptr;
     capture_into(graph, dependencies, stream.get(), [&] { node = graph_.embed(tiers_, stream.get()); });

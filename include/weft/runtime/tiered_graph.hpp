@@ -17,15 +17,13 @@
 
 namespace weft::detail {
 
-/// The largest size of each tier. Past a few tiles of rows they are 2^n and 1.5 * 2^n.
+/// The largest size of each tier. One row and two have kernels of their own. Past a few tiles of rows the bounds are
+/// 2^n and 1.5 * 2^n.
 inline Dims tier_bounds(const Range& range) {
-  Dims bounds;
-  for (std::int64_t power = 16; bounds.empty() || bounds.back() < range.max; power *= 2) {
-    for (const std::int64_t bound : {power, power < 128 ? power : power + power / 2}) {
-      const bool is_new = bounds.empty() ? bound >= range.min : bounds.back() < std::min(bound, range.max);
-      if (is_new) bounds.push_back(std::min(bound, range.max));
-    }
-  }
+  Dims bounds = {1, 2, 16, 32, 64};
+  for (std::int64_t power = 128; power < range.max; power *= 2) bounds.insert(bounds.end(), {power, power + power / 2});
+  std::erase_if(bounds, [&](std::int64_t bound) { return bound < range.min || bound >= range.max; });
+  bounds.push_back(range.max);
   return bounds;
 }
 

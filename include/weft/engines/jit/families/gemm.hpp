@@ -14,6 +14,7 @@
 #include "weft/engines/jit/codegen/functor.hpp"
 #include "weft/engines/jit/families/gemm_ladder.hpp"
 #include "weft/engines/jit/families/gemm_parts.hpp"
+#include "weft/engines/jit/families/matvec.hpp"
 
 namespace weft::detail::jit {
 
@@ -161,16 +162,35 @@ class GemmWriter {
   Program program_;
 };
 
+/// The matvec for exactly these sizes of a ranged step. It has no kernel unless they leave one row or two.
+inline Alternatives::Member matvec_member(const Dataflow& ranged, const Dims& sizes, const Target& target) {
+  const Dataflow flow(ranged.step().at_sizes(sizes));
+  const std::optional<Matvec> matvec = flow.anchors().size() == 1 ? matvec_of(flow) : std::nullopt;
+  if (!matvec || matvec->m > 2) return {};
+  const MatvecShape shape = MatvecShapes(*matvec, target).all().front();
+  const auto cost = [sizes](SymbolValues values) {
+    return std::ranges::equal(values, sizes) ? 0 : std::numeric_limits<double>::infinity();
+  };
+  return {target.load(matvec_program(flow, *matvec, shape, target.gpu.multiprocessors)), cost, sizes};
+}
+
 /// A kernel for each shape that a ranged matmul needs.
 inline std::unique_ptr<Kernel> ranged_gemm(const Dataflow& flow, const GemmForm& form, const Gpu& gpu,
                                            const Target::Load& load) {
   const std::vector<GemmRung> rungs = covering_shapes(form, flow.symbols(), gpu);
   if (rungs.empty()) fail(ErrorCode::unsupported, "no tile shape serves all sizes");
-  std::vector<Alternatives::Member> members(rungs.size());
-  parallel_for(std::ssize(rungs), [&](std::int64_t index) {
-    const auto& [shape, sizes] = rungs[index];
-    members[index] = {load(GemmWriter(flow, form, shape).write(gpu)), GemmCost(shape, form, gpu), sizes};
+  std::vector<Dims> smallest = ladder_of(flow.symbols(), {form.product.m}, 1);
+  smallest.resize(std::min<std::size_t>(smallest.size(), 2));
+  std::vector<Alternatives::Member> members(rungs.size() + smallest.size());
+  parallel_for(std::ssize(members), [&](std::size_t index) {
+    if (index >= rungs.size()) {
+      members[index] = matvec_member(flow, smallest[index - rungs.size()], {gpu, false, load});
+    } else {
+      const auto& [shape, sizes] = rungs[index];
+      members[index] = {load(GemmWriter(flow, form, shape).write(gpu)), GemmCost(shape, form, gpu), sizes};
+    }
   });
+  std::erase_if(members, [](const Alternatives::Member& member) { return member.kernel == nullptr; });
   return std::make_unique<Alternatives>(std::move(members));
 }
 
