@@ -112,6 +112,50 @@ void ranged_moves(TestGraph& g) {
   g.exp(g.input({rows, rows}, {.stride = {72, 1}})).set_output();
 }
 
+void ranged_windows(TestGraph& g) {
+  const Dim height = g.range("height", 4, 24);
+  const Dim width = g.range("width", 4, 20);
+  const Tensor image = g.input({g.range("batch", 1, 3), 12, height, width}, nhwc);
+  const PoolingOptions overlapping = {.window = {3}, .stride = {2}, .padding = {1}};
+  const Tensor pooled = g.max_pool(image, overlapping).set_output();
+  g.max_pool_backward(pooled, image, overlapping).set_output();
+  g.avg_pool_backward(pooled, image, overlapping).set_output();
+  g.conv_fprop(image, weights(g, {12, 1, 3, 3}, nhwc), {.padding = {1}}).set_output();
+  g.resize(image, {2 * height, 2 * width}, {.mode = ResizeMode::linear}).set_output();
+  g.resize(pooled, {height, width}, {.coordinates = ResizeCoordinates::half_pixel}).set_output();
+  g.resize(pooled, {7, width}, {ResizeMode::linear, ResizeCoordinates::align_corners}).set_output();
+  g.avg_pool(g.input({2, width, 6}, nhwc), {.window = {2}}).set_output();
+}
+
+void ranged_experts(TestGraph& g) {
+  const Dim tokens = g.range("tokens", 1, 200);
+  const Tensor up = g.input({5, 48, 40}, {}, weights_for(40, true));
+  const Tensor down = g.input({5, 40, 24}, {}, weights_for(24, true));
+  const Tensor x = g.input({tokens, 40});
+  g.mixture_of_experts(x, g.input({tokens, 5}), up, down, {.top_k = 2}).set_output();
+  g.argmax(x).set_output();
+}
+
+void ranged_rows(TestGraph& g) {
+  const Dim rows = g.range("rows", 0, 3);
+  const Dim n = g.range("n", 1, 150);
+  const Tensor x = g.input({rows, 32 * n});
+  const auto [values, indices] = g.top_k(x, 5);
+  const auto [data, scales] = g.block_quantize(x, BlockFormat::mxfp8);
+  set_outputs({values, indices, g.argmax(x), data, scales, g.block_dequantize(data, scales, BlockFormat::mxfp8)});
+  const Tensor keys = g.input({n, 24});
+  g.matmul(g.linear(g.input({2, 24}), keys).set_output(), keys).set_output();
+}
+
+void ranged_recurrence(TestGraph& g) {
+  const Tensor x = g.input({g.range("steps", 1, 9), g.range("batch", 1, 5), 8});
+  const auto direction = [&] {
+    return RecurrentWeights{weights(g, {48, 8}, {}, true), weights(g, {48, 12}, {}, true)};
+  };
+  const auto [y, hidden, cell] = g.lstm(x, {direction(), direction()}, {RecurrentDirection::bidirectional});
+  set_outputs({y, hidden, cell});
+}
+
 }  // namespace
 
 std::vector<RangedCase> ranged_cases() {
@@ -123,6 +167,8 @@ std::vector<RangedCase> ranged_cases() {
   const std::vector<Sizes> steps = {{{"past", 0}, {"tokens", 33}}, {{"past", 141}, {"tokens", 1}}};
   const std::vector<Sizes> tables = {
       {{"rows", 0}, {"columns", 0}}, {{"rows", 1}, {"columns", 1}}, {{"rows", 67}, {"columns", 8999}}};
+  const std::vector<Sizes> rows = {{{"rows", 0}, {"n", 9}}, {{"rows", 1}, {"n", 1}}, {{"rows", 2}, {"n", 149}}};
+  const std::vector<Sizes> sequences = {{{"steps", 1}, {"batch", 5}}, {{"steps", 6}, {"batch", 2}}};
   return {{{"decoder", [](TestGraph& g) { ranged_decoder(g, false); }, {f16}}, token_counts, true},
           {{"decoder with a cache", [](TestGraph& g) { ranged_decoder(g, true); }, {bf16}}, token_counts, true},
           {{"encoder", ranged_encoder, {f16}}, texts},
@@ -131,7 +177,11 @@ std::vector<RangedCase> ranged_cases() {
           {{"convolutions in f32", ranged_convolutions, {f32}}, images},
           {{"past keys", ranged_past, {f16}}, steps},
           {{"inner sizes", ranged_inner_sizes, {f16}}, sizes_of("n", {1, 13, 30})},
-          {{"moves", ranged_moves, {f32}}, tables}};
+          {{"moves", ranged_moves, {f32}}, tables},
+          {{"windows", ranged_windows, {f16}}, images},
+          {{"experts", ranged_experts, {bf16}}, token_counts, true},
+          {{"rows", ranged_rows, {f16}}, rows},
+          {{"recurrence", ranged_recurrence, {f32}}, sequences}};
 }
 
 }  // namespace weft::test

@@ -67,27 +67,56 @@ struct PaddedAxis {
   }
 };
 
-// Position y samples the data at (y * Step + Start) / Unit, in the signed type `Fixed`. `Start` includes the rounding.
-template <int From, class Fixed, Fixed Step, Fixed Start, Fixed Unit, Fixed Size>
-struct NearestAxis {
-  template <class Arguments, class Index, int Rank, class T>
-  static DEVICE Index position(const Arguments&, const Point<Index, Rank>& point, LookupTap<T>&) {
-    return minimum<Fixed>(maximum<Fixed>(Fixed(coordinate_of<From>(point)) * Step + Start, 0) / Unit, Size - 1);
+enum class ResizeCoordinates { half_pixel, align_corners, asymmetric };
+enum class ResizeRounding { floor, ceil, half_down, half_up };
+
+// Where a position of the result lies in the data, in parts of `unit`, which is even.
+//
+// Axis: the signed type `Fixed`, coordinates, rounding, and the extents `size`, `in` and `out`. Those two are the sizes
+// before and after or, unless the corners are aligned, any numbers in that ratio.
+template <class Axis>
+struct ResizedPlace {
+  using Fixed = typename Axis::Fixed;
+
+  Fixed place, unit, last;
+
+  template <class Arguments>
+  DEVICE ResizedPlace(const Arguments& at, Fixed position) : last(Fixed(Axis::size(at)) - 1) {
+    const Fixed in = Fixed(Axis::in(at)), out = Fixed(Axis::out(at));
+    if constexpr (Axis::coordinates == ResizeCoordinates::align_corners) {
+      place = position * (2 * in - 2);
+      unit = 2 * maximum<Fixed>(out - 1, 1);
+    } else {
+      place = position * (2 * in) + (Axis::coordinates == ResizeCoordinates::half_pixel ? in - out : 0);
+      unit = 2 * out;
+    }
   }
 };
 
-// The same between two neighbours, of which `Bit` of the tap's number chooses one.
-template <int From, class Fixed, Fixed Step, Fixed Start, Fixed Unit, Fixed Size, int Bit>
+template <int From, class Axis>
+struct NearestAxis {
+  template <class Arguments, class Index, int Rank, class T>
+  static DEVICE Index position(const Arguments& at, const Point<Index, Rank>& point, LookupTap<T>&) {
+    using Fixed = typename Axis::Fixed;
+    const auto [place, unit, last] = ResizedPlace<Axis>(at, Fixed(coordinate_of<From>(point)));
+    const Fixed biases[] = {0, unit - 1, unit / 2 - 1, unit / 2};  // by ResizeRounding
+    return minimum<Fixed>(maximum<Fixed>(place + biases[int(Axis::rounding)], 0) / unit, last);
+  }
+};
+
+// Between two neighbours, of which `Bit` of the tap's number chooses one.
+template <int From, class Axis, int Bit>
 struct LinearAxis {
   template <class Arguments, class Index, int Rank, class T>
-  static DEVICE Index position(const Arguments&, const Point<Index, Rank>& point, LookupTap<T>& tap) {
-    const Fixed place =
-        minimum<Fixed>(maximum<Fixed>(Fixed(coordinate_of<From>(point)) * Step + Start, 0), (Size - 1) * Unit);
+  static DEVICE Index position(const Arguments& at, const Point<Index, Rank>& point, LookupTap<T>& tap) {
+    using Fixed = typename Axis::Fixed;
+    const auto [unclamped, unit, last] = ResizedPlace<Axis>(at, Fixed(coordinate_of<From>(point)));
+    const Fixed place = minimum<Fixed>(maximum<Fixed>(unclamped, 0), last * unit);
     const Index next = tap.number >> Bit & 1;
-    const T fraction = T(place % Unit) * T(1.0 / Unit);
+    const T fraction = T(place % unit) * (1 / T(unit));
     tap.weight *= next ? fraction : 1 - fraction;
     if (next && fraction == 0) tap.inside = false;  // it may be past the end
-    return place / Unit + next;
+    return place / unit + next;
   }
 };
 

@@ -4,8 +4,9 @@
 // divide the hidden units among them, and each takes its part in `passes`. A block's warps are `teams` across the
 // units, eight to each, by `splits` across the state's columns, `share` chunks to each.
 //
-// Config:   those six, the compute type T, the stored type Element, cell, gates, is_reverse, steps, batch, hidden,
-//           tiles, groups, has_tensor_cores, is_resident, depth, group_bytes, counter_bytes, and `sigmoid(x)`.
+// Config:   those six, the compute type T, the stored type Element, cell, gates, is_reverse, hidden,
+//           the extents `steps`, `batch`, `tiles` and `groups`, has_tensor_cores, is_resident, depth, group_bytes,
+//           counter_bytes, and `sigmoid(x)`.
 // Operands: input_sum, weight_vector, hidden_bias, initial_hidden, initial_cell, length,
 //           set_result, set_final_hidden and set_final_cell.
 #pragma once
@@ -58,9 +59,10 @@ struct RecurrentGroup {
   int direction;
   Index first_sequence;
 
-  DEVICE RecurrentGroup(char* workspace, Index index)
-      : direction(index / Config::tiles), first_sequence(index % Config::tiles * Config::rows) {
-    char* const start = workspace + u64(index) * Config::group_bytes;
+  template <class Arguments>
+  DEVICE RecurrentGroup(const Arguments& at, Index index)
+      : direction(index / Config::tiles(at)), first_sequence(index % Config::tiles(at) * Config::rows) {
+    char* const start = at.workspace + u64(index) * Config::group_bytes;
     arrivals = reinterpret_cast<u64*>(start);
     states = reinterpret_cast<Element*>(start + Config::counter_bytes);
     carried = reinterpret_cast<T*>(states + 2 * state_elements);

@@ -40,10 +40,11 @@ struct TopK : Config {
     return column < Config::columns(at) ? entry_of(element_at(at, row, column), column) : Entry{0, u32(column)};
   }
 
-  // A Pass has the workspace offsets `source` and `target`, the `length` of the lists that it makes, and `is_last`.
+  // A Pass has the extents `source` and `target`, which are offsets in the workspace, the `length` of the lists that it
+  // makes, and `is_last`.
   template <class Pass, class Arguments>
   static DEVICE const Entry* source(const Arguments& at) {
-    return reinterpret_cast<const Entry*>(at.workspace + Pass::source);
+    return reinterpret_cast<const Entry*>(at.workspace + u64(Pass::source(at)));
   }
 
   // The last pass reads the value again, since a key keeps neither the sign of a zero nor the bits of a NaN.
@@ -55,7 +56,7 @@ struct TopK : Config {
       const Lanes<T, 1> value = {element_at(at, point[0], entry.position)};
       Epilogue::apply(at, point, 1, Epilogue::load(at, point, 1), tuple_of(value, Lanes<i32, 1>{i32(entry.position)}));
     } else {
-      reinterpret_cast<Entry*>(at.workspace + Pass::target)[index] = entry;
+      reinterpret_cast<Entry*>(at.workspace + u64(Pass::target(at)))[index] = entry;
     }
   }
 

@@ -22,21 +22,19 @@ template <class Config, class Image, class Arguments>
 DEVICE void max_pool_argmax(const Arguments& at) {
   using Index = typename Config::Index;
   using Window = typename Config::Window;
-  using Taps = typename Window::Taps;
-  using Thread = PoolThread<Config, typename Window::Outputs>;
   await_earlier_kernels();
-  if (Thread::index() >= Thread::Threads::size) return;
-  const Thread self;
+  PoolThread<Config> self;
+  if (!self.locate(at, Window::outputs(at))) return;
 
   Lanes<typename Config::T, Config::width> best = {};
   WinningTaps<Config> winner;
-  EACH(i, Config::width) winner[i] = Taps::size;
+  EACH(i, Config::width) winner[i] = Window::tap_count;
   bool is_first = true;
-#pragma unroll(unrolling(Taps::size))
-  for (Index tap = 0; tap < Taps::size; ++tap) {
+#pragma unroll(unrolling(Window::tap_count))
+  for (Index tap = 0; tap < Window::tap_count; ++tap) {
     bool inside = true;
-    const auto input = Window::input_of(self.position, Taps::unflatten(tap), inside);
-    const auto image = Image::load(at, self.pixel(input), self.lanes());
+    const auto input = Window::input_of(at, self.position, Window::taps().unflatten(tap), inside);
+    const auto image = Image::load(at, self.pixel(input), self.lanes);
     EACH(i, Config::width) {
       const auto value = to<typename Config::T>(image[i]);
       const bool wins =
@@ -46,7 +44,7 @@ DEVICE void max_pool_argmax(const Arguments& at) {
     }
     if (inside) is_first = false;
   }
-  reinterpret_cast<WinningTaps<Config>*>(at.workspace)[Thread::index()] = winner;
+  reinterpret_cast<WinningTaps<Config>*>(at.workspace)[self.index()] = winner;
 }
 
 template <class Window>
@@ -60,7 +58,11 @@ struct TransposedWindow<SlidingWindow<Index, Axes...>> {
   // Without dilation, the taps that can reach one position lie a stride apart.
   template <class Axis>
   static constexpr Index step = Axis::dilation == 1 ? Axis::stride : 1;
-  using Candidates = Grid<Index, (Axes::taps + step<Axes> - 1) / step<Axes>...>;
+  template <class Axis>
+  static constexpr Index candidates_on = (Axis::taps + step<Axis> - 1) / step<Axis>;
+  static constexpr Index candidate_count = (candidates_on<Axes> * ...);
+
+  static DEVICE Grid<Index, sizeof...(Axes)> candidates() { return {{candidates_on<Axes>...}}; }
 
   static DEVICE Position tap_of(const Position& input, const Position& candidate) {
     return {(input[Axes::index] + Axes::padding) % step<Axes> + candidate[Axes::index] * step<Axes>...};
@@ -69,17 +71,17 @@ struct TransposedWindow<SlidingWindow<Index, Axes...>> {
   static DEVICE bool has(const Position& tap) { return ((tap[Axes::index] < Axes::taps) && ...); }
 
   // How many taps the mean at `output` divides by.
-  template <bool CountPadding>
-  static DEVICE Index divisor(const Position& output) {
-    return (counted_taps<Axes, CountPadding>(output[Axes::index]) * ...);
+  template <bool CountPadding, class Arguments>
+  static DEVICE Index divisor(const Arguments& at, const Position& output) {
+    return (counted_taps<Axes, CountPadding>(output[Axes::index], Axes::input(at)) * ...);
   }
 
   template <class Axis, bool CountPadding>
-  static DEVICE Index counted_taps(Index output) {
+  static DEVICE Index counted_taps(Index output, Index input_size) {
     Index count = Axis::taps;
     if constexpr (Axis::is_padded && !CountPadding) {
       for (Index tap = 0; tap < Axis::taps; ++tap) {
-        count -= output * Axis::stride + tap * Axis::dilation - Axis::padding >= Axis::input;
+        count -= output * Axis::stride + tap * Axis::dilation - Axis::padding >= input_size;
       }
     }
     return count;
@@ -93,34 +95,32 @@ DEVICE void pool_backward(const Arguments& at) {
   using T = typename Config::T;
   using Window = typename Config::Window;
   using Transposed = TransposedWindow<Window>;
-  using Candidates = typename Transposed::Candidates;
-  using Thread = PoolThread<Config, typename Window::Inputs>;
   await_earlier_kernels();
-  if (Thread::index() >= Thread::Threads::size) return;
-  const Thread self;
+  PoolThread<Config> self;
+  if (!self.locate(at, Window::inputs(at))) return;
 
   Lanes<T, Config::width> sum = {};
-#pragma unroll(unrolling(Candidates::size))
-  for (Index candidate = 0; candidate < Candidates::size; ++candidate) {
-    const auto tap = Transposed::tap_of(self.position, Candidates::unflatten(candidate));
+#pragma unroll(unrolling(Transposed::candidate_count))
+  for (Index candidate = 0; candidate < Transposed::candidate_count; ++candidate) {
+    const auto tap = Transposed::tap_of(self.position, Transposed::candidates().unflatten(candidate));
     bool inside = true;
-    const auto output = Window::output_of(self.position, tap, inside);
+    const auto output = Window::output_of(at, self.position, tap, inside);
     if (!inside || !Transposed::has(tap)) continue;
     if constexpr (Config::is_max) {
-      const Index window = Window::Outputs::flatten(output, self.sample * Thread::bands + self.band);
-      const auto winner = reinterpret_cast<WinningTaps<Config>*>(at.workspace)[window * Config::band + self.vector];
-      const Index own = Window::Taps::flatten(tap);
-      const auto dy = Gradient::load(at, self.pixel(output), self.lanes());
+      const Index window = Window::outputs(at).flatten(output, self.sample * Config::bands(at) + self.band);
+      const auto winner = reinterpret_cast<WinningTaps<Config>*>(at.workspace)[window * Config::band(at) + self.vector];
+      const Index own = Window::taps().flatten(tap);
+      const auto dy = Gradient::load(at, self.pixel(output), self.lanes);
       EACH(i, Config::width) {
         if (winner[i] == own) sum[i] += to<T>(dy[i]);
       }
     } else {
-      const T share = 1 / T(Transposed::template divisor<Config::count_padding>(output));
-      const auto dy = Gradient::load(at, self.pixel(output), self.lanes());
+      const T share = 1 / T(Transposed::template divisor<Config::count_padding>(at, output));
+      const auto dy = Gradient::load(at, self.pixel(output), self.lanes);
       EACH(i, Config::width) sum[i] += to<T>(dy[i]) * share;
     }
   }
-  evaluate<Epilogue>(at, self.pixel(self.position), self.lanes(), tuple_of(sum));
+  evaluate<Epilogue>(at, self.pixel(self.position), self.lanes, tuple_of(sum));
 }
 
 }  // namespace weft::device

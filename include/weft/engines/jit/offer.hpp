@@ -22,21 +22,13 @@ namespace weft::detail::jit {
 /// Beyond this a kernel compiles slowly and runs short of registers.
 inline constexpr int max_nodes = 64;
 
-/// Whether the family of `node` reads its sizes through symbols.
-inline bool takes_ranges(const Node& node) {
-  const Op& op = node.op;
-  if (op.role() == Role::lookup) return op.as<Resize>() == nullptr;
-  if (op.role() == Role::reduction) return pool_of(node) == nullptr;
-  if (op.role() == Role::contraction) return !is_recurrent(op) && op.as<PackedMatmul>() == nullptr;
-  return op.role() == Role::pointwise || op.role() == Role::scatter;
-}
-
 inline Offer offer_for(const Step& step, const Target& target) {
   if (step.ir.node_count() > max_nodes) return decline("it has more than ", max_nodes, " nodes");
   if (step.operands.size() + size_words(step.symbols().list().size()) > max_operands)
     return decline("it has more than ", max_operands, " operands");
   for (const Node& node : step.ir.nodes) {
-    if (step.is_ranged() && !takes_ranges(node)) return decline("its ", node.op.name(), " needs fixed sizes");
+    if (step.is_ranged() && node.op.as<PackedMatmul>() != nullptr)
+      return decline("its packed weight needs fixed sizes");
   }
   if (attention_of(step.ir.nodes.front().op) != nullptr) {
     return offer_attention({step, target});

@@ -53,6 +53,11 @@ class Struct {
                        size.value.empty() ? "" : text(index, '(', size.value, ')'), "}; }"));
   }
 
+  /// The same for a size that `Index` may not hold, such as one in bytes.
+  Struct& wide_extent(std::string_view name, const SymInt& size) {
+    return extent(name, {size.most(), size.is_constant() ? "" : size.spell("u64(at.sizes[", "])")}, "u64");
+  }
+
   Struct& function(std::string_view signature, std::string_view statements) {
     return member(
         fill("static DEVICE $signature {\n  $statements\n}", {{"signature", signature}, {"statements", statements}}));

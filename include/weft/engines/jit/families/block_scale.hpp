@@ -15,17 +15,18 @@ namespace weft::detail::jit {
 inline constexpr int block_scale_width = 8;
 inline constexpr int block_scale_threads = 256;
 
-inline Struct block_scale_config(const Value& elements, BlockFormat format, std::int64_t block_size) {
+inline Struct block_scale_config(const Symbols& symbols, const Value& elements, BlockFormat format,
+                                 std::int64_t block_size) {
   return Struct("Config")
       .constant("threads", block_scale_threads)
       .constant("BlockFormat", "format", text("BlockFormat::", format))
       .constant("block_size", block_size)
-      .extent("rows", elements.elements() / elements.dim(-1))
-      .extent("columns", elements.dim(-1));
+      .extent("rows", symbols(elements.elements() / elements.dim(-1)))
+      .extent("columns", symbols(elements.dim(-1)));
 }
 
-inline Stage block_scale_stage(const Value& elements) {
-  return {"weft_block_scale", ceil_div(elements.elements() / block_scale_width, block_scale_threads),
+inline Stage block_scale_stage(const Symbols& symbols, const Value& elements) {
+  return {"weft_block_scale", ceil_div(symbols(elements.elements()), block_scale_width * block_scale_threads),
           block_scale_threads};
 }
 
@@ -40,8 +41,8 @@ inline Program dequantize_program(const Dataflow& flow) {
   const ValueId scales = node.inputs[BlockDequantize::scales];
   const ValueId y = node.outputs[0];
   Program program = start_program(flow, {"block_scale/dequantize.cuh"});
-  program.define(
-      block_scale_config(flow[y], op.format, op.block_size(flow[data], flow[scales])).type("T", node.compute));
+  program.define(block_scale_config(flow.symbols(), flow[y], op.format, op.block_size(flow[data], flow[scales]))
+                     .type("T", node.compute));
   program.define(functor_struct("Data", flow,
                                 {.space = byte_space(flow[data], op.format), .returned = {{data, flow[data].type}}}));
   program.define(functor_struct(
@@ -49,7 +50,7 @@ inline Program dequantize_program(const Dataflow& flow) {
   program.define(functor_struct(
       "Epilogue", flow,
       {.space = row_space(flow[y].dims, "k", block_scale_width), .given = {y}, .stored = flow.outputs()}));
-  program.add_kernel(block_scale_stage(flow[y]), "block_dequantize<Config, Data, Scales, Epilogue>");
+  program.add_kernel(block_scale_stage(flow.symbols(), flow[y]), "block_dequantize<Config, Data, Scales, Epilogue>");
   return program;
 }
 
@@ -60,15 +61,15 @@ inline Program quantize_program(const Dataflow& flow) {
   const ValueId data = node.outputs[BlockQuantize::data];
   const ValueId scales = node.outputs[BlockQuantize::scales];
   Program program = start_program(flow, {"block_scale/quantize.cuh"});
-  program.define(
-      block_scale_config(flow[x], op.format, op.block_size.value_or(0)).type("Scale", op.scale_type.value_or(f32)));
+  program.define(block_scale_config(flow.symbols(), flow[x], op.format, op.block_size.value_or(0))
+                     .type("Scale", op.scale_type.value_or(f32)));
   program.define(functor_struct("Prologue", flow,
                                 {.space = row_space(flow[x].dims, "k", block_scale_width),
                                  .stored = without(flow.outputs(), node.outputs),
                                  .returned = {{x, f32}}}));
   program.define(store_struct("Data", flow, byte_space(flow[data], op.format), {data}));
   program.define(store_struct("Scales", flow, row_space(flow[scales].dims, "block"), {scales}));
-  program.add_kernel(block_scale_stage(flow[x]), "block_quantize<Config, Prologue, Data, Scales>");
+  program.add_kernel(block_scale_stage(flow.symbols(), flow[x]), "block_quantize<Config, Prologue, Data, Scales>");
   return program;
 }
 
@@ -77,6 +78,10 @@ inline Offer offer_block_scale(Variants variants) {
   const Node& node = flow.producer(flow.anchors().front());
   const bool quantizes = node.op.as<BlockQuantize>() != nullptr;
   const Value& elements = flow[quantizes ? node.inputs[0] : node.outputs[0]];
+  if (!quantizes) {
+    const std::int64_t blocks = flow[node.inputs[BlockDequantize::scales]].dim(-1);
+    if (flow.symbols().is_ranged(elements.dim(-1) / blocks)) return decline("the block size must be fixed");
+  }
   for (const ValueId id : without(flow.outputs(), node.outputs)) {
     if (flow[id].dims != elements.dims) return decline(flow[id].name, " has another shape than ", elements.name);
   }

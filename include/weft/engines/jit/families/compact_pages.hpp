@@ -18,7 +18,8 @@ inline Program compact_pages_program(const Dataflow& flow) {
   const Value& table = flow[node.inputs[Op::page_table]];
   const auto element = [&](ValueId id) {
     const Dims strides = strides_of(flow[id]);
-    return text("at.p", id, "[batch * ", strides[0], strides.size() > 1 ? text(" + column * ", strides[1]) : "", ']');
+    const auto stride = [&](int axis) { return spell(flow.symbols()(strides[axis])); };
+    return text("at.p", id, "[batch * ", stride(0), strides.size() > 1 ? " + column * " + stride(1) : "", ']');
   };
   const auto length = [&](Op::Input port, std::int64_t capacity) {
     return text("return ", node.inputs[port] != none ? element(node.inputs[port]) : text(capacity), ';');
@@ -43,12 +44,18 @@ inline Program compact_pages_program(const Dataflow& flow) {
                                store(Op::table, "page"))
                      .function("void store_counts(const Arguments& at, Index batch, i32 queries, i32 keys)",
                                store(Op::query_counts, "queries") + store(Op::key_counts, "keys")));
-  program.add_kernel({"weft_compact_pages", table.dim(0), threads}, "attention::compact_pages<Config>");
+  program.add_kernel({"weft_compact_pages", flow.symbols()(table.dim(0)), threads}, "attention::compact_pages<Config>");
   return program;
 }
 
 inline Offer offer_compact_pages(Variants variants) {
   if (variants.flow().step().ir.node_count() > 1) return decline("compact_pages fuses with nothing");
+  const Ir& ir = variants.flow().step().ir;
+  const Node& node = ir.nodes.front();
+  const auto& [pages, page_size, queries] = *node.op.as<CompactPages>();
+  if (symbols_of(ir).is_ranged(Dims{ir[node.inputs[CompactPages::page_table]].dim(1), pages, page_size, queries})) {
+    return decline("the pages and the queries must be fixed");
+  }
   variants.add("page compaction", 1, compact_pages_program);
   return variants.offer();
 }

@@ -74,9 +74,8 @@ inline Offer offer_contraction(Variants variants) {
     if (flow[id].dims != flow[result].dims) return decline(flow[id].name, " does not have the shape of ", node.name);
   }
   if (node.op.as<PackedMatmul>() != nullptr) return offer_weight_only(std::move(variants), node);
-  const bool is_fixed = !flow.step().is_ranged();
-  if (const auto matvec = is_fixed ? matvec_of(flow) : std::nullopt) return offer_matvec(std::move(variants), *matvec);
-  if (is_fixed && Depthwise::serves(flow)) return offer_depthwise(std::move(variants));
+  if (const auto matvec = matvec_of(flow)) return offer_matvec(std::move(variants), *matvec);
+  if (Depthwise::serves(flow)) return offer_depthwise(std::move(variants));
   const ImplicitGemm product = product_of(flow, node);
   const bool is_tiled = is_grouped(node.op) || std::min(product.m, product.n) >= 8;
   if (add_gemm_variants(variants, node)) return variants.offer();

@@ -4,7 +4,10 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
+#include <numeric>
 #include <string>
+#include <vector>
 
 #include "weft/engines/jit/codegen/functor.hpp"
 #include "weft/engines/jit/codegen/program.hpp"
@@ -21,6 +24,7 @@ class Depthwise {
     if (op == nullptr || op->pass != Convolution::Pass::fprop || node.compute != f32) return false;
     const Value& image = flow[node.inputs[0]];
     const Value& weight = flow[node.inputs[1]];
+    if (flow.symbols().is_ranged(weight.dims)) return false;
     return image.elements() > 0 && strides_of(image)[1] == 1 && image.dim(1) > 1 && weight.dim(0) == image.dim(1) &&
            weight.dim(1) == 1 && weight.dim(-1) <= longest_row && weight.elements() / weight.dim(0) <= most_taps;
   }
@@ -34,7 +38,7 @@ class Depthwise {
         source_(image_space(flow[node_.inputs[0]].dims)) {
     const Value& image = flow[node_.inputs[0]];
     source_.widen_for(image, std::min(max_width, widest_access / element_bytes(image.type)));
-    const std::int64_t row = flow[result_].dim(-1);
+    const std::int64_t row = flow.symbols()(flow[result_].dim(-1)).most();
     const bool neighbours_share = window_.dilation.back() == 1 && window_.stride.back() < taps_.back();
     run_ = neighbours_share ? ceil_div(row, ceil_div(row, longest_run)) : 1;
     const std::int64_t vectors = ceil_div(source_.length(), source_.width);
@@ -47,11 +51,11 @@ class Depthwise {
 
   Program program() const {
     const Space target = image_space(flow_[result_].dims, source_.width);
-    Dims runs = spatial_dims(target.dims);
+    const Symbols& symbols = flow_.symbols();
+    std::vector<SymInt> runs = {symbols(target.dims[0])};
+    for (const std::int64_t size : spatial_dims(target.dims)) runs.push_back(symbols(size));
     runs.back() = ceil_div(runs.back(), run_);
-    runs.insert(runs.begin(), target.dims[0]);
-    Dims lines = taps_;
-    lines.back() = 1;
+    const SymInt run_count = std::accumulate(runs.begin(), runs.end(), SymInt(1), std::multiplies());
 
     Program program = start_program(flow_, {"window/depthwise.cuh"});
     program.define(Struct("Config")
@@ -60,14 +64,13 @@ class Depthwise {
                        .constant("band", band_)
                        .constant("bands", bands_)
                        .constant("run", run_)
-                       .type("Window", define_window(program, window_, taps_, source_.dims, target.dims))
+                       .type("Window", define_window(program, symbols, window_, taps_, source_.dims, target.dims))
                        .type("Row", text("Axis", rank(taps_) - 1))
-                       .type("Runs", grid_type(runs))
-                       .type("Lines", grid_type(lines)));
+                       .member(grid_function("runs", runs)));
     program.define(image_operand("Filter", flow_, node_.inputs[1], 1));
     program.define(image_operand("Image", flow_, node_.inputs[0], source_.width));
     program.define(functor_struct("Epilogue", flow_, {.space = target, .given = {result_}, .stored = flow_.outputs()}));
-    program.add_kernel({"weft_depthwise", bands_ * ceil_div(element_count(runs), threads / band_), threads},
+    program.add_kernel({"weft_depthwise", bands_ * ceil_div(run_count, threads / band_), threads},
                        "depthwise_convolution<Config, Filter, Image, Epilogue>");
     return program;
   }

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <limits>
+#include <numeric>
 #include <string>
 #include <vector>
 
@@ -54,12 +55,18 @@ inline int lookup_taps(const Dataflow& flow, ValueId id) {
   return taps;
 }
 
-/// `from` is as in lookup/axis_maps.cuh. `bit` counts the resized axes before this one.
-inline std::string resized_axis(const Resize& resize, int from, std::int64_t size, std::int64_t new_size, int bit) {
-  const auto [step, start, unit] = resize.sampling(size, new_size);
-  const DataType fixed = (size + 1) * (unit + 2) <= std::numeric_limits<std::int32_t>::max() ? i32 : i64;
-  if (resize.mode == ResizeMode::linear) return template_id("LinearAxis", from, fixed, step, start, unit, size, bit);
-  return template_id("NearestAxis", from, fixed, step, start + resize.rounding_bias(unit), unit, size);
+/// The `Axis` of a `ResizedPlace`. Ranged sizes in a constant ratio need no division at run time.
+inline Struct resized_axis(const std::string& name, const Symbols& symbols, const Resize& resize, std::int64_t size,
+                           std::int64_t new_size) {
+  const std::int64_t common = resize.coordinates == ResizeCoordinates::align_corners ? 1 : std::gcd(size, new_size);
+  const bool is_short = (size + 1) * (2 * new_size / common + 2) <= std::numeric_limits<std::int32_t>::max();
+  return Struct(name)
+      .type("Fixed", is_short ? i32 : i64)
+      .constant("ResizeCoordinates", "coordinates", text("ResizeCoordinates::", resize.coordinates))
+      .constant("ResizeRounding", "rounding", text("ResizeRounding::", resize.rounding))
+      .extent("size", symbols(size))
+      .extent("in", symbols(size / common))
+      .extent("out", symbols(new_size / common));
 }
 
 /// Defines the functors of the result `id`, which broadcasts to `space`. Returns its `Lookup`.
@@ -94,7 +101,10 @@ inline std::string define_lookup(Program& program, const Dataflow& flow, ValueId
       padded.extent("before", flow.symbols()(pad->before[axis])).extent("size", flow.symbols()(size));
       maps[axis] = template_id("PaddedAxis", from, text("PadMode::", pad->mode), program.define(padded));
     } else if (resize != nullptr && flow[id].dims[own] != size) {
-      maps[axis] = resized_axis(*resize, from, size, flow[id].dims[own], resized++);
+      const std::string sampled = program.define(
+          resized_axis(text("Resized", id, '_', axis), flow.symbols(), *resize, size, flow[id].dims[own]));
+      maps[axis] = resize->mode == ResizeMode::linear ? template_id("LinearAxis", from, sampled, resized++)
+                                                      : template_id("NearestAxis", from, sampled);
     } else {
       maps[axis] = template_id("CopiedAxis", from);
       if (contains(space.groups.back().axes, from)) along = axis;

@@ -10,11 +10,12 @@
 namespace weft::detail::jit {
 
 inline Program matvec_program(const Dataflow& flow, const Matvec& p, const MatvecShape& shape, int multiprocessors) {
+  const SymInt n = flow.symbols()(p.n);
   Program program = start_program(flow, {"gemm/gemv.cuh"});
   program.define(Struct("Config")
                      .constant("rows", p.m)
-                     .extent("k", p.k)
-                     .extent("n", p.n)
+                     .extent("k", flow.symbols()(p.k))
+                     .extent("n", n)
                      .constant("along_k", p.along_k)
                      .constant("members", shape.members)
                      .constant("teams", shape.teams)
@@ -27,11 +28,12 @@ inline Program matvec_program(const Dataflow& flow, const Matvec& p, const Matve
   program.define(
       functor_struct("Epilogue", flow,
                      {.space = row_space(flow[p.product].dims, "n"), .given = {p.product}, .stored = flow.outputs()}));
-  program.add_kernel({"weft_matvec", shape.column_blocks(p) * shape.splits, shape.threads(), shape.resident_threads(p)},
+  const SymInt blocks = ceil_div(n, shape.teams * shape.columns) * shape.splits;
+  program.add_kernel({"weft_matvec", blocks, shape.threads(), shape.resident_threads(p)},
                      "gemv<Config, X, Weight, Epilogue>");
   if (shape.splits > 1) {
     constexpr int threads = 64;
-    const std::int64_t count = p.m * p.n;
+    const SymInt count = p.m * n;
     program.workspace_bytes = shape.splits * count * sizeof(float);
     program.add_kernel({"weft_matvec_total", ceil_div(count, threads), threads, saturating_residents},
                        text("gemv_split_k_reduce<Config, Epilogue, ", threads, '>'));

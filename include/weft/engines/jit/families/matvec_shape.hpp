@@ -13,7 +13,7 @@
 
 namespace weft::detail::jit {
 
-/// x [m, k] times one weight [k, n].
+/// x [m, k] times one weight [k, n]. Only m is never ranged.
 struct Matvec {
   ValueId x, weight, product;
   std::int64_t m, k, n;

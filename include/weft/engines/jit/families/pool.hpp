@@ -28,11 +28,11 @@ inline Space pool_space(const Dataflow& flow, ValueId result, int width_limit) {
 
 /// The channel vectors that neighbouring threads take before the next position. The band is as wide as suits the
 /// layouts: two vectors, where they differ, fill a sector on both sides.
-inline std::int64_t pool_band(const Dataflow& flow, ValueId result, const Space& space) {
+inline SymInt pool_band(const Dataflow& flow, ValueId result, const Space& space) {
   const auto is_channels_last = [&](const Value& value) { return space.strides(value)[1] == 1; };
-  const std::int64_t vectors = ceil_div(space.length(), space.width);
+  const SymInt vectors = ceil_div(flow.symbols()(space.length()), space.width);
   if (!is_channels_last(pool_leader(flow, result))) return 1;
-  return !is_channels_last(flow[flow.outputs().front()]) && space.width > 1 && vectors % 2 == 0 ? 2 : vectors;
+  return !is_channels_last(flow[flow.outputs().front()]) && space.width > 1 && vectors.divisor() % 2 == 0 ? 2 : vectors;
 }
 
 /// What the configurations of a pooling and of its gradient have in common.
@@ -40,23 +40,23 @@ inline Struct pool_config(Program& program, const Dataflow& flow, const Space& i
                           int threads) {
   const ValueId result = flow.anchors().front();
   const Pool& pool = *pool_of(flow.producer(result));
+  const Symbols& symbols = flow.symbols();
+  const SymInt channels = symbols(image.length());
+  const SymInt band = pool_band(flow, result, image);
   return Struct("Config")
       .constant("threads", threads)
-      .constant("samples", image.dims[0])
-      .constant("channels", image.length())
+      .extent("samples", symbols(image.dims[0]))
+      .extent("channels", channels)
       .constant("width", image.width)
-      .constant("band", pool_band(flow, result, image))
+      .extent("band", band)
+      .extent("bands", band.is_constant() ? ceil_div(channels, band.most() * image.width) : 1)
       .constant("count_padding", pool.count_padding)
-      .type("Window", define_window(program, pool.window, pool.taps, image.dims, pooled.dims));
-}
-
-inline std::int64_t pool_vectors(const Space& space) {
-  return element_count(space.dims) / space.length() * ceil_div(space.length(), space.width);
+      .type("Window", define_window(program, symbols, pool.window, pool.taps, image.dims, pooled.dims));
 }
 
 /// A launch with a thread for each vector of `space`.
-inline Stage pool_stage(const std::string& name, const Space& space, int threads) {
-  return {name, ceil_div(pool_vectors(space), threads), threads, saturating_residents};
+inline Stage pool_stage(const std::string& name, const Dataflow& flow, const Space& space, int threads) {
+  return {name, ceil_div(space.vectors(flow.symbols()), threads), threads, saturating_residents};
 }
 
 inline Program pool_program(const Dataflow& flow, int threads, int width_limit) {
@@ -67,17 +67,18 @@ inline Program pool_program(const Dataflow& flow, int threads, int width_limit) 
   const Space pooled = pool_space(flow, result, width_limit);
   const Space image = image_space(flow[input].dims, pooled.width);
   const std::int64_t taps = element_count(pool.taps);
+  const SymInt pixels = flow.symbols()(element_count(spatial_dims(image.dims)));
 
   Program program = start_program(flow, {"window/pool.cuh"});
   program.define(
       pool_config(program, flow, image, pooled, threads)
           .type("Total", accumulator_type(flow, result, pooled.width))
-          .constant("taps", flow[input].elements() > 0 ? taps : 0)
+          .extent("taps", minimum(pixels, 1) * taps)
           .constant("unroll", static_cast<int>(taps <= 16 ? taps : std::min<std::int64_t>(pool.taps.back(), 8))));
   program.define(
       functor_struct("Image", flow, {.space = image, .returned = {{input, node.compute}}, .held = Values{}}));
   program.define(functor_struct("Epilogue", flow, {.space = pooled, .given = {result}, .stored = flow.outputs()}));
-  program.add_kernel(pool_stage("weft_pool", pooled, threads), "pool<Config, Image, Epilogue>");
+  program.add_kernel(pool_stage("weft_pool", flow, pooled, threads), "pool<Config, Image, Epilogue>");
   return program;
 }
 

@@ -22,12 +22,13 @@ inline Program pool_backward_program(const Dataflow& flow) {
                      .constant("is_max", is_max));
   if (is_max) {
     program.define(image_operand("Image", flow, node.inputs[PoolBackward::input], image.width));
-    program.workspace_bytes = round_up(pool_vectors(pooled) * pooled.width * tap_bytes, workspace_alignment);
-    program.add_kernel(pool_stage("weft_pool_winners", pooled, threads), "max_pool_argmax<Config, Image>");
+    program.workspace_bytes = round_up(pooled.vectors(flow.symbols()) * pooled.width * tap_bytes, workspace_alignment);
+    program.add_kernel(pool_stage("weft_pool_winners", flow, pooled, threads), "max_pool_argmax<Config, Image>");
   }
   program.define(image_operand("Gradient", flow, node.inputs[PoolBackward::dy], image.width));
   program.define(functor_struct("Epilogue", flow, {.space = image, .given = {result}, .stored = flow.outputs()}));
-  program.add_kernel(pool_stage("weft_pool_backward", image, threads), "pool_backward<Config, Gradient, Epilogue>");
+  program.add_kernel(pool_stage("weft_pool_backward", flow, image, threads),
+                     "pool_backward<Config, Gradient, Epilogue>");
   return program;
 }
 

@@ -26,13 +26,13 @@ class RecurrenceWriter {
     program.source += sigmoid().definition();
     program.define(config());
     program.define(operands());
-    program.workspace_bytes = shape_.groups() * group_bytes();
-    const std::int64_t elements = shape_.groups() * shape_.state_bytes() / element_bytes(shape_.element);
+    program.workspace_bytes = groups() * group_bytes();
+    const SymInt elements = groups() * (shape_.state_bytes() / element_bytes(shape_.element));
     program.add_kernel({"weft_recurrence_start", ceil_div(elements, start_threads), start_threads},
                        text("initialize_rnn<Config, Operands, ", start_threads, '>'));
-    if (steps() == 0) return program;
+    if (steps().most() == 0) return program;
     program.add_kernel({.name = "weft_recurrence",
-                        .blocks = shape_.groups() * shape_.peers,
+                        .blocks = groups() * shape_.peers,
                         .threads = shape_.threads(),
                         .resident_threads = shape_.threads(),
                         .is_cooperative = shape_.peers > 1},
@@ -46,7 +46,10 @@ class RecurrenceWriter {
 
   static constexpr int counter_bytes = 128;  // a cache line of its own
 
-  std::int64_t steps() const { return flow_[node_.inputs[Op::sums]].dim(0); }
+  SymInt steps() const { return flow_.symbols()(flow_[node_.inputs[Op::sums]].dim(0)); }
+  SymInt batch() const { return flow_.symbols()(flow_[node_.inputs[Op::sums]].dim(1)); }
+  SymInt tiles() const { return ceil_div(batch(), shape_.rows); }
+  SymInt groups() const { return shape_.form.directions() * tiles(); }
   Function sigmoid() const { return {PointwiseMode::sigmoid, shape_.compute, is_half(shape_.element)}; }
 
   /// Of the workspace, as `RecurrentGroup` lays it out.
@@ -62,12 +65,12 @@ class RecurrenceWriter {
         .constant("RecurrentCell", "cell", text("RecurrentCell::", shape_.form.cell))
         .constant("gates", shape_.form.gates())
         .constant("is_reverse", shape_.form.runs_backwards(0))
-        .constant("steps", steps())
-        .constant("batch", shape_.batch)
+        .extent("steps", steps())
+        .extent("batch", batch())
         .constant("hidden", shape_.hidden)
         .constant("rows", shape_.rows)
-        .constant("tiles", shape_.tiles())
-        .constant("groups", shape_.groups())
+        .extent("tiles", tiles())
+        .extent("groups", groups())
         .constant("peers", shape_.peers)
         .constant("passes", shape_.passes())
         .constant("teams", shape_.teams)
@@ -103,7 +106,7 @@ class RecurrenceWriter {
         .function("T initial_cell(const Arguments& at, int direction, Index sequence, Index unit)",
                   returning(read(node_.inputs[Op::initial_cell], state)))
         .function("i64 length(const Arguments& at, Index sequence)",
-                  returning(lengths != none ? element(lengths, {"sequence"}) : "Config::steps"))
+                  returning(lengths != none ? element(lengths, {"sequence"}) : "Config::steps(at)"))
         .function("void set_result(const Arguments& at, Index step, Index sequence, Index unit, T value)",
                   write(node_.outputs[Op::y], {"step", "sequence", "unit"}))
         .function("void set_final_hidden(const Arguments& at, int direction, Index sequence, Index unit, T value)",
@@ -125,7 +128,7 @@ class RecurrenceWriter {
     const Dims strides = broadcast_strides(flow_[id], flow_[id].rank());
     std::string offset = "0";
     for (std::size_t axis = 0; axis < indices.size(); ++axis) {
-      if (strides[axis] != 0) offset += text(" + Index(", indices[axis], ") * ", strides[axis]);
+      if (strides[axis] != 0) offset += text(" + Index(", indices[axis], ") * ", spell(flow_.symbols()(strides[axis])));
     }
     return text("at.p", id, '[', offset, ']');
   }
@@ -161,6 +164,10 @@ inline Offer offer_recurrence(Variants variants) {
   const Ir& ir = variants.flow().step().ir;
   if (ir.nodes.front().op.as<Recurrence>() == nullptr) return decline("it runs a recurrent network layer by layer");
   if (ir.node_count() > 1) return decline("a recurrence fuses with nothing");
+  for (int direction = 0; direction < ir.nodes.front().op.as<Recurrence>()->directions(); ++direction) {
+    const Value& weight = ir[ir.nodes.front().inputs[Recurrence::port(direction, Recurrence::weight)]];
+    if (symbols_of(ir).is_ranged(weight)) return decline("the hidden size must be fixed");
+  }
   const std::vector<RecurrentShape> shapes = recurrent_shapes(ir, ir.nodes.front(), variants.target().gpu);
   const auto add = [](Variants& list, const RecurrentShape& shape, double roofline_factor) {
     list.add(shape.label(), roofline_factor,

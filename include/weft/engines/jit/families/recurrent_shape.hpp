@@ -22,7 +22,7 @@ struct RecurrentShape {
   RecurrentForm form;
   DataType element = f32;
   DataType compute = f32;
-  std::int64_t batch = 0;
+  std::int64_t batch = 0;  ///< The largest, if it is ranged.
   std::int64_t hidden = 0;
 
   bool has_tensor_cores = false;
@@ -79,7 +79,7 @@ struct RecurrentShape {
 inline std::vector<RecurrentShape> recurrent_shapes(const Ir& ir, const Node& node, const Gpu& gpu) {
   constexpr int most_shared_bytes = 48 << 10;
   const Value& sums = ir[node.inputs[Recurrence::sums]];
-  RecurrentShape shape{*node.op.as<Recurrence>(), sums.type, node.compute, sums.dim(1),
+  RecurrentShape shape{*node.op.as<Recurrence>(), sums.type, node.compute, symbols_of(ir)(sums.dim(1)).most(),
                        ir[node.inputs[Recurrence::weight]].dim(1)};
   std::vector<RecurrentShape> shapes;
   for (shape.rows = 1; shape.rows <= 32; shape.rows *= 2) {

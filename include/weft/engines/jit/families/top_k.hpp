@@ -3,6 +3,7 @@
 // Between launches the workspace holds sorted lists, [rows, lists, length], where both sizes are powers of two. Blocks
 // merge them a tile at a time in shared memory, until each row has one. Lists too long for that merge in the
 // workspace, a launch for each round. For k = 1 the first launch is a plain scan. The kernels are in device/top_k.
+// For a greater k, rows of a ranged length are sorted as if they had their largest.
 #pragma once
 
 #include <algorithm>
@@ -30,13 +31,14 @@ class TopKWriter {
         leader_(flow[streams_.empty() ? data_ : streams_.front()]),
         order_(memory_order(leader_, flow[data_].dims)),
         space_{flow[data_].dims, {{"row", without(order_, {op_.axis})}, {"column", {op_.axis}}}},
-        rows_(space_.size(space_.groups.front().axes)),
+        rows_(flow.symbols()(space_.size(space_.groups.front().axes))),
+        columns_(flow.symbols()(space_.length())),
         longest_(power_of_two_from(op_.k)),
         entry_bytes_(2 * element_bytes(node_.compute)),
         load_(load),
         saturating_threads_(saturating_threads),
         program_(start_program(flow)),
-        lists_(power_of_two_from(space_.length())) {}
+        lists_(power_of_two_from(columns_.most())) {}
 
   Program write() && {
     define_problem();
@@ -59,7 +61,7 @@ class TopKWriter {
     program_.define(Struct("Config")
                         .type("T", node_.compute)
                         .extent("rows", rows_)
-                        .extent("columns", space_.length())
+                        .extent("columns", columns_)
                         .constant("k", op_.k)
                         .constant("largest", op_.largest)
                         .constant("nan_first", op_.nan_first));
@@ -75,13 +77,14 @@ class TopKWriter {
     constexpr int threads = 256;
     Space space = space_;
     space.widen_for(leader_, flow_.width_limit(streams_));
-    const std::int64_t vectors = ceil_div(space.length(), space.width);
+    const std::int64_t vectors = ceil_div(columns_.most(), space.width);
     const std::int64_t slots = std::min<std::int64_t>(space.width > 1 ? load_ : 4 * load_, vectors);
     const bool is_innermost = !order_.empty() && order_.back() == op_.axis;
     const std::int64_t members = is_innermost ? std::min<std::int64_t>(power_of_two_from(vectors / slots), threads) : 1;
     const std::int64_t chunks = ceil_div(vectors, members * slots);
     // A few more trips to memory take less than a second launch.
-    lists_ = chunks <= 4 ? 1 : power_of_two_from(std::min(chunks, saturating_threads_ / (rows_ * members)));
+    const std::int64_t fewest_threads = std::max<std::int64_t>(rows_.least(), 1) * members;
+    lists_ = chunks <= 4 ? 1 : power_of_two_from(std::min(chunks, saturating_threads_ / fewest_threads));
 
     program_.include("top_k/argmax.cuh");
     program_.define(
@@ -108,7 +111,7 @@ class TopKWriter {
 
   void add_workspace_merge() {
     constexpr int threads = 256;  // it divides a list
-    const std::int64_t blocks = rows_ * lists_ * length_ / threads;
+    const SymInt blocks = rows_ * (lists_ * length_ / threads);
     const Struct pass = next_pass().constant("source_length", length_);
     merge(2);
     add_pass("weft_merge_lists", blocks, threads, "merge_lists", pass);
@@ -125,16 +128,16 @@ class TopKWriter {
 
   /// The pass makes the lists that `lists_` and `length_` describe by now. `functors` are further template arguments.
   /// Passes take turns at two areas of the workspace. None writes more than the one before.
-  void add_pass(std::string_view name, std::int64_t blocks, int threads, std::string_view kernel, Struct pass,
+  void add_pass(std::string_view name, const SymInt& blocks, int threads, std::string_view kernel, Struct pass,
                 std::string_view functors = {}) {
     const std::size_t stage = program_.stages.size();
     if (stage < 2 && lists_ > 1) {
-      areas_[stage] = program_.workspace_bytes.most();
+      areas_[stage] = program_.workspace_bytes;
       program_.workspace_bytes += round_up(rows_ * lists_ * length_ * entry_bytes_, workspace_alignment);
     }
     program_.define(pass.constant("threads", threads)
-                        .constant("u64", "source", text(areas_[(stage + 1) % 2]))
-                        .constant("u64", "target", text(areas_[stage % 2]))
+                        .wide_extent("source", areas_[(stage + 1) % 2])
+                        .wide_extent("target", areas_[stage % 2])
                         .constant("length", length_)
                         .constant("is_last", lists_ == 1));
     program_.add_kernel({text(name, stage), blocks, threads, saturating_residents},
@@ -149,7 +152,8 @@ class TopKWriter {
   const Value& leader_;  // the tensor whose layout decides how the data is read
   Axes order_;
   Space space_;
-  std::int64_t rows_;
+  SymInt rows_;
+  SymInt columns_;
   std::int64_t longest_;
   int entry_bytes_;
   int load_;
@@ -157,7 +161,7 @@ class TopKWriter {
   Program program_;
   std::int64_t lists_;  // in a row, after the stages so far
   std::int64_t length_ = 1;
-  std::size_t areas_[2] = {};
+  SymInt areas_[2];
 };
 
 inline Offer offer_top_k(Variants variants) {
@@ -168,6 +172,7 @@ inline Offer offer_top_k(Variants variants) {
       return decline(flow[id].name, " does not have the shape of ", node.name);
     }
   }
+  if (flow.symbols().is_ranged(node.op.as<TopK>()->k)) return decline("the k of ", node.name, " must be fixed");
   const std::int64_t threads = variants.target().saturating_threads();
   const bool scans = node.op.as<TopK>()->k == 1;
   // On a few rows latency counts, so more threads take less each.

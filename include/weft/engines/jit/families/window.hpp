@@ -70,22 +70,23 @@ inline Struct image_operand(const std::string& name, const Dataflow& flow, Value
   return operand_struct(name, flow, id, space, space.indices());
 }
 
-/// The device's `Grid` of these sizes.
-inline std::string grid_type(const Dims& sizes) {
-  std::string type = "Grid<Index";
-  for (const std::int64_t size : sizes) type += text(", ", size);
-  return type + '>';
+/// A member function `name(at)` that returns the device's `Grid` of these sizes.
+inline std::string grid_function(std::string_view name, const std::vector<SymInt>& sizes) {
+  std::vector<std::string> spelt(sizes.size());
+  std::ranges::transform(sizes, spelt.begin(), [](const SymInt& size) { return spell(size); });
+  return text("static DEVICE Grid<Index, ", sizes.size(), "> ", name, "(const Arguments& at) { return {{",
+              joined(spelt, ", "), "}}; }");
 }
 
 /// Defines `Axis0` and so on, and returns their `SlidingWindow`. `input` and `output` are [N, C, spatial...].
-inline std::string define_window(Program& program, const Window& window, const Dims& taps, const Dims& input,
-                                 const Dims& output) {
+inline std::string define_window(Program& program, const Symbols& symbols, const Window& window, const Dims& taps,
+                                 const Dims& input, const Dims& output) {
   std::string axes;
   for (int axis = 0; axis < rank(taps); ++axis) {
     axes += ", " + program.define(Struct(text("Axis", axis))
                                       .constant("index", axis)
-                                      .constant("input", input[spatial_start + axis])
-                                      .constant("output", output[spatial_start + axis])
+                                      .extent("input", symbols(input[spatial_start + axis]))
+                                      .extent("output", symbols(output[spatial_start + axis]))
                                       .constant("taps", taps[axis])
                                       .constant("stride", window.stride[axis])
                                       .constant("dilation", window.dilation[axis])

@@ -16,20 +16,26 @@ template <class Config>
 struct CountingSort {
 using Index = typename Config::Index;
 
-static constexpr u32 chunk = Config::chunk, chunks = Config::chunks, experts = Config::experts, bounds = experts + 2;
+static constexpr u32 chunk = Config::chunk;
+
+template <class Arguments>
+static DEVICE u32 bounds(const Arguments& at) {
+return Config::experts(at) + 2;
+}
 
 
 template <class Arguments>
 static DEVICE u32& below(const Arguments& at, u32 first_chunks, u32 bound) {
-return reinterpret_cast<u32*>(at.workspace)[u64(first_chunks) * bounds + bound];
+return reinterpret_cast<u32*>(at.workspace)[u64(first_chunks) * bounds(at) + bound];
 }
 
 
 template <class Choices, class Arguments>
 static DEVICE void load_keys(const Arguments& at, u32* keys) {
 const Index choice = block_index() * chunk + thread_index();
-keys[thread_index()] =
-choice < Config::choices(at) ? u32(minimum<u64>(i64(*Choices::address(at, {choice})), experts)) : bounds;
+keys[thread_index()] = choice < Config::choices(at)
+? u32(minimum<u64>(i64(*Choices::address(at, {choice})), Config::experts(at)))
+: bounds(at);
 barrier();
 }
 
@@ -48,7 +54,7 @@ using Sort = CountingSort<Config>;
 await_earlier_kernels();
 SHARED u32 keys[Sort::chunk];
 Sort::template load_keys<Choices>(at, keys);
-for (u32 bound = thread_index(); bound < Sort::bounds; bound += Sort::chunk) {
+for (u32 bound = thread_index(); bound < Sort::bounds(at); bound += Sort::chunk) {
 Sort::below(at, block_index() + 1, bound) = Sort::rank(keys, bound, 0);
 }
 }
@@ -57,10 +63,10 @@ Sort::below(at, block_index() + 1, bound) = Sort::rank(keys, bound, 0);
 template <class Config, class Arguments>
 DEVICE void scan_key_counts(const Arguments& at) {
 using Sort = CountingSort<Config>;
-constexpr u32 run = (Sort::chunks + 31) / 32;
 await_earlier_kernels();
+const u32 chunks = Config::chunks(at), run = (chunks + 31) / 32;
 const u32 bound = block_index(), lane = thread_index();
-const u32 first = lane * run + 1, end = minimum(first + run, Sort::chunks + 1);
+const u32 first = lane * run + 1, end = minimum(first + run, chunks + 1);
 u32 total = 0, prefix = 0;
 for (u32 each = first; each < end; ++each) total += Sort::below(at, each, bound);
 EACH(round, 5) {
@@ -86,12 +92,13 @@ using Result = Lanes<i32, 1>;
 await_earlier_kernels();
 SHARED u32 keys[Sort::chunk];
 Sort::template load_keys<Choices>(at, keys);
+const u32 chunks = Config::chunks(at);
 const auto all_below = [&](u32 bound) {
-return Sort::chunks > 1 ? Sort::below(at, Sort::chunks, bound) : Sort::rank(keys, bound, 0);
+return chunks > 1 ? Sort::below(at, chunks, bound) : Sort::rank(keys, bound, 0);
 };
 
 const Index block = block_index(), choice = block * Sort::chunk + thread_index();
-for (Index expert = choice; expert < Sort::experts; expert += Sort::chunks * Sort::chunk) {
+for (Index expert = choice; expert < Config::experts(at); expert += chunks * Sort::chunk) {
 ByExpert::apply(at, {expert}, 1, Tuple<>(), tuple_of(Result{i32(all_below(expert + 1) - all_below(expert))}));
 }
 if (choice >= Config::choices(at)) return;
@@ -99,8 +106,8 @@ if (choice >= Config::choices(at)) return;
 
 const u32 key = keys[thread_index()];
 Index row = Sort::rank(keys, key, thread_index());
-if (Sort::chunks > 1) row += Sort::below(at, block, key + 1) + all_below(key) - Sort::below(at, block + 1, key);
-ByRow::apply(at, {row}, 1, Tuple<>(), tuple_of(Result{i32(choice / Config::per_token)}, Result{i32(choice)}));
+if (chunks > 1) row += Sort::below(at, block, key + 1) + all_below(key) - Sort::below(at, block + 1, key);
+ByRow::apply(at, {row}, 1, Tuple<>(), tuple_of(Result{i32(choice / Config::per_token(at))}, Result{i32(choice)}));
 ByChoice::apply(at, {choice}, 1, Tuple<>(), tuple_of(Result{i32(row)}));
 }
 

@@ -68,27 +68,56 @@ return (padded + (size - before % size)) % size;
 }
 };
 
+enum class ResizeCoordinates { half_pixel, align_corners, asymmetric };
+enum class ResizeRounding { floor, ceil, half_down, half_up };
 
-template <int From, class Fixed, Fixed Step, Fixed Start, Fixed Unit, Fixed Size>
+
+
+
+
+template <class Axis>
+struct ResizedPlace {
+using Fixed = typename Axis::Fixed;
+
+Fixed place, unit, last;
+
+template <class Arguments>
+DEVICE ResizedPlace(const Arguments& at, Fixed position) : last(Fixed(Axis::size(at)) - 1) {
+const Fixed in = Fixed(Axis::in(at)), out = Fixed(Axis::out(at));
+if constexpr (Axis::coordinates == ResizeCoordinates::align_corners) {
+place = position * (2 * in - 2);
+unit = 2 * maximum<Fixed>(out - 1, 1);
+} else {
+place = position * (2 * in) + (Axis::coordinates == ResizeCoordinates::half_pixel ? in - out : 0);
+unit = 2 * out;
+}
+}
+};
+
+template <int From, class Axis>
 struct NearestAxis {
 template <class Arguments, class Index, int Rank, class T>
-static DEVICE Index position(const Arguments&, const Point<Index, Rank>& point, LookupTap<T>&) {
-return minimum<Fixed>(maximum<Fixed>(Fixed(coordinate_of<From>(point)) * Step + Start, 0) / Unit, Size - 1);
+static DEVICE Index position(const Arguments& at, const Point<Index, Rank>& point, LookupTap<T>&) {
+using Fixed = typename Axis::Fixed;
+const auto [place, unit, last] = ResizedPlace<Axis>(at, Fixed(coordinate_of<From>(point)));
+const Fixed biases[] = {0, unit - 1, unit / 2 - 1, unit / 2};
+return minimum<Fixed>(maximum<Fixed>(place + biases[int(Axis::rounding)], 0) / unit, last);
 }
 };
 
 
-template <int From, class Fixed, Fixed Step, Fixed Start, Fixed Unit, Fixed Size, int Bit>
+template <int From, class Axis, int Bit>
 struct LinearAxis {
 template <class Arguments, class Index, int Rank, class T>
-static DEVICE Index position(const Arguments&, const Point<Index, Rank>& point, LookupTap<T>& tap) {
-const Fixed place =
-minimum<Fixed>(maximum<Fixed>(Fixed(coordinate_of<From>(point)) * Step + Start, 0), (Size - 1) * Unit);
+static DEVICE Index position(const Arguments& at, const Point<Index, Rank>& point, LookupTap<T>& tap) {
+using Fixed = typename Axis::Fixed;
+const auto [unclamped, unit, last] = ResizedPlace<Axis>(at, Fixed(coordinate_of<From>(point)));
+const Fixed place = minimum<Fixed>(maximum<Fixed>(unclamped, 0), last * unit);
 const Index next = tap.number >> Bit & 1;
-const T fraction = T(place % Unit) * T(1.0 / Unit);
+const T fraction = T(place % unit) * (1 / T(unit));
 tap.weight *= next ? fraction : 1 - fraction;
 if (next && fraction == 0) tap.inside = false;
-return place / Unit + next;
+return place / unit + next;
 }
 };
 

@@ -19,8 +19,9 @@ template <class Arguments>
 DEVICE void locate(const Arguments& at, const Group& group, int index) {
 row_ = index / Sums::units;
 column_ = index % Sums::units;
-if (!exists(group, 0)) return;
-length_ = minimum<i64>(maximum<i64>(Operands::length(at, group.first_sequence + row_), 0), Config::steps);
+has_row_ = row_ < Config::rows && group.first_sequence + row_ < Config::batch(at);
+if (!has_row_) return;
+length_ = minimum<i64>(maximum<i64>(Operands::length(at, group.first_sequence + row_), 0), Config::steps(at));
 }
 
 
@@ -39,7 +40,7 @@ if (gates > 1) carried_ = group.carried_at(row_, unit);
 template <class Arguments>
 DEVICE void advance(const Arguments& at, const Group& group, Index step, Index first_unit, const Sums& sums) {
 const Index sequence = group.first_sequence + row_, unit = first_unit + column_;
-if (!exists(group, unit)) return;
+if (!has_row_ || unit >= hidden) return;
 T state = 0;
 if (step < length_) {
 state = next_state(sums);
@@ -59,10 +60,6 @@ using Element = typename Config::Element;
 
 static constexpr int gates = Config::gates;
 static constexpr Index hidden = Config::hidden;
-
-DEVICE bool exists(const Group& group, Index unit) const {
-return row_ < Config::rows && group.first_sequence + row_ < Config::batch && unit < hidden;
-}
 
 DEVICE Index position(const Group& group, Index step) const {
 return (group.direction == 1 || Config::is_reverse) && step < length_ ? length_ - 1 - step : step;
@@ -96,6 +93,7 @@ return tanh(total(sums, 0));
 }
 
 int row_, column_;
+bool has_row_;
 Index length_ = 0;
 Element input_sums_[gates];
 T biases_[gates];

@@ -9,6 +9,7 @@
 
 
 
+
 #pragma once
 
 #include "weft/device/kernel.cuh"
@@ -59,9 +60,10 @@ T* carried;
 int direction;
 Index first_sequence;
 
-DEVICE RecurrentGroup(char* workspace, Index index)
-: direction(index / Config::tiles), first_sequence(index % Config::tiles * Config::rows) {
-char* const start = workspace + u64(index) * Config::group_bytes;
+template <class Arguments>
+DEVICE RecurrentGroup(const Arguments& at, Index index)
+: direction(index / Config::tiles(at)), first_sequence(index % Config::tiles(at) * Config::rows) {
+char* const start = at.workspace + u64(index) * Config::group_bytes;
 arrivals = reinterpret_cast<u64*>(start);
 states = reinterpret_cast<Element*>(start + Config::counter_bytes);
 carried = reinterpret_cast<T*>(states + 2 * state_elements);

@@ -15,13 +15,13 @@ using Group = RecurrentGroup<Config>;
 using T = typename Config::T;
 await_earlier_kernels();
 const u64 index = u64(block_index()) * Threads + thread_index();
-if (index >= Config::groups * Group::state_elements) return;
-const Group group(at.workspace, index / Group::state_elements);
+if (index >= Config::groups(at) * Group::state_elements) return;
+const Group group(at, index / Group::state_elements);
 const int row = index % Group::state_elements / Group::padded_hidden;
 const Index sequence = group.first_sequence + row, unit = index % Group::padded_hidden;
 if (index % Group::state_elements == 0) *group.arrivals = 0;
 T state = 0;
-if (sequence < Config::batch && unit < Config::hidden) {
+if (sequence < Config::batch(at) && unit < Config::hidden) {
 state = Operands::initial_hidden(at, group.direction, sequence, unit);
 const T carried =
 Config::cell == RecurrentCell::lstm ? Operands::initial_cell(at, group.direction, sequence, unit) : state;
@@ -42,14 +42,14 @@ constexpr int threads = 32 * Config::teams * Config::splits, units = GateSums<Co
 constexpr int slots = (Config::rows * units + threads - 1) / threads;
 await_earlier_kernels();
 SHARED GateSums<Config> sums;
-const RecurrentGroup<Config> group(at.workspace, block_index() / peers);
+const RecurrentGroup<Config> group(at, block_index() / peers);
 const Index own_first_unit = block_index() % peers * Config::passes * units;
 const RecurrentProduct<Config, Operands> product(at, group, own_first_unit);
 RecurrentUnit<Config, Operands> own[slots];
 EACH(i, slots) own[i].locate(at, group, i * threads + thread_index());
 
 #pragma unroll 1
-for (Index step = 0; step < Config::steps; ++step) {
+for (Index step = 0; step < Config::steps(at); ++step) {
 #pragma unroll 1
 for (Index pass = 0; pass < Config::passes; ++pass) {
 const Index first_unit = own_first_unit + pass * units;

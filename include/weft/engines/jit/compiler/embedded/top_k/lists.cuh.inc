@@ -42,9 +42,10 @@ return column < Config::columns(at) ? entry_of(element_at(at, row, column), colu
 }
 
 
+
 template <class Pass, class Arguments>
 static DEVICE const Entry* source(const Arguments& at) {
-return reinterpret_cast<const Entry*>(at.workspace + Pass::source);
+return reinterpret_cast<const Entry*>(at.workspace + u64(Pass::source(at)));
 }
 
 
@@ -56,7 +57,7 @@ if (point[1] >= Config::k) return;
 const Lanes<T, 1> value = {element_at(at, point[0], entry.position)};
 Epilogue::apply(at, point, 1, Epilogue::load(at, point, 1), tuple_of(value, Lanes<i32, 1>{i32(entry.position)}));
 } else {
-reinterpret_cast<Entry*>(at.workspace + Pass::target)[index] = entry;
+reinterpret_cast<Entry*>(at.workspace + u64(Pass::target(at)))[index] = entry;
 }
 }
 

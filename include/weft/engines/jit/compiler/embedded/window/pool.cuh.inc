@@ -7,36 +7,43 @@
 
 namespace weft::device {
 
-template <class Config, class Positions>
-struct PoolThread;
 
 
 
 
-
-template <class Config, class Index, Index... Sizes>
-struct PoolThread<Config, Grid<Index, Sizes...>> {
-static constexpr int rank = sizeof...(Sizes), width = Config::width;
-static constexpr Index vectors = (Config::channels + width - 1) / width, bands = vectors / Config::band;
+template <class Config>
+struct PoolThread {
+using Index = typename Config::Index;
+static constexpr int rank = Config::Window::rank, width = Config::width;
 using Position = Point<Index, rank>;
-using Threads = Grid<Index, Config::samples, bands, Sizes..., Config::band>;
 
 Index sample, band, vector;
 Position position;
+int lanes;
 
 static DEVICE Index index() { return Index(block_index()) * Config::threads + thread_index(); }
 
-DEVICE PoolThread() {
-const auto point = Threads::unflatten(index());
+
+template <class Arguments>
+DEVICE bool locate(const Arguments& at, const Grid<Index, rank>& positions) {
+Grid<Index, rank + 3> threads = {{Index(Config::samples(at)), Index(Config::bands(at))}};
+EACH(axis, rank) threads.sizes[2 + axis] = positions.sizes[axis];
+threads.sizes[2 + rank] = Config::band(at);
+if (index() >= threads.size()) return false;
+const auto point = threads.unflatten(index());
 sample = point[0];
 band = point[1];
 position = Config::Window::template position_in<2>(point);
 vector = point[2 + rank];
+channel_ = (band * Config::band(at) + vector) * width;
+lanes = Config::channels(at).template lanes_at<width, width>(channel_);
+return true;
 }
 
-DEVICE Index channel() const { return (band * Config::band + vector) * width; }
-DEVICE int lanes() const { return lanes_at<Config::channels, width, u64(vectors) * width>(channel()); }
-DEVICE auto pixel(const Position& where) const { return Config::Window::pixel(sample, where, channel()); }
+DEVICE auto pixel(const Position& where) const { return Config::Window::pixel(sample, where, channel_); }
+
+private:
+Index channel_;
 };
 
 
@@ -46,25 +53,24 @@ template <class Config, class Image, class Epilogue, class Arguments>
 DEVICE void pool(const Arguments& at) {
 using Index = typename Config::Index;
 using Window = typename Config::Window;
-using Thread = PoolThread<Config, typename Window::Outputs>;
 await_earlier_kernels();
-if (Thread::index() >= Thread::Threads::size) return;
-const Thread self;
+PoolThread<Config> self;
+if (!self.locate(at, Window::outputs(at))) return;
 
 typename Config::Total total;
 Index seen = 0;
 #pragma unroll(Config::unroll)
-for (Index tap = 0; tap < Config::taps; ++tap) {
+for (Index tap = 0; tap < Config::taps(at); ++tap) {
 bool inside = true;
-const auto input = Window::input_of(self.position, Window::Taps::unflatten(tap), inside);
+const auto input = Window::input_of(at, self.position, Window::taps().unflatten(tap), inside);
 seen += inside;
-const auto image = evaluate<Image>(at, self.pixel(input), self.lanes());
+const auto image = evaluate<Image>(at, self.pixel(input), self.lanes);
 EACH(i, Config::width) {
 if (inside) total.add(i, get<0>(image)[i]);
 }
 }
-total.finish(Config::count_padding ? Window::Taps::size : seen);
-evaluate<Epilogue>(at, self.pixel(self.position), self.lanes(), tuple_of(total.values));
+total.finish(Config::count_padding ? Window::tap_count : seen);
+evaluate<Epilogue>(at, self.pixel(self.position), self.lanes, tuple_of(total.values));
 }
 
 }

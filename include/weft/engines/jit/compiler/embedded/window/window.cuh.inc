@@ -8,30 +8,33 @@
 namespace weft::device {
 
 
-template <class Index, Index... Sizes>
+template <class Index, int Rank>
 struct Grid {
-static constexpr int rank = sizeof...(Sizes);
-static constexpr Index size = (Sizes * ...);
+Index sizes[Rank];
 
-static DEVICE Point<Index, rank> unflatten(Index index) {
-Index span = size;
-return {next_coordinate<Sizes>(index, span)...};
+
+DEVICE Index size(int axes = Rank) const {
+Index count = 1;
+EACH(axis, Rank) count *= axis < axes ? sizes[axis] : 1;
+return count;
 }
 
 
-static DEVICE Index flatten(const Point<Index, rank>& point, Index outer = 0) {
-int axis = 0;
-((outer = outer * Sizes + point[axis++]), ...);
+DEVICE Point<Index, Rank> unflatten(Index index) const {
+Point<Index, Rank> point;
+EACH(step, Rank) {
+const int axis = Rank - 1 - step;
+const bool is_outermost = size(axis) == 1;
+point[axis] = is_outermost ? index : index % sizes[axis];
+index = is_outermost ? 0 : index / sizes[axis];
+}
+return point;
+}
+
+
+DEVICE Index flatten(const Point<Index, Rank>& point, Index outer = 0) const {
+EACH(axis, Rank) outer = outer * sizes[axis] + point[axis];
 return outer;
-}
-
-private:
-
-template <Index Size>
-static DEVICE Index next_coordinate(Index index, Index& span) {
-const bool is_outermost = span == size;
-span /= Size;
-return is_outermost ? index / span : index / span % Size;
 }
 };
 
@@ -59,9 +62,17 @@ template <class Index, class... Axes>
 struct SlidingWindow {
 static constexpr int rank = sizeof...(Axes);
 using Position = Point<Index, rank>;
-using Inputs = Grid<Index, Axes::input...>;
-using Outputs = Grid<Index, Axes::output...>;
-using Taps = Grid<Index, Axes::taps...>;
+static constexpr Index tap_count = (Axes::taps * ...);
+
+static DEVICE Grid<Index, rank> taps() { return {{Axes::taps...}}; }
+template <class Arguments>
+static DEVICE Grid<Index, rank> inputs(const Arguments& at) {
+return {{Index(Axes::input(at))...}};
+}
+template <class Arguments>
+static DEVICE Grid<Index, rank> outputs(const Arguments& at) {
+return {{Index(Axes::output(at))...}};
+}
 
 
 template <int First, int Rank>
@@ -75,15 +86,16 @@ return {sample, position[Axes::index]..., channel};
 }
 
 
-template <int Checked = rank>
-static DEVICE Position input_of(const Position& output, const Position& tap, bool& inside) {
+template <int Checked = rank, class Arguments>
+static DEVICE Position input_of(const Arguments& at, const Position& output, const Position& tap, bool& inside) {
 return {input_position<Axes::stride, Axes::dilation, Axes::padding, (Axes::is_padded && Axes::index < Checked)>(
-output[Axes::index], tap[Axes::index], Axes::input, inside)...};
+output[Axes::index], tap[Axes::index], Index(Axes::input(at)), inside)...};
 }
 
-static DEVICE Position output_of(const Position& input, const Position& tap, bool& inside) {
+template <class Arguments>
+static DEVICE Position output_of(const Arguments& at, const Position& input, const Position& tap, bool& inside) {
 return {output_position<Axes::stride, Axes::dilation, Axes::padding>(input[Axes::index], tap[Axes::index],
-Axes::output, inside)...};
+Index(Axes::output(at)), inside)...};
 }
 };
 
