@@ -19,21 +19,23 @@ struct Layer {
   int tokens = 12, width = 32, heads = 4, head = 8, hidden = 48;
 
   /// One rank's share. Every weight has its split axis first, so a rank's shard is one run of the whole.
-  weft::Graph describe(const weft::Communicator& group, const weft::CustomOp& swiglu) const {
+  weft::Graph describe(const weft::Communicator& group, const weft::CustomOp& swiglu,
+                       bool takes_fewer_tokens = false) const {
     weft::Graph g({.io_data_type = type});
+    const weft::Dim rows = takes_fewer_tokens ? g.range("tokens", 1, tokens) : tokens;
     const int own_heads = heads / group.size(), own_hidden = hidden / group.size();
-    const auto weight = [&](const char* name, int rows) { return g.tensor(name, {rows, width}); };
+    const auto weight = [&](const char* name, int height) { return g.tensor(name, {height, width}); };
 
-    auto x = g.tensor("x", {tokens, width});
+    auto x = g.tensor("x", {rows, width});
     auto h = g.rmsnorm(x, {}).y;
     const auto project = [&](const char* name) {
-      return g.transpose(g.reshape(g.linear(h, weight(name, own_heads * head)), {1, tokens, own_heads, head}),
+      return g.transpose(g.reshape(g.linear(h, weight(name, own_heads * head)), {1, rows, own_heads, head}),
                          {0, 2, 1, 3});
     };
     auto q = project("w_q");
     auto k = project("w_k");
     auto v = project("w_v");
-    auto o = g.reshape(g.transpose(g.sdpa(q, k, v, {.causal = true}).o, {0, 2, 1, 3}), {tokens, own_heads * head});
+    auto o = g.reshape(g.transpose(g.sdpa(q, k, v, {.causal = true}).o, {0, 2, 1, 3}), {rows, own_heads * head});
     x = g.add(x, weft::all_reduce(g, g.matmul(o, weight("w_o", own_heads * head)), group));
 
     h = g.rmsnorm(x, {}).y;

@@ -28,5 +28,11 @@ TEST_CASE_METHOD(NeedsGpu, "custom ops run on the stream, in a CUDA graph and fr
   }
 }
 
+TEST_CASE_METHOD(NeedsGpu, "custom ops run at each size of a general plan", "[runtime][custom]") {
+  const RangedCase ranged = ranged_custom_case(MovingOps(copy_on_gpu));
+  const Plan plan = general_plan(ranged);
+  for (const Sizes& sizes : ranged.sizes) CHECK(outcome_of(plan.at(sizes), Trial(ranged.at(sizes))));
+}
+
 }  // namespace
 }  // namespace weft::test

@@ -47,6 +47,12 @@ TEST_CASE("the reference gives a custom op's host function its tensors", "[custo
   CHECK(second == Four{1, 2, 3, 4});
 }
 
+TEST_CASE("a general plan gives a custom op the tensors and the workspace of each size", "[custom][ranged]") {
+  const ReferenceEngine engine;
+  const RangedCase ranged = ranged_custom_case(MovingOps());
+  for (const Sizes& sizes : ranged.sizes) CHECK(check_general(ranged, sizes, {&engine}));
+}
+
 TEST_CASE("plans and saved graphs with custom ops give the reference's answer", "[custom][planner]") {
   const MovingOps ops;
   const ReferenceEngine engine;

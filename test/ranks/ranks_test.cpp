@@ -98,13 +98,13 @@ TEST_CASE("each collective gives the reference's answer, on a stream and in a CU
 
 /// One rank's part of the layer. It counts the calls of its custom op.
 struct Shard {
-  Shard(int own_rank, const Communicator& group)
+  Shard(int own_rank, const Communicator& group, bool is_ranged = false)
       : rank(own_rank),
         swiglu(sample::swiglu_op([this, kernel = sample::SwigluKernel()](const CustomCall& call) {
           ++enqueues;
           kernel(call);
         })),
-        graph(half_layer.describe(group, swiglu)) {}
+        graph(half_layer.describe(group, swiglu, is_ranged)) {}
 
   void check_next(const DeviceData& device, const std::function<void()>& run, Check& check) {
     const Data whole = half_layer.whole(requests++);
@@ -137,6 +137,25 @@ TEST_CASE("a layer in one CUDA graph matches the whole, whatever each rank's eff
     }
     if (shard.enqueues != 2) throw std::runtime_error("the custom op was called outside bind");
     if (rank == 1 && kept.statistics().hits == 0) throw std::runtime_error("the cache was not used");
+  });
+}
+
+TEST_CASE("one bound layer serves each token count", "[sizes]") {
+  check_on_ranks(half_tolerance, [](int rank, const Communicator& group, Check& check) {
+    Shard shard(rank, group, true);
+    const Plan plan = compile(shard.graph, shard.handle.get());
+    const DeviceData device(Data(shard.graph), plan);
+    BoundPlan bound = plan.bind(shard.handle.get(), device.pack, device.workspace.data());
+    for (const int tokens : {7, 1, 40, 33}) {
+      const Data whole = half_layer.whole(tokens);
+      Data data = sample::shard_of(whole, shard.graph, rank);
+      device.upload(data);
+      bound.launch({{"tokens", tokens}});
+      device.download(data);
+      // The layer is causal, so fewer tokens give its first rows.
+      for (int at = 0; at < tokens * half_layer.width; ++at)
+        check(data.arrays.back().values[at], whole.arrays.back().values[at]);
+    }
   });
 }
 

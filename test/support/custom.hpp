@@ -7,7 +7,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "support/case.hpp"
+#include "support/ranged.hpp"
 
 namespace weft::test {
 
@@ -123,6 +123,15 @@ inline std::vector<Case> custom_cases(const MovingOps& ops) {
     g.accumulate(new_b, earlier);
   });
   return cases;
+}
+
+inline RangedCase ranged_custom_case(const MovingOps& ops) {
+  const auto build = [ops](TestGraph& g) {
+    const Tensor x = g.input({2 * g.range("pairs", 0, 50), 8});
+    const auto [top, bottom] = g.custom<2>(ops.halve, {g.relu(x)});
+    g.add(g.custom(ops.roll, {g.transpose(top, {1, 0})}).front(), g.transpose(bottom, {1, 0})).set_output();
+  };
+  return {{"ranged", build, {f16}}, {{{"pairs", 0}}, {{"pairs", 1}}, {{"pairs", 37}}}};
 }
 
 }  // namespace weft::test
