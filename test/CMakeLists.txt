@@ -37,7 +37,7 @@ function(weft_add_test name)
   set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "test cases: +[0-9]+ \\| +[0-9]+ skipped\n")
 endfunction()
 
-weft_add_test(weft_test core ops graph reference planner cache json collectives)
+weft_add_test(weft_test core ops graph reference planner cache json collectives weights)
 if(WEFT_HAS_CUDA)
   weft_add_test(weft_engine_test engines)
   weft_add_test(weft_gpu_test gpu)

@@ -85,18 +85,22 @@ class SavedFile {
     for (const detail::JsonReader& program : plan["programs"].items()) {
       weft::Sizes sizes;
       for (const std::string& range : program["sizes"].keys()) sizes[range] = program["sizes"][range].integer();
-      const std::vector<detail::JsonReader> calls = program["calls"].items();
-      std::vector<weft::StepInfo> steps;
-      for (const detail::JsonReader& step : program["steps"].items(calls.size())) {
-        steps.push_back(detail::step_from_json(step, detail::read_int(calls[steps.size()]["wave"]), ""));
-      }
-      weft::MemoryInfo memory;
-      memory.workspace = program["bytes"]["workspace"].integer(0);
-      memory.constants = program["bytes"]["constants"].integer(0);
-      out +=
-          detail::text(detail::describe_sizes(sizes), sizes.empty() ? "" : ": ", detail::describe_plan(steps, memory));
+      out += detail::text(detail::describe_sizes(sizes), sizes.empty() ? "" : ": ", describe_program(program));
     }
+    if (const auto general = plan.find("general")) out += "any size: " + describe_program((*general)["program"]);
     return out;
+  }
+
+  static std::string describe_program(const detail::JsonReader& program) {
+    const std::vector<detail::JsonReader> calls = program["calls"].items();
+    std::vector<weft::StepInfo> steps;
+    for (const detail::JsonReader& step : program["steps"].items(calls.size())) {
+      steps.push_back(detail::step_from_json(step, detail::read_int(calls[steps.size()]["wave"]), ""));
+    }
+    weft::MemoryInfo memory;
+    memory.workspace = program["bytes"]["workspace"].integer(0);
+    memory.constants = program["bytes"]["constants"].integer(0);
+    return detail::describe_plan(steps, memory);
   }
 };
 

@@ -19,5 +19,6 @@ WEFT_END_COLD
 
 WEFT_BEGIN_COLD
 #include "weft/runtime/entries.hpp"
+#include "weft/runtime/weights_entries.hpp"
 WEFT_END_COLD
 #endif

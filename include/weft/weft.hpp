@@ -1,4 +1,4 @@
-// All of Weft. With WEFT_NO_CUDA that is graphs, their files and the reference.
+// All of Weft. With WEFT_NO_CUDA that is graphs, their files, checkpoints and the reference.
 #pragma once
 
 #include "weft/cache.hpp"
@@ -7,6 +7,7 @@
 #include "weft/has_gpu.hpp"
 #include "weft/json.hpp"
 #include "weft/reference.hpp"
+#include "weft/safetensors.hpp"
 
 #ifndef WEFT_NO_CUDA
 #include "weft/plan.hpp"

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "support/counting_engine.hpp"
-#include "support/host_plan.hpp"
+#include "support/host_weights.hpp"
 #include "weft/core/file.hpp"
 #include "weft/planner/explain.hpp"
 
@@ -78,13 +78,54 @@ TEST_CASE("a plan is saved and read whole", "[json]") {
 
 TEST_CASE("a plan of the format's first version is read", "[json]") {
   const detail::StoredPlan plan = detail::read_plan(detail::read_file(WEFT_TEST_DATA "/plan_v1.json", max_file_bytes));
-  const auto& [program, recipes, is_verified] = plan.programs.at({{"rows", 8}});
+  const auto& [program, recipes, is_verified, has_addresses] = plan.programs.at({{"rows", 8}});
   CHECK_FALSE(is_verified);
   CHECK(detail::choices_of(program).at(0).variant == "first");
   REQUIRE(program.calls.size() == 3);
   CHECK(recipes.at(program.calls[0].step) == "first");
   CHECK(program.calls[0].operands[0].space == detail::Space::caller);
   CHECK(plan.origin.platform.at("cuDNN") == "9.19.0");
+}
+
+TEST_CASE("a plan of the format's second version is read", "[json]") {
+  const detail::StoredPlan plan = detail::read_plan(detail::read_file(WEFT_TEST_DATA "/plan_v2.json", max_file_bytes));
+  const auto& [program, recipes, is_verified, has_addresses] = plan.programs.at({{"rows", 8}});
+  CHECK((is_verified && has_addresses && !plan.general));
+  CHECK(detail::choices_of(program).size() == program.calls.size());  // it does not name the variants of its setup
+  CHECK(detail::choices_of(program).at(0).variant == "first");
+  CHECK(recipes.at(program.calls.at(0).step) == "first");
+  CHECK((program.setup.at(0).has_barrier() && program.calls[0].operands[1].space == detail::Space::constants));
+}
+
+TEST_CASE("a general program and one on weights are saved as their choices", "[json]") {
+  detail::StoredPlan plan = stored_layers();
+  Graph g;
+  *detail::Access::state(g) = *plan.origin.graph;
+  const auto store = std::make_shared<detail::WeightStore>(std::make_shared<HostWeightDevice>(true), true);
+  for (const char* name : {"w", "gain"}) store->add(source_for(g.find(name), &g), nullptr);
+  const CountingEngine engine({{"first", 512}, {"second"}});
+  const detail::Program general = planned_program(g, {&engine}, {{"w", &g}, {"gain", &g}});
+  plan.general = detail::StoredProgram::of(general);
+  plan.cache = {{"key \xff", std::string("\0code", 5)}};
+  Graph fixed({f32});
+  fixed.matmul(fixed.tensor("x", {8, 16}), fixed.relu(fixed.tensor("w", {16, 16}, {f16}))).set_output();
+  plan.programs.at({{"rows", 8}}) = detail::StoredProgram::of(SharedPlan(fixed, store, {&engine}).program());
+
+  const std::string json = detail::write_plan(plan);
+  const detail::StoredPlan read = detail::read_plan(json);
+  CHECK((detail::write_plan(read) == json && read.cache == plan.cache));
+  REQUIRE(read.general);
+  CHECK((!read.general->has_addresses && read.general->recipes.empty()));
+  CHECK(detail::describe_plan(read.general->program.steps, read.general->program.memory) ==
+        detail::describe_plan(general.steps, general.memory));
+  const detail::StoredProgram& shared = read.programs.at({{"rows", 8}});
+  REQUIRE((!shared.has_addresses && !shared.program.setup.empty()));
+  for (const CandidateInfo& choice : detail::choices_of(shared.program))
+    CHECK(shared.recipes.at(choice.step) == choice.variant);
+
+  Json edited = Json::parse(json);
+  edited["general"]["cache"][0]["value"] = "AAAA";
+  CHECK_THAT(plan_fault(edited.dump()), ContainsSubstring("has changed since it was saved"));
 }
 
 TEST_CASE("a plan with a key missing, a number made text or its end cut off is a format error", "[json]") {
@@ -126,7 +167,7 @@ TEST_CASE("a plan that would reach outside its memory is refused", "[json]") {
   CHECK_THAT(fault("/programs/0/sizes/rows", 65), ContainsSubstring("rows"));
   CHECK_THAT(fault("/constants/0", "x"), ContainsSubstring("of fixed size"));
   CHECK_THAT(fault("/programs/0/calls/0/operands/0/at", 16), ContainsSubstring("has changed since it was saved"));
-  CHECK_THAT(fault("/version", 3), ContainsSubstring("later release"));
+  CHECK_THAT(fault("/version", 4), ContainsSubstring("later release"));
 }
 
 TEST_CASE("another machine's differences are named", "[json]") {

@@ -106,7 +106,7 @@ void run_planned(const Graph& graph, const VariantPack& pack, const Engines& eng
     return std::vector(first, first + interface.slots()[interface.slot_of(id)].bytes);
   };
   for (const auto& [layer, scale] : cancelling_layers(Access::state(graph)->ir(), ids, read)) unscaled.insert(layer);
-  Program program = planned_program(graph, engines, constants, unscaled);
+  const Program program = planned_program(graph, engines, constants, unscaled);
 
   const PoisonedBlock owned(program.memory.constants);
   std::memset(owned.data(), 0, program.memory.constants);
@@ -124,7 +124,11 @@ void run_planned(const Graph& graph, const VariantPack& pack, const Engines& eng
       return run_planned(graph, pack, engines, constants, unscaled, at);
     }
   }
+  run_program(graph, interface, program, {.constants = owned.data()}, pack, at);
+}
 
+void run_program(const Graph& graph, const Interface& interface, const Program& program, Bases bases,
+                 const VariantPack& pack, const RunAt& at) {
   Instance instance{program.memory.workspace};
   Dims symbols;
   if (program.ranged) {
@@ -132,14 +136,14 @@ void run_planned(const Graph& graph, const VariantPack& pack, const Engines& eng
     instance = instance_of(program, interface, at.is_live ? program.ranged->symbols->most() : symbols);
   }
   const PoisonedBlock workspace(instance.workspace);
-  Bases bases{interface.resolve(pack, Interface::host, instance.slots), workspace.data(), owned.data()};
+  bases.slots = interface.resolve(pack, Interface::host, instance.slots);
+  bases.workspace = workspace.data();
   instance.apply_to(bases);
   if (at.is_live) bases.sizes = {instance.symbols, symbols.data(), symbols};
-  std::erase_if(program.calls, [&](const Call& call) { return call.is_idle(bases); });
-  std::reverse(program.calls.begin(), program.calls.end());
-  std::stable_sort(program.calls.begin(), program.calls.end(),
-                   [](const Call& a, const Call& b) { return a.wave < b.wave; });
-  for (const Call& call : program.calls) call.launch(bases, nullptr, nullptr);
+  std::vector<Call> calls(program.calls.rbegin(), program.calls.rend());
+  std::erase_if(calls, [&](const Call& call) { return call.is_idle(bases); });
+  std::stable_sort(calls.begin(), calls.end(), [](const Call& a, const Call& b) { return a.wave < b.wave; });
+  for (const Call& call : calls) call.launch(bases, nullptr, nullptr);
 }
 
 }  // namespace weft::test

@@ -49,6 +49,11 @@ struct RunAt {
 };
 
 /// The engines' kernels must run on the host. The steps of each wave run in reverse, which a right plan allows.
+/// `bases` has the constants.
+void run_program(const Graph& graph, const detail::Interface& interface, const detail::Program& program,
+                 detail::Bases bases, const VariantPack& pack, const RunAt& at);
+
+/// Plans the graph, computes its constants, and runs it so.
 void run_planned(const Graph& graph, const VariantPack& pack, const std::vector<const detail::Engine*>& engines,
                  const VariantPack& constants = {}, detail::Names unscaled = {}, const RunAt& at = {});
 

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "weft/core/config.hpp"
@@ -64,6 +65,8 @@ class Cache {
 
  private:
   friend class detail::Store;
+
+  explicit Cache(std::shared_ptr<detail::Store> store) : store_(std::move(store)) {}
 
   std::shared_ptr<detail::Store> store_;
 };

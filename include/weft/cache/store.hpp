@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdlib>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -40,12 +41,15 @@ class Store {
     }
   }
 
-  static Store& of(const Cache& cache) { return *cache.store_; }
+  virtual ~Store() = default;
 
-  bool is_off() const { return !has_memory_ && !folder_; }
+  static Store& of(const Cache& cache) { return *cache.store_; }
+  static Cache as_cache(std::shared_ptr<Store> store) { return Cache(std::move(store)); }
+
+  virtual bool is_off() const { return !has_memory_ && !folder_; }
   const std::optional<Folder>& folder() const { return folder_; }
 
-  std::optional<std::string> find(const std::string& key) {
+  virtual std::optional<std::string> find(const std::string& key) {
     std::unique_lock lock(mutex_);
     if (const std::string* held = memory_.find(key)) {
       ++counts_.hits;
@@ -60,11 +64,11 @@ class Store {
   }
 
   /// On the disk alone, and without counting.
-  std::optional<std::string> find_quietly(const std::string& key) {
+  virtual std::optional<std::string> find_quietly(const std::string& key) {
     return folder_ ? folder_->find(key) : std::nullopt;
   }
 
-  void keep(const Record& record) {
+  virtual void keep(const Record& record) {
     hold(record.key, record.value);
     if (folder_) folder_->keep(record);
   }

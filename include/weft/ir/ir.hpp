@@ -14,6 +14,7 @@
 namespace weft::detail {
 
 class Symbols;
+struct SharedWeights;
 
 struct Node {
   Op op;
@@ -40,7 +41,8 @@ struct Ir {
   std::deque<Value> values;  ///< A deque, so that a reference to one outlives the adding of others.
   std::vector<Node> nodes;   ///< Each comes after those it reads from.
   bool allows_tf32 = false;
-  std::shared_ptr<const Symbols> symbols = {};  ///< If some of its numbers are stand-ins. See symbols.hpp.
+  std::shared_ptr<const Symbols> symbols = {};        ///< If some of its numbers are stand-ins. See symbols.hpp.
+  std::shared_ptr<const SharedWeights> weights = {};  ///< If its constants come from a `Weights`.
 
   Value& operator[](ValueId id) { return values[id]; }
   const Value& operator[](ValueId id) const { return values[id]; }

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -16,11 +17,13 @@
 namespace weft::detail {
 
 inline constexpr std::string_view plan_format = "weft.plan";
-inline constexpr int plan_version = 2;
+inline constexpr int plan_version = 3;
 
 /// Of what the kernels rely on. Neither spacing nor the order of keys changes it.
 inline std::string digest_of_plan(const JsonReader& plan) {
-  return digest_of(plan["graph"].json().dump() + plan["constants"].json().dump() + plan["programs"].json().dump());
+  const std::optional<JsonReader> general = plan.find("general");
+  return digest_of(plan["graph"].json().dump() + plan["constants"].json().dump() + plan["programs"].json().dump() +
+                   (general ? general->json().dump() : ""));
 }
 
 inline std::string write_plan(const StoredPlan& plan) {
@@ -35,6 +38,12 @@ inline std::string write_plan(const StoredPlan& plan) {
   for (const auto& [sizes, stored] : plan.programs) {
     Json& listed = programs.emplace_back(ProgramWriter(interface).write(stored))["sizes"] = Json::object();
     for (const auto& [range, size] : sizes) listed[range] = size;
+  }
+  if (plan.general) {
+    out["general"]["program"] = ProgramWriter(interface).write(*plan.general);
+    Json& entries = out["general"]["cache"] = Json::array();
+    for (const auto& [key, value] : plan.cache)
+      entries.push_back({{"key", to_base64(key)}, {"value", to_base64(value)}});
   }
   print_document(out["graph"]);  // throws if a name is not UTF-8
   out["digest"] = digest_of_plan(JsonReader(out));
@@ -70,7 +79,8 @@ inline StoredPlan read_plan(std::string_view source, const std::vector<CustomOp>
   const Json document = parse_document(source);
   const JsonReader in(document);
   const int version = in.version(plan_format, plan_version);
-  in.allow_only({"format", "version", "digest", "made_for", "deterministic", "graph", "constants", "programs"});
+  in.allow_only(
+      {"format", "version", "digest", "made_for", "deterministic", "graph", "constants", "programs", "general"});
   StoredPlan plan{{Access::state(graph_from_document(in["graph"], custom_ops)), strings_from_json(in["constants"]), {}},
                   {}};
   const GraphState& graph = *plan.origin.graph;
@@ -86,6 +96,16 @@ inline StoredPlan read_plan(std::string_view source, const std::vector<CustomOp>
     const Interface interface = interface_at(graph, sizes, listed);
     if (!plan.programs.emplace(sizes, ProgramReader(interface, constants, version).read(program)).second) {
       listed.reject("another program has these sizes");
+    }
+  }
+  if (const std::optional<JsonReader> general = in.find("general")) {
+    if (graph.ranges().empty()) general->reject("the graph has no ranges");
+    general->allow_only({"program", "cache"});
+    const Interface interface(graph);
+    plan.general = ProgramReader(interface, constants, version).read((*general)["program"]);
+    for (const JsonReader& entry : (*general)["cache"].items()) {
+      entry.allow_only({"key", "value"});
+      plan.cache[read_base64(entry["key"])] = read_base64(entry["value"]);
     }
   }
   if (graph.ranges().empty() && plan.programs.empty()) in["programs"].reject("it must not be empty");

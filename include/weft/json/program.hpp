@@ -1,4 +1,5 @@
 // One program of a saved plan. It lists kernels and addresses, so it runs the same whatever a later planner would do.
+// One without addresses lists only its choices and their kernels.
 #pragma once
 
 #include <cstddef>
@@ -17,8 +18,14 @@
 
 namespace weft::detail {
 
-/// Indexed by `Space`.
+/// Indexed by `Space`. No address in a `Weights` is saved.
 inline constexpr std::string_view space_names[] = {"nowhere", "caller", "workspace", "constants", "setup"};
+
+inline std::string read_base64(const JsonReader& in) {
+  std::optional<std::string> bytes = from_base64(in.string());
+  if (!bytes) in.reject("it must be base64");
+  return *std::move(bytes);
+}
 
 class ProgramWriter {
  public:
@@ -34,17 +41,11 @@ class ProgramWriter {
                                      {"setup", program.setup_bytes}}) {
       out["bytes"][key] = static_cast<std::int64_t>(bytes);
     }
+    out["addresses"] = stored.has_addresses;
     for (const char* list : {"given", "scaled", "setup", "calls", "steps"}) out[list] = Json::array();
-    for (const auto& [slot, at] : program.given) {
-      out["given"].emplace_back(address(at))["constant"] = slots_[slot].value.name;
-    }
-    for (const auto& [layer, at, elements] : program.scaled) {
-      Json& weights = out["scaled"].emplace_back(address(at));
-      weights["layer"] = layer;
-      weights["elements"] = static_cast<std::int64_t>(elements);
-    }
-    for (const Call& each : program.setup) out["setup"].push_back(call(each));
-    for (const Call& each : program.calls) out["calls"].push_back(call(each));
+    if (stored.has_addresses) write_constants(program, out);
+    for (const Call& each : program.setup) out["setup"].push_back(call(each, stored.has_addresses));
+    for (const Call& each : program.calls) out["calls"].push_back(call(each, stored.has_addresses));
     for (const StepInfo& step : program.steps) out["steps"].push_back(step_to_json(step));
     Json& kernels = out["kernels"] = Json::object();
     for (const auto& [step, recipe] : stored.recipes) kernels[step] = to_base64(recipe);
@@ -53,6 +54,17 @@ class ProgramWriter {
   }
 
  private:
+  void write_constants(const Program& program, Json& out) const {
+    for (const auto& [slot, at] : program.given) {
+      out["given"].emplace_back(address(at))["constant"] = slots_[slot].value.name;
+    }
+    for (const auto& [layer, at, elements] : program.scaled) {
+      Json& weights = out["scaled"].emplace_back(address(at));
+      weights["layer"] = layer;
+      weights["elements"] = static_cast<std::int64_t>(elements);
+    }
+  }
+
   Json address(const Address& at) const {
     Json out;
     out["in"] = std::string(space_names[static_cast<int>(at.space)]);
@@ -61,12 +73,14 @@ class ProgramWriter {
     return out;
   }
 
-  Json call(const Call& each) const {
+  Json call(const Call& each, bool has_addresses) const {
     Json out;
     out["label"] = each.label;
     out["engine"] = each.engine;
     out["kernel"] = each.step;
+    out["variant"] = each.variant;
     out["wave"] = std::int64_t{each.wave};
+    if (!has_addresses) return out;
     out["barrier"] = address(each.barrier);
     out["scratch"] = address(each.scratch);
     Json& operands = out["operands"] = Json::array();
@@ -82,13 +96,14 @@ class ProgramReader {
  public:
   /// `constants` says for each slot whether it is one.
   ProgramReader(const Interface& interface, const std::vector<bool>& constants, int version)
-      : slots_(interface.slots()), constants_(constants) {
+      : slots_(interface.slots()), constants_(constants), version_(version) {
     stored_.is_verified = version >= 2;
     for (int slot = 0; slot < std::ssize(slots_); ++slot) slot_named_.emplace(slots_[slot].value.name, slot);
   }
 
   StoredProgram read(const JsonReader& in) && {
-    in.allow_only({"sizes", "bytes", "given", "scaled", "setup", "calls", "steps", "kernels", "picture"});
+    in.allow_only({"sizes", "bytes", "given", "scaled", "setup", "calls", "steps", "kernels", "picture", "addresses"});
+    stored_.has_addresses = version_ < 3 || in["addresses"].boolean();
     Program& program = stored_.program;
     const JsonReader bytes = in["bytes"];
     bytes.allow_only({"workspace", "intermediates", "peak_live", "constants", "setup"});
@@ -97,9 +112,7 @@ class ProgramReader {
     program.setup_bytes = count(bytes["setup"]);
     const JsonReader kernels = in["kernels"];
     for (const std::string& step : kernels.keys()) {
-      std::optional<std::string> recipe = from_base64(kernels[step].string());
-      if (!recipe) kernels[step].reject("it must be base64");
-      stored_.recipes.emplace(step, *std::move(recipe));
+      stored_.recipes.emplace(step, read_base64(kernels[step]));
     }
 
     for (const JsonReader& each : in["given"].items()) program.given.push_back(given(each));
@@ -110,6 +123,7 @@ class ProgramReader {
     if (steps.size() != program.calls.size()) in["steps"].reject("it must have an entry for each call");
     for (std::size_t index = 0; index < steps.size(); ++index) {
       program.steps.push_back(step_from_json(steps[index], program.calls[index].wave, program.calls[index].step));
+      program.calls[index].variant = program.steps[index].variant;
     }
     program.picture = in["picture"].string();
     return std::move(stored_);
@@ -170,19 +184,22 @@ class ProgramReader {
   }
 
   Call call(const JsonReader& in, Phase phase) const {
-    in.allow_only({"label", "engine", "kernel", "wave", "barrier", "scratch", "operands"});
+    in.allow_only({"label", "engine", "variant", "kernel", "wave", "barrier", "scratch", "operands"});
     const auto operand = [&](const JsonReader& each) {
       each.allow_only({"in", "at", "tensor"});
       return address(each, phase);
     };
     Call out{.kernel = nullptr,
              .operands = {},
-             .scratch = operand(in["scratch"]),
+             .scratch = {},
              .wave = static_cast<int>(in["wave"].integer(none, 1 << 30)),
              .label = printable(in["label"].string()),
              .engine = in["engine"].string(),
              .step = in["kernel"].string(),
-             .barrier = stored_.is_verified ? operand(in["barrier"]) : Address{}};
+             .variant = version_ >= 3 ? in["variant"].string() : ""};
+    if (!stored_.has_addresses) return out;
+    out.scratch = operand(in["scratch"]);
+    if (stored_.is_verified) out.barrier = operand(in["barrier"]);
     if (!stored_.recipes.contains(out.step)) in["kernel"].reject("there is no such kernel");
     for (const JsonReader& each : in["operands"].items()) out.operands.push_back(operand(each));
     return out;
@@ -190,6 +207,7 @@ class ProgramReader {
 
   const std::vector<Slot>& slots_;
   const std::vector<bool>& constants_;
+  int version_;
   std::unordered_map<std::string, int> slot_named_;
   StoredProgram stored_;
 };

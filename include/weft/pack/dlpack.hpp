@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "weft/ir/value.hpp"
@@ -24,10 +25,15 @@ inline bool has_type(const DLTensor& tensor, DataType type) {
   return tensor.dtype.code == wanted.code && tensor.dtype.bits == wanted.bits && tensor.dtype.lanes == wanted.lanes;
 }
 
-inline std::string type_name(const DLTensor& tensor) {
+inline std::optional<DataType> data_type_of(const DLTensor& tensor) {
   for (std::size_t index = 0; index < std::size(type_table); ++index) {
-    if (has_type(tensor, static_cast<DataType>(index))) return std::string(type_table[index].name);
+    if (has_type(tensor, static_cast<DataType>(index))) return static_cast<DataType>(index);
   }
+  return std::nullopt;
+}
+
+inline std::string type_name(const DLTensor& tensor) {
+  if (const std::optional<DataType> type = data_type_of(tensor)) return text(*type);
   return text("(code ", tensor.dtype.code, ", ", tensor.dtype.bits, " bits, ", tensor.dtype.lanes, " lanes)");
 }
 

@@ -42,6 +42,11 @@ struct Slot {
     return slot;
   }
 
+  void require_constant() const {
+    if (is_written) reject("it is written, so it cannot be a constant");
+    if (is_ranged) reject("it has a ranged dim, so it cannot be a constant");
+  }
+
   template <class... Parts>
   [[noreturn]] void reject(const Parts&... cause) const {
     fail(ErrorCode::invalid_argument, "tensor \"", value.name, "\" ", type_and_dims(value), ": ", cause...);
@@ -128,9 +133,7 @@ class Interface {
   std::vector<void*> constants_in(const VariantPack& pack) const {
     std::vector<void*> addresses = addresses_in(pack, anywhere);
     for (std::size_t index = 0; index < slots_.size(); ++index) {
-      if (addresses[index] == nullptr) continue;
-      if (slots_[index].is_written) slots_[index].reject("it is written, so it cannot be a constant");
-      if (slots_[index].is_ranged) slots_[index].reject("it has a ranged dim, so it cannot be a constant");
+      if (addresses[index] != nullptr) slots_[index].require_constant();
     }
     return addresses;
   }

@@ -20,6 +20,7 @@ namespace weft {
 namespace detail {
 
 class Interface;
+struct DataAccess;
 
 template <class T>
 inline constexpr bool is_dlpack =
@@ -77,6 +78,7 @@ class VariantPack {
 
    private:
     friend class detail::Interface;
+    friend struct detail::DataAccess;
 
     void* pointer_ = nullptr;
     std::optional<DLTensor> dlpack_;
@@ -128,6 +130,11 @@ class VariantPack {
 
   std::vector<Entry> entries_;
   std::map<Key, std::size_t, KeyOrder> positions_;  // empty until `set` meets a large pack
+};
+
+struct detail::DataAccess {
+  static const void* pointer(const VariantPack::Data& data) { return data.pointer_; }
+  static const std::optional<DLTensor>& dlpack(const VariantPack::Data& data) { return data.dlpack_; }
 };
 
 }  // namespace weft

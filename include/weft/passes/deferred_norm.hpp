@@ -1,6 +1,7 @@
 // An RMS norm between matmuls needs no pass of its own. A row's factor commutes with the matmuls that read the norm, so
 // their epilogues apply it. The matmul that makes the norm's input adds up its squares. A constant scale goes into the
-// constant weights, if those are bf16: in f16 small products would lose their digits.
+// constant weights, if those are bf16: in f16 small products would lose their digits. Those of a `Weights` take no
+// scale, since other plans read them too.
 #pragma once
 
 #include <algorithm>
@@ -51,8 +52,8 @@ class NormDeferrer {
       return false;
     }
     const auto takes_scale = [&](ValueId weight) {
-      return ir_[weight].rank() == 2 &&
-             (!has_scale || (ir_[weight].is_constant && ir_[weight].type == bf16 && ir_[y].type == bf16));
+      return ir_[weight].rank() == 2 && (!has_scale || (!ir_.weights && ir_[weight].is_constant &&
+                                                        ir_[weight].type == bf16 && ir_[y].type == bf16));
     };
     return std::all_of(reader.inputs.begin() + 1, reader.inputs.begin() + 1 + weight_count(reader.op), takes_scale);
   }

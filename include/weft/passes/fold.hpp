@@ -88,6 +88,18 @@ inline bool is_coarser(DataType weight, DataType result) {
   return size_in_bits(weight) < size_in_bits(result) || (weight == bf16 && result == f16);
 }
 
+/// The layers that have a scale among their terms.
+inline Names layers_with_scales(const Ir& ir) {
+  const auto readers = readers_of(ir);
+  Names layers;
+  for (const Node& node : ir.nodes) {
+    const std::optional<int> axis = layer_axis(ir, node);
+    if (axis && std::ranges::any_of(channel_terms(ir, readers, node.outputs[0], *axis), is_scale))
+      layers.insert(node.name);
+  }
+  return layers;
+}
+
 /// Returns the layers whose f16 weights were scaled, since those can leave the type's range. That shows only once
 /// they are computed; such a layer is then planned again, among the `unscaled`. Those also hold the layers that
 /// cancellation.hpp finds.

@@ -2,12 +2,16 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <tuple>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
+#include "weft/core/sort.hpp"
 #include "weft/passes/fold.hpp"
+#include "weft/passes/shared_weights.hpp"
 
 namespace weft::detail {
 
@@ -43,12 +47,28 @@ inline void emit_merged(Emitter& e, const std::vector<Projection>& projections) 
   }
 }
 
+/// Divides projections whose weights are in one stack into those that lie side by side there.
+inline std::vector<std::vector<Projection>> neighbours_among(std::vector<Projection> projections, const Ir& ir,
+                                                             const Residents& residents) {
+  sort_by(projections, [&](const Projection& each) { return residents.find(each.weight)->offset; });
+  std::vector<std::vector<Projection>> runs;
+  ValueId last = none;
+  for (const Projection& each : projections) {
+    if (last == none || !residents.continues(last, each.weight, 1, ir[last].dim(1))) runs.emplace_back();
+    runs.back().push_back(each);
+    last = each.weight;
+  }
+  return runs;
+}
+
+/// Weights that are read in place are merged only if that takes no copy.
 /// The `scaled` layers stay apart, so that the range of each one's weights can be checked. So do the `unscaled`
 /// ones, whose sums a merge would round before their terms.
 inline void merge_projections(Ir& ir, const Names& scaled, const Names& unscaled) {
   const auto readers = readers_of(ir);
-  // The input, the result's type, the compute type and the bias's type: what the members of a merge share.
-  using Kind = std::tuple<ValueId, DataType, DataType, std::optional<DataType>>;
+  const Residents residents(ir);
+  // The input, the result's type, the compute type, the bias's type and the stack: what the members of a merge share.
+  using Kind = std::tuple<ValueId, DataType, DataType, std::optional<DataType>, int>;
   std::map<Kind, std::vector<Projection>> kinds;
   for (const Node& node : ir.nodes) {
     if (node.op.as<Matmul>() == nullptr || !layer_axis(ir, node) || ir[node.inputs[1]].rank() != 2) continue;
@@ -65,19 +85,32 @@ inline void merge_projections(Ir& ir, const Names& scaled, const Names& unscaled
     if (is_observed(ir[projection.result]) || product.dim(-1) * element_bytes(product.type) % default_alignment != 0)
       continue;
     const auto bias_type = projection.bias != none ? std::optional(ir[projection.bias].type) : std::nullopt;
-    kinds[{node.inputs[0], product.type, node.compute, bias_type}].push_back(projection);
+    const SharedWeights::Home* home = residents.find(projection.weight);
+    kinds[{node.inputs[0], product.type, node.compute, bias_type, home != nullptr ? home->stack : none}].push_back(
+        projection);
+  }
+
+  std::vector<std::vector<Projection>> groups;
+  for (const auto& [kind, projections] : kinds) {
+    if (residents.find(projections.front().weight) == nullptr) {
+      groups.push_back(projections);
+    } else {
+      for (std::vector<Projection>& run : neighbours_among(projections, ir, residents))
+        groups.push_back(std::move(run));
+    }
   }
 
   std::unordered_map<ValueId, const std::vector<Projection>*> merges;  // by each result that one replaces
-  for (const auto& [kind, projections] : kinds) {
+  for (const std::vector<Projection>& projections : groups) {
     if (projections.size() < 2) continue;
     for (const Projection& each : projections) merges[each.product] = merges[each.result] = &projections;
   }
   if (merges.empty()) return;
+  std::unordered_set<const std::vector<Projection>*> emitted;
   rewrite(ir, [&](Emitter& e) {
     const auto merge = merges.find(e.output());
     if (merge == merges.end()) return false;
-    if (merge->second->front().product == e.output()) emit_merged(e, *merge->second);
+    if (emitted.insert(merge->second).second) emit_merged(e, *merge->second);
     return true;
   });
   propagate_constants(ir);

@@ -28,15 +28,8 @@ struct Rewritten {
   Names scaled = {};  ///< The layers whose f16 weights were scaled.
 };
 
-/// Returns the graph after the passes, and then perhaps with more fused into its matmuls, which is faster only on some
-/// GPUs and at some sizes.
-///
-/// Some passes are only `for_speed`. They add ops, steps and tensors which the options may leave no engine or room for.
-/// The layers named in `unscaled` keep their weights as they are.
-inline std::vector<Rewritten> run_passes(Ir graph, const Names& unscaled, bool for_speed = true) {
-  std::vector<Rewritten> forms;
-  forms.reserve(2);
-  auto& [ir, scaled] = forms.emplace_back(Rewritten{std::move(graph)});
+/// The passes that leave a canonical graph, but for its rotary embeddings, with its constants marked.
+inline void simplify(Ir& ir, bool for_speed) {
   if (for_speed) {
     eliminate_common_subexpressions(ir);
     if (recognize_ops(ir)) eliminate_common_subexpressions(ir);  // each attention has prepared the same mask
@@ -49,11 +42,39 @@ inline std::vector<Rewritten> run_passes(Ir graph, const Names& unscaled, bool f
   pack_matmuls(ir);
   fuse_grouped_matmuls(ir);
   propagate_constants(ir);
+}
+
+/// Folds, pairs if it `may_pair`, and merges. Returns the layers whose f16 weights were scaled.
+inline Names join_layers(Ir& ir, Names unscaled, bool may_pair) {
+  if (ir.weights && ir.weights->is_updatable) unscaled.merge(layers_with_scales(ir));
+  Names scaled = fold_channel_terms(ir, unscaled);
+  if (may_pair) GatePairer::run(ir, scaled);
+  merge_projections(ir, scaled, unscaled);
+  return scaled;
+}
+
+/// The graph with all its projections merged, which does not depend on its sizes as the other forms do.
+inline Ir merged_form(Ir ir, const Names& unscaled) {
+  simplify(ir, true);
+  join_layers(ir, unscaled, false);
+  canonicalize(ir);
+  propagate_constants(ir);
+  return ir;
+}
+
+/// Returns the graph after the passes, and then perhaps with more fused into its matmuls, which is faster only on some
+/// GPUs and at some sizes.
+///
+/// Some passes are only `for_speed`. They add ops, steps and tensors which the options may leave no engine or room for.
+/// The layers named in `unscaled` keep their weights as they are.
+inline std::vector<Rewritten> run_passes(Ir graph, const Names& unscaled, bool for_speed = true) {
+  std::vector<Rewritten> forms;
+  forms.reserve(2);
+  auto& [ir, scaled] = forms.emplace_back(Rewritten{std::move(graph)});
+  simplify(ir, for_speed);
   const auto has = [&nodes = ir.nodes](bool (*test)(const Node&)) { return std::ranges::any_of(nodes, test); };
   if (for_speed) {
-    scaled = fold_channel_terms(ir, unscaled);
-    GatePairer::run(ir, scaled);
-    merge_projections(ir, scaled, unscaled);
+    scaled = join_layers(ir, unscaled, true);
     if (has(pattern::is<Rotary>) || has(pattern::is<Norm>)) {
       Rewritten fused = forms.front();
       const bool turns = fuse_rotary_embeddings(fused.ir);

@@ -49,6 +49,7 @@ inline Program assemble(const Flow& flow, Jobs& jobs, const std::vector<Task>& t
                      printable(text(flow.node(task.group.front()).name, ": ", summary_of(task.job->step()))),
                      std::string(tactic.engine->name()),
                      task.job->digest()});
+    calls.back().variant = tactic.candidate.label;
     if (extract.step.is_ranged()) {
       std::shared_ptr<const Step>& shared = ranged_steps[task.job];
       if (!shared) shared = std::make_shared<const Step>(task.job->step());
@@ -74,11 +75,11 @@ inline Program assemble(const Flow& flow, Jobs& jobs, const std::vector<Task>& t
   memory.settle(program);
   for (std::size_t index = 0; index < calls.size(); ++index) {
     Call& call = calls[index];
-    for (const ValueId id : operands[index]) call.operands.push_back(memory.address(id));
+    for (const ValueId id : operands[index]) call.operands.push_back(memory.address(id, call.wave));
     call.scratch = memory.scratch_address(index);
     if (const std::optional<int> at = barrier_operands[index])
       call.barrier = *at != none ? call.operands[*at] : call.scratch;
-    (call.wave == none ? program.setup : program.calls).push_back(std::move(call));
+    (call.wave == none ? memory.setup_for(index, program) : program.calls).push_back(std::move(call));
   }
   for (const Task& task : launched) {
     const Node& node = flow.node(task.group.front());
@@ -86,7 +87,7 @@ inline Program assemble(const Flow& flow, Jobs& jobs, const std::vector<Task>& t
     for (int port = 1; port <= weight_count(node.op); ++port) {
       const Value& weight = flow.ir()[node.inputs[port]];
       if (weight.type != f16 || weight.elements() == 0) continue;
-      program.scaled.push_back({node.name, memory.address(node.inputs[port]),
+      program.scaled.push_back({node.name, memory.address(node.inputs[port], 0),
                                 static_cast<std::size_t>(span_of(weight.dims, weight.strides))});
     }
   }

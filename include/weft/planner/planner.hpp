@@ -48,15 +48,11 @@ class Planner {
   /// Places and cuts each form of the graph, and returns the fastest: by measurement with a tuner, and without one by
   /// estimates, building nothing.
   Draft draft(Tuner* tuner) {
-    const auto pinned = [](const Draft& each) {
-      return std::count_if(each.tasks.begin(), each.tasks.end(),
-                           [](const Task& task) { return task.job->is_pinned(); });
-    };
     Draft best = draft(forms_.front(), tuner);
     for (std::size_t index = 1; index < forms_.size(); ++index) {
       Draft rival = draft(forms_[index], tuner);
-      if (pinned(rival) != pinned(best) ? pinned(rival) > pinned(best) : is_faster(rival, best))
-        best = std::move(rival);
+      const auto order = rank_by_pins(rival.tasks) <=> rank_by_pins(best.tasks);
+      if (order != 0 ? order < 0 : is_faster(rival, best)) best = std::move(rival);
     }
     return best;
   }

@@ -23,12 +23,13 @@ enum class Space {
   workspace,  ///< The caller's workspace.
   constants,  ///< Memory that the plan owns.
   setup,      ///< Memory that is needed only while the constants are computed.
+  shared,     ///< Memory of a `Weights`: the graph's stacks, and after them the program's derivations.
 };
 
 struct Address {
   Space space = Space::nowhere;
   SymInt offset = 0;
-  int slot = none;   ///< For `Space::caller`.
+  int slot = none;   ///< For `Space::caller` and `Space::shared`.
   int block = none;  ///< In the workspace of a ranged program, the offset counts from this one of its `Stacking`.
 };
 
@@ -40,6 +41,7 @@ struct Bases {
   void* setup = nullptr;
   RunSizes sizes = {};
   std::span<const std::int64_t> blocks = {};
+  std::span<void* const> shared = {};
 
   void* operator[](const Address& address) const {
     const auto at = [&](void* base) { return static_cast<char*>(base) + address.offset(sizes.values); };
@@ -52,10 +54,23 @@ struct Bases {
         return at(constants);
       case Space::setup:
         return at(setup);
+      case Space::shared:
+        return at(shared[address.slot]);
       case Space::nowhere:
         break;
     }
     return nullptr;
+  }
+};
+
+/// What the runs of a program read besides the caller's memory.
+struct ConstantMemory {
+  std::shared_ptr<void> own = {};
+  std::vector<void*> shared = {};
+  std::vector<std::shared_ptr<const void>> owners = {};  ///< Of those.
+
+  Bases bases(std::vector<void*> slots = {}) const {
+    return {.slots = std::move(slots), .constants = own.get(), .shared = shared};
   }
 };
 
@@ -69,6 +84,7 @@ struct Call {
   std::string step = {};  ///< The digest of its key.
   /// If it must not start before all earlier work has ended: a byte that it has yet to write. See runtime/launch.hpp.
   Address barrier = {};
+  std::string variant = {};
 
   std::shared_ptr<const Step> ranged_step = {};
   SymInt results = 1;  ///< A ranged step is left out of the runs in which this is 0.
@@ -119,6 +135,14 @@ struct RangedParts {
   std::vector<Tensor> tensors = {};  ///< Those of the ranged slots.
 };
 
+/// A part of the setup that shares no buffer with any other. It has `Space::constants` and `Space::setup` to itself.
+struct Derivation {
+  std::vector<std::pair<int, Address>> given;
+  std::vector<Call> calls;
+  std::size_t bytes = 0;
+  std::size_t setup_bytes = 0;
+};
+
 struct Program {
   std::vector<std::pair<int, Address>> given;  ///< Where each constant's slot is copied to.
   std::vector<Call> setup;                     ///< Run once, in order, after those copies.
@@ -129,6 +153,8 @@ struct Program {
   MemoryInfo memory;
   std::string picture;
   std::optional<RangedParts> ranged = {};
+  /// If the constants come from a `Weights`, these stand in for `given` and `setup`.
+  std::optional<std::vector<Derivation>> derivations = {};
 };
 
 }  // namespace weft::detail

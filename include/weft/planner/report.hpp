@@ -36,7 +36,7 @@ struct MemoryInfo {
   std::size_t workspace = 0;      ///< All that a run needs from the caller.
   std::size_t intermediates = 0;  ///< The part of it that holds tensors between steps; the rest is engines' scratch.
   std::size_t peak_live = 0;      ///< The most that those tensors take during one step: the floor for `intermediates`.
-  std::size_t constants = 0;      ///< Owned by the plan.
+  std::size_t constants = 0;      ///< That its runs read: its own, or in a `Weights`.
 };
 
 /// The answer of `query_support`.

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <algorithm>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -53,14 +54,15 @@ inline std::vector<std::string> spell_forms(const Ir& graph) {
 }
 
 /// The graph with stand-ins that can be trusted. Throws `unsupported` if there are none.
-inline Ir trusted_stand_ins(const SymbolicGraph& graph, const std::vector<ValueId>& constants) {
+inline Ir trusted_stand_ins(const SymbolicGraph& graph, const std::vector<ValueId>& constants,
+                            const std::shared_ptr<const SharedWeights>& weights = {}) {
   // A choice for speed may change on the way to larger stand-ins too, so there are a few tries.
   constexpr int largest_scale = 16;
   Ir earlier;
   std::vector<std::string> earlier_lines;
   std::string obstacle;
   for (int scale = 1; scale <= largest_scale; scale *= 2) {
-    Ir ir = graph.with_stand_ins(scale);
+    Ir ir = with_weights(graph.with_stand_ins(scale), weights);
     for (const ValueId id : constants) ir[id].is_constant = true;
     std::vector<std::string> lines;
     try {

@@ -25,19 +25,10 @@
 
 namespace weft::detail {
 
-/// Checks the options, and finds the constants among the graph's inputs.
-inline Constants constants_of(const GraphState& graph, const CompileOptions& options) {
-  if (static_cast<bool>(options.allocator.allocate) != static_cast<bool>(options.allocator.deallocate)) {
-    fail(ErrorCode::invalid_argument, "the allocator needs both allocate and deallocate");
-  }
-  const Interface interface(graph);
-  return {interface, interface.constants_in(options.constants), options.allocator};
-}
-
 /// Makes a plan of one graph on the current GPU: anew, or from a stored program.
 class Compiler {
  public:
-  Compiler(std::shared_ptr<const GraphState> graph, Constants& constants, cudnnHandle_t handle,
+  Compiler(std::shared_ptr<const GraphState> graph, const Constants& constants, cudnnHandle_t handle,
            const CompileOptions& options, const StoredProgram* stored = nullptr)
       : graph_(std::move(graph)),
         interface_(*graph_),
@@ -46,14 +37,17 @@ class Compiler {
         stored_(stored),
         gpu_(current_gpu()),
         side_(handle),
-        engine_set_(handle, gpu_, options, stored != nullptr),
+        engine_set_(handle, gpu_, options, stored != nullptr && graph_->ranges().empty()),
         warmup_(engine_set_.engines(), side_, gpu_.ordinal, options.allocator) {
     interface_.make_optional(constants.given());
   }
 
   Plan compile() {
     if (stored_ == nullptr) return plan_anew();
-    if (stored_->is_verified) return restore(*stored_);
+    if (stored_->is_verified && stored_->has_addresses && !constants_.layout() && !stand_ins_) return restore(*stored_);
+    if (stored_->is_verified) {
+      for (const Call& call : stored_->program.calls) require_engine(call);
+    }
     Plan plan = plan_anew();
     log_replaced_choices(stored_->program, plan.steps());
     return plan;
@@ -61,8 +55,8 @@ class Compiler {
 
   /// For all sizes of `symbolic`, whose graph is this one's. The result runs only with an instance.
   Plan compile_general(const SymbolicGraph& symbolic) {
-    stand_ins_ = trusted_stand_ins(symbolic, interface_.ids_with(constants_.given()));
-    return plan_anew();
+    stand_ins_ = trusted_stand_ins(symbolic, interface_.ids_with(constants_.given()), constants_.layout());
+    return compile();
   }
 
  private:
@@ -75,8 +69,8 @@ class Compiler {
     }
     for (;;) {
       Program program = plan(unscaled);
-      DeviceMemory memory = constants_.computed_for(program, side_);
-      const std::vector<std::string> layers = badly_scaled(program, memory.get(), side_);
+      ConstantMemory memory = constants_.computed_for(program, side_);
+      const std::vector<std::string> layers = badly_scaled(program, memory, side_);
       if (layers.empty()) return finish(std::move(program), std::move(memory));
       log_info("the scales after ", layers, " are not folded: the weights would leave the range of f16");
       unscaled.insert(layers.begin(), layers.end());
@@ -103,8 +97,8 @@ class Compiler {
     for (std::vector<Call>* calls : {&program.setup, &program.calls}) {
       for (Call& call : *calls) call.kernel = first_calls[call.step]->kernel;
     }
-    DeviceMemory memory = constants_.computed_for(program, side_);
-    if (const std::vector<std::string> layers = badly_scaled(program, memory.get(), side_); !layers.empty()) {
+    ConstantMemory memory = constants_.computed_for(program, side_);
+    if (const std::vector<std::string> layers = badly_scaled(program, memory, side_); !layers.empty()) {
       fail(ErrorCode::mismatch, "the saved plan folds scales into the weights of ", layers,
            ", and with these constants they would leave the range of f16");
     }
@@ -121,29 +115,35 @@ class Compiler {
     Tuner tuner(timer, options_.time_budget, options_.progress, cache);
     const auto preferred = stored_ != nullptr ? choices_of(stored_->program) : std::vector<CandidateInfo>{};
     const std::size_t limit = options_.workspace_limit.value_or(std::numeric_limits<std::size_t>::max());
-    return Planner(stand_ins_ ? *stand_ins_ : graph_->ir(), interface_, constants_.given(),
-                   {warmup_.engines(), cache, options_.forced, preferred, &verifier}, unscaled)
-        .plan(options_.effort == Effort::tuned ? &tuner : nullptr,
+    const bool is_decided = stored_ != nullptr && stored_->is_verified;
+    return Planner(stand_ins_ ? *stand_ins_ : with_weights(graph_->ir(), constants_.layout()), interface_,
+                   constants_.given(),
+                   {warmup_.engines(), cache, options_.forced, preferred, &verifier,
+                    is_decided ? &stored_->recipes : nullptr},
+                   unscaled)
+        .plan(options_.effort == Effort::tuned && !is_decided ? &tuner : nullptr,
               limit - std::min(limit, Executable::most_overhead(interface_)));
   }
 
-  std::unique_ptr<Kernel> revive(const Call& call, const std::string& recipe) const {
-    const CustomEngine custom(graph_->custom_ops());
-    Engines engines = warmup_.engines();
-    engines.push_back(&custom);
-    for (const Engine* engine : engines) {
-      if (engine->name() != call.engine) continue;
-      try {
-        return engine->revive(recipe, call.operands.size());
-      } catch (const Error& error) {
-        fail(error.code(), "cannot restore ", call.label, ": ", error.what());
-      }
+  const Engine& require_engine(const Call& call) const {
+    if (call.engine == custom_.name()) return custom_;
+    for (const Engine* engine : warmup_.engines()) {
+      if (engine->name() == call.engine) return *engine;
     }
     fail(ErrorCode::mismatch, "the saved plan runs ", call.label, " on the engine \"", call.engine,
          "\", which the options do not allow");
   }
 
-  Plan finish(Program program, DeviceMemory memory) const {
+  std::unique_ptr<Kernel> revive(const Call& call, const std::string& recipe) const {
+    const Engine& engine = require_engine(call);
+    try {
+      return engine.revive(recipe, call.operands.size());
+    } catch (const Error& error) {
+      fail(error.code(), "cannot restore ", call.label, ": ", error.what());
+    }
+  }
+
+  Plan finish(Program program, ConstantMemory memory) const {
     auto steps = std::make_shared<const std::vector<StepInfo>>(std::move(program.steps));
     const Instance instance{program.memory.workspace};
     Origin origin{graph_, constants_.names(), platform_of(gpu_), options_.deterministic};
@@ -161,13 +161,21 @@ class Compiler {
   std::shared_ptr<const GraphState> graph_;
   std::optional<Ir> stand_ins_;
   Interface interface_;
-  Constants& constants_;
+  const Constants& constants_;
   const CompileOptions& options_;
   const StoredProgram* stored_;
   Gpu gpu_;
   CaptureStream side_;
   EngineSet engine_set_;
   Warmup warmup_;
+  CustomEngine custom_{graph_->custom_ops()};
 };
+
+/// For a graph without ranges.
+inline Plan compile_fixed(std::shared_ptr<const GraphState> graph, Constants& constants, cudnnHandle_t handle,
+                          const CompileOptions& options, const StoredProgram* stored = nullptr) {
+  constants.settle(handle, options.cache);
+  return Compiler(std::move(graph), constants, handle, options, stored).compile();
+}
 
 }  // namespace weft::detail

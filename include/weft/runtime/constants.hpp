@@ -1,4 +1,4 @@
-// The memory that a plan owns.
+// The constants of a graph: in memory that one plan owns, or in a `Weights`.
 #pragma once
 
 #include <algorithm>
@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <utility>
@@ -16,16 +17,30 @@
 #include "weft/planner/program.hpp"
 #include "weft/runtime/device.hpp"
 #include "weft/runtime/launch.hpp"
+#include "weft/weights/graph_weights.hpp"
 
 namespace weft::detail {
 
-/// Computes programs' constants. Those that would compute the same share them, as most sizes of one graph do.
 class Constants {
  public:
-  /// `given` has the address of each slot that is a constant, and null for the others.
-  Constants(const Interface& interface, std::vector<void*> given, Allocator allocator)
-      : slots_(interface.slots()), given_(std::move(given)), allocator_(std::move(allocator)) {}
+  /// Checks the options, and finds the constants among the graph's inputs. It copies nothing yet.
+  Constants(std::shared_ptr<const GraphState> graph, const CompileOptions& options)
+      : graph_(std::move(graph)), allocator_(options.allocator) {
+    require_whole(allocator_);
+    const Interface interface(*graph_);
+    slots_ = interface.slots();
+    given_ = packed_ = interface.constants_in(options.constants);
+    const std::optional<Weights>& weights = options.constants.weights();
+    if (!weights) return;
+    if (const int device = current_device(); device != weights->device_) {
+      fail(ErrorCode::invalid_argument, "the weights are on GPU ", weights->device_, ", but GPU ", device,
+           " is current");
+    }
+    given_ = mark_weights(interface, *weights->store_, packed_);
+    if (given_ != packed_) store_ = weights->store_;
+  }
 
+  /// Null for each slot that is no constant.
   const std::vector<void*>& given() const { return given_; }
 
   std::vector<std::string> names() const {
@@ -36,23 +51,30 @@ class Constants {
     return found;
   }
 
-  /// Copies the caller's memory, so that programs can be served after `compile` has returned.
-  void detach(const CaptureStream& side) {
-    for (std::size_t slot = 0; slot < given_.size(); ++slot) {
-      if (given_[slot] != nullptr) copies_.push_back(allocate(allocator_, slots_[slot].bytes));
+  /// Comes before any planning. A graph with ranges gets a frozen `Weights` of its own if it has none, so that its
+  /// programs share one copy, and can be made after the caller's memory is gone.
+  void settle(cudnnHandle_t handle, const Cache& cache) {
+    const bool has_pack = std::ranges::any_of(packed_, [](const void* address) { return address != nullptr; });
+    if (!store_ && (!has_pack || graph_->ranges().empty())) return;
+    const CaptureStream side(handle);
+    if (has_pack) side.wait_for_caller();
+    if (!store_) {
+      store_ = Weights({.frozen = true, .allocator = allocator_, .cache = cache}).store_;
+      const auto lock = store_->lock();
+      for (std::size_t slot = 0; slot < packed_.size(); ++slot) {
+        if (packed_[slot] != nullptr)
+          store_->add({slots_[slot].value, std::exchange(packed_[slot], nullptr)}, side.stream());
+      }
     }
-    side.wait_for_caller();
-    auto copy = copies_.begin();
-    for (std::size_t slot = 0; slot < given_.size(); ++slot) {
-      if (given_[slot] == nullptr) continue;
-      copy_to(copy->get(), slot, side);
-      given_[slot] = (copy++)->get();
-    }
-    side.finish("copy the constants");
+    shared_.emplace(store_, *graph_, given_, packed_, side.stream());
   }
+
+  /// Null unless they are in a `Weights`.
+  std::shared_ptr<const SharedWeights> layout() const { return shared_ ? shared_->layout() : nullptr; }
 
   /// The layers of `graph` that these constants would make less accurate if folded, each with the op that scales it.
   std::map<std::string, std::string> cancelling_in(const Ir& graph, const CaptureStream& side) const {
+    if (shared_) return shared_->cancelling();
     std::vector<ValueId> ids;
     std::unordered_map<ValueId, int> slot_of;
     for (std::size_t slot = 0; slot < given_.size(); ++slot) {
@@ -68,26 +90,11 @@ class Constants {
   }
 
   /// What the runs of `program` will read.
-  DeviceMemory computed_for(const Program& program, const CaptureStream& side) {
-    std::erase_if(computed_, [](const auto& entry) { return entry.second.expired(); });
-    std::weak_ptr<void>& shared = computed_[setup_of(program)];
-    DeviceMemory constants = shared.lock();
-    if (!constants) shared = constants = compute(program, side);
-    return constants;
+  ConstantMemory computed_for(const Program& program, const CaptureStream& side) const {
+    return shared_ ? shared_->memory_for(program, side.stream()) : ConstantMemory{compute(program, side)};
   }
 
  private:
-  static std::string setup_of(const Program& program) {
-    const auto spelt = [](const Address& at) { return text(' ', static_cast<int>(at.space), '+', at.offset.most()); };
-    std::string out = text(program.memory.constants);
-    for (const auto& [slot, address] : program.given) out += text(';', slot, spelt(address));
-    for (const Call& call : program.setup) {
-      out += text(';', call.step);
-      for (const Address& operand : call.operands) out += spelt(operand);
-    }
-    return out;
-  }
-
   void copy_to(void* address, std::size_t slot, const CaptureStream& side) const {
     check(cudaMemcpyAsync(address, given_[slot], slots_[slot].bytes, cudaMemcpyDefault, side.stream()),
           text("copy the constant \"", slots_[slot].value.name, '"'));
@@ -108,11 +115,13 @@ class Constants {
     return constants;
   }
 
-  std::vector<Slot> slots_;
-  std::vector<void*> given_;
+  std::shared_ptr<const GraphState> graph_;
   Allocator allocator_;
-  std::vector<DeviceMemory> copies_;
-  std::map<std::string, std::weak_ptr<void>> computed_;  // by their setup
+  std::vector<Slot> slots_;
+  std::vector<void*> packed_;  // by slot: the addresses in the options' pack
+  std::vector<void*> given_;   // the same, and a mark for each weight
+  std::shared_ptr<WeightStore> store_;
+  std::optional<GraphWeights> shared_;
 };
 
 /// Whether a step of each run computes the op, which is not so for one that was folded.
@@ -123,8 +132,9 @@ inline bool runs_op(const Program& program, const std::string& op) {
 }
 
 /// The layers whose scaled weights have left f16's range.
-inline std::vector<std::string> badly_scaled(const Program& program, void* constants, const CaptureStream& side) {
-  const Bases bases{.constants = constants};
+inline std::vector<std::string> badly_scaled(const Program& program, const ConstantMemory& memory,
+                                             const CaptureStream& side) {
+  const Bases bases = memory.bases();
   std::vector<std::string> layers;
   std::vector<std::uint16_t> weights;
   for (const auto& [layer, address, elements] : program.scaled) {

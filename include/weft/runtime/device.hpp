@@ -59,6 +59,11 @@ inline Gpu current_gpu() {
   return gpu;
 }
 
+inline void require_whole(const Allocator& allocator) {
+  if (static_cast<bool>(allocator.allocate) == static_cast<bool>(allocator.deallocate)) return;
+  fail(ErrorCode::invalid_argument, "the allocator needs both allocate and deallocate");
+}
+
 /// Null for no bytes.
 using DeviceMemory = std::shared_ptr<void>;
 

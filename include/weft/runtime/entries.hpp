@@ -31,8 +31,8 @@ WEFT_ENTRY Plan compile(const Graph& graph, cudnnHandle_t handle, const CompileO
   graph.validate();
   const auto build = [&] {
     auto snapshot = std::make_shared<const GraphState>(*Access::state(graph));
-    Constants constants = constants_of(*snapshot, options);
-    if (snapshot->ranges().empty()) return Compiler(std::move(snapshot), constants, handle, options).compile();
+    Constants constants(snapshot, options);
+    if (snapshot->ranges().empty()) return compile_fixed(std::move(snapshot), constants, handle, options);
     return PlanAccess::ranged(std::make_shared<RangedPlan>(snapshot, std::move(constants), handle, options));
   };
   return within_memory(build, "compiling the graph and its constants");
@@ -50,7 +50,8 @@ WEFT_ENTRY Support query_support(const Graph& graph, cudnnHandle_t handle, std::
     stream_of(handle);
     const EngineSet engine_set(handle, gpu, options);
     const Interface interface(state);
-    return Planner(state.ir(), interface, constants_of(state, options).given(), {engine_set.engines()}).support(op);
+    return Planner(state.ir(), interface, Constants(Access::state(graph), options).given(), {engine_set.engines()})
+        .support(op);
   } catch (const std::exception& error) {
     return {.reason = error.what()};
   }

@@ -26,7 +26,7 @@ struct Arguments {
 
 class Executable {
  public:
-  Executable(Program program, Interface interface, int device, DeviceMemory constants, Origin origin)
+  Executable(Program program, Interface interface, int device, ConstantMemory constants, Origin origin)
       : program_(std::move(program)),
         interface_(std::move(interface)),
         device_(device),
@@ -60,8 +60,8 @@ class Executable {
   Arguments check_arguments(const VariantPack& pack, void* workspace, const Instance& instance) const {
     require_current_device();
     const std::size_t bytes = workspace_bytes(instance);
-    Arguments arguments{
-        {interface_.resolve(pack, device_, instance.slots), aligned_workspace(workspace, bytes), constants_.get()}, {}};
+    Arguments arguments{constants_.bases(interface_.resolve(pack, device_, instance.slots)), {}};
+    arguments.bases.workspace = aligned_workspace(workspace, bytes);
     instance.apply_to(arguments.bases);
     const RunSlots slots{interface_.slots(), instance.slots};
     for (std::size_t index = 0; index < slots.size(); ++index) {
@@ -151,7 +151,7 @@ class Executable {
   Program program_;
   Interface interface_;
   int device_;
-  DeviceMemory constants_;
+  ConstantMemory constants_;
   Origin origin_;
   std::size_t scalar_bytes_;
   GraphTies captures_;

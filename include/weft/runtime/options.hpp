@@ -10,8 +10,8 @@
 #include "weft/cache.hpp"
 #include "weft/engines/cudnn/options.hpp"
 #include "weft/graph.hpp"
-#include "weft/pack/variant_pack.hpp"
 #include "weft/planner/report.hpp"
+#include "weft/runtime/weights.hpp"
 
 namespace weft {
 
@@ -20,17 +20,11 @@ enum class Effort {
   tuned,  ///< Times rival engines and rival cuts on the GPU.
 };
 
-/// Provides device memory that is aligned to 256 bytes. Give both functions or neither.
-struct Allocator {
-  std::function<void*(std::size_t bytes)> allocate = {};
-  std::function<void(void* address, std::size_t bytes)> deallocate = {};
-};
-
 struct CompileOptions {
   Effort effort = Effort::quick;
   /// Inputs whose values never change, in device or host memory. The plan copies them, computes ahead all that
-  /// depends on them alone, and no longer needs them in a pack.
-  VariantPack constants = {};
+  /// depends on them alone, and no longer needs them in a pack. Or a `Weights`, which it reads in place.
+  ConstantPack constants = {};
   /// Once this has passed, tuning starts no more candidates, and the steps that are left get the quick choice.
   std::chrono::duration<double> time_budget = std::chrono::seconds(50);
   /// Called on the compiling thread as tuning proceeds. A plan with ranges keeps it, for `specialize`.

@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include "weft/cache/journal.hpp"
 #include "weft/runtime/general_plan.hpp"
 #include "weft/runtime/specializer.hpp"
 
@@ -14,23 +15,30 @@ namespace weft::detail {
 class RangedPlan {
  public:
   RangedPlan(const std::shared_ptr<const GraphState>& graph, Constants constants, cudnnHandle_t handle,
-             const CompileOptions& options)
-      : specializer_(graph, std::move(constants), handle, options), workspace_limit_(options.workspace_limit) {
+             const CompileOptions& options, const StoredPlan& stored = {})
+      : journal_(std::make_shared<Journal>(options.cache, stored.cache)),
+        specializer_(graph, std::move(constants), handle, options, Store::as_cache(journal_)),
+        workspace_limit_(options.workspace_limit) {
     try {
       SymbolicGraph symbolic(graph);
-      const Plan plan = specializer_.compile_general(symbolic, handle);
-      general_ =
-          std::make_shared<const GeneralPlan>(GeneralPlan{std::move(symbolic), PlanAccess::shared_executable(plan),
-                                                          PlanAccess::steps(plan), options.cache, current_gpu()});
+      const Cache cache = Store::as_cache(journal_);
+      const Plan plan =
+          specializer_.compile_general(symbolic, handle, cache, stored.general ? &*stored.general : nullptr);
+      general_ = std::make_shared<const GeneralPlan>(GeneralPlan{
+          std::move(symbolic), PlanAccess::shared_executable(plan), PlanAccess::steps(plan), cache, current_gpu()});
     } catch (const Error& error) {
       // A graph that is invalid at some sizes still runs at the others.
       if (error.code() != ErrorCode::unsupported && error.code() != ErrorCode::invalid_graph) throw;
       obstacle_ = error.what();
       log_info("each size is compiled when it is first met: ", obstacle_);
     }
+    for (const auto& [sizes, program] : stored.programs) specializer_.pin(sizes, program, handle);
   }
 
   Specializer& specializer() { return specializer_; }
+
+  /// Has all that the general plan was made from.
+  const Journal& journal() const { return *journal_; }
 
   /// Null if there is an `obstacle`.
   const std::shared_ptr<const GeneralPlan>& find_general() const { return general_; }
@@ -66,6 +74,7 @@ class RangedPlan {
     return !specializer_.origin().is_deterministic && exact.workspace_size() <= workspace_size();
   }
 
+  std::shared_ptr<Journal> journal_;
   Specializer specializer_;
   std::optional<std::size_t> workspace_limit_;
   std::shared_ptr<const GeneralPlan> general_;

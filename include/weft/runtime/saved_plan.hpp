@@ -30,6 +30,7 @@ class SavedPlan {
   /// The plan, with the same cuts, engines and knobs. It searches for nothing and compiles nothing. If there are
   /// `differences` it throws them, with the code `mismatch`; `compile(saved.graph(), ...)` then plans anew.
   /// `options` gives the constants and the allocator. With ranges, it also serves the sizes that were not saved.
+  /// With ranges or a `Weights` it plans again around the stored choices, and compiles only the steps that then differ.
   WEFT_ENTRY Plan restore(cudnnHandle_t handle, const CompileOptions& options = {}) const;
 
   /// What it was made for, and its steps.
@@ -49,7 +50,7 @@ class SavedPlan {
   std::shared_ptr<const detail::StoredPlan> stored_;
 };
 
-/// A plan with ranges is saved with the sizes that are ready.
+/// A plan with ranges is saved with its general program, and with the sizes that are ready.
 WEFT_ENTRY std::string to_json(const Plan& plan);
 WEFT_ENTRY void save_plan(const Plan& plan, const std::string& path);
 

@@ -16,12 +16,16 @@
 namespace weft {
 namespace detail {
 
+inline StoredProgram stored_program(const Executable& executable, const std::vector<StepInfo>& steps) {
+  StoredProgram stored = StoredProgram::of(executable.program());
+  stored.program.steps = steps;
+  return stored;
+}
+
 inline StoredProgram stored_program(const Plan& plan) {
   if (PlanAccess::executable(plan).program().ranged)
     fail(ErrorCode::invalid_argument, "the result of at cannot be saved: save the plan with ranges");
-  StoredProgram stored = StoredProgram::of(PlanAccess::executable(plan).program());
-  stored.program.steps = plan.steps();
-  return stored;
+  return stored_program(PlanAccess::executable(plan), plan.steps());
 }
 
 inline void require_same_constants(const std::vector<std::string>& saved, const std::vector<std::string>& given) {
@@ -47,6 +51,10 @@ WEFT_ENTRY std::string to_json(const Plan& plan) {
     StoredPlan stored{ranged->specializer().origin(), {}};
     for (const auto& [sizes, fixed] : ranged->specializer().ready())
       stored.programs.emplace(sizes, stored_program(fixed));
+    if (const auto& general = ranged->find_general()) {
+      stored.general = stored_program(*general->executable, *general->steps);
+      stored.cache = ranged->journal().entries();
+    }
     return write_plan(stored);
   };
   return within_memory(write, "the plan's JSON");
@@ -86,16 +94,14 @@ WEFT_ENTRY Plan SavedPlan::restore(cudnnHandle_t handle, const CompileOptions& o
     fail(ErrorCode::mismatch, "the saved plan was not compiled to be deterministic");
   }
   const auto build = [&] {
-    Constants constants = constants_of(*origin.graph, options);
+    Constants constants(origin.graph, options);
     require_same_constants(origin.constants, constants.names());
     CompileOptions kept = options;
     kept.deterministic = origin.is_deterministic;
     if (origin.graph->ranges().empty()) {
-      return Compiler(origin.graph, constants, handle, kept, &stored_->programs.at({})).compile();
+      return compile_fixed(origin.graph, constants, handle, kept, &stored_->programs.at({}));
     }
-    auto ranged = std::make_shared<RangedPlan>(origin.graph, std::move(constants), handle, kept);
-    for (const auto& [sizes, stored] : stored_->programs) ranged->specializer().pin(sizes, stored, handle);
-    return PlanAccess::ranged(std::move(ranged));
+    return PlanAccess::ranged(std::make_shared<RangedPlan>(origin.graph, std::move(constants), handle, kept, *stored_));
   };
   return within_memory(build, "restoring the plan and its constants");
 }
@@ -107,6 +113,8 @@ WEFT_ENTRY std::string SavedPlan::describe() const {
     out += detail::text(detail::describe_sizes(sizes), sizes.empty() ? "" : ": ",
                         detail::describe_plan(stored.program.steps, stored.program.memory));
   }
+  if (const auto& general = stored_->general)
+    out += "any size: " + detail::describe_plan(general->program.steps, general->program.memory);
   return out;
 }
 

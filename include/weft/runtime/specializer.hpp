@@ -16,9 +16,9 @@ namespace weft::detail {
 
 class Specializer {
  public:
-  /// It copies the constants, with `handle`, and keeps neither that nor the caller's memory.
+  /// It settles the constants, with `handle` and `cache`, and keeps neither that handle nor the caller's memory.
   Specializer(std::shared_ptr<const GraphState> graph, Constants constants, cudnnHandle_t handle,
-              CompileOptions options)
+              CompileOptions options, const Cache& cache)
       : gpu_(current_gpu()),
         origin_{std::move(graph), constants.names(), platform_of(gpu_), options.deterministic},
         options_(std::move(options)),
@@ -30,17 +30,19 @@ class Specializer {
     if (options_.specialization_limit == 0) fail(ErrorCode::invalid_argument, "specialization_limit must not be 0");
     [[maybe_unused]] const EngineSet checks_the_options(handle, gpu_, options_);
     options_.constants = {};
-    constants_.detach(CaptureStream(handle));
+    constants_.settle(handle, cache);
   }
 
   const Origin& origin() const { return origin_; }
 
-  /// It is never tuned, since no one size is its own. Only before other threads know of this.
-  Plan compile_general(const SymbolicGraph& symbolic, cudnnHandle_t handle) {
+  /// It is never tuned, since no one size is its own.
+  Plan compile_general(const SymbolicGraph& symbolic, cudnnHandle_t handle, const Cache& cache,
+                       const StoredProgram* stored) const {
     CompileOptions options = options_;
+    options.cache = cache;
     options.effort = Effort::quick;
     options.workspace_limit.reset();
-    Plan plan = Compiler(origin_.graph, constants_, handle, options).compile_general(symbolic);
+    Plan plan = Compiler(origin_.graph, constants_, handle, options, stored).compile_general(symbolic);
     if (plan.workspace_size() <= options_.workspace_limit.value_or(plan.workspace_size())) return plan;
     fail(ErrorCode::unsupported, "one plan for all sizes would pass the workspace limit, with ", plan.workspace_size(),
          " bytes");
@@ -91,10 +93,10 @@ class Specializer {
   Gpu gpu_;
   Origin origin_;
   CompileOptions options_;
+  Constants constants_;
   std::map<Sizes, Plan> pinned_;
 
-  std::mutex compiler_mutex_;  // for the three that follow
-  Constants constants_;
+  std::mutex compiler_mutex_;  // for the two that follow
   std::optional<OwnHandle> own_;
   std::vector<Plan> retired_;  // forgotten, but in use or part of a CUDA graph
 

@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "weft/passes/constants.hpp"
+#include "weft/passes/shared_weights.hpp"
 #include "weft/planner/layout/preference.hpp"
 
 namespace weft::detail {
@@ -50,6 +50,7 @@ class Placer {
     choose_orders(ir);
     Placer placer(std::move(ir));
     placer.place_callers_memory();
+    placer.place_residents();
     placer.place_backwards();
     placer.place_forwards();
     delay_views(placer.ir_);
@@ -57,7 +58,7 @@ class Placer {
   }
 
  private:
-  explicit Placer(Ir ir) : ir_(std::move(ir)), places_(ir_.values.size()) {}
+  explicit Placer(Ir ir) : ir_(std::move(ir)), places_(ir_.values.size()), residents_(ir_) {}
 
   bool is_placed(ValueId id) const { return places_[id].buffer != none; }
 
@@ -103,6 +104,15 @@ class Placer {
     }
   }
 
+  void place_residents() {
+    for (const auto& [id, resident] : residents_.all()) {
+      const std::int64_t bits = resident.home.offset | default_alignment;
+      places_[id] = {resident.weight, resident.home.offset - residents_.find(resident.weight)->offset};
+      ir_[id].strides = resident.home.strides;
+      ir_[id].alignment = static_cast<int>(bits & -bits);
+    }
+  }
+
   /// Lets producers write straight into outputs and concatenations, through any views in between.
   void place_backwards() {
     std::vector<Node> reversed;
@@ -111,7 +121,8 @@ class Placer {
       const ValueId result = node->outputs.front();
       if (node->op.as<Concat>() != nullptr && !is_placed(result)) own(result, strides_of(ir_[result]));
       std::vector<Node> before;
-      if (node->op.role() == Role::view && is_placed(result) && !claim_operands(*node, before)) {
+      const bool claims = node->op.role() == Role::view && is_placed(result) && residents_.find(result) == nullptr;
+      if (claims && !claim_operands(*node, before)) {
         node->outputs[0] = add_twin(result, ir_[node->inputs[0]].is_constant);
         reversed.push_back(copy_node(node->outputs[0], result, *node));
       }
@@ -126,7 +137,7 @@ class Placer {
   bool claim_operands(Node& view, std::vector<Node>& copies) {
     const ValueId result = view.outputs[0];
     const Value& whole = ir_[result];
-    const std::optional<Dims> strides = operand_strides(view);
+    const std::optional<Dims> strides = operand_strides(ir_, view, whole.strides);
     if (!strides) return false;
     const auto* concat = view.op.as<Concat>();
     SymInt elements;
@@ -139,18 +150,6 @@ class Placer {
       if (concat != nullptr) elements += symbols_of(ir_)(ir_[operand].dims[concat->axis] * whole.strides[concat->axis]);
     }
     return true;
-  }
-
-  std::optional<Dims> operand_strides(const Node& view) const {
-    const Value& result = ir_[view.outputs[0]];
-    if (view.op.as<Slice>() != nullptr || view.op.as<Broadcast>() != nullptr) return std::nullopt;
-    if (view.op.as<Reshape>() != nullptr)
-      return reshaped_strides(result.dims, result.strides, ir_[view.inputs[0]].dims);
-    Dims strides = result.strides;
-    if (const auto* transpose = view.op.as<Transpose>()) {
-      for (int axis = 0; axis < result.rank(); ++axis) strides[transpose->permutation[axis]] = result.strides[axis];
-    }
-    return strides;
   }
 
   void place_forwards() {
@@ -171,17 +170,8 @@ class Placer {
   void place_view(Node& view) {
     const ValueId result = view.outputs[0];
     ValueId& source = view.inputs[0];
-    Dims strides = ir_[source].strides;
-    if (const auto* transpose = view.op.as<Transpose>()) {
-      alias(result, source, select(strides, transpose->permutation));
-    } else if (const auto* slice = view.op.as<Slice>()) {
-      const SymInt elements = symbols_of(ir_)(slice->start * strides[slice->axis]);
-      strides[slice->axis] *= slice->step;
-      alias(result, source, strides, elements);
-    } else if (view.op.as<Broadcast>() != nullptr) {
-      alias(result, source, broadcast_strides(ir_[source], ir_[result].rank()));
-    } else if (const auto reshaped = reshaped_strides(ir_[source].dims, strides, ir_[result].dims)) {
-      alias(result, source, *reshaped);
+    if (std::optional<ViewLayout> layout = view_layout(ir_, view, ir_[source].strides)) {
+      alias(result, source, std::move(layout->strides), symbols_of(ir_)(layout->start));
     } else {
       source = copy_of(source, dense_strides(ir_[source].dims), view);
       alias(result, source, dense_strides(ir_[result].dims));
@@ -189,7 +179,7 @@ class Placer {
   }
 
   void place_as_preferred(Node node) {
-    const auto preference = is_custom(node) ? std::nullopt : std::optional(Preference(ir_, node));
+    const auto preference = is_custom(node) ? std::nullopt : std::optional(Preference(ir_, node, residents_));
     const auto strides_for = [&](ValueId id, bool is_result) {
       return preference ? preference->strides_for(ir_[id], is_result) : strides_for_custom(ir_, node, ir_[id]);
     };
@@ -233,6 +223,7 @@ class Placer {
 
   Ir ir_;
   std::vector<Place> places_;
+  Residents residents_;
   std::map<std::pair<ValueId, Dims>, ValueId> copies_;  // by source and strides
 };
 

@@ -3,8 +3,10 @@
 
 #include <algorithm>
 #include <optional>
+#include <vector>
 
 #include "weft/engines/work.hpp"
+#include "weft/passes/shared_weights.hpp"
 #include "weft/planner/layout/order.hpp"
 
 namespace weft::detail {
@@ -32,7 +34,8 @@ inline std::optional<Dims> strides_for_custom(const Ir& ir, const Node& node, co
 /// Judges the operands and results of one contraction.
 class Preference {
  public:
-  Preference(const Ir& ir, const Node& node) : ir_(ir), node_(node), layout_(convolution_layout(ir[node.inputs[0]])) {
+  Preference(const Ir& ir, const Node& node, const Residents& residents)
+      : ir_(ir), node_(node), layout_(convolution_layout(ir[node.inputs[0]])) {
     // Below this, even the slowest kernel is done before a copy would be.
     constexpr double least_flops = 1 << 20;
     const Value& data = ir[node.inputs[0]];
@@ -42,8 +45,10 @@ class Preference {
       matters_ = is_quantized(data.type) || (is_float(data.type) && flops_of(ir, node) >= least_flops);
     }
     if (is_quantized(data.type)) right_by_columns_ = &ir[node.inputs[1]];
-    if (const Value& weight = ir[node.inputs[1]];
-        node.op.as<Matmul>() != nullptr && weight.is_constant && !data.is_constant && has_few_rows(data, weight)) {
+    if (ir.weights) {
+      find_prepared(residents);
+    } else if (const Value& weight = ir[node.inputs[1]]; node.op.as<Matmul>() != nullptr && weight.is_constant &&
+                                                         !data.is_constant && has_few_rows(data, weight)) {
       right_by_columns_ = &weight;
     }
     wants_alignment_ = is_dense_matmul(node.op) && is_half(data.type) && padding_pays(ir, node);
@@ -52,16 +57,33 @@ class Preference {
   /// The strides that `value` should have instead of its own, at an aligned address; nothing if it will do.
   std::optional<Dims> strides_for(const Value& value, bool is_result) const {
     if (is_recurrent(node_.op)) return for_recurrent(value);
-    if (!matters_ || value.literal || value.elements() <= 1) return std::nullopt;
+    if (value.literal || value.elements() <= 1) return std::nullopt;
+    if (std::ranges::count(prepared_, &value) > 0)
+      return is_dense_matmul(node_.op) ? along_sum(value, true) : for_convolution(value, false);
+    if (!matters_) return std::nullopt;
     if (node_.op.as<PackedMatmul>() != nullptr) return for_packed(value);
     if (is_grouped(node_.op)) return is_result ? std::nullopt : for_grouped(value);
     if (node_.op.as<Convolution>() != nullptr) return for_convolution(value, is_result);
-    if (is_quantized(ir_[node_.inputs[0]].type) || &value == right_by_columns_) return along_sum(value);
+    if (is_quantized(ir_[node_.inputs[0]].type) || &value == right_by_columns_)
+      return along_sum(value, &value == right_by_columns_);
     if (!is_dense_matmul(node_.op)) return for_attention(value);
     return is_matrix(value) ? for_matmul(value) : std::nullopt;
   }
 
  private:
+  /// With a `Weights`, what is prepared for one size serves all, so its layout must not depend on the sizes.
+  void find_prepared(const Residents& residents) {
+    const Value& data = ir_[node_.inputs[0]];
+    if (data.is_constant || !(is_float(data.type) || is_quantized(data.type))) return;
+    const bool is_matmul = is_dense_matmul(node_.op);
+    if (!is_matmul && node_.op.as<Convolution>() == nullptr) return;
+    for (int port = 1; port <= weight_count(node_.op); ++port) {
+      const Value& weight = ir_[node_.inputs[port]];
+      if (!weight.is_constant || residents.find(node_.inputs[port]) != nullptr) continue;
+      if (!is_matmul || element_count(batch_dims(weight.dims)) == 1) prepared_.push_back(&weight);
+    }
+  }
+
   /// Whether it is a factor or a product of the matmul, and no other operand of a fused one.
   bool is_matrix(const Value& value) const {
     bool found = &value == &ir_[node_.inputs[0]];
@@ -140,9 +162,8 @@ class Preference {
 
   /// The kernels for 8 bits read both factors along the axis that is summed over, in whole 16 bytes. For a few
   /// rows, a weight that lies so can be shared out by columns with no sum across blocks, and a constant's copy is free.
-  std::optional<Dims> along_sum(const Value& matrix) const {
-    const Axes order =
-        &matrix == right_by_columns_ ? Transpose::of_matrices(matrix.rank()).permutation : axis_range(0, matrix.rank());
+  std::optional<Dims> along_sum(const Value& matrix, bool by_columns) const {
+    const Axes order = by_columns ? Transpose::of_matrices(matrix.rank()).permutation : axis_range(0, matrix.rank());
     if (is_blas(matrix) && has_aligned_rows(matrix, order.back())) return std::nullopt;
     return padded_strides(matrix, order);
   }
@@ -212,6 +233,7 @@ class Preference {
   const Node& node_;
   Layout layout_;
   const Value* right_by_columns_ = nullptr;  // the second factor, if it should be contiguous along the sum
+  std::vector<const Value*> prepared_;       // the weights that are not read in place
   bool matters_ = false;
   bool wants_alignment_ = false;
 };

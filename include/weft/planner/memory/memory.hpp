@@ -3,8 +3,10 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <vector>
 
+#include "weft/core/disjoint_sets.hpp"
 #include "weft/pack/interface.hpp"
 #include "weft/planner/memory/arena.hpp"
 #include "weft/planner/partition/flow.hpp"
@@ -22,10 +24,16 @@ class MemoryPlan {
     if (flow_.ir()[id].elements() == 0) return;
     const ValueId owner = flow_.place(id).buffer;
     const Value& value = flow_.ir()[owner];
+    if (const SharedWeights::Home* home = home_of(owner)) {
+      if (wave != none) stacks_read_.insert(home->stack);
+      return;
+    }
     const std::size_t step = scratch_.size();
-    if (!buffers_.contains(owner))
-      buffers_.emplace(owner, Buffer(Space::setup, span_bytes(symbols_of(flow_.ir()), value), wave, step));
-    Buffer& buffer = buffers_.at(owner);
+    const auto [entry, is_new] =
+        buffers_.try_emplace(owner, Space::setup, span_bytes(symbols_of(flow_.ir()), value), wave, step);
+    Buffer& buffer = entry->second;
+    if (is_new && value.is_constant) constants_.push_back(owner);
+    if (wave == none) connected_.join(step, buffer.first_step);
     buffer.last_step = step;
     if (value.is_constant) {
       if (wave != none) buffer.space = Space::constants;
@@ -50,6 +58,7 @@ class MemoryPlan {
     workspace.place(scratch_in(Space::workspace));
     program.memory.workspace = workspace.size();
     if (flow_.ir().symbols) stack(program);
+    if (flow_.ir().weights) return divide_setup(program);
 
     program.memory.constants = line_up(tensors_in(Space::constants));
     const std::int64_t tensors = line_up(tensors_in(Space::setup));
@@ -65,15 +74,25 @@ class MemoryPlan {
     }
   }
 
-  Address address(ValueId id) const {
+  Address address(ValueId id, int wave) const {
     if (flow_.ir()[id].elements() == 0) return {};
     const auto [owner, offset] = flow_.place(id);
+    if (const SharedWeights::Home* home = home_of(owner)) return {Space::shared, home->offset + offset, home->stack};
     const Buffer& buffer = buffers_.at(owner);
+    if (buffer.derivation != none && wave != none) {
+      const auto stacks = static_cast<int>(flow_.ir().weights->stack_bytes.size());
+      return {Space::shared, buffer.block.offset + offset, stacks + buffer.derivation};
+    }
     return {buffer.space, buffer.block.offset + offset, interface_.slot_of(owner), buffer.stacked};
   }
 
   Address scratch_address(std::size_t index) const {
     return {scratch_[index].space, scratch_[index].block.offset, none, scratch_[index].stacked};
+  }
+
+  /// Where the setup's step with this number belongs.
+  std::vector<Call>& setup_for(std::size_t index, Program& program) const {
+    return program.derivations ? (*program.derivations)[scratch_[index].derivation].calls : program.setup;
   }
 
  private:
@@ -87,7 +106,48 @@ class MemoryPlan {
     std::size_t first_step;
     std::size_t last_step = 0;
     int stacked = none;
+    int derivation = none;
   };
+
+  /// Null unless `owner` is read where a `Weights` has it.
+  const SharedWeights::Home* home_of(ValueId owner) const {
+    if (!flow_.ir().weights) return nullptr;
+    const auto& homes = flow_.ir().weights->homes;
+    const auto found = homes.find(owner);
+    return found != homes.end() && found->second.stack != none ? &found->second : nullptr;
+  }
+
+  /// Makes a derivation of each set of steps that buffers connect. Its buffers lie in the order of their first use, so
+  /// that it is the same in every program that has it.
+  void divide_setup(Program& program) {
+    std::vector<Derivation>& derivations = program.derivations.emplace();
+    std::map<std::size_t, int> numbers;  // by the leading step
+    for (const ValueId owner : constants_) {
+      Buffer& buffer = buffers_.at(owner);
+      buffer.derivation = static_cast<int>(derivations.size());
+      if (buffer.block.first == none)
+        buffer.derivation = numbers.try_emplace(connected_.leader(buffer.first_step), buffer.derivation).first->second;
+      if (buffer.derivation == std::ssize(derivations)) derivations.emplace_back();
+      Derivation& derivation = derivations[buffer.derivation];
+      std::size_t& end = buffer.space == Space::constants ? derivation.bytes : derivation.setup_bytes;
+      buffer.block.offset = static_cast<std::int64_t>(end);
+      end += round_up(buffer.block.bytes, workspace_alignment);
+      if (const int slot = interface_.slot_of(owner); slot != none)
+        derivation.given.emplace_back(slot, Address{buffer.space, buffer.block.offset});
+    }
+    std::vector<std::size_t> scratch_bytes(derivations.size());
+    for (Buffer& scratch : scratch_) {
+      if (scratch.block.first != none) continue;
+      scratch.derivation = numbers.at(connected_.leader(scratch.first_step));
+      scratch.block.offset = static_cast<std::int64_t>(derivations[scratch.derivation].setup_bytes);
+      scratch_bytes[scratch.derivation] = std::max<std::size_t>(scratch_bytes[scratch.derivation], scratch.block.bytes);
+    }
+    for (std::size_t index = 0; index < derivations.size(); ++index) {
+      derivations[index].setup_bytes += scratch_bytes[index];
+      program.memory.constants += derivations[index].bytes;
+    }
+    for (const int stack : stacks_read_) program.memory.constants += flow_.ir().weights->stack_bytes[stack];
+  }
 
   /// Has the workspace follow the sizes, and lists the caller's tensors that do.
   void stack(Program& program) {
@@ -150,6 +210,9 @@ class MemoryPlan {
   const Interface& interface_;
   std::map<ValueId, Buffer> buffers_;  // by owner
   std::vector<Buffer> scratch_;
+  std::vector<ValueId> constants_;  // the owners of such buffers, in the order of their first use
+  DisjointSets connected_;          // the steps of the setup
+  std::set<int> stacks_read_;       // by a run
 };
 
 }  // namespace weft::detail

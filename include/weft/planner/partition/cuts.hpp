@@ -3,11 +3,11 @@
 #pragma once
 
 #include <algorithm>
-#include <numeric>
 #include <optional>
 #include <utility>
 #include <vector>
 
+#include "weft/core/disjoint_sets.hpp"
 #include "weft/core/sort.hpp"
 #include "weft/planner/partition/partition.hpp"
 
@@ -32,30 +32,30 @@ inline double total(const Tiling& tiling, double (Job::*time)()) {
   return sum;
 }
 
-/// Moves the fastest tiling to the front, of those that hold the most pinned steps. Of equals, the earlier stays.
+/// Lower is better: first a tiling whose steps are all pinned, as those of a saved plan are, then the one with the
+/// most.
+inline std::pair<bool, std::int64_t> rank_by_pins(const Tiling& tiling) {
+  const std::int64_t pinned = std::ranges::count_if(tiling, [](const Task& task) { return task.job->is_pinned(); });
+  return {pinned < std::ssize(tiling), -pinned};
+}
+
+/// Moves the fastest tiling to the front, of those that rank first by their pins. Of equals, the earlier stays.
 inline void favour(Region& region, double (Job::*time)()) {
-  const auto rank = [&](const Tiling& tiling) {
-    const auto is_pinned = [](const Task& task) { return task.job->is_pinned(); };
-    return std::pair(-std::count_if(tiling.begin(), tiling.end(), is_pinned), total(tiling, time));
-  };
+  const auto rank = [&](const Tiling& tiling) { return std::pair(rank_by_pins(tiling), total(tiling, time)); };
   const auto faster = [&](const Tiling& a, const Tiling& b) { return rank(a) < rank(b); };
   std::iter_swap(region.begin(), std::min_element(region.begin(), region.end(), faster));
 }
 
 /// For each node, one node that stands for all that share a group with it in any partition, directly or not.
 inline std::vector<NodeId> region_leaders(const std::vector<Partition>& partitions, int node_count) {
-  std::vector<NodeId> leader(node_count);
-  std::iota(leader.begin(), leader.end(), 0);
-  const auto find = [&](NodeId node) {
-    while (leader[node] != node) node = leader[node] = leader[leader[node]];
-    return node;
-  };
+  DisjointSets regions;
   for (const Partition& partition : partitions) {
     for (const Group& group : partition) {
-      for (const NodeId member : group) leader[find(member)] = find(group.front());
+      for (const NodeId member : group) regions.join(member, group.front());
     }
   }
-  for (NodeId node = 0; node < node_count; ++node) leader[node] = find(node);
+  std::vector<NodeId> leader(node_count);
+  for (NodeId node = 0; node < node_count; ++node) leader[node] = static_cast<NodeId>(regions.leader(node));
   return leader;
 }
 

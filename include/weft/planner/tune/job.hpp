@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -33,6 +34,7 @@ struct Selection {
   std::vector<CandidateInfo> forced = {};
   std::vector<CandidateInfo> preferred = {};  ///< Each is taken if its step is there and it can be.
   Verifier* verifier = nullptr;
+  const std::map<std::string, std::string>* recipes = nullptr;  ///< Of preferred candidates, by their step.
 };
 
 /// A distinct step. Each engine is asked about it at most once, and only when its tactics are needed.
@@ -152,7 +154,11 @@ class Job {
 
   /// Builds the tactic's kernel, or closes the tactic. Threads may do this to different tactics at once.
   void build(Tactic& tactic) const {
-    if (!tactic.kernel && !tactic.recipe.empty()) revive(tactic);
+    if (!tactic.kernel && !tactic.recipe.empty() && !revive(tactic, tactic.recipe)) tactic.recipe.clear();
+    if (!tactic.kernel && preferred_ != nullptr && tactic.is(*preferred_) && selection_.recipes != nullptr) {
+      const auto stored = selection_.recipes->find(digest_);
+      if (stored != selection_.recipes->end()) revive(tactic, stored->second);
+    }
     try {
       if (!tactic.kernel) tactic.kernel = tactic.candidate.build();
     } catch (const Error& error) {
@@ -260,14 +266,15 @@ class Job {
     }
   }
 
-  void revive(Tactic& tactic) const {
+  /// Returns whether that worked.
+  bool revive(Tactic& tactic, const std::string& recipe) const {
     try {
-      tactic.kernel = tactic.engine->revive(tactic.recipe, step_.operands.size());
+      tactic.kernel = tactic.engine->revive(recipe, step_.operands.size());
       tactic.is_verified = true;
     } catch (const Error& error) {
       log_info(summary_of(step_), ": the cached kernel of ", tactic.name(), " is built anew: ", error.what());
-      tactic.recipe.clear();
     }
+    return tactic.kernel != nullptr;
   }
 
   Step step_;

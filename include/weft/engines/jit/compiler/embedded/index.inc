@@ -67,6 +67,7 @@
 #include "weft/engines/jit/compiler/embedded/reduce/split.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/reduce/team.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/routing.cuh.inc"
+#include "weft/engines/jit/compiler/embedded/strided_copy.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/swizzle.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/top_k/argmax.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/top_k/lists.cuh.inc"

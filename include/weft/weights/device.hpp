@@ -1,0 +1,60 @@
+// The seam between a `Weights` and its GPU. It needs no CUDA header, so the rest can be tested without one.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "weft/core/log.hpp"
+#include "weft/planner/program.hpp"
+
+namespace weft::detail {
+
+using HostBytes = std::shared_ptr<const std::vector<std::byte>>;
+
+/// A copy between two layouts of one tensor.
+struct StridedCopy {
+  void* target;
+  const void* source;  ///< On the host or on any GPU.
+  std::size_t source_bytes;
+  int element_bytes;
+  LoopNest loops;  ///< With the strides of the target, then those of the source.
+};
+
+/// One thread at a time uses it, apart from `finish` and `drain`.
+class WeightDevice {
+ public:
+  virtual ~WeightDevice() = default;
+
+  /// Aligned to `workspace_alignment`.
+  virtual std::shared_ptr<void> allocate(std::size_t bytes) = 0;
+
+  /// What `work` enqueues on `stream` starts after all earlier such work, on whichever stream. It has ended before
+  /// anything later on `stream` starts.
+  virtual void in_order(CUstream_st* stream, const std::function<void()>& work) = 0;
+
+  /// Waits for all of that.
+  virtual void finish() = 0;
+
+  /// The same in a destructor.
+  void drain() noexcept {
+    try {
+      finish();
+    } catch (const Error& error) {
+      log_info(error.what());
+    }
+  }
+
+  // These are for `work`.
+
+  /// Memory for what is enqueued while the result lives. Null for no bytes.
+  virtual std::shared_ptr<void> borrow(std::size_t bytes, CUstream_st* stream) = 0;
+  virtual void clear(void* target, std::size_t bytes, CUstream_st* stream) = 0;
+  virtual void copy(void* target, const void* source, std::size_t bytes, CUstream_st* stream) = 0;
+  virtual void copy(const StridedCopy& copy, CUstream_st* stream) = 0;
+  virtual void launch(const Call& call, const Bases& bases, CUstream_st* stream) = 0;
+};
+
+}  // namespace weft::detail

@@ -1,0 +1,89 @@
+#include "support/host_weights.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <new>
+
+#include "support/memory.hpp"
+#include "weft/planner/planner.hpp"
+#include "weft/planner/stand_ins.hpp"
+#include "weft/weights/graph_weights.hpp"
+
+namespace weft::test {
+
+using namespace detail;
+
+std::shared_ptr<void> HostWeightDevice::allocate(std::size_t bytes) {
+  // Small allocations share pages.
+  const auto size = static_cast<std::int64_t>(bytes);
+  const std::int64_t counted = size > device_page_bytes / 2 ? round_up(size, device_page_bytes) : size;
+  if (held + counted > limit) fail(ErrorCode::backend, "the allocator has no ", bytes, " bytes");
+  peak = std::max(peak, held += counted);
+  if (is_dry_) {
+    void* address = reinterpret_cast<void*>(std::exchange(next_address_, next_address_ + aligned_bytes(size)));
+    return {address, [this, counted](void*) { held -= counted; }};
+  }
+  constexpr std::align_val_t alignment{workspace_alignment};
+  return {std::memset(::operator new(bytes, alignment), 0xff, bytes), [this, counted, bytes](void* address) {
+            ::operator delete(std::memset(address, 0xff, bytes), alignment);
+            held -= counted;
+          }};
+}
+
+void HostWeightDevice::clear(void* target, std::size_t bytes, CUstream_st* /*stream*/) {
+  if (!is_dry_) std::memset(target, 0, bytes);
+}
+
+void HostWeightDevice::copy(void* target, const void* source, std::size_t bytes, CUstream_st* /*stream*/) {
+  if (!is_dry_) std::memcpy(target, source, bytes);
+}
+
+void HostWeightDevice::copy(const StridedCopy& copy, CUstream_st* /*stream*/) {
+  if (is_dry_) return;
+  const Dims to = element_offsets(copy.loops.sizes, copy.loops.strides[0]);
+  const Dims from = element_offsets(copy.loops.sizes, copy.loops.strides[1]);
+  for (std::size_t index = 0; index < to.size(); ++index) {
+    std::memcpy(static_cast<char*>(copy.target) + to[index] * copy.element_bytes,
+                static_cast<const char*>(copy.source) + from[index] * copy.element_bytes, copy.element_bytes);
+  }
+}
+
+void HostWeightDevice::launch(const Call& call, const Bases& bases, CUstream_st* /*stream*/) {
+  ++launches;
+  if (!is_dry_) call.launch(bases, nullptr, nullptr);
+}
+
+SharedPlan::SharedPlan(const Graph& graph, const std::shared_ptr<WeightStore>& store, const Engines& engines,
+                       const VariantPack& packed)
+    : interface_(*Access::state(graph)) {
+  graph.validate();
+  const GraphState& state = *Access::state(graph_) = *Access::state(graph);
+  const std::vector<void*> addresses = interface_.constants_in(packed);
+  const std::vector<void*> given = mark_weights(interface_, *store, addresses);
+  interface_.make_optional(given);
+  const GraphWeights weights(store, state, given, addresses, nullptr);
+  const Ir ir = state.ranges().empty() ? with_weights(state.ir(), weights.layout())
+                                       : trusted_stand_ins(SymbolicGraph(Access::state(graph_)), {}, weights.layout());
+  Names unscaled;
+  for (const auto& [layer, scale] : weights.cancelling()) unscaled.insert(layer);
+  for (bool holds = false; !std::exchange(holds, true);) {
+    program_ = Planner(ir, interface_, given, {engines}, unscaled).plan(nullptr);
+    memory_ = weights.memory_for(program_, nullptr);
+    for (const auto& [layer, address, elements] : program_.scaled) {
+      if (ScaledWeights::are_in_range({static_cast<const std::uint16_t*>(memory_.bases()[address]), elements}))
+        continue;
+      unscaled.insert(layer);
+      holds = false;
+    }
+  }
+}
+
+void SharedPlan::run(const VariantPack& pack, const RunAt& at) const {
+  run_program(graph_, interface_, program_, memory_.bases(), pack, at);
+}
+
+WeightSource source_for(const Tensor& input, const void* data) {
+  return {{.name = input.name(), .type = input.data_type(), .dims = input.dims(), .strides = input.strides()}, data};
+}
+
+}  // namespace weft::test
