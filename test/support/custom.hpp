@@ -127,11 +127,12 @@ inline std::vector<Case> custom_cases(const MovingOps& ops) {
 
 inline RangedCase ranged_custom_case(const MovingOps& ops) {
   const auto build = [ops](TestGraph& g) {
-    const Tensor x = g.input({2 * g.range("pairs", 0, 50), 8});
+    const Tensor x = g.input({2 * g.range("pairs", 0, 50), 8}, {}, {.low = -9, .high = 9, .step = 1});
     const auto [top, bottom] = g.custom<2>(ops.halve, {g.relu(x)});
     g.add(g.custom(ops.roll, {g.transpose(top, {1, 0})}).front(), g.transpose(bottom, {1, 0})).set_output();
   };
-  return {{"ranged", build, {f16}}, {{{"pairs", 0}}, {{"pairs", 1}}, {{"pairs", 37}}}};
+  return {{.name = "ranged", .build = build, .options = {f16}, .is_exact = true},
+          {{{"pairs", 0}}, {{"pairs", 1}}, {{"pairs", 37}}}};
 }
 
 }  // namespace weft::test
