@@ -142,8 +142,13 @@ class Server {
       for (const weft::Tensor& tensor : tensors) {
         void* address = (memory_[tensor.name()] = allocate(tensor.size_in_bytes())).get();
         check(cudaMemset(address, 0, tensor.size_in_bytes()));
-        if (tensor.name().starts_with("model.")) source.fill(tensor, address);
-        pack_.set(tensor.name(), address);
+        if (tensor.name().starts_with("model.")) {
+          source.fill(tensor, address);
+          weights_.set(tensor, address);
+          memory_.erase(tensor.name());
+        } else {
+          pack_.set(tensor.name(), address);
+        }
       }
     }
     std::mt19937_64 random;
@@ -233,7 +238,8 @@ class Server {
   Queue queue_;
   std::map<std::string, DeviceMemory> memory_;
   weft::VariantPack pack_;
-  weft::CompileOptions options_;
+  weft::Weights weights_;
+  weft::CompileOptions options_ = {.constants = weights_};
   DeviceMemory workspace_;
   std::optional<weft::Plan> plan_;
   std::optional<weft::BoundPlan> bound_;
