@@ -1,8 +1,10 @@
-// A plan shows only the shape that won. Here each form of the tensor-core matmul meets the reference.
+// A plan shows only the shape that won. Here each form of the tensor-core matmul and convolution meets the reference.
 #include <catch2/catch_test_macros.hpp>
+#include <functional>
 #include <memory>
+#include <vector>
 
-#include "engines/jit/gemm_cases.hpp"
+#include "engines/jit/convolution_cases.hpp"
 #include "gpu/replay.hpp"
 #include "support/host_plan.hpp"
 #include "weft/engines/jit/engine.hpp"
@@ -11,7 +13,9 @@
 namespace weft::test {
 namespace {
 
-TEST_CASE("each form of the tensor-core matmul matches the reference on the GPU", "[candidates][gemm]") {
+bool uses_im2col(const GemmCase& each) { return each.subject.name.starts_with("Im2colLoader"); }
+
+void check_gemm_cases(const std::vector<GemmCase>& cases) {
   require_gpu();
   const detail::Gpu gpu = detail::current_gpu();
   if (gpu.architecture < 80) SKIP("the kernel needs sm_80");
@@ -19,7 +23,7 @@ TEST_CASE("each form of the tensor-core matmul matches the reference on the GPU"
   const auto load = [&](const detail::jit::Program& program) {
     return std::make_unique<detail::jit::JitKernel>(compiled(program, gpu.architecture, store), gpu.architecture);
   };
-  for (const GemmCase& each : gemm_cases()) {
+  for (const GemmCase& each : cases) {
     if (each.architecture == 90 && gpu.architecture != 90) continue;
     DYNAMIC_SECTION(each.subject.name) {
       detail::Gpu small = each.gpu();
@@ -36,6 +40,22 @@ TEST_CASE("each form of the tensor-core matmul matches the reference on the GPU"
       CHECK(outcome.passed());
     }
   }
+}
+
+TEST_CASE("each form of the tensor-core matmul matches the reference on the GPU", "[candidates][gemm]") {
+  check_gemm_cases(gemm_cases());
+}
+
+TEST_CASE("convolutions that need no im2col match the reference on the GPU", "[candidates][convolution]") {
+  std::vector<GemmCase> cases = convolution_cases();
+  std::erase_if(cases, uses_im2col);
+  check_gemm_cases(cases);
+}
+
+TEST_CASE("convolutions by im2col match the reference on the GPU", "[candidates][convolution][im2col]") {
+  std::vector<GemmCase> cases = convolution_cases();
+  std::erase_if(cases, std::not_fn(uses_im2col));
+  check_gemm_cases(cases);
 }
 
 }  // namespace

@@ -36,15 +36,13 @@ TEST_CASE("the corpus is right with a range in place of a size", "[ranged]") {
     if (!ranged) continue;
     try {
       planned_program(ranged->subject.graph(), {&engine});
-    } catch (const Error& error) {
-      if (std::getenv("SHOW")) printf("REFUSED %s: %s\n", all[index].name.c_str(), error.what());
+    } catch (const Error&) {
       ++refused;
       continue;
     }
     ++planned;
     for (const Sizes& sizes : ranged->sizes) CHECK(check_general(*ranged, sizes, {&engine}));
   }
-  if (std::getenv("SHOW")) printf("%d planned %d refused\n", planned, refused);
   CHECK(planned > 10 * refused);
 }
 

@@ -76,6 +76,14 @@ void ranged_convolutions(TestGraph& g) {
   project(g, g.flatten(g.global_avg_pool(last)), 10).set_output();
 }
 
+/// With channels enough for TMA to gather the windows.
+void ranged_im2col(TestGraph& g, bool has_fixed_sides) {
+  const Tensor image =
+      has_fixed_sides ? g.input({g.range("tokens", 1, 200), 64, 3, 2}, nhwc)
+                      : g.input({g.range("batch", 1, 3), 64, g.range("height", 4, 24), g.range("width", 4, 20)}, nhwc);
+  g.relu(g.conv_fprop(image, weights(g, {16, 64, 3, 2}, {}, true), {.padding = {1}, .stride = {2}})).set_output();
+}
+
 /// The keys so far may be none.
 void ranged_past(TestGraph& g) {
   const Dim past = g.range("past", 0, 150);
@@ -175,6 +183,8 @@ std::vector<RangedCase> ranged_cases() {
           {{"encoder in f32", ranged_encoder, {f32}}, texts},
           {{"convolutions", ranged_convolutions, {f16}}, images},
           {{"convolutions in f32", ranged_convolutions, {f32}}, images},
+          {{"im2col", [](TestGraph& g) { ranged_im2col(g, false); }, {f16}}, images},
+          {{"im2col of each token", [](TestGraph& g) { ranged_im2col(g, true); }, {bf16}}, token_counts, true},
           {{"past keys", ranged_past, {f16}}, steps},
           {{"inner sizes", ranged_inner_sizes, {f16}}, sizes_of("n", {1, 13, 30})},
           {{"moves", ranged_moves, {f32}}, tables},

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "weft/passes/channels.hpp"
 #include "weft/passes/cse.hpp"
 #include "weft/passes/deferred_norm.hpp"
 #include "weft/passes/experts.hpp"
@@ -39,6 +40,7 @@ inline void simplify(Ir& ir, bool for_speed) {
   gather_ranged_positions(ir);
   move_scales(ir);
   if (for_speed) flatten_patches(ir);
+  if (for_speed) pad_ranged_channels(ir);
   pack_matmuls(ir);
   fuse_grouped_matmuls(ir);
   propagate_constants(ir);

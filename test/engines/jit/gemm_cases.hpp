@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "support/case.hpp"
-#include "weft/engines/jit/families/gemm.hpp"
+#include "weft/engines/jit/families/convolution.hpp"
 
 namespace weft::test {
 
@@ -24,7 +24,7 @@ struct GemmCase {
   }
 };
 
-/// Takes only matmuls, in one shape.
+/// Takes only matmuls and convolutions, in one shape. TMA gathers windows wherever it can.
 class OneGemmShape final : public detail::Engine {
  public:
   OneGemmShape(detail::jit::Target target, const detail::jit::GemmShape& shape)
@@ -35,7 +35,10 @@ class OneGemmShape final : public detail::Engine {
   detail::Offer offer(const detail::Step& step) const override {
     namespace jit = detail::jit;
     jit::Variants variants(step, target_);
-    const auto form = jit::gemm_form(variants.flow(), step.ir.nodes.front(), target_.gpu);
+    const detail::Node& node = step.ir.nodes.front();
+    auto form = jit::gemm_form(variants.flow(), node, target_.gpu);
+    if (!form) form = jit::convolution_form(variants.flow(), node, target_.gpu);
+    if (const auto by_tma = form ? jit::with_im2col(*form, variants.flow(), node) : std::nullopt) form = by_tma;
     const auto shape = form ? jit::fitted(shape_, *form, target_.gpu) : std::nullopt;
     if (!shape) return detail::decline("the shape does not suit it");
     variants.add(shape->label(), 1, [=, this](const jit::Dataflow& flow) {

@@ -145,6 +145,16 @@ void encode_for_host(const jit::TensorMap& map, detail::SymbolValues symbols, vo
     encoded.box[index] = box;
     if (index > 0) encoded.strides[index] = stride;
   }
+  encoded.im2col_pixels = map.im2col_pixels;
+  for (std::size_t index = 0; map.im2col_pixels > 0 && index + 2 < map.axes.size(); ++index) {
+    const jit::TensorMap::Axis& axis = map.axes[index + 1];
+    const int limit = 1 << (16 / (map.axes.size() - 2) - 1);
+    require(std::min(axis.lower, axis.upper) >= -limit && std::max(axis.lower, axis.upper) < limit);
+    require(map.im2col_pixels <= 1024 && axis.step <= 8 && axis.lower < encoded.dims[index + 1] + axis.upper);
+    encoded.lower[index] = static_cast<std::int16_t>(axis.lower);
+    encoded.upper[index] = static_cast<std::int16_t>(axis.upper);
+    encoded.steps[index] = static_cast<std::int16_t>(axis.step);
+  }
   static_assert(sizeof encoded <= jit::TensorMap::encoded_bytes);
   std::memcpy(target, &encoded, sizeof encoded);
 }

@@ -21,8 +21,7 @@ void build_general(std::vector<RangedCase>& cases, const HostEngine& engine) {
     try {
       planned_program(graph, {&engine}, constants_by_name(memory));
       return false;
-    } catch (const Error& error) {
-      if (std::getenv("SHOW")) printf("REFUSED %s: %s\n", each.subject.name.c_str(), error.what());
+    } catch (const Error&) {
       return true;
     }
   });

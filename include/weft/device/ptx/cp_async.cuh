@@ -11,6 +11,12 @@ DEVICE void cp_async_16(void* to, const void* from, int bytes) {
                : "memory");
 }
 
+// The same through L1, for data that the block reads again.
+DEVICE void cp_async_16_cached(void* to, const void* from, int bytes) {
+  asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(bytes)
+               : "memory");
+}
+
 DEVICE void cp_async_wait_all() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 // Arrives at `mbarrier` when this thread's copies so far have landed.

@@ -84,6 +84,16 @@ struct SlidingWindow {
     return {sample, position[Axes::index]..., channel};
   }
 
+  // A tap reads at the sum of its window's origin and its own shift.
+  static DEVICE Position origin_of(const Position& output) {
+    return {output[Axes::index] * Axes::stride - Axes::padding...};
+  }
+  static DEVICE Position shift_of(const Position& tap) { return {tap[Axes::index] * Axes::dilation...}; }
+  template <class Arguments>
+  static DEVICE bool is_inside(const Arguments& at, const Position& origin, const Position& shift) {
+    return ((!Axes::is_padded || origin[Axes::index] + shift[Axes::index] < Axes::input(at)) & ...);
+  }
+
   // Only the first `Checked` axes may clear `inside`.
   template <int Checked = rank, class Arguments>
   static DEVICE Position input_of(const Arguments& at, const Position& output, const Position& tap, bool& inside) {

@@ -35,6 +35,10 @@ struct HostTensorMap {
   int box[5];
   int element_bytes;
   int swizzle_bytes;
+  int im2col_pixels = 0;
+  std::int16_t lower[3] = {};  ///< These are of the spatial axes, in im2col mode.
+  std::int16_t upper[3] = {};
+  std::int16_t steps[3] = {};
 };
 
 }  // namespace weft::test

@@ -36,17 +36,27 @@ struct Stage {
 };
 
 /// A tensor as TMA copies it, in boxes. The innermost axis comes first. Each launch encodes it with its address.
+///
+/// In im2col mode the axes are the channels, the spatial ones and the samples. A copy takes a box of the channels from
+/// each of a run of windows.
 struct TensorMap {
   struct Axis {
     SymInt size = 1;
     SymInt stride = 0;  ///< In bytes: a multiple of 16, except that the first axis is dense.
     int box = 1;
+    // In im2col mode, windows start at every `step` positions from `lower` up to, and without, `size + upper`.
+    int lower = 0;
+    int upper = 0;
+    int step = 1;
 
     static void fields(auto& self, auto&& each) {
-      auto& [size, stride, box] = self;
+      auto& [size, stride, box, lower, upper, step] = self;
       each("size", size);
       each("stride", stride);
       each("box", box);
+      each("lower", lower);
+      each("upper", upper);
+      each("step", step);
     }
   };
 
@@ -63,17 +73,26 @@ struct TensorMap {
   int element_bytes = 0;
   std::vector<Axis> axes = {};
   int swizzle_bytes = 0;  ///< 0, 32, 64 or 128.
+  int im2col_pixels = 0;  ///< The windows of a copy, in that mode.
+
+  /// Whether one that is encoded for some sizes finds the same elements at smaller ones.
+  bool serves_smaller_sizes() const {
+    const auto has_fixed_size = [](const Axis& axis) { return axis.size.is_constant(); };
+    return std::ranges::all_of(axes, [](const Axis& axis) { return axis.stride.is_constant(); }) &&
+           (im2col_pixels == 0 || std::all_of(axes.begin(), axes.end() - 1, has_fixed_size));
+  }
 
   bool is_empty(SymbolValues symbols) const {
     return std::ranges::any_of(axes, [&](const Axis& axis) { return axis.size(symbols) == 0; });
   }
 
   static void fields(auto& self, auto&& each) {
-    auto& [operand, element_bytes, axes, swizzle_bytes] = self;
+    auto& [operand, element_bytes, axes, swizzle_bytes, im2col_pixels] = self;
     each("operand", operand);
     each("element_bytes", element_bytes);
     each("axes", axes);
     each("swizzle_bytes", swizzle_bytes);
+    each("im2col_pixels", im2col_pixels);
   }
 };
 
@@ -97,10 +116,7 @@ struct Parameters {
 
   /// Tensor maps are encoded for a launch's largest sizes, which must then do for smaller ones.
   bool allow_live_sizes() const {
-    const auto has_fixed_strides = [](const TensorMap& map) {
-      return std::ranges::all_of(map.axes, [](const TensorMap::Axis& axis) { return axis.stride.is_constant(); });
-    };
-    return !needs_exact_maps && std::ranges::all_of(tensor_maps, has_fixed_strides);
+    return !needs_exact_maps && std::ranges::all_of(tensor_maps, &TensorMap::serves_smaller_sizes);
   }
 
   bool fit_beside(std::size_t operand_count) const {

@@ -226,6 +226,7 @@ class Variants {
          [flow = flow_, load = target_.load, build = std::move(build)] { return build(*flow, load); }});
   }
 
+  bool is_empty() const { return candidates_.empty(); }
   Offer offer() { return {std::move(candidates_), {}}; }
 
  private:

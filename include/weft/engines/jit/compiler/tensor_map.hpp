@@ -23,16 +23,27 @@ class TensorMapEncoder {
     cuuint64_t sizes[TensorMap::max_rank];
     cuuint64_t strides[TensorMap::max_rank];
     cuuint32_t box[TensorMap::max_rank];
-    constexpr cuuint32_t steps[TensorMap::max_rank] = {1, 1, 1, 1, 1};
+    cuuint32_t steps[TensorMap::max_rank];
+    int lower[TensorMap::max_rank];
+    int upper[TensorMap::max_rank];
     for (std::size_t axis = 0; axis < map.axes.size(); ++axis) {
       sizes[axis] = map.axes[axis].size(symbols);
       strides[axis] = map.axes[axis].stride(symbols);
       box[axis] = map.axes[axis].box;
+      steps[axis] = map.axes[axis].step;
+      lower[axis] = map.axes[axis].lower;
+      upper[axis] = map.axes[axis].upper;
     }
     const auto encode = [&] {
-      return encode_(static_cast<CUtensorMap*>(target), type_of(map), map.axes.size(), address, sizes, strides + 1, box,
-                     steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_of(map), CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-                     CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+      auto* encoded = static_cast<CUtensorMap*>(target);
+      if (map.im2col_pixels > 0) {
+        return im2col_(encoded, type_of(map), map.axes.size(), address, sizes, strides + 1, lower + 1, upper + 1,
+                       box[0], map.im2col_pixels, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_of(map),
+                       CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+      }
+      return tiled_(encoded, type_of(map), map.axes.size(), address, sizes, strides + 1, box, steps,
+                    CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_of(map), CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+                    CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     };
     CUresult status = encode();
     if (status == CUDA_ERROR_INVALID_CONTEXT) {  // the runtime has not yet bound one to this thread
@@ -45,12 +56,15 @@ class TensorMapEncoder {
   }
 
  private:
-  TensorMapEncoder() {
+  TensorMapEncoder() = default;
+
+  template <class Function>
+  static Function* find(const char* name) {
     void* function = nullptr;
-    check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault, nullptr),
+    check(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, nullptr),
           "find the encoder of tensor maps");
     if (function == nullptr) fail(ErrorCode::unsupported, "the driver has no tensor maps");
-    encode_ = reinterpret_cast<decltype(encode_)>(function);
+    return reinterpret_cast<Function*>(function);
   }
 
   static CUtensorMapDataType type_of(const TensorMap& map) {
@@ -65,7 +79,8 @@ class TensorMapEncoder {
     return map.swizzle_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_128B;
   }
 
-  decltype(&cuTensorMapEncodeTiled) encode_;
+  decltype(&cuTensorMapEncodeTiled) tiled_ = find<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
+  decltype(&cuTensorMapEncodeIm2col) im2col_ = find<decltype(cuTensorMapEncodeIm2col)>("cuTensorMapEncodeIm2col");
 };
 
 }  // namespace weft::detail::jit

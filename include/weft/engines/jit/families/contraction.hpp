@@ -9,6 +9,7 @@
 
 #include "weft/engines/jit/codegen/functor.hpp"
 #include "weft/engines/jit/codegen/program.hpp"
+#include "weft/engines/jit/families/convolution.hpp"
 #include "weft/engines/jit/families/depthwise.hpp"
 #include "weft/engines/jit/families/gemm.hpp"
 #include "weft/engines/jit/families/gemm_problem.hpp"
@@ -78,7 +79,7 @@ inline Offer offer_contraction(Variants variants) {
   if (Depthwise::serves(flow)) return offer_depthwise(std::move(variants));
   const ImplicitGemm product = product_of(flow, node);
   const bool is_tiled = is_grouped(node.op) || std::min(product.m, product.n) >= 8;
-  if (add_gemm_variants(variants, node)) return variants.offer();
+  if (add_gemm_variants(variants, node) || add_convolution_variants(variants, node)) return variants.offer();
   if (node.op.is_compound()) return decline("only aligned 16-bit factors run in this form");
   // No library has a grouped matmul, so this kernel has to keep its epilogue.
   variants.add(is_tiled ? "tiled product" : "direct product", is_grouped(node.op) ? last_resort / 2 : last_resort,

@@ -52,8 +52,7 @@ class Depthwise {
   Program program() const {
     const Space target = image_space(flow_[result_].dims, source_.width);
     const Symbols& symbols = flow_.symbols();
-    std::vector<SymInt> runs = {symbols(target.dims[0])};
-    for (const std::int64_t size : spatial_dims(target.dims)) runs.push_back(symbols(size));
+    std::vector<SymInt> runs = pixel_sizes(symbols, target.dims);
     runs.back() = ceil_div(runs.back(), run_);
     const SymInt run_count = std::accumulate(runs.begin(), runs.end(), SymInt(1), std::multiplies());
 

@@ -12,6 +12,7 @@
 
 #include "weft/core/parallel.hpp"
 #include "weft/engines/jit/codegen/functor.hpp"
+#include "weft/engines/jit/families/convolution_form.hpp"
 #include "weft/engines/jit/families/gemm_ladder.hpp"
 #include "weft/engines/jit/families/gemm_parts.hpp"
 #include "weft/engines/jit/families/matvec.hpp"
@@ -75,6 +76,7 @@ class GemmWriter {
   /// Defines the factor, and returns its loader.
   std::string loader(const std::string& name, const GemmFactor& factor, int sets, int size, int sharers,
                      int sharer_stride) {
+    if (factor.has_windows) return image_loader(program_, flow_, factor, size);
     Struct definition(name);
     definition.constant("in_k", factor.in_k).constant("sets", sets).constant("size", size);
     if (!factor.map) {
@@ -128,7 +130,8 @@ class GemmWriter {
     const Space& result = form_.product.result;
     Functor functor{.space = {result.dims, result.groups, 2},
                     .given = flow_.producer(flow_.anchors().front()).outputs,
-                    .stored = without(flow_.outputs(), {form_.staged, form_.squares})};
+                    .stored = without(flow_.outputs(), {form_.staged, form_.squares}),
+                    .indices = {"batch", "m", "n"}};
     std::string store = "DirectStore";
     if (const ValueId id = form_.staged; id != none) {
       functor.returned = {{id, flow_.register_type(id)}};

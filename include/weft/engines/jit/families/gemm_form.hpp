@@ -37,6 +37,7 @@ struct GemmFactor {
   Values tensors = {};                ///< For each set one, or one for each group. All have the same strides.
   ValueId rows = none;                ///< The indices at which its rows are gathered.
   std::optional<TensorMap> map = {};  ///< Of the first tensor, if TMA loads it.
+  bool has_windows = false;           ///< It is an image, and each of its rows a window.
 };
 
 /// What the pointwise work on the sums takes, for each element.
@@ -49,13 +50,14 @@ struct EpilogueCost {
   bool is_light() const { return 2 * row_bytes + column_bytes <= 6 && instructions <= 20 && outputs == 1; }
 };
 
-inline EpilogueCost epilogue_cost(const Dataflow& flow, const Node& node) {
+/// `column_axis` counts from the end.
+inline EpilogueCost epilogue_cost(const Dataflow& flow, const Node& node, int column_axis = -1) {
   EpilogueCost cost{.instructions = flow.cost(flow.outputs()), .outputs = static_cast<int>(flow.outputs().size())};
   for (const ValueId id : flow.step().operands) {
     const auto reads_it = [&](const Node& each) { return &each != &node && contains(each.inputs, id); };
     const auto& nodes = flow.step().ir.nodes;
     if (!flow[id].is_input() || std::none_of(nodes.begin(), nodes.end(), reads_it)) continue;
-    const bool has_rows = flow[id].rank() > 1 && flow[id].elements() > flow[id].dim(-1);
+    const bool has_rows = flow[id].elements() > (flow[id].rank() >= -column_axis ? flow[id].dim(column_axis) : 1);
     (has_rows ? cost.row_bytes : cost.column_bytes) += element_bytes(flow[id].type);
   }
   return cost;
@@ -93,6 +95,8 @@ struct GemmForm {
 inline constexpr std::size_t most_gemm_parameters = 4 * TensorMap::pointers + 3;
 
 inline void add_tensor_maps(GemmForm& form, const Dataflow& flow) {
+  const std::size_t words = flow.step().operands.size() + size_words(flow.symbols().list().size());
+  if (!form.is_hopper || words + most_gemm_parameters > max_operands) return;
   // A box would take in the next group's part of the sum.
   const bool loads = form.product.grouping != ImplicitGemm::groups_k;
   for (GemmFactor* factor : {&form.left, &form.right}) {
@@ -141,8 +145,7 @@ inline std::optional<GemmForm> gemm_form(const Dataflow& flow, const Node& node,
     }
   }
   if (!form.left.in_k && form.product.grouping == ImplicitGemm::groups_m) return std::nullopt;
-  const std::size_t words = flow.step().operands.size() + size_words(flow.symbols().list().size());
-  if (form.is_hopper && words + most_gemm_parameters <= max_operands) add_tensor_maps(form, flow);
+  add_tensor_maps(form, flow);
   if (const auto* rotary = node.op.as<RotaryMatmul>())
     form.head = static_cast<int>(std::min<std::int64_t>(rotary->head, 1024));
   for (const ValueId id : flow.outputs()) {

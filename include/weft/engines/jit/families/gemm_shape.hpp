@@ -72,6 +72,7 @@ inline std::optional<GemmShape> fitted(GemmShape shape, const GemmForm& form, co
   const std::int64_t steps = ceil_div(form.product.k, gemm_depth);
   if (set_width % (form.right.in_k ? 16 : 64) != 0) return std::nullopt;
   if ((shape.cluster_m > 1 && !form.right.map) || (shape.cluster_n > 1 && !form.left.map)) return std::nullopt;
+  if (shape.cluster_n > 1 && form.left.has_windows) return std::nullopt;
   if (shape.splits > 1) {
     const bool has_empty_part =
         !form.extents.k.is_constant() || ceil_div(steps, shape.splits) * (shape.splits - 1) >= steps;

@@ -70,6 +70,13 @@ inline Struct image_operand(const std::string& name, const Dataflow& flow, Value
   return operand_struct(name, flow, id, space, space.indices());
 }
 
+/// Those of {sample, position...} in [N, C, spatial...].
+inline std::vector<SymInt> pixel_sizes(const Symbols& symbols, const Dims& dims) {
+  std::vector<SymInt> sizes = {symbols(dims[0])};
+  for (const std::int64_t size : spatial_dims(dims)) sizes.push_back(symbols(size));
+  return sizes;
+}
+
 /// A member function `name(at)` that returns the device's `Grid` of these sizes.
 inline std::string grid_function(std::string_view name, const std::vector<SymInt>& sizes) {
   std::vector<std::string> spelt(sizes.size());

@@ -12,6 +12,12 @@ asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shar
 : "memory");
 }
 
+
+DEVICE void cp_async_16_cached(void* to, const void* from, int bytes) {
+asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(bytes)
+: "memory");
+}
+
 DEVICE void cp_async_wait_all() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 

@@ -86,6 +86,16 @@ return {sample, position[Axes::index]..., channel};
 }
 
 
+static DEVICE Position origin_of(const Position& output) {
+return {output[Axes::index] * Axes::stride - Axes::padding...};
+}
+static DEVICE Position shift_of(const Position& tap) { return {tap[Axes::index] * Axes::dilation...}; }
+template <class Arguments>
+static DEVICE bool is_inside(const Arguments& at, const Position& origin, const Position& shift) {
+return ((!Axes::is_padded || origin[Axes::index] + shift[Axes::index] < Axes::input(at)) & ...);
+}
+
+
 template <int Checked = rank, class Arguments>
 static DEVICE Position input_of(const Arguments& at, const Position& output, const Position& tap, bool& inside) {
 return {input_position<Axes::stride, Axes::dilation, Axes::padding, (Axes::is_padded && Axes::index < Checked)>(

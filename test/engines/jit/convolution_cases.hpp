@@ -1,0 +1,53 @@
+// Convolutions that reach each form of the tensor-core kernel. The simulator and the GPU run the same ones.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "engines/jit/gemm_cases.hpp"
+#include "support/corpus.hpp"
+
+namespace weft::test {
+
+/// Each name starts with the loader of the image.
+inline std::vector<GemmCase> convolution_cases() {
+  using detail::jit::GemmShape;
+  std::vector<GemmCase> cases;
+  const auto add = [&](const std::string& name, const Dims& image, const Dims& filters,
+                       const ConvolutionOptions& options, const GemmShape& shape, DataType type = f16,
+                       int architecture = 90) {
+    const auto build = [=](TestGraph& g) {
+      const Tensor x = g.input(image, nhwc);
+      const Tensor y = g.conv_fprop(x, weights(g, filters, nhwc), options);
+      const Tensor biased = g.bias(y, g.input(detail::dims_on({1}, {filters[0]}, y.rank())));
+      g.relu(g.add(biased, g.input(y.dims(), nhwc))).set_output();
+    };
+    cases.push_back({{name, build, {type}}, shape, architecture});
+  };
+  const ConvolutionOptions lopsided = {.padding = {2, 0}, .post_padding = {0, 3}, .stride = {2, 3}, .dilation = {1, 2}};
+  const ConvolutionOptions solid = {.padding = {0, 1, 2}, .stride = {1, 2, 1}, .dilation = {2, 1, 1}};
+  constexpr GemmShape small = {64, 64, 1};
+  constexpr GemmShape narrow = {.height = 128, .width = 64, .consumers = 1, .residents = 2, .lag = 0};
+
+  add("Im2colLoader, 3 x 3 in a cluster", {3, 64, 7, 7}, {40, 64, 3, 3}, {.padding = {1}},
+      {.height = 64, .width = 48, .consumers = 1, .cluster_m = 2});
+  add("Im2colLoader, lopsided with k in parts", {5, 128, 8, 9}, {24, 128, 3, 2}, lopsided,
+      {.height = 64, .width = 64, .consumers = 1, .splits = 4}, bf16);
+  add("Im2colLoader, one strided tap in ping-pong", {2, 64, 23, 24}, {72, 64, 1, 1}, {.stride = {2}},
+      {128, 64, 2, true});
+  add("Im2colLoader, one row with wide padding", {1, 64, 1, 5}, {8, 64, 1, 2}, {.padding = {1, 3}}, {256, 32, 2});
+  add("Im2colLoader, 1-D in groups", {3, 128, 50}, {48, 64, 3}, {.padding = {3}, .stride = {2}, .dilation = {4}},
+      small);
+  add("Im2colLoader, 3-D", {2, 64, 4, 5, 4}, {16, 64, 2, 2, 3}, solid, small);
+  add("WindowLoader, a stem", {2, 8, 19, 18}, {64, 8, 7, 7}, {.padding = {3}, .stride = {2}}, narrow);
+  add("WindowLoader, lopsided", {5, 72, 8, 9}, {136, 72, 3, 2}, lopsided, {128, 256, 2}, bf16);
+  add("WindowLoader, a stride past TMA's", {2, 64, 400}, {3, 64, 2}, {.stride = {9}}, small);
+  add("WindowLoader, groups", {1, 48, 9, 9}, {48, 16, 3, 3}, {.padding = {1}}, small);
+  add("WindowLoader, 3-D in groups before Hopper", {2, 16, 4, 5, 6}, {12, 8, 2, 2, 3}, solid, narrow, f16, 80);
+  add("TmaLoader, one tap", {2, 72, 9, 8}, {136, 72, 1, 1}, {},
+      {.height = 128, .width = 80, .consumers = 2, .cluster_n = 2});
+  add("AsyncLoader, one tap before Hopper", {2, 72, 9, 8}, {40, 72, 1, 1}, {}, small, bf16, 80);
+  return cases;
+}
+
+}  // namespace weft::test

@@ -1,0 +1,96 @@
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "engines/jit/convolution_cases.hpp"
+#include "engines/jit/host_engine.hpp"
+#include "support/harness.hpp"
+#include "support/host_plan.hpp"
+#include "weft/engines/jit/compiler/compiler.hpp"
+
+namespace weft::test {
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+
+TEST_CASE("each form of the tensor-core convolution matches the reference", "[convolution]") {
+  const HostEngine host(h100());
+  const std::vector<GemmCase> cases = convolution_cases();
+  for (const GemmCase& each : cases) {  // so that they compile together
+    const OneGemmShape engine(host.target(each.gpu()), each.shape);
+    const std::string& name = each.subject.name;
+    INFO(name);
+    REQUIRE(planned_program(each.subject.graph(), {&engine}).calls.size() == 1);
+    CHECK_THAT(host.sources().back(), ContainsSubstring("Config, " + name.substr(0, name.find(','))));
+  }
+  for (const GemmCase& each : cases) {
+    const OneGemmShape engine(host.target(each.gpu()), each.shape);
+    CHECK(check(each.subject, [&](const Graph& graph, const Memory& memory) {
+      const Fence fence(memory);
+      run_planned(graph, memory.pack(), {&engine});
+    }));
+  }
+}
+
+TEST_CASE("NVRTC compiles the image loaders at each rank", "[convolution][nvrtc]") {
+  for (const GemmCase& each : convolution_cases()) {
+    const std::string& name = each.subject.name;
+    if (name.find("-D") == std::string::npos && name.find("lopsided") == std::string::npos) continue;
+    const HostEngine host(h100());
+    const OneGemmShape engine(host.target(each.gpu()), each.shape);
+    planned_program(each.subject.graph(), {&engine});
+    INFO(name);
+    CHECK(detail::jit::compile_code(host.sources().at(0), each.architecture).starts_with("\177ELF"));
+  }
+}
+
+TEST_CASE("a convolution of fixed sizes is a last resort unless it is tuned", "[convolution]") {
+  TestGraph g({f16});
+  g.conv_fprop(g.input({8, 64, 28, 28}, nhwc), g.input({128, 64, 3, 3}, nhwc)).set_output();
+  const HostEngine quick(h100());
+  const ReferenceEngine library("library", [](const detail::Step&) { return 2; });
+  CHECK(planned_steps(g, {&quick, &library}).at(0).engine == "library");
+  const PlannedStep alone = planned_steps(g, {&quick}).at(0);
+  CHECK(alone.variant.starts_with("im2col, tensor cores"));
+
+  const std::vector<detail::Candidate> tried = HostEngine(h100(), true).offer(alone.step).candidates;
+  CHECK(tried.front().label == alone.variant);
+  CHECK(tried.back().label.starts_with("gathered windows, tensor cores"));
+  CHECK(tried.back().expected_microseconds < detail::last_resort * detail::roofline_microseconds(alone.step));
+}
+
+void ranged_resnet50(TestGraph& g) {
+  const auto layer = [&](const Tensor& x, std::int64_t filters, std::int64_t taps, std::int64_t stride = 1) {
+    const Tensor weight = g.input({filters, x.dim(1), taps, taps});
+    return g.bias(g.conv_fprop(x, weight, {.padding = {taps / 2}, .stride = {stride}}), g.input({1, filters, 1, 1}));
+  };
+  Tensor x = g.input({g.range("batch", 1, 64), 3, g.range("height", 160, 640), g.range("width", 160, 640)});
+  x = g.max_pool(g.relu(layer(x, 64, 7, 2)), {.window = {3}, .stride = {2}, .padding = {1}});
+  for (const auto& [width, blocks] : {std::pair(64, 3), {128, 4}, {256, 6}, {512, 3}}) {
+    for (int block = 0; block < blocks; ++block) {
+      const int stride = block == 0 && width > 64 ? 2 : 1;
+      const Tensor skip = block == 0 ? layer(x, 4 * width, 1, stride) : x;
+      const Tensor inner = g.relu(layer(g.relu(layer(x, width, 1)), width, 3, stride));
+      x = g.relu(g.add(layer(inner, 4 * width, 1), skip));
+    }
+  }
+  g.linear(g.flatten(g.global_avg_pool(x)), g.input({1000, 2048})).set_output();
+}
+
+TEST_CASE("ResNet-50 of any size has all its convolutions on tensor cores", "[convolution][ranged]") {
+  TestGraph g({f16});
+  ranged_resnet50(g);
+  const HostEngine host(h100());
+  std::map<std::string, int> ways;
+  for (const detail::Call& call : planned_program(g, {&host}).calls) {
+    if (!call.ranged_step || call.ranged_step->ir.nodes.front().op.as<detail::Convolution>() == nullptr) continue;
+    const std::string label = host.offer(*call.ranged_step).candidates.at(0).label;
+    ++ways[label.substr(0, label.find(','))];
+  }
+  CHECK(ways == std::map<std::string, int>{{"gathered windows", 1}, {"im2col", 19}, {"tensor cores", 33}});
+}
+
+}  // namespace
+}  // namespace weft::test
