@@ -20,9 +20,8 @@ struct RowWindow {
   Index sample;
   typename Window::Position origin;
 
-  template <class Arguments>
-  DEVICE RowWindow(const Arguments& at, const Strip<Index>& strip, u32 row) {
-    const auto pixel = Image::pixels(at).unflatten(minimum<Index>(strip.first + row, strip.end - 1));
+  DEVICE RowWindow(const Grid<Index, Window::rank + 1>& pixels, const Strip<Index>& strip, u32 row) {
+    const auto pixel = pixels.unflatten(minimum<Index>(strip.first + row, strip.end - 1));
     sample = pixel[0];
     origin = Window::origin_of(Window::template position_in<1>(pixel));
   }
@@ -40,7 +39,7 @@ class Im2colLoader {
 
   template <class Arguments>
   DEVICE Im2colLoader(const Arguments& at, const Strip<Index>& strip)
-      : first_(at, strip, 0), first_channel_(strip.batch * Image::channels) {}
+      : first_(Image::pixels(at), strip, 0), first_channel_(strip.batch * Image::channels) {}
 
   template <class Arguments>
   static DEVICE void prepare(const Arguments& at) {
@@ -78,9 +77,10 @@ class WindowLoader {
   static constexpr bool uses_tma = false, in_k = true;
 
   template <class Arguments>
-  DEVICE WindowLoader(const Arguments& at, const Strip<Index>& strip) {
+  DEVICE WindowLoader(const Arguments& at, const Strip<Index>& strip) : image_(Window::inputs(at)) {
+    const auto pixels = Image::pixels(at);
     EACH(pass, passes) {
-      const RowWindow<Image> row(at, strip, line(pass));
+      const RowWindow<Image> row(pixels, strip, line(pass));
       origins_[pass] = row.origin;
       offsets_[pass] = Image::offset(at, Window::pixel(row.sample, row.origin, strip.batch * Image::channels));
     }
@@ -95,7 +95,7 @@ class WindowLoader {
     const auto shift = Window::shift_of(Window::taps().unflatten(k / Image::channels));
     const Index offset = Image::offset(at, Window::pixel(0, shift, k % Image::channels));
     EACH(pass, passes) {
-      const bool exists = (k < Window::tap_count * Image::channels) & Window::is_inside(at, origins_[pass], shift);
+      const bool exists = (k < Window::tap_count * Image::channels) & Window::is_inside(image_, origins_[pass], shift);
       char* const to = tile + chunk_offset(line(pass), chunk());
       const auto* const from = Image::tensor(at) + Index(offsets_[pass] + offset);
       if constexpr (rows_overlap) {
@@ -116,6 +116,7 @@ class WindowLoader {
   static DEVICE u32 chunk() { return thread_index() % 8; }
   static DEVICE u32 line(int pass) { return pass * pass_lines + thread_index() / 8 % pass_lines; }
 
+  Grid<Index, Window::rank> image_;
   typename Window::Position origins_[passes];
   Index offsets_[passes];
 };

@@ -9,7 +9,8 @@ namespace weft::device {
 // A thread's vector of channels at one position of a grid. Neighbouring threads take a band of vectors, then the next
 // position.
 //
-// Config: threads, width, the SlidingWindow `Window`, and the extents `samples`, `channels`, `bands` and `band`.
+// Config: threads, width, the SlidingWindow `Window`, the extents `channels`, `bands` and `band`, and `pooled(at)`: the
+//         Grid of {sample, band, position..., vector} over the result.
 template <class Config>
 struct PoolThread {
   using Index = typename Config::Index;
@@ -24,10 +25,7 @@ struct PoolThread {
 
   // Returns false for a thread past the end.
   template <class Arguments>
-  DEVICE bool locate(const Arguments& at, const Grid<Index, rank>& positions) {
-    Grid<Index, rank + 3> threads = {{Index(Config::samples(at)), Index(Config::bands(at))}};
-    EACH(axis, rank) threads.sizes[2 + axis] = positions.sizes[axis];
-    threads.sizes[2 + rank] = Config::band(at);
+  DEVICE bool locate(const Arguments& at, const Grid<Index, rank + 3>& threads) {
     if (index() >= threads.size()) return false;
     const auto point = threads.unflatten(index());
     sample = point[0];
@@ -54,7 +52,7 @@ DEVICE void pool(const Arguments& at) {
   using Window = typename Config::Window;
   await_earlier_kernels();
   PoolThread<Config> self;
-  if (!self.locate(at, Window::outputs(at))) return;
+  if (!self.locate(at, Config::pooled(at))) return;
 
   typename Config::Total total;
   Index seen = 0;

@@ -1,7 +1,7 @@
 // A pooling's gradient. A thread gathers one vector of the image's gradient from the windows that hold it, so no two
 // threads write one place. For a maximum, a launch before that notes each window's winning tap in the workspace.
 //
-// Config: that of PoolThread, the types T and `Tap`, is_max and count_padding.
+// Config: that of PoolThread, such a Grid over the `image`, the types T and `Tap`, is_max and count_padding.
 // Operands and functors are by {sample, position..., channel}.
 #pragma once
 
@@ -24,7 +24,7 @@ DEVICE void max_pool_argmax(const Arguments& at) {
   using Window = typename Config::Window;
   await_earlier_kernels();
   PoolThread<Config> self;
-  if (!self.locate(at, Window::outputs(at))) return;
+  if (!self.locate(at, Config::pooled(at))) return;
 
   Lanes<typename Config::T, Config::width> best = {};
   WinningTaps<Config> winner;
@@ -97,7 +97,7 @@ DEVICE void pool_backward(const Arguments& at) {
   using Transposed = TransposedWindow<Window>;
   await_earlier_kernels();
   PoolThread<Config> self;
-  if (!self.locate(at, Window::inputs(at))) return;
+  if (!self.locate(at, Config::image(at))) return;
 
   Lanes<T, Config::width> sum = {};
 #pragma unroll(unrolling(Transposed::candidate_count))

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "weft/engines/jit/codegen/functor.hpp"
 #include "weft/engines/jit/codegen/program.hpp"
@@ -43,13 +44,21 @@ inline Struct pool_config(Program& program, const Dataflow& flow, const Space& i
   const Symbols& symbols = flow.symbols();
   const SymInt channels = symbols(image.length());
   const SymInt band = pool_band(flow, result, image);
+  const SymInt bands = band.is_constant() ? ceil_div(channels, band.most() * image.width) : 1;
+  const auto threads_over = [&](const Space& space) {
+    std::vector<SymInt> sizes = pixel_sizes(symbols, space.dims);
+    sizes.insert(sizes.begin() + 1, bands);
+    sizes.push_back(band);
+    return sizes;
+  };
   return Struct("Config")
       .constant("threads", threads)
-      .extent("samples", symbols(image.dims[0]))
       .extent("channels", channels)
       .constant("width", image.width)
       .extent("band", band)
-      .extent("bands", band.is_constant() ? ceil_div(channels, band.most() * image.width) : 1)
+      .extent("bands", bands)
+      .member(grid_function("pooled", threads_over(pooled)))
+      .member(grid_function("image", threads_over(image)))
       .constant("count_padding", pool.count_padding)
       .type("Window", define_window(program, symbols, pool.window, pool.taps, image.dims, pooled.dims));
 }

@@ -11,6 +11,7 @@ namespace weft::device {
 
 
 
+
 template <class Config>
 struct PoolThread {
 using Index = typename Config::Index;
@@ -25,10 +26,7 @@ static DEVICE Index index() { return Index(block_index()) * Config::threads + th
 
 
 template <class Arguments>
-DEVICE bool locate(const Arguments& at, const Grid<Index, rank>& positions) {
-Grid<Index, rank + 3> threads = {{Index(Config::samples(at)), Index(Config::bands(at))}};
-EACH(axis, rank) threads.sizes[2 + axis] = positions.sizes[axis];
-threads.sizes[2 + rank] = Config::band(at);
+DEVICE bool locate(const Arguments& at, const Grid<Index, rank + 3>& threads) {
 if (index() >= threads.size()) return false;
 const auto point = threads.unflatten(index());
 sample = point[0];
@@ -55,7 +53,7 @@ using Index = typename Config::Index;
 using Window = typename Config::Window;
 await_earlier_kernels();
 PoolThread<Config> self;
-if (!self.locate(at, Window::outputs(at))) return;
+if (!self.locate(at, Config::pooled(at))) return;
 
 typename Config::Total total;
 Index seen = 0;

@@ -25,7 +25,7 @@ using Index = typename Config::Index;
 using Window = typename Config::Window;
 await_earlier_kernels();
 PoolThread<Config> self;
-if (!self.locate(at, Window::outputs(at))) return;
+if (!self.locate(at, Config::pooled(at))) return;
 
 Lanes<typename Config::T, Config::width> best = {};
 WinningTaps<Config> winner;
@@ -98,7 +98,7 @@ using Window = typename Config::Window;
 using Transposed = TransposedWindow<Window>;
 await_earlier_kernels();
 PoolThread<Config> self;
-if (!self.locate(at, Window::inputs(at))) return;
+if (!self.locate(at, Config::image(at))) return;
 
 Lanes<T, Config::width> sum = {};
 #pragma unroll(unrolling(Transposed::candidate_count))

@@ -8,33 +8,44 @@
 namespace weft::device {
 
 
+
 template <class Index, int Rank>
 struct Grid {
 Index sizes[Rank];
 
 
-DEVICE Index size(int axes = Rank) const {
-Index count = 1;
-EACH(axis, Rank) count *= axis < axes ? sizes[axis] : 1;
-return count;
+template <int Axes = Rank>
+DEVICE Index size() const {
+if constexpr (Axes == 0) {
+return 1;
+} else {
+return size<Axes - 1>() * sizes[Axes - 1];
+}
 }
 
 
 DEVICE Point<Index, Rank> unflatten(Index index) const {
-Point<Index, Rank> point;
-EACH(step, Rank) {
-const int axis = Rank - 1 - step;
-const bool is_outermost = size(axis) == 1;
-point[axis] = is_outermost ? index : index % sizes[axis];
-index = is_outermost ? 0 : index / sizes[axis];
-}
+Point<Index, Rank> point = {};
+place<Rank - 1>(point, index);
 return point;
 }
 
 
+template <int Axis = 0>
 DEVICE Index flatten(const Point<Index, Rank>& point, Index outer = 0) const {
-EACH(axis, Rank) outer = outer * sizes[axis] + point[axis];
+if constexpr (Axis == Rank) {
 return outer;
+} else {
+return flatten<Axis + 1>(point, outer * sizes[Axis] + point[Axis]);
+}
+}
+
+private:
+template <int Axis>
+DEVICE void place(Point<Index, Rank>& point, Index index) const {
+const bool is_outermost = size<Axis>() == 1;
+point[Axis] = is_outermost ? index : index % sizes[Axis];
+if constexpr (Axis > 0) place<Axis - 1>(point, is_outermost ? 0 : index / sizes[Axis]);
 }
 };
 
@@ -90,9 +101,8 @@ static DEVICE Position origin_of(const Position& output) {
 return {output[Axes::index] * Axes::stride - Axes::padding...};
 }
 static DEVICE Position shift_of(const Position& tap) { return {tap[Axes::index] * Axes::dilation...}; }
-template <class Arguments>
-static DEVICE bool is_inside(const Arguments& at, const Position& origin, const Position& shift) {
-return ((!Axes::is_padded || origin[Axes::index] + shift[Axes::index] < Axes::input(at)) & ...);
+static DEVICE bool is_inside(const Grid<Index, rank>& image, const Position& origin, const Position& shift) {
+return ((!Axes::is_padded || origin[Axes::index] + shift[Axes::index] < image.sizes[Axes::index]) & ...);
 }
 
 
