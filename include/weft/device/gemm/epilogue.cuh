@@ -33,7 +33,7 @@ struct DirectStore {
 // buffers of its own, so warps never wait for each other.
 //
 // Output: T, `buffers`, `map(at)` with boxes of 16 rows by one swizzled panel, `is_batched`, `has_rows_beyond` (whether
-// the map may go on after a tile's last row), and `address(at, batch, m, n)`.
+// the map may go on after a tile's last row), and then `address(at, batch, m, n)`.
 template <class Problem, class Config, class Output>
 class TmaStore {
   using Index = typename Problem::Index;

@@ -145,11 +145,12 @@ class GemmWriter {
           .constant("is_batched", map.axes[2].size.most() > 1)
           .function("const TensorMap& map(const Arguments& at)", text("return ", program_.add_tensor_map(map), ';'));
       // The next group follows, or the sizes may be live.
-      output
-          .constant("has_rows_beyond",
-                    form_.product.grouping == ImplicitGemm::groups_m || !form_.extents.m.is_constant())
-          .function("T* address(const Arguments& at, Index batch, Index m, Index n)",
-                    text("return &", element_of(flow_, id, result), ';'));
+      const bool has_rows_beyond = form_.product.grouping == ImplicitGemm::groups_m || !form_.extents.m.is_constant();
+      output.constant("has_rows_beyond", has_rows_beyond);
+      if (has_rows_beyond) {
+        output.function("T* address(const Arguments& at, Index batch, Index m, Index n)",
+                        text("return &", element_of(flow_, id, result), ';'));
+      }
       program_.define(output);
       store = "TmaStore<Problem, Config, Output>";
     }
