@@ -46,13 +46,13 @@ TEST_CASE("each form of the tensor-core matmul matches the reference on the GPU"
   check_gemm_cases(gemm_cases());
 }
 
-TEST_CASE("convolutions that need no im2col match the reference on the GPU", "[candidates][convolution]") {
+TEST_CASE("convolutions that need no im2col match the reference on the GPU", "[convolution]") {
   std::vector<GemmCase> cases = convolution_cases();
   std::erase_if(cases, uses_im2col);
   check_gemm_cases(cases);
 }
 
-TEST_CASE("convolutions by im2col match the reference on the GPU", "[candidates][convolution][im2col]") {
+TEST_CASE("convolutions by im2col match the reference on the GPU", "[convolution][im2col]") {
   std::vector<GemmCase> cases = convolution_cases();
   std::erase_if(cases, std::not_fn(uses_im2col));
   check_gemm_cases(cases);
