@@ -91,7 +91,7 @@ def whole_calls(graph: weft.Graph, case: Case) -> dict[str, float]:
 def parts(graph: weft.Graph, tensors: Sequence[Any]) -> dict[str, float]:
     """The first four add up to a repeated call. The last two are PyTorch's times for what "launch" mostly does."""
     assert graph._runner is not None, "the graph has been called"
-    run = graph._runner._direct[graph._runner._direct_key(tuple(tensors))]  # the call below its Python layers
+    run = graph._runner._direct[graph._runner._direct_key(tuple(tensors))].direct  # the call below its Python layers
     native = microseconds(run, [[tuple(tensors), None]])
 
     def allocating(like: Any) -> float:

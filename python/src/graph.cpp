@@ -1,4 +1,5 @@
 // Graphs, whose tensors Python knows by their ids.
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <set>
@@ -102,6 +103,29 @@ nb::list list_ops(const Graph& graph) {
   return ops;
 }
 
+/// Each that a tensor has, once.
+std::vector<Dims> distinct_dims(const Graph& graph) {
+  std::set<Dims> found;
+  for (const detail::Value& value : state_of(graph).ir().values) found.insert(value.dims);
+  return {found.begin(), found.end()};
+}
+
+/// Whether two graphs with equal options differ only in their strides and alignments. Custom ops go by their names.
+bool computes_as(const Graph& graph, const Graph& other) {
+  const auto is_same_value = [](const detail::Value& a, const detail::Value& b) {
+    const auto spelt = [](const detail::Value& value) { return value.literal ? to_string(*value.literal) : ""; };
+    return a.type == b.type && a.dims == b.dims && a.is_output == b.is_output && a.rounds == b.rounds &&
+           spelt(a) == spelt(b);
+  };
+  const auto is_same_node = [](const detail::Node& a, const detail::Node& b) {
+    return a.op.name() == b.op.name() && a.inputs == b.inputs && a.outputs == b.outputs && a.compute == b.compute &&
+           a.op.attributes() == b.op.attributes();
+  };
+  const detail::Ir& a = state_of(graph).ir();
+  const detail::Ir& b = state_of(other).ir();
+  return std::ranges::equal(a.values, b.values, is_same_value) && std::ranges::equal(a.nodes, b.nodes, is_same_node);
+}
+
 const detail::Value& value_of(const Tensor& tensor) {
   return detail::Access::state(tensor)->ir()[detail::Access::id(tensor)];
 }
@@ -176,6 +200,8 @@ void bind_graph(nb::module_& module) {
       .def("outputs", [](const Graph& graph) { return ids_of(graph.outputs()); })
       .def("custom_ops", list_custom_ops)
       .def("needed_inputs", needed_inputs)
+      .def("distinct_dims", distinct_dims)
+      .def("computes_as", computes_as)
       .def("ops", list_ops)
       .def("rewritten_ops", list_rewritten_ops)
       .def("ranges", [](const Graph& graph) {

@@ -62,6 +62,7 @@ NB_MODULE(_native, module) {
   bind_graph(module);
   bind_views(module);
   bind_routes(module);
+  bind_sizer(module);
 #ifndef WEFT_NO_CUDA
   bind_plans(module);
   bind_gpu_routes(module);

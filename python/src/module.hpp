@@ -17,6 +17,7 @@ void bind_cache(nb::module_& module);
 void bind_custom_ops(nb::module_& module);
 void bind_graph(nb::module_& module);
 void bind_routes(nb::module_& module);
+void bind_sizer(nb::module_& module);
 void bind_views(nb::module_& module);
 
 // Only with CUDA.

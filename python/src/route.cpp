@@ -13,23 +13,18 @@ namespace {
 
 /// Runs host arrays on the reference.
 struct ReferenceRoute {
-  std::shared_ptr<const Graph> graph;  ///< With fixed sizes, and no longer changed.
+  std::shared_ptr<const Graph> graph;  ///< It is no longer changed.
   Wiring wiring;
+  Sizes sizes;
 
   nb::tuple run(const nb::tuple& arrays, nb::handle /*handle*/) const {
     const CallMemory memory = wiring.gather(arrays);
     const VariantPack pack = wiring.pack(memory.tensors);
     if (detail::logging()) detail::log_listing("running host arrays on the CPU reference:\n", to_string(*graph));
-    interruptibly([&] { reference::execute(*graph, pack); });
+    interruptibly([&] { reference::execute(*graph, pack, sizes); });
     return memory.outputs;
   }
 };
-
-Borrowed must_borrow(nb::handle array) {
-  const std::optional<Borrowed> borrowed = borrow(array);
-  if (!borrowed) throw nb::type_error("a route takes only arrays that it can borrow");
-  return *borrowed;
-}
 
 }  // namespace
 
@@ -64,7 +59,7 @@ void bind_routes(nb::module_& module) {
   nb::class_<Wiring>(module, "Wiring")
       .def(nb::init<const Graph&, const std::vector<int>&, std::vector<nb::object>, nb::object>());
   nb::class_<ReferenceRoute>(module, "ReferenceRoute")
-      .def(nb::init<std::shared_ptr<const Graph>, Wiring>())
+      .def(nb::init<std::shared_ptr<const Graph>, Wiring, Sizes>())
       .def("run", &ReferenceRoute::run, nb::arg(), nb::arg().none());
 }
 

@@ -56,8 +56,20 @@ int alignment_of(const DLTensor& tensor) {
   return static_cast<int>(bits & -bits);
 }
 
-/// Equal for two calls that one route can serve: it has all about the arrays but their addresses.
+void add_layout(const DLTensor& tensor, std::vector<std::int64_t>& words) {
+  words.insert(words.end(), tensor.shape, tensor.shape + tensor.ndim);
+  words.insert(words.end(), tensor.strides, tensor.strides + tensor.ndim);
+}
+
+void add_kind_of_layout(const DLTensor& tensor, std::vector<std::int64_t>& words) {
+  const Dims dims = dims_of(tensor);
+  const bool is_row_major = detail::same_strides(dims, strides_of(tensor), detail::dense_strides(dims));
+  words.push_back(static_cast<int>(is_row_major) << 1 | static_cast<int>(detail::element_count(dims) == 1));
+}
+
+/// All about the arrays but their addresses, and of their layouts what `Add` gives.
 /// None if one of them cannot be borrowed as it is.
+template <auto Add>
 nb::object signature_of(const nb::tuple& arrays) {
   std::vector<std::int64_t> words;
   words.reserve(16 * arrays.size());
@@ -72,8 +84,7 @@ nb::object signature_of(const nb::tuple& arrays) {
                   std::int64_t{lanes} << 32 | code << 24 | bits << 16 | alignment_of(tensor) << 8 |
                       static_cast<int>(requires_grad(array)) << 1 | static_cast<int>(borrowed->is_read_only),
                   tensor.ndim});
-    words.insert(words.end(), tensor.shape, tensor.shape + tensor.ndim);
-    words.insert(words.end(), tensor.strides, tensor.strides + tensor.ndim);
+    Add(tensor, words);
   }
   return nb::bytes(words.data(), words.size() * sizeof(std::int64_t));
 }
@@ -158,6 +169,12 @@ std::optional<Borrowed> borrow(nb::handle object) {
   return Borrowed{tensor};
 }
 
+Borrowed must_borrow(nb::handle array) {
+  const std::optional<Borrowed> borrowed = borrow(array);
+  if (!borrowed) throw nb::type_error("a route takes only arrays that it can borrow");
+  return *borrowed;
+}
+
 void bind_views(nb::module_& module) {
   nb::class_<View>(module, "View")
       .def_static("of_capsule", view_of_capsule)
@@ -168,7 +185,8 @@ void bind_views(nb::module_& module) {
       .def_prop_ro("strides", &View::strides)
       .def_prop_ro("alignment", [](const View& view) { return alignment_of(view.borrowed().tensor); })
       .def_prop_ro("device", device_of);
-  module.def("signature", signature_of);
+  module.def("signature", signature_of<add_layout>);      // equal for calls that one route serves
+  module.def("kinds", signature_of<add_kind_of_layout>);  // equal for calls that may differ only in their sizes
   module.def("has_exchange", [](nb::handle type) { return exchange_of(type) != nullptr; });
   module.def("current_stream", current_stream_of);
 }

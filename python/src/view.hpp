@@ -35,5 +35,10 @@ class View {
 
 /// Takes a `View`, or an array whose type has DLPack's C exchange API. Neither runs any Python code.
 std::optional<Borrowed> borrow(nb::handle object);
+Borrowed must_borrow(nb::handle array);
+
+/// Of a borrowed tensor.
+inline Dims dims_of(const DLTensor& tensor) { return {tensor.shape, tensor.shape + tensor.ndim}; }
+inline Dims strides_of(const DLTensor& tensor) { return {tensor.strides, tensor.strides + tensor.ndim}; }
 
 }  // namespace weft::python

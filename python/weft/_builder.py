@@ -10,9 +10,10 @@ import numpy as np
 
 from weft import _data_type, _native
 from weft._custom import CustomOp
-from weft._description import Description, Step, dense_strides, same_strides
+from weft._description import Description, Step
 from weft._error import Error, caller, graph_error
 from weft._frameworks import Array, framework_of, see, snapshot
+from weft._strides import is_row_major
 from weft._tensor import DataType, Dim, Shape, Tensor
 
 _DEFAULT_ALIGNMENT = 16
@@ -141,10 +142,8 @@ class Builder:
             raise graph_error(str(error)) from None
 
     def _declare_like(self, view: _native.View, name: str | None, alignment: int) -> Tensor:
-        dims = view.dims
-        is_row_major = same_strides(dims, view.strides, dense_strides(dims, [*range(len(dims))]))
-        stride = None if is_row_major else view.strides
-        return self.tensor(name, dims, data_type=view.data_type, stride=stride, alignment=alignment)
+        stride = None if is_row_major(view.dims, view.strides) else view.strides
+        return self.tensor(name, view.dims, data_type=view.data_type, stride=stride, alignment=alignment)
 
     def _declare_template(self, template: object, name: str | None, what: str) -> Tensor:
         view = self._see(template, what)

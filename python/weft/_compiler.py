@@ -31,13 +31,21 @@ class Compiler:
     def __init__(self, graph: _native.Graph, constants: Mapping[int, _native.View], options: Mapping[str, Any]) -> None:
         """`options` come from `encode_options`."""
         self._graph = graph
+        self.constants = constants
         self._constants = list(constants.items())
         self._options = dict(options)
         if CUDA_MAJOR:
             _native.check_options(graph, self._options)  # so that a mistake shows on a machine with no GPU too
+        # Tuning is for one size. So are the bits of a result, which must not depend on what was called before.
+        self.compiles_each_size = options.get("effort") == "tuned" or bool(options.get("deterministic"))
         self._declared: dict[int, _native.Plan] = {}  # by GPU
         self._others: dict[tuple[int, str], _native.Plan] = {}  # by GPU and printed graph
         self._limit = max(options.get("specialization_limit", _DEFAULT_LIMIT), 1)
+
+    def for_graph(self, graph: _native.Graph) -> "Compiler":
+        """One with the same constants and options for `graph`, which has the same tensors."""
+        options = {**self._options, "forced": []}  # a candidate is for one size and layout
+        return Compiler(graph, self.constants, options)
 
     def remember(self, table: dict[_Key, _Item], key: _Key, item: _Item) -> _Item:
         """Adds an entry. Beyond the limit on sizes, the oldest goes."""
@@ -49,6 +57,7 @@ class Compiler:
     def declared(self, device: int) -> "_native.Plan":
         """The plan of the graph as it was described. It has the graph's ranges."""
         if device not in self._declared:
+            require_cuda()
             self._declared[device] = _native.Plan.compile(self._graph, device, self._options, self._constants)
         return self._declared[device]
 
@@ -65,9 +74,7 @@ class Compiler:
             return self.declared(device).specialize(sizes) if sizes else self.declared(device)
         if (device, printed) in self._others:
             return self._others[device, printed]
-        options = {**self._options, "forced": []}  # a candidate is for one size and layout
-        plan = _native.Plan.compile(graph, device, options, self._constants)
-        return self.remember(self._others, (device, printed), plan)
+        return self.remember(self._others, (device, printed), self.for_graph(graph).declared(device))
 
     def support(self, op: str, device: int) -> Support:
         return Support(*_native.query_support(self._graph, device, op, self._options, self._constants))

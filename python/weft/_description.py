@@ -1,7 +1,8 @@
 """A graph with the steps that made it, which can be taken again for inputs of other sizes."""
 
+import copy
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from weft import _native
@@ -9,6 +10,7 @@ from weft._custom import CustomOp, natives_of, used_by
 from weft._error import Error, caller
 from weft._provenance import computed_after_size_read
 from weft._stale_sizes import StaleSizes, quantities
+from weft._strides import Formula, dense_formulas, dense_strides, same_strides
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,31 +30,20 @@ class Step:
         return graph.take_step(self.name, {**self.arguments, **changes}, self.file, self.line)
 
 
-def dense_strides(dims: Sequence[int], order: Sequence[int]) -> list[int]:
-    """`order` has the axes from the outermost to the innermost."""
-    strides, stride = [0] * len(dims), 1
-    for axis in reversed(order):
-        strides[axis] = stride
-        stride *= max(dims[axis], 1)
-    return strides
-
-
-def same_strides(dims: Sequence[int], a: Sequence[int], b: Sequence[int]) -> bool:
-    """The stride of a size-1 dim means nothing, nor does any stride of an empty tensor."""
-    return 0 in dims or all(dim == 1 or x == y for dim, x, y in zip(dims, a, b, strict=True))
-
-
-def _carried_over(step: Step, dims: Sequence[int]) -> object:
-    """The value of `set_dim` or `set_stride` on a result that now has `dims`."""
-    value, before = step.arguments["value"], step.dims_before
-    if dims == before or not isinstance(value, list) or not len(value) == len(before) == len(dims):
+def _carried_over(step: Step, graph: _native.Graph, subject: int) -> object:
+    """The value of `set_dim` or `set_stride` on a result that may have other dims in `graph`."""
+    value, before, tensor = step.arguments["value"], step.dims_before, graph.tensor(subject)
+    dims, labels = tensor.dims, tensor.labels
+    if (dims == before and not labels) or not isinstance(value, list) or not len(value) == len(before) == len(dims):
         return value
     if step.name == "set_dim":  # It can only repeat the first axis that the op infers, so that one follows the op.
-        return [dims[0] if value[0] == before[0] else value[0], *value[1:]]
+        first = next((("range", *it) for it in graph.ranges() if [it[0]] == labels[:1]), dims[0])
+        return [first if value[0] == before[0] else value[0], *value[1:]]
     if not all(isinstance(stride, int) for stride in value):
         return value
     order = sorted(range(len(value)), key=lambda axis: (-value[axis], before[axis] == 1))
-    return dense_strides(dims, order) if same_strides(before, value, dense_strides(before, order)) else value
+    is_dense = same_strides(before, value, dense_strides(before, order))
+    return dense_formulas(graph, subject, order) if is_dense else value
 
 
 def _axes_of_known_size(statements: Sequence[Any]) -> Iterator[tuple[int, int]]:
@@ -115,6 +106,22 @@ class Description:
         if reading not in self._readings:
             self._readings[reading] = (len(self._steps), *caller())
 
+    def decisive_readings(self) -> list[Reading]:
+        """Those before the last step that may hold a size."""
+        sized = (at for at, step in enumerate(self._steps) if step.name not in ("set_name", "set_output"))
+        last = max(sized, default=-1)
+        return [reading for reading, (at, _, _) in self._readings.items() if at <= last]
+
+    @property
+    def steps(self) -> Sequence[Step]:
+        return self._steps
+
+    def with_steps(self, steps: Iterable[Step]) -> Self:
+        """A copy whose steps give the same graph at its own sizes, and which knows of no reading."""
+        other = copy.copy(self)
+        other._steps, other._readings = list(steps), {}
+        return other
+
     def __len__(self) -> int:
         return len(self._steps)
 
@@ -137,6 +144,13 @@ class Description:
 
     def resized(self, dims: Mapping[int, Sequence[int]]) -> _native.Graph:
         """The graph that the same steps give if these inputs have these dims. Those inputs are dense."""
+        graph = self.retaken(dims)
+        if dims:
+            self._refuse_stale_sizes(graph)
+        return graph
+
+    def retaken(self, dims: Mapping[int, Sequence[Formula]]) -> _native.Graph:
+        """The same, for dims that may be ranges too. It does not ask whether the caller's code would agree."""
         if not dims.keys().isdisjoint(self._start.inputs()):
             raise Error("a loaded graph has only the sizes that it was saved with")
         graph = self._start.copy()
@@ -153,17 +167,14 @@ class Description:
             elif step.name == "tensor":
                 step.take(graph)
             else:
-                step.take(graph, value=_carried_over(step, graph.tensor(step.subject).dims))
-        if dims:
-            self._refuse_stale_sizes(graph)
+                step.take(graph, value=_carried_over(step, graph, step.subject))
         return graph
 
     def _refuse_stale_sizes(self, graph: _native.Graph) -> None:
         """Raises if the caller's code might have taken other steps at the sizes of `graph`."""
-        sized = (at for at, step in enumerate(self._steps) if step.name not in ("set_name", "set_output"))
-        last = max(sized, default=-1)
-        for reading, (at, file, line) in self._readings.items():
-            if at <= last and _outcome(graph, reading) != _outcome(self.graph, reading):
+        for reading in self.decisive_readings():
+            if _outcome(graph, reading) != _outcome(self.graph, reading):
+                _, file, line = self._readings[reading]
                 raise Error(f"{file}:{line}: a size was read here as a number, and this call changes it. {_ADVICE}")
         stale = StaleSizes(self.graph, graph, [it for step in self._steps for it in step.results if it is not None])
         for step in self._steps:

@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Set
 
 from weft import _native
-from weft._description import Description, dense_strides, same_strides
+from weft._description import Description
 from weft._error import Error, caller
+from weft._strides import dense_strides, same_strides
 
 
 def _require_dims(tensor: _native.Tensor, view: _native.View) -> None:

@@ -88,8 +88,8 @@ class Graph(Ops):
     def __call__(self, *tensors: Any, handle: Handle | None = None, sizes: Sizes | None = None) -> Any:
         """Runs the graph, and returns its output, or a tuple of them, in the framework of the arguments.
 
-        CUDA arrays run on the GPU, on their framework's current stream, and host arrays on the CPU reference. Arrays
-        of other sizes, strides or alignments than before are planned for anew.
+        CUDA arrays run on the GPU, on their framework's current stream, and host arrays on the CPU reference. The first
+        sizes get an exact plan, and all others share one with ranges where they can.
 
         Args:
             tensors: The `inputs` in their order, or in any order if each fits only one. Or a single dict, whose keys

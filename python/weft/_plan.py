@@ -5,7 +5,6 @@ from typing import Any, Self
 
 from weft import _native
 from weft._builder import Builder
-from weft._compiler import device_or_current
 from weft._error import Error, checked_path
 from weft._handle import Handle
 from weft._options import CompileOptions
@@ -18,8 +17,8 @@ from weft._signature import Sizes
 class Plan:
     """A graph, compiled for a GPU with some options. It does not change with its graph, and threads may share it.
 
-    Its steps, memory and file are those for the dims and strides that the graph declares. With ranges, only the plans
-    that `specialize` and `profile` return have steps.
+    Its steps, memory and file are those for the dims and strides that the graph declares. With ranges, it runs at any
+    sizes in them and compiles nothing more.
 
     It never changes, so its copy is itself. A pickle holds its graph, constants and options, and loading one compiles.
     """
@@ -32,7 +31,7 @@ class Plan:
     def __call__(self, *tensors: Any, handle: Handle | None = None, sizes: Sizes | None = None) -> Any:
         """Runs it as a graph is called, but always on the GPU: host arrays are copied there, and the results back.
 
-        Arrays of other sizes, strides or alignments get a plan of their own, with the same options.
+        Arrays that the declared graph does not fit get another plan, with the same options.
         """
         return self._runner.call(tensors, handle, self._sizes if sizes is None else sizes)
 
@@ -47,12 +46,15 @@ class Plan:
         return compiled, (self._runner.source, options, self._sizes)
 
     def specialize(self, sizes: Sizes) -> "Plan":
-        """The plan for these sizes of the graph's ranges. It compiles now what a first call at them would."""
+        """The exact plan for these sizes of the graph's ranges. Later calls of this plan at them take it too."""
         checked = checked_sizes(sizes)
-        return Plan(self._runner, self._native.specialize(checked), checked or self._sizes)
+        exact = self._native.specialize(checked)
+        if checked:
+            self._runner.specialize(checked)
+        return Plan(self._runner, exact, checked or self._sizes)
 
     def profile(self, *tensors: Any, sizes: Sizes | None = None) -> "Plan":
-        """The plan for these arrays, with each step's time. It waits for the GPU, and counts as one run."""
+        """The plan that runs these arrays, with each step's time. It waits for the GPU, and counts as one run."""
         sizes = self._sizes if sizes is None else sizes
         return Plan(self._runner, self._runner.profile(tensors, sizes), sizes)
 
@@ -71,7 +73,7 @@ class Plan:
 
     @property
     def workspace_size(self) -> int:
-        """The bytes that each call borrows from its framework."""
+        """The bytes that each call borrows from its framework. With ranges, it is the most that one does."""
         return self.memory.workspace
 
     def to_dot(self) -> str:
@@ -93,7 +95,7 @@ class Plan:
     def _repr_svg_(self) -> str | None:
         try:
             return render_dot(self.to_dot())
-        except Error:  # it has ranges, and so no steps
+        except Error:  # it compiles each size apart, and so has no steps
             return None
 
     def _repr_pretty_(self, printer: Any, _is_cycle: bool) -> None:
@@ -102,6 +104,5 @@ class Plan:
 
 def compiled(graph: Builder, options: CompileOptions, sizes: Sizes | None = None) -> Plan:
     runner = Runner(graph, options)
-    runner.default_device = device_or_current(options.get("device"))
-    plan = Plan(runner, runner.compiler.declared(runner.default_device))
+    plan = Plan(runner, runner.compiler.declared(runner.use_gpu(options.get("device"))))
     return plan.specialize(sizes) if sizes else plan

@@ -47,8 +47,7 @@ class SavedPlan:
         The options give the constants. They also serve the sizes and layouts that were not saved.
         """
         runner = Runner(self.graph(), options)
-        runner.default_device = device_or_current(options.get("device"))
-        return Plan(runner, runner.compiler.restore(self._native, runner.default_device))
+        return Plan(runner, runner.compiler.restore(self._native, runner.use_gpu(options.get("device"))))
 
     def __str__(self) -> str:
         return self._native.describe()

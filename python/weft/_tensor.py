@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
@@ -158,9 +159,13 @@ class Tensor:
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        """A `Dim` for each axis, which follows the sizes of each call. In a `weft.function` they are plain numbers."""
+        """A `Dim` for each axis, which follows the sizes of each call.
+
+        In a `weft.function`, an axis that has no range is a plain number.
+        """
         if not self._builder._is_resizable:
-            return self.dims
+            axes = enumerate(itertools.zip_longest(self.dims, self._native.labels))
+            return tuple(Dim(self._builder, ("axis", self._id, axis)) if label else dim for axis, (dim, label) in axes)
         self._builder._description.uses_dims = True
         return tuple(Dim(self._builder, ("axis", self._id, axis)) for axis in range(self.rank))
 

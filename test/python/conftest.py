@@ -1,13 +1,18 @@
 import os
+import re
 import subprocess
 import sys
 import textwrap
 import threading
+import types
 
 import numpy as np
 import pytest
 
 import weft
+from weft import _native
+from weft._build import CUDA_MAJOR
+from weft._router import Router
 
 # JAX would take most of the GPU's memory for itself.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -54,6 +59,99 @@ def device(request):
     if request.param == "cuda":
         request.getfixturevalue("cuda")
     return request.param
+
+
+class MockPlan:
+    """Stands for a native plan where there is no GPU, and runs on the reference."""
+
+    def __init__(self, graph, constants, sizes=None, is_exact=True):
+        self.graph, self.constants, self.sizes, self.is_exact = graph, dict(constants), dict(sizes or {}), is_exact
+        self.exact = []
+
+    @staticmethod
+    def compile(graph, device, options, constants):
+        return MockPlan(graph.copy(), constants, is_exact=not graph.ranges())
+
+    def at(self, sizes):
+        return MockPlan(self.graph, self.constants, sizes, sizes in self.exact)
+
+    def specialize(self, sizes):
+        self.exact += [sizes] * (sizes not in self.exact)
+        return self.at(sizes)
+
+    def describe(self):
+        return f"ready at {len(self.exact)} sizes"
+
+    def to_json(self):
+        if not self.is_exact:
+            raise weft.Error("the result of at cannot be saved")
+
+
+class MockWiring(_native.Wiring):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.arguments = arguments
+
+
+class MockRoute:
+    def __init__(self, plan, wiring, written):
+        _, ids, allocators, view_of = wiring.arguments
+        given = len(ids) - len(allocators)
+        wiring = MockWiring(plan.graph, [*ids[:given], *plan.constants, *ids[given:]], allocators, view_of)
+        self.plan, self.route = plan, _native.ReferenceRoute(plan.graph, wiring, plan.sizes)
+
+    def run(self, arrays, handle):
+        return self.route.run((*arrays, *self.plan.constants.values()), handle)
+
+    def profile(self, arrays):
+        return self.plan
+
+
+class Gpu:
+    """Runs host arrays on plans, and tells what was compiled for them."""
+
+    def __init__(self, monkeypatch, plan_type):
+        self.compiled = []  # "ranged" or "fixed" for each plan
+        self._monkeypatch = monkeypatch
+
+        def record(graph, *rest):
+            self.compiled.append("ranged" if graph.ranges() else "fixed")
+            return plan_type.compile(graph, *rest)
+
+        monkeypatch.setattr(_native, "Plan", types.SimpleNamespace(compile=record))
+
+    def call(self, function, *arguments, **keywords):
+        """Calls a graph or a `weft.function` as arrays on the GPU would."""
+        with self._monkeypatch.context() as patch:
+            patch.setattr(Router, "_gpu", 0)
+            return function(*arguments, **keywords)
+
+    @staticmethod
+    def count_exact(plan):
+        return int(re.search(r"ready at (\d+) size", str(plan))[1])
+
+    @staticmethod
+    def runs_exact(plan, *arrays):
+        try:
+            plan.profile(*arrays).to_json()
+        except weft.Error as error:
+            assert "cannot be saved" in str(error)
+            return False
+        return True
+
+
+@pytest.fixture(params=["mock", pytest.param("real", marks=pytest.mark.gpu)])
+def gpu(request, monkeypatch):
+    """Runs a test of which plans calls take: on the GPU, and on plans that the reference stands in for."""
+    if not CUDA_MAJOR:
+        pytest.skip("built without CUDA")
+    if request.param == "real":
+        return Gpu(monkeypatch, _native.Plan)
+    monkeypatch.setattr(weft, "has_gpu", lambda: True)
+    monkeypatch.setattr(_native, "current_device", lambda: 0)
+    monkeypatch.setattr(_native, "StagedRoute", MockRoute)
+    monkeypatch.setattr(_native, "Wiring", MockWiring)
+    return Gpu(monkeypatch, MockPlan)
 
 
 def writable(array):

@@ -151,3 +151,36 @@ def test_sizes_that_are_read_after_the_last_op_decide_nothing(random):
     assert y.dims == (2, 3)
     y.set_output()
     assert_allclose(graph(x), -x)
+
+
+def outcome(call, *arrays):
+    try:
+        return call(*arrays)
+    except weft.Error as error:
+        return str(error)
+
+
+@pytest.mark.parametrize("gpu", ["mock"], indirect=True)
+@pytest.mark.parametrize(("function", "first", "second"), (STALE | FOLLOWING).values(), ids=[*(STALE | FOLLOWING)])
+def test_a_plan_with_ranges_changes_no_result_and_no_refusal(gpu, random, function, first, second):
+    graph = described(function, random(*first))
+    plan = graph.compile()
+    batches = [(size, *first[1:]) for size in (5, 1, 8, 6)]
+    lengths = [(second[0], size, second[2]) for size in (13, 1, 9, 2, 8, 6, 21, 0)]
+    for shape in (*batches, second, *lengths, (*first[:2], 16), first):
+        x = random(*shape)
+        np.testing.assert_array_equal(outcome(plan, x), outcome(graph, x), strict=True)
+
+
+@pytest.mark.parametrize("gpu", ["mock"], indirect=True)
+@pytest.mark.parametrize(("function", "first", "second"), UNTRACEABLE.values(), ids=UNTRACEABLE)
+def test_a_plan_with_ranges_changes_no_result_of_a_function(gpu, random, function, first, second):
+    decorated = weft.function(lambda g, x: function(g, x, *x.shape))
+    for shape in (first, second, *[(size % 3 + 1, size, second[2]) for size in (12, 1, 9, 4, 8, 7)]):
+        x = random(*shape)
+        expected = outcome(lambda x: described(function, x)(x), x)
+        found = outcome(gpu.call, decorated, x)
+        if isinstance(expected, str):
+            assert isinstance(found, str)
+        else:
+            np.testing.assert_array_equal(found, expected, strict=True)

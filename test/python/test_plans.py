@@ -158,8 +158,7 @@ def test_a_plan_with_ranges(random, check):
         x = graph.tensor("x", [graph.range("batch", 1, 8), 16])
         graph.top_k(x, graph.range("k", 1, 4))[0].set_output()
     family = graph.compile()
-    with pytest.raises(weft.Error, match="specialize"):
-        _ = family.steps
+    assert family.steps
     plan, x = family.specialize({"batch": 3, "k": 2}), random(3, 16)
     assert plan.steps
     check(partial(plan, x), partial(graph, x, sizes={"k": 2}), x)

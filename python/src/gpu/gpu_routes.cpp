@@ -37,7 +37,8 @@ class DeviceRoute {
         allocate_workspace_(std::move(allocate_workspace)),
         find_stream_(std::move(find_stream)),
         waits_(waits),
-        may_bind_(may_bind) {}
+        may_bind_(may_bind),
+        recordings_(held_->retired()) {}
 
   nb::tuple run(const nb::tuple& arrays, nb::handle handle) {
     HandlePool& pool = pool_of(handle);
@@ -102,7 +103,6 @@ class DeviceRoute {
     }
     addresses.push_back(call.workspace);
     return recordings_.find(addresses, [&] {
-      const BesideCapture guard;
       // A recording outlasts the caller's handle.
       const HandlePool::Lease lease(HandlePool::shared(), held_->device(), call.stream);
       return held_->plan().bind(lease.get(), wiring_.pack(call.memory.tensors), call.workspace);

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <list>
+#include <mutex>
 
 #include "handles.hpp"
 
@@ -32,21 +33,9 @@ struct Captures {
 
 HeldPlan::~HeldPlan() {
   const BesideCapture guard;
-  for (const auto& [stream, event] : last_runs_) {
-    if (cudaEventSynchronize(event.get()) != cudaSuccess) cudaGetLastError();
-  }
+  runs_.reset();
+  retired_.reset();
   plan_.reset();
-}
-
-void HeldPlan::note_run(cudaStream_t stream) {
-  const std::scoped_lock lock(mutex_);
-  auto found = last_runs_.find(stream);
-  if (found == last_runs_.end()) {
-    cudaEvent_t event = nullptr;
-    detail::check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "create an event");
-    found = last_runs_.emplace(stream, event).first;
-  }
-  detail::check(cudaEventRecord(found->second.get(), stream), "mark the end of a run");
 }
 
 void HeldPlan::note_capture(cudaStream_t stream) const {

@@ -42,9 +42,11 @@ std::shared_ptr<HeldPlan> restore_on(const SavedPlan& saved, Graph& graph, int d
       device, [&](cudnnHandle_t handle) { return std::make_shared<HeldPlan>(saved.restore(handle, options), device); });
 }
 
-std::shared_ptr<HeldPlan> specialize_plan(const HeldPlan& family, const Sizes& sizes) {
+/// `Fix` is `Plan::specialize`, or `Plan::at`, which compiles too if the graph has no general plan.
+template <auto Fix>
+std::shared_ptr<HeldPlan> with_sizes(const HeldPlan& family, const Sizes& sizes) {
   return with_handle(family.device(), [&](cudnnHandle_t /*handle*/) {
-    return std::make_shared<HeldPlan>(family.plan().specialize(sizes), family.device());
+    return std::make_shared<HeldPlan>((family.plan().*Fix)(sizes), family);
   });
 }
 
@@ -93,7 +95,8 @@ void bind_plans(nb::module_& module) {
 
   nb::class_<HeldPlan>(module, "Plan")
       .def_static("compile", compile_on)
-      .def("specialize", specialize_plan)
+      .def("specialize", with_sizes<&Plan::specialize>)
+      .def("at", with_sizes<&Plan::at>)
       .def("steps", list_plan_steps)
       .def("memory",
            [](const HeldPlan& held) {

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "handles.hpp"
 #include "weft/core/lru.hpp"
 #include "weft/plan.hpp"
 
@@ -28,10 +29,24 @@ class Recording {
   BoundPlan bound_;
 };
 
+/// Those of a plan's routes that are gone. Freeing one would stall the call whose new sizes displaced its route, so
+/// that waits for the next binding, which is slow anyway. The GIL guards it.
+using RetiredRecordings = std::vector<std::shared_ptr<Recording>>;
+
 /// The GIL guards it.
 class Recordings {
  public:
   using Addresses = std::vector<void*>;
+
+  explicit Recordings(RetiredRecordings& retired) : retired_(retired) {}
+  Recordings(const Recordings&) = delete;
+  Recordings& operator=(const Recordings&) = delete;
+
+  ~Recordings() {
+    entries_.for_each([this](const Addresses& /*addresses*/, const std::shared_ptr<Entry>& entry) {
+      if (entry->recording) retired_.push_back(std::move(entry->recording));
+    });
+  }
 
   /// Counts a call. Null until its addresses have come often enough for `bind` to pay.
   template <class Bind>
@@ -42,7 +57,11 @@ class Recordings {
       return nullptr;
     }
     const std::shared_ptr<Entry> entry = *known;  // other threads may drop it while `bind` is in a custom op
-    if (++entry->calls == calls_before_binding) entry->recording = std::make_shared<Recording>(bind());
+    if (++entry->calls == calls_before_binding) {
+      const BesideCapture guard;
+      free_one_retired();
+      entry->recording = std::make_shared<Recording>(bind());
+    }
     return entry->recording;
   }
 
@@ -57,6 +76,13 @@ class Recordings {
     std::shared_ptr<Recording> recording;
   };
 
+  void free_one_retired() {
+    if (retired_.empty()) return;
+    const std::shared_ptr<Recording> last = std::move(retired_.back());  // an allocator may run Python as it goes
+    retired_.pop_back();
+  }
+
+  RetiredRecordings& retired_;
   detail::Lru<Addresses, std::shared_ptr<Entry>> entries_{most_kept};
 };
 

@@ -39,7 +39,10 @@ class Staging {
  private:
   static constexpr std::size_t boundary = 256;
 
-  std::size_t bytes_of(std::size_t index) const { return keys_[index].size_in_bytes(); }
+  std::size_t bytes_of(std::size_t index) const {
+    const DLTensor& tensor = host_[index].tensor;
+    return detail::span_of(dims_of(tensor), strides_of(tensor)) * detail::element_bytes(keys_[index].data_type());
+  }
 
   std::uintptr_t start_of(std::size_t index) const {
     return reinterpret_cast<std::uintptr_t>(host_[index].tensor.data);

@@ -56,6 +56,7 @@ class Model(BackendRep):
         self._lock = threading.Lock()
         self._has_run = False
         self._recent: list[Variant] = []  # the last used first
+        self._forced: dict[tuple[object, ...], weft.Plan] = {}  # by variant and sizes, the last used last
         self._general: Variant | None = None
         self._obstacle = ""  # why there is no general one
         try:
@@ -92,8 +93,11 @@ class Model(BackendRep):
             raise invalid_argument(f"run takes no options, but was given {', '.join(kwargs)}")
         arrays = self._source.interface.ordered(inputs)
         chosen, sizes = self._variant_for(arrays)
-        runnable = self._plan_to_run(chosen, sizes) if self._is_on_gpu else chosen.graph
-        results = runnable(*arrays, sizes=sizes if chosen.needs_sizes else None)
+        if self._is_on_gpu and self._options.get("forced"):
+            results = self._exact_plan(chosen, sizes)(*arrays)
+        else:
+            runnable = self._plan_to_run(chosen, sizes) if self._is_on_gpu else chosen.graph
+            results = runnable(*arrays, sizes=sizes if chosen.needs_sizes else None)
         results = results if isinstance(results, tuple) else (results,)
         outputs: tuple[Any, ...] = self._outputs(*[results[index] for index in chosen.output_order])
         return outputs
@@ -109,8 +113,7 @@ class Model(BackendRep):
         """That graph, compiled for the GPU. With inputs it is the exact plan, which runs at their sizes then use."""
         if inputs is None:
             return self._plan_of(self._general_variant())
-        chosen, sizes = self._variant_for(self._source.interface.ordered(inputs))
-        return self._plan_of(chosen).specialize(sizes) if sizes else self._plan_of(chosen)
+        return self._exact_plan(*self._variant_for(self._source.interface.ordered(inputs)))
 
     def save(self, folder: str | os.PathLike[str], inputs: Inputs | None = None) -> None:
         """Writes that graph to `graph.json`, and its constants to `model.safetensors`."""
@@ -128,16 +131,26 @@ class Model(BackendRep):
         return self._general
 
     def _plan_of(self, chosen: Variant) -> weft.Plan:
-        """Every plan of the model is compiled here."""
         with self._lock:
             if chosen.plan is None:
                 chosen.plan = chosen.graph.compile(**self._options)
             return chosen.plan
 
+    def _exact_plan(self, chosen: Variant, sizes: Mapping[str, int]) -> weft.Plan:
+        if not sizes:
+            return self._plan_of(chosen)
+        if not self._options.get("forced"):
+            return self._plan_of(chosen).specialize(sizes)
+        with self._lock:  # A candidate is for one size, so a graph with ranges takes none.
+            key = chosen, *sizes.values()
+            plan = self._forced.pop(key, None) or chosen.graph_at(sizes).compile(**self._options)
+            self._forced = dict([*self._forced.items(), (key, plan)][-KEPT_GRAPHS:])
+            return plan
+
     def _plan_to_run(self, chosen: Variant, sizes: Mapping[str, int]) -> weft.Plan:
-        """Many callers have one shape, so the first gets an exact plan. Tuning and forcing are for exact plans too."""
+        """Many callers have one shape, so the first gets an exact plan."""
         plan = chosen.plan or self._plan_of(chosen)
-        if sizes and (not self._has_run or self._options.get("effort") == "tuned" or self._options.get("forced")):
+        if sizes and not self._has_run:
             plan.specialize(sizes)
         self._has_run = True
         return plan

@@ -321,26 +321,25 @@ def test_a_graph_that_depends_on_a_size_needs_inputs():
         weft.onnx.prepare(parse("float[n, 3] x", "y = EyeLike (x)")).graph()
 
 
-@pytest.mark.parametrize(("options", "expected"), [({}, [3, 7]), ({"effort": "tuned"}, [3, 4, 5, 7])])
-def test_which_runs_get_an_exact_plan(monkeypatch, options, expected):
-    exact, compiled = [], []
-
-    class Recorded:
-        def __init__(self, graph, **_):
-            self.graph = graph
-            compiled.append(graph)
-
-        def __call__(self, *arrays, sizes):
-            return self.graph(*arrays, sizes=sizes)
-
-        def specialize(self, sizes):
-            exact.append(sizes["n"])
-
-    monkeypatch.setattr(weft, "has_gpu", lambda: True)
-    monkeypatch.setattr(weft.Graph, "compile", lambda graph, **given: Recorded(graph, **given))
+@pytest.mark.parametrize(("options", "exact"), [({}, [3, 7]), ({"effort": "tuned"}, [3, 4, 5, 7])])
+def test_which_runs_get_an_exact_plan(gpu, options, exact):
     model = parse(TOKENS, "y = MatMul (x, square)")
     prepared = weft.onnx.prepare(model, "CUDA", **options)
     for n in (3, 4, 5):
         check(prepared, model, b=2, n=n)
     prepared.plan(inputs_at(model, {"b": 2, "n": 7}))
-    assert (exact, compiled) == (expected, [prepared.graph()])
+    assert gpu.compiled == ["ranged"]
+    assert gpu.count_exact(prepared.plan()) == len(exact)
+    assert [
+        n for n in range(3, 8) if gpu.runs_exact(prepared.plan(), *inputs_at(model, {"b": 2, "n": n}).values())
+    ] == exact
+
+
+@pytest.mark.gpu
+def test_a_candidate_is_forced_on_a_model_with_symbolic_dims():
+    model = parse(TOKENS, "y = MatMul (x, square)")
+    inputs = inputs_at(model, {"b": 2, "n": 7})
+    rival = weft.onnx.prepare(model, "CUDA").plan(inputs).steps[0].candidates[-1]
+    prepared = weft.onnx.prepare(model, "CUDA", forced=[rival])
+    check(prepared, model, b=2, n=7)
+    assert prepared.plan(inputs).steps[0].variant == rival.variant
