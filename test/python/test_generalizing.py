@@ -47,7 +47,7 @@ def test_the_first_sizes_get_an_exact_plan_and_all_others_share_one(gpu, compare
     for batch, length in [(3, 5), (3, 5), (4, 9), (1, 1), (2, 6), (32, 2), (1, 77), (7, 7), (3, 5)]:
         compare(graph, random(batch, length, 32))
     assert gpu.compiled == ["fixed", "ranged"]
-    with pytest.raises(weft.Error, match="slice|broadcast"):
+    with pytest.raises(weft.Error, match=r"slice|broadcast"):
         gpu.call(graph, random(1, 78, 32))
 
 
