@@ -65,6 +65,7 @@ NB_MODULE(_native, module) {
   bind_sizer(module);
 #ifndef WEFT_NO_CUDA
   bind_plans(module);
+  bind_weights(module);
   bind_gpu_routes(module);
 #endif
 }

@@ -23,5 +23,6 @@ void bind_views(nb::module_& module);
 // Only with CUDA.
 void bind_gpu_routes(nb::module_& module);
 void bind_plans(nb::module_& module);
+void bind_weights(nb::module_& module);
 
 }  // namespace weft::python

@@ -29,6 +29,7 @@ from weft._report import CandidateInfo, MemoryInfo, StepInfo, Support
 from weft._saved_plan import SavedPlan, load_plan, plan_from_json
 from weft._scores import ScoreValue, interval_mask
 from weft._tensor import Dim, Tensor
+from weft._weights import Weights
 
 __all__ = [
     "Allocator",
@@ -55,6 +56,7 @@ __all__ = [
     "Support",
     "Tensor",
     "TensorType",
+    "Weights",
     "create_handle",
     "create_pointwise_descriptor",
     "data_type",

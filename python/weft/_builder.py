@@ -9,10 +9,11 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from weft import _data_type, _native
+from weft._constant import Constant
 from weft._custom import CustomOp
 from weft._description import Description, Step
 from weft._error import Error, caller, graph_error
-from weft._frameworks import Array, framework_of, see, snapshot
+from weft._frameworks import Array, framework_of, see
 from weft._strides import is_row_major
 from weft._tensor import DataType, Dim, Shape, Tensor
 
@@ -58,7 +59,7 @@ class Builder:
     def __init__(self, start: _native.Graph | dict[str, Any], custom_ops: Sequence[CustomOp] = ()) -> None:
         self._description = Description(start, custom_ops)
         self._templates = Templates()
-        self._constants: dict[int, Array] = {}
+        self._constants: dict[int, Constant] = {}
         self._identity = object()  # which plans can keep without keeping the graph
         self._next_number = 0  # for the name of an unnamed input
 
@@ -111,14 +112,15 @@ class Builder:
     def constant(self, value: Array, name: str | None = None) -> Tensor:
         """An input whose value never changes, so calls leave it out. It may be on the host or on a GPU.
 
-        The graph keeps a copy of `value` as it is now. A plan computes ahead all that depends on constants alone.
+        The graph keeps a copy of `value` as it is now, on the host. A plan computes ahead all that depends on constants
+        alone.
         """
         try:
-            value = self._snapshot(value, "the constant")
+            constant = self._snapshot(value, "the constant")
         except Error as error:
             raise graph_error(str(error)) from None
-        tensor = self._declare_like(self._see(value, "the constant"), name, _DEFAULT_ALIGNMENT)
-        self._constants[tensor._id] = value
+        tensor = self._declare_like(constant.view(), name, _DEFAULT_ALIGNMENT)
+        self._constants[tensor._id] = constant
         return tensor
 
     def range(self, name: str, min: int, max: int) -> Dim:
@@ -126,8 +128,8 @@ class Builder:
         self._add("range", locals())
         return Dim(self, ("range", name, int(min), int(max)))
 
-    def _snapshot(self, value: Array, what: str) -> Array:
-        return snapshot(value, what)
+    def _snapshot(self, value: Array, what: str) -> Constant:
+        return Constant.of(value, what)
 
     def _unused_name(self) -> str:
         while self._graph.has_tensor_named(name := f"input_{self._next_number}"):

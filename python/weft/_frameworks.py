@@ -5,6 +5,7 @@ A framework is looked up among the modules that are loaded, so none is imported 
 
 import abc
 import functools
+import importlib
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -37,6 +38,7 @@ def span_of(dims: Sequence[int], strides: Sequence[int]) -> int:
 
 class Framework(abc.ABC):
     name: str
+    module: str
     # Whether its arrays may have any strides. If not, they are row-major.
     has_strides = True
     # Whether it orders its own work and memory by `stream`. If not, a call waits for the run to end.
@@ -51,8 +53,14 @@ class Framework(abc.ABC):
         """A function that returns a new array each time."""
 
     @abc.abstractmethod
-    def copy(self, array: Any) -> Any:
-        """An array with the same values and dim order, which no write to `array` reaches."""
+    def copy(self, array: Any, source: int, target: int) -> Any:
+        """An array with the same values and dim order, which no write to `array` reaches.
+
+        Of the two devices, one or both are the host. A framework may leave its arrays there to NumPy.
+        """
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _framework_in, (self.module,)
 
     def recorder(self) -> str | None:
         """What is recording or transforming the calling thread's operations. It would miss a run."""
@@ -73,7 +81,7 @@ class Framework(abc.ABC):
 class Torch(Framework):
     """The functions that it returns are partial applications of built-in ones, so that they run no Python code."""
 
-    name = "PyTorch"
+    name, module = "PyTorch", "torch"
 
     def __init__(self, torch: Any) -> None:
         self._torch = torch
@@ -104,8 +112,11 @@ class Torch(Framework):
         """With the tensors' signature, it decides whether a call is refused. None if it takes more to decide."""
         return None if self._forward_ad._current_level >= 0 or self.recorder() else self._torch.is_grad_enabled()
 
-    def copy(self, array: Any) -> Any:
-        return array.detach().clone()
+    def copy(self, array: Any, source: int, target: int) -> Any:
+        return array.detach().to(self._place(target), copy=True)
+
+    def _place(self, device: int) -> Any:
+        return self._torch.device("cpu") if device == HOST else self._torch.device("cuda", device)
 
     def view(self, array: Any) -> _native.View:
         data_type.of(array.dtype)
@@ -118,8 +129,7 @@ class Torch(Framework):
         return _native.View.by_exchange(alias) or _native.View.of_capsule(export(alias), False)
 
     def allocator(self, element: data_type, dims: Sequence[int], strides: Sequence[int], device: int) -> Allocate:
-        torch = self._torch
-        place = torch.device("cpu") if device == HOST else torch.device("cuda", device)
+        torch, place = self._torch, self._place(device)
         dtype = getattr(torch, element.numpy.name)
         return functools.partial(torch.empty_strided, tuple(dims), tuple(strides), dtype=dtype, device=place)
 
@@ -151,19 +161,23 @@ def _view_of_strided(array: Any, locate: Callable[[Any], tuple[int, int, bool]])
     return _native.View.of_memory(address, element, array.shape, strides, device, is_read_only, array)
 
 
-class NumPy(Framework):
-    name = "NumPy"
+def _in_dim_order(array: Any, copy_row_major: Callable[[Any], Any]) -> Any:
+    """A dense copy of an array of NumPy or CuPy."""
+    order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+    return copy_row_major(array.transpose(order)).transpose([order.index(axis) for axis in range(array.ndim)])
 
-    def copy(self, array: Any) -> Any:
+
+class NumPy(Framework):
+    name, module = "NumPy", "numpy"
+
+    def copy(self, array: Any, source: int, target: int) -> Any:
         """It lies in a `bytes`, which nothing can write to. So an array that does already needs no copy."""
         owner = array = np.asarray(array)
         while isinstance(owner, np.ndarray):
             owner = owner.base
         if isinstance(owner, bytes) and not array.flags.writeable:
             return array.view()
-        order = np.argsort([-abs(stride) for stride in array.strides], kind="stable")
-        dense = array.transpose(order)
-        return np.frombuffer(dense.tobytes(), array.dtype).reshape(dense.shape).transpose(np.argsort(order))
+        return _in_dim_order(array, lambda it: np.frombuffer(it.tobytes(), it.dtype).reshape(it.shape))
 
     def view(self, array: Any) -> _native.View:
         if type(array) is not np.ndarray and np.ma.is_masked(array):
@@ -177,14 +191,14 @@ class NumPy(Framework):
 
 
 class CuPy(Framework):
-    name = "CuPy"
+    name, module = "CuPy", "cupy"
 
     def __init__(self, cupy: Any) -> None:
         self._cupy = cupy
 
-    def copy(self, array: Any) -> Any:
-        with array.device:
-            return array.astype(array.dtype, order="K")
+    def copy(self, array: Any, source: int, target: int) -> Any:
+        with self._cupy.cuda.Device(max(source, target)):
+            return _in_dim_order(array, self._cupy.asnumpy if target == HOST else self._cupy.asarray)
 
     def view(self, array: Any) -> _native.View:
         return _view_of_strided(array, lambda it: (it.data.ptr, it.device.id, False))
@@ -206,16 +220,22 @@ class CuPy(Framework):
 class Jax(Framework):
     """Its arrays are immutable, but a new one may be filled before anyone has seen it."""
 
-    name = "JAX"
+    name, module = "JAX", "jax"
     has_strides = False
     shares_stream = False
 
     def __init__(self, jax: Any) -> None:
         self._jax = jax
 
-    def copy(self, array: Any) -> Any:
-        """A function to which `array` is donated may write to its memory."""
-        return array.copy()
+    def copy(self, array: Any, source: int, target: int) -> Any:
+        if source == target:
+            return array.copy()  # A function to which `array` is donated may write to its memory.
+        return np.array(array) if target == HOST else self._jax.device_put(array, self._place(target))
+
+    def _place(self, device: int) -> Any:
+        if device == HOST:
+            return self._jax.local_devices(backend="cpu")[0]
+        return next(gpu for gpu in self._jax.local_devices(backend="gpu") if gpu.local_hardware_id == device)
 
     def view(self, array: Any) -> _native.View:
         data_type.of(array.dtype)
@@ -225,10 +245,7 @@ class Jax(Framework):
         jax = self._jax
         if jax.dtypes.canonicalize_dtype(element.numpy) != element.numpy:
             raise Error(f"an output is {element}, which JAX has only with jax_enable_x64")
-        if device == HOST:
-            place = jax.local_devices(backend="cpu")[0]
-        else:
-            place = next(gpu for gpu in jax.local_devices(backend="gpu") if gpu.local_hardware_id == device)
+        place = self._place(device)
         sharding = getattr(jax.sharding, "make_single_device_sharding", None) or jax.sharding.SingleDeviceSharding
         # The result of a compiled function never shares its memory.
         zeros: Allocate = jax.jit(lambda: jax.numpy.zeros(dims, element.numpy), out_shardings=sharding(place))
@@ -237,23 +254,29 @@ class Jax(Framework):
 
 NUMPY = NumPy()
 
-# The module, its array class, and what adapts it.
-_ADAPTERS: tuple[tuple[str, str, Callable[[Any], Framework]], ...] = (
-    ("torch", "Tensor", Torch),
-    ("cupy", "ndarray", CuPy),
-    ("jax", "Array", Jax),
-)
-_by_module: dict[str, Framework] = {}
+# By module: its array class, and what adapts it.
+_ADAPTERS: dict[str, tuple[str, Callable[[Any], Framework]]] = {
+    "torch": ("Tensor", Torch),
+    "cupy": ("ndarray", CuPy),
+    "jax": ("Array", Jax),
+}
+_by_module: dict[str, Framework] = {"numpy": NUMPY}
+
+
+def _framework_in(module: str) -> Framework:
+    """Only a pickle can name one that has not been imported."""
+    return _by_module.get(module) or _by_module.setdefault(
+        module, _ADAPTERS[module][1](importlib.import_module(module))
+    )
 
 
 def framework_of(value: object) -> Framework | None:
     """None if `value` is not an array."""
     if isinstance(value, np.ndarray | np.generic):
         return NUMPY
-    for name, array_class, adapter in _ADAPTERS:
-        module = sys.modules.get(name)
-        if isinstance(value, getattr(module, array_class, ())):
-            return _by_module.get(name) or _by_module.setdefault(name, adapter(module))
+    for name, (array_class, _) in _ADAPTERS.items():
+        if isinstance(value, getattr(sys.modules.get(name), array_class, ())):
+            return _framework_in(name)
     return None
 
 
@@ -269,13 +292,3 @@ def see(array: object, what: str) -> tuple[Framework, _native.View]:
     if view.device is None:
         raise Error(f"{what} is neither on the host nor on a CUDA device")
     return framework, view
-
-
-def snapshot(array: object, what: str) -> Array:
-    """A copy of an array as it is now, ready for any stream."""
-    framework, view = see(array, what)
-    copy: Array = framework.copy(array)
-    device = view.device
-    if device is not None and device != HOST and not _native.wait_for_stream(device, framework.stream(device)()):
-        raise Error(f"{what} cannot be copied while a CUDA graph is being captured")
-    return copy

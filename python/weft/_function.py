@@ -8,11 +8,13 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, TypedDict, Unpack, overload
 
 from weft import _native
+from weft._constant import Constant
 from weft._error import Error, graph_error
-from weft._frameworks import Array, framework_of, see, snapshot
+from weft._frameworks import Array, framework_of, see
 from weft._generalizer import Generalizer
 from weft._graph import Graph, Range
 from weft._runner import Runner
+from weft._sharing import Sharing
 from weft._tensor import DataType, Tensor
 
 KEPT_GRAPHS = 256
@@ -35,16 +37,16 @@ class _Snapshots:
     """One copy of each array that was given to `constant`, for as long as that array lives."""
 
     def __init__(self) -> None:
-        self._entries: dict[int, tuple[object, Array]] = {}  # a weak reference and the copy, by the array's `id`
+        self._entries: dict[int, tuple[object, Constant]] = {}  # a weak reference and the copy, by the array's `id`
 
-    def of(self, array: Array, what: str) -> Array:
+    def of(self, array: Array, what: str) -> Constant:
         key, entries = id(array), self._entries
         if key not in entries:
             try:
                 reference = weakref.ref(array, lambda _: entries.pop(key, None))
             except TypeError:  # a scalar of NumPy's
-                return snapshot(array, what)
-            entries[key] = reference, snapshot(array, what)
+                return Constant.of(array, what)
+            entries[key] = reference, Constant.of(array, what)
         return entries[key][1]
 
 
@@ -54,7 +56,7 @@ class _FixedGraph(Graph):
     _is_resizable = False
     _snapshots: _Snapshots
 
-    def _snapshot(self, value: Array, what: str) -> Array:
+    def _snapshot(self, value: Array, what: str) -> Constant:
         return self._snapshots.of(value, what)
 
     def _declare_template(self, template: object, name: str | None, what: str) -> Tensor:
@@ -136,7 +138,7 @@ class Function:
         parameters = inspect.signature(describe).parameters.values()
         self._names = [it.name for it in parameters if it.kind <= it.POSITIONAL_OR_KEYWORD][1:]
         self._ranges = _ranges_by_place({} if ranges is None else ranges, list(parameters)[1:], self._names)
-        self._snapshots = _Snapshots()
+        self._snapshots, self._sharing = _Snapshots(), Sharing()
         # By the kinds of the arguments, for as long as one of their graphs is kept.
         self._generalizers: weakref.WeakValueDictionary[Hashable, Generalizer] = weakref.WeakValueDictionary()
         self._recent: dict[Hashable, _Described] = {}  # the last used last
@@ -195,7 +197,7 @@ class Function:
         if undeclared := [it.name for it in graph.inputs if it not in places]:
             raise graph_error(f'the function declares the input "{undeclared[0]}", which is none of its arguments')
         inputs = [places[it] for it in graph.inputs]
-        graph._runner = Runner(graph, {}, self._generalizers.setdefault(tuple(kinds), Generalizer()))
+        graph._runner = Runner(graph, {}, self._sharing, self._generalizers.setdefault(tuple(kinds), Generalizer()))
         return _Described(graph, inputs, list(map(graph.outputs.index, outputs)), isinstance(returned, Tensor))
 
 

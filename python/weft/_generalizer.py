@@ -11,14 +11,11 @@ import threading
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from weft import _fitting, _native
 from weft._bounds import widened
 from weft._compiler import Compiler
 from weft._description import Description
 from weft._error import Error
-from weft._frameworks import Array
 from weft._merging import merged
 from weft._ranged import Form, RangedGraph
 from weft._route import Placement
@@ -39,7 +36,6 @@ class Example:
 
     dims: Dims
     description: Description
-    constants: Mapping[int, Array]
     compiler: Compiler
 
 
@@ -52,18 +48,13 @@ def _groups_of(examples: Sequence[Example]) -> _Groups:
     return groups
 
 
-def _is_same_constant(a: Array, b: Array) -> bool:
-    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and a is not b:
-        return (a.dtype, a.shape, a.strides) == (b.dtype, b.shape, b.strides) and a.tobytes() == b.tobytes()
-    return a is b
-
-
 def _are_alike(a: Example, b: Example) -> bool:
     """Whether they agree in what their native graphs do not show."""
+    ours, theirs = a.compiler.settings.constants, b.compiler.settings.constants
     return a.description is b.description or (
-        (a.dims.keys(), a.constants.keys()) == (b.dims.keys(), b.constants.keys())
+        (a.dims.keys(), ours.keys()) == (b.dims.keys(), theirs.keys())
         and a.description.custom_ops == b.description.custom_ops
-        and all(_is_same_constant(it, b.constants[key]) for key, it in a.constants.items())
+        and all(it.is_same(theirs[key]) for key, it in ours.items())
     )
 
 
@@ -103,7 +94,7 @@ class General:
         self.examples = examples
         last = examples[-1]
         graph = _with_ranges(description, last.dims, groups)
-        _fitting.fit_strides(graph, last.compiler.constants)
+        _fitting.fit_strides(graph, last.compiler.settings.views)
         graph.validate()
         self.ranged = RangedGraph(graph, last.compiler.for_graph(graph))
         # Whether `pattern` holds, which knows nothing of a formula that the caller's code has read.

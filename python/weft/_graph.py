@@ -7,11 +7,10 @@ from typing import Any, NamedTuple, Self, Unpack
 
 from weft import _native
 from weft._builder import Builder
-from weft._compiler import device_or_current
 from weft._custom import CustomOp, checked_ops, natives_of
 from weft._data_type import data_type
 from weft._error import Error, caller, checked_path, checked_text, graph_error
-from weft._frameworks import Array, snapshot
+from weft._frameworks import Array
 from weft._generated.ops import Ops
 from weft._handle import Handle
 from weft._options import CompileOptions
@@ -109,7 +108,8 @@ class Graph(Ops):
     def query_support(self, op: str | None = None, **options: Unpack[CompileOptions]) -> Support:
         """Whether a fast kernel takes the op with this name, or every op. It compiles nothing, and never raises."""
         try:
-            return Runner(self, options).compiler.support(op or "", device_or_current(options.get("device")))
+            runner = Runner(self, options)
+            return runner.compiler.support(op or "", runner.use_gpu())
         except Error as error:
             return Support(False, "", str(error))
 
@@ -130,7 +130,7 @@ class Graph(Ops):
     @property
     def constants(self) -> dict[str, Array]:
         """Copies of the values that `constant` was given, by name. NumPy's are read-only."""
-        return {Tensor(self, key).name: snapshot(value, "a constant") for key, value in self._constants.items()}
+        return {Tensor(self, key).name: value.array() for key, value in self._constants.items()}
 
     @property
     def ranges(self) -> list[Range]:

@@ -2,12 +2,15 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict
 
 from weft._cache import Cache
 from weft._error import Error
 from weft._frameworks import Array
 from weft._report import CandidateInfo
+
+if TYPE_CHECKING:
+    from weft._weights import Weights
 
 
 class Allocator(NamedTuple):
@@ -32,7 +35,7 @@ class CompileOptions(TypedDict, total=False):
 
     device: int  # the GPU's number; the current one unless given
     effort: Literal["quick", "tuned"]
-    constants: Mapping[Any, Array]  # as `Graph.constant` makes them, with the keys of a call's dict
+    constants: "Mapping[Any, Array] | Weights"  # as `Graph.constant` makes them, with the keys of a call's dict
     time_budget: float  # in seconds
     progress: Callable[[int, int], object]  # takes how much is done, and the total
     allocator: Allocator
@@ -48,7 +51,6 @@ class CompileOptions(TypedDict, total=False):
 
 _KINDS: Mapping[str, type] = {
     "device": int,
-    "constants": Mapping,
     "progress": Callable,  # type: ignore[dict-item]
     "allocator": Allocator,
     "cache": Cache,
@@ -58,14 +60,14 @@ _KINDS: Mapping[str, type] = {
 }
 
 
-def encode_options(options: CompileOptions) -> dict[str, Any]:
-    """As python/src/gpu/compile_options.cpp reads them, which checks those that are not checked here."""
+def encode_options(options: Mapping[str, Any], call: str = "compile") -> dict[str, Any]:
+    """As python/src/gpu/compile_options.cpp reads them, which checks the others. It leaves out the constants."""
     values: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
     for key, value in values.items():
         if key not in CompileOptions.__annotations__:
-            raise Error(f'compile: there is no option "{key}"; there are {", ".join(CompileOptions.__annotations__)}')
+            raise Error(f'{call}: there is no option "{key}"; there are {", ".join(CompileOptions.__annotations__)}')
         if not isinstance(value, _KINDS.get(key, object)):
-            raise Error(f"compile: {key} must be of type {_KINDS[key].__name__}, not {type(value).__name__}")
+            raise Error(f"{call}: {key} must be of type {_KINDS[key].__name__}, not {type(value).__name__}")
     if not all(isinstance(candidate, CandidateInfo) for candidate in values.get("forced", ())):
         raise Error("compile: forced must hold the candidates of a plan's steps")
 

@@ -11,6 +11,7 @@ from weft._options import CompileOptions
 from weft._picture import render_dot
 from weft._report import CandidateInfo, MemoryInfo, StepInfo
 from weft._runner import Runner, checked_sizes
+from weft._sharing import Sharing
 from weft._signature import Sizes
 
 
@@ -20,13 +21,19 @@ class Plan:
     Its steps, memory and file are those for the dims and strides that the graph declares. With ranges, it runs at any
     sizes in them and compiles nothing more.
 
-    It never changes, so its copy is itself. A pickle holds its graph, constants and options, and loading one compiles.
+    Its meaning never changes, so its copy is itself. A pickle holds its graph, constants and options, and loading one
+    compiles.
     """
 
-    def __init__(self, runner: Runner, native: "_native.Plan", sizes: Sizes | None = None) -> None:
+    def __init__(self, runner: Runner, native: "_native.Plan | None" = None, sizes: Sizes | None = None) -> None:
+        """Without `native` it is the runner's declared plan."""
         self._runner = runner
-        self._native = native
+        self._own = native
         self._sizes = sizes
+
+    @property
+    def _native(self) -> "_native.Plan":
+        return self._own or self._runner.declared_plan()
 
     def __call__(self, *tensors: Any, handle: Handle | None = None, sizes: Sizes | None = None) -> Any:
         """Runs it as a graph is called, but always on the GPU: host arrays are copied there, and the results back.
@@ -102,7 +109,10 @@ class Plan:
         printer.text(str(self))
 
 
-def compiled(graph: Builder, options: CompileOptions, sizes: Sizes | None = None) -> Plan:
-    runner = Runner(graph, options)
-    plan = Plan(runner, runner.compiler.declared(runner.use_gpu(options.get("device"))))
+def compiled(
+    graph: Builder, options: CompileOptions, sizes: Sizes | None = None, sharing: Sharing | None = None
+) -> Plan:
+    runner = Runner(graph, options, sharing)
+    runner.compiler.declared(runner.use_gpu())
+    plan = Plan(runner)
     return plan.specialize(sizes) if sizes else plan

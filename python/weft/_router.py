@@ -48,12 +48,11 @@ class Router:
         self,
         source: Builder,
         signature: Signature,
-        constants: Mapping[int, tuple[Framework, _native.View]],
         compiler: Compiler,
         generalizer: Generalizer | None,
     ) -> None:
         self._source, self._description = source, source._description
-        self._signature, self._constants, self._compiler = signature, constants, compiler
+        self._signature, self._compiler, self._settings = signature, compiler, compiler.settings
         self._may_bind = all(op.capturable for op in self._description.custom_ops)
         self._specialized: dict[frozenset[tuple[str, int]], None] = {}
         self._ranged: RangedGraph | None = None
@@ -61,7 +60,7 @@ class Router:
         if self._description.graph.ranges():
             with contextlib.suppress(Error):
                 self._ranged = RangedGraph(self._description.graph, compiler)
-        elif not compiler.compiles_each_size:
+        elif not self._settings.compiles_each_size:
             self._generalizer = generalizer
 
     def use_gpu(self, gpu: int) -> None:
@@ -75,7 +74,7 @@ class Router:
 
     def specialize(self, sizes: Sizes) -> None:
         """Later routes for these sizes take an exact plan."""
-        self._compiler.remember(self._specialized, frozenset(sizes.items()), None)
+        self._settings.remember(self._specialized, frozenset(sizes.items()), None)
 
     def route(self, call: Call, known: Resizer | None) -> tuple[Route, Resizer | None]:
         """`known` is the resizer of an earlier call like this one, which did not serve it."""
@@ -119,7 +118,7 @@ class Router:
         if placement.gpu != HOST:
             # A plan for all sizes reads a ranged tensor on the GPU, even where it has one element.
             has_ranged_scalar = any(form.graph.tensor(it).labels for it in placement.host_scalars)
-            is_general = not (self._compiler.compiles_each_size or has_ranged_scalar or self.is_specialized(sizes))
+            is_general = not (self._settings.compiles_each_size or has_ranged_scalar or self.is_specialized(sizes))
             if not is_general and form.compiler is not self._compiler:
                 return None
             family = form.compiler.declared(placement.gpu)
@@ -129,7 +128,7 @@ class Router:
 
     def _example(self, graph: _native.Graph) -> Example:
         dims = {key: graph.tensor(key).dims for key in self._signature.inputs}
-        return Example(dims, self._description, self._source._constants, self._compiler)
+        return Example(dims, self._description, self._compiler)
 
     def _fitted(self, placement: Placement, views: Mapping[int, _native.View], sizes: Sizes) -> _native.Graph:
         """The graph with the sizes, strides and alignments of a call's arrays, and no ranges."""
@@ -137,7 +136,7 @@ class Router:
         try:
             resized = {key: views[key] for key in signature.inputs if key in views and self._source._is_resizable}
             graph = _fitting.sized(self._description, resized, sizes)
-            _fitting.fit_strides(graph, {**self._compiler.constants, **views})
+            _fitting.fit_strides(graph, {**self._settings.views, **views})
         except Error as error:
             raise signature.mismatch(list(views.values()), str(error)) from error.__cause__
         for tensor_id, view in zip(placement.given, (*views.values(), *placement.constants), strict=True):
@@ -155,7 +154,7 @@ class Router:
         ids = signature.match(call.views) if call.ids is None else call.ids
         framework, device = self._place(call, ids)
         gpu = self._gpu if device == HOST else device
-        constants = self._compiler.constants if gpu == HOST else {}
+        constants = self._settings.views if gpu == HOST else {}
         positions = {key: at for at, key in enumerate(ids)}
         given, new = [*ids, *constants], [key for key in signature.outputs if key not in positions]
         targets = {*signature.outputs, *signature.updated}
@@ -176,6 +175,7 @@ class Router:
 
     def _place(self, call: Call, ids: Sequence[int]) -> tuple[Framework, int]:
         """The framework and the device of the outputs. An input of one element may be anywhere on the host."""
+        constants = self._settings.constants
         placed = [
             (tensor_id, framework, view.device)
             for tensor_id, framework, view in zip(ids, call.frameworks, call.views, strict=True)
@@ -183,9 +183,9 @@ class Router:
         ]
         on_gpu = [entry for entry in placed if entry[2] != HOST]
         if not placed:
-            on_gpu = [(key, it, view.device) for key, (it, view) in self._constants.items() if view.device != HOST]
+            on_gpu = [(key, it.framework, it.device) for key, it in constants.items() if it.device != HOST]
         if not on_gpu:
-            frameworks = call.frameworks or [framework for framework, _ in self._constants.values()]
+            frameworks = call.frameworks or [it.framework for it in constants.values()]
             return next((framework for framework in frameworks if framework is not NUMPY), NUMPY), HOST
 
         first, framework, device = on_gpu[0]

@@ -1,27 +1,34 @@
 """Calling a graph. The first call with some kinds of arrays makes a route, and later ones only look it up."""
 
 import copy
+import functools
 import math
 import operator
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from weft import _fitting, _native
+from weft._build import CUDA_MAJOR
 from weft._builder import Builder
-from weft._compiler import Compiler, device_or_current
+from weft._compiler import Compiler, Settings
+from weft._constant import Constant
 from weft._data_type import data_type
+from weft._devices import device_or_current
 from weft._error import Error
-from weft._frameworks import Torch, framework_of, see, snapshot
+from weft._frameworks import Torch, framework_of, see
 from weft._generalizer import Generalizer
 from weft._handle import Handle, pool_of
 from weft._options import CompileOptions, encode_options
 from weft._route import Route
 from weft._router import Call, Resizer, Router
+from weft._sharing import Sharing
 from weft._signature import Signature, Sizes
+from weft._weights import Weights
 
 
 def _holds(dtype: np.dtype[Any], number: float) -> bool:
@@ -43,33 +50,52 @@ def checked_sizes(sizes: Sizes | None) -> dict[str, int]:
     return checked
 
 
+def _forget_routes(reference: "weakref.ref[Runner]") -> None:
+    """Any thread may, without the runner's lock, so the tables are replaced and not cleared."""
+    if runner := reference():
+        runner._routes, runner._borrowing, runner._direct = {}, {}, {}
+
+
 class Runner:
     """It has its own copy of the graph, which therefore may go on changing."""
 
-    def __init__(self, builder: Builder, options: CompileOptions, generalizer: Generalizer | None = None) -> None:
-        """A `generalizer` is shared with the runners of a function's other sizes."""
+    def __init__(
+        self,
+        builder: Builder,
+        options: CompileOptions,
+        sharing: Sharing | None = None,
+        generalizer: Generalizer | None = None,
+    ) -> None:
+        """`sharing` and a `generalizer` may serve the other runners of a function or a model too."""
         encoded = encode_options(options)
-        # These two make an equal runner: the source has the constants that the options gave.
+        # These two make an equal runner: the source has the arrays that the options gave as constants.
         self.source, self.options = copy.copy(builder), options.copy()
         self.source._identity = builder._identity
         self._description = self.source._description
         graph = self._description.graph
         graph.validate()
+        if CUDA_MAJOR:
+            _native.check_options(graph, encoded)  # so that a mistake shows on a machine with no GPU too
 
-        arrays, templates = self.source._constants, self.source._templates
-        self.signature = Signature(graph, arrays, templates, builder._identity)
-        if given := self.options.pop("constants", None):
-            for key, array in given.items():
-                tensor_id = self.signature.find(key)
-                arrays[tensor_id] = snapshot(array, f'the constant "{self.signature.name(tensor_id)}"')
-            self.signature = Signature(graph, arrays, templates, builder._identity)
-        constants = {key: see(it, f'the constant "{self.signature.name(key)}"') for key, it in arrays.items()}
-        self._constant_frameworks = {framework for framework, _ in constants.values()}
-        self.compiler = Compiler(graph, {key: view for key, (_, view) in constants.items()}, encoded)
-        _fitting.fit_strides(graph, self.compiler.constants)
+        self.signature = self._signature_with(options.get("constants"))
+        if isinstance(weights := options.get("constants"), Weights):
+            encoded["weights"] = weights._native
+            if options.get("device") is None:
+                self.options["device"] = weights.device
+        else:
+            self.options.pop("constants", None)
+        constants = self.source._constants
+        self._constant_frameworks = {it.framework for it in constants.values()}
+        views = {key: it.view() for key, it in constants.items()}
+        _fitting.fit_strides(graph, views)
+
+        inputs = frozenset(map(self.signature.name, self.signature.inputs))
+        forget_routes = functools.partial(_forget_routes, weakref.ref(self))
+        self._settings = Settings(encoded, constants, views, inputs, sharing or Sharing(), forget_routes)
+        self.compiler = Compiler(graph, self._settings)
         if generalizer is None and builder._is_resizable:
             generalizer = Generalizer()
-        self._router = Router(self.source, self.signature, constants, self.compiler, generalizer)
+        self._router = Router(self.source, self.signature, self.compiler, generalizer)
 
         self._lock = threading.RLock()  # for making routes
         self._routes: dict[Hashable, Route] = {}
@@ -79,13 +105,35 @@ class Runner:
         self._direct: dict[Hashable, Route] = {}
         self._borrowing_resizers: dict[Hashable, Resizer] = {}
         self._torch_mode: Callable[[], bool | None] = lambda: None  # until there is a shortcut
-        self._template_of = templates.by_id().get
+        self._template_of = self.source._templates.by_id().get
 
-    def use_gpu(self, device: int | None) -> int:
-        """Makes it a plan's, whose host arrays run on this GPU, or else on the current one. Returns which."""
-        gpu = device_or_current(device)
-        self._router.use_gpu(gpu)
-        return gpu
+    def _signature_with(self, given: object) -> Signature:
+        """The inputs that the option `constants` names are constants too."""
+        graph, constants = self._description.graph, self.source._constants
+        signature = Signature(graph, constants, self.source._templates, self.source._identity)
+        if given is None:
+            return signature
+        in_weights: list[int] = []
+        if isinstance(given, Weights):
+            names = set(given.names)
+            in_weights = [key for key in signature.inputs if signature.name(key) in names]
+        elif isinstance(given, Mapping):
+            for key, array in given.items():
+                tensor_id = signature.find(key)
+                constants[tensor_id] = Constant.of(array, f'the constant "{signature.name(tensor_id)}"')
+        else:
+            raise Error(f"compile: constants must be a Mapping or a weft.Weights, not {type(given).__name__}")
+        return Signature(graph, [*constants, *in_weights], self.source._templates, self.source._identity)
+
+    def use_gpu(self) -> int:
+        """Makes it a plan's, whose host arrays run on the GPU that the options name. Returns that."""
+        self._gpu = device_or_current(self.options.get("device"))
+        self._router.use_gpu(self._gpu)
+        return self._gpu
+
+    def declared_plan(self) -> "_native.Plan":
+        """Only after `use_gpu`."""
+        return self.compiler.declared(self._gpu)
 
     def specialize(self, sizes: Sizes) -> None:
         """Later calls at these sizes take an exact plan."""
@@ -157,16 +205,16 @@ class Runner:
             if route.general_sizes is not None and self._router.is_specialized(route.general_sizes):
                 return  # by another thread, since the route was found
             if is_direct:
-                self.compiler.remember(self._direct, self._direct_key(arrays), route)
+                self._settings.remember(self._direct, self._direct_key(arrays), route)
             else:
-                self.compiler.remember(self._borrowing, self._borrowing_key(ids, arrays, sizes), route)
+                self._settings.remember(self._borrowing, self._borrowing_key(ids, arrays, sizes), route)
 
     def _add_borrowing_resizer(self, call: Call, arrays: tuple[Any, ...], route: Route) -> None:
         with self._lock:
             resizer = self._resizers.get(call.kinds)
             if resizer is not None and resizer.placement is route.placement:
                 kinds = self._borrowing_kinds(call.ids, arrays, call.sizes)
-                self.compiler.remember(self._borrowing_resizers, kinds, resizer)
+                self._settings.remember(self._borrowing_resizers, kinds, resizer)
 
     def _split(self, arguments: tuple[Any, ...]) -> tuple[tuple[int, ...] | None, tuple[Any, ...]]:
         """The tensors that a dict's keys stand for, or None in a call by position, and the arrays."""
@@ -218,7 +266,8 @@ class Runner:
         if route is not None:
             return route
         with self._lock:
-            return self._routes.get(key) or self.compiler.remember(self._routes, key, self._new_route(call))
+            route = self._routes.get(key) or self._new_route(call)
+            return self._settings.remember(self._routes, key, route)
 
     def _new_route(self, call: Call) -> Route:
         known = self._resizers.get(call.kinds)
@@ -226,5 +275,5 @@ class Runner:
             return route
         route, resizer = self._router.route(call, known)
         if resizer is not None:
-            self.compiler.remember(self._resizers, call.kinds, resizer)
+            self._settings.remember(self._resizers, call.kinds, resizer)
         return route

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import Any, Unpack
 
 from weft import _native
-from weft._compiler import device_or_current, require_cuda
 from weft._custom import CustomOp, checked_ops, natives_of, used_by
+from weft._devices import device_or_current, require_cuda
 from weft._error import checked_path, checked_text
 from weft._graph import Graph
 from weft._options import CompileOptions
@@ -47,7 +47,8 @@ class SavedPlan:
         The options give the constants. They also serve the sizes and layouts that were not saved.
         """
         runner = Runner(self.graph(), options)
-        return Plan(runner, runner.compiler.restore(self._native, runner.use_gpu(options.get("device"))))
+        runner.compiler.restore(self._native, runner.use_gpu())
+        return Plan(runner)
 
     def __str__(self) -> str:
         return self._native.describe()

@@ -5,12 +5,13 @@ import sys
 import textwrap
 import threading
 import types
+import weakref
 
 import numpy as np
 import pytest
 
 import weft
-from weft import _native
+from weft import _fitting, _native
 from weft._build import CUDA_MAJOR
 from weft._router import Router
 
@@ -61,6 +62,26 @@ def device(request):
     return request.param
 
 
+class MockWeights:
+    """It keeps the arrays themselves."""
+
+    alive = None  # a weak set, in each test
+
+    def __init__(self):
+        self.views = {}
+        self.alive.add(self)
+
+    @staticmethod
+    def create(device, is_frozen, options):
+        return MockWeights()
+
+    def set(self, name, view, stream):
+        self.views[name] = view
+
+    def names(self):
+        return sorted(self.views)
+
+
 class MockPlan:
     """Stands for a native plan where there is no GPU, and runs on the reference."""
 
@@ -70,7 +91,15 @@ class MockPlan:
 
     @staticmethod
     def compile(graph, device, options, constants):
-        return MockPlan(graph.copy(), constants, is_exact=not graph.ranges())
+        graph, weights, own = graph.copy(), options["weights"] or MockWeights(), MockWeights()
+        own.views = dict(constants)
+        shared = {
+            key: weights.views[name] for key in graph.inputs() if (name := graph.tensor(key).name) in weights.views
+        }
+        _fitting.fit_strides(graph, shared | own.views)
+        plan = MockPlan(graph, shared | own.views, is_exact=not graph.ranges())
+        plan.copies = weights, own
+        return plan
 
     def at(self, sizes):
         return MockPlan(self.graph, self.constants, sizes, sizes in self.exact)
@@ -127,6 +156,11 @@ class Gpu:
             return function(*arguments, **keywords)
 
     @staticmethod
+    def count_copies():
+        """Of constants, in plans and weights that are alive. Only for the mock."""
+        return sum(bool(it.views) for it in MockWeights.alive)
+
+    @staticmethod
     def count_exact(plan):
         return int(re.search(r"ready at (\d+) size", str(plan))[1])
 
@@ -150,6 +184,8 @@ def gpu(request, monkeypatch):
     monkeypatch.setattr(weft, "has_gpu", lambda: True)
     monkeypatch.setattr(_native, "current_device", lambda: 0)
     monkeypatch.setattr(_native, "StagedRoute", MockRoute)
+    monkeypatch.setattr(_native, "Weights", MockWeights)
+    monkeypatch.setattr(MockWeights, "alive", weakref.WeakSet())
     monkeypatch.setattr(_native, "Wiring", MockWiring)
     return Gpu(monkeypatch, MockPlan)
 

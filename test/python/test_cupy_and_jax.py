@@ -43,6 +43,27 @@ def test_jax(to_jax, random, launches):
         assert largest == half.max()
 
 
+def check_constant(convert, to_numpy, random):
+    w = random(16, 16)
+    with weft.Graph() as graph:
+        graph.softmax(graph.matmul(graph.tensor("x", [8, 16]), graph.constant(convert(w.T), "w"))).set_output()
+    for x in (random(8, 16), random(3, 16), random(5, 16)):
+        check(to_numpy(graph(convert(x))), x, w.T)
+    back = graph.constants["w"]
+    assert (type(back), back.device) == (type(convert(w)), convert(w).device)
+    np.testing.assert_array_equal(to_numpy(back), w.T)
+
+
+def test_a_constant_of_jax(to_jax, random):
+    check_constant(to_jax, np.asarray, random)
+
+
+@pytest.mark.gpu
+def test_a_constant_of_cupy(random):
+    cupy = pytest.importorskip("cupy")
+    check_constant(cupy.asarray, cupy.asnumpy, random)
+
+
 def test_what_jax_cannot_do(random):
     jax = pytest.importorskip("jax")
     x = jax.device_put(random(4), jax.devices("cpu")[0])

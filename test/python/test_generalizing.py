@@ -15,6 +15,9 @@ from weft._description import Description
 
 close = partial(assert_allclose, rtol=1e-3, atol=1e-3)
 
+# With constants, the first plan is then compiled again, to share them.
+SHARING = ["fixed", "ranged", "fixed"]
+
 
 @pytest.fixture
 def compare(gpu):
@@ -46,7 +49,7 @@ def test_the_first_sizes_get_an_exact_plan_and_all_others_share_one(gpu, compare
         layer(graph, graph.tensor("x", [2, 6, 32])).set_output()
     for batch, length in [(3, 5), (3, 5), (4, 9), (1, 1), (2, 6), (32, 2), (1, 77), (7, 7), (3, 5)]:
         compare(graph, random(batch, length, 32))
-    assert gpu.compiled == ["fixed", "ranged"]
+    assert gpu.compiled == SHARING
     with pytest.raises(weft.Error, match=r"slice|broadcast"):
         gpu.call(graph, random(1, 78, 32))
 
@@ -89,7 +92,7 @@ def test_a_convolution_over_batch_and_image(gpu, compare, random):
         graph.max_pool(graph.relu(y), 2).set_output()
     for dims in [(2, 12, 12), (3, 14, 17), (1, 5, 5), (5, 20, 9)]:
         compare(graph, image(*dims))
-    assert gpu.compiled == ["fixed", "ranged"]
+    assert gpu.compiled == SHARING
 
 
 def test_set_strides_and_dims_follow_the_ranges(gpu, compare, random):
@@ -99,7 +102,7 @@ def test_set_strides_and_dims_follow_the_ranges(gpu, compare, random):
         dx.set_dim([2, 3, 8, 8]).set_output().set_stride([1, 2, 6, 48])
     for batch in (2, 3, 5):
         compare(graph, random(batch, 4, 4, 4))
-    assert gpu.compiled == ["fixed", "ranged"]
+    assert gpu.compiled == SHARING
 
 
 def test_broadcasting_and_empty_tensors_get_exact_plans(gpu, compare, random):
@@ -138,7 +141,7 @@ def test_options_that_give_each_size_an_exact_plan(gpu, random, options):
     assert gpu.compiled == ["fixed"] * 3
 
 
-def test_a_function_runs_at_each_size_and_compiles_for_two(gpu, layer, random):
+def test_a_function_runs_at_each_size_and_shares_a_plan(gpu, layer, random):
     seen = []
 
     def describe(g, x):
@@ -149,7 +152,7 @@ def test_a_function_runs_at_each_size_and_compiles_for_two(gpu, layer, random):
     for shape in shapes:
         x = random(*shape)
         close(gpu.call(function, x), weft.function(layer)(x))
-    assert (seen, gpu.compiled) == (shapes, ["fixed", "ranged"])
+    assert (seen, gpu.compiled) == (shapes, SHARING)
 
 
 def test_each_branch_of_a_function_gets_its_own_plan(gpu, random):
@@ -165,7 +168,7 @@ def test_a_constant_that_changes_with_the_size_is_not_shared(gpu, random):
     for rows in range(1, 6):
         x = random(rows, 8)
         close(gpu.call(function, x), x + max(rows, 3))
-    assert gpu.compiled == ["fixed", "ranged", "fixed", "fixed"]
+    assert gpu.compiled == [*SHARING, "fixed", "fixed"]
 
 
 @pytest.mark.parametrize("gpu", ["mock"], indirect=True)

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 
 import weft
 from weft import _native
+from weft._frameworks import NUMPY
 
 close = partial(assert_allclose, rtol=1e-4, atol=1e-4)
 
@@ -80,6 +81,17 @@ def test_an_output_follows_the_dim_order_of_its_input(gpu, graph, random):
         x = random(*shape)
         assert plan(channels_last(x)).transpose(0, 2, 3, 1).flags.c_contiguous
         assert plan(x).flags.c_contiguous
+
+
+def test_outputs_for_a_framework_that_has_no_strides(gpu, graph, random, monkeypatch):
+    monkeypatch.setattr(NUMPY, "has_strides", False)  # as JAX
+    graph.outputs[0].set_stride([1, 8, 64, 2048])
+    plan = graph.compile()
+    for shape in SHAPES:
+        x = random(*shape)
+        close(plan(x), expected(x))
+        assert plan(x).flags.c_contiguous
+    assert gpu.compiled == ["ranged"] * 2
 
 
 def test_a_given_output_keeps_its_own_layout(gpu, graph, random):

@@ -9,6 +9,7 @@
 
 #include "../arguments.hpp"
 #include "../route.hpp"
+#include "held_weights.hpp"
 
 namespace weft {
 
@@ -96,6 +97,9 @@ CompileOptions read_compile_options(Graph& graph, const nb::dict& values, const 
 
   if (values.contains("cache")) options.cache = nb::cast<const Cache&>(values["cache"]);
   read_callbacks(values, options);
+  if (values.contains("weights") && !values["weights"].is_none()) {
+    options.constants = nb::cast<const HeldWeights&>(values["weights"]).weights();
+  }
   for (const auto& [id, view] : constants) options.constants.set(tensor_at(graph, id), data_of(view->borrowed()));
   return options;
 }

@@ -12,6 +12,8 @@ from onnx.backend.base import BackendRep, namedtupledict
 
 import weft
 from weft._error import checked_path
+from weft._plan import compiled
+from weft._sharing import Sharing
 
 from ._errors import invalid_argument
 from ._importer import initializers_of
@@ -23,7 +25,7 @@ from ._variant import Source, Variant
 
 Inputs = Sequence[Any] | Mapping[str, Any]
 
-KEPT_GRAPHS = 8  # besides the one for any inputs. Each plan holds a copy of the weights.
+KEPT_GRAPHS = 8  # besides the one for any inputs
 
 _WEIGHTS_METADATA = {"format": "weft.constants", "version": "1"}
 
@@ -54,6 +56,7 @@ class Model(BackendRep):
     def _start(self) -> None:
         self._outputs = namedtupledict("Outputs", self.output_names)
         self._lock = threading.Lock()
+        self._sharing = Sharing()
         self._has_run = False
         self._recent: list[Variant] = []  # the last used first
         self._forced: dict[tuple[object, ...], weft.Plan] = {}  # by variant and sizes, the last used last
@@ -133,7 +136,7 @@ class Model(BackendRep):
     def _plan_of(self, chosen: Variant) -> weft.Plan:
         with self._lock:
             if chosen.plan is None:
-                chosen.plan = chosen.graph.compile(**self._options)
+                chosen.plan = compiled(chosen.graph, self._options, sharing=self._sharing)
             return chosen.plan
 
     def _exact_plan(self, chosen: Variant, sizes: Mapping[str, int]) -> weft.Plan:
@@ -143,7 +146,7 @@ class Model(BackendRep):
             return self._plan_of(chosen).specialize(sizes)
         with self._lock:  # A candidate is for one size, so a graph with ranges takes none.
             key = chosen, *sizes.values()
-            plan = self._forced.pop(key, None) or chosen.graph_at(sizes).compile(**self._options)
+            plan = self._forced.pop(key, None) or compiled(chosen.graph_at(sizes), self._options)
             self._forced = dict([*self._forced.items(), (key, plan)][-KEPT_GRAPHS:])
             return plan
 

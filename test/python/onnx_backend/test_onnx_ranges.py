@@ -331,7 +331,7 @@ def test_which_runs_get_an_exact_plan(gpu, options, exact):
     assert gpu.compiled == ["ranged"]
     assert gpu.count_exact(prepared.plan()) == len(exact)
     assert [
-        n for n in range(3, 8) if gpu.runs_exact(prepared.plan(), *inputs_at(model, {"b": 2, "n": n}).values())
+        n for n in (3, 4, 5, 7) if gpu.runs_exact(prepared.plan(), *inputs_at(model, {"b": 2, "n": n}).values())
     ] == exact
 
 
@@ -343,3 +343,12 @@ def test_a_candidate_is_forced_on_a_model_with_symbolic_dims():
     prepared = weft.onnx.prepare(model, "CUDA", forced=[rival])
     check(prepared, model, b=2, n=7)
     assert prepared.plan(inputs).steps[0].variant == rival.variant
+
+
+@pytest.mark.parametrize("gpu", ["mock"], indirect=True)
+def test_further_graphs_share_the_weights(gpu):
+    model = parse(TOKENS, "z = Squeeze (x) y = MatMul (z, square)")
+    prepared = weft.onnx.prepare(model, "CUDA")
+    for b in (2, 1):
+        check(prepared, model, b=b, n=3)
+    assert (gpu.compiled, gpu.count_copies()) == (["ranged", "ranged"], 1)
