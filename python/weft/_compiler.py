@@ -108,11 +108,12 @@ class Compiler:
             if added := settings.inputs.intersection(given.names()):
                 raise Error(f'the weight "{min(added)}" was set after the plan was compiled, which takes it from calls')
             return given, (), None
-        constants = {self._graph.tensor(key).name: it for key, it in settings.constants.items()}
-        constants = {name: it for name, it in constants.items() if math.prod(it.values.shape)}
+        named = {self._graph.tensor(key).name: it for key, it in settings.constants.items()}
+        constants = {name: it for name, it in named.items() if math.prod(it.values.shape)}
         if not constants:
             return None, (), None
-        copy = self._copies.get(device) or settings.sharing.find(constants, settings.inputs, device)
+        others = settings.inputs | (named.keys() - constants.keys())  # the library takes an empty one for an input
+        copy = self._copies.get(device) or settings.sharing.find(constants, others, device)
         self._copies[device] = copy = copy or settings.sharing.add(constants, device, self)
         if copy.weights is None and copy.first_reader() is self and not self._graph.ranges():
             return None, (), None

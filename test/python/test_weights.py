@@ -77,6 +77,19 @@ def test_names_that_mean_other_things_in_other_graphs(gpu, random):
         close(gpu.call(function, x, None, b=b), x @ large.T + b)
 
 
+def test_a_constant_that_is_empty_at_some_sizes(gpu, random):
+    w = random(16, 32)
+
+    @weft.function
+    def function(g, x):
+        extra = g.constant(np.ones((x.shape[0] % 2, 16), np.float32), "extra")
+        return g.concat([g.linear(x, g.constant(w, "w")), extra], 0)
+
+    for rows in (3, 5, 4):
+        x = random(rows, 32)
+        close(gpu.call(function, x), np.concatenate([x @ w.T, np.ones((rows % 2, 16))]))
+
+
 def test_a_constant_comes_back_as_it_was_given(torch, device):
     w, graph = torch.randn(2, 3, 4, 5, device=device).contiguous(memory_format=torch.channels_last), weft.Graph()
     graph.neg(graph.constant(w, "w")).set_output()
