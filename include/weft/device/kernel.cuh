@@ -20,7 +20,11 @@ struct RunTimeSizes {
   const i64* live;
   i64 given[Count];
 
-  DEVICE i64 operator[](int index) const { return read_unchanging_or(live, index, given[index]); }
+  DEVICE Lanes<i64, Count> read() const {
+    Lanes<i64, Count> values;
+    EACH(index, Count) values[index] = read_unchanging_or(live, index, given[index]);
+    return values;
+  }
 };
 
 // A size of at most `Largest`. It converts to an `Index`, which is known at compile time if `IsConstant`.

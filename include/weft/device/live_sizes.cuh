@@ -13,14 +13,14 @@ template <int Symbols, class Arguments>
 DEVICE void write_sizes(const Arguments& at) {
   await_earlier_kernels();
   for (int index = thread_index(); index <= Symbols; index += 32)
-    reinterpret_cast<i64*>(at.workspace)[index] = at.sizes.given[index];
+    reinterpret_cast<i64*>(at.workspace)[index] = at.sizes[index];
 }
 
 // Its first size is the handle of the switch.
 template <int Symbols, class Arguments>
 DEVICE void choose_tier(const Arguments& at) {
   await_earlier_kernels();
-  if (thread_index() == 0) set_conditional(at.sizes.given[0], reinterpret_cast<const i64*>(at.workspace)[Symbols]);
+  if (thread_index() == 0) set_conditional(at.sizes[0], reinterpret_cast<const i64*>(at.workspace)[Symbols]);
 }
 
 }  // namespace weft::device

@@ -15,7 +15,7 @@ DEVICE void copy_element(const Arguments& at, i64 to, i64 from) {
 template <int Threads, class Arguments>
 DEVICE void strided_copy(const Arguments& at) {
   await_earlier_kernels();
-  const auto& given = at.sizes.given;
+  const auto& given = at.sizes;
   for (i64 index = i64(block_index()) * Threads + thread_index(); index < given[1];
        index += i64(block_count()) * Threads) {
     i64 rest = index, to = 0, from = 0;

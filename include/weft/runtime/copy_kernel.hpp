@@ -14,7 +14,7 @@ inline jit::Program copy_kernel_program(const Gpu& gpu) {
   constexpr int threads = 256;
   jit::Program program;
   program.include("strided_copy.cuh");
-  program.pointers = "char* target;\nconst char* source;\n";
+  program.pointers = {{"char", "target"}, {"const char", "source"}};
   program.parameters.symbols = copy_kernel_sizes;
   program.add_kernel({"weft_strided_copy", gpu.multiprocessors * jit::saturating_residents / threads, threads},
                      jit::template_id("strided_copy", threads));

@@ -70,7 +70,7 @@ class HostEngine::Compiler {
     std::string source = program.includes() + program.definitions(space);
     for (const jit::Stage& stage : program.stages) {
       source += jit::fill(
-          "extern \"C\" void $symbol(const $space::Arguments* at) { $space::$name(*at); }\n",
+          "extern \"C\" void $symbol(const $space::Parameter* at) { $space::$name(*at); }\n",
           {{"symbol", text(stage.name, '_', number)}, {"space", "weft::device::" + space}, {"name", stage.name}});
     }
     return source;

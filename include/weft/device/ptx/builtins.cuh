@@ -8,7 +8,7 @@
 #define SHARED __shared__
 #define DYNAMIC_SHARED(name, bytes) extern __shared__ __attribute__((aligned(1024))) char name[]
 #define KERNEL(name, ...) \
-  extern "C" __global__ void __launch_bounds__(__VA_ARGS__) name(const __grid_constant__ Arguments at)
+  extern "C" __global__ void __launch_bounds__(__VA_ARGS__) name(const __grid_constant__ Parameter parameter)
 #define EACH(index, count) _Pragma("unroll") for (int index = 0; index < (count); ++index)
 
 namespace weft::device {

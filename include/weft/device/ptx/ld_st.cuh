@@ -56,7 +56,7 @@ DEVICE void write_words(void* to, const unsigned* w) {
   }
 }
 
-// table[index], or `otherwise` if there is no table. The compiler may move and merge these freely.
+// table[index], or `otherwise` if there is no table. It is dropped if its result is not used.
 DEVICE long long read_unchanging_or(const long long* table, int index, long long otherwise) {
   asm("{ .reg .pred p; setp.ne.u64 p, %1, 0; @p ld.global.nc.s64 %0, [%2]; }"
       : "+l"(otherwise)

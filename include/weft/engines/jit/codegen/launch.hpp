@@ -96,7 +96,7 @@ struct TensorMap {
   }
 };
 
-/// Every kernel takes one struct `Arguments`: tensor maps, the operands' addresses, the workspace's, scalars, then
+/// Every kernel takes one struct `Parameter`: tensor maps, the operands' addresses, the workspace's, scalars, then
 /// the device's `RunTimeSizes`.
 struct alignas(64) ArgumentBytes {
   std::byte bytes[4096];

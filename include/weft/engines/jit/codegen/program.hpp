@@ -27,8 +27,12 @@ namespace weft::detail::jit {
 inline constexpr int saturating_residents = 1024;
 
 struct Program {
+  struct Pointer {
+    std::string pointee, name;
+  };
+
   std::string index_type = "u32";
-  std::string pointers = {};                          ///< The declarations of the operands in `Arguments`.
+  std::vector<Pointer> pointers = {};                 ///< The operands in `Arguments`.
   std::vector<std::string> headers = {"kernel.cuh"};  ///< Under weft/device.
   std::string source = {};                            ///< It goes after `Index` and `Arguments`.
   std::vector<Stage> stages = {};  ///< In the order of their launch. A cache write of no rows has none.
@@ -69,7 +73,8 @@ struct Program {
     const std::string guard = stage.blocks.is_constant() ? ""
                                                          : text("  if (block_index() >= ", spell(stage.blocks),
                                                                 ") return await_earlier_kernels();\n");
-    source += text("\nKERNEL(", stage.name, ", ", bounds, ") {\n", guard, "  ", instance, "(at);\n}\n");
+    source += text("\nKERNEL(", stage.name, ", ", bounds, ") {\n  const Arguments& at = arguments_of(parameter);\n",
+                   guard, "  ", instance, "(at);\n}\n");
   }
 
   std::string includes() const {
@@ -86,13 +91,14 @@ namespace weft::device::$space {
 using ProgramIndex = $index;
 using Index = ProgramIndex;
 
-struct Arguments {
+struct Parameter {
   $maps
   $pointers
   char* workspace;
   $scalars
   $sizes
 };
+$arguments
 using ProgramArguments = Arguments;
 
 $source
@@ -106,14 +112,45 @@ $source
                 {{"space", space},
                  {"index", index_type},
                  {"maps", array("TensorMap maps", parameters.tensor_maps.size())},
-                 {"pointers", pointers},
+                 {"pointers", pointer_declarations()},
                  {"scalars", array("i64 scalars", parameters.scalars.size())},
                  {"sizes", parameters.symbols > 0 ? text("RunTimeSizes<", parameters.symbols, "> sizes;") : ""},
+                 {"arguments", arguments()},
                  {"source", source}});
   }
 
   /// What the compiler is given.
   std::string unit() const { return text(includes(), '\n', definitions()); }
+
+  std::string pointer_declarations() const {
+    std::string lines;
+    for (const Pointer& pointer : pointers) lines += text(pointer.pointee, "* ", pointer.name, ";\n");
+    return lines;
+  }
+
+  /// Defines `Arguments`. A ranged kernel has a copy of its parameter, for which it reads any live sizes only once.
+  std::string arguments() const {
+    if (parameters.symbols == 0) {
+      return "using Arguments = Parameter;\nDEVICE const Arguments& arguments_of(const Parameter& p) { return p; }";
+    }
+    constexpr std::string_view skeleton = R"cuda(
+struct Arguments {
+  const TensorMap* maps;
+  $pointers
+  char* workspace;
+  const i64* scalars;
+  Lanes<i64, $symbols> sizes;
+};
+DEVICE Arguments arguments_of(const Parameter& p) { return {$maps, $addresses p.workspace, $scalars, p.sizes.read()}; }
+)cuda";
+    std::string addresses;
+    for (const Pointer& pointer : pointers) addresses += text("p.", pointer.name, ", ");
+    return fill(skeleton, {{"pointers", pointer_declarations()},
+                           {"symbols", parameters.symbols},
+                           {"maps", parameters.tensor_maps.empty() ? "nullptr" : "p.maps"},
+                           {"addresses", addresses},
+                           {"scalars", parameters.scalars.empty() ? "nullptr" : "p.scalars"}});
+  }
 };
 
 /// The largest offset, flat index or window position of a step.
@@ -175,7 +212,7 @@ inline Program start_program(const Dataflow& flow, const std::vector<std::string
   // The spare bit is for threads past the end, and for positions in the padding, which wrap around.
   if (largest_index(flow) > std::numeric_limits<std::int32_t>::max()) program.index_type = "u64";
   for (const ValueId id : flow.step().operands) {
-    program.pointers += text(flow[id].is_input() ? "const " : "", type_name(flow[id].type), "* p", id, ";\n");
+    program.pointers.push_back({text(flow[id].is_input() ? "const " : "", type_name(flow[id].type)), text('p', id)});
   }
   for (const ValueId id : flow.results()) {
     if (flow.producer(id).op.as<Dropout>() != nullptr) program.include("philox.cuh");

@@ -16,7 +16,7 @@ reinterpret_cast<T*>(at.target)[to] = reinterpret_cast<const T*>(at.source)[from
 template <int Threads, class Arguments>
 DEVICE void strided_copy(const Arguments& at) {
 await_earlier_kernels();
-const auto& given = at.sizes.given;
+const auto& given = at.sizes;
 for (i64 index = i64(block_index()) * Threads + thread_index(); index < given[1];
 index += i64(block_count()) * Threads) {
 i64 rest = index, to = 0, from = 0;

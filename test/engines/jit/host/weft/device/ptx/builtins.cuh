@@ -17,7 +17,7 @@ weft::test::Machine* machine;
 #define DEVICE inline
 #define SHARED static
 #define DYNAMIC_SHARED(name, bytes) char* const name = machine->dynamic_shared(bytes)
-#define KERNEL(name, ...) void name(const Arguments& at)
+#define KERNEL(name, ...) void name(const Parameter& parameter)
 #define EACH(index, count) for (int index = 0; index < (count); ++index)
 // NOLINTEND(bugprone-macro-parentheses)
 
