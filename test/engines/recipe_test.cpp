@@ -34,7 +34,7 @@ TEST_CASE("recipes have the layout that saved plans hold") {
         "{code:[1] stages:[{name:[1] blocks:{constant:8} threads:4 resident_threads:4 is_cooperative:1 cluster:4}] "
         "workspace_bytes:{constant:8} shared_bytes:4 parameters:{tensor_maps:[{operand:4 element_bytes:4 "
         "axes:[{size:{constant:8} stride:{constant:8} "
-        "box:4}] swizzle_bytes:4}] scalars:[8]}}");
+        "box:4 lower:4 upper:4 step:4}] swizzle_bytes:4 im2col_pixels:4}] scalars:[8]}}");
   CHECK(layout_of<detail::cudnn::PlanRecipe>() ==
         "{plan:[1] bindings:{uids:[8] tensors:[{source:4 position:8 scalar_bits:4}] scratch_bytes:8 zero_bytes:8}}");
   CHECK(layout_of<detail::cudnn::RnnRecipe>() ==

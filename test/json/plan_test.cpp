@@ -90,7 +90,7 @@ TEST_CASE("a plan of the format's first version is read", "[json]") {
 TEST_CASE("a plan of the format's second version is read", "[json]") {
   const detail::StoredPlan plan = detail::read_plan(detail::read_file(WEFT_TEST_DATA "/plan_v2.json", max_file_bytes));
   const auto& [program, recipes, is_verified, has_addresses] = plan.programs.at({{"rows", 8}});
-  CHECK((is_verified && has_addresses && !plan.general));
+  CHECK((!is_verified && has_addresses && !plan.general));
   CHECK(detail::choices_of(program).size() == program.calls.size());  // it does not name the variants of its setup
   CHECK(detail::choices_of(program).at(0).variant == "first");
   CHECK(recipes.at(program.calls.at(0).step) == "first");

@@ -97,7 +97,7 @@ class ProgramReader {
   /// `constants` says for each slot whether it is one.
   ProgramReader(const Interface& interface, const std::vector<bool>& constants, int version)
       : slots_(interface.slots()), constants_(constants), version_(version) {
-    stored_.is_verified = version >= 2;
+    stored_.is_verified = version >= 3;
     for (int slot = 0; slot < std::ssize(slots_); ++slot) slot_named_.emplace(slots_[slot].value.name, slot);
   }
 
@@ -199,7 +199,7 @@ class ProgramReader {
              .variant = version_ >= 3 ? in["variant"].string() : ""};
     if (!stored_.has_addresses) return out;
     out.scratch = operand(in["scratch"]);
-    if (stored_.is_verified) out.barrier = operand(in["barrier"]);
+    if (version_ >= 2) out.barrier = operand(in["barrier"]);
     if (!stored_.recipes.contains(out.step)) in["kernel"].reject("there is no such kernel");
     for (const JsonReader& each : in["operands"].items()) out.operands.push_back(operand(each));
     return out;

@@ -17,7 +17,7 @@ namespace weft::detail {
 struct StoredProgram {
   Program program;                             ///< Its calls have no kernels.
   std::map<std::string, std::string> recipes;  ///< By `Call::step`.
-  /// False for a program of version 1, which has no barriers and whose kernels had no check. Only its choices count.
+  /// False for an earlier version, whose kernels had no check or another layout. Only its choices count.
   bool is_verified = true;
   /// False if they depend on a `Weights` or on the sizes. It is then planned again around its choices.
   bool has_addresses = true;
