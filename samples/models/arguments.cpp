@@ -46,8 +46,7 @@ void describe_generate(CLI::App& app, Arguments& arguments) {
   add_count(app, "--tokens", arguments.tokens, 0, "Make at most this many tokens (128)");
   add_count(app, "--capacity", arguments.capacity, 1,
             "The most tokens in a sequence, if the model's context is no shorter (2048)");
-  add_count(app, "--chunk", arguments.chunk, 1,
-            "The prompt's tokens in one launch (128 on a GPU, 16 on the reference)");
+  add_count(app, "--chunk", arguments.chunk, 1, "The most tokens of a prompt in one launch (512)");
   add_type(app, arguments, "on a GPU f16, or bf16 if the model is");
   app.add_flag("--ids", arguments.prints_ids,
                "Print numbers, not text: a line of the prompt's tokens, and a line of the new ones");

@@ -29,7 +29,7 @@ class Classifier {
   /// The five likeliest classes, in order.
   std::vector<Guess> classify(const Image& image) {
     memory_.write(image_, preprocess_(image));
-    program_->launch();
+    program_->launch({});
     program_->wait(0);
     const auto labels = memory_.read<std::int32_t>(top_.indices);
     const auto probabilities = memory_.read<float>(top_.values);
@@ -54,7 +54,7 @@ class Classifier {
     top_ = g.top_k(g.softmax(g.cast(logits_, weft::f32)), std::min<std::int64_t>(5, logits_.dim(1)));
     top_.values.set_output().set_name("probabilities");
     top_.indices.set_output().set_name("labels");
-    program_ = std::move(g).bind(WeightUse::constant);
+    program_ = std::move(g).bind();
   }
 
   Memory memory_;

@@ -30,11 +30,23 @@ class Program {
   virtual ~Program() = default;
 
   /// Queues one run, after all earlier ones on the device.
-  virtual void launch() = 0;
+  virtual void launch(const weft::Sizes& sizes) = 0;
   /// Waits until at most `pending` of this program's runs are unfinished.
   virtual void wait(std::size_t pending) = 0;
   /// The time of each step. It leaves garbage in what the graph updates.
   virtual std::string profile() = 0;
+};
+
+/// A model's weights, held once for all its graphs.
+class Weights {
+ public:
+  virtual ~Weights() = default;
+
+  virtual bool has(const std::string& name) const = 0;
+  /// Copies the values of a graph's input from the host.
+  virtual void set(const weft::Tensor& input, const void* values) = 0;
+  /// The program keeps the weights, and the buffers for the graph's other tensors.
+  virtual std::unique_ptr<Program> bind(weft::Graph graph, Buffers variables) const = 0;
 };
 
 class Device {
@@ -48,8 +60,7 @@ class Device {
   virtual Buffer allocate(std::size_t bytes, bool is_for_host = false) = 0;
   /// Copies between the host and the device, after the queued runs, and waits for that.
   virtual void copy(void* target, const void* source, std::size_t bytes) = 0;
-  /// The program keeps the buffers that it goes on needing.
-  virtual std::unique_ptr<Program> bind(weft::Graph graph, Buffers variables, const Buffers& constants) = 0;
+  virtual std::unique_ptr<Weights> create_weights() = 0;
 };
 
 class Reference final : public Device {
@@ -65,22 +76,43 @@ class Reference final : public Device {
 
   void copy(void* target, const void* source, std::size_t bytes) override { std::memcpy(target, source, bytes); }
 
-  std::unique_ptr<Program> bind(weft::Graph graph, Buffers variables, const Buffers& constants) override {
-    variables.insert(constants.begin(), constants.end());
-    return std::make_unique<Run>(std::move(graph), std::move(variables));
-  }
+  std::unique_ptr<Weights> create_weights() override { return std::make_unique<HostWeights>(*this); }
 
  private:
   class Run final : public Program {
    public:
     Run(weft::Graph graph, Buffers buffers) : graph_(std::move(graph)), buffers_(std::move(buffers)) {}
 
-    void launch() override { weft::reference::execute(graph_, pack_of(buffers_)); }
+    void launch(const weft::Sizes& sizes) override { weft::reference::execute(graph_, pack_of(buffers_), sizes); }
     void wait(std::size_t /*pending*/) override {}
     std::string profile() override { return "The reference has no steps to time. It runs:\n" + to_string(graph_); }
 
    private:
     weft::Graph graph_;
+    Buffers buffers_;
+  };
+
+  /// The reference has no constants, so they are inputs like any other.
+  class HostWeights final : public Weights {
+   public:
+    explicit HostWeights(Reference& device) : device_(device) {}
+
+    bool has(const std::string& name) const override { return buffers_.contains(name); }
+
+    void set(const weft::Tensor& input, const void* values) override {
+      const Buffer& buffer = buffers_[input.name()] = device_.allocate(input.size_in_bytes(), false);
+      device_.copy(buffer.get(), values, input.size_in_bytes());
+    }
+
+    std::unique_ptr<Program> bind(weft::Graph graph, Buffers variables) const override {
+      for (const weft::Tensor& input : graph.inputs()) {
+        if (has(input.name())) variables[input.name()] = buffers_.at(input.name());
+      }
+      return std::make_unique<Run>(std::move(graph), std::move(variables));
+    }
+
+   private:
+    Reference& device_;
     Buffers buffers_;
   };
 };

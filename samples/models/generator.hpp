@@ -22,7 +22,7 @@ struct GeneratorOptions {
   std::optional<weft::DataType> type = {};
   /// The most tokens in a sequence, if the model's context is no shorter.
   std::int64_t capacity = 2048;
-  /// The prompt's tokens in one prefill launch. Unless given, 128 on a GPU and 16 on the reference.
+  /// The most tokens in one prefill launch, which bounds its workspace. Unless given, 512.
   std::optional<std::int64_t> chunk = {};
 };
 
@@ -36,7 +36,7 @@ class Generator {
     const Decoder decoder = decoder_for(config);
     capacity_ = std::min(options.capacity, std::visit([](const auto& each) { return each.context(); }, decoder));
     require_full_attention(config);
-    const std::int64_t chunk = std::min(options.chunk.value_or(device.is_gpu() ? 128 : 16), capacity_);
+    const std::int64_t chunk = std::min(options.chunk.value_or(512), capacity_);
     const bool is_bf16 = config.get("dtype", config.get("torch_dtype", Json())) == "bfloat16";
     const weft::DataType type = options.type.value_or(!device.is_gpu() ? weft::f32 : is_bf16 ? weft::bf16 : weft::f16);
 
@@ -56,7 +56,7 @@ class Generator {
     // A few launches are always queued, so that the GPU never waits. Those after the last token are wasted.
     const std::int64_t lead = in_step || !memory_.device().is_gpu() ? 0 : 4;
     for (std::int64_t index = 1, launched = 0; index < count; ++index) {  // the n-th launch makes token n
-      for (; launched < std::min(index + lead, count - 1); ++launched) decode_->launch();
+      for (; launched < std::min(index + lead, count - 1); ++launched) decode_->launch({});
       decode_->wait(launched - index);
       if (!listener(made[index])) break;
     }
@@ -98,7 +98,7 @@ class Generator {
 
   /// The prefill graph if there is a `chunk`, and otherwise the decode graph.
   std::unique_ptr<Program> bind(Model g, const Decoder& decoder, std::optional<std::int64_t> chunk) {
-    const auto integers = [&](const char* name, std::int64_t size) {
+    const auto integers = [&](const char* name, const weft::Dim& size) {
       return g.tensor(name, {size}, {.data_type = weft::i32});
     };
     const Tensor token = integers("token", 1);
@@ -106,17 +106,17 @@ class Generator {
     sequence_ = integers("sequence", capacity_ + 1);
     memory_.buffer(sequence_, true);  // the graphs write it straight into the host's memory
 
-    Pass pass{.rows = chunk.value_or(1), .capacity = capacity_, .start = position_};
+    Pass pass{.rows = chunk > 1 ? g.range("rows", 1, *chunk) : 1, .capacity = capacity_, .start = position_};
     if (chunk) {
-      pass.tokens = chunk_ = integers("chunk", *chunk);
-      pass.count = count_ = integers("count", 1);
+      pass.tokens = chunk_ = integers("chunk", pass.rows);
       pass.positions = g.add(g.pointwise(weft::PointwiseMode::gen_index, chunk_), position_);
-      pass.end = g.add(position_, count_);
+      pass.end = g.add(g.slice(pass.positions, 0, -1, pass.rows), 1);
     } else {
       pass.tokens = token;
       pass.positions = position_;
-      pass.end = g.max(g.add(position_, 1), 1);  // which shows the planner that attention always has a key
+      pass.end = g.add(position_, 1);
     }
+    pass.end = g.max(pass.end, 1);  // which shows the planner that attention always has a key
     logits_ = std::visit([&](const auto& each) { return each.logits(g, pass); }, decoder);
     logits_.set_output().set_name("logits");
 
@@ -124,8 +124,7 @@ class Generator {
     g.cache_write(sequence_, next, pass.end, {.axis = 0});
     g.assign(token, next);
     g.assign(position_, pass.end);
-    // As constants, the weights would be copied into both plans.
-    return std::move(g).bind(WeightUse::shared);
+    return std::move(g).bind();
   }
 
   void prefill(const Tokens& prompt) {
@@ -136,12 +135,11 @@ class Generator {
     }
     memory_.write(position_, Tokens{0});
     for (auto first = prompt.begin(); first != prompt.end();) {
-      const auto count = static_cast<std::int32_t>(std::min(chunk_.dim(0), prompt.end() - first));
+      const auto count = std::min(chunk_.dim(0), prompt.end() - first);
       Tokens chunk(chunk_.dim(0));
       std::copy_n(first, count, chunk.begin());
       memory_.write(chunk_, chunk);
-      memory_.write(count_, Tokens{count});
-      prefill_->launch();
+      prefill_->launch(chunk_.dim(0) > 1 ? weft::Sizes{{"rows", count}} : weft::Sizes{});
       first += count;
     }
     prefill_->wait(0);
@@ -149,7 +147,7 @@ class Generator {
 
   Memory memory_;
   std::int64_t capacity_;
-  Tensor chunk_, count_, position_, sequence_, logits_;
+  Tensor chunk_, position_, sequence_, logits_;
   std::unique_ptr<Program> prefill_, decode_;
 };
 

@@ -70,9 +70,9 @@ class Gpt2 {
     return g.layernorm(x, scale, g.weight(name + ".bias", {width_}), {.epsilon = epsilon_}).y;
   }
 
-  /// The weight is stored as [in, out]. A single token reads it faster with each output's row in one piece.
+  /// The weight is stored as [in, out].
   static Tensor dense(Model& g, const Tensor& x, const std::string& name, std::int64_t outputs) {
-    const Tensor weight = g.transposed(name + ".weight", outputs, x.dim(1));
+    const Tensor weight = g.transpose(g.weight(name + ".weight", {x.dim(1), outputs}), {1, 0});
     return g.linear(x, weight, g.weight(name + ".bias", {outputs}), {.name = name});
   }
 

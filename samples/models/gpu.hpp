@@ -66,10 +66,7 @@ class Gpu final : public Device {
     check(cudaStreamSynchronize(stream_.get()));
   }
 
-  std::unique_ptr<Program> bind(weft::Graph graph, Buffers variables, const Buffers& constants) override {
-    weft::Plan plan = weft::compile(graph, handle_.get(), {.effort = effort_, .constants = pack_of(constants)});
-    return std::make_unique<Run>(*this, std::move(plan), std::move(variables));
-  }
+  std::unique_ptr<Weights> create_weights() override { return std::make_unique<GpuWeights>(*this); }
 
  private:
   class Run final : public Program {
@@ -84,8 +81,8 @@ class Gpu final : public Device {
     // The plan's kernels and memory must outlast its runs.
     ~Run() override { cudaStreamSynchronize(gpu_.stream_.get()); }
 
-    void launch() override {
-      bound_.launch();
+    void launch(const weft::Sizes& sizes) override {
+      bound_.launch(sizes);
       ends_.push_back(create(cudaEventCreateWithFlags, cudaEventDestroy, cudaEventDisableTiming));
       check(cudaEventRecord(ends_.back().get(), gpu_.stream_.get()));
     }
@@ -105,6 +102,23 @@ class Gpu final : public Device {
     Buffer workspace_;
     weft::BoundPlan bound_;
     std::deque<std::shared_ptr<CUevent_st>> ends_;  // of the runs that nobody has waited for
+  };
+
+  class GpuWeights final : public Weights {
+   public:
+    explicit GpuWeights(Gpu& gpu) : gpu_(gpu) {}
+
+    bool has(const std::string& name) const override { return weights_.contains(name); }
+    void set(const weft::Tensor& input, const void* values) override { weights_.set(input, values); }
+
+    std::unique_ptr<Program> bind(weft::Graph graph, Buffers variables) const override {
+      weft::Plan plan = weft::compile(graph, gpu_.handle_.get(), {.effort = gpu_.effort_, .constants = weights_});
+      return std::make_unique<Run>(gpu_, std::move(plan), std::move(variables));
+    }
+
+   private:
+    Gpu& gpu_;
+    weft::Weights weights_{weft::WeightsOptions{.frozen = true}};  // so that batch norms are folded
   };
 
   weft::Effort effort_;

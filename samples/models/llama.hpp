@@ -39,7 +39,7 @@ class Llama {
   Tensor logits(Model& g, const Pass& pass) const {
     g.checkpoint().ignore(".rotary_emb.inv_freq");
 
-    const Tensor angles = g.mul(g.reshape(pass.positions, {-1, 1}), g.table("frequencies", frequencies_));
+    const Tensor angles = g.mul(g.reshape(pass.positions, {pass.rows, 1}), g.table("frequencies", frequencies_));
     const Rotation rotation{g.pointwise(weft::PointwiseMode::cos, angles),
                             g.pointwise(weft::PointwiseMode::sin, angles)};
     const auto [words, head] = g.embedding_and_head("model.embed_tokens.weight", {vocabulary_, width_}, is_tied_);
@@ -61,24 +61,18 @@ class Llama {
 
   Tensor attention(Model& g, const Pass& pass, const Rotation& rotation, const Tensor& x,
                    const std::string& name) const {
-    const Tensor weight = g.stacked(name + "qkv_proj.weight",
-                                    {{name + "q_proj.weight", heads_ * head_},
-                                     {name + "k_proj.weight", kv_heads_ * head_},
-                                     {name + "v_proj.weight", kv_heads_ * head_}},
-                                    width_);
-    const Tensor qkv = pass.split_heads(g, g.linear(x, weight, {}, {.name = name + "qkv_proj"}), head_);
-    const Tensor q = g.rotary_embedding(g.slice(qkv, 1, 0, heads_), rotation.cos, rotation.sin);
-    const Tensor k = g.rotary_embedding(g.slice(qkv, 1, heads_, heads_ + kv_heads_), rotation.cos, rotation.sin);
-    const Tensor v = g.slice(qkv, 1, heads_ + kv_heads_, heads_ + 2 * kv_heads_);
+    const auto heads = [&](const char* projection, std::int64_t count) {
+      return pass.split_heads(g, dense(g, x, name + projection, count * head_), head_);
+    };
+    const Tensor q = g.rotary_embedding(heads("q_proj", heads_), rotation.cos, rotation.sin);
+    const Tensor k = g.rotary_embedding(heads("k_proj", kv_heads_), rotation.cos, rotation.sin);
+    const Tensor v = heads("v_proj", kv_heads_);
     return dense(g, pass.attend(g, name, q, g.concat({k, v}, 1)), name + "o_proj", width_);
   }
 
   Tensor mlp(Model& g, const Tensor& x, const std::string& name) const {
-    const Tensor weight = g.stacked(name + "gate_up_proj.weight",
-                                    {{name + "gate_proj.weight", hidden_}, {name + "up_proj.weight", hidden_}}, width_);
-    const Tensor both = g.linear(x, weight, {}, {.name = name + "gate_up_proj"});
-    const Tensor gate = g.silu(g.slice(both, 1, 0, hidden_));
-    return dense(g, g.mul(gate, g.slice(both, 1, hidden_, 2 * hidden_)), name + "down_proj", width_);
+    const Tensor gate = g.silu(dense(g, x, name + "gate_proj", hidden_));
+    return dense(g, g.mul(gate, dense(g, x, name + "up_proj", hidden_)), name + "down_proj", width_);
   }
 
   Tensor norm(Model& g, const Tensor& x, const std::string& name) const {

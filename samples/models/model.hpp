@@ -1,13 +1,10 @@
 // Graphs whose inputs have memory. Tensors of one name share it, so several graphs can use one set of weights.
 #pragma once
 
-#include <algorithm>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <memory>
-#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -24,10 +21,10 @@ using weft::Tensor;
 /// The device's memory for one model, by the tensors' names.
 class Memory {
  public:
-  explicit Memory(Device& device) : device_(device) {}
+  explicit Memory(Device& device) : device_(device), weights_(device.create_weights()) {}
 
   Device& device() const { return device_; }
-  bool has(const Tensor& tensor) const { return buffers_.contains(tensor.name()); }
+  Weights& weights() const { return *weights_; }
 
   /// Allocates zeros on first use.
   const Buffer& buffer(const Tensor& tensor, bool is_for_host = false) {
@@ -37,7 +34,6 @@ class Memory {
   }
 
   void* address(const Tensor& tensor) { return buffer(tensor).get(); }
-  void release(const Tensor& tensor) { buffers_.erase(tensor.name()); }
 
   /// Sets all elements, in the order of their addresses.
   template <class T>
@@ -67,20 +63,13 @@ class Memory {
   }
 
   Device& device_;
+  std::unique_ptr<Weights> weights_;
   Buffers buffers_;
-};
-
-enum class WeightUse {
-  shared,    ///< Inputs like any other, which several plans can read.
-  constant,  ///< Handed over to one plan, which may fold and re-lay them.
 };
 
 /// A graph that loads each weight as it is declared, unless an earlier graph has.
 class Model : public weft::Graph {
  public:
-  /// Of a stack: a stored tensor's name, and its size along the first axis.
-  using Part = std::pair<std::string, std::int64_t>;
-
   Model(Memory& memory, Checkpoint& checkpoint, weft::DataType type)
       : memory_(memory), checkpoint_(checkpoint), type_(type) {}
 
@@ -90,7 +79,8 @@ class Model : public weft::Graph {
   Tensor weight(const std::string& name, const weft::Dims& dims) { return weight(name, dims, type_); }
 
   Tensor weight(const std::string& name, const weft::Dims& dims, weft::DataType type) {
-    return load(name, dims, type, {checkpoint_.read(name, dims)});
+    const weft::StoredTensor& stored = checkpoint_.read(name, dims);
+    return load(name, dims, type, *stored.data_type, stored.bytes.data());
   }
 
   /// A decoder's embedding, and the matrix that gives its logits. As in transformers, `is_tied` lets either stand in
@@ -104,79 +94,37 @@ class Model : public weft::Graph {
     return {words, words};
   }
 
-  /// Matrices of one width, one below the other, so that several projections of an input are a single matmul.
-  Tensor stacked(const std::string& name, const std::vector<Part>& parts, std::int64_t width) {
-    std::vector<Elements> sources;
-    std::int64_t height = 0;
-    for (const auto& [part, rows] : parts) {
-      sources.push_back(checkpoint_.read(part, {rows, width}));
-      height += rows;
-    }
-    return load(name, {height, width}, type_, sources);
-  }
-
-  /// A matrix [rows, columns] that is stored as its transpose.
-  Tensor transposed(const std::string& name, std::int64_t rows, std::int64_t columns) {
-    return load(name, {rows, columns}, type_, {checkpoint_.read(name, {columns, rows})}, true);
-  }
-
   /// Floats that follow from the config.
   Tensor table(const std::string& name, const std::vector<float>& values) {
-    const Elements source{weft::f32, reinterpret_cast<const char*>(values.data()), values.size()};
-    return load(name, {std::ssize(values)}, weft::f32, {source});
+    return load(name, {std::ssize(values)}, weft::f32, weft::f32, values.data());
   }
 
   /// Ends the description. Inputs and outputs with no memory yet get zeros.
-  std::unique_ptr<Program> bind(WeightUse use) && {
+  std::unique_ptr<Program> bind() && {
     checkpoint_.require_all_used();
-    Buffers variables, constants;
+    Buffers variables;
     for (const Tensor& output : outputs()) variables[output.name()] = memory_.buffer(output);
     for (const Tensor& input : inputs()) {
-      const bool is_constant = use == WeightUse::constant && weights_.contains(input.name());
-      (is_constant ? constants : variables)[input.name()] = memory_.buffer(input);
-      if (is_constant) memory_.release(input);
+      if (!memory_.weights().has(input.name())) variables[input.name()] = memory_.buffer(input);
     }
-    return memory_.device().bind(std::move(*this), std::move(variables), constants);
+    return memory_.weights().bind(std::move(*this), std::move(variables));
   }
 
  private:
-  Tensor load(const std::string& name, const weft::Dims& dims, weft::DataType type,
-              const std::vector<Elements>& sources, bool transposes = false) {
+  Tensor load(const std::string& name, const weft::Dims& dims, weft::DataType type, weft::DataType stored_type,
+              const void* stored) {
     if (Tensor declared = find(name)) return declared;
     Tensor target = tensor(name, dims, {.data_type = type});
-    if (!memory_.has(target)) {
-      const std::size_t width = size_in_bits(type) / 8;
-      std::vector<std::byte> bytes(target.size_in_bytes());
-      std::byte* next = bytes.data();
-      for (const Elements& source : sources) {
-        weft::convert_elements(source.type, source.data, type, next, source.count);
-        next += source.count * width;
-      }
-      if (transposes) bytes = transpose_of(bytes, dims[1], dims[0], width);
-      memory_.device().copy(memory_.address(target), bytes.data(), bytes.size());
-    }
-    weights_.insert(name);
+    if (memory_.weights().has(name)) return target;
+    std::vector<std::byte> bytes(target.size_in_bytes());
+    weft::convert_elements(stored_type, stored, type, bytes.data(), bytes.size() * 8 / size_in_bits(type));
+    memory_.weights().set(target, bytes.data());
     return target;
-  }
-
-  static std::vector<std::byte> transpose_of(const std::vector<std::byte>& matrix, std::int64_t rows,
-                                             std::int64_t columns, std::size_t width) {
-    constexpr std::int64_t band = 16;  // rows at a time, so that both sides stay in the cache
-    std::vector<std::byte> result(matrix.size());
-    for (std::int64_t first = 0; first < rows; first += band) {
-      for (std::int64_t column = 0; column < columns; ++column) {
-        for (std::int64_t row = first; row < std::min(first + band, rows); ++row) {
-          std::memcpy(&result[(column * rows + row) * width], &matrix[(row * columns + column) * width], width);
-        }
-      }
-    }
-    return result;
   }
 
   Memory& memory_;
   Checkpoint& checkpoint_;
   weft::DataType type_;
-  std::set<std::string> weights_;
 };
 
 }  // namespace models

@@ -20,6 +20,7 @@
 #include "support/exact.hpp"
 #include "support/random.hpp"
 #include "support/random_graph.hpp"
+#include "support/weight_cases.hpp"
 #include "weft/saved_plan.hpp"
 
 namespace weft::test {
@@ -103,7 +104,10 @@ std::vector<Case> chosen_of_corpus() {
 std::string_view mode_for(const Case& subject, std::uint64_t tuned_one_in) {
   std::uint64_t hash = 0;
   for (const char letter : subject.name) hash = scramble(hash + letter);
-  return setting("WEFT_TEST_MODE", hash % tuned_one_in == 0 ? "tuned" : hash % 3 == 0 ? "restored" : "quick");
+  return setting("WEFT_TEST_MODE", hash % tuned_one_in == 0 ? "tuned"
+                                   : hash % 3 == 0          ? "restored"
+                                   : hash % 5 == 0          ? "weights"
+                                                            : "quick");
 }
 
 /// One for all cases, so that a key which misses something shows as a wrong result. Shards share it through a folder.
@@ -154,11 +158,12 @@ class Campaign {
   void run(const Case& subject) {
     const std::string_view mode = mode_for(subject, series_ != nullptr ? series_->tuned_one_in : 16);
     INFO("WEFT_TEST_CASE=" << subject.name << " WEFT_TEST_MODE=" << mode);  // also shown if the process is killed
-    if (mode != "quick" && mode != "restored" && mode != "tuned") FAIL("there is no such mode");
+    if (mode != "quick" && mode != "restored" && mode != "tuned" && mode != "weights" && mode != "frozen")
+      FAIL("there is no such mode");
     std::string plan;
     Outcome outcome;
     try {
-      outcome = run_on_gpu(Trial(subject), mode, plan);
+      outcome = run_on_gpu(Trial(mode == "weights" ? with_more_constants(subject) : subject), mode, plan);
     } catch (const std::exception& error) {
       outcome.failure = text("case \"", subject.name, "\" threw: ", error.what(), '\n');
     }
@@ -189,15 +194,28 @@ class Campaign {
     cudnnHandle_t handle = shared_context().handle();
     const Memory memory = trial.fresh_memory();
     const Mirror mirror(memory);
-    const CompileOptions options = {.effort = mode == "tuned" ? Effort::tuned : Effort::quick,
-                                    .constants = mirror.constants(),
-                                    .time_budget = std::chrono::seconds(2),
-                                    .cache = shared_cache()};
+    CompileOptions options = {.effort = mode == "tuned" ? Effort::tuned : Effort::quick,
+                              .constants = mirror.constants(),
+                              .time_budget = std::chrono::seconds(2),
+                              .cache = shared_cache()};
+    std::optional<Weights> weights;
+    if (mode == "weights" || mode == "frozen") {
+      // Those that can be updated start with other values.
+      const Memory first = mode == "frozen" ? trial.fresh_memory() : Memory(trial.graph(), 12345);
+      options.constants = weights.emplace(WeightsOptions{.frozen = mode == "frozen", .cache = shared_cache()});
+      for (const Buffer& buffer : first.buffers()) {
+        if (buffer.hint().is_constant) weights->set(buffer.tensor(), buffer.data());
+      }
+    }
     const Clock::time_point start = Clock::now();
     Plan plan = compile(trial.graph(), handle, options);
     description = to_string(plan);
-    if (mode == "restored") plan = plan_from_json(to_json(plan)).restore(handle, options);
+    if (mode == "restored" || (weights && description.size() % 3 == 0))
+      plan = plan_from_json(to_json(plan)).restore(handle, options);
     compiling_ += seconds_since(start);
+    if (mode == "weights") {
+      for (const std::string& name : weights->names()) weights->update(name, mirror[name], shared_context().stream());
+    }
     for (const StepInfo& step : plan.steps()) {
       ++steps_[step.variant.find("runtime-compiled") == std::string::npos ? step.engine : "cudnn (runtime-compiled)"];
     }

@@ -3,6 +3,8 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <chrono>
 #include <limits>
+#include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -10,7 +12,7 @@
 #include "support/log_capture.hpp"
 #include "support/scratch_folder.hpp"
 #include "weft/cache.hpp"
-#include "weft/cache/store.hpp"
+#include "weft/cache/journal.hpp"
 #include "weft/graph.hpp"
 #include "weft/planner/planner.hpp"
 #include "weft/planner/stored.hpp"
@@ -38,7 +40,7 @@ struct CachedPlanning : detail::Timer {
     const detail::Interface interface(state);
     detail::ScopedCache scoped(detail::Store::of(cache), scope);
     detail::Tuner tuner(*this, std::chrono::duration<double>(budget), {}, &scoped);
-    return detail::Planner(state.ir(), interface, {}, {{&engine}, &scoped, forced, preferred})
+    return detail::Planner(state.ir(), interface, {}, {{&engine}, &scoped, forced, preferred, nullptr, &recipes})
         .plan(tunes ? &tuner : nullptr, limit);
   }
 
@@ -63,6 +65,7 @@ struct CachedPlanning : detail::Timer {
   Cache cache{{.disk_limit = 0}};
   std::vector<CandidateInfo> forced;
   std::vector<CandidateInfo> preferred;
+  std::map<std::string, std::string> recipes;
   std::size_t limit = std::numeric_limits<std::size_t>::max();
   bool tunes = false;
   double budget = 60;
@@ -151,6 +154,31 @@ TEST_CASE_METHOD(CachedPlanning, "a saved choice is kept unless it is faulty, an
   const LogCapture log;
   detail::log_replaced_choices(saved, replaced.steps);
   CHECK_THAT(log.text(), ContainsSubstring("the saved choice counting fast is replaced: it drops terms"));
+}
+
+TEST_CASE_METHOD(CachedPlanning, "planning again around saved choices builds none of their kernels", "[planner]") {
+  tunes = true;
+  const detail::Program saved = plan();
+  tunes = false;
+  preferred = detail::choices_of(saved);
+  recipes = detail::StoredProgram::of(saved).recipes;
+  CHECK(detail::StoredProgram::of(plan(two_layers(), "restoring")).recipes == recipes);
+  CHECK(engine.builds == 0);
+}
+
+TEST_CASE_METHOD(CachedPlanning, "a journal has all that a compilation took from a cache or gave it", "[cache]") {
+  const Cache behind = cache;
+  for (const bool is_warm : {false, true}) {
+    const auto journal = std::make_shared<detail::Journal>(behind, detail::Journal::Entries{});
+    cache = detail::Store::as_cache(journal);
+    const detail::Program first = plan();
+    CHECK(only_looked_up() == is_warm);
+
+    const auto again = std::make_shared<detail::Journal>(Cache::none(), journal->entries());
+    cache = detail::Store::as_cache(again);
+    CHECK(described(plan()) == described(first));
+    CHECK((only_looked_up() && again->entries() == journal->entries()));
+  }
 }
 
 TEST_CASE_METHOD(CachedPlanning, "an earlier release's cache gives its times, but no kernel", "[cache]") {

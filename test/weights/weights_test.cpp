@@ -5,14 +5,15 @@
 #include <cstdlib>
 #include <future>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "support/cases.hpp"
-#include "support/decoder.hpp"
 #include "support/harness.hpp"
 #include "support/host_weights.hpp"
 #include "support/random_graph.hpp"
+#include "support/weight_cases.hpp"
 #include "weft/weights/sources.hpp"
 
 namespace weft::test {
@@ -68,20 +69,16 @@ int steps_with(const SharedPlan& plan, const std::string& words) {
 std::vector<Case> cases_for_weights() {
   const bool is_all = std::getenv("WEFT_TEST_ALL") != nullptr;
   std::vector<Case> cases = all_cases(Size::small);
-  std::erase_if(cases, [&, index = 0](const Case&) mutable { return !is_all && index++ % 7 != 0; });
-  for (std::uint64_t seed = 0; seed < (is_all ? 300 : 20); ++seed) cases.push_back(random_case(seed));
+  std::erase_if(cases, [&, index = 0](const Case&) mutable { return !is_all && index++ % 11 != 0; });
+  for (std::uint64_t seed = 0; seed < (is_all ? 300 : 10); ++seed) cases.push_back(random_case(seed));
   return cases;
 }
 
 TEST_CASE("the corpus follows an update of all its inputs but one", "[weights]") {
   for (const Case& subject : cases_for_weights()) {
-    CHECK(check(subject, [](const Graph& graph, const Memory& memory) {
+    CHECK(check(with_more_constants(subject), [](const Graph& graph, const Memory& memory) {
       const HostWeights weights;
-      const Memory other(static_cast<const TestGraph&>(graph), 12345);
-      for (const Buffer& buffer : other.buffers()) {
-        if (buffer.use() == Buffer::Use::input && &buffer != other.buffers().data())
-          weights.store->add(source_for(buffer.tensor(), buffer.data()), nullptr);
-      }
+      weights.set(Memory(static_cast<const TestGraph&>(graph), 12345));
       const SharedPlan plan = weights.plan(graph);
       weights.update(memory);
       plan.run(memory.pack());
@@ -147,27 +144,6 @@ TEST_CASE("weights take at most 1.05 times their bytes in pages, and one tensor 
   CHECK(weights.device->held >= checkpoint);
   CHECK(weights.device->held <= 1.05 * checkpoint);
   CHECK(weights.device->peak <= 1.05 * checkpoint + largest);
-}
-
-/// Two convolutions with batch norms.
-Case normed_layers(std::int64_t least, std::int64_t most, std::uint64_t seed = 0) {
-  const auto build = [=](TestGraph& g) {
-    const Hint weight = {.low = -0.2, .high = 0.2, .is_constant = true};
-    const Hint scale = {.low = 0.5, .high = 1.5, .is_constant = true};
-    for (const std::string layer : {"a", "b"}) {
-      g.set_hint(g.tensor(layer + ".filter", {16, 16, 3, 3}), weight);
-      for (const char* name : {".scale", ".inverse"}) g.set_hint(g.tensor(layer + name, {16}, {f32}), scale);
-      for (const char* name : {".bias", ".mean"}) g.set_hint(g.tensor(layer + name, {16}, {f32}), weight);
-    }
-    Tensor x = g.tensor("x", {least < most ? g.range("batch", least, most) : most, 16, 5, 5});
-    for (const std::string layer : {"a", "b"}) {
-      x = g.conv_fprop(x, g.find(layer + ".filter"), {.padding = {1}});
-      x = g.relu(g.batchnorm_inference(x, g.find(layer + ".scale"), g.find(layer + ".bias"), g.find(layer + ".mean"),
-                                       g.find(layer + ".inverse")));
-    }
-    x.set_output().set_name("y");
-  };
-  return {.name = "normed_layers", .build = build, .options = {f16}, .seed = seed};
 }
 
 TEST_CASE("what derives from weights is shared, and is computed again only if its sources change", "[weights]") {

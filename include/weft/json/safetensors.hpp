@@ -126,27 +126,32 @@ inline std::vector<StoredTensor> read_safetensors(std::string_view file) {
   return tensors;
 }
 
-/// The paths of the files that make up a checkpoint.
-inline std::set<std::string> shards_of(std::string path) {
+struct Shards {
+  std::set<std::string> paths;
+  std::vector<std::string> tensors = {};  ///< That an index lists.
+};
+
+/// The files that make up a checkpoint.
+inline Shards shards_of(std::string path) {
   struct stat status {};
   if (stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode)) {
     path += "/model.safetensors";
     const std::string index = path + ".index.json";
     if (stat(path.c_str(), &status) != 0 && stat(index.c_str(), &status) == 0) path = index;
   }
-  if (!path.ends_with(".json")) return {path};
+  if (!path.ends_with(".json")) return {{path}};
   return parse_file(path, max_file_bytes, [&](std::string_view source) {
     const Json document = parse_document(source);
-    const JsonReader shards = JsonReader(document)["weight_map"];
-    std::set<std::string> paths;
-    for (const std::string& name : shards.keys()) {
-      const std::string& shard = shards[name].string();
+    const JsonReader map = JsonReader(document)["weight_map"];
+    Shards shards{{}, map.keys()};
+    for (const std::string& name : shards.tensors) {
+      const std::string shard = map[name].string();
       if (shard.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
-        shards[name].reject("the shard \"", shard, "\" is not in the index's folder");
+        map[name].reject("the shard \"", shard, "\" is not in the index's folder");
       }
-      paths.insert(path.substr(0, path.rfind('/') + 1) + shard);
+      shards.paths.insert(path.substr(0, path.rfind('/') + 1) + shard);
     }
-    return paths;
+    return shards;
   });
 }
 
@@ -156,7 +161,8 @@ inline std::set<std::string> shards_of(std::string path) {
 WEFT_ENTRY Safetensors::Safetensors(const std::string& path) {
   using namespace detail;
   auto contents = std::make_shared<Contents>();
-  for (const std::string& shard : shards_of(path)) {
+  const Shards shards = shards_of(path);
+  for (const std::string& shard : shards.paths) {
     const MappedFile file = MappedFile::of(shard);
     contents->files.push_back(file.owner);
     naming_file(shard, [&] {
@@ -168,6 +174,9 @@ WEFT_ENTRY Safetensors::Safetensors(const std::string& path) {
         contents->tensors.push_back(std::move(tensor));
       }
     });
+  }
+  for (const std::string& name : shards.tensors) {
+    if (!contents->positions.contains(name)) fail(ErrorCode::format, path, ": no shard has tensor \"", name, '"');
   }
   contents_ = std::move(contents);
 }

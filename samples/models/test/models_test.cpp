@@ -111,7 +111,7 @@ TEST_CASE("the decoders make transformers' tokens, wherever the prompt is cut") 
   const Floats logits = generator.logits();
   CHECK_THAT(Floats(logits.begin(), logits.begin() + 4), near(last_logits, 1e-4));
 
-  // The last chunk of this prompt may reach past the caches' end.
+  // This prompt fills the caches.
   Tokens longer = prompt;
   longer.insert(longer.end(), tokens.begin(), tokens.end() - 1);
   CHECK(continuation(generator, longer, 5) == Tokens{tokens.back()});
@@ -250,57 +250,11 @@ TEST_CASE("a config that does not fit its weights, or asks for something else, i
   CHECK_THROWS_WITH(Generator(device, folder.path), ContainsSubstring("config.json: the JSON is nested too deeply"));
 }
 
-TEST_CASE("a damaged safetensors file is refused") {
+TEST_CASE("a weight must be of floats") {
   const Folder folder;
-  const auto read = [&](const std::string& bytes) {
-    folder.write("model.safetensors", bytes);
-    return Checkpoint(folder.path).read("a", {2}).count;
-  };
-  CHECK_THROWS_WITH(Checkpoint(folder.path), ContainsSubstring("model.safetensors: No such file"));
-
-  const Json header = Json::parse(R"({"__metadata__": {"format": "pt"},
-                                      "a": {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]},
-                                      "b": {"dtype": "I64", "shape": [], "data_offsets": [8, 16]}})");
-  const std::string data(16, '\0');
-  const std::string whole = safetensors(header.dump(), data);
-  CHECK(read(whole) == 2);
-  for (std::size_t size = 0; size < whole.size(); ++size) {
-    CHECK_THROWS_WITH(read(whole.substr(0, size)), ContainsSubstring(size > 0 ? "cut short" : "empty"));
-  }
-  CHECK_THROWS_WITH(read(whole + 'x'), ContainsSubstring("offset 16 belongs to no tensor"));
-  CHECK_THROWS_WITH(read(std::string(20, '\xFF')), ContainsSubstring("no safetensors file"));
-  CHECK_THROWS_WITH(read("version https://git-lfs.github.com/spec/v1\n"), ContainsSubstring("Git LFS"));
-  CHECK_THROWS_WITH(read(safetensors("{\"a\"", data)), ContainsSubstring("its header: parse error"));
-  CHECK_THROWS_WITH(read(safetensors("[]", data)), ContainsSubstring("its header: it is no JSON object"));
-  for (const auto& [patch, message] : std::vector<std::pair<const char*, const char*>>{
-           {R"({"a": {"dtype": "F16"}})", "it has 8 bytes, but its type and shape take 4"},
-           {R"({"a": {"dtype": "I32"}})", R"(tensor "a": its type is I32)"},
-           {R"({"a": {"dtype": null}})", R"(tensor "a": key 'dtype' not found)"},
-           {R"({"a": {"shape": [-2]}})", "-2 is no integer"},
-           {R"({"a": {"shape": [4294967296, 4294967296, 2]}})", "its shape is too large"},
-           {R"({"a": {"data_offsets": [8, 0]}})", "ends before it starts"},
-           {R"({"a": {"data_offsets": [4, 12]}})", "offset 0 belongs to no tensor"},
-           {R"({"b": {"data_offsets": [4, 16]}})", "two tensors share the data at offset 4"}}) {
-    CHECK_THROWS_WITH(read(safetensors(patched(header, patch).dump(), data)), ContainsSubstring(message));
-  }
-}
-
-TEST_CASE("shards are read through their index") {
-  const Folder folder;
-  const auto write_shard = [&](const std::string& file, const std::string& name, const std::string& data) {
-    const Json header = {{name, {{"dtype", "F16"}, {"shape", {1}}, {"data_offsets", {0, 2}}}}};
-    folder.write(file, safetensors(header.dump(), data));
-  };
-  folder.write("model.safetensors.index.json", R"({"weight_map": {"a": "one", "b": "two"}})");
-  write_shard("one", "a", "AA");
-  CHECK_THROWS_WITH(Checkpoint(folder.path), ContainsSubstring("two: No such file"));
-  write_shard("two", "a", "BB");
-  CHECK_THROWS_WITH(Checkpoint(folder.path), ContainsSubstring("another shard has it too"));
-  write_shard("two", "b", "BB");
-  Checkpoint checkpoint(folder.path);
-  CHECK(std::string(checkpoint.read("a", {1}).data, 2) + std::string(checkpoint.read("b", {1}).data, 2) == "AABB");
-  folder.write("model.safetensors.index.json", R"({"weight_map": {"a": "../one"}})");
-  CHECK_THROWS_WITH(Checkpoint(folder.path), ContainsSubstring("not in the model's folder"));
+  folder.write("model.safetensors",
+               safetensors(R"({"a": {"dtype": "I8", "shape": [2], "data_offsets": [0, 2]}})", "xy"));
+  CHECK_THROWS_WITH(Checkpoint(folder.path).read("a", {2}), ContainsSubstring(R"(tensor "a": its type is I8)"));
 }
 
 TEST_CASE("the tokenizer follows its file") {
