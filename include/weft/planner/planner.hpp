@@ -51,8 +51,9 @@ class Planner {
     Draft best = draft(forms_.front(), tuner);
     for (std::size_t index = 1; index < forms_.size(); ++index) {
       Draft rival = draft(forms_[index], tuner);
-      const auto order = rank_by_pins(rival.tasks) <=> rank_by_pins(best.tasks);
-      if (order != 0 ? order < 0 : is_faster(rival, best)) best = std::move(rival);
+      const auto pins = rank_by_pins(rival.tasks);
+      const auto best_pins = rank_by_pins(best.tasks);
+      if (pins != best_pins ? pins < best_pins : is_faster(rival, best)) best = std::move(rival);
     }
     return best;
   }

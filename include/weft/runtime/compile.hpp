@@ -171,10 +171,10 @@ class Compiler {
   CustomEngine custom_{graph_->custom_ops()};
 };
 
-/// For a graph without ranges.
+/// For a graph without ranges. A program that was made on a `Weights` gets one again, so that its steps are the same.
 inline Plan compile_fixed(std::shared_ptr<const GraphState> graph, Constants& constants, cudnnHandle_t handle,
                           const CompileOptions& options, const StoredProgram* stored = nullptr) {
-  constants.settle(handle, options.cache);
+  constants.settle(handle, options.cache, stored != nullptr && !stored->has_addresses);
   return Compiler(std::move(graph), constants, handle, options, stored).compile();
 }
 

@@ -51,11 +51,11 @@ class Constants {
     return found;
   }
 
-  /// Comes before any planning. A graph with ranges gets a frozen `Weights` of its own if it has none, so that its
-  /// programs share one copy, and can be made after the caller's memory is gone.
-  void settle(cudnnHandle_t handle, const Cache& cache) {
+  /// Comes before any planning. If they `must_be_shared`, a plain pack becomes a frozen `Weights`. Programs then share
+  /// one copy, and can be made after the caller's memory is gone.
+  void settle(cudnnHandle_t handle, const Cache& cache, bool must_be_shared) {
     const bool has_pack = std::ranges::any_of(packed_, [](const void* address) { return address != nullptr; });
-    if (!store_ && (!has_pack || graph_->ranges().empty())) return;
+    if (!store_ && !(has_pack && must_be_shared)) return;
     const CaptureStream side(handle);
     if (has_pack) side.wait_for_caller();
     if (!store_) {

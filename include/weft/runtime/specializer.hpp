@@ -30,7 +30,7 @@ class Specializer {
     if (options_.specialization_limit == 0) fail(ErrorCode::invalid_argument, "specialization_limit must not be 0");
     [[maybe_unused]] const EngineSet checks_the_options(handle, gpu_, options_);
     options_.constants = {};
-    constants_.settle(handle, cache);
+    constants_.settle(handle, cache, true);
   }
 
   const Origin& origin() const { return origin_; }

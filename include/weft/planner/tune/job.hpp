@@ -295,7 +295,8 @@ class Job {
 class Jobs {
  public:
   explicit Jobs(Selection selection)
-      : selection_(std::move(selection)), custom_selection_{{&custom_engine_}, nullptr, selection_.forced} {}
+      : selection_(std::move(selection)),
+        custom_selection_{{&custom_engine_}, nullptr, selection_.forced, selection_.preferred} {}
   Jobs(const Jobs&) = delete;
   Jobs& operator=(const Jobs&) = delete;
 
