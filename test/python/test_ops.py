@@ -128,6 +128,13 @@ CASES = [
         BOUNDS,
         "dQ dK dV",
     ),
+    (
+        "sample",
+        {"logits": ROWS, "seed": i32(3), "offset": i32(1)},
+        {"temperature": f32(3), "top_k": i32(3), "top_p": f32(3), "min_p": ONE},
+        {},
+        "Y",
+    ),
     ("slice", {"input": ROWS}, {}, {"axis": 1, "start": 2, "stop": 7, "step": 3}, "Y"),
     ("softmax", {"input": ROWS}, {}, {"axis": 0}, "Y"),
     ("softmax_backward", {"dy": ROWS, "y": ROWS}, {}, {"axis": 0}, "DX"),

@@ -81,6 +81,7 @@ std::vector<Case> op_cases() {
   add_recurrent_cases(corpus);
   add_expert_cases(corpus);
   add_block_scale_cases(corpus);
+  add_sampling_cases(corpus);
   return corpus.take();
 }
 

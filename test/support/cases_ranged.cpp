@@ -1,5 +1,6 @@
 #include "support/corpus.hpp"
 #include "support/ranged.hpp"
+#include "support/sampling.hpp"
 
 namespace weft::test {
 namespace {
@@ -155,6 +156,20 @@ void ranged_rows(TestGraph& g) {
   g.matmul(g.linear(g.input({2, 24}), keys).set_output(), keys).set_output();
 }
 
+void ranged_sampling(TestGraph& g) {
+  const Dim tokens = g.range("tokens", 0, 200);
+  const Tensor logits = hard_logits(g, {tokens, 300});
+  const Tensor seeds = g.input({tokens}, {i64});
+  g.sample(logits, seeds, 4, mixed_filters(g, {tokens})).set_output();
+}
+
+/// Rows this long take clusters while they are few.
+void ranged_vocabulary(TestGraph& g) {
+  const Tensor logits = g.input({g.range("rows", 0, 80), 250 * g.range("n", 1, 150)});
+  g.sample(logits, 1, 2, {.top_p = 0.5}).set_output();
+  g.sampling_probabilities(logits, {.top_k = 300}).set_output();
+}
+
 void ranged_recurrence(TestGraph& g) {
   const Tensor x = g.input({g.range("steps", 1, 9), g.range("batch", 1, 5), 8});
   const auto direction = [&] {
@@ -191,6 +206,8 @@ std::vector<RangedCase> ranged_cases() {
           {{"windows", ranged_windows, {f16}}, images},
           {{"experts", ranged_experts, {bf16}}, token_counts, true},
           {{"rows", ranged_rows, {f16}}, rows},
+          {{"sampling", ranged_sampling, {bf16}}, sizes_of("tokens", {1, 0, 19}), true},
+          {{"vocabulary", ranged_vocabulary, {f32}}, rows},
           {{"recurrence", ranged_recurrence, {f32}}, sequences}};
 }
 

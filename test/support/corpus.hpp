@@ -55,6 +55,7 @@ void add_flex_cases(Corpus& corpus);
 void add_recurrent_cases(Corpus& corpus);
 void add_block_scale_cases(Corpus& corpus);
 void add_expert_cases(Corpus& corpus);
+void add_sampling_cases(Corpus& corpus);
 
 // Parts of `planning_cases`: those of spellings.hpp and fusions.hpp.
 void add_spelled_cases(Corpus& corpus);

@@ -79,6 +79,20 @@ void best_position(Sketch& s, const Item& x) {
   s.keep({s.g.add(x.tensor, s.g.pointwise(PointwiseMode::mod, position, 3)), x.bound + 2});
 }
 
+void sampling(Sketch& s, const Item& x) {
+  const Tensor logits = s.exact_like(x).tensor;
+  const SamplingOptions options = {s.scalar(s.random.pick({0.0, 0.5, 1.0})), s.random.below(9),
+                                   s.random.pick({1.0, 0.8})};
+  s.g.sample(logits, s.random.below(99), 0, options).set_output();
+  s.keep({s.g.add(x.tensor, s.g.sampling_probabilities(logits, options)), x.bound + 1});
+}
+
+/// It samples only from few rows, since each takes a block.
+void choice_of_position(Sketch& s, const Item& x) {
+  const bool has_few_rows = x.tensor.rank() > 0 && elements(x.tensor) < 16 * x.tensor.dim(-1);
+  (has_few_rows && s.random.chance(0.5) ? sampling : best_position)(s, x);
+}
+
 void empty_tensor(Sketch& s, const Item& x) {
   if (x.tensor.rank() == 0) return;
   const int axis = s.random.below(x.tensor.rank());
@@ -130,7 +144,7 @@ void paged_cache_write(Sketch& s, const Item& given) {
 
 std::vector<Move> view_moves() {
   return {{reshape, 4},          {transpose, 5}, {slice, 4}, {concat, 4}, {empty_tensor, 1}, {accumulation, 2},
-          {cache_write, 1},      {gather, 1},    {pad, 1},   {resize, 1}, {top_k, 1},        {best_position, 1},
+          {cache_write, 1},      {gather, 1},    {pad, 1},   {resize, 1}, {top_k, 1},        {choice_of_position, 1},
           {paged_cache_write, 1}};
 }
 

@@ -1,4 +1,4 @@
-// The random numbers of dropout. engines/jit/philox.hpp has the same functions for the GPU.
+// The random numbers of dropout and sampling. device/philox.cuh has the same functions for the GPU.
 #pragma once
 
 #include <array>

@@ -33,6 +33,7 @@
 #include "weft/ops/resize.hpp"
 #include "weft/ops/rotary.hpp"
 #include "weft/ops/routing.hpp"
+#include "weft/ops/sampling.hpp"
 #include "weft/ops/sparse_attention.hpp"
 #include "weft/ops/top_k.hpp"
 #include "weft/ops/update.hpp"
@@ -69,6 +70,7 @@ class OpFamilies : public ActivationBackwardOps<Graph>,
                    public ResizeOps<Graph>,
                    public RotaryOps<Graph>,
                    public RoutingOps<Graph>,
+                   public SamplingOps<Graph>,
                    public SparseAttentionOps<Graph>,
                    public TopKOps<Graph>,
                    public UpdateOps<Graph>,
@@ -147,6 +149,8 @@ void for_each_described_op(auto&& each) {
   each(Reshape{}, plain);
   each(Resize{}, plain);
   each(Rotary{}, plain);
+  each(TokenSampling{}, OperandRules{{"temperature", "top_k", "top_p", "min_p", "seed", "offset"}});
+  each(TokenSampling{.draws = false}, OperandRules{{"temperature", "top_k", "top_p", "min_p"}});
   each(Sdpa{}, attention);
   each(SdpaBackward{}, attention);
   each(Slice{}, OperandRules{.integers = {"step"}});

@@ -18,6 +18,7 @@
 #include "weft/reference/recurrent.hpp"
 #include "weft/reference/reduction.hpp"
 #include "weft/reference/rotary.hpp"
+#include "weft/reference/sampling.hpp"
 #include "weft/reference/top_k.hpp"
 #include "weft/reference/update.hpp"
 #include "weft/reference/view.hpp"
@@ -44,8 +45,8 @@ inline Arrays dispatch(const Op& op, const Call& call) {
                         BlockQuantize, Broadcast, CacheWrite, Channelwise, CompactPages, Concat, Convolution, Custom,
                         Dropout, Gather, GlobalPool, GroupedMatmul, GroupedWgrad, GroupNorm, Linear, Matmul, Norm,
                         NormBackward, PackedMatmul, PackedRecurrent, Pad, Pointwise, Pool, PoolBackward, Quantization,
-                        Recurrence, Recurrent, Reduce, Reshape, Resize, Rotary, Sdpa, SdpaBackward, Slice, Softmax,
-                        SoftmaxBackward, SortByExpert, TopK, Transpose>(op, call);
+                        Recurrence, Recurrent, Reduce, Reshape, Resize, Rotary, TokenSampling, Sdpa, SdpaBackward,
+                        Slice, Softmax, SoftmaxBackward, SortByExpert, TopK, Transpose>(op, call);
 }
 
 }  // namespace weft::detail::cpu

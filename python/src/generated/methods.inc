@@ -68,6 +68,8 @@
 {"resize", method(&Graph::resize, {"input", "sizes"})},
 {"rotary_embedding", method(&Graph::rotary_embedding, {"input", "cos", "sin"})},
 {"sort_by_expert", method(&Graph::sort_by_expert, {"choices", "experts"})},
+{"sample", method(&Graph::sample, {"logits", "seed", "offset"})},
+{"sampling_probabilities", method(&Graph::sampling_probabilities, {"logits"})},
 {"select_key_blocks", method(&Graph::select_key_blocks, {"q", "k_compressed", "keys"})},
 {"native_sparse_attention", method(&Graph::native_sparse_attention, {"q", "k_compressed", "v_compressed", "k_selected", "v_selected", "k_sliding", "v_sliding", "selection", "gates"})},
 {"native_sparse_attention_backward", method(&Graph::native_sparse_attention_backward, {"q", "k_compressed", "v_compressed", "k_selected", "v_selected", "k_sliding", "v_sliding", "selection", "gates", "dO"})},

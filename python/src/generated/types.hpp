@@ -321,6 +321,14 @@ void read_options(auto& arguments, SortByExpertOptions& options) {
 
 inline std::vector<Tensor> listed(const SortByExpertResult& result) { return {result.counts, result.tokens, result.permutation, result.inverse}; }
 
+void read_options(auto& arguments, SamplingOptions& options) {
+  arguments.read("temperature", options.temperature);
+  arguments.read("top_k", options.top_k);
+  arguments.read("top_p", options.top_p);
+  arguments.read("min_p", options.min_p);
+  arguments.read("name", options.name);
+}
+
 void read_options(auto& arguments, NativeSparseAttentionOptions& options) {
   arguments.read("attn_scale", options.attn_scale);
   arguments.read("compression_size", options.compression_size);

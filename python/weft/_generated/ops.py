@@ -1613,6 +1613,56 @@ class Ops(IrregularOps):
         """1 / sqrt(x)"""
         return self._apply("rsqrt", locals())
 
+    def sample(
+        self,
+        logits: TensorLike,
+        seed: Operand,
+        offset: Operand,
+        *,
+        temperature: Operand = 1.0,
+        top_k: Operand = 0,
+        top_p: Operand = 1.0,
+        min_p: Operand = 0.0,
+        name: str | None = None,
+    ) -> Tensor:
+        """Draws a token, as i32, from each row of logits [..., vocabulary]. The seed and the offset are integers,
+        given like the options. If either has a value for each row, a row's token depends on nothing but that
+        row's own values.
+
+        The filters apply in this order. Each is a number, a tensor of one element, or a tensor with a value for
+        each row.
+
+        Args:
+            temperature: It divides the logits. At 0 the first of the largest is taken.
+            top_k: Keeps the k likeliest tokens, and those that tie with the last. 0 and -1 keep all.
+            top_p: Keeps a token if those that are likelier have less than this share of what is left.
+            min_p: Keeps a token if its probability is at least this many times the largest.
+        """
+        return self._one("sample", locals())
+
+    def sampling_probabilities(
+        self,
+        logits: TensorLike,
+        *,
+        temperature: Operand = 1.0,
+        top_k: Operand = 0,
+        top_p: Operand = 1.0,
+        min_p: Operand = 0.0,
+        name: str | None = None,
+    ) -> Tensor:
+        """The probabilities, as f32, with which `sample` draws each token. They are 0 for those that a filter drops.
+
+        The filters apply in this order. Each is a number, a tensor of one element, or a tensor with a value for
+        each row.
+
+        Args:
+            temperature: It divides the logits. At 0 the first of the largest is taken.
+            top_k: Keeps the k likeliest tokens, and those that tie with the last. 0 and -1 keep all.
+            top_p: Keeps a token if those that are likelier have less than this share of what is left.
+            min_p: Keeps a token if its probability is at least this many times the largest.
+        """
+        return self._one("sampling_probabilities", locals())
+
     def scale(
         self,
         input: TensorLike,

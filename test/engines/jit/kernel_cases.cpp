@@ -297,8 +297,12 @@ void add_selections(Cases& cases) {
     };
   };
   cases.add("top-k of short rows", "top-k", top({9, 20}, 3));
-  cases.add("top-k over tiles", "top-k", top({1, 4500}, 50), bf16);
+  cases.add("top-k over tiles", "top-k, tiles", top({1, 4500}, 50), f64);
+  cases.add("top-k of a long row", "top-k by selection", top({1, 2500}, 50), bf16);
   cases.add("top-k beyond a tile", "top-k", top({1, 4100}, 1030), f64);
+  cases.add("sampling", "sampling", [](TestGraph& g) {
+    g.sample(g.mul(g.input({2, 1500}), 4), 1, 2, {.top_k = 40, .top_p = 0.9}).set_output();
+  });
 }
 
 void add_matvecs(Cases& cases) {

@@ -51,6 +51,9 @@ DEVICE unsigned mask_and_flip(unsigned a, unsigned mask, unsigned flips) {
   return a;
 }
 
+DEVICE unsigned mul_hi(unsigned a, unsigned b) { return __umulhi(a, b); }
+DEVICE unsigned leading_zeros(unsigned word) { return __clz(int(word)); }
+
 // The lower or the upper halves of two words, as one.
 DEVICE unsigned same_halves(unsigned a, unsigned b, bool upper) { return __byte_perm(a, b, upper ? 0x7632 : 0x5410); }
 

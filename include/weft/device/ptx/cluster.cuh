@@ -36,6 +36,17 @@ DEVICE void mbarrier_arrive_remote(unsigned long long* mbarrier, unsigned rank) 
   asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(mapa(mbarrier, rank)) : "memory");
 }
 
+DEVICE unsigned ld_remote(const unsigned* address, unsigned rank) {
+  unsigned value;
+  asm volatile("ld.shared::cluster.u32 %0, [%1];" : "=r"(value) : "r"(mapa(address, rank)) : "memory");
+  return value;
+}
+DEVICE unsigned long long ld_remote(const unsigned long long* address, unsigned rank) {
+  unsigned long long value;
+  asm volatile("ld.shared::cluster.u64 %0, [%1];" : "=l"(value) : "r"(mapa(address, rank)) : "memory");
+  return value;
+}
+
 DEVICE void st_remote_v4(void* address, unsigned rank, const float* values) {
   asm volatile("st.shared::cluster.v4.f32 [%0], {%1, %2, %3, %4};" ::"r"(mapa(address, rank)), "f"(values[0]),
                "f"(values[1]), "f"(values[2]), "f"(values[3])

@@ -22,7 +22,7 @@ DEVICE void argmax_scan(const Arguments& at) {
   const bool exists = team < rows * Pass::splits;
   const Index row = team % rows, split = team / rows, chunks = (Problem::columns(at) + chunk_size - 1) / chunk_size;
 
-  Best best = {{{0, ~0u}}};
+  Best best = {{{~typename Problem::Key(0), ~0u}}};
   for (Index chunk = split; exists && chunk < chunks; chunk += Pass::splits) {
     Index columns[slots];
     int lanes[slots];

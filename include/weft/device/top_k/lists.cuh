@@ -2,10 +2,11 @@
 #pragma once
 
 #include "weft/device/kernel.cuh"
+#include "weft/device/select/sort_key.cuh"
 
 namespace weft::device {
 
-// An element, in a form that sorts as an integer. Key 0 at a position past the end comes after every element.
+// The greatest key, at a position past the end, comes after every element.
 template <class Key>
 struct alignas(2 * sizeof(Key)) SortEntry {
   Key key;
@@ -14,7 +15,7 @@ struct alignas(2 * sizeof(Key)) SortEntry {
 
 template <class Key>
 DEVICE bool precedes(SortEntry<Key> a, SortEntry<Key> b) {
-  return a.key > b.key || (a.key == b.key && a.position < b.position);
+  return a.key < b.key || (a.key == b.key && a.position < b.position);
 }
 
 template <class Key>
@@ -29,15 +30,17 @@ template <class Config, class Element, class Epilogue>
 struct TopK : Config {
   using Index = typename Config::Index;
   using T = typename Config::T;
-  using Key = Conditional<sizeof(T) == 4, u32, u64>;
+  using Key = SortKey<T>;
   using Entry = SortEntry<Key>;
 
   static DEVICE Entry first_of(Entry a, Entry b) { return precedes(a, b) ? a : b; }
-  static DEVICE Entry entry_of(T value, Index column) { return {key_of(value), u32(column)}; }
+  static DEVICE Entry entry_of(T value, Index column) {
+    return {sort_key<Config::largest, Config::nan_first>(value), u32(column)};
+  }
 
   template <class Arguments>
   static DEVICE Entry entry_at(const Arguments& at, Index row, Index column) {
-    return column < Config::columns(at) ? entry_of(element_at(at, row, column), column) : Entry{0, u32(column)};
+    return column < Config::columns(at) ? entry_of(element_at(at, row, column), column) : Entry{~Key(0), u32(column)};
   }
 
   // A Pass has the extents `source` and `target`, which are offsets in the workspace, the `length` of the lists that it
@@ -61,14 +64,6 @@ struct TopK : Config {
   }
 
  private:
-  static DEVICE Key key_of(T value) {
-    constexpr Key sign = Key(1) << (8 * sizeof(Key) - 1);
-    if (is_nan(value)) return Config::nan_first ? ~Key(0) : 0;
-    const Key bits = bit_cast<Key>(value == 0 ? T(0) : value);  // the two zeros are equal
-    const Key rising = is_integer<T> || bits < sign ? bits ^ sign : ~bits;
-    return Config::largest ? rising : ~rising;
-  }
-
   template <class Arguments>
   static DEVICE T element_at(const Arguments& at, Index row, Index column) {
     return Element::apply(at, {row, column}, 1, Element::load(at, {row, column}, 1)).first[0];

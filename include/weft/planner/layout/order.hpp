@@ -9,6 +9,7 @@
 #include "weft/ops/gather.hpp"
 #include "weft/ops/packed_matmul.hpp"
 #include "weft/ops/routing.hpp"
+#include "weft/ops/sampling.hpp"
 
 namespace weft::detail {
 
@@ -51,6 +52,7 @@ inline Axes natural_order(const Ir& ir, const Node& node, ValueId id) {
   if (node.op.as<Convolution>() != nullptr) return order_of(convolution_layout(data), result.rank());
   if (is_dense_matmul(node.op) || node.op.as<Gather>() != nullptr) return order_of(row_major, result.rank());
   if (is_grouped(node.op) || node.op.as<SortByExpert>() != nullptr) return order_of(row_major, result.rank());
+  if (node.op.as<TokenSampling>() != nullptr) return order_of(row_major, result.rank());
   if (is_custom(node) || node.op.as<CompactPages>() != nullptr) return order_of(row_major, result.rank());
   if (node.op.role() == Role::packing || node.op.as<PackedMatmul>() != nullptr)
     return order_of(row_major, result.rank());

@@ -6,7 +6,7 @@
 namespace weft::test {
 
 /// The threads that can wait for each other.
-inline constexpr int max_fibers = 4096;
+inline constexpr int max_fibers = 8192;
 
 struct Machine {
   unsigned thread;

@@ -1,8 +1,9 @@
-// Top-k and argmax, with the pointwise work before and after them, as a merge sort whose lists stop growing at k.
+// Top-k and argmax, with the pointwise work before and after them. The kernels are in device/top_k.
 //
-// Between launches the workspace holds sorted lists, [rows, lists, length], where both sizes are powers of two. Blocks
-// merge them a tile at a time in shared memory, until each row has one. Lists too long for that merge in the
-// workspace, a launch for each round. For k = 1 the first launch is a plain scan. The kernels are in device/top_k.
+// Long rows with a small k take one launch of a radix select. All others take a merge sort whose lists stop growing at
+// k. Between its launches the workspace holds sorted lists, [rows, lists, length], where both sizes are powers of two.
+// Blocks merge them a tile at a time in shared memory, until each row has one. Lists too long for that merge in the
+// workspace, a launch for each round. For k = 1 the first launch is a plain scan.
 // For a greater k, rows of a ranged length are sorted as if they had their largest.
 #pragma once
 
@@ -15,10 +16,62 @@
 
 #include "weft/engines/jit/codegen/functor.hpp"
 #include "weft/engines/jit/codegen/program.hpp"
+#include "weft/engines/jit/families/row_selection.hpp"
 #include "weft/ops/top_k.hpp"
 
 namespace weft::detail::jit {
 
+/// The tensor whose layout decides how the data of a top-k is read.
+inline const Value& top_k_leader(const Dataflow& flow, const Node& node) {
+  const ValueId data = node.inputs[0];
+  const Values streams = flow.streams(flow.inputs({data}), flow[data].dims);
+  return flow[streams.empty() ? data : streams.front()];
+}
+
+inline Space top_k_space(const Dataflow& flow, const Node& node) {
+  const Dims& dims = flow[node.inputs[0]].dims;
+  const int axis = node.op.as<TopK>()->axis;
+  return {dims, {{"row", without(memory_order(top_k_leader(flow, node), dims), {axis})}, {"column", {axis}}}};
+}
+
+/// Whether the axis is the innermost in memory.
+inline bool has_contiguous_rows(const Dataflow& flow, const Node& node) {
+  const Axes order = memory_order(top_k_leader(flow, node), flow[node.inputs[0]].dims);
+  return !order.empty() && order.back() == node.op.as<TopK>()->axis;
+}
+
+/// A program that defines the arguments of the device's `TopK<Config, Element, Epilogue>`.
+inline Program start_top_k(const Dataflow& flow, const Node& node) {
+  const TopK& op = *node.op.as<TopK>();
+  const Space space = top_k_space(flow, node);
+  Program program = start_program(flow);
+  program.define(Struct("Config")
+                     .type("T", node.compute)
+                     .extent("rows", flow.symbols()(space.size(space.groups.front().axes)))
+                     .extent("columns", flow.symbols()(space.length()))
+                     .constant("k", op.k)
+                     .constant("largest", op.largest)
+                     .constant("nan_first", op.nan_first));
+  program.define(functor_struct("Element", flow, {.space = space, .returned = {{node.inputs[0], node.compute}}}));
+  program.define(functor_struct("Epilogue", flow,
+                                {.space = {flow[node.outputs.front()].dims, space.groups},
+                                 .given = {node.outputs[TopK::values], node.outputs[TopK::indices]},
+                                 .stored = flow.outputs()}));
+  return program;
+}
+
+inline Program top_k_selection(const Dataflow& flow, const RowSelection& selection, int cluster) {
+  const Node& node = flow.producer(flow.anchors().front());
+  Program program = start_top_k(flow, node);
+  program.include("top_k/select.cuh");
+  program.define(
+      selection.start(program, flow, cluster).constant("length", node.op.as<TopK>()->k).constant("is_last", true));
+  program.add_kernel(selection.stage("weft_select_top_k", cluster),
+                     "select_top_k<TopK<Config, Element, Epilogue>, Shape, Elements>");
+  return program;
+}
+
+/// The merge sort.
 class TopKWriter {
  public:
   /// The first launch gives a thread about `load` vectors to scan, or entries to sort.
@@ -28,20 +81,17 @@ class TopKWriter {
         op_(*node_.op.as<TopK>()),
         data_(node_.inputs[0]),
         streams_(flow.streams(flow.inputs({data_}), flow[data_].dims)),
-        leader_(flow[streams_.empty() ? data_ : streams_.front()]),
-        order_(memory_order(leader_, flow[data_].dims)),
-        space_{flow[data_].dims, {{"row", without(order_, {op_.axis})}, {"column", {op_.axis}}}},
+        space_(top_k_space(flow, node_)),
         rows_(flow.symbols()(space_.size(space_.groups.front().axes))),
         columns_(flow.symbols()(space_.length())),
         longest_(power_of_two_from(op_.k)),
         entry_bytes_(2 * element_bytes(node_.compute)),
         load_(load),
         saturating_threads_(saturating_threads),
-        program_(start_program(flow)),
+        program_(start_top_k(flow, node_)),
         lists_(power_of_two_from(columns_.most())) {}
 
   Program write() && {
-    define_problem();
     if (op_.k == 1) add_scan();
     const std::int64_t largest_tile = (32 << 10) / entry_bytes_;
     while (lists_ > 1) {
@@ -57,29 +107,14 @@ class TopKWriter {
   }
 
  private:
-  void define_problem() {
-    program_.define(Struct("Config")
-                        .type("T", node_.compute)
-                        .extent("rows", rows_)
-                        .extent("columns", columns_)
-                        .constant("k", op_.k)
-                        .constant("largest", op_.largest)
-                        .constant("nan_first", op_.nan_first));
-    program_.define(functor_struct("Element", flow_, {.space = space_, .returned = {{data_, node_.compute}}}));
-    program_.define(functor_struct("Epilogue", flow_,
-                                   {.space = {flow_[node_.outputs.front()].dims, space_.groups},
-                                    .given = {node_.outputs[TopK::values], node_.outputs[TopK::indices]},
-                                    .stored = flow_.outputs()}));
-  }
-
   /// If rows are innermost in memory, a team is one thread.
   void add_scan() {
     constexpr int threads = 256;
     Space space = space_;
-    space.widen_for(leader_, flow_.width_limit(streams_));
+    space.widen_for(top_k_leader(flow_, node_), flow_.width_limit(streams_));
     const std::int64_t vectors = ceil_div(columns_.most(), space.width);
     const std::int64_t slots = std::min<std::int64_t>(space.width > 1 ? load_ : 4 * load_, vectors);
-    const bool is_innermost = !order_.empty() && order_.back() == op_.axis;
+    const bool is_innermost = has_contiguous_rows(flow_, node_);
     const std::int64_t members = is_innermost ? std::min<std::int64_t>(power_of_two_from(vectors / slots), threads) : 1;
     const std::int64_t chunks = ceil_div(vectors, members * slots);
     // A few more trips to memory take less than a second launch.
@@ -149,8 +184,6 @@ class TopKWriter {
   const TopK& op_;
   ValueId data_;
   Values streams_;
-  const Value& leader_;  // the tensor whose layout decides how the data is read
-  Axes order_;
   Space space_;
   SymInt rows_;
   SymInt columns_;
@@ -172,9 +205,18 @@ inline Offer offer_top_k(Variants variants) {
       return decline(flow[id].name, " does not have the shape of ", node.name);
     }
   }
-  if (flow.symbols().is_ranged(node.op.as<TopK>()->k)) return decline("the k of ", node.name, " must be fixed");
+  const std::int64_t k = node.op.as<TopK>()->k;
+  if (flow.symbols().is_ranged(k)) return decline("the k of ", node.name, " must be fixed");
   const std::int64_t threads = variants.target().saturating_threads();
-  const bool scans = node.op.as<TopK>()->k == 1;
+  const bool scans = k == 1;
+  const Space space = top_k_space(flow, node);
+  const bool is_long = flow.symbols()(space.length()).most() >= std::max<std::int64_t>(2048, 8 * k);
+  if (!scans && is_long && k <= RowSelection::most_threads && element_bytes(node.compute) == 4 &&
+      has_contiguous_rows(flow, node)) {
+    RowSelection(flow, node.inputs[0], space, node.compute, variants.target().gpu, k)
+        .add_variants(variants, "top-k by selection", top_k_selection);
+    return variants.offer();
+  }
   // On a few rows latency counts, so more threads take less each.
   const bool is_small = scans && flow[node.inputs[0]].elements() < 16 * threads;
   for (const int load : {is_small ? 2 : 4, 4, 2, scans ? 1 : 8}) {

@@ -52,6 +52,9 @@ asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(a) : "r"(mask), "r"(flips));
 return a;
 }
 
+DEVICE unsigned mul_hi(unsigned a, unsigned b) { return __umulhi(a, b); }
+DEVICE unsigned leading_zeros(unsigned word) { return __clz(int(word)); }
+
 
 DEVICE unsigned same_halves(unsigned a, unsigned b, bool upper) { return __byte_perm(a, b, upper ? 0x7632 : 0x5410); }
 

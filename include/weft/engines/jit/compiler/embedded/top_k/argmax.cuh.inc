@@ -23,7 +23,7 @@ const u64 rows = Problem::rows(at), team = u64(block_index()) * (Pass::threads /
 const bool exists = team < rows * Pass::splits;
 const Index row = team % rows, split = team / rows, chunks = (Problem::columns(at) + chunk_size - 1) / chunk_size;
 
-Best best = {{{0, ~0u}}};
+Best best = {{{~typename Problem::Key(0), ~0u}}};
 for (Index chunk = split; exists && chunk < chunks; chunk += Pass::splits) {
 Index columns[slots];
 int lanes[slots];

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "weft/device/kernel.cuh"
+#include "weft/device/select/sort_key.cuh"
 
 namespace weft::device {
 
@@ -15,7 +16,7 @@ u32 position;
 
 template <class Key>
 DEVICE bool precedes(SortEntry<Key> a, SortEntry<Key> b) {
-return a.key > b.key || (a.key == b.key && a.position < b.position);
+return a.key < b.key || (a.key == b.key && a.position < b.position);
 }
 
 template <class Key>
@@ -30,15 +31,17 @@ template <class Config, class Element, class Epilogue>
 struct TopK : Config {
 using Index = typename Config::Index;
 using T = typename Config::T;
-using Key = Conditional<sizeof(T) == 4, u32, u64>;
+using Key = SortKey<T>;
 using Entry = SortEntry<Key>;
 
 static DEVICE Entry first_of(Entry a, Entry b) { return precedes(a, b) ? a : b; }
-static DEVICE Entry entry_of(T value, Index column) { return {key_of(value), u32(column)}; }
+static DEVICE Entry entry_of(T value, Index column) {
+return {sort_key<Config::largest, Config::nan_first>(value), u32(column)};
+}
 
 template <class Arguments>
 static DEVICE Entry entry_at(const Arguments& at, Index row, Index column) {
-return column < Config::columns(at) ? entry_of(element_at(at, row, column), column) : Entry{0, u32(column)};
+return column < Config::columns(at) ? entry_of(element_at(at, row, column), column) : Entry{~Key(0), u32(column)};
 }
 
 
@@ -62,14 +65,6 @@ reinterpret_cast<Entry*>(at.workspace + u64(Pass::target(at)))[index] = entry;
 }
 
 private:
-static DEVICE Key key_of(T value) {
-constexpr Key sign = Key(1) << (8 * sizeof(Key) - 1);
-if (is_nan(value)) return Config::nan_first ? ~Key(0) : 0;
-const Key bits = bit_cast<Key>(value == 0 ? T(0) : value);
-const Key rising = is_integer<T> || bits < sign ? bits ^ sign : ~bits;
-return Config::largest ? rising : ~rising;
-}
-
 template <class Arguments>
 static DEVICE T element_at(const Arguments& at, Index row, Index column) {
 return Element::apply(at, {row, column}, 1, Element::load(at, {row, column}, 1)).first[0];

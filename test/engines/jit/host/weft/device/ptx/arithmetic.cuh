@@ -34,6 +34,8 @@ DEVICE unsigned fma_pair(unsigned a, unsigned b, unsigned c) {
   return lane(0) | lane(1) << 16;
 }
 DEVICE unsigned mask_and_flip(unsigned a, unsigned mask, unsigned flips) { return (a & mask) ^ flips; }
+DEVICE unsigned mul_hi(unsigned a, unsigned b) { return uint64_t(a) * b >> 32; }
+DEVICE unsigned leading_zeros(unsigned word) { return word == 0 ? 32 : __builtin_clz(word); }
 DEVICE unsigned same_halves(unsigned a, unsigned b, bool upper) {
   return upper ? a >> 16 | (b & 0xffff0000) : (a & 0xffff) | b << 16;
 }

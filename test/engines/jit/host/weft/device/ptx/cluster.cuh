@@ -14,6 +14,10 @@ DEVICE char* remote(const void* address, unsigned rank) { return machine->peer_s
 DEVICE void mbarrier_arrive_remote(unsigned long long* mbarrier, unsigned rank) {
   HostMbarrier::at(remote(mbarrier, rank)).update(1, 0);
 }
+template <class T>
+DEVICE T ld_remote(const T* address, unsigned rank) {
+  return *reinterpret_cast<const T*>(remote(address, rank));
+}
 DEVICE void st_remote_v4(void* address, unsigned rank, const float* values) {
   memcpy(remote(address, rank), values, 16);
 }
