@@ -28,7 +28,8 @@ TEST_CASE_METHOD(NeedsGpu, "every kernel that selects from long rows matches the
     detail::parallel_for(std::ssize(kernels), [&](std::int64_t index) { kernels[index] = candidates[index].build(); });
     for (std::size_t index = 0; index < kernels.size(); ++index) {
       const auto enqueue = [&](const Mirror& mirror) {
-        const std::vector<void*> operands = operands_of(step, [&](const std::string& name) { return mirror[name]; });
+        const std::vector<void*> operands =
+            operands_of(step, trial.graph().ir(), [&](const std::string& name) { return mirror[name]; });
         kernels[index]->launch({context.handle(), context.stream(), operands, workspace.data()});
       };
       INFO(candidates[index].label);

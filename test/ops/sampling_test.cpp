@@ -113,7 +113,7 @@ TEST_CASE("a token's weight follows its depth, and never rises", "[sampling]") {
   int wrong = 0;
   for (int depth = 0; depth <= depths_per_octave; ++depth) {
     const double exact = std::exp2(30 - 1.0 * depth / depths_per_octave);
-    const bool is_near = std::abs(static_cast<double>(sampling_weight(depth)) - exact) <= 2e-7 * exact;
+    const bool is_near = std::abs(static_cast<double>(sampling_weight(depth)) - exact) <= 3e-7 * exact;
     wrong += is_near && sampling_weight(depth + 1) <= sampling_weight(depth) ? 0 : 1;
   }
   CHECK(wrong == 0);

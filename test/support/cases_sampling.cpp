@@ -112,7 +112,7 @@ void add_sampling_cases(Corpus& corpus) {
   });
   corpus.add("sample/masked_and_in_place", {f16}, [](TestGraph& g) {
     const Tensor logits = g.input({4, 96});
-    const Tensor allowed = g.binary_select(logits, -infinity, g.input({4, 96}, {boolean}));
+    const Tensor allowed = g.pointwise(PointwiseMode::binary_select, logits, -infinity, g.input({4, 96}, {boolean}));
     const Tensor offsets = g.input({4}, {i32}, {0, 99});
     g.assign(g.input({4}, {i32}), g.sample(allowed, 3, g.add(offsets, 1), {.top_k = 20, .top_p = 0.8}));
     g.accumulate(offsets, 1);

@@ -83,6 +83,23 @@ std::vector<PlannedStep> planned_steps(const Graph& graph, const Engines& engine
   return steps;
 }
 
+std::vector<void*> operands_of(const Step& step, const Ir& ir,
+                               const std::function<void*(const std::string&)>& address_of) {
+  const auto ports = [](const Node& node) {
+    std::vector<ValueId> ids = node.inputs;
+    ids.insert(ids.end(), node.outputs.begin(), node.outputs.end());
+    return ids;
+  };
+  const std::vector<ValueId> own = ports(step.ir.nodes.front());
+  const std::vector<ValueId> described = ports(ir.nodes.front());
+  std::vector<void*> operands;
+  operands.reserve(step.operands.size());
+  for (const ValueId id : step.operands) {
+    operands.push_back(address_of(ir[described.at(std::ranges::find(own, id) - own.begin())].name));
+  }
+  return operands;
+}
+
 Program planned_program(const Graph& graph, const Engines& engines, const VariantPack& constants,
                         const Names& unscaled) {
   graph.validate();

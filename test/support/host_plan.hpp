@@ -38,14 +38,9 @@ struct PlannedStep {
 /// The steps that quick planning picks, in an order in which they can run. It builds no kernel.
 std::vector<PlannedStep> planned_steps(const Graph& graph, const std::vector<const detail::Engine*>& engines);
 
-/// For a launch of a step that is its whole graph. `address_of` takes a tensor's name.
-inline std::vector<void*> operands_of(const detail::Step& step,
-                                      const std::function<void*(const std::string&)>& address_of) {
-  std::vector<void*> operands;
-  operands.reserve(step.operands.size());
-  for (const detail::ValueId id : step.operands) operands.push_back(address_of(step.ir[id].name));
-  return operands;
-}
+/// The operands for a launch of `step`, which is the one node of `ir`. `address_of` takes a tensor's name.
+std::vector<void*> operands_of(const detail::Step& step, const detail::Ir& ir,
+                               const std::function<void*(const std::string&)>& address_of);
 
 /// `constants` are in host memory. For a graph with ranges it is the general program.
 detail::Program planned_program(const Graph& graph, const std::vector<const detail::Engine*>& engines,

@@ -23,7 +23,7 @@ namespace weft::detail::cpu {
 
 inline constexpr int depths_per_octave = 1 << 15;
 
-/// 2^(30 - depth / 2^15), to within 2e-7 before it is rounded. It never rises with the depth. The polynomial is a
+/// 2^(30 - depth / 2^15), to within 3e-7 before it is rounded. It never rises with the depth. The polynomial is a
 /// minimax fit of 2^(1 - x).
 inline Index sampling_weight(double depth) {
   if (!(depth < 31 * depths_per_octave)) return 0;

@@ -27,11 +27,12 @@ void check_selections(const std::vector<Case>& cases, const detail::Gpu& gpu, st
   }
   for (std::size_t index = 0; index < kernels.size(); ++index) {
     const detail::Step& step = steps[index / variants];
+    const detail::Ir ir = cases[index / variants].graph().ir();
     INFO(kernels[index].first);
     CHECK(check(cases[index / variants], [&](const Graph& /*graph*/, const Memory& memory) {
       const Fence fence(memory);
       const std::vector<void*> operands =
-          operands_of(step, [&](const std::string& name) { return memory[name].data(); });
+          operands_of(step, ir, [&](const std::string& name) { return memory[name].data(); });
       kernels[index].second->launch({nullptr, nullptr, operands, nullptr});
     }));
   }

@@ -32,8 +32,15 @@ class Histogram {
  public:
   static constexpr u32 cells = Team::groups * 32, words = 2 * cells;
 
-  DEVICE void clear() {
+  // Empties it, and calls `add(key)` for each of the row's keys in `range`.
+  template <class Row, class KeyOf, class Add>
+  DEVICE void fill(const Row& row, KeyRange range, const KeyOf& key_of, const Add& add) {
     EACH(i, share) words_[own_cell(i)] = words_[cells + own_cell(i)] = 0;
+    barrier();
+    row.for_each([&](typename Row::T value, u32 column) {
+      const u32 key = key_of(value, column);
+      if (key - range.low <= range.high - range.low) add(key);
+    });
     barrier();
   }
 
@@ -75,22 +82,14 @@ DEVICE u32 radix_select(Team& team, Histogram<Team>& histogram, const Row& row, 
   for (u64 goal = 0; range.low < range.high;) {
     const u32 span = range.high - range.low;
     const u32 shift = 32 - leading_zeros(span / Team::groups);
-    const auto pass = [&](const auto& add) {
-      histogram.clear();
-      row.for_each([&](auto value, u32 column) {
-        const u32 key = key_of(value, column);
-        if (key - range.low <= span) add(key, key - range.low);
-      });
-      barrier();
-    };
-
     u64 weight = 0;
     if (span >= Histogram<Team>::words) {
-      pass([&](u32 key, u32 index) { histogram.add_weight(index >> shift, weight_of(key)); });
+      histogram.fill(row, range, key_of,
+                     [&](u32 key) { histogram.add_weight((key - range.low) >> shift, weight_of(key)); });
       weight = histogram.own_weight();
     } else {
       if (!is_counted) {
-        pass([&](u32, u32 index) { histogram.add_count(index); });
+        histogram.fill(row, range, key_of, [&](u32 key) { histogram.add_count(key - range.low); });
         is_counted = true;
         first_counted = range.low;
       }

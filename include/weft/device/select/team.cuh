@@ -110,16 +110,17 @@ class RowTeam {
     return join_members<members, lesser>(found[0]);
   }
 
-  // Returns how many entries `produce(append)` appends in all threads. If they are within the capacity, `gathered`
-  // then has them, in some order, until the next gather or join.
-  template <class Produce>
-  DEVICE u32 gather(const Produce& produce) {
+  // Returns how many elements of `row` pass `is_wanted(value, column)`. If they are within the capacity, `gathered`
+  // then has their `entry_of(value, column)`, in some order, until the next gather or join.
+  template <class Row, class IsWanted, class EntryOf>
+  DEVICE u32 gather(const Row& row, const IsWanted& is_wanted, const EntryOf& entry_of) {
     turn_ ^= 1;
     if (thread_index() == 0) storage_.counts[turn_] = 0;
     barrier();
-    produce([&](u64 entry) {
+    row.for_each([&](typename Row::T value, u32 column) {
+      if (!is_wanted(value, column)) return;
       const u32 place = atomic_add(&storage_.counts[turn_], 1);
-      if (place < capacity) storage_.outbox[turn_][place] = entry;
+      if (place < capacity) storage_.outbox[turn_][place] = entry_of(value, column);
     });
     if constexpr (cluster > 1) {
       cluster_barrier();

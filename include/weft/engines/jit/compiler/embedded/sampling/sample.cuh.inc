@@ -117,11 +117,9 @@ return u32(team_.least(first));
 
 
 DEVICE void list_candidates() {
-const u32 count = team_.gather([&](const auto& append) {
-row_.for_each([&](f32 logit, u32 column) {
-if (logit >= filter_.least_logit) append(keyed(key_of(logit), column));
-});
-});
+const u32 count = team_.gather(
+row_, [&](f32 logit, u32) { return logit >= filter_.least_logit; },
+[](f32 logit, u32 column) { return keyed(key_of(logit), column); });
 listed_ = count <= Team::groups ? count : 0;
 if (Team::group() < listed_) candidate_ = team_.gathered(Team::group());
 }

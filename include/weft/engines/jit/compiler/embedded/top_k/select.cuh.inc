@@ -31,13 +31,10 @@ Row row(at, storage.row);
 await_earlier_kernels();
 
 const auto key_of = [](T value, u32 column) { return Problem::entry_of(value, column).key; };
+const auto entry_of = [&](T value, u32 column) { return keyed(key_of(value, column), column); };
 const auto gather_up_to = [&](u64 last) {
-return team.gather([&](const auto& append) {
-row.for_each([&](T value, u32 column) {
-const u64 entry = keyed(key_of(value, column), column);
-if (entry <= last) append(entry);
-});
-});
+return team.gather(
+row, [&](T value, u32 column) { return entry_of(value, column) <= last; }, entry_of);
 };
 
 u32 least = ~0u;
