@@ -46,7 +46,7 @@ if (is_greedy_) return;
 if (k != ~0u) keep_top_k(k);
 if (top_p < 1) keep_top_p(top_p);
 if (min_p > 0) {
-const f64 depth = rint(log2(f64(minimum(min_p, 1.0f))) * -(1 << depth_bits));
+const f64 depth = rint(log2(minimum(f64(min_p), 1.0)) * -(1 << depth_bits));
 filter_.deepest = minimum(filter_.deepest, u32(depth));
 }
 }
