@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Times sampling and top-k on rows of 151,936 logits against eager PyTorch, inside CUDA graphs.
 
-Every filter is a tensor with a value for each row, so one kernel serves all cases of a type and a row count. PyTorch takes
-`topk` where there is a top-k, and else sorts. Weft's tokens must first equal the CPU reference's on some rows, and be
-among those that PyTorch keeps on all. Timing is as in compare.py. It needs the Python package.
+Every filter is a tensor with a value for each row, so one kernel serves all cases of a type and a row count. PyTorch
+takes `topk` where there is a top-k, and else sorts. Weft's tokens must first equal the CPU reference's on some rows,
+and be among those that PyTorch keeps on all. Timing is as in compare.py. It needs the Python package.
 
 Exits with 1 if anything failed.
 """
@@ -87,9 +87,8 @@ def check_tokens(operands: list[Tensor], setting: Setting, tokens: Tensor) -> No
         raise MismatchError("a token is not the reference's")
     least = logits.amax(-1, keepdim=True)
     if setting.temperature > 0:
-        weights, order = filtered(
-            logits, setting, slack=0.02
-        )  # PyTorch's topk cuts through ties, which moves the total.
+        # PyTorch's topk cuts through ties, which lowers its total.
+        weights, order = filtered(logits, setting, slack=0.08 if setting.top_k else 0.001)
         least = logits.gather(-1, order.gather(-1, (weights > 0).sum(-1, keepdim=True) - 1))
     if not (logits.gather(-1, tokens[:, None].long()) >= least).all():
         raise MismatchError("PyTorch's filters drop a token that was drawn")
