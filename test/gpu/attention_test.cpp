@@ -16,7 +16,7 @@ constexpr std::int64_t cells = edge_size * edge_size;
 constexpr double probability = 0.3;
 
 /// Matrices [heads, edge_size, edge_size].
-using Shares = std::vector<double>;
+using Factors = std::vector<double>;
 
 struct Dropping {
   DataType type;
@@ -28,10 +28,10 @@ struct Dropping {
 
   /// What dropout multiplied each weight by, in each launch. With v and dO the identity, o holds the weights and dv
   /// their transpose.
-  std::vector<Shares> factors_of(bool backward) const {
+  std::vector<Factors> factors_of(bool backward) const {
     TestGraph g({type});
     const Dims dims = {2, heads / 2, edge_size, edge_size};
-    Hint identity = {.values = Shares(cells)};
+    Hint identity = {.values = Factors(cells)};
     for (std::int64_t row = 0; row < edge_size; ++row) identity.values[row * edge_size + row] = 1;
     const Tensor q = g.input(dims);
     const Tensor k = g.input(dims);
@@ -56,7 +56,7 @@ struct Dropping {
     rounds.reserve(launch_rounds);
     for (int round = 0; round < launch_rounds; ++round) rounds.emplace_back(g, 0, round);
     Launcher{mirror, workspace, context.stream(), [&] { bound.launch(); }}.run(rounds);
-    std::vector<Shares> launches;
+    std::vector<Factors> launches;
     for (const Memory& round : rounds) {
       const auto* factors = reinterpret_cast<const double*>(round["factors"].data());
       launches.emplace_back(factors, factors + heads * cells);
@@ -66,14 +66,14 @@ struct Dropping {
 
   /// It depends on the seed and the offset, and not on the other inputs.
   std::vector<bool> mask(bool backward = false) const {
-    const std::vector<Shares> launches = factors_of(backward);
+    const std::vector<Factors> launches = factors_of(backward);
     std::vector<bool> first = mask_in(launches.front());
     for (std::size_t index = 1; index < launches.size(); ++index) CHECK((mask_in(launches[index]) == first));
     return first;
   }
 
   /// Whether each visible weight was kept. Each must be 0, or scaled to make up for the others.
-  std::vector<bool> mask_in(const Shares& factors) const {
+  std::vector<bool> mask_in(const Factors& factors) const {
     std::vector<bool> kept;
     std::int64_t misscaled = 0;
     for (std::int64_t index = 0; index < std::ssize(factors); ++index) {

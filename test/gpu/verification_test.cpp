@@ -34,9 +34,9 @@ Plan plan_without_table(const Graph& graph, const CandidateInfo* suspect = nullp
   Program program = Planner(state->ir(), interface, {}, selection).plan(nullptr);
   std::vector<StepInfo> steps = std::move(program.steps);
   const Instance instance{program.memory.workspace};
-  return PlanAccess::fixed(
-      std::make_shared<Executable>(std::move(program), interface, gpu.ordinal, nullptr, Origin{state, {}, {}, false}),
-      instance, std::make_shared<const std::vector<StepInfo>>(std::move(steps)));
+  return PlanAccess::fixed(std::make_shared<Executable>(std::move(program), interface, gpu.ordinal, ConstantMemory{},
+                                                        Origin{state, {}, {}, false}),
+                           instance, std::make_shared<const std::vector<StepInfo>>(std::move(steps)));
 }
 
 TEST_CASE("with no table of faults, the exact check rejects a split of k that loses terms", "[contractions]") {
