@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -126,6 +127,20 @@ inline SymInt span_bytes(const Symbols& symbols, const Value& value) {
   for (int axis = 0; axis < value.rank(); ++axis)
     span += symbols(value.dims[axis]).predecessor() * symbols(strides[axis]);
   return span * element_bytes(value.type);
+}
+
+/// The distinct numbers in `ir` that change with the sizes. Runs that agree on them have the same `at_sizes`.
+inline Dims ranged_numbers(const Ir& ir) {
+  std::set<std::int64_t> numbers;
+  const auto add = [&](const Dims& more) { numbers.insert(more.begin(), more.end()); };
+  for (const Value& value : ir.values) {
+    if (value.literal) add({Symbols::whole(*value.literal)});
+    add(value.dims);
+    add(value.strides);
+  }
+  for (const Node& node : ir.nodes) add(node.op.sizes());
+  std::erase_if(numbers, [&](std::int64_t number) { return !symbols_of(ir).is_ranged(number); });
+  return {numbers.begin(), numbers.end()};
 }
 
 /// `ir` as it is in one run.

@@ -1,14 +1,18 @@
 // Generated kernels whose sizes come with each launch.
 #include "support/ranged.hpp"
 
+#include <algorithm>
 #include <catch2/catch_test_macros.hpp>
 #include <cstdlib>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "engines/jit/host_engine.hpp"
 #include "support/cases.hpp"
+#include "support/host_plan.hpp"
 #include "weft/engines/jit/compiler/compiler.hpp"
+#include "weft/engines/jit/offer.hpp"
 
 namespace weft::test {
 namespace {
@@ -37,6 +41,47 @@ TEST_CASE("one set of generated kernels serves each size", "[ranged]") {
       CHECK(check_general(each, sizes, {&engine}));
       if (each.is_live) CHECK(check_general(each, sizes, {&engine}, true));
     }
+  }
+}
+
+/// Its kernels only say their names.
+class NamingEngine final : public detail::Engine {
+ public:
+  std::string_view name() const override { return "generated"; }
+  detail::Offer offer(const detail::Step& step) const override {
+    const auto load = [this](const detail::jit::Program& program) {
+      return std::make_unique<Naming>(program.stages.front().name, launched);
+    };
+    return detail::jit::offer_for(step, {h100(), false, load});
+  }
+
+  mutable std::string launched;
+
+ private:
+  struct Naming final : detail::Kernel {
+    Naming(std::string own, std::string& last) : name(std::move(own)), launched(last) {}
+    void launch(const detail::Launch& /*launch*/) const override { launched = name; }
+
+    std::string name;
+    std::string& launched;
+  };
+};
+
+TEST_CASE("one row and two take the matvec, whatever the graph's other sizes are", "[ranged]") {
+  Graph g({bf16});
+  const Tensor x = g.tensor("x", {g.range("rows", 1, 512), 1024});
+  g.linear(x, g.tensor("w", {1024, 1024})).set_output();
+  g.relu(g.tensor("other", {g.range("others", 1, 64)})).set_output();
+  const NamingEngine engine;
+  const detail::Program program = planned_program(g, {&engine});
+  const detail::Call& product = *std::ranges::find_if(
+      program.calls, [](const detail::Call& call) { return call.variant.starts_with("tensor cores"); });
+  for (const std::int64_t rows : {1, 2, 3, 512}) {
+    Dims values;
+    for (const detail::Symbol& symbol : product.ranged_step->symbols().list())
+      values.push_back(symbol.name == "rows" ? rows : 37);
+    product.kernel->launch({nullptr, nullptr, {}, nullptr, {values}});
+    CHECK(engine.launched == (rows <= 2 ? "weft_matvec" : "weft_gemm"));
   }
 }
 

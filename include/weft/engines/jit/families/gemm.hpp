@@ -166,14 +166,16 @@ class GemmWriter {
   Program program_;
 };
 
-/// The matvec for exactly these sizes of a ranged step. It has no kernel unless they leave one row or two.
+/// The matvec for a ranged step as it is at these sizes. It has no kernel unless they leave one row or two.
 inline Alternatives::Member matvec_member(const Dataflow& ranged, const Dims& sizes, const Target& target) {
   const Dataflow flow(ranged.step().at_sizes(sizes));
   const std::optional<Matvec> matvec = flow.anchors().size() == 1 ? matvec_of(flow) : std::nullopt;
   if (!matvec || matvec->m > 2) return {};
   const MatvecShape shape = MatvecShapes(*matvec, target).all().front();
-  const auto cost = [sizes](SymbolValues values) {
-    return std::ranges::equal(values, sizes) ? 0 : std::numeric_limits<double>::infinity();
+  const auto cost = [sizes, symbols = ranged.symbols(),
+                     numbers = ranged_numbers(ranged.step().ir)](SymbolValues values) {
+    const auto agrees = [&](std::int64_t number) { return symbols(number, values) == symbols(number, sizes); };
+    return std::ranges::all_of(numbers, agrees) ? 0 : std::numeric_limits<double>::infinity();
   };
   return {target.load(matvec_program(flow, *matvec, shape, target.gpu.multiprocessors)), cost, sizes};
 }
