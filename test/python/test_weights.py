@@ -1,5 +1,6 @@
 """One copy of the constants on the GPU: in a `weft.Weights`, or under the plans of one graph or function."""
 
+import gc
 import pickle
 from functools import partial
 
@@ -224,6 +225,20 @@ def test_the_device_memory_of_constants(cuda, is_ranged):
         assert w.nbytes <= sum(it.nbytes for it in blocks.values()) <= 1.05 * w.nbytes
     del plan
     assert not blocks
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("rows", [4, None])
+def test_plans_may_be_freed_during_a_capture(cuda, launches, rows):
+    w, x = cuda.randn(16, 32, device="cuda"), cuda.randn(4, 32, device="cuda")
+    plan, captured = layer(rows, w).compile(), cuda.cuda.CUDAGraph()
+    (plan if rows else plan.specialize({"rows": 4}))(x)
+    with cuda.cuda.graph(captured):
+        doubled = 2 * x
+        del plan
+        gc.collect()
+    for found in launches(lambda: captured.replay() or doubled, x, count=2):
+        close(found.cpu(), 2 * x.double().cpu())
 
 
 @pytest.mark.gpu

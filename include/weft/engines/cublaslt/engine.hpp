@@ -96,7 +96,7 @@ class CublasLtEngine final : public Engine {
   /// Made for the first GEMM, so that a graph without one never starts cuBLASLt.
   const SharedHandle& handle() const {
     const std::scoped_lock lock(handle_mutex_);
-    if (!handle_) handle_ = create_handle();
+    if (!handle_) handle_ = shared_handle(gpu_.ordinal);
     return handle_;
   }
 

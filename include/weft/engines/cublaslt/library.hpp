@@ -6,7 +6,9 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -30,11 +32,18 @@ inline void check(cublasStatus_t status, std::string_view action) {
 /// Threads may use one at the same time.
 using SharedHandle = std::shared_ptr<cublasLtContext>;
 
-/// A handle for the current GPU.
-inline SharedHandle create_handle() {
+/// The one for the current GPU, which is `ordinal`. Its end waits for that GPU, which spoils any capture under way, so
+/// it ends only with the last of its holders.
+inline SharedHandle shared_handle(int ordinal) {
+  static std::mutex mutex;
+  static std::map<int, SharedHandle::weak_type> handles;
+  const std::scoped_lock lock(mutex);
+  if (SharedHandle held = handles[ordinal].lock()) return held;
   cublasLtHandle_t handle = nullptr;
   check(cublasLtCreate(&handle), "create a handle");
-  return Owned<cublasLtHandle_t, cublasLtDestroy>(handle);
+  SharedHandle made = Owned<cublasLtHandle_t, cublasLtDestroy>(handle);
+  handles[ordinal] = made;
+  return made;
 }
 
 // An attribute's size is checked, so each call names the type that cublasLt.h gives for it.
