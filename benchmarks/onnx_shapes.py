@@ -28,6 +28,7 @@ import torch
 from compare import time_in_turns
 from problem import Deviation, Expectation, MismatchError
 from torch import Tensor, nn
+from torch.fx.experimental.optimization import fuse
 from torch_workloads import Replay
 
 import weft
@@ -68,7 +69,8 @@ def resnet50(is_tiny: bool) -> nn.Module:
     from torchvision.models import resnet
 
     model = resnet.ResNet(resnet.Bottleneck, [1, 1, 1, 1] if is_tiny else [3, 4, 6, 3])
-    return exported_models.convolutional(model, 1)[0]
+    # The exporter folds the batch norms. Folded here, both sides have the same weights once these are rounded.
+    return fuse(exported_models.convolutional(model, 1)[0].eval())
 
 
 def images(batch: int, height: int, width: int) -> tuple[Tensor, ...]:

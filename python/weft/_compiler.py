@@ -115,7 +115,8 @@ class Compiler:
         others = settings.inputs | (named.keys() - constants.keys())  # the library takes an empty one for an input
         copy = self._copies.get(device) or settings.sharing.find(constants, others, device)
         self._copies[device] = copy = copy or settings.sharing.add(constants, device, self)
-        if copy.weights is None and copy.first_reader() is self and not self._graph.ranges():
+        is_alone = copy.weights is None and copy.first_reader() is self
+        if is_alone and not self._graph.ranges() and not settings.sharing.from_the_first:
             return None, (), None
         released = copy.share(settings.options) if copy.weights is None else None
         return copy.weights, copy.names_among(constants), released

@@ -52,9 +52,10 @@ def _elements(constants: Mapping[str, Constant], names: Collection[str]) -> int:
 
 
 class Sharing:
-    """Hold its lock to compile."""
+    """Hold its lock to compile. With `from_the_first`, no plan has a copy of its own."""
 
-    def __init__(self) -> None:
+    def __init__(self, from_the_first: bool = False) -> None:
+        self.from_the_first = from_the_first
         self.lock = threading.RLock()
         self._copies: list[weakref.ref[DeviceCopy]] = []
 

@@ -57,6 +57,8 @@ class Model(BackendRep):
         self._outputs = namedtupledict("Outputs", self.output_names)
         self._lock = threading.Lock()
         self._sharing = Sharing()
+        # Their candidates come from exact plans of a graph with ranges, whose steps read a `Weights`.
+        self._forced_sharing = Sharing(from_the_first=True)
         self._has_run = False
         self._recent: list[Variant] = []  # the last used first
         self._forced: dict[tuple[object, ...], weft.Plan] = {}  # by variant and sizes, the last used last
@@ -146,7 +148,9 @@ class Model(BackendRep):
             return self._plan_of(chosen).specialize(sizes)
         with self._lock:  # A candidate is for one size, so a graph with ranges takes none.
             key = chosen, *sizes.values()
-            plan = self._forced.pop(key, None) or compiled(chosen.graph_at(sizes), self._options)
+            plan = self._forced.pop(key, None) or compiled(
+                chosen.graph_at(sizes), self._options, sharing=self._forced_sharing
+            )
             self._forced = dict([*self._forced.items(), (key, plan)][-KEPT_GRAPHS:])
             return plan
 
