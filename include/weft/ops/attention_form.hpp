@@ -118,6 +118,12 @@ struct Attention {
     if (has_every_page) each("has_every_page", has_every_page);
   }
 
+  /// Unless given, these are the numbers of tokens.
+  static void ranged(auto& self, auto&& each) {
+    each("max_queries", self.max_queries);
+    each("max_keys", self.max_keys);
+  }
+
   /// Whether it has an option that no library knows.
   bool is_custom() const { return !score_mod.empty() || !mask_mod.empty() || block_keys != 0 || !softmax; }
 
