@@ -75,6 +75,35 @@ TEST_CASE("a fixed size that a rewrite makes up is not taken for a ranged one", 
   CHECK(check_general({{"merged", build, {f16}}, {}}, {{"rows", 3}}, {&engine}));
 }
 
+TEST_CASE("sizes that differ only at the end of a block stay apart", "[ranged]") {
+  const ReferenceEngine engine;
+  const RangedCase blocks = block_starts(128);
+  CHECK(check_general(blocks, {{"n", 256}}, {&engine}));
+
+  // A longer block than is tried ahead shows in the run.
+  const detail::SymbolicGraph graph = symbolic(block_starts(4096).subject.graph());
+  CHECK(graph.find_symbols({{"n", 4097}}));
+  CHECK_FALSE(graph.find_symbols({{"n", 4096}}));
+  CHECK_THROWS_WITH(graph.symbols_at({{"n", 4096}}),
+                    ContainsSubstring("\"slice#2::Y\" follows the ranges irregularly"));
+}
+
+TEST_CASE("padding to whole blocks serves every remainder", "[ranged]") {
+  const auto build = [](TestGraph& g) {
+    const Dim n = g.range("n", 5, 300);
+    const Tensor padded = g.pad(g.input({n}), {0}, {(n + 127) / 128 * 128 - n}, {.value = 1});
+    g.reduce(ReductionMode::sum, padded).set_output();
+  };
+  const ReferenceEngine engine;
+  CHECK(check_general({{"padded", build}, {}}, {{"n", 129}}, {&engine}));
+}
+
+TEST_CASE("a batch that broadcasts at one of its sizes has no general plan", "[ranged]") {
+  Graph g;
+  g.matmul(g.tensor("a", {g.range("n", 1, 2), 3, 4}), g.tensor("b", {2, 4, 5})).set_output();
+  CHECK_THROWS_WITH(symbolic(g).with_stand_ins(), ContainsSubstring("broadcasts only at some sizes"));
+}
+
 TEST_CASE("a graph that holds at only some sizes has no general plan", "[ranged]") {
   Graph g;
   const Dim n = g.range("n", 4, 22);

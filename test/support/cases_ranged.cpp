@@ -98,6 +98,20 @@ void ranged_past(TestGraph& g) {
       .o.set_output();
 }
 
+/// The sequences of a batch, end to end. With few tokens the last ones are empty.
+void ranged_ragged(TestGraph& g) {
+  const Tensor x = g.input({1, 2, g.range("tokens", 1, 200), 64});
+  const Tensor offsets = g.input({4}, {i32}, {.values = {0, 5, 100, 200}});
+  g.sdpa(x, x, x, {.causal = true, .ragged_offsets_q = offsets, .ragged_offsets_kv = offsets}).o.set_output();
+  const Tensor pool = g.input({9, 1, 16, 64});
+  const SdpaOptions paged = {.causal = true,
+                             .diagonal_alignment = DiagonalAlignment::bottom_right,
+                             .seq_len_kv = g.input({3}, {i32}, {.values = {20, 97, 112}}),
+                             .ragged_offsets_q = offsets,
+                             .page_table = g.input({3, 7}, {i32}, {.low = 0, .high = 8})};
+  g.sdpa(x, pool, pool, paged).o.set_output();
+}
+
 void ranged_inner_sizes(TestGraph& g) {
   const Dim n = g.range("n", 1, 30);
   const Tensor a = g.input({72, 8 * n});
@@ -166,6 +180,16 @@ void ranged_recurrence(TestGraph& g) {
 
 }  // namespace
 
+RangedCase block_starts(std::int64_t block) {
+  const auto build = [block](TestGraph& g) {
+    const Dim n = g.range("n", 1, 3 * block - 1);
+    const Tensor table = g.input({3 * block});
+    for (const Dim& start : {n / block * block, (n - 1) / block * block})
+      g.exp(g.slice(table, 0, start, start + 4)).set_output();
+  };
+  return {{"block starts", build}, sizes_of("n", {block - 1, block, block + 1, 2 * block})};
+}
+
 std::vector<RangedCase> ranged_cases() {
   const std::vector<Sizes> token_counts = sizes_of("tokens", {1, 9, 130});
   const std::vector<Sizes> texts = {
@@ -186,6 +210,7 @@ std::vector<RangedCase> ranged_cases() {
           {{"im2col", [](TestGraph& g) { ranged_im2col(g, false); }, {f16}}, images},
           {{"im2col of each token", [](TestGraph& g) { ranged_im2col(g, true); }, {bf16}}, token_counts, true},
           {{"past keys", ranged_past, {f16}}, steps},
+          {{"ragged", ranged_ragged, {f16}}, token_counts, true},
           {{"inner sizes", ranged_inner_sizes, {f16}}, sizes_of("n", {1, 13, 30})},
           {{"moves", ranged_moves, {f32}}, tables},
           {{"windows", ranged_windows, {f16}}, images},

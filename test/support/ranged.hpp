@@ -21,6 +21,9 @@ struct RangedCase {
 /// Layers of real models, and each way in which a kernel can depend on a size.
 std::vector<RangedCase> ranged_cases();
 
+/// Two positions that differ only where the size is a multiple of `block`.
+RangedCase block_starts(std::int64_t block);
+
 /// `fixed` with one of its inputs' sizes turned into a range, if there is one that its ops let vary. `choice` picks it.
 std::optional<RangedCase> with_a_range(const Case& fixed, int choice = 0);
 

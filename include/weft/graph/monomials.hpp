@@ -42,8 +42,10 @@ class Monomials {
     Dims symbols = {};
   };
 
-  explicit Monomials(const std::vector<Range>& ranges) : range_count_(ranges.size()) {
+  /// `further` are sizes of the ranges to sample too.
+  Monomials(const std::vector<Range>& ranges, const std::vector<Dims>& further) : range_count_(ranges.size()) {
     draw_samples(ranges);
+    for (const Dims& sizes : further) samples_.push_back({sizes});
     for (std::size_t index = 0; index < ranges.size(); ++index) {
       if (ranges[index].min == ranges[index].max) continue;
       Dims column;
@@ -57,6 +59,9 @@ class Monomials {
 
   /// The values of the symbols that are ranges.
   Dims of_ranges(const Dims& ranges) const { return select(ranges, varying_); }
+
+  /// Whether `symbol` is the range with that index.
+  bool is_range(int symbol, int range) const { return symbol < std::ssize(varying_) && varying_[symbol] == range; }
 
   bool admits(std::size_t symbol, std::int64_t value) const {
     return symbols_[symbol].least <= value && value <= symbols_[symbol].most;

@@ -1,16 +1,18 @@
 // A graph's ranged sizes as products of symbols, which ir/symbols.hpp explains.
 //
 // Ops compute on plain numbers. So each distinct node is inferred at a hundred sizes, and each number of its results is
-// matched with a product of the symbols that there are. One that matches none is a new symbol, and its node is inferred
-// again in every run.
+// matched with a product of the symbols that there are. One that matches none is a new symbol.
+//
+// A match may be a coincidence: n / 256 and (n - 1) / 256 differ at few sizes. So a node that does more than multiply
+// its operands' symbols is inferred again in every run, and at a thousand neighbouring sizes ahead.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <numeric>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -20,6 +22,7 @@
 #include "weft/graph/monomials.hpp"
 #include "weft/graph/specialize.hpp"
 #include "weft/ir/symbols.hpp"
+#include "weft/ops/matmul.hpp"
 #include "weft/ops/view.hpp"
 
 namespace weft::detail {
@@ -27,24 +30,8 @@ namespace weft::detail {
 class SymbolicGraph {
  public:
   /// Throws if the graph is not valid at every size, or if more than its sizes depends on the ranges.
-  explicit SymbolicGraph(std::shared_ptr<const GraphState> graph)
-      : graph_(std::move(graph)),
-        monomials_(graph_->ranges()),
-        dims_(largest().values.size()),
-        strides_(largest().values.size()),
-        op_sizes_(largest().nodes.size()) {
-    for (ValueId id = 0; id < largest().value_count(); ++id) {
-      interruption_point();
-      const Value& value = largest()[id];
-      const ValueDescription given = graph_->value_description(id);
-      if (value.producer == none) {
-        if (given.dims) dims_[id] = match({Source::input, id});
-      } else if (graph_->node_description(value.producer) != nullptr && id == node_of(id).outputs.front()) {
-        add_node(id);
-      }
-      if (given.strides.is_ranged()) strides_[id] = match({Source::strides, id});
-      if (is_observed(value)) require_own_places(storage_of(largest(), id));
-    }
+  explicit SymbolicGraph(std::shared_ptr<const GraphState> graph) : SymbolicGraph(std::move(graph), {}) {
+    if (const std::vector<Dims> missed = irregular_sizes(); !missed.empty()) *this = SymbolicGraph(graph_, missed);
   }
 
   const std::shared_ptr<const GraphState>& graph() const { return graph_; }
@@ -73,22 +60,21 @@ class SymbolicGraph {
     return ir;
   }
 
-  /// The values of the symbols. Throws unless `sizes` has a size within each range, and no others.
-  Dims symbols_at(const Sizes& sizes) const {
-    const Dims ranges = checked_sizes(graph_->ranges(), sizes);
-    Dims values = monomials_.of_ranges(ranges);
-    Dims numbers;
-    for (std::size_t index = 0; index < definitions_.size(); ++index) {
-      const auto& [source, position, coefficient] = definitions_[index];
-      if (index == 0 || source != definitions_[index - 1].source) numbers = numbers_of(source, ranges, values).sizes;
-      const std::int64_t value = numbers[position] / coefficient;
-      if (numbers[position] % coefficient != 0 || !monomials_.admits(values.size(), value)) {
-        fail(ErrorCode::unsupported, "tensor \"", largest()[source.id].name,
-             "\" follows the ranges irregularly at these sizes: call specialize for them");
-      }
-      values.push_back(value);
-    }
+  /// The values of the symbols. Nothing at sizes that break a rule which all samples kept.
+  /// Throws unless `sizes` has a size within each range, and no others.
+  std::optional<Dims> find_symbols(const Sizes& sizes) const {
+    Dims values;
+    if (first_irregular(checked_sizes(graph_->ranges(), sizes), values) != none) return std::nullopt;
     return values;
+  }
+
+  /// The same, but it throws in place of giving nothing.
+  Dims symbols_at(const Sizes& sizes) const {
+    Dims values;
+    const ValueId id = first_irregular(checked_sizes(graph_->ranges(), sizes), values);
+    if (id == none) return values;
+    fail(ErrorCode::unsupported, "tensor \"", largest()[id].name,
+         "\" follows the ranges irregularly at these sizes: call specialize for them");
   }
 
  private:
@@ -102,21 +88,38 @@ class SymbolicGraph {
 
     Kind kind;
     ValueId id;
-
-    bool operator==(const Source&) const = default;
   };
 
-  /// Of a symbol that is no range: one of a source's numbers is this multiple of it.
-  struct Definition {
+  /// A source that each run asks again. A symbol that is no range is defined by the first such number that has it.
+  struct Computed {
     Source source;
-    std::size_t position;
-    std::int64_t coefficient;
+    Monomials::List numbers;
   };
 
   struct Numbers {
     Dims sizes;
     std::optional<Op> op = {};
   };
+
+  SymbolicGraph(std::shared_ptr<const GraphState> graph, const std::vector<Dims>& further_samples)
+      : graph_(std::move(graph)),
+        monomials_(graph_->ranges(), further_samples),
+        dims_(largest().values.size()),
+        strides_(largest().values.size()),
+        op_sizes_(largest().nodes.size()) {
+    for (ValueId id = 0; id < largest().value_count(); ++id) {
+      interruption_point();
+      const Value& value = largest()[id];
+      const ValueDescription given = graph_->value_description(id);
+      if (value.producer == none) {
+        if (given.dims) dims_[id] = match({Source::input, id});
+      } else if (graph_->node_description(value.producer) != nullptr && id == node_of(id).outputs.front()) {
+        add_node(id);
+      }
+      if (given.strides.is_ranged()) strides_[id] = match({Source::strides, id});
+      if (is_observed(value)) require_own_places(storage_of(largest(), id));
+    }
+  }
 
   const Ir& largest() const { return graph_->ir(); }
   const Node& node_of(ValueId id) const { return largest().nodes[largest()[id].producer]; }
@@ -134,15 +137,19 @@ class SymbolicGraph {
     return dims;
   }
 
-  Numbers numbers_of(const Source& source, const Dims& ranges, const Dims& symbols) const {
-    Sizing sizing;
-    sizing.sizes = ranges;
+  /// The ranged values on whose dims a source's numbers depend.
+  std::vector<ValueId> ranged_operands(const Source& source) const {
     std::vector<ValueId> read = measured_values(shape_of(source));
     if (source.kind == Source::node)
       read.insert(read.end(), node_of(source.id).inputs.begin(), node_of(source.id).inputs.end());
-    for_each_present(read, [&](ValueId id) {
-      if (!dims_[id].empty()) sizing.set(id, evaluate(dims_[id], symbols));
-    });
+    std::erase_if(read, [&](ValueId id) { return id == none || dims_[id].empty(); });
+    return read;
+  }
+
+  Numbers numbers_of(const Source& source, const Dims& ranges, const Dims& symbols) const {
+    Sizing sizing;
+    sizing.sizes = ranges;
+    for (const ValueId id : ranged_operands(source)) sizing.set(id, evaluate(dims_[id], symbols));
 
     const Value& value = largest()[source.id];
     const ValueDescription given = graph_->value_description(source.id);
@@ -197,13 +204,70 @@ class SymbolicGraph {
       columns.resize(sizes.size());
       for (std::size_t position = 0; position < sizes.size(); ++position) columns[position].push_back(sizes[position]);
     }
-    for (std::size_t position = 0; position < columns.size(); ++position) {
-      std::optional<Monomial> found = monomials_.match(columns[position]);
-      if (!found)
-        definitions_.push_back({source, position, found.emplace(monomials_.add(columns[position])).coefficient});
-      known->second.push_back(*std::move(found));
+    Monomials::List& numbers = known->second;
+    for (const Dims& column : columns) {
+      std::optional<Monomial> found = monomials_.match(column);
+      numbers.push_back(found ? *std::move(found) : monomials_.add(column));
     }
-    return known->second;
+    if (!only_multiplies(source, numbers)) computed_.push_back({source, numbers});
+    return numbers;
+  }
+
+  static bool is_product(const Dim& dim) {
+    const DimFormula* formula = DimFormula::of(dim);
+    if (formula == nullptr || formula->kind != DimFormula::Kind::arithmetic) return true;
+    return formula->operation == '*' && is_product(formula->left) && is_product(formula->right);
+  }
+
+  /// Whether `numbers` are products of symbols that the source was given.
+  bool only_multiplies(const Source& source, const Monomials::List& numbers) const {
+    const Shape shape = shape_of(source);
+    if (!std::all_of(shape.begin(), shape.end(), is_product)) return false;
+    std::set<int> unexplained;
+    for (const Monomial& number : numbers) unexplained.insert(number.symbols.begin(), number.symbols.end());
+    for (const ValueId id : ranged_operands(source)) {
+      for (const Monomial& dim : dims_[id]) {
+        for (const int symbol : dim.symbols) unexplained.erase(symbol);
+      }
+    }
+    for (const Dim& dim : sources_of(shape)) {
+      const DimFormula& formula = *DimFormula::of(dim);
+      if (formula.kind != DimFormula::Kind::range) continue;
+      std::erase_if(unexplained, [&](int symbol) { return monomials_.is_range(symbol, formula.index); });
+    }
+    return unexplained.empty();
+  }
+
+  /// Works out the symbols' `values`. Returns the first value whose numbers are not as matched, or `none`.
+  ValueId first_irregular(const Dims& ranges, Dims& values) const {
+    values = monomials_.of_ranges(ranges);
+    for (const auto& [source, numbers] : computed_) {
+      const Dims found = numbers_of(source, ranges, values).sizes;
+      for (std::size_t position = 0; position < numbers.size(); ++position) {
+        const auto& [coefficient, symbols] = numbers[position];
+        if (symbols.empty() || symbols.back() < std::ssize(values)) continue;
+        if (!monomials_.admits(values.size(), found[position] / coefficient)) return source.id;
+        values.push_back(found[position] / coefficient);
+      }
+      if (evaluate(numbers, values) != found) return source.id;
+    }
+    return none;
+  }
+
+  /// Among the first sizes of each range, with the others at their largest. Those have every remainder of a block.
+  std::vector<Dims> irregular_sizes() const {
+    constexpr std::int64_t longest_block = 1024;
+    std::vector<Dims> found;
+    Dims values;
+    for (std::size_t index = 0; index < graph_->ranges().size(); ++index) {
+      const Range& range = graph_->ranges()[index];
+      Dims sizes = monomials_.samples().front().ranges;
+      for (sizes[index] = range.min; sizes[index] < std::min(range.max, range.min + longest_block); ++sizes[index]) {
+        interruption_point();
+        if (first_irregular(sizes, values) != none) found.push_back(sizes);
+      }
+    }
+    return found;
   }
 
   void add_node(ValueId first) {
@@ -221,11 +285,16 @@ class SymbolicGraph {
     fail(ErrorCode::unsupported, node.op.name(), " \"", node.name, "\": its attributes change with the sizes");
   }
 
-  /// It fails if a symbol is a product of later ones.
+  /// What holds at each sample need not hold for stand-ins: a symbol may be a product of later ones, and a range from 1
+  /// to 2 broadcasts to 2 at both its sizes.
   static void require_consistent(const Ir& ir, const Node& node) {
-    if (node.op.as<Reshape>() == nullptr) return;
-    if (ir[node.inputs[0]].elements() == ir[node.outputs[0]].elements()) return;
-    fail(ErrorCode::unsupported, "reshape \"", node.name, "\": its sizes are no products of its operand's");
+    const auto operand = [&](int port) -> const Value& { return ir[node.inputs[port]]; };
+    if (node.op.as<Reshape>() != nullptr && operand(0).elements() != ir[node.outputs[0]].elements()) {
+      fail(ErrorCode::unsupported, "reshape \"", node.name, "\": its sizes are no products of its operand's");
+    }
+    if (node.op.as<Matmul>() != nullptr && !broadcast(batch_dims(operand(0).dims), batch_dims(operand(1).dims))) {
+      fail(ErrorCode::unsupported, "matmul \"", node.name, "\": a batch dim broadcasts only at some sizes");
+    }
   }
 
   /// What `validate` requires of a tensor that is written.
@@ -260,7 +329,7 @@ class SymbolicGraph {
   std::vector<Monomials::List> dims_;      // by value; empty if the ranges have no bearing on them
   std::vector<Monomials::List> strides_;   // likewise
   std::vector<Monomials::List> op_sizes_;  // likewise by node
-  std::vector<Definition> definitions_;
+  std::vector<Computed> computed_;
   std::map<std::string, Monomials::List> matched_;  // by key
 };
 

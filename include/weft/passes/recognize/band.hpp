@@ -23,8 +23,9 @@ struct Band {
 
   /// An attention with these bounds, if they lie around one of its diagonals and leave each query a key.
   std::optional<Attention> bounds(const Symbols& symbols, std::int64_t queries, std::int64_t keys) const {
-    if (queries != keys && symbols.is_ranged(Dims{queries, keys}) && least > -open) return std::nullopt;
-    const std::int64_t diagonal = keys > queries && most == keys - queries ? most : 0;
+    const bool excess_varies = queries != keys && symbols.is_ranged(Dims{queries, keys});
+    if (excess_varies && least > -open) return std::nullopt;
+    const std::int64_t diagonal = !excess_varies && keys > queries && most == keys - queries ? most : 0;
     if (most < diagonal || least > diagonal || queries - 1 + least >= keys) return std::nullopt;
     Attention form{.bottom_right = diagonal != 0};
     if (least > -queries) form.left = diagonal - least;
