@@ -124,7 +124,9 @@ TEST_CASE_METHOD(NeedsGpu, "an exact plan takes over once it is ready, and may b
   const Sizes sizes = {{"tokens", 9}};
   CHECK_THAT(to_string(plan.at(sizes)), ContainsSubstring("[tokens,"));
   std::async(std::launch::async, [&] { plan.specialize(sizes); }).get();
-  CHECK_THAT(to_string(plan.at(sizes)), ContainsSubstring("[9,"));
+  const bool fits = plan.specialize(sizes).workspace_size() <= plan.workspace_size();
+  CHECK_THAT(to_string(plan.at(sizes)), ContainsSubstring(fits ? "[9," : "[tokens,"));
+  CHECK(plan.at(sizes).workspace_size() <= plan.workspace_size());
 
   const GuardedBlock workspace = make_workspace(plan.workspace_size());
   const Run run(decoder.at(sizes));
@@ -133,6 +135,31 @@ TEST_CASE_METHOD(NeedsGpu, "an exact plan takes over once it is ready, and may b
   CHECK(run.outcome());
   const auto with_no_sizes = [&] { plan.execute(shared_context().handle(), run.gpu.pack(), workspace.data()); };
   CHECK_THAT(refusal(with_no_sizes), ContainsSubstring("\"tokens\" needs a size"));
+}
+
+TEST_CASE_METHOD(NeedsGpu, "a deterministic plan keeps its kernels after specialize", "[ranged][general]") {
+  const Plan plan = general_plan(ranged_cases().front(), {.deterministic = true});
+  plan.specialize({{"tokens", 9}});
+  CHECK_THAT(to_string(plan.at({{"tokens", 9}})), ContainsSubstring("[tokens,"));
+}
+
+TEST_CASE_METHOD(NeedsGpu, "a size that the general plan cannot serve gets an exact one", "[ranged][general]") {
+  const RangedCase blocks = block_starts(4096);
+  const Plan plan = general_plan(blocks);
+  CHECK_THAT(to_string(plan), ContainsSubstring("any size"));
+  for (const Sizes& sizes : blocks.sizes) CHECK(outcome_of(plan.at(sizes), Trial(blocks.at(sizes))));
+}
+
+TEST_CASE_METHOD(NeedsGpu, "a range of one size can be set on a bound plan", "[ranged][bound]") {
+  const auto build = [](TestGraph& g) { g.relu(g.input({g.range("batch", 3, 3), 8})).set_output(); };
+  const RangedCase single{{"single", build}, {{{"batch", 3}}}};
+  const Plan plan = general_plan(single);
+  const Room room(single, plan);
+  BoundPlan bound = room.bind(plan);
+  bound.set_sizes(shared_context().stream(), single.sizes[0]);
+  CHECK(room.check(Trial(single.at(single.sizes[0])), [&] { bound.launch(); }));
+  const auto set_another = [&] { bound.set_sizes(shared_context().stream(), {{"batch", 2}}); };
+  CHECK_THAT(refusal(set_another), ContainsSubstring("\"batch\" needs a size from 3 to 3"));
 }
 
 TEST_CASE_METHOD(NeedsGpu, "a graph with no general plan compiles each size as it comes", "[ranged][general]") {

@@ -20,9 +20,11 @@ struct GeneralPlan {
   Cache cache;
   Gpu gpu;
 
-  Instance instance_at(const Sizes& sizes) const {
-    return instance_of(executable->program(), executable->interface(), graph.symbols_at(sizes));
+  Instance instance_with(Dims symbols) const {
+    return instance_of(executable->program(), executable->interface(), std::move(symbols));
   }
+
+  Instance instance_at(const Sizes& sizes) const { return instance_with(graph.symbols_at(sizes)); }
 
   Sizes largest_sizes() const {
     Sizes sizes;
@@ -39,7 +41,8 @@ struct GeneralPlan {
 
   /// Why the kernels cannot read the sizes from device memory; empty if they can.
   std::string live_obstacle() const {
-    if (!graph.grows_with_one_range()) return "the graph has several ranges, or a size that shrinks as its range grows";
+    if (!graph.grows_with_one_range())
+      return "the graph has several ranges that vary, or none, or a size that shrinks as its range grows";
     const auto moves = [](const Address& address) { return !address.offset.is_constant(); };
     for (const Call& call : executable->calls()) {
       if (call.engine == CustomEngine::engine_name) return text(call.label, " is a custom op");

@@ -65,12 +65,12 @@ class BoundPlan {
 /// If the graph has ranges, it runs at any sizes in them.
 class Plan {
  public:
-  /// The exact plan for these sizes of the graph's ranges, which `execute` and `at` then take too. The first call for
-  /// them compiles; later ones only look it up.
+  /// The exact plan for these sizes of the graph's ranges, which `execute` and `at` then take too if it fits in
+  /// `workspace_size` and this plan is not deterministic. The first call for them compiles; later ones only look it up.
   /// Keep the result while its runs are under way or captured: this plan forgets sizes beyond its limit.
   WEFT_ENTRY Plan specialize(const Sizes& sizes) const;
 
-  /// This plan with its sizes set, which needs only their workspace. Keep it as the result of `specialize`.
+  /// What `execute` would run at these sizes, with only their workspace. Keep it as the result of `specialize`.
   WEFT_ENTRY Plan at(const Sizes& sizes) const;
 
   /// The device memory that a run needs, in bytes, at any sizes. Its address must be aligned to 16 bytes.

@@ -62,7 +62,8 @@ class UpdatedBinding final : public Binding {
       : Binding(plan->executable, plan->whole(), handle), plan_(std::move(plan)), sizes_(plan_->largest_sizes()) {}
 
   void set_sizes(const Sizes& sizes, cudaStream_t /*stream*/, bool in_captures) override {
-    if (in_captures) {
+    const bool has_other_sizes = !plan_->executable->program().ranged->symbols->list().empty();
+    if (in_captures && has_other_sizes) {
       fail(ErrorCode::unsupported, "this plan takes its sizes only in launch, since ", plan_->live_obstacle());
     }
     if (sizes == sizes_) return;

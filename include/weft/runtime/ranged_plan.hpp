@@ -5,8 +5,10 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <variant>
 
 #include "weft/cache/journal.hpp"
+#include "weft/planner/explain.hpp"
 #include "weft/runtime/general_plan.hpp"
 #include "weft/runtime/specializer.hpp"
 
@@ -54,21 +56,35 @@ class RangedPlan {
   }
 
   Plan at(const Sizes& sizes) {
-    if (!general_) return specializer_.specialize(sizes);
-    if (std::optional<Plan> exact = specializer_.find(sizes)) return *std::move(exact);
-    return PlanAccess::fixed(general_->executable, general_->instance_at(sizes), general_->steps);
+    Choice choice = choose(sizes);
+    if (Plan* exact = std::get_if<Plan>(&choice)) return std::move(*exact);
+    return PlanAccess::fixed(general_->executable, std::get<Instance>(std::move(choice)), general_->steps);
   }
 
   void execute(cudnnHandle_t handle, const VariantPack& pack, void* workspace, const Sizes& sizes) {
-    const std::optional<Plan> exact = general_ ? specializer_.find(sizes) : specializer_.specialize(sizes);
-    if (general_ && !(exact && can_stand_in(*exact))) {
-      return general_->executable->execute(handle, pack, workspace, general_->instance_at(sizes));
-    }
+    const Choice choice = choose(sizes);
+    const Plan* exact = std::get_if<Plan>(&choice);
+    if (exact == nullptr) return general_->executable->execute(handle, pack, workspace, std::get<Instance>(choice));
     exact->execute(handle, pack, workspace);
     PlanAccess::executable(*exact).note_run(stream_of(handle));
   }
 
  private:
+  /// An exact plan, or an instance of the general one.
+  using Choice = std::variant<Plan, Instance>;
+
+  /// It needs no more than `workspace_size`.
+  Choice choose(const Sizes& sizes) {
+    if (!general_) return specializer_.specialize(sizes);
+    if (std::optional<Plan> exact = specializer_.find(sizes); exact && can_stand_in(*exact)) return *std::move(exact);
+    if (std::optional<Dims> symbols = general_->graph.find_symbols(sizes))
+      return general_->instance_with(*std::move(symbols));
+    Plan exact = specializer_.specialize(sizes);
+    if (exact.workspace_size() <= workspace_size()) return exact;
+    fail(ErrorCode::unsupported, describe_sizes(sizes), " takes an exact plan with a workspace of ",
+         exact.workspace_size(), " bytes, where others take ", workspace_size(), ": call specialize for it");
+  }
+
   /// An exact plan may sum in another order than the general one.
   bool can_stand_in(const Plan& exact) const {
     return !specializer_.origin().is_deterministic && exact.workspace_size() <= workspace_size();
