@@ -3,6 +3,8 @@
 
 #include <map>
 #include <mutex>
+#include <thread>
+#include <utility>
 
 #include "weft/engines/cuda.hpp"
 
@@ -16,7 +18,7 @@ class Runs {
   Runs& operator=(const Runs&) = delete;
 
   ~Runs() {
-    for (const auto& [stream, event] : last_) {
+    for (const auto& [queue, event] : last_) {
       if (cudaEventSynchronize(event.get()) != cudaSuccess) cudaGetLastError();
     }
   }
@@ -24,14 +26,18 @@ class Runs {
   /// One has just been enqueued on `stream`, which is not capturing.
   void note(cudaStream_t stream) {
     const std::scoped_lock lock(mutex_);
-    auto found = last_.find(stream);
-    if (found == last_.end()) found = last_.emplace(stream, create_event(cudaEventDisableTiming)).first;
+    const Queue queue = {stream, stream == cudaStreamPerThread ? std::this_thread::get_id() : std::thread::id()};
+    auto found = last_.find(queue);
+    if (found == last_.end()) found = last_.emplace(queue, create_event(cudaEventDisableTiming)).first;
     check(cudaEventRecord(found->second.get(), stream), "mark the end of a run");
   }
 
  private:
+  /// cudaStreamPerThread is another stream in each thread.
+  using Queue = std::pair<cudaStream_t, std::thread::id>;
+
   std::mutex mutex_;
-  std::map<cudaStream_t, Event> last_;
+  std::map<Queue, Event> last_;
 };
 
 }  // namespace weft::detail
