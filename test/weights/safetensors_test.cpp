@@ -81,7 +81,7 @@ TEST_CASE_METHOD(CheckpointFolder, "a damaged safetensors file is refused", "[sa
            {R"({"a": {"data_offsets": [3]}})", "it must have 2 entries"},
            {R"({"a": {"data_offsets": [11, 3]}})", "ends before it starts"},
            {R"({"a": {"data_offsets": [4, 12]}})", "offset 3 belongs to no tensor"},
-           {R"({"b": {"data_offsets": [4, 8]}})", "two tensors share the data at offset 4"}}) {
+           {R"({"b": {"data_offsets": [4, 8]}})", R"(tensor "b" shares the data at offset 4)"}}) {
     nlohmann::json patched = header;
     patched.merge_patch(nlohmann::json::parse(patch));
     CHECK_THROWS_WITH(read(file(patched.dump(), data)), ContainsSubstring(message));
@@ -105,6 +105,9 @@ TEST_CASE_METHOD(CheckpointFolder, "shards are read through their index", "[safe
     CHECK(letters_of(*checkpoint.find("a")) + letters_of(*checkpoint.find("b")) == "AABB");
     CHECK(checkpoint.find("b")->file == folder / "two");
   }
+  write("model.safetensors.index.json",
+        "\xEF\xBB\xBF{\r\n\"metadata\": {\"total_size\": 4},\r\n\"weight_map\": {\"b\": \"two\", \"a\": \"one\"}}\r\n");
+  CHECK(Safetensors(index).tensors().size() == 2);
   write("model.safetensors.index.json", R"({"weight_map": {"a": "../one"}})");
   CHECK_THROWS_WITH(Safetensors(folder.path()), ContainsSubstring("not in the index's folder"));
 }

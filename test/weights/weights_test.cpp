@@ -245,6 +245,17 @@ TEST_CASE("a pack's constants go before weights, and outlive the pack", "[weight
   CHECK(check_plan(plan, changed));
 }
 
+TEST_CASE("a weight that finds no memory is named, and can be set later", "[weights]") {
+  const HostWeights weights;
+  const float values[] = {1, 2};
+  const detail::WeightSource source = {detail::weight_value("norm", f32, {2}), values};
+  weights.device->limit = 0;
+  CHECK_THROWS_WITH(weights.store->add(source, nullptr), ContainsSubstring("weight \"norm\": the allocator has no"));
+  weights.device->limit = 1 << 10;
+  weights.store->add(source, nullptr);
+  CHECK(weights.store->find("norm") != nullptr);
+}
+
 TEST_CASE("weights that fail to settle are still whole", "[weights]") {
   const HostWeights weights;
   weights.set(values_of(projections("abc")));

@@ -1,13 +1,9 @@
 // Reading safetensors. A file is a 64-bit length, a JSON header of that length, and the tensors' bytes with no gaps.
 #pragma once
 
-#include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -21,6 +17,7 @@
 #include <vector>
 
 #include "weft/core/file.hpp"
+#include "weft/core/mapped_file.hpp"
 #include "weft/core/sort.hpp"
 #include "weft/json/document.hpp"
 #include "weft/weights/safetensors.hpp"
@@ -55,28 +52,6 @@ inline constexpr StoredType stored_types[] = {{"F16", 16, f16},
                                               {"F6_E2M3", 6},
                                               {"F6_E3M2", 6},
                                               {"F4", 4}};
-
-/// A file's bytes, which the system pages in as they are read.
-struct MappedFile {
-  std::shared_ptr<const void> owner;
-  std::string_view bytes;
-
-  static MappedFile of(const std::string& path) {
-    struct stat status {};
-    if (stat(path.c_str(), &status) != 0) fail_on_file("read", path, errno);
-    if (!S_ISREG(status.st_mode)) fail(ErrorCode::io, "cannot read \"", path, "\": it is no regular file");
-    const auto size = static_cast<std::size_t>(status.st_size);
-    if (size == 0) return {};
-    const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-    if (file < 0) fail_on_file("read", path, errno);
-    void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0);
-    const int cause = errno;
-    close(file);
-    if (address == MAP_FAILED) fail_on_file("read", path, cause);
-    return {std::shared_ptr<void>(address, [size](void* mapped) { munmap(mapped, size); }),
-            {static_cast<const char*>(address), size}};
-  }
-};
 
 inline StoredTensor read_stored_tensor(const std::string& name, const JsonReader& in, std::span<const std::byte> data) {
   StoredTensor tensor{.name = name, .dtype = in["dtype"].string()};
@@ -118,7 +93,8 @@ inline std::vector<StoredTensor> read_safetensors(std::string_view file) {
   std::int64_t end = 0;
   for (const StoredTensor& tensor : tensors) {
     const std::int64_t offset = tensor.bytes.data() - data.data();
-    if (offset < end) fail(ErrorCode::format, "two tensors share the data at offset ", offset);
+    if (offset < end)
+      fail(ErrorCode::format, "tensor \"", tensor.name, "\" shares the data at offset ", offset, " with another");
     if (offset > end) break;
     end += std::ssize(tensor.bytes);
   }

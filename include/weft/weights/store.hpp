@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -22,6 +23,15 @@ namespace weft::detail {
 template <class... Parts>
 [[noreturn]] void reject_weight(const std::string& name, const Parts&... cause) {
   fail(ErrorCode::invalid_argument, "weight \"", name, "\": ", cause...);
+}
+
+/// Puts the name into the message of what `change` throws.
+inline void naming_weight(const std::string& name, const std::function<void()>& change) {
+  try {
+    change();
+  } catch (const Error& error) {
+    fail(error.code(), "weight \"", name, "\": ", error.what());
+  }
 }
 
 /// A tensor in someone else's memory.
@@ -69,9 +79,11 @@ class WeightStore {
     const bool stays_broadcast = is_frozen_ && span_of(given.dims, given.strides) < given.elements();
     weight.value.strides =
         stays_broadcast ? given.strides : dense_strides(given.dims, order_of(given.dims, given.strides));
-    weight.memory = memory_.allocate_loose(span_bytes(weight.value));
-    device_->in_order(stream, [&] { copy(weight.memory.get(), weight.value.strides, source, stream); });
-    device_->finish();
+    naming_weight(given.name, [&] {
+      weight.memory = memory_.allocate_loose(span_bytes(weight.value));
+      device_->in_order(stream, [&] { copy(weight.memory.get(), weight.value.strides, source, stream); });
+      device_->finish();
+    });
     weights_.emplace(given.name, std::move(weight));
   }
 
@@ -90,10 +102,11 @@ class WeightStore {
     }
     require_data(source);
     const DerivedList readers = derived_.readers_of(weight.stack);
-    device_->in_order(stream, [&] {
+    const auto change = [&] {
       copy(weight.memory.get(), weight.value.strides, source, stream);
       for (const auto& reader : readers) reader->compute(device_->borrow(reader->setup_bytes(), stream).get(), stream);
-    });
+    };
+    naming_weight(weight.value.name, [&] { device_->in_order(stream, change); });
   }
 
   /// Moves them into slabs that fill their pages. In the order of loading, so that the old blocks empty as it goes.
