@@ -115,10 +115,11 @@ TEST_CASE("block scales have the types and dims of their format") {
   };
   CHECK(form(mxfp8) == "f8_e4m3 3x256, i8 3x8");
   CHECK(form(nvfp4) == "i8 3x128, f8_e4m3 3x16");
+  CHECK(form(mxfp4) == "i8 3x128, i8 3x8");
   CHECK(form(int4) == "i8 3x128, bf16 3x2");
 
   const Tensor bytes = g.input({3, 48}, {i8});
-  CHECK_INVALID_GRAPH("no such format", g.block_quantize(x, static_cast<BlockFormat>(3)));
+  CHECK_INVALID_GRAPH("no such format", g.block_quantize(x, static_cast<BlockFormat>(4)));
   CHECK_INVALID_GRAPH("must have a float type", g.block_quantize(bytes, nvfp4));
   CHECK_INVALID_GRAPH("a multiple of 128", g.block_quantize(g.input({96}), int4));
   CHECK_INVALID_GRAPH("a multiple of 32", g.block_quantize(g.input({}), mxfp8));
@@ -128,19 +129,24 @@ TEST_CASE("block scales have the types and dims of their format") {
   CHECK_INVALID_GRAPH("the data of mxfp8 must be f8_e4m3", g.block_dequantize(bytes, bytes, mxfp8));
   CHECK_INVALID_GRAPH("the scales of nvfp4 must be f8_e4m3", g.block_dequantize(bytes, g.input({3, 6}), nvfp4));
   CHECK_INVALID_GRAPH("one rank", g.block_dequantize(bytes, g.input({3}), int4));
+  const Tensor offsets = g.input({3, 3}, {i8});
+  CHECK_INVALID_GRAPH("mxfp4 has no zero points", g.block_dequantize(bytes, offsets, mxfp4, {offsets}));
+  for (const Tensor& wrong : {g.input({3, 3}), g.input({3, 1}, {i8})}) {
+    CHECK_INVALID_GRAPH("the zero points must be i8", g.block_dequantize(bytes, g.input({3, 3}), int4, {wrong}));
+  }
   for (const Dims& dims : {Dims{3, 2}, {2, 3}, {3, 0}, {3, 200}}) {
     CHECK_INVALID_GRAPH("need a scale for each block", g.block_dequantize(bytes, g.input(dims), int4));
   }
 }
 
-TEST_CASE("a block-scaled weight is read as it is packed by few rows, and stays packed if it is constant") {
+TEST_CASE("a block-scaled weight is read as it is packed, and stays packed if it is constant") {
   const ReferenceEngine engine;
   for (const int rows : {8, 500}) {
     TestGraph g({f16});
     g.linear(g.input({rows, 256}), packed_weights(g, {64, 256}, BlockFormat::int4, true)).set_output();
     const detail::Program program = planned_program(g, {&engine}, Memory(g, 0).constants());
-    CHECK(program.steps.front().summary.starts_with(rows == 8 ? "packed_matmul" : "block_dequantize"));
-    CHECK(program.steps.size() == (rows == 8 ? 1 : 2));
+    CHECK(program.steps.front().summary.starts_with("packed_matmul"));
+    CHECK(program.steps.size() == 1);
     CHECK(program.memory.constants < 64 * 256);
   }
 }

@@ -75,7 +75,7 @@ def test_ranged_tokens(random):
             assert_array_equal(found, expected)
 
 
-@pytest.mark.parametrize(("format", "size"), [("mxfp8", 32), ("nvfp4", 16), ("int4", 128)])
+@pytest.mark.parametrize(("format", "size"), [("mxfp8", 32), ("mxfp4", 32), ("nvfp4", 16), ("int4", 128)])
 def test_block_scales(random, format, size):
     x = random(40, 256) * np.exp(random(40, 1))
     with weft.Graph() as graph:
@@ -89,6 +89,9 @@ def test_block_scales(random, format, size):
     if format == "mxfp8":
         scale = np.exp2(np.ceil(np.log2(amax / 448))).astype(ml_dtypes.float8_e8m0fnu)
         codes = (blocks / scale.astype(np.float32)).astype(ml_dtypes.float8_e4m3fn)
+    elif format == "mxfp4":
+        scale = np.exp2(np.ceil(np.log2(amax / 6))).astype(ml_dtypes.float8_e8m0fnu)
+        codes = (blocks / scale.astype(np.float32)).astype(ml_dtypes.float4_e2m1fn)
     elif format == "nvfp4":
         scale = (amax / 6).astype(ml_dtypes.float8_e4m3fn)
         codes = (blocks / scale.astype(np.float32)).astype(ml_dtypes.float4_e2m1fn)
@@ -99,6 +102,20 @@ def test_block_scales(random, format, size):
     assert_array_equal(data.view(np.uint8), bits if format == "mxfp8" else bits[:, ::2] & 15 | bits[:, 1::2] << 4)
     assert scales.tobytes() == scale.tobytes()
     assert_array_equal(rounded, (codes.astype(np.float32) * scale.astype(np.float32)).reshape(x.shape))
+
+
+def test_zero_points(random, tmp_path):
+    generator = np.random.default_rng(0)
+    codes, zeros = generator.integers(0, 16, (6, 64), np.uint8), generator.integers(0, 17, (6, 2), np.int8)
+    data, scales = ((codes[:, ::2] | codes[:, 1::2] << 4) ^ 0x88).view(np.int8), random(6, 2)
+    zero_points = zeros - 8
+    with weft.Graph() as graph:
+        graph.block_dequantize(data, scales, "int4", zero_points=zero_points).set_output()
+    graph.save(tmp_path / "graph.json")
+
+    expected = (codes.astype(np.float32) - zeros.repeat(32, 1)) * scales.repeat(32, 1)
+    for each in (graph, weft.load_graph(tmp_path / "graph.json")):
+        assert_array_equal(each(data, scales, zero_points), expected)
 
 
 def test_other_sizes(random):

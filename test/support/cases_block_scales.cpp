@@ -10,7 +10,7 @@ using namespace detail;
 
 namespace {
 
-constexpr BlockFormat formats[] = {BlockFormat::mxfp8, BlockFormat::nvfp4, BlockFormat::int4};
+constexpr BlockFormat formats[] = {BlockFormat::mxfp8, BlockFormat::nvfp4, BlockFormat::int4, BlockFormat::mxfp4};
 
 /// A block of each: zeros, tiny and huge values, an infinity, a NaN, the ties of 4 bits, and E4M3's largest and more.
 std::vector<double> hard_blocks(int size) {
@@ -74,15 +74,24 @@ void add_packed_matmuls(Corpus& corpus, BlockFormat format) {
 
 }  // namespace
 
-Tensor packed_weights(TestGraph& g, Dims dims, BlockFormat format, bool is_constant, int block_size) {
+Tensor packed_weights(TestGraph& g, Dims dims, BlockFormat format, bool is_constant, int block_size,
+                      bool has_zero_points) {
   const auto [data_type, per_byte, usual_size, scale_type] = info(format);
-  const bool is_mx = format == BlockFormat::mxfp8;
   Dims blocks = dims;
   blocks.back() /= block_size > 0 ? block_size : usual_size;
   dims.back() /= per_byte;
-  const Tensor data = g.input(dims, {data_type}, {.low = -128, .high = 127, .is_constant = is_constant});
-  const Hint scales = {.low = is_mx ? 114 : 0.01, .high = is_mx ? 118 : 0.05, .is_constant = is_constant};
-  return g.block_dequantize(data, g.input(blocks, {scale_type}, scales), format);
+  Dims pitched = dims;  // rows of whole vectors need no copy
+  pitched.back() = round_up(dims.back(), default_alignment);
+  const Tensor data =
+      g.input(dims, {.data_type = data_type, .stride = pitched != dims ? dense_strides(pitched) : Dims{}},
+              {.low = -128, .high = 127, .is_constant = is_constant});
+  const double exponent = format == BlockFormat::mxfp8 ? 114 : 119;
+  const bool is_mx = scale_type == i8;
+  const Tensor scales =
+      g.input(blocks, {scale_type},
+              {.low = is_mx ? exponent : 0.01, .high = is_mx ? exponent + 4 : 0.05, .is_constant = is_constant});
+  const Hint offsets = {.low = -8, .high = 8, .is_constant = is_constant};
+  return g.block_dequantize(data, scales, format, {has_zero_points ? g.input(blocks, {i8}, offsets) : Tensor()});
 }
 
 void add_block_scale_cases(Corpus& corpus) {
@@ -102,6 +111,25 @@ void add_block_scale_cases(Corpus& corpus) {
     const Tensor data = g.input({20, 48}, {.data_type = i8, .stride = {49, 1}, .alignment = 1}, {-128, 127});
     const Tensor weight = g.block_dequantize(data, g.input({20, 1}, {f32}), int4);
     set_outputs({g.linear(g.input({96}), weight), g.matmul(g.input({3, 20}), weight)});
+  });
+  corpus.add("block_dequantize/zero_points", {f16, f32}, [](TestGraph& g) {
+    packed_weights(g, {2, 9, 192}, int4, false, 96, true).set_output();
+  });
+  // As GPTQ has it: the weight's columns are sorted by their groups, and so must those of x be.
+  corpus.add("block_matmul/sorted_columns", {f16}, [](TestGraph& g) {
+    const auto shuffled = [](Random&, std::int64_t position) { return static_cast<double>(position * 37 % 128); };
+    const Tensor order = g.input({128}, {i32}, {.is_constant = true, .draw = shuffled});
+    const Tensor x = g.gather(g.input({40, 128}), order, {.axis = 1});
+    g.linear(x, packed_weights(g, {24, 128}, int4, true, 32, true)).set_output();
+  });
+  corpus.add("block_matmul/unlike_gate_and_up", {f16}, [](TestGraph& g) {
+    const Tensor x = g.input({3, 128});
+    const auto project = [&](const Tensor& weight) { return g.linear(x, weight); };
+    const Tensor gate = project(packed_weights(g, {24, 128}, int4, false, 64));
+    g.mul(gate, project(packed_weights(g, {24, 128}, int4, false, 64, true))).set_output();
+    const Tensor dense = project(packed_weights(g, {24, 128}, int4, false, 64));
+    const Tensor data = g.input({24, 64}, {.data_type = i8, .stride = {80, 1}}, {-128, 127});
+    g.mul(dense, project(g.block_dequantize(data, g.input({24, 2}, {}, {0.01, 0.05}), int4))).set_output();
   });
   corpus.add("block_matmul/experts", {bf16}, [](TestGraph& g) {
     const Tensor up = packed_weights(g, {5, 64, 64}, int4, false, 32);

@@ -158,6 +158,17 @@ void ranged_experts(TestGraph& g) {
   g.argmax(x).set_output();
 }
 
+void ranged_packed(TestGraph& g) {
+  const Dim tokens = g.range("tokens", 1, 200);
+  const Tensor x = g.input({tokens, 128}, {}, {-0.5, 0.5});
+  const auto weight = [&](const Dims& dims) { return packed_weights(g, dims, BlockFormat::int4, true, 32, true); };
+  const Tensor gate = g.silu(g.linear(x, weight({32, 128})));
+  const Tensor y = g.mul(gate, g.linear(x, weight({32, 128}))).set_output();
+  const Tensor up = packed_weights(g, {3, 64, 32}, BlockFormat::mxfp4, true);
+  const Tensor down = weight({3, 24, 32});
+  g.mixture_of_experts(y, g.input({tokens, 3}), up, down, {.top_k = 2}).set_output();
+}
+
 void ranged_rows(TestGraph& g) {
   const Dim rows = g.range("rows", 0, 3);
   const Dim n = g.range("n", 1, 150);
@@ -215,6 +226,7 @@ std::vector<RangedCase> ranged_cases() {
           {{"moves", ranged_moves, {f32}}, tables},
           {{"windows", ranged_windows, {f16}}, images},
           {{"experts", ranged_experts, {bf16}}, token_counts, true},
+          {{"packed weights", ranged_packed, {f16}}, token_counts, true},
           {{"rows", ranged_rows, {f16}}, rows},
           {{"recurrence", ranged_recurrence, {f32}}, sequences}};
 }

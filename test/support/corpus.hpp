@@ -38,7 +38,8 @@ Hint weights_for(std::int64_t fan_in, bool is_constant = false);
 Tensor weights(TestGraph& g, const Dims& dims, const TensorOptions& options = {}, bool is_constant = false);
 
 /// Weights that are dequantized from random codes and scales. A `block_size` of 0 is the format's usual one.
-Tensor packed_weights(TestGraph& g, Dims dims, BlockFormat format, bool is_constant = false, int block_size = 0);
+Tensor packed_weights(TestGraph& g, Dims dims, BlockFormat format, bool is_constant = false, int block_size = 0,
+                      bool has_zero_points = false);
 
 /// "3x5x7"
 std::string label(const Dims& dims);

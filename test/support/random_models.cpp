@@ -10,8 +10,8 @@ using namespace detail;
 
 namespace {
 
-constexpr std::initializer_list<BlockFormat> block_formats = {BlockFormat::mxfp8, BlockFormat::nvfp4,
-                                                              BlockFormat::int4};
+constexpr std::initializer_list<BlockFormat> block_formats = {BlockFormat::mxfp8, BlockFormat::nvfp4, BlockFormat::int4,
+                                                              BlockFormat::mxfp4};
 
 /// Some groups are empty, and the counts may add up to fewer rows than there are, or to more.
 Tensor group_sizes(Sketch& s, std::int64_t rows, std::int64_t groups) {

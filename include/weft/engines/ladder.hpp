@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstddef>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -36,6 +37,51 @@ inline std::vector<Dims> ladder_of(const Symbols& symbols, const Dims& factors, 
     if (octaves(values) > octaves(rungs.back())) rungs.push_back(std::move(values));
   }
   return rungs;
+}
+
+struct Cover {
+  std::size_t choice;
+  Dims sizes;  ///< At which it is the best of those that are taken.
+};
+
+/// The few of `count` choices that, between them, are nearly the best at each rung. `cost_of(choice)` is a function of
+/// the sizes. It takes the choice that gains most over all rungs, for as long as one rung still loses much.
+inline std::vector<Cover> cover_ladder(const std::vector<Dims>& ladder, std::size_t count, const auto& cost_of) {
+  constexpr std::size_t most_taken = 8;
+  constexpr double tolerated = 1.04;
+  std::vector<std::vector<double>> costs(count, std::vector<double>(ladder.size()));
+  std::vector<double> least(ladder.size(), std::numeric_limits<double>::infinity());
+  std::vector<double> reached = least;
+  for (std::size_t choice = 0; choice < count; ++choice) {
+    std::ranges::transform(ladder, costs[choice].begin(), cost_of(choice));
+    std::ranges::transform(least, costs[choice], least.begin(), std::ranges::min);
+  }
+  const auto loss_with = [&](const std::vector<double>& own) {
+    double loss = 0;
+    for (std::size_t rung = 0; rung < ladder.size(); ++rung) {
+      const double ratio = std::min(reached[rung], own[rung]) / least[rung];
+      loss += ratio * ratio;
+    }
+    return loss;
+  };
+  const auto is_near = [](double cost, double best) { return cost <= tolerated * best; };
+  std::vector<std::size_t> owners(ladder.size());
+  std::vector<std::size_t> taken;
+  while (count > 0 && taken.size() < most_taken && !std::ranges::equal(reached, least, is_near)) {
+    const auto own = std::ranges::min_element(costs, {}, loss_with);
+    for (std::size_t rung = 0; rung < ladder.size(); ++rung) {
+      if ((*own)[rung] < reached[rung]) owners[rung] = taken.size();
+      reached[rung] = std::min(reached[rung], (*own)[rung]);
+    }
+    taken.push_back(own - costs.begin());
+  }
+
+  std::vector<Cover> covers;
+  for (std::size_t index = 0; index < taken.size(); ++index) {
+    const auto owned = std::ranges::find(owners, index);
+    if (owned != owners.end()) covers.push_back({taken[index], ladder[owned - owners.begin()]});
+  }
+  return covers;
 }
 
 /// Launches whichever of its kernels is expected to be fastest. One that is not right at some sizes costs infinity

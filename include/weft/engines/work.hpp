@@ -10,6 +10,7 @@
 #include "weft/ops/fused_matmul.hpp"
 #include "weft/ops/gather.hpp"
 #include "weft/ops/grouped_matmul.hpp"
+#include "weft/ops/packed_matmul.hpp"
 #include "weft/ops/recurrent_packed.hpp"
 
 namespace weft::detail {
@@ -57,6 +58,8 @@ inline double flops_of(const Ir& ir, const Node& node) {
   if (const auto* recurrence = node.op.as<Recurrence>())
     return 2 * recurrence->directions() * count(a.dims) * count({b.dim(1)});
   if (node.op.as<PackedRecurrent>() != nullptr) return 2 * count({a.dim(0), a.dim(1)}) * count(b.dims);
+  if (const auto* packed = node.op.as<PackedMatmul>())
+    return 2 * count(result.dims) * count({a.dim(-1), packed->sets()});
   if (node.op.as<GroupedWgrad>() != nullptr) return 2 * count(a.dims) * count({result.dim(2)});
   return 2 * count(result.dims) *
          count({a.dim(-1), node.op.as<GroupedMatmul>() != nullptr ? std::ssize(node.outputs) : weight_count(node.op)});

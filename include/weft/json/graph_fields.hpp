@@ -25,7 +25,7 @@ inline constexpr std::pair<char, std::string_view> dim_operations[] = {
 
 // The enums that ops hold. Their values are saved by name, so new ones may go anywhere.
 constexpr DataType last_value(DataType) { return static_cast<DataType>(std::size(type_table) - 1); }
-constexpr BlockFormat last_value(BlockFormat) { return BlockFormat::int4; }
+constexpr BlockFormat last_value(BlockFormat) { return BlockFormat::mxfp4; }
 constexpr PointwiseMode last_value(PointwiseMode) { return static_cast<PointwiseMode>(mode_count - 1); }
 constexpr ReductionMode last_value(ReductionMode) { return ReductionMode::norm2; }
 constexpr PadMode last_value(PadMode) { return PadMode::wrap; }

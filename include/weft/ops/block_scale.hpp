@@ -16,9 +16,11 @@ enum class BlockFormat {
   mxfp8,  ///< f8_e4m3 in blocks of 32. A scale is an E8M0 byte in an i8: the byte e stands for 2^(e - 127).
   nvfp4,  ///< E2M1 in blocks of 16, with f8_e4m3 scales.
   int4,   ///< Two's complement in blocks of a multiple of 32, with scales of 16 bits or more.
+  mxfp4,  ///< E2M1 in blocks of 32, with the scales of mxfp8.
 };
 
 constexpr std::string_view to_string(BlockFormat format) {
+  if (format == BlockFormat::mxfp4) return "mxfp4";
   return format == BlockFormat::mxfp8 ? "mxfp8" : format == BlockFormat::nvfp4 ? "nvfp4" : "int4";
 }
 
@@ -31,6 +33,8 @@ struct BlockQuantizeOptions {
 };
 
 struct BlockDequantizeOptions {
+  /// Only for int4: an i8 tensor with the dims of the scales. Each is subtracted from the elements of its block.
+  Tensor zero_points = {};
   std::string name = {};
 };
 
@@ -51,11 +55,12 @@ struct BlockFormatInfo {
 
 constexpr BlockFormatInfo info(BlockFormat format) {
   if (format == BlockFormat::mxfp8) return {f8_e4m3, 1, 32, i8};
+  if (format == BlockFormat::mxfp4) return {i8, 2, 32, i8};
   return format == BlockFormat::nvfp4 ? BlockFormatInfo{i8, 2, 16, f8_e4m3} : BlockFormatInfo{i8, 2, 128, {}};
 }
 
 inline BlockFormatInfo checked_info(const Operands& in, BlockFormat format) {
-  in.require(format >= BlockFormat::mxfp8 && format <= BlockFormat::int4, "there is no such format");
+  in.require(format >= BlockFormat::mxfp8 && format <= BlockFormat::mxfp4, "there is no such format");
   return info(format);
 }
 
@@ -103,7 +108,7 @@ struct BlockQuantize {
 struct BlockDequantize {
   static constexpr Role role = Role::packing;
 
-  enum Input { data, scales };
+  enum Input { data, scales, zero_points };
 
   BlockFormat format = BlockFormat::mxfp8;
 
@@ -112,7 +117,7 @@ struct BlockDequantize {
     each("format", format);
   }
 
-  static Signature signature() { return {"block_dequantize", {"data", "scales"}, {"Y"}}; }
+  static Signature signature() { return {"block_dequantize", {"data", "scales", "zero_points"}, {"Y"}}; }
 
   std::int64_t block_size(const Value& codes, const Value& factors) const {
     return factors.dim(-1) > 0 ? codes.dim(-1) * info(format).per_byte / factors.dim(-1) : info(format).block_size;
@@ -134,6 +139,11 @@ struct BlockDequantize {
     in.require(covered == dims && (usual.scales ? size == usual.block_size : size > 0 && size % 32 == 0),
                "the elements, ", dims, ", need a scale for each block of ",
                usual.scales ? text(usual.block_size) : "a multiple of 32", " along the last axis");
+    if (in.has(zero_points)) {
+      in.require(format == BlockFormat::int4, format, " has no zero points");
+      in.require(in[zero_points].type == i8 && in[zero_points].dims == factors.dims, "the zero points must be i8 ",
+                 factors.dims, ", like the scales");
+    }
     return {{{dims, in.float_result(factors.type)}}, in.float_compute()};
   }
 };
@@ -151,11 +161,11 @@ class BlockScaleOps {
     return {results[BlockQuantize::data], results[BlockQuantize::scales]};
   }
 
-  /// Each element times the scale of its block, whose size follows from the dims. On few rows, a `linear` or a grouped
-  /// matmul by the result reads the packed data.
+  /// Each element, less its block's zero point, times its block's scale. The block size follows from the dims. A
+  /// `linear` or a grouped matmul by the result reads the packed data.
   Tensor block_dequantize(const Tensor& data, const Tensor& scales, BlockFormat format,
                           const BlockDequantizeOptions& options = {}, Where where = Where::current()) {
-    return build(*this, BlockDequantize{format}, {data, scales}, options, where).front();
+    return build(*this, BlockDequantize{format}, {data, scales, options.zero_points}, options, where).front();
   }
 };
 

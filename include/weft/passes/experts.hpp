@@ -43,15 +43,17 @@ inline bool can_pair(const Ir& ir, const Node& matmul, const std::vector<NodeId>
          is_half_of_it(readers[1]);
 }
 
-/// Only kernels for 16 bits have these forms.
-inline void fuse_grouped_matmuls(Ir& ir) {
+inline void gather_grouped_rows(Ir& ir) {
+  const GatheredRowsRule rule;
+  if (std::ranges::any_of(ir.nodes, pattern::is<GroupedMatmul>)) Matcher::apply(ir, {&rule});
+}
+
+/// Only kernels for 16 bits have this form.
+inline void pair_grouped_matmuls(Ir& ir) {
   const auto is_wanted = [&](const Node& node) {
     return node.op.as<GroupedMatmul>() != nullptr && is_half(ir[node.inputs[Grouped::input]].type);
   };
   if (std::none_of(ir.nodes.begin(), ir.nodes.end(), is_wanted)) return;
-  const GatheredRowsRule rule;
-  Matcher::apply(ir, {&rule});
-
   const Ir before = ir;
   const std::vector<std::vector<NodeId>> readers = readers_of(before);
   std::vector<bool> is_absorbed(before.nodes.size());

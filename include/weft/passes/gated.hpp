@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "weft/ops/fused_matmul.hpp"
+#include "weft/ops/packed_matmul.hpp"
 #include "weft/passes/fold.hpp"
 
 namespace weft::detail {
@@ -39,8 +40,9 @@ class GatePairer {
         origins_(ir.values.size(), none) {}
 
   bool is_projection(NodeId index) const {
-    if (index == none || ir_.nodes[index].op.as<Matmul>() == nullptr) return false;
+    if (index == none) return false;
     const Node& node = ir_.nodes[index];
+    if (node.op.as<Matmul>() == nullptr) return node.op.as<PackedMatmul>() != nullptr;
     const Value& x = ir_[node.inputs[0]];
     const Value& weight = ir_[node.inputs[1]];
     return !scaled_.contains(node.name) && is_half(x.type) && node.compute == f32 && weight.rank() == 2 &&
@@ -74,6 +76,21 @@ class GatePairer {
     return is_biased ? std::optional(Branch{product.producer, sum.inputs[1]}) : std::nullopt;
   }
 
+  /// Whether two projections differ only in the values of their weights.
+  bool are_alike(const Node& a, const Node& b) const {
+    const auto* first = a.op.as<PackedMatmul>();
+    const auto* second = b.op.as<PackedMatmul>();
+    if (first == nullptr || second == nullptr) return first == second && a.inputs[0] == b.inputs[0];
+    const auto has_one_form = [&](ValueId x, ValueId y) {
+      return x == none || y == none ? x == y : ir_[x].type == ir_[y].type && ir_[x].dims == ir_[y].dims;
+    };
+    std::vector<ValueId> others = b.inputs;
+    for (const int port : PackedMatmul::weight_ports) {
+      if (has_one_form(a.inputs[port], b.inputs[port])) others[port] = a.inputs[port];
+    }
+    return first->weight.format == second->weight.format && others == a.inputs;
+  }
+
   /// Whether one kernel can make both in the place of the later. `last_update` is the last in-place one so far.
   bool can_pair(NodeId a, NodeId b, NodeId last_update) const {
     const Branch& first = *branches_[a];
@@ -81,7 +98,7 @@ class GatePairer {
     const bool are_whole = first.matmul == a && second.matmul == b;
     const bool are_halves = first.matmul != a && second.matmul != b && first.matmul == second.matmul;
     return (are_whole || are_halves) && !first.is_closed && !second.is_closed &&
-           ir_.nodes[first.matmul].inputs[0] == ir_.nodes[second.matmul].inputs[0] && last_update < first.matmul &&
+           are_alike(ir_.nodes[first.matmul], ir_.nodes[second.matmul]) && last_update < first.matmul &&
            last_update < second.matmul;
   }
 
@@ -139,20 +156,29 @@ class GatePairer {
   void emit_pair(const std::vector<Node>& before, const std::vector<NodeId>& pair) {
     const Branch& first = *branches_[pair[0]];
     Emitter e(ir_, before[first.matmul]);
-    const auto part = [&](NodeId branch, ValueId id) {
+    const auto part = [&](NodeId branch, ValueId id, int axis = -1) {
       const auto* slice = before[branch].op.as<Slice>();
-      return slice != nullptr ? e.add(Slice{-1, slice->start, slice->stop}, {id}) : id;
+      return slice != nullptr && id != none ? e.add(Slice{axis, slice->start, slice->stop}, {id}) : id;
     };
-    std::vector<ValueId> inputs = {e.input(0)};
+    const auto* packed = e.node().op.as<PackedMatmul>();
+    std::vector<ValueId> inputs = e.node().inputs;
+    inputs.resize(packed != nullptr ? PackedMatmul::zero_points2 + 1 : 3);
     std::vector<ValueId> products;
     std::vector<ValueId> biases;
-    for (const NodeId branch : pair) {
+    for (const int set : {0, 1}) {
+      const NodeId branch = pair[set];
       const ValueId result = before[branch].outputs.front();
-      inputs.push_back(part(branch, before[branches_[branch]->matmul].inputs[1]));
+      const std::vector<ValueId>& own = before[branches_[branch]->matmul].inputs;
+      if (packed == nullptr) {
+        inputs[1 + set] = part(branch, own[1]);
+      } else {
+        for (const auto port : PackedMatmul::weight_ports)
+          inputs[PackedMatmul::port(port, set)] = part(branch, own[port], -2);
+      }
       products.push_back(first.bias != none ? e.declare(e[e.output()].type, e[result].dims) : result);
       if (first.bias != none) biases.push_back(part(branch, first.bias));
     }
-    e.define(products, PairedMatmul{}, inputs);
+    e.define(products, packed != nullptr ? Op(PackedMatmul{packed->weight, true}) : Op(PairedMatmul{}), inputs);
     for (std::size_t set = 0; set < biases.size(); ++set) {
       emit_into(e, before[pair[set]].outputs.front(), PointwiseMode::add, {products[set], biases[set]});
     }

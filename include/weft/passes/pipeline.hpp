@@ -41,8 +41,9 @@ inline void simplify(Ir& ir, bool for_speed) {
   move_scales(ir);
   if (for_speed) flatten_patches(ir);
   if (for_speed) pad_ranged_channels(ir);
+  gather_grouped_rows(ir);
   pack_matmuls(ir);
-  fuse_grouped_matmuls(ir);
+  pair_grouped_matmuls(ir);
   propagate_constants(ir);
 }
 

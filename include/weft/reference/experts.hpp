@@ -34,12 +34,12 @@ inline Reals multiply_groups(const Reals& x, const Integers& starts, Index rows,
   return y;
 }
 
-/// The rows of a grouped matmul's input that its operand `rows` picks, as a gather would.
-inline Reals picked_rows(const Call& call) {
+/// The rows of a grouped matmul's input that the operand at the port `rows` picks, as a gather would.
+inline Reals picked_rows(const Call& call, int rows) {
   const Reals& table = call.elements(Grouped::input);
   const Index size = call.dims(Grouped::input)[0];
   const Index width = call.dims(Grouped::input)[1];
-  const Integers& picks = call.unconverted(GroupedMatmul::rows).integers;
+  const Integers& picks = call.unconverted(rows).integers;
   Reals picked(picks.size() * width);
   for (Index row = 0; row < std::ssize(picks); ++row) {
     const Index source = picks[row] < 0 ? picks[row] + size : picks[row];
@@ -51,7 +51,8 @@ inline Reals picked_rows(const Call& call) {
 inline Arrays evaluate(const GroupedMatmul& op, const Call& call) {
   const Index k = call.dims(Grouped::input)[1];
   const Index n = call.result().dim(1);
-  const Reals x = call.has(GroupedMatmul::rows) ? picked_rows(call) : call.elements(Grouped::input);
+  const Reals x =
+      call.has(GroupedMatmul::rows) ? picked_rows(call, GroupedMatmul::rows) : call.elements(Grouped::input);
   const Integers starts = group_starts(call, Grouped::counts, call.result().dim(0));
   const int groups = static_cast<int>(starts.size()) - 1;
   const bool is_packed = call.has(GroupedMatmul::weight);

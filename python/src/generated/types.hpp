@@ -10,7 +10,7 @@
 namespace weft::python {
 
 inline std::vector<std::string> names_of(DiagonalAlignment) { return {"top_left", "bottom_right"}; }
-inline std::vector<std::string> names_of(BlockFormat) { return {"mxfp8", "nvfp4", "int4"}; }
+inline std::vector<std::string> names_of(BlockFormat) { return {"mxfp8", "nvfp4", "int4", "mxfp4"}; }
 inline std::vector<std::string> names_of(ExpertActivation) { return {"swiglu", "glu", "squared_relu"}; }
 inline std::vector<std::string> names_of(PadMode) { return {"constant", "reflect", "edge", "wrap"}; }
 inline std::vector<std::string> names_of(PointwiseMode) { return {"identity", "add", "add_square", "sub", "mul", "div", "mod", "max", "min", "abs", "neg", "ceil", "floor", "round", "relu", "pow", "atan2", "exp", "log", "sqrt", "rsqrt", "reciprocal", "sin", "cos", "tan", "erf", "tanh", "sigmoid", "elu", "gelu", "gelu_approx_tanh", "softplus", "silu", "cmp_eq", "cmp_neq", "cmp_gt", "cmp_ge", "cmp_lt", "cmp_le", "logical_and", "logical_or", "logical_not", "gen_index", "binary_select"}; }
@@ -83,6 +83,7 @@ void read_options(auto& arguments, BlockQuantizeOptions& options) {
 }
 
 void read_options(auto& arguments, BlockDequantizeOptions& options) {
+  arguments.read("zero_points", options.zero_points);
   arguments.read("name", options.name);
 }
 

@@ -268,19 +268,24 @@ class Ops(IrregularOps):
         self,
         data: TensorLike,
         scales: TensorLike,
-        format: Literal["mxfp8", "nvfp4", "int4"],
+        format: Literal["mxfp8", "nvfp4", "int4", "mxfp4"],
         *,
+        zero_points: TensorLike | None = None,
         name: str | None = None,
     ) -> Tensor:
-        """Each element times the scale of its block, whose size follows from the dims. On few rows, a `linear` or a
-        grouped matmul by the result reads the packed data.
+        """Each element, less its block's zero point, times its block's scale. The block size follows from the dims.
+        A `linear` or a grouped matmul by the result reads the packed data.
+
+        Args:
+            zero_points: Only for int4: an i8 tensor with the dims of the scales. Each is subtracted from the elements
+                of its block.
         """
         return self._one("block_dequantize", locals())
 
     def block_quantize(
         self,
         input: TensorLike,
-        format: Literal["mxfp8", "nvfp4", "int4"],
+        format: Literal["mxfp8", "nvfp4", "int4", "mxfp4"],
         *,
         block_size: int | None = None,
         scale_data_type: DataType | None = None,

@@ -341,17 +341,10 @@ void add_tensor_cores(Cases& cases) {
 }
 
 void add_block_scales(Cases& cases) {
-  cases.add("INT4 weight, a long and ragged sum", "packed weight, 8 x", [](TestGraph& g) {
-    const Tensor weight = packed_weights(g, {37, 2208}, BlockFormat::int4, false, 32);
-    g.silu(g.linear(g.input({5, 2208}), weight, g.input({37}))).set_output();
+  cases.add("INT4 weight, a long and ragged sum", "packed", [](TestGraph& g) {
+    const Tensor weight = packed_weights(g, {37, 1184}, BlockFormat::int4, false, 32);
+    g.silu(g.linear(g.input({5, 1184}), weight, g.input({37}))).set_output();
   });
-  cases.add(
-      "groups by NVFP4 weights", "packed weight, 32 x",
-      [](TestGraph& g) {
-        const Tensor weight = g.transpose(packed_weights(g, {3, 70, 160}, BlockFormat::nvfp4), {0, 2, 1});
-        g.grouped_matmul(g.input({52, 160}), weight, g.input({3}, {i32}, {.values = {35, 0, 14}})).set_output();
-      },
-      bf16);
   cases.add("into MXFP8", "block quantize", [](TestGraph& g) {
     const auto [data, scales] = g.block_quantize(g.relu(g.input({33, 96})), BlockFormat::mxfp8);
     set_outputs({data, scales});

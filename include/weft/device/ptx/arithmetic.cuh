@@ -51,6 +51,9 @@ DEVICE unsigned mask_and_flip(unsigned a, unsigned mask, unsigned flips) {
   return a;
 }
 
+// Byte i of the result is the one of the eight in `a` and `b` that nibble i of `places` names.
+DEVICE unsigned permute_bytes(unsigned a, unsigned b, unsigned places) { return __byte_perm(a, b, places); }
+
 // The lower or the upper halves of two words, as one.
 DEVICE unsigned same_halves(unsigned a, unsigned b, bool upper) { return __byte_perm(a, b, upper ? 0x7632 : 0x5410); }
 

@@ -26,10 +26,6 @@ inline Offer offer_for(const Step& step, const Target& target) {
   if (step.ir.node_count() > max_nodes) return decline("it has more than ", max_nodes, " nodes");
   if (step.operands.size() + size_words(step.symbols().list().size()) > max_operands)
     return decline("it has more than ", max_operands, " operands");
-  for (const Node& node : step.ir.nodes) {
-    if (step.is_ranged() && node.op.as<PackedMatmul>() != nullptr)
-      return decline("its packed weight needs fixed sizes");
-  }
   if (attention_of(step.ir.nodes.front().op) != nullptr) {
     return offer_attention({step, target});
   }

@@ -60,8 +60,8 @@ class Preference {
     if (value.literal || value.elements() <= 1) return std::nullopt;
     if (std::ranges::count(prepared_, &value) > 0)
       return is_dense_matmul(node_.op) ? along_sum(value, true) : for_convolution(value, false);
-    if (!matters_) return std::nullopt;
     if (node_.op.as<PackedMatmul>() != nullptr) return for_packed(value);
+    if (!matters_) return std::nullopt;
     if (is_grouped(node_.op)) return is_result ? std::nullopt : for_grouped(value);
     if (node_.op.as<Convolution>() != nullptr) return for_convolution(value, is_result);
     if (is_quantized(ir_[node_.inputs[0]].type) || &value == right_by_columns_)
@@ -152,10 +152,11 @@ class Preference {
     return padded_strides(value, unit == last ? axis_range(0, last + 1) : Transpose::of_matrices(last + 1).permutation);
   }
 
-  /// Scales are read one by one, and so is the result written.
+  /// Scales, zero points and the result may have any strides.
   std::optional<Dims> for_packed(const Value& value) const {
     const auto is_at = [&](int port) { return &value == &ir_[node_.inputs[port]]; };
-    const bool is_factor = is_at(PackedMatmul::input) || is_at(PackedMatmul::data);
+    const bool is_factor = is_at(PackedMatmul::input) || is_at(PackedMatmul::data) ||
+                           (node_.op.as<PackedMatmul>()->is_paired && is_at(PackedMatmul::data2));
     if (!is_factor || has_aligned_rows(value, value.rank() - 1)) return std::nullopt;
     return padded_strides(value, axis_range(0, value.rank()));
   }

@@ -33,8 +33,9 @@ inline Indices scattered_below(std::int64_t size) {
 /// The groups share the rows evenly.
 inline Indices grouped_indices(const Ir& ir, const Node& node, ValueId id) {
   const Value& input = ir[node.inputs[Grouped::input]];
-  const bool is_matmul = node.op.as<GroupedMatmul>() != nullptr;
-  if (is_matmul && id == node.inputs[GroupedMatmul::rows]) return scattered_below(input.dim(0));
+  const bool is_matmul = node.op.as<GroupedWgrad>() == nullptr;
+  const int picks = node.op.as<PackedMatmul>() != nullptr ? int{PackedMatmul::rows} : int{GroupedMatmul::rows};
+  if (is_matmul && id == node.inputs[picks]) return scattered_below(input.dim(0));
   const std::int64_t rows = (is_matmul ? ir[node.outputs[0]] : input).dim(0);
   return {ceil_div(rows, std::max<std::int64_t>(ir[id].elements(), 1)), 0, max_elements};
 }
@@ -88,13 +89,18 @@ inline Indices tuning_indices(const Step& step, ValueId id) {
 }
 
 /// Likewise for the bytes of which noise is no fair sample. It would show nearly every block of a mask, and as the
-/// exponents of MXFP8 it would overflow every result.
+/// exponents of an MX format it would overflow every result. Zero points are small.
 inline std::optional<Indices> tuning_bytes(const Step& step, ValueId id) {
   constexpr Indices small_scales{120, 0, max_elements};
   for (const Node& node : step.ir.nodes) {
     if (attention_of(node.op) != nullptr && id == node.inputs[Attention::block_mask]) return Indices{};
-    if (node.op.as<BlockDequantize>() != nullptr && id == node.inputs[BlockDequantize::scales]) return small_scales;
-    if (node.op.as<PackedMatmul>() != nullptr && id == node.inputs[PackedMatmul::scales]) return small_scales;
+    const auto* packed = node.op.as<PackedMatmul>();
+    const int sets = packed != nullptr ? packed->sets() : node.op.as<BlockDequantize>() != nullptr ? 1 : 0;
+    for (int set = 0; set < sets; ++set) {
+      const int scales = packed != nullptr ? PackedMatmul::port(PackedMatmul::scales, set) : BlockDequantize::scales;
+      if (id == node.inputs[scales]) return small_scales;
+      if (id == node.inputs[scales + 1]) return Indices{};
+    }
   }
   return std::nullopt;
 }

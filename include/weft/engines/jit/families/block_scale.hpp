@@ -45,8 +45,9 @@ inline Program dequantize_program(const Dataflow& flow) {
                      .type("T", node.compute));
   program.define(functor_struct("Data", flow,
                                 {.space = byte_space(flow[data], op.format), .returned = {{data, flow[data].type}}}));
-  program.define(functor_struct(
-      "Scales", flow, {.space = row_space(flow[scales].dims, "block"), .returned = {{scales, flow[scales].type}}}));
+  Functor factors{.space = row_space(flow[scales].dims, "block"), .returned = {{scales, flow[scales].type}}};
+  if (const ValueId id = node.inputs[BlockDequantize::zero_points]; id != none) factors.returned.push_back({id, i8});
+  program.define(functor_struct("Scales", flow, factors));
   program.define(functor_struct(
       "Epilogue", flow,
       {.space = row_space(flow[y].dims, "k", block_scale_width), .given = {y}, .stored = flow.outputs()}));
@@ -89,7 +90,7 @@ inline Offer offer_block_scale(Variants variants) {
       std::any_of(node.outputs.begin(), node.outputs.end(), [&](ValueId id) { return flow.is_read(id); })) {
     return decline("nothing joins after ", node.name);
   }
-  if (repeats_too_much(flow, concatenated(node.inputs, flow.outputs()), elements.dims)) {
+  if (repeats_too_much(flow, concatenated(Dataflow::operands_of(node), flow.outputs()), elements.dims)) {
     return decline("it would repeat costly work");
   }
   variants.add(quantizes ? "block quantize" : "block dequantize", 1, quantizes ? quantize_program : dequantize_program);

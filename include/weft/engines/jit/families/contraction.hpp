@@ -15,7 +15,7 @@
 #include "weft/engines/jit/families/gemm_problem.hpp"
 #include "weft/engines/jit/families/implicit_gemm.hpp"
 #include "weft/engines/jit/families/matvec.hpp"
-#include "weft/engines/jit/families/weight_only.hpp"
+#include "weft/engines/jit/families/packed.hpp"
 
 namespace weft::detail::jit {
 
@@ -74,7 +74,7 @@ inline Offer offer_contraction(Variants variants) {
   for (const ValueId id : flow.outputs()) {
     if (flow[id].dims != flow[result].dims) return decline(flow[id].name, " does not have the shape of ", node.name);
   }
-  if (node.op.as<PackedMatmul>() != nullptr) return offer_weight_only(std::move(variants), node);
+  if (node.op.as<PackedMatmul>() != nullptr) return offer_packed(std::move(variants));
   if (const auto matvec = matvec_of(flow)) return offer_matvec(std::move(variants), *matvec);
   if (Depthwise::serves(flow)) return offer_depthwise(std::move(variants));
   const ImplicitGemm product = product_of(flow, node);

@@ -16,6 +16,7 @@
 #include "weft/engines/jit/families/gemm_ladder.hpp"
 #include "weft/engines/jit/families/gemm_parts.hpp"
 #include "weft/engines/jit/families/matvec.hpp"
+#include "weft/engines/jit/families/packed_form.hpp"
 
 namespace weft::detail::jit {
 
@@ -26,12 +27,11 @@ class GemmWriter {
 
   Program write(const Gpu& gpu) && {
     const auto& [batches, m, n, k, grouping] = form_.extents;
-    const Extent sizes[] = {extent(m), extent(n), extent(k)};
+    const Extent sizes[] = {extent(m), shape_.is_transposed() ? n : extent(n), shape_.is_transposed() ? k : extent(k)};
     program_.define(problem_struct(form_.product, batches, sizes[0], sizes[1], sizes[2]));
     program_.define(config());
     const std::string left = loader("Left", form_.left, 1, shape_.height, shape_.cluster_n, shape_.cluster_m);
-    const std::string right = loader("Right", form_.right, form_.sets, shape_.width / form_.sets, shape_.cluster_m, 1);
-    const std::string last = epilogue();
+    const std::string parts = shape_.is_transposed() ? transposed_parts(left) : plain_parts(left);
     program_.shared_bytes = shape_.shared_bytes();
     program_.parameters.needs_exact_maps = form_.is_hopper && !(n.is_constant() && k.is_constant());
     program_.add_kernel({.name = "weft_gemm",
@@ -39,11 +39,23 @@ class GemmWriter {
                          .threads = shape_.threads(),
                          .resident_threads = shape_.residents * shape_.threads(),
                          .cluster = shape_.cluster()},
-                        text("Gemm<Problem, Config, ", left, ", ", right, ", ", last, ">::run"));
+                        text("Gemm<Problem, Config, ", parts, ">::run"));
     return std::move(program_);
   }
 
  private:
+  /// Both return the kernel's arguments from the loader `left` on.
+  std::string plain_parts(const std::string& left) {
+    const std::string right = loader("Right", form_.right, form_.sets, shape_.width / form_.sets, shape_.cluster_m, 1);
+    return text(left, ", ", right, ", ", epilogue());
+  }
+
+  std::string transposed_parts(const std::string& left) {
+    const std::string right = packed_loader(program_, flow_, form_, shape_);
+    return text("DeepLoader<Config, ", left, ">, ", right, ", ", epilogue(),
+                ", PackedProduct<Arguments, Problem, Config, Weight>");
+  }
+
   /// Where tensor maps hold the strides, a size is an argument. Matmuls of other sizes then share the machine code.
   Extent extent(const SymInt& size) {
     if (!size.is_constant() || !form_.has_maps() || form_.product.grouping != ImplicitGemm::ungrouped) return size;
@@ -55,6 +67,9 @@ class GemmWriter {
         .type("T", flow_[form_.left.tensors.front()].type)
         .constant("height", shape_.height)
         .constant("width", shape_.width)
+        .constant("depth", shape_.depth)
+        .constant("packed_bits", shape_.packed_bits)
+        .constant("commit_depth", shape_.commit_depth)
         .constant("sets", form_.sets)
         .constant("consumers", shape_.consumers)
         .constant("slabs", shape_.slabs())
@@ -67,7 +82,7 @@ class GemmWriter {
         .constant("uses_wgmma", form_.is_hopper)
         .constant("lag", shape_.lag)
         .constant("panel", shape_.panel)
-        .constant("has_whole_panels", form_.product.n % shape_.panel == 0)
+        .constant("has_whole_panels", !shape_.is_transposed() && form_.product.n % shape_.panel == 0)
         .constant("lookahead", shape_.lookahead)
         .constant("producer_registers", shape_.registers(form_).first)
         .constant("consumer_registers", shape_.registers(form_).second);
@@ -85,7 +100,7 @@ class GemmWriter {
           .function("const T* tensor(const Arguments& at, Index batch, int set)", choose_tensor(factor.tensors, sets))
           .function(text("Index offset(const Arguments& at, Index batch, Index ", factor.index, ", Index k)"),
                     text("return ", factor.space.offset(flow_.symbols(), factor.space.strides(first)), ';'))
-          .function("i64 source(const Arguments& at, Index m)", source_row(factor));
+          .function("i64 source(const Arguments& at, Index m)", source_row(flow_, factor));
       return text("AsyncLoader<", program_.define(definition), '>');
     }
 
@@ -93,16 +108,8 @@ class GemmWriter {
     map.swizzle_bytes = 2 * gemm_depth;
     map.axes[0].box = gemm_depth;
     map.axes[1].box = (factor.in_k ? size : gemm_depth) / sharers;
-    std::vector<std::string> maps;
-    for (const ValueId id : factor.tensors) {
-      map.operand = flow_.step().operand_index(id);
-      maps.push_back(program_.add_tensor_map(map));
-    }
-    definition.constant("is_batched", map.axes[2].size.most() > 1)
-        .constant("sharers", sharers)
-        .constant("sharer_stride", sharer_stride)
-        .function("const TensorMap& map(const Arguments& at, int set)",
-                  text("return set == 0 ? ", maps.front(), " : ", maps.back(), ';'));
+    define_maps(definition, program_, flow_, map, factor.tensors);
+    definition.constant("sharers", sharers).constant("sharer_stride", sharer_stride);
     return text("TmaLoader<", program_.define(definition), '>');
   }
 
@@ -114,15 +121,6 @@ class GemmWriter {
     }
     return text("switch (", each > 1 ? text("set * ", each, " + batch") : "set", ") {\n", cases,
                 "  default: return at.p", tensors.front(), ";\n}");
-  }
-
-  /// It treats an index as a gather does.
-  std::string source_row(const GemmFactor& factor) const {
-    if (factor.rows == none) return "return m;";
-    return fill(
-        "const i64 given = $index, row = given < 0 ? given + $size : given;\nreturn u64(row) < $size ? row : -1;",
-        {{"index", element_of(flow_, factor.rows, {flow_[factor.rows].dims, {{"m", {0}}}})},
-         {"size", spell(flow_.symbols()(flow_[factor.tensors.front()].dim(0)))}});
   }
 
   /// Defines the functor and the staged output, and returns the epilogue.
@@ -154,6 +152,7 @@ class GemmWriter {
       program_.define(output);
       store = "TmaStore<Problem, Config, Output>";
     }
+    if (shape_.is_transposed()) store += ", TransposedFragments<Config>";
     if (form_.squares != none) store = with_row_squares(program_, flow_, form_, store);
     const std::string pointwise = template_id("PointwiseEpilogue", "Problem", "Config",
                                               program_.define(functor_struct("Pointwise", flow_, functor)), store);

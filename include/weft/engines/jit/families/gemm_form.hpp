@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "weft/engines/jit/codegen/program.hpp"
 #include "weft/engines/jit/families/gemm_problem.hpp"
@@ -39,6 +40,26 @@ struct GemmFactor {
   std::optional<TensorMap> map = {};  ///< Of the first tensor, if TMA loads it.
   bool has_windows = false;           ///< It is an image, and each of its rows a window.
 };
+
+/// The statements that return which row of the factor row `m` takes. They treat an index as a gather does.
+inline std::string source_row(const Dataflow& flow, const GemmFactor& factor) {
+  if (factor.rows == none) return "return m;";
+  return fill("const i64 given = $index, row = given < 0 ? given + $size : given;\nreturn u64(row) < $size ? row : -1;",
+              {{"index", element_of(flow, factor.rows, {flow[factor.rows].dims, {{"m", {0}}}})},
+               {"size", spell(flow.symbols()(flow[factor.tensors.front()].dim(0)))}});
+}
+
+/// Gives a factor's struct `is_batched`, and `map(at, set)`: the map for each of `tensors`.
+inline void define_maps(Struct& factor, Program& program, const Dataflow& flow, TensorMap map, const Values& tensors) {
+  std::vector<std::string> maps;
+  for (const ValueId id : tensors) {
+    map.operand = flow.step().operand_index(id);
+    maps.push_back(program.add_tensor_map(map));
+  }
+  factor.constant("is_batched", map.axes[2].size.most() > 1)
+      .function("const TensorMap& map(const Arguments& at, int set)",
+                text("return set == 0 ? ", maps.front(), " : ", maps.back(), ';'));
+}
 
 /// What the pointwise work on the sums takes, for each element.
 struct EpilogueCost {

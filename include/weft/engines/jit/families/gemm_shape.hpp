@@ -26,18 +26,24 @@ struct GemmShape {
   int splits = 1;
   int band = 16;  ///< The rows of tiles that are worked on together.
   int lag = 1;
+  int depth = gemm_depth;
   // `fitted` sets the rest.
   int stages = 0;
   int panel = 0;      ///< The columns that an epilogue handles at once.
   int buffers = 0;    ///< In which a warp stages panels.
   int lookahead = 0;  ///< How many panels early the epilogue loads its inputs.
+  // `fitted_packed` also sets these, for the transposed form.
+  int packed_bits = 0;  ///< Of a weight's element.
+  int commit_depth = 0;
 
   int threads() const { return 128 * (consumers + 1); }
   int cluster() const { return cluster_m * cluster_n * splits; }
-  int slabs() const { return height / 64 / (ping_pong ? 1 : consumers); }
-  int sums() const { return slabs() * width / 2; }
-  int panels(const GemmForm& form) const { return slabs() * width / form.sets / panel; }
-  int stage_bytes() const { return (height + width) * 2 * gemm_depth; }
+  bool is_transposed() const { return packed_bits > 0; }
+  int slab_width() const { return is_transposed() ? height : width; }
+  int slabs() const { return (is_transposed() ? width : height) / 64 / (ping_pong ? 1 : consumers); }
+  int sums() const { return slabs() * slab_width() / 2; }
+  int panels(const GemmForm& form) const { return slabs() * slab_width() / form.sets / panel; }
+  int stage_bytes() const { return (16 * height + (is_transposed() ? packed_bits : 16) * width) * depth / 8; }
   int buffer_bytes() const { return 4 * consumers * 16 * 2 * panel; }
   int shared_bytes() const { return stages * (stage_bytes() + 16) + buffers * buffer_bytes() + 16; }
 
@@ -60,7 +66,9 @@ struct GemmShape {
   }
 
   std::string label() const {
-    return text("tensor cores, ", height, " x ", width, ping_pong ? ", ping-pong" : "",
+    return text("tensor cores, ", height, " x ", width,
+                is_transposed() ? text(" x ", depth, " packed, ", residents, " x ", consumers, " consumers") : "",
+                ping_pong ? ", ping-pong" : "",
                 cluster_m * cluster_n > 1 ? text(", clusters of ", cluster_m, " x ", cluster_n) : "",
                 splits > 1 ? text(", k in ", splits, " parts") : "", ", ", stages, " stages");
   }

@@ -1,22 +1,22 @@
-// A matmul of few rows by a block-scaled weight, grouped or not, with its pointwise epilogue.
+// A matmul of few rows by a block-scaled weight, which goes straight to registers.
 // The kernel is in device/gemm/weight_only.cuh.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
+#include <limits>
 #include <string>
 #include <vector>
 
+#include "weft/core/sort.hpp"
 #include "weft/engines/jit/codegen/functor.hpp"
-#include "weft/engines/jit/codegen/operand.hpp"
-#include "weft/engines/jit/codegen/program.hpp"
-#include "weft/engines/jit/families/gemm_problem.hpp"
-#include "weft/ops/packed_matmul.hpp"
+#include "weft/engines/jit/families/packed_shape.hpp"
 
 namespace weft::detail::jit {
 
-/// A block makes tiles of 8 * `bands` rows by 16 * `fragments` columns. A thread has `depth` steps in flight.
-struct PackedShape {
+/// A block makes tiles of 8 * `bands` rows by 16 * `fragments` columns, of all sets together. A thread has `depth`
+/// steps in flight.
+struct WeightOnlyShape {
   int bands;
   int fragments;
   int depth;
@@ -34,99 +34,67 @@ struct PackedShape {
   }
 };
 
-inline ImplicitGemm packed_product(const Dataflow& flow, const Node& node) {
-  const Value& x = flow[node.inputs[PackedMatmul::input]];
-  ImplicitGemm product{.m = x.elements() / x.dim(-1), .n = flow[node.outputs[0]].dim(-1), .k = x.dim(-1)};
-  if (const ValueId counts = node.inputs[PackedMatmul::counts]; counts != none) {
-    group_by(product, ImplicitGemm::groups_m, flow, counts);
-  }
-  return product;
-}
-
-inline Program packed_program(const Dataflow& flow, const PackedShape& shape, int multiprocessors) {
-  const Node& node = flow.producer(flow.anchors().front());
-  const BlockDequantize& weight = node.op.as<PackedMatmul>()->weight;
-  const ValueId x = node.inputs[PackedMatmul::input];
-  const ValueId data = node.inputs[PackedMatmul::data];
-  const ValueId scales = node.inputs[PackedMatmul::scales];
-  const ImplicitGemm product = packed_product(flow, node);
+inline Program weight_only_program(const Dataflow& flow, const GemmForm& form, const WeightOnlyShape& shape,
+                                   const Gpu& gpu) {
+  const PackedWeight weight(flow);
+  const ValueId x = form.left.tensors.front();
+  const Values& sums = flow.producer(flow.anchors().front()).outputs;
+  const GemmExtents& extents = form.extents;
   // Finding a group's tiles takes a pass over the counts, so there a block stays for many tiles.
-  const std::int64_t residents = multiprocessors * shape.resident_warps() / shape.warps;
-  const GemmExtents extents(product, flow.symbols());
-  const std::int64_t tiles = extents.most_tiles(shape.height(), shape.width()).most();
-  const std::int64_t blocks = product.grouping == ImplicitGemm::ungrouped ? tiles : std::min(tiles, residents);
-  Space bytes = matrix_space(flow[data].dims, "n", "byte");
-  bytes.width = widest_access;
-  const ValueId y = node.outputs[0];
+  const SymInt tiles = extents.most_tiles(shape.height(), shape.width() / form.sets);
+  const int residents = gpu.multiprocessors * shape.resident_warps() / shape.warps;
+  const SymInt blocks = extents.grouping == ImplicitGemm::ungrouped ? tiles : minimum(tiles, residents);
 
   Program program = start_program(flow, {"gemm/weight_only.cuh"});
   program.define(Struct("Config")
-                     .constant("blocks", blocks)
                      .constant("warps", shape.warps)
                      .constant("bands", shape.bands)
+                     .constant("sets", form.sets)
                      .constant("fragments", shape.fragments)
                      .constant("depth", shape.depth)
-                     .constant("BlockFormat", "format", text("BlockFormat::", weight.format))
-                     .constant("block_size", weight.block_size(flow[data], flow[scales])));
-  program.define(problem_struct(product, extents.batches, extents.m, extents.n, extents.k));
+                     .function("i64 source(const Arguments& at, Index m)", source_row(flow, form.left)));
+  program.define(problem_struct(form.product, extents.batches, extents.m, extents.n, extents.k));
   program.define(operand_struct("X", flow, x, row_space(flow[x].dims, "k", max_width), {"m", "k"}));
-  program.define(operand_struct("Data", flow, data, bytes, {"batch", "n", "byte"}, Caching::bypass_l1));
-  program.define(
-      operand_struct("Scales", flow, scales, matrix_space(flow[scales].dims, "n", "block"), {"batch", "n", "block"}));
-  program.define(functor_struct("Epilogue", flow,
-                                {.space = row_space(flow[y].dims, "n"), .given = {y}, .stored = flow.outputs()}));
-  program.add_kernel({"weft_packed_product", blocks, 32 * shape.warps, 32 * shape.resident_warps()},
-                     "weight_only_gemm<Config, Problem, X, Data, Scales, Epilogue>");
+  program.define(weight.definition(program, widest_access * info(weight.format()).per_byte));
+  program.define(functor_struct(
+      "Epilogue", flow, {.space = row_space(flow[sums.front()].dims, "n"), .given = sums, .stored = flow.outputs()}));
+  program.add_kernel({"weft_weight_only", blocks, 32 * shape.warps, 32 * shape.resident_warps()},
+                     "weight_only_gemm<Config, Problem, X, Weight, Epilogue>");
   return program;
 }
 
 /// The best guess comes first. Wide tiles read x less often, and narrow ones fill the GPU.
-inline std::vector<PackedShape> packed_shapes(const ImplicitGemm& product, int multiprocessors) {
+inline std::vector<WeightOnlyShape> weight_only_shapes(const Dataflow& flow, const GemmForm& form, int bands,
+                                                       const Gpu& gpu) {
   constexpr int most_shared_bytes = 48 << 10;
   constexpr int step = 128;
-  const std::int64_t rows = ceil_div(product.m, product.batches);
-  const int bands = rows <= 8 ? 1 : rows <= 16 ? 2 : 4;
-  std::vector<PackedShape> shapes = {{1, 2, 2}, {1, 4, 1}, {1, 2, 1}, {1, 1, 2}, {1, 2, 3}, {1, 4, 2}, {1, 1, 3}};
-  if (bands > 1) shapes = {{bands, 4, 1}, {bands, 2, 1}, {bands, 2, 2}, {bands / 2, 4, 1}};
-  const auto tiles = [&](const PackedShape& shape) {
-    return GemmExtents(product, {}).most_tiles(shape.height(), shape.width()).most();
+  if (flow[form.right.tensors.front()].dim(-1) % widest_access != 0) return {};
+  std::vector<WeightOnlyShape> shapes = {{1, 2, 2}, {1, 4, 1}, {1, 2, 1}, {1, 1, 2}, {1, 2, 3}, {1, 4, 2}, {1, 1, 3}};
+  if (bands > 1) shapes = {{bands, 4, 1}, {bands, 2, 1}, {bands, 2, 2}};
+  std::erase_if(shapes, [&](const WeightOnlyShape& shape) { return shape.fragments % form.sets != 0; });
+  const auto tiles = [&](const WeightOnlyShape& shape) {
+    return ceil_div(form.product.n, shape.width() / form.sets) * std::min(form.product.batches, form.extents.m.most());
   };
-  sort_by(shapes,
-          [&](const PackedShape& shape) { return std::max<std::int64_t>(3 * multiprocessors / 4 - tiles(shape), 0); });
-  const auto can_double = [&](const PackedShape& shape) {
-    return shape.warps < shape.resident_warps() && 2 * shape.shared_bytes() <= most_shared_bytes &&
-           shape.warps * step < product.k;
-  };
-  for (PackedShape& shape : shapes) {
-    while (can_double(shape) &&
-           (shape.warps < 4 || 2 * tiles(shape) * shape.warps <= multiprocessors * shape.resident_warps())) {
+  sort_by(shapes, [&](const WeightOnlyShape& shape) {
+    return std::max<std::int64_t>(3 * gpu.multiprocessors / 4 - tiles(shape), 0);
+  });
+  for (WeightOnlyShape& shape : shapes) {
+    while (shape.warps < shape.resident_warps() && 2 * shape.shared_bytes() <= most_shared_bytes &&
+           shape.warps * step < form.product.k &&
+           (shape.warps < 4 || 2 * tiles(shape) * shape.warps <= gpu.multiprocessors * shape.resident_warps())) {
       shape.warps *= 2;
     }
-  }
-  for (PackedShape shape : std::vector(shapes)) {
-    if (!can_double(shape)) continue;
-    shape.warps *= 2;
-    shapes.push_back(shape);
   }
   return shapes;
 }
 
-inline Offer offer_weight_only(Variants variants, const Node& node) {
-  const Dataflow& flow = variants.flow();
-  const Gpu& gpu = variants.target().gpu;
-  const Value& x = flow[node.inputs[PackedMatmul::input]];
-  const Value& data = flow[node.inputs[PackedMatmul::data]];
-  if (gpu.architecture < 80) return decline("its mma instructions need sm_80");
-  if (data.dim(-1) % widest_access != 0 || !has_vectors(x, row_space(x.dims, "k"), "k") ||
-      !has_vectors(data, matrix_space(data.dims, "n", "byte"), "byte")) {
-    return decline("the rows of its factors are not whole, aligned vectors");
-  }
-  for (const PackedShape& shape : packed_shapes(packed_product(flow, node), gpu.multiprocessors)) {
-    variants.add(shape.label(), 1.2, [shape, count = gpu.multiprocessors](const Dataflow& step) {
-      return packed_program(step, shape, count);
-    });
-  }
-  return variants.offer();
+/// Each tile of rows reads and dequantizes the weight anew.
+inline double weight_only_cycles(const WeightOnlyShape& shape, const PackedLoad& load, std::int64_t rows,
+                                 const Gpu& gpu) {
+  const double tiles = load.tiles(rows, shape.height(), shape.width());
+  const double passes = tiles / load.tiles(rows, std::numeric_limits<int>::max(), shape.width());
+  const double idleness = std::max(0.75 * gpu.multiprocessors / tiles, 1.0);
+  return 3000 + load.memory_cycles(rows, gpu) * (1.1 + 0.35 * shape.bands) * passes * idleness;
 }
 
 }  // namespace weft::detail::jit

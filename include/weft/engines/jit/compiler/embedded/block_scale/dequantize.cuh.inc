@@ -24,9 +24,12 @@ const Index row = index / vectors, column = index % vectors * width;
 const Point<Index, 2> byte = {row, column / elements_per_byte<Config::format>};
 const Point<Index, 2> block = {row, column / Config::block_size}, point = {row, column};
 const auto bytes = Data::apply(at, byte, Data::width, Data::load(at, byte, Data::width)).first;
-const T scale = decode_scale<T>(Scales::apply(at, block, 1, Scales::load(at, block, 1)).first[0]);
+const auto factors = evaluate<Scales>(at, block, 1);
+const T scale = decode_scale<T>(factors.first[0]);
+T zero_point = 0;
+if constexpr (decltype(factors)::size > 1) zero_point = get<1>(factors)[0];
 Lanes<T, width> elements;
-EACH(i, width) elements[i] = decode_element<Config::format>(bytes, i) * scale;
+EACH(i, width) elements[i] = (decode_element<Config::format>(bytes, i) - zero_point) * scale;
 Epilogue::apply(at, point, width, Epilogue::load(at, point, width), tuple_of(elements));
 }
 

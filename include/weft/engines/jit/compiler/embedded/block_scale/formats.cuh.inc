@@ -6,7 +6,7 @@
 
 namespace weft::device {
 
-enum class BlockFormat { mxfp8, nvfp4, int4 };
+enum class BlockFormat { mxfp8, nvfp4, int4, mxfp4 };
 
 template <BlockFormat Format>
 constexpr int elements_per_byte = Format == BlockFormat::mxfp8 ? 1 : 2;
@@ -34,36 +34,12 @@ return 0x1p14f * decode_f16((nibble & 8) << 12 | (nibble & 7) << 9);
 }
 
 
-
-template <BlockFormat Format, class Half, class Bytes, class Scale>
-DEVICE u32 dequantize_pair(const Bytes& bytes, int i, Scale scale) {
-const f32 factor = decode_scale<f32>(scale);
-if constexpr (Format == BlockFormat::nvfp4 || same<Scale, Half>) {
-constexpr bool is_bf16 = same<Half, bf16>;
-constexpr u32 both = 0x10001, minus_zero = 0x8000 * both;
-const u32 nibbles = bytes.words[i / 8] >> i % 8 * 4;
-u32 pair;
-if constexpr (Format == BlockFormat::int4) {
-
-constexpr u32 offset = (is_bf16 ? 0x4308 : 0x6408) * both, one = (is_bf16 ? 0x3f80 : 0x3c00) * both;
-pair = fma_pair<is_bf16>(mask_and_flip(nibbles, 15 * both, offset), one, offset | minus_zero);
-} else {
-
-const u32 small = mask_and_flip(nibbles << 12, minus_zero, (nibbles & 7 * both) << (is_bf16 ? 6 : 9));
-pair = fma_pair<is_bf16>(small, (is_bf16 ? 0x7e80 : 0x7400) * both, minus_zero);
-}
-return fma_pair<is_bf16>(pair, encode_pair<Half>(factor, factor), minus_zero);
-} else {
-return encode_pair<Half>(decode_element<Format>(bytes, i) * factor, decode_element<Format>(bytes, i + 4) * factor);
-}
-}
-
-
 template <BlockFormat Format, class Scale>
 DEVICE Scale encode_scale(f32 amax) {
 if constexpr (same<Scale, i8>) {
 
-const int code = int((bit_cast<u32>(amax) + 0x1fffff) >> 23) - 8;
+constexpr bool is_8_bits = Format == BlockFormat::mxfp8;
+const int code = int((bit_cast<u32>(amax) + (is_8_bits ? 0x1fffff : 0x3fffff)) >> 23) - (is_8_bits ? 8 : 2);
 return i8(amax < f32(infinity()) ? maximum(code, 0) : 255);
 } else {
 return to<Scale>(amax / (Format == BlockFormat::int4 ? 7.f : 6.f));

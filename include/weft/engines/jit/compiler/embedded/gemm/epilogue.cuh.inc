@@ -19,6 +19,29 @@ return {corner[0], corner[1] + pair % 2 * 8 + lane / 4, corner[2] + pair / 2 * 8
 }
 
 
+template <class Config>
+struct RowFragments {
+static constexpr int set_width = Config::width / Config::sets, across = set_width / Config::panel;
+static constexpr int panels = Config::slabs * across;
+
+template <class Index>
+static DEVICE Point<Index, 3> corner(const GemmTile<Index>& tile, int panel) {
+return {tile.batch, tile.first_m + panel / across * slab_rows, tile.first_n + panel % across * Config::panel};
+}
+
+template <class Index>
+static DEVICE Point<Index, 3> point(const Point<Index, 3>& corner, int pair) {
+return pair_in_panel(corner, pair);
+}
+
+template <class Sums>
+static DEVICE Lanes<f32, 2> sums_of(const Sums& sums, int panel, int pair, int set) {
+const f32* own = sums[panel / across] + (set * set_width + panel % across * Config::panel) / 2 + 2 * pair;
+return {own[0], own[1]};
+}
+};
+
+
 struct DirectStore {
 static constexpr int bytes_per_warp = 0;
 
@@ -95,13 +118,13 @@ u32 next_ = 0;
 };
 
 
-template <class Problem, class Config, class Functor, class Store>
+template <class Problem, class Config, class Functor, class Store, class Fragments = RowFragments<Config>>
 class PointwiseEpilogue {
 using Index = typename Problem::Index;
 using Tile = GemmTile<Index>;
 using Inputs = typename Functor::Inputs;
-static constexpr int set_width = Config::width / Config::sets, across = set_width / Config::panel;
-static constexpr int panels = Config::slabs * across, pairs = Config::panel / 4;
+static constexpr int set_width = Config::width / Config::sets;
+static constexpr int panels = Fragments::panels, pairs = Config::panel / 4;
 static constexpr int ahead = Config::lookahead;
 
 public:
@@ -115,40 +138,34 @@ DEVICE void start(const Arguments& at, const Tile& tile) {
 EACH(panel, ahead) load(at, tile, panel);
 }
 
-template <class Arguments>
-DEVICE void finish(const Arguments& at, const Tile& tile, const f32 (&sums)[Config::slabs][Config::width / 2]) {
+template <class Arguments, class Sums>
+DEVICE void finish(const Arguments& at, const Tile& tile, const Sums& sums) {
 EACH(panel, panels) {
 if (panel + ahead < panels) load(at, tile, panel + ahead);
 u32 words[pairs];
 EACH(pair, pairs) {
-const Point<Index, 3> point = pair_in_panel(corner(tile, panel), pair);
-const f32* own = sums[panel / across] + 2 * (panel % across * pairs + pair);
+const Point<Index, 3> point = Fragments::point(Fragments::corner(tile, panel), pair);
 const int lanes = point[1] < tile.end_m ? column_lanes(at, point[2]) : 0;
-words[pair] = Store::encode(Functor::apply(at, point, lanes, inputs_[panel][pair], sets_of<Config::sets>(own)));
+words[pair] = Store::encode(Functor::apply(at, point, lanes, inputs_[panel][pair], sets_of(sums, panel, pair)));
 }
-store_.put(at, corner(tile, panel), tile.end_m, &words[0]);
+store_.put(at, Fragments::corner(tile, panel), tile.end_m, &words[0]);
 }
 }
 
 DEVICE void drain() { store_.drain(); }
 
 private:
-static DEVICE Point<Index, 3> corner(const Tile& tile, int panel) {
-return {tile.batch, tile.first_m + panel / across * slab_rows, tile.first_n + panel % across * Config::panel};
-}
-
 template <class Arguments>
 static DEVICE int column_lanes(const Arguments& at, Index n) {
 return Problem::n(at).template lanes_at<2, set_width * Config::cluster_n>(n);
 }
 
-template <int Sets>
-static DEVICE auto sets_of(const f32* own) {
-const Lanes<f32, 2> first = {own[0], own[1]};
-if constexpr (Sets == 1) {
-return tuple_of(first);
+template <class Sums>
+static DEVICE auto sets_of(const Sums& sums, int panel, int pair) {
+if constexpr (Config::sets == 1) {
+return tuple_of(Fragments::sums_of(sums, panel, pair, 0));
 } else {
-return tuple_of(first, Lanes<f32, 2>{own[set_width / 2], own[set_width / 2 + 1]});
+return tuple_of(Fragments::sums_of(sums, panel, pair, 0), Fragments::sums_of(sums, panel, pair, 1));
 }
 }
 
@@ -156,10 +173,10 @@ return tuple_of(first, Lanes<f32, 2>{own[set_width / 2], own[set_width / 2 + 1]}
 
 template <class Arguments>
 DEVICE void load(const Arguments& at, const Tile& tile, int panel) {
-Point<Index, 3> first = corner(tile, panel);
+Point<Index, 3> first = Fragments::corner(tile, panel);
 if constexpr (Config::has_whole_panels) first[2] = minimum(first[2], Index(Problem::n(at) - Config::panel));
 EACH(pair, pairs) {
-Point<Index, 3> point = pair_in_panel(first, pair);
+Point<Index, 3> point = Fragments::point(first, pair);
 point[1] = minimum(point[1], Index(tile.end_m - 1));
 inputs_[panel][pair] = Functor::load(at, point, Config::has_whole_panels ? 2 : column_lanes(at, point[2]));
 }

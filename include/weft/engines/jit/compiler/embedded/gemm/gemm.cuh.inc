@@ -7,6 +7,8 @@
 
 
 
+
+
 #pragma once
 
 #include "weft/device/gemm/epilogue.cuh"
@@ -23,7 +25,8 @@ namespace weft::device {
 
 
 
-template <class Problem, class Config, class LoadA, class LoadB, class Epilogue>
+
+template <class Problem, class Config, class LoadA, class LoadB, class Epilogue, class TransposedProduct = void>
 class Gemm {
 public:
 template <class Arguments>
@@ -55,12 +58,17 @@ consume(at, shared, Epilogue(memory + warp * Epilogue::bytes_per_warp), warp);
 private:
 using Index = typename Problem::Index;
 using Tile = GemmTile<Index>;
-using Sums = f32[Config::slabs][Config::width / 2];
+
+static constexpr bool is_transposed = !same<TransposedProduct, void>;
+static constexpr int slab_sums = (is_transposed ? Config::height : Config::width) / 2, depth = Config::depth;
+static constexpr int left_bytes = Config::height * depth * sizeof(typename Config::T);
+static constexpr int right_bytes = Config::width * (is_transposed ? depth * Config::packed_bits / 8 : line_bytes);
+using Sums = f32[Config::slabs][slab_sums];
 
 static constexpr int peers = Config::cluster_m * Config::cluster_n, cluster = peers * Config::splits;
 static constexpr int consumer_warps = 4 * Config::consumers, set_width = Config::width / Config::sets;
 static constexpr int staging_bytes = consumer_warps * Epilogue::bytes_per_warp;
-static constexpr int tma_bytes = (LoadA::uses_tma * Config::height + LoadB::uses_tma * Config::width) * line_bytes;
+static constexpr int tma_bytes = LoadA::uses_tma * left_bytes + LoadB::uses_tma * right_bytes;
 static constexpr bool has_copies = !LoadA::uses_tma || !LoadB::uses_tma;
 static constexpr bool moves_registers = Config::producer_registers < Config::consumer_registers;
 
@@ -71,7 +79,7 @@ WgmmaProduct<typename Config::T, LoadA::in_k, LoadB::in_k, Config::slabs, Config
 MmaProduct<typename Config::T, LoadA::in_k, LoadB::in_k, Config::slabs, Config::width>>;
 
 struct Stage {
-char left[Config::height * line_bytes], right[Config::width * line_bytes];
+char left[left_bytes], right[right_bytes];
 };
 using Ring = Pipeline<Stage, Config::stages, peers>;
 using Position = typename Ring::Position;
@@ -92,7 +100,7 @@ const u32 rank = block_index() % cluster;
 tile.first_m += rank % Config::cluster_m * Config::height;
 tile.first_n += rank % peers / Config::cluster_m * set_width;
 if constexpr (Config::splits > 1) {
-const Index share = (steps_of(tile) + Config::splits - 1) / Config::splits * tile_depth;
+const Index share = (steps_of(tile) + Config::splits - 1) / Config::splits * depth;
 tile.first_k = rank / peers * share;
 tile.end_k = minimum(tile.end_k, Index(tile.first_k + share));
 }
@@ -104,26 +112,31 @@ Scheduler scheduler_;
 Index number_ = block_index() / cluster;
 };
 
-static DEVICE u32 steps_of(const Tile& tile) { return (tile.end_k - tile.first_k + tile_depth - 1) / tile_depth; }
+static DEVICE u32 steps_of(const Tile& tile) { return (tile.end_k - tile.first_k + depth - 1) / depth; }
 
 
 
 
 template <class Arguments>
-static DEVICE void prefetch_weights(const Arguments& at, bool is_first_warp) {
-Tile tile = {};
+static DEVICE bool guess_first_tile(const Arguments& at, Tile& tile) {
 if constexpr (Problem::grouping == Grouping::rows) {
 const Index across = Scheduler::across(at) * Config::cluster_n;
 tile = {block_index() / across, 0, 0, block_index() % across * set_width, 0, Problem::k(at)};
-if (Problem::m(at) / Config::height >= Problem::batches(at) || tile.batch >= Problem::batches(at)) return;
-} else if (Problem::grouping == Grouping::sum || !Walk().next(at, tile) || tile.first_m > 0) {
-return;
+return Problem::m(at) / Config::height < Problem::batches(at) && tile.batch < Problem::batches(at);
+} else {
+return Problem::grouping == Grouping::none && Walk().next(at, tile) && tile.first_m == 0;
 }
+}
+
+template <class Arguments>
+static DEVICE void prefetch_weights(const Arguments& at, bool is_first_warp) {
+Tile tile;
+if (!guess_first_tile(at, tile)) return;
 const LoadB right(at, {tile.batch, tile.first_n, Problem::n(at), tile.end_k});
 if (LoadB::uses_tma && !(is_first_warp && elect_one())) return;
 #pragma unroll 1
 for (u32 step = 0; step < minimum(steps_of(tile), u32(Config::stages)); ++step)
-right.prefetch(at, tile.first_k + step * tile_depth);
+right.prefetch(at, tile.first_k + step * depth);
 }
 
 template <class Arguments>
@@ -137,7 +150,7 @@ for (Tile tile; walk.next(at, tile);) {
 const LoadA left(at, {tile.batch, tile.first_m, tile.end_m, tile.end_k});
 const LoadB right(at, {tile.batch, tile.first_n, Problem::n(at), tile.end_k});
 #pragma unroll 1
-for (Index k = tile.first_k; k < tile.end_k; k += tile_depth, position.advance()) {
+for (Index k = tile.first_k; k < tile.end_k; k += depth, position.advance()) {
 Stage& stage = ring.acquire(position);
 u64* const full = ring.full(position);
 if constexpr (tma_bytes > 0) {
@@ -158,8 +171,13 @@ ring.drain(position);
 
 template <class Arguments>
 static DEVICE void consume(const Arguments& at, Shared& shared, Epilogue epilogue, u32 warp) {
+constexpr int own_lines = Config::slabs / (is_transposed ? Config::sets : 1) * slab_rows;
+const u32 consumer = warp / 4, first_line = Config::ping_pong ? 0 : consumer * own_lines;
+const u32 warp_line = first_line + warp % 4 * 16;
+if constexpr (is_transposed) {
+if (Tile first; guess_first_tile(at, first)) TransposedProduct::prefetch(at, first, warp_line);
+}
 await_earlier_kernels();
-const u32 consumer = warp / 4, first_line = Config::ping_pong ? 0 : consumer * Config::slabs * slab_rows;
 Walk walk;
 Position position;
 u32 count = 0;
@@ -169,8 +187,9 @@ if (Config::ping_pong && count % 2 != consumer) {
 position.skip(steps);
 continue;
 }
-const bool has_rows = tile.first_m + first_line < tile.end_m;
-tile.first_m += first_line + warp % 4 * 16;
+const bool has_rows = is_transposed || tile.first_m + first_line < tile.end_m;
+auto product = product_for(at, tile, warp_line);
+(is_transposed ? tile.first_n : tile.first_m) += warp_line;
 epilogue.start(at, tile);
 
 
@@ -186,30 +205,39 @@ shared.ring.wait(position), shared.ring.release(position);
 pass_turn();
 continue;
 }
-multiply(sums, shared.ring, position, steps, first_line, pass_turn);
+multiply(product, sums, shared.ring, position, steps, is_transposed ? 0 : first_line, pass_turn);
 if (add_splits(sums, shared.ring, warp)) epilogue.finish(at, tile, sums);
 }
 epilogue.drain();
 }
 
-template <class Callback>
-static DEVICE void multiply(Sums& sums, Ring& ring, Position& position, u32 steps, u32 first_line,
-const Callback& after_last_start) {
+template <class Arguments>
+static DEVICE auto product_for(const Arguments& at, const Tile& tile, u32 warp_line) {
+if constexpr (is_transposed) {
+return TransposedProduct(at, tile, warp_line);
+} else {
+return Product();
+}
+}
+
+template <class AnyProduct, class Callback>
+static DEVICE void multiply(AnyProduct& product, Sums& sums, Ring& ring, Position& position, u32 steps,
+u32 first_line, const Callback& after_last_start) {
 constexpr bool may_be_empty = Problem::grouping != Grouping::none;
 if constexpr (may_be_empty)
 EACH(slab, Config::slabs)
-EACH(i, Config::width / 2) sums[slab][i] = 0;
+EACH(i, slab_sums) sums[slab][i] = 0;
 Position last = position;
 #pragma unroll 1
 for (u32 step = 0; step < steps; ++step, last = position, position.advance()) {
 const Stage& stage = ring.wait(position);
 if constexpr (has_copies && Config::uses_wgmma) fence_proxy_async();
-Product::start(sums, stage.left + first_line * line_bytes, stage.right, may_be_empty || step > 0);
-Product::template wait<Config::lag>();
+product.start(sums, stage.left + first_line * line_bytes, stage.right, may_be_empty || step > 0);
+product.template wait<Config::lag>();
 if (Config::lag == 0 || step > 0) ring.release(Config::lag == 0 ? position : last);
 }
 after_last_start();
-Product::finish(sums);
+product.finish(sums);
 if (Config::lag > 0 && steps > 0) ring.release(last);
 }
 
@@ -219,7 +247,7 @@ static DEVICE bool add_splits(Sums& sums, Ring& ring, u32 warp) {
 if constexpr (Config::splits == 1) {
 return true;
 } else {
-constexpr int splits = Config::splits, vectors = Config::width / 8;
+constexpr int splits = Config::splits, vectors = slab_sums / 4;
 using Parcel = Lanes<f32, 4>[Config::slabs][vectors][32];
 static_assert((consumer_warps + splits - 1) / splits * (splits - 1) * sizeof(Parcel) <=
 Config::stages * sizeof(Stage));

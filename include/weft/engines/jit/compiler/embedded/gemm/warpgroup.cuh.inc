@@ -60,14 +60,14 @@ ldmatrix_x4<!InK>(words, tile + (InK ? chunk_offset(i + lane % 8, depth / 8)
 : chunk_offset(i / 64 * 64 + depth + lane % 8, i % 64 / 8)));
 }
 
-static DEVICE void start(f32 (&sums)[Slabs][Width / 2], const char* left, const char* right, bool accumulates) {
-if (!accumulates)
+static DEVICE void clear(f32 (&sums)[Slabs][Width / 2]) {
 EACH(slab, Slabs)
 EACH(i, Width / 2) sums[slab][i] = 0;
-#pragma unroll 1
-for (u32 k = 0; k < tile_depth; k += 16) {
-u32 a[Slabs][4], b[4];
-EACH(slab, Slabs) load_fragment<LeftInK>(a[slab], left, slab * slab_rows + thread_index() / 32 % 4 * 16, k);
+}
+
+
+static DEVICE void add(f32 (&sums)[Slabs][Width / 2], const u32 (&a)[Slabs][4], const char* right, u32 k) {
+u32 b[4];
 EACH(pair, Width / 16) {
 load_fragment<RightInK>(b, right, pair * 16, k);
 EACH(half, 2)
@@ -76,6 +76,15 @@ const u32 columns[] = {b[half], b[half + 2]};
 mma_m16n8k16<same<T, bf16>>(sums[slab] + 8 * pair + 4 * half, a[slab], columns);
 }
 }
+}
+
+static DEVICE void start(f32 (&sums)[Slabs][Width / 2], const char* left, const char* right, bool accumulates) {
+if (!accumulates) clear(sums);
+#pragma unroll 1
+for (u32 k = 0; k < tile_depth; k += 16) {
+u32 a[Slabs][4];
+EACH(slab, Slabs) load_fragment<LeftInK>(a[slab], left, slab * slab_rows + thread_index() / 32 % 4 * 16, k);
+add(sums, a, right, k);
 }
 }
 

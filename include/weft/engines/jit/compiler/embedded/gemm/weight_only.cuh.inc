@@ -14,23 +14,33 @@
 
 #pragma once
 
-#include "weft/device/block_scale/formats.cuh"
+#include "weft/device/gemm/packed_weight.cuh"
 #include "weft/device/gemm/scheduler.cuh"
 #include "weft/device/ptx/mma.cuh"
 
 namespace weft::device {
 
 
-template <class Config, class Problem, class X, class Data, class Scales>
+template <class Config, class Problem, class X, class Weight>
 class WeightOnlyStage {
 public:
 using Index = typename Config::Index;
 using Tile = GemmTile<Index>;
 
 static constexpr int bands = Config::bands, fragments = Config::fragments;
-static constexpr int per_byte = elements_per_byte<Config::format>;
+static constexpr int set_lines = 2 * fragments / Config::sets;
+static constexpr int per_byte = elements_per_byte<Weight::format>;
 static constexpr int run = 16 * per_byte, runs = 4;
-static constexpr int scales_in_run = run > Config::block_size ? run / Config::block_size : 1;
+
+
+struct Rows {
+i64 sources[bands];
+
+template <class Arguments>
+DEVICE Rows(const Arguments& at, const Tile& tile) {
+EACH(band, bands) sources[band] = Config::source(at, own_line(tile.first_m, band, tile.end_m));
+}
+};
 
 static DEVICE bool exists(const Tile& tile, Index step) { return step * runs * run < tile.end_k; }
 
@@ -38,14 +48,13 @@ template <class Arguments>
 static DEVICE void prefetch_weight(const Arguments& at, const Tile& tile, Index step) {
 const Index k = own_k(step);
 EACH(line, 2 * fragments) {
-if (k < Problem::k(at)) {
-prefetch(Data::address(at, {0, own_line(tile.first_n, line, Problem::n(at)), k / per_byte}));
-}
+const Index n = own_line(tile.first_n, line % set_lines, Problem::n(at));
+if (k < Problem::k(at)) prefetch(Weight::Data::address(at, line / set_lines, {0, n, k / per_byte}));
 }
 }
 
 template <class Arguments>
-DEVICE void load(const Arguments& at, const Tile& tile, Index step) {
+DEVICE void load(const Arguments& at, const Tile& tile, const Rows& rows, Index step) {
 if (!exists(tile, step)) return;
 const Index k = own_k(step);
 if (Problem::k(at) % (runs * run) != 0 && k >= Problem::k(at)) {
@@ -53,15 +62,13 @@ if (Problem::k(at) % (runs * run) != 0 && k >= Problem::k(at)) {
 return;
 }
 EACH(line, 2 * fragments) {
-const Index n = own_line(tile.first_n, line, Problem::n(at));
-bytes_[line] = Data::load(at, {tile.batch, n, k / per_byte}, Data::width);
-EACH(each, scales_in_run) {
-scales_[line][each] = *Scales::address(at, {tile.batch, n, k / Config::block_size + each});
-}
+const Index n = own_line(tile.first_n, line % set_lines, Problem::n(at));
+bytes_[line] = Weight::Data::load(at, line / set_lines, {tile.batch, n, k / per_byte}, Weight::Data::width);
+scales_[line].load(at, line / set_lines, tile.batch, n, k);
 }
 EACH(band, bands) {
-const Index m = own_line(tile.first_m, band, tile.end_m);
-EACH(vector, run / 8) x_[band][vector] = X::load(at, {m, k + 8 * vector}, X::width);
+const i64 m = rows.sources[band];
+EACH(vector, run / 8) x_[band][vector] = X::load(at, {Index(m), k + 8 * vector}, m >= 0 ? X::width : 0);
 }
 }
 
@@ -79,7 +86,7 @@ EACH(fragment, fragments) {
 u32 a[4];
 EACH(j, 4) {
 const int line = 2 * fragment + j % 2;
-a[j] = dequantize_pair<Config::format, Half>(bytes_[line], i + j / 2, scales_[line][i * scales_in_run / run]);
+a[j] = scales_[line].template dequantize<Half>(codes(bytes_[line].words, i + j / 2), i);
 }
 EACH(band, bands) mma_m16n8k16<same<Half, bf16>>(sums[band][fragment], a, b[band]);
 }
@@ -90,22 +97,28 @@ private:
 static DEVICE Index own_k(Index step) { return (step * runs + thread_index() % runs) * run; }
 
 
+static DEVICE u32 codes(const u32* words, int i) {
+if constexpr (per_byte == 2) return words[i / 8] >> i % 8 * 4;
+return permute_bytes(words[i / 4], words[i / 4 + 1], 0x400 + 0x101 * (i % 4));
+}
+
+
 static DEVICE Index own_line(Index first, int line, Index end) {
 return minimum<Index>(first + line * 8 + thread_index() % 32 / runs, end - 1);
 }
 
-typename Data::Vector bytes_[2 * fragments];
-typename Scales::T scales_[2 * fragments][scales_in_run];
+typename Weight::Data::Vector bytes_[2 * fragments];
+RowScales<Weight, run> scales_[2 * fragments];
 typename X::Vector x_[bands][run / 8];
 };
 
-template <class Config, class Problem, class X, class Data, class Scales, class Epilogue, class Arguments>
+template <class Config, class Problem, class X, class Weight, class Epilogue, class Arguments>
 DEVICE void weight_only_gemm(const Arguments& at) {
 using Index = typename Config::Index;
-using Stage = WeightOnlyStage<Config, Problem, X, Data, Scales>;
+using Stage = WeightOnlyStage<Config, Problem, X, Weight>;
 constexpr int warps = Config::warps, bands = Config::bands, fragments = Config::fragments, depth = Config::depth;
-constexpr u32 height = 8 * bands, width = 16 * fragments;
-using Scheduler = TileScheduler<Problem, height, width>;
+constexpr u32 height = 8 * bands, width = 16 * fragments, set_width = width / Config::sets;
+using Scheduler = TileScheduler<Problem, height, set_width>;
 const u32 thread = thread_index();
 
 
@@ -118,16 +131,17 @@ SHARED f32 by_warp[warps][height][width + 4];
 const u32 warp = shuffle_uniform(thread / 32);
 Scheduler scheduler;
 GemmTile<Index> tile;
-for (Index number = block_index(); scheduler.find(at, number, tile); number += Config::blocks) {
+for (Index number = block_index(); scheduler.find(at, number, tile); number += block_count()) {
+const typename Stage::Rows rows(at, tile);
 Stage stages[depth];
 f32 sums[bands][fragments][4] = {};
-EACH(slot, depth) stages[slot].load(at, tile, slot * warps + warp);
+EACH(slot, depth) stages[slot].load(at, tile, rows, slot * warps + warp);
 #pragma unroll 1
 for (Index first = warp; Stage::exists(tile, first); first += depth * warps) {
 EACH(slot, depth) {
 const Index step = first + slot * warps;
 if (Stage::exists(tile, step)) stages[slot].multiply(sums);
-stages[slot].load(at, tile, step + depth * warps);
+stages[slot].load(at, tile, rows, step + depth * warps);
 }
 }
 
@@ -142,12 +156,16 @@ by_warp[warp][row][column] = sums[band][fragment][i];
 }
 barrier();
 #pragma unroll 1
-for (u32 cell = thread; cell < height * width; cell += 32 * warps) {
-const Point<Index, 2> point = {tile.first_m + cell / width, tile.first_n + cell % width};
+for (u32 cell = thread; cell < height * set_width; cell += 32 * warps) {
+const u32 row = cell / set_width, column = cell % set_width;
+const Point<Index, 2> point = {tile.first_m + row, tile.first_n + column};
 if (point[0] >= tile.end_m || point[1] >= Problem::n(at)) continue;
-Lanes<f32, 1> total = {};
-EACH(each, warps) total[0] += by_warp[each][cell / width][cell % width];
-Epilogue::apply(at, point, 1, Epilogue::load(at, point, 1), tuple_of(total));
+Lanes<f32, 1> totals[Config::sets] = {};
+EACH(set, Config::sets) {
+EACH(each, warps) totals[set][0] += by_warp[each][row][set * set_width + column];
+totals[set][0] *= pair_gain<Weight::format, typename X::T>;
+}
+evaluate<Epilogue>(at, point, 1, tuple_of(totals[0], totals[Config::sets - 1]));
 }
 }
 }

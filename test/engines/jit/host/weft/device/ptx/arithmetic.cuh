@@ -34,6 +34,11 @@ DEVICE unsigned fma_pair(unsigned a, unsigned b, unsigned c) {
   return lane(0) | lane(1) << 16;
 }
 DEVICE unsigned mask_and_flip(unsigned a, unsigned mask, unsigned flips) { return (a & mask) ^ flips; }
+DEVICE unsigned permute_bytes(unsigned a, unsigned b, unsigned places) {
+  unsigned result = 0;
+  EACH(i, 4) result |= ((uint64_t(b) << 32 | a) >> (places >> 4 * i & 7) * 8 & 0xff) << 8 * i;
+  return result;
+}
 DEVICE unsigned same_halves(unsigned a, unsigned b, bool upper) {
   return upper ? a >> 16 | (b & 0xffff0000) : (a & 0xffff) | b << 16;
 }
