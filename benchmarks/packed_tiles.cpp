@@ -37,22 +37,33 @@ struct PackedLayer {
   std::int64_t out = 14336;
   BlockFormat format = BlockFormat::int4;
   bool is_symmetric = false;
+  std::int64_t experts = 1;
+
+  weft::Dims dims(std::int64_t last) const {
+    return experts > 1 ? weft::Dims{experts, out, last} : weft::Dims{out, last};
+  }
+
+  Tensor product(Graph& g, std::int64_t rows, const Tensor& w) const {
+    const Tensor x = g.tensor("x", {rows, in});
+    if (experts == 1) return g.linear(x, w);
+    return g.grouped_matmul(x, g.transpose(w, {0, 2, 1}), g.tensor("counts", {experts}, {weft::i32}));
+  }
 
   /// Its inputs are the data, the scales and any zero points.
   Tensor weight(Graph& g) const {
     const detail::BlockFormatInfo form = detail::info(format);
-    const weft::Dims blocks = {out, in / form.block_size};
-    const Tensor data = g.tensor("data", {out, in / form.per_byte}, {form.data});
+    const weft::Dims blocks = dims(in / form.block_size);
+    const Tensor data = g.tensor("data", dims(in / form.per_byte), {form.data});
     const Tensor scales = g.tensor("scales", blocks, {form.scales});
     const bool has_zero_points = format == BlockFormat::int4 && !is_symmetric;
     return g.block_dequantize(data, scales, format,
                               {has_zero_points ? g.tensor("zeros", blocks, {weft::i8}) : Tensor()});
   }
 
-  /// Its operands are x, the weight's inputs, and the result.
+  /// Its operands are x, the weight's inputs, any counts, and the result.
   detail::Step step(std::int64_t rows) const {
     Graph g({weft::bf16});
-    g.linear(g.tensor("x", {rows, in}), weight(g)).set_output();
+    product(g, rows, weight(g)).set_output();
     const detail::Flow flow(detail::Placer::place(detail::run_passes(detail::Access::state(g)->ir(), {}).front().ir));
     if (flow.ir().node_count() != 1) throw std::runtime_error("the layer is not one step");
     return flow.extract({0}).step;
@@ -72,7 +83,7 @@ DeviceMemory random_elements(weft::DataType type, std::int64_t count, double low
   return upload(bytes);
 }
 
-/// The layer's tensors, and its result by way of a dequantized weight and cuBLASLt.
+/// The layer's tensors, and its result by way of a dequantized weight.
 class PackedData {
  public:
   PackedData(const PackedLayer& layer, std::int64_t most_rows, const Queue& queue)
@@ -81,9 +92,8 @@ class PackedData {
         x_(random_elements(weft::bf16, most_rows * layer.in, -1, 1)),
         y_(allocate(2 * most_rows * layer.out)),
         expected_(allocate(2 * most_rows * layer.out)) {
-    const DeviceMemory wide = allocate(2 * layer.out * layer.in);
     Graph widening({weft::bf16});
-    weft::VariantPack pack = {{layer.weight(widening).set_output(), wide.get()}};
+    weft::VariantPack pack = {{layer.weight(widening).set_output(), wide_.get()}};
     for (const Tensor& part : widening.inputs()) {
       const bool is_exponent = part.name() == "scales" && part.data_type() == weft::i8;
       const auto [low, high] = part.name() == "data"    ? std::pair(-128.0, 128.0)
@@ -99,17 +109,23 @@ class PackedData {
     }
     check(cudaDeviceSynchronize());
     run(weft::compile(widening, queue.handle()), pack);
+  }
 
+  void set_rows(std::int64_t rows) {
+    std::vector<std::int32_t> counts(layer_.experts);
+    for (std::int64_t row = 0; row < rows; ++row) ++counts[row % layer_.experts];
+    counts_ = upload(counts);
     Graph g({weft::bf16});
-    const Tensor x = g.tensor("x", {most_rows, layer.in});
-    const Tensor y = g.linear(x, g.tensor("w", {layer.out, layer.in})).set_output();
-    run(weft::compile(g, queue.handle(), {.allowed_engines = {"cublaslt"}}),
-        {{x, x_.get()}, {"w", wide.get()}, {y, expected_.get()}});
+    const Tensor y = layer_.product(g, rows, g.tensor("w", layer_.dims(layer_.in))).set_output();
+    weft::VariantPack pack = {{"x", x_.get()}, {"w", wide_.get()}, {y, expected_.get()}};
+    if (layer_.experts > 1) pack.set("counts", counts_.get());
+    run(weft::compile(g, queue_.handle()), pack);
   }
 
   void launch(const detail::Kernel& kernel, int copy) const {
     std::vector<void*> operands = {x_.get()};
     for (const DeviceMemory& part : weights_[copy]) operands.push_back(part.get());
+    if (layer_.experts > 1) operands.push_back(counts_.get());
     operands.push_back(y_.get());
     kernel.launch({queue_.handle(), queue_.stream(), operands, nullptr});
   }
@@ -142,7 +158,8 @@ class PackedData {
 
   PackedLayer layer_;
   const Queue& queue_;
-  DeviceMemory x_, y_, expected_;
+  DeviceMemory x_, y_, expected_, counts_;
+  DeviceMemory wide_ = allocate(2 * layer_.experts * layer_.out * layer_.in);
   DeviceMemory error_ = allocate(sizeof(float));
   std::vector<DeviceMemory> weights_[Replay::calls];
 };
@@ -187,10 +204,11 @@ bool race_tiles(const PackedLayer& layer, const std::vector<std::int64_t>& row_c
   std::printf("%ld x %ld in %s, %zu kernels\n", layer.in, layer.out, detail::text(layer.format).c_str(),
               distinct.size());
 
-  const PackedData data(layer, races.rbegin()->first, queue);
+  PackedData data(layer, races.rbegin()->first, queue);
   bool passed = true;
   std::printf("| Rows | us | Expected kilocycles | Shape, * if chosen |\n|---:|---:|---:|---|\n");
   for (auto& [rows, entrants] : races) {
+    data.set_rows(rows);
     const weft::Plan comparison = data.comparison(rows);
     std::vector<jit::JitKernel> kernels;
     kernels.reserve(entrants.size());
@@ -223,18 +241,21 @@ int main(int argc, char** argv) try {
   benchmark::PackedLayer layer;
   std::vector<std::int64_t> rows = {1, 16, 32, 64, 128, 256, 512, 1024, 4096};
   double slack = 1.4;
+  std::string format = "int4";
   const std::map<std::string, weft::BlockFormat> formats = {
       {"int4", int4}, {"mxfp4", mxfp4}, {"nvfp4", nvfp4}, {"mxfp8", mxfp8}};
   CLI::App app("Each tile shape of the kernels for packed weights, on one layer");
   app.add_option("--in", layer.in, "The width of x")->check(CLI::PositiveNumber)->capture_default_str();
   app.add_option("--out", layer.out, "The width of the result")->check(CLI::PositiveNumber)->capture_default_str();
   app.add_option("--rows", rows, "The counts of rows")->check(CLI::PositiveNumber)->capture_default_str();
-  app.add_option("--format", layer.format, "int4 unless given")->transform(CLI::CheckedTransformer(formats));
+  app.add_option("--experts", layer.experts, "How many weights share the rows evenly")->check(CLI::PositiveNumber);
+  app.add_option("--format", format, "That of the weight")->check(CLI::IsMember(formats))->capture_default_str();
   app.add_flag("--symmetric", layer.is_symmetric, "INT4 without zero points");
   app.add_option("--slack", slack, "How many times the best expected time a shape may have; above 256 rows, its root")
       ->check(CLI::Range(1.0, 100.0))
       ->capture_default_str();
   CLI11_PARSE(app, argc, argv);
+  layer.format = formats.at(format);
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
   return benchmark::race_tiles(layer, rows, slack) ? EXIT_SUCCESS : EXIT_FAILURE;
 } catch (const std::exception& error) {

@@ -71,6 +71,7 @@ inline void pick_packed_elements(TestGraph& g, BlockFormat format, DataType half
   const auto count = [](Random&, std::int64_t position) { return static_cast<double>(position - 128); };
   const auto scale = [=](Random& random, std::int64_t position) {
     const std::int64_t exponent = half == f16 ? position % 33 - 26 : position % 211 - 100;
+    if (form.scales == i8 && position % 200 == 0) return position == 0 ? 0.0 : -1.0;  // the least, and NaN
     if (form.scales == i8) return static_cast<double>(static_cast<std::int8_t>(exponent + 127));
     const double sign = position % 3 == 0 ? -1 : 1;
     return sign * std::ldexp(1 + random.unit(), static_cast<int>(form.scales ? position % 17 - 9 : exponent));

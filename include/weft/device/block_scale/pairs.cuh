@@ -62,7 +62,9 @@ DEVICE u32 dequantize_pair(u32 codes, Scale scale, f32 zero_point) {
     if constexpr (same<Scale, Half>) {
       return multiply_pair<Half>(pair, permute_bytes(scale.bits, 0, 0x1010));
     } else if constexpr (Format == BlockFormat::mxfp4 && is_bf16) {
-      return multiply_pair<Half>(pair, permute_bytes(bit_cast<u32>(factor), 0, 0x3232));
+      // E8M0 is the exponent of a bf16, but its 0 is a subnormal. Its 255 is an infinity, of which the FMA makes NaN.
+      const u32 powers = maximum<u32>(u32(scale & 0xff) * (both_halves << 7), both_halves << 6);
+      return multiply_pair<Half>(pair, fma_pair<true>(powers, 0, powers));
     } else {  // a half would not hold the scale
       const Packed<Half, 2, 4> elements = {{pair}};
       return encode_pair<Half>(to<f32>(elements[0]) * factor, to<f32>(elements[1]) * factor);

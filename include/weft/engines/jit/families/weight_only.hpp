@@ -94,7 +94,8 @@ inline double weight_only_cycles(const WeightOnlyShape& shape, const PackedLoad&
   const double tiles = load.tiles(rows, shape.height(), shape.width());
   const double passes = tiles / load.tiles(rows, std::numeric_limits<int>::max(), shape.width());
   const double idleness = std::max(0.75 * gpu.multiprocessors / tiles, 1.0);
-  return 3000 + load.memory_cycles(rows, gpu) * (1.1 + 0.35 * shape.bands) * passes * idleness;
+  return 3000 +
+         load.memory_cycles(rows, gpu) * (0.8 + 0.07 * load.instructions() + 0.35 * shape.bands) * passes * idleness;
 }
 
 }  // namespace weft::detail::jit

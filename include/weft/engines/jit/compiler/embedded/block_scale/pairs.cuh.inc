@@ -63,7 +63,9 @@ const u32 pair = Format == BlockFormat::int4
 if constexpr (same<Scale, Half>) {
 return multiply_pair<Half>(pair, permute_bytes(scale.bits, 0, 0x1010));
 } else if constexpr (Format == BlockFormat::mxfp4 && is_bf16) {
-return multiply_pair<Half>(pair, permute_bytes(bit_cast<u32>(factor), 0, 0x3232));
+
+const u32 powers = maximum<u32>(u32(scale & 0xff) * (both_halves << 7), both_halves << 6);
+return multiply_pair<Half>(pair, fma_pair<true>(powers, 0, powers));
 } else {
 const Packed<Half, 2, 4> elements = {{pair}};
 return encode_pair<Half>(to<f32>(elements[0]) * factor, to<f32>(elements[1]) * factor);
