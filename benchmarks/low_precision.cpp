@@ -1,5 +1,7 @@
-// Times a large matmul, a linear layer and a convolution layer in f16, FP8 and INT8. The types take turns, so that
-// all meet the same clocks and temperature.
+// Times a linear layer and a convolution layer with fixed scales in f16, FP8 and INT8. The types take turns, so that
+// all meet the same clocks and temperature. eight_bits.py has matmuls and whole layers beside PyTorch's.
+//
+// With --tiles it times each tile shape of the 8-bit matmul instead.
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
@@ -10,6 +12,7 @@
 #include <random>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -17,6 +20,7 @@
 #include <weft/weft.hpp>
 
 #include "gpu.hpp"
+#include "tile_sweep.hpp"
 
 namespace benchmark {
 namespace {
@@ -24,20 +28,19 @@ namespace {
 using weft::DataType;
 using Index = std::int64_t;
 
-/// A convolution that keeps its image's size. With a side of 1, it is described as a matmul.
+/// A convolution that keeps its image's size. With a side of 1, it is described as a matmul. It has a bias and a relu,
+/// and in 8 bits a scale for each filter and a quantized result.
 struct Problem {
   const char* name;
   Index batch, side, channels, filters, taps;
-  bool is_layer;  ///< With a bias and a relu, and in 8 bits a scale for each filter and a quantized result.
 
   Index positions() const { return batch * side * side; }
   Index depth() const { return taps * taps * channels; }
 };
 
 constexpr Problem problems[] = {
-    {"matmul 8192^3", 8192, 1, 8192, 8192, 1, false},
-    {"linear layer 8192 x 4096 x 4096", 8192, 1, 4096, 4096, 1, true},
-    {"3x3 convolution layer [64,256,28,28]", 64, 28, 256, 256, 3, true},
+    {"linear layer 8192 x 4096 x 4096", 8192, 1, 4096, 4096, 1},
+    {"3x3 convolution layer [64,256,28,28]", 64, 28, 256, 256, 3},
 };
 
 constexpr double output_scale = 1.0 / 32;
@@ -125,8 +128,7 @@ class Contender {
  private:
   std::string name() const { return std::string(to_string(type_)); }
 
-  /// The plain INT8 matmul has no scales, and gives i32.
-  bool is_scaled() const { return type_ == weft::f8_e4m3 || (type_ == weft::i8 && problem_.is_layer); }
+  bool is_scaled() const { return type_ != weft::f16; }
 
   weft::Tensor input(const weft::Tensor& tensor, Array& array, double mean, double deviation) {
     array = random_array(tensor, mean, deviation);
@@ -135,7 +137,7 @@ class Contender {
   }
 
   weft::Tensor describe(weft::Graph& g) {
-    const auto [name, batch, side, channels, filters, taps, is_layer] = problem_;
+    const auto [name, batch, side, channels, filters, taps] = problem_;
     const bool is_matmul = side == 1;
     const weft::TensorOptions options = {type_, is_matmul ? weft::row_major : weft::channels_last};
     const weft::Dims x_dims = is_matmul ? weft::Dims{batch, channels} : weft::Dims{batch, channels, side, side};
@@ -146,17 +148,16 @@ class Contender {
     weft::Tensor w = input(g.tensor("w", w_dims, options), w_, 0, type_ == weft::f16 ? gain : spread);
     if (is_scaled()) {
       x = g.dequantize(x, input(g.tensor("x_scale", {1}, {weft::f32}), x_scale_, 1 / spread, 0.1 / spread));
-      const weft::Tensor scale = g.tensor("w_scale", {is_layer ? filters : 1}, {weft::f32});
+      const weft::Tensor scale = g.tensor("w_scale", {filters}, {weft::f32});
       w = g.dequantize(w, input(scale, w_scale_, gain / spread, 0.1 * gain / spread), {.axis = 0});
     }
     weft::Tensor y = is_matmul ? g.matmul(x, g.transpose(w, {1, 0})) : g.conv_fprop(x, w, {.padding = {taps / 2}});
-    if (!is_layer) return y;
     y = g.relu(g.bias(y, input(g.tensor("bias", {filters}), bias_, 0, 0.5), {.axis = 1}));
     return type_ == weft::f16 ? y : g.quantize(y, output_scale, type_);
   }
 
   double expected(Index position, Index filter) const {
-    const auto [name, batch, side, channels, filters, taps, is_layer] = problem_;
+    const auto [name, batch, side, channels, filters, taps] = problem_;
     double sum = 0;
     for (Index tap = 0; tap < taps * taps; ++tap) {
       const Index row = position / side % side + tap / taps - taps / 2;
@@ -166,8 +167,7 @@ class Contender {
       for (Index c = 0; c < channels; ++c)
         sum += x_[pixel * channels + c] * w_[(filter * taps * taps + tap) * channels + c];
     }
-    if (is_scaled()) sum *= x_scale_[0] * w_scale_[is_layer ? filter : 0];
-    if (!is_layer) return sum;
+    if (is_scaled()) sum *= x_scale_[0] * w_scale_[filter];
     sum = std::max(sum + bias_[filter], 0.0);
     return type_ == weft::f16 ? sum : std::min(sum / output_scale, type_ == weft::i8 ? 127.0 : 448.0);
   }
@@ -178,7 +178,6 @@ class Contender {
       const auto index = static_cast<Index>(random() % (problem_.positions() * problem_.filters));
       const double wanted = expected(index / problem_.filters, index % problem_.filters);
       double bound = 0.01 * (1 + std::abs(wanted));
-      if (y_.type == weft::i32) bound = 0;
       if (y_.type == weft::i8) bound = 0.51;
       if (y_.type == weft::f8_e4m3) bound = 0.3 + std::abs(wanted) / 16;
       if (std::abs(y_[index] - wanted) <= bound) continue;
@@ -220,10 +219,13 @@ bool compare_types(const Problem& problem, const Queue& queue) {
 }  // namespace
 }  // namespace benchmark
 
-int main() try {
+int main(int count, char** arguments) try {
+  const bool sweeps = count == 2 && std::string_view(arguments[1]) == "--tiles";
+  if (count > 1 && !sweeps) throw std::runtime_error("usage: low_precision [--tiles]");
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
   benchmark::print_machine();
   const benchmark::Queue queue;
+  if (sweeps) return benchmark::tiles::sweep(queue) ? EXIT_SUCCESS : EXIT_FAILURE;
   bool passed = true;
   for (const benchmark::Problem& problem : benchmark::problems) passed = compare_types(problem, queue) && passed;
   return passed ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -22,6 +22,7 @@ class data_type(enum.StrEnum):
     FP8_E4M3 = "f8_e4m3"
     FP8_E5M2 = "f8_e5m2"
     INT8 = "i8"
+    UINT8 = "u8"
 
     @classmethod
     def of(cls, dtype: object) -> "data_type":
@@ -59,6 +60,7 @@ _TO_NUMPY = {
     data_type.FP8_E4M3: np.dtype(ml_dtypes.float8_e4m3fn),
     data_type.FP8_E5M2: np.dtype(ml_dtypes.float8_e5m2),
     data_type.INT8: np.dtype(np.int8),
+    data_type.UINT8: np.dtype(np.uint8),
 }
 
 # PyTorch's names are NumPy's.

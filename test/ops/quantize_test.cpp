@@ -111,13 +111,58 @@ TEST_CASE("quantize and dequantize name the rule that a call breaks", "[precisio
   const Tensor x = g.tensor("x", {4, 6});
   const Tensor n = g.tensor("n", {4, 6}, {i8});
   const Tensor scale = g.tensor("scale", {6});
-  CHECK_THROWS_WITH(g.quantize(x, 1, f16), ContainsSubstring("the type must be f8_e4m3, f8_e5m2 or i8"));
+  CHECK_THROWS_WITH(g.quantize(x, 1, f16), ContainsSubstring("the type must be f8_e4m3, f8_e5m2, i8 or u8"));
   CHECK_THROWS_WITH(g.quantize(n, 1, i8), ContainsSubstring("n must have a float type"));
   CHECK_THROWS_WITH(g.quantize(x, 0, i8), ContainsSubstring("the scale must be positive"));
   CHECK_THROWS_WITH(g.quantize(x, scale, i8), ContainsSubstring("a 1-D scale needs its .axis"));
   CHECK_THROWS_WITH(g.dequantize(n, scale, {.axis = 0}), ContainsSubstring("scale does not fit n"));
   CHECK_THROWS_WITH(g.dequantize(n, 2, {.axis = 0}), ContainsSubstring("only for a 1-D scale"));
-  CHECK_THROWS_WITH(g.dequantize(x, 2), ContainsSubstring("x must be f8_e4m3, f8_e5m2, i8 or i32"));
+  CHECK_THROWS_WITH(g.dequantize(x, 2), ContainsSubstring("x must be f8_e4m3, f8_e5m2, i8, u8 or i32"));
+
+  CHECK_THROWS_WITH(g.dequantize(n, scale, {.block = {2, 4}}), ContainsSubstring("scale must be [2,2], for blocks"));
+  CHECK_THROWS_WITH(g.dequantize(n, 2, {.block = {0}}), ContainsSubstring("is empty or too large"));
+  CHECK_THROWS_WITH(g.dequantize(n, scale, {.axis = 1, .block = {2}}), ContainsSubstring("and not both"));
+  CHECK_THROWS_WITH(g.quantize(x, 1, f8_e4m3, {.zero_point = 0}), ContainsSubstring("only i8 and u8 have"));
+  CHECK_THROWS_WITH(g.quantize(x, 1, u8, {.zero_point = -1}), ContainsSubstring("in that type's range"));
+  CHECK_THROWS_WITH(g.quantize(x, 1, u8, {.zero_point = n}), ContainsSubstring("must be a tensor of u8"));
+  CHECK_THROWS_WITH(g.dequantize(n, 1, {.zero_point = n}), ContainsSubstring("or the dims of the scale"));
+  CHECK_THROWS_WITH(g.dynamic_quantize(x, u8), ContainsSubstring("the type must be f8_e4m3, f8_e5m2 or i8"));
+  CHECK_THROWS_WITH(g.dynamic_quantize(x, i8, {.block = {1, 1, 2}}), ContainsSubstring("more axes than x"));
+  const Tensor ranged = g.tensor("ranged", {g.range("rows", 1, 8), 6});
+  CHECK_THROWS_WITH(g.dynamic_quantize(ranged, i8, {.block = {2, 2}}), ContainsSubstring("axis 0 is ranged"));
+}
+
+TEST_CASE("a zero point is added after rounding, and before saturating", "[precision]") {
+  Graph g;
+  const Tensor x = g.tensor("x", {5});
+  const Tensor q = g.quantize(x, 2, u8, {.zero_point = 129}).set_output();
+  const Tensor back = g.dequantize(q, 2, {.zero_point = 129}).set_output();
+  const std::vector<float> values = {1, 3, -300, 300, -20};
+  std::vector<std::uint8_t> quantized(5);
+  std::vector<float> restored(5);
+  reference::execute(g, {{x, values.data()}, {q, quantized.data()}, {back, restored.data()}});
+  CHECK(quantized == std::vector<std::uint8_t>{129, 131, 0, 255, 119});
+  CHECK(restored == std::vector<float>{0, 4, -258, 252, -20});
+  CHECK(dlpack_type(u8).code == kDLUInt);
+  CHECK(g.concat({q, g.tensor("signed", {1}, {i8})}, 0).data_type() == i32);
+}
+
+TEST_CASE("dynamic_quantize fits each block's largest magnitude to the type", "[precision]") {
+  Graph g;
+  const Tensor x = g.tensor("x", {3, 3});
+  const auto [data, scales] = g.dynamic_quantize(x, i8, {.block = {2, 2}});
+  set_outputs({data, scales});
+  const Tensor back = g.dequantize(data, scales, {.block = {2, 2}}).set_output();
+  const std::vector<float> values = {254, 3, 1, -5, 0, -63.5F, 0, 0, 127};
+  std::vector<std::int8_t> quantized(9);
+  std::vector<float> found(4);
+  std::vector<float> restored(9);
+  reference::execute(g,
+                     {{x, values.data()}, {data, quantized.data()}, {scales, found.data()}, {back, restored.data()}});
+  CHECK(found == std::vector<float>{2, 0.5F, 0x1p-126F, 1});
+  CHECK(quantized == std::vector<std::int8_t>{127, 2, 2, -2, 0, -127, 0, 0, 127});
+  CHECK(restored == std::vector<float>{254, 4, 1, -4, 0, -63.5F, 0, 0, 127});
+  CHECK(g.dynamic_quantize(x, f8_e4m3).scales.dims() == Dims{3, 1});
 }
 
 }  // namespace

@@ -177,6 +177,21 @@ def test_the_ops_that_stand_for_others(random):
     assert (quantized.dtype, amax.item()) == (np.int8, abs(x).max())
 
 
+def test_zero_points_and_dynamic_scales(random):
+    x = random(2, 64)
+    with weft.Graph() as graph:
+        codes = graph.quantize(x, 0.125, np.uint8, zero_point=200).set_output()
+        graph.dequantize(codes, 0.125, zero_point=200).set_output()
+        for result in graph.dynamic_quantize(x, "i8", block=[32]):
+            result.set_output()
+    unsigned, restored, data, scales = graph(x)
+    assert unsigned.dtype == np.uint8
+    assert_allclose(unsigned, np.clip(np.rint(x * 8) + 200, 0, 255))
+    assert_allclose(restored, (unsigned - 200.0) / 8)
+    assert_allclose(scales, abs(x).reshape(2, 2, 32).max(-1) / 127)
+    assert_allclose(data, np.rint(x * (1 / scales).repeat(32, -1)))
+
+
 @pytest.mark.parametrize("mode", ["relu", "gelu", "gelu_approx_tanh", "silu", "tanh", "sigmoid", "elu", "softplus"])
 def test_each_activations_backward(mode):
     graph = weft.Graph()

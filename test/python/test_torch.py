@@ -35,7 +35,7 @@ def test_the_readme_example(torch, device, launches):
     weft.destroy_handle(handle)
 
 
-@pytest.mark.parametrize("name", ["half", "bfloat16", "double", "int64", "bool", "float8_e4m3fn", "int8"])
+@pytest.mark.parametrize("name", ["half", "bfloat16", "double", "int64", "bool", "float8_e4m3fn", "int8", "uint8"])
 def test_types_come_back_as_they_went_in(torch, device, launches, name):
     x = torch.arange(6, device=device).reshape(2, 3).to(getattr(torch, name))
     with weft.Graph() as graph:
@@ -205,7 +205,7 @@ def test_tensors_that_weft_cannot_read(torch):
     with weft.Graph() as graph:
         graph.relu(torch.zeros(2, 2)).set_output()
     graph(torch.zeros(2, 2))
-    for x in (torch.zeros(2, 2, dtype=torch.uint8), torch.zeros(2, 2).to_sparse(), torch.zeros(2, 2, device="meta")):
+    for x in (torch.zeros(2, 2, dtype=torch.int16), torch.zeros(2, 2).to_sparse(), torch.zeros(2, 2, device="meta")):
         with pytest.raises(weft.Error, match="argument 0 cannot be used"):
             graph(x)
 

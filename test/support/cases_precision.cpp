@@ -5,6 +5,7 @@
 
 #include "support/cases.hpp"
 #include "support/corpus.hpp"
+#include "support/eight_bits.hpp"
 
 namespace weft::test {
 namespace {
@@ -50,6 +51,71 @@ void add_conversions(Corpus& corpus) {
                    g.reduce(ReductionMode::sum, x, {.axes = {0}}), g.concat({x, bytes(g, {3, 48}, f8_e5m2)}, 0)});
     });
   }
+}
+
+void add_zero_points(Corpus& corpus) {
+  const Hint any_u8 = {.low = 0, .high = 255};
+  for (const DataType type : {i8, u8}) {
+    corpus.add(text("zero_points_of_", type), {f32}, [=](TestGraph& g) {
+      const Tensor x = g.input({3, 8, 20}, {}, {.low = -20, .high = 20, .step = 0x1p-6});
+      const Tensor scale = g.input({8}, {}, {.values = {0.125, 0.25}});
+      const Tensor zero_points = g.input({8}, {type}, {.low = 0, .high = 127});
+      const Tensor q = g.quantize(x, scale, type, {.axis = 1, .zero_point = zero_points});
+      set_outputs({q, g.dequantize(q, scale, {.axis = 1, .zero_point = zero_points}),
+                   g.dequantize(g.quantize(x, 0.125, type, {.zero_point = 100}), 0.5, {.zero_point = 7})});
+    });
+  }
+  corpus.add("ops_on_u8", {f16}, [=](TestGraph& g) {
+    const Tensor x = g.input({40, 48}, {u8}, any_u8);
+    const Tensor signs = bytes(g, {40, 48}, i8);
+    set_outputs({g.sub(x, signs), g.reduce(ReductionMode::max, x, {.axes = {1}}), g.transpose(x, {1, 0}),
+                 g.concat({x, signs}, 0), g.cast(signs, u8), g.cast(x, f16), g.top_k(x, 3).values,
+                 g.cast(g.input({64}, {}, {.low = -50, .high = 300}), u8)});
+  });
+  corpus.add("matmul_of_u8", {f16}, [=](TestGraph& g) {
+    const Tensor x = g.input({24, 64}, {u8}, any_u8);
+    g.matmul(x, bytes(g, {64, 32}, i8)).set_output();
+  });
+  corpus.add("layers_with_zero_points", {f32}, [=](TestGraph& g) {
+    const Quantized shifted = {.type = u8, .has_zero_points = true};
+    const Tensor x = g.dequantize(g.input({2, 5, 32}, {u8}, any_u8), 0.01, {.zero_point = 128});
+    g.linear(g.reshape(x, {10, 32}), shifted.weights(g, {24, 32})).set_output();
+    const Tensor image = g.dequantize(g.input({1, 16, 4, 4}, {u8}, any_u8), 0.01, {.zero_point = 128});
+    g.conv_fprop(image, g.dequantize(bytes(g, {8, 16, 3, 3}, i8), 0.01), {.padding = {1}}).set_output();
+  });
+}
+
+void add_blocks(Corpus& corpus) {
+  for (const DataType type : byte_types) {
+    corpus.add(text("dynamic_quantize_to_", type), {bf16, f32}, [=](TestGraph& g) {
+      const Tensor x = g.input({2, 5, 64}, {}, {.low = -50, .high = 50});
+      for (const Dims& block : {Dims{}, Dims{32}, Dims{2, 24}, Dims{5, 1}}) {
+        const auto [data, scales] = g.dynamic_quantize(x, type, {.block = block});
+        set_outputs({data, scales});
+      }
+    });
+  }
+  corpus.add("dynamic_quantize_of_zeros_and_nan", {f16}, [](TestGraph& g) {
+    const auto element = [](Random& random, std::int64_t position) {
+      return position < 64 ? 0 : position == 70 ? std::numeric_limits<double>::quiet_NaN() : random.unit();
+    };
+    const Tensor x = g.input({3, 64}, {}, {.draw = element});
+    set_outputs({requantized(g, x), requantized(g, x, {32})});
+  });
+  corpus.add("quantize_by_given_blocks", {f32}, [](TestGraph& g) {
+    const Tensor x = g.input({3, 5, 32}, {}, {.low = -20, .high = 20, .step = 0x1p-6});
+    const Tensor scale = g.input({1, 3, 4}, {}, {.values = {0.125, 0.25, 0.5, 1, 2}});
+    const QuantizeOptions options = {.block = {2, 8}, .zero_point = g.input({1, 3, 4}, {u8}, {.low = 0, .high = 255})};
+    const Tensor q = g.quantize(x, scale, u8, options);
+    set_outputs({q, g.dequantize(q, scale, options), Quantized{.block = {4}}(g, {10})});
+  });
+  corpus.add("views_of_scaled_blocks", {f16}, [](TestGraph& g) {
+    const Quantized blocks = {.block = {16, 128}, .is_constant = true};
+    const Tensor x = g.reshape(Quantized{.block = {128}}(g, {2, 3, 256}), {6, 256});
+    g.linear(x, g.slice(blocks.weights(g, {40, 256}), 0, 8, 32)).set_output();
+    const Tensor first = g.linear(x, blocks.weights(g, {24, 256}));
+    g.concat({g.relu(first), g.relu(g.linear(x, blocks.weights(g, {16, 256})))}, 1).set_output();
+  });
 }
 
 void add_products(Corpus& corpus) {
@@ -139,6 +205,8 @@ void add_hard_layers(Corpus& corpus) {
 std::vector<Case> precision_cases() {
   Corpus corpus;
   add_conversions(corpus);
+  add_zero_points(corpus);
+  add_blocks(corpus);
   add_products(corpus);
   for (const DataType type : {f8_e4m3, i8}) add_layers(corpus, type);
   add_hard_layers(corpus);

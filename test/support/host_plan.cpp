@@ -18,7 +18,9 @@ using namespace detail;
 class ReferenceKernel : public Kernel {
  public:
   explicit ReferenceKernel(Step step) : step_(std::move(step)) {
-    expand(step_.ir, [](const Node& node) { return is_dense_matmul(node.op); });  // the reference has no fused ones
+    // The reference has no fused matmuls.
+    expand(step_.ir, pattern::is<ScaledMatmul>);
+    expand(step_.ir, [](const Node& node) { return is_dense_matmul(node.op); });
   }
 
   bool reads_live_sizes() const override { return true; }

@@ -203,7 +203,7 @@ class Simulation {
     const bool quantizes = node.op.as<Quantization>() != nullptr && is_fp8(ir_[id].type);
     if (!mode_of(node) && !moves_data(node) && !is_many_sums && !quantizes) return false;
     for (const ValueId input : node.inputs) {
-      if (!is_exact_[input]) return false;
+      if (input != none && !is_exact_[input]) return false;
     }
     // From f64 a conversion may pass through f32, and so round twice.
     if ((moves_data(node) || quantizes) && ir_[id].rounds && node.compute != f64) return true;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "support/cases.hpp"
+#include "support/eight_bits.hpp"
 #include "support/harness.hpp"
 #include "support/host_weights.hpp"
 #include "support/random_graph.hpp"
@@ -95,6 +96,20 @@ TEST_CASE("the corpus is right on frozen weights", "[weights]") {
       weights.set(memory);
       weights.plan(graph).run(memory.pack());
     }));
+  }
+}
+
+TEST_CASE("8-bit weights are merged and paired where they lie", "[weights][eight_bits]") {
+  constexpr std::size_t least_weight_bytes = 128 * 256;
+  for (const EightBitLayer& layer : eight_bit_layers()) {
+    if (!layer.subject.name.starts_with("heads") && !layer.subject.name.ends_with("few_rows")) continue;
+    INFO(layer.subject.name);
+    const HostWeights weights;
+    weights.set(values_of(layer.subject));
+    const SharedPlan plan = weights.plan(layer.subject.graph());
+    for (const detail::Derivation& each : *plan.program().derivations) CHECK(each.bytes < least_weight_bytes);
+    CHECK(steps_with(plan, "matmul") == (layer.subject.name.starts_with("heads") ? 1 : 2));
+    CHECK(check_plan(plan, layer.subject));
   }
 }
 

@@ -98,6 +98,8 @@ T load(DataType type, const void* data, std::int64_t index) {
       return convert<T>(Float8E5M2::decode(read_as<std::uint8_t>(data, index)));
     case i8:
       return convert<T>(int{read_as<std::int8_t>(data, index)});
+    case u8:
+      return convert<T>(int{read_as<std::uint8_t>(data, index)});
     case boolean:
       break;
   }
@@ -125,6 +127,8 @@ void store(DataType type, void* data, std::int64_t index, T value) {
       return write_as(data, index, Float8E5M2::encode(convert<double>(value)));
     case i8:
       return write_as(data, index, convert<std::int8_t>(value));
+    case u8:
+      return write_as(data, index, convert<std::uint8_t>(value));
     case boolean:
       return write_as(data, index, static_cast<std::uint8_t>(value != 0));
   }

@@ -9,6 +9,7 @@ namespace weft::device {
 using u32 = unsigned;
 using u64 = unsigned long long;
 using i8 = signed char;
+using u8 = unsigned char;
 using i32 = int;
 using i64 = long long;
 using f32 = float;
@@ -39,7 +40,9 @@ constexpr bool is_half = same<T, f16> || same<T, bf16>;
 template <class T>
 constexpr bool is_fp8 = same<T, f8_e4m3> || same<T, f8_e5m2>;
 template <class T>
-constexpr bool is_integer = same<T, i8> || same<T, i32> || same<T, i64>;
+constexpr bool is_byte_integer = same<T, i8> || same<T, u8>;
+template <class T>
+constexpr bool is_integer = is_byte_integer<T> || same<T, i32> || same<T, i64>;
 
 template <class To, class From>
 DEVICE To bit_cast(From from) {

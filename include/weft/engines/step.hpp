@@ -13,7 +13,8 @@ namespace weft::detail {
 
 /// A canonical graph without views, whose inputs and outputs have their final strides and alignment.
 /// It holds at most one contraction, which then is the first node and is followed only by pointwise nodes whose
-/// results have its dims. Values that are neither inputs nor outputs never reach memory, and may go unread.
+/// results have its dims, and last perhaps by a `DynamicQuantize` of such a result. Values that are neither inputs nor
+/// outputs never reach memory, and may go unread.
 ///
 /// A custom op is alone in its step, which only its own engine sees.
 ///

@@ -12,6 +12,7 @@
 #include "weft/ops/grouped_matmul.hpp"
 #include "weft/ops/packed_matmul.hpp"
 #include "weft/ops/recurrent_packed.hpp"
+#include "weft/ops/scaled_matmul.hpp"
 
 namespace weft::detail {
 
@@ -40,6 +41,7 @@ inline double visible_scores(const Attention& op, const AttentionSizes& size) {
 /// The multiplications and additions of a contraction; 0 for every other node.
 inline double flops_of(const Ir& ir, const Node& node) {
   if (node.op.role() != Role::contraction) return 0;
+  if (node.op.as<ScaledMatmul>() != nullptr) return flops_of(ir, bare_product(node));
   const Value& a = ir[node.inputs[0]];
   const Value& b = ir[node.inputs[1]];
   const Value& result = ir[node.outputs[0]];

@@ -8,7 +8,9 @@
 namespace weft::detail {
 
 /// Whether tensor cores multiply factors of these types in 8 bits.
-constexpr bool multiplies_bytes(DataType a, DataType b) { return (is_fp8(a) && is_fp8(b)) || (a == i8 && b == i8); }
+constexpr bool multiplies_bytes(DataType a, DataType b) {
+  return (is_fp8(a) && is_fp8(b)) || (is_byte_integer(a) && is_byte_integer(b));
+}
 
 /// Gives the first `factors` operands one type, and the first result that type or the compute type, by casting
 /// around the node. The libraries have kernels for no other mix. Returns false if the node is in that form.

@@ -12,6 +12,7 @@
 #include "weft/ops/channelwise.hpp"
 #include "weft/ops/convolution.hpp"
 #include "weft/ops/dropout.hpp"
+#include "weft/ops/dynamic_quantize.hpp"
 #include "weft/ops/experts.hpp"
 #include "weft/ops/gated.hpp"
 #include "weft/ops/gather.hpp"
@@ -48,6 +49,7 @@ class OpFamilies : public ActivationBackwardOps<Graph>,
                    public ChannelwiseOps<Graph>,
                    public ConvolutionOps<Graph>,
                    public DropoutOps<Graph>,
+                   public DynamicQuantizeOps<Graph>,
                    public ExpertOps<Graph>,
                    public GatedOps<Graph>,
                    public GatherOps<Graph>,
@@ -114,6 +116,7 @@ void for_each_described_op(auto&& each) {
   each(Convolution{Pass::dgrad}, plain);
   each(Convolution{Pass::wgrad}, plain);
   each(Dropout{}, OperandRules{{"seed", "offset"}});
+  each(DynamicQuantize{}, plain);
   each(Gather{}, plain);
   each(GlobalPool{max}, plain);
   each(GlobalPool{mean}, plain);
@@ -137,8 +140,8 @@ void for_each_described_op(auto&& each) {
   each(PoolBackward{{mean}}, plain);
   each(PoolBackward{{max}, true}, plain);
   each(PoolBackward{{mean}, true}, plain);
-  each(Quantization{}, OperandRules{{"scale"}});
-  each(Quantization{.target = i8}, OperandRules{{"scale"}});
+  each(Quantization{}, OperandRules{{"scale", "zero_point"}});
+  each(Quantization{.target = i8}, OperandRules{{"scale", "zero_point"}});
   each(Recurrent{RecurrentCell::gru}, OperandRules{.has_list = true});
   each(Recurrent{RecurrentCell::lstm}, OperandRules{.has_list = true});
   each(Recurrent{RecurrentCell::rnn_relu}, OperandRules{.has_list = true});

@@ -14,6 +14,7 @@ namespace weft::detail {
 
 inline DLDataType dlpack_type(DataType type) {
   DLDataTypeCode code = is_float(type) ? kDLFloat : kDLInt;
+  if (type == u8) code = kDLUInt;
   if (type == bf16) code = kDLBfloat;
   if (type == boolean) code = kDLBool;
   if (is_fp8(type)) code = type == f8_e4m3 ? kDLFloat8_e4m3fn : kDLFloat8_e5m2;

@@ -14,6 +14,7 @@
 #include "weft/ops/fused_matmul.hpp"
 #include "weft/ops/norm.hpp"
 #include "weft/passes/constants.hpp"
+#include "weft/passes/dequantized.hpp"
 
 namespace weft::detail {
 
@@ -92,7 +93,8 @@ class NormDeferrer {
       const Node& matmul = ir_.nodes[ir_[product].producer];
       if (matmul.op.as<Matmul>() == nullptr || matmul.compute != f32 || is_constant(ir_, matmul)) continue;
       const auto stays = [&](ValueId factor) {
-        return is_half(ir_[factor].type) && !updated_.contains(factor) && !norms_.contains(factor);
+        return is_half(ir_[factor].type) && !updated_.contains(factor) && !norms_.contains(factor) &&
+               !is_dequantized(ir_, factor);
       };
       if (ir_[product].dims == x.dims && ir_[residual].dims == x.dims && ir_[matmul.inputs[1]].rank() == 2 &&
           std::ranges::all_of(matmul.inputs, stays)) {

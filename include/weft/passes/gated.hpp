@@ -8,11 +8,13 @@
 
 #include "weft/ops/fused_matmul.hpp"
 #include "weft/ops/packed_matmul.hpp"
+#include "weft/passes/dequantized.hpp"
 #include "weft/passes/fold.hpp"
 
 namespace weft::detail {
 
-/// With fewer rows the weights bound the time, and one library call on both is as fast.
+/// With fewer rows the weights bound the time, and one library call on both is as fast. None takes every
+/// kind of 8-bit weight.
 inline constexpr std::int64_t least_paired_rows = 128;
 
 class GatePairer {
@@ -45,8 +47,9 @@ class GatePairer {
     if (node.op.as<Matmul>() == nullptr) return node.op.as<PackedMatmul>() != nullptr;
     const Value& x = ir_[node.inputs[0]];
     const Value& weight = ir_[node.inputs[1]];
+    const std::int64_t least_rows = is_dequantized(ir_, node.inputs[0]) ? 1 : least_paired_rows;
     return !scaled_.contains(node.name) && is_half(x.type) && node.compute == f32 && weight.rank() == 2 &&
-           weight.elements() > 0 && !x.is_constant && x.elements() >= least_paired_rows * x.dim(-1) &&
+           weight.elements() > 0 && !x.is_constant && x.elements() >= least_rows * x.dim(-1) &&
            is_aligned(weight.dim(1));
   }
 
@@ -80,7 +83,9 @@ class GatePairer {
   bool are_alike(const Node& a, const Node& b) const {
     const auto* first = a.op.as<PackedMatmul>();
     const auto* second = b.op.as<PackedMatmul>();
-    if (first == nullptr || second == nullptr) return first == second && a.inputs[0] == b.inputs[0];
+    const auto kind = [&](const Node& node) { return stored_factor_of(ir_, node.inputs[1]).kind; };
+    if (first == nullptr || second == nullptr)
+      return first == second && a.inputs[0] == b.inputs[0] && kind(a) == kind(b);
     const auto has_one_form = [&](ValueId x, ValueId y) {
       return x == none || y == none ? x == y : ir_[x].type == ir_[y].type && ir_[x].dims == ir_[y].dims;
     };

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <optional>
+#include <string>
 #include <tuple>
 #include <unordered_map>
 #include <unordered_set>
@@ -10,6 +11,7 @@
 #include <vector>
 
 #include "weft/core/sort.hpp"
+#include "weft/passes/dequantized.hpp"
 #include "weft/passes/fold.hpp"
 #include "weft/passes/shared_weights.hpp"
 
@@ -50,13 +52,17 @@ inline void emit_merged(Emitter& e, const std::vector<Projection>& projections) 
 /// Divides projections whose weights are in one stack into those that lie side by side there.
 inline std::vector<std::vector<Projection>> neighbours_among(std::vector<Projection> projections, const Ir& ir,
                                                              const Residents& residents) {
-  sort_by(projections, [&](const Projection& each) { return residents.find(each.weight)->offset; });
+  sort_by(projections,
+          [&](const Projection& each) { return residents.find(stored_factor_of(ir, each.weight).data)->offset; });
   std::vector<std::vector<Projection>> runs;
-  ValueId last = none;
+  StoredFactor last;
   for (const Projection& each : projections) {
-    if (last == none || !residents.continues(last, each.weight, 1, ir[last].dim(1))) runs.emplace_back();
+    const StoredFactor next = stored_factor_of(ir, each.weight);
+    const int axis = next.last_axis;
+    if (axis != last.last_axis || !residents.continues(last.data, next.data, axis, ir[last.data].dims[axis]))
+      runs.emplace_back();
     runs.back().push_back(each);
-    last = each.weight;
+    last = next;
   }
   return runs;
 }
@@ -67,8 +73,9 @@ inline std::vector<std::vector<Projection>> neighbours_among(std::vector<Project
 inline void merge_projections(Ir& ir, const Names& scaled, const Names& unscaled) {
   const auto readers = readers_of(ir);
   const Residents residents(ir);
-  // The input, the result's type, the compute type, the bias's type and the stack: what the members of a merge share.
-  using Kind = std::tuple<ValueId, DataType, DataType, std::optional<DataType>, int>;
+  // What the members of a merge share: the input, the types of the result, the sums and the bias, the stack, and how
+  // the weight is quantized.
+  using Kind = std::tuple<ValueId, DataType, DataType, std::optional<DataType>, int, std::string>;
   std::map<Kind, std::vector<Projection>> kinds;
   for (const Node& node : ir.nodes) {
     if (node.op.as<Matmul>() == nullptr || !layer_axis(ir, node) || ir[node.inputs[1]].rank() != 2) continue;
@@ -85,14 +92,16 @@ inline void merge_projections(Ir& ir, const Names& scaled, const Names& unscaled
     if (is_observed(ir[projection.result]) || product.dim(-1) * element_bytes(product.type) % default_alignment != 0)
       continue;
     const auto bias_type = projection.bias != none ? std::optional(ir[projection.bias].type) : std::nullopt;
-    const SharedWeights::Home* home = residents.find(projection.weight);
-    kinds[{node.inputs[0], product.type, node.compute, bias_type, home != nullptr ? home->stack : none}].push_back(
-        projection);
+    const StoredFactor stored = stored_factor_of(ir, projection.weight);
+    const SharedWeights::Home* home = residents.find(stored.data);
+    if (home != nullptr && stored.last_axis == none) continue;
+    const int stack = home != nullptr ? home->stack : none;
+    kinds[{node.inputs[0], product.type, node.compute, bias_type, stack, stored.kind}].push_back(projection);
   }
 
   std::vector<std::vector<Projection>> groups;
   for (const auto& [kind, projections] : kinds) {
-    if (residents.find(projections.front().weight) == nullptr) {
+    if (residents.find(stored_factor_of(ir, projections.front().weight).data) == nullptr) {
       groups.push_back(projections);
     } else {
       for (std::vector<Projection>& run : neighbours_among(projections, ir, residents))

@@ -16,6 +16,7 @@
 #include "weft/passes/packed.hpp"
 #include "weft/passes/patches.hpp"
 #include "weft/passes/positions.hpp"
+#include "weft/passes/quantizers.hpp"
 #include "weft/passes/recognize.hpp"
 #include "weft/passes/rotary.hpp"
 #include "weft/passes/scales.hpp"
@@ -29,16 +30,24 @@ struct Rewritten {
   Names scaled = {};  ///< The layers whose f16 weights were scaled.
 };
 
-/// The passes that leave a canonical graph, but for its rotary embeddings, with its constants marked.
+/// Whether passes look for the op as it was described, so that it is canonicalized after them.
+inline bool is_kept_whole(const Node& node) {
+  const auto* quantization = node.op.as<Quantization>();
+  if (quantization != nullptr) return !quantization->target && !quantization->block.empty();
+  return pattern::is<Rotary>(node) || pattern::is<DynamicQuantize>(node);
+}
+
+/// The passes that leave a canonical graph, but for the ops that are kept whole, with its constants marked.
 inline void simplify(Ir& ir, bool for_speed) {
   if (for_speed) {
     eliminate_common_subexpressions(ir);
     if (recognize_ops(ir)) eliminate_common_subexpressions(ir);  // each attention has prepared the same mask
   }
-  canonicalize(ir, [](const Node& node) { return node.op.as<Rotary>() == nullptr; });
+  canonicalize(ir, [](const Node& node) { return !is_kept_whole(node); });
   simplify_lengths(ir);
   gather_ranged_positions(ir);
-  move_scales(ir);
+  quantize_before_views(ir);
+  move_scales(ir, pattern::is<Convolution>);
   if (for_speed) flatten_patches(ir);
   if (for_speed) pad_ranged_channels(ir);
   gather_grouped_rows(ir);
@@ -49,8 +58,10 @@ inline void simplify(Ir& ir, bool for_speed) {
 
 /// Folds, pairs if it `may_pair`, and merges. Returns the layers whose f16 weights were scaled.
 inline Names join_layers(Ir& ir, Names unscaled, bool may_pair) {
+  Names unfolded = dequantizing_matmuls(ir);
   if (ir.weights && ir.weights->is_updatable) unscaled.merge(layers_with_scales(ir));
-  Names scaled = fold_channel_terms(ir, unscaled);
+  unfolded.insert(unscaled.begin(), unscaled.end());
+  Names scaled = fold_channel_terms(ir, unfolded);
   if (may_pair) GatePairer::run(ir, scaled);
   merge_projections(ir, scaled, unscaled);
   return scaled;
@@ -60,6 +71,7 @@ inline Names join_layers(Ir& ir, Names unscaled, bool may_pair) {
 inline Ir merged_form(Ir ir, const Names& unscaled) {
   simplify(ir, true);
   join_layers(ir, unscaled, false);
+  move_scales(ir, is_scalable_matmul);
   canonicalize(ir);
   propagate_constants(ir);
   return ir;
@@ -85,7 +97,7 @@ inline std::vector<Rewritten> run_passes(Ir graph, const Names& unscaled, bool f
     }
   }
   for (Rewritten& form : forms) {
-    if (rewrite(form.ir, [](Emitter& e) { return pattern::is<Rotary>(e.node()) && e.node().op.canonicalize(e); })) {
+    if (move_scales(form.ir, is_scalable_matmul) || std::ranges::any_of(form.ir.nodes, is_kept_whole)) {
       canonicalize(form.ir);
       propagate_constants(form.ir);
     }

@@ -1,5 +1,7 @@
-// Letting matmuls and convolutions read 8-bit data: the scales of dequantized factors move behind the contraction,
-// where they join its epilogue.
+// Letting matmuls and convolutions read 8-bit data. The scales of dequantized factors move behind the contraction,
+// where they join its epilogue, or else into a `ScaledMatmul`.
+//
+// For matmuls this comes after the passes that pair, merge and fuse them, which so need no form for 8 bits.
 #pragma once
 
 #include <algorithm>
@@ -7,107 +9,148 @@
 #include <utility>
 #include <vector>
 
-#include "weft/ops/channelwise.hpp"
 #include "weft/ops/convolution.hpp"
-#include "weft/ops/matmul.hpp"
+#include "weft/ops/scaled_matmul.hpp"
+#include "weft/passes/dequantized.hpp"
 #include "weft/passes/matcher.hpp"
 
 namespace weft::detail {
 
-/// A value as 8-bit data times a scale, which has rank 0 or the data's rank.
-struct Scaled {
-  ValueId data;
-  ValueId scale = none;
-};
-
-/// Bounds the search for 8-bit data, which lies a few casts and views before its contraction.
-inline constexpr int most_nodes_behind_factor = 32;
-
-/// Follows `id` back through views and casts to 8-bit data, and emits the same views of that data and of its scale.
-inline std::optional<Scaled> emit_unscaled(const Ir& ir, Emitter& e, ValueId id,
-                                           int nodes_left = most_nodes_behind_factor) {
-  const Value& value = ir[id];
-  if (is_quantized(value.type)) return Scaled{id};
-  if (nodes_left == 0 || value.producer == none || value.rounds || !is_float(value.type)) return std::nullopt;
-  const Node node = ir.nodes[value.producer];  // a copy, since emitting moves the nodes
-  const bool is_unary_view = node.op.role() == Role::view && node.inputs.size() == 1;
-  if (!is_unary_view && mode_of(node) != PointwiseMode::identity && mode_of(node) != PointwiseMode::mul) {
-    return std::nullopt;
-  }
-  std::optional<Scaled> found = emit_unscaled(ir, e, node.inputs[0], nodes_left - 1);
-  if (!found || node.compute != f32) return std::nullopt;
-
-  if (mode_of(node) == PointwiseMode::mul) {
-    const Value& scale = ir[node.inputs[1]];
-    if (found->scale != none || ir[found->data].dims != value.dims) return std::nullopt;
-    found->scale =
-        emit_reshape(e, node.inputs[1], scale.elements() == 1 ? Dims{} : with_rank(scale.dims, value.rank()));
-  } else if (is_unary_view) {
-    const bool varies = found->scale != none && ir[found->scale].rank() > 0;
-    if (varies && node.op.as<Transpose>() == nullptr) return std::nullopt;
-    if (varies) found->scale = e.add(node.op, {found->scale});
-    found->data = e.add(node.op, {found->data});
-  }
-  return found;
-}
-
-/// The dims in which the scale of a factor applies to the result; nothing if it varies within a sum.
-inline std::optional<Dims> dims_behind(const Node& node, int port, Dims dims) {
-  if (dims.empty()) return dims;
-  if (node.op.as<Matmul>() != nullptr) return dims[rank(dims) - 1 - port] == 1 ? std::optional(dims) : std::nullopt;
-  if (element_count(dims) != dims[0]) return std::nullopt;
-  std::swap(dims[0], dims[port]);  // the weight's first axis is the result's second
-  return dims;
-}
-
 /// Whether tensor cores could take the node in 8 bits, which they read 16 at a time and sum in 32 bits.
-inline bool suits_bytes(const Ir& ir, const Node& node) {
-  constexpr std::int64_t longest_sum = (1 << 17) - 1;
+inline bool suits_bytes(const Ir& ir, const Node& node, bool is_unsigned) {
   const auto* convolution = node.op.as<Convolution>();
-  const bool is_forward = convolution != nullptr && convolution->pass == Convolution::Pass::fprop;
-  if (node.compute != f32 || (!is_forward && node.op.as<Matmul>() == nullptr)) return false;
-  const Value& weight = ir[node.inputs[1]];
-  const std::int64_t depth = weight.dim(is_forward ? channel_axis : -2);
-  const std::int64_t taps = is_forward ? element_count(spatial_dims(weight.dims)) : 1;
+  if (convolution != nullptr && (convolution->pass != Convolution::Pass::fprop || is_unsigned)) return false;
+  const Value& weight = ir[node.inputs[factor_ports(node.op)[1]]];
+  const std::int64_t depth = weight.dim(convolution != nullptr ? channel_axis : -2);
+  const std::int64_t taps = convolution != nullptr ? element_count(spatial_dims(weight.dims)) : 1;
+  const std::int64_t longest_sum = is_unsigned ? 1 << 15 : (1 << 17) - 1;
   return depth % default_alignment == 0 && depth * taps <= longest_sum;
 }
 
-struct ScalesRule final : Rule {
-  Pattern pattern() const override {
-    return pattern::either({pattern::op(pattern::is<Matmul>), pattern::op(pattern::is<Convolution>)});
+class ScalesRule final : public Rule {
+ public:
+  explicit ScalesRule(bool (*is_wanted)(const Node&)) : is_wanted_(is_wanted) {}
+
+  Pattern pattern() const override { return pattern::op(is_wanted_); }
+
+  bool replace(Matcher& /*m*/, Emitter& e) const override {
+    if (e.node().compute != f32) return false;
+    Factors factors;
+    std::vector<ValueId> inputs = e.node().inputs;
+    bool is_unsigned = false;  // so are the differences from a zero point, as far as their range goes
+    for (const int port : factor_ports(e.node().op)) {
+      std::optional<Dequantized> factor = DequantizedTracer(e).trace(inputs[port]);
+      if (!factor) return false;
+      inputs[port] = factor->data;
+      is_unsigned = is_unsigned || e[factor->data].type == u8 || factor->zero_point != none;
+      factors.push_back(*std::move(factor));
+    }
+    const DataType weight_type = e[factors[1].data].type;
+    if (inputs == e.node().inputs || !multiplies_bytes(e[factors[0].data].type, weight_type) ||
+        e[factors.back().data].type != weight_type || !suits_bytes(e.ir(), e.node(), is_unsigned)) {
+      return false;
+    }
+    return scale_results(e, factors, inputs) || emit_scaled(e, factors, inputs);
   }
 
-  bool replace(Matcher& m, Emitter& e) const override {
-    if (!suits_bytes(m.ir(), e.node())) return false;
-    std::vector<ValueId> factors;
-    std::vector<ValueId> scales;
-    for (const int port : {0, 1}) {
-      const std::optional<Scaled> factor = emit_unscaled(m.ir(), e, e.input(port));
-      if (!factor) return false;
-      factors.push_back(factor->data);
-      if (factor->scale == none) continue;
-      const std::optional<Dims> dims = dims_behind(e.node(), port, e[factor->scale].dims);
-      if (!dims) return false;
-      scales.push_back(emit_reshape(e, factor->scale, *dims));
-    }
-    if (factors == e.node().inputs || !multiplies_bytes(e[factors[0]].type, e[factors[1]].type)) return false;
+ private:
+  using Factors = std::vector<Dequantized>;  // the left one, then the weights
 
-    ValueId product = e.declare(f32, e[e.output()].dims);
-    e.define({product}, e.node().op, factors);
-    if (scales.size() == 2) product = emit(e, PointwiseMode::mul, {product, scales.front()});
-    if (scales.empty()) {
-      emit_into(e, e.output(), PointwiseMode::identity, {product});
-    } else {
-      emit_into(e, e.output(), PointwiseMode::mul, {product, scales.back()});
+  /// The dims in which the scale of a factor applies to the result; nothing if it does not do so element by element.
+  static std::optional<Dims> dims_behind(Emitter& e, const Dequantized& factor, int side) {
+    Dims dims = factor.scale != none ? e[factor.scale].dims : Dims{};
+    if (factor.zero_point != none) return std::nullopt;
+    if (dims.empty()) return dims;
+    if (broadcast(dims, e[factor.data].dims) != e[factor.data].dims) return std::nullopt;  // it has blocks
+    if (e.node().op.as<Convolution>() == nullptr)
+      return dims[rank(dims) - 1 - side] == 1 ? std::optional(dims) : std::nullopt;
+    if (element_count(dims) != dims[0]) return std::nullopt;
+    std::swap(dims[0], dims[side]);  // the weight's first axis is the result's second
+    return dims;
+  }
+
+  /// In this form the libraries can take the step too.
+  static bool scale_results(Emitter& e, const Factors& factors, const std::vector<ValueId>& inputs) {
+    if (e.node().op.as<RotaryMatmul>() != nullptr || is_grouped(e.node().op)) return false;
+    std::vector<ValueId> scales;
+    for (const Dequantized& factor : factors) {
+      const std::optional<Dims> dims = dims_behind(e, factor, scales.empty() ? 0 : 1);
+      if (!dims) return false;
+      scales.push_back(emit_reshape(e, factor.scale, *dims));
+    }
+    std::vector<ValueId> products;
+    for (const ValueId result : e.node().outputs) products.push_back(e.declare(f32, Dims(e[result].dims)));
+    e.define(products, e.node().op, inputs);
+    for (int set = 0; set < std::ssize(products); ++set) {
+      std::vector<ValueId> terms = {products[set], scales[0], scales[1 + set]};
+      std::erase(terms, none);
+      if (terms.size() == 3) terms = {emit(e, PointwiseMode::mul, {terms[0], terms[1]}), terms[2]};
+      emit_into(e, e.output(set), terms.size() == 2 ? PointwiseMode::mul : PointwiseMode::identity, terms);
     }
     return true;
   }
+
+  /// The kernel takes blocks along k in multiples of 128, and then columns in multiples of 8 and no zero point. Rows
+  /// and batches are in no blocks.
+  static bool suits_kernel(const Ir& ir, const Factors& factors) {
+    const bool has_zero_points =
+        std::ranges::any_of(factors, [](const Dequantized& factor) { return factor.zero_point != none; });
+    for (const Dequantized& factor : factors) {
+      const bool is_left = &factor == &factors.front();
+      const int axes = rank(factor.block);
+      const int k = axes - (is_left ? 1 : 2);
+      if (!is_left && factor.block != factors[1].block) return false;
+      if (element_count({factor.block.begin(), factor.block.begin() + k}) != 1) return false;
+      if (!is_uniform(ir, factor.zero_point, k)) return false;
+      if (is_uniform(ir, factor.scale, k)) continue;
+      if (has_zero_points || factor.block[k] % 128 != 0 || (!is_left && factor.block.back() % 8 != 0)) return false;
+    }
+    return true;
+  }
+
+  static bool emit_scaled(Emitter& e, const Factors& factors, std::vector<ValueId> inputs) {
+    if (e.node().op.as<Convolution>() != nullptr || !suits_kernel(e.ir(), factors)) return false;
+    const Dequantized& left = factors.front();
+    const Dims& weight_block = factors[1].block;
+    for (const Dequantized& factor : factors) {
+      const bool is_left = &factor == &left;
+      const bool is_needed =
+          is_left ? factors[1].zero_point != none || factors.back().zero_point != none : left.zero_point != none;
+      const ValueId totals = is_needed ? e.add(Reduce{ReductionMode::sum, {is_left ? -1 : -2}}, {factor.data}) : none;
+      inputs.insert(inputs.end(), {factor.scale, factor.zero_point, totals});
+    }
+    const DataType real_type = e[e.input(0)].type;
+    e.define(e.node().outputs,
+             ScaledMatmul{e.node().op, is_wide_float(real_type) ? real_type : f16, left.block.back(),
+                          weight_block.end()[-2], weight_block.back()},
+             inputs);
+    return true;
+  }
+
+  bool (*is_wanted_)(const Node&);
 };
 
-inline void move_scales(Ir& ir) {
+/// Whether it is a matmul that could read dequantized factors in 8 bits.
+inline bool is_scalable_matmul(const Node& node) {
+  if (node.op.as<GroupedMatmul>() != nullptr) return node.inputs[GroupedMatmul::weight] != none;
+  return is_dense_matmul(node.op) && node.op.as<ResidualMatmul>() == nullptr;
+}
+
+/// The matmuls both of whose factors are dequantized. No pass may change their weights.
+inline Names dequantizing_matmuls(const Ir& ir) {
+  Names names;
+  const auto has_bytes = [&](ValueId id) { return is_dequantized(ir, id); };
+  for (const Node& node : ir.nodes) {
+    if (node.op.as<Matmul>() != nullptr && std::ranges::all_of(node.inputs, has_bytes)) names.insert(node.name);
+  }
+  return names;
+}
+
+/// Returns whether any scale was moved.
+inline bool move_scales(Ir& ir, bool (*is_wanted)(const Node&)) {
   const auto is_8_bit = [](const Value& value) { return is_quantized(value.type); };
-  const ScalesRule rule;
-  if (std::any_of(ir.values.begin(), ir.values.end(), is_8_bit)) Matcher::apply(ir, {&rule});
+  const ScalesRule rule(is_wanted);
+  return std::any_of(ir.values.begin(), ir.values.end(), is_8_bit) && Matcher::apply(ir, {&rule});
 }
 
 }  // namespace weft::detail

@@ -10,7 +10,7 @@ namespace weft::detail {
 
 /// f16 for 8-bit factors, unless an integer sum must stay exact, and f32 for a 16-bit convolution into f32.
 inline std::optional<DataType> wider_factors(const Ir& ir, const Node& node) {
-  if (node.op.role() != Role::contraction) return std::nullopt;
+  if (node.op.role() != Role::contraction || node.op.is_compound()) return std::nullopt;
   const DataType factors = ir[node.inputs[0]].type;
   const DataType result = ir[node.outputs[0]].type;
   if (is_quantized(factors) && is_float(result)) return f16;

@@ -42,10 +42,10 @@ inline bool reads_stored(const Op& op, int port) {
 inline Arrays dispatch(const Op& op, const Call& call) {
   return dispatch_among<Accumulate, ActivationBackward, Argmax, BatchNorm, BatchNormInference, BlockDequantize,
                         BlockQuantize, Broadcast, CacheWrite, Channelwise, CompactPages, Concat, Convolution, Custom,
-                        Dropout, Gather, GlobalPool, GroupedMatmul, GroupedWgrad, GroupNorm, Linear, Matmul, Norm,
-                        NormBackward, PackedMatmul, PackedRecurrent, Pad, Pointwise, Pool, PoolBackward, Quantization,
-                        Recurrence, Recurrent, Reduce, Reshape, Resize, Rotary, Sdpa, SdpaBackward, Slice, Softmax,
-                        SoftmaxBackward, SortByExpert, TopK, Transpose>(op, call);
+                        Dropout, DynamicQuantize, Gather, GlobalPool, GroupedMatmul, GroupedWgrad, GroupNorm, Linear,
+                        Matmul, Norm, NormBackward, PackedMatmul, PackedRecurrent, Pad, Pointwise, Pool, PoolBackward,
+                        Quantization, Recurrence, Recurrent, Reduce, Reshape, Resize, Rotary, Sdpa, SdpaBackward, Slice,
+                        Softmax, SoftmaxBackward, SortByExpert, TopK, Transpose>(op, call);
 }
 
 }  // namespace weft::detail::cpu

@@ -21,6 +21,7 @@
 {"conv_dgrad", method(&Graph::conv_dgrad, {"loss", "weight"})},
 {"conv_wgrad", method(&Graph::conv_wgrad, {"image", "loss"})},
 {"dropout", method(&Graph::dropout, {"input", "seed", "offset"})},
+{"dynamic_quantize", method(&Graph::dynamic_quantize, {"input", "data_type"})},
 {"mixture_of_experts", method(&Graph::mixture_of_experts, {"input", "scores", "up", "down"})},
 {"mixture_of_experts_backward", method(&Graph::mixture_of_experts_backward, {"dy", "input", "scores", "up", "down"})},
 {"combine_experts", method(&Graph::combine_experts, {"input", "inverse", "shares"})},

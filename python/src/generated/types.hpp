@@ -111,6 +111,14 @@ void read_options(auto& arguments, DropoutOptions& options) {
   arguments.read("name", options.name);
 }
 
+void read_options(auto& arguments, DynamicQuantizeOptions& options) {
+  arguments.read("block", options.block);
+  arguments.read("compute_data_type", options.compute_data_type);
+  arguments.read("name", options.name);
+}
+
+inline std::vector<Tensor> listed(const DynamicQuantizeResult& result) { return {result.data, result.scales}; }
+
 void read_options(auto& arguments, MixtureOfExpertsOptions& options) {
   arguments.read("top_k", options.top_k);
   arguments.read("activation", options.activation);
@@ -252,6 +260,8 @@ void read_options(auto& arguments, GlobalPoolingOptions& options) {
 
 void read_options(auto& arguments, QuantizeOptions& options) {
   arguments.read("axis", options.axis);
+  arguments.read("block", options.block);
+  arguments.read("zero_point", options.zero_point);
   arguments.read("compute_data_type", options.compute_data_type);
   arguments.read("name", options.name);
 }

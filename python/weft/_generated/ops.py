@@ -525,13 +525,18 @@ class Ops(IrregularOps):
         scale: Operand,
         *,
         axis: int | None = None,
+        block: Ints | None = None,
+        zero_point: Operand | None = None,
         compute_data_type: DataType | None = None,
         name: str | None = None,
     ) -> Tensor:
-        """input * scale. A matmul or convolution of two such results runs on the 8-bit data.
+        """(input - zero point) * scale. A matmul or convolution of two such results runs on the 8-bit data.
 
         Args:
             axis: The axis of a 1-D scale. It must be given if the scale has several elements.
+            block: The sizes, on the last axes, of the blocks that share a scale. The scale then has the input's rank.
+            zero_point: For i8 and u8: a number, or a tensor of that type with one element or with the dims of the
+                scale.
         """
         return self._one("dequantize", locals())
 
@@ -564,6 +569,29 @@ class Ops(IrregularOps):
             probability: That an element becomes 0.
         """
         return self._one("dropout", locals())
+
+    def dynamic_quantize(
+        self,
+        input: TensorLike,
+        data_type: DataType,
+        *,
+        block: Ints | None = None,
+        compute_data_type: DataType | None = None,
+        name: str | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """Gives each row, or each block, the scale that takes its largest magnitude to the largest value of
+        `data_type`, and multiplies by that scale's reciprocal. `dequantize` with the same block undoes it.
+
+        Args:
+            block: The sizes, on the last axes, of the blocks that share a scale. Unless it is given, a block is a whole
+                last axis.
+
+        Returns (data, scales).
+
+        Results:
+            scales: Of the input's rank, with an entry for each block.
+        """
+        return self._add("dynamic_quantize", locals())
 
     def elu(
         self,
@@ -1417,15 +1445,20 @@ class Ops(IrregularOps):
         data_type: DataType,
         *,
         axis: int | None = None,
+        block: Ints | None = None,
+        zero_point: Operand | None = None,
         compute_data_type: DataType | None = None,
         name: str | None = None,
     ) -> Tensor:
-        """input / scale, rounded to the nearest value of `data_type` with ties to even, and saturated. The scale is
-        a number, or a tensor: of one element, 1-D along an axis, or broadcast. The port "amax" has the largest
-        magnitude of `input`.
+        """input / scale, rounded to the nearest value of `data_type` with ties to even, plus the zero point, and
+        saturated. The scale is a number, or a tensor: of one element, 1-D along an axis, broadcast, or with an
+        entry for each block. The port "amax" has the largest magnitude of `input`.
 
         Args:
             axis: The axis of a 1-D scale. It must be given if the scale has several elements.
+            block: The sizes, on the last axes, of the blocks that share a scale. The scale then has the input's rank.
+            zero_point: For i8 and u8: a number, or a tensor of that type with one element or with the dims of the
+                scale.
         """
         return self._one("quantize", locals())
 

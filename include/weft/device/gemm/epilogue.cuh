@@ -33,9 +33,10 @@ struct RowFragments {
     return pair_in_panel(corner, pair);
   }
 
-  template <class Sums>
-  static DEVICE Lanes<f32, 2> sums_of(const Sums& sums, int panel, int pair, int set) {
-    const f32* own = sums[panel / across] + (set * set_width + panel % across * Config::panel) / 2 + 2 * pair;
+  template <class Sum>
+  static DEVICE Lanes<Sum, 2> sums_of(const Sum (&sums)[Config::slabs][Config::width / 2], int panel, int pair,
+                                      int set) {
+    const Sum* own = sums[panel / across] + (set * set_width + panel % across * Config::panel) / 2 + 2 * pair;
     return {own[0], own[1]};
   }
 };

@@ -116,6 +116,7 @@ class AsyncLoader {
 
  private:
   static constexpr int pass_lines = 16, passes = Factor::size / pass_lines;
+  static constexpr int element_bytes = sizeof(typename Factor::T), chunk_size = 16 / element_bytes;
   static constexpr Index absent = ~Index(0);
 
   static DEVICE u32 chunk() { return thread_index() % 8; }
@@ -125,11 +126,11 @@ class AsyncLoader {
   DEVICE void for_each_chunk(const Arguments& at, Index first_k, const Visit& visit) const {
     EACH(set, Factor::sets)
       EACH(pass, passes) {
-        const Index i = sources_[pass], k = first_k + (in_k ? chunk() * 8 : line(pass) % 64);
+        const Index i = sources_[pass], k = first_k + (in_k ? chunk() * chunk_size : line(pass) % 64);
         const Index rest = in_k ? strip_.end_k - k : strip_.end - i;
-        const int lanes = i == absent || k >= strip_.end_k ? 0 : int(minimum<Index>(rest, 8));
+        const int lanes = i == absent || k >= strip_.end_k ? 0 : int(minimum<Index>(rest, chunk_size));
         visit(set * Factor::size * line_bytes + chunk_offset(line(pass), chunk()),
-              tensors_[set] + Factor::offset(at, strip_.batch, i, k), 2 * lanes);
+              tensors_[set] + Factor::offset(at, strip_.batch, i, k), element_bytes * lanes);
       }
   }
 

@@ -39,8 +39,10 @@ struct TransposedFragments {
 
 // Config: also `commit_depth`, the elements of k whose products run while the next are dequantized.
 template <class Arguments, class Problem, class Config, class Weight>
-class PackedProduct {
+class PackedProduct : public DirectProduct {
  public:
+  static constexpr bool is_transposed = true;
+
   using Index = typename Problem::Index;
   using Tile = GemmTile<Index>;
   using Sums = f32[Config::slabs][Config::height / 2];

@@ -22,9 +22,28 @@ DEVICE u64 factor_descriptor(const char* tile, u32 line, u32 part) {
   return wgmma_descriptor<panel_bytes>(tile, line * line_bytes + part * (InK ? 32 : 16 * line_bytes));
 }
 
-// Each `start` adds to the sums or, unless `accumulates`, replaces them.
+// For products whose stages hold nothing but the factors. See stage_scales.cuh.
+struct NoScales {
+  static constexpr int count = 0, warps = 0;
+
+  struct Held {
+    DEVICE Held(const f32*, u32) {}
+    static DEVICE f32 product(int, int, int) { return 1; }
+  };
+
+  template <class Arguments, class Tile>
+  DEVICE NoScales(const Arguments&, const Tile&) {}
+};
+
+// One whose tensor cores keep the sums. Each `start` adds to them or, unless `accumulates`, replaces them.
+struct DirectProduct {
+  using Sum = f32;
+  using Staged = NoScales;
+  static constexpr bool is_transposed = false, promotes = false, fills_registers = false;
+};
+
 template <class T, bool LeftInK, bool RightInK, int Slabs, int Width>
-struct WgmmaProduct {
+struct WgmmaProduct : DirectProduct {
   static DEVICE void start(f32 (&sums)[Slabs][Width / 2], const char* left, const char* right, bool accumulates) {
     wgmma_fence();
     EACH(part, tile_depth / 16)
@@ -50,7 +69,7 @@ struct WgmmaProduct {
 };
 
 template <class T, bool LeftInK, bool RightInK, int Slabs, int Width>
-struct MmaProduct {
+struct MmaProduct : DirectProduct {
   // 16 rows or columns from `first` on, at 16 depths from `k` on, in the order of mma's left fragment.
   template <bool InK>
   static DEVICE void load_fragment(u32* words, const char* tile, u32 first, u32 k) {
@@ -91,5 +110,10 @@ struct MmaProduct {
   static DEVICE void wait() {}
   static DEVICE void finish(f32 (&)[Slabs][Width / 2]) {}
 };
+
+template <class Config, bool LeftInK, bool RightInK>
+using HalfProduct =
+    Conditional<Config::uses_wgmma, WgmmaProduct<typename Config::T, LeftInK, RightInK, Config::slabs, Config::width>,
+                MmaProduct<typename Config::T, LeftInK, RightInK, Config::slabs, Config::width>>;
 
 }  // namespace weft::device

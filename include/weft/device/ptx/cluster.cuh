@@ -36,6 +36,11 @@ DEVICE void mbarrier_arrive_remote(unsigned long long* mbarrier, unsigned rank) 
   asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(mapa(mbarrier, rank)) : "memory");
 }
 
+DEVICE void st_remote_v4(void* address, unsigned rank, const int* values) {
+  asm volatile("st.shared::cluster.v4.s32 [%0], {%1, %2, %3, %4};" ::"r"(mapa(address, rank)), "r"(values[0]),
+               "r"(values[1]), "r"(values[2]), "r"(values[3])
+               : "memory");
+}
 DEVICE void st_remote_v4(void* address, unsigned rank, const float* values) {
   asm volatile("st.shared::cluster.v4.f32 [%0], {%1, %2, %3, %4};" ::"r"(mapa(address, rank)), "f"(values[0]),
                "f"(values[1]), "f"(values[2]), "f"(values[3])

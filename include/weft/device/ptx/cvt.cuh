@@ -29,9 +29,9 @@ DEVICE float decode_e4m3(unsigned short bits) {
   asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(bits));
   return decode_f16(pair);
 }
-DEVICE unsigned saturate_to_e4m3(float value) {
+DEVICE unsigned saturate_to_e4m3(float low, float high = 0) {
   unsigned short pair;
-  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(0.f), "f"(value));
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
   return pair;
 }
 DEVICE unsigned saturate_to_e5m2(float value) {

@@ -74,8 +74,9 @@ T get(const cublasLtMatmulAlgo_t& algorithm, cublasLtMatmulAlgoConfigAttributes_
 }
 
 /// Indexed by `DataType`.
-inline constexpr cudaDataType cuda_types[] = {CUDA_R_16F, CUDA_R_16BF, CUDA_R_32F,     CUDA_R_64F,     CUDA_R_32I,
-                                              CUDA_R_64I, CUDA_R_8U,   CUDA_R_8F_E4M3, CUDA_R_8F_E5M2, CUDA_R_8I};
+inline constexpr cudaDataType cuda_types[] = {CUDA_R_16F,     CUDA_R_16BF, CUDA_R_32F, CUDA_R_64F,
+                                              CUDA_R_32I,     CUDA_R_64I,  CUDA_R_8U,  CUDA_R_8F_E4M3,
+                                              CUDA_R_8F_E5M2, CUDA_R_8I,   CUDA_R_8U};
 static_assert(std::size(cuda_types) == std::size(type_table));
 
 constexpr cudaDataType cuda_type(DataType type) { return cuda_types[static_cast<int>(type)]; }

@@ -20,6 +20,7 @@ inline std::string type_mismatch(const Ir& ir, const Product& product, const Epi
   if (!multiplies_bytes(factor, other) && (!is_float(factor) || other != factor)) {
     return "it multiplies only floats of one type, or 8-bit factors";
   }
+  if (factor == u8 || other == u8) return "it does not multiply u8";
   if (factor == f8_e5m2 && other == f8_e5m2) return "it does not multiply f8_e5m2 by f8_e5m2";
   if (compute != arithmetic_type(factor)) return text("it does not multiply ", factor, " in ", compute);
   const bool is_narrow_result = is_fp8(factor) ? is_half(result) : is_half(factor) && result == factor;

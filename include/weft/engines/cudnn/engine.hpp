@@ -76,7 +76,9 @@ class CudnnEngine final : public Engine {
       require(checks_types || is_wide_float(value.type), value.name, " is ", value.type, ", not a float");
       require(value.overwrites == none, value.name, " is written in place");
     }
+    for (const Value& value : step.ir.values) require(value.type != u8, value.name, " is u8");
     for (const Node& node : step.ir.nodes) {
+      require(node.op.role() != Role::packing, node.op.name(), " is not fused");
       const DataType own = arithmetic_type(step.ir[first.inputs.front()].type);
       const DataType compute = &node == &first ? own : promote(own, f32);  // integer sums are scaled as floats
       require(node.compute == compute, node.name, " computes in ", node.compute, ", not ", compute);

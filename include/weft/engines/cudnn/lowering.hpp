@@ -18,8 +18,8 @@ namespace weft::detail::cudnn {
 
 /// Indexed by `DataType`.
 inline constexpr cudnnDataType_t data_types[] = {
-    CUDNN_DATA_HALF,  CUDNN_DATA_BFLOAT16, CUDNN_DATA_FLOAT,    CUDNN_DATA_DOUBLE,   CUDNN_DATA_INT32,
-    CUDNN_DATA_INT64, CUDNN_DATA_BOOLEAN,  CUDNN_DATA_FP8_E4M3, CUDNN_DATA_FP8_E5M2, CUDNN_DATA_INT8};
+    CUDNN_DATA_HALF,    CUDNN_DATA_BFLOAT16, CUDNN_DATA_FLOAT,    CUDNN_DATA_DOUBLE, CUDNN_DATA_INT32, CUDNN_DATA_INT64,
+    CUDNN_DATA_BOOLEAN, CUDNN_DATA_FP8_E4M3, CUDNN_DATA_FP8_E5M2, CUDNN_DATA_INT8,   CUDNN_DATA_UINT8};
 static_assert(std::size(data_types) == std::size(type_table));
 
 constexpr cudnnDataType_t to_cudnn(DataType type) { return data_types[static_cast<int>(type)]; }

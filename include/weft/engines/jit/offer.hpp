@@ -12,6 +12,7 @@
 #include "weft/engines/jit/families/lookup.hpp"
 #include "weft/engines/jit/families/pool.hpp"
 #include "weft/engines/jit/families/pool_backward.hpp"
+#include "weft/engines/jit/families/quantizing.hpp"
 #include "weft/engines/jit/families/recurrent.hpp"
 #include "weft/engines/jit/families/reduction.hpp"
 #include "weft/engines/jit/families/routing.hpp"
@@ -26,13 +27,14 @@ inline Offer offer_for(const Step& step, const Target& target) {
   if (step.ir.node_count() > max_nodes) return decline("it has more than ", max_nodes, " nodes");
   if (step.operands.size() + size_words(step.symbols().list().size()) > max_operands)
     return decline("it has more than ", max_operands, " operands");
+  if (std::ranges::any_of(step.ir.nodes, is_quantizer)) return offer_quantizing(step, target);
   if (attention_of(step.ir.nodes.front().op) != nullptr) {
     return offer_attention({step, target});
   }
   if (is_recurrent(step.ir.nodes.front().op)) return offer_recurrence({step, target});
   if (step.ir.nodes.front().op.as<ResidualMatmul>() != nullptr) return offer_residual_matmul(step, target);
   for (const Node& node : step.ir.nodes) {
-    const bool is_product = is_dense_matmul(node.op) || is_grouped(node.op) || node.op.as<PackedMatmul>() != nullptr;
+    const bool is_product = is_gemm(node.op) || node.op.as<PackedMatmul>() != nullptr;
     if (node.op.is_compound() && node.op.role() != Role::reduction && !is_product) {
       return decline("it has no kernel for ", node.op.name());
     }

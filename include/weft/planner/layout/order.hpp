@@ -5,10 +5,12 @@
 
 #include "weft/ops/attention.hpp"
 #include "weft/ops/convolution.hpp"
+#include "weft/ops/dynamic_quantize.hpp"
 #include "weft/ops/fused_matmul.hpp"
 #include "weft/ops/gather.hpp"
 #include "weft/ops/packed_matmul.hpp"
 #include "weft/ops/routing.hpp"
+#include "weft/ops/scaled_matmul.hpp"
 
 namespace weft::detail {
 
@@ -52,6 +54,8 @@ inline Axes natural_order(const Ir& ir, const Node& node, ValueId id) {
   if (is_dense_matmul(node.op) || node.op.as<Gather>() != nullptr) return order_of(row_major, result.rank());
   if (is_grouped(node.op) || node.op.as<SortByExpert>() != nullptr) return order_of(row_major, result.rank());
   if (is_custom(node) || node.op.as<CompactPages>() != nullptr) return order_of(row_major, result.rank());
+  if (node.op.as<ScaledMatmul>() != nullptr) return order_of(row_major, result.rank());
+  if (node.op.as<DynamicQuantize>() != nullptr && data.order.back() == data.rank() - 1) return data.order;
   if (node.op.role() == Role::packing || node.op.as<PackedMatmul>() != nullptr)
     return order_of(row_major, result.rank());
   if (attention_of(node.op) != nullptr) return attention_order(ir, node, id);

@@ -44,7 +44,6 @@ class Preference {
     } else {
       matters_ = is_quantized(data.type) || (is_float(data.type) && flops_of(ir, node) >= least_flops);
     }
-    if (is_quantized(data.type)) right_by_columns_ = &ir[node.inputs[1]];
     if (ir.weights) {
       find_prepared(residents);
     } else if (const Value& weight = ir[node.inputs[1]]; node.op.as<Matmul>() != nullptr && weight.is_constant &&
@@ -64,8 +63,8 @@ class Preference {
     if (!matters_) return std::nullopt;
     if (is_grouped(node_.op)) return is_result ? std::nullopt : for_grouped(value);
     if (node_.op.as<Convolution>() != nullptr) return for_convolution(value, is_result);
-    if (is_quantized(ir_[node_.inputs[0]].type) || &value == right_by_columns_)
-      return along_sum(value, &value == right_by_columns_);
+    if (is_quantized(ir_[node_.inputs[0]].type)) return is_result ? along_sum(value, false) : for_bytes(value);
+    if (&value == right_by_columns_) return along_sum(value, true);
     if (!is_dense_matmul(node_.op)) return for_attention(value);
     return is_matrix(value) ? for_matmul(value) : std::nullopt;
   }
@@ -159,6 +158,14 @@ class Preference {
                            (node_.op.as<PackedMatmul>()->is_paired && is_at(PackedMatmul::data2));
     if (!is_factor || has_aligned_rows(value, value.rank() - 1)) return std::nullopt;
     return padded_strides(value, axis_range(0, value.rank()));
+  }
+
+  /// Scales and the like are read as they lie.
+  std::optional<Dims> for_bytes(const Value& value) const {
+    for (const int port : factor_ports(bare_product(node_).op)) {
+      if (&value == &ir_[node_.inputs[port]]) return along_sum(value, port > 0);
+    }
+    return std::nullopt;
   }
 
   /// The kernels for 8 bits read both factors along the axis that is summed over, in whole 16 bytes. For a few

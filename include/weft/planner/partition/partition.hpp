@@ -29,8 +29,9 @@ inline Group joined(const Group& a, const Group& b) {
 inline bool extends_epilogue(const Flow& flow, const Group& group, NodeId next) {
   const auto reads_group = [&](ValueId id) { return holds(group, flow.ir()[id].producer); };
   const Node& node = flow.node(next);
-  return node.op.role() == Role::pointwise && flow.does_work(next) && group.size() < most_nodes_in_step &&
-         flow.result(next).dims == flow.result(group.front()).dims &&
+  const bool can_join = node.op.role() == Role::pointwise || node.op.as<DynamicQuantize>() != nullptr;
+  return can_join && flow.node(group.back()).op.as<DynamicQuantize>() == nullptr && flow.does_work(next) &&
+         group.size() < most_nodes_in_step && flow.result(next).dims == flow.result(group.front()).dims &&
          std::any_of(node.inputs.begin(), node.inputs.end(), reads_group) && flow.can_be_step(joined(group, {next}));
 }
 

@@ -28,7 +28,8 @@ class ExactCheck {
 
   static bool covers(const Step& step) {
     const Op& op = step.ir.nodes.front().op;
-    return op.as<Matmul>() != nullptr || op.as<Convolution>() != nullptr;
+    return (op.as<Matmul>() != nullptr || op.as<Convolution>() != nullptr) &&
+           step.ir.nodes.back().op.role() != Role::packing;
   }
 
   explicit ExactCheck(const Step& step)

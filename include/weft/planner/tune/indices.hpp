@@ -12,6 +12,7 @@
 #include "weft/ops/packed_matmul.hpp"
 #include "weft/ops/recurrent_packed.hpp"
 #include "weft/ops/routing.hpp"
+#include "weft/ops/scaled_matmul.hpp"
 
 namespace weft::detail {
 
@@ -47,7 +48,7 @@ inline Indices tuning_indices(const Step& step, ValueId id) {
     if (gather == nullptr || each.inputs[Gather::indices] != id) continue;
     return scattered_below(step.ir[each.inputs[Gather::data]].dims[gather->axis]);
   }
-  const Node& node = step.ir.nodes.front();
+  const Node node = bare_product(step.ir.nodes.front());
   if (const auto* sort = node.op.as<SortByExpert>()) return scattered_below(sort->experts);
   if (is_grouped(node.op) || node.op.as<PackedMatmul>() != nullptr) return grouped_indices(step.ir, node, id);
   if (node.op.as<Recurrence>() != nullptr) return {step.ir[node.inputs[Recurrence::sums]].dim(0), 0, max_elements};

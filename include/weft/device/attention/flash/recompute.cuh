@@ -3,6 +3,7 @@
 #pragma once
 
 #include "weft/device/attention/flash/block.cuh"
+#include "weft/device/quantize/scale.cuh"
 
 namespace weft::device::attention::flash {
 
@@ -46,6 +47,13 @@ class WarpRow {
     }
     all_reduce<32, 1, union_of>(has_number, nullptr);
     return has_number[0];
+  }
+
+  DEVICE f32 amax() const {
+    Lanes<f32, 1> largest = {};
+    EACH(i, count) largest[0] = maximum(largest[0], f32(fabs(sums_[i])));
+    all_reduce<32, 1, max_of<f32>>(largest, nullptr);
+    return largest[0];
   }
 
   template <class Target>
@@ -102,7 +110,13 @@ DEVICE void recompute_output(const Block& block) {
       row_sum = row_sum * rescale + weight;
       return sums.add(row_of<typename Problem::V>(block.sequence, cell.head, cell.key), weight, rescale);
     });
-    sums.write(row_of<typename Problem::O>(block.sequence, block.outer, row), normalizer_of<Problem>(row_sum));
+    f32 factor = normalizer_of<Problem>(row_sum);
+    if constexpr (Problem::quantizes) {
+      const f32 scale = scale_for<typename Problem::O::Element>(sums.amax() * factor);
+      factor /= scale;
+      row_of<typename Problem::Scales>(block.sequence, block.outer, row).write(thread_index() % 32, scale);
+    }
+    sums.write(row_of<typename Problem::O>(block.sequence, block.outer, row), factor);
   });
 }
 

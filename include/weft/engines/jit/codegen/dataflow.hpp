@@ -10,21 +10,26 @@
 #include "weft/engines/jit/codegen/skeleton.hpp"
 #include "weft/engines/jit/codegen/space.hpp"
 #include "weft/engines/step.hpp"
+#include "weft/ops/dynamic_quantize.hpp"
 #include "weft/ops/update.hpp"
 
 namespace weft::detail::jit {
 
 using Values = std::vector<ValueId>;
 
-/// A step of simple ops. Only what its non-empty outputs need counts.
+/// A step of simple ops. Only what its non-empty outputs need counts. A `quantizer` at its end stands apart: its
+/// results are neither among the `outputs` nor among the `results`.
 class Dataflow {
  public:
   explicit Dataflow(Step step) : step_(std::move(step)), needs_precision_(step_.ir.values.size()) {
     for (const ValueId id : step_.operands) {
       if ((*this)[id].producer != none && (*this)[id].elements() > 0) outputs_.push_back(id);
     }
-    for (const ValueId id : outputs_) needs_precision_[id] = !is_half((*this)[id].type);
-    std::vector<bool> is_live = marked(outputs_);
+    if (quantizer() != nullptr) outputs_ = without(outputs_, quantizer()->outputs);
+    Values wanted = outputs_;
+    if (quantizer() != nullptr) wanted.push_back(quantized());
+    for (const ValueId id : wanted) needs_precision_[id] = !is_half((*this)[id].type);
+    std::vector<bool> is_live = marked(wanted);
     for (auto node = step_.ir.nodes.rbegin(); node != step_.ir.nodes.rend(); ++node) {
       for (const ValueId result : node->outputs) {
         if (result == none || !is_live[result]) continue;
@@ -54,6 +59,12 @@ class Dataflow {
   }
 
   const Values& outputs() const { return outputs_; }
+
+  /// The last node if it is a `DynamicQuantize`, and its input. Else null, and `none`.
+  const Node* quantizer() const {
+    return step_.ir.nodes.back().op.as<DynamicQuantize>() != nullptr ? &step_.ir.nodes.back() : nullptr;
+  }
+  ValueId quantized() const { return quantizer() != nullptr ? quantizer()->inputs.front() : none; }
 
   /// The results of the nodes, in their order.
   const Values& results() const { return results_; }
@@ -119,8 +130,8 @@ class Dataflow {
   }
 
   bool is_read(ValueId id) const {
-    return std::any_of(results_.begin(), results_.end(),
-                       [&](ValueId result) { return contains(producer(result).inputs, id); });
+    return id == quantized() || std::any_of(results_.begin(), results_.end(),
+                                            [&](ValueId result) { return contains(producer(result).inputs, id); });
   }
 
   /// The cost of the work in the cone of `targets`, for one element of each value.

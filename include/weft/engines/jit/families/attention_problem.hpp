@@ -141,7 +141,13 @@ class AttentionProblem {
     add("Q", node_.inputs[Op::q], "query_offset");
     add("K", node_.inputs[Op::k], of_keys);
     add("V", node_.inputs[Op::v], of_keys);
-    add("O", is_forward() ? node_.outputs[Sdpa::o] : node_.inputs[Op::o], "query_offset");
+    problem.constant("quantizes", flow_.quantizer() != nullptr);
+    if (const Node* quantizer = flow_.quantizer()) {
+      add("O", quantizer->outputs[DynamicQuantize::data], "query_offset");
+      add("Scales", quantizer->outputs[DynamicQuantize::scales], "query_offset");
+    } else {
+      add("O", is_forward() ? node_.outputs[Sdpa::o] : node_.inputs[Op::o], "query_offset");
+    }
     add("Stats", is_forward() ? node_.outputs[Sdpa::stats] : node_.inputs[Op::stats], "query_offset");
     if (is_forward()) return;
     add("DO", node_.inputs[Op::d_o], "query_offset");

@@ -77,10 +77,10 @@ inline Offer offer_contraction(Variants variants) {
   if (node.op.as<PackedMatmul>() != nullptr) return offer_packed(std::move(variants));
   if (const auto matvec = matvec_of(flow)) return offer_matvec(std::move(variants), *matvec);
   if (Depthwise::serves(flow)) return offer_depthwise(std::move(variants));
+  if (add_gemm_variants(variants, node) || add_convolution_variants(variants, node)) return variants.offer();
+  if (node.op.is_compound()) return decline("only aligned factors of 16 bits, or on Hopper of 8, run in this form");
   const ImplicitGemm product = product_of(flow, node);
   const bool is_tiled = is_grouped(node.op) || std::min(product.m, product.n) >= 8;
-  if (add_gemm_variants(variants, node) || add_convolution_variants(variants, node)) return variants.offer();
-  if (node.op.is_compound()) return decline("only aligned 16-bit factors run in this form");
   // No library has a grouped matmul, so this kernel has to keep its epilogue.
   variants.add(is_tiled ? "tiled product" : "direct product", is_grouped(node.op) ? last_resort / 2 : last_resort,
                [is_tiled](const Dataflow& step) { return contraction_program(step, is_tiled); });

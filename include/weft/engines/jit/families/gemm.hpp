@@ -1,4 +1,4 @@
-// Matmuls of 16-bit floats on tensor cores, with their pointwise epilogues: the programs for device/gemm/gemm.cuh.
+// Matmuls on tensor cores, with their pointwise epilogues: the programs for device/gemm/gemm.cuh.
 #pragma once
 
 #include <algorithm>
@@ -13,6 +13,7 @@
 #include "weft/core/parallel.hpp"
 #include "weft/engines/jit/codegen/functor.hpp"
 #include "weft/engines/jit/families/convolution_form.hpp"
+#include "weft/engines/jit/families/gemm_bytes.hpp"
 #include "weft/engines/jit/families/gemm_ladder.hpp"
 #include "weft/engines/jit/families/gemm_parts.hpp"
 #include "weft/engines/jit/families/matvec.hpp"
@@ -47,7 +48,9 @@ class GemmWriter {
   /// Both return the kernel's arguments from the loader `left` on.
   std::string plain_parts(const std::string& left) {
     const std::string right = loader("Right", form_.right, form_.sets, shape_.width / form_.sets, shape_.cluster_m, 1);
-    return text(left, ", ", right, ", ", epilogue());
+    const std::string last = epilogue();
+    return text(left, ", ", right, ", ",
+                is_quantized(form_.type) ? ByteGemmParts(program_, flow_, form_, shape_).around(last) : last);
   }
 
   std::string transposed_parts(const std::string& left) {
@@ -106,7 +109,7 @@ class GemmWriter {
 
     TensorMap map = *factor.map;
     map.swizzle_bytes = 2 * gemm_depth;
-    map.axes[0].box = gemm_depth;
+    map.axes[0].box = form_.depth();
     map.axes[1].box = (factor.in_k ? size : gemm_depth) / sharers;
     define_maps(definition, program_, flow_, map, factor.tensors);
     definition.constant("sharers", sharers).constant("sharer_stride", sharer_stride);
@@ -128,7 +131,7 @@ class GemmWriter {
     const Space& result = form_.product.result;
     Functor functor{.space = {result.dims, result.groups, 2},
                     .given = flow_.producer(flow_.anchors().front()).outputs,
-                    .stored = without(flow_.outputs(), {form_.staged, form_.squares}),
+                    .stored = without(flow_.outputs(), {form_.staged, form_.squares, form_.bytes}),
                     .indices = {"batch", "m", "n"}};
     std::string store = "DirectStore";
     if (const ValueId id = form_.staged; id != none) {
@@ -142,8 +145,9 @@ class GemmWriter {
           .constant("buffers", shape_.buffers)
           .constant("is_batched", map.axes[2].size.most() > 1)
           .function("const TensorMap& map(const Arguments& at)", text("return ", program_.add_tensor_map(map), ';'));
-      // The next group follows, or the sizes may be live.
-      const bool has_rows_beyond = form_.product.grouping == ImplicitGemm::groups_m || !form_.extents.m.is_constant();
+      // The next group or tile follows, or the sizes may be live.
+      const bool has_rows_beyond = form_.product.grouping == ImplicitGemm::groups_m || !form_.extents.m.is_constant() ||
+                                   (shape_.height < 64 && form_.product.m > shape_.height);
       output.constant("has_rows_beyond", has_rows_beyond);
       if (has_rows_beyond) {
         output.function("T* address(const Arguments& at, Index batch, Index m, Index n)",
@@ -152,6 +156,7 @@ class GemmWriter {
       program_.define(output);
       store = "TmaStore<Problem, Config, Output>";
     }
+    if (form_.bytes != none) store = byte_store(program_, flow_, form_, functor);
     if (shape_.is_transposed()) store += ", TransposedFragments<Config>";
     if (form_.squares != none) store = with_row_squares(program_, flow_, form_, store);
     const std::string pointwise = template_id("PointwiseEpilogue", "Problem", "Config",
@@ -168,7 +173,8 @@ class GemmWriter {
 /// The matvec for a ranged step as it is at these sizes. It has no kernel unless they leave one row or two.
 inline Alternatives::Member matvec_member(const Dataflow& ranged, const Dims& sizes, const Target& target) {
   const Dataflow flow(ranged.step().at_sizes(sizes));
-  const std::optional<Matvec> matvec = flow.anchors().size() == 1 ? matvec_of(flow) : std::nullopt;
+  const std::optional<Matvec> matvec =
+      flow.anchors().size() == 1 && flow.quantizer() == nullptr ? matvec_of(flow) : std::nullopt;
   if (!matvec || matvec->m > 2) return {};
   const MatvecShape shape = MatvecShapes(*matvec, target).all().front();
   const auto cost = [sizes, symbols = ranged.symbols(),
@@ -203,7 +209,8 @@ inline std::unique_ptr<Kernel> ranged_gemm(const Dataflow& flow, const GemmForm&
 inline bool add_gemm_variants(Variants& variants, const Node& node) {
   const Gpu& gpu = variants.target().gpu;
   const std::optional<GemmForm> form = gemm_form(variants.flow(), node, gpu);
-  if (!form || (!is_grouped(node.op) && std::min(form->product.m, form->product.n) < 8)) return false;
+  if (!form) return false;
+  if (is_half(form->type) && !is_grouped(node.op) && std::min(form->product.m, form->product.n) < 8) return false;
   const bool is_ranged = variants.flow().step().is_ranged();
   const std::vector<GemmChoice> choices = gemm_choices(*form, gpu, variants.target().thorough || is_ranged);
   if (is_ranged && !choices.empty()) {

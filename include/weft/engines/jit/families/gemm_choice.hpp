@@ -9,15 +9,9 @@
 #include <vector>
 
 #include "weft/core/sort.hpp"
-#include "weft/engines/jit/families/gemm_shape.hpp"
+#include "weft/engines/jit/families/gemm_byte_choice.hpp"
 
 namespace weft::detail::jit {
-
-/// What one launch has to do.
-struct GemmLoad {
-  std::int64_t tiles;  ///< Of a whole cluster.
-  std::int64_t k;
-};
 
 /// A split of k is for tiles that leave the GPU idle, and the ping-pong form for more than one wave.
 inline bool suits(const GemmShape& shape, std::int64_t tiles, const Gpu& gpu) {
@@ -27,6 +21,7 @@ inline bool suits(const GemmShape& shape, std::int64_t tiles, const Gpu& gpu) {
 
 /// For an ungrouped matmul whose factors come by TMA. The constants are fitted to times on Hopper.
 inline double expected_cycles(const GemmShape& shape, const GemmForm& form, const GemmLoad& load, const Gpu& gpu) {
+  if (is_quantized(form.type)) return expected_byte_cycles(shape, form, load, gpu);
   const auto tiles = static_cast<double>(load.tiles);
   const double slots = std::max(gpu.multiprocessors / shape.cluster(), 1);
   const double waves = std::ceil(tiles / slots);
@@ -111,7 +106,8 @@ inline std::vector<GemmChoice> gemm_choices(const GemmForm& form, const Gpu& gpu
   std::vector<GemmChoice> choices;
   if (gpu.architecture < 80) return choices;
   const bool is_grouped = form.product.grouping != ImplicitGemm::ungrouped;
-  if (is_grouped || !form.has_maps()) {
+  const bool has_bytes = is_quantized(form.type);
+  if (!has_bytes && (is_grouped || !form.has_maps())) {
     // The libraries are expected to beat these, so they get a dense matmul only from tuning, or if those decline.
     for (const GemmShape& shape : general_shapes(form, gpu))
       choices.push_back({shape, is_grouped || thorough ? 1.2 : last_resort});
@@ -119,16 +115,17 @@ inline std::vector<GemmChoice> gemm_choices(const GemmForm& form, const Gpu& gpu
   }
   // The best shape of the bare product is as fast as cuBLASLt, which wins the tie since it needs no compilation. With
   // few rows the library is ahead.
-  const double best_factor = form.product.m >= 64 ? 1.002 : 1.1;
+  const double best_factor = form.product.m >= 64 || has_bytes ? 1.002 : 1.1;
   constexpr std::size_t most_choices = 8;
   GemmForm bare = form;
   bare.head = 0;
-  bare.squares = none;
+  bare.squares = bare.bytes = none;
+  bare.quantized_block = 0;
   double least_cycles = std::numeric_limits<double>::infinity();
-  for (const GemmShape& shape : hopper_shapes(bare, gpu)) {
-    const double cycles = expected_cycles(shape, form, {shape.cluster_tiles(form).most(), form.product.k}, gpu);
+  for (const GemmShape& shape : has_bytes ? byte_shapes(bare, gpu) : hopper_shapes(bare, gpu)) {
+    const double cycles = expected_cycles(shape, form, {likely_tiles(shape, form), form.product.k}, gpu);
     least_cycles = std::min(least_cycles, cycles);
-    if (fitted(shape, form, gpu)) choices.push_back({shape, cycles});
+    if (const std::optional<GemmShape> fit = fitted(shape, form, gpu)) choices.push_back({*fit, cycles});
   }
   sort_by(choices, [](const GemmChoice& choice) { return choice.roofline_factor; });
   choices.erase(choices.begin() + std::min(choices.size(), most_choices), choices.end());

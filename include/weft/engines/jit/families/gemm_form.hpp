@@ -9,7 +9,7 @@
 
 #include "weft/engines/jit/codegen/program.hpp"
 #include "weft/engines/jit/families/gemm_problem.hpp"
-#include "weft/ops/fused_matmul.hpp"
+#include "weft/ops/scaled_matmul.hpp"
 
 namespace weft::detail::jit {
 
@@ -39,6 +39,8 @@ struct GemmFactor {
   ValueId rows = none;                ///< The indices at which its rows are gathered.
   std::optional<TensorMap> map = {};  ///< Of the first tensor, if TMA loads it.
   bool has_windows = false;           ///< It is an image, and each of its rows a window.
+  bool is_scaled_in_k = false;        ///< Whether its scales change along k.
+  std::int64_t scale_block = 1;       ///< The columns that share a scale.
 };
 
 /// The statements that return which row of the factor row `m` takes. They treat an index as a gather does.
@@ -73,18 +75,23 @@ struct EpilogueCost {
 
 /// `column_axis` counts from the end.
 inline EpilogueCost epilogue_cost(const Dataflow& flow, const Node& node, int column_axis = -1) {
-  EpilogueCost cost{.instructions = flow.cost(flow.outputs()), .outputs = static_cast<int>(flow.outputs().size())};
+  Values results = flow.outputs();
+  if (flow.quantizer() != nullptr) results.push_back(flow.quantized());
+  EpilogueCost cost{.instructions = flow.cost(results) + (flow.quantizer() != nullptr ? 6 : 0),
+                    .outputs = static_cast<int>(results.size())};
   for (const ValueId id : flow.step().operands) {
     const auto reads_it = [&](const Node& each) { return &each != &node && contains(each.inputs, id); };
     const auto& nodes = flow.step().ir.nodes;
     if (!flow[id].is_input() || std::none_of(nodes.begin(), nodes.end(), reads_it)) continue;
+    if (is_quantized(flow[node.inputs[0]].type) && (flow[id].rank() == 0 || flow[id].dim(-1) == 1))
+      continue;  // a scale for each row takes two registers in all
     const bool has_rows = flow[id].elements() > (flow[id].rank() >= -column_axis ? flow[id].dim(column_axis) : 1);
     (has_rows ? cost.row_bytes : cost.column_bytes) += element_bytes(flow[id].type);
   }
   return cost;
 }
 
-/// A matmul, grouped or not, whose 16-bit factors can be copied 16 bytes at a time.
+/// A matmul, grouped or not, whose factors can be copied 16 bytes at a time.
 struct GemmForm {
   ImplicitGemm product;
   GemmExtents extents;
@@ -95,9 +102,16 @@ struct GemmForm {
   ValueId staged = none;  ///< The output that TMA stores.
   TensorMap staged_map = {};
   EpilogueCost epilogue = {};
-  int head = 0;            ///< Of a rotary embedding, which needs whole heads in a tile.
-  ValueId squares = none;  ///< The second output of a `ResidualMatmul`.
+  int head = 0;             ///< Of a rotary embedding, which needs whole heads in a tile.
+  ValueId squares = none;   ///< The second output of a `ResidualMatmul`.
+  DataType type = f16;      ///< Of the left factor.
+  ValueId bytes = none;     ///< The 8-bit output that threads store 8 bytes at a time, if none is staged.
+  int quantized_block = 0;  ///< If `bytes` is the data of a quantizer.
 
+  int depth() const { return 128 / element_bytes(type); }  ///< The elements of k in a stage.
+  bool has_stage_scales() const { return left.is_scaled_in_k || right.is_scaled_in_k; }
+  /// Whether each stage's sums are added up in f32. See device/gemm/bytes.cuh.
+  bool promotes() const { return is_fp8(type) || has_stage_scales(); }
   bool has_maps() const { return left.map && right.map; }
 
   /// For choosing a shape.
@@ -112,8 +126,9 @@ struct GemmForm {
   }
 };
 
-/// Those beside the operands' addresses: two sets of weights, the left factor and an output, and three sizes.
-inline constexpr std::size_t most_gemm_parameters = 4 * TensorMap::pointers + 3;
+/// Those beside the operands' addresses: two sets of weights, the left factor and an output, three sizes, and the
+/// strides of scales.
+inline constexpr std::size_t most_gemm_parameters = 4 * TensorMap::pointers + 30;
 
 inline void add_tensor_maps(GemmForm& form, const Dataflow& flow) {
   const std::size_t words = flow.step().operands.size() + size_words(flow.symbols().list().size());
@@ -125,7 +140,7 @@ inline void add_tensor_maps(GemmForm& form, const Dataflow& flow) {
     factor->map = matrix_map(flow, factor->tensors.front(), factor->space, factor->in_k ? "k" : factor->index);
   }
   for (const ValueId id : flow.outputs()) {
-    if (!is_half(flow[id].type) || form.product.n % 8 != 0) continue;
+    if (!is_half(flow[id].type) || form.product.n % 8 != 0 || flow.quantizer() != nullptr) continue;
     const std::optional<TensorMap> map = matrix_map(flow, id, form.product.result, "n");
     if (!map) continue;
     form.staged = id;
@@ -133,11 +148,43 @@ inline void add_tensor_maps(GemmForm& form, const Dataflow& flow) {
   }
 }
 
+/// Returns false if the step has a quantizer whose data the kernel cannot store.
+inline bool add_byte_output(GemmForm& form, const Dataflow& flow) {
+  const auto can_store = [&](ValueId id) {
+    return is_quantized(flow[id].type) && form.product.n % 8 == 0 && has_vectors(flow[id], form.product.result, "n");
+  };
+  if (const Node* quantizer = flow.quantizer()) {
+    form.bytes = quantizer->outputs[DynamicQuantize::data];
+    form.quantized_block = static_cast<int>(quantizer->op.as<DynamicQuantize>()->block.back());
+    return can_store(form.bytes) && is_half(flow[flow.quantized()].type);
+  }
+  const auto found = std::ranges::find_if(flow.outputs(), can_store);
+  if (form.staged == none && found != flow.outputs().end()) form.bytes = *found;
+  return true;
+}
+
+inline void add_scales(GemmForm& form, const Dataflow& flow) {
+  const Node& node = flow.step().ir.nodes.front();
+  const auto* scaled = node.op.as<ScaledMatmul>();
+  for (int factor = 0; scaled != nullptr && factor <= form.sets; ++factor) {
+    const ValueId id = scaled->part(node, factor, ScaledMatmul::scale);
+    if (id != none && flow[id].rank() > 0 && flow[id].dim(factor == 0 ? -1 : -2) > 1)
+      (factor == 0 ? form.left : form.right).is_scaled_in_k = true;
+    form.right.scale_block = scaled->right_n;
+  }
+}
+
+inline bool has_tensor_cores_for(DataType left, DataType right, DataType compute, const Gpu& gpu) {
+  if (multiplies_bytes(left, right)) return gpu.architecture == 90 && (compute == f32 || compute == i32);
+  return is_half(left) && right == left && compute == f32;
+}
+
+/// `node` is the step's first, without any scales.
 inline std::optional<GemmForm> gemm_form(const Dataflow& flow, const Node& node, const Gpu& gpu, bool merges_rows) {
   const Matrices matrices = matrices_of(flow, node, merges_rows);
   const Value& left = flow[matrices.left];
   const Value& right = flow[matrices.right];
-  if (!is_half(left.type) || right.type != left.type || node.compute != f32 || left.elements() == 0 ||
+  if (!has_tensor_cores_for(left.type, right.type, node.compute, gpu) || left.elements() == 0 ||
       right.elements() == 0 || flow.symbols()(right.dim(-2)).least() == 0) {
     return std::nullopt;
   }
@@ -150,7 +197,8 @@ inline std::optional<GemmForm> gemm_form(const Dataflow& flow, const Node& node,
                           .tensors = {node.inputs.begin() + 1, node.inputs.begin() + 1 + weight_count(node.op)}},
                 .sets = static_cast<int>(node.outputs.size()),
                 .is_hopper = gpu.architecture == 90,
-                .epilogue = epilogue_cost(flow, node)};
+                .epilogue = epilogue_cost(flow, flow.step().ir.nodes.front()),
+                .type = left.type};
   if (node.op.as<GroupedWgrad>() != nullptr) form.right.tensors = {matrices.right};
   if (node.op.as<GroupedMatmul>() != nullptr) {
     form.right.tensors = GroupedMatmul::weights(node.inputs);
@@ -166,6 +214,8 @@ inline std::optional<GemmForm> gemm_form(const Dataflow& flow, const Node& node,
     }
   }
   if (!form.left.in_k && form.product.grouping == ImplicitGemm::groups_m) return std::nullopt;
+  if (is_quantized(form.type) && !(form.left.in_k && form.right.in_k)) return std::nullopt;
+  add_scales(form, flow);
   add_tensor_maps(form, flow);
   if (const auto* rotary = node.op.as<RotaryMatmul>())
     form.head = static_cast<int>(std::min<std::int64_t>(rotary->head, 1024));
@@ -174,15 +224,18 @@ inline std::optional<GemmForm> gemm_form(const Dataflow& flow, const Node& node,
   }
   if (form.head != 0 && (form.head % 16 != 0 || !form.has_maps())) return std::nullopt;
   if (form.squares != none && (form.staged == none || !form.has_maps())) return std::nullopt;
-  return form;
+  return add_byte_output(form, flow) ? std::optional(form) : std::nullopt;
 }
+
+inline bool is_gemm(const Op& op) { return is_dense_matmul(op) || is_grouped(op) || op.as<ScaledMatmul>() != nullptr; }
 
 /// Nothing if `node` is not of that kind. A batch that shares its weight counts as more rows, if TMA allows.
 inline std::optional<GemmForm> gemm_form(const Dataflow& flow, const Node& node, const Gpu& gpu) {
-  if (!is_dense_matmul(node.op) && !is_grouped(node.op)) return std::nullopt;
-  std::optional<GemmForm> merged = gemm_form(flow, node, gpu, true);
+  if (!is_gemm(node.op)) return std::nullopt;
+  const Node bare = bare_product(node);
+  std::optional<GemmForm> merged = gemm_form(flow, bare, gpu, true);
   if (merged && (merged->left.map || !merged->is_hopper)) return merged;
-  std::optional<GemmForm> batched = gemm_form(flow, node, gpu, false);
+  std::optional<GemmForm> batched = gemm_form(flow, bare, gpu, false);
   const bool is_tall = batched && batched->left.map && batched->product.m >= 128;
   return merged && !is_tall ? merged : batched;
 }

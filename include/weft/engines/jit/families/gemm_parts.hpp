@@ -10,7 +10,7 @@ namespace weft::detail::jit {
 
 /// Returns the epilogue `next` behind device/gemm/rotary.cuh.
 inline std::string with_rotary(Program& program, const Dataflow& flow, const GemmForm& form, const std::string& next) {
-  const Node& node = flow.step().ir.nodes.front();
+  const Node node = bare_product(flow.step().ir.nodes.front());
   const RotaryMatmul& op = *node.op.as<RotaryMatmul>();
   Struct rotary("Rotary");
   const auto add_operand = [&](const std::string& name, ValueId id) {

@@ -12,12 +12,12 @@
 
 namespace weft::detail::jit {
 
-inline constexpr int gemm_depth = 64;  ///< The elements of k in a stage.
+inline constexpr int gemm_depth = 64;  ///< The elements of k in a stage, in 16 bits.
 
 /// See device/gemm/gemm.cuh.
 struct GemmShape {
-  int height;
-  int width;  ///< Of all sets together.
+  int height;  ///< Under 64, a slab is only partly loaded.
+  int width;   ///< Of all sets together.
   int consumers;
   bool ping_pong = false;
   int residents = 1;  ///< The blocks on a multiprocessor.
@@ -32,6 +32,8 @@ struct GemmShape {
   int panel = 0;      ///< The columns that an epilogue handles at once.
   int buffers = 0;    ///< In which a warp stages panels.
   int lookahead = 0;  ///< How many panels early the epilogue loads its inputs.
+  int chunk = 0;      ///< The columns that are promoted at once, if any are.
+  int scales = 0;     ///< How many lie beside each stage.
   // `fitted_packed` also sets these, for the transposed form.
   int packed_bits = 0;  ///< Of a weight's element.
   int commit_depth = 0;
@@ -40,12 +42,15 @@ struct GemmShape {
   int cluster() const { return cluster_m * cluster_n * splits; }
   bool is_transposed() const { return packed_bits > 0; }
   int slab_width() const { return is_transposed() ? height : width; }
-  int slabs() const { return (is_transposed() ? width : height) / 64 / (ping_pong ? 1 : consumers); }
+  int slabs() const { return std::max((is_transposed() ? width : height) / 64, 1) / (ping_pong ? 1 : consumers); }
   int sums() const { return slabs() * slab_width() / 2; }
   int panels(const GemmForm& form) const { return slabs() * slab_width() / form.sets / panel; }
-  int stage_bytes() const { return (16 * height + (is_transposed() ? packed_bits : 16) * width) * depth / 8; }
+  int stage_bytes() const {
+    return is_transposed() ? (16 * height + packed_bits * width) * depth / 8 : 128 * (height + width);
+  }
+  int ring_bytes() const { return stage_bytes() + 16 + 4 * scales; }  ///< For each stage.
   int buffer_bytes() const { return 4 * consumers * 16 * 2 * panel; }
-  int shared_bytes() const { return stages * (stage_bytes() + 16) + buffers * buffer_bytes() + 16; }
+  int shared_bytes() const { return stages * ring_bytes() + buffers * buffer_bytes() + 16; }
 
   SymInt cluster_tiles(const GemmForm& form) const {
     return form.extents.most_tiles(height * cluster_m, width / form.sets * cluster_n);
@@ -60,7 +65,7 @@ struct GemmShape {
   std::pair<int, int> registers(const GemmForm& form) const {
     constexpr int file = 65536;
     const int even = std::min(file / (residents * threads()) / 8 * 8, 248);
-    if (!form.right.map || sums() + 80 <= even) return {even, even};
+    if (!form.right.map || even == 248 || sums() + chunk / 2 + 80 <= even) return {even, even};
     const int producer = !form.left.map ? 72 : consumers > 2 ? 32 : 40;
     return {producer, (even * (consumers + 1) - producer) / consumers / 8 * 8};
   }
@@ -68,16 +73,42 @@ struct GemmShape {
   std::string label() const {
     return text("tensor cores, ", height, " x ", width,
                 is_transposed() ? text(" x ", depth, " packed, ", residents, " x ", consumers, " consumers") : "",
-                ping_pong ? ", ping-pong" : "",
+                ping_pong ? ", ping-pong" : "", chunk != 0 && chunk != width ? text(", promoted by ", chunk) : "",
                 cluster_m * cluster_n > 1 ? text(", clusters of ", cluster_m, " x ", cluster_n) : "",
                 splits > 1 ? text(", k in ", splits, " parts") : "", ", ", stages, " stages");
   }
 };
 
+/// What one launch has to do.
+struct GemmLoad {
+  std::int64_t tiles;  ///< Of a whole cluster.
+  std::int64_t k;
+};
+
+/// The columns of a tile that share a scale which changes along k.
+inline int scale_grain(const GemmShape& shape, const GemmForm& form) {
+  const int set_width = shape.width / form.sets;
+  return form.right.is_scaled_in_k ? static_cast<int>(std::gcd(set_width, form.right.scale_block)) : set_width;
+}
+
+/// Sets the widest chunk, or keeps the one that it asks for. Returns whether the registers hold it.
+inline bool fit_promotion(GemmShape& shape, const GemmForm& form) {
+  shape.lag = 0;
+  if (form.has_stage_scales()) shape.scales = std::max(shape.height, 64) + shape.width / scale_grain(shape, form);
+  const int asked = shape.chunk;
+  for (const int chunks : {1, 2, 4}) {
+    shape.chunk = asked != 0 ? asked : shape.width / chunks;
+    const bool is_whole = shape.chunk % 16 == 0 && shape.width % shape.chunk == 0;
+    if (is_whole && shape.sums() + shape.chunk / 2 + 32 <= shape.registers(form).second) return true;
+  }
+  return false;
+}
+
 /// `shape` with as many stages as fit, or with those that it asks for. Nothing if it does not suit the form.
 inline std::optional<GemmShape> fitted(GemmShape shape, const GemmForm& form, const Gpu& gpu) {
   const int set_width = shape.width / form.sets;
-  const std::int64_t steps = ceil_div(form.product.k, gemm_depth);
+  shape.depth = form.depth();
+  const std::int64_t steps = ceil_div(form.product.k, shape.depth);
   if (set_width % (form.right.in_k ? 16 : 64) != 0) return std::nullopt;
   if ((shape.cluster_m > 1 && !form.right.map) || (shape.cluster_n > 1 && !form.left.map)) return std::nullopt;
   if (shape.cluster_n > 1 && form.left.has_windows) return std::nullopt;
@@ -93,18 +124,27 @@ inline std::optional<GemmShape> fitted(GemmShape shape, const GemmForm& form, co
   if (form.head != 0 && (shape.width % form.head != 0 || shape.sums() > 128)) return std::nullopt;
   if (form.squares != none && shape.width % ResidualMatmul::run != 0) return std::nullopt;
 
+  if (form.bytes != none && set_width % std::max(form.quantized_block, 32) != 0) return std::nullopt;
+  const bool loads_few_rows = form.left.in_k && shape.cluster_n == 1 && shape.height % (form.left.map ? 8 : 16) == 0;
+  if (shape.height < 64 && (!loads_few_rows || shape.height + shape.width < 64)) return std::nullopt;
+  if (form.promotes() && !fit_promotion(shape, form)) return std::nullopt;
+
   if (!form.is_hopper) shape.lag = 0;
-  shape.panel = std::gcd(set_width, shape.sums() > 128 ? 32 : 64);
+  shape.panel = form.quantized_block != 0 ? form.quantized_block : std::gcd(set_width, shape.sums() > 128 ? 32 : 64);
   shape.buffers = form.staged != none ? 1 : 0;
   const int room = (static_cast<int>(gpu.shared_memory_per_block) + 1024) / shape.residents - 1024;
   const int asked = std::exchange(shape.stages, 0);
-  shape.stages = std::min(asked > 0 ? asked : 8, (room - shape.shared_bytes()) / (shape.stage_bytes() + 16));
+  shape.stages = std::min(asked > 0           ? asked
+                          : shape.height < 64 ? 12
+                                              : 8,
+                          (room - shape.shared_bytes()) / shape.ring_bytes());
   if (shape.stages < 2 + shape.lag) return std::nullopt;
   if (form.staged != none) {
     shape.buffers = std::min(1 + (room - shape.shared_bytes()) / shape.buffer_bytes(), shape.panels(form));
   }
   // A thread has a quarter of a panel's columns, in two rows of each slab. It loads what rows share only once.
-  const int spare_bytes = 4 * (shape.registers(form).second - shape.sums() - 40);
+  const int fresh_sums = shape.sums() + shape.chunk / 2 > 128 ? 0 : shape.chunk / 2;  // else they are free by then
+  const int spare_bytes = 4 * (shape.registers(form).second - shape.sums() - fresh_sums - 40);
   const int panel_bytes = shape.panel / 4 * (2 * form.epilogue.row_bytes + form.epilogue.column_bytes);
   shape.lookahead = panel_bytes == 0 || spare_bytes >= shape.panels(form) * panel_bytes
                         ? shape.panels(form)

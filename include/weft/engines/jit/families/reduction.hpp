@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "weft/engines/jit/codegen/functor.hpp"
+#include "weft/engines/jit/families/quantizer.hpp"
 #include "weft/engines/jit/families/reduction_shape.hpp"
 
 namespace weft::detail::jit {
@@ -19,6 +20,9 @@ inline std::string define_reduction_pass(Program& program, const Dataflow& flow,
   Functor functor{.space = r.space, .stored = r.at_depth(r.full, pass), .caching = shape.caching};
   functor.indices = {"row", "column"};
   Values results = functor.stored;
+  const bool quantizes = contains(results, flow.quantized());
+  if (quantizes) functor.returned = {{flow.quantized(), f32}};
+  std::erase_if(functor.stored, [&](ValueId id) { return !contains(flow.outputs(), id); });
   for (const ValueId id : r.totals) {
     if (r.depth[id] <= pass) functor.given.push_back(id);
   }
@@ -39,7 +43,7 @@ inline std::string define_reduction_pass(Program& program, const Dataflow& flow,
   }
   const std::string name = program.define(functor_struct(text("Pass", pass), flow, functor)
                                               .constant("first_total", static_cast<int>(functor.given.size())));
-  return text("ReductionPass<Config, ", name, totals, '>');
+  return text("ReductionPass<Config, ", quantizes ? with_quantizer(program, flow, r.space, name) : name, totals, '>');
 }
 
 inline Program reduction_program(const Dataflow& flow, const ReductionShape& shape) {
@@ -144,7 +148,12 @@ inline Offer offer_reduction(Variants variants, bool is_merge) {
     return decline("it would repeat costly work on broadcast values");
   }
 
+  const int block_members = flow.quantizer() != nullptr ? members_of_block(flow, r.space) : 1;
+  if (flow.quantizer() != nullptr && (block_members == 0 || r.depth[flow.quantized()] != r.total_depth()))
+    return decline("its last pass does not make the blocks that it quantizes");
+
   for (const ReductionShape& shape : ReductionShapes(r, variants.target()).all()) {
+    if (shape.members % block_members != 0) continue;
     const int rereads = shape.holds(r) ? 0 : r.total_depth() - (r.full.empty() ? 1 : 0);
     variants.add(shape.label(r), (is_smooth ? 1 : 3) * (1 + 0.3 * rereads),
                  [shape](const Dataflow& step) { return reduction_program(step, shape); });

@@ -20,7 +20,7 @@ struct Reduction {
   std::int64_t columns = 0;
   Values totals;           ///< The results of the reductions, by depth.
   Values summands;         ///< Their operands.
-  Values full;             ///< The outputs with an element for each column.
+  Values full;             ///< The outputs with an element for each column, and what the step quantizes.
   Values per_row;          ///< The other outputs.
   Values streams;          ///< The inputs with an element for each column.
   std::vector<int> depth;  ///< By value: the passes over a row that must end before it is known.
@@ -74,6 +74,7 @@ inline Reduction reduction_of(const Dataflow& flow) {
   for (const ValueId id : flow.outputs()) {
     (with_rank(flow[id].dims, rank(dims)) == dims ? r.full : r.per_row).push_back(id);
   }
+  if (flow.quantizer() != nullptr && !contains(r.full, flow.quantized())) r.full.push_back(flow.quantized());
   r.streams = flow.streams(flow.inputs(concatenated(r.summands, r.full)), dims);
 
   const Values traffic = concatenated(r.streams, r.full);

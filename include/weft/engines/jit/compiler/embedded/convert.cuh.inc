@@ -61,7 +61,7 @@ return to<To>(decode_e4m3(value.bits));
 const u32 magnitude = value.bits & 0x7f;
 return to<To>(256 * decode_f16((value.bits & 0x80) << 8 | (magnitude == 0x7f ? 0x7fff : magnitude << 7)));
 #endif
-} else if constexpr (same<From, i8>) {
+} else if constexpr (is_byte_integer<From>) {
 return to<To>(i32(value));
 } else if constexpr (is_fp8<To>) {
 return {static_cast<unsigned char>(encode_fp8<To>(same<From, f64> ? round_to_odd(f64(value)) : f32(value)))};
@@ -71,8 +71,8 @@ return {value != 0};
 const bool is_exact = same<From, f32> || (same<From, i32> && same<To, f16>);
 return {static_cast<unsigned short>(encode_pair<To>(is_exact ? f32(value) : round_to_odd(f64(value)), 0))};
 } else if constexpr (is_integer<To> && !is_integer<From>) {
-constexpr To highest = To(~0ull >> (65 - 8 * sizeof(To)));
-return is_nan(value) ? 0 : value >= From(highest) ? highest : value <= From(~highest) ? ~highest : To(value);
+constexpr To highest = To(~0ull >> (65 - 8 * sizeof(To) - same<To, u8>)), lowest = To(~highest);
+return is_nan(value) ? 0 : value >= From(highest) ? highest : value <= From(lowest) ? lowest : To(value);
 } else {
 return To(value);
 }

@@ -12,12 +12,17 @@ constexpr int line_elements = 64, line_bytes = 128;
 DEVICE u32 chunk_offset(u32 line, u32 chunk) { return line * line_bytes + (chunk ^ line % 8) * 16; }
 
 
+DEVICE u64 descriptor_of(u32 start) {
+constexpr u64 eight_lines = 8 * line_bytes / 16, swizzle_128 = 1;
+return start | eight_lines << 32 | swizzle_128 << 62;
+}
+
+
 
 template <u32 PanelBytes>
 DEVICE u64 wgmma_descriptor(const char* tile, u32 offset) {
-constexpr u64 eight_lines = 8 * line_bytes / 16, swizzle_128 = 1;
 const u32 start = shared_address(tile) % (1 << 18) / 16 | PanelBytes / 16 << 16;
-return (start + offset / 16) | eight_lines << 32 | swizzle_128 << 62;
+return descriptor_of(start + offset / 16);
 }
 
 }

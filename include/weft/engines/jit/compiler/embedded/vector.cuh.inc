@@ -29,8 +29,8 @@ if constexpr (bits == 64)
 return bit_cast<T>(u64(words[2 * i + 1]) << 32 | words[2 * i]);
 else if constexpr (bits == 32)
 return bit_cast<T>(words[i]);
-else if constexpr (same<T, i8>)
-return i8(words[i / 4] >> i % 4 * 8);
+else if constexpr (is_byte_integer<T>)
+return T(words[i / 4] >> i % 4 * 8);
 else
 return {static_cast<decltype(T::bits)>(words[i * bits / 32] >> i * bits % 32)};
 }
@@ -41,7 +41,7 @@ if constexpr (bits == 64) {
 EACH(k, 2) words[2 * i + k] = u32(bit_cast<u64>(value) >> 32 * k);
 } else if constexpr (bits == 32) {
 words[i] = bit_cast<u32>(value);
-} else if constexpr (same<T, i8>) {
+} else if constexpr (is_byte_integer<T>) {
 words[i / 4] |= u32(value & 0xff) << i % 4 * 8;
 } else {
 words[i * bits / 32] |= u32(value.bits) << i * bits % 32;

@@ -26,16 +26,19 @@ namespace weft::device {
 
 
 
-template <class Problem, class Config, class LoadA, class LoadB, class Epilogue, class TransposedProduct = void>
+
+template <class Problem, class Config, class LoadA, class LoadB, class Epilogue,
+class Product = HalfProduct<Config, LoadA::in_k, LoadB::in_k>>
 class Gemm {
 public:
 template <class Arguments>
 static DEVICE void run(const Arguments& at) {
-DYNAMIC_SHARED(memory, staging_bytes + sizeof(Shared));
+DYNAMIC_SHARED(memory, staging_bytes + sizeof(Shared) + Config::stages * Scales::count * sizeof(f32));
 Shared& shared = *reinterpret_cast<Shared*>(memory + staging_bytes);
 const u32 warp = shuffle_uniform(thread_index() / 32);
 if (warp == consumer_warps) LoadA::prepare(at), LoadB::prepare(at);
-shared.ring.init((tma_bytes > 0 ? 1 : 0) + (has_copies ? 128 : 0), Config::ping_pong ? 4 : consumer_warps);
+shared.ring.init((tma_bytes > 0 ? 1 : 0) + (has_copies ? 128 : 0) + Scales::warps,
+Config::ping_pong ? 4 : consumer_warps);
 if (Config::ping_pong && thread_index() == 0)
 EACH(each, 2) mbarrier_init(&shared.turns[each], 4);
 if constexpr (tma_bytes > 0) fence_proxy_async();
@@ -47,7 +50,7 @@ barrier();
 
 if (warp >= consumer_warps) {
 if constexpr (moves_registers) setmaxnreg_dec<Config::producer_registers>();
-if (has_copies || warp == consumer_warps) produce(at, shared.ring, warp == consumer_warps);
+if (has_copies || Scales::warps > 0 || warp == consumer_warps) produce(at, shared.ring, warp == consumer_warps);
 if constexpr (Config::splits > 1) cluster_barrier_relaxed(), cluster_barrier();
 } else {
 if constexpr (moves_registers) setmaxnreg_inc<Config::consumer_registers>();
@@ -58,12 +61,14 @@ consume(at, shared, Epilogue(memory + warp * Epilogue::bytes_per_warp), warp);
 private:
 using Index = typename Problem::Index;
 using Tile = GemmTile<Index>;
+using Sum = typename Product::Sum;
+using Scales = typename Product::Staged;
 
-static constexpr bool is_transposed = !same<TransposedProduct, void>;
+static constexpr bool is_transposed = Product::is_transposed;
 static constexpr int slab_sums = (is_transposed ? Config::height : Config::width) / 2, depth = Config::depth;
 static constexpr int left_bytes = Config::height * depth * sizeof(typename Config::T);
 static constexpr int right_bytes = Config::width * (is_transposed ? depth * Config::packed_bits / 8 : line_bytes);
-using Sums = f32[Config::slabs][slab_sums];
+using Sums = Sum[Config::slabs][slab_sums];
 
 static constexpr int peers = Config::cluster_m * Config::cluster_n, cluster = peers * Config::splits;
 static constexpr int consumer_warps = 4 * Config::consumers, set_width = Config::width / Config::sets;
@@ -74,9 +79,6 @@ static constexpr bool moves_registers = Config::producer_registers < Config::con
 
 using Scheduler =
 TileScheduler<Problem, Config::height * Config::cluster_m, set_width * Config::cluster_n, Config::band>;
-using Product = Conditional<Config::uses_wgmma,
-WgmmaProduct<typename Config::T, LoadA::in_k, LoadB::in_k, Config::slabs, Config::width>,
-MmaProduct<typename Config::T, LoadA::in_k, LoadB::in_k, Config::slabs, Config::width>>;
 
 struct Stage {
 char left[left_bytes], right[right_bytes];
@@ -99,6 +101,8 @@ number_ += block_count() / cluster;
 const u32 rank = block_index() % cluster;
 tile.first_m += rank % Config::cluster_m * Config::height;
 tile.first_n += rank % peers / Config::cluster_m * set_width;
+if constexpr (Config::height < slab_rows && !is_transposed)
+tile.end_m = minimum(tile.end_m, Index(tile.first_m + Config::height));
 if constexpr (Config::splits > 1) {
 const Index share = (steps_of(tile) + Config::splits - 1) / Config::splits * depth;
 tile.first_k = rank / peers * share;
@@ -111,6 +115,11 @@ private:
 Scheduler scheduler_;
 Index number_ = block_index() / cluster;
 };
+
+
+static DEVICE f32* scales_of(Ring& ring, Position position) {
+return reinterpret_cast<f32*>(static_cast<Shared*>(ring.memory()) + 1) + position.stage * Scales::count;
+}
 
 static DEVICE u32 steps_of(const Tile& tile) { return (tile.end_k - tile.first_k + depth - 1) / depth; }
 
@@ -149,6 +158,7 @@ Position position;
 for (Tile tile; walk.next(at, tile);) {
 const LoadA left(at, {tile.batch, tile.first_m, tile.end_m, tile.end_k});
 const LoadB right(at, {tile.batch, tile.first_n, Problem::n(at), tile.end_k});
+[[maybe_unused]] Scales scales(at, tile);
 #pragma unroll 1
 for (Index k = tile.first_k; k < tile.end_k; k += depth, position.advance()) {
 Stage& stage = ring.acquire(position);
@@ -163,6 +173,7 @@ if constexpr (LoadA::uses_tma) left.load(at, stage.left, k, full);
 if constexpr (!LoadB::uses_tma) right.load(at, stage.right, k, full);
 if constexpr (!LoadA::uses_tma) left.load(at, stage.left, k, full);
 if constexpr (has_copies) cp_async_mbarrier_arrive(full);
+if constexpr (Scales::warps > 0) scales.load(at, scales_of(ring, position), k, full);
 }
 }
 if constexpr (has_copies) cp_async_wait_all();
@@ -175,7 +186,7 @@ constexpr int own_lines = Config::slabs / (is_transposed ? Config::sets : 1) * s
 const u32 consumer = warp / 4, first_line = Config::ping_pong ? 0 : consumer * own_lines;
 const u32 warp_line = first_line + warp % 4 * 16;
 if constexpr (is_transposed) {
-if (Tile first; guess_first_tile(at, first)) TransposedProduct::prefetch(at, first, warp_line);
+if (Tile first; guess_first_tile(at, first)) Product::prefetch(at, first, warp_line);
 }
 await_earlier_kernels();
 Walk walk;
@@ -188,9 +199,9 @@ position.skip(steps);
 continue;
 }
 const bool has_rows = is_transposed || tile.first_m + first_line < tile.end_m;
-auto product = product_for(at, tile, warp_line);
+Product product = product_for(at, tile, warp_line);
 (is_transposed ? tile.first_n : tile.first_m) += warp_line;
-epilogue.start(at, tile);
+if constexpr (!Product::fills_registers) epilogue.start(at, tile);
 
 
 if constexpr (Config::ping_pong) mbarrier_wait(&shared.turns[consumer], (count / 2 + consumer + 1) % 2);
@@ -206,39 +217,51 @@ pass_turn();
 continue;
 }
 multiply(product, sums, shared.ring, position, steps, is_transposed ? 0 : first_line, pass_turn);
+if constexpr (Product::fills_registers) epilogue.start(at, tile);
 if (add_splits(sums, shared.ring, warp)) epilogue.finish(at, tile, sums);
 }
 epilogue.drain();
 }
 
 template <class Arguments>
-static DEVICE auto product_for(const Arguments& at, const Tile& tile, u32 warp_line) {
+static DEVICE Product product_for(const Arguments& at, const Tile& tile, u32 warp_line) {
 if constexpr (is_transposed) {
-return TransposedProduct(at, tile, warp_line);
+return Product(at, tile, warp_line);
 } else {
 return Product();
 }
 }
 
-template <class AnyProduct, class Callback>
-static DEVICE void multiply(AnyProduct& product, Sums& sums, Ring& ring, Position& position, u32 steps,
-u32 first_line, const Callback& after_last_start) {
-constexpr bool may_be_empty = Problem::grouping != Grouping::none;
-if constexpr (may_be_empty)
+template <class Callback>
+static DEVICE void multiply(Product& product, Sums& sums, Ring& ring, Position& position, u32 steps, u32 first_line,
+const Callback& after_last_start) {
+
+constexpr bool starts_at_zero = Problem::grouping != Grouping::none || Product::promotes || same<Sum, i32>;
+if constexpr (starts_at_zero)
 EACH(slab, Config::slabs)
 EACH(i, slab_sums) sums[slab][i] = 0;
+const auto await = [&](Position next) -> const Stage& {
+const Stage& stage = ring.wait(next);
+if constexpr (has_copies && Config::uses_wgmma) fence_proxy_async();
+return stage;
+};
+if constexpr (Product::promotes) {
+product.multiply(sums, ring, position, steps, first_line, await,
+[&](Position of) { return scales_of(ring, of); });
+after_last_start();
+} else {
 Position last = position;
 #pragma unroll 1
 for (u32 step = 0; step < steps; ++step, last = position, position.advance()) {
-const Stage& stage = ring.wait(position);
-if constexpr (has_copies && Config::uses_wgmma) fence_proxy_async();
-product.start(sums, stage.left + first_line * line_bytes, stage.right, may_be_empty || step > 0);
+const Stage& stage = await(position);
+product.start(sums, stage.left + first_line * line_bytes, stage.right, starts_at_zero || step > 0);
 product.template wait<Config::lag>();
 if (Config::lag == 0 || step > 0) ring.release(Config::lag == 0 ? position : last);
 }
 after_last_start();
 product.finish(sums);
 if (Config::lag > 0 && steps > 0) ring.release(last);
+}
 }
 
 
@@ -248,7 +271,7 @@ if constexpr (Config::splits == 1) {
 return true;
 } else {
 constexpr int splits = Config::splits, vectors = slab_sums / 4;
-using Parcel = Lanes<f32, 4>[Config::slabs][vectors][32];
+using Parcel = Lanes<Sum, 4>[Config::slabs][vectors][32];
 static_assert((consumer_warps + splits - 1) / splits * (splits - 1) * sizeof(Parcel) <=
 Config::stages * sizeof(Stage));
 Parcel* const parcels = static_cast<Parcel*>(ring.memory()) + warp / splits * (splits - 1);
@@ -268,7 +291,7 @@ if (split != owner) return false;
 for (int other = 0; other < splits - 1; ++other) {
 EACH(slab, Config::slabs)
 EACH(vector, vectors) {
-const Lanes<f32, 4> part = parcels[other][slab][vector][lane];
+const Lanes<Sum, 4> part = parcels[other][slab][vector][lane];
 EACH(i, 4) sums[slab][4 * vector + i] += part[i];
 }
 }

@@ -40,8 +40,10 @@ return {own[0], own[2]};
 
 
 template <class Arguments, class Problem, class Config, class Weight>
-class PackedProduct {
+class PackedProduct : public DirectProduct {
 public:
+static constexpr bool is_transposed = true;
+
 using Index = typename Problem::Index;
 using Tile = GemmTile<Index>;
 using Sums = f32[Config::slabs][Config::height / 2];

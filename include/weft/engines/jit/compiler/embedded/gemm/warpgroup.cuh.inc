@@ -24,8 +24,27 @@ return wgmma_descriptor<panel_bytes>(tile, line * line_bytes + part * (InK ? 32 
 }
 
 
+struct NoScales {
+static constexpr int count = 0, warps = 0;
+
+struct Held {
+DEVICE Held(const f32*, u32) {}
+static DEVICE f32 product(int, int, int) { return 1; }
+};
+
+template <class Arguments, class Tile>
+DEVICE NoScales(const Arguments&, const Tile&) {}
+};
+
+
+struct DirectProduct {
+using Sum = f32;
+using Staged = NoScales;
+static constexpr bool is_transposed = false, promotes = false, fills_registers = false;
+};
+
 template <class T, bool LeftInK, bool RightInK, int Slabs, int Width>
-struct WgmmaProduct {
+struct WgmmaProduct : DirectProduct {
 static DEVICE void start(f32 (&sums)[Slabs][Width / 2], const char* left, const char* right, bool accumulates) {
 wgmma_fence();
 EACH(part, tile_depth / 16)
@@ -51,7 +70,7 @@ EACH(i, Width / 2) wgmma_pin(sums[slab][i]);
 };
 
 template <class T, bool LeftInK, bool RightInK, int Slabs, int Width>
-struct MmaProduct {
+struct MmaProduct : DirectProduct {
 
 template <bool InK>
 static DEVICE void load_fragment(u32* words, const char* tile, u32 first, u32 k) {
@@ -92,6 +111,11 @@ template <int Pending>
 static DEVICE void wait() {}
 static DEVICE void finish(f32 (&)[Slabs][Width / 2]) {}
 };
+
+template <class Config, bool LeftInK, bool RightInK>
+using HalfProduct =
+Conditional<Config::uses_wgmma, WgmmaProduct<typename Config::T, LeftInK, RightInK, Config::slabs, Config::width>,
+MmaProduct<typename Config::T, LeftInK, RightInK, Config::slabs, Config::width>>;
 
 }
 )cuda"},

@@ -14,7 +14,7 @@ DEVICE char* remote(const void* address, unsigned rank) { return machine->peer_s
 DEVICE void mbarrier_arrive_remote(unsigned long long* mbarrier, unsigned rank) {
   HostMbarrier::at(remote(mbarrier, rank)).update(1, 0);
 }
-DEVICE void st_remote_v4(void* address, unsigned rank, const float* values) {
+DEVICE void st_remote_v4(void* address, unsigned rank, const void* values) {
   memcpy(remote(address, rank), values, 16);
 }
 

@@ -17,6 +17,7 @@ struct HostProduct {
   bool transposes_a, transposes_b, accumulates;
   bool has_rows;   // the left factor came in registers
   float rows[32];  // the thread's two
+  void (*run_on_bytes)(const HostProduct&) = nullptr;
 
   void read_line(float* line, const char* shared, unsigned long long descriptor, bool is_transposed, unsigned i) const {
     const unsigned start = (descriptor & 0x3fff) * 16, leading = (descriptor >> 16 & 0x3fff) * 16,
@@ -30,6 +31,7 @@ struct HostProduct {
   }
 
   void run() {
+    if (run_on_bytes != nullptr) return run_on_bytes(*this);
     const char* shared = machine->dynamic_shared(0);
     const unsigned thread = thread_index() % 128;
     float column[16];

@@ -56,11 +56,28 @@ row_of<typename Problem::Stats>(block.sequence, block.outer, row).write(0, row_m
 if (needs_recomputing<Problem>(sums)) {
 recompute_output(block);
 } else {
+if constexpr (Problem::quantizes) write_scales(block, sums, normalizers);
 write_rows<typename Problem::O>(block, sums, normalizers);
 }
 }
 
 private:
+
+template <class Block, int Count>
+static DEVICE void write_scales(const Block& block, const f32 (&sums)[Count], Lanes<f32, 2>& factors) {
+using Problem = typename Block::Problem;
+Lanes<f32, 2> amax = {};
+EACH(i, Count) amax[i / 2 % 2] = maximum(amax[i / 2 % 2], f32(fabs(sums[i])));
+all_reduce<4, 1, max_of<f32>>(amax, nullptr);
+EACH(lower, 2) {
+const int row = outer_row(2 * lower);
+const f32 scale = scale_for<typename Problem::O::Element>(amax[lower] * factors[lower]);
+factors[lower] /= scale;
+if (block.outer.has(row) && thread_index() % 4 == 0)
+row_of<typename Problem::Scales>(block.sequence, block.outer, row).write(0, scale);
+}
+}
+
 template <class Block, int Count>
 static DEVICE void add_tiles(f32 (&sums)[Count], OnlineSoftmax& softmax, f32 unit, const Block& block,
 typename Block::Header header, u32 consumer) {
