@@ -19,6 +19,7 @@
 #include <weft/engines/jit/engine.hpp>
 #include <weft/passes/pipeline.hpp>
 #include <weft/planner/partition/flow.hpp>
+#include <weft/runtime/device.hpp>
 #include <weft/weft.hpp>
 
 #include "gpu.hpp"

@@ -55,7 +55,9 @@ inline double expected_byte_cycles(const GemmShape& shape, const GemmForm& form,
   const double reading = static_cast<double>(std::min(product.batches, load.tiles) * product.n) * form.sets *
                          static_cast<double>(load.k) / memory_bytes_per_cycle;
   const double both = std::sqrt(std::hypot(working * working, reading * reading));
-  return 1700 + both + (shape.splits > 1 ? 0.25 * own_area : 0) + (shape.cluster() > 1 ? 1000 : 0);
+  const bool is_crowded = shape.cluster() > 2 && occupancy > 0.5;  // such clusters do not reach every multiprocessor
+  return 1700 + (is_crowded ? 1.25 : 1) * both + (shape.splits > 1 ? 0.25 * own_area : 0) +
+         (shape.cluster() > 1 ? 1000 : 0);
 }
 
 /// Every tile in each cluster that could pay.

@@ -146,7 +146,8 @@ if (panel + ahead < panels) load(at, tile, panel + ahead);
 u32 words[pairs];
 EACH(pair, pairs) {
 const Point<Index, 3> point = Fragments::point(Fragments::corner(tile, panel), pair);
-const int lanes = point[1] < tile.end_m ? column_lanes(at, point[2]) : 0;
+
+const int columns = column_lanes(at, point[2]), lanes = point[1] < tile.end_m ? columns : 0;
 words[pair] = Store::encode(Functor::apply(at, point, lanes, inputs_[panel][pair], sets_of(sums, panel, pair)));
 }
 store_.put(at, Fragments::corner(tile, panel), tile.end_m, &words[0]);
