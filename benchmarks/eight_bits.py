@@ -281,7 +281,9 @@ def main() -> int:
             rows.append(row := Row(f"layer, {tokens} tokens", groups=[]))
             with failure_noted(row, "all"):
                 race_layer(row, Layer(8, min(cached, 8), 4, 256) if is_tiny else Layer(tokens, cached, 32, 14336))
-    return 1 if any(row.failures for row in rows) else 0
+    failed = sum(bool(row.failures) for row in rows)
+    print(f"{len(rows) - failed} of {len(rows)} cases were right")
+    return 1 if failed else 0
 
 
 if __name__ == "__main__":

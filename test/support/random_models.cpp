@@ -83,7 +83,13 @@ void quantized_layer(Sketch& s, const Item& given) {
   const Tensor w = s.random.chance(0.5)
                        ? s.g.dequantize(codes, s.scalar(unit))
                        : s.g.dequantize(codes, s.g.input({width}, {f32}, {unit / 2, unit}), {.axis = 0});
-  if (s.random.chance(0.3)) return s.keep({s.g.linear(x.tensor, w), 1.4 * x.bound});
+  const double way = s.random.unit();
+  if (way < 0.3) return s.keep({s.g.linear(x.tensor, w), 1.4 * x.bound});
+  if (way < 0.5) {
+    const Dims block = way < 0.4 ? Dims{} : Dims{32};
+    const auto [data, scales] = s.g.dynamic_quantize(s.exact_like(x).tensor, type, {.block = block});
+    return s.keep({s.g.linear(s.g.dequantize(data, scales, {.block = block}), w), 3});
+  }
   const Operand scale = s.scalar(0x1p-6);
   const Tensor narrow = s.g.quantize(s.exact_like(x).tensor, scale, type).set_output(s.random.chance(0.2));
   s.keep({s.g.linear(s.g.dequantize(narrow, scale), w), 3});

@@ -118,7 +118,7 @@ class Simulation {
     Random salts(run);
     for (const Node& node : ir_.nodes) {
       if (is_exact_[node.outputs.front()] && is_float(ir_[node.outputs.front()].type)) continue;
-      if (node.op.as<BlockQuantize>() != nullptr && is_exact_[node.inputs[0]]) continue;
+      if (finds_scales(node) && is_exact_[node.inputs[0]]) continue;
       std::vector<Elements> inputs = operands(node, values);
       if (computes(node)) disturb_operands(node, inputs, salts);
       evaluate(node, std::move(inputs), values);
@@ -136,6 +136,10 @@ class Simulation {
     if (const auto* resize = node.op.as<Resize>()) return resize->mode == ResizeMode::nearest;
     return role == Role::view || role == Role::scatter || role == Role::lookup || role == Role::selection ||
            mode_of(node) == PointwiseMode::identity;
+  }
+
+  static bool finds_scales(const Node& node) {
+    return node.op.as<BlockQuantize>() != nullptr || (node.op.as<DynamicQuantize>() != nullptr && node.compute == f32);
   }
 
   bool computes(const Node& node) const { return !moves_data(node) && is_float(ir_[node.outputs.front()].type); }
@@ -197,7 +201,7 @@ class Simulation {
   /// Whether every plan has to arrive at the same bits.
   bool yields_exactly(const Node& node, ValueId id) const {
     if (!is_float(ir_[id].type)) return true;
-    if (node.op.as<BlockQuantize>() != nullptr) return is_exact_[node.inputs[0]];
+    if (finds_scales(node)) return is_exact_[node.inputs[0]];
     // Many sums do not all fit a type by chance: their terms are coarse, and any order of adding them is exact.
     const bool is_many_sums = node.op.as<Matmul>() != nullptr && ir_[id].elements() >= 16 && factor_error_ == 0;
     const bool quantizes = node.op.as<Quantization>() != nullptr && is_fp8(ir_[id].type);

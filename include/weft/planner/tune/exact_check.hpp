@@ -141,7 +141,7 @@ class ExactCheck {
     for (std::int8_t& element : data.values) {
       const std::uint32_t bits = draw();
       const int bit = static_cast<int>(bits >> 31);
-      const int factor = (bits & 0xffff) < density ? 2 * bit - 1 : 0;
+      const int factor = (bits & 0xffff) >= density ? 0 : value.type == u8 ? bit : 2 * bit - 1;
       element = static_cast<std::int8_t>(is_factor ? factor : value.type == boolean ? bit : bit + 1);
     }
   }

@@ -46,7 +46,7 @@ struct ByteWgmma {
     if (largest == 0 || !isfinite(total)) return total;
     const float units = ldexpf(1, 13 - ilogbf(largest));
     int count = 0;
-    EACH(k, depth + 1) count += int(terms[k] * units);
+    for (const float term : terms) count += int(term * units);
     return bit_cast<f32>(bit_cast<u32>(float(count) / units) & ~0x3ffu);
   }
 
