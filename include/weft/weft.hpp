@@ -2,6 +2,7 @@
 #pragma once
 
 #include "weft/cache.hpp"
+#include "weft/checkpoint.hpp"
 #include "weft/convert.hpp"
 #include "weft/graph.hpp"
 #include "weft/has_gpu.hpp"
