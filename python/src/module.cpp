@@ -58,6 +58,7 @@ NB_MODULE(_native, module) {
   module.attr("VERSION") = WEFT_VERSION_STRING;
   module.def("has_gpu", weft::has_gpu);
   bind_cache(module);
+  bind_checkpoints(module);
   bind_custom_ops(module);
   bind_graph(module);
   bind_views(module);

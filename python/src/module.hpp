@@ -14,6 +14,7 @@ namespace weft::python {
 namespace nb = nanobind;
 
 void bind_cache(nb::module_& module);
+void bind_checkpoints(nb::module_& module);
 void bind_custom_ops(nb::module_& module);
 void bind_graph(nb::module_& module);
 void bind_routes(nb::module_& module);

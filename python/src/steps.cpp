@@ -7,6 +7,7 @@
 
 #include "arguments.hpp"
 #include "custom.hpp"
+#include "weft/checkpoint/layer_ops.hpp"
 
 WEFT_BEGIN_COLD
 
@@ -82,6 +83,23 @@ std::vector<Tensor> add_pointwise(Graph& graph, Arguments& arguments, SourceLoca
   return {a || b ? graph.pointwise(mode, a, b, options, where) : graph.pointwise(mode, input, options, where)};
 }
 
+std::vector<Tensor> add_checkpoint_layer(Graph& graph, Arguments& arguments, SourceLocation where) {
+  const auto name = arguments.get<std::string>("name");
+  const auto input = arguments.get<Tensor>("input");
+  detail::LayerForm form;
+  auto& [format, block, input_block, widths] = form;
+  arguments.read("format", format);
+  arguments.read("block", block);
+  arguments.read("input_block", input_block);
+  arguments.read("widths", widths);
+  detail::LayerInputs<Tensor> weights;
+  detail::LayerInputs<Tensor>::fields([&](const char* role, Tensor& weight) { arguments.read(role, weight); }, weights);
+  const ExpertRouting routing{arguments.get<Tensor>("counts"), arguments.get<Tensor>("tokens"),
+                              arguments.get<Tensor>("experts")};
+  arguments.finish();
+  return detail::LayerOps(graph, form, weights, routing, where).add(name, input);
+}
+
 /// `Weight` picks the overload.
 template <class Weight>
 Step grouped_matmul() {
@@ -103,6 +121,7 @@ std::map<std::string, Step> list_steps() {
       {"set_output", setter(&Tensor::set_output)},
       {"set_stride", setter(&Tensor::set_stride)},
 
+      {"checkpoint_layer", add_checkpoint_layer},
       {"custom", add_custom},
       {"grouped_matmul", grouped_matmul<Tensor>()},
       {"grouped_matmul of a list", grouped_matmul<std::vector<Tensor>>()},

@@ -15,6 +15,7 @@ from weft import _libraries  # noqa: F401  (first, since it loads what `_native`
 # isort: split
 from weft import _native
 from weft._cache import Cache, CacheEntry, CacheStatistics
+from weft._checkpoint import Checkpoint
 from weft._custom import CustomOp, TensorType
 from weft._data_type import data_type
 from weft._error import Error
@@ -37,6 +38,7 @@ __all__ = [
     "CacheEntry",
     "CacheStatistics",
     "CandidateInfo",
+    "Checkpoint",
     "CompileOptions",
     "CudnnOptions",
     "CustomOp",

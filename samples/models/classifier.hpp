@@ -46,8 +46,7 @@ class Classifier {
  private:
   Classifier(Device& device, const Path& folder, const Config& config, weft::DataType type)
       : memory_(device), network_(config), preprocess_(config.section("pretrained_cfg")) {
-    Checkpoint checkpoint(folder);
-    Model g(memory_, checkpoint, type);
+    Model g(memory_, memory_.open(folder), type);
     const std::int64_t size = preprocess_.size();
     image_ = g.tensor("image", {1, 3, size, size}, {.data_type = type, .layout = weft::channels_last});
     logits_ = network_.logits(g, image_).set_output().set_name("logits");

@@ -40,9 +40,9 @@ class Generator {
     const bool is_bf16 = config.get("dtype", config.get("torch_dtype", Json())) == "bfloat16";
     const weft::DataType type = options.type.value_or(!device.is_gpu() ? weft::f32 : is_bf16 ? weft::bf16 : weft::f16);
 
-    Checkpoint checkpoint(folder);
-    prefill_ = bind(Model(memory_, checkpoint, type), decoder, chunk);
-    decode_ = bind(Model(memory_, checkpoint, type), decoder, std::nullopt);
+    const weft::Checkpoint checkpoint = memory_.open(folder);
+    prefill_ = bind(Model(memory_, checkpoint, type, {.io_data_type = type}), decoder, chunk);
+    decode_ = bind(Model(memory_, checkpoint, type, {.io_data_type = type}), decoder, std::nullopt);
   }
 
   /// Makes up to `count` tokens, and fewer if the caches fill up. It starts a new sequence.
@@ -76,7 +76,7 @@ class Generator {
 
   static Decoder decoder_for(const Config& config) {
     config.allow_only("model_type", {"gpt2", "llama"});
-    config.refuse({"per_layer_config", "quantization_config", "transformers_weights"});
+    config.refuse({"per_layer_config", "transformers_weights"});
     return config.get<std::string>("model_type") == "gpt2" ? Decoder(Gpt2(config)) : Decoder(Llama(config));
   }
 

@@ -36,10 +36,11 @@ class Gpt2 {
   /// The logits [1, vocabulary] of the token that follows.
   Tensor logits(Model& g, const Pass& pass) const {
     // The first checkpoints have no prefix, and hold each layer's causal mask.
-    const std::string root = g.checkpoint().has("wpe.weight") ? "" : "transformer.";
-    for (const char* unused : {".attn.bias", ".attn.masked_bias"}) g.checkpoint().ignore(unused);
+    const std::string root = g.stored("wpe.weight") != nullptr ? "" : "transformer.";
+    for (const char* unused : {".attn.bias", ".attn.masked_bias"}) g.ignore(unused);
 
-    const auto [words, head] = g.embedding_and_head(root + "wte.weight", {vocabulary_, width_}, is_tied_);
+    const auto [embedding, head] = g.embedding_and_head(root + "wte", is_tied_);
+    const Tensor words = g.weight(embedding + ".weight", {vocabulary_, width_});
     const Tensor places = g.weight(root + "wpe.weight", {context_, width_});
     const Tensor embedded = g.gather(words, pass.tokens);
     Tensor x = g.add(embedded, g.gather(places, pass.positions));  // [rows, width]
@@ -49,7 +50,7 @@ class Gpt2 {
       x = g.add(x, mlp(g, norm(g, x, layer + "ln_2"), layer + "mlp."));
     }
     x = norm(g, pass.last(g, x), root + "ln_f");
-    return g.linear(x, head);
+    return g.layers(x, {{head, vocabulary_}})[0];
   }
 
  private:

@@ -37,20 +37,21 @@ class Llama {
 
   /// The logits [1, vocabulary] of the token that follows.
   Tensor logits(Model& g, const Pass& pass) const {
-    g.checkpoint().ignore(".rotary_emb.inv_freq");
+    g.ignore(".rotary_emb.inv_freq");
 
-    const Tensor angles = g.mul(g.reshape(pass.positions, {pass.rows, 1}), g.table("frequencies", frequencies_));
-    const Rotation rotation{g.pointwise(weft::PointwiseMode::cos, angles),
-                            g.pointwise(weft::PointwiseMode::sin, angles)};
-    const auto [words, head] = g.embedding_and_head("model.embed_tokens.weight", {vocabulary_, width_}, is_tied_);
-    Tensor x = g.gather(words, pass.tokens);  // [rows, width]
+    const Tensor positions = g.reshape(pass.positions, {pass.rows, 1});
+    const Tensor angles = g.mul(positions, g.table("frequencies", frequencies_)).set_data_type(weft::f32);
+    const Rotation rotation{g.pointwise(weft::PointwiseMode::cos, angles).set_data_type(weft::f32),
+                            g.pointwise(weft::PointwiseMode::sin, angles).set_data_type(weft::f32)};
+    const auto [embedding, head] = g.embedding_and_head("model.embed_tokens", is_tied_);
+    Tensor x = g.gather(g.weight(embedding + ".weight", {vocabulary_, width_}), pass.tokens);  // [rows, width]
     for (std::int64_t index = 0; index < layers_; ++index) {
       const std::string layer = "model.layers." + std::to_string(index) + '.';
       x = g.add(x, attention(g, pass, rotation, norm(g, x, layer + "input_layernorm"), layer + "self_attn."));
       x = g.add(x, mlp(g, norm(g, x, layer + "post_attention_layernorm"), layer + "mlp."));
     }
     x = norm(g, pass.last(g, x), "model.norm");
-    return g.linear(x, head);
+    return g.layers(x, {{head, vocabulary_}})[0];
   }
 
  private:
@@ -61,26 +62,22 @@ class Llama {
 
   Tensor attention(Model& g, const Pass& pass, const Rotation& rotation, const Tensor& x,
                    const std::string& name) const {
-    const auto heads = [&](const char* projection, std::int64_t count) {
-      return pass.split_heads(g, dense(g, x, name + projection, count * head_), head_);
-    };
-    const Tensor q = g.rotary_embedding(heads("q_proj", heads_), rotation.cos, rotation.sin);
-    const Tensor k = g.rotary_embedding(heads("k_proj", kv_heads_), rotation.cos, rotation.sin);
-    const Tensor v = heads("v_proj", kv_heads_);
-    return dense(g, pass.attend(g, name, q, g.concat({k, v}, 1)), name + "o_proj", width_);
+    const std::vector<Tensor> qkv = g.layers(x, {{name + "q_proj", heads_ * head_},
+                                                 {name + "k_proj", kv_heads_ * head_},
+                                                 {name + "v_proj", kv_heads_ * head_}});
+    const Tensor q = g.rotary_embedding(pass.split_heads(g, qkv[0], head_), rotation.cos, rotation.sin);
+    const Tensor k = g.rotary_embedding(pass.split_heads(g, qkv[1], head_), rotation.cos, rotation.sin);
+    const Tensor v = pass.split_heads(g, qkv[2], head_);
+    return g.layers(pass.attend(g, name, q, g.concat({k, v}, 1)), {{name + "o_proj", width_}})[0];
   }
 
   Tensor mlp(Model& g, const Tensor& x, const std::string& name) const {
-    const Tensor gate = g.silu(dense(g, x, name + "gate_proj", hidden_));
-    return dense(g, g.mul(gate, dense(g, x, name + "up_proj", hidden_)), name + "down_proj", width_);
+    const std::vector<Tensor> wide = g.layers(x, {{name + "gate_proj", hidden_}, {name + "up_proj", hidden_}});
+    return g.layers(g.mul(g.silu(wide[0]), wide[1]), {{name + "down_proj", width_}})[0];
   }
 
   Tensor norm(Model& g, const Tensor& x, const std::string& name) const {
     return g.rmsnorm(x, g.weight(name + ".weight", {width_}), {.epsilon = epsilon_}).y;
-  }
-
-  static Tensor dense(Model& g, const Tensor& x, const std::string& name, std::int64_t outputs) {
-    return g.linear(x, g.weight(name + ".weight", {outputs, x.dim(1)}), {}, {.name = name});
   }
 
   std::int64_t vocabulary_, context_, layers_, width_, heads_, kv_heads_, head_, hidden_;

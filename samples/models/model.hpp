@@ -1,17 +1,18 @@
 // Graphs whose inputs have memory. Tensors of one name share it, so several graphs can use one set of weights.
 #pragma once
 
+#include <algorithm>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include <weft/weft.hpp>
 
-#include "checkpoint.hpp"
 #include "device.hpp"
 
 namespace models {
@@ -25,6 +26,11 @@ class Memory {
 
   Device& device() const { return device_; }
   Weights& weights() const { return *weights_; }
+
+  /// It loads into these weights.
+  weft::Checkpoint open(const Path& folder) const {
+    return weft::Checkpoint(folder, [this](const Tensor& input, const void* values) { weights_->set(input, values); });
+  }
 
   /// Allocates zeros on first use.
   const Buffer& buffer(const Tensor& tensor, bool is_for_host = false) {
@@ -67,41 +73,73 @@ class Memory {
   Buffers buffers_;
 };
 
-/// A graph that loads each weight as it is declared, unless an earlier graph has.
+/// A graph that loads each weight as it is declared, and checks it against what the config asks for.
 class Model : public weft::Graph {
  public:
-  Model(Memory& memory, Checkpoint& checkpoint, weft::DataType type)
-      : memory_(memory), checkpoint_(checkpoint), type_(type) {}
+  Model(Memory& memory, const weft::Checkpoint& checkpoint, weft::DataType type, const weft::GraphOptions& options = {})
+      : Graph(options), memory_(memory), checkpoint_(checkpoint), type_(type) {}
 
-  Checkpoint& checkpoint() const { return checkpoint_; }
   weft::DataType type() const { return type_; }
+  const weft::StoredTensor* stored(const std::string& name) const { return checkpoint_.stored().find(name); }
+
+  /// The tensors whose names end so are known, though the model does not need them.
+  void ignore(const std::string& suffix) { ignored_.push_back(suffix); }
 
   Tensor weight(const std::string& name, const weft::Dims& dims) { return weight(name, dims, type_); }
 
   Tensor weight(const std::string& name, const weft::Dims& dims, weft::DataType type) {
-    const weft::StoredTensor& stored = checkpoint_.read(name, dims);
-    return load(name, dims, type, *stored.data_type, stored.bytes.data());
+    if (const weft::StoredTensor* found = stored(name); found != nullptr && found->dims != dims) {
+      fail(found->file, ": tensor \"", name, "\": it is ", Json(found->dims), ", but the config asks for ", Json(dims));
+    }
+    return checkpoint_.tensor(*this, name, type);
   }
 
-  /// A decoder's embedding, and the matrix that gives its logits. As in transformers, `is_tied` lets either stand in
-  /// for the other where it is missing, and does not join two that differ.
-  std::pair<Tensor, Tensor> embedding_and_head(const std::string& name, const weft::Dims& dims, bool is_tied) {
-    const std::string head = "lm_head.weight";
-    const bool has_head = checkpoint_.has(head);
-    const Tensor words = weight(is_tied && has_head && !checkpoint_.has(name) ? head : name, dims);
-    if (!is_tied || (has_head && !checkpoint_.are_equal(name, head))) return {words, weight(head, dims)};
-    checkpoint_.ignore(head);
-    return {words, words};
+  /// The results of linear layers on `x`, quantized or not. Each has a name and a count of outputs, and no bias.
+  std::vector<Tensor> layers(const Tensor& x, const std::vector<std::pair<std::string, std::int64_t>>& wanted) {
+    std::vector<std::string> names;
+    names.reserve(wanted.size());
+    for (const auto& [name, outputs] : wanted) names.push_back(name);
+    std::vector<Tensor> results = checkpoint_.linears(*this, x, names);
+    for (std::size_t index = 0; index < wanted.size(); ++index) {
+      const auto& [name, outputs] = wanted[index];
+      const std::int64_t found = results[index].dim(-1);
+      if (found != outputs) fail("layer \"", name, "\" has ", found, " outputs, but the config asks for ", outputs);
+      const weft::StoredTensor* bias = stored(name + ".bias");  // AutoGPTQ writes zeros
+      if (bias != nullptr && std::ranges::count(bias->bytes, std::byte{}) < std::ssize(bias->bytes)) reject_unused(*bias);
+    }
+    return results;
+  }
+
+  /// The names of a decoder's embedding, and of the layer that gives its logits. As in transformers, `is_tied` lets
+  /// either stand in for the other where it is missing, and does not join two that differ.
+  std::pair<std::string, std::string> embedding_and_head(const std::string& name, bool is_tied) {
+    const std::string head = "lm_head";
+    const weft::StoredTensor* first = stored(name + ".weight");
+    const weft::StoredTensor* second = stored(head + ".weight");
+    const bool is_packed = stored(head + ".qweight") != nullptr || stored(head + ".weight_packed") != nullptr;
+    if (!is_tied || is_packed) return {name, head};
+    if (second == nullptr) return {name, name};
+    if (first == nullptr) return {head, head};
+    if (first->dtype != second->dtype || first->dims != second->dims || !std::ranges::equal(first->bytes, second->bytes)) {
+      return {name, head};
+    }
+    ignore(second->name);
+    return {name, name};
   }
 
   /// Floats that follow from the config.
   Tensor table(const std::string& name, const std::vector<float>& values) {
-    return load(name, {std::ssize(values)}, weft::f32, weft::f32, values.data());
+    Tensor input = tensor(name, {std::ssize(values)}, {.data_type = weft::f32});
+    if (!memory_.weights().has(name)) memory_.weights().set(input, values.data());
+    return input;
   }
 
   /// Ends the description. Inputs and outputs with no memory yet get zeros.
   std::unique_ptr<Program> bind() && {
-    checkpoint_.require_all_used();
+    for (const std::string& name : checkpoint_.unused()) {
+      const auto is_suffix = [&](std::string_view suffix) { return name.ends_with(suffix); };
+      if (std::ranges::none_of(ignored_, is_suffix)) reject_unused(*stored(name));
+    }
     Buffers variables;
     for (const Tensor& output : outputs()) variables[output.name()] = memory_.buffer(output);
     for (const Tensor& input : inputs()) {
@@ -111,20 +149,15 @@ class Model : public weft::Graph {
   }
 
  private:
-  Tensor load(const std::string& name, const weft::Dims& dims, weft::DataType type, weft::DataType stored_type,
-              const void* stored) {
-    if (Tensor declared = find(name)) return declared;
-    Tensor target = tensor(name, dims, {.data_type = type});
-    if (memory_.weights().has(name)) return target;
-    std::vector<std::byte> bytes(target.size_in_bytes());
-    weft::convert_elements(stored_type, stored, type, bytes.data(), bytes.size() * 8 / size_in_bits(type));
-    memory_.weights().set(target, bytes.data());
-    return target;
+  /// A tensor that is left over, such as another layer's, means that the config describes a different model.
+  [[noreturn]] static void reject_unused(const weft::StoredTensor& tensor) {
+    fail(tensor.file, ": the config has no use for tensor \"", tensor.name, '"');
   }
 
   Memory& memory_;
-  Checkpoint& checkpoint_;
+  weft::Checkpoint checkpoint_;
   weft::DataType type_;
+  std::vector<std::string> ignored_;
 };
 
 }  // namespace models

@@ -21,7 +21,7 @@ class ResNet50 {
 
   /// From `image` [batch, 3, height, width] to [batch, classes].
   Tensor logits(Model& g, const Tensor& image) const {
-    g.checkpoint().ignore(".num_batches_tracked");
+    g.ignore(".num_batches_tracked");
 
     Tensor x = g.relu(norm(g, conv(g, image, "conv1", stem_, 7, 2), "bn1"));
     x = g.max_pool(x, {.window = {3, 3}, .stride = {2, 2}, .padding = {1, 1}});

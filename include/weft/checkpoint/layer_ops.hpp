@@ -18,14 +18,6 @@ struct LayerForm {
   Dims widths = {};                        ///< Of the results, whose weights lie one below the other.
 
   bool operator==(const LayerForm&) const = default;
-
-  static void fields(auto& self, auto&& each) {
-    auto& [format, block, input_block, widths] = self;
-    each("format", format);
-    each("block", block);
-    each("input_block", input_block);
-    each("widths", widths);
-  }
 };
 
 /// A layer's weights, of which it may lack all but `data`. Experts add a first axis to those with an axis `out`.
@@ -59,6 +51,7 @@ class LayerOps {
       : g_(graph), form_(form), layer_(layer), routing_(routing), where_(where) {}
 
   std::vector<Tensor> add(const std::string& name, const Tensor& input) const {
+    const Composition call(g_, {routing_.counts ? "experts" : "linear", {"input"}, {}}, {input}, "", where_);
     check(name, input);
     const Tensor x = prepared(input);
     const Tensor w = weight(input.data_type());

@@ -2,6 +2,7 @@
 // Expected tokens and logits are what transformers 5.17 and timm 1.0 compute in f32 from the same folders.
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
@@ -227,7 +228,8 @@ TEST_CASE("a config that does not fit its weights, or asks for something else, i
   for (const auto& [patch, message] : std::vector<std::pair<const char*, const char*>>{
            {R"({"num_hidden_layers": 3})", R"("model.layers.2.input_layernorm.weight", which the weights lack)"},
            {R"({"num_hidden_layers": 1})", R"(no use for tensor "model.layers.1.)"},
-           {R"({"intermediate_size": 64})", R"(gate_proj.weight": it is [48,32], but the config asks for [64,32])"},
+           {R"({"intermediate_size": 64})", R"(gate_proj" has 48 outputs, but the config asks for 64)"},
+           {R"({"vocab_size": 260})", R"(embed_tokens.weight": it is [259,32], but the config asks for [260,32])"},
            {R"({"vocab_size": null})", R"(config.json: "vocab_size" is missing)"},
            {R"({"num_attention_heads": 0})", R"("num_attention_heads" is 0)"},
            {R"({"hidden_size": -32})", "-32 is no integer"},
@@ -241,7 +243,7 @@ TEST_CASE("a config that does not fit its weights, or asks for something else, i
            {R"({"attention_chunk_size": 16})", R"("attention_chunk_size" is 16)"},
            {R"({"layer_types": ["sliding_attention"]})", R"("layer_types": "sliding_attention" is not supported)"},
            {R"({"is_causal": false})", R"("is_causal" is false)"},
-           {R"({"quantization_config": {"bits": 4}})", R"("quantization_config" is not supported)"},
+           {R"({"quantization_config": {"quant_method": "hqq"}})", R"(quant_method: "hqq" is not supported)"},
            {R"({"rope_scaling": {"rope_type": "yarn"}})", R"("rope_type" is "yarn")"}}) {
     folder.write("config.json", patched(model.config, patch).dump());
     CHECK_THROWS_WITH(Generator(device, folder.path), ContainsSubstring(message));
@@ -250,11 +252,20 @@ TEST_CASE("a config that does not fit its weights, or asks for something else, i
   CHECK_THROWS_WITH(Generator(device, folder.path), ContainsSubstring("config.json: the JSON is nested too deeply"));
 }
 
-TEST_CASE("a weight must be of floats") {
-  const Folder folder;
-  folder.write("model.safetensors",
-               safetensors(R"({"a": {"dtype": "I8", "shape": [2], "data_offsets": [0, 2]}})", "xy"));
-  CHECK_THROWS_WITH(Checkpoint(folder.path).read("a", {2}), ContainsSubstring(R"(tensor "a": its type is I8)"));
+TEST_CASE("a quantized decoder has the logits of its dequantized weights") {
+  TinyModel model = tiny_llama();
+  model.config["intermediate_size"] = 64;
+  for (auto& [name, shape] : model.shapes) std::ranges::replace(shape, 48, 64);
+  const auto logits_of = [&](TinyModel::Projections projections) {
+    const Folder folder;
+    model.projections = projections;
+    model.write(folder);
+    const auto device = open_device();
+    Generator generator(*device, folder.path, {.type = weft::f16, .capacity = 16});
+    continuation(generator, prompt, 3);
+    return generator.logits();
+  };
+  CHECK_THAT(logits_of(TinyModel::Projections::packed), near(logits_of(TinyModel::Projections::rounded), 0.03));
 }
 
 TEST_CASE("the tokenizer follows its file") {

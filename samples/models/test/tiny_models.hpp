@@ -1,6 +1,7 @@
 // Folders with tiny seeded models, laid out as the hub's are.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <cstdlib>
@@ -11,6 +12,7 @@
 #include <vector>
 
 #include <weft/convert.hpp>
+#include <weft/core/dims.hpp>
 
 #include "../files.hpp"
 
@@ -42,14 +44,23 @@ inline std::string safetensors(const std::string& header, const std::string& dat
 }
 
 struct TinyModel {
+  /// Whether the projections are rounded to the values of INT4, and whether they are stored so.
+  enum class Projections { plain, rounded, packed };
+
   Json config;
   std::map<std::string, std::vector<std::int64_t>> shapes = {};
+  Projections projections = Projections::plain;
 
   /// The weights are random, with sizes that keep activations near 1.
   void write(const Folder& folder) const {
     std::mt19937 generator(7);
     Json header = Json::object();
     std::string data;
+    const auto add = [&](const std::string& name, const char* type, const weft::Dims& dims, const auto& elements) {
+      const std::size_t start = data.size();
+      data.append(reinterpret_cast<const char*>(elements.data()), elements.size() * sizeof elements[0]);
+      header[name] = {{"dtype", type}, {"shape", dims}, {"data_offsets", {start, data.size()}}};
+    };
     for (const auto& [name, shape] : shapes) {
       std::int64_t count = 1;
       for (const std::int64_t size : shape) count *= size;
@@ -57,12 +68,30 @@ struct TinyModel {
       const double spread = shape.size() == 1 ? 0.25 : std::sqrt(3.0 * shape[0] / count);
       std::vector<float> values(count);
       for (float& value : values) value = (is_scale ? 1 : 0) + spread * (generator() * 0x1p-31 - 1);
-      const std::size_t start = data.size();
-      data.resize(start + 2 * count);
-      weft::convert_elements(weft::f32, values.data(), weft::bf16, &data[start], count);
-      header[name] = {{"dtype", "BF16"}, {"shape", shape}, {"data_offsets", {start, data.size()}}};
+      if (projections != Projections::plain && name.ends_with("_proj.weight")) {
+        constexpr float scale = 0x1p-5;
+        std::vector<std::uint32_t> words(count / 8);
+        for (std::int64_t at = 0; at < count; ++at) {
+          const float code = std::clamp(std::round(values[at] / scale), -8.0F, 7.0F);
+          values[at] = code * scale;
+          words[at / 8] |= static_cast<std::uint32_t>(code + 8) << (at % 8 * 4);
+        }
+        if (projections == Projections::packed) {
+          add(name + "_packed", "I32", {shape[0], shape[1] / 8}, words);
+          add(name + "_scale", "F32", {shape[0], 1}, std::vector<float>(shape[0], scale));
+          continue;
+        }
+      }
+      std::vector<std::uint16_t> halves(count);
+      weft::convert_elements(weft::f32, values.data(), weft::bf16, halves.data(), count);
+      add(name, "BF16", shape, halves);
     }
-    folder.write("config.json", config.dump());
+    Json described = config;
+    if (projections == Projections::packed) {
+      described["quantization_config"] = Json::parse(R"({"quant_method": "compressed-tensors",
+          "config_groups": {"all": {"targets": ["Linear"], "weights": {"num_bits": 4, "strategy": "channel"}}}})");
+    }
+    folder.write("config.json", described.dump());
     folder.write("model.safetensors", safetensors(header.dump(), data));
   }
 };
