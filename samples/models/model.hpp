@@ -105,7 +105,8 @@ class Model : public weft::Graph {
       const std::int64_t found = results[index].dim(-1);
       if (found != outputs) fail("layer \"", name, "\" has ", found, " outputs, but the config asks for ", outputs);
       const weft::StoredTensor* bias = stored(name + ".bias");  // AutoGPTQ writes zeros
-      if (bias != nullptr && std::ranges::count(bias->bytes, std::byte{}) < std::ssize(bias->bytes)) reject_unused(*bias);
+      if (bias != nullptr && std::ranges::count(bias->bytes, std::byte{}) < std::ssize(bias->bytes))
+        reject_unused(*bias);
     }
     return results;
   }
@@ -120,7 +121,8 @@ class Model : public weft::Graph {
     if (!is_tied || is_packed) return {name, head};
     if (second == nullptr) return {name, name};
     if (first == nullptr) return {head, head};
-    if (first->dtype != second->dtype || first->dims != second->dims || !std::ranges::equal(first->bytes, second->bytes)) {
+    if (first->dtype != second->dtype || first->dims != second->dims ||
+        !std::ranges::equal(first->bytes, second->bytes)) {
       return {name, head};
     }
     ignore(second->name);

@@ -43,9 +43,8 @@ class Checkpoint {
   /// Loads into `weights`.
   template <std::same_as<Weights> Target>
   Checkpoint(const std::string& folder, Target weights)
-      : Checkpoint(folder, Sink([weights](const Tensor& input, const void* values) mutable {
-                     weights.set(input, values);
-                   })) {}
+      : Checkpoint(folder,
+                   Sink([weights](const Tensor& input, const void* values) mutable { weights.set(input, values); })) {}
 
   // With no move, none is ever empty.
   Checkpoint(const Checkpoint&) = default;

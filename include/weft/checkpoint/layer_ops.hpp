@@ -57,8 +57,9 @@ class LayerOps {
     const Tensor w = weight(input.data_type());
     // Both halves of a gated activation pair only if nothing but a plain bias comes before their slices.
     const bool slices_first = routing_.counts && !layer_.output_scales;
-    Tensor y = routing_.counts ? g_.grouped_matmul(x, g_.transpose(w, {0, 2, 1}, {}, where_), routing_.counts, {}, where_)
-                               : g_.linear(x, w, layer_.output_scales ? Tensor() : layer_.bias, {}, where_);
+    Tensor y = routing_.counts
+                   ? g_.grouped_matmul(x, g_.transpose(w, {0, 2, 1}, {}, where_), routing_.counts, {}, where_)
+                   : g_.linear(x, w, layer_.output_scales ? Tensor() : layer_.bias, {}, where_);
     if (layer_.output_scales) {
       if (is_half(y.data_type())) y.set_data_type(f32, where_);  // before that scale, the sums overflow f16
       y = g_.mul(y, by_row(layer_.output_scales), {}, where_);

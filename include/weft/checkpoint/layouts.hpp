@@ -131,7 +131,8 @@ class LinearReader {
     const std::int64_t blocks = weight.dims[1] * 2 / block;
     layer_.form = {.format = format, .block = {1, block}};
     layer_.data = copied_matrix(elements(weight, weight.dims[1]), i8, weight.dims[0], weight.dims[1]);
-    const StoredTensor& scales = take(".weight_scale", format == BlockFormat::nvfp4 ? "F8_E4M3" : "U8", {rows(), blocks});
+    const StoredTensor& scales =
+        take(".weight_scale", format == BlockFormat::nvfp4 ? "F8_E4M3" : "U8", {rows(), blocks});
     layer_.scales = copied_matrix(elements(scales, blocks), *info(format).scales, rows(), blocks);
     if (format != BlockFormat::nvfp4) return;
     const double factor = 1.0 / take_scale(".weight_global_scale");
@@ -147,7 +148,8 @@ class LinearReader {
     if (tensors_.has(name_ + ".weight_shape")) {
       const StoredTensor& shape = take(".weight_shape", "I64", {2});
       const Dims dims = {read_as<std::int64_t>(shape.bytes.data(), 0), read_as<std::int64_t>(shape.bytes.data(), 1)};
-      if (dims != Dims{rows(), columns}) reject(ErrorCode::format, "its weight_shape ", dims, " does not fit its codes");
+      if (dims != Dims{rows(), columns})
+        reject(ErrorCode::format, "its weight_shape ", dims, " does not fit its codes");
     }
     const StoredTensor& scales = take(".weight_scale", floats, {rows(), groups.count});
     layer_.scales =
@@ -169,7 +171,8 @@ class LinearReader {
     layer_.data = is_awq ? codes_from_awq(weight.bytes.data(), outputs, columns)
                          : codes_from_words(weight.bytes.data(), 1, outputs, outputs, columns);
     const StoredTensor& scales = take(".scales", floats, {groups.count, outputs});
-    layer_.scales = copied_matrix(elements(scales, 1, outputs, groups.repeats), *scales.data_type, outputs, groups.blocks);
+    layer_.scales =
+        copied_matrix(elements(scales, 1, outputs, groups.repeats), *scales.data_type, outputs, groups.blocks);
     sort_columns(".g_idx", groups, columns);
 
     const StoredTensor& zeros = take(".qzeros", "I32", {groups.count, ceil_div(outputs, 8)});
@@ -182,7 +185,8 @@ class LinearReader {
       layer_.zero_points = computed_matrix(i8, outputs, groups.blocks, zero_point);
     } else if (std::count(zeros.bytes.begin(), zeros.bytes.end(), std::byte(0x11 * (8 - offset))) <
                groups.count * (outputs / 2)) {
-      reject_stored(ErrorCode::format, zeros, "the config has \"sym\", but by its \"checkpoint_format\" they are not all 8");
+      reject_stored(ErrorCode::format, zeros,
+                    "the config has \"sym\", but by its \"checkpoint_format\" they are not all 8");
     }
   }
 

@@ -164,7 +164,8 @@ class CheckpointReader {
       const int bytes = element_bytes(matrices.front().type);
       const std::int64_t columns = matrices.front().columns;
       const std::int64_t padded = round_up(columns, default_alignment / bytes);
-      const bool pads = may_pad && first.form.format && columns > 1 && (padded - columns) * bytes <= first.data.columns / 30;
+      const bool pads =
+          may_pad && first.form.format && columns > 1 && (padded - columns) * bytes <= first.data.columns / 30;
       Dims dims = {0};
       for (const Part& part : parts) dims[0] += (part.layers.front().*member).rows;
       if (!is_vector) dims.push_back(pads ? padded : columns);
@@ -181,14 +182,14 @@ class CheckpointReader {
                      .output_scales = stack("/output_scales", &StoredLinear::output_scales, true),
                      .bias = stack(".bias", &StoredLinear::bias, true)};
     if (!first.order.empty()) {
-      layer.weights.order = {layer.name + "/order", i32, {std::ssize(first.order)}, [order = first.order](std::byte* values) {
-                               std::memcpy(values, order.data(), order.size() * sizeof order[0]);
-                             }};
+      layer.weights.order = {
+          layer.name + "/order", i32, {std::ssize(first.order)}, [order = first.order](std::byte* values) {
+            std::memcpy(values, order.data(), order.size() * sizeof order[0]);
+          }};
     }
     if (first.input_scale) {
-      layer.weights.input_scale = {layer.name + "/input_scale", f32, {}, [=](std::byte* values) {
-                                     write_as(values, 0, input_scale);
-                                   }};
+      layer.weights.input_scale = {
+          layer.name + "/input_scale", f32, {}, [=](std::byte* values) { write_as(values, 0, input_scale); }};
     }
     return layer;
   }

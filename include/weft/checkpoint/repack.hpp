@@ -62,7 +62,8 @@ template <class Element>
 LazyMatrix computed_matrix(DataType type, std::int64_t rows, std::int64_t columns, Element element) {
   const auto write = [=](const LazyMatrix::Band& band) {
     for (std::int64_t row = band.first; row < band.last; ++row) {
-      for (std::int64_t column = 0; column < columns; ++column) store(type, band.row(row), column, element(row, column));
+      for (std::int64_t column = 0; column < columns; ++column)
+        store(type, band.row(row), column, element(row, column));
     }
   };
   return {type, rows, columns, write};

@@ -55,14 +55,16 @@ class StoredTensors {
   const StoredTensor& take_weight(const std::string& name, std::string_view dtype, int axes = 2) {
     const StoredTensor& tensor = take(name, dtype);
     if (rank(tensor.dims) == axes && !tensor.bytes.empty()) return tensor;
-    reject_stored(ErrorCode::format, tensor, "it is ", tensor.dims, ", but must have ", axes, " axes and some elements");
+    reject_stored(ErrorCode::format, tensor, "it is ", tensor.dims, ", but must have ", axes,
+                  " axes and some elements");
   }
 
   /// Older tools write zero points for a symmetric scheme too.
   void take_zeros_if_any(const std::string& name) {
     if (!has(name)) return;
     const StoredTensor& tensor = take(name);
-    if (std::all_of(tensor.bytes.begin(), tensor.bytes.end(), [](std::byte each) { return each == std::byte{}; })) return;
+    if (std::all_of(tensor.bytes.begin(), tensor.bytes.end(), [](std::byte each) { return each == std::byte{}; }))
+      return;
     reject_stored(ErrorCode::format, tensor, "the config says symmetric, but it is not zero");
   }
 

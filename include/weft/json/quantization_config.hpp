@@ -102,9 +102,8 @@ inline QuantizationScheme read_awq_or_gptq(const QuantizationSettings& in, bool 
     return {.packing = awq, .group = read_group_size(in), .is_symmetric = false};
   }
   const Json format = in.choice(in.find("checkpoint_format") ? "checkpoint_format" : "format", {"gptq", "gptq_v2"});
-  return {.packing = format == "gptq" ? gptq : gptq_v2,
-          .group = read_group_size(in),
-          .is_symmetric = in.flag("sym", true)};
+  return {
+      .packing = format == "gptq" ? gptq : gptq_v2, .group = read_group_size(in), .is_symmetric = in.flag("sym", true)};
 }
 
 inline QuantizationScheme read_fp8(const QuantizationSettings& in) {

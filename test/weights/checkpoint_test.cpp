@@ -1,0 +1,273 @@
+// Layers from checkpoints in each published layout.
+#include "weft/checkpoint.hpp"
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <cmath>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "support/host_weights.hpp"
+#include "weft/checkpoint/name_pattern.hpp"
+#include "weft/reference.hpp"
+#include "weights/tiny_checkpoint.hpp"
+
+namespace weft::test {
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+
+std::string config_group(const std::string& weights, const std::string& inputs = "null",
+                         const std::string& targets = R"("Linear")") {
+  return R"({"targets": [)" + targets + R"(], "weights": {)" + weights + R"(}, "input_activations": )" + inputs + '}';
+}
+
+std::string compressed_tensors(const std::string& groups, const std::string& more = "") {
+  return R"({"quant_method": "compressed-tensors", "ignore": ["re:(?!model).*"], )" + more +
+         R"("config_groups": {"first": )" + groups + "}}";
+}
+
+const std::string int4_groups = R"("num_bits": 4, "strategy": "group", "group_size": 64)";
+const std::string fp8_rows = R"("type": "float", "strategy": "channel")";
+const std::string fp8_tokens = R"({"type": "float", "strategy": "token", "dynamic": true})";
+
+std::map<std::string, TinyLayout> tiny_layouts() {
+  using enum TinyLayout::Kind;
+  const auto one = [](const std::string& weights, const std::string& inputs = "null") {
+    return compressed_tensors(config_group(weights, inputs));
+  };
+  const std::string fp4 = R"("num_bits": 4, "type": "float", )";
+  return {
+      {"floats", {floats}},
+      {"fp8 static", {fp8, one(R"("type": "float")", R"({"type": "float"})"), 0, 0, false, false, true}},
+      {"fp8 dynamic", {fp8, one(fp8_rows, fp8_tokens)}},
+      {"fp8 in blocks",
+       {fp8,
+        one(R"("type": "float", "strategy": "block", "block_structure": [16, 128])",
+            R"({"type": "float", "strategy": "group", "group_size": 128, "dynamic": true})"),
+        16, 128}},
+      {"int8", {int8, one(R"("strategy": "channel")", R"({"strategy": "token", "dynamic": true})")}},
+      {"w4a16", {packed, one(int4_groups), 1, 64}},
+      {"w4a16 shuffled",
+       {packed, one(int4_groups + R"(, "symmetric": false, "actorder": "group")"), 1, 64, true, true}},
+      {"nvfp4", {nvfp4, one(fp4 + R"("strategy": "tensor_group", "group_size": 16)", R"({"num_bits": 4})"), 1, 16}},
+      {"mxfp4", {mxfp4, one(fp4 + R"("strategy": "group", "group_size": 32)"), 1, 32}},
+      {"awq", {awq, R"({"quant_method": "awq", "bits": 4, "group_size": 32, "version": "GEMM"})", 1, 32, true}},
+      {"gptq", {gptq, R"({"quant_method": "gptq", "bits": 4, "group_size": -1})"}},
+      {"gptq shuffled", {gptq, R"({"quant_method": "gptq", "sym": false, "desc_act": true})", 1, 128, true, true}},
+      {"gptq v2", {gptq_v2, R"({"quant_method": "gptq", "sym": false, "checkpoint_format": "gptq_v2"})", 1, 128, true}},
+      {"fp8 method", {fp8, R"({"quant_method": "fp8", "activation_scheme": "static"})", 0, 0, false, false, true}},
+      {"fp8 method in blocks",
+       {fp8, R"({"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [128, 128]})", 128, 128, false, false,
+        false, ".weight_scale_inv"}}};
+}
+
+/// Its input is the identity, which every scheme quantizes exactly. So row k of a result is column k of a weight.
+struct LayerProbe {
+  static constexpr std::int64_t width = 192;
+
+  explicit LayerProbe(const std::string& folder) : checkpoint(folder) {}
+
+  /// Of three experts, the second gets no row. The rows come in reverse.
+  std::vector<Tensor> experts(const std::vector<std::string>& names) {
+    for (int row = 0; row < width; ++row) {
+      integers["tokens"].push_back(width - 1 - row);
+      integers["experts"].push_back(row < 70 ? 0 : 2);
+    }
+    integers["counts"] = {70, 0, width - 70};
+    const auto input = [&](const char* name) { return g.tensor(name, {integers[name].size()}, {i32}); };
+    return checkpoint.experts(g, x, names, {input("counts"), input("tokens"), input("experts")});
+  }
+
+  /// How many elements differ from those of the layers, in whose names "*" is the row's expert.
+  int errors(const std::vector<Tensor>& results, const std::vector<std::string>& names, const TinyCheckpoint& source) {
+    std::vector<float> identity(width * width);
+    for (int k = 0; k < width; ++k) identity[k * width + k] = 1;
+    VariantPack pack = checkpoint.pack(g);
+    pack.set(x, identity.data());
+    for (auto& [name, values] : integers) pack.set(name, values.data());
+    std::vector<std::vector<float>> values;
+    values.reserve(results.size());
+    for (const Tensor& y : results) pack.set(y.set_output(), values.emplace_back(width * y.dim(1)).data());
+    reference::execute(g, pack);
+
+    int count = 0;
+    for (std::size_t part = 0; part < names.size(); ++part) {
+      for (int row = 0; row < width; ++row) {
+        std::string name = names[part];
+        if (!integers.empty()) name[name.find('*')] = static_cast<char>('0' + integers["experts"][row]);
+        const auto& [weight, bias] = source.layers.at(name);
+        const int k = integers.empty() ? row : integers["tokens"][row];
+        for (std::size_t n = 0; n < bias.size(); ++n) {
+          count += std::abs(values.at(part).at(row * bias.size() + n) - weight[n][k] - bias[n]) <= 1e-5 ? 0 : 1;
+        }
+      }
+    }
+    return count;
+  }
+
+  Checkpoint checkpoint;
+  Graph g;
+  Tensor x = g.tensor("x", {width, width});
+  std::map<std::string, std::vector<std::int32_t>> integers;
+};
+
+TEST_CASE("each layout gives its weights, in layers and in experts", "[checkpoint]") {
+  for (const auto& [name, layout] : tiny_layouts()) {
+    INFO(name);
+    TinyCheckpoint source;
+    for (const auto& [layer, out] : {std::pair{"q", 128}, {"k", 136}, {"v", 8}}) source.add(layer, layout, out, 192);
+    for (const char* expert : {"0.a", "0.b", "1.a", "1.b", "2.a", "2.b"}) source.add(expert, layout, 16, 192);
+    const std::string& folder = source.write(layout.config);
+
+    LayerProbe dense(folder);
+    CHECK(dense.errors(dense.checkpoint.linears(dense.g, dense.x, {"q", "k", "v"}), {"q", "k", "v"}, source) == 0);
+    LayerProbe routed(folder);
+    CHECK(routed.errors(routed.experts({"*.a", "*.b"}), {"*.a", "*.b"}, source) == 0);
+    CHECK(dense.checkpoint.unused().size() + routed.checkpoint.unused().size() == source.tensors.size());
+  }
+}
+
+TEST_CASE("gpt-oss's alternating rows are two results", "[checkpoint]") {
+  TinyCheckpoint source;
+  for (const std::string expert : {"0", "1", "2"}) {
+    for (const char* half : {"gate", "up"}) source.add(expert + half, tiny_layouts().at("mxfp4"), 8, 192);
+  }
+  const auto separate = std::exchange(source.tensors, {});
+  const auto interleave = [&](const char* from, const std::string& to, const TinyCheckpoint::Stored& empty) {
+    std::string& bytes = (source.tensors["e.gate_up_proj" + to] = empty).bytes;
+    for (int row = 0; row < 3 * 16; ++row) {
+      const std::string& whole = separate.at(detail::text(row / 16, row % 2 == 0 ? "gate" : "up", from)).bytes;
+      bytes += whole.substr(row % 16 / 2 * whole.size() / 8, whole.size() / 8);
+    }
+  };
+  interleave(".weight_packed", "_blocks", {"U8", {3, 16, 6, 16}, ""});
+  interleave(".weight_scale", "_scales", {"U8", {3, 16, 6}, ""});
+  interleave(".bias", "_bias", {"F16", {3, 16}, ""});
+  LayerProbe probe(source.write(R"({"quant_method": "mxfp4", "modules_to_not_convert": ["lm_head"]})"));
+  CHECK(probe.errors(probe.experts({"e.gate_up_proj"}), {"*gate", "*up"}, source) == 0);
+  CHECK(probe.checkpoint.unused().empty());
+  CHECK_THROWS_WITH(probe.checkpoint.experts(probe.g, probe.x, {"e.gate_up_proj"}, {probe.g.find("counts")}),
+                    ContainsSubstring("its bias needs each row's expert"));
+}
+
+TEST_CASE("layers of one input may each have a scheme of their own", "[checkpoint]") {
+  const auto layouts = tiny_layouts();
+  const std::vector<std::string> names = {"m.1.q", "m.12.q", "m.1.k", "m.1.v", "head"};
+  TinyCheckpoint source;
+  source.add("m.1.q", layouts.at("w4a16"), 8, 192);
+  source.add("m.12.q", layouts.at("fp8 dynamic"), 8, 192);
+  source.add("m.1.k", layouts.at("int8"), 8, 192);
+  source.add("m.1.v", layouts.at("int8"), 8, 192, false);
+  source.add("head", layouts.at("floats"), 8, 192);
+  LayerProbe probe(source.write(
+      compressed_tensors(config_group(fp8_rows, fp8_tokens, R"("re:m\\.\\d+\\.(?:q|o)$")") + R"(, "second": )" +
+                         config_group(int4_groups, "null", R"("m.1.q")") + R"(, "third": )" +
+                         config_group(R"("strategy": "channel")", R"({"strategy": "token", "dynamic": true})"))));
+  CHECK(probe.errors(probe.checkpoint.linears(probe.g, probe.x, names), names, source) == 0);
+}
+
+TEST_CASE("patterns match as in Python, or are refused", "[checkpoint]") {
+  using detail::NamePattern;
+  CHECK(NamePattern(R"(.*?layers\.[\d]{1,2}\.\w+)").matches("model.layers.12.mlp.gate"));
+  CHECK(!NamePattern("x|mlp").matches("model.mlp"));
+  CHECK(!NamePattern(".*gate$").matches("mlp.gate_proj"));
+  for (const char* pattern : {"(?!a)b", R"((a)\1)", "a{1000}", "a++", "(((((a)+)+)+)+)+", "\\"}) {
+    CHECK_THROWS_WITH(NamePattern(pattern), ContainsSubstring("the pattern is not supported"));
+  }
+  CHECK_THROWS_WITH(NamePattern("(a"), "it is no regular expression");
+}
+
+TEST_CASE("quantized weights are held once, and matmuls read them as they are", "[checkpoint]") {
+  for (const auto& [name, layout] : tiny_layouts()) {
+    if (layout.kind == TinyLayout::floats) continue;
+    INFO(name);
+    TinyCheckpoint source;
+    for (const char* layer : {"q", "k", "v", "gate", "up"}) source.add(layer, layout, 128, 256, false);
+    const auto store = std::make_shared<detail::WeightStore>(std::make_shared<HostWeightDevice>(), false);
+    std::size_t held = 0;
+    Checkpoint checkpoint(source.write(layout.config), [&](const Tensor& input, const void* values) {
+      store->add(source_for(input, values), nullptr);
+      held += input.size_in_bytes();
+    });
+    const ReferenceEngine engine;
+    for (const bool is_ranged : {true, false}) {
+      Graph g({.io_data_type = bf16});
+      const Tensor x = g.tensor("x", {is_ranged ? g.range("rows", 1, 300) : 3, 256});
+      for (const Tensor& y : checkpoint.linears(g, x, {"q", "k", "v"})) g.relu(y).set_output();
+      const std::vector<Tensor> wide = checkpoint.linears(g, g.tensor("h", x.shape()), {"gate", "up"});
+      g.mul(g.silu(wide[0]), wide[1]).set_output();
+
+      const SharedPlan plan(g, store, {&engine});
+      std::string steps;
+      int matmuls = 0;
+      for (const StepInfo& step : plan.program().steps) {
+        steps += step.summary + '\n';
+        matmuls += step.summary.find("matmul") != std::string::npos ? 1 : 0;
+      }
+      INFO(steps);
+      CHECK(matmuls == 2);
+      CHECK_THAT(steps, !ContainsSubstring("dequantize"));
+      for (const detail::Derivation& each : *plan.program().derivations) CHECK(each.bytes < 128 * 256 / 8);
+    }
+    std::size_t stored = 0;
+    for (const auto& [tensor, contents] : source.tensors) stored += contents.bytes.size();
+    CHECK(held <= stored * 11 / 10);
+  }
+}
+
+TEST_CASE("a scheme or an option that is not read is refused by name", "[checkpoint]") {
+  TinyCheckpoint source;
+  source.add("a", {TinyLayout::floats}, 8, 32);
+  const std::string int4 = config_group(int4_groups);
+  for (const auto& [config, message] : std::vector<std::pair<std::string, const char*>>{
+           {R"({"quant_method": "bitsandbytes"})",
+            R"(config.json: $.quantization_config.quant_method: "bitsandbytes")"},
+           {R"({"bits": 4})", "quant_method: null is not supported"},
+           {R"({"quant_method": "gptq", "bits": 3})", "bits: 3 is not supported"},
+           {R"({"quant_method": "gptq", "group_size": 16})", "group_size: 16 is not supported"},
+           {R"({"quant_method": "gptq", "group_size": 0})", "group_size: it must be from 1"},
+           {R"({"quant_method": "gptq", "checkpoint_format": "marlin"})", R"("marlin" is not supported)"},
+           {R"({"quant_method": "gptq", "dynamic": {"+:.*": {"bits": 8}}})", "dynamic: {"},
+           {R"({"quant_method": "awq", "version": "gemv"})", R"(version: "gemv" is not supported)"},
+           {R"({"quant_method": "fp8", "weight_block_size": [64, 64]})", "weight_block_size[1]: 64 is not supported"},
+           {R"({"quant_method": "fp8", "fmt": "e5m2"})", R"("e5m2" is not supported)"},
+           {compressed_tensors(config_group(fp8_rows)), "input_activations: null is not supported"},
+           {compressed_tensors(config_group(int4_groups, fp8_tokens)), "with integer weights of 4 bits"},
+           {compressed_tensors(config_group("", R"({"symmetric": false})")), "symmetric: false is not supported"},
+           {compressed_tensors(int4, R"("format": "marlin-24", )"), R"("marlin-24" is not supported)"},
+           {compressed_tensors(int4, R"("sparsity_config": {"format": "sparse-bitmask"}, )"), "sparse-bitmask"},
+           {compressed_tensors(int4, R"("transform_config": {"config_groups": {}}, )"), "transform_config: {"}}) {
+    CHECK_THROWS_WITH(Checkpoint(source.write(config)), ContainsSubstring(message));
+  }
+}
+
+TEST_CASE("tensors that do not fit their layer are refused", "[checkpoint]") {
+  const TinyLayout layout = tiny_layouts().at("gptq shuffled");
+  TinyCheckpoint source;
+  source.add("a", layout, 8, 192);
+  const auto read = [&](const std::string& config, std::int64_t width = 192) {
+    Graph g;
+    Checkpoint(source.write(config)).linear(g, g.tensor("x", {1, width}), "a");
+  };
+  CHECK_THROWS_WITH(read(layout.config, 64), ContainsSubstring(R"(layer "a": it has 192 inputs, but x is [1,64])"));
+  CHECK_THROWS_WITH(read("null"), ContainsSubstring(R"(layer "a": it is quantized, but config.json has no scheme)"));
+  CHECK_THROWS_WITH(read(R"({"quant_method": "gptq"})"), ContainsSubstring("they are not all 8"));
+  CHECK_THROWS_WITH(read(R"({"quant_method": "gptq", "group_size": 32})"),
+                    ContainsSubstring(R"("a.scales": it is [2,8])"));
+  for (const auto& [group, message] : {std::pair{2, "there is no group 2"}, {1, "group 1 has more than 64 columns"}}) {
+    for (int k = 0; k < 100; ++k) detail::write_as(source.tensors["a.g_idx"].bytes.data(), k, group);
+    CHECK_THROWS_WITH(read(layout.config), ContainsSubstring(message));
+  }
+  source.tensors["a.scales"].dtype = "I16";
+  CHECK_THROWS_WITH(read(layout.config), ContainsSubstring(R"("a.scales": its type is I16)"));
+  source.tensors.erase("a.scales");
+  CHECK_THROWS_WITH(read(layout.config), ContainsSubstring(R"("a.scales", which the weights lack)"));
+}
+
+}  // namespace
+}  // namespace weft::test
