@@ -49,7 +49,7 @@ def write_checkpoint(model: Any, layout: Layout, folder: Path) -> None:
     """It leaves `model` with the dequantized weights."""
     from safetensors.torch import save_file
 
-    stored = {}
+    stored: dict[str, torch.Tensor] = {}
     for name, parameter in model.named_parameters():
         if name.endswith("_proj"):  # gpt-oss's experts are [experts, in, out]
             tensors, rounded = layout.store(parameter.mT.contiguous())

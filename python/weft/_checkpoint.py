@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -106,11 +106,11 @@ class Checkpoint:
         return tensor
 
 
-def _tensor_for(graph: Graph, value: object) -> Tensor:
+def _tensor_for(graph: Graph, value: Any) -> Tensor:
     return value if isinstance(value, Tensor) else graph.tensor_like(value)
 
 
-def _values_of(weight: _native.LazyWeight) -> Array:
+def _values_of(weight: _native.LazyWeight) -> Any:
     values = np.empty(weight.dims, _data_type.data_type(weight.data_type).numpy)
     weight.write(values.ctypes.data)
     return values
