@@ -3,9 +3,7 @@
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
-#include <cmath>
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <string>
 #include <utility>
@@ -13,108 +11,12 @@
 
 #include "support/host_weights.hpp"
 #include "weft/checkpoint/name_pattern.hpp"
-#include "weft/reference.hpp"
-#include "weights/tiny_checkpoint.hpp"
+#include "weights/checkpoint_cases.hpp"
 
 namespace weft::test {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
-
-std::string config_group(const std::string& weights, const std::string& inputs = "null",
-                         const std::string& targets = R"("Linear")") {
-  return R"({"targets": [)" + targets + R"(], "weights": {)" + weights + R"(}, "input_activations": )" + inputs + '}';
-}
-
-std::string compressed_tensors(const std::string& groups, const std::string& more = "") {
-  return R"({"quant_method": "compressed-tensors", "ignore": ["re:(?!model).*"], )" + more +
-         R"("config_groups": {"first": )" + groups + "}}";
-}
-
-const std::string int4_groups = R"("num_bits": 4, "strategy": "group", "group_size": 64)";
-const std::string fp8_rows = R"("type": "float", "strategy": "channel")";
-const std::string fp8_tokens = R"({"type": "float", "strategy": "token", "dynamic": true})";
-
-std::map<std::string, TinyLayout> tiny_layouts() {
-  using enum TinyLayout::Kind;
-  const auto one = [](const std::string& weights, const std::string& inputs = "null") {
-    return compressed_tensors(config_group(weights, inputs));
-  };
-  const std::string fp4 = R"("num_bits": 4, "type": "float", )";
-  return {
-      {"floats", {floats}},
-      {"fp8 static", {fp8, one(R"("type": "float")", R"({"type": "float"})"), 0, 0, false, false, true}},
-      {"fp8 dynamic", {fp8, one(fp8_rows, fp8_tokens)}},
-      {"fp8 in blocks",
-       {fp8,
-        one(R"("type": "float", "strategy": "block", "block_structure": [16, 128])",
-            R"({"type": "float", "strategy": "group", "group_size": 128, "dynamic": true})"),
-        16, 128}},
-      {"int8", {int8, one(R"("strategy": "channel")", R"({"strategy": "token", "dynamic": true})")}},
-      {"w4a16", {packed, one(int4_groups), 1, 64}},
-      {"w4a16 shuffled",
-       {packed, one(int4_groups + R"(, "symmetric": false, "actorder": "group")"), 1, 64, true, true}},
-      {"nvfp4", {nvfp4, one(fp4 + R"("strategy": "tensor_group", "group_size": 16)", R"({"num_bits": 4})"), 1, 16}},
-      {"mxfp4", {mxfp4, one(fp4 + R"("strategy": "group", "group_size": 32)"), 1, 32}},
-      {"awq", {awq, R"({"quant_method": "awq", "bits": 4, "group_size": 32, "version": "GEMM"})", 1, 32, true}},
-      {"gptq", {gptq, R"({"quant_method": "gptq", "bits": 4, "group_size": -1})"}},
-      {"gptq shuffled", {gptq, R"({"quant_method": "gptq", "sym": false, "desc_act": true})", 1, 128, true, true}},
-      {"gptq v2", {gptq_v2, R"({"quant_method": "gptq", "sym": false, "checkpoint_format": "gptq_v2"})", 1, 128, true}},
-      {"fp8 method", {fp8, R"({"quant_method": "fp8", "activation_scheme": "static"})", 0, 0, false, false, true}},
-      {"fp8 method in blocks",
-       {fp8, R"({"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [128, 128]})", 128, 128, false, false,
-        false, ".weight_scale_inv"}}};
-}
-
-/// Its input is the identity, which every scheme quantizes exactly. So row k of a result is column k of a weight.
-struct LayerProbe {
-  static constexpr std::int64_t width = 192;
-
-  explicit LayerProbe(const std::string& folder) : checkpoint(folder) {}
-
-  /// Of three experts, the second gets no row. The rows come in reverse.
-  std::vector<Tensor> experts(const std::vector<std::string>& names) {
-    for (int row = 0; row < width; ++row) {
-      integers["tokens"].push_back(width - 1 - row);
-      integers["experts"].push_back(row < 70 ? 0 : 2);
-    }
-    integers["counts"] = {70, 0, width - 70};
-    const auto input = [&](const char* name) { return g.tensor(name, {integers[name].size()}, {i32}); };
-    return checkpoint.experts(g, x, names, {input("counts"), input("tokens"), input("experts")});
-  }
-
-  /// How many elements differ from those of the layers, in whose names "*" is the row's expert.
-  int errors(const std::vector<Tensor>& results, const std::vector<std::string>& names, const TinyCheckpoint& source) {
-    std::vector<float> identity(width * width);
-    for (int k = 0; k < width; ++k) identity[k * width + k] = 1;
-    VariantPack pack = checkpoint.pack(g);
-    pack.set(x, identity.data());
-    for (auto& [name, values] : integers) pack.set(name, values.data());
-    std::vector<std::vector<float>> values;
-    values.reserve(results.size());
-    for (const Tensor& y : results) pack.set(y.set_output(), values.emplace_back(width * y.dim(1)).data());
-    reference::execute(g, pack);
-
-    int count = 0;
-    for (std::size_t part = 0; part < names.size(); ++part) {
-      for (int row = 0; row < width; ++row) {
-        std::string name = names[part];
-        if (!integers.empty()) name[name.find('*')] = static_cast<char>('0' + integers["experts"][row]);
-        const auto& [weight, bias] = source.layers.at(name);
-        const int k = integers.empty() ? row : integers["tokens"][row];
-        for (std::size_t n = 0; n < bias.size(); ++n) {
-          count += std::abs(values.at(part).at(row * bias.size() + n) - weight[n][k] - bias[n]) <= 1e-5 ? 0 : 1;
-        }
-      }
-    }
-    return count;
-  }
-
-  Checkpoint checkpoint;
-  Graph g;
-  Tensor x = g.tensor("x", {width, width});
-  std::map<std::string, std::vector<std::int32_t>> integers;
-};
 
 TEST_CASE("each layout gives its weights, in layers and in experts", "[checkpoint]") {
   for (const auto& [name, layout] : tiny_layouts()) {
@@ -183,11 +85,14 @@ TEST_CASE("patterns match as in Python, or are refused", "[checkpoint]") {
 }
 
 TEST_CASE("quantized weights are held once, and matmuls read them as they are", "[checkpoint]") {
+  constexpr std::int64_t width = 448;  // it ends in a part of a block
   for (const auto& [name, layout] : tiny_layouts()) {
     if (layout.kind == TinyLayout::floats) continue;
     INFO(name);
     TinyCheckpoint source;
-    for (const char* layer : {"q", "k", "v", "gate", "up"}) source.add(layer, layout, 128, 256, false);
+    for (const char* layer : {"q", "k", "v", "gate", "up", "0.gate", "0.up"}) {
+      source.add(layer, layout, 128, width, false);
+    }
     const auto store = std::make_shared<detail::WeightStore>(std::make_shared<HostWeightDevice>(), false);
     std::size_t held = 0;
     Checkpoint checkpoint(source.write(layout.config), [&](const Tensor& input, const void* values) {
@@ -197,10 +102,13 @@ TEST_CASE("quantized weights are held once, and matmuls read them as they are", 
     const ReferenceEngine engine;
     for (const bool is_ranged : {true, false}) {
       Graph g({.io_data_type = bf16});
-      const Tensor x = g.tensor("x", {is_ranged ? g.range("rows", 1, 300) : 3, 256});
+      const Tensor x = g.tensor("x", {is_ranged ? g.range("rows", 1, 300) : 3, width});
       for (const Tensor& y : checkpoint.linears(g, x, {"q", "k", "v"})) g.relu(y).set_output();
-      const std::vector<Tensor> wide = checkpoint.linears(g, g.tensor("h", x.shape()), {"gate", "up"});
-      g.mul(g.silu(wide[0]), wide[1]).set_output();
+      const auto gated = [&](const std::vector<Tensor>& wide) { g.mul(g.silu(wide[0]), wide[1]).set_output(); };
+      gated(checkpoint.linears(g, g.tensor("h", x.shape()), {"gate", "up"}));
+      const Tensor tokens = g.tensor("tokens", {x.shape()[0]}, {i32});
+      const ExpertRouting routing{g.tensor("counts", {1}, {i32}), tokens, g.tensor("experts", tokens.shape(), {i32})};
+      gated(checkpoint.experts(g, g.tensor("routed", x.shape()), {"*.gate", "*.up"}, routing));
 
       const SharedPlan plan(g, store, {&engine});
       std::string steps;
@@ -210,9 +118,9 @@ TEST_CASE("quantized weights are held once, and matmuls read them as they are", 
         matmuls += step.summary.find("matmul") != std::string::npos ? 1 : 0;
       }
       INFO(steps);
-      CHECK(matmuls == 2);
+      CHECK(matmuls == 3);
       CHECK_THAT(steps, !ContainsSubstring("dequantize"));
-      for (const detail::Derivation& each : *plan.program().derivations) CHECK(each.bytes < 128 * 256 / 8);
+      for (const detail::Derivation& each : *plan.program().derivations) CHECK(each.bytes < 128 * width / 8);
     }
     std::size_t stored = 0;
     for (const auto& [tensor, contents] : source.tensors) stored += contents.bytes.size();
