@@ -38,7 +38,9 @@ def seeded_model(has_experts: bool, device: str) -> Any:
         config = transformers.LlamaConfig(**sizes)
     torch.manual_seed(0)
     with torch.device(device):
-        model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
+        model = transformers.AutoModelForCausalLM.from_config(
+            config, attn_implementation="eager", experts_implementation="eager"
+        )
     for name, parameter in model.named_parameters():
         if parameter.dim() == 1 or name.endswith("bias"):
             parameter.add_(0.05 * torch.randn_like(parameter))

@@ -30,8 +30,8 @@ class CheckpointLoader {
       fail(ErrorCode::invalid_argument, where, ": weight \"", weight.name, "\" is loaded as ", found->second.type,
            ", not as ", weight.type);
     }
-    if (const Tensor declared = is_loaded ? graph.find(weight.name) : Tensor()) return declared;
-    const Tensor input = graph.tensor(weight.name, weight.dims, {.data_type = weight.type}, where);
+    if (Tensor declared = is_loaded ? graph.find(weight.name) : Tensor()) return declared;
+    Tensor input = graph.tensor(weight.name, weight.dims, {.data_type = weight.type}, where);
     if (is_loaded) return input;
     std::unique_ptr<std::byte[]> values = weight.values();
     if (sink_) sink_(input, std::exchange(values, {}).get());

@@ -120,7 +120,7 @@ inline QuantizationScheme read_fp8(const QuantizationSettings& in) {
 
 /// The "weights" or "input_activations" of a group of compressed-tensors.
 inline QuantizationSettings read_quantization_args(const QuantizationSettings& group, std::string_view key) {
-  const QuantizationSettings in(group[key]);
+  QuantizationSettings in(group[key]);
   in.allow_only({"num_bits", "type", "symmetric", "strategy", "group_size", "block_structure", "dynamic", "actorder",
                  "scale_dtype", "zp_dtype", "observer", "observer_kwargs"});
   return in;
