@@ -61,7 +61,8 @@ void read_sizes(const detail::GraphState& graph, const std::vector<int>& ids, co
   }
 }
 
-/// `ids` has the tensor of each array. Nothing if one has other dims. Sizes that the ranges do not hold throw.
+/// `ids` has the tensor of each array. Nothing if one has other dims, or at sizes that the graph follows
+/// irregularly. Sizes that the ranges do not hold throw.
 std::optional<Sized> size_by(std::shared_ptr<const Sizer> sizer, const std::vector<int>& ids, const nb::tuple& arrays,
                              Sizes sizes) {
   if (arrays.size() != ids.size()) throw nb::type_error("each array needs a tensor");
@@ -69,9 +70,10 @@ std::optional<Sized> size_by(std::shared_ptr<const Sizer> sizer, const std::vect
   tensors.reserve(ids.size());
   for (const nb::handle array : arrays) tensors.push_back(must_borrow(array).tensor);
   read_sizes(*sizer->symbolic.graph(), ids, tensors, sizes);
-  Dims symbols = sizer->symbolic.symbols_at(sizes);
+  std::optional<Dims> symbols = sizer->symbolic.find_symbols(sizes);
+  if (!symbols) return std::nullopt;
 
-  Sized sized{std::move(sizer), std::move(sizes), std::move(symbols)};
+  Sized sized{std::move(sizer), std::move(sizes), *std::move(symbols)};
   for (std::size_t index = 0; index < ids.size(); ++index) {
     const DLTensor& tensor = tensors[index];
     const Dims dims = sized.dims(ids[index]);

@@ -36,7 +36,8 @@ inline weft::CustomOp swiglu_op(std::function<void(const weft::CustomCall&)> enq
     const std::int64_t count = call.results[0].elements();
     for (std::int64_t i = 0; i < count; ++i) out[i] = gate[i] / (1 + std::exp(-gate[i])) * up[i];
   };
-  return weft::CustomOp({.name = "swiglu", .infer = infer, .enqueue = std::move(enqueue), .host = host});
+  return weft::CustomOp(
+      {.name = "swiglu", .infer = infer, .enqueue = std::move(enqueue), .host = host, .runs_padded = true});
 }
 
 #ifdef WEFT_SAMPLE_NCCL

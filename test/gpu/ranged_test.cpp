@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "gpu/block.hpp"
+#include "gpu/room.hpp"
 #include "weft/core/element.hpp"
 #include "weft/runtime/capture.hpp"
 
@@ -16,48 +17,6 @@ namespace weft::test {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
-
-/// Device memory for the largest sizes, to which a plan is bound.
-class Room {
- public:
-  Room(const RangedCase& ranged, const Plan& plan) : workspace_(make_workspace(plan.workspace_size())) {
-    const TestGraph graph = ranged.subject.graph();
-    std::vector<Tensor> tensors = graph.inputs();
-    for (const Tensor& output : graph.outputs()) tensors.push_back(output);
-    for (const Tensor& tensor : tensors) {
-      pack_.set(tensor.name(),
-                blocks_.emplace_back(tensor.size_in_bytes() + guard_bytes, detail::default_alignment).data());
-    }
-  }
-
-  BoundPlan bind(const Plan& plan) const { return plan.bind(shared_context().handle(), pack_, workspace_.data()); }
-
-  /// Judges `launch` on the trial's inputs, with the guards that follow its smaller tensors.
-  Outcome check(const Trial& trial, const std::function<void()>& launch) const {
-    return trial.check([&](const Graph& /*graph*/, const Memory& memory) {
-      cudaStream_t stream = shared_context().stream();
-      const auto copy = [&](bool is_upload) {
-        for (std::size_t index = 0; index < blocks_.size(); ++index) {
-          const std::span<std::byte> image = memory.buffers()[index].image().subspan(guard_bytes);
-          std::byte* device = blocks_[index].data();
-          if (is_upload) blocks_[index].poison(stream);
-          copy_async(is_upload ? device : image.data(), is_upload ? image.data() : device, image.size(), stream);
-        }
-      };
-      copy(true);
-      workspace_.poison(stream);
-      launch();
-      copy(false);
-      detail::check(cudaStreamSynchronize(stream), "finish a run");
-      workspace_.check_guards();
-    });
-  }
-
- private:
-  GuardedBlock workspace_;
-  std::vector<GuardedBlock> blocks_;
-  VariantPack pack_;
-};
 
 TEST_CASE_METHOD(NeedsGpu, "a general plan runs each size with no compilation", "[ranged][general]") {
   for (const RangedCase& each : ranged_cases()) {
@@ -114,6 +73,18 @@ TEST_CASE_METHOD(NeedsGpu, "the caller's CUDA graph follows the sizes of a bound
                  bound.launch({{"tokens", 201}});
                }),
                ContainsSubstring("\"tokens\" needs a size from 1 to 200"));
+  }
+}
+
+TEST_CASE_METHOD(NeedsGpu, "a plan that is bound up to a size serves those below", "[ranged][captured]") {
+  for (const RangedCase& each : ranged_cases()) {
+    if (!each.is_live) continue;
+    const Plan plan = general_plan(each);
+    const Room room(each, plan);
+    BoundPlan bound = room.bind_up_to(plan, {{"tokens", 130}});
+    CHECK(room.check(Trial(each.at({{"tokens", 130}})), [&] { bound.launch(); }));
+    for (const std::int64_t tokens : {1, 17, 129})
+      CHECK(room.check(Trial(each.at({{"tokens", tokens}})), [&] { bound.launch({{"tokens", tokens}}); }));
   }
 }
 

@@ -12,8 +12,10 @@
 #include "support/host_plan.hpp"
 #include "support/random.hpp"
 #include "support/random_graph.hpp"
+#include "weft/collectives/communicator.hpp"
 #include "weft/json.hpp"
 #include "weft/json/plan.hpp"
+#include "weft/planner/live_obstacle.hpp"
 #include "weft/planner/planner.hpp"
 #include "weft/reference.hpp"
 
@@ -51,6 +53,56 @@ TEST_CASE("a general plan gives a custom op the tensors and the workspace of eac
   const ReferenceEngine engine;
   const RangedCase ranged = ranged_custom_case(MovingOps());
   for (const Sizes& sizes : ranged.sizes) CHECK(check_general(ranged, sizes, {&engine}));
+}
+
+TEST_CASE("a custom op that runs padded leaves no trace of the padding", "[custom][ranged]") {
+  const auto clamp = [](const CustomCall& call) {  // it turns poison into numbers, so that a write of it shows
+    const auto* x = static_cast<const float*>(call.inputs[0].data);
+    std::transform(x, x + call.inputs[0].elements(), static_cast<float*>(call.results[0].data),
+                   [](float value) { return value < 5 ? value : 5.0F; });
+  };
+  const ReferenceEngine engine;
+  const RangedCase ranged = padded_custom_case(clamp, clamp);
+  CHECK(detail::live_obstacle(planned_program(ranged.subject.graph(), {&engine})).empty());
+  for (const Sizes& sizes : ranged.sizes) {
+    CHECK(check_general(ranged, sizes, {&engine}, true));
+    CHECK(check_general(ranged, sizes, {&engine}));
+  }
+}
+
+TEST_CASE("a custom op runs padded only if it says so, and its rows keep their places", "[custom][ranged]") {
+  using Catch::Matchers::ContainsSubstring;
+  const auto obstacle = [](const std::function<void(Graph&, const Dim&)>& describe) {
+    Graph g;
+    describe(g, g.range("n", 1, 50));
+    const ReferenceEngine engine;
+    return detail::live_obstacle(planned_program(g, {&engine}));
+  };
+  const auto padded = [](const CustomOp& op) {
+    CustomOpDefinition definition = op.definition();
+    definition.runs_padded = true;
+    return CustomOp(definition);
+  };
+  const MovingOps ops;
+  const auto fixed = [&](Graph& g, const Dim& n) {
+    g.add(g.tensor("x", {n, 4}), g.custom(ops.roll, {g.tensor("b", {4})}).front()).set_output();
+  };
+  const auto silent = [&](Graph& g, const Dim& n) { g.custom(ops.roll, {g.tensor("x", {n, 4})}).front().set_output(); };
+  const auto columns = [&](Graph& g, const Dim& n) {
+    g.custom(padded(ops.roll), {g.tensor("x", {4, n})}).front().set_output();
+  };
+  const auto in_place = [&](Graph& g, const Dim& n) {
+    g.custom<3>(padded(ops.trade), {g.tensor("a", {n, 4}), g.tensor("b", {n, 4})}).back().set_output();
+  };
+  CHECK(obstacle(fixed).empty());
+  CHECK_THAT(obstacle(silent), ContainsSubstring("roll has ranged sizes, and does not run padded"));
+  CHECK_THAT(obstacle(columns), ContainsSubstring("a ranged axis other than its first"));
+  CHECK_THAT(obstacle(in_place), ContainsSubstring("trade updates a ranged input"));
+}
+
+TEST_CASE("of the collectives, only a sum runs padded", "[custom][collectives]") {
+  const Communicator group("group", 2, {}, {});
+  for (const CustomOp& op : group.ops()) CHECK(op.definition().runs_padded == (op.name() == "group.all_reduce"));
 }
 
 TEST_CASE("plans and saved graphs with custom ops give the reference's answer", "[custom][planner]") {

@@ -111,12 +111,51 @@ struct Shard {
     check_run(sample::shard_of(whole, graph, rank), whole, device, run, check);
   }
 
+  void check_tokens(int tokens, const DeviceData& device, const std::function<void()>& run, Check& check) const {
+    const Data whole = half_layer.whole(tokens);
+    Data data = sample::shard_of(whole, graph, rank);
+    device.upload(data);
+    run();
+    device.download(data);
+    // The layer is causal, so fewer tokens give its first rows.
+    for (int at = 0; at < tokens * half_layer.width; ++at)
+      check(data.arrays.back().values[at], whole.arrays.back().values[at]);
+  }
+
   int rank;
   int enqueues = 0;
   int requests = 0;
   CustomOp swiglu;
   Graph graph;
   sample::Handle handle = sample::create_handle();
+};
+
+/// A capture of one launch. Its stream is ordered with the default one, on which the data is copied.
+class CallersGraph {
+ public:
+  explicit CallersGraph(const BoundPlan& bound) {
+    check_cuda(cudaStreamCreate(&stream_));
+    check_cuda(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeGlobal));
+    bound.launch(stream_);
+    check_cuda(cudaStreamEndCapture(stream_, &graph_));
+    check_cuda(cudaGraphInstantiate(&instance_, graph_, 0));
+  }
+  CallersGraph(const CallersGraph&) = delete;
+  CallersGraph& operator=(const CallersGraph&) = delete;
+
+  ~CallersGraph() {
+    cudaGraphExecDestroy(instance_);
+    cudaGraphDestroy(graph_);
+    cudaStreamDestroy(stream_);
+  }
+
+  cudaStream_t stream() const { return stream_; }
+  void launch() const { check_cuda(cudaGraphLaunch(instance_, stream_)); }
+
+ private:
+  cudaStream_t stream_ = nullptr;
+  cudaGraph_t graph_ = nullptr;
+  cudaGraphExec_t instance_ = nullptr;
 };
 
 TEST_CASE("a layer in one CUDA graph matches the whole, whatever each rank's effort and cache", "[layer]") {
@@ -146,16 +185,31 @@ TEST_CASE("one bound layer serves each token count", "[sizes]") {
     const Plan plan = compile(shard.graph, shard.handle.get());
     const DeviceData device(Data(shard.graph), plan);
     BoundPlan bound = plan.bind(shard.handle.get(), device.pack, device.workspace.data());
-    for (const int tokens : {7, 1, 40, 33}) {
-      const Data whole = half_layer.whole(tokens);
-      Data data = sample::shard_of(whole, shard.graph, rank);
-      device.upload(data);
-      bound.launch({{"tokens", tokens}});
-      device.download(data);
-      // The layer is causal, so fewer tokens give its first rows.
-      for (int at = 0; at < tokens * half_layer.width; ++at)
-        check(data.arrays.back().values[at], whole.arrays.back().values[at]);
+    for (const int tokens : {7, 1, 40, 33})
+      shard.check_tokens(
+          tokens, device,
+          [&] {
+            bound.launch({{"tokens", tokens}});
+          },
+          check);
+  });
+}
+
+TEST_CASE("a layer in the caller's CUDA graph follows each token count", "[sizes]") {
+  check_on_ranks(half_tolerance, [](int rank, const Communicator& group, Check& check) {
+    Shard shard(rank, group, true);
+    const Plan plan = compile(shard.graph, shard.handle.get());
+    const DeviceData device(Data(shard.graph), plan);
+    BoundPlan bound = plan.bind_up_to(shard.handle.get(), device.pack, device.workspace.data(), {{"tokens", 36}});
+    const CallersGraph captured(bound);
+    for (const int tokens : {7, 1, 36, 33}) {
+      const auto run = [&] {
+        bound.set_sizes(captured.stream(), {{"tokens", tokens}});
+        captured.launch();
+      };
+      shard.check_tokens(tokens, device, run, check);
     }
+    if (shard.enqueues != 1) throw std::runtime_error("the custom op was called outside bind_up_to");
   });
 }
 
@@ -176,19 +230,9 @@ TEST_CASE("a saved layer is profiled, bound again and captured by its caller", "
     shard.check_next(
         second, [&] { bound.launch(); }, check);
 
-    cudaStream_t stream = nullptr;
-    cudaGraph_t graph = nullptr;
-    cudaGraphExec_t instance = nullptr;
-    check_cuda(cudaStreamCreate(&stream));
-    check_cuda(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-    bound.launch(stream);
-    check_cuda(cudaStreamEndCapture(stream, &graph));
-    check_cuda(cudaGraphInstantiate(&instance, graph, 0));
+    const CallersGraph captured(bound);
     shard.check_next(
-        second, [&] { check_cuda(cudaGraphLaunch(instance, stream)); }, check);
-    check_cuda(cudaGraphExecDestroy(instance));
-    check_cuda(cudaGraphDestroy(graph));
-    check_cuda(cudaStreamDestroy(stream));
+        second, [&] { captured.launch(); }, check);
   });
 }
 

@@ -135,4 +135,22 @@ inline RangedCase ranged_custom_case(const MovingOps& ops) {
           {{{"pairs", 0}}, {{"pairs", 1}}, {{"pairs", 37}}}};
 }
 
+/// An op that runs padded, on an input, into an output, at fixed sizes, and before a sum that would show its padding.
+inline RangedCase padded_custom_case(const std::function<void(const CustomCall&)>& enqueue,
+                                     const std::function<void(const CustomCall&)>& host) {
+  const auto same = [](const std::vector<TensorType>& inputs) { return CustomResults{{inputs[0]}}; };
+  const CustomOp op({.name = "by_row", .infer = same, .enqueue = enqueue, .host = host, .runs_padded = true});
+  const auto build = [op](TestGraph& g) {
+    const Dim tokens = g.range("tokens", 1, 200);
+    const Tensor x = g.input({tokens, 8}, {}, {.low = -9, .high = 9, .step = 1});
+    const auto [y] = g.custom(op, {g.relu(g.custom(op, {x}).front())});
+    const Tensor total = g.reduce(ReductionMode::sum, y, {.axes = {0}});
+    g.add(total, g.custom(op, {g.input({1, 8}, {}, {.low = -9, .high = 9, .step = 1})}).front()).set_output();
+    g.custom(op, {g.reshape(y, {1, tokens, 8})}).front().set_output();
+  };
+  return {{.name = "padded", .build = build, .options = {f32}, .is_exact = true},
+          {{{"tokens", 37}}, {{"tokens", 1}}, {{"tokens", 64}}, {{"tokens", 2}}},
+          true};
+}
+
 }  // namespace weft::test

@@ -32,8 +32,12 @@ class Communicator {
       const auto infer = [=](const std::vector<TensorType>& inputs) {
         return CustomResults{{result_of(collective, size, inputs)}};
       };
-      ops_.emplace_back(CustomOpDefinition{detail::text(name, '.', collective), infer, bound(enqueue, collective),
-                                           bound(host, collective)});
+      ops_.emplace_back(CustomOpDefinition{.name = detail::text(name, '.', collective),
+                                           .infer = infer,
+                                           .enqueue = bound(enqueue, collective),
+                                           .host = bound(host, collective),
+                                           // In the others, padding would move each rank's part.
+                                           .runs_padded = collective == all_reduce});
     }
   }
 

@@ -60,6 +60,9 @@ struct CustomOpDefinition {
   std::function<void(const CustomCall&)> host = {};
   /// The positions of the inputs that it changes in place.
   std::vector<int> updates = {};
+  /// Lets `Plan::bind_up_to` give it more rows than a run has. The further rows of its inputs hold anything, and must
+  /// not affect the others' results.
+  bool runs_padded = false;
 };
 
 /// Copies are the same op. Graphs and plans keep it alive.

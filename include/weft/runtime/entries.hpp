@@ -114,6 +114,15 @@ WEFT_ENTRY BoundPlan Plan::bind(cudnnHandle_t handle, const VariantPack& pack, v
   return bound;
 }
 
+WEFT_ENTRY BoundPlan Plan::bind_up_to(cudnnHandle_t handle, const VariantPack& pack, void* workspace,
+                                      const Sizes& most) const {
+  using namespace detail;
+  if (!ranged_) fail(ErrorCode::invalid_argument, "bind_up_to: the plan has no ranges, so call bind");
+  BoundPlan bound(binding_up_to(ranged_->general(), most, handle));
+  bound.rebind(pack, workspace);
+  return bound;
+}
+
 WEFT_ENTRY Plan Plan::profile(cudnnHandle_t handle, const VariantPack& pack, void* workspace) const {
   using namespace detail;
   if (ranged_)

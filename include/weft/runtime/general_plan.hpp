@@ -1,14 +1,13 @@
 // The one program that runs a graph at all sizes of its ranges.
 #pragma once
 
-#include <algorithm>
 #include <memory>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "weft/engines/custom.hpp"
 #include "weft/graph/symbolic.hpp"
+#include "weft/planner/live_obstacle.hpp"
 #include "weft/runtime/executable.hpp"
 
 namespace weft::detail {
@@ -43,13 +42,7 @@ struct GeneralPlan {
   std::string live_obstacle() const {
     if (!graph.grows_with_one_range())
       return "the graph has several ranges that vary, or none, or a size that shrinks as its range grows";
-    const auto moves = [](const Address& address) { return !address.offset.is_constant(); };
-    for (const Call& call : executable->calls()) {
-      if (call.engine == CustomEngine::engine_name) return text(call.label, " is a custom op");
-      if (std::ranges::any_of(call.operands, moves)) return text(call.label, " has another address at each size");
-      if (call.ranged_step && !call.kernel->reads_live_sizes()) return text(call.label, " needs its sizes on the host");
-    }
-    return {};
+    return detail::live_obstacle(executable->program());
   }
 };
 

@@ -31,7 +31,7 @@ class BoundPlan {
   WEFT_ENTRY void launch() const;
   WEFT_ENTRY void launch(cudaStream_t stream) const;
 
-  /// For a plan with ranges. These sizes hold for later launches too; until then they are the largest.
+  /// For a plan with ranges. These sizes hold for later launches too; until then they are the largest that were bound.
   WEFT_ENTRY void launch(const Sizes& sizes);
   WEFT_ENTRY void launch(cudaStream_t stream, const Sizes& sizes);
 
@@ -84,6 +84,11 @@ class Plan {
   /// Checks the pack once, for any number of launches. A one-element input in host memory is read now.
   /// With ranges, the tensors are those of the largest sizes.
   WEFT_ENTRY BoundPlan bind(cudnnHandle_t handle, const VariantPack& pack, void* workspace) const;
+
+  /// For a plan with one range: the same for the sizes up to `most`, whose tensors the pack has. `set_sizes` then works
+  /// with custom ops and collectives too, which run padded to `most`. If it would not, this throws `unsupported`.
+  WEFT_ENTRY BoundPlan bind_up_to(cudnnHandle_t handle, const VariantPack& pack, void* workspace,
+                                  const Sizes& most) const;
 
   /// The same plan, with each step's time on these tensors. It synchronises, and leaves them as after one run.
   WEFT_ENTRY Plan profile(cudnnHandle_t handle, const VariantPack& pack, void* workspace) const;

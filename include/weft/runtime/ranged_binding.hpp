@@ -1,4 +1,4 @@
-// The two ways in which a bound plan follows the sizes of its graph's ranges.
+// The ways in which a bound plan follows the sizes of its graph's ranges.
 #pragma once
 
 #include <memory>
@@ -12,10 +12,10 @@
 
 namespace weft::detail {
 
-/// Its kernels read the sizes from device memory.
-class LiveBinding final : public Binding {
+/// Its kernels read the sizes from device memory, and a switch picks them.
+class TieredBinding final : public Binding {
  public:
-  LiveBinding(std::shared_ptr<const GeneralPlan> plan, cudnnHandle_t handle)
+  TieredBinding(std::shared_ptr<const GeneralPlan> plan, cudnnHandle_t handle)
       : Binding(plan->executable, plan->whole(), handle),
         plan_(std::move(plan)),
         graph_(*plan_, CaptureStream(handle)) {}
@@ -55,6 +55,43 @@ class LiveBinding final : public Binding {
   std::vector<CudaGraph> tiers_;
 };
 
+/// Its kernels read the sizes from device memory, and its custom ops run at `most` whatever those are. It has no
+/// switch.
+class PaddedBinding final : public Binding {
+ public:
+  /// `plan` has no `live_obstacle`.
+  PaddedBinding(std::shared_ptr<const GeneralPlan> plan, const Sizes& most, cudnnHandle_t handle)
+      : Binding(plan->executable, plan->instance_at(most), handle),
+        plan_(std::move(plan)),
+        live_(*plan_),
+        most_(most.at(live_.range().name)) {
+    const CaptureStream side(handle);
+    live_.write(live_.symbols_at(most_), 0, side.stream());
+    side.finish("set the sizes");
+  }
+
+  void set_sizes(const Sizes& sizes, cudaStream_t stream, bool /*in_captures*/) override {
+    Dims symbols = plan_->graph.symbols_at(sizes);
+    const std::string& name = live_.range().name;
+    if (const std::int64_t size = sizes.at(name); size > most_)
+      fail(ErrorCode::invalid_argument, "range \"", name, "\" is bound up to ", most_, ", not ", size);
+    live_.write(std::move(symbols), 0, stream);
+  }
+
+ private:
+  void bind(const Arguments& arguments, const CaptureStream& side) override {
+    const Dims least = live_.symbols_at(live_.range().min);
+    Arguments padded = arguments;
+    padded.bases.sizes.live = live_.words();
+    padded.bases.sizes.least = least;
+    record(padded, side);
+  }
+
+  std::shared_ptr<const GeneralPlan> plan_;
+  LiveSizes live_;
+  std::int64_t most_;
+};
+
 /// The host updates its graph when the sizes change.
 class UpdatedBinding final : public Binding {
  public:
@@ -64,7 +101,7 @@ class UpdatedBinding final : public Binding {
   void set_sizes(const Sizes& sizes, cudaStream_t /*stream*/, bool in_captures) override {
     const bool has_other_sizes = !plan_->executable->program().ranged->symbols->list().empty();
     if (in_captures && has_other_sizes) {
-      fail(ErrorCode::unsupported, "this plan takes its sizes only in launch, since ", plan_->live_obstacle());
+      fail(ErrorCode::unsupported, "this plan takes its sizes only in launch, since ", tier_obstacle(*plan_));
     }
     if (sizes == sizes_) return;
     const DeviceScope scope(plan_->gpu.ordinal);
@@ -91,10 +128,19 @@ class UpdatedBinding final : public Binding {
 
 inline std::shared_ptr<Binding> binding_for(const std::shared_ptr<const GeneralPlan>& plan, cudnnHandle_t handle) {
   plan->executable->require_current_device();
-  const std::string obstacle = plan->live_obstacle();
-  if (obstacle.empty()) return std::make_shared<LiveBinding>(plan, handle);
+  const std::string obstacle = tier_obstacle(*plan);
+  if (obstacle.empty()) return std::make_shared<TieredBinding>(plan, handle);
   log_info("the bound plan is updated for each size, since ", obstacle);
   return std::make_shared<UpdatedBinding>(plan, handle);
+}
+
+/// It takes no other way, since ranks that differed in theirs would give a collective different counts.
+inline std::shared_ptr<Binding> binding_up_to(const std::shared_ptr<const GeneralPlan>& plan, const Sizes& most,
+                                              cudnnHandle_t handle) {
+  plan->executable->require_current_device();
+  if (const std::string obstacle = plan->live_obstacle(); !obstacle.empty())
+    fail(ErrorCode::unsupported, "bind_up_to: the plan cannot read its sizes on the GPU, since ", obstacle);
+  return std::make_shared<PaddedBinding>(plan, most, handle);
 }
 
 }  // namespace weft::detail

@@ -11,9 +11,8 @@
 #include <utility>
 #include <vector>
 
-#include "weft/cache/store.hpp"
-#include "weft/engines/jit/engine.hpp"
-#include "weft/runtime/general_plan.hpp"
+#include "weft/engines/custom.hpp"
+#include "weft/runtime/live_sizes.hpp"
 
 namespace weft::detail {
 
@@ -27,18 +26,24 @@ inline Dims tier_bounds(const Range& range) {
   return bounds;
 }
 
+/// Why `plan` cannot run under a switch; empty if it can. CUDA allows no event or host node there, which a custom op
+/// may record, as NCCL does.
+inline std::string tier_obstacle(const GeneralPlan& plan) {
+  if (std::string obstacle = plan.live_obstacle(); !obstacle.empty()) return obstacle;
+  for (const Call& call : plan.executable->calls()) {
+    if (call.engine == CustomEngine::engine_name) return text(call.label, " is a custom op: call bind_up_to");
+  }
+  return {};
+}
+
 class TieredGraph {
  public:
-  /// `plan` has no `live_obstacle`. The sizes start at their largest.
+  /// `plan` has no `tier_obstacle`. The sizes start at their largest.
   TieredGraph(const GeneralPlan& plan, const CaptureStream& side)
       : plan_(plan),
-        range_(
-            *std::ranges::find_if(plan.graph.graph()->ranges(), [](const Range& each) { return each.min < each.max; })),
-        bounds_(tier_bounds(range_)),
-        symbols_(plan.executable->program().ranged->symbols->list().size()),
-        writer_(load("weft_write_sizes", "write_sizes")),
-        chooser_(load("weft_choose_tier", "choose_tier")),
-        live_(allocate({}, (symbols_ + 1) * sizeof(std::int64_t))) {
+        live_(plan),
+        bounds_(tier_bounds(live_.range())),
+        chooser_(live_.load("weft_choose_tier", "choose_tier")) {
     set_sizes(plan.largest_sizes(), side.stream());
     side.finish("set the sizes");
   }
@@ -46,14 +51,11 @@ class TieredGraph {
   /// The runs of the tiers, on these addresses.
   std::vector<CudaGraph> record(Arguments arguments, const CaptureStream& side) const {
     std::vector<CudaGraph> tiers;
-    Sizes sizes = plan_.largest_sizes();
     for (std::size_t tier = 0; tier < bounds_.size(); ++tier) {
-      sizes[range_.name] = tier > 0 ? bounds_[tier - 1] + 1 : range_.min;
-      const Dims least = plan_.graph.symbols_at(sizes);
-      sizes[range_.name] = bounds_[tier];
-      const Instance most = plan_.instance_at(sizes);
+      const Dims least = live_.symbols_at(tier > 0 ? bounds_[tier - 1] + 1 : live_.range().min);
+      const Instance most = plan_.instance_with(live_.symbols_at(bounds_[tier]));
       most.apply_to(arguments.bases);
-      arguments.bases.sizes.live = static_cast<const std::int64_t*>(live_.get());
+      arguments.bases.sizes.live = live_.words();
       arguments.bases.sizes.least = least;
       tiers.push_back(
           capture(side.stream(), [&] { plan_.executable->enqueue(arguments, side.handle(), side.stream()); }));
@@ -63,9 +65,9 @@ class TieredGraph {
 
   /// For the runs that follow on `stream`.
   void set_sizes(const Sizes& sizes, cudaStream_t stream) const {
-    Dims words = plan_.graph.symbols_at(sizes);
-    words.push_back(std::ranges::lower_bound(bounds_, sizes.at(range_.name)) - bounds_.begin());
-    writer_->launch({nullptr, stream, {}, live_.get(), {words}});
+    Dims symbols = plan_.graph.symbols_at(sizes);
+    const auto tier = std::ranges::lower_bound(bounds_, sizes.at(live_.range().name)) - bounds_.begin();
+    live_.write(std::move(symbols), tier, stream);
   }
 
   /// Adds a run to what `stream` is capturing, and returns its last node.
@@ -76,31 +78,19 @@ class TieredGraph {
     choice.type = cudaGraphCondTypeSwitch;
     choice.size = static_cast<unsigned>(tiers.size());
     check(cudaGraphConditionalHandleCreate(&choice.handle, Frontier::of(stream).graph, 0, 0), "create a switch");
-    Dims words(symbols_ + 1);
+    Dims words(live_.word_count());
     words[0] = static_cast<std::int64_t>(choice.handle);
-    chooser_->launch({nullptr, stream, {}, live_.get(), {words}});
+    chooser_->launch({nullptr, stream, {}, live_.words(), {words}});
     cudaGraphNode_t node = append_node(parameters, stream);
     for (std::size_t tier = 0; tier < tiers.size(); ++tier) add_child(choice.phGraph_out[tier], {}, tiers[tier]);
     return node;
   }
 
  private:
-  std::unique_ptr<Kernel> load(const std::string& name, std::string_view kernel) const {
-    jit::Program program;
-    program.include("live_sizes.cuh");
-    program.parameters.symbols = symbols_ + 1;
-    program.add_kernel({name, 1, 32}, jit::template_id(kernel, symbols_));
-    const int architecture = plan_.gpu.architecture;
-    return std::make_unique<jit::JitKernel>(jit::compiled(program, architecture, Store::of(plan_.cache)), architecture);
-  }
-
   const GeneralPlan& plan_;
-  Range range_;
+  LiveSizes live_;
   Dims bounds_;
-  std::size_t symbols_;
-  std::unique_ptr<Kernel> writer_;
   std::unique_ptr<Kernel> chooser_;
-  DeviceMemory live_;
 };
 
 }  // namespace weft::detail

@@ -189,7 +189,7 @@ class Placer {
     std::vector<Node> after;
     for_each_present(node.outputs, [&](ValueId& id) {
       if (!is_placed(id)) ir_[id].alignment = default_alignment;
-      const auto strides = strides_for(id, true);
+      const auto strides = is_written_padded(ir_, node, ir_[id]) ? dense_strides(ir_[id].dims) : strides_for(id, true);
       if (strides && is_placed(id)) {
         const ValueId target = std::exchange(id, add_twin(id, ir_[id].is_constant));
         after.push_back(copy_node(id, target, node));

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "weft/engines/work.hpp"
+#include "weft/graph/custom.hpp"
 #include "weft/passes/shared_weights.hpp"
 #include "weft/planner/layout/order.hpp"
 
@@ -29,6 +30,12 @@ inline std::optional<Dims> strides_for_custom(const Ir& ir, const Node& node, co
   }
   const bool fits = !value.literal && is_dense(value, row_major) && value.alignment >= default_alignment;
   return fits || value.elements() == 0 ? std::nullopt : std::optional(dense_strides(value.dims));
+}
+
+/// Whether `node` may write rows of its result `value` that a run does not have. It then needs memory of its own.
+inline bool is_written_padded(const Ir& ir, const Node& node, const Value& value) {
+  return is_custom(node) && node.op.as<Custom>()->definition().runs_padded && value.overwrites == none &&
+         symbols_of(ir).is_ranged(value.dims);
 }
 
 /// Judges the operands and results of one contraction.
