@@ -9,7 +9,7 @@ from weft._error import Error, checked_path
 from weft._handle import Handle
 from weft._options import CompileOptions
 from weft._picture import render_dot
-from weft._report import CandidateInfo, MemoryInfo, StepInfo
+from weft._report import MemoryInfo, StepInfo, steps_of
 from weft._runner import Runner, checked_sizes
 from weft._sharing import Sharing
 from weft._signature import Sizes
@@ -68,11 +68,7 @@ class Plan:
     @property
     def steps(self) -> tuple[StepInfo, ...]:
         """In the order of their launch."""
-        steps = []
-        for ops, *fields, candidates in self._native.steps():
-            row: list[Any] = [tuple(ops), *fields, tuple(CandidateInfo(*candidate) for candidate in candidates)]
-            steps.append(StepInfo(*row))
-        return tuple(steps)
+        return steps_of(self._native)
 
     @property
     def memory(self) -> MemoryInfo:

@@ -1,6 +1,10 @@
 """What plans tell the caller."""
 
 import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+from weft import _native
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +32,21 @@ class StepInfo:
     bytes: float
     microseconds: float | None  # measured by tuning or by `Plan.profile`
     candidates: tuple[CandidateInfo, ...]  # its own and its rivals, the most promising first
+    is_last_resort: bool  # no fast kernel takes it, so expect many times its roofline
+
+
+def steps_of(plan: "_native.Plan") -> tuple[StepInfo, ...]:
+    steps = []
+    for ops, *fields, candidates, is_last_resort in plan.steps():
+        row: list[Any] = [tuple(ops), *fields, tuple(CandidateInfo(*it) for it in candidates), is_last_resort]
+        steps.append(StepInfo(*row))
+    return tuple(steps)
+
+
+def has_costly_last_resort(steps: Iterable[StepInfo]) -> bool:
+    """Whether such steps have the work of about 50 µs on a last resort."""
+    slow = [step for step in steps if step.is_last_resort]
+    return sum(step.flops for step in slow) > 1e9 or sum(step.bytes for step in slow) > 1e7
 
 
 @dataclasses.dataclass(frozen=True)

@@ -113,7 +113,7 @@ class Router:
         return self._sized_route(resizer.placement, resizer.form, sized)
 
     def _sized_route(self, placement: Placement, form: Form, sized: _native.Sized) -> Route | None:
-        """None if it takes an exact plan for other layouts than the declared ones."""
+        """None if it takes an exact plan that is not one of the declared plan's."""
         sizes, plan, is_general = sized.sizes, None, False
         if placement.gpu != HOST:
             # A plan for all sizes reads a ranged tensor on the GPU, even where it has one element.
@@ -121,6 +121,8 @@ class Router:
             is_general = not (self._settings.compiles_each_size or has_ranged_scalar or self.is_specialized(sizes))
             if not is_general and form.compiler is not self._compiler:
                 return None
+            if self._generalizer is not None and form.is_slow(placement.gpu, sizes):
+                return None  # Nobody asked for these ranges, so they must not cost speed.
             family = form.compiler.declared(placement.gpu)
             plan = family.at(sizes) if is_general else family.specialize(sizes)
         layouts = [(sized.dims(it), sized.strides(it)) for it in placement.new]

@@ -54,6 +54,18 @@ def test_the_first_sizes_get_an_exact_plan_and_all_others_share_one(gpu, compare
         gpu.call(graph, random(1, 78, 32))
 
 
+def test_large_sizes_get_no_last_resort(gpu, compare, random):
+    with weft.Graph() as graph:
+        graph.conv_fprop(
+            graph.tensor("x", [1, 4, 128, 128]), graph.tensor("w", [2, 4, 3, 3]), stride=[8, 8]
+        ).set_output()
+    for batch in (1, 2, 3):
+        compare(graph, random(batch, 4, 128, 128), random(2, 4, 3, 3))
+    assert gpu.compiled == ["fixed", "ranged"]
+    compare(graph, random(48, 4, 128, 128), random(2, 4, 3, 3))
+    assert gpu.compiled == ["fixed", "ranged", "fixed"]
+
+
 def test_a_plan_keeps_its_declared_sizes_exact(gpu, random):
     with weft.Graph() as graph:
         graph.neg(random(4, 8)).set_output()

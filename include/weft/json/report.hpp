@@ -37,6 +37,7 @@ inline Json step_to_json(const StepInfo& step) {
   out["flops"] = step.flops;
   out["bytes"] = step.bytes;
   if (step.microseconds) out["microseconds"] = *step.microseconds;
+  if (step.is_last_resort) out["is_last_resort"] = true;
   Json& rivals = out["candidates"] = Json::array();
   for (const CandidateInfo& candidate : step.candidates) {
     Json& rival = rivals.emplace_back();
@@ -50,7 +51,9 @@ inline Json step_to_json(const StepInfo& step) {
 
 /// `wave` and `digest` come from the step's call.
 inline StepInfo step_from_json(const JsonReader& in, int wave, const std::string& digest) {
-  in.allow_only({"ops", "summary", "engine", "variant", "cut", "flops", "bytes", "microseconds", "candidates"});
+  in.allow_only(
+      {"ops", "summary", "engine", "variant", "cut", "flops", "bytes", "microseconds", "candidates", "is_last_resort"});
+  const std::optional<JsonReader> is_last_resort = in.find("is_last_resort");
   StepInfo step{.ops = strings_from_json(in["ops"]),
                 .summary = in["summary"].string(),
                 .engine = in["engine"].string(),
@@ -59,7 +62,8 @@ inline StepInfo step_from_json(const JsonReader& in, int wave, const std::string
                 .wave = wave,
                 .flops = in["flops"].real(),
                 .bytes = in["bytes"].real(),
-                .microseconds = microseconds_in(in)};
+                .microseconds = microseconds_in(in),
+                .is_last_resort = is_last_resort && is_last_resort->boolean()};
   for (const JsonReader& rival : in["candidates"].items()) {
     rival.allow_only({"engine", "variant", "microseconds", "failure"});
     const std::optional<JsonReader> failure = rival.find("failure");

@@ -42,7 +42,8 @@ inline StepInfo describe_step(const Flow& flow, Jobs& jobs, const Task& task, in
                 .wave = wave,
                 .flops = task.job->work().flops,
                 .bytes = task.job->work().bytes,
-                .microseconds = tactic.microseconds};
+                .microseconds = tactic.microseconds,
+                .is_last_resort = !task.job->suits_any()};
   for (const NodeId member : task.group) {
     const std::string& name = flow.node(member).name;
     if (std::find(info.ops.begin(), info.ops.end(), name) == info.ops.end()) info.ops.push_back(name);
@@ -93,7 +94,7 @@ inline std::string describe_plan(const std::vector<StepInfo>& steps, const Memor
     const StepInfo& step = steps[index];
     out += text_line("step ", index, ", wave ", step.wave, ": ", step.summary);
     out += text_line("  ops:    ", joined(step.ops, ", "));
-    out += text_line("  engine: ", step.engine, ' ', step.variant);
+    out += text_line("  engine: ", step.engine, ' ', step.variant, step.is_last_resort ? " (a last resort)" : "");
     if (step.microseconds) out += text_line("  time:   ", describe_speed(step, *step.microseconds));
     out += text_line("  cut:    ", step.cut);
   }

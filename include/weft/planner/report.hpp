@@ -29,6 +29,7 @@ struct StepInfo {
   double bytes = 0;                            ///< Of its inputs and outputs, each counted once.
   std::optional<double> microseconds = {};     ///< Measured by tuning or by `Plan::profile`.
   std::vector<CandidateInfo> candidates = {};  ///< Its own and its rivals, the most promising first.
+  bool is_last_resort = false;                 ///< No fast kernel takes it, so expect many times its roofline.
 };
 
 /// In bytes.

@@ -72,7 +72,7 @@ nb::list list_plan_steps(const HeldPlan& held) {
       candidates.append(nb::make_tuple(each.step, each.engine, each.variant, each.microseconds, each.failure));
     }
     steps.append(nb::make_tuple(step.ops, step.summary, step.engine, step.variant, step.cut, step.wave, step.flops,
-                                step.bytes, step.microseconds, candidates));
+                                step.bytes, step.microseconds, candidates, step.is_last_resort));
   }
   return steps;
 }

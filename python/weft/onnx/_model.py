@@ -13,6 +13,7 @@ from onnx.backend.base import BackendRep, namedtupledict
 import weft
 from weft._error import checked_path
 from weft._plan import compiled
+from weft._report import has_costly_last_resort, steps_of
 from weft._sharing import Sharing
 
 from ._errors import invalid_argument
@@ -26,6 +27,7 @@ from ._variant import Source, Variant
 Inputs = Sequence[Any] | Mapping[str, Any]
 
 KEPT_GRAPHS = 8  # besides the one for any inputs
+FREQUENT_RUNS = 100  # by when last resorts have lost about as long as compiling takes
 
 _WEIGHTS_METADATA = {"format": "weft.constants", "version": "1"}
 
@@ -155,9 +157,12 @@ class Model(BackendRep):
             return plan
 
     def _plan_to_run(self, chosen: Variant, sizes: Mapping[str, int]) -> weft.Plan:
-        """Many callers have one shape, so the first gets an exact plan."""
+        """Many callers have one shape, so the first gets an exact plan. So does a frequent one that runs slowly."""
         plan = chosen.plan or self._plan_of(chosen)
-        if sizes and not self._has_run:
+        if sizes and (
+            not self._has_run
+            or (chosen.count_run(sizes) == FREQUENT_RUNS and has_costly_last_resort(steps_of(plan._native.at(sizes))))
+        ):
             plan.specialize(sizes)
         self._has_run = True
         return plan

@@ -1,6 +1,7 @@
 """A graph that a model has become, and the inputs that it serves."""
 
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -40,6 +41,7 @@ class Variant:
         self.output_order = [emitted.index(name) for name in emitter.output_names]  # of the model's, in the graph
         self._deciders = deciders  # by input, as lists
         self._sizes = functools.lru_cache(KEPT_SHAPES)(coverage.sizes)
+        self._runs = functools.lru_cache(KEPT_SHAPES)(lambda *sizes: itertools.count(1))
         self._last_fixed: tuple[Mapping[str, int], weft.Graph] = {}, self.graph
 
     def sizes_for(self, shapes: Shapes, inputs: Sequence[Any]) -> dict[str, int] | None:
@@ -48,6 +50,10 @@ class Variant:
         if sizes is None or any(inputs[index].tolist() != data for index, data in self._deciders.items()):
             return None
         return sizes
+
+    def count_run(self, sizes: Mapping[str, int]) -> int:
+        """The runs at these sizes, with this one."""
+        return next(self._runs(*sizes.values()))
 
     def graph_at(self, sizes: Mapping[str, int]) -> weft.Graph:
         """It has no ranges, and the names and constants of `graph`, as the plan for these sizes does."""

@@ -13,6 +13,7 @@
 #include "support/host_plan.hpp"
 #include "weft/engines/jit/compiler/compiler.hpp"
 #include "weft/engines/jit/offer.hpp"
+#include "weft/json/report.hpp"
 
 namespace weft::test {
 namespace {
@@ -82,6 +83,19 @@ TEST_CASE("one row and two take the matvec, whatever the graph's other sizes are
       values.push_back(symbol.name == "rows" ? rows : 37);
     product.kernel->launch({nullptr, nullptr, {}, nullptr, {values}});
     CHECK(engine.launched == (rows <= 2 ? "weft_matvec" : "weft_gemm"));
+  }
+}
+
+TEST_CASE("a step says whether it is a last resort", "[ranged]") {
+  for (const DataType type : {f32, f16}) {
+    Graph g({type});
+    const Tensor x = g.tensor("x", {g.range("batch", 1, 64), 64, 28, 28}, {.layout = channels_last});
+    g.conv_fprop(x, g.tensor("w", {64, 64, 3, 3}, {.layout = channels_last})).set_output();
+    const NamingEngine engine;
+    const detail::Program program = planned_program(g, {&engine});
+    CHECK(std::ranges::any_of(program.steps, &StepInfo::is_last_resort) == (type == f32));
+    const detail::Json saved = detail::step_to_json(program.steps.back());
+    CHECK(detail::step_from_json(detail::JsonReader(saved), 0, "").is_last_resort == (type == f32));
   }
 }
 
