@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "gpu/block.hpp"
+#include "gpu/room.hpp"
 #include "weft/core/element.hpp"
 #include "weft/runtime/capture.hpp"
 
@@ -16,48 +17,6 @@ namespace weft::test {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
-
-/// Device memory for the largest sizes, to which a plan is bound.
-class Room {
- public:
-  Room(const RangedCase& ranged, const Plan& plan) : workspace_(make_workspace(plan.workspace_size())) {
-    const TestGraph graph = ranged.subject.graph();
-    std::vector<Tensor> tensors = graph.inputs();
-    for (const Tensor& output : graph.outputs()) tensors.push_back(output);
-    for (const Tensor& tensor : tensors) {
-      pack_.set(tensor.name(),
-                blocks_.emplace_back(tensor.size_in_bytes() + guard_bytes, detail::default_alignment).data());
-    }
-  }
-
-  BoundPlan bind(const Plan& plan) const { return plan.bind(shared_context().handle(), pack_, workspace_.data()); }
-
-  /// Judges `launch` on the trial's inputs, with the guards that follow its smaller tensors.
-  Outcome check(const Trial& trial, const std::function<void()>& launch) const {
-    return trial.check([&](const Graph& /*graph*/, const Memory& memory) {
-      cudaStream_t stream = shared_context().stream();
-      const auto copy = [&](bool is_upload) {
-        for (std::size_t index = 0; index < blocks_.size(); ++index) {
-          const std::span<std::byte> image = memory.buffers()[index].image().subspan(guard_bytes);
-          std::byte* device = blocks_[index].data();
-          if (is_upload) blocks_[index].poison(stream);
-          copy_async(is_upload ? device : image.data(), is_upload ? image.data() : device, image.size(), stream);
-        }
-      };
-      copy(true);
-      workspace_.poison(stream);
-      launch();
-      copy(false);
-      detail::check(cudaStreamSynchronize(stream), "finish a run");
-      workspace_.check_guards();
-    });
-  }
-
- private:
-  GuardedBlock workspace_;
-  std::vector<GuardedBlock> blocks_;
-  VariantPack pack_;
-};
 
 TEST_CASE_METHOD(NeedsGpu, "a general plan runs each size with no compilation", "[ranged][general]") {
   for (const RangedCase& each : ranged_cases()) {
@@ -117,6 +76,18 @@ TEST_CASE_METHOD(NeedsGpu, "the caller's CUDA graph follows the sizes of a bound
   }
 }
 
+TEST_CASE_METHOD(NeedsGpu, "a plan that is bound up to a size serves those below", "[ranged][captured]") {
+  for (const RangedCase& each : ranged_cases()) {
+    if (!each.is_live) continue;
+    const Plan plan = general_plan(each);
+    const Room room(each, plan);
+    BoundPlan bound = room.bind_up_to(plan, {{"tokens", 130}});
+    CHECK(room.check(Trial(each.at({{"tokens", 130}})), [&] { bound.launch(); }));
+    for (const std::int64_t tokens : {1, 17, 129})
+      CHECK(room.check(Trial(each.at({{"tokens", tokens}})), [&] { bound.launch({{"tokens", tokens}}); }));
+  }
+}
+
 TEST_CASE_METHOD(NeedsGpu, "an exact plan takes over once it is ready, and may be forgotten in mid-run",
                  "[ranged][general]") {
   const RangedCase decoder = ranged_cases().front();
@@ -124,7 +95,9 @@ TEST_CASE_METHOD(NeedsGpu, "an exact plan takes over once it is ready, and may b
   const Sizes sizes = {{"tokens", 9}};
   CHECK_THAT(to_string(plan.at(sizes)), ContainsSubstring("[tokens,"));
   std::async(std::launch::async, [&] { plan.specialize(sizes); }).get();
-  CHECK_THAT(to_string(plan.at(sizes)), ContainsSubstring("[9,"));
+  const bool fits = plan.specialize(sizes).workspace_size() <= plan.workspace_size();
+  CHECK_THAT(to_string(plan.at(sizes)), ContainsSubstring(fits ? "[9," : "[tokens,"));
+  CHECK(plan.at(sizes).workspace_size() <= plan.workspace_size());
 
   const GuardedBlock workspace = make_workspace(plan.workspace_size());
   const Run run(decoder.at(sizes));
@@ -133,6 +106,31 @@ TEST_CASE_METHOD(NeedsGpu, "an exact plan takes over once it is ready, and may b
   CHECK(run.outcome());
   const auto with_no_sizes = [&] { plan.execute(shared_context().handle(), run.gpu.pack(), workspace.data()); };
   CHECK_THAT(refusal(with_no_sizes), ContainsSubstring("\"tokens\" needs a size"));
+}
+
+TEST_CASE_METHOD(NeedsGpu, "a deterministic plan keeps its kernels after specialize", "[ranged][general]") {
+  const Plan plan = general_plan(ranged_cases().front(), {.deterministic = true});
+  plan.specialize({{"tokens", 9}});
+  CHECK_THAT(to_string(plan.at({{"tokens", 9}})), ContainsSubstring("[tokens,"));
+}
+
+TEST_CASE_METHOD(NeedsGpu, "a size that the general plan cannot serve gets an exact one", "[ranged][general]") {
+  const RangedCase blocks = block_starts(4096);
+  const Plan plan = general_plan(blocks);
+  CHECK_THAT(to_string(plan), ContainsSubstring("any size"));
+  for (const Sizes& sizes : blocks.sizes) CHECK(outcome_of(plan.at(sizes), Trial(blocks.at(sizes))));
+}
+
+TEST_CASE_METHOD(NeedsGpu, "a range of one size can be set on a bound plan", "[ranged][bound]") {
+  const auto build = [](TestGraph& g) { g.relu(g.input({g.range("batch", 3, 3), 8})).set_output(); };
+  const RangedCase single{{"single", build}, {{{"batch", 3}}}};
+  const Plan plan = general_plan(single);
+  const Room room(single, plan);
+  BoundPlan bound = room.bind(plan);
+  bound.set_sizes(shared_context().stream(), single.sizes[0]);
+  CHECK(room.check(Trial(single.at(single.sizes[0])), [&] { bound.launch(); }));
+  const auto set_another = [&] { bound.set_sizes(shared_context().stream(), {{"batch", 2}}); };
+  CHECK_THAT(refusal(set_another), ContainsSubstring("\"batch\" needs a size from 3 to 3"));
 }
 
 TEST_CASE_METHOD(NeedsGpu, "a graph with no general plan compiles each size as it comes", "[ranged][general]") {

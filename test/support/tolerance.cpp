@@ -118,7 +118,7 @@ class Simulation {
     Random salts(run);
     for (const Node& node : ir_.nodes) {
       if (is_exact_[node.outputs.front()] && is_float(ir_[node.outputs.front()].type)) continue;
-      if (node.op.as<BlockQuantize>() != nullptr && is_exact_[node.inputs[0]]) continue;
+      if (finds_scales(node) && is_exact_[node.inputs[0]]) continue;
       std::vector<Elements> inputs = operands(node, values);
       if (computes(node)) disturb_operands(node, inputs, salts);
       evaluate(node, std::move(inputs), values);
@@ -136,6 +136,10 @@ class Simulation {
     if (const auto* resize = node.op.as<Resize>()) return resize->mode == ResizeMode::nearest;
     return role == Role::view || role == Role::scatter || role == Role::lookup || role == Role::selection ||
            mode_of(node) == PointwiseMode::identity;
+  }
+
+  static bool finds_scales(const Node& node) {
+    return node.op.as<BlockQuantize>() != nullptr || (node.op.as<DynamicQuantize>() != nullptr && node.compute == f32);
   }
 
   bool computes(const Node& node) const { return !moves_data(node) && is_float(ir_[node.outputs.front()].type); }
@@ -197,13 +201,13 @@ class Simulation {
   /// Whether every plan has to arrive at the same bits.
   bool yields_exactly(const Node& node, ValueId id) const {
     if (!is_float(ir_[id].type)) return true;
-    if (node.op.as<BlockQuantize>() != nullptr) return is_exact_[node.inputs[0]];
+    if (finds_scales(node)) return is_exact_[node.inputs[0]];
     // Many sums do not all fit a type by chance: their terms are coarse, and any order of adding them is exact.
     const bool is_many_sums = node.op.as<Matmul>() != nullptr && ir_[id].elements() >= 16 && factor_error_ == 0;
     const bool quantizes = node.op.as<Quantization>() != nullptr && is_fp8(ir_[id].type);
     if (!mode_of(node) && !moves_data(node) && !is_many_sums && !quantizes) return false;
     for (const ValueId input : node.inputs) {
-      if (!is_exact_[input]) return false;
+      if (input != none && !is_exact_[input]) return false;
     }
     // From f64 a conversion may pass through f32, and so round twice.
     if ((moves_data(node) || quantizes) && ir_[id].rounds && node.compute != f64) return true;

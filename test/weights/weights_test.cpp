@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "support/cases.hpp"
+#include "support/eight_bits.hpp"
 #include "support/harness.hpp"
 #include "support/host_weights.hpp"
 #include "support/random_graph.hpp"
@@ -95,6 +96,20 @@ TEST_CASE("the corpus is right on frozen weights", "[weights]") {
       weights.set(memory);
       weights.plan(graph).run(memory.pack());
     }));
+  }
+}
+
+TEST_CASE("8-bit weights are merged and paired where they lie", "[weights][eight_bits]") {
+  constexpr std::size_t least_weight_bytes = 128 * 256;
+  for (const EightBitLayer& layer : eight_bit_layers()) {
+    if (!layer.subject.name.starts_with("heads") && !layer.subject.name.ends_with("few_rows")) continue;
+    INFO(layer.subject.name);
+    const HostWeights weights;
+    weights.set(values_of(layer.subject));
+    const SharedPlan plan = weights.plan(layer.subject.graph());
+    for (const detail::Derivation& each : *plan.program().derivations) CHECK(each.bytes < least_weight_bytes);
+    CHECK(steps_with(plan, "matmul") == (layer.subject.name.starts_with("heads") ? 1 : 2));
+    CHECK(check_plan(plan, layer.subject));
   }
 }
 
@@ -243,6 +258,17 @@ TEST_CASE("a pack's constants go before weights, and outlive the pack", "[weight
       weights.store->update(source_for(buffer.tensor(), buffer.data()), nullptr);
   }
   CHECK(check_plan(plan, changed));
+}
+
+TEST_CASE("a weight that finds no memory is named, and can be set later", "[weights]") {
+  const HostWeights weights;
+  const float values[] = {1, 2};
+  const detail::WeightSource source = {detail::weight_value("norm", f32, {2}), values};
+  weights.device->limit = 0;
+  CHECK_THROWS_WITH(weights.store->add(source, nullptr), ContainsSubstring("weight \"norm\": the allocator has no"));
+  weights.device->limit = 1 << 10;
+  weights.store->add(source, nullptr);
+  CHECK(weights.store->find("norm") != nullptr);
 }
 
 TEST_CASE("weights that fail to settle are still whole", "[weights]") {

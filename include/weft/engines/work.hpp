@@ -10,7 +10,9 @@
 #include "weft/ops/fused_matmul.hpp"
 #include "weft/ops/gather.hpp"
 #include "weft/ops/grouped_matmul.hpp"
+#include "weft/ops/packed_matmul.hpp"
 #include "weft/ops/recurrent_packed.hpp"
+#include "weft/ops/scaled_matmul.hpp"
 
 namespace weft::detail {
 
@@ -39,6 +41,7 @@ inline double visible_scores(const Attention& op, const AttentionSizes& size) {
 /// The multiplications and additions of a contraction; 0 for every other node.
 inline double flops_of(const Ir& ir, const Node& node) {
   if (node.op.role() != Role::contraction) return 0;
+  if (node.op.as<ScaledMatmul>() != nullptr) return flops_of(ir, bare_product(node));
   const Value& a = ir[node.inputs[0]];
   const Value& b = ir[node.inputs[1]];
   const Value& result = ir[node.outputs[0]];
@@ -57,6 +60,8 @@ inline double flops_of(const Ir& ir, const Node& node) {
   if (const auto* recurrence = node.op.as<Recurrence>())
     return 2 * recurrence->directions() * count(a.dims) * count({b.dim(1)});
   if (node.op.as<PackedRecurrent>() != nullptr) return 2 * count({a.dim(0), a.dim(1)}) * count(b.dims);
+  if (const auto* packed = node.op.as<PackedMatmul>())
+    return 2 * count(result.dims) * count({a.dim(-1), packed->sets()});
   if (node.op.as<GroupedWgrad>() != nullptr) return 2 * count(a.dims) * count({result.dim(2)});
   return 2 * count(result.dims) *
          count({a.dim(-1), node.op.as<GroupedMatmul>() != nullptr ? std::ssize(node.outputs) : weight_count(node.op)});

@@ -13,6 +13,7 @@ from onnx.backend.base import BackendRep, namedtupledict
 import weft
 from weft._error import checked_path
 from weft._plan import compiled
+from weft._report import has_costly_last_resort, steps_of
 from weft._sharing import Sharing
 
 from ._errors import invalid_argument
@@ -26,6 +27,7 @@ from ._variant import Source, Variant
 Inputs = Sequence[Any] | Mapping[str, Any]
 
 KEPT_GRAPHS = 8  # besides the one for any inputs
+FREQUENT_RUNS = 100  # by when last resorts have lost about as long as compiling takes
 
 _WEIGHTS_METADATA = {"format": "weft.constants", "version": "1"}
 
@@ -57,6 +59,8 @@ class Model(BackendRep):
         self._outputs = namedtupledict("Outputs", self.output_names)
         self._lock = threading.Lock()
         self._sharing = Sharing()
+        # Their candidates come from exact plans of a graph with ranges, whose steps read a `Weights`.
+        self._forced_sharing = Sharing(from_the_first=True)
         self._has_run = False
         self._recent: list[Variant] = []  # the last used first
         self._forced: dict[tuple[object, ...], weft.Plan] = {}  # by variant and sizes, the last used last
@@ -146,14 +150,19 @@ class Model(BackendRep):
             return self._plan_of(chosen).specialize(sizes)
         with self._lock:  # A candidate is for one size, so a graph with ranges takes none.
             key = chosen, *sizes.values()
-            plan = self._forced.pop(key, None) or compiled(chosen.graph_at(sizes), self._options)
+            plan = self._forced.pop(key, None) or compiled(
+                chosen.graph_at(sizes), self._options, sharing=self._forced_sharing
+            )
             self._forced = dict([*self._forced.items(), (key, plan)][-KEPT_GRAPHS:])
             return plan
 
     def _plan_to_run(self, chosen: Variant, sizes: Mapping[str, int]) -> weft.Plan:
-        """Many callers have one shape, so the first gets an exact plan."""
+        """Many callers have one shape, so the first gets an exact plan. So does a frequent one that runs slowly."""
         plan = chosen.plan or self._plan_of(chosen)
-        if sizes and not self._has_run:
+        if sizes and (
+            not self._has_run
+            or (chosen.count_run(sizes) == FREQUENT_RUNS and has_costly_last_resort(steps_of(plan._native.at(sizes))))
+        ):
             plan.specialize(sizes)
         self._has_run = True
         return plan

@@ -22,9 +22,28 @@ DEVICE u64 factor_descriptor(const char* tile, u32 line, u32 part) {
   return wgmma_descriptor<panel_bytes>(tile, line * line_bytes + part * (InK ? 32 : 16 * line_bytes));
 }
 
-// Each `start` adds to the sums or, unless `accumulates`, replaces them.
+// For products whose stages hold nothing but the factors. See stage_scales.cuh.
+struct NoScales {
+  static constexpr int count = 0, warps = 0;
+
+  struct Held {
+    DEVICE Held(const f32*, u32) {}
+    static DEVICE f32 product(int, int, int) { return 1; }
+  };
+
+  template <class Arguments, class Tile>
+  DEVICE NoScales(const Arguments&, const Tile&) {}
+};
+
+// One whose tensor cores keep the sums. Each `start` adds to them or, unless `accumulates`, replaces them.
+struct DirectProduct {
+  using Sum = f32;
+  using Staged = NoScales;
+  static constexpr bool is_transposed = false, promotes = false, fills_registers = false;
+};
+
 template <class T, bool LeftInK, bool RightInK, int Slabs, int Width>
-struct WgmmaProduct {
+struct WgmmaProduct : DirectProduct {
   static DEVICE void start(f32 (&sums)[Slabs][Width / 2], const char* left, const char* right, bool accumulates) {
     wgmma_fence();
     EACH(part, tile_depth / 16)
@@ -50,7 +69,7 @@ struct WgmmaProduct {
 };
 
 template <class T, bool LeftInK, bool RightInK, int Slabs, int Width>
-struct MmaProduct {
+struct MmaProduct : DirectProduct {
   // 16 rows or columns from `first` on, at 16 depths from `k` on, in the order of mma's left fragment.
   template <bool InK>
   static DEVICE void load_fragment(u32* words, const char* tile, u32 first, u32 k) {
@@ -59,22 +78,31 @@ struct MmaProduct {
                                          : chunk_offset(i / 64 * 64 + depth + lane % 8, i % 64 / 8)));
   }
 
+  static DEVICE void clear(f32 (&sums)[Slabs][Width / 2]) {
+    EACH(slab, Slabs)
+      EACH(i, Width / 2) sums[slab][i] = 0;
+  }
+
+  // The left factor's fragments times the 16 depths of the right from `k` on.
+  static DEVICE void add(f32 (&sums)[Slabs][Width / 2], const u32 (&a)[Slabs][4], const char* right, u32 k) {
+    u32 b[4];
+    EACH(pair, Width / 16) {
+      load_fragment<RightInK>(b, right, pair * 16, k);
+      EACH(half, 2)
+        EACH(slab, Slabs) {
+          const u32 columns[] = {b[half], b[half + 2]};
+          mma_m16n8k16<same<T, bf16>>(sums[slab] + 8 * pair + 4 * half, a[slab], columns);
+        }
+    }
+  }
+
   static DEVICE void start(f32 (&sums)[Slabs][Width / 2], const char* left, const char* right, bool accumulates) {
-    if (!accumulates)
-      EACH(slab, Slabs)
-        EACH(i, Width / 2) sums[slab][i] = 0;
+    if (!accumulates) clear(sums);
 #pragma unroll 1
     for (u32 k = 0; k < tile_depth; k += 16) {
-      u32 a[Slabs][4], b[4];
+      u32 a[Slabs][4];
       EACH(slab, Slabs) load_fragment<LeftInK>(a[slab], left, slab * slab_rows + thread_index() / 32 % 4 * 16, k);
-      EACH(pair, Width / 16) {
-        load_fragment<RightInK>(b, right, pair * 16, k);
-        EACH(half, 2)
-          EACH(slab, Slabs) {
-            const u32 columns[] = {b[half], b[half + 2]};
-            mma_m16n8k16<same<T, bf16>>(sums[slab] + 8 * pair + 4 * half, a[slab], columns);
-          }
-      }
+      add(sums, a, right, k);
     }
   }
 
@@ -82,5 +110,10 @@ struct MmaProduct {
   static DEVICE void wait() {}
   static DEVICE void finish(f32 (&)[Slabs][Width / 2]) {}
 };
+
+template <class Config, bool LeftInK, bool RightInK>
+using HalfProduct =
+    Conditional<Config::uses_wgmma, WgmmaProduct<typename Config::T, LeftInK, RightInK, Config::slabs, Config::width>,
+                MmaProduct<typename Config::T, LeftInK, RightInK, Config::slabs, Config::width>>;
 
 }  // namespace weft::device

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "weft/engines/work.hpp"
+#include "weft/graph/custom.hpp"
 #include "weft/passes/shared_weights.hpp"
 #include "weft/planner/layout/order.hpp"
 
@@ -31,6 +32,12 @@ inline std::optional<Dims> strides_for_custom(const Ir& ir, const Node& node, co
   return fits || value.elements() == 0 ? std::nullopt : std::optional(dense_strides(value.dims));
 }
 
+/// Whether `node` may write rows of its result `value` that a run does not have. It then needs memory of its own.
+inline bool is_written_padded(const Ir& ir, const Node& node, const Value& value) {
+  return is_custom(node) && node.op.as<Custom>()->definition().runs_padded && value.overwrites == none &&
+         symbols_of(ir).is_ranged(value.dims);
+}
+
 /// Judges the operands and results of one contraction.
 class Preference {
  public:
@@ -44,7 +51,6 @@ class Preference {
     } else {
       matters_ = is_quantized(data.type) || (is_float(data.type) && flops_of(ir, node) >= least_flops);
     }
-    if (is_quantized(data.type)) right_by_columns_ = &ir[node.inputs[1]];
     if (ir.weights) {
       find_prepared(residents);
     } else if (const Value& weight = ir[node.inputs[1]]; node.op.as<Matmul>() != nullptr && weight.is_constant &&
@@ -60,12 +66,12 @@ class Preference {
     if (value.literal || value.elements() <= 1) return std::nullopt;
     if (std::ranges::count(prepared_, &value) > 0)
       return is_dense_matmul(node_.op) ? along_sum(value, true) : for_convolution(value, false);
-    if (!matters_) return std::nullopt;
     if (node_.op.as<PackedMatmul>() != nullptr) return for_packed(value);
+    if (!matters_) return std::nullopt;
     if (is_grouped(node_.op)) return is_result ? std::nullopt : for_grouped(value);
     if (node_.op.as<Convolution>() != nullptr) return for_convolution(value, is_result);
-    if (is_quantized(ir_[node_.inputs[0]].type) || &value == right_by_columns_)
-      return along_sum(value, &value == right_by_columns_);
+    if (is_quantized(ir_[node_.inputs[0]].type)) return is_result ? along_sum(value, false) : for_bytes(value);
+    if (&value == right_by_columns_) return along_sum(value, true);
     if (!is_dense_matmul(node_.op)) return for_attention(value);
     return is_matrix(value) ? for_matmul(value) : std::nullopt;
   }
@@ -152,12 +158,21 @@ class Preference {
     return padded_strides(value, unit == last ? axis_range(0, last + 1) : Transpose::of_matrices(last + 1).permutation);
   }
 
-  /// Scales are read one by one, and so is the result written.
+  /// Scales, zero points and the result may have any strides.
   std::optional<Dims> for_packed(const Value& value) const {
     const auto is_at = [&](int port) { return &value == &ir_[node_.inputs[port]]; };
-    const bool is_factor = is_at(PackedMatmul::input) || is_at(PackedMatmul::data);
+    const bool is_factor = is_at(PackedMatmul::input) || is_at(PackedMatmul::data) ||
+                           (node_.op.as<PackedMatmul>()->is_paired && is_at(PackedMatmul::data2));
     if (!is_factor || has_aligned_rows(value, value.rank() - 1)) return std::nullopt;
     return padded_strides(value, axis_range(0, value.rank()));
+  }
+
+  /// Scales and the like are read as they lie.
+  std::optional<Dims> for_bytes(const Value& value) const {
+    for (const int port : factor_ports(bare_product(node_).op)) {
+      if (&value == &ir_[node_.inputs[port]]) return along_sum(value, port > 0);
+    }
+    return std::nullopt;
   }
 
   /// The kernels for 8 bits read both factors along the axis that is summed over, in whole 16 bytes. For a few

@@ -15,7 +15,7 @@
 #include "weft/engines/jit/families/gemm_problem.hpp"
 #include "weft/engines/jit/families/implicit_gemm.hpp"
 #include "weft/engines/jit/families/matvec.hpp"
-#include "weft/engines/jit/families/weight_only.hpp"
+#include "weft/engines/jit/families/packed.hpp"
 
 namespace weft::detail::jit {
 
@@ -74,13 +74,13 @@ inline Offer offer_contraction(Variants variants) {
   for (const ValueId id : flow.outputs()) {
     if (flow[id].dims != flow[result].dims) return decline(flow[id].name, " does not have the shape of ", node.name);
   }
-  if (node.op.as<PackedMatmul>() != nullptr) return offer_weight_only(std::move(variants), node);
+  if (node.op.as<PackedMatmul>() != nullptr) return offer_packed(std::move(variants));
   if (const auto matvec = matvec_of(flow)) return offer_matvec(std::move(variants), *matvec);
   if (Depthwise::serves(flow)) return offer_depthwise(std::move(variants));
+  if (add_gemm_variants(variants, node) || add_convolution_variants(variants, node)) return variants.offer();
+  if (node.op.is_compound()) return decline("only aligned factors of 16 bits, or on Hopper of 8, run in this form");
   const ImplicitGemm product = product_of(flow, node);
   const bool is_tiled = is_grouped(node.op) || std::min(product.m, product.n) >= 8;
-  if (add_gemm_variants(variants, node) || add_convolution_variants(variants, node)) return variants.offer();
-  if (node.op.is_compound()) return decline("only aligned 16-bit factors run in this form");
   // No library has a grouped matmul, so this kernel has to keep its epilogue.
   variants.add(is_tiled ? "tiled product" : "direct product", is_grouped(node.op) ? last_resort / 2 : last_resort,
                [is_tiled](const Dataflow& step) { return contraction_program(step, is_tiled); });

@@ -1,4 +1,4 @@
-// Matmuls of 16-bit floats on tensor cores, with their pointwise epilogues: the programs for device/gemm/gemm.cuh.
+// Matmuls on tensor cores, with their pointwise epilogues: the programs for device/gemm/gemm.cuh.
 #pragma once
 
 #include <algorithm>
@@ -13,9 +13,11 @@
 #include "weft/core/parallel.hpp"
 #include "weft/engines/jit/codegen/functor.hpp"
 #include "weft/engines/jit/families/convolution_form.hpp"
+#include "weft/engines/jit/families/gemm_bytes.hpp"
 #include "weft/engines/jit/families/gemm_ladder.hpp"
 #include "weft/engines/jit/families/gemm_parts.hpp"
 #include "weft/engines/jit/families/matvec.hpp"
+#include "weft/engines/jit/families/packed_form.hpp"
 
 namespace weft::detail::jit {
 
@@ -26,12 +28,11 @@ class GemmWriter {
 
   Program write(const Gpu& gpu) && {
     const auto& [batches, m, n, k, grouping] = form_.extents;
-    const Extent sizes[] = {extent(m), extent(n), extent(k)};
+    const Extent sizes[] = {extent(m), shape_.is_transposed() ? n : extent(n), shape_.is_transposed() ? k : extent(k)};
     program_.define(problem_struct(form_.product, batches, sizes[0], sizes[1], sizes[2]));
     program_.define(config());
     const std::string left = loader("Left", form_.left, 1, shape_.height, shape_.cluster_n, shape_.cluster_m);
-    const std::string right = loader("Right", form_.right, form_.sets, shape_.width / form_.sets, shape_.cluster_m, 1);
-    const std::string last = epilogue();
+    const std::string parts = shape_.is_transposed() ? transposed_parts(left) : plain_parts(left);
     program_.shared_bytes = shape_.shared_bytes();
     program_.parameters.needs_exact_maps = form_.is_hopper && !(n.is_constant() && k.is_constant());
     program_.add_kernel({.name = "weft_gemm",
@@ -39,11 +40,25 @@ class GemmWriter {
                          .threads = shape_.threads(),
                          .resident_threads = shape_.residents * shape_.threads(),
                          .cluster = shape_.cluster()},
-                        text("Gemm<Problem, Config, ", left, ", ", right, ", ", last, ">::run"));
+                        text("Gemm<Problem, Config, ", parts, ">::run"));
     return std::move(program_);
   }
 
  private:
+  /// Both return the kernel's arguments from the loader `left` on.
+  std::string plain_parts(const std::string& left) {
+    const std::string right = loader("Right", form_.right, form_.sets, shape_.width / form_.sets, shape_.cluster_m, 1);
+    const std::string last = epilogue();
+    return text(left, ", ", right, ", ",
+                is_quantized(form_.type) ? ByteGemmParts(program_, flow_, form_, shape_).around(last) : last);
+  }
+
+  std::string transposed_parts(const std::string& left) {
+    const std::string right = packed_loader(program_, flow_, form_, shape_);
+    return text("DeepLoader<Config, ", left, ">, ", right, ", ", epilogue(),
+                ", PackedProduct<Arguments, Problem, Config, Weight>");
+  }
+
   /// Where tensor maps hold the strides, a size is an argument. Matmuls of other sizes then share the machine code.
   Extent extent(const SymInt& size) {
     if (!size.is_constant() || !form_.has_maps() || form_.product.grouping != ImplicitGemm::ungrouped) return size;
@@ -55,6 +70,9 @@ class GemmWriter {
         .type("T", flow_[form_.left.tensors.front()].type)
         .constant("height", shape_.height)
         .constant("width", shape_.width)
+        .constant("depth", shape_.depth)
+        .constant("packed_bits", shape_.packed_bits)
+        .constant("commit_depth", shape_.commit_depth)
         .constant("sets", form_.sets)
         .constant("consumers", shape_.consumers)
         .constant("slabs", shape_.slabs())
@@ -67,7 +85,7 @@ class GemmWriter {
         .constant("uses_wgmma", form_.is_hopper)
         .constant("lag", shape_.lag)
         .constant("panel", shape_.panel)
-        .constant("has_whole_panels", form_.product.n % shape_.panel == 0)
+        .constant("has_whole_panels", !shape_.is_transposed() && form_.product.n % shape_.panel == 0)
         .constant("lookahead", shape_.lookahead)
         .constant("producer_registers", shape_.registers(form_).first)
         .constant("consumer_registers", shape_.registers(form_).second);
@@ -85,24 +103,16 @@ class GemmWriter {
           .function("const T* tensor(const Arguments& at, Index batch, int set)", choose_tensor(factor.tensors, sets))
           .function(text("Index offset(const Arguments& at, Index batch, Index ", factor.index, ", Index k)"),
                     text("return ", factor.space.offset(flow_.symbols(), factor.space.strides(first)), ';'))
-          .function("i64 source(const Arguments& at, Index m)", source_row(factor));
+          .function("i64 source(const Arguments& at, Index m)", source_row(flow_, factor));
       return text("AsyncLoader<", program_.define(definition), '>');
     }
 
     TensorMap map = *factor.map;
     map.swizzle_bytes = 2 * gemm_depth;
-    map.axes[0].box = gemm_depth;
+    map.axes[0].box = form_.depth();
     map.axes[1].box = (factor.in_k ? size : gemm_depth) / sharers;
-    std::vector<std::string> maps;
-    for (const ValueId id : factor.tensors) {
-      map.operand = flow_.step().operand_index(id);
-      maps.push_back(program_.add_tensor_map(map));
-    }
-    definition.constant("is_batched", map.axes[2].size.most() > 1)
-        .constant("sharers", sharers)
-        .constant("sharer_stride", sharer_stride)
-        .function("const TensorMap& map(const Arguments& at, int set)",
-                  text("return set == 0 ? ", maps.front(), " : ", maps.back(), ';'));
+    define_maps(definition, program_, flow_, map, factor.tensors);
+    definition.constant("sharers", sharers).constant("sharer_stride", sharer_stride);
     return text("TmaLoader<", program_.define(definition), '>');
   }
 
@@ -116,21 +126,12 @@ class GemmWriter {
                 "  default: return at.p", tensors.front(), ";\n}");
   }
 
-  /// It treats an index as a gather does.
-  std::string source_row(const GemmFactor& factor) const {
-    if (factor.rows == none) return "return m;";
-    return fill(
-        "const i64 given = $index, row = given < 0 ? given + $size : given;\nreturn u64(row) < $size ? row : -1;",
-        {{"index", element_of(flow_, factor.rows, {flow_[factor.rows].dims, {{"m", {0}}}})},
-         {"size", spell(flow_.symbols()(flow_[factor.tensors.front()].dim(0)))}});
-  }
-
   /// Defines the functor and the staged output, and returns the epilogue.
   std::string epilogue() {
     const Space& result = form_.product.result;
     Functor functor{.space = {result.dims, result.groups, 2},
                     .given = flow_.producer(flow_.anchors().front()).outputs,
-                    .stored = without(flow_.outputs(), {form_.staged, form_.squares}),
+                    .stored = without(flow_.outputs(), {form_.staged, form_.squares, form_.bytes}),
                     .indices = {"batch", "m", "n"}};
     std::string store = "DirectStore";
     if (const ValueId id = form_.staged; id != none) {
@@ -144,8 +145,9 @@ class GemmWriter {
           .constant("buffers", shape_.buffers)
           .constant("is_batched", map.axes[2].size.most() > 1)
           .function("const TensorMap& map(const Arguments& at)", text("return ", program_.add_tensor_map(map), ';'));
-      // The next group follows, or the sizes may be live.
-      const bool has_rows_beyond = form_.product.grouping == ImplicitGemm::groups_m || !form_.extents.m.is_constant();
+      // The next group or tile follows, or the sizes may be live.
+      const bool has_rows_beyond = form_.product.grouping == ImplicitGemm::groups_m || !form_.extents.m.is_constant() ||
+                                   (shape_.height < 64 && form_.product.m > shape_.height);
       output.constant("has_rows_beyond", has_rows_beyond);
       if (has_rows_beyond) {
         output.function("T* address(const Arguments& at, Index batch, Index m, Index n)",
@@ -154,6 +156,8 @@ class GemmWriter {
       program_.define(output);
       store = "TmaStore<Problem, Config, Output>";
     }
+    if (form_.bytes != none) store = byte_store(program_, flow_, form_, functor);
+    if (shape_.is_transposed()) store += ", TransposedFragments<Config>";
     if (form_.squares != none) store = with_row_squares(program_, flow_, form_, store);
     const std::string pointwise = template_id("PointwiseEpilogue", "Problem", "Config",
                                               program_.define(functor_struct("Pointwise", flow_, functor)), store);
@@ -166,14 +170,17 @@ class GemmWriter {
   Program program_;
 };
 
-/// The matvec for exactly these sizes of a ranged step. It has no kernel unless they leave one row or two.
+/// The matvec for a ranged step as it is at these sizes. It has no kernel unless they leave one row or two.
 inline Alternatives::Member matvec_member(const Dataflow& ranged, const Dims& sizes, const Target& target) {
   const Dataflow flow(ranged.step().at_sizes(sizes));
-  const std::optional<Matvec> matvec = flow.anchors().size() == 1 ? matvec_of(flow) : std::nullopt;
+  const std::optional<Matvec> matvec =
+      flow.anchors().size() == 1 && flow.quantizer() == nullptr ? matvec_of(flow) : std::nullopt;
   if (!matvec || matvec->m > 2) return {};
   const MatvecShape shape = MatvecShapes(*matvec, target).all().front();
-  const auto cost = [sizes](SymbolValues values) {
-    return std::ranges::equal(values, sizes) ? 0 : std::numeric_limits<double>::infinity();
+  const auto cost = [sizes, symbols = ranged.symbols(),
+                     numbers = ranged_numbers(ranged.step().ir)](SymbolValues values) {
+    const auto agrees = [&](std::int64_t number) { return symbols(number, values) == symbols(number, sizes); };
+    return std::ranges::all_of(numbers, agrees) ? 0 : std::numeric_limits<double>::infinity();
   };
   return {target.load(matvec_program(flow, *matvec, shape, target.gpu.multiprocessors)), cost, sizes};
 }
@@ -202,7 +209,8 @@ inline std::unique_ptr<Kernel> ranged_gemm(const Dataflow& flow, const GemmForm&
 inline bool add_gemm_variants(Variants& variants, const Node& node) {
   const Gpu& gpu = variants.target().gpu;
   const std::optional<GemmForm> form = gemm_form(variants.flow(), node, gpu);
-  if (!form || (!is_grouped(node.op) && std::min(form->product.m, form->product.n) < 8)) return false;
+  if (!form) return false;
+  if (is_half(form->type) && !is_grouped(node.op) && std::min(form->product.m, form->product.n) < 8) return false;
   const bool is_ranged = variants.flow().step().is_ranged();
   const std::vector<GemmChoice> choices = gemm_choices(*form, gpu, variants.target().thorough || is_ranged);
   if (is_ranged && !choices.empty()) {

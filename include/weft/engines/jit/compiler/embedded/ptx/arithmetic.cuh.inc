@@ -55,6 +55,8 @@ return a;
 DEVICE unsigned mul_hi(unsigned a, unsigned b) { return __umulhi(a, b); }
 DEVICE unsigned leading_zeros(unsigned word) { return __clz(int(word)); }
 
+DEVICE unsigned permute_bytes(unsigned a, unsigned b, unsigned places) { return __byte_perm(a, b, places); }
+
 
 DEVICE unsigned same_halves(unsigned a, unsigned b, bool upper) { return __byte_perm(a, b, upper ? 0x7632 : 0x5410); }
 

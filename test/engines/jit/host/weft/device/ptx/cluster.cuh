@@ -18,7 +18,7 @@ template <class T>
 DEVICE T ld_remote(const T* address, unsigned rank) {
   return *reinterpret_cast<const T*>(remote(address, rank));
 }
-DEVICE void st_remote_v4(void* address, unsigned rank, const float* values) {
+DEVICE void st_remote_v4(void* address, unsigned rank, const void* values) {
   memcpy(remote(address, rank), values, 16);
 }
 
