@@ -88,7 +88,7 @@ struct SdpaBackwardResult {
 namespace detail {
 
 /// In canonical form o has the type of q or the compute type, and stats the compute type. With lengths, the results
-/// of rows past them, or that they leave no key, are unspecified.
+/// of rows past them, or that they leave no key, are unspecified, unless it `guards_itself`.
 struct Sdpa : Attention {
   static constexpr Role role = Role::contraction;
 
@@ -105,7 +105,7 @@ struct Sdpa : Attention {
 
   bool canonicalize(Emitter& e) const {
     if (is_canonical) return false;
-    AttentionRewrite r(e, *this);
+    AttentionRewrite r(e, *this, /*is_forward=*/true);
     if (r.size.queries > 1 && !r.has(page_table)) r.clear_padding(v, r.keys());  // a cache is too large to copy
     const bool may_be_expanded = r.form.is_plain && !is_half(r.type);
     if (may_be_expanded || r.may_mask_in_cudnn()) r.clear_keys_past_the_bound(v);
@@ -203,7 +203,7 @@ struct SdpaBackward : Attention {
 
   bool canonicalize(Emitter& e) const {
     if (is_canonical) return false;
-    AttentionRewrite r(e, *this);
+    AttentionRewrite r(e, *this, /*is_forward=*/false);
     const AttentionRewrite::Rows rows = r.seeing_queries();
     prepare_forward_results(e, r, rows);
     for (const int port : {k, v}) {

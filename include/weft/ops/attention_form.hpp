@@ -70,7 +70,7 @@ struct Attention {
     o_starts,
     stats_starts,
     mask,   ///< Never canonical: it joins the bias.
-    sinks,  ///< Never canonical: pointwise ops rescale the results.
+    sinks,  ///< [heads], of the compute type, if it `guards_itself`. Otherwise pointwise ops rescale the results.
     /// bool, i8 or i32 [batch or 1, heads that divide q's, blocks of queries or 1, blocks of keys or 1].
     block_mask,
     shared_ports,
@@ -84,7 +84,7 @@ struct Attention {
   std::optional<std::int64_t> right = {};  ///< Likewise. 0 is the causal mask.
   double soft_cap = 0;                     ///< 0 for none.
   double dropout = 0;                      ///< The probability of dropping, under 1.
-  std::int64_t max_queries = 0;            ///< Of a ragged sequence.
+  std::int64_t max_queries = 0;            ///< Of a ragged sequence; 0 for all tokens.
   std::int64_t max_keys = 0;
   /// As ops/score_function.hpp spells them, or empty. The tensors that they load follow the op's named operands.
   std::string score_mod = {};
@@ -96,12 +96,18 @@ struct Attention {
   /// It depends only on what a forward and a backward pass have in common, so the two draw one mask.
   bool library_dropout = false;
   bool has_every_page = false;  ///< The page table is i32, and each entry names a page.
+  /// The forward pass with no steps around it to guard a library's kernel, so that none takes it. Its lengths and
+  /// offsets are as the caller gave them, each of any integer type or left out. k and v may both be 8-bit floats. All
+  /// rows of the results are specified.
+  bool guards_itself = false;
+  bool values_in_keys = false;  ///< v is the first columns of k, so a kernel need not read it.
   bool is_canonical = false;
   bool is_plain = false;  ///< It has no option but the scale and a top-left causal mask.
 
   static void fields(auto& self, auto&& each) {
     auto& [bottom_right, left, right, soft_cap, dropout, max_queries, max_keys, score_mod, mask_mod, block_queries,
-           block_keys, softmax, library_dropout, has_every_page, is_canonical, is_plain] = self;
+           block_keys, softmax, library_dropout, has_every_page, guards_itself, values_in_keys, is_canonical,
+           is_plain] = self;
     each("bottom_right", bottom_right, bottom_right);
     each("left", left);
     each("right", right);
@@ -116,9 +122,11 @@ struct Attention {
     each("softmax", softmax, !softmax);
     if (library_dropout) each("library_dropout", library_dropout);
     if (has_every_page) each("has_every_page", has_every_page);
+    if (guards_itself) each("guards_itself", guards_itself);
+    if (values_in_keys) each("values_in_keys", values_in_keys);
   }
 
-  /// Unless given, these are the numbers of tokens.
+  /// They are lengths, so no stand-in may divide them.
   static void ranged(auto& self, auto&& each) {
     each("max_queries", self.max_queries);
     each("max_keys", self.max_keys);
@@ -126,6 +134,9 @@ struct Attention {
 
   /// Whether it has an option that no library knows.
   bool is_custom() const { return !score_mod.empty() || !mask_mod.empty() || block_keys != 0 || !softmax; }
+
+  /// Whether a head has so little work that several must share a multiprocessor.
+  static bool is_short_window(std::int64_t keys, std::int64_t head) { return keys > 0 && keys <= 144 && head <= 32; }
 
   /// The port of the first tensor that the functions load.
   static int first_table(const Node& node) { return static_cast<int>(node.op.signature().inputs.size()); }
@@ -143,9 +154,9 @@ struct Attention {
   AttentionSizes sizes(const Value& query, const Value& key, const Value* offsets_q, const Value* offsets_kv,
                        const Value* pages) const {
     const Dims dims = attention_dims(query.dims);
-    const std::int64_t keys = offsets_kv != nullptr ? max_keys : key.dim(-2) * (pages != nullptr ? pages->dim(-1) : 1);
-    if (offsets_q != nullptr) return {offsets_q->elements() - 1, dims[1], max_queries, keys};
-    return {dims[0], dims[1], dims[2], keys};
+    const std::int64_t keys = max_keys != 0 ? max_keys : key.dim(-2) * (pages != nullptr ? pages->dim(-1) : 1);
+    if (offsets_q == nullptr) return {dims[0], dims[1], dims[2], keys};
+    return {batch_of_keys(key, offsets_kv, pages), dims[1], max_queries != 0 ? max_queries : dims[2], keys};
   }
 
   /// `values` is an `Ir` or an `Emitter`.
@@ -179,8 +190,8 @@ struct Attention {
             "block_mask"};
   }
 
-  /// Checks the shared operands, and settles the longest lengths.
-  AttentionSizes check(const Operands& in, int first_table) {
+  /// Checks the shared operands.
+  AttentionSizes check(const Operands& in, int first_table) const {
     check_data(in);
     const AttentionSizes size = check_sequences(in);
     in.require(within_limits(size.scores()), "there are too many scores");
@@ -216,6 +227,12 @@ struct Attention {
   }
 
  private:
+  static std::int64_t batch_of_keys(const Value& key, const Value* offsets, const Value* pages) {
+    return pages != nullptr     ? pages->dim(0)
+           : offsets != nullptr ? offsets->elements() - 1
+                                : attention_dims(key.dims)[0];
+  }
+
   static bool is_packed(const Operands& in) {
     return in.has(ragged_offsets_q) || in.has(ragged_offsets_kv) || in.has(page_table);
   }
@@ -237,14 +254,14 @@ struct Attention {
     in.require(!is_packed(in) || query.rank() == 4, "ragged or paged data needs rank 4");
   }
 
-  AttentionSizes check_sequences(const Operands& in) {
+  AttentionSizes check_sequences(const Operands& in) const {
     constexpr std::int64_t longest = std::numeric_limits<std::int32_t>::max();
     const auto at = [&](int port) { return in.has(port) ? &in[port] : nullptr; };
     for (int port = seq_len_q; port <= page_table; ++port) {
       if (in.has(port)) in.require(is_integer(in[port].type), in[port].name, " must be i32 or i64");
     }
-    settle_ragged(in, q, ragged_offsets_q, max_queries);
-    settle_ragged(in, k, ragged_offsets_kv, max_keys);
+    check_ragged(in, q, ragged_offsets_q, max_queries);
+    check_ragged(in, k, ragged_offsets_kv, max_keys);
     if (in.has(page_table)) {
       in.require(!in.has(ragged_offsets_kv), "k and v cannot be both ragged and paged");
       in.require(in[page_table].rank() == 2 && in[page_table].dim(1) > 0 && in[k].dim(0) > 0 && in[k].dim(0) <= longest,
@@ -252,10 +269,10 @@ struct Attention {
       in.require(within_limits({in[page_table].dim(1), in[k].dim(2)}), "there are too many keys");
     }
     const AttentionSizes size = sizes(in[q], in[k], at(ragged_offsets_q), at(ragged_offsets_kv), at(page_table));
-    const std::int64_t batch_of_keys = in.has(page_table)          ? in[page_table].dim(0)
-                                       : in.has(ragged_offsets_kv) ? in[ragged_offsets_kv].elements() - 1
-                                                                   : attention_dims(in[k].dims)[0];
-    in.require(size.batch == batch_of_keys, "there are ", size.batch, " sequences of queries but ", batch_of_keys,
+    const std::int64_t of_queries = in.has(ragged_offsets_q) ? in[ragged_offsets_q].elements() - 1 : size.batch;
+    const std::int64_t of_keys = batch_of_keys(in[k], at(ragged_offsets_kv), at(page_table));
+    // A ranged batch and its count of offsets have unrelated stand-ins.
+    in.require(of_queries == of_keys || guards_itself, "there are ", of_queries, " sequences of queries but ", of_keys,
                " of keys");
     for (const int port : {seq_len_q, seq_len_kv}) {
       if (!in.has(port)) continue;
@@ -266,14 +283,13 @@ struct Attention {
     return size;
   }
 
-  static void settle_ragged(const Operands& in, int data, int offsets, std::int64_t& longest) {
+  static void check_ragged(const Operands& in, int data, int offsets, std::int64_t longest) {
     const std::string_view option = data == q ? "max_seq_len_q" : "max_seq_len_kv";
     if (!in.has(offsets)) return in.require(longest == 0, option, " needs ragged offsets");
     in.require(in[data].dim(0) == 1, "ragged ", in[data].name, " must be [1, heads, tokens, head]");
     in.require(in[offsets].elements() > 1, in[offsets].name, " needs one element more than there are sequences");
     in.require(longest >= 0, option, " must not be negative");
     in.require(in[data].dim(1) > 0 && in[data].dim(3) > 0, "ragged ", in[data].name, " has no heads, or empty ones");
-    if (longest == 0) longest = in[data].dim(2);
   }
 
   void check_blocks(const Operands& in, const AttentionSizes& size) const {

@@ -1,6 +1,7 @@
 // Brings attention into canonical form. Ordinary ops do whatever is cheap beside it, so that engines need not.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <limits>
@@ -31,15 +32,21 @@ class AttentionRewrite {
     Port offsets = Port::ragged_offsets_q;
   };
 
-  AttentionRewrite(Emitter& e, const Attention& op)
+  AttentionRewrite(Emitter& e, const Attention& op, bool is_forward)
       : form(op),
         size(op.sizes(e, e.node())),
         inputs(e.node().inputs),
-        is_ranged(symbols_of(e.ir()).is_ranged(size.scores())),
+        is_ranged(symbols_of(e.ir()).is_ranged(size.scores()) ||
+                  (has(Port::page_table) && symbols_of(e.ir()).is_ranged(e[inputs[Port::k]].dims))),
         e_(e) {
     type = promote(e[inputs[Port::q]].type, promote(e[inputs[Port::k]].type, e[inputs[Port::v]].type));
     if (is_fp8(type)) type = e[e.output()].type == bf16 ? bf16 : f16;  // either holds every 8-bit float
-    for (const int port : {Port::q, Port::k, Port::v}) inputs[port] = folded(inputs[port], type);
+    form.guards_itself = is_forward && should_guard_itself();
+    form.values_in_keys = form.guards_itself && are_values_in_keys();
+    for (const int port : {Port::q, Port::k, Port::v}) {
+      const bool stays = port != Port::q && form.guards_itself && has_fp8_keys();
+      inputs[port] = folded(inputs[port], stays ? e[inputs[port]].type : type);
+    }
     move_sign_to_queries();
     join_mask_to_bias();
     if (ValueId& blocks = inputs[Port::block_mask]; blocks != none) blocks = folded(blocks, e[blocks].type);
@@ -47,11 +54,18 @@ class AttentionRewrite {
     for (const int port : {Port::dropout_seed, Port::dropout_offset}) {
       inputs[port] = op.dropout != 0 ? shaped(inputs[port], {}, i64) : none;
     }
-    sinks = shaped(std::exchange(inputs[Port::sinks], none), {1, size.heads, 1, 1}, e.node().compute);
-    clamp_sequences();
+    if (form.guards_itself) {
+      inputs[Port::sinks] = shaped(inputs[Port::sinks], {size.heads}, e.node().compute);
+      for (const int port : {Port::seq_len_q, Port::seq_len_kv, Port::ragged_offsets_q}) {
+        if (has(port)) inputs[port] = emit_reshape(e, inputs[port], {e[inputs[port]].elements()});
+      }
+    } else {
+      sinks = shaped(std::exchange(inputs[Port::sinks], none), {1, size.heads, 1, 1}, e.node().compute);
+      clamp_sequences();
+    }
     if (may_go_to_cudnn()) count_starts();
     drop_idle_bounds();
-    end_keys_at_the_bound();
+    if (!form.guards_itself) end_keys_at_the_bound();
     if (has(Port::page_table) && may_go_to_cudnn() && size.keys > 0 && !reads_key_positions()) compact_pages();
     form.is_canonical = true;
     form.is_plain = !has_extras() && form.dropout == 0;
@@ -66,7 +80,7 @@ class AttentionRewrite {
   AttentionSizes size;
   std::vector<ValueId> inputs;
   bool is_ranged;        ///< Then it is not for cuDNN, and needs none of the care that cuDNN does.
-  DataType type;         ///< Of q, k and v.
+  DataType type;         ///< Of q, and of k and v unless they stay 8-bit floats.
   ValueId sign = none;   ///< What q was multiplied by, if anything.
   ValueId sinks = none;  ///< [1, heads, 1, 1]
 
@@ -169,7 +183,44 @@ class AttentionRewrite {
   ValueId apply(PointwiseMode mode, ValueId a, ValueId b) { return emit(e_, mode, {a, b}); }
 
  private:
-  bool may_go_to_cudnn() const { return is_half(type) && !is_ranged; }
+  bool may_go_to_cudnn() const { return is_half(type) && !is_ranged && !form.guards_itself; }
+
+  /// Whether k and v are 8-bit floats, in rows of whole vectors.
+  bool has_fp8_keys() const {
+    const auto suits = [&](Port port) {
+      return is_fp8(e_[inputs[port]].type) && e_[inputs[port]].dim(-1) % default_alignment == 0;
+    };
+    return suits(Port::k) && suits(Port::v);
+  }
+
+  /// The form is for ragged queries, for each use of a cache that cuDNN would refuse or take only after a copy, and for
+  /// many short windows.
+  bool should_guard_itself() const {
+    constexpr std::int64_t few = 16;
+    constexpr std::int64_t many_windows = 1024;
+    constexpr std::int64_t widest_library_head = 256;
+    if (has(Port::ragged_offsets_kv)) return false;
+    if (has(Port::ragged_offsets_q)) return true;
+    if (!is_half(type) || form.dropout != 0) return false;
+    const bool is_paged = has(Port::page_table);
+    const bool has_few_queries = size.queries <= few && !symbols_of(e_.ir()).is_ranged(size.queries);
+    const bool is_cache = is_paged || (has(Port::seq_len_kv) && (form.bottom_right || has_few_queries));
+    if (has_fp8_keys() || e_[inputs[Port::k]].dim(-1) > widest_library_head) return is_cache || has_few_queries;
+    if (is_ranged) return is_cache;
+    const std::int64_t head = std::max(e_[inputs[Port::k]].dim(-1), e_[inputs[Port::v]].dim(-1));
+    if (!is_cache) return Attention::is_short_window(size.keys, head) && size.batch * size.heads >= many_windows;
+    return size.queries > 1 && (is_paged ? reads_key_positions() : has_few_queries);
+  }
+
+  bool are_values_in_keys() const {
+    const Value& values = e_[inputs[Port::v]];
+    if (inputs[Port::v] == inputs[Port::k]) return true;
+    if (values.producer == none || values.type != e_[inputs[Port::k]].type) return false;
+    const Node& node = e_.ir().nodes[values.producer];
+    const auto* slice = node.op.as<Slice>();
+    return slice != nullptr && node.inputs[0] == inputs[Port::k] && slice->axis == values.rank() - 1 &&
+           slice->start == 0 && slice->step == 1;
+  }
 
   ValueId shaped(ValueId id, const Dims& dims, DataType to) {
     return id == none ? none : emit_reshape(e_, emit_cast(e_, id, to), dims);
@@ -318,8 +369,10 @@ class AttentionRewrite {
     inputs[Port::stats_starts] = starts(Port::ragged_offsets_q, Port::q, 1);
   }
 
+  bool has_lengths() const { return has(Port::seq_len_q) || form.guards_itself; }
+
   void drop_idle_bounds() {
-    if (!has(Port::seq_len_q) && size.queries == size.keys) form.bottom_right = false;
+    if (!has_lengths() && size.queries == size.keys) form.bottom_right = false;
     const std::int64_t before = (form.bottom_right ? size.keys : size.queries) - 1;  // the most keys left of a diagonal
     const std::int64_t after = (form.bottom_right ? size.queries : size.keys) - 1;
     if (form.left >= before) form.left.reset();
@@ -329,7 +382,7 @@ class AttentionRewrite {
 
   /// Whether there is more to it than dropout and a top-left causal mask.
   bool has_extras() const {
-    return has(Port::bias) || has(Port::alibi_slopes) || has(Port::seq_len_q) || form.bottom_right || form.left ||
+    return has(Port::bias) || has(Port::alibi_slopes) || has_lengths() || form.bottom_right || form.left ||
            form.right > 0 || form.soft_cap != 0 || form.is_custom();
   }
 

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "weft/passes/cache_scales.hpp"
 #include "weft/passes/channels.hpp"
 #include "weft/passes/cse.hpp"
 #include "weft/passes/deferred_norm.hpp"
@@ -42,6 +43,10 @@ inline void simplify(Ir& ir, bool for_speed) {
   if (for_speed) {
     eliminate_common_subexpressions(ir);
     if (recognize_ops(ir)) eliminate_common_subexpressions(ir);  // each attention has prepared the same mask
+  }
+  if (may_have_fp8_cache(ir)) {
+    canonicalize(ir, [](const Node& node) { return !is_kept_whole(node) && !pattern::is<Sdpa>(node); });
+    move_cache_scales(ir);
   }
   canonicalize(ir, [](const Node& node) { return !is_kept_whole(node); });
   simplify_lengths(ir);

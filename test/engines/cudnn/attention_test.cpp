@@ -181,14 +181,14 @@ TEST_CASE("cuDNN takes a paged cache", "[cudnn]") {
                            .page_table = g.integers({8, 4096 / page})};
     CHECK_THAT(g.forward(options), plain);
     g.q = g.input({8, 32, 64, 128});
-    CHECK_THAT(g.forward(options), declined("absent pages"));
+    CHECK_THAT(g.forward(options), declined("only generated kernels"));
     options.causal = false;
     CHECK_THAT(g.forward(options), plain);
     options.soft_cap = 30;
     CHECK_THAT(g.forward(options), composite && ContainsSubstring("engine 1 "));  // which stops at a sequence's end
     g.q = g.input({1, 32, 500, 128});
     options.ragged_offsets_q = g.integers({9});
-    CHECK_THAT(g.forward(options), composite);
+    CHECK_THAT(g.forward(options), declined("only generated kernels"));
   }
   AttentionFixture g({2, 8, 1, 64}, {10, 2, 24, 64});
   CHECK_THAT(g.forward({.page_table = g.integers({2, 4})}), declined("power of two"));

@@ -245,6 +245,35 @@ void add_attention(Cases& cases) {
   cases.add("gradients of wide heads", "attention gradients", [=](TestGraph& g) {
     backward(g, {1, 1, 5, 132}, {1, 1, 9, 132}, {1, 1, 9, 200}, {});
   });
+  cases.add("narrow heads on a short window", "light attention, 64 x 64", [](TestGraph& g) {
+    const Dims dims = {2, 1, 49, 32};
+    const auto [o, stats] =
+        g.sdpa(g.input(dims), g.input(dims), g.input(dims), {.bias = as_f32(g.input({49, 49})), .soft_cap = 3});
+    set_outputs({o, stats});
+  });
+  cases.add(
+      "f32 attention in parts", "light attention",
+      [](TestGraph& g) {
+        const auto [o, stats] =
+            g.sdpa(g.input({1, 2, 35, 40}, {}, {-3, 3}), g.input({1, 1, 200, 40}), g.input({1, 1, 200, 24}),
+                   {.causal = true, .diagonal_alignment = DiagonalAlignment::bottom_right, .window_left = 90});
+        set_outputs({o, stats});
+      },
+      f32);
+  cases.add(
+      "f32 attention with infinite keys and values", "light attention",
+      [](TestGraph& g) {
+        const auto with_one = [](double special, std::int64_t place) {
+          return Hint{.draw = [=](Random& random, std::int64_t position) {
+            return position == place ? special : random.unit();
+          }};
+        };
+        const Tensor q = g.input({1, 1, 32, 8}, {}, positive);
+        const Tensor k = g.input({1, 1, 40, 8}, {}, with_one(-infinity, 17));
+        const auto [o, stats] = g.sdpa(q, k, g.input({1, 1, 40, 8}, {}, with_one(infinity, 250)), {.window_right = 5});
+        set_outputs({o, stats});
+      },
+      f32);
   cases.add("flash attention laps its ring", "flash attention", [](TestGraph& g) {
     const Tensor slopes = g.input({2});
     const SdpaOptions options = {

@@ -65,22 +65,22 @@ DEVICE Visibility block_of(const Sequence<Problem>& sequence, const Cell<Problem
   }
 }
 
-// Whether the masks leave a score, the lengths aside. It has no branch, so that a thread's loads overlap.
+// Whether the masks leave a score, the lengths and the pages aside. It has no branch, so that a thread's loads overlap.
 template <class Problem>
-DEVICE bool is_visible(const Sequence<Problem>& sequence, const Cell<Problem>& cell, Visibility block) {
+DEVICE bool passes_masks(const Sequence<Problem>& sequence, const Cell<Problem>& cell, Visibility block) {
   const bool is_kept = Problem::mask_mod(sequence.at, sequence.batch, cell.head, cell.query, cell.key);
-  return sequence.has_page(cell.key) & is_within_bounds(sequence, cell.query, cell.key) &
+  return is_within_bounds(sequence, cell.query, cell.key) &
          ((block == Visibility::full) | ((block == Visibility::partial) & is_kept));
 }
 
 template <class Problem>
 DEVICE bool is_visible(const Sequence<Problem>& sequence, const Cell<Problem>& cell) {
-  return is_visible(sequence, cell, block_of(sequence, cell));
+  return sequence.has_page(cell.key) & passes_masks(sequence, cell, block_of(sequence, cell));
 }
 
 // Of the scores of a tile that the bounds do not hide as a whole, the lengths aside. The heads of `queries` must have
 // one head of the block mask.
-template <class Problem, class Queries, class Keys>
+template <bool ReadsPages = true, class Problem, class Queries, class Keys>
 DEVICE Visibility visibility_of(const Sequence<Problem>& sequence, const Queries& queries, const Keys& keys) {
   using Position = typename Problem::Position;
   bool shows_any = !Problem::has_blocks, shows_all = Problem::has_blocks || !Problem::has_mask_mod;
@@ -96,7 +96,7 @@ DEVICE Visibility visibility_of(const Sequence<Problem>& sequence, const Queries
       }
     }
   }
-  if constexpr (Problem::may_lack_pages) {
+  if constexpr (ReadsPages && Problem::may_lack_pages) {
     constexpr Position page_size = Problem::page_size;
     bool has_any_page = false;
 #pragma unroll 4

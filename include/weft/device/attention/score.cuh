@@ -6,6 +6,7 @@
 //   has_bias, bias(at, batch, head, query, key)
 //   has_alibi, alibi_slope(at, head)
 //   has_score_mod, score_mod(at, score, batch, head, query, key)
+//   has_sinks, sink(at, head)
 //   dropout, dropout_threshold, dropout_seed(at), dropout_offset(at)
 #pragma once
 
@@ -66,10 +67,36 @@ DEVICE T dropout_factor(const Sequence<Problem>& sequence, const Cell<Problem>& 
   }
 }
 
-// What the weighted sum of the values is multiplied by in the end. A query that sees no key gets zeros.
+// Of a query's scores: the highest, and the sum of their weights relative to that.
+template <class T>
+struct Totals {
+  T row_max, row_sum;
+
+  // What the weighted sum of the values is multiplied by. A query that sees no key gets zeros.
+  DEVICE T normalizer() const { return row_sum == 0 ? 0 : 1 / row_sum; }
+
+  // exp(row_max - peak), or 0 while both are minus infinity.
+  DEVICE T rescale_to(T peak) const { return row_max == negative_infinity<T>() ? 0 : exp(add_rn(row_max, -peak)); }
+};
+
+template <class T>
+struct RowEnd {
+  T normalizer, stats;
+};
+
+// From the totals of all of a query's keys. Its sink counts here.
 template <class Problem, class T>
-DEVICE T normalizer_of(T row_sum) {
-  return !Problem::has_softmax ? 1 : row_sum == 0 ? 0 : 1 / row_sum;
+DEVICE RowEnd<T> end_of_row(const Sequence<Problem>& sequence, typename Problem::Index head, const Totals<T>& keys) {
+  if constexpr (!Problem::has_softmax) {
+    return {1, negative_infinity<T>()};
+  } else if constexpr (Problem::has_sinks) {
+    const Totals<T> sink = {Problem::sink(sequence.at, minimum(head, Problem::heads - 1)), 1};
+    const T peak = maximum(keys.row_max, sink.row_max), rescale = keys.rescale_to(peak);
+    const Totals<T> both = {peak, keys.row_sum * rescale + sink.rescale_to(peak)};
+    return {rescale * both.normalizer(), peak + log(both.row_sum)};
+  } else {
+    return {keys.normalizer(), keys.row_max + log(keys.row_sum)};
+  }
 }
 
 }  // namespace weft::device::attention

@@ -6,8 +6,9 @@
 //   packed_heads                     so many neighbouring heads of q share their heads of k and v, and share a tile
 //   Q, K, V, O, Stats                tensors; a backward pass also has DO, DQ, DK, DV and DBias
 //   query_tokens, key_tokens         extents: the rows that q and k have, for all sequences together if they are ragged
-//   seq_len_q(at, batch), seq_len_kv(at, batch), query_offset(at, batch), key_offset(at, batch)
-//   may_lack_pages, pages, page_size, page_entry(at, batch, column)
+//   sequences                        an extent
+//   seq_len_q(at, batch), seq_len_kv(at, batch), query_offset(at, batch), key_offset(at, batch), has_ragged_queries
+//   may_lack_pages, the extent pages, page_size, page_entry(at, batch, column)
 //   and what mask.cuh and score.cuh list.
 //
 // A tensor:
@@ -39,6 +40,10 @@ template <class T>
 DEVICE T max_of(T a, T b) {
   return maximum(a, b);
 }
+template <class T>
+DEVICE T min_of(T a, T b) {
+  return minimum(a, b);
+}
 DEVICE u32 union_of(u32 a, u32 b) { return a | b; }
 
 // Takes the least significant digit off a block's number.
@@ -65,12 +70,19 @@ class Sequence {
   DEVICE Sequence(const Arguments& arguments, Index entry)
       : at(arguments),
         batch(entry),
-        query_offset(clamp(Problem::query_offset(at, batch), Problem::query_tokens(at))),
+        query_offset(first_query(at, batch)),
         key_offset(clamp(Problem::key_offset(at, batch), Problem::key_tokens(at))),
-        queries(clamp(Problem::seq_len_q(at, batch),
-                      clamp(Problem::query_tokens(at) - query_offset, Problem::max_queries(at)))),
+        queries(clamp(Problem::seq_len_q(at, batch), clamp(query_room(), Problem::max_queries(at)))),
         keys(clamp(Problem::seq_len_kv(at, batch),
                    clamp(Problem::key_tokens(at) - key_offset, Problem::max_keys(at)))) {}
+
+  // From what another thread has found. Its keys are not ragged.
+  DEVICE Sequence(const Arguments& arguments, Index entry, Position offset, Position query_count, Position key_count)
+      : at(arguments), batch(entry), query_offset(offset), key_offset(0), queries(query_count), keys(key_count) {}
+
+  static DEVICE Position first_query(const Arguments& arguments, Index entry) {
+    return clamp(Problem::query_offset(arguments, entry), Problem::query_tokens(arguments));
+  }
 
   // From a query to the key on its diagonal.
   DEVICE Position diagonal() const { return Problem::bottom_right ? keys - queries : 0; }
@@ -78,14 +90,21 @@ class Sequence {
   // Whether the page table names a page for a key. Any position from 0 on will do.
   DEVICE bool has_page(Position key) const {
     const Position last_key = maximum<Position>(Problem::max_keys(at) - 1, 0);
-    return !Problem::may_lack_pages || page_entry(minimum(key, last_key)) < Problem::pages;
+    return !Problem::may_lack_pages || page_entry(minimum(key, last_key)) < Problem::pages(at);
   }
 
   // An absent page gets a place in the pool too.
-  DEVICE u32 page(Position key) const { return minimum(u32(page_entry(key)), u32(Problem::pages - 1)); }
+  DEVICE u32 page(Position key) const { return minimum(u32(page_entry(key)), u32(Problem::pages(at) - 1)); }
 
  private:
-  static DEVICE Position clamp(Position given, Position most) { return minimum(maximum(given, Position(0)), most); }
+  static DEVICE Position clamp(i64 given, Position most) {
+    return Position(minimum<i64>(maximum<i64>(given, 0), most));
+  }
+
+  DEVICE Position query_room() const {
+    return Problem::has_ragged_queries ? first_query(at, batch + 1) - query_offset
+                                       : Position(Problem::query_tokens(at));
+  }
 
   // A negative entry lies past the last page.
   DEVICE u64 page_entry(Position key) const { return Problem::page_entry(at, batch, Index(key) / Problem::page_size); }
@@ -121,6 +140,8 @@ struct Row {
 
   typename Tensor::Pointer data;
   bool exists = true;  // false in an absent page, which is never read
+
+  DEVICE Row from(Index column) const { return {data + column * Tensor::column_stride, exists}; }
 
   // It leaves `raw` as it is past the row's end.
   DEVICE void read(Raw& raw, Index column) const {

@@ -21,4 +21,12 @@ DEVICE void mma_m16n8k16(float* c, const unsigned* a, const unsigned* b) {
 #undef MMA
 }
 
+// Adds a [16, 8] times [8, 8] product to `c`. The low 13 bits of each factor are ignored.
+DEVICE void mma_m16n8k8_tf32(float* c, const unsigned* a, const unsigned* b) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+}
+
 }  // namespace weft::device

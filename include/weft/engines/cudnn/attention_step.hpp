@@ -31,6 +31,7 @@ struct AttentionStep {
     require(size.batch <= max_grid_size && size.heads <= max_grid_size, "the batch or the heads exceed ",
             max_grid_size);
     require(!op.is_custom(), "it has a score function, a block mask or no softmax");
+    require(!op.guards_itself, "only generated kernels take this cache, or so many short windows");
     require(size.keys > 1, "there is a single key");
     require(op.dropout == 0 || op.library_dropout, "cuDNN draws another dropout mask");
     q = rows(node.inputs[Attention::q], Attention::q_starts);

@@ -231,8 +231,8 @@ class Preference {
       if (value.dim(3) == 1 || has_aligned_rows(value, 3)) return std::nullopt;
       return padded_strides(value, order_of(row_major, 4));
     }
-    if (is_ragged(value, Attention::ragged_offsets_q, Attention::q) ||
-        is_ragged(value, Attention::ragged_offsets_kv, Attention::k)) {
+    if (!attention_of(node_.op)->guards_itself && (is_ragged(value, Attention::ragged_offsets_q, Attention::q) ||
+                                                   is_ragged(value, Attention::ragged_offsets_kv, Attention::k))) {
       const Dims by_token = dense_strides(value.dims, {0, 2, 1, 3});
       const bool fits = same_strides(value.dims, strides_of(value), by_token) && value.alignment >= default_alignment;
       return fits ? std::nullopt : std::optional(by_token);

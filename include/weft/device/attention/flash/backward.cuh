@@ -19,10 +19,10 @@ struct Backward {
     if constexpr (!Block::keys_are_outer) {
       EACH(lower, 2) outer_terms[lower] = block.terms_of(block.outer, outer_row(2 * lower));
     }
-    Turns<Block> turns(block, consumer);
+    Turns<typename Block::Config> turns(shared.turns, consumer);
 #pragma unroll 1
     for (typename Block::RingPosition position;; position.advance()) {
-      const auto header = await_header(block, position);
+      const auto header = block.await_header(position);
       if (header.visibility == Visibility::hidden) break;
       const auto& first = shared.first[position];
       const auto& second = shared.second.wait(position);
@@ -37,7 +37,7 @@ struct Backward {
       if constexpr (WantsFirst) Products::pin(d_p);
       if constexpr (!WantsValues) shared.second.release(position);
 
-      if (header.visibility != Visibility::full) apply_masks(dots, block, header.rows);
+      if (header.visibility != Visibility::full) apply_masks(dots, block, header);
       EACH(i, Block::width / 2) {
         const QueryTerms terms =
             Block::keys_are_outer ? shared.terms[position.stage][inner_row(i)] : outer_terms[i / 2 % 2];

@@ -1,57 +1,33 @@
 // What the warpgroups of one block of flash attention share.
 //
-// A block owns a tile of queries or of keys, the outer rows, with 64 for each consumer warpgroup. It loops over tiles
-// of the other kind, the inner rows. Either kind has two tensors: q and dO, or k and v. The first has k's head size,
-// and the second v's.
+// A block owns a strip, with 64 outer rows for each consumer warpgroup. Queries and keys have two tensors each: q and
+// dO, or k and v. The first has k's head size, and the second v's.
 //
-// Config:
-//   keys_are_outer, OuterFirst, OuterSecond, InnerFirst, InnerSecond, reads_outer_second
-//   consumers, width, stages     an inner tile has `width` rows
-//   ping_pong                    whether the consumers take turns to start their products
+// Config, besides what strip.cuh lists:
+//   OuterFirst, OuterSecond, InnerFirst, InnerSecond, reads_outer_second
 //   readers                      the heads of q that a block goes through
 //   neighbours                   the heads that are worked on at the same time
-//   grain                        so many neighbouring inner rows have one entry of the block mask
-//   uses_wgmma, producer_registers, consumer_registers, shared_bytes
+//   producer_registers, consumer_registers, shared_bytes
 //   uses_tma, map(at, tensor)    for the inner tensors 0 and 1, along {column, head, row, batch}
 #pragma once
 
 #include "weft/device/attention/delta.cuh"
-#include "weft/device/attention/flash/products.cuh"
-#include "weft/device/attention/score.cuh"
-#include "weft/device/pipeline.cuh"
+#include "weft/device/attention/flash/strip.cuh"
 
 namespace weft::device::attention::flash {
-
-constexpr int producer_threads = 128;
-constexpr f32 log2_e = 1.44269504f;
-
-// Of a thread's dots, number i pairs one of its two outer rows with an inner row.
-DEVICE int outer_row(int i) { return thread_index() / 32 * 16 + i / 2 % 2 * 8 + thread_index() % 32 / 4; }
-DEVICE int inner_row(int i) { return i / 4 * 8 + thread_index() % 4 * 2 + i % 2; }
 
 // What a backward pass needs of a query: its statistic, as a power of 2 for unscaled dots, and its delta.
 using QueryTerms = Lanes<f32, 2>;
 
-template <class ProblemType, class ConfigType>
-struct Block {
-  using Problem = ProblemType;
-  using Config = ConfigType;
-  using Index = typename Problem::Index;
-  using Position = typename Problem::Position;
-  using Element = typename Problem::Q::Element;
-  using Products = Conditional<Config::uses_wgmma, WgmmaProducts<Element>, MmaProducts<Element>>;
+template <class Problem, class Config>
+struct Block : Strip<Problem, Config> {
+  using Base = Strip<Problem, Config>;
+  using Base::keys_are_outer, Base::height, Base::width, Base::key_size, Base::value_size, Base::keeps_dots;
+  using Base::sequence, Base::outer;
+  using typename Base::Index, typename Base::Position, typename Base::Outer, typename Base::Inner;
 
-  static constexpr bool keys_are_outer = Config::keys_are_outer;
-  static constexpr int height = 64 * Config::consumers, width = Config::width;
-  static constexpr int key_size = Problem::K::size, value_size = Problem::V::size;
-  // Unless scores are more than that, dots stay unscaled, and an exponential takes a single multiply-add.
-  static constexpr bool keeps_dots = Problem::has_softmax && !modifies_scores<Problem>;
-
-  using Outer = TileRows<Problem, height, keys_are_outer ? 1 : Problem::packed_heads>;
-  using Inner = TileRows<Problem, width, keys_are_outer ? Problem::packed_heads : 1>;
   using FirstRing = Pipeline<SharedTile<width, key_size>, Config::stages>;
   using SecondRing = Pipeline<SharedTile<width, value_size>, Config::stages>;
-  using RingPosition = typename FirstRing::Position;
 
   // It comes with each stage of the first ring. A hidden one follows the last tile.
   struct Header {
@@ -70,8 +46,6 @@ struct Block {
   };
   static_assert(sizeof(Shared) <= Config::shared_bytes);
 
-  Sequence<Problem> sequence;
-  Outer outer;
   Shared& shared;
 
   // Blocks that run together read the same few heads, which stay in L2. The tiles that a causal mask makes longest go
@@ -82,9 +56,9 @@ struct Block {
     const Index neighbour = take_digit(number, Config::neighbours), tile = take_digit(number, tiles);
     Index entry = number * Config::neighbours + neighbour;
     const Index first_head = take_digit(entry, Problem::heads / Config::readers) * Config::readers;
-    const Sequence<Problem> sequence(at, entry);
+    const Sequence<Problem> own(at, entry);
     const Position first = Position(keys_are_outer ? tile : tiles - 1 - tile) * height;
-    return {sequence, {first_head, first, keys_are_outer ? sequence.keys : sequence.queries}, shared};
+    return {{own, {first_head, first, keys_are_outer ? own.keys : own.queries}}, shared};
   }
 
   // The inner positions that the bounds leave to any outer row.
@@ -92,9 +66,26 @@ struct Block {
     return keys_are_outer ? queries_seeing(sequence, outer) : keys_seen_by(sequence, outer);
   }
 
-  DEVICE Cell<Problem> cell(int row, const Inner& inner, int column) const {
-    if (keys_are_outer) return {inner.head(column), inner.position(column), outer.position(row)};
-    return {outer.head(row), outer.position(row), inner.position(column)};
+  DEVICE Header await_header(RingPosition<Config::stages> position) const {
+    shared.first.wait(position);
+    const Header header = shared.headers[position.stage];
+    return {header.rows, Visibility(shuffle_uniform(u32(header.visibility)))};
+  }
+
+  // Replaces `header` by that of the next tile, which is at `position`. Returns whether there is one.
+  DEVICE bool await_next(Header& header, RingPosition<Config::stages> position) const {
+    header = await_header(position);
+    return header.visibility != Visibility::hidden;
+  }
+
+  // The dots of a tile are done.
+  DEVICE void release_first(const Header&, RingPosition<Config::stages> position) const {
+    shared.first.release(position);
+  }
+
+  // Whether the inner row of a thread's dot number `i` exists.
+  DEVICE bool has_inner(const Header& header, int i, const Cell<Problem>& cell) const {
+    return header.rows.has(inner_row(i)) & sequence.has_page(cell.key);
   }
 
   template <class Rows>

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "weft/device/convert.cuh"
+#include "weft/device/ptx/cp_async.cuh"
 #include "weft/device/ptx/fence.cuh"
 #include "weft/device/ptx/ldmatrix.cuh"
 #include "weft/device/ptx/mma.cuh"
@@ -24,6 +25,18 @@ struct SharedTile {
   // Of the 8 columns from `8 * chunk` on.
   static DEVICE u32 offset(u32 row, u32 chunk) { return chunk / 8 * panel_bytes + chunk_offset(row, chunk % 8); }
 };
+
+// Eight threads copy a row, each one chunk of each panel. `target` and `source` are the thread's in the first panel. A
+// row that does not exist, and columns past the head's end, become zeros unread.
+template <class Tile>
+DEVICE void copy_row(char* target, const void* source, bool exists) {
+  EACH(panel, Tile::panels) {
+    const u32 column = panel * line_elements;
+    const bool is_inside = Tile::columns % line_elements == 0 || column + thread_index() % 8 * 8 < Tile::columns;
+    cp_async_16(target + panel * Tile::panel_bytes, static_cast<const char*>(source) + panel * line_bytes,
+                exists && is_inside ? 16 : 0);
+  }
+}
 
 // A thread's sums for a head of `Size`.
 template <int Size>

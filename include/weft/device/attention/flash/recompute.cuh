@@ -1,5 +1,7 @@
 // What flash attention does when a sum comes out as NaN. Tensor cores multiply a hidden row by a weight of 0, which
 // lets its NaN or infinity through. So the warp computes its 16 rows again, from the rows that each one sees.
+//
+// Its branches are marked as uniform. Otherwise the compiler would take the warp for divergent in all that may follow.
 #pragma once
 
 #include "weft/device/attention/flash/block.cuh"
@@ -7,11 +9,17 @@
 
 namespace weft::device::attention::flash {
 
+// f32 data is multiplied in parts, which turns any infinity into NaN, in the dots too.
+template <class Problem>
+constexpr bool multiplies_parts = same<typename Problem::Q::Element, f32>;
+template <class Problem>
+constexpr bool recomputes_stats = multiplies_parts<Problem>&& Problem::Stats::size > 0;
+
 // Whether the warp has to. Rows past a length, or in an absent page, are zeros in a tile, and need no care.
 template <class Problem, int Count>
 DEVICE bool needs_recomputing(const f32 (&sums)[Count]) {
   if constexpr (Problem::has_left || Problem::has_right || Problem::has_blocks || Problem::has_mask_mod ||
-                modifies_scores<Problem>) {
+                modifies_scores<Problem> || multiplies_parts<Problem>) {
     Lanes<f32, 1> total = {};
     EACH(i, Count) total[0] += sums[i];
     all_reduce<32, 1, sum_of<f32>>(total, nullptr);
@@ -24,8 +32,10 @@ DEVICE bool needs_recomputing(const f32 (&sums)[Count]) {
 template <class A, class B>
 DEVICE f32 warp_dot(const Row<A, f32>& a, const Row<B, f32>& b) {
   Lanes<f32, 1> dot = {};
-  for (u32 column = thread_index() % 32; column < A::size; column += 32) {
-    dot[0] += to<f32>(a.data[column]) * to<f32>(b.data[column]);
+#pragma unroll 4
+  for (u32 first = 0; first < A::size; first += 32) {
+    const u32 column = first + thread_index() % 32;
+    if (column < A::size) dot[0] += to<f32>(a.data[column]) * to<f32>(b.data[column]);
   }
   all_reduce<32, 1, sum_of<f32>>(dot, nullptr);
   return dot[0];
@@ -71,7 +81,9 @@ class WarpRow {
 template <class Block, class Visit>
 DEVICE void for_each_outer_row(const Block& block, const Visit& visit) {
 #pragma unroll 1
-  for (int row = thread_index() / 32 * 16, end = row + 16; row < end && block.outer.has(row); ++row) visit(row);
+  for (int row = shuffle_uniform(thread_index() / 32 * 16), end = row + 16;
+       row < end && shuffle_uniform(block.outer.has(row)); ++row)
+    visit(row);
 }
 
 // Calls `visit(cell, score)` for the scores of an outer row that nothing hides, for as long as it returns true.
@@ -82,25 +94,28 @@ DEVICE void for_each_score(const Block& block, int row, const Visit& visit) {
   const auto& sequence = block.sequence;
   const auto range = block.inner_range();
   const auto outer = block.outer.position(row);
+  typename Block::Index readers = 1;
+  if constexpr (is_key) readers = Block::Config::readers;
 #pragma unroll 1
-  for (typename Block::Index reader = 0; reader < (is_key ? Block::Config::readers : 1); ++reader) {
+  for (typename Block::Index reader = 0; reader < readers; ++reader) {
 #pragma unroll 1
-    for (auto inner = range.begin; inner < range.end; ++inner) {
+    for (auto inner = range.begin; shuffle_uniform(inner < range.end); ++inner) {
       const Cell<Problem> cell = {block.outer.head(row) + reader, is_key ? inner : outer, is_key ? outer : inner};
-      if (!is_visible(sequence, cell)) continue;
+      if (!shuffle_uniform(is_visible(sequence, cell))) continue;
       const f32 dot = warp_dot(row_of<typename Problem::Q>(sequence, cell.head, cell.query),
                                row_of<typename Problem::K>(sequence, cell.head, cell.key));
       const Score<f32> score = score_of(sequence, cell, dot);
-      if (score.value != negative_infinity<f32>() && !visit(cell, score)) return;
+      if (shuffle_uniform(score.value != negative_infinity<f32>()) && !shuffle_uniform(visit(cell, score))) return;
     }
   }
 }
 
-template <class Block>
-DEVICE void recompute_output(const Block& block) {
+// Of `Size` columns from `first_column` on. It calls `write(row, sums, totals)` for each row.
+template <int Size, class Block, class Write>
+DEVICE void recompute_output(const Block& block, u32 first_column, const Write& write) {
   using Problem = typename Block::Problem;
   for_each_outer_row(block, [&](int row) {
-    WarpRow<Block::value_size> sums;
+    WarpRow<Size> sums;
     f32 row_max = negative_infinity<f32>(), row_sum = 0;
     for_each_score(block, row, [&](const Cell<Problem>& cell, const Score<f32>& score) {
       const f32 new_max = maximum(row_max, score.value);
@@ -108,15 +123,10 @@ DEVICE void recompute_output(const Block& block) {
       const f32 weight = Problem::has_softmax ? approximate_exp(add_rn(score.value, -new_max)) : score.value;
       row_max = new_max;
       row_sum = row_sum * rescale + weight;
-      return sums.add(row_of<typename Problem::V>(block.sequence, cell.head, cell.key), weight, rescale);
+      const auto values = row_of<typename Problem::V>(block.sequence, cell.head, cell.key).from(first_column);
+      return sums.add(values, weight, rescale) || (recomputes_stats<Problem> && !is_nan(row_sum));
     });
-    f32 factor = normalizer_of<Problem>(row_sum);
-    if constexpr (Problem::quantizes) {
-      const f32 scale = scale_for<typename Problem::O::Element>(sums.amax() * factor);
-      factor /= scale;
-      row_of<typename Problem::Scales>(block.sequence, block.outer, row).write(thread_index() % 32, scale);
-    }
-    sums.write(row_of<typename Problem::O>(block.sequence, block.outer, row), factor);
+    write(row, sums, Totals<f32>{row_max, row_sum});
   });
 }
 

@@ -76,8 +76,9 @@ class Forward {
         write_sums(Row<PartialSums, T>{partial.sums}, sums[i], first_column, T(1));
         if (writes_stats) partial.row_max = row_max[i], partial.row_sum = row_sum[i];
       } else {
-        write_sums(row_of<O>(sequence, queries, row), sums[i], first_column, normalizer_of<Problem>(row_sum[i]));
-        if (writes_stats) row_of<Stats>(sequence, queries, row).write(0, log_sum(row_max[i], row_sum[i]));
+        const RowEnd<T> end = end_of_row(sequence, queries.head(row), Totals<T>{row_max[i], row_sum[i]});
+        write_sums(row_of<O>(sequence, queries, row), sums[i], first_column, end.normalizer);
+        if (writes_stats) row_of<Stats>(sequence, queries, row).write(0, end.stats);
       }
     }
   }
@@ -96,12 +97,13 @@ class Forward {
     for (int split = 0; split < Splits; ++split) row_max = maximum(row_max, partials[split].row_max);
     const auto rescale = [&](int split) { return rescale_of(partials[split].row_max, row_max); };
     for (int split = 0; split < Splits; ++split) row_sum += rescale(split) * partials[split].row_sum;
+    const RowEnd<T> end = end_of_row(sequence, head, Totals<T>{row_max, row_sum});
     for (Index column = thread_index(); column < V::size; column += Threads) {
       T sum = 0;
       for (int split = 0; split < Splits; ++split) sum += rescale(split) * partials[split].sums[column];
-      row_of<O>(sequence, head, query).write(column, sum * normalizer_of<Problem>(row_sum));
+      row_of<O>(sequence, head, query).write(column, sum * end.normalizer);
     }
-    if (thread_index() == 0) row_of<Stats>(sequence, head, query).write(0, log_sum(row_max, row_sum));
+    if (thread_index() == 0) row_of<Stats>(sequence, head, query).write(0, end.stats);
   }
 
  private:
@@ -131,10 +133,6 @@ class Forward {
   }
 
   static DEVICE T rescale_of(T old_max, T new_max) { return Problem::has_softmax ? weight_of(old_max, new_max) : 1; }
-
-  static DEVICE T log_sum(T row_max, T row_sum) {
-    return Problem::has_softmax ? row_max + log(row_sum) : negative_infinity<T>();
-  }
 };
 
 }  // namespace weft::device::attention::tiled

@@ -8,6 +8,8 @@
 
 #include "weft/engines/jit/families/attention_problem.hpp"
 #include "weft/engines/jit/families/flash.hpp"
+#include "weft/engines/jit/families/light_attention.hpp"
+#include "weft/engines/jit/families/persistent_attention.hpp"
 
 namespace weft::detail::jit {
 
@@ -34,6 +36,7 @@ class TiledAttentionWriter : AttentionProblem {
       program.add_kernel({"weft_attention_combine", rows, combining_threads},
                          template_id(pass + "::combine", combining_threads));
     }
+    add_idle_rows_kernel(program);
     return program;
   }
 
@@ -93,11 +96,13 @@ inline Offer offer_attention(Variants variants) {
   const Attention& op = *attention_of(node.op);
   if (ir.node_count() > 1) return decline("attention fuses with nothing");
   if (op.library_dropout) return decline("this form of dropout draws cuDNN's mask, in both passes");
-  if (!has_fixed_heads(flow.step())) return decline("only its batch and its lengths may be ranged");
+  if (!has_fixed_heads(flow.step())) return decline("only its batch, its lengths and its count of pages may be ranged");
   const DataType type = ir[node.inputs[Attention::q]].type;
   if (flow.step().is_ranged() && op.dropout != 0 && is_half(type))
     return decline("at some sizes its dropout draws cuDNN's mask");
 
+  add_persistent_variants(variants);
+  add_light_variants(variants);
   add_flash_variants(variants);
   if (node.op.as<Sdpa>() == nullptr) {
     variants.add("tiled attention gradients", is_half(type) ? roofline_factor : last_resort,

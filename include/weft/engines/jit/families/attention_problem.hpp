@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <limits>
 #include <numeric>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,15 +18,15 @@
 
 namespace weft::detail::jit {
 
-/// Whether the step has stand-ins only in what the kernels take as extents: the batch, the lengths and their strides.
+/// Whether the step has stand-ins only in what the kernels take as extents: the batch, the lengths, the count of
+/// pages, and their strides.
 inline bool has_fixed_heads(const Step& step) {
   const Node& node = step.ir.nodes.front();
   Dims fixed;
   for (const int port : {Attention::q, Attention::k, Attention::v}) {
     const Value& value = step.ir[node.inputs[port]];
     fixed.insert(fixed.end(), {value.dim(1), value.dim(3)});
-    if (port != Attention::q && node.inputs[Attention::page_table] != none)
-      fixed.insert(fixed.end(), {value.dim(0), value.dim(2)});
+    if (port != Attention::q && node.inputs[Attention::page_table] != none) fixed.push_back(value.dim(2));
   }
   for (const ValueId id : step.operands) {
     if (step.ir[id].rank() == 4 && id != node.inputs[Attention::bias])
@@ -65,6 +66,57 @@ class AttentionProblem {
     return strides[3] == 1 &&
            std::gcd(std::gcd(strides[0], strides[1]), std::gcd(strides[2], value.dim(3))) % width == 0 &&
            alignment_of(value) >= std::min(width * element_bytes(value.type), widest_access);
+  }
+
+  /// Whether rows can be copied 16 bytes at a time.
+  bool can_copy(int port) const {
+    const Value& value = input(port);
+    return value.elements() > 0 && has_row_vectors(value, widest_access / element_bytes(value.type));
+  }
+
+  /// For boxes of `rows`, in which `heads` alternate. A column is 16 bits. Nothing if TMA cannot address the tensor.
+  std::optional<TensorMap> tensor_map(int port, int rows, int heads) const {
+    const Value& value = input(port);
+    const int bytes = element_bytes(value.type);
+    const Dims strides = broadcast_strides(value, 4);
+    TensorMap map{flow_.step().operand_index(node_.inputs[port]), 2, {{value.dim(3) * bytes / 2, 2, 64}}, 128};
+    for (const auto& [axis, box] : {std::pair{1, heads}, {2, rows / heads}, {0, 1}}) {
+      const bool is_broadcast = strides[axis] == 0;
+      if ((is_broadcast && box > 1) || value.dim(axis) < box ||
+          !TensorMap::can_address(value.dim(axis), bytes * strides[axis]))
+        return std::nullopt;
+      map.axes.push_back({sized(is_broadcast ? 1 : value.dim(axis)),
+                          sized(is_broadcast ? widest_access : bytes * strides[axis]), box});
+    }
+    return map;
+  }
+
+  /// Gives `config` the function `map`.
+  static void add_tensor_maps(Program& program, Struct& config, const TensorMap& first, const TensorMap& second) {
+    const std::string first_map = program.add_tensor_map(first);
+    config.function("const TensorMap& map(const Arguments& at, int tensor)",
+                    text("return tensor == 0 ? ", first_map, " : ", program.add_tensor_map(second), ';'));
+  }
+
+  bool has_room_for_maps(const Program& program) const {
+    return program.parameters.fit_beside(flow_.step().operands.size() + 2 * TensorMap::pointers);
+  }
+
+  /// Whether some tokens may be no query, and the step must write their results.
+  bool clears_idle_rows() const {
+    return op_.guards_itself && (has(Attention::ragged_offsets_q) || has(Attention::seq_len_q));
+  }
+
+  /// For the kernels that do not clear those themselves.
+  void add_idle_rows_kernel(Program& program) const {
+    constexpr int threads = 256;
+    constexpr std::int64_t most_blocks = 512;
+    if (!clears_idle_rows()) return;
+    const Value& q = input(Attention::q);
+    const std::int64_t blocks = ceil_div(sized(q.dim(0) * q.dim(2)).most(), threads / 32);
+    program.include("attention/idle_rows.cuh");
+    program.add_kernel({"weft_attention_idle_rows", std::min(blocks, most_blocks), threads},
+                       template_id("attention::idle_rows", "Problem", threads));
   }
 
   /// A program that defines `Problem`. A backward one also has the kernel for the deltas.
@@ -161,8 +213,8 @@ class AttentionProblem {
     using Op = Attention;
     const bool is_paged = has(Op::page_table);
     const auto add_position = [&](std::string_view name, Op::Input port, std::int64_t otherwise) {
-      problem.function(text("Position ", name, "(const Arguments& at, Index batch)"),
-                       element(position_type(), port, {"batch"}, otherwise));
+      problem.function(text("i64 ", name, "(const Arguments& at, Index batch)"),
+                       element(i64, port, {"batch"}, otherwise));
     };
     add_position("seq_len_q", Op::seq_len_q, size_.queries);
     add_position("seq_len_kv", Op::seq_len_kv, size_.keys);
@@ -170,13 +222,15 @@ class AttentionProblem {
     add_position("key_offset", Op::ragged_offsets_kv, 0);
     problem.constant("heads", size_.heads)
         .constant("packed_heads", static_cast<int>(packed_heads_))
+        .extent("sequences", sized(size_.batch))
         .extent("max_queries", sized(size_.queries), "Position")
         .extent("max_keys", sized(size_.keys), "Position")
         .extent("query_tokens", sized(input(Op::q).dim(2)), "Position")
         .extent("key_tokens", sized(is_paged ? size_.keys : input(Op::k).dim(2)), "Position")
         .constant("has_ragged_queries", has(Op::ragged_offsets_q))
+        .constant("clears_idle_rows", clears_idle_rows())
         .constant("may_lack_pages", is_paged && !op_.has_every_page)
-        .constant("pages", input(Op::k).dim(0))
+        .extent("pages", sized(input(Op::k).dim(0)))
         .constant("page_size", is_paged ? std::max<std::int64_t>(input(Op::k).dim(2), 1) : 1)
         .function("i64 page_entry(const Arguments& at, Index batch, Index column)",
                   element(i64, Op::page_table, {"batch", "column"}));
@@ -229,6 +283,8 @@ class AttentionProblem {
                   element(type, Op::bias, {"batch", "head", "query", "key"}))
         .constant("has_alibi", has(Op::alibi_slopes))
         .function("T alibi_slope(const Arguments& at, Index head)", element(type, Op::alibi_slopes, {"head"}))
+        .constant("has_sinks", has(Op::sinks))
+        .function("T sink(const Arguments& at, Index head)", element(type, Op::sinks, {"head"}))
         .constant("has_score_mod", has_score_mod)
         .function(
             text("attention::Dual<T> score_mod(const Arguments& at, T score, ", cell, ')'),

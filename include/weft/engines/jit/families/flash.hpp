@@ -53,6 +53,7 @@ class FlashWriter : AttentionProblem {
     Program program = start(
         {"attention/flash/kernel.cuh", is_forward() ? "attention/flash/forward.cuh" : "attention/flash/backward.cuh"});
     for (const auto& [pass, shape] : kernels) add_kernel(program, pass, shape, gpu);
+    add_idle_rows_kernel(program);
     return program;
   }
 
@@ -60,17 +61,15 @@ class FlashWriter : AttentionProblem {
   static constexpr int max_variants = 7;
   static constexpr int max_head_size = 256;
 
-  /// Whether rows can be copied 16 bytes at a time.
-  bool can_copy(int port) const {
-    const Value& value = input(port);
-    return value.elements() > 0 && value.dim(3) <= max_head_size && has_row_vectors(value, 8);
+  bool can_load(int port) const {
+    return is_half(input(port).type) && input(port).dim(3) <= max_head_size && can_copy(port);
   }
 
   bool is_served() const {
     using Op = SdpaBackward;
-    if (!is_half(input(Op::q).type) || node_.compute != f32 || op_.dropout != 0) return false;
-    if (!can_copy(Op::q) || !can_copy(Op::k) || !can_copy(Op::v)) return false;
-    return is_forward() || (can_copy(Op::d_o) && !wants(Op::dbias));
+    if (node_.compute != f32 || op_.dropout != 0) return false;
+    if (!can_load(Op::q) || !can_load(Op::k) || !can_load(Op::v)) return false;
+    return is_forward() || (can_load(Op::d_o) && !wants(Op::dbias));
   }
 
   FlashPass pass(FlashPass::Results results) const {
@@ -101,36 +100,17 @@ class FlashWriter : AttentionProblem {
     return all;
   }
 
-  /// For boxes of `rows`, in which `heads` alternate. Nothing if TMA cannot address the tensor.
-  std::optional<TensorMap> tensor_map(int port, int rows, int heads) const {
-    const Value& value = input(port);
-    const Dims strides = broadcast_strides(value, 4);
-    TensorMap map{flow_.step().operand_index(node_.inputs[port]), 2, {{value.dim(3), 2, 64}}, 128};
-    for (const auto& [axis, box] : {std::pair{1, heads}, {2, rows / heads}, {0, 1}}) {
-      const bool is_broadcast = strides[axis] == 0;
-      if ((is_broadcast && box > 1) || value.dim(axis) < box ||
-          !TensorMap::can_address(value.dim(axis), 2 * strides[axis]))
-        return std::nullopt;
-      map.axes.push_back(
-          {sized(is_broadcast ? 1 : value.dim(axis)), sized(is_broadcast ? widest_access : 2 * strides[axis]), box});
-    }
-    return map;
-  }
-
-  void add_tensor_maps(Program& program, Struct& config, const FlashPass& pass, const FlashShape& shape,
-                       const Gpu& gpu) const {
+  void choose_loads(Program& program, Struct& config, const FlashPass& pass, const FlashShape& shape,
+                    const Gpu& gpu) const {
     using Op = SdpaBackward;
     const bool of_queries = pass.keys_are_outer();
     const int heads = of_queries ? static_cast<int>(packed_heads_) : 1;
     const std::optional<TensorMap> first = tensor_map(of_queries ? Op::q : Op::k, shape.width, heads);
     const std::optional<TensorMap> second = tensor_map(of_queries ? int{Op::d_o} : int{Op::v}, shape.width, heads);
-    const bool uses_tma = gpu.architecture == 90 && !has(Op::page_table) && first && second &&
-                          program.parameters.fit_beside(flow_.step().operands.size() + 2 * TensorMap::pointers);
+    const bool uses_tma =
+        gpu.architecture == 90 && !has(Op::page_table) && first && second && has_room_for_maps(program);
     config.constant("uses_tma", uses_tma);
-    if (!uses_tma) return;
-    const std::string first_map = program.add_tensor_map(*first);
-    config.function("const TensorMap& map(const Arguments& at, int tensor)",
-                    text("return tensor == 0 ? ", first_map, " : ", program.add_tensor_map(*second), ';'));
+    if (uses_tma) add_tensor_maps(program, config, *first, *second);
   }
 
   void add_kernel(Program& program, const FlashPass& pass, const FlashShape& shape, const Gpu& gpu) const {
@@ -149,6 +129,7 @@ class FlashWriter : AttentionProblem {
         .type("InnerSecond", of_keys ? "TensorDO" : "TensorV")
         .constant("reads_outer_second", pass.reads_outer_second())
         .constant("consumers", shape.consumers)
+        .constant("height", shape.height())
         .constant("width", shape.width)
         .constant("stages", shape.stages)
         .constant("ping_pong", shape.ping_pong)
@@ -159,7 +140,7 @@ class FlashWriter : AttentionProblem {
         .constant("producer_registers", shape.producer_registers())
         .constant("consumer_registers", shape.consumer_registers())
         .constant("shared_bytes", shape.shared_bytes(pass));
-    add_tensor_maps(program, config, pass, shape, gpu);
+    choose_loads(program, config, pass, shape, gpu);
     const std::string consumer =
         is_forward() ? "Forward" : template_id("Backward", pass.reads_outer_second(), pass.sums_second());
     program.shared_bytes = std::max(program.shared_bytes, shape.shared_bytes(pass));

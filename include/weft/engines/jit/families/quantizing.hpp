@@ -57,7 +57,8 @@ inline Offer offer_quantizing_attention(Variants variants) {
   const DynamicQuantize& op = *flow.quantizer()->op.as<DynamicQuantize>();
   const ValueId o = node.outputs[Sdpa::o];
   const bool is_plain = flow.step().ir.node_count() == 2 && flow.quantized() == o && !contains(flow.outputs(), o) &&
-                        node.inputs[Sdpa::seq_len_q] == none && node.inputs[Sdpa::ragged_offsets_q] == none;
+                        node.inputs[Sdpa::seq_len_q] == none && !attention_of(node.op)->guards_itself &&
+                        node.inputs[Sdpa::ragged_offsets_q] == none;
   if (!is_plain || !is_fp8(op.type) || op.block.back() != flow[o].dim(3) || op.block.back() % 64 != 0 ||
       !has_fixed_heads(flow.step())) {
     return decline("attention quantizes only whole heads of all its queries, and to FP8");

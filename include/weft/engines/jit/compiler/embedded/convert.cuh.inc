@@ -78,5 +78,22 @@ return To(value);
 }
 }
 
+
+template <class Half, class Fp8>
+DEVICE u32 widen_pair(unsigned short bits) {
+u32 pair;
+if constexpr (same<Fp8, f8_e5m2>) {
+pair = (bits & 0xffu) << 8 | (bits & 0xff00u) << 16;
+} else {
+#ifdef HAS_FP8_CONVERSIONS
+pair = e4m3_pair_to_f16(bits);
+#else
+using Byte = unsigned char;
+pair = encode_f16_pair(to<f32>(Fp8{Byte(bits)}), to<f32>(Fp8{Byte(bits >> 8)}));
+#endif
+}
+return same<Half, f16> ? pair : encode_bf16_pair(decode_f16(pair), decode_f16(pair >> 16));
+}
+
 }
 )cuda"},

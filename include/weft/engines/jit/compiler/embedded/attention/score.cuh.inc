@@ -8,6 +8,7 @@
 
 
 
+
 #pragma once
 
 #include "weft/device/attention/mask.cuh"
@@ -68,9 +69,35 @@ return 1;
 }
 
 
+template <class T>
+struct Totals {
+T row_max, row_sum;
+
+
+DEVICE T normalizer() const { return row_sum == 0 ? 0 : 1 / row_sum; }
+
+
+DEVICE T rescale_to(T peak) const { return row_max == negative_infinity<T>() ? 0 : exp(add_rn(row_max, -peak)); }
+};
+
+template <class T>
+struct RowEnd {
+T normalizer, stats;
+};
+
+
 template <class Problem, class T>
-DEVICE T normalizer_of(T row_sum) {
-return !Problem::has_softmax ? 1 : row_sum == 0 ? 0 : 1 / row_sum;
+DEVICE RowEnd<T> end_of_row(const Sequence<Problem>& sequence, typename Problem::Index head, const Totals<T>& keys) {
+if constexpr (!Problem::has_softmax) {
+return {1, negative_infinity<T>()};
+} else if constexpr (Problem::has_sinks) {
+const Totals<T> sink = {Problem::sink(sequence.at, minimum(head, Problem::heads - 1)), 1};
+const T peak = maximum(keys.row_max, sink.row_max), rescale = keys.rescale_to(peak);
+const Totals<T> both = {peak, keys.row_sum * rescale + sink.rescale_to(peak)};
+return {rescale * both.normalizer(), peak + log(both.row_sum)};
+} else {
+return {keys.normalizer(), keys.row_max + log(keys.row_sum)};
+}
 }
 
 }

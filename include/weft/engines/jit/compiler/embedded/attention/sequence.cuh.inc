@@ -17,6 +17,7 @@
 
 
 
+
 #pragma once
 
 #include "weft/device/kernel.cuh"
@@ -39,6 +40,10 @@ return a + b;
 template <class T>
 DEVICE T max_of(T a, T b) {
 return maximum(a, b);
+}
+template <class T>
+DEVICE T min_of(T a, T b) {
+return minimum(a, b);
 }
 DEVICE u32 union_of(u32 a, u32 b) { return a | b; }
 
@@ -66,12 +71,19 @@ Position queries, keys;
 DEVICE Sequence(const Arguments& arguments, Index entry)
 : at(arguments),
 batch(entry),
-query_offset(clamp(Problem::query_offset(at, batch), Problem::query_tokens(at))),
+query_offset(first_query(at, batch)),
 key_offset(clamp(Problem::key_offset(at, batch), Problem::key_tokens(at))),
-queries(clamp(Problem::seq_len_q(at, batch),
-clamp(Problem::query_tokens(at) - query_offset, Problem::max_queries(at)))),
+queries(clamp(Problem::seq_len_q(at, batch), clamp(query_room(), Problem::max_queries(at)))),
 keys(clamp(Problem::seq_len_kv(at, batch),
 clamp(Problem::key_tokens(at) - key_offset, Problem::max_keys(at)))) {}
+
+
+DEVICE Sequence(const Arguments& arguments, Index entry, Position offset, Position query_count, Position key_count)
+: at(arguments), batch(entry), query_offset(offset), key_offset(0), queries(query_count), keys(key_count) {}
+
+static DEVICE Position first_query(const Arguments& arguments, Index entry) {
+return clamp(Problem::query_offset(arguments, entry), Problem::query_tokens(arguments));
+}
 
 
 DEVICE Position diagonal() const { return Problem::bottom_right ? keys - queries : 0; }
@@ -79,14 +91,21 @@ DEVICE Position diagonal() const { return Problem::bottom_right ? keys - queries
 
 DEVICE bool has_page(Position key) const {
 const Position last_key = maximum<Position>(Problem::max_keys(at) - 1, 0);
-return !Problem::may_lack_pages || page_entry(minimum(key, last_key)) < Problem::pages;
+return !Problem::may_lack_pages || page_entry(minimum(key, last_key)) < Problem::pages(at);
 }
 
 
-DEVICE u32 page(Position key) const { return minimum(u32(page_entry(key)), u32(Problem::pages - 1)); }
+DEVICE u32 page(Position key) const { return minimum(u32(page_entry(key)), u32(Problem::pages(at) - 1)); }
 
 private:
-static DEVICE Position clamp(Position given, Position most) { return minimum(maximum(given, Position(0)), most); }
+static DEVICE Position clamp(i64 given, Position most) {
+return Position(minimum<i64>(maximum<i64>(given, 0), most));
+}
+
+DEVICE Position query_room() const {
+return Problem::has_ragged_queries ? first_query(at, batch + 1) - query_offset
+: Position(Problem::query_tokens(at));
+}
 
 
 DEVICE u64 page_entry(Position key) const { return Problem::page_entry(at, batch, Index(key) / Problem::page_size); }
@@ -122,6 +141,8 @@ using Raw = Packed<Element, width, access_bytes>;
 
 typename Tensor::Pointer data;
 bool exists = true;
+
+DEVICE Row from(Index column) const { return {data + column * Tensor::column_stride, exists}; }
 
 
 DEVICE void read(Raw& raw, Index column) const {

@@ -26,6 +26,17 @@ DEVICE T shuffle_xor(T value, int mask) {
 return __shfl_xor_sync(0xffffffffu, value, mask);
 }
 
+template <class T>
+DEVICE T shuffle(T value, int lane) {
+return __shfl_sync(0xffffffffu, value, lane);
+}
+
+
+DEVICE unsigned ballot(bool holds) { return __ballot_sync(0xffffffffu, holds); }
+
+
+DEVICE unsigned atomic_add(unsigned* total, unsigned value) { return atomicAdd(total, value); }
+
 
 DEVICE unsigned shuffle_uniform(unsigned value) { return __shfl_sync(0xffffffffu, value, 0); }
 

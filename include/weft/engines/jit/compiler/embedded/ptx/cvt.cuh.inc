@@ -25,11 +25,12 @@ return pair;
 
 #if __CUDA_ARCH__ >= 890
 #define HAS_FP8_CONVERSIONS
-DEVICE float decode_e4m3(unsigned short bits) {
+DEVICE unsigned e4m3_pair_to_f16(unsigned short bits) {
 unsigned pair;
 asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(bits));
-return decode_f16(pair);
+return pair;
 }
+DEVICE float decode_e4m3(unsigned short bits) { return decode_f16(e4m3_pair_to_f16(bits)); }
 DEVICE unsigned saturate_to_e4m3(float low, float high = 0) {
 unsigned short pair;
 asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));

@@ -39,6 +39,23 @@ DEVICE T shuffle_xor(T value, int mask) {
   return value;
 }
 
+template <class T>
+DEVICE T shuffle(T value, int lane) {
+  return shuffle_xor(value, (lane ^ thread_index()) % 32);
+}
+
+DEVICE unsigned ballot(bool holds) {
+  static unsigned bits;
+  const unsigned own = 1u << thread_index() % 32;
+  bits = holds ? bits | own : bits & ~own;
+  warp_barrier();
+  const unsigned all = bits;
+  warp_barrier();
+  return all;
+}
+
+DEVICE unsigned atomic_add(unsigned* total, unsigned value) { return (*total += value) - value; }
+
 DEVICE unsigned shuffle_uniform(unsigned value) { return value; }
 DEVICE bool elect_one() { return thread_index() % 32 == 0; }
 

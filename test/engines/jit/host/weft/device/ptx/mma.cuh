@@ -18,4 +18,20 @@ DEVICE void mma_m16n8k16(float* c, const unsigned* a, const unsigned* b) {
   warp_barrier();
 }
 
+// The sum is rounded towards zero, as tensor cores do.
+DEVICE void mma_m16n8k8_tf32(float* c, const unsigned* a, const unsigned* b) {
+  static float left[16][8], right[8][8];
+  const int group = thread_index() % 32 / 4, member = thread_index() % 4;
+  const auto truncate = [](float& target, unsigned bits) { memcpy(&target, &(bits &= ~0x1fffu), sizeof bits); };
+  EACH(i, 4) truncate(left[group + i % 2 * 8][member + i / 2 * 4], a[i]);
+  EACH(i, 2) truncate(right[member + i * 4][group], b[i]);
+  warp_barrier();
+  EACH(i, 4) {
+    double sum = c[i];
+    EACH(k, 8) sum += double(left[group + i / 2 * 8][k]) * right[k][2 * member + i % 2];
+    c[i] = fabs(float(sum)) > fabs(sum) && isfinite(float(sum)) ? nextafterf(float(sum), 0) : float(sum);
+  }
+  warp_barrier();
+}
+
 }  // namespace weft::device

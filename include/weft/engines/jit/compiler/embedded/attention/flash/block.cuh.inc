@@ -10,49 +10,25 @@
 
 
 
-
-
-
-
 #pragma once
 
 #include "weft/device/attention/delta.cuh"
-#include "weft/device/attention/flash/products.cuh"
-#include "weft/device/attention/score.cuh"
-#include "weft/device/pipeline.cuh"
+#include "weft/device/attention/flash/strip.cuh"
 
 namespace weft::device::attention::flash {
-
-constexpr int producer_threads = 128;
-constexpr f32 log2_e = 1.44269504f;
-
-
-DEVICE int outer_row(int i) { return thread_index() / 32 * 16 + i / 2 % 2 * 8 + thread_index() % 32 / 4; }
-DEVICE int inner_row(int i) { return i / 4 * 8 + thread_index() % 4 * 2 + i % 2; }
 
 
 using QueryTerms = Lanes<f32, 2>;
 
-template <class ProblemType, class ConfigType>
-struct Block {
-using Problem = ProblemType;
-using Config = ConfigType;
-using Index = typename Problem::Index;
-using Position = typename Problem::Position;
-using Element = typename Problem::Q::Element;
-using Products = Conditional<Config::uses_wgmma, WgmmaProducts<Element>, MmaProducts<Element>>;
+template <class Problem, class Config>
+struct Block : Strip<Problem, Config> {
+using Base = Strip<Problem, Config>;
+using Base::keys_are_outer, Base::height, Base::width, Base::key_size, Base::value_size, Base::keeps_dots;
+using Base::sequence, Base::outer;
+using typename Base::Index, typename Base::Position, typename Base::Outer, typename Base::Inner;
 
-static constexpr bool keys_are_outer = Config::keys_are_outer;
-static constexpr int height = 64 * Config::consumers, width = Config::width;
-static constexpr int key_size = Problem::K::size, value_size = Problem::V::size;
-
-static constexpr bool keeps_dots = Problem::has_softmax && !modifies_scores<Problem>;
-
-using Outer = TileRows<Problem, height, keys_are_outer ? 1 : Problem::packed_heads>;
-using Inner = TileRows<Problem, width, keys_are_outer ? Problem::packed_heads : 1>;
 using FirstRing = Pipeline<SharedTile<width, key_size>, Config::stages>;
 using SecondRing = Pipeline<SharedTile<width, value_size>, Config::stages>;
-using RingPosition = typename FirstRing::Position;
 
 
 struct Header {
@@ -71,8 +47,6 @@ QueryTerms terms[Config::stages][keys_are_outer ? width : 1];
 };
 static_assert(sizeof(Shared) <= Config::shared_bytes);
 
-Sequence<Problem> sequence;
-Outer outer;
 Shared& shared;
 
 
@@ -83,9 +57,9 @@ const Index tiles = (rows + height - 1) / height;
 const Index neighbour = take_digit(number, Config::neighbours), tile = take_digit(number, tiles);
 Index entry = number * Config::neighbours + neighbour;
 const Index first_head = take_digit(entry, Problem::heads / Config::readers) * Config::readers;
-const Sequence<Problem> sequence(at, entry);
+const Sequence<Problem> own(at, entry);
 const Position first = Position(keys_are_outer ? tile : tiles - 1 - tile) * height;
-return {sequence, {first_head, first, keys_are_outer ? sequence.keys : sequence.queries}, shared};
+return {{own, {first_head, first, keys_are_outer ? own.keys : own.queries}}, shared};
 }
 
 
@@ -93,9 +67,26 @@ DEVICE Range<Position> inner_range() const {
 return keys_are_outer ? queries_seeing(sequence, outer) : keys_seen_by(sequence, outer);
 }
 
-DEVICE Cell<Problem> cell(int row, const Inner& inner, int column) const {
-if (keys_are_outer) return {inner.head(column), inner.position(column), outer.position(row)};
-return {outer.head(row), outer.position(row), inner.position(column)};
+DEVICE Header await_header(RingPosition<Config::stages> position) const {
+shared.first.wait(position);
+const Header header = shared.headers[position.stage];
+return {header.rows, Visibility(shuffle_uniform(u32(header.visibility)))};
+}
+
+
+DEVICE bool await_next(Header& header, RingPosition<Config::stages> position) const {
+header = await_header(position);
+return header.visibility != Visibility::hidden;
+}
+
+
+DEVICE void release_first(const Header&, RingPosition<Config::stages> position) const {
+shared.first.release(position);
+}
+
+
+DEVICE bool has_inner(const Header& header, int i, const Cell<Problem>& cell) const {
+return header.rows.has(inner_row(i)) & sequence.has_page(cell.key);
 }
 
 template <class Rows>

@@ -2,25 +2,15 @@
 {"weft/device/attention/flash/consumer.cuh", R"cuda(
 #pragma once
 
-#include "weft/device/attention/flash/block.cuh"
+#include "weft/device/attention/flash/strip.cuh"
 
 namespace weft::device::attention::flash {
 
-template <class Block>
-DEVICE typename Block::Header await_header(const Block& block, RingPosition<Block::Config::stages> position) {
-block.shared.first.wait(position);
-const auto header = block.shared.headers[position.stage];
-return {header.rows, Visibility(shuffle_uniform(u32(header.visibility)))};
-}
 
-
-template <class Block>
+template <class Config>
 class Turns {
-using Config = typename Block::Config;
-
 public:
-DEVICE Turns(const Block& block, u32 consumer)
-: turns_(block.shared.turns), consumer_(consumer), phase_(consumer == 0) {}
+DEVICE Turns(u64* turns, u32 consumer) : turns_(turns), consumer_(consumer), phase_(consumer == 0) {}
 
 DEVICE void take() const {
 if constexpr (Config::ping_pong) mbarrier_wait(&turns_[consumer_], phase_);
@@ -48,23 +38,28 @@ return score_of(block.sequence, block.cell(outer_row(i), inner, inner_row(i)), d
 
 
 template <class Block>
-DEVICE void apply_masks(f32 (&dots)[Block::width / 2], const Block& block, const typename Block::Inner& inner) {
+DEVICE void apply_masks(f32 (&dots)[Block::width / 2], const Block& block, const typename Block::Header& header) {
 constexpr int grain = Block::Config::grain;
+const auto& inner = header.rows;
 EACH(i, Block::width / 2) {
 const auto cell = block.cell(outer_row(i), inner, inner_row(i));
 const auto run = grain < 8 ? cell : block.cell(outer_row(i), inner, i / 4 * 8 / grain * grain);
-const bool is_kept = inner.has(inner_row(i)) & is_visible(block.sequence, cell, block_of(block.sequence, run));
+const bool is_kept =
+block.has_inner(header, i, cell) & passes_masks(block.sequence, cell, block_of(block.sequence, run));
 if (!is_kept) dots[i] = negative_infinity<f32>();
 }
 }
 
 
-template <class Tensor, class Block, int Count>
-DEVICE void write_rows(const Block& block, const f32 (&sums)[Count], const Lanes<f32, 2>& factors) {
+
+template <int Size, class Block, int Count, class Target>
+DEVICE void write_rows(const Block& block, const f32 (&sums)[Count], const Lanes<f32, 2>& factors,
+const Target& target) {
 const bool is_odd = thread_index() % 2;
 EACH(lower, 2) {
-const int row = outer_row(2 * lower);
-EACH(part, int(Tensor::size + 15) / 16) {
+const bool exists = block.outer.has(outer_row(2 * lower));
+const auto row = target(outer_row(2 * lower));
+EACH(part, (Size + 15) / 16) {
 Lanes<f32, 4> four;
 EACH(e, 2) {
 const int i = 8 * part + 2 * lower + e;
@@ -74,9 +69,15 @@ four[e] = is_odd ? received : early;
 four[2 + e] = is_odd ? late : received;
 }
 const u32 column = 16 * part + is_odd * 8 + thread_index() % 4 / 2 * 4;
-if (block.outer.has(row)) row_of<Tensor>(block.sequence, block.outer, row).write(column, four);
+if (exists) row.write(column, four);
 }
 }
+}
+
+template <class Tensor, class Block, int Count>
+DEVICE void write_rows(const Block& block, const f32 (&sums)[Count], const Lanes<f32, 2>& factors) {
+write_rows<Tensor::size>(block, sums, factors,
+[&](int row) { return row_of<Tensor>(block.sequence, block.outer, row); });
 }
 
 }

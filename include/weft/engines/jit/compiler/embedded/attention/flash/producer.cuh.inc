@@ -5,7 +5,6 @@
 #pragma once
 
 #include "weft/device/attention/flash/block.cuh"
-#include "weft/device/ptx/cp_async.cuh"
 #include "weft/device/ptx/tma.cuh"
 
 namespace weft::device::attention::flash {
@@ -130,16 +129,6 @@ for (int row = first_row; row < Rows::size; row += pass_rows, target += pass_row
 const auto source = row_of<Tensor>(block_.sequence, rows.head(row), rows.has(row) ? rows.position(row) : 0);
 copy_row<Tile>(target, source.data + chunk * 8,
 rows.has(row) && source.exists && !is_behind_window<Tensor>(rows, row));
-}
-}
-
-
-template <class Tile>
-static DEVICE void copy_row(char* target, const typename Block::Element* source, bool exists) {
-EACH(panel, Tile::panels) {
-const u32 column = panel * line_elements;
-const bool is_inside = Tile::columns % line_elements == 0 || column + thread_index() % 8 * 8 < Tile::columns;
-cp_async_16(target + panel * Tile::panel_bytes, source + column, exists && is_inside ? 16 : 0);
 }
 }
 

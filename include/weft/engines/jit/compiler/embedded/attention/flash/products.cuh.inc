@@ -6,6 +6,7 @@
 #pragma once
 
 #include "weft/device/convert.cuh"
+#include "weft/device/ptx/cp_async.cuh"
 #include "weft/device/ptx/fence.cuh"
 #include "weft/device/ptx/ldmatrix.cuh"
 #include "weft/device/ptx/mma.cuh"
@@ -25,6 +26,18 @@ char bytes[panels * panel_bytes];
 
 static DEVICE u32 offset(u32 row, u32 chunk) { return chunk / 8 * panel_bytes + chunk_offset(row, chunk % 8); }
 };
+
+
+
+template <class Tile>
+DEVICE void copy_row(char* target, const void* source, bool exists) {
+EACH(panel, Tile::panels) {
+const u32 column = panel * line_elements;
+const bool is_inside = Tile::columns % line_elements == 0 || column + thread_index() % 8 * 8 < Tile::columns;
+cp_async_16(target + panel * Tile::panel_bytes, static_cast<const char*>(source) + panel * line_bytes,
+exists && is_inside ? 16 : 0);
+}
+}
 
 
 template <int Size>

@@ -1,0 +1,77 @@
+// The warpgroup that turns tiles of 8-bit floats into the queries' type, which holds them exactly.
+#pragma once
+
+#include "weft/device/attention/persistent/loader.cuh"
+
+namespace weft::device::attention::persistent {
+
+template <class Problem, class Config>
+class Widener {
+  using OwnShared = Shared<Problem, Config>;
+  using Half = typename Problem::Q::Element;
+
+ public:
+  static constexpr u32 arrivals = 4;
+
+  DEVICE explicit Widener(OwnShared& shared) : shared_(shared) {}
+
+  // It also loads the queries. So the loader runs ahead while the consumers finish an item.
+  DEVICE void run(const typename Problem::Arguments& at) {
+    RingPosition<1> query_position;
+    for_each_item(at, shared_, [&](const Block<Problem, Config>& block) {
+      if (!shuffle_uniform(block.item.has_tiles())) return;
+      bool is_last = false;
+#pragma unroll 1
+      for (bool is_first = true; !is_last; is_first = false) {
+        shared_.staged.wait(source_);
+        shared_.first.acquire(target_);
+        is_last = shuffle_uniform(shared_.staged_headers[source_.stage].is_last);
+        if (thread_index() % 128 == 0) shared_.headers[target_.stage] = shared_.staged_headers[source_.stage];
+        widen<typename Problem::K>(shared_.first);
+        if constexpr (!Config::values_in_keys) {
+          shared_.staged.wait(source_);
+          shared_.second.acquire(target_);
+          widen<typename Problem::V>(shared_.second);
+        }
+        target_.advance();
+        if (is_first) load_queries(block, query_position);
+      }
+    });
+    cp_async_wait_all();
+  }
+
+ private:
+  // Neighbouring threads take neighbouring rows, which the swizzle spreads over the banks. The zeros that fill the last
+  // panel are widened too.
+  template <class Tensor, class Ring>
+  DEVICE void widen(Ring& ring) {
+    using Tile = SharedTile<Config::width, Tensor::size>;
+    using Chunk = Lanes<u32, 4>;
+    constexpr int sharers = 128 / Config::width, batch = 4 / sharers;
+    const u32 row = thread_index() % Config::width, first = thread_index() % 128 / Config::width * batch;
+    const char* source = shared_.staged[source_].bytes;
+    char* target = ring[target_].bytes;
+    EACH(panel, Tile::panels) {
+      Chunk bytes[batch];
+      EACH(i, batch) bytes[i] = *reinterpret_cast<const Chunk*>(source + Tile::offset(row, 4 * panel + first + i));
+      EACH(i, 2 * batch) {
+        Chunk halves;
+        EACH(pair, 4) {
+          halves[pair] =
+              widen_pair<Half, typename Tensor::Element>(bytes[i / 2][i % 2 * 2 + pair / 2] >> pair % 2 * 16);
+        }
+        *reinterpret_cast<Chunk*>(target + Tile::offset(row, 8 * panel + 2 * first + i)) = halves;
+      }
+    }
+    Block<Problem, Config>::Products::fence_tiles();
+    mbarrier_arrive_as_warp(ring.full(target_));
+    shared_.staged.release(source_);
+    source_.advance();
+  }
+
+  OwnShared& shared_;
+  RingPosition<OwnShared::staged_tiles> source_;
+  RingPosition<Config::stages> target_;
+};
+
+}  // namespace weft::device::attention::persistent

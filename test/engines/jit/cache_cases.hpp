@@ -1,0 +1,221 @@
+// Batches of requests over a cache, which reach each path of persistent attention. Each row of the cache that no
+// request holds is NaN.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <functional>
+#include <numeric>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "support/ranged.hpp"
+#include "weft/engines/jit/offer.hpp"
+
+namespace weft::test {
+
+struct CacheBatch {
+  struct Request {
+    std::int64_t queries, keys;
+  };
+
+  std::vector<Request> requests;
+  std::int64_t heads = 4, kv_heads = 2, key_size = 16, value_size = 16;
+  std::int64_t page_size = 16;  ///< 0 for a dense cache.
+  std::optional<DataType> cache_type = {};
+  bool is_latent = false;  ///< The values are the first columns of the keys.
+  bool is_scaled = false;
+  /// Positions in the page table, in row-major order.
+  std::vector<std::int64_t> absent_pages = {};
+  /// A key of the first request whose value is NaN. The queries that see it are left out of the outputs.
+  std::optional<std::int64_t> spoiled_key = {};
+  std::function<void(TestGraph&, SdpaOptions&)> add_options = {};
+
+  /// The tokens before the first request and after the last.
+  static constexpr std::int64_t idle_before = 1, idle_after = 2;
+
+  std::int64_t tokens() const { return static_cast<std::int64_t>(offsets().back()) + idle_after; }
+  std::int64_t columns() const {
+    return detail::ceil_div(std::ranges::max(requests, {}, &Request::keys).keys + 1,
+                            std::max<std::int64_t>(page_size, 1));
+  }
+  std::int64_t pages() const { return std::ssize(requests) * columns() + 1; }
+
+  void build(TestGraph& g) const { build(g, tokens(), std::ssize(requests), pages()); }
+
+  void build(TestGraph& g, const Dim& token_count, const Dim& batch, const Dim& page_count) const {
+    std::vector<double> lengths;
+    for (const Request& request : requests) lengths.push_back(static_cast<double>(request.keys));
+    SdpaOptions options = {.causal = true, .diagonal_alignment = DiagonalAlignment::bottom_right};
+    options.seq_len_kv = g.input({batch}, {i32}, {.values = lengths});
+    options.ragged_offsets_q = g.input({batch + 1}, {i32}, {.values = offsets()});
+    if (page_size > 0) options.page_table = g.input({batch, columns()}, {i32}, {.values = table()});
+    if (add_options) add_options(g, options);
+
+    // q is a part of a wider row, as after a merged projection.
+    const Tensor rows = g.input({1, token_count, heads + 1, key_size}, {}, {-2, 2});
+    const Tensor q = g.transpose(g.slice(rows, 2, 0, heads), {0, 2, 1, 3});
+    const Tensor k = cache(g, page_size > 0 ? page_count : batch, key_size, is_latent);
+    const Tensor v =
+        is_latent ? g.slice(k, 3, 0, value_size) : cache(g, page_size > 0 ? page_count : batch, value_size, true);
+    const auto [o, stats] = g.sdpa(q, k, v, options);
+    if (!spoiled_key) return set_outputs({o, stats});
+    g.slice(o, 2, 0, idle_before + *spoiled_key - (requests[0].keys - requests[0].queries)).set_output();
+  }
+
+ private:
+  std::vector<double> offsets() const {
+    std::vector<double> all = {idle_before};
+    for (const Request& request : requests) all.push_back(all.back() + static_cast<double>(request.queries));
+    return all;
+  }
+
+  /// Shuffled. Page 0 is nobody's.
+  std::vector<double> table() const {
+    std::vector<double> entries(pages() - 1);
+    std::iota(entries.begin(), entries.end(), 1);
+    Random(1).shuffle(entries);
+    for (const std::int64_t index : absent_pages) entries[index] = index % 2 == 0 ? -1 : 1e6;
+    return entries;
+  }
+
+  Tensor cache(TestGraph& g, const Dim& blocks, std::int64_t size, bool may_spoil) const {
+    const std::int64_t length = page_size > 0 ? page_size : columns();
+    const std::int64_t each = page_size > 0 ? columns() : 1;
+    const std::vector<double> entries = table();
+    std::vector<bool> is_held(pages() * length);
+    for (std::int64_t entry = 0; entry < std::ssize(requests); ++entry) {
+      for (std::int64_t key = 0; key < requests[entry].keys; ++key) {
+        const auto block = page_size > 0 ? static_cast<std::int64_t>(entries[entry * each + key / length]) : entry;
+        if (block >= 0 && block < pages())
+          is_held[block * length + key % length] = !may_spoil || entry > 0 || key != spoiled_key;
+      }
+    }
+    const auto draw = [=, groups = kv_heads](Random& random, std::int64_t position) {
+      const std::int64_t row = position / size;
+      return is_held[row / length / groups * length + row % length] ? 2 * random.unit() - 1 : std::nan("");
+    };
+    const Tensor data = g.input({blocks, kv_heads, length, size}, {cache_type}, {.draw = draw});
+    if (!is_scaled) return data;
+    return g.dequantize(data, may_spoil ? Operand(0.75) : Operand(g.input({1}, {f32}, positive)));
+  }
+};
+
+struct CacheCase {
+  Case subject;
+  bool splits;  ///< Whether a GPU of 4 multiprocessors splits any keys.
+};
+
+/// A prefill chunk, decodes of skewed lengths, speculative tokens, and requests with no query or no key.
+inline CacheBatch mixed_batch() { return {{{70, 150}, {1, 2900}, {0, 40}, {1, 1}, {4, 130}, {2, 0}, {3, 2}}, 2, 1}; }
+
+/// The last four queries of each request are a tree, in which each sees its ancestors. Earlier keys are not asked.
+inline void add_tree_mask(TestGraph& g, SdpaOptions& options) {
+  const Tensor sees =
+      g.input({4, 5}, {boolean}, {.values = {1, 1, 0, 0, 0, 1, 1, 1, 0, 0, 1, 1, 0, 1, 0, 1, 1, 0, 1, 1}});
+  options.mask_mod = [sees, lengths = options.seq_len_kv](ScoreGraph& s) {
+    return s.load(sees, {s.query, s.add(s.sub(s.key, s.load(lengths, {s.batch})), 5)});
+  };
+}
+
+inline std::vector<CacheCase> cache_cases() {
+  std::vector<CacheCase> cases;
+  const auto add = [&](const std::string& name, bool splits, const CacheBatch& batch, DataType type = bf16) {
+    cases.push_back({{name, [batch](TestGraph& g) { batch.build(g); }, {type}}, splits});
+  };
+  add("a mixed batch", true, mixed_batch());
+  add("pages of 3 rows, of which some are absent, and 7 heads for each", true,
+      {.requests = {{20, 40}, {2, 2500}},
+       .heads = 7,
+       .kv_heads = 1,
+       .key_size = 24,
+       .value_size = 8,
+       .page_size = 3,
+       .absent_pages = {0, 5, 900}});
+  add("a dense cache, a window, sinks, a soft cap and ALiBi", true,
+      {.requests = {{5, 140}, {1, 3000}, {1, 0}},
+       .heads = 2,
+       .kv_heads = 1,
+       .page_size = 0,
+       .add_options =
+           [](TestGraph& g, SdpaOptions& options) {
+             options.window_left = 2500;
+             options.soft_cap = 2;
+             options.sinks = g.input({2}, {}, {2, 8});
+             options.alibi_slopes = g.input({2}, {f32}, {0.0001, 0.001});
+           }},
+      f16);
+  add("tree masks under a block mask", false,
+      {.requests = {{4, 520}, {4, 9}}, .page_size = 256, .add_options = [](TestGraph& g, SdpaOptions& options) {
+         add_tree_mask(g, options);
+         options.block_mask = g.input({2, 1, 1, 6}, {i8}, {.values = {0, 2, 0, 0, 1, 1, 1, 0, 0, 0, 0, 0}});
+       }});
+  add("one request, with NaN in a value that its first queries do not see", true,
+      {.requests = {{3, 2000}}, .heads = 2, .kv_heads = 1, .spoiled_key = 1999});
+  add("more requests than a warp has lanes, with lengths that cut them short", false,
+      {.requests = std::vector<CacheBatch::Request>(35, {2, 5}),
+       .heads = 1,
+       .kv_heads = 1,
+       .add_options = [](TestGraph& g, SdpaOptions& options) {
+         options.seq_len_q = g.input({35}, {i64}, {.values = {0, 1, -3, 0, 0x1p32, 0, 0}});
+       }});
+  CacheBatch small = mixed_batch();
+  small.cache_type = f8_e4m3;
+  small.is_scaled = true;
+  add("a scaled E4M3 cache", true, small);
+  add("an E5M2 cache with heads of two sizes", false,
+      {.requests = {{3, 300}, {1, 20}}, .key_size = 144, .value_size = 32, .page_size = 8, .cache_type = f8_e5m2}, f16);
+  const auto latent = [](std::vector<CacheBatch::Request> requests, std::int64_t heads) {
+    return CacheBatch{std::move(requests), heads, 1, 576, 512, 64, {}, true};
+  };
+  add("latent attention of 16 heads", true, latent({{1, 330}, {1, 0}, {2, 9}}, 16));
+  CacheBatch tall = latent({{2, 70}}, 40);
+  tall.cache_type = f8_e4m3;
+  tall.spoiled_key = 69;
+  add("latent attention of two strips on E4M3", false, tall);
+  add("wide values of their own", true, {.requests = {{2, 140}, {1, 3}}, .heads = 2, .kv_heads = 1, .value_size = 384});
+  return cases;
+}
+
+/// Ranged tokens, requests and pages. The sizes are those of a mixed batch, and of its first request alone.
+inline RangedCase ranged_cache_case() {
+  const auto build = [](TestGraph& g) {
+    mixed_batch().build(g, g.range("tokens", 1, 200), g.range("requests", 1, 9),
+                        g.range("pages", 1, mixed_batch().pages()));
+  };
+  const CacheBatch batch = mixed_batch();
+  return {{"a ranged batch over a cache", build, {bf16}},
+          {{{"tokens", batch.tokens()}, {"requests", std::ssize(batch.requests)}, {"pages", batch.pages()}},
+           {{"tokens", 30}, {"requests", 1}, {"pages", 700}}}};
+}
+
+/// The generated engine, with one of its variants for attention.
+class OneAttentionVariant final : public detail::Engine {
+ public:
+  /// It takes the first whose label holds `part`.
+  OneAttentionVariant(detail::jit::Target target, std::string part)
+      : target_(std::move(target)), part_(std::move(part)) {
+    target_.thorough = true;
+  }
+
+  std::string_view name() const override { return "one variant of attention"; }
+
+  detail::Offer offer(const detail::Step& step) const override {
+    detail::Offer offer = detail::jit::offer_for(step, target_);
+    if (detail::attention_of(step.ir.nodes.front().op) != nullptr) {
+      std::erase_if(offer.candidates, [&](const auto& each) { return each.label.find(part_) == std::string::npos; });
+    }
+    if (offer.candidates.size() > 1) offer.candidates.resize(1);
+    return offer;
+  }
+
+ private:
+  detail::jit::Target target_;
+  std::string part_;
+};
+
+}  // namespace weft::test

@@ -1,0 +1,168 @@
+// Attention over a cache, on the host.
+#include <algorithm>
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <cstring>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engines/jit/cache_cases.hpp"
+#include "engines/jit/host_engine.hpp"
+#include "weft/engines/jit/compiler/compiler.hpp"
+
+namespace weft::test {
+namespace {
+
+/// Notes whether a launch writes partial results, with which its workspace starts. If `repeats`, it is launched again
+/// on what it has left there.
+class SplitWatcher final : public detail::Kernel {
+ public:
+  SplitWatcher(std::unique_ptr<Kernel> kernel, bool repeats, bool& has_split)
+      : kernel_(std::move(kernel)), repeats_(repeats), has_split_(has_split) {}
+
+  std::size_t workspace_size() const override { return kernel_->workspace_size(); }
+
+  void launch(const detail::Launch& launch) const override {
+    constexpr std::uint32_t poison = 0xfffefdfc;
+    if (workspace_size() == 0) return kernel_->launch(launch);
+    std::memcpy(launch.workspace, &poison, sizeof poison);
+    kernel_->launch(launch);
+    has_split_ = std::memcmp(launch.workspace, &poison, sizeof poison) != 0;
+    if (repeats_) kernel_->launch(launch);
+  }
+
+ private:
+  std::unique_ptr<Kernel> kernel_;
+  bool repeats_;
+  bool& has_split_;
+};
+
+detail::Gpu small_gpu(int architecture = 90) {
+  detail::Gpu gpu = h100();
+  gpu.architecture = architecture;
+  gpu.multiprocessors = 4;
+  return gpu;
+}
+
+struct CacheRun {
+  CacheCase each;
+  std::string variant = "persistent";
+  int architecture = 90;
+  bool repeats = false;
+};
+
+/// Plans all runs first, so that their kernels compile together.
+void check_cache_runs(const std::vector<CacheRun>& runs) {
+  const HostEngine host(h100());
+  bool has_split = false;
+  const auto engine_of = [&](const CacheRun& run) {
+    detail::jit::Target target = host.target(small_gpu(run.architecture));
+    target.load = [&, load = target.load](const detail::jit::Program& program) {
+      return std::make_unique<SplitWatcher>(load(program), run.repeats, has_split);
+    };
+    return OneAttentionVariant(target, run.variant);
+  };
+  for (const CacheRun& run : runs) {
+    const OneAttentionVariant engine = engine_of(run);
+    planned_program(run.each.subject.graph(), {&engine});
+  }
+  for (const CacheRun& run : runs) {
+    CAPTURE(run.each.subject.name, run.variant, run.architecture);
+    const OneAttentionVariant engine = engine_of(run);
+    CHECK(check(run.each.subject, [&](const Graph& graph, const Memory& memory) {
+      const Fence fence(memory);
+      run_planned(graph, memory.pack(), {&engine});
+    }));
+    if (run.variant == "persistent" && run.architecture == 90) CHECK(has_split == run.each.splits);
+  }
+}
+
+CacheCase cache_case(std::string_view part) {
+  const std::vector<CacheCase> all = cache_cases();
+  const auto found = std::ranges::find_if(
+      all, [&](const CacheCase& each) { return each.subject.name.find(part) != std::string::npos; });
+  REQUIRE(found != all.end());
+  return *found;
+}
+
+TEST_CASE("persistent attention matches the reference, and splits long keys", "[persistent]") {
+  std::vector<CacheRun> runs;
+  for (const CacheCase& each : cache_cases()) runs.push_back({.each = each, .repeats = runs.empty()});
+  check_cache_runs(runs);
+}
+
+TEST_CASE("the other kernels that may read a cache match the reference", "[persistent][others]") {
+  check_cache_runs({{cache_case("a mixed batch"), "128 x 64"},
+                    {cache_case("E5M2"), "persistent", 80},
+                    {cache_case("sinks"), "flash"},
+                    {cache_case("sinks"), "tiled"},
+                    {cache_case("E5M2"), "tiled"}});
+}
+
+TEST_CASE("ragged offsets that fall keep persistent attention inside its tensors", "[persistent][falling]") {
+  TestGraph g({bf16});
+  const Tensor pool = g.input({1, 1, 8, 8});
+  const SdpaOptions options = {.seq_len_kv = g.input({160}, {i32}, {.values = {0}}),
+                               .ragged_offsets_q = g.input({161}, {i32}, {.values = {0, 99}}),
+                               .page_table = g.input({160, 1}, {i32}, {.values = {0}})};
+  g.sdpa(g.input({1, 8, 99, 8}), pool, pool, options).o.set_output();
+  const HostEngine engine(small_gpu());
+  const Memory memory(g, 0);
+  const Fence fence(memory);
+  CHECK_NOTHROW(run_planned(g, memory.pack(), {&engine}));
+}
+
+TEST_CASE("attention over a cache is one step, which copies nothing", "[persistent][steps]") {
+  const HostEngine engine(h100());
+  const auto steps_of = [&](const CacheBatch& batch) {
+    TestGraph g({bf16});
+    batch.build(g);
+    return planned_steps(g, {&engine});
+  };
+  CacheBatch latent = {{{1, 330}, {2, 9}}, 128, 1, 576, 512, 64, {}, true};
+  CacheBatch small = mixed_batch();
+  small.cache_type = f8_e4m3;
+  for (const CacheBatch& batch : {mixed_batch(), latent, small}) {
+    const std::vector<PlannedStep> steps = steps_of(batch);
+    REQUIRE(steps.size() == 1);
+    CHECK_THAT(steps[0].variant, Catch::Matchers::StartsWith("persistent attention"));
+  }
+  latent.cache_type = f8_e4m3;
+  latent.is_scaled = small.is_scaled = true;
+  for (const CacheBatch& batch : {latent, small}) {
+    int found = 0;
+    for (const PlannedStep& planned : steps_of(batch)) {
+      const detail::Node& node = planned.step.ir.nodes.front();
+      const detail::Attention* op = detail::attention_of(node.op);
+      if (op == nullptr) continue;
+      ++found;
+      CHECK(planned.step.ir[node.inputs[detail::Attention::v]].type == f8_e4m3);
+      CHECK(op->values_in_keys == batch.is_latent);
+    }
+    CHECK(found == 1);
+  }
+}
+
+TEST_CASE("one persistent kernel serves each count of tokens, requests and pages", "[persistent][ranged]") {
+  const HostEngine engine(small_gpu());
+  const RangedCase ranged = ranged_cache_case();
+  const detail::Program program = planned_program(ranged.subject.graph(), {&engine});
+  REQUIRE(program.steps.size() == 1);
+  CHECK_THAT(program.steps[0].variant, Catch::Matchers::StartsWith("persistent attention"));
+  CHECK(check_general(ranged, ranged.sizes[0], {&engine}, true));
+  CHECK(check_general(ranged, ranged.sizes[1], {&engine}));
+}
+
+TEST_CASE("NVRTC compiles each form of persistent attention", "[persistent][nvrtc]") {
+  for (const auto& [part, architecture] :
+       {std::pair{"a mixed batch", 90}, {"two strips", 90}, {"E5M2", 80}, {"sinks", 120}}) {
+    const HostEngine engine(small_gpu(architecture));
+    planned_program(cache_case(part).subject.graph(), {&engine});
+    for (const std::string& source : engine.sources())
+      CHECK(detail::jit::compile_code(source, architecture).starts_with("\177ELF"));
+  }
+}
+
+}  // namespace
+}  // namespace weft::test
