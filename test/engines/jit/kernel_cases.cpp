@@ -248,7 +248,7 @@ void add_attention(Cases& cases) {
   cases.add("narrow heads on a short window", "light attention, 64 x 64", [](TestGraph& g) {
     const Dims dims = {2, 1, 49, 32};
     const auto [o, stats] =
-        g.sdpa(g.input(dims), g.input(dims), g.input(dims), {.bias = as_f32(g.input({49, 49})), .soft_cap = 3});
+        g.sdpa(g.input(dims), g.input(dims), g.input(dims), {.bias = as_f32(g.input({49, 1})), .soft_cap = 3});
     set_outputs({o, stats});
   });
   cases.add(

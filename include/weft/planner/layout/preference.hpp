@@ -228,7 +228,7 @@ class Preference {
   std::optional<Dims> for_attention(const Value& value) const {
     if (is_table(value)) return std::nullopt;
     if (const ValueId bias = node_.inputs[Attention::bias]; bias != none && &value == &ir_[bias]) {
-      if (value.dim(3) == 1 || has_aligned_rows(value, 3)) return std::nullopt;
+      if (value.dim(3) == 1 || has_aligned_rows(value, 3) || attention_of(node_.op)->guards_itself) return std::nullopt;
       return padded_strides(value, order_of(row_major, 4));
     }
     if (!attention_of(node_.op)->guards_itself && (is_ragged(value, Attention::ragged_offsets_q, Attention::q) ||

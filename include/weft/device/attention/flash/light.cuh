@@ -63,8 +63,9 @@ struct LightBlock : Strip<Problem, Config> {
   template <class Tensor, class Target, class Rows>
   DEVICE void copy(Target& tile, const Rows& rows, Position begin = 0) const {
     const u32 chunk = thread_index() % 8;
-    EACH(pass, Rows::size / 16) {
-      const int row = 16 * pass + thread_index() / 8;
+#pragma unroll 2
+    for (int first = 0; first < Rows::size; first += 16) {
+      const int row = first + thread_index() / 8;
       const auto source = row_of<Tensor>(sequence, rows.head(row), rows.has(row) ? rows.position(row) : 0);
       copy_row<Target>(tile.bytes + Target::offset(row, chunk), source.data + chunk * vector_width<Element>,
                        rows.has(row) && source.exists && rows.position(row) >= begin);

@@ -47,7 +47,8 @@ DEVICE void round_pairs(u32 (&pairs)[Count / 2], const f32 (&values)[Count]) {
   EACH(i, Count / 2) pairs[i] = encode_pair<T>(values[2 * i], values[2 * i + 1]);
 }
 
-template <class T>
+// One instruction has at most `Widest` columns. Its registers must fit those that a thread starts with.
+template <class T, int Widest>
 struct WgmmaProducts {
   // dots = 64 rows of `outer`, from `first_row` on, times the transpose of `inner`.
   template <int Count, class Outer, class Inner>
@@ -60,11 +61,15 @@ struct WgmmaProducts {
   // sums += `weights` times `inner`.
   template <int Count, class Inner>
   static DEVICE void start_sums(f32 (&sums)[Count], u32 (&weights)[Inner::rows / 4], const Inner& inner) {
+    constexpr int part = 2 * Count <= Widest ? Count : Count % 64 == 0 ? 64 : 32;
     pin(weights);
     wgmma_fence();
     EACH(step, Inner::rows / 16) {
-      Wgmma<2 * Count>::template registers<same<T, bf16>, true>(sums, weights + 4 * step,
-                                                                describe(inner, step * 16 * line_bytes), true);
+      EACH(i, Count / part) {
+        const u32 offset = step * 16 * line_bytes + i * part / 32 * Inner::panel_bytes;
+        Wgmma<2 * part>::template registers<same<T, bf16>, true>(sums + i * part, weights + 4 * step,
+                                                                 describe(inner, offset), true);
+      }
     }
     wgmma_commit();
   }

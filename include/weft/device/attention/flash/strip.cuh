@@ -20,14 +20,14 @@ constexpr f32 log2_e = 1.44269504f;
 DEVICE int outer_row(int i) { return thread_index() / 32 * 16 + i / 2 % 2 * 8 + thread_index() % 32 / 4; }
 DEVICE int inner_row(int i) { return i / 4 * 8 + thread_index() % 4 * 2 + i % 2; }
 
-template <class ProblemType, class ConfigType>
+template <class ProblemType, class ConfigType, int WidestProduct = 256>
 struct Strip {
   using Problem = ProblemType;
   using Config = ConfigType;
   using Index = typename Problem::Index;
   using Position = typename Problem::Position;
   using Element = typename Problem::Q::Element;
-  using Products = Conditional<Config::uses_wgmma, WgmmaProducts<Element>, MmaProducts<Element>>;
+  using Products = Conditional<Config::uses_wgmma, WgmmaProducts<Element, WidestProduct>, MmaProducts<Element>>;
 
   static constexpr bool keys_are_outer = Config::keys_are_outer;
   static constexpr int height = Config::height, width = Config::width;

@@ -71,10 +71,14 @@ struct Shared {
   u64 turns[Config::consumers];
 };
 
+// With a widener a thread starts with 128 registers.
+template <class Problem, class Config>
+using Strip = flash::Strip<Problem, Config, Shared<Problem, Config>::widens ? 128 : 256>;
+
 // An item as the parts of flash attention see it.
 template <class Problem, class Config>
-struct Block : flash::Strip<Problem, Config> {
-  using Base = flash::Strip<Problem, Config>;
+struct Block : Strip<Problem, Config> {
+  using Base = persistent::Strip<Problem, Config>;
   using Base::sequence, Base::outer, Base::width;
   using typename Base::Position, typename Base::Inner, typename Base::RingPosition;
 

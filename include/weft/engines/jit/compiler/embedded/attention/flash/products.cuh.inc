@@ -48,7 +48,8 @@ DEVICE void round_pairs(u32 (&pairs)[Count / 2], const f32 (&values)[Count]) {
 EACH(i, Count / 2) pairs[i] = encode_pair<T>(values[2 * i], values[2 * i + 1]);
 }
 
-template <class T>
+
+template <class T, int Widest>
 struct WgmmaProducts {
 
 template <int Count, class Outer, class Inner>
@@ -61,11 +62,15 @@ wgmma_commit();
 
 template <int Count, class Inner>
 static DEVICE void start_sums(f32 (&sums)[Count], u32 (&weights)[Inner::rows / 4], const Inner& inner) {
+constexpr int part = 2 * Count <= Widest ? Count : Count % 64 == 0 ? 64 : 32;
 pin(weights);
 wgmma_fence();
 EACH(step, Inner::rows / 16) {
-Wgmma<2 * Count>::template registers<same<T, bf16>, true>(sums, weights + 4 * step,
-describe(inner, step * 16 * line_bytes), true);
+EACH(i, Count / part) {
+const u32 offset = step * 16 * line_bytes + i * part / 32 * Inner::panel_bytes;
+Wgmma<2 * part>::template registers<same<T, bf16>, true>(sums + i * part, weights + 4 * step,
+describe(inner, offset), true);
+}
 }
 wgmma_commit();
 }

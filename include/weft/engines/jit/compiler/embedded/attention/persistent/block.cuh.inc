@@ -74,8 +74,12 @@ u64 turns[Config::consumers];
 
 
 template <class Problem, class Config>
-struct Block : flash::Strip<Problem, Config> {
-using Base = flash::Strip<Problem, Config>;
+using Strip = flash::Strip<Problem, Config, Shared<Problem, Config>::widens ? 128 : 256>;
+
+
+template <class Problem, class Config>
+struct Block : Strip<Problem, Config> {
+using Base = persistent::Strip<Problem, Config>;
 using Base::sequence, Base::outer, Base::width;
 using typename Base::Position, typename Base::Inner, typename Base::RingPosition;
 
