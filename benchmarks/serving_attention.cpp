@@ -326,7 +326,11 @@ void compile_others(std::vector<Rate>& all) {
   }
   parallel_for(std::ssize(jobs), [&](std::int64_t index) {
     auto& [candidate, plan] = jobs[index].first->others[jobs[index].second];
-    plan = compile_rate(*jobs[index].first, {candidate});
+    try {
+      plan = compile_rate(*jobs[index].first, {candidate});
+    } catch (const weft::Error& error) {
+      std::printf("FAILED: %s\n", error.what());
+    }
   });
 }
 
@@ -375,7 +379,7 @@ bool time_rate(const Rate& rate, const Pools& pools, const Queue& queue) {
     return is_right;
   };
   bool passed = print(rate.section + ", " + rate.name, *rate.plan);
-  for (const auto& [candidate, plan] : rate.others) passed = print("", *plan) && passed;
+  for (const auto& [candidate, plan] : rate.others) passed = plan && print("", *plan) && passed;
   return passed;
 }
 

@@ -1,8 +1,8 @@
 // The two products of flash attention on f32 data, by tensor cores. Each factor is split into a TF32 number and what
 // that leaves, and three of the four products of those parts are added up.
 //
-// Tensor cores round their sums towards zero. So the small products have sums of their own, and no sum outlasts a tile.
-// In a tile an element takes two columns.
+// Tensor cores round their sums towards zero. So none of those outlasts a tile, and the dots keep the small products
+// apart. In a tile an element takes two columns.
 #pragma once
 
 #include "weft/device/attention/flash/products.cuh"
@@ -43,10 +43,10 @@ struct Tf32Products {
   // t and t + 4. So it reads those rows of `inner`.
   template <int Count, class Inner>
   static DEVICE void add_sums(f32 (&sums)[Count], const f32 (&weights)[Inner::rows / 2], const Inner& inner) {
-    constexpr int groups = Inner::columns / 16, together = groups % 4 == 0 ? 4 : groups % 2 == 0 ? 2 : 1;
+    constexpr int groups = Inner::columns / 16, together = groups <= 8 ? groups : groups % 2 == 0 ? groups / 2 : 1;
     const u32 lane = thread_index() % 32;
     EACH(part, groups / together) {
-      f32 large[together][4] = {}, small[together][4] = {};
+      f32 fresh[together][4] = {};
       EACH(step, Inner::rows / 8) {
         SplitFragment<4> a;
         EACH(i, 4) a.set(i, weights[4 * step + i % 2 * 2 + i / 2]);
@@ -57,10 +57,10 @@ struct Tf32Products {
                 Inner::offset(lane % 4 * 2 + i, 2 * (part * together + group) + lane / 16) + lane / 4 % 4 * 4;
             b.set(i, *reinterpret_cast<const f32*>(inner.bytes + offset + step * 8 * line_bytes));
           }
-          add_product(large[group], small[group], a, b.high, b.low);
+          add_product(fresh[group], fresh[group], a, b.high, b.low);
         }
       }
-      EACH(i, 4 * together) sums[4 * part * together + i] += large[i / 4][i % 4] + small[i / 4][i % 4];
+      EACH(i, 4 * together) sums[4 * part * together + i] += fresh[i / 4][i % 4];
     }
   }
 

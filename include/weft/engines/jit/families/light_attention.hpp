@@ -34,7 +34,7 @@ class LightAttentionWriter : AttentionProblem {
     // The tiled kernel splits the keys of few queries.
     const bool has_few_queries = sized(size_.queries).most() * packed_heads_ < height / 2;
     if (head > 128 || has_few_queries || (blocks().most() < gpu.multiprocessors / 2 && most_keys() > 512)) return {};
-    return head > 64 ? std::vector{32, 64} : std::vector{64, 32};
+    return head > 64 ? std::vector{32, 16} : std::vector{48, 32};  // wider tiles would spill registers
   }
 
   /// The roofline of f32 is that of FMAs. Where cuDNN takes the step too, only tuning prefers this kernel.
