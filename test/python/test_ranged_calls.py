@@ -145,6 +145,19 @@ def test_errors_are_the_same_after_other_sizes_have_run(gpu, graph, random):
             plan(x, sizes=sizes)
 
 
+def test_a_size_that_the_graph_follows_irregularly_runs_too(gpu, random):
+    block = 4096
+    with weft.Graph() as graph:
+        n, table = graph.range("n", 1, 3 * block - 1), graph.tensor("table", [3 * block])
+        for start in (n // block * block, (n - 1) // block * block):
+            graph.neg(graph.slice(table, 0, start, start + 4)).set_output()
+    plan, values = graph.compile(), random(3 * block)
+    for size in (block - 1, block, block + 1, 2 * block):
+        starts = size // block * block, (size - 1) // block * block
+        for found, start in zip(plan(values, sizes={"n": size}), starts, strict=True):
+            np.testing.assert_array_equal(found, -values[start : start + 4])
+
+
 def test_arrays_out_of_order_do_not_decide_the_order_of_later_ones(random):
     with weft.Graph() as graph:
         a, b = graph.tensor("a", [graph.range("m", 1, 8), 4]), graph.tensor("b", [4, graph.range("n", 1, 8)])
