@@ -1,7 +1,9 @@
 """The values of a graph's constant."""
 
 import dataclasses
-from typing import Self
+import zlib
+from collections.abc import Hashable
+from typing import Any, Self
 
 import numpy as np
 
@@ -37,9 +39,22 @@ class Constant:
         return copy
 
     def is_same(self, other: "Constant") -> bool:
-        """It may miss that two have equal values, but never that they differ."""
-        a, b = self.values, other.values
-        if a is b or not (isinstance(a, np.ndarray) and isinstance(b, np.ndarray)):
-            return a is b
-        is_alike = (a.dtype, a.shape, a.strides) == (b.dtype, b.shape, b.strides)
-        return is_alike and (a.ctypes.data == b.ctypes.data or a.tobytes("A") == b.tobytes("A"))
+        """Whether they have one type and layout, and the same bits."""
+        if self is other:
+            return True
+        if self._layout != other._layout:
+            return False
+        a, b = self._bytes(), other._bytes()
+        return bool(a.ctypes.data == b.ctypes.data or np.array_equal(a, b))
+
+    def fingerprint(self) -> Hashable:
+        """Equal for those that are the same, and came from one framework and device. It reads all the values."""
+        return self.framework, self.device, self._layout, zlib.crc32(self._bytes())
+
+    @property
+    def _layout(self) -> Hashable:
+        view = self.view()
+        return view.data_type, *view.dims, *view.strides
+
+    def _bytes(self) -> Any:
+        return self.framework.bytes_of(self.values)

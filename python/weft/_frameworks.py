@@ -59,6 +59,10 @@ class Framework(abc.ABC):
         Of the two devices, one or both are the host. A framework may leave its arrays there to NumPy.
         """
 
+    def bytes_of(self, values: Any) -> Any:
+        """NumPy's flat array of uint8 for what `copy` has put on the host. Equal layouts give one order."""
+        return np.asarray(values).ravel("K").view(np.uint8)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _framework_in, (self.module,)
 
@@ -114,6 +118,9 @@ class Torch(Framework):
 
     def copy(self, array: Any, source: int, target: int) -> Any:
         return array.detach().to(self._place(target), copy=True)
+
+    def bytes_of(self, values: Any) -> Any:
+        return values.as_strided([values.numel()], [1]).view(self._torch.uint8).numpy()
 
     def _place(self, device: int) -> Any:
         return self._torch.device("cpu") if device == HOST else self._torch.device("cuda", device)

@@ -34,10 +34,14 @@ class GraphOptions(TypedDict, total=False):
 
 
 class _Snapshots:
-    """One copy of each array that was given to `constant`, for as long as that array lives."""
+    """One copy of each array that was given to `constant`, for as long as that array lives.
+
+    Equal arrays share it, as do the transposes that a function makes of one weight each time it runs.
+    """
 
     def __init__(self) -> None:
         self._entries: dict[int, tuple[object, Constant]] = {}  # a weak reference and the copy, by the array's `id`
+        self._by_fingerprint: weakref.WeakValueDictionary[Hashable, Constant] = weakref.WeakValueDictionary()
 
     def of(self, array: Array, what: str) -> Constant:
         key, entries = id(array), self._entries
@@ -46,24 +50,28 @@ class _Snapshots:
                 reference = weakref.ref(array, lambda _: entries.pop(key, None))
             except TypeError:  # a scalar of NumPy's
                 return Constant.of(array, what)
-            entries[key] = reference, Constant.of(array, what)
+            entries[key] = reference, self._first_like(Constant.of(array, what))
         return entries[key][1]
+
+    def _first_like(self, constant: Constant) -> Constant:
+        first = self._by_fingerprint.setdefault(constant.fingerprint(), constant)
+        return first if first.is_same(constant) else constant
 
 
 class _FixedGraph(Graph):
     """Only its ranges can change, so its tensors give their other sizes as plain numbers."""
 
     _is_resizable = False
-    _snapshots: _Snapshots
+    _snapshots: _Snapshots | None = None  # the function's, which copies do not share
 
     def _snapshot(self, value: Array, what: str) -> Constant:
-        return self._snapshots.of(value, what)
+        return super()._snapshot(value, what) if self._snapshots is None else self._snapshots.of(value, what)
 
     def _declare_template(self, template: object, name: str | None, what: str) -> Tensor:
         raise graph_error(f"{what} is an array from outside the function: pass it as an argument, or to `constant`")
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_snapshots": _Snapshots()}
+        return super().__getstate__() | {"_snapshots": None}
 
 
 class _Described(NamedTuple):

@@ -24,7 +24,7 @@ class StepInfo:
 
     ops: tuple[str, ...]  # the names of the graph's ops that it computes, wholly or in part
     summary: str
-    engine: str  # "cudnn", "cublaslt" or "generated"
+    engine: str  # "cudnn", "cublaslt", "generated" or "custom"
     variant: str
     cut: str  # why the step ends where it does
     wave: int  # the steps of one wave may run side by side
@@ -56,7 +56,7 @@ class MemoryInfo:
     workspace: int  # all that a run borrows
     intermediates: int  # the part of it that holds tensors between steps
     peak_live: int  # the most that those take during one step
-    constants: int  # owned by the plan
+    constants: int  # that its runs read: its own, or shared ones
 
 
 @dataclasses.dataclass(frozen=True)

@@ -63,6 +63,30 @@ def test_a_function_has_one_copy_of_each_set_of_constants(gpu, random):
             assert gpu.count_copies() == index + 1
 
 
+@on_the_mock
+@pytest.mark.parametrize("framework", ["numpy", "torch"])
+def test_a_view_that_a_function_makes_at_each_size_is_held_once(gpu, random, framework, request):
+    w = random(16, 32)
+    weight = w if framework == "numpy" else request.getfixturevalue("torch").from_numpy(w)
+    function = weft.function(lambda g, x: g.matmul(x, g.constant(weight.T)))
+    arrays = [random(rows, 32) for rows in (4, 5, 6, 7)]
+    for x in arrays:
+        close(gpu.call(function, x), x @ w.T)
+    assert (gpu.compiled, gpu.count_copies()) == (["fixed", "ranged", "fixed"], 1)
+    assert len({id(it) for x in arrays for it in function.graph(x)._constants.values()}) == 1
+    w *= 2
+    x = random(8, 32)
+    close(gpu.call(function, x), x @ w.T)
+
+
+def test_constants_with_equal_bytes_are_told_apart_by_type_and_layout():
+    square = np.arange(4, dtype=np.float32).reshape(2, 2)
+    arrays = [square, square.T, square.view(np.int32), square.reshape(4), np.zeros(0, np.float32), np.ones((), bool)]
+    results = weft.function(lambda g: [g.constant(it) for it in arrays])()
+    for found, expected in zip(results, arrays, strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
+
+
 def test_names_that_mean_other_things_in_other_graphs(gpu, random):
     large, small, other = random(16, 32), random(16), random(16)
 
