@@ -53,7 +53,7 @@ class Variant:
 
     def count_run(self, sizes: Mapping[str, int]) -> int:
         """The runs at these sizes, with this one."""
-        return next(self._runs(*sizes.values()))
+        return int(next(self._runs(*sizes.values())))
 
     def graph_at(self, sizes: Mapping[str, int]) -> weft.Graph:
         """It has no ranges, and the names and constants of `graph`, as the plan for these sizes does."""
