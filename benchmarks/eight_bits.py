@@ -2,8 +2,12 @@
 """Times FP8 matmuls against `torch._scaled_mm`, and a Llama-3-8B layer in FP8 against bf16 and compiled PyTorch.
 
 Scales are for each row and column ("rows"), or for 1 x 128 of the rows and 128 x 128 of the weights ("blocks"). Weft
-runs at its default effort. Every contender is first checked against f32, and the calls of a matmul take turns at copies
-of its weight, so that none stays in L2. Timing is as in compare.py. It needs the Python package.
+runs at its default effort, with a plan for each shape. Every contender is first checked against f32, and the calls of a
+matmul take turns at copies of its weight, so that none stays in L2. Timing is as in compare.py. It needs the Python
+package.
+
+PyTorch's layer is compiled as one graph, with gate and up as one matmul. With row scales it has the fast accumulation
+that torchao turns on for inference. Weft's sums are always the precise ones, and so are PyTorch's in a bare matmul.
 
 Exits with 1 if anything failed.
 """
@@ -58,13 +62,17 @@ class Quantized(NamedTuple):
 
     def real(self) -> Tensor:
         rows, columns = self.scales.shape[-2:]
-        blocks = self.data.float().unflatten(-1, (columns, -1)).unflatten(-3, (rows, -1))
-        return (blocks * self.scales[..., :, None, :, None]).view(self.data.shape)
+        return (in_blocks(self.data, rows, columns) * self.scales[..., :, None, :, None]).view(self.data.shape)
+
+
+def in_blocks(x: Tensor, rows: int, columns: int) -> Tensor:
+    """With so many blocks down and across. Under a default device, `unflatten` would break a compiled graph."""
+    return x.float().reshape(*x.shape[:-2], rows, x.shape[-2] // rows, columns, x.shape[-1] // columns)
 
 
 def quantized(x: Tensor, scheme: str, block_rows: int = 1) -> Quantized:
     rows, columns = (block_rows, BLOCK) if scheme == "blocks" else (1, x.shape[-1])
-    blocks = x.float().unflatten(-1, (-1, columns)).unflatten(-3, (-1, rows))
+    blocks = in_blocks(x, x.shape[-2] // rows, x.shape[-1] // columns)
     scales = (blocks.abs().amax((-3, -1), keepdim=True) / LARGEST).clamp(min=1e-30)
     return Quantized((blocks / scales).to(FP8).reshape(x.shape), scales[..., :, 0, :, 0].contiguous())
 
@@ -78,23 +86,28 @@ def as_torch_wants(x: Quantized, scheme: str) -> Quantized:
     return Quantized(x.data, x.scales.T.contiguous().T) if scheme == "blocks" else x
 
 
-def scaled_mm(x: Quantized, weight: Quantized) -> Tensor:
+def scaled_mm(x: Quantized, weight: Quantized, sums_fast: bool = False) -> Tensor:
     if not x.data.is_cuda:  # where PyTorch has no such scales
         return (x.real() @ weight.real().T).bfloat16()
-    return torch._scaled_mm(x.data, weight.data.T, x.scales, weight.scales.T, out_dtype=torch.bfloat16)
+    return torch._scaled_mm(
+        x.data, weight.data.T, x.scales, weight.scales.T, out_dtype=torch.bfloat16, use_fast_accum=sums_fast
+    )
 
 
 def dequantize(g: weft.Graph, data: Any, scales: Any, scheme: str, block_rows: int = 1) -> weft.Tensor:
     return g.dequantize(data, scales, block=[block_rows, BLOCK] if scheme == "blocks" else None)
 
 
-@weft.function(io_data_type="bf16")
-def weft_linear(g: weft.Graph, x: Any, x_scales: Any, w: Any, w_scales: Any, scheme: str) -> weft.Tensor:
+def exact_function(describe: Callable[..., weft.Tensor]) -> weft.Function:
+    """Only the first sizes of a function get a plan of their own, so each shape needs a new one."""
+    return weft.function(describe, io_data_type="bf16")
+
+
+def linear(g: weft.Graph, x: Any, x_scales: Any, w: Any, w_scales: Any, scheme: str) -> weft.Tensor:
     return g.linear(dequantize(g, x, x_scales, scheme), dequantize(g, w, w_scales, scheme, BLOCK))
 
 
-@weft.function(io_data_type="bf16")
-def weft_grouped(g: weft.Graph, x: Any, x_scales: Any, w: Any, w_scales: Any, counts: Any) -> weft.Tensor:
+def grouped(g: weft.Graph, x: Any, x_scales: Any, w: Any, w_scales: Any, counts: Any) -> weft.Tensor:
     weight = g.transpose(dequantize(g, w, w_scales, "blocks", BLOCK), [0, 2, 1])
     return g.grouped_matmul(dequantize(g, x, x_scales, "blocks"), weight, counts)
 
@@ -113,7 +126,7 @@ def timed(calls: Mapping[str, Callable[[], object]], count: int = CALLS) -> dict
 def race_matmul(name: str, scheme: str, m: int, k: int, n: int) -> float | None:
     """Returns Weft's speedup, on a GPU."""
     x, weight = quantized(random_matrix(m, k), scheme), quantized(random_matrix(n, k), scheme, BLOCK)
-    their_x = as_torch_wants(x, scheme)
+    their_x, weft_linear = as_torch_wants(x, scheme), exact_function(linear)
     check_matmul(partial(weft_linear, *x, *weight, scheme), x, lambda: x.real() @ weight.real().T)
     Expectation(x.real() @ weight.real().T, MATMUL_LIMIT).check("PyTorch's result", scaled_mm(their_x, weight))
     if not x.data.is_cuda:
@@ -135,7 +148,7 @@ def race_matmul(name: str, scheme: str, m: int, k: int, n: int) -> float | None:
 def race_groups(groups: int, m: int, k: int, n: int) -> None:
     x = quantized(random_matrix(groups * m, k), "blocks")
     weight = quantized(random_matrix(groups, n, k), "blocks", BLOCK)
-    call = partial(weft_grouped, *x, *weight, torch.full([groups], m, dtype=torch.int32))
+    call = partial(exact_function(grouped), *x, *weight, torch.full([groups], m, dtype=torch.int32))
     check_matmul(call, x, lambda: (x.real().view(groups, m, k) @ weight.real().mT).flatten(0, 1))
     if x.data.is_cuda:
         time = timed({"weft": call}, 4)["weft"]
@@ -153,22 +166,22 @@ class Layer:
         self._cos, self._sin = angles.cos().bfloat16(), angles.sin().bfloat16()
         self._gains = [(0.5 + torch.rand(width)).bfloat16() for _ in range(2)]
         self._cache = [torch.randn(tokens, self._kv_heads, cached, HEAD).bfloat16() for _ in range(2 if cached else 0)]
+        self._position = torch.tensor([cached - 1])
         shapes = {
             "qkv": ((heads + 2 * self._kv_heads) * HEAD, width),
             "out": (width, width),
-            "gate": (hidden, width),
-            "up": (hidden, width),
+            "gate_up": (2 * hidden, width),
             "down": (width, hidden),
         }
         self._weights = {name: random_matrix(*shape) for name, shape in shapes.items()}
         self._quantized = {it: {name: quantized(w, it, BLOCK) for name, w in self._weights.items()} for it in SCHEMES}
 
     def in_torch(self, x: Tensor, scheme: str) -> Tensor:
-        def project(rows: Tensor, *names: str) -> list[Tensor]:
+        def project(rows: Tensor, name: str) -> Tensor:
             if scheme not in SCHEMES:
-                return [functional.linear(rows, self._weights[name].to(rows.dtype)) for name in names]
+                return functional.linear(rows, self._weights[name].to(rows.dtype))
             codes = as_torch_wants(quantized(rows, scheme), scheme)
-            return [scaled_mm(codes, self._quantized[scheme][name]) for name in names]
+            return scaled_mm(codes, self._quantized[scheme][name], sums_fast=scheme == "rows")
 
         def rotate(heads: Tensor) -> Tensor:
             low, high = heads.chunk(2, -1)
@@ -178,30 +191,31 @@ class Layer:
             return functional.rms_norm(rows, rows.shape[-1:], self._gains[index].to(rows.dtype), 1e-5)
 
         x = x.float() if scheme == "f32" else x
-        qkv = project(norm(x, 0), "qkv")[0].view(self._batch, self._length, -1, HEAD)
+        qkv = project(norm(x, 0), "qkv").view(self._batch, self._length, -1, HEAD)
         q, k, v = qkv.transpose(1, 2).split([self._heads, self._kv_heads, self._kv_heads], 1)
         q, k = rotate(q), rotate(k)
         if self._cache:
             keys, values = (it.to(x.dtype) for it in self._cache)
-            keys[:, :, -1:], values[:, :, -1:] = k, v
+            keys[:, :, self._position], values[:, :, self._position] = k, v
             k, v = keys, values
         attended = functional.scaled_dot_product_attention(q, k, v, is_causal=not self._cache, enable_gqa=True)
-        x = x + project(attended.transpose(1, 2).reshape(x.shape), "out")[0]
-        gate, up = project(norm(x, 1), "gate", "up")
-        return x + project(functional.silu(gate) * up, "down")[0]
+        x = x + project(attended.transpose(1, 2).reshape(x.shape), "out")
+        gate, up = project(norm(x, 1), "gate_up").chunk(2, -1)
+        return x + project(functional.silu(gate) * up, "down")
 
     def _describe(self, g: weft.Graph, scheme: str, x: Any, cos: Any, sin: Any, *cache: Any) -> weft.Tensor:
-        def project(rows: weft.Tensor, *names: str) -> list[weft.Tensor]:
+        def project(rows: weft.Tensor, name: str) -> weft.Tensor:
             if scheme not in SCHEMES:
-                return [g.linear(rows, g.constant(self._weights[name])) for name in names]
+                return g.linear(rows, g.constant(self._weights[name], f"w_{name}"))
             codes = g.dynamic_quantize(rows, FP8, block=[BLOCK] if scheme == "blocks" else None)
-            real, stored = dequantize(g, *codes, scheme), (self._quantized[scheme][name] for name in names)
-            return [g.linear(real, dequantize(g, g.constant(w), g.constant(s), scheme, BLOCK)) for w, s in stored]
+            data, scales = self._quantized[scheme][name]
+            weight = dequantize(g, g.constant(data, f"w_{name}"), g.constant(scales, f"w_{name}_scales"), scheme, BLOCK)
+            return g.linear(dequantize(g, *codes, scheme), weight)
 
         def norm(rows: weft.Tensor, index: int) -> weft.Tensor:
-            return g.rmsnorm(rows, g.constant(self._gains[index]))[0]
+            return g.rmsnorm(rows, g.constant(self._gains[index], f"w_gain{index}"))[0]
 
-        qkv = g.reshape(project(norm(x, 0), "qkv")[0], [self._batch, self._length, -1, HEAD])
+        qkv = g.reshape(project(norm(x, 0), "qkv"), [self._batch, self._length, -1, HEAD])
         qkv = g.transpose(qkv, [0, 2, 1, 3])
         ends = itertools.accumulate([0, self._heads, self._kv_heads, self._kv_heads])
         q, k, v = (g.slice(qkv, 1, start, stop) for start, stop in itertools.pairwise(ends))
@@ -209,33 +223,41 @@ class Layer:
         if cache:
             k, v = (g.cache_write(old, new, old.shape[2] - 1) for old, new in zip(cache, (k, v), strict=True))
         attended = g.sdpa(g.rotary_embedding(q, cos, sin), k, v, use_causal_mask=not cache)[0]
-        x = g.add(x, project(g.reshape(g.transpose(attended, [0, 2, 1, 3]), x.shape), "out")[0])
-        gate, up = project(norm(x, 1), "gate", "up")
-        return g.add(x, project(g.mul(g.silu(gate), up), "down")[0])
+        x = g.add(x, project(g.reshape(g.transpose(attended, [0, 2, 1, 3]), x.shape), "out"))
+        return g.add(x, project(g.swiglu(project(norm(x, 1), "gate_up")), "down"))
+
+    def _arrays(self) -> list[Tensor]:
+        return [self.x, self._cos, self._sin, *self._cache]
 
     def in_weft(self, scheme: str) -> Callable[[], Tensor]:
-        return partial(
-            weft.function(io_data_type="bf16")(self._describe), scheme, self.x, self._cos, self._sin, *self._cache
-        )
+        return partial(exact_function(self._describe), scheme, *self._arrays())
+
+    def profile(self, scheme: str) -> object:
+        return exact_function(self._describe).graph(scheme, *self._arrays()).compile().profile(*self._arrays())
 
     def check(self, scheme: str, results: Sequence[Tensor]) -> None:
         Expectation.of(self.in_torch(self.x, "f32"), self.in_torch(self.x, scheme)).check(scheme, results[0])
 
 
-def race_layer(row: Row, layer: Layer) -> None:
+def race_layer(row: Row, layer: Layer, has_torch: bool, profiles: bool) -> None:
     calls: dict[str, Callable[[], object]] = {}
     for scheme in ("bf16", *SCHEMES):
         with failure_noted(row, name := f"weft {scheme}"):
             ours = layer.in_weft(scheme)
             check_launches(partial(lambda call: [call()], ours), {"x": layer.x}, partial(layer.check, scheme))
             calls[name] = ours
-    if not layer.x.is_cuda:
-        return
-    for scheme in SCHEMES:
+            if profiles:
+                print(f"{row.name}, {name}:\n{layer.profile(scheme)}", flush=True)
+    backend = "inductor" if layer.x.is_cuda else "eager"
+    for scheme in SCHEMES if has_torch else ():
         with failure_noted(row, name := f"torch {scheme}"):
-            theirs = partial(torch.compile(layer.in_torch, dynamic=False), layer.x, scheme)
+            theirs = partial(
+                torch.compile(layer.in_torch, fullgraph=True, dynamic=False, backend=backend), layer.x, scheme
+            )
             layer.check(scheme, [theirs()])
             calls[name] = theirs
+    if not layer.x.is_cuda:
+        return
     times = timed(calls, 4)
     print(f"{row.name}:", "  ".join(f"{name} {time:.1f}" for name, time in times.items()))
     for scheme in SCHEMES:
@@ -252,6 +274,8 @@ def main() -> int:
     add("--parts", type=subset_of(PARTS), default=",".join(PARTS), help="(default: %(default)s)")
     add("--cached", type=int, default=4096, help="the keys of each sequence in decoding (default: %(default)s)")
     add("--device", choices=["cuda", "cpu"], default="cuda", help="cpu only checks, at tiny sizes")
+    add("--profile", action="store_true", help="print the time of each step of Weft's layers")
+    add("--no-compile", action="store_true", help="leave out PyTorch's layers")
     options = parser.parse_args()
     gc.disable()  # Freeing a plan in the middle of a capture would spoil it.
     torch.manual_seed(0)
@@ -280,7 +304,8 @@ def main() -> int:
         if part in options.parts:
             rows.append(row := Row(f"layer, {tokens} tokens", groups=[]))
             with failure_noted(row, "all"):
-                race_layer(row, Layer(8, min(cached, 8), 4, 256) if is_tiny else Layer(tokens, cached, 32, 14336))
+                layer = Layer(8, min(cached, 8), 4, 256) if is_tiny else Layer(tokens, cached, 32, 14336)
+                race_layer(row, layer, not options.no_compile, options.profile and not is_tiny)
     failed = sum(bool(row.failures) for row in rows)
     print(f"{len(rows) - failed} of {len(rows)} cases were right")
     return 1 if failed else 0

@@ -1,7 +1,7 @@
 // Times a linear layer and a convolution layer with fixed scales in f16, FP8 and INT8. The types take turns, so that
 // all meet the same clocks and temperature. eight_bits.py has matmuls and whole layers beside PyTorch's.
 //
-// With --tiles it times each tile shape of the 8-bit matmul instead.
+// With --tiles it times each tile shape of the 8-bit matmul instead. A prefix, such as "rows 8 ", picks the problems.
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
@@ -220,12 +220,12 @@ bool compare_types(const Problem& problem, const Queue& queue) {
 }  // namespace benchmark
 
 int main(int count, char** arguments) try {
-  const bool sweeps = count == 2 && std::string_view(arguments[1]) == "--tiles";
-  if (count > 1 && !sweeps) throw std::runtime_error("usage: low_precision [--tiles]");
+  const bool sweeps = (count == 2 || count == 3) && std::string_view(arguments[1]) == "--tiles";
+  if (count > 1 && !sweeps) throw std::runtime_error("usage: low_precision [--tiles [PREFIX]]");
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
   benchmark::print_machine();
   const benchmark::Queue queue;
-  if (sweeps) return benchmark::tiles::sweep(queue) ? EXIT_SUCCESS : EXIT_FAILURE;
+  if (sweeps) return benchmark::tiles::sweep(queue, count == 3 ? arguments[2] : "") ? EXIT_SUCCESS : EXIT_FAILURE;
   bool passed = true;
   for (const benchmark::Problem& problem : benchmark::problems) passed = compare_types(problem, queue) && passed;
   return passed ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -13,6 +13,7 @@
 #include <set>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <weft/core/element.hpp>
@@ -324,15 +325,17 @@ inline bool race(const Candidates& candidates, Operands& operands, detail::Store
   return passed;
 }
 
-/// Returns whether every shape was right.
-inline bool sweep(const Queue& queue) {
+/// Takes the problems whose names start with `prefix`. Returns whether every shape was right.
+inline bool sweep(const Queue& queue, std::string_view prefix) {
   const detail::Gpu gpu = detail::current_gpu();
   if (gpu.architecture != 90) throw std::runtime_error("the 8-bit kernel needs sm_90");
   std::vector<Candidates> all;
   std::set<std::string> distinct;
   for (const Problem& problem : problems()) {
+    if (!problem.name().starts_with(prefix)) continue;
     for (const auto& entry : all.emplace_back(problem, gpu).entries) distinct.insert(entry.program.unit());
   }
+  if (all.empty()) throw std::runtime_error("no problem has such a name");
   const std::vector<std::string> sources(distinct.begin(), distinct.end());
   std::printf("compiling %zu kernels\n", sources.size());
   detail::Store store({});
