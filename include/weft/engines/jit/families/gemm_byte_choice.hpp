@@ -20,18 +20,22 @@ inline std::int64_t likely_tiles(const GemmShape& shape, const GemmForm& form) {
   return down * ceil_div(product.n, shape.width / form.sets * shape.cluster_n);
 }
 
-/// For one stage, of all the blocks on a multiprocessor.
-inline double byte_step_cycles(const GemmShape& shape, double occupancy) {
+/// For one stage, of all the blocks on a multiprocessor. The constants for FP8 are fitted to times on an H200.
+inline double byte_step_cycles(const GemmShape& shape, const GemmForm& form, double occupancy) {
   const double lines = shape.height + shape.width;
   // Each chunk reads the left factor's lines again.
   const double rereading = shape.chunk == 0 ? 1 : std::max(1.0, (64.0 + shape.chunk) / (1.6 * shape.chunk));
   const double multiplying = rereading * std::max(shape.height, 64) * shape.width / 32.0;
   const double lines_from_l2 = 1.0 * shape.height / shape.cluster_n + 1.0 * shape.width / shape.cluster_m;
-  // A consumer waits for each chunk, and adds it up before it starts the next.
-  const double promoting = shape.chunk == 0 ? 0 : shape.slabs() * shape.width * (2.75 + 120.0 / shape.chunk) + 80;
-  const double busy = shape.residents * (std::max(multiplying, 1.56 * lines) + 0.5 * lines_from_l2 * occupancy);
-  constexpr double latency = 1400;
-  return std::max({busy + 38, promoting, latency / shape.stages});
+  const double busy = shape.residents * (std::max(multiplying, 1.56 * lines) + 0.4 * lines_from_l2 * occupancy);
+  const double awaiting = 1400.0 / shape.stages;
+  if (shape.chunk == 0) return std::max(busy + 38, awaiting);
+
+  // A consumer waits for each chunk, and adds it up before it starts the next. A tile that straddles the blocks of the
+  // weight has many scales, each of which it multiplies by those of its rows.
+  const int grains = form.has_stage_scales() ? shape.width / scale_grain(shape, form) : 0;
+  const double promoting = shape.slabs() * (shape.width * (1.4 + 180.0 / shape.chunk) + 4 * grains) + 85;
+  return std::max({busy + 115 + 9 * grains * std::max(shape.height / 64, 1), promoting, awaiting});
 }
 
 inline double expected_byte_cycles(const GemmShape& shape, const GemmForm& form, const GemmLoad& load, const Gpu& gpu) {
@@ -40,7 +44,7 @@ inline double expected_byte_cycles(const GemmShape& shape, const GemmForm& form,
   const double waves = std::ceil(tiles / slots);
   const double occupancy = std::min(tiles / slots, 1.0);
   const auto steps = static_cast<double>(ceil_div(ceil_div(load.k, form.depth()), shape.splits));
-  const double multiplying = (shape.ping_pong ? 0.97 : 1) * steps * byte_step_cycles(shape, occupancy);
+  const double multiplying = (shape.ping_pong ? 0.97 : 1) * steps * byte_step_cycles(shape, form, occupancy);
 
   const double area = std::max(shape.height, 64) * shape.width;
   const double own_area = area / (shape.ping_pong ? 1 : shape.consumers);
@@ -78,10 +82,10 @@ inline std::vector<GemmShape> byte_shapes(const GemmForm& form, const Gpu& gpu) 
   const std::int64_t rows = is_grouped ? 2 * ceil_div(form.product.m, form.product.batches) : form.product.m;
   std::vector<GemmShape> shapes;
   for (const auto& [height, consumers, ping_pong, narrowest, widest] : families) {
-    // Promotion needs two consumers at work, or the tensor cores wait.
-    if ((height < 64 && height < rows) || (ping_pong && form.promotes())) continue;
-    const bool is_roomy = height == 32 && rows <= 16;  // only for a width that no lower tile has
-    for (int width = narrowest; width <= (is_roomy ? narrowest : widest); width += 16) {
+    // TMA is slower to fill in rows that are missing than to load them.
+    if ((height < 64 && height < rows) || (height > 16 && height >= 2 * rows)) continue;
+    if (ping_pong && form.promotes()) continue;  // promotion needs two consumers at work, or the tensor cores wait
+    for (int width = narrowest; width <= widest; width += 16) {
       for (const auto& [m, n, splits] : clusters) {
         const GemmShape shape{height, width, consumers, ping_pong, 1, m, n, splits};
         const bool is_one_wave = likely_tiles(shape, form) * shape.cluster() <= gpu.multiprocessors;

@@ -134,10 +134,9 @@ inline std::optional<GemmShape> fitted(GemmShape shape, const GemmForm& form, co
   shape.buffers = form.staged != none ? 1 : 0;
   const int room = (static_cast<int>(gpu.shared_memory_per_block) + 1024) / shape.residents - 1024;
   const int asked = std::exchange(shape.stages, 0);
-  shape.stages = std::min(asked > 0           ? asked
-                          : shape.height < 64 ? 12
-                                              : 8,
-                          (room - shape.shared_bytes()) / shape.ring_bytes());
+  // A low tile only streams its weights. A longer ring would not do that faster, and would take longer to fill.
+  const int enough = shape.height < 64 ? std::clamp((96 << 10) / shape.stage_bytes(), 3, 6) : 8;
+  shape.stages = std::min(asked > 0 ? asked : enough, (room - shape.shared_bytes()) / shape.ring_bytes());
   if (shape.stages < 2 + shape.lag) return std::nullopt;
   if (form.staged != none) {
     shape.buffers = std::min(1 + (room - shape.shared_bytes()) / shape.buffer_bytes(), shape.panels(form));
