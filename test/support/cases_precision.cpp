@@ -116,6 +116,15 @@ void add_blocks(Corpus& corpus) {
     const Tensor first = g.linear(x, blocks.weights(g, {24, 256}));
     g.concat({g.relu(first), g.relu(g.linear(x, blocks.weights(g, {16, 256})))}, 1).set_output();
   });
+  corpus.add("zero_points_finer_than_scales", {f32}, [](TestGraph& g) {
+    const Tensor steps = g.sub(bytes(g, {16, 32}, i8), bytes(g, {16, 1}, i8));
+    const Tensor w = g.dequantize(steps, scales(g, {2, 1}), {.block = {8, 32}});
+    g.linear(g.dequantize(bytes(g, {5, 32}, i8), 0.125), w).set_output();
+  });
+  corpus.add("codes_by_blocks_beyond_f16", {bf16}, [](TestGraph& g) {
+    const Tensor w = Quantized{.block = {8, 128}, .gain = 1e8}(g, {16, 256});
+    g.linear(g.input({5, 256}, {f8_e4m3}), w).set_output();
+  });
 }
 
 void add_products(Corpus& corpus) {

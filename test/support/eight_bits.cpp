@@ -147,6 +147,25 @@ std::vector<EightBitLayer> eight_bit_layers() {
         yield_blocks(g, g.swiglu(g.input({5, 768})));
       },
       {"silu dynamic_quantize"});
+  const Hint scales = {.low = 0x1p-8, .high = 0x1p-5};
+  add("casts_times_scales",
+      [=](TestGraph& g) {
+        const Tensor x = g.cast(g.input({9, 48}, {f8_e4m3}), bf16);
+        const Tensor real = g.mul(x, g.input({9, 1}, {f32}, scales));
+        const Tensor w = g.input({40, 48}, {f8_e4m3});
+        g.linear(real, g.mul(g.input({40, 1}, {f32}, scales), w)).set_output();
+      },
+      {"matmul mul"});
+  add("blocks_by_reshapes",
+      [=](TestGraph& g) {
+        const auto real = [&](const Dims& blocks, const Dims& counts) {
+          const Tensor data = g.input(blocks, {f8_e4m3});
+          return g.reshape(g.mul(data, g.input(counts, {f32}, scales)), {-1, 256});
+        };
+        const Tensor x = real({9, 2, 128}, {9, 2, 1});
+        g.linear(x, real({3, 16, 2, 128}, {3, 1, 2, 1})).set_output();
+      },
+      {"scaled_matmul scaled_matmul"});
   add("zero_points_of_constant_weights",
       [](TestGraph& g) {
         const Tensor x = Quantized{.type = u8, .has_zero_points = true}(g, {9, 48});

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <numeric>
 #include <optional>
-#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -31,19 +30,28 @@ inline bool is_uniform(const Ir& ir, ValueId id, int axis) {
   return id == none || ir[id].rank() == 0 || ir[id].dim(axis) == 1;
 }
 
+/// The port at which `node` has the data. In a product it is the operand that is not broadcast.
+inline int data_port(const Ir& ir, const Node& node) {
+  return mode_of(node) == PointwiseMode::mul && ir[node.inputs[0]].dims != ir[node.outputs.front()].dims ? 1 : 0;
+}
+
 /// Whether `node` makes a float of 8-bit data, or of what is made so, in a way that a contraction can take over.
 inline bool continues_dequantization(const Ir& ir, const Node& node) {
   using enum PointwiseMode;
   const Value& result = ir[node.outputs.front()];
-  if (result.rounds) return false;
+  const bool is_exact = mode_of(node) == identity && is_quantized(ir[node.inputs[0]].type);
+  if (result.rounds && !is_exact) return false;
   if (mode_of(node) == sub) {
     const Value& data = ir[node.inputs[0]];
     const Value& zero_point = ir[node.inputs[1]];
     return result.type == i32 && result.dims == data.dims && is_zero_point_of(data.type, zero_point);
   }
   if (!is_float(result.type) || node.compute != f32) return false;
-  if (mode_of(node) == mul)
-    return ir[node.inputs[0]].dims == result.dims && (ir[node.inputs[1]].literal || is_float(ir[node.inputs[1]].type));
+  if (mode_of(node) == mul) {
+    const int port = data_port(ir, node);
+    const Value& scale = ir[node.inputs[1 - port]];
+    return ir[node.inputs[port]].dims == result.dims && (scale.literal || is_float(scale.type));
+  }
   const auto* quantization = node.op.as<Quantization>();
   return node.op.role() == Role::view || mode_of(node) == identity ||
          (quantization != nullptr && !quantization->target);
@@ -63,7 +71,7 @@ inline StoredFactor stored_factor_of(const Ir& ir, ValueId factor) {
     if (is_quantized(value.type)) return {found.data, found.last_axis, text(found.kind, value.type)};
     if (value.producer == none || !continues_dequantization(ir, ir.nodes[value.producer])) break;
     const Node& node = ir.nodes[value.producer];
-    found.data = node.inputs[0];
+    found.data = node.inputs[data_port(ir, node)];
     if (node.op.role() == Role::view) {
       const auto* transpose = node.op.as<Transpose>();
       found.last_axis =
@@ -71,8 +79,8 @@ inline StoredFactor stored_factor_of(const Ir& ir, ValueId factor) {
       continue;
     }
     found.kind += node.op.attributes();
-    for (const ValueId id : std::span(node.inputs).subspan(1)) {
-      if (id != none) found.kind += ir[id].literal ? ir[id].name + ' ' : "tensor ";
+    for (const ValueId id : node.inputs) {
+      if (id != none && id != found.data) found.kind += ir[id].literal ? ir[id].name + ' ' : "tensor ";
     }
   }
   return {factor, ir[factor].rank() - 1};
@@ -94,8 +102,8 @@ class DequantizedTracer {
     if (concat != nullptr && !may_join) return std::nullopt;
 
     std::vector<Dequantized> sources;
-    for (std::size_t port = 0; port < (concat != nullptr ? node.inputs.size() : 1); ++port) {
-      std::optional<Dequantized> source = trace(node.inputs[port], nodes_left - 1, may_join && concat == nullptr);
+    for (const ValueId part : concat != nullptr ? node.inputs : std::vector{node.inputs[data_port(e_.ir(), node)]}) {
+      std::optional<Dequantized> source = trace(part, nodes_left - 1, may_join && concat == nullptr);
       if (!source) return std::nullopt;
       sources.push_back(*std::move(source));
     }
@@ -115,8 +123,10 @@ class DequantizedTracer {
     const auto ranked = [&](ValueId id) {
       return id == none ? id : emit_reshape(e_, id, e_[id].elements() == 1 ? Dims{} : with_rank(e_[id].dims, axes));
     };
-    (mode_of(node) == PointwiseMode::sub ? found.zero_point : found.scale) = ranked(node.inputs[1]);
+    (mode_of(node) == PointwiseMode::sub ? found.zero_point : found.scale) =
+        ranked(node.inputs[1 - data_port(e_.ir(), node)]);
     if (const auto* quantization = node.op.as<Quantization>()) {
+      if (varies(found.zero_point) && element_count(quantization->block) > 1) return false;  // it is in no blocks
       if (found.zero_point == none) found.zero_point = ranked(node.inputs[Quantization::zero_point]);
       found.block = with_rank(quantization->block, axes);
     }
@@ -133,7 +143,7 @@ class DequantizedTracer {
       found.block = select(found.block, transpose->permutation);
     }
     if (const auto* slice = op.as<Slice>()) take_slice(found, *slice, before[slice->axis]);
-    return op.as<Reshape>() == nullptr || reshape(found, before);
+    return op.as<Reshape>() == nullptr || merge_axes(found, before) || reshape(found, before);
   }
 
   void take_slice(Dequantized& found, const Slice& slice, std::int64_t size) {
@@ -148,7 +158,31 @@ class DequantizedTracer {
     }
   }
 
-  /// Parameters that vary follow only a reshape of the axes before the last.
+  /// A reshape that only merges neighbouring axes, as after a product of [n, 128, k, 128] and [n, 1, k, 1]. The inner
+  /// ones along which the scale stays the same become blocks.
+  bool merge_axes(Dequantized& found, const Dims& before) {
+    const Dims after = e_[found.data].dims;
+    if (!varies(found.scale) || varies(found.zero_point) || element_count(found.block) > 1 ||
+        element_count(before) == 0)
+      return false;
+    Dims counts(after.size(), 1);
+    Dims block(after.size(), 1);
+    for (int axis = 0, source = 0; axis < rank(after); ++axis) {
+      std::int64_t size = 1;
+      for (; size < after[axis]; size *= before[source++]) {
+        const bool stays = is_uniform(e_.ir(), found.scale, source);
+        if (!stays && block[axis] > 1) return false;
+        (stays ? block : counts)[axis] *= before[source];
+      }
+      if (counts[axis] == 1) block[axis] = 1;
+      if (size != after[axis] || (block[axis] > 1 && symbols_of(e_.ir()).is_ranged(size))) return false;
+    }
+    found.scale = emit_reshape(e_, found.scale, counts);
+    found.block = block;
+    return true;
+  }
+
+  /// Parameters that vary follow any other reshape only if it is of the axes before the last.
   bool reshape(Dequantized& found, const Dims& before) {
     const Dims after = e_[found.data].dims;
     const Dims block = std::exchange(found.block, Dims(after.size(), 1));

@@ -119,7 +119,8 @@ class ScalesRule final : public Rule {
       const ValueId totals = is_needed ? e.add(Reduce{ReductionMode::sum, {is_left ? -1 : -2}}, {factor.data}) : none;
       inputs.insert(inputs.end(), {factor.scale, factor.zero_point, totals});
     }
-    const DataType real_type = e[e.input(0)].type;
+    DataType real_type = e[e.input(0)].type;
+    for (const int port : factor_ports(e.node().op)) real_type = promote(real_type, e[e.input(port)].type);
     e.define(e.node().outputs,
              ScaledMatmul{e.node().op, is_wide_float(real_type) ? real_type : f16, left.block.back(),
                           weight_block.end()[-2], weight_block.back()},
