@@ -68,7 +68,7 @@ class Checkpoint:
                 two results.
             counts: The rows of each expert.
             tokens: Each row's place in the input. Without it, the input is the sorted rows.
-            experts: Each row's expert. Only experts with a bias, and those in NVFP4, need it.
+            experts: Each row's expert. Only experts with a bias, in NVFP4 or in weight-only FP8 need it.
         """
         return self._add(graph, input, names, {"counts": counts, "tokens": tokens, "experts": experts})
 

@@ -38,6 +38,7 @@ inline std::map<std::string, TinyLayout> tiny_layouts() {
       {"floats", {floats}},
       {"fp8 static", {fp8, one(R"("type": "float")", R"({"type": "float"})"), 0, 0, false, false, true}},
       {"fp8 dynamic", {fp8, one(fp8_rows, fp8_tokens)}},
+      {"fp8 weights only", {fp8, one(fp8_rows)}},
       {"fp8 in blocks",
        {fp8,
         one(R"("type": "float", "strategy": "block", "block_structure": [16, 128])",

@@ -144,7 +144,7 @@ TEST_CASE("a scheme or an option that is not read is refused by name", "[checkpo
            {R"({"quant_method": "awq", "version": "gemv"})", R"(version: "gemv" is not supported)"},
            {R"({"quant_method": "fp8", "weight_block_size": [64, 64]})", "weight_block_size[1]: 64 is not supported"},
            {R"({"quant_method": "fp8", "fmt": "e5m2"})", R"("e5m2" is not supported)"},
-           {compressed_tensors(config_group(fp8_rows)), "input_activations: null is not supported"},
+           {compressed_tensors(config_group("")), "input_activations: null is not supported"},
            {compressed_tensors(config_group(int4_groups, fp8_tokens)), "with integer weights of 4 bits"},
            {compressed_tensors(config_group("", R"({"symmetric": false})")), "symmetric: false is not supported"},
            {compressed_tensors(int4, R"("format": "marlin-24", )"), R"("marlin-24" is not supported)"},
@@ -171,6 +171,8 @@ TEST_CASE("tensors that do not fit their layer are refused", "[checkpoint]") {
     for (int k = 0; k < 100; ++k) detail::write_as(source.tensors["a.g_idx"].bytes.data(), k, group);
     CHECK_THROWS_WITH(read(layout.config), ContainsSubstring(message));
   }
+  source.tensors.erase("a.g_idx");
+  CHECK_THROWS_WITH(read(layout.config), ContainsSubstring(R"("a.g_idx", which the weights lack)"));
   source.tensors["a.scales"].dtype = "I16";
   CHECK_THROWS_WITH(read(layout.config), ContainsSubstring(R"("a.scales": its type is I16)"));
   source.tensors.erase("a.scales");

@@ -25,7 +25,7 @@ struct ExpertRouting {
   Tensor counts = {};  ///< [experts]
   /// [rows]: each row's place in the input. Without it, the input is the sorted rows.
   Tensor tokens = {};
-  /// [rows]: each row's expert. Only experts with a bias, and those in NVFP4, need it.
+  /// [rows]: each row's expert. Only experts with a bias, in NVFP4 or in weight-only FP8 need it.
   Tensor experts = {};
 };
 

@@ -12,7 +12,7 @@ namespace weft::detail {
 
 /// What a layer's tensors do not show.
 struct LayerForm {
-  std::optional<BlockFormat> format = {};  ///< For 4 bits.
+  std::optional<BlockFormat> format = {};  ///< If the input stays in floats.
   Dims block = {};                         ///< The rows and columns that share a scale. Empty for whole rows.
   Dims input_block = {};                   ///< For the dynamic scales of 8-bit activations.
   Dims widths = {};                        ///< Of the results, whose weights lie one below the other.
@@ -80,7 +80,7 @@ class LayerOps {
   }
 
  private:
-  std::int64_t inputs() const { return layer_.data.dim(-1) * (form_.format ? 2 : 1); }
+  std::int64_t inputs() const { return layer_.data.dim(-1) * (form_.format ? info(*form_.format).per_byte : 1); }
 
   void check(const std::string& name, const Tensor& input) const {
     const auto reject = [&](const auto&... cause) {

@@ -8,6 +8,7 @@
 #include <numeric>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "weft/checkpoint/layer_ops.hpp"
@@ -122,6 +123,16 @@ class LinearReader {
     layer_.scales = copied_matrix(elements(scales, is_one ? 0 : counts[1]), f32, counts[0], counts[1]);
     if (scheme.has_static_inputs) layer_.input_scale = take_scale(either(".activation_scale", ".input_scale"));
     for (const char* each : {".weight_zero_point", ".input_zero_point"}) tensors_.take_zeros_if_any(name_ + each);
+    if (!scheme.quantizes_inputs) recast_as_mxfp8();
+  }
+
+  /// The kernels for rows of 16 bits read FP8 in that format. Its scales are all 1, and the weight's go to the results.
+  void recast_as_mxfp8() {
+    constexpr int block = info(BlockFormat::mxfp8).block_size;
+    require_multiple(layer_.data.columns, block);
+    layer_.form = {.format = BlockFormat::mxfp8, .block = {1, block}};
+    const auto one = [](std::int64_t, std::int64_t) { return 127; };
+    layer_.output_scales = std::exchange(layer_.scales, computed_matrix(i8, rows(), layer_.data.columns / block, one));
   }
 
   void read_compressed_fp4(BlockFormat format) {
@@ -154,7 +165,7 @@ class LinearReader {
     const StoredTensor& scales = take(".weight_scale", floats, {rows(), groups.count});
     layer_.scales =
         copied_matrix(elements(scales, groups.count, 1, groups.repeats), *scales.data_type, rows(), groups.blocks);
-    sort_columns(".weight_g_idx", groups, columns);
+    sort_columns(".weight_g_idx", scheme, groups, columns);
     if (scheme.is_symmetric) return tensors_.take_zeros_if_any(name_ + ".weight_zero_point");
     const std::byte* words = take(".weight_zero_point", "I32", {ceil_div(rows(), 8), groups.count}).bytes.data();
     layer_.zero_points = computed_matrix(i8, rows(), groups.blocks, [=](std::int64_t row, std::int64_t block) {
@@ -173,7 +184,7 @@ class LinearReader {
     const StoredTensor& scales = take(".scales", floats, {groups.count, outputs});
     layer_.scales =
         copied_matrix(elements(scales, 1, outputs, groups.repeats), *scales.data_type, outputs, groups.blocks);
-    sort_columns(".g_idx", groups, columns);
+    sort_columns(".g_idx", scheme, groups, columns);
 
     const StoredTensor& zeros = take(".qzeros", "I32", {groups.count, ceil_div(outputs, 8)});
     const int offset = scheme.packing == QuantizationScheme::Packing::gptq ? 1 : 0;
@@ -203,8 +214,8 @@ class LinearReader {
   }
 
   /// By a tensor that has each column's group, or -1 for all if they are in order.
-  void sort_columns(const char* suffix, const Groups& groups, std::int64_t columns) {
-    if (!tensors_.has(name_ + suffix)) return;
+  void sort_columns(const char* suffix, const QuantizationScheme& scheme, const Groups& groups, std::int64_t columns) {
+    if (!tensors_.has(name_ + suffix) && !(scheme.is_shuffled && groups.count > 1)) return;
     const StoredTensor& indices = take(suffix, "I32", {columns});
     if (std::count(indices.bytes.begin(), indices.bytes.end(), std::byte{255}) == std::ssize(indices.bytes)) return;
     std::vector<std::int32_t> order(columns);

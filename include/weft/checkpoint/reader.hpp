@@ -136,7 +136,7 @@ class CheckpointReader {
            alike(&StoredLinear::bias);
   }
 
-  /// The planner itself merges dense layers of floats. It pairs gate and up in NVFP4 only as two matmuls.
+  /// The planner itself merges dense layers of floats. With output scales it pairs gate and up only as two matmuls.
   static bool can_follow(const Part& before, const Part& after, std::size_t count, bool has_experts) {
     const StoredLinear& a = before.layers.front();
     const StoredLinear& b = after.layers.front();

@@ -21,10 +21,12 @@ struct QuantizationScheme {
   BlockFormat format = BlockFormat::int4;
   std::optional<std::int64_t> group = {};  ///< The columns that share a scale, unless it is all.
   bool is_symmetric = true;
+  bool is_shuffled = false;  ///< If so, only a g_idx tells which group a column is in.
 
-  // For 8 bits, which is also the type of the activations.
+  // For 8 bits.
   DataType type = f8_e4m3;
-  Dims block = {};  ///< Empty for a scale for each row, or one for all.
+  bool quantizes_inputs = true;  ///< To the same type.
+  Dims block = {};               ///< Empty for a scale for each row, or one for all.
   bool has_static_inputs = false;
   Dims input_block = {};
 };

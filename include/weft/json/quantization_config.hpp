@@ -102,8 +102,10 @@ inline QuantizationScheme read_awq_or_gptq(const QuantizationSettings& in, bool 
     return {.packing = awq, .group = read_group_size(in), .is_symmetric = false};
   }
   const Json format = in.choice(in.find("checkpoint_format") ? "checkpoint_format" : "format", {"gptq", "gptq_v2"});
-  return {
-      .packing = format == "gptq" ? gptq : gptq_v2, .group = read_group_size(in), .is_symmetric = in.flag("sym", true)};
+  return {.packing = format == "gptq" ? gptq : gptq_v2,
+          .group = read_group_size(in),
+          .is_symmetric = in.flag("sym", true),
+          .is_shuffled = in.flag("desc_act", false) && !in.flag("static_groups", false)};
 }
 
 inline QuantizationScheme read_fp8(const QuantizationSettings& in) {
@@ -133,7 +135,12 @@ inline QuantizationScheme read_8_bit_group(const QuantizationSettings& group, co
   if (weights.choice("strategy", {"tensor", "channel", "block"}) == "block") {
     scheme.block = read_weight_block(weights["block_structure"]);
   }
-  if (!group.find("input_activations")) group.refuse("input_activations", " with weights of 8 bits");
+  if (!group.find("input_activations")) {
+    if (scheme.type == i8 || !scheme.block.empty())
+      group.refuse("input_activations", " with weights in INT8, or in blocks of FP8");
+    scheme.quantizes_inputs = false;
+    return scheme;
+  }
   const QuantizationSettings inputs = read_quantization_args(group, "input_activations");
   inputs.choice("num_bits", {8});
   inputs.choice("type", {type});
@@ -163,6 +170,8 @@ inline QuantizationScheme read_4_bit_group(const QuantizationSettings& group, co
     return scheme;
   }
   scheme.is_symmetric = weights.flag("symmetric", true);
+  const Json order = weights.choice("actorder", {false, "weight", "static", true, "group", "dynamic"});
+  scheme.is_shuffled = order == true || order == "group" || order == "dynamic";
   if (weights.choice("strategy", {"group", "channel"}) == "group") scheme.group = read_group_size(weights);
   return scheme;
 }
