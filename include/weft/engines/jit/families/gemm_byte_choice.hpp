@@ -71,8 +71,8 @@ inline std::vector<GemmShape> byte_shapes(const GemmForm& form, const Gpu& gpu) 
     bool ping_pong;
     int narrowest, widest;
   };
-  constexpr Family families[] = {{8, 1, false, 64, 256},   {16, 1, false, 48, 256},  {32, 1, false, 32, 256},
-                                 {64, 1, false, 32, 256},  {128, 2, false, 48, 256}, {192, 3, false, 96, 128},
+  constexpr Family families[] = {{8, 1, false, 64, 256},   {16, 1, false, 48, 256},  {32, 1, false, 48, 256},
+                                 {64, 1, false, 48, 256},  {128, 2, false, 48, 256}, {192, 3, false, 96, 128},
                                  {256, 2, false, 96, 160}, {128, 2, true, 64, 192}};
   struct Cluster {
     int m, n, splits;
