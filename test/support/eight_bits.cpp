@@ -150,9 +150,9 @@ std::vector<EightBitLayer> eight_bit_layers() {
   const Hint scales = {.low = 0x1p-8, .high = 0x1p-5};
   add("casts_times_scales",
       [=](TestGraph& g) {
-        const Tensor x = g.cast(g.input({9, 48}, {f8_e4m3}), bf16);
+        const Tensor x = g.cast(g.input({9, 48}, {i8}), bf16);
         const Tensor real = g.mul(x, g.input({9, 1}, {f32}, scales));
-        const Tensor w = g.input({40, 48}, {f8_e4m3});
+        const Tensor w = g.input({40, 48}, {i8});
         g.linear(real, g.mul(g.input({40, 1}, {f32}, scales), w)).set_output();
       },
       {"matmul mul"});

@@ -39,8 +39,8 @@ inline int data_port(const Ir& ir, const Node& node) {
 inline bool continues_dequantization(const Ir& ir, const Node& node) {
   using enum PointwiseMode;
   const Value& result = ir[node.outputs.front()];
-  const bool is_exact = mode_of(node) == identity && is_quantized(ir[node.inputs[0]].type);
-  if (result.rounds && !is_exact) return false;
+  if (mode_of(node) == identity && is_quantized(ir[node.inputs[0]].type)) return is_wide_float(result.type);  // exact
+  if (result.rounds) return false;
   if (mode_of(node) == sub) {
     const Value& data = ir[node.inputs[0]];
     const Value& zero_point = ir[node.inputs[1]];
