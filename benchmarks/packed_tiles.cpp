@@ -1,8 +1,7 @@
-// Times each tile shape of the kernels for packed weights on one layer in bf16, beside what the cost model expects.
-// Each call of a replay has its own copy of the weight, so that none stays in L2.
+// Times the likeliest tile shapes of the kernels for packed weights on one layer in bf16, beside what the cost model
+// expects. Each call of a replay has its own copy of the weight, so that none stays in L2.
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <cmath>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -172,21 +171,29 @@ struct Entrant {
   bool is_right = false;
 };
 
-/// The shapes that the model expects to take up to `slack` times as long as its favourite, which comes first.
-std::vector<Entrant> entrants_for(const PackedLayer& layer, std::int64_t rows, double slack, const detail::Gpu& gpu) {
+/// Which shapes are timed.
+struct Selection {
+  int best = 12;                  ///< So many that the model expects most of.
+  std::vector<std::string> also;  ///< For each of these, the one that it expects most of whose label has the text.
+};
+
+/// The model's favourite comes first.
+std::vector<Entrant> entrants_for(const PackedLayer& layer, std::int64_t rows, Selection selection,
+                                  const detail::Gpu& gpu) {
   const jit::Dataflow flow(layer.step(rows));
   std::vector<jit::PackedChoice> choices = jit::packed_choices(flow, jit::packed_form(flow, gpu).value(), gpu);
   detail::sort_by(choices, [&](const jit::PackedChoice& choice) { return choice.cycles(rows); });
   std::vector<Entrant> entrants;
   for (const jit::PackedChoice& choice : choices) {
-    if (choice.cycles(rows) > slack * choices.front().cycles(rows)) break;
-    entrants.push_back({choice.label, choice.write(flow), choice.cycles(rows)});
+    const auto is_in_label = [&](const std::string& text) { return choice.label.find(text) != std::string::npos; };
+    if (std::erase_if(selection.also, is_in_label) > 0 || std::ssize(entrants) < selection.best)
+      entrants.push_back({choice.label, choice.write(flow), choice.cycles(rows)});
   }
   return entrants;
 }
 
 /// Returns whether every result was right.
-bool race_tiles(const PackedLayer& layer, const std::vector<std::int64_t>& row_counts, double slack) {
+bool race_tiles(const PackedLayer& layer, const std::vector<std::int64_t>& row_counts, const Selection& selection) {
   print_machine();
   const Queue queue;
   const detail::Gpu gpu = detail::current_gpu();
@@ -195,7 +202,7 @@ bool race_tiles(const PackedLayer& layer, const std::vector<std::int64_t>& row_c
   std::map<std::string, const jit::Program*> by_source;
   for (const std::int64_t rows : row_counts) {
     if (races.contains(rows)) continue;
-    races[rows] = entrants_for(layer, rows, rows <= 256 ? slack : std::sqrt(slack), gpu);
+    races[rows] = entrants_for(layer, rows, selection, gpu);
     for (const Entrant& each : races[rows]) by_source[each.program.unit()] = &each.program;
   }
   const std::vector distinct(by_source.begin(), by_source.end());
@@ -240,24 +247,25 @@ int main(int argc, char** argv) try {
   using enum weft::BlockFormat;
   benchmark::PackedLayer layer;
   std::vector<std::int64_t> rows = {1, 16, 32, 64, 128, 256, 512, 1024, 4096};
-  double slack = 1.4;
+  benchmark::Selection selection;
   std::string format = "int4";
   const std::map<std::string, weft::BlockFormat> formats = {
       {"int4", int4}, {"mxfp4", mxfp4}, {"nvfp4", nvfp4}, {"mxfp8", mxfp8}};
-  CLI::App app("Each tile shape of the kernels for packed weights, on one layer");
+  CLI::App app("Tile shapes of the kernels for packed weights, on one layer");
   app.add_option("--in", layer.in, "The width of x")->check(CLI::PositiveNumber)->capture_default_str();
   app.add_option("--out", layer.out, "The width of the result")->check(CLI::PositiveNumber)->capture_default_str();
   app.add_option("--rows", rows, "The counts of rows")->check(CLI::PositiveNumber)->capture_default_str();
   app.add_option("--experts", layer.experts, "How many weights share the rows evenly")->check(CLI::PositiveNumber);
   app.add_option("--format", format, "That of the weight")->check(CLI::IsMember(formats))->capture_default_str();
   app.add_flag("--symmetric", layer.is_symmetric, "INT4 without zero points");
-  app.add_option("--slack", slack, "How many times the best expected time a shape may have; above 256 rows, its root")
-      ->check(CLI::Range(1.0, 100.0))
+  app.add_option("--best", selection.best, "How many of the shapes with the least expected times")
+      ->check(CLI::PositiveNumber)
       ->capture_default_str();
+  app.add_option("--also", selection.also, "For each text, also the likeliest shape whose label has it");
   CLI11_PARSE(app, argc, argv);
   layer.format = formats.at(format);
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
-  return benchmark::race_tiles(layer, rows, slack) ? EXIT_SUCCESS : EXIT_FAILURE;
+  return benchmark::race_tiles(layer, rows, selection) ? EXIT_SUCCESS : EXIT_FAILURE;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return EXIT_FAILURE;

@@ -165,7 +165,7 @@ inline std::vector<PackedCase> packed_cases() {
   add("one block for each row", layer(9, 352, 64, int4, 352), tiles(16, 64, 1, 256), bf16);
   add("k in three parts", layer(20, 336, 260, nvfp4), tiles(32, 256, 4, 64, 3), bf16);
   add("eight bits", layer(40, 288, 70, mxfp8), tiles(48, 128, 1, 128, 2));
-  add("ping-pong", layer(70, 160, 136, mxfp4), GemmShape{32, 128, 2, true}, bf16);
+  add("a height of five times 16", layer(90, 160, 136, mxfp4), tiles(80, 128, 2, 128), bf16);
   add("uneven rows, a residual and two outputs", residual, tiles(96, 128, 2, 128));
   add("scales by columns", by_columns, tiles(32, 64, 1, 256));
   add("two weights", two_weights, tiles(32, 256, 2, 128, 2), bf16);
@@ -175,9 +175,10 @@ inline std::vector<PackedCase> packed_cases() {
   add("a ragged sum before Hopper", layer(40, 304, 75, nvfp4), tiles(32, 128, 2, 256), f16, 80);
   add("a residual before Hopper", residual, tiles(64, 128, 2, 64), bf16, 80);
   add("gathered groups before Hopper", gathered, tiles(32, 128, 1, 128), f16, 80);
-  add("few rows, a long and ragged sum", layer(5, 2208, 37, int4, 96), WeightOnlyShape{1, 2, 2, 4}, bf16);
-  add("few rows by two weights", two_weights, WeightOnlyShape{2, 4, 1, 2});
-  add("few gathered rows in groups", gathered, WeightOnlyShape{1, 2, 2, 2}, bf16, 80);
+  add("few rows, a long and ragged sum", layer(5, 2208, 37, int4, 96), WeightOnlyShape{1, 3, 4}, bf16);
+  add("few rows, with tiles that overlap", residual, WeightOnlyShape{2, 3, 1});
+  add("few rows by two weights", two_weights, WeightOnlyShape{2, 7, 2});
+  add("few gathered rows in groups", gathered, WeightOnlyShape{1, 2, 1}, bf16, 80);
   return cases;
 }
 

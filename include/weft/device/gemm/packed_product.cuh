@@ -59,13 +59,8 @@ class PackedProduct : public DirectProduct {
     const u32 lane = thread_index() % 32;
 #pragma unroll 1
     for (u64 k = tile.first_k + lane / 16 * sector_depth; k < tile.end_k; k += 2 * sector_depth) {
-      EACH(slab, slabs) {
-        const Point<Index, 3> point = {tile.batch, column(at, tile, line + lane % 16, slab),
-                                       Index(k) / Weight::block_size};
-        device::prefetch(Weight::Scales::address(at, slab / set_slabs, point));
-        if constexpr (!same<typename Weight::ZeroPoints, NoZeroPoints>)
-          device::prefetch(Weight::ZeroPoints::address(at, slab / set_slabs, point));
-      }
+      EACH(slab, slabs)
+        prefetch_scales<Weight>(at, slab / set_slabs, tile.batch, column(at, tile, line + lane % 16, slab), Index(k));
     }
   }
 
@@ -155,16 +150,14 @@ class PackedProduct : public DirectProduct {
       EACH(slab, slabs)
         EACH(lower, 2) {
           const Lanes<u32, 4>& words = chunk.rows[slab][lower];
-          const auto& row = scales.rows[slab][lower];
-          const int i = 16 * chunk_parts * index + 8 * eight;
+          const auto decoder = scales.rows[slab][lower].template decoder<T>(16 * chunk_parts * index + 8 * eight);
           u32& pair = fragments[eight / 2][slab][eight % 2 * 2 + lower];
           if constexpr (Weight::format == BlockFormat::mxfp8) {
-            pair =
-                row.template dequantize<T>(permute_bytes(words[2 * eight], words[2 * eight + 1], t * 0x202 + 0x100), i);
+            pair = decoder.decode(permute_bytes(words[2 * eight], words[2 * eight + 1], t * 0x202 + 0x100));
           } else if constexpr (Weight::format == BlockFormat::int4) {
-            pair = row.template dequantize<T, 4>(permute_bytes(words[eight], 0, t * 0x101), i);
+            pair = decoder.template decode<0, 4>(permute_bytes(words[eight], 0, t * 0x101));
           } else {
-            pair = row.template dequantize<T>(permute_bytes(words[eight], 0, t + 0x4440) * 0x1001, i);
+            pair = decoder.decode(permute_bytes(words[eight], 0, t + 0x4440) * 0x1001);
           }
         }
   }

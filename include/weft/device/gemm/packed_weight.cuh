@@ -43,6 +43,20 @@ struct NoZeroPoints {
   }
 };
 
+template <class Weight>
+constexpr bool has_zero_points = !same<typename Weight::ZeroPoints, NoZeroPoints>;
+
+template <class Weight, class Half>
+using DecoderOf = PairDecoder<Weight::format, Half, typename Weight::Scales::T>;
+
+// Brings the scale and the zero point of an element into L2.
+template <class Weight, class Arguments, class Index>
+DEVICE void prefetch_scales(const Arguments& at, int set, typename Weight::Index batch, Index n, Index k) {
+  const Point<Index, 3> point = {batch, n, k / Weight::block_size};
+  prefetch(Weight::Scales::address(at, set, point));
+  if constexpr (has_zero_points<Weight>) prefetch(Weight::ZeroPoints::address(at, set, point));
+}
+
 // A thread's copy of the scales and zero points for `Depth` elements of one row of a weight.
 template <class Weight, int Depth>
 class RowScales {
@@ -61,11 +75,11 @@ class RowScales {
     }
   }
 
-  // `dequantize_pair` with the scale of the element `i`.
-  template <class Half, int Shift = 0>
-  DEVICE u32 dequantize(u32 codes, int i) const {
+  // That of the element `i`. The compiler shares the work of making it among the calls for one block.
+  template <class Half>
+  DEVICE auto decoder(int i) const {
     const int vector = i / Weight::span / width, lane = i / Weight::span % width;
-    return dequantize_pair<Weight::format, Half, Shift>(codes, scales_[vector][lane], zero_points_[vector][lane]);
+    return DecoderOf<Weight, Half>::of(scales_[vector][lane], zero_points_[vector][lane]);
   }
 
  private:

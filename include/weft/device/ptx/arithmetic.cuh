@@ -11,6 +11,9 @@ DEVICE double add_rn(double a, double b) { return __dadd_rn(a, b); }
 DEVICE float mul_rn(float a, float b) { return __fmul_rn(a, b); }
 DEVICE double mul_rn(double a, double b) { return __dmul_rn(a, b); }
 
+// The compiler finishes its work on `value` before this.
+DEVICE void pin(unsigned& value) { asm volatile("" : "+r"(value)::"memory"); }
+
 // Both keep a NaN from either side.
 DEVICE float maximum(float a, float b) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));

@@ -17,6 +17,14 @@ DEVICE void cp_async_16_cached(void* to, const void* from, int bytes) {
                : "memory");
 }
 
+DEVICE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Waits until all but this thread's last `Pending` commits have landed.
+template <int Pending>
+DEVICE void cp_async_wait() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
 DEVICE void cp_async_wait_all() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 // Arrives at `mbarrier` when this thread's copies so far have landed.

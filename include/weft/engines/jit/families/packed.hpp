@@ -32,15 +32,11 @@ inline std::vector<PackedChoice> packed_choices(const Dataflow& flow, const Gemm
   };
   const auto setting = std::make_shared<const Setting>(Setting{given, {flow, given}, given_gpu});
   std::vector<PackedChoice> choices;
-  for (const int bands : {1, 2}) {
-    double rank = 1;  // the model does not tell these shapes apart
-    for (const WeightOnlyShape& shape : weight_only_shapes(flow, given, bands, given_gpu)) {
-      choices.push_back(
-          {shape.label(),
-           [=](const Dataflow& step) { return weight_only_program(step, setting->form, shape, setting->gpu); },
-           [=](std::int64_t rows) { return rank * weight_only_cycles(shape, setting->load, rows, setting->gpu); }});
-      rank += 0.02;
-    }
+  for (const WeightOnlyShape& shape : weight_only_shapes(flow, given, given_gpu)) {
+    choices.push_back(
+        {shape.label(),
+         [=](const Dataflow& step) { return weight_only_program(step, setting->form, shape, setting->gpu); },
+         [=](std::int64_t rows) { return weight_only_cycles(shape, setting->load, rows, setting->gpu); }});
   }
   for (const GemmShape& shape : packed_shapes(flow, given, given_gpu)) {
     choices.push_back({shape.label(),

@@ -19,6 +19,7 @@ class PackedLoad {
   PackedLoad(const Dataflow& flow, const GemmForm& form)
       : batches_(form.product.batches), columns_(form.product.n), sets_(form.sets), k_(form.product.k) {
     const PackedWeight weight(flow);
+    per_byte_ = info(weight.format()).per_byte;
     instructions_ = weight.instructions(flow[form.left.tensors.front()].type);
     for (const PackedMatmul::Input part : PackedMatmul::weight_ports) {
       for (const ValueId id : weight.tensors(part)) group_bytes_ += bytes_of(flow[id]) / static_cast<double>(batches_);
@@ -27,6 +28,7 @@ class PackedLoad {
 
   std::int64_t k() const { return k_; }
   int sets() const { return sets_; }
+  int per_byte() const { return per_byte_; }
   double instructions() const { return instructions_; }
 
   /// The tiles of this size, with the columns of all sets.
@@ -37,6 +39,12 @@ class PackedLoad {
   }
 
   double rows_in_group(std::int64_t rows) const { return static_cast<double>(rows) / groups(rows); }
+
+  /// How many of a tile's rows lie past the end of x, on average. After a group come the rows of the next.
+  double absent_rows(std::int64_t rows, int height) const {
+    const double down = batches_ == 1 ? static_cast<double>(ceil_div(rows, height)) : 1;
+    return std::max(height - static_cast<double>(rows) / down, 0.0);
+  }
 
   /// Of reading each weight that is needed once.
   double memory_cycles(std::int64_t rows, const Gpu& gpu) const {
@@ -50,9 +58,13 @@ class PackedLoad {
   std::int64_t batches_, columns_;
   int sets_;
   std::int64_t k_;
+  int per_byte_ = 0;
   double instructions_ = 0;
   double group_bytes_ = 0;
 };
+
+/// The time of two things that mostly hide each other.
+inline double overlapped(double a, double b) { return std::max(a, b) + 0.1 * std::min(a, b); }
 
 /// `shape` with the rest of its fields, and with as many stages as fit. Nothing if it does not suit the form.
 inline std::optional<GemmShape> fitted_packed(GemmShape shape, const Dataflow& flow, const GemmForm& form,
@@ -61,7 +73,7 @@ inline std::optional<GemmShape> fitted_packed(GemmShape shape, const Dataflow& f
   shape.packed_bits = 8 / info(weight.format()).per_byte;
   shape.depth = std::min(shape.depth, most_packed_depth * 4 / shape.packed_bits);  // a line has at most 128 bytes
   const std::int64_t steps = ceil_div(form.product.k, shape.depth);
-  const bool can_split = form.is_hopper && form.product.grouping == ImplicitGemm::ungrouped && !shape.ping_pong &&
+  const bool can_split = form.is_hopper && form.product.grouping == ImplicitGemm::ungrouped &&
                          ceil_div(steps, shape.splits) * (shape.splits - 1) < steps;
   if (shape.slabs() % form.sets != 0 || (shape.splits > 1 && !can_split) || (shape.cluster_n > 1 && !form.left.map))
     return std::nullopt;
@@ -97,24 +109,20 @@ inline std::vector<GemmShape> packed_shapes(const Dataflow& flow, const GemmForm
   struct Family {
     int width, consumers, residents;
     int lowest, tallest;
-    bool ping_pong = false;
   };
-  constexpr Family families[] = {{128, 2, 1, 16, 256}, {128, 2, 2, 16, 64},  {64, 1, 2, 16, 64},
-                                 {64, 1, 3, 16, 32},   {256, 4, 1, 16, 64},  {192, 3, 1, 96, 192},
-                                 {256, 2, 1, 16, 128}, {128, 1, 2, 16, 128}, {128, 2, 1, 128, 128, true}};
-  constexpr int heights[] = {16, 32, 64, 96, 128, 160, 176, 192, 224, 256};
+  constexpr Family families[] = {{128, 2, 1, 16, 256}, {128, 2, 2, 16, 32},  {64, 1, 2, 16, 64},
+                                 {256, 4, 1, 16, 64},  {192, 3, 1, 96, 176}, {256, 2, 1, 112, 128}};
   struct Cluster {
     int n, splits;
     int lowest, tallest;
   };
-  constexpr Cluster clusters[] = {{1, 1, 16, 256}, {2, 1, 64, 256}, {1, 2, 16, 256}, {1, 4, 16, 128}, {1, 8, 16, 64}};
+  constexpr Cluster clusters[] = {{1, 1, 16, 256}, {2, 1, 160, 256}, {1, 2, 16, 256}, {1, 3, 16, 128}, {1, 4, 16, 128}};
   std::vector<GemmShape> shapes;
   for (const Family& family : families) {
-    for (const int height : heights) {
+    for (int height = family.lowest; height <= family.tallest; height += 16) {
       for (const Cluster& cluster : clusters) {
-        if (height < std::max(family.lowest, cluster.lowest) || height > std::min(family.tallest, cluster.tallest))
-          continue;
-        GemmShape shape{height, family.width, family.consumers, family.ping_pong, family.residents};
+        if (height < cluster.lowest || height > cluster.tallest) continue;
+        GemmShape shape{height, family.width, family.consumers, false, family.residents};
         shape.cluster_n = cluster.n;
         shape.splits = cluster.splits;
         std::optional<GemmShape> fit;
@@ -127,33 +135,30 @@ inline std::vector<GemmShape> packed_shapes(const Dataflow& flow, const GemmForm
   return shapes;
 }
 
+/// The constants are fitted to times on Hopper.
 inline double packed_cycles(const GemmShape& shape, const PackedLoad& load, std::int64_t rows, const Gpu& gpu) {
   const double blocks = load.tiles(rows, shape.height, shape.width * shape.cluster_n) * shape.cluster();
   // Large clusters leave multiprocessors idle.
-  const double usable = gpu.multiprocessors * (shape.cluster() > 2 * shape.residents ? 0.94 : 1);
-  const double turns = std::ceil(blocks / usable);
+  const double turns = std::ceil(blocks / (gpu.multiprocessors * (shape.cluster() > 2 ? 0.91 : 1)));
   const double together = std::min<double>(turns, shape.residents);
+  const double occupancy = blocks / turns / gpu.multiprocessors;
   const double area = shape.height * shape.width;
 
-  // For 64 of k, a block waits for the tensor cores, for its threads to dequantize, or for its lines to come.
-  const double warpgroups = shape.ping_pong ? 1 : together * shape.consumers;
-  const double multiplying = std::max(shape.height, 32) * shape.width / (gpu.architecture == 90 ? 32.0 : 20.0);
-  const double dequantizing = shape.width / 4.0 * (load.instructions() + 1.5) * (1 + 0.5 / warpgroups);
-  const double x_lines = std::min<double>(load.rows_in_group(rows), shape.height);
-  const double weight_lines = shape.width * shape.packed_bits / 16.0;
-  const double occupancy = std::min(blocks / usable, 1.0);
-  const double step = std::max({multiplying, dequantizing, 2.3 * (x_lines + weight_lines)}) +
-                      0.3 * std::min(multiplying, dequantizing) +
-                      0.5 * (x_lines / shape.cluster_n + weight_lines) * occupancy + 40.0 * gemm_depth / shape.depth;
+  // For 64 of k. The tensor cores and the threads' dequantizing hide only half of each other.
+  const double multiplying = area / (gpu.architecture == 90 ? 32 : 20);
+  const double dequantizing =
+      shape.width / 4.0 * (load.instructions() + 3.1) * (1 + 0.87 / (together * shape.consumers));
+  const double computing = std::max(multiplying, dequantizing) + 0.46 * std::min(multiplying, dequantizing) +
+                           0.02 * shape.height / shape.cluster_n * occupancy + 8.0 * gemm_depth / shape.depth;
+  // TMA takes longer to fill a line with zeros than to load it.
+  const double absent = load.absent_rows(rows, shape.height);
+  const double loading = 2.3 * (shape.height - absent) + 7.7 * absent + 3.1 * shape.width * gemm_depth / shape.depth;
   const auto steps = static_cast<double>(ceil_div(ceil_div(load.k(), shape.depth), shape.splits)) * shape.depth / 64;
-  const double storing = 0.1 * area / load.sets();
-  const double working = turns * (steps * step + 500 / together) + (shape.ping_pong ? 1 : turns) * storing;
+  const double working = turns * (steps * std::max(computing, loading) + (500 + 0.01 * area) / together);
 
-  const double reading = load.memory_cycles(rows, gpu);
-  const double starting = (turns < shape.residents ? 2500 : 3500) + (shape.cluster() > 1 ? 1000 : 0);
-  const double joining = shape.splits > 1 ? 500 + 0.25 * area / shape.consumers : 0;
-  const double cycles = starting + std::max(working, reading) + 0.1 * std::min(working, reading) + joining;
-  return shape.splits > 1 && turns > 2 ? 2 * cycles : cycles;  // a split is for tiles that leave the GPU idle
+  const double starting = (turns < shape.residents ? 3600 : 4800) + (shape.cluster() > 1 ? 800 : 0);
+  const double joining = shape.splits > 1 ? turns * (1300 + 0.18 * area) : 0;
+  return starting + overlapped(working, load.memory_cycles(rows, gpu)) + joining;
 }
 
 }  // namespace weft::detail::jit

@@ -1,36 +1,32 @@
-// A matmul of few rows by a block-scaled weight, which goes straight to registers.
+// A matmul of few rows by a block-scaled weight.
 // The kernel is in device/gemm/weight_only.cuh.
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
-#include <limits>
 #include <string>
 #include <vector>
 
-#include "weft/core/sort.hpp"
 #include "weft/engines/jit/codegen/functor.hpp"
 #include "weft/engines/jit/families/packed_shape.hpp"
 
 namespace weft::detail::jit {
 
-/// A block makes tiles of 8 * `bands` rows by 16 * `fragments` columns, of all sets together. A thread has `depth`
-/// steps in flight.
+/// A block makes tiles of 8 * `bands` rows by 16 * `fragments` columns, of all sets together.
 struct WeightOnlyShape {
   int bands;
   int fragments;
-  int depth;
-  int warps = 1;
+  int warps;
+  int residents = 1;  ///< The blocks on a multiprocessor.
 
   int height() const { return 8 * bands; }
   int width() const { return 16 * fragments; }
-  int shared_bytes() const { return warps * height() * (width() + 4) * 4; }
-
-  /// As many as leave each thread the registers for its steps in flight and its sums.
-  int resident_warps() const { return depth * (10 * fragments + 16 * bands) + 4 * fragments * bands <= 96 ? 16 : 8; }
+  int round_bytes() const { return 64 * warps; }  ///< Of each row of the weight.
+  int shared_bytes() const { return width() * round_bytes() + warps * height() * (width() + 4) * 4; }
 
   std::string label() const {
-    return text("packed weight, ", height(), " x ", width(), ", ", warps, " warps, depth ", depth);
+    return text("packed weight, ", height(), " x ", width(), ", ", residents, " x ", warps, " warps");
   }
 };
 
@@ -40,10 +36,8 @@ inline Program weight_only_program(const Dataflow& flow, const GemmForm& form, c
   const ValueId x = form.left.tensors.front();
   const Values& sums = flow.producer(flow.anchors().front()).outputs;
   const GemmExtents& extents = form.extents;
-  // Finding a group's tiles takes a pass over the counts, so there a block stays for many tiles.
-  const SymInt tiles = extents.most_tiles(shape.height(), shape.width() / form.sets);
-  const int residents = gpu.multiprocessors * shape.resident_warps() / shape.warps;
-  const SymInt blocks = extents.grouping == ImplicitGemm::ungrouped ? tiles : minimum(tiles, residents);
+  const SymInt blocks =
+      minimum(extents.most_tiles(shape.height(), shape.width() / form.sets), gpu.multiprocessors * shape.residents);
 
   Program program = start_program(flow, {"gemm/weight_only.cuh"});
   program.define(Struct("Config")
@@ -51,51 +45,60 @@ inline Program weight_only_program(const Dataflow& flow, const GemmForm& form, c
                      .constant("bands", shape.bands)
                      .constant("sets", form.sets)
                      .constant("fragments", shape.fragments)
-                     .constant("depth", shape.depth)
+                     .constant("rounds", ceil_div(flow[form.right.tensors.front()].dim(-1), shape.round_bytes()))
+                     .constant("columns", form.product.n)
                      .function("i64 source(const Arguments& at, Index m)", source_row(flow, form.left)));
   program.define(problem_struct(form.product, extents.batches, extents.m, extents.n, extents.k));
   program.define(operand_struct("X", flow, x, row_space(flow[x].dims, "k", max_width), {"m", "k"}));
   program.define(weight.definition(program, widest_access * info(weight.format()).per_byte));
   program.define(functor_struct(
       "Epilogue", flow, {.space = row_space(flow[sums.front()].dims, "n"), .given = sums, .stored = flow.outputs()}));
-  program.add_kernel({"weft_weight_only", blocks, 32 * shape.warps, 32 * shape.resident_warps()},
-                     "weight_only_gemm<Config, Problem, X, Weight, Epilogue>");
+  program.shared_bytes = shape.shared_bytes();
+  program.add_kernel({"weft_weight_only", blocks, 32 * shape.warps, 32 * shape.warps * shape.residents},
+                     "WeightOnlyGemm<Config, Problem, X, Weight, Epilogue>::run");
   return program;
 }
 
-/// The best guess comes first. Wide tiles read x less often, and narrow ones fill the GPU.
-inline std::vector<WeightOnlyShape> weight_only_shapes(const Dataflow& flow, const GemmForm& form, int bands,
-                                                       const Gpu& gpu) {
-  constexpr int most_shared_bytes = 48 << 10;
-  constexpr int step = 128;
-  if (flow[form.right.tensors.front()].dim(-1) % widest_access != 0) return {};
-  std::vector<WeightOnlyShape> shapes = {{1, 2, 2}, {1, 4, 1}, {1, 2, 1}, {1, 1, 2}, {1, 2, 3}, {1, 4, 2}, {1, 1, 3}};
-  if (bands > 1) shapes = {{bands, 4, 1}, {bands, 2, 1}, {bands, 2, 2}};
-  std::erase_if(shapes, [&](const WeightOnlyShape& shape) { return shape.fragments % form.sets != 0; });
-  const auto tiles = [&](const WeightOnlyShape& shape) {
-    return ceil_div(form.product.n, shape.width() / form.sets) * std::min(form.product.batches, form.extents.m.most());
-  };
-  sort_by(shapes, [&](const WeightOnlyShape& shape) {
-    return std::max<std::int64_t>(3 * gpu.multiprocessors / 4 - tiles(shape), 0);
-  });
-  for (WeightOnlyShape& shape : shapes) {
-    while (shape.warps < shape.resident_warps() && 2 * shape.shared_bytes() <= most_shared_bytes &&
-           shape.warps * step < form.product.k &&
-           (shape.warps < 4 || 2 * tiles(shape) * shape.warps <= gpu.multiprocessors * shape.resident_warps())) {
-      shape.warps *= 2;
+/// There is one of each width, so that some count of tiles suits the multiprocessors.
+inline std::vector<WeightOnlyShape> weight_only_shapes(const Dataflow& flow, const GemmForm& form, const Gpu& gpu) {
+  const std::int64_t row_bytes = flow[form.right.tensors.front()].dim(-1);
+  if (row_bytes % widest_access != 0) return {};
+  const PackedWeight weight(flow);
+  const int run = widest_access * info(weight.format()).per_byte;
+  std::vector<WeightOnlyShape> shapes;
+  for (const int bands : {1, 2}) {
+    for (int fragments = 1; fragments <= 8; ++fragments) {
+      // Besides its sums a thread holds two rounds of x and of scales.
+      const int registers = 32 + bands * (4 * fragments + run) + 4 * fragments * weight.registers(run);
+      const int most_warps = std::min(512 / static_cast<int>(round_up(registers, 8)), 4) * 4;
+      for (const int warps : {2, 4, 8, 12, 16}) {
+        WeightOnlyShape shape{bands, fragments, warps};
+        const int room = (static_cast<int>(gpu.shared_memory_per_block) + 1024) / (shape.shared_bytes() + 1024);
+        shape.residents = std::min(most_warps / warps, room);
+        if (registers < 256 && shape.residents > 0) shapes.push_back(shape);
+      }
     }
   }
   return shapes;
 }
 
-/// Each tile of rows reads and dequantizes the weight anew.
 inline double weight_only_cycles(const WeightOnlyShape& shape, const PackedLoad& load, std::int64_t rows,
                                  const Gpu& gpu) {
-  const double tiles = load.tiles(rows, shape.height(), shape.width());
-  const double passes = tiles / load.tiles(rows, std::numeric_limits<int>::max(), shape.width());
-  const double idleness = std::max(0.75 * gpu.multiprocessors / tiles, 1.0);
-  return 3000 +
-         load.memory_cycles(rows, gpu) * (0.8 + 0.07 * load.instructions() + 0.35 * shape.bands) * passes * idleness;
+  const double turns = std::ceil(load.tiles(rows, shape.height(), shape.width()) / gpu.multiprocessors);
+  const double together = std::min<double>(turns, shape.residents);
+
+  // In a round a block waits for its instructions, for its bytes to pass from L2, or for the latency of memory.
+  const double pairs = 4.0 * load.per_byte() * shape.fragments * shape.warps;  // of a scheduler
+  const double issuing = (pairs * (load.instructions() + 0.6 * shape.bands) + 25.0 * shape.bands * shape.warps) *
+                         (1.1 + 1.2 / (together * shape.warps));
+  const double x_bytes = 2 * load.per_byte() * std::min<double>(load.rows_in_group(rows), shape.height());
+  const double passing = shape.round_bytes() * (shape.width() + x_bytes) / 36;
+  const double round = std::max({issuing, passing, 1800 / together}) + 0.2 * std::min(issuing, passing);
+  const auto rounds = static_cast<double>(ceil_div(load.k() / load.per_byte(), shape.round_bytes()));
+  const double joining = 500 / together + 0.1 * shape.warps * shape.height() * shape.width();
+  // Blocks that start early crowd on the multiprocessors that are free first.
+  const double crowding = turns < shape.residents ? 1.2 : 1;
+  return 4000 + overlapped(crowding * turns * (rounds * round + joining), load.memory_cycles(rows, gpu));
 }
 
 }  // namespace weft::detail::jit

@@ -22,22 +22,6 @@ return fma_pair<same<Half, bf16>>(a, b, sign_bits);
 }
 
 
-template <class Half, int Shift>
-DEVICE u32 int4_pair(u32 codes, f32 zero_point) {
-constexpr u32 places = 1 | 1 << (16 + Shift);
-if constexpr (same<Half, bf16>) {
-
-constexpr u32 powers = 0x7f00 * both_halves - (Shift << 23);
-const f32 offset = zero_point * -0x1p-6f - 0x1p-3f;
-return fma_pair<true>(mask_and_flip(codes, 15 * places, 8 * places), powers, encode_pair<Half>(offset, offset));
-} else {
-constexpr u32 bases = 0x6400 * both_halves - (Shift << 26);
-const u32 offsets = encode_pair<Half>(-1032 - zero_point, -8 - (1024 >> Shift) - zero_point);
-return fma_pair<false>(mask_and_flip(codes, 15 * places, 8 * places | bases), 0x3c00 * both_halves, offsets);
-}
-}
-
-
 template <class Half>
 DEVICE u32 e2m1_pair(u32 codes) {
 constexpr int place = same<Half, bf16> ? 6 : 9;
@@ -45,33 +29,78 @@ return mask_and_flip(codes << 12, sign_bits, codes << place & 7 * both_halves <<
 }
 
 
+template <BlockFormat Format, class Half, class Scale>
+struct PairDecoder {
+static constexpr bool is_bf16 = same<Half, bf16>;
+static constexpr bool scales_halves =
+Format == BlockFormat::nvfp4 || same<Scale, Half> || (Format == BlockFormat::mxfp4 && is_bf16);
 
-template <BlockFormat Format, class Half, int Shift, class Scale>
-DEVICE u32 dequantize_pair(u32 codes, Scale scale, f32 zero_point) {
-constexpr bool is_bf16 = same<Half, bf16>;
-const f32 factor = decode_scale<f32>(scale);
+u32 factor;
+u32 offsets;
+
+static DEVICE PairDecoder of(Scale scale, f32 zero_point) {
+const f32 offset = zero_point * -0x1p-6f - 0x1p-3f;
+return {factor_of(scale),
+is_bf16 ? encode_pair<Half>(offset, offset) : encode_pair<Half>(-1032 - zero_point, -72 - zero_point)};
+}
+
+
+
+template <int Low = 0, int High = 0>
+DEVICE u32 decode(u32 codes) const {
 if constexpr (Format == BlockFormat::mxfp8) {
 const Packed<f8_e4m3, 4, 4> bytes = {{codes}};
-return encode_pair<Half>(to<f32>(bytes[0]) * factor, to<f32>(bytes[2]) * factor);
+return scaled(to<f32>(bytes[0]), to<f32>(bytes[2]));
 } else if constexpr (Format == BlockFormat::nvfp4) {
-const f32 raised = factor * (is_bf16 ? 0x1p119f : 0x1p7f);
-return multiply_pair<Half>(e2m1_pair<Half>(codes), encode_pair<Half>(raised, raised));
+return scaled(e2m1_pair<Half>(codes));
+} else if constexpr (Format == BlockFormat::mxfp4) {
+return scaled(multiply_pair<Half>(e2m1_pair<Half>(codes), (is_bf16 ? 0x7e80 : 0x7400) * both_halves));
 } else {
-const u32 pair = Format == BlockFormat::int4
-? int4_pair<Half, Shift>(codes, zero_point)
-: multiply_pair<Half>(e2m1_pair<Half>(codes), (is_bf16 ? 0x7e80 : 0x7400) * both_halves);
-if constexpr (same<Scale, Half>) {
-return multiply_pair<Half>(pair, permute_bytes(scale.bits, 0, 0x1010));
-} else if constexpr (Format == BlockFormat::mxfp4 && is_bf16) {
+return scaled(int4_pair<Low, High>(codes));
+}
+}
+
+private:
+static DEVICE u32 factor_of(Scale scale) {
+if constexpr (!scales_halves) {
+return bit_cast<u32>(decode_scale<f32>(scale));
+} else if constexpr (Format == BlockFormat::nvfp4) {
+const f32 raised = decode_scale<f32>(scale) * (is_bf16 ? 0x1p119f : 0x1p7f);
+return encode_pair<Half>(raised, raised);
+} else if constexpr (Format == BlockFormat::mxfp4) {
 
 const u32 powers = maximum<u32>(u32(scale & 0xff) * (both_halves << 7), both_halves << 6);
-return multiply_pair<Half>(pair, fma_pair<true>(powers, 0, powers));
+return fma_pair<true>(powers, 0, powers);
 } else {
+return scale.bits * both_halves;
+}
+}
+
+
+template <int Low, int High>
+DEVICE u32 int4_pair(u32 codes) const {
+constexpr u32 places = 1 << Low | 1 << (16 + High);
+if constexpr (is_bf16) {
+
+constexpr u32 powers = 0x7f00 * both_halves - (Low << 7) - (High << 23);
+return fma_pair<true>(mask_and_flip(codes, 15 * places, 8 * places), powers, offsets);
+} else {
+constexpr u32 bases = 0x6400 * both_halves - (Low << 10) - (High << 26);
+return fma_pair<false>(mask_and_flip(codes, 15 * places, 8 * places | bases), 0x3c00 * both_halves,
+Low == High ? same_halves(offsets, offsets, Low != 0) : offsets);
+}
+}
+
+DEVICE u32 scaled(f32 a, f32 b) const {
+return encode_pair<Half>(a * bit_cast<f32>(factor), b * bit_cast<f32>(factor));
+}
+
+DEVICE u32 scaled(u32 pair) const {
+if constexpr (scales_halves) return multiply_pair<Half>(pair, factor);
 const Packed<Half, 2, 4> elements = {{pair}};
-return encode_pair<Half>(to<f32>(elements[0]) * factor, to<f32>(elements[1]) * factor);
+return scaled(to<f32>(elements[0]), to<f32>(elements[1]));
 }
-}
-}
+};
 
 }
 )cuda"},

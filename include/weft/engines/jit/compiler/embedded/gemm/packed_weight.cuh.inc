@@ -44,6 +44,20 @@ return {};
 }
 };
 
+template <class Weight>
+constexpr bool has_zero_points = !same<typename Weight::ZeroPoints, NoZeroPoints>;
+
+template <class Weight, class Half>
+using DecoderOf = PairDecoder<Weight::format, Half, typename Weight::Scales::T>;
+
+
+template <class Weight, class Arguments, class Index>
+DEVICE void prefetch_scales(const Arguments& at, int set, typename Weight::Index batch, Index n, Index k) {
+const Point<Index, 3> point = {batch, n, k / Weight::block_size};
+prefetch(Weight::Scales::address(at, set, point));
+if constexpr (has_zero_points<Weight>) prefetch(Weight::ZeroPoints::address(at, set, point));
+}
+
 
 template <class Weight, int Depth>
 class RowScales {
@@ -63,10 +77,10 @@ zero_points_[vector] = Weight::ZeroPoints::load(at, set, point, lanes);
 }
 
 
-template <class Half, int Shift = 0>
-DEVICE u32 dequantize(u32 codes, int i) const {
+template <class Half>
+DEVICE auto decoder(int i) const {
 const int vector = i / Weight::span / width, lane = i / Weight::span % width;
-return dequantize_pair<Weight::format, Half, Shift>(codes, scales_[vector][lane], zero_points_[vector][lane]);
+return DecoderOf<Weight, Half>::of(scales_[vector][lane], zero_points_[vector][lane]);
 }
 
 private:

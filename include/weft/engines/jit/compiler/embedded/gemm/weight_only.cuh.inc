@@ -12,163 +12,230 @@
 
 
 
+
+
+
+
 #pragma once
 
 #include "weft/device/gemm/packed_weight.cuh"
 #include "weft/device/gemm/scheduler.cuh"
+#include "weft/device/ptx/cp_async.cuh"
 #include "weft/device/ptx/mma.cuh"
 
 namespace weft::device {
 
-
-template <class Config, class Problem, class X, class Weight>
-class WeightOnlyStage {
+template <class Config, class Problem, class X, class Weight, class Epilogue>
+class WeightOnlyGemm {
 public:
-using Index = typename Config::Index;
-using Tile = GemmTile<Index>;
-
-static constexpr int bands = Config::bands, fragments = Config::fragments;
-static constexpr int set_lines = 2 * fragments / Config::sets;
-static constexpr int per_byte = elements_per_byte<Weight::format>;
-static constexpr int run = 16 * per_byte, runs = 4;
-
-
-struct Rows {
-i64 sources[bands];
-
 template <class Arguments>
-DEVICE Rows(const Arguments& at, const Tile& tile) {
-EACH(band, bands) sources[band] = Config::source(at, own_line(tile.first_m, band, tile.end_m));
-}
-};
+static DEVICE void run(const Arguments& at) {
+DYNAMIC_SHARED(memory, sizeof(Shared));
+Shared& shared = *reinterpret_cast<Shared*>(memory);
+if constexpr (!Scheduler::groups_rows) prefetch_first_round(at);
+await_earlier_kernels();
 
-static DEVICE bool exists(const Tile& tile, Index step) { return step * runs * run < tile.end_k; }
-
-template <class Arguments>
-static DEVICE void prefetch_weight(const Arguments& at, const Tile& tile, Index step) {
-const Index k = own_k(step);
-EACH(line, 2 * fragments) {
-const Index n = own_line(tile.first_n, line % set_lines, Problem::n(at));
-if (k < Problem::k(at)) prefetch(Weight::Data::address(at, line / set_lines, {0, n, k / per_byte}));
-}
-}
-
-template <class Arguments>
-DEVICE void load(const Arguments& at, const Tile& tile, const Rows& rows, Index step) {
-if (!exists(tile, step)) return;
-const Index k = own_k(step);
-if (Problem::k(at) % (runs * run) != 0 && k >= Problem::k(at)) {
-*this = {};
-return;
-}
-EACH(line, 2 * fragments) {
-const Index n = own_line(tile.first_n, line % set_lines, Problem::n(at));
-bytes_[line] = Weight::Data::load(at, line / set_lines, {tile.batch, n, k / per_byte}, Weight::Data::width);
-scales_[line].load(at, line / set_lines, tile.batch, n, k);
-}
-EACH(band, bands) {
-const i64 m = rows.sources[band];
-EACH(vector, run / 8) x_[band][vector] = X::load(at, {Index(m), k + 8 * vector}, m >= 0 ? X::width : 0);
-}
-}
-
-
-DEVICE void multiply(f32 (&sums)[bands][fragments][4]) const {
-using Half = typename X::T;
-EACH(part, run / 4) {
-const int vector = part / 2, word = part % 2, i = 8 * vector + 2 * word;
-u32 b[bands][2];
-EACH(band, bands) {
-const u32* const words = x_[band][vector].words;
-EACH(j, 2) b[band][j] = same_halves(words[word], words[word + 2], j);
-}
+Walk next;
+next.start_tile(at, block_index());
+Loaded loaded = load(at, next);
+EACH(fragment, fragments) refill(at, shared, next, fragment);
+for (bool is_first = true; next.has_tile; is_first = false) {
+const Tile tile = next.tile;
+Sums sums = {};
+#pragma unroll 1
+for (u32 round = 0; round < rounds; ++round) {
+const Factors factors = prepare(loaded);
+next.k += round_depth;
+if (round == rounds - 1) next.start_tile(at, next.number + block_count());
+loaded = load(at, next);
 EACH(fragment, fragments) {
-u32 a[4];
-EACH(j, 4) {
-const int line = 2 * fragment + j % 2;
-a[j] = scales_[line].template dequantize<Half>(codes(bytes_[line].words, i + j / 2), i);
+cp_async_wait<fragments - 1>();
+const Bytes bytes[] = {shared.slots[2 * fragment][thread_index()],
+shared.slots[2 * fragment + 1][thread_index()]};
+refill(at, shared, next, fragment);
+multiply(sums, factors, bytes, fragment);
 }
-EACH(band, bands) mma_m16n8k16<same<Half, bf16>>(sums[band][fragment], a, b[band]);
 }
+if (!is_first) barrier();
+finish(at, shared, tile, sums);
 }
+cp_async_wait_all();
 }
 
 private:
-static DEVICE Index own_k(Index step) { return (step * runs + thread_index() % runs) * run; }
+using Index = typename Config::Index;
+using Tile = GemmTile<Index>;
+using Half = typename X::T;
+using Decoder = DecoderOf<Weight, Half>;
+using Bytes = Lanes<u32, 4>;
 
+static constexpr int warps = Config::warps, threads = 32 * warps, bands = Config::bands;
+static constexpr int fragments = Config::fragments, lines = 2 * fragments, set_lines = lines / Config::sets;
+static constexpr u32 height = 8 * bands, width = 8 * lines, set_width = 8 * set_lines;
+static constexpr Index columns = Config::columns;
+static constexpr int per_byte = elements_per_byte<Weight::format>;
+static constexpr u32 run_depth = 16 * per_byte, round_depth = 4 * warps * run_depth;
+static constexpr u32 rounds = Config::rounds;
 
-static DEVICE u32 codes(const u32* words, int i) {
-if constexpr (per_byte == 2) return words[i / 8] >> i % 8 * 4;
-return permute_bytes(words[i / 4], words[i / 4 + 1], 0x400 + 0x101 * (i % 4));
-}
+using Scheduler = TileScheduler<Problem, height, set_width>;
+using Sums = f32[bands][fragments][4];
 
-
-static DEVICE Index own_line(Index first, int line, Index end) {
-return minimum<Index>(first + line * 8 + thread_index() % 32 / runs, end - 1);
-}
-
-typename Weight::Data::Vector bytes_[2 * fragments];
-RowScales<Weight, run> scales_[2 * fragments];
-typename X::Vector x_[bands][run / 8];
+struct Shared {
+Bytes slots[lines][threads];
+f32 sums[warps][height][width + 4];
 };
 
-template <class Config, class Problem, class X, class Weight, class Epilogue, class Arguments>
-DEVICE void weight_only_gemm(const Arguments& at) {
-using Index = typename Config::Index;
-using Stage = WeightOnlyStage<Config, Problem, X, Weight>;
-constexpr int warps = Config::warps, bands = Config::bands, fragments = Config::fragments, depth = Config::depth;
-constexpr u32 height = 8 * bands, width = 16 * fragments, set_width = width / Config::sets;
-using Scheduler = TileScheduler<Problem, height, set_width>;
-const u32 thread = thread_index();
+
+struct Loaded {
+RowScales<Weight, run_depth> scales[lines];
+typename X::Vector x[bands][run_depth / 8];
+};
 
 
-if (GemmTile<Index> first; !Scheduler::groups_rows && Scheduler().find(at, block_index(), first)) {
-EACH(slot, depth) Stage::prefetch_weight(at, first, slot * warps + thread / 32);
-}
-await_earlier_kernels();
+struct Factors {
+Decoder decoders[lines][run_depth / Weight::span];
+u32 x[bands][run_depth / 2];
+};
 
-SHARED f32 by_warp[warps][height][width + 4];
-const u32 warp = shuffle_uniform(thread / 32);
+
+struct Walk {
 Scheduler scheduler;
-GemmTile<Index> tile;
-for (Index number = block_index(); scheduler.find(at, number, tile); number += block_count()) {
-const typename Stage::Rows rows(at, tile);
-Stage stages[depth];
-f32 sums[bands][fragments][4] = {};
-EACH(slot, depth) stages[slot].load(at, tile, rows, slot * warps + warp);
-#pragma unroll 1
-for (Index first = warp; Stage::exists(tile, first); first += depth * warps) {
-EACH(slot, depth) {
-const Index step = first + slot * warps;
-if (Stage::exists(tile, step)) stages[slot].multiply(sums);
-stages[slot].load(at, tile, rows, step + depth * warps);
+Tile tile = {};
+Index number, k;
+bool has_tile;
+i64 sources[bands];
+
+template <class Arguments>
+DEVICE void start_tile(const Arguments& at, Index tile_number) {
+number = tile_number;
+k = first_k();
+has_tile = scheduler.find(at, number, tile);
+if (!has_tile) tile.end_k = 0;
+EACH(band, bands) {
+const Index m = tile.first_m + 8 * band + thread_index() % 32 / 4;
+sources[band] = has_tile && m < tile.end_m ? Config::source(at, m) : -1;
 }
 }
 
-if (number != block_index()) barrier();
+DEVICE bool has_run() const { return k < tile.end_k; }
+};
+
+static DEVICE Index first_k() { return (thread_index() / 32 * 4 + thread_index() % 4) * run_depth; }
+
+
+static DEVICE Index first_column(const Tile& tile) {
+return columns < set_width ? 0 : minimum<Index>(tile.first_n, columns - set_width);
+}
+
+static DEVICE Index column(const Tile& tile, int line) {
+const Index n = first_column(tile) + thread_index() % 32 / 4 + line % set_lines * 8;
+return columns < set_width ? minimum<Index>(n, columns - 1) : n;
+}
+
+template <class Arguments>
+static DEVICE void prefetch_first_round(const Arguments& at) {
+Tile tile;
+const Index k = first_k();
+if (!Scheduler().find(at, block_index(), tile) || k >= tile.end_k) return;
+EACH(line, lines) prefetch_scales<Weight>(at, line / set_lines, 0, column(tile, line), k);
+EACH(line, lines) prefetch(Weight::Data::address(at, line / set_lines, {0, column(tile, line), k / per_byte}));
+}
+
+template <class Arguments>
+static DEVICE Loaded load(const Arguments& at, const Walk& walk) {
+Loaded loaded = {};
+if (!walk.has_run()) return loaded;
 EACH(band, bands) {
-EACH(fragment, fragments) {
-EACH(i, 4) {
-const u32 row = band * 8 + thread % 4 * 2 + i % 2, column = fragment * 16 + i / 2 * 8 + thread % 32 / 4;
-by_warp[warp][row][column] = sums[band][fragment][i];
+const i64 m = walk.sources[band];
+EACH(vector, run_depth / 8)
+loaded.x[band][vector] = X::load(at, {Index(m), walk.k + 8 * vector}, m >= 0 ? X::width : 0);
+}
+EACH(line, lines) loaded.scales[line].load(at, line / set_lines, walk.tile.batch, column(walk.tile, line), walk.k);
+return loaded;
+}
+
+template <class Arguments>
+static DEVICE void refill(const Arguments& at, Shared& shared, const Walk& walk, int fragment) {
+EACH(lower, 2) {
+const int line = 2 * fragment + lower;
+const Point<Index, 3> point = {walk.tile.batch, column(walk.tile, line), walk.k / per_byte};
+cp_async_16(&shared.slots[line][thread_index()], Weight::Data::address(at, line / set_lines, point),
+walk.has_run() ? 16 : 0);
+}
+cp_async_commit();
+}
+
+
+static DEVICE Factors prepare(const Loaded& loaded) {
+Factors factors;
+EACH(band, bands)
+EACH(pair, run_depth / 2) {
+const u32* const words = loaded.x[band][pair / 4].words + pair % 4 / 2;
+pin(factors.x[band][pair] = same_halves(words[0], words[2], pair % 2));
+}
+EACH(line, lines)
+EACH(block, run_depth / Weight::span) {
+Decoder& decoder = factors.decoders[line][block];
+decoder = loaded.scales[line].template decoder<Half>(block * Weight::span);
+pin(decoder.factor);
+if constexpr (has_zero_points<Weight>) pin(decoder.offsets);
+}
+return factors;
+}
+
+static DEVICE u32 dequantize(const Bytes& bytes, const Decoder* decoders, int pair) {
+const Decoder& decoder = decoders[2 * pair / Weight::span];
+const int eight = pair / 4, i = pair % 4;
+if constexpr (Weight::format == BlockFormat::int4) {
+const u32 codes = bytes[eight] >> i / 2 * 8;
+return i % 2 == 0 ? decoder.decode(codes) : decoder.template decode<4, 4>(codes);
+} else if constexpr (per_byte == 2) {
+return decoder.decode(bytes[eight] >> 4 * i);
+} else {
+return decoder.decode(permute_bytes(bytes[2 * eight], bytes[2 * eight + 1], 0x400 + i * 0x101));
 }
 }
+
+static DEVICE void multiply(Sums& sums, const Factors& factors, const Bytes (&bytes)[2], int fragment) {
+EACH(part, run_depth / 4) {
+u32 a[4];
+EACH(j, 4) a[j] = dequantize(bytes[j % 2], factors.decoders[2 * fragment + j % 2], 2 * part + j / 2);
+EACH(band, bands) mma_m16n8k16<same<Half, bf16>>(sums[band][fragment], a, factors.x[band] + 2 * part);
 }
+}
+
+template <class Arguments>
+static DEVICE void finish(const Arguments& at, Shared& shared, const Tile& tile, const Sums& sums) {
+const u32 thread = thread_index();
+EACH(band, bands)
+EACH(line, lines)
+EACH(i, 2) {
+shared.sums[thread / 32][band * 8 + thread % 4 * 2 + i][line * 8 + thread % 32 / 4] =
+sums[band][line / 2][line % 2 * 2 + i];
+}
+
+constexpr int turns = (height * set_width + threads - 1) / threads;
+const auto for_each_result = [&](const auto& visit) {
+EACH(turn, turns) {
+const u32 cell = turn * threads + thread, row = cell / set_width, place = cell % set_width;
+const Point<Index, 2> point = {tile.first_m + row, first_column(tile) + place};
+if (row < height && point[0] < tile.end_m && point[1] >= tile.first_n && point[1] < columns)
+visit(turn, point, row, place);
+}
+};
+decltype(Epilogue::load(at, {}, 1)) inputs[turns] = {};
+for_each_result([&](int turn, const auto& point, u32, u32) { inputs[turn] = Epilogue::load(at, point, 1); });
 barrier();
-#pragma unroll 1
-for (u32 cell = thread; cell < height * set_width; cell += 32 * warps) {
-const u32 row = cell / set_width, column = cell % set_width;
-const Point<Index, 2> point = {tile.first_m + row, tile.first_n + column};
-if (point[0] >= tile.end_m || point[1] >= Problem::n(at)) continue;
+for_each_result([&](int turn, const auto& point, u32 row, u32 place) {
 Lanes<f32, 1> totals[Config::sets] = {};
 EACH(set, Config::sets) {
-EACH(each, warps) totals[set][0] += by_warp[each][row][set * set_width + column];
-totals[set][0] *= pair_gain<Weight::format, typename X::T>;
+EACH(warp, warps) totals[set][0] += shared.sums[warp][row][set * set_width + place];
+totals[set][0] *= pair_gain<Weight::format, Half>;
 }
-evaluate<Epilogue>(at, point, 1, tuple_of(totals[0], totals[Config::sets - 1]));
+Epilogue::apply(at, point, 1, inputs[turn], tuple_of(totals[0], totals[Config::sets - 1]));
+});
 }
-}
-}
+};
 
 }
 )cuda"},

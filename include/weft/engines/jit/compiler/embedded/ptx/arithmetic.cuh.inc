@@ -13,6 +13,9 @@ DEVICE float mul_rn(float a, float b) { return __fmul_rn(a, b); }
 DEVICE double mul_rn(double a, double b) { return __dmul_rn(a, b); }
 
 
+DEVICE void pin(unsigned& value) { asm volatile("" : "+r"(value)::"memory"); }
+
+
 DEVICE float maximum(float a, float b) {
 asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
 return a;

@@ -18,6 +18,14 @@ asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shar
 : "memory");
 }
 
+DEVICE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+
+template <int Pending>
+DEVICE void cp_async_wait() {
+asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
 DEVICE void cp_async_wait_all() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 

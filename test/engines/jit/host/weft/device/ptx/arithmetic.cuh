@@ -20,6 +20,8 @@ DEVICE T mul_rn(T a, T b) {
   return opaque(a * b);
 }
 
+DEVICE void pin(unsigned&) {}
+
 DEVICE float flushed(float x) { return fabs(x) < 0x1p-126f ? x * 0 : x; }
 DEVICE float approximate_exp2(float x) { return flushed(exp2(x)); }
 DEVICE float approximate_reciprocal(float x) { return flushed(1 / flushed(x)); }

@@ -10,6 +10,9 @@ DEVICE void cp_async_16(void* to, const void* from, int bytes) {
   memcpy(memset(to, 0, 16), from, bytes);
 }
 DEVICE void cp_async_16_cached(void* to, const void* from, int bytes) { cp_async_16(to, from, bytes); }
+DEVICE void cp_async_commit() {}
+template <int>
+DEVICE void cp_async_wait() {}
 DEVICE void cp_async_wait_all() {}
 DEVICE void cp_async_mbarrier_arrive(unsigned long long* mbarrier) { mbarrier_arrive(mbarrier); }
 
