@@ -20,11 +20,14 @@ DEVICE u32 multiply_pair(u32 a, u32 b) {
   return fma_pair<same<Half, bf16>>(a, b, sign_bits);
 }
 
-// E2M1 nibbles at the bits 0 and 16. In the place of a half's bits they are too small by 2^126 or 2^14.
-template <class Half>
+// E2M1 nibbles at the bits `Shift` and 16 + `Shift`. In the place of a half's bits they are too small by 2^126 or 2^14.
+template <class Half, int Shift>
 DEVICE u32 e2m1_pair(u32 codes) {
-  constexpr int place = same<Half, bf16> ? 6 : 9;
-  return mask_and_flip(codes << 12, sign_bits, codes << place & 7 * both_halves << place);
+  if constexpr (same<Half, bf16>) {  // a product makes two copies, one for the magnitude and one for the sign
+    return (codes & 15 * both_halves << Shift) * (0x1040 >> Shift) & 0x81c0 * both_halves;
+  } else {  // those would overlap
+    return mask_and_flip(codes << (12 - Shift), sign_bits, codes << (9 - Shift) & 0xe00 * both_halves);
+  }
 }
 
 // Dequantizes the pairs of one block. Each result is rounded once, as that of `block_dequantize` is.
@@ -43,17 +46,18 @@ struct PairDecoder {
             is_bf16 ? encode_pair<Half>(offset, offset) : encode_pair<Half>(-1032 - zero_point, -72 - zero_point)};
   }
 
-  // The codes lie at the bits `Low` and 16 + `High`, among any others. Only INT4 has others than 0: 0 and 4, or 4
-  // and 4.
+  // The codes lie at the bits `Low` and 16 + `High`, among any others. Both are 0, or for nibbles also 4. Only INT4
+  // can have 0 and 4.
   template <int Low = 0, int High = 0>
   DEVICE u32 decode(u32 codes) const {
+    static_assert(Low == High || (Format == BlockFormat::int4 && Low == 0));
     if constexpr (Format == BlockFormat::mxfp8) {
       const Packed<f8_e4m3, 4, 4> bytes = {{codes}};
       return scaled(to<f32>(bytes[0]), to<f32>(bytes[2]));
     } else if constexpr (Format == BlockFormat::nvfp4) {
-      return scaled(e2m1_pair<Half>(codes));
+      return scaled(e2m1_pair<Half, Low>(codes));
     } else if constexpr (Format == BlockFormat::mxfp4) {
-      return scaled(multiply_pair<Half>(e2m1_pair<Half>(codes), (is_bf16 ? 0x7e80 : 0x7400) * both_halves));
+      return scaled(multiply_pair<Half>(e2m1_pair<Half, Low>(codes), (is_bf16 ? 0x7e80 : 0x7400) * both_halves));
     } else {
       return scaled(int4_pair<Low, High>(codes));
     }

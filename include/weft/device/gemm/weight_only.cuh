@@ -185,11 +185,9 @@ class WeightOnlyGemm {
   static DEVICE u32 dequantize(const Bytes& bytes, const Decoder* decoders, int pair) {
     const Decoder& decoder = decoders[2 * pair / Weight::span];
     const int eight = pair / 4, i = pair % 4;
-    if constexpr (Weight::format == BlockFormat::int4) {
+    if constexpr (per_byte == 2) {
       const u32 codes = bytes[eight] >> i / 2 * 8;
       return i % 2 == 0 ? decoder.decode(codes) : decoder.template decode<4, 4>(codes);
-    } else if constexpr (per_byte == 2) {
-      return decoder.decode(bytes[eight] >> 4 * i);
     } else {
       return decoder.decode(permute_bytes(bytes[2 * eight], bytes[2 * eight + 1], 0x400 + i * 0x101));
     }

@@ -70,7 +70,7 @@ class PackedWeight {
     const bool is_int4 = format() == BlockFormat::int4;
     const bool needs_f32 = is_int4 ? scales().type != half : format() == BlockFormat::mxfp4 && half == f16;
     const double for_block = tensors(PackedMatmul::zero_points).empty() && is_int4 ? 1 : 5;
-    return (is_int4 ? 4 : 7) + (needs_f32 ? 4 : 0) + 8 * for_block / static_cast<double>(block_size());
+    return (is_int4 ? 4 : 6) + (needs_f32 ? 4 : 0) + 8 * for_block / static_cast<double>(block_size());
   }
 
   /// Defines its operands, for a kernel that loads the scales of `depth` elements at a time.

@@ -22,10 +22,13 @@ return fma_pair<same<Half, bf16>>(a, b, sign_bits);
 }
 
 
-template <class Half>
+template <class Half, int Shift>
 DEVICE u32 e2m1_pair(u32 codes) {
-constexpr int place = same<Half, bf16> ? 6 : 9;
-return mask_and_flip(codes << 12, sign_bits, codes << place & 7 * both_halves << place);
+if constexpr (same<Half, bf16>) {
+return (codes & 15 * both_halves << Shift) * (0x1040 >> Shift) & 0x81c0 * both_halves;
+} else {
+return mask_and_flip(codes << (12 - Shift), sign_bits, codes << (9 - Shift) & 0xe00 * both_halves);
+}
 }
 
 
@@ -48,13 +51,14 @@ is_bf16 ? encode_pair<Half>(offset, offset) : encode_pair<Half>(-1032 - zero_poi
 
 template <int Low = 0, int High = 0>
 DEVICE u32 decode(u32 codes) const {
+static_assert(Low == High || (Format == BlockFormat::int4 && Low == 0));
 if constexpr (Format == BlockFormat::mxfp8) {
 const Packed<f8_e4m3, 4, 4> bytes = {{codes}};
 return scaled(to<f32>(bytes[0]), to<f32>(bytes[2]));
 } else if constexpr (Format == BlockFormat::nvfp4) {
-return scaled(e2m1_pair<Half>(codes));
+return scaled(e2m1_pair<Half, Low>(codes));
 } else if constexpr (Format == BlockFormat::mxfp4) {
-return scaled(multiply_pair<Half>(e2m1_pair<Half>(codes), (is_bf16 ? 0x7e80 : 0x7400) * both_halves));
+return scaled(multiply_pair<Half>(e2m1_pair<Half, Low>(codes), (is_bf16 ? 0x7e80 : 0x7400) * both_halves));
 } else {
 return scaled(int4_pair<Low, High>(codes));
 }
