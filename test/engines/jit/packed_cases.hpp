@@ -176,6 +176,7 @@ inline std::vector<PackedCase> packed_cases() {
   add("a residual before Hopper", residual, tiles(64, 128, 2, 64), bf16, 80);
   add("gathered groups before Hopper", gathered, tiles(32, 128, 1, 128), f16, 80);
   add("few rows, a long and ragged sum", layer(5, 2208, 37, int4, 96), WeightOnlyShape{1, 3, 4}, bf16);
+  add("few rows, with scaled sums", layer(11, 768, 100, int4, 256), WeightOnlyShape{2, 2, 4}, bf16);
   add("few rows, with tiles that overlap", residual, WeightOnlyShape{2, 3, 1});
   add("few rows by two weights", two_weights, WeightOnlyShape{2, 7, 2});
   add("few gathered rows in groups", gathered, WeightOnlyShape{1, 2, 1}, bf16, 80);

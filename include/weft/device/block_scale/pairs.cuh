@@ -63,6 +63,21 @@ struct PairDecoder {
     }
   }
 
+  // Two's complement nibbles, less the zero point, with no scale. It is exact for every i8.
+  template <int Low, int High>
+  DEVICE u32 int4_pair(u32 codes) const {
+    constexpr u32 places = 1 << Low | 1 << (16 + High);  // with its top bit flipped, a nibble is its element plus 8
+    if constexpr (is_bf16) {
+      // Its fraction has only 7 bits, but up to 255 the bits of a bf16 count steps of 2^-133.
+      constexpr u32 powers = 0x7f00 * both_halves - (Low << 7) - (High << 23);  // 2^(127 - Low) and 2^(127 - High)
+      return fma_pair<true>(mask_and_flip(codes, 15 * places, 8 * places), powers, offsets);
+    } else {
+      constexpr u32 bases = 0x6400 * both_halves - (Low << 10) - (High << 26);  // in 1024 or 64 each place is worth 1
+      return fma_pair<false>(mask_and_flip(codes, 15 * places, 8 * places | bases), 0x3c00 * both_halves,
+                             Low == High ? same_halves(offsets, offsets, Low != 0) : offsets);
+    }
+  }
+
  private:
   static DEVICE u32 factor_of(Scale scale) {
     if constexpr (!scales_halves) {
@@ -76,21 +91,6 @@ struct PairDecoder {
       return fma_pair<true>(powers, 0, powers);
     } else {
       return scale.bits * both_halves;
-    }
-  }
-
-  // Two's complement nibbles, less the zero point. It is exact for every i8.
-  template <int Low, int High>
-  DEVICE u32 int4_pair(u32 codes) const {
-    constexpr u32 places = 1 << Low | 1 << (16 + High);  // with its top bit flipped, a nibble is its element plus 8
-    if constexpr (is_bf16) {
-      // Its fraction has only 7 bits, but up to 255 the bits of a bf16 count steps of 2^-133.
-      constexpr u32 powers = 0x7f00 * both_halves - (Low << 7) - (High << 23);  // 2^(127 - Low) and 2^(127 - High)
-      return fma_pair<true>(mask_and_flip(codes, 15 * places, 8 * places), powers, offsets);
-    } else {
-      constexpr u32 bases = 0x6400 * both_halves - (Low << 10) - (High << 26);  // in 1024 or 64 each place is worth 1
-      return fma_pair<false>(mask_and_flip(codes, 15 * places, 8 * places | bases), 0x3c00 * both_halves,
-                             Low == High ? same_halves(offsets, offsets, Low != 0) : offsets);
     }
   }
 

@@ -46,9 +46,6 @@ struct NoZeroPoints {
 template <class Weight>
 constexpr bool has_zero_points = !same<typename Weight::ZeroPoints, NoZeroPoints>;
 
-template <class Weight, class Half>
-using DecoderOf = PairDecoder<Weight::format, Half, typename Weight::Scales::T>;
-
 // Brings the scale and the zero point of an element into L2.
 template <class Weight, class Arguments, class Index>
 DEVICE void prefetch_scales(const Arguments& at, int set, typename Weight::Index batch, Index n, Index k) {
@@ -76,10 +73,15 @@ class RowScales {
   }
 
   // That of the element `i`. The compiler shares the work of making it among the calls for one block.
-  template <class Half>
+  template <class Half, class Scale = typename Weight::Scales::T>
   DEVICE auto decoder(int i) const {
     const int vector = i / Weight::span / width, lane = i / Weight::span % width;
-    return DecoderOf<Weight, Half>::of(scales_[vector][lane], zero_points_[vector][lane]);
+    using Decoder = PairDecoder<Weight::format, Half, Scale>;
+    if constexpr (same<Scale, typename Weight::Scales::T>) {
+      return Decoder::of(scales_[vector][lane], zero_points_[vector][lane]);
+    } else {
+      return Decoder::of(to<Scale>(scales_[vector][lane]), zero_points_[vector][lane]);
+    }
   }
 
  private:

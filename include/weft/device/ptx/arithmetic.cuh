@@ -13,6 +13,7 @@ DEVICE double mul_rn(double a, double b) { return __dmul_rn(a, b); }
 
 // The compiler finishes its work on `value` before this.
 DEVICE void pin(unsigned& value) { asm volatile("" : "+r"(value)::"memory"); }
+DEVICE void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
 
 // Both keep a NaN from either side.
 DEVICE float maximum(float a, float b) {

@@ -64,6 +64,21 @@ return scaled(int4_pair<Low, High>(codes));
 }
 }
 
+
+template <int Low, int High>
+DEVICE u32 int4_pair(u32 codes) const {
+constexpr u32 places = 1 << Low | 1 << (16 + High);
+if constexpr (is_bf16) {
+
+constexpr u32 powers = 0x7f00 * both_halves - (Low << 7) - (High << 23);
+return fma_pair<true>(mask_and_flip(codes, 15 * places, 8 * places), powers, offsets);
+} else {
+constexpr u32 bases = 0x6400 * both_halves - (Low << 10) - (High << 26);
+return fma_pair<false>(mask_and_flip(codes, 15 * places, 8 * places | bases), 0x3c00 * both_halves,
+Low == High ? same_halves(offsets, offsets, Low != 0) : offsets);
+}
+}
+
 private:
 static DEVICE u32 factor_of(Scale scale) {
 if constexpr (!scales_halves) {
@@ -77,21 +92,6 @@ const u32 powers = maximum<u32>(u32(scale & 0xff) * (both_halves << 7), both_hal
 return fma_pair<true>(powers, 0, powers);
 } else {
 return scale.bits * both_halves;
-}
-}
-
-
-template <int Low, int High>
-DEVICE u32 int4_pair(u32 codes) const {
-constexpr u32 places = 1 << Low | 1 << (16 + High);
-if constexpr (is_bf16) {
-
-constexpr u32 powers = 0x7f00 * both_halves - (Low << 7) - (High << 23);
-return fma_pair<true>(mask_and_flip(codes, 15 * places, 8 * places), powers, offsets);
-} else {
-constexpr u32 bases = 0x6400 * both_halves - (Low << 10) - (High << 26);
-return fma_pair<false>(mask_and_flip(codes, 15 * places, 8 * places | bases), 0x3c00 * both_halves,
-Low == High ? same_halves(offsets, offsets, Low != 0) : offsets);
 }
 }
 

@@ -66,7 +66,6 @@ private:
 using Index = typename Config::Index;
 using Tile = GemmTile<Index>;
 using Half = typename X::T;
-using Decoder = DecoderOf<Weight, Half>;
 using Bytes = Lanes<u32, 4>;
 
 static constexpr int warps = Config::warps, threads = 32 * warps, bands = Config::bands;
@@ -77,6 +76,11 @@ static constexpr int per_byte = elements_per_byte<Weight::format>;
 static constexpr u32 run_depth = 16 * per_byte, round_depth = 4 * warps * run_depth;
 static constexpr u32 rounds = Config::rounds;
 
+
+static constexpr bool scales_sums = Weight::format == BlockFormat::int4 && Weight::block_size % (4 * run_depth) == 0;
+
+using Scale = Conditional<scales_sums, f32, typename Weight::Scales::T>;
+using Decoder = PairDecoder<Weight::format, Half, Scale>;
 using Scheduler = TileScheduler<Problem, height, set_width>;
 using Sums = f32[bands][fragments][4];
 
@@ -176,7 +180,7 @@ pin(factors.x[band][pair] = same_halves(words[0], words[2], pair % 2));
 EACH(line, lines)
 EACH(block, run_depth / Weight::span) {
 Decoder& decoder = factors.decoders[line][block];
-decoder = loaded.scales[line].template decoder<Half>(block * Weight::span);
+decoder = loaded.scales[line].template decoder<Half, Scale>(block * Weight::span);
 pin(decoder.factor);
 if constexpr (has_zero_points<Weight>) pin(decoder.offsets);
 }
@@ -186,8 +190,10 @@ return factors;
 static DEVICE u32 dequantize(const Bytes& bytes, const Decoder* decoders, int pair) {
 const Decoder& decoder = decoders[2 * pair / Weight::span];
 const int eight = pair / 4, i = pair % 4;
-if constexpr (per_byte == 2) {
-const u32 codes = bytes[eight] >> i / 2 * 8;
+[[maybe_unused]] const u32 codes = bytes[eight] >> i / 2 * 8;
+if constexpr (scales_sums) {
+return i % 2 == 0 ? decoder.template int4_pair<0, 0>(codes) : decoder.template int4_pair<4, 4>(codes);
+} else if constexpr (per_byte == 2) {
 return i % 2 == 0 ? decoder.decode(codes) : decoder.template decode<4, 4>(codes);
 } else {
 return decoder.decode(permute_bytes(bytes[2 * eight], bytes[2 * eight + 1], 0x400 + i * 0x101));
@@ -195,10 +201,19 @@ return decoder.decode(permute_bytes(bytes[2 * eight], bytes[2 * eight + 1], 0x40
 }
 
 static DEVICE void multiply(Sums& sums, const Factors& factors, const Bytes (&bytes)[2], int fragment) {
+f32 unscaled[bands][4] = {};
 EACH(part, run_depth / 4) {
 u32 a[4];
 EACH(j, 4) a[j] = dequantize(bytes[j % 2], factors.decoders[2 * fragment + j % 2], 2 * part + j / 2);
-EACH(band, bands) mma_m16n8k16<same<Half, bf16>>(sums[band][fragment], a, factors.x[band] + 2 * part);
+EACH(band, bands)
+mma_m16n8k16<same<Half, bf16>>(scales_sums ? unscaled[band] : sums[band][fragment], a,
+factors.x[band] + 2 * part);
+}
+if constexpr (scales_sums) {
+EACH(i, 4) {
+const f32 scale = bit_cast<f32>(factors.decoders[2 * fragment + i / 2][0].factor);
+EACH(band, bands) pin(sums[band][fragment][i] += unscaled[band][i] * scale);
+}
 }
 }
 

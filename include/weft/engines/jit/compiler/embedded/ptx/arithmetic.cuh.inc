@@ -14,6 +14,7 @@ DEVICE double mul_rn(double a, double b) { return __dmul_rn(a, b); }
 
 
 DEVICE void pin(unsigned& value) { asm volatile("" : "+r"(value)::"memory"); }
+DEVICE void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
 
 
 DEVICE float maximum(float a, float b) {

@@ -21,6 +21,7 @@ DEVICE T mul_rn(T a, T b) {
 }
 
 DEVICE void pin(unsigned&) {}
+DEVICE void pin(float&) {}
 
 DEVICE float flushed(float x) { return fabs(x) < 0x1p-126f ? x * 0 : x; }
 DEVICE float approximate_exp2(float x) { return flushed(exp2(x)); }
