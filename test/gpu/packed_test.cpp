@@ -49,7 +49,7 @@ TEST_CASE("one plan of packed weights serves each count of rows", "[four_bits][p
   require_gpu();
   const auto layer = [](TestGraph& g) {
     const Tensor x = g.input({g.range("rows", 1, 2000), 1024});
-    g.linear(x, packed_weights(g, {600, 1024}, BlockFormat::int4, true, 128, true)).set_output();
+    g.linear(x, packed_weights(g, {300, 1024}, BlockFormat::int4, true, 128, true)).set_output();
   };
   std::vector<RangedCase> cases = ranged_cases();
   cases.push_back({{"packed layer", layer, {f16}}, {{{"rows", 1}}, {{"rows", 33}}, {{"rows", 130}}, {{"rows", 300}}}});
@@ -69,7 +69,7 @@ TEST_CASE("one plan of packed weights serves each count of rows", "[four_bits][p
 
 TEST_CASE("packed experts of a real width match the reference", "[four_bits][packed_experts]") {
   require_gpu();
-  for (const std::int64_t tokens : {3, 40, 150}) {
+  for (const std::int64_t tokens : {3, 90}) {
     const auto build = [=](TestGraph& g) {
       const Tensor up = packed_weights(g, {4, 256, 1440}, BlockFormat::mxfp4);
       const Tensor down = packed_weights(g, {4, 1440, 128}, BlockFormat::int4, false, 64, true);

@@ -123,6 +123,19 @@ class WeightOnlyGemm {
     DEVICE bool has_run() const { return k < tile.end_k; }
   };
 
+  // One of the results that a thread finishes.
+  struct Cell {
+    u32 row, place;
+    Point<Index, 2> point;
+    bool exists;
+
+    DEVICE Cell(const Tile& tile, u32 number)
+        : row(number / set_width),
+          place(number % set_width),
+          point{{tile.first_m + row, first_column(tile) + place}},
+          exists(row < height && point[0] < tile.end_m && point[1] >= tile.first_n && point[1] < columns) {}
+  };
+
   static DEVICE Index first_k() { return (thread_index() / 32 * 4 + thread_index() % 4) * run_depth; }
 
   // The last tile overlaps the one before it, so that its rows of the weight all exist and lie evenly apart.
@@ -218,7 +231,8 @@ class WeightOnlyGemm {
 
   template <class Arguments>
   static DEVICE void finish(const Arguments& at, Shared& shared, const Tile& tile, const Sums& sums) {
-    const u32 thread = thread_index();
+    u32 thread = thread_index();
+    pin(thread);  // or what follows from it would take registers through all rounds
     EACH(band, bands)
       EACH(line, lines)
         EACH(i, 2) {
@@ -227,25 +241,20 @@ class WeightOnlyGemm {
         }
 
     constexpr int turns = (height * set_width + threads - 1) / threads;
-    const auto for_each_result = [&](const auto& visit) {
-      EACH(turn, turns) {
-        const u32 cell = turn * threads + thread, row = cell / set_width, place = cell % set_width;
-        const Point<Index, 2> point = {tile.first_m + row, first_column(tile) + place};
-        if (row < height && point[0] < tile.end_m && point[1] >= tile.first_n && point[1] < columns)
-          visit(turn, point, row, place);
-      }
-    };
     decltype(Epilogue::load(at, {}, 1)) inputs[turns] = {};
-    for_each_result([&](int turn, const auto& point, u32, u32) { inputs[turn] = Epilogue::load(at, point, 1); });
+    EACH(turn, turns)
+      if (const Cell cell(tile, turn * threads + thread); cell.exists) inputs[turn] = Epilogue::load(at, cell.point, 1);
     barrier();
-    for_each_result([&](int turn, const auto& point, u32 row, u32 place) {
+    EACH(turn, turns) {
+      const Cell cell(tile, turn * threads + thread);
+      if (!cell.exists) continue;
       Lanes<f32, 1> totals[Config::sets] = {};
       EACH(set, Config::sets) {
-        EACH(warp, warps) totals[set][0] += shared.sums[warp][row][set * set_width + place];
+        EACH(warp, warps) totals[set][0] += shared.sums[warp][cell.row][set * set_width + cell.place];
         totals[set][0] *= pair_gain<Weight::format, Half>;
       }
-      Epilogue::apply(at, point, 1, inputs[turn], tuple_of(totals[0], totals[Config::sets - 1]));
-    });
+      Epilogue::apply(at, cell.point, 1, inputs[turn], tuple_of(totals[0], totals[Config::sets - 1]));
+    }
   }
 };
 
