@@ -37,7 +37,7 @@ TEST_CASE("each layout gives its weights, in layers and in experts", "[checkpoin
 TEST_CASE("gpt-oss's alternating rows are two results", "[checkpoint]") {
   TinyCheckpoint source;
   for (const std::string expert : {"0", "1", "2"}) {
-    for (const char* half : {"gate", "up"}) source.add(expert + half, tiny_layouts().at("mxfp4"), 8, 192);
+    for (const char* part : {"gate", "up"}) source.add(expert + part, tiny_layouts().at("mxfp4"), 8, 192);
   }
   const auto separate = std::exchange(source.tensors, {});
   const auto interleave = [&](const char* from, const std::string& to, const TinyCheckpoint::Stored& empty) {
