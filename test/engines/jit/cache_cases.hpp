@@ -99,7 +99,7 @@ struct CacheBatch {
       const std::int64_t row = position / size;
       return is_held[row / length / groups * length + row % length] ? 2 * random.unit() - 1 : std::nan("");
     };
-    const Tensor data = g.input({blocks, kv_heads, length, size}, {cache_type}, {.draw = draw});
+    Tensor data = g.input({blocks, kv_heads, length, size}, {cache_type}, {.draw = draw});
     if (!is_scaled) return data;
     return g.dequantize(data, may_spoil ? Operand(0.75) : Operand(g.input({1}, {f32}, positive)));
   }
