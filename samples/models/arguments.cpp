@@ -43,15 +43,22 @@ void add_type(CLI::App& app, Arguments& arguments, const std::string& defaults) 
 void describe_generate(CLI::App& app, Arguments& arguments) {
   app.usage("Usage: generate [OPTION...] FOLDER [PROMPT...]");
   app.description("Continues each prompt, or else each line of the standard input, with the model in the folder.");
-  add_count(app, "--tokens", arguments.tokens, 0, "Make at most this many tokens (128)");
+  app.add_option("--requests", arguments.requests,
+                 "Serve the requests in this JSON-lines file instead, in batches; - is the standard input")
+      ->type_name("FILE");
+  add_count(app, "--tokens", arguments.tokens, 0, "Make at most this many tokens, unless a request says (128)");
   add_count(app, "--capacity", arguments.capacity, 1,
             "The most tokens in a sequence, if the model's context is no shorter (2048)");
-  add_count(app, "--chunk", arguments.chunk, 1, "The most tokens of a prompt in one launch (512)");
+  add_count(app, "--chunk", arguments.chunk, 1, "The most tokens in a batch (512)");
+  add_count(app, "--sequences", arguments.sequences, 1, "The most requests in a batch (64)");
+  add_count(app, "--cache", arguments.cache, 1,
+            "The tokens that the cache holds, of all requests (32768 on a GPU; at least the capacity)");
   add_type(app, arguments, "on a GPU f16, or bf16 if the model is");
   app.add_flag("--ids", arguments.prints_ids,
                "Print numbers, not text: a line of the prompt's tokens, and a line of the new ones");
   app.add_option("--logits", arguments.logits, "Write the logits of each new token as raw f32")->type_name("FILE");
-  app.add_option("--profile", arguments.profile, "Write the steps of decoding, and their times")->type_name("FILE");
+  app.add_option("--profile", arguments.profile, "Write the steps of the last batch, and their times")
+      ->type_name("FILE");
 }
 
 void describe_resnet50(CLI::App& app, Arguments& arguments) {

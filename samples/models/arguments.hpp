@@ -21,7 +21,8 @@ struct Arguments {
 
   // Only `generate` has these.
   std::int64_t tokens = 128;
-  std::optional<std::int64_t> capacity, chunk;
+  std::optional<std::int64_t> capacity, chunk, sequences, cache;
+  std::optional<std::string> requests;
   bool prints_ids = false;
 };
 

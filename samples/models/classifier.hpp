@@ -30,7 +30,6 @@ class Classifier {
   std::vector<Guess> classify(const Image& image) {
     memory_.write(image_, preprocess_(image));
     program_->launch({});
-    program_->wait(0);
     const auto labels = memory_.read<std::int32_t>(top_.indices);
     const auto probabilities = memory_.read<float>(top_.values);
     std::vector<Guess> guesses(labels.size());
@@ -41,7 +40,7 @@ class Classifier {
   /// Of the latest image.
   std::vector<float> logits() { return memory_.read<float>(logits_); }
   weft::DataType type() const { return logits_.data_type(); }
-  std::string profile() { return program_->profile(); }
+  std::string profile() { return program_->profile({}); }
 
  private:
   Classifier(Device& device, const Path& folder, const Config& config, weft::DataType type)
@@ -53,6 +52,7 @@ class Classifier {
     top_ = g.top_k(g.softmax(g.cast(logits_, weft::f32)), std::min<std::int64_t>(5, logits_.dim(1)));
     top_.values.set_output().set_name("probabilities");
     top_.indices.set_output().set_name("labels");
+    g.require_all_weights_used();
     program_ = std::move(g).bind();
   }
 

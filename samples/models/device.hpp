@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdlib>
 #include <cstring>
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -24,6 +25,11 @@ inline weft::VariantPack pack_of(const Buffers& buffers) {
   return pack;
 }
 
+/// A point in a device's queue of work.
+struct Event {
+  std::function<void()> wait;  ///< For all that was queued before it.
+};
+
 /// A graph with its memory, ready for any number of runs.
 class Program {
  public:
@@ -31,10 +37,8 @@ class Program {
 
   /// Queues one run, after all earlier ones on the device.
   virtual void launch(const weft::Sizes& sizes) = 0;
-  /// Waits until at most `pending` of this program's runs are unfinished.
-  virtual void wait(std::size_t pending) = 0;
   /// The time of each step. It leaves garbage in what the graph updates.
-  virtual std::string profile() = 0;
+  virtual std::string profile(const weft::Sizes& sizes) = 0;
 };
 
 /// A model's weights, held once for all its graphs.
@@ -58,8 +62,9 @@ class Device {
 
   /// Zeroed memory for graphs. If it `is_for_host`, the host can read what a finished run wrote, with no copy.
   virtual Buffer allocate(std::size_t bytes, bool is_for_host = false) = 0;
-  /// Copies between the host and the device, after the queued runs, and waits for that.
+  /// Queues a copy between the host and the device.
   virtual void copy(void* target, const void* source, std::size_t bytes) = 0;
+  virtual Event record() = 0;
   virtual std::unique_ptr<Weights> create_weights() = 0;
 };
 
@@ -75,6 +80,9 @@ class Reference final : public Device {
   }
 
   void copy(void* target, const void* source, std::size_t bytes) override { std::memcpy(target, source, bytes); }
+  Event record() override {
+    return {[] {}};
+  }
 
   std::unique_ptr<Weights> create_weights() override { return std::make_unique<HostWeights>(*this); }
 
@@ -84,8 +92,10 @@ class Reference final : public Device {
     Run(weft::Graph graph, Buffers buffers) : graph_(std::move(graph)), buffers_(std::move(buffers)) {}
 
     void launch(const weft::Sizes& sizes) override { weft::reference::execute(graph_, pack_of(buffers_), sizes); }
-    void wait(std::size_t /*pending*/) override {}
-    std::string profile() override { return "The reference has no steps to time. It runs:\n" + to_string(graph_); }
+
+    std::string profile(const weft::Sizes& /*sizes*/) override {
+      return "The reference has no steps to time. It runs:\n" + to_string(graph_);
+    }
 
    private:
     weft::Graph graph_;

@@ -1,21 +1,30 @@
-// Continues a prompt with GPT-2 or a Llama-style model, and streams the text.
-#include <chrono>
+// Continues prompts with GPT-2 or a Llama-style model: one at a time as text, or in batches as lines of JSON.
 #include <cstdint>
 #include <iostream>
 #include <memory>
 #include <optional>
+#include <stdexcept>
 #include <string>
-#include <vector>
 
 #include "arguments.hpp"
-#include "generation_config.hpp"
-#include "generator.hpp"
+#include "detokenizer.hpp"
+#include "engine.hpp"
 #include "gpu.hpp"
+#include "server.hpp"
 #include "streams.hpp"
 #include "tokenizer.hpp"
 
 namespace models {
 namespace {
+
+EngineOptions options_of(const Arguments& arguments) {
+  EngineOptions options = {.type = arguments.type, .cache = arguments.cache};
+  options.capacity = arguments.capacity.value_or(options.capacity);
+  options.chunk = arguments.chunk.value_or(options.chunk);
+  options.sequences = arguments.requests ? arguments.sequences.value_or(options.sequences) : 1;
+  options.keeps_logits = arguments.logits.has_value();
+  return options;
+}
 
 class Session {
  public:
@@ -25,85 +34,105 @@ class Session {
         logits_(arguments.logits),
         profile_(arguments.profile),
         tokenizer_(folder / "tokenizer.json"),
-        settings_(folder),
         device_(open_device(arguments.tunes)),
-        generator_(*device_, folder,
-                   {.type = arguments.type,
-                    .capacity = arguments.capacity.value_or(GeneratorOptions().capacity),
-                    .chunk = arguments.chunk}) {
-    std::cerr << "Running in " << to_string(generator_.type()) << " on " << device_->description() << ".\n";
+        engine_(*device_, folder, options_of(arguments)) {
+    std::cerr << "Running in " << to_string(engine_.type()) << " on " << device_->description() << ".\n";
+  }
+
+  /// Returns how many of the requests were refused.
+  std::int64_t serve(LineReader& lines) {
+    Server server(engine_, tokenizer_, limit_, std::cout, logits_);
+    server.serve(lines);
+    std::cerr << server.summary();
+    return server.refused();
+  }
+
+  /// Returns how many of the lines failed.
+  std::int64_t answer_each(LineReader& lines) {
+    std::int64_t unanswered = 0;
+    while (lines.wait()) {
+      const std::string line = lines.take();
+      try {
+        if (!line.empty()) start(line);
+      } catch (const std::runtime_error& error) {
+        std::cerr << '\n' << error.what() << '\n';
+        ++unanswered;
+      }
+      finish_answer();
+    }
+    return unanswered;
   }
 
   void answer(const std::string& text) {
+    start(text);
+    finish_answer();
+  }
+
+  void write_profile() {
+    if (profile_) profile_.write(engine_.profile());
+  }
+
+ private:
+  /// Prints the prompt, and submits it with a listener that prints the rest.
+  void start(const std::string& text) {
     const Tokens prompt = tokenizer_.encode(text);
     if (prints_ids_) {
       for (const std::int32_t token : prompt) std::cout << token << ' ';
     }
-    std::cout << (prints_ids_ ? "\n" : text) << std::flush;
-    if (limit_ == 0) {
-      std::cout << std::endl;
-      return;
-    }
-
-    Utf8Stream stream;
-    std::vector<Clock::time_point> times = {Clock::now()};  // the start, and then when each token came
-    const auto print = [&](std::int32_t token) {
-      times.push_back(Clock::now());
-      const bool ends = settings_.ends_text(token);
-      if (logits_) logits_.write(generator_.logits());
-      if (prints_ids_) std::cout << token << ' ';
-      if (!prints_ids_ && !ends) std::cout << stream.push(tokenizer_.decode(token));
-      return std::cout.flush() && !ends;
-    };
-    generator_.generate(prompt, limit_, print, static_cast<bool>(logits_));
-    std::cout << stream.finish() << std::endl;
-    report(std::ssize(prompt), times);
+    std::cout << (prints_ids_ ? "\n" : text) << (limit_ == 0 ? "\n" : "") << std::flush;
+    if (limit_ == 0) return;
+    Answer answer{prompt, Detokenizer(tokenizer_)};
+    engine_.submit({prompt, limit_}, [this, answer](const Output& output) mutable { print(answer, output); });
   }
 
-  void finish() {
-    if (profile_) profile_.write(generator_.profile());
+  void finish_answer() {
+    while (!engine_.is_idle()) engine_.step();
   }
 
- private:
-  using Clock = std::chrono::steady_clock;
+  struct Answer {
+    Tokens prompt;
+    Detokenizer detokenizer;
+    Clock::time_point start = Clock::now();
+    double first_token_seconds = 0;
+    std::int64_t made = 0;
+  };
 
-  void report(std::int64_t prompt, const std::vector<Clock::time_point>& times) const {
-    using Seconds = std::chrono::duration<double>;
-    const std::int64_t made = std::ssize(times) - 1;
-    std::cerr << prompt << " tokens read in " << Seconds(times[1] - times[0]).count() << " s, " << made << " made";
-    if (made > 1) std::cerr << " at " << (made - 1) / Seconds(times.back() - times[1]).count() << " tokens/s";
-    std::cerr << (prompt + made > generator_.capacity() ? "; the sequence is at its capacity\n" : "\n");
+  void print(Answer& answer, const Output& output) {
+    const double seconds = seconds_since(answer.start);
+    if (++answer.made == 1) answer.first_token_seconds = seconds;
+    if (logits_) logits_.write(output.logits);
+    std::cout << (prints_ids_ ? std::to_string(output.token) + ' ' : answer.detokenizer.push(output));
+    if (output.finish != Finish::none) std::cout << '\n';
+    if (!std::cout.flush()) fail("the text cannot be written");
+    if (output.finish == Finish::none) return;
+
+    const std::int64_t made = answer.made;
+    std::cerr << answer.prompt.size() << " tokens read in " << answer.first_token_seconds << " s, " << made << " made";
+    if (made > 1) std::cerr << " at " << (made - 1) / (seconds - answer.first_token_seconds) << " tokens/s";
+    std::cerr << (made == engine_.room_after(answer.prompt) ? "; the sequence is at its capacity\n" : "\n");
   }
 
   std::int64_t limit_;
   bool prints_ids_;
   OutputFile logits_, profile_;
   Tokenizer tokenizer_;
-  GenerationConfig settings_;
   std::unique_ptr<Device> device_;
-  Generator generator_;
+  Engine engine_;
 };
 
-/// Returns how many of them failed.
-int answer_lines(Session& session) {
-  int unanswered = 0;
-  LineReader lines(std::cin, "the standard input");
-  while (const std::optional<std::string> line = lines.next()) {
-    try {
-      if (!line->empty()) session.answer(*line);
-    } catch (const std::runtime_error& error) {
-      std::cerr << '\n' << error.what() << '\n';
-      ++unanswered;
-    }
-  }
-  return unanswered;
-}
-
 void run(const Arguments& arguments) {
+  if (arguments.requests && (!arguments.operands.empty() || arguments.prints_ids)) {
+    fail("--requests goes with neither prompts nor --ids");
+  }
+  if (!arguments.requests && (arguments.sequences || arguments.cache)) fail("--sequences and --cache need --requests");
+  std::optional<LineReader> lines;
+  if (arguments.operands.empty()) lines.emplace(arguments.requests.value_or("-"));
+
   Session session(arguments, arguments.folder);
   for (const std::string& prompt : arguments.operands) session.answer(prompt);
-  const int unanswered = arguments.operands.empty() ? answer_lines(session) : 0;
-  session.finish();
+  std::int64_t unanswered = 0;
+  if (lines) unanswered = arguments.requests ? session.serve(*lines) : session.answer_each(*lines);
+  session.write_profile();
   if (unanswered > 0) fail(unanswered, " of the lines got no answer");
 }
 

@@ -11,7 +11,7 @@
 namespace models {
 
 /// As in transformers, they come from one file: generation_config.json, or config.json if there is none.
-/// Those of sampling have no effect on greedy decoding, and the caller gives the number of tokens.
+/// Those of sampling and the number of tokens are left to each request.
 class GenerationConfig {
  public:
   explicit GenerationConfig(const Path& folder) {

@@ -9,7 +9,7 @@
 
 namespace models {
 
-class Gpt2 {
+class Gpt2 final : public Decoder {
  public:
   explicit Gpt2(const Config& config)
       : vocabulary_(config.size("vocab_size")),
@@ -31,15 +31,14 @@ class Gpt2 {
     config.allow_only("num_hidden_layers", {layers_});
   }
 
-  std::int64_t context() const { return context_; }
+  std::int64_t context() const override { return context_; }
 
-  /// The logits [1, vocabulary] of the token that follows.
-  Tensor logits(Model& g, const Pass& pass) const {
-    // The first checkpoints have no prefix, and hold each layer's causal mask.
-    const std::string root = g.stored("wpe.weight") != nullptr ? "" : "transformer.";
+  Tensor hidden(Model& g, const Pass& pass) const override {
+    // The first checkpoints hold each layer's causal mask.
     for (const char* unused : {".attn.bias", ".attn.masked_bias"}) g.ignore(unused);
 
-    const auto [embedding, head] = g.embedding_and_head(root + "wte", is_tied_);
+    const std::string root = root_of(g);
+    const std::string embedding = g.embedding_and_head(root + "wte", is_tied_).first;
     const Tensor words = g.weight(embedding + ".weight", {vocabulary_, width_});
     const Tensor places = g.weight(root + "wpe.weight", {context_, width_});
     const Tensor embedded = g.gather(words, pass.tokens);
@@ -49,11 +48,18 @@ class Gpt2 {
       x = g.add(x, attention(g, pass, norm(g, x, layer + "ln_1"), layer + "attn."));
       x = g.add(x, mlp(g, norm(g, x, layer + "ln_2"), layer + "mlp."));
     }
-    x = norm(g, pass.last(g, x), root + "ln_f");
-    return g.layers(x, {{head, vocabulary_}})[0];
+    return x;
+  }
+
+  Tensor logits(Model& g, const Tensor& x) const override {
+    const std::string head = g.embedding_and_head(root_of(g) + "wte", is_tied_).second;
+    return g.layers(norm(g, x, root_of(g) + "ln_f"), {{head, vocabulary_}})[0];
   }
 
  private:
+  /// The first checkpoints have no prefix.
+  static std::string root_of(const Model& g) { return g.stored("wpe.weight") != nullptr ? "" : "transformer."; }
+
   Tensor attention(Model& g, const Pass& pass, const Tensor& x, const std::string& name) const {
     const Tensor qkv = pass.split_heads(g, dense(g, x, name + "c_attn", 3 * width_), width_ / heads_);
     const Tensor q = g.slice(qkv, 1, 0, heads_);
@@ -62,8 +68,8 @@ class Gpt2 {
   }
 
   Tensor mlp(Model& g, const Tensor& x, const std::string& name) const {
-    const Tensor hidden = g.pointwise(weft::PointwiseMode::gelu_approx_tanh, dense(g, x, name + "c_fc", hidden_));
-    return dense(g, hidden, name + "c_proj", width_);
+    const Tensor wide = g.pointwise(weft::PointwiseMode::gelu_approx_tanh, dense(g, x, name + "c_fc", hidden_));
+    return dense(g, wide, name + "c_proj", width_);
   }
 
   Tensor norm(Model& g, const Tensor& x, const std::string& name) const {

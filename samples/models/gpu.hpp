@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <cstring>
-#include <deque>
 #include <memory>
 #include <string>
 #include <type_traits>
@@ -63,7 +62,12 @@ class Gpu final : public Device {
 
   void copy(void* target, const void* source, std::size_t bytes) override {
     check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, stream_.get()));
-    check(cudaStreamSynchronize(stream_.get()));
+  }
+
+  Event record() override {
+    const auto event = create(cudaEventCreateWithFlags, cudaEventDestroy, cudaEventDisableTiming);
+    check(cudaEventRecord(event.get(), stream_.get()));
+    return {[event] { check(cudaEventSynchronize(event.get())); }};
   }
 
   std::unique_ptr<Weights> create_weights() override { return std::make_unique<GpuWeights>(*this); }
@@ -81,18 +85,10 @@ class Gpu final : public Device {
     // The plan's kernels and memory must outlast its runs.
     ~Run() override { cudaStreamSynchronize(gpu_.stream_.get()); }
 
-    void launch(const weft::Sizes& sizes) override {
-      bound_.launch(sizes);
-      ends_.push_back(create(cudaEventCreateWithFlags, cudaEventDestroy, cudaEventDisableTiming));
-      check(cudaEventRecord(ends_.back().get(), gpu_.stream_.get()));
-    }
+    void launch(const weft::Sizes& sizes) override { bound_.launch(sizes); }
 
-    void wait(std::size_t pending) override {
-      for (; ends_.size() > pending; ends_.pop_front()) check(cudaEventSynchronize(ends_.front().get()));
-    }
-
-    std::string profile() override {
-      return to_string(plan_.profile(gpu_.handle_.get(), pack_of(buffers_), workspace_.get()));
+    std::string profile(const weft::Sizes& sizes) override {
+      return to_string(plan_.at(sizes).profile(gpu_.handle_.get(), pack_of(buffers_), workspace_.get()));
     }
 
    private:
@@ -101,7 +97,6 @@ class Gpu final : public Device {
     Buffers buffers_;
     Buffer workspace_;
     weft::BoundPlan bound_;
-    std::deque<std::shared_ptr<CUevent_st>> ends_;  // of the runs that nobody has waited for
   };
 
   class GpuWeights final : public Weights {

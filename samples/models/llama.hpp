@@ -12,7 +12,7 @@
 
 namespace models {
 
-class Llama {
+class Llama final : public Decoder {
  public:
   explicit Llama(const Config& config)
       : vocabulary_(config.size("vocab_size")),
@@ -33,25 +33,28 @@ class Llama {
     config.allow_only("mlp_bias", {false});
   }
 
-  std::int64_t context() const { return context_; }
+  std::int64_t context() const override { return context_; }
 
-  /// The logits [1, vocabulary] of the token that follows.
-  Tensor logits(Model& g, const Pass& pass) const {
+  Tensor hidden(Model& g, const Pass& pass) const override {
     g.ignore(".rotary_emb.inv_freq");
 
     const Tensor positions = g.reshape(pass.positions, {pass.rows, 1});
     const Tensor angles = g.mul(positions, g.table("frequencies", frequencies_)).set_data_type(weft::f32);
     const Rotation rotation{g.pointwise(weft::PointwiseMode::cos, angles).set_data_type(weft::f32),
                             g.pointwise(weft::PointwiseMode::sin, angles).set_data_type(weft::f32)};
-    const auto [embedding, head] = g.embedding_and_head("model.embed_tokens", is_tied_);
+    const std::string embedding = g.embedding_and_head("model.embed_tokens", is_tied_).first;
     Tensor x = g.gather(g.weight(embedding + ".weight", {vocabulary_, width_}), pass.tokens);  // [rows, width]
     for (std::int64_t index = 0; index < layers_; ++index) {
       const std::string layer = "model.layers." + std::to_string(index) + '.';
       x = g.add(x, attention(g, pass, rotation, norm(g, x, layer + "input_layernorm"), layer + "self_attn."));
       x = g.add(x, mlp(g, norm(g, x, layer + "post_attention_layernorm"), layer + "mlp."));
     }
-    x = norm(g, pass.last(g, x), "model.norm");
-    return g.layers(x, {{head, vocabulary_}})[0];
+    return x;
+  }
+
+  Tensor logits(Model& g, const Tensor& x) const override {
+    const std::string head = g.embedding_and_head("model.embed_tokens", is_tied_).second;
+    return g.layers(norm(g, x, "model.norm"), {{head, vocabulary_}})[0];
   }
 
  private:

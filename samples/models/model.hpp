@@ -33,11 +33,14 @@ class Memory {
   }
 
   /// Allocates zeros on first use.
-  const Buffer& buffer(const Tensor& tensor, bool is_for_host = false) {
+  const Buffer& buffer(const Tensor& tensor) {
     Buffer& found = buffers_[tensor.name()];
-    if (!found) found = device_.allocate(tensor.size_in_bytes(), is_for_host);
+    if (!found) found = device_.allocate(tensor.size_in_bytes());
     return found;
   }
+
+  /// For the tensors of this name, before their first use.
+  void provide(const std::string& name, Buffer buffer) { buffers_[name] = std::move(buffer); }
 
   void* address(const Tensor& tensor) { return buffer(tensor).get(); }
 
@@ -48,12 +51,14 @@ class Memory {
     if (values.size() != count_of(tensor)) fail(tensor.name(), " has ", count_of(tensor), " elements");
     weft::convert_elements(type_of<T>, values.data(), tensor.data_type(), bytes.data(), values.size());
     device_.copy(address(tensor), bytes.data(), bytes.size());
+    device_.record().wait();
   }
 
   template <class T>
   std::vector<T> read(const Tensor& tensor) {
     std::vector<std::byte> bytes(tensor.size_in_bytes());
     device_.copy(bytes.data(), address(tensor), bytes.size());
+    device_.record().wait();
     std::vector<T> values(count_of(tensor));
     weft::convert_elements(tensor.data_type(), bytes.data(), type_of<T>, values.data(), values.size());
     return values;
@@ -136,12 +141,16 @@ class Model : public weft::Graph {
     return input;
   }
 
-  /// Ends the description. Inputs and outputs with no memory yet get zeros.
-  std::unique_ptr<Program> bind() && {
+  /// For a graph that describes the whole model.
+  void require_all_weights_used() const {
     for (const std::string& name : checkpoint_.unused()) {
       const auto is_suffix = [&](std::string_view suffix) { return name.ends_with(suffix); };
       if (std::ranges::none_of(ignored_, is_suffix)) reject_unused(*stored(name));
     }
+  }
+
+  /// Ends the description. Inputs and outputs with no memory yet get zeros.
+  std::unique_ptr<Program> bind() && {
     Buffers variables;
     for (const Tensor& output : outputs()) variables[output.name()] = memory_.buffer(output);
     for (const Tensor& input : inputs()) {

@@ -1,9 +1,7 @@
 // Prints the five likeliest classes of JPEG and PNG images.
-#include <fstream>
 #include <iomanip>
 #include <iostream>
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,10 +15,9 @@ namespace {
 
 /// A line for each class. Without the file, classes go by their numbers alone.
 std::vector<std::string> read_labels(const Path& path) {
+  if (!exists(path)) return {};
   std::vector<std::string> labels;
-  std::ifstream file(path);
-  LineReader lines(file, path.string());
-  while (const std::optional<std::string> line = lines.next()) labels.push_back(*line);
+  for (LineReader lines(path); lines.wait();) labels.push_back(lines.take());
   return labels;
 }
 

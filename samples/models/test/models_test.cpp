@@ -6,41 +6,27 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
-#include <catch2/matchers/catch_matchers_vector.hpp>
 #include <cstdint>
 #include <cstdlib>
-#include <optional>
-#include <sstream>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "../classifier.hpp"
+#include "../engine.hpp"
 #include "../generation_config.hpp"
-#include "../generator.hpp"
 #include "../gpu.hpp"
 #include "../streams.hpp"
 #include "../tokenizer.hpp"
+#include "running.hpp"
 #include "tiny_models.hpp"
 
 namespace models::test {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
-using Floats = std::vector<float>;
-
-auto near(const Floats& expected, double margin) { return Catch::Matchers::Approx(expected).margin(margin); }
 
 std::string contents(const Path& path) { return file_size(path) > 0 ? std::string(MappedFile(path).bytes()) : ""; }
-
-Tokens continuation(Generator& generator, const Tokens& prompt, std::int64_t count) {
-  Tokens tokens;
-  generator.generate(prompt, count, [&](std::int32_t token) {
-    tokens.push_back(token);
-    return true;
-  });
-  return tokens;
-}
 
 Json patched(Json json, const char* patch) {
   json.merge_patch(Json::parse(patch));
@@ -106,20 +92,20 @@ TEST_CASE("the decoders make transformers' tokens, wherever the prompt is cut") 
   const Folder folder;
   model.write(folder);
   const auto device = open_device();
-  Generator generator(*device, folder.path, {.type = weft::f32, .capacity = 16, .chunk = chunk});
+  Engine engine(*device, folder.path, {.type = weft::f32, .capacity = 16, .chunk = chunk, .keeps_logits = true});
 
-  CHECK(continuation(generator, prompt, 100) == tokens);  // which fill the caches
-  const Floats logits = generator.logits();
-  CHECK_THAT(Floats(logits.begin(), logits.begin() + 4), near(last_logits, 1e-4));
+  const Answer answer = answer_alone(engine, {prompt, 100});
+  CHECK(answer.tokens == tokens);  // which fill the cache
+  CHECK_THAT(Floats(answer.last_logits.begin(), answer.last_logits.begin() + 4), near(last_logits, 1e-4));
 
-  // This prompt fills the caches.
+  // This prompt fills the cache.
   Tokens longer = prompt;
   longer.insert(longer.end(), tokens.begin(), tokens.end() - 1);
-  CHECK(continuation(generator, longer, 5) == Tokens{tokens.back()});
-  CHECK_THAT(generator.logits(), near(logits, 1e-4));
+  const Answer last = answer_alone(engine, {longer, 5});
+  CHECK(last.tokens == Tokens{tokens.back()});
+  CHECK_THAT(last.logits, near(answer.last_logits, 1e-4));
 
-  generator.generate({1, 2, 3}, 10, [](std::int32_t /*token*/) { return false; });
-  CHECK(continuation(generator, prompt, 2) == Tokens{tokens[0], tokens[1]});
+  CHECK(answer_alone(engine, {prompt, 2}).tokens == Tokens{tokens[0], tokens[1]});
 }
 
 // The expected tokens of the next three are from transformers 5.27.
@@ -128,8 +114,8 @@ Tokens six_tokens_of(TinyModel model, const char* patch) {
   model.config = patched(model.config, patch);
   model.write(folder);
   Reference device;
-  Generator generator(device, folder.path, {.capacity = 12});
-  return continuation(generator, prompt, 6);
+  Engine engine(device, folder.path, {.capacity = 12});
+  return answer_alone(engine, {prompt, 6}).tokens;
 }
 
 const Tokens llama_tokens = {70, 146, 70, 50, 13, 211};
@@ -183,17 +169,15 @@ TEST_CASE("the settings for generating come from one file") {
 
 TEST_CASE("lines are the same whatever ends them") {
   const auto lines_of = [](const std::string& bytes) {
-    std::istringstream stream(bytes);
-    LineReader reader(stream, "the text");
+    const Folder folder;
     std::vector<std::string> lines;
-    while (const std::optional<std::string> line = reader.next()) lines.push_back(*line);
+    for (LineReader reader(folder.write("text", bytes)); reader.wait();) lines.push_back(reader.take());
     return lines;
   };
   for (const char* bytes : {"a\n\n z \n", "a\n\n z ", "\uFEFFa\r\n\r\n z \r\n", "a\r\r z \r"}) {
     CHECK(lines_of(bytes) == std::vector<std::string>{"a", "", " z "});
   }
-  CHECK_THROWS_WITH(lines_of(std::string("\xFF\xFEz\0\n\0", 6)),
-                    ContainsSubstring("the text has a zero byte, as UTF-16"));
+  CHECK_THROWS_WITH(lines_of(std::string("\xFF\xFEz\0\n\0", 6)), ContainsSubstring("text has a zero byte, as UTF-16"));
 }
 
 TEST_CASE("16-bit decoders stay near f32") {
@@ -201,9 +185,8 @@ TEST_CASE("16-bit decoders stay near f32") {
   GENERATE(tiny_gpt2(), tiny_llama()).write(folder);
   const auto device = open_device();
   const auto first_logits = [&](weft::DataType type) {
-    Generator generator(*device, folder.path, {.type = type});
-    continuation(generator, prompt, 1);
-    return generator.logits();
+    Engine engine(*device, folder.path, {.type = type, .keeps_logits = true});
+    return answer_alone(engine, {prompt, 1}).logits;
   };
   const Floats exact = first_logits(weft::f32);
   CHECK_THAT(first_logits(weft::f16), near(exact, 0.03));
@@ -214,10 +197,10 @@ TEST_CASE("a prompt that does not fit is refused") {
   const Folder folder;
   tiny_gpt2().write(folder);
   Reference device;
-  Generator generator(device, folder.path);
-  CHECK_THROWS_WITH(continuation(generator, {}, 1), "the prompt is empty");
-  CHECK_THROWS_WITH(continuation(generator, Tokens(25), 1), "the prompt has 25 tokens, but only 24 fit");
-  CHECK_THROWS_WITH(continuation(generator, {259}, 1), "token 259 is not among the model's 259");
+  Engine engine(device, folder.path);
+  CHECK_THROWS_WITH(answer_alone(engine, {Tokens(25)}), "the prompt has 25 tokens, but only 24 fit");
+  CHECK_THROWS_WITH(answer_alone(engine, {{-1}}), "token -1 is not among the model's 259");
+  CHECK_THROWS_WITH(Engine(device, folder.path, {.cache = 23}), ContainsSubstring("--cache 23 is less than"));
 }
 
 TEST_CASE("a config that does not fit its weights, or asks for something else, is refused") {
@@ -246,10 +229,10 @@ TEST_CASE("a config that does not fit its weights, or asks for something else, i
            {R"({"quantization_config": {"quant_method": "hqq"}})", R"(quant_method: "hqq" is not supported)"},
            {R"({"rope_scaling": {"rope_type": "yarn"}})", R"("rope_type" is "yarn")"}}) {
     folder.write("config.json", patched(model.config, patch).dump());
-    CHECK_THROWS_WITH(Generator(device, folder.path), ContainsSubstring(message));
+    CHECK_THROWS_WITH(Engine(device, folder.path), ContainsSubstring(message));
   }
   folder.write("config.json", R"({"a": )" + std::string(100000, '['));
-  CHECK_THROWS_WITH(Generator(device, folder.path), ContainsSubstring("config.json: the JSON is nested too deeply"));
+  CHECK_THROWS_WITH(Engine(device, folder.path), ContainsSubstring("config.json: the JSON is nested too deeply"));
 }
 
 TEST_CASE("a quantized decoder has the logits of its dequantized weights") {
@@ -261,9 +244,8 @@ TEST_CASE("a quantized decoder has the logits of its dequantized weights") {
     model.projections = projections;
     model.write(folder);
     const auto device = open_device();
-    Generator generator(*device, folder.path, {.type = weft::f16, .capacity = 16});
-    continuation(generator, prompt, 3);
-    return generator.logits();
+    Engine engine(*device, folder.path, {.type = weft::f16, .capacity = 16, .keeps_logits = true});
+    return answer_alone(engine, {prompt, 3}).logits;
   };
   CHECK_THAT(logits_of(TinyModel::Projections::packed), near(logits_of(TinyModel::Projections::rounded), 0.03));
 }
@@ -366,10 +348,7 @@ TEST_CASE("the programs run from a command line") {
   const std::string place = weft::has_gpu() ? "cuDNN" : "on the CPU reference, since there is no GPU";
 
   tiny_llama().write(folder);
-  folder.write("tokenizer.json", R"({"pre_tokenizer": {"type": "ByteLevel"}, "model": {"merges": [], "vocab": {
-      "a": 5, "b": 200, "c": 17, "d": 258, "e": 0, "f": 99, "g": 31, "\u00c3": 70, "\u00a9": 146, "!": 50, "?": 13,
-      "\u010d": 2, "\u00ef": 3}}})");
-  folder.write("generation_config.json", R"({"eos_token_id": [1, 13]})");
+  write_letters(folder);
   folder.write("prompts", "\uFEFFabcdefg\r\n\r\nabcdefg\r\n");
   CHECK_THAT(run("generate --type f32 . abcdefg"),
              ContainsSubstring("0|abcdefg\u00E9\uFFFD!\n|") && ContainsSubstring(place));
@@ -378,6 +357,14 @@ TEST_CASE("the programs run from a command line") {
   CHECK(file_size(folder.path / "logits") == sizeof(float) * 4 * 259);
   CHECK_THAT(run("generate . --tokens 0 '[a, b]' -a '[[aa]]' -- --ids"),
              ContainsSubstring("0|[a, b]\n-a\n[[aa]]\n--ids\n|"));
+  folder.write("requests", "{\"prompt\": \"abcdefg\", \"max_tokens\": 2}\n{}");
+  for (const std::string source : {"requests", "- <requests"}) {
+    CHECK_THAT(run("generate . --type f32 --logits logits --requests " + source),
+               ContainsSubstring(R"(1|{"error":"line 2: )") && ContainsSubstring(R"("tokens":[70,146]})") &&
+                   ContainsSubstring(" tokens/s") && ContainsSubstring("Error: 1 of the lines got no answer"));
+    CHECK(file_size(folder.path / "logits") == sizeof(float) * 2 * 259);
+  }
+  CHECK(run("generate . --requests absent") == "1||Error: absent: No such file or directory\n");
   CHECK_THAT(run("generate --help"), ContainsSubstring("--capacity N"));
   CHECK(run("generate --tokens 1x . a") == "1||Error: --tokens takes an integer from 0 up\n");
   CHECK(run("generate --token 1 . a") == "1||Error: there is no option --token\n");

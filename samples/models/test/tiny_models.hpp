@@ -164,6 +164,14 @@ inline TinyModel tiny_resnet() {
   return model;
 }
 
+/// A tokenizer in which "abcdefg" is the tests' prompt, and the end of a text, for `tiny_llama`.
+inline void write_letters(const Folder& folder) {
+  folder.write("tokenizer.json", R"({"pre_tokenizer": {"type": "ByteLevel"}, "model": {"merges": [], "vocab": {
+      "a": 5, "b": 200, "c": 17, "d": 258, "e": 0, "f": 99, "g": 31, "\u00c3": 70, "\u00a9": 146, "!": 50, "?": 13,
+      "\u010d": 2, "\u00ef": 3}}})");
+  folder.write("generation_config.json", R"({"eos_token_id": [1, 13]})");
+}
+
 /// It has few of the 256 bytes. U+0120 spells a space, U+010A a line feed, and U+00C3 U+00A9 the bytes of U+00E9.
 inline Json tiny_tokenizer() {
   return Json::parse(R"({"added_tokens": [{"id": 20, "content": "<s>"}, {"id": 21, "content": "<s>>"}],
