@@ -18,13 +18,13 @@ import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy
 from numpy.typing import NDArray
 
 Request = dict[str, Any]
-Floats = NDArray[numpy.float32]
+Floats: TypeAlias = NDArray[numpy.float32]
 Verdicts = Iterator[tuple[bool, str]]
 
 LIMITS = {"f32": 1e-3, "f16": 5e-2, "bf16": 0.25}  # on `errors`
@@ -265,7 +265,9 @@ def run(arguments: argparse.Namespace, work: Path) -> Verdicts:
     requests = mixed_requests(arguments)
     greeting = checked.wait_for_start()
     timed.wait_for_start()
-    yield ("CPU reference" in greeting) == (arguments.device == "cpu"), f"{greeting} {time.monotonic() - started:.0f} s"
+    print(f"{greeting} Ready after {time.monotonic() - started:.0f} s", flush=True)
+    if "CPU reference" in greeting and arguments.device == "cuda":
+        sys.exit("give --device cpu, with few and short requests")
 
     yield from check_logits(arguments, checked, work / "logits", requests, model)
     if arguments.device == "cuda":
