@@ -42,7 +42,7 @@ if(WEFT_BUILD_TESTS)
     find_package(Catch2 REQUIRED) # the copy that test/ has found or fetched
   endif()
   add_executable(weft_models_test test/models_test.cpp test/serving_test.cpp)
-  set_target_properties(weft_models_test PROPERTIES UNITY_BUILD ON)
+  weft_compile_as_one(weft_models_test)
   target_link_libraries(weft_models_test PRIVATE weft_models Catch2::Catch2WithMain)
   target_compile_definitions(weft_models_test PRIVATE WEFT_MODELS_PROGRAMS="${CMAKE_CURRENT_BINARY_DIR}")
   weft_leave_unoptimised(weft_models_test)

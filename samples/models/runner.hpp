@@ -159,7 +159,7 @@ class Runner {
 
   /// Returns the logits.
   Tensor describe_head(Model& g, const Decoder& decoder, std::int64_t width) const {
-    const Tensor logits = decoder.logits(g, g.tensor("hidden", {up_to(g, "draws", limits_.sequences), width}));
+    Tensor logits = decoder.logits(g, g.tensor("hidden", {up_to(g, "draws", limits_.sequences), width}));
     sample(g, results(g), logits);
     return logits;
   }
