@@ -5,7 +5,7 @@
 
 namespace weft::device {
 
-// It returns the old value.
+// In global or shared memory. It returns the old value, and orders no other access.
 DEVICE unsigned atomic_add(unsigned* word, unsigned addend) { return atomicAdd(word, addend); }
 
 DEVICE void atomic_min(unsigned* word, unsigned value) { atomicMin(word, value); }

@@ -33,9 +33,6 @@ DEVICE T shuffle(T value, int lane) {
 // A bit for each lane of the warp.
 DEVICE unsigned ballot(bool holds) { return __ballot_sync(0xffffffffu, holds); }
 
-// In global or shared memory. It returns the old value, and orders no other access.
-DEVICE unsigned atomic_add(unsigned* total, unsigned value) { return atomicAdd(total, value); }
-
 // A value that the whole warp has. The compiler then knows that, and branches on it without diverging.
 DEVICE unsigned shuffle_uniform(unsigned value) { return __shfl_sync(0xffffffffu, value, 0); }
 

@@ -35,9 +35,6 @@ return __shfl_sync(0xffffffffu, value, lane);
 DEVICE unsigned ballot(bool holds) { return __ballot_sync(0xffffffffu, holds); }
 
 
-DEVICE unsigned atomic_add(unsigned* total, unsigned value) { return atomicAdd(total, value); }
-
-
 DEVICE unsigned shuffle_uniform(unsigned value) { return __shfl_sync(0xffffffffu, value, 0); }
 
 DEVICE unsigned shared_address(const void* address) { return unsigned(__cvta_generic_to_shared(address)); }

@@ -54,8 +54,6 @@ DEVICE unsigned ballot(bool holds) {
   return all;
 }
 
-DEVICE unsigned atomic_add(unsigned* total, unsigned value) { return (*total += value) - value; }
-
 DEVICE unsigned shuffle_uniform(unsigned value) { return value; }
 DEVICE bool elect_one() { return thread_index() % 32 == 0; }
 

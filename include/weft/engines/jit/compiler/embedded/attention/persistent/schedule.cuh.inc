@@ -11,6 +11,7 @@
 
 #include "weft/device/attention/persistent/cost.cuh"
 #include "weft/device/attention/score.cuh"
+#include "weft/device/ptx/atomic.cuh"
 
 namespace weft::device::attention::persistent {
 
