@@ -22,7 +22,7 @@ def start(parser: argparse.ArgumentParser) -> tuple[argparse.Namespace, ctypes.C
         parser.error("PyTorch sees no GPU; --device cpu checks the graphs without one")
 
     faulthandler.enable()
-    gc.disable()  # Freeing a plan in the middle of a capture would spoil it.
+    gc.disable()  # A collection would be timed.
     torch.manual_seed(0)
     library = weft_library.load(options.library)
     if options.device == "cuda":

@@ -250,7 +250,7 @@ def warm(name: str, options: argparse.Namespace) -> Row:
 
 def set_up(options: argparse.Namespace) -> None:
     faulthandler.enable()
-    gc.disable()  # Freeing a plan in the middle of a capture would spoil it, so garbage is collected between workloads.
+    gc.disable()  # A collection would be timed. so garbage is collected between workloads.
     torch.set_grad_enabled(False)
     torch.backends.cudnn.benchmark = not (options.variants or options.plan_ahead)
     if options.device == "cuda":

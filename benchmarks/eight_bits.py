@@ -277,7 +277,7 @@ def main() -> int:
     add("--profile", action="store_true", help="print the time of each step of Weft's layers")
     add("--no-compile", action="store_true", help="leave out PyTorch's layers")
     options = parser.parse_args()
-    gc.disable()  # Freeing a plan in the middle of a capture would spoil it.
+    gc.disable()  # A collection would be timed.
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     torch.set_default_device(options.device)

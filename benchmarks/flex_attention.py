@@ -140,7 +140,7 @@ def main() -> int:
     add("--max-autotune", action="store_true", help="compile PyTorch's in that mode")
     add("--device", choices=list(SHAPES), default="cuda", help="cpu only checks the forward pass, at a tiny size")
     options = parser.parse_args()
-    gc.disable()  # Freeing a plan in the middle of a capture would spoil it.
+    gc.disable()  # A collection would be timed.
     autograd_config.donated_buffer = False  # Each backward pass runs many times.
     torch.set_default_device(options.device)
     if options.device == "cuda":

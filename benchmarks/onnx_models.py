@@ -192,7 +192,7 @@ def measure(job: Job) -> None:
             models[effort] = model
 
     torch.backends.cudnn.benchmark = True
-    gc.disable()  # Freeing a plan in the middle of a capture would spoil it.
+    gc.disable()  # A collection would be timed.
     replays, errors = {}, []
     for mode, module in (("compile", compiled(job, case.module)), ("eager", case.module)):
         with job.attempt(mode):

@@ -233,7 +233,7 @@ def main() -> int:
         torch.cuda.set_stream(torch.cuda.Stream())  # The default stream cannot be captured.
         print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}")
     benchmark = Benchmark(workload, options.device, options.stated_ranges)
-    gc.disable()  # Freeing a plan in the middle of a capture would spoil it.
+    gc.disable()  # A collection would be timed.
 
     timed = options.shapes if options.device == "cuda" else 0
     largest, least, *drawn = distinct_sizes(benchmark.bounds, 1 + options.checks + timed)

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times bf16 rows by weights of 4 bits, beside Weft's own bf16 and PyTorch's _weight_int4pack_mm.
 
-Weft's plans are quick ones. Every contender is first checked against the dequantized weight in f32. Each call of a
+Weft's plans are quick ones, each for its own count of rows. Every contender is first checked against the dequantized weight in f32. Each call of a
 replay has its own copy of the weight, so that none stays in L2. Timing is as in compare.py. It needs the Python
 package.
 
@@ -36,28 +36,29 @@ ROUNDS, REPLAYS_PER_ROUND = 3, 5
 
 @dataclass(frozen=True)
 class Contender:
-    multiply: Callable[..., Any]  # takes x and a copy
+    layer: Callable[[], Callable[..., Any]]  # makes what takes x and a copy
     copies: list[list[Tensor]]
     exact: Tensor  # the weight in f32
 
     @staticmethod
-    def of(multiply: Callable[..., Any], parts: Sequence[Tensor], exact: Tensor) -> "Contender":
-        return Contender(multiply, [[part.clone() for part in parts] for _ in range(COPIES)], exact)
+    def of(layer: Callable[[], Callable[..., Any]], parts: Sequence[Tensor], exact: Tensor) -> "Contender":
+        return Contender(layer, [[part.clone() for part in parts] for _ in range(COPIES)], exact)
 
     def checked_replay(self, x: Tensor) -> Replay:
         def check(results: Sequence[Tensor]) -> None:
             Expectation.of(x.float() @ self.exact.T, x @ self.exact.bfloat16().T).check("the result", results[0])
 
-        check_launches(lambda: [self.multiply(x, *self.copies[0])], {"x": x}, check)
+        multiply = self.layer()
+        check_launches(lambda: [multiply(x, *self.copies[0])], {"x": x}, check)
         turns = itertools.cycle(self.copies)
-        return Replay(lambda: self.multiply(x, *next(turns)), COPIES if len(x) <= 256 else 3)
+        return Replay(lambda: multiply(x, *next(turns)), COPIES if len(x) <= 256 else 3)
 
 
-def weft_layer(format: str | None) -> Callable[..., Any]:
+def weft_layer(format: str | None) -> Callable[[], Callable[..., Any]]:
     def layer(g: Any, x: Any, data: Any, scales: Any = None, zero_points: Any = None) -> Any:
         return g.linear(x, g.block_dequantize(data, scales, format, zero_points=zero_points) if format else data)
 
-    return weft.function(io_data_type="bf16")(layer)
+    return lambda: weft.function(io_data_type="bf16")(layer)
 
 
 def pytorch_layer(x: Tensor, data: Tensor, factors: Tensor) -> Tensor:
@@ -80,7 +81,7 @@ def int4_contenders(out: int, width: int, has_zeros: bool) -> tuple[Contender, C
     unsigned = (codes + 8).to(torch.uint8)
     tiled = torch._convert_weight_to_int4pack(packed(unsigned[:, 1::2], unsigned[:, ::2]), 8)
     factors = torch.stack([scales.T, -(zeros * scales).T], -1).contiguous()
-    return Contender.of(weft_layer("int4"), parts, exact), Contender.of(pytorch_layer, [tiled, factors], exact)
+    return Contender.of(weft_layer("int4"), parts, exact), Contender.of(lambda: pytorch_layer, [tiled, factors], exact)
 
 
 def fp4_contender(out: int, width: int, format: str) -> Contender:
@@ -130,7 +131,7 @@ def main() -> int:
     if not torch.cuda.is_available():
         parser.error("PyTorch sees no GPU")
 
-    gc.disable()  # Freeing a plan in the middle of a capture would spoil it.
+    gc.disable()  # A collection would be timed.
     torch.manual_seed(0)
     torch.set_default_device("cuda")
     torch.cuda.set_stream(torch.cuda.Stream())  # The default stream cannot be captured.

@@ -147,7 +147,7 @@ def main() -> int:
     add("--effort", choices=["quick", "tuned"], default="quick", help="Weft's (default: %(default)s)")
     add("--device", choices=list(VOCABULARY), default="cuda", help="cpu only checks, on short rows")
     options = parser.parse_args()
-    gc.disable()  # Freeing a plan in the middle of a capture would spoil it.
+    gc.disable()  # A collection would be timed.
     torch.manual_seed(0)
     if options.device == "cuda":
         print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}: µs, and Weft's speedup", flush=True)

@@ -72,7 +72,7 @@ TEST_CASE_METHOD(NeedsGpu, "the caller's CUDA graph follows the sizes of a bound
     CHECK_THAT(refusal([&] {
                  bound.launch({{"tokens", 201}});
                }),
-               ContainsSubstring("\"tokens\" needs a size from 1 to 200"));
+               ContainsSubstring("\"tokens\" needs a size from") && ContainsSubstring("to 200, not 201"));
   }
 }
 

@@ -68,14 +68,16 @@ inline std::vector<WeightOnlyShape> weight_only_shapes(const Dataflow& flow, con
   std::vector<WeightOnlyShape> shapes;
   for (const int bands : {1, 2}) {
     for (int fragments = 1; fragments <= 8; ++fragments) {
-      // Besides its sums a thread holds two rounds of x and of scales.
-      const int registers = 32 + bands * (4 * fragments + run) + 4 * fragments * weight.registers(run);
+      // Besides its sums a thread holds two rounds of x and of scales. With no room to spare it is a third slower.
+      constexpr int most_registers = 232;
+      const int registers = 64 + bands * (4 * fragments + run) + 4 * fragments * weight.registers(run);
       const int most_warps = std::min(512 / static_cast<int>(round_up(registers, 8)), 4) * 4;
       for (const int warps : {2, 4, 8, 12, 16}) {
+        if (warps < 8 && row_bytes >= 1024) continue;  // short runs of a long row come slowly from memory
         WeightOnlyShape shape{bands, fragments, warps};
         const int room = (static_cast<int>(gpu.shared_memory_per_block) + 1024) / (shape.shared_bytes() + 1024);
         shape.residents = std::min(most_warps / warps, room);
-        if (registers < 256 && shape.residents > 0) shapes.push_back(shape);
+        if (registers <= most_registers && shape.residents > 0) shapes.push_back(shape);
       }
     }
   }
@@ -96,9 +98,10 @@ inline double weight_only_cycles(const WeightOnlyShape& shape, const PackedLoad&
   const double round = std::max({issuing, passing, 1800 / together}) + 0.2 * std::min(issuing, passing);
   const auto rounds = static_cast<double>(ceil_div(load.k() / load.per_byte(), shape.round_bytes()));
   const double joining = 500 / together + 0.1 * shape.warps * shape.height() * shape.width();
+  const double filling = round / 2;  // nothing hides the first loads
   // Blocks that start early crowd on the multiprocessors that are free first.
   const double crowding = turns < shape.residents ? 1.2 : 1;
-  return 4000 + overlapped(crowding * turns * (rounds * round + joining), load.memory_cycles(rows, gpu));
+  return 4000 + overlapped(crowding * turns * (rounds * round + joining) + filling, load.memory_cycles(rows, gpu));
 }
 
 }  // namespace weft::detail::jit
