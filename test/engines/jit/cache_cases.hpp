@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "support/ranged.hpp"
+#include "weft/core/element.hpp"
 #include "weft/engines/jit/offer.hpp"
 
 namespace weft::test {
@@ -122,6 +123,21 @@ inline void add_tree_mask(TestGraph& g, SdpaOptions& options) {
   };
 }
 
+/// Each request has one key, so its result is that key's value: four numbers of `type` among ones.
+inline void add_every_number(TestGraph& g, DataType type) {
+  constexpr std::int64_t codes = 256, size = 16, each = 4, requests = codes / each;
+  const auto number = [type](Random& /*random*/, std::int64_t position) {
+    if (position % size % (each + 1) != 0) return 1.0;
+    const auto code = static_cast<std::uint8_t>(position / size * each + position % size / (each + 1));
+    return type == f8_e4m3 ? detail::Float8E4M3::decode(code) : detail::Float8E5M2::decode(code);
+  };
+  const Tensor v = g.input({requests, 1, 1, size}, {type}, {.draw = number});
+  const Tensor k = g.input({requests, 1, 1, size}, {type});
+  const Tensor o = g.sdpa(g.input({requests, 1, 1, size}), k, v).o;
+  // Numbers of all magnitudes count alike, and so do those that are not finite.
+  set_outputs({g.pointwise(PointwiseMode::cmp_eq, o, g.cast(v, bf16)), g.pointwise(PointwiseMode::cmp_eq, o, o)});
+}
+
 inline std::vector<CacheCase> cache_cases() {
   std::vector<CacheCase> cases;
   const auto add = [&](const std::string& name, bool splits, const CacheBatch& batch, DataType type = bf16) {
@@ -169,6 +185,8 @@ inline std::vector<CacheCase> cache_cases() {
   add("a scaled E4M3 cache", true, small);
   add("an E5M2 cache with heads of two sizes", false,
       {.requests = {{3, 300}, {1, 20}}, .key_size = 144, .value_size = 32, .page_size = 8, .cache_type = f8_e5m2}, f16);
+  cases.push_back({{"every E4M3 number", [](TestGraph& g) { add_every_number(g, f8_e4m3); }, {bf16}}, false});
+  cases.push_back({{"every number of E5M2", [](TestGraph& g) { add_every_number(g, f8_e5m2); }, {bf16}}, false});
   const auto latent = [](std::vector<CacheBatch::Request> requests, std::int64_t heads) {
     return CacheBatch{std::move(requests), heads, 1, 576, 512, 64, {}, true};
   };

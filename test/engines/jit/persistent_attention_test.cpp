@@ -93,7 +93,8 @@ TEST_CASE("persistent attention matches the reference, and splits long keys", "[
 }
 
 TEST_CASE("the other kernels that may read a cache match the reference", "[persistent][others]") {
-  check_cache_runs({{cache_case("a mixed batch"), "128 x 64"},
+  const auto broad_heads = [](TestGraph& g) { CacheBatch{{{40, 70}, {1, 200}}, 2, 1, 256, 256}.build(g); };
+  check_cache_runs({{{{"heads of 256", broad_heads, {bf16}}, false}, "128 x 64"},
                     {cache_case("E5M2"), "persistent", 80},
                     {cache_case("sinks"), "flash"},
                     {cache_case("sinks"), "tiled"},
@@ -156,7 +157,7 @@ TEST_CASE("one persistent kernel serves each count of tokens, requests and pages
 
 TEST_CASE("NVRTC compiles each form of persistent attention", "[persistent][nvrtc]") {
   for (const auto& [part, architecture] :
-       {std::pair{"a mixed batch", 90}, {"two strips", 90}, {"E5M2", 80}, {"sinks", 120}}) {
+       {std::pair{"a mixed batch", 90}, {"two strips", 90}, {"every E4M3", 90}, {"E5M2", 80}, {"sinks", 120}}) {
     const HostEngine engine(small_gpu(architecture));
     planned_program(cache_case(part).subject.graph(), {&engine});
     for (const std::string& source : engine.sources())

@@ -87,14 +87,19 @@ class Sequence {
   // From a query to the key on its diagonal.
   DEVICE Position diagonal() const { return Problem::bottom_right ? keys - queries : 0; }
 
+  // The page table's, for a key. A negative entry lies past the last page.
+  DEVICE u64 page_entry(Position key) const { return Problem::page_entry(at, batch, Index(key) / Problem::page_size); }
+
+  DEVICE bool names_page(u64 entry) const { return !Problem::may_lack_pages || entry < Problem::pages(at); }
+
+  // An absent page gets a place in the pool too.
+  DEVICE u32 page_named(u64 entry) const { return minimum(u32(entry), u32(Problem::pages(at) - 1)); }
+
   // Whether the page table names a page for a key. Any position from 0 on will do.
   DEVICE bool has_page(Position key) const {
     const Position last_key = maximum<Position>(Problem::max_keys(at) - 1, 0);
-    return !Problem::may_lack_pages || page_entry(minimum(key, last_key)) < Problem::pages(at);
+    return !Problem::may_lack_pages || names_page(page_entry(minimum(key, last_key)));
   }
-
-  // An absent page gets a place in the pool too.
-  DEVICE u32 page(Position key) const { return minimum(u32(page_entry(key)), u32(Problem::pages(at) - 1)); }
 
  private:
   static DEVICE Position clamp(i64 given, Position most) {
@@ -105,9 +110,6 @@ class Sequence {
     return Problem::has_ragged_queries ? first_query(at, batch + 1) - query_offset
                                        : Position(Problem::query_tokens(at));
   }
-
-  // A negative entry lies past the last page.
-  DEVICE u64 page_entry(Position key) const { return Problem::page_entry(at, batch, Index(key) / Problem::page_size); }
 };
 
 // The rows of a tile: `Size` queries or keys of a sequence, from row `first` on. The rows of `Heads` neighbouring heads
@@ -182,7 +184,8 @@ DEVICE Row<Tensor, typename Problem::T> row_of(const Sequence<Problem>& sequence
                                row * Tensor::row_stride(at));
   };
   if constexpr (Tensor::addressing == Addressing::page_table) {
-    return {address(sequence.page(position), Index(position) % Problem::page_size), sequence.has_page(position)};
+    return {address(sequence.page_named(sequence.page_entry(position)), Index(position) % Problem::page_size),
+            sequence.has_page(position)};
   } else if constexpr (Tensor::addressing == Addressing::position) {
     return {address(sequence.batch, position)};
   } else {

@@ -60,6 +60,12 @@ DEVICE unsigned leading_zeros(unsigned word) { return __clz(int(word)); }
 // Byte i of the result is the one of the eight in `a` and `b` that nibble i of `places` names.
 DEVICE unsigned permute_bytes(unsigned a, unsigned b, unsigned places) { return __byte_perm(a, b, places); }
 
+// The lower or the upper two bytes of a word, each with its sign extended to 16 bits.
+DEVICE unsigned extend_byte_pair(unsigned word, bool upper) {
+  asm("prmt.b32 %0, %0, 0, %1;" : "+r"(word) : "r"(upper ? 0xb3a2 : 0x9180));
+  return word;
+}
+
 // The lower or the upper halves of two words, as one.
 DEVICE unsigned same_halves(unsigned a, unsigned b, bool upper) { return __byte_perm(a, b, upper ? 0x7632 : 0x5410); }
 

@@ -68,7 +68,6 @@ struct Shared {
   Pipeline<Nothing, 1> queries;  // guards `outer_first`
   Pipeline<Item<Problem>, 2> items;
   Header headers[Config::stages], staged_headers[staged_tiles];
-  u64 turns[Config::consumers];
 };
 
 // With a widener a thread starts with 128 registers.

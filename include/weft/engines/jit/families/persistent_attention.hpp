@@ -135,7 +135,7 @@ class PersistentAttentionWriter : AttentionProblem {
         .constant("width", shape.width)
         .constant("stages", shape.stages)
         .constant("staged_tiles", shape.staged_tiles)
-        .constant("ping_pong", shape.ping_pong)
+        .constant("ping_pong", false)
         .constant("grain", static_cast<int>(std::gcd(op_.block_keys, shape.width)))
         .constant("uses_wgmma", gpu_.architecture == 90)
         .constant("moves_registers", gpu_.architecture == 90)
@@ -149,6 +149,7 @@ class PersistentAttentionWriter : AttentionProblem {
     constexpr int products = 1430;  // of two elements: 70% of the peak
     constexpr int bytes = 13;
     constexpr int merged_columns = 300;  // by the whole GPU
+    constexpr int item_cycles = 3000;
     constexpr int merge_cycles = 2500;
     const CacheRows cache = rows();
     const auto count = [&](std::string_view name, std::int64_t value) { config.constant("u32", name, text(value)); };
@@ -162,7 +163,7 @@ class PersistentAttentionWriter : AttentionProblem {
         .constant("product_cycles",
                   shape.height(cache) * shape.width * (cache.key_size + cache.value_size) / products + 1)
         .constant("memory_cycles", shape.width * cache.bytes() / bytes)
-        .constant("item_cycles", shape.item_cycles)
+        .constant("item_cycles", item_cycles)
         .constant("merge_cycles", merge_cycles)
         .constant("f32", "partial_cycles", text(cache.value_size, ".f / ", merged_columns));
   }
@@ -173,8 +174,8 @@ class PersistentAttentionWriter : AttentionProblem {
     const int box = static_cast<int>(std::gcd(shape.width / 4, has(Op::page_table) ? input(Op::k).dim(2) : 0));
     const std::optional<TensorMap> keys = tensor_map(Op::k, box, 1);
     const std::optional<TensorMap> values = rows().values_in_keys ? keys : tensor_map(Op::v, box, 1);
-    const bool uses_tma = shape.may_use_tma && gpu_.architecture == 90 && box % 8 == 0 && keys && values &&
-                          keys->serves_smaller_sizes() && values->serves_smaller_sizes() && has_room_for_maps(program);
+    const bool uses_tma = gpu_.architecture == 90 && box % 8 == 0 && keys && values && keys->serves_smaller_sizes() &&
+                          values->serves_smaller_sizes() && has_room_for_maps(program);
     config.constant("box", uses_tma ? box : 0);
     if (uses_tma) add_tensor_maps(program, config, *keys, *values);
   }

@@ -29,9 +29,6 @@ struct PersistentShape {
   int width;
   int stages;
   int staged_tiles = 0;
-  bool ping_pong = true;
-  bool may_use_tma = true;
-  int item_cycles = 3000;  ///< What the schedule takes an item's start and end to cost. The more, the fewer splits.
 
   int height(const CacheRows& rows) const { return rows.is_wide() ? 64 : 64 * consumers; }
   int threads() const { return 128 * (consumers + (staged_tiles > 0 ? 2 : 1)); }
@@ -62,38 +59,36 @@ struct PersistentShape {
 
   std::string label(const CacheRows& rows) const {
     return text(height(rows), " x ", width, ", ", stages, " stages",
-                staged_tiles > 0 ? text(" after ", staged_tiles) : "", ping_pong ? ", ping-pong" : "",
-                may_use_tma ? "" : ", no TMA", ", items of ", item_cycles, " cycles");
+                staged_tiles > 0 ? text(" after ", staged_tiles) : "");
   }
 };
 
-/// The shapes that fit, the best guess first. The others differ from it in one respect.
+/// The shapes that fit, the best guess first: the widest tiles, and then the same with one more stage.
 inline std::vector<PersistentShape> persistent_shapes(const CacheRows& rows, const Gpu& gpu) {
   if (gpu.architecture < 80) return {};
   const auto fits = [&](const PersistentShape& shape) {
     return shape.fits_registers(rows, gpu) &&
            shape.shared_bytes(rows) <= static_cast<std::int64_t>(gpu.shared_memory_per_block);
   };
-  // The deepest ring that fits, for each width. With 8 bits it is the staged tiles that are in flight.
-  std::vector<PersistentShape> shapes;
   const int consumers = rows.is_wide() || gpu.architecture == 90 ? 2 : 1;
   for (const int width : {128, 64, 32}) {
-    for (int depth = rows.is_8_bit ? 8 : 6; depth >= 2; --depth) {
-      const PersistentShape shape = {consumers, width, rows.is_8_bit ? 2 : depth, rows.is_8_bit ? depth : 0,
-                                     consumers > 1 && !rows.is_wide()};
-      if (!fits(shape)) continue;
-      shapes.push_back(shape);
-      break;
-    }
+    PersistentShape shape = {consumers, width, 2, rows.is_8_bit ? 2 : 0};
+    if (!fits(shape)) continue;
+    // With 8 bits it is the staged tiles that are in flight. More bytes in flight than these only slow memory down.
+    constexpr int enough_bytes = 128 << 10;
+    const auto deeper = [&] {
+      PersistentShape next = shape;
+      ++(rows.is_8_bit ? next.staged_tiles : next.stages);
+      return next;
+    };
+    const auto is_deep = [&] {
+      return rows.is_8_bit ? shape.staged_tiles == 8
+                           : shape.stages == 6 || shape.stages * width * rows.bytes() >= enough_bytes;
+    };
+    while (!is_deep() && fits(deeper())) shape = deeper();
+    return fits(deeper()) ? std::vector{shape, deeper()} : std::vector{shape};
   }
-  if (shapes.empty()) return {};
-  shapes.resize(std::min<std::size_t>(shapes.size(), 2));
-  const PersistentShape best = shapes.front();
-  if (best.stages > 2) --shapes.emplace_back(best).stages;
-  if (best.ping_pong) shapes.emplace_back(best).ping_pong = false;
-  if (gpu.architecture == 90) shapes.emplace_back(best).may_use_tma = false;
-  for (const int cycles : {500, 12000}) shapes.emplace_back(best).item_cycles = cycles;
-  return shapes;
+  return {};
 }
 
 }  // namespace weft::detail::jit

@@ -95,5 +95,21 @@ pair = encode_f16_pair(to<f32>(Fp8{Byte(bits)}), to<f32>(Fp8{Byte(bits >> 8)}));
 return same<Half, f16> ? pair : encode_bf16_pair(decode_f16(pair), decode_f16(pair >> 16));
 }
 
+
+
+template <class Fp8>
+DEVICE u32 finite_pair_to_bf16(u32 four, bool upper) {
+constexpr u32 both = 0x10001, sign = 0x8000;
+constexpr u32 shift = same<Fp8, f8_e4m3> ? 4 : 5, bias = same<Fp8, f8_e4m3> ? 7 : 15;
+const u32 placed = extend_byte_pair(four, upper) << shift & (sign | 0x7f << shift) * both;
+return fma_pair<true>(placed, ((2 * 127 - bias) << 7) * both, sign * both);
+}
+
+
+template <class Fp8>
+DEVICE u32 flag_non_finite(u32 four) {
+return four ^ (four + (same<Fp8, f8_e4m3> ? 0x01010101 : 0x04040404));
+}
+
 }
 )cuda"},

@@ -89,13 +89,18 @@ return clamp(Problem::query_offset(arguments, entry), Problem::query_tokens(argu
 DEVICE Position diagonal() const { return Problem::bottom_right ? keys - queries : 0; }
 
 
+DEVICE u64 page_entry(Position key) const { return Problem::page_entry(at, batch, Index(key) / Problem::page_size); }
+
+DEVICE bool names_page(u64 entry) const { return !Problem::may_lack_pages || entry < Problem::pages(at); }
+
+
+DEVICE u32 page_named(u64 entry) const { return minimum(u32(entry), u32(Problem::pages(at) - 1)); }
+
+
 DEVICE bool has_page(Position key) const {
 const Position last_key = maximum<Position>(Problem::max_keys(at) - 1, 0);
-return !Problem::may_lack_pages || page_entry(minimum(key, last_key)) < Problem::pages(at);
+return !Problem::may_lack_pages || names_page(page_entry(minimum(key, last_key)));
 }
-
-
-DEVICE u32 page(Position key) const { return minimum(u32(page_entry(key)), u32(Problem::pages(at) - 1)); }
 
 private:
 static DEVICE Position clamp(i64 given, Position most) {
@@ -106,9 +111,6 @@ DEVICE Position query_room() const {
 return Problem::has_ragged_queries ? first_query(at, batch + 1) - query_offset
 : Position(Problem::query_tokens(at));
 }
-
-
-DEVICE u64 page_entry(Position key) const { return Problem::page_entry(at, batch, Index(key) / Problem::page_size); }
 };
 
 
@@ -183,7 +185,8 @@ return Tensor::data(at) + (batch * Tensor::batch_stride(at) + head / Tensor::rea
 row * Tensor::row_stride(at));
 };
 if constexpr (Tensor::addressing == Addressing::page_table) {
-return {address(sequence.page(position), Index(position) % Problem::page_size), sequence.has_page(position)};
+return {address(sequence.page_named(sequence.page_entry(position)), Index(position) % Problem::page_size),
+sequence.has_page(position)};
 } else if constexpr (Tensor::addressing == Addressing::position) {
 return {address(sequence.batch, position)};
 } else {

@@ -62,6 +62,12 @@ DEVICE unsigned leading_zeros(unsigned word) { return __clz(int(word)); }
 DEVICE unsigned permute_bytes(unsigned a, unsigned b, unsigned places) { return __byte_perm(a, b, places); }
 
 
+DEVICE unsigned extend_byte_pair(unsigned word, bool upper) {
+asm("prmt.b32 %0, %0, 0, %1;" : "+r"(word) : "r"(upper ? 0xb3a2 : 0x9180));
+return word;
+}
+
+
 DEVICE unsigned same_halves(unsigned a, unsigned b, bool upper) { return __byte_perm(a, b, upper ? 0x7632 : 0x5410); }
 
 }

@@ -69,7 +69,6 @@ Ring<Config::is_wide, Handover<width>, 1> handover;
 Pipeline<Nothing, 1> queries;
 Pipeline<Item<Problem>, 2> items;
 Header headers[Config::stages], staged_headers[staged_tiles];
-u64 turns[Config::consumers];
 };
 
 

@@ -23,8 +23,7 @@ using OwnBlock = Block<Problem, Config>;
 using Products = typename OwnBlock::Products;
 
 public:
-DEVICE Consumer(Shared<Problem, Config>& shared, u32 number)
-: shared_(shared), number_(number), turns_(shared.turns, number) {}
+DEVICE Consumer(Shared<Problem, Config>& shared, u32 number) : shared_(shared), number_(number) {}
 
 DEVICE void run(const typename Problem::Arguments& at) {
 for_each_item(at, shared_, [&](const OwnBlock& block) {
@@ -34,8 +33,8 @@ if constexpr (Config::is_wide) {
 take_columns(block, has_tiles);
 } else if (shuffle_uniform(block.outer.has(64 * number_))) {
 take_rows(block, has_tiles);
-} else if (has_tiles) {
-skip_tiles(block);
+} else {
+skip_tiles(block, has_tiles);
 }
 });
 }
@@ -47,23 +46,18 @@ static constexpr int count = flash::sum_count<columns>;
 DEVICE void take_rows(const OwnBlock& block, bool has_tiles) {
 f32 sums[count] = {};
 flash::OnlineSoftmax softmax;
-if (has_tiles) flash::add_tiles(sums, softmax, block, block.await_header(position_), position_, turns_, number_);
+flash::Turns<Config> no_turns(nullptr, number_);
+if (has_tiles) flash::add_tiles(sums, softmax, block, block.await_header(position_), position_, no_turns, number_);
 write(block, sums, finish(block, softmax), 0);
 }
 
 
-DEVICE void skip_tiles(const OwnBlock& block) {
-auto header = block.await_header(position_);
-#pragma unroll 1
-while (true) {
+DEVICE void skip_tiles(const OwnBlock& block, bool has_tiles) {
+for_each_tile(block, has_tiles, [&](const typename OwnBlock::Header& header) {
 block.release_first(header, position_);
 shared_.second.wait(position_);
 shared_.second.release(position_);
-position_.advance();
-if (!block.await_next(header, position_)) return;
-turns_.take();
-turns_.pass();
-}
+});
 }
 
 
@@ -191,7 +185,6 @@ flash::write_rows<columns>(block, sums, normalizers, partial);
 
 Shared<Problem, Config>& shared_;
 u32 number_;
-flash::Turns<Config> turns_;
 RingPosition<Config::stages> position_;
 RingPosition<1> query_position_, handover_position_;
 };

@@ -26,7 +26,6 @@ if constexpr (!Config::values_in_keys)
 shared.second.init(widens ? widened : OwnLoader::value_arrivals, consumer_warps);
 if constexpr (widens) shared.staged.init(OwnLoader::key_arrivals, 4);
 if constexpr (Config::is_wide) shared.handover.init(4, 4);
-if (thread_index() < Config::consumers) mbarrier_init(&shared.turns[thread_index()], 4);
 if constexpr (Config::box > 0) fence_proxy_async();
 barrier();
 }

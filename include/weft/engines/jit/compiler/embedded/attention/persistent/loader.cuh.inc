@@ -7,6 +7,7 @@
 
 
 
+
 #pragma once
 
 #include "weft/device/attention/persistent/block.cuh"
@@ -101,13 +102,17 @@ return item;
 }
 
 
+
 DEVICE void load_item(const OwnBlock& block) {
 const Range<Position> seen = block.item.seen;
 if (shuffle_uniform(seen.begin >= seen.end)) return;
+const Position start = seen.begin / width * width;
+u64 entry = block.sequence.page_entry(own_key(start, seen));
 #pragma unroll 1
-for (Position first = seen.begin / width * width, next = 0; shuffle_uniform(first < seen.end); first = next) {
+for (Position first = start, next = 0; shuffle_uniform(first < seen.end); first = next) {
 next = block.visible_tile(first + width, seen.end);
-const Place place = place_of(block.sequence, first + Position(warp() * quarter + lane()), seen);
+const Place place = place_of(block.sequence, first, seen, entry);
+entry = block.sequence.page_entry(own_key(next, seen));
 const bool passes_masks = block.judge(first) == Visibility::full;
 const auto describe = [&](TileHeader<Position>& header, u64* full) {
 if (lane() == 0) header.present[thread_index() / 32 % 4] = place.present;
@@ -131,12 +136,34 @@ if (shuffle_uniform(first <= seen.begin)) load_queries(block, query_position_);
 }
 }
 
-DEVICE Place place_of(const Sequence<Problem>& sequence, Position key, const Range<Position>& seen) const {
-const bool is_seen = lane() < quarter && key >= seen.begin && key < seen.end;
-if (!is_seen) key = seen.begin;
-const u32 present = ballot(is_seen & sequence.has_page(key));
-if (is_paged) return {sequence.page(key), Index(key) % Problem::page_size, present};
+
+static DEVICE Position own_row(Position first) {
+return first + Position(thread_index() / 32 % 4 * quarter + lane());
+}
+
+static DEVICE bool has_key(Position first, const Range<Position>& seen) {
+const Position key = own_row(first);
+return (lane() < quarter) & (key >= seen.begin) & (key < seen.end);
+}
+
+
+static DEVICE Position own_key(Position first, const Range<Position>& seen) {
+return has_key(first, seen) ? own_row(first) : seen.begin;
+}
+
+static DEVICE Place place_of(const Sequence<Problem>& sequence, Position first, const Range<Position>& seen,
+u64 entry) {
+const Position key = own_key(first, seen);
+const u32 present = ballot(has_key(first, seen) & sequence.names_page(entry));
+if (is_paged) return {sequence.page_named(entry), Index(key) % Problem::page_size, present};
 return {sequence.batch, Index(key), present};
+}
+
+
+
+
+static DEVICE bool prefers_tma(const OwnBlock& block) {
+return Config::box > 0 && (OwnShared::widens || shuffle_uniform(block.outer.has(Config::height / 2)));
 }
 
 
@@ -146,7 +173,7 @@ using Tile = SharedTile<width, Tensor::size * sizeof(typename Tensor::Element) /
 char* const rows = ring.acquire(position_).bytes + warp() * quarter * line_bytes;
 u64* const full = ring.full(position_);
 const Index head = block.outer.first_head / Tensor::readers;
-if (Config::box > 0 && place.present == ~0u >> (32 - quarter)) {
+if (prefers_tma(block) && place.present == ~0u >> (32 - quarter)) {
 load_boxes<Tensor, Tile>(rows, tensor, head, place, full);
 } else {
 const auto* own = Tensor::data(at_) + (place.block * Tensor::batch_stride(at_) + head * Tensor::head_stride(at_) +

@@ -42,27 +42,52 @@ cp_async_wait_all();
 }
 
 private:
+using Chunk = Lanes<u32, 4>;
+
+template <class Fp8, bool AssumesFinite>
+static DEVICE Chunk widened(u32 low, u32 high) {
+Chunk halves;
+EACH(pair, 4) {
+const u32 four = pair < 2 ? low : high;
+halves[pair] =
+AssumesFinite ? finite_pair_to_bf16<Fp8>(four, pair % 2) : widen_pair<Half, Fp8>(four >> pair % 2 * 16);
+}
+return halves;
+}
+
+
+
+template <class Tensor, bool AssumesFinite>
+static DEVICE bool widen_panel(char* target, const char* source, u32 panel) {
+using Tile = SharedTile<Config::width, Tensor::size>;
+using Fp8 = typename Tensor::Element;
+constexpr int sharers = 128 / Config::width, batch = 4 / sharers;
+const u32 row = thread_index() % Config::width, first = thread_index() % 128 / Config::width * batch;
+Chunk bytes[batch];
+EACH(i, batch) bytes[i] = *reinterpret_cast<const Chunk*>(source + Tile::offset(row, 4 * panel + first + i));
+u32 flags = 0;
+EACH(i, 2 * batch) {
+const u32 low = bytes[i / 2][i % 2 * 2], high = bytes[i / 2][i % 2 * 2 + 1];
+flags |= flag_non_finite<Fp8>(low);
+flags |= flag_non_finite<Fp8>(high);
+*reinterpret_cast<Chunk*>(target + Tile::offset(row, 8 * panel + 2 * first + i)) =
+widened<Fp8, AssumesFinite>(low, high);
+}
+return (flags & 0x80808080) == 0;
+}
 
 
 template <class Tensor, class Ring>
 DEVICE void widen(Ring& ring) {
-using Tile = SharedTile<Config::width, Tensor::size>;
-using Chunk = Lanes<u32, 4>;
-constexpr int sharers = 128 / Config::width, batch = 4 / sharers;
-const u32 row = thread_index() % Config::width, first = thread_index() % 128 / Config::width * batch;
+constexpr int panels = SharedTile<Config::width, Tensor::size>::panels;
+constexpr bool assumes_finite = same<Half, bf16>;
 const char* source = shared_.staged[source_].bytes;
 char* target = ring[target_].bytes;
-EACH(panel, Tile::panels) {
-Chunk bytes[batch];
-EACH(i, batch) bytes[i] = *reinterpret_cast<const Chunk*>(source + Tile::offset(row, 4 * panel + first + i));
-EACH(i, 2 * batch) {
-Chunk halves;
-EACH(pair, 4) {
-halves[pair] =
-widen_pair<Half, typename Tensor::Element>(bytes[i / 2][i % 2 * 2 + pair / 2] >> pair % 2 * 16);
-}
-*reinterpret_cast<Chunk*>(target + Tile::offset(row, 8 * panel + 2 * first + i)) = halves;
-}
+bool is_finite = true;
+EACH(panel, panels) is_finite &= widen_panel<Tensor, assumes_finite>(target, source, panel);
+if (assumes_finite && !is_finite) {
+#pragma unroll 1
+for (int panel = 0; panel < panels; ++panel) widen_panel<Tensor, false>(target, source, panel);
 }
 Block<Problem, Config>::Products::fence_tiles();
 mbarrier_arrive_as_warp(ring.full(target_));
