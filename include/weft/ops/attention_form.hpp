@@ -138,6 +138,9 @@ struct Attention {
   /// Whether a head has so little work that several must share a multiprocessor.
   static bool is_short_window(std::int64_t keys, std::int64_t head) { return keys > 0 && keys <= 144 && head <= 32; }
 
+  /// Whether there are so many such `heads`, in the whole batch, that light attention is the default.
+  static bool are_many_windows(std::int64_t heads) { return heads >= 1024; }
+
   /// The port of the first tensor that the functions load.
   static int first_table(const Node& node) { return static_cast<int>(node.op.signature().inputs.size()); }
 

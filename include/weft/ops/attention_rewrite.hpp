@@ -194,10 +194,9 @@ class AttentionRewrite {
   }
 
   /// The form is for ragged queries, for each use of a cache that cuDNN would refuse or take only after a copy, and for
-  /// many short windows.
+  /// many short windows whose options would cost further steps.
   bool should_guard_itself() const {
     constexpr std::int64_t few = 16;
-    constexpr std::int64_t many_windows = 1024;
     constexpr std::int64_t widest_library_head = 256;
     if (has(Port::ragged_offsets_kv)) return false;
     if (has(Port::ragged_offsets_q)) return true;
@@ -207,9 +206,12 @@ class AttentionRewrite {
     const bool is_cache = is_paged || (has(Port::seq_len_kv) && (form.bottom_right || has_few_queries));
     if (has_fp8_keys() || e_[inputs[Port::k]].dim(-1) > widest_library_head) return is_cache || has_few_queries;
     if (is_ranged) return is_cache;
+    if (is_cache) return size.queries > 1 && (is_paged ? reads_key_positions() : has_few_queries);
     const std::int64_t head = std::max(e_[inputs[Port::k]].dim(-1), e_[inputs[Port::v]].dim(-1));
-    if (!is_cache) return Attention::is_short_window(size.keys, head) && size.batch * size.heads >= many_windows;
-    return size.queries > 1 && (is_paged ? reads_key_positions() : has_few_queries);
+    const bool needs_steps =
+        has(Port::bias) || has(Port::mask) || has(Port::sinks) || has(Port::seq_len_q) || has(Port::seq_len_kv);
+    return needs_steps && Attention::is_short_window(size.keys, head) &&
+           Attention::are_many_windows(size.batch * size.heads);
   }
 
   bool are_values_in_keys() const {

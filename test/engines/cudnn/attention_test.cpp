@@ -172,6 +172,12 @@ TEST_CASE("cuDNN takes ragged batches", "[cudnn]") {
   CHECK_THAT(large.backward(large.ragged({.max_seq_len_q = 4096, .max_seq_len_kv = 4096})), gradients);
 }
 
+TEST_CASE("cuDNN takes many short windows, unless their options cost further steps", "[cudnn]") {
+  AttentionFixture g({512, 4, 64, 32}, {512, 4, 64, 32});
+  CHECK_THAT(g.forward({}), !declined("only generated kernels"));
+  CHECK_THAT(g.forward({.bias = g.input({1, 4, 64, 64})}), declined("only generated kernels"));
+}
+
 TEST_CASE("cuDNN takes a paged cache", "[cudnn]") {
   for (const std::int64_t page : {16, 256}) {
     AttentionFixture g({8, 32, 1, 128}, {2048, 8, page, 128});

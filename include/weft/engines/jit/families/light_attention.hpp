@@ -37,8 +37,12 @@ class LightAttentionWriter : AttentionProblem {
     return head > 64 ? std::vector{32, 16} : std::vector{48, 32};  // wider tiles would spill registers
   }
 
-  /// The roofline of f32 is that of FMAs. Where cuDNN takes the step too, only tuning prefers this kernel.
-  double roofline_factor() const { return is_f32() || op_.guards_itself ? 1.2 : 2.5; }
+  /// The roofline of f32 is that of FMAs. On few windows that cuDNN takes too, only tuning prefers this kernel.
+  double roofline_factor() const {
+    const bool is_default =
+        is_f32() || op_.guards_itself || Op::are_many_windows(sized(size_.batch).most() * size_.heads);
+    return is_default ? 1.2 : 2.5;
+  }
 
   Program program(int width, const Gpu& gpu) const {
     constexpr int threads = 128;
