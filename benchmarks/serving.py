@@ -146,8 +146,9 @@ class Server:
         report = f"{plans} compilations and {files} cached files at start-up; {later[0]} and {later[1]} after it"
         yield plans > 0 and later == [0, 0], report
         log = self._log.read_text().splitlines()
-        slow = [line for line in log if "for each size" in line or "each size is" in line or "last resort" in line]
-        print(f"{len(slow)} plans or steps take a slow way", *slow[:4], sep="\n    ")
+        signs = ("(a last resort)", "each size is compiled when", "the bound plan is updated for each size")
+        if slow := [line for line in log if any(sign in line for sign in signs)]:
+            print(f"{len(slow)} plans or steps take a slow way", *slow[:4], sep="\n    ")
 
     def finish(self) -> str:
         summary = self._child.communicate()[1]

@@ -1,6 +1,8 @@
 // Attention over a paged cache, as a server uses it: mixed batches against the sum of their parts, and the rates of
-// decoding in each of the kernel's shapes. The arguments choose among "mixes", "bf16", "fp8" and "latent".
+// uniform ones. The arguments choose among "mixes", "bf16", "fp8" and "latent", and "sweep" adds the kernel's other
+// shapes. Batches that are compared take turns, after a warm-up.
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
@@ -10,6 +12,7 @@
 #include <optional>
 #include <random>
 #include <set>
+#include <stdexcept>
 #include <string>
 #include <utility>
 #include <vector>
@@ -46,7 +49,7 @@ struct Request {
 };
 using Batch = std::vector<Request>;
 
-Batch operator+(Batch a, const Batch& b) {
+Batch joined(Batch a, const Batch& b) {
   a.insert(a.end(), b.begin(), b.end());
   return a;
 }
@@ -143,22 +146,14 @@ class Workload {
 
   weft::Sizes sizes() const { return {{"tokens", tokens_of(batch_)}, {"requests", std::ssize(batch_)}}; }
 
-  struct Timing {
-    double microseconds;  ///< Of one call.
-    bool is_right;
-  };
+  void launch(const weft::Plan& plan, void* workspace) const { plan.execute(queue_.handle(), pack_, workspace); }
 
-  Timing time(const weft::Plan& plan) const {
-    const DeviceMemory workspace = allocate(plan.workspace_size());
-    const auto launch = [&] { plan.execute(queue_.handle(), pack_, workspace.get()); };
-    bool is_right = true;
+  bool is_right(const weft::Plan& plan, void* workspace) const {
+    bool all_match = true;
     check_launches(
-        queue_, {{o_.get(), 2 * results()}, {workspace.get(), plan.workspace_size()}}, [] {}, launch,
-        [&] { is_right = is_right && matches(); });
-    const Replay replay(queue_.stream(), launch);
-    std::vector<double> times(9);
-    for (double& each : times) each = 1e6 * replay.seconds();
-    return {median(times), is_right};
+        queue_, {{o_.get(), 2 * results()}, {workspace, plan.workspace_size()}}, [] {},
+        [&] { launch(plan, workspace); }, [&] { all_match = all_match && matches(); });
+    return all_match;
   }
 
   double cache_bytes() const {
@@ -239,6 +234,41 @@ class Workload {
   std::vector<Sample> samples_;
 };
 
+/// A plan on a workload, checked and recorded.
+struct Runner {
+  Runner(weft::Plan compiled, const Workload& work, const Queue& queue)
+      : plan(std::move(compiled)),
+        workload(work),
+        workspace(allocate(plan.workspace_size())),
+        is_right(work.is_right(plan, workspace.get())),
+        replay(queue.stream(), [&] { work.launch(plan, workspace.get()); }) {}
+
+  weft::Plan plan;
+  const Workload& workload;
+  DeviceMemory workspace;
+  bool is_right;
+  Replay replay;
+};
+
+/// The microseconds of each. The warm-up lets the clock settle, after idling or after a load that was throttled.
+std::vector<double> time_in_turns(const std::deque<Runner>& runners) {
+  using Clock = std::chrono::steady_clock;
+  constexpr int rounds = 15;
+  for (const auto end = Clock::now() + std::chrono::milliseconds(150); Clock::now() < end;) {
+    for (const Runner& runner : runners) runner.replay.seconds();
+  }
+  std::vector<std::vector<double>> samples(runners.size());
+  for (int round = 0; round < rounds; ++round) {
+    for (std::size_t index = 0; index < runners.size(); ++index)
+      samples[index].push_back(1e6 * runners[index].replay.seconds());
+  }
+  std::vector<double> medians(samples.size());
+  std::ranges::transform(samples, medians.begin(), median);
+  return medians;
+}
+
+bool are_right(const std::deque<Runner>& runners) { return std::ranges::all_of(runners, &Runner::is_right); }
+
 /// Requests whose counts of keys are spread evenly over the logarithms from `least` to `most`, in no order.
 Batch skewed(int count, int queries, double least, double most) {
   Batch batch;
@@ -257,7 +287,7 @@ std::vector<Mix> mixes() {
   return {
       {"63 decodes at 2K, a chunk of 512", {Batch(63, {1, 2048}), {{512, 2048}}}},
       {"128 decodes up to 8K, a chunk of 2K", {skewed(128, 1, 32, 8192), {{2048, 2048}}}},
-      {"a decode at 64K, 31 short, a chunk of 256", {Batch{{1, 65536}} + skewed(31, 1, 16, 512), {{256, 1024}}}},
+      {"a decode at 64K, 31 short, a chunk of 256", {joined({{1, 65536}}, skewed(31, 1, 16, 512)), {{256, 1024}}}},
       {"8 decodes up to 16K, a chunk of 1K at 32K", {skewed(8, 1, 100, 16384), {{1024, 32768}}}},
       {"200 decodes up to 2K, 4 chunks", {skewed(200, 1, 8, 2048), {{17, 17}, {700, 700}, {90, 9000}, {300, 1500}}}},
       {"32 decodes, 32 drafts of 4, a chunk of 512",
@@ -267,141 +297,150 @@ std::vector<Mix> mixes() {
       {"17 decodes at 8K, a chunk of 32 at 48K", {Batch(17, {1, 8192}), {{32, 49152}}}}};
 }
 
-/// A uniform batch. If it `is_swept`, each of the kernel's shapes runs it too.
+/// A uniform batch.
 struct Rate {
-  std::string section, name;
+  std::string name;
   Form form;
   Batch batch;
-  bool is_swept = false;
-  std::optional<weft::Plan> plan = {};
-  std::deque<std::pair<weft::CandidateInfo, std::optional<weft::Plan>>> others = {};
+  std::vector<weft::Plan> plans = {};  ///< The default, and in a sweep the kernel's other shapes.
 };
 
-std::vector<Rate> rates() {
+struct Comparison {
+  std::string section;
+  std::vector<Rate> rates;
+};
+
+std::vector<Comparison> comparisons() {
   const Form small = {32, 8, 128, 128, 16, weft::f8_e4m3};
   const Form plain = {32, 8, 128, 128, 16, weft::bf16, false};
   const auto latent = [](std::int64_t heads) { return Form{heads, 1, 576, 512, 64}; };
-  return {{"bf16", "32 x 4,096 keys", grouped, Batch(32, {1, 4096}), true},
-          {"bf16", "the same, 4 tokens each", grouped, Batch(32, {4, 4096})},
-          {"bf16", "the same, pages of 256", {32, 8, 128, 128, 256}, Batch(32, {1, 4096})},
-          {"bf16", "the same, not ragged", plain, Batch(32, {1, 4096})},
-          {"bf16", "1 x 65,536 keys", grouped, {{1, 65536}}, true},
-          {"bf16", "the same, not ragged", plain, {{1, 65536}}},
-          {"bf16", "1 x 256 keys", grouped, {{1, 256}}},
-          {"bf16", "8 x 256 keys", grouped, Batch(8, {1, 256})},
-          {"bf16", "the same, not ragged", plain, Batch(8, {1, 256})},
-          {"bf16", "100 decodes up to 16K", grouped, skewed(100, 1, 64, 16384), true},
-          {"bf16", "2 chunks of 2,048 at 8,192", grouped, Batch(2, {2048, 8192}), true},
-          {"fp8", "32 x 4,096 keys in bf16", grouped, Batch(32, {1, 4096})},
-          {"fp8", "32 x 4,096 keys", small, Batch(32, {1, 4096}), true},
-          {"fp8", "2 chunks of 2,048 at 8,192", small, Batch(2, {2048, 8192})},
-          {"latent", "16 heads, 32 x 4,096 keys", latent(16), Batch(32, {1, 4096}), true},
-          {"latent", "16 heads, 128 x 4,096 keys", latent(16), Batch(128, {1, 4096})},
-          {"latent", "128 heads, 32 x 4,096 keys", latent(128), Batch(32, {1, 4096})},
-          {"latent", "128 heads, 128 x 4,096 keys", latent(128), Batch(128, {1, 4096}), true}};
+  const Batch decodes(32, {1, 4096});
+  const Batch more_decodes(128, {1, 4096});
+  const Batch longest(1, {1, 65536});
+  const Batch short_ones(8, {1, 256});
+  const Batch chunks(2, {2048, 8192});
+  return {
+      {"bf16",
+       {{"32 x 4,096 keys", grouped, decodes},
+        {"the same, 4 tokens each", grouped, Batch(32, {4, 4096})},
+        {"the same, pages of 256", {32, 8, 128, 128, 256}, decodes},
+        {"the same, not ragged", plain, decodes}}},
+      {"bf16", {{"1 x 65,536 keys", grouped, longest}, {"the same, not ragged", plain, longest}}},
+      {"bf16",
+       {{"8 x 256 keys", grouped, short_ones},
+        {"the same, not ragged", plain, short_ones},
+        {"1 x 256 keys", grouped, Batch(1, {1, 256})}}},
+      {"bf16", {{"100 decodes up to 16K", grouped, skewed(100, 1, 64, 16384)}}},
+      {"fp8", {{"32 x 4,096 keys in bf16", grouped, decodes}, {"the same in E4M3", small, decodes}}},
+      {"fp8", {{"2 chunks of 2,048 at 8,192 in bf16", grouped, chunks}, {"the same in E4M3", small, chunks}}},
+      {"latent",
+       {{"16 heads, 32 x 4,096 keys", latent(16), decodes}, {"16 heads, 128 x 4,096 keys", latent(16), more_decodes}}},
+      {"latent",
+       {{"128 heads, 32 x 4,096 keys", latent(128), decodes},
+        {"128 heads, 128 x 4,096 keys", latent(128), more_decodes}}}};
 }
 
 const weft::StepInfo& attention_step(const std::vector<weft::StepInfo>& steps) {
   return *std::ranges::find_if(steps, [](const weft::StepInfo& step) { return step.summary.starts_with("sdpa"); });
 }
 
-/// Under a workspace limit a plan lists all candidates.
-weft::Plan compile_rate(const Rate& rate, std::vector<weft::CandidateInfo> forced = {}) {
+void compile_rate(Rate& rate, bool sweeps) {
   const Queue queue;
+  const weft::Graph graph = graph_of(rate.form, &rate.batch);
   weft::CompileOptions options;
-  if (rate.is_swept) options.workspace_limit = std::size_t{1} << 30;
-  options.forced = std::move(forced);
-  return weft::compile(graph_of(rate.form, &rate.batch), queue.handle(), options);
-}
-
-void compile_others(std::vector<Rate>& all) {
-  std::vector<std::pair<Rate*, std::size_t>> jobs;
-  for (Rate& rate : all) {
-    const weft::StepInfo step = attention_step(rate.plan->steps());
-    for (const weft::CandidateInfo& candidate : step.candidates) {
-      if (!rate.is_swept || candidate.variant == step.variant || !candidate.variant.starts_with("persistent")) continue;
-      jobs.emplace_back(&rate, rate.others.size());
-      rate.others.emplace_back(candidate, std::nullopt);
-    }
+  if (sweeps) options.workspace_limit = std::size_t{1} << 30;  // under a limit a plan lists all candidates
+  rate.plans.push_back(weft::compile(graph, queue.handle(), options));
+  const weft::StepInfo step = attention_step(rate.plans[0].steps());
+  for (const weft::CandidateInfo& candidate : step.candidates) {
+    if (!sweeps || candidate.variant == step.variant || !candidate.variant.starts_with("persistent")) continue;
+    options.forced = {candidate};
+    rate.plans.push_back(weft::compile(graph, queue.handle(), options));
   }
-  parallel_for(std::ssize(jobs), [&](std::int64_t index) {
-    auto& [candidate, plan] = jobs[index].first->others[jobs[index].second];
-    try {
-      plan = compile_rate(*jobs[index].first, {candidate});
-    } catch (const weft::Error& error) {
-      std::printf("FAILED: %s\n", error.what());
-    }
-  });
 }
 
 bool time_mixes(const weft::Plan& plan, const Pools& pools, const Queue& queue) {
   bool passed = true;
-  const auto time = [&](const Batch& batch) {
-    const Workload workload(grouped, batch, pools, queue);
-    const auto [microseconds, is_right] = workload.time(plan.at(workload.sizes()));
-    if (!is_right) std::printf(" WRONG");
-    passed = passed && is_right;
-    return microseconds;
+  const auto time = [&](const std::vector<Batch>& batches) {
+    std::deque<Workload> workloads;
+    std::deque<Runner> runners;
+    for (const Batch& batch : batches) {
+      const Workload& workload = workloads.emplace_back(grouped, batch, pools, queue);
+      runners.emplace_back(plan.at(workload.sizes()), workload, queue);
+    }
+    if (!are_right(runners)) std::printf("WRONG ");
+    passed = passed && are_right(runners);
+    return time_in_turns(runners);
   };
   std::printf("| Batch, on one general plan | Parts, us | Together | Over the sum |\n|---|---|---|---|\n");
   for (const Mix& mix : mixes()) {
+    std::vector<Batch> batches = mix.parts;
+    batches.push_back(std::accumulate(mix.parts.begin(), mix.parts.end(), Batch{}, joined));
+    const std::vector<double> times = time(batches);
     std::printf("| %s |", mix.name);
-    double sum = 0;
-    Batch all;
-    for (const Batch& part : mix.parts) {
-      const double microseconds = time(part);
-      std::printf("%s %.1f", all.empty() ? "" : " +", microseconds);
-      sum += microseconds;
-      all = all + part;
-    }
-    const double together = time(all);
-    std::printf(" | %.1f | %.2f |\n", together, together / sum);
+    for (std::size_t part = 0; part < mix.parts.size(); ++part)
+      std::printf("%s %.1f", part > 0 ? " +" : "", times[part]);
+    std::printf(" | %.1f | %.2f |\n", times.back(),
+                times.back() / std::accumulate(times.begin(), times.end() - 1, 0.0));
   }
   for (const Batch& decodes : {Batch(63, {1, 2048}), skewed(32, 1, 64, 16384)}) {
     Batch drafts = decodes;
     for (Request& request : drafts) request.queries = 4;
-    const double one = time(decodes);
-    const double four = time(drafts);
-    std::printf("| %zu requests, 4 tokens against 1 | %.1f | %.1f | %.2f |\n", drafts.size(), one, four, four / one);
+    const std::vector<double> times = time({decodes, drafts});
+    std::printf("| %zu requests, 4 tokens against 1 | %.1f | %.1f | %.2f |\n", drafts.size(), times[0], times[1],
+                times[1] / times[0]);
   }
   return passed;
 }
 
-bool time_rate(const Rate& rate, const Pools& pools, const Queue& queue) {
-  const Workload workload(rate.form, rate.batch, pools, queue);
-  const auto print = [&](const std::string& name, const weft::Plan& plan) {
-    const auto [microseconds, is_right] = workload.time(plan);
-    std::string variant = attention_step(plan.steps()).variant;
-    if (variant.starts_with("persistent")) variant.erase(0, variant.find(',') + 2);
-    std::printf("| %s | %.1f | %.2f | %.0f | %s%s |\n", name.c_str(), microseconds,
-                workload.cache_bytes() / microseconds / 1e6, workload.flops() / microseconds / 1e6, variant.c_str(),
-                is_right ? "" : " WRONG");
-    return is_right;
-  };
-  bool passed = print(rate.section + ", " + rate.name, *rate.plan);
-  for (const auto& [candidate, plan] : rate.others) passed = plan && print("", *plan) && passed;
-  return passed;
+bool time_rates(const Comparison& comparison, const Pools& pools, const Queue& queue) {
+  std::deque<Workload> workloads;
+  std::deque<Runner> runners;
+  std::vector<std::string> names;
+  for (const Rate& rate : comparison.rates) {
+    const Workload& workload = workloads.emplace_back(rate.form, rate.batch, pools, queue);
+    for (const weft::Plan& plan : rate.plans) runners.emplace_back(plan, workload, queue);
+    names.push_back(comparison.section + ", " + rate.name);
+    names.resize(runners.size());
+  }
+  const std::vector<double> times = time_in_turns(runners);
+  for (std::size_t index = 0; index < runners.size(); ++index) {
+    const Runner& runner = runners[index];
+    const double time = times[index];
+    std::printf("| %s | %.1f | %.2f | %.2f | %.0f | %s%s |\n", names[index].c_str(), time, times[0] / time,
+                runner.workload.cache_bytes() / time / 1e6, runner.workload.flops() / time / 1e6,
+                attention_step(runner.plan.steps()).variant.c_str(), runner.is_right ? "" : " WRONG");
+  }
+  return are_right(runners);
 }
 
-bool run(const std::set<std::string>& sections) {
+bool run(std::set<std::string> sections) {
+  const bool sweeps = sections.erase("sweep") > 0;
+  const std::set<std::string> known = {"mixes", "bf16", "fp8", "latent"};
+  if (!std::ranges::includes(known, sections))
+    throw std::runtime_error("the arguments are mixes, bf16, fp8, latent and sweep");
+  if (sections.empty()) sections = known;
   print_machine();
-  const auto is_wanted = [&](const std::string& section) { return sections.empty() || sections.contains(section); };
-  std::vector<Rate> all = rates();
-  std::erase_if(all, [&](const Rate& rate) { return !is_wanted(rate.section); });
-  if (all.empty() && !is_wanted("mixes")) throw std::runtime_error("the sections are mixes, bf16, fp8 and latent");
+
+  std::vector<Comparison> all = comparisons();
+  std::erase_if(all, [&](const Comparison& each) { return !sections.contains(each.section); });
+  std::vector<Rate*> rates;
+  for (Comparison& comparison : all) {
+    for (Rate& rate : comparison.rates) rates.push_back(&rate);
+  }
   const Queue queue;
   std::optional<weft::Plan> general;
   parallel_for(
-      std::ssize(all), [&](std::int64_t index) { all[index].plan = compile_rate(all[index]); },
+      std::ssize(rates), [&](std::int64_t index) { compile_rate(*rates[index], sweeps); },
       [&] {
-        if (is_wanted("mixes")) general = weft::compile(graph_of(grouped, nullptr), queue.handle());
+        if (sections.contains("mixes")) general = weft::compile(graph_of(grouped, nullptr), queue.handle());
       });
-  compile_others(all);
 
   const Pools pools;
   bool passed = !general || time_mixes(*general, pools, queue);
-  if (!all.empty()) std::printf("| Batch | us | TB/s | TFLOP/s | Kernel |\n|---|---|---|---|---|\n");
-  for (const Rate& rate : all) passed = time_rate(rate, pools, queue) && passed;
+  if (!all.empty())
+    std::printf(
+        "\n| Batch | us | Speed, over the group's first | TB/s | TFLOP/s | Kernel |\n|---|---|---|---|---|---|\n");
+  for (const Comparison& comparison : all) passed = time_rates(comparison, pools, queue) && passed;
   return passed;
 }
 
