@@ -132,7 +132,7 @@ inline void add_every_number(TestGraph& g, DataType type) {
     return type == f8_e4m3 ? detail::Float8E4M3::decode(code) : detail::Float8E5M2::decode(code);
   };
   const Tensor v = g.input({requests, 1, 1, size}, {type}, {.draw = number});
-  const Tensor k = g.input({requests, 1, 1, size}, {type});
+  const Tensor k = g.input({requests, 1, 1, size}, {type}, {.values = {0}});
   const Tensor o = g.sdpa(g.input({requests, 1, 1, size}), k, v).o;
   // Numbers of all magnitudes count alike, and so do those that are not finite.
   set_outputs({g.pointwise(PointwiseMode::cmp_eq, o, g.cast(v, bf16)), g.pointwise(PointwiseMode::cmp_eq, o, o)});
