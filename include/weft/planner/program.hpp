@@ -44,12 +44,15 @@ struct Bases {
   std::span<void* const> shared = {};
 
   void* operator[](const Address& address) const {
-    const auto at = [&](void* base) { return static_cast<char*>(base) + address.offset(sizes.values); };
+    // A space that is empty at these sizes may have no address.
+    const auto at = [&](void* base, std::int64_t block = 0) {
+      return base != nullptr ? static_cast<char*>(base) + block + address.offset(sizes.values) : nullptr;
+    };
     switch (address.space) {
       case Space::caller:
         return at(slots[address.slot]);
       case Space::workspace:
-        return at(workspace) + (address.block != none ? blocks[address.block] : 0);
+        return at(workspace, address.block != none ? blocks[address.block] : 0);
       case Space::constants:
         return at(constants);
       case Space::setup:
