@@ -1,4 +1,5 @@
 // The corpus has the same graphs, and checks their answers.
+#include <algorithm>
 #include <catch2/catch_test_macros.hpp>
 #include <string>
 #include <vector>
@@ -18,11 +19,25 @@ TEST_CASE("rotary embeddings and norms move into matmuls only where nothing else
     const std::vector<detail::Rewritten> forms = detail::run_passes(ir, {});
     std::vector<std::string> ops;
     for (const detail::Node& node : forms.back().ir.nodes) {
-      if (node.op.name() == "rotary_matmul" || node.op.name() == "residual_matmul") ops.emplace_back(node.op.name());
+      if (node.op.name().ends_with("_matmul") && node.op.name() != "paired_matmul") ops.emplace_back(node.op.name());
     }
     INFO(fusion.name);
     CHECK(ops == fusion.ops);
   }
+}
+
+TEST_CASE("keys and values that lie side by side in a projection are joined with no copy", "[planner][fusion]") {
+  int met = 0;
+  for (const Fusion& fusion : fusions()) {
+    if (!fusion.name.starts_with("rotary_then_")) continue;
+    const TestGraph g = Case{fusion.name, fusion.build, {fusion.type}}.graph();
+    const std::vector<detail::Rewritten> forms = detail::run_passes(g.ir(), {});
+    INFO(fusion.name);
+    CHECK(std::ranges::any_of(forms.back().ir.nodes, detail::pattern::is<detail::Concat>) ==
+          fusion.name.ends_with("values_and_keys"));
+    ++met;
+  }
+  CHECK(met == 3);
 }
 
 }  // namespace

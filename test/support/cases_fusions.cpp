@@ -16,6 +16,7 @@ struct Projection {
   bool interleaved = false;
   bool reads_plain_keys = false;
   bool rounds = false;
+  enum class Joined { nothing, keys_first, values_first } joined = Joined::nothing;
 
   void turn(TestGraph& g, const Tensor& x) const {
     const Tensor w = weights(g, {4 * head, x.dim(-1)}, {}, true);
@@ -30,7 +31,12 @@ struct Projection {
     const Tensor keys = g.slice(heads, 1, 2, 3);
     const Tensor q = turned(0, 2);
     const Tensor k = turned(2, 3);
-    g.add(g.sub(q, reads_plain_keys ? g.add(k, keys) : k), g.slice(heads, 1, 3, 4)).set_output();
+    const Tensor v = g.slice(heads, 1, 3, 4);
+    if (joined == Joined::nothing) {
+      g.add(g.sub(q, reads_plain_keys ? g.add(k, keys) : k), v).set_output();
+    } else {
+      g.sub(q, joined == Joined::keys_first ? g.concat({k, v}, 1) : g.concat({v, k}, 1)).set_output();
+    }
   }
 
   void operator()(TestGraph& g) const {
@@ -71,6 +77,8 @@ void faint_layers(TestGraph& g) {
 std::vector<Fusion> fusions() {
   const std::string rotary = "rotary_matmul";
   const std::string residual = "residual_matmul";
+  const std::string normed = "normed_matmul";
+  using enum Projection::Joined;
   return {
       {"rotary", Projection{}, {rotary}, f16},
       {"rotary_of_a_rounded_view", Projection{.rounds = true}, {}},
@@ -98,6 +106,29 @@ std::vector<Fusion> fusions() {
       {"norm_with_a_changing_scale",
        [](TestGraph& g) {
          layer(g, normed_sum(g, {131, 96}, false)).set_output();
+       },
+       {}},
+      {"rotary_then_keys_and_values", Projection{.batch = 2, .joined = keys_first}, {rotary}},
+      {"rotary_then_values_and_keys", Projection{.joined = values_first}, {rotary}},
+      {"rotary_then_keys_and_values_of_one_row", Projection{.length = 1, .joined = keys_first}, {rotary}},
+      {"rotary_half_tables_and_bias_of_two_rows",
+       Projection{.head = 24, .batch = 2, .length = 1, .table = {2, 1, 1, 12}, .has_bias = true},
+       {rotary}},
+      {"norm_before_rotary_of_one_row",
+       [](TestGraph& g) {
+         Projection{.length = 1, .has_bias = true}.turn(g, normed_sum(g, {1, 1, 64}, false));
+       },
+       {normed}},
+      {"norm_before_swiglu_of_two_rows",
+       [](TestGraph& g) {
+         const Tensor y = normed_sum(g, {2, 160});
+         const Tensor gate = g.silu(layer(g, y));
+         g.mul(gate, layer(g, y)).set_output();
+       },
+       {normed}},
+      {"norm_that_is_an_output_of_one_row",
+       [](TestGraph& g) {
+         layer(g, normed_sum(g, {1, 96}).set_output()).set_output();
        },
        {}},
       {"norm_that_is_an_output",

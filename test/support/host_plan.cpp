@@ -20,6 +20,7 @@ class ReferenceKernel : public Kernel {
   explicit ReferenceKernel(Step step) : step_(std::move(step)) {
     // The reference has no fused matmuls.
     expand(step_.ir, pattern::is<ScaledMatmul>);
+    expand(step_.ir, pattern::is<NormedMatmul>);
     expand(step_.ir, [](const Node& node) { return is_dense_matmul(node.op); });
   }
 

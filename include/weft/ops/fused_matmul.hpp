@@ -4,8 +4,10 @@
 
 #include <cstdint>
 #include <utility>
+#include <vector>
 
 #include "weft/ops/matmul.hpp"
+#include "weft/ops/norm.hpp"
 #include "weft/ops/reduction.hpp"
 #include "weft/ops/rotary.hpp"
 
@@ -108,10 +110,50 @@ struct ResidualMatmul {
   }
 };
 
+/// `product` on the RMS norm of A's rows. Its operands are those of `product`, and then the norm's scale, which has A's
+/// rank or is left out.
+struct NormedMatmul {
+  static constexpr Role role = Role::contraction;
+
+  Op product;  ///< A `Matmul`, a `PairedMatmul` or a `RotaryMatmul`.
+  double epsilon = 0;
+
+  static void fields(auto& self, auto&& each) {
+    auto& [product, epsilon] = self;
+    each("product", text(product.name(), product.attributes()));
+    each("epsilon", epsilon);
+  }
+
+  Signature signature() const {
+    Signature ports = product.signature();
+    ports.name = "normed_matmul";
+    return ports;
+  }
+
+  Inference infer(const Operands& in) const {
+    return product.as<PairedMatmul>() != nullptr ? PairedMatmul::infer(in) : Matmul::infer(in);
+  }
+
+  void expand(Emitter& e) const {
+    std::vector<ValueId> inputs = e.node().inputs;
+    const ValueId x = inputs.front();
+    const ValueId factor = emit_inverse_root(e, emit_mean_square(e, x, {e[x].rank() - 1}), e.literal(epsilon));
+    inputs.front() = e.declare(e[x].type, Dims(e[x].dims));
+    emit_affine(e, inputs.front(), x, factor, inputs.back(), none);
+    inputs.pop_back();
+    e.define(e.node().outputs, product, inputs);
+  }
+};
+
+inline const Op& without_norm(const Op& op) {
+  const auto* normed = op.as<NormedMatmul>();
+  return normed != nullptr ? normed->product : op;
+}
+
 /// Whether the op multiplies its first operand by one weight, or by two for a `PairedMatmul`.
 inline bool is_dense_matmul(const Op& op) {
   return op.as<Matmul>() != nullptr || op.as<PairedMatmul>() != nullptr || op.as<RotaryMatmul>() != nullptr ||
-         op.as<ResidualMatmul>() != nullptr;
+         op.as<ResidualMatmul>() != nullptr || op.as<NormedMatmul>() != nullptr;
 }
 
 /// With fewer than 64 rows, kernels that fuse less read the weight faster.
@@ -119,6 +161,11 @@ inline bool has_many_rows(const Value& matrix) {
   return matrix.elements() > 0 && matrix.elements() >= 64 * matrix.dim(-1);
 }
 
-inline int weight_count(const Op& op) { return op.as<PairedMatmul>() != nullptr ? 2 : 1; }
+/// The matvec kernel, which takes each of these ops but `ResidualMatmul`, is the fastest for one row and for two.
+inline bool has_matvec_rows(const Value& matrix) {
+  return matrix.elements() > 0 && matrix.elements() <= 2 * matrix.dim(-1);
+}
+
+inline int weight_count(const Op& op) { return without_norm(op).as<PairedMatmul>() != nullptr ? 2 : 1; }
 
 }  // namespace weft::detail

@@ -13,8 +13,8 @@
 
 namespace weft::detail {
 
-/// With fewer rows the weights bound the time, and one library call on both is as fast. None takes every
-/// kind of 8-bit weight.
+/// With fewer rows the weights bound the time, and one library call on both is as fast, down to the rows of a matvec.
+/// No library takes every kind of 8-bit weight.
 inline constexpr std::int64_t least_paired_rows = 128;
 
 class GatePairer {
@@ -49,7 +49,7 @@ class GatePairer {
     const Value& weight = ir_[node.inputs[1]];
     const std::int64_t least_rows = is_dequantized(ir_, node.inputs[0]) ? 1 : least_paired_rows;
     return !scaled_.contains(node.name) && is_half(x.type) && node.compute == f32 && weight.rank() == 2 &&
-           weight.elements() > 0 && !x.is_constant && x.elements() >= least_rows * x.dim(-1) &&
+           weight.elements() > 0 && !x.is_constant && (x.elements() >= least_rows * x.dim(-1) || has_matvec_rows(x)) &&
            is_aligned(weight.dim(1));
   }
 

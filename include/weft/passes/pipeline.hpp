@@ -14,6 +14,7 @@
 #include "weft/passes/isolate.hpp"
 #include "weft/passes/lengths.hpp"
 #include "weft/passes/merge.hpp"
+#include "weft/passes/norm_prologue.hpp"
 #include "weft/passes/packed.hpp"
 #include "weft/passes/patches.hpp"
 #include "weft/passes/positions.hpp"
@@ -98,7 +99,8 @@ inline std::vector<Rewritten> run_passes(Ir graph, const Names& unscaled, bool f
     if (has(pattern::is<Rotary>) || has(pattern::is<Norm>)) {
       Rewritten fused = forms.front();
       const bool turns = fuse_rotary_embeddings(fused.ir);
-      if (NormDeferrer::run(fused.ir) || turns) forms.push_back(std::move(fused));
+      const bool defers = NormDeferrer::run(fused.ir);
+      if (fuse_norm_prologues(fused.ir) || defers || turns) forms.push_back(std::move(fused));
     }
   }
   for (Rewritten& form : forms) {

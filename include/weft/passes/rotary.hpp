@@ -12,6 +12,7 @@
 #include "weft/core/sort.hpp"
 #include "weft/ops/fused_matmul.hpp"
 #include "weft/passes/constants.hpp"
+#include "weft/passes/neighbours.hpp"
 
 namespace weft::detail {
 
@@ -44,11 +45,7 @@ class ProjectionUses {
   const Tables& tables() const { return tables_; }
 
  private:
-  struct View {
-    ValueId id;
-    Dims strides;
-    std::int64_t offset;
-  };
+  using View = StridedView;
 
   /// The columns from the first that `view` holds to its last.
   std::pair<std::int64_t, std::int64_t> columns_of(const View& view) const {
@@ -59,31 +56,13 @@ class ProjectionUses {
     return last < width ? std::pair(view.offset % width, last + 1) : std::pair(std::int64_t{0}, width);
   }
 
-  std::optional<View> through(const Node& node, const View& view) const {
-    const Value& result = ir_[node.outputs.front()];
-    if (result.type != whole_.type || result.rounds) return std::nullopt;
-    View next{node.outputs.front(), view.strides, view.offset};
-    if (const auto* transpose = node.op.as<Transpose>()) {
-      next.strides = select(view.strides, transpose->permutation);
-    } else if (const auto* slice = node.op.as<Slice>(); slice != nullptr && slice->step == 1) {
-      next.offset += slice->start * view.strides[slice->axis];
-    } else if (node.op.as<Reshape>() != nullptr) {
-      const std::optional<Dims> strides = reshaped_strides(ir_[view.id].dims, view.strides, result.dims);
-      if (!strides) return std::nullopt;
-      next.strides = *strides;
-    } else {
-      return std::nullopt;
-    }
-    return next;
-  }
-
   void visit(const View& root) {
     for (std::vector<View> pending = {root}; !pending.empty();) {
       const View view = std::move(pending.back());
       pending.pop_back();
       bool is_plain = is_observed(ir_[view.id]);
       for (const NodeId reader : readers_[view.id]) {
-        if (std::optional<View> next = through(ir_.nodes[reader], view)) {
+        if (std::optional<View> next = view_through(ir_, ir_.nodes[reader], view)) {
           pending.push_back(*std::move(next));
         } else if (!add_rotary(reader, view)) {
           is_plain = true;
@@ -181,7 +160,7 @@ inline bool fuse_rotary_embeddings(Ir& ir) {
     }
     const Value& y = ir[result];
     if (!is_half(x.type) || !is_half(y.type) || y.rounds || ir[node.inputs[1]].rank() != 2 || y.rank() >= max_rank ||
-        x.elements() == 0 || !has_many_rows(y)) {
+        x.elements() == 0 || !(has_many_rows(y) || has_matvec_rows(y))) {
       continue;
     }
     const ProjectionUses uses(ir, readers, result);
@@ -214,6 +193,7 @@ inline bool fuse_rotary_embeddings(Ir& ir) {
     named.define({e.output()}, op, inputs);
     return true;
   });
+  join_neighbours(ir, [](const Node& node) { return node.op.as<RotaryMatmul>() != nullptr; });
   prune(ir);
   propagate_constants(ir);
   return true;

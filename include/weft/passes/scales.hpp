@@ -134,7 +134,7 @@ class ScalesRule final : public Rule {
 /// Whether it is a matmul that could read dequantized factors in 8 bits.
 inline bool is_scalable_matmul(const Node& node) {
   if (node.op.as<GroupedMatmul>() != nullptr) return node.inputs[GroupedMatmul::weight] != none;
-  return is_dense_matmul(node.op) && node.op.as<ResidualMatmul>() == nullptr;
+  return is_dense_matmul(node.op) && node.op.as<ResidualMatmul>() == nullptr && node.op.as<NormedMatmul>() == nullptr;
 }
 
 /// The matmuls both of whose factors are dequantized. No pass may change their weights.

@@ -46,8 +46,8 @@ TEST_CASE("the parts of fused matmuls match the reference", "[gemm]") {
     CHECK(outcome.passed());
     int parts = 0;
     for (const std::string& source : host.sources()) {
-      if (source.find("RotaryEpilogue") == std::string::npos && source.find("RowSquaresStore") == std::string::npos)
-        continue;
+      const auto has = [&](const char* words) { return source.find(words) != std::string::npos; };
+      if (!has("RotaryEpilogue") && !has("RowSquaresStore") && !has("RotaryResults") && !has("epsilon()")) continue;
       CHECK(detail::jit::compile_code(source, 90).starts_with("\177ELF"));
       ++parts;
     }

@@ -348,6 +348,30 @@ void add_matvecs(Cases& cases) {
   cases.add("one row, odd [in, out]", "matvec along n", layer(1, {150, 77}, {77, 1}));
   cases.add("three rows, padded [in, out]", "matvec along n", layer(3, {300, 67}, {72, 1}));
   cases.add("two rows, long [in, out]", "split", layer(2, {4200, 8}, {8, 1}), f32);
+
+  const auto normed = [](TestGraph& g, std::int64_t rows, std::int64_t k) {
+    const Tensor x = g.input({rows, k});
+    return g.rmsnorm(x, g.input({k})).y;
+  };
+  const auto weight = [](TestGraph& g, std::int64_t k, std::int64_t n, bool along_k) {
+    return g.input({k, n}, {.stride = along_k ? Dims{1, k} : Dims{n, 1}}, {-0.1, 0.1});
+  };
+  const auto gated = [=](std::int64_t rows, std::int64_t k, std::int64_t n, bool along_k) {
+    return [=](TestGraph& g) {
+      const Tensor x = normed(g, rows, k);
+      const Tensor gate = g.silu(g.matmul(x, weight(g, k, n, along_k)));
+      g.mul(gate, g.matmul(x, weight(g, k, n, along_k))).set_output();
+    };
+  };
+  cases.add("one normed row into SwiGLU", "matvec along k", gated(1, 1096, 24, true), bf16);
+  cases.add("two long normed rows into SwiGLU", "split", gated(2, 4200, 8, false));
+  cases.add("two normed rows into rotary heads", "matvec along k", [=](TestGraph& g) {
+    const Tensor cos = g.input({2, 1, 1, 6});
+    const Tensor sin = g.input({2, 1, 1, 6});
+    const Tensor x = normed(g, 2, 520);
+    const Tensor heads = g.reshape(g.matmul(x, weight(g, 520, 36, true)), {2, 3, 1, 12});
+    g.rotary_embedding(heads, cos, sin).set_output();
+  });
 }
 
 /// gemm_cases.hpp has each form of the kernel on tensor cores.

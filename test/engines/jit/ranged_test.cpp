@@ -70,8 +70,16 @@ class NamingEngine final : public detail::Engine {
 
 TEST_CASE("one row and two take the matvec, whatever the graph's other sizes are", "[ranged]") {
   Graph g({bf16});
-  const Tensor x = g.tensor("x", {g.range("rows", 1, 512), 1024});
-  g.linear(x, g.tensor("w", {1024, 1024})).set_output();
+  const Dim count = g.range("rows", 1, 512);
+  const Tensor x = g.tensor("x", {count, 1024});
+  Tensor y = g.linear(x, g.tensor("w", {1024, 1024}));
+  SECTION("alone") {}
+  SECTION("paired") { y = g.mul(y, g.linear(x, g.tensor("up", {1024, 1024}))); }
+  SECTION("with a rotary embedding") {
+    const Tensor table = g.tensor("table", {1, 32});
+    y = g.rotary_embedding(g.reshape(y, {count, 16, 1, 64}), table, table);
+  }
+  y.set_output();
   g.relu(g.tensor("other", {g.range("others", 1, 64)})).set_output();
   const NamingEngine engine;
   const detail::Program program = planned_program(g, {&engine});

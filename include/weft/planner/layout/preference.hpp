@@ -53,9 +53,11 @@ class Preference {
     }
     if (ir.weights) {
       find_prepared(residents);
-    } else if (const Value& weight = ir[node.inputs[1]]; node.op.as<Matmul>() != nullptr && weight.is_constant &&
-                                                         !data.is_constant && has_few_rows(data, weight)) {
-      right_by_columns_ = &weight;
+    } else if (is_dense_matmul(node.op) && !data.is_constant) {
+      for (int port = 1; port <= weight_count(node.op); ++port) {
+        const Value& weight = ir[node.inputs[port]];
+        if (weight.is_constant && has_few_rows(data, weight)) by_columns_.push_back(&weight);
+      }
     }
     wants_alignment_ = is_dense_matmul(node.op) && is_half(data.type) && padding_pays(ir, node);
   }
@@ -71,7 +73,7 @@ class Preference {
     if (is_grouped(node_.op)) return is_result ? std::nullopt : for_grouped(value);
     if (node_.op.as<Convolution>() != nullptr) return for_convolution(value, is_result);
     if (is_quantized(ir_[node_.inputs[0]].type)) return is_result ? along_sum(value, false) : for_bytes(value);
-    if (&value == right_by_columns_) return along_sum(value, true);
+    if (std::ranges::count(by_columns_, &value) > 0) return along_sum(value, true);
     if (!is_dense_matmul(node_.op)) return for_attention(value);
     return is_matrix(value) ? for_matmul(value) : std::nullopt;
   }
@@ -247,8 +249,8 @@ class Preference {
   const Ir& ir_;
   const Node& node_;
   Layout layout_;
-  const Value* right_by_columns_ = nullptr;  // the second factor, if it should be contiguous along the sum
-  std::vector<const Value*> prepared_;       // the weights that are not read in place
+  std::vector<const Value*> by_columns_;  // the weights that should be contiguous along the sum
+  std::vector<const Value*> prepared_;    // the weights that are not read in place
   bool matters_ = false;
   bool wants_alignment_ = false;
 };

@@ -173,8 +173,9 @@ class GemmWriter {
 /// The matvec for a ranged step as it is at these sizes. It has no kernel unless they leave one row or two.
 inline Alternatives::Member matvec_member(const Dataflow& ranged, const Dims& sizes, const Target& target) {
   const Dataflow flow(ranged.step().at_sizes(sizes));
-  const std::optional<Matvec> matvec =
-      flow.anchors().size() == 1 && flow.quantizer() == nullptr ? matvec_of(flow) : std::nullopt;
+  const Values anchors = flow.anchors();
+  const bool is_one_product = !anchors.empty() && flow[anchors.front()].producer == flow[anchors.back()].producer;
+  const std::optional<Matvec> matvec = is_one_product && flow.quantizer() == nullptr ? matvec_of(flow) : std::nullopt;
   if (!matvec || matvec->m > 2) return {};
   const MatvecShape shape = MatvecShapes(*matvec, target).all().front();
   const auto cost = [sizes, symbols = ranged.symbols(),

@@ -231,7 +231,7 @@ inline bool is_gemm(const Op& op) { return is_dense_matmul(op) || is_grouped(op)
 
 /// Nothing if `node` is not of that kind. A batch that shares its weight counts as more rows, if TMA allows.
 inline std::optional<GemmForm> gemm_form(const Dataflow& flow, const Node& node, const Gpu& gpu) {
-  if (!is_gemm(node.op)) return std::nullopt;
+  if (!is_gemm(node.op) || node.op.as<NormedMatmul>() != nullptr) return std::nullopt;
   const Node bare = bare_product(node);
   std::optional<GemmForm> merged = gemm_form(flow, bare, gpu, true);
   if (merged && (merged->left.map || !merged->is_hopper)) return merged;

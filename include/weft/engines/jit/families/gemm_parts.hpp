@@ -3,29 +3,18 @@
 
 #include <string>
 
-#include "weft/engines/jit/codegen/operand.hpp"
 #include "weft/engines/jit/families/gemm_form.hpp"
+#include "weft/engines/jit/families/rotary_operands.hpp"
 
 namespace weft::detail::jit {
 
 /// Returns the epilogue `next` behind device/gemm/rotary.cuh.
 inline std::string with_rotary(Program& program, const Dataflow& flow, const GemmForm& form, const std::string& next) {
   const Node node = bare_product(flow.step().ir.nodes.front());
-  const RotaryMatmul& op = *node.op.as<RotaryMatmul>();
-  Struct rotary("Rotary");
-  const auto add_operand = [&](const std::string& name, ValueId id) {
-    Space space = {form.product.result.dims, form.product.result.groups, 2};
-    space.dims.back() = flow[id].dim(-1);
-    rotary.type(name, program.define(operand_struct(name + "Operand", flow, id, space, space.indices())));
-    return static_cast<int>(flow[id].dim(-1));
-  };
-  const ValueId bias = node.inputs[RotaryMatmul::bias];
-  if (bias != none) add_operand("Bias", bias);
-  rotary.constant("cos_width", add_operand("Cos", node.inputs[RotaryMatmul::cosines]));
-  rotary.constant("sin_width", add_operand("Sin", node.inputs[RotaryMatmul::sines]));
-  rotary.constant("head", static_cast<int>(op.head)).constant("columns", op.columns).constant("has_bias", bias != none);
+  const Space result = {form.product.result.dims, form.product.result.groups, 2};
+  const std::string rotary = define_rotary(program, flow, *node.op.as<RotaryMatmul>(), node.inputs, result);
   program.include("gemm/rotary.cuh");
-  return template_id("RotaryEpilogue", "Problem", "Config", program.define(rotary), next);
+  return template_id("RotaryEpilogue", "Problem", "Config", rotary, next);
 }
 
 /// Returns `store` behind device/gemm/row_squares.cuh.

@@ -9,46 +9,74 @@
 
 #include "weft/engines/jit/codegen/body.hpp"
 #include "weft/engines/jit/codegen/program.hpp"
-#include "weft/ops/matmul.hpp"
+#include "weft/ops/fused_matmul.hpp"
 
 namespace weft::detail::jit {
 
-/// x [m, k] times one weight [k, n]. Only m is never ranged.
+/// x [m, k] times a weight [k, n], or two. Only m is never ranged.
 struct Matvec {
   ValueId x, weight, product;
-  std::int64_t m, k, n;
+  std::int64_t m, k;
+  std::int64_t n;    ///< The columns of one set.
+  int sets;          ///< Two for two weights, and for the two halves of the heads that a rotary embedding turns.
+  bool is_normed;    ///< Whether x goes through an RMS norm.
   bool along_k;      ///< Whether the weight is contiguous along k, as [out, in] is; else it is along n.
   Space space;       ///< Of the weight, with vectors where it is contiguous.
   int vector_bytes;  ///< Of the weight.
 
   int k_width() const { return along_k ? space.width : 1; }
   std::int64_t k_vectors() const { return ceil_div(k, k_width()); }
+  /// The sums for one row and column: one for each set, and x's squares.
+  int terms() const { return sets + (is_normed ? 1 : 0); }
 };
 
-/// Nothing if the step's contraction is not of that kind.
-inline std::optional<Matvec> matvec_of(const Dataflow& flow) {
-  const ValueId product = flow.anchors().front();
-  const Node& node = flow.producer(product);
-  if (node.op.as<Matmul>() == nullptr || node.compute != f32) return std::nullopt;
-  const Value& x = flow[node.inputs[0]];
-  const Value& weight = flow[node.inputs[1]];
-  if (!has_few_rows(x, weight) || strides_of(x).back() == 0) return std::nullopt;
+/// Nothing unless the weight is contiguous along k or along n.
+inline std::optional<Space> weight_space(const Dataflow& flow, ValueId id) {
+  const Value& weight = flow[id];
   const Group k{"k", {weight.rank() - 2}};
   const Group n{"n", {weight.rank() - 1}};
   const Dims strides = broadcast_strides(weight, weight.rank());
   const bool along_k = strides[k.axes.front()] == 1;
   if (!along_k && strides.back() != 1) return std::nullopt;
   Space space{weight.dims, along_k ? std::vector{n, k} : std::vector{k, n}};
-  space.widen_for(weight, flow.width_limit({node.inputs[1]}));
+  space.widen_for(weight, flow.width_limit({id}));
+  return space;
+}
+
+/// Nothing if the step's contraction is not of that kind.
+inline std::optional<Matvec> matvec_of(const Dataflow& flow) {
+  const ValueId product = flow.anchors().front();
+  const Node& node = flow.producer(product);
+  if (!is_dense_matmul(node.op) || node.op.as<ResidualMatmul>() != nullptr || node.compute != f32) return std::nullopt;
+  const Value& x = flow[node.inputs[0]];
+  const Value& weight = flow[node.inputs[1]];
+  if (!has_few_rows(x, weight) || strides_of(x).back() == 0) return std::nullopt;
+  if (node.op.is_compound() && !has_matvec_rows(x)) return std::nullopt;
+  const ValueId last = node.inputs[weight_count(node.op)];
+  const std::optional<Space> space = weight_space(flow, node.inputs[1]);
+  const std::optional<Space> last_space = weight_space(flow, last);
+  if (!space || !last_space || flow[last].type != weight.type || last_space->width != space->width ||
+      last_space->indices() != space->indices()) {
+    return std::nullopt;
+  }
+  const bool along_k = space->groups.back().index == "k";
+  const std::int64_t n = weight.dim(-1);
+  const auto* rotary = without_norm(node.op).as<RotaryMatmul>();
+  if (rotary != nullptr) {
+    const bool halves_hold_vectors = along_k || rotary->head / 2 % space->width == 0;
+    if (!flow.symbols()(n).is_constant() || n % rotary->head != 0 || !halves_hold_vectors) return std::nullopt;
+  }
   return Matvec{.x = node.inputs[0],
                 .weight = node.inputs[1],
                 .product = product,
                 .m = x.elements() / x.dim(-1),
                 .k = x.dim(-1),
-                .n = weight.dim(-1),
+                .n = rotary != nullptr ? n / 2 : n,
+                .sets = rotary != nullptr ? 2 : weight_count(node.op),
+                .is_normed = node.op.as<NormedMatmul>() != nullptr,
                 .along_k = along_k,
-                .space = space,
-                .vector_bytes = space.width * element_bytes(weight.type)};
+                .space = *space,
+                .vector_bytes = space->width * element_bytes(weight.type)};
 }
 
 /// The names are those of device/gemm/gemv.cuh.
@@ -67,8 +95,9 @@ struct MatvecShape {
   /// As many threads as leave each the registers for its sums and for a whole chunk.
   int resident_threads(const Matvec& p) const {
     const std::int64_t vector = ceil_div(p.vector_bytes, 4);
-    const std::int64_t step = p.along_k ? (columns + p.m) * vector : vector + p.m;
-    return depth * step + p.m * columns <= 40 ? saturating_residents : saturating_residents / 2;
+    const std::int64_t left = p.m + (p.is_normed ? 1 : 0);  // the rows of x, and the norm's scale
+    const std::int64_t step = p.along_k ? (p.sets * columns + left) * vector : p.sets * vector + left;
+    return depth * step + p.m * columns * p.terms() <= 40 ? saturating_residents : saturating_residents / 2;
   }
 
   std::string label(const Matvec& p) const {
@@ -98,10 +127,10 @@ class MatvecShapes {
   static constexpr std::int64_t launch_bytes = 128 << 10;
 
   std::int64_t multiprocessors() const { return target_.gpu.multiprocessors; }
-  std::int64_t weight_bytes() const { return p_.k * p_.n * p_.vector_bytes / p_.space.width; }
+  std::int64_t weight_bytes() const { return p_.sets * p_.k * p_.n * p_.vector_bytes / p_.space.width; }
 
-  /// The loads that keep 64 bytes of a thread in flight, or as much of it as narrow ones can.
-  std::int64_t loads() const { return std::min(64 / p_.vector_bytes, 16); }
+  /// The loads that keep 64 bytes of a thread in flight, or as much of it as narrow ones can, for each set.
+  std::int64_t loads() const { return std::min(64 / p_.vector_bytes, 16) / p_.sets; }
 
   bool needs_split(const MatvecShape& shape) const {
     return shape.column_blocks(p_) < multiprocessors() && weight_bytes() > launch_bytes * shape.column_blocks(p_);
@@ -120,9 +149,10 @@ class MatvecShapes {
     return shape;
   }
 
-  /// A thread's columns share each load of x, so it takes more of them the more rows there are.
+  /// A thread's columns share each load of x, so it takes more of them the more rows there are, and for a norm.
   std::vector<MatvecShape> along_k() const {
-    std::int64_t columns = std::min<std::int64_t>(power_of_two_from(p_.m), 4);
+    const std::int64_t sharers = std::clamp<std::int64_t>(power_of_two_from(p_.m), p_.is_normed ? 2 : 1, 4);
+    std::int64_t columns = ceil_div(sharers, p_.sets);
     while (columns > 1 && p_.n < 2 * columns * multiprocessors()) columns /= 2;
     const std::int64_t depth = loads() / std::max(columns, p_.m / 2);
     std::vector<MatvecShape> shapes = {along_k(columns, depth), along_k(columns, depth / 2)};

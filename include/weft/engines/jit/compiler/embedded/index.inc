@@ -43,6 +43,7 @@
 #include "weft/engines/jit/compiler/embedded/gemm/epilogue.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/gemm/gemm.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/gemm/gemv.cuh.inc"
+#include "weft/engines/jit/compiler/embedded/gemm/gemv_results.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/gemm/image_loaders.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/gemm/loaders.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/gemm/packed_loaders.cuh.inc"
