@@ -97,7 +97,7 @@ def write_model(folder: Path, shape: Shape) -> None:
     vocabulary = {letter: index for index, letter in enumerate(LETTERS)}
     tokenizer = {"pre_tokenizer": {"type": "ByteLevel"}, "model": {"vocab": vocabulary, "merges": []}}
     shards = {f"model-{index}.safetensors": tensors for index, tensors in enumerate(shards_of(shape))}
-    index = {"weight_map": {name: file for file, tensors in shards.items() for name in tensors}}
+    index = {"metadata": {}, "weight_map": {name: file for file, tensors in shards.items() for name in tensors}}
     folder.mkdir()
     for name, content in (("config", config), ("tokenizer", tokenizer), ("model.safetensors.index", index)):
         (folder / f"{name}.json").write_text(json.dumps(content))

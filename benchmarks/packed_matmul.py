@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Times bf16 rows by weights of 4 bits, beside Weft's own bf16 and PyTorch's _weight_int4pack_mm.
 
-Weft's plans are quick ones, each for its own count of rows. Every contender is first checked against the dequantized weight in f32. Each call of a
-replay has its own copy of the weight, so that none stays in L2. Timing is as in compare.py. It needs the Python
-package.
+Weft's plans are quick ones, each for its own count of rows. Every contender is first checked against the dequantized
+weight in f32. Each call of a replay has its own copy of the weight, so that none stays in L2. Timing is as in
+compare.py. It needs the Python package.
 
 Exits with 1 if anything failed.
 """

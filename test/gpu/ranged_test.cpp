@@ -173,6 +173,7 @@ TEST_CASE_METHOD(NeedsGpu, "threads with random sizes are right, and memory stay
     Random random;
   };
   std::vector<std::unique_ptr<Worker>> all;
+  all.reserve(threads);
   for (int index = 0; index < threads; ++index) {
     all.emplace_back(new Worker{
         .host = longest.fresh_memory(), .workspace = make_workspace(plan.workspace_size()), .random = Random(index)});
@@ -201,6 +202,7 @@ TEST_CASE_METHOD(NeedsGpu, "threads with random sizes are right, and memory stay
   };
   const auto serve_all = [&](int count) {
     std::vector<std::future<double>> errors;
+    errors.reserve(threads);
     for (const auto& worker : all) errors.push_back(std::async(std::launch::async, serve, std::ref(*worker), count));
     for (std::future<double>& error : errors) CHECK(error.get() < 0.02);
   };

@@ -140,7 +140,7 @@ def test_the_docs_list_the_ops_and_types_that_are_left_out():
     assert standard - weft.onnx.supported_ops() == OPS_LEFT_OUT
     kept = set(onnx.TensorProto.DataType.keys()) - TYPES_LEFT_OUT - {"UNDEFINED"}
     dtypes = {onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(name)) for name in kept}
-    assert dtypes == {each.numpy for each in weft.data_type}
+    assert dtypes == {each.numpy for each in weft.data_type} - {np.dtype("uint8")}  # which only graphs have
 
 
 def test_every_skipped_node_case_is_refused():
