@@ -94,13 +94,13 @@ DEVICE u32 widen_pair(unsigned short bits) {
   return same<Half, f16> ? pair : encode_bf16_pair(decode_f16(pair), decode_f16(pair >> 16));
 }
 
-// The lower or the upper two of four finite 8-bit floats, as bf16. It is several times as quick as the way through f32.
+// Two of four finite 8-bit floats, as bf16. It is several times as quick as the way through f32.
 // The bits move to their places, and a product makes up for the exponent's bias, also for subnormals.
 template <class Fp8>
-DEVICE u32 finite_pair_to_bf16(u32 four, bool upper) {
+DEVICE u32 finite_pair_to_bf16(u32 four, int low, int high) {
   constexpr u32 both = 0x10001, sign = 0x8000;
   constexpr u32 shift = same<Fp8, f8_e4m3> ? 4 : 5, bias = same<Fp8, f8_e4m3> ? 7 : 15;
-  const u32 placed = extend_byte_pair(four, upper) << shift & (sign | 0x7f << shift) * both;
+  const u32 placed = extend_byte_pair(four, low, high) << shift & (sign | 0x7f << shift) * both;
   return fma_pair<true>(placed, ((2 * 127 - bias) << 7) * both, sign * both);
 }
 

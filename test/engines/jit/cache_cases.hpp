@@ -124,7 +124,7 @@ inline void add_tree_mask(TestGraph& g, SdpaOptions& options) {
 }
 
 /// Each request has one key, so its result is that key's value: four numbers of `type` among ones.
-inline void add_every_number(TestGraph& g, DataType type) {
+inline void add_every_number(TestGraph& g, DataType type, std::int64_t heads = 1) {
   constexpr std::int64_t codes = 256, size = 16, each = 4, requests = codes / each;
   const auto number = [type](Random& /*random*/, std::int64_t position) {
     if (position % size % (each + 1) != 0) return 1.0;
@@ -133,7 +133,7 @@ inline void add_every_number(TestGraph& g, DataType type) {
   };
   const Tensor v = g.input({requests, 1, 1, size}, {type}, {.draw = number});
   const Tensor k = g.input({requests, 1, 1, size}, {type}, {.values = {0}});
-  const Tensor o = g.sdpa(g.input({requests, 1, 1, size}), k, v).o;
+  const Tensor o = g.sdpa(g.input({requests, heads, 1, size}), k, v).o;
   // Numbers of all magnitudes count alike, and so do those that are not finite.
   set_outputs({g.pointwise(PointwiseMode::cmp_eq, o, g.cast(v, bf16)), g.pointwise(PointwiseMode::cmp_eq, o, o)});
 }
@@ -187,6 +187,30 @@ inline std::vector<CacheCase> cache_cases() {
       {.requests = {{3, 300}, {1, 20}}, .key_size = 144, .value_size = 32, .page_size = 8, .cache_type = f8_e5m2}, f16);
   cases.push_back({{"every E4M3 number", [](TestGraph& g) { add_every_number(g, f8_e4m3); }, {bf16}}, false});
   cases.push_back({{"every number of E5M2", [](TestGraph& g) { add_every_number(g, f8_e5m2); }, {bf16}}, false});
+  cases.push_back({{"E4M3 numbers for 17 heads, which are no thin strip",
+                    [](TestGraph& g) { add_every_number(g, f8_e4m3, 17); },
+                    {bf16}},
+                   false});
+  add("thin and other strips in turn on E4M3 heads of 128", true,
+      {.requests = {{4, 300}, {5, 290}, {1, 1700}, {33, 140}, {2, 130}, {6, 100}, {1, 17}, {3, 0}, {5, 5}, {1, 1}},
+       .heads = 4,
+       .kv_heads = 1,
+       .key_size = 128,
+       .value_size = 128,
+       .cache_type = f8_e4m3});
+  add("thin strips on E4M3 with a hidden NaN, ALiBi and an absent page", false,
+      {.requests = {{7, 120}, {1, 20}},
+       .key_size = 48,
+       .value_size = 32,
+       .page_size = 8,
+       .cache_type = f8_e4m3,
+       .absent_pages = {3},
+       .spoiled_key = 119,
+       .add_options =
+           [](TestGraph& g, SdpaOptions& options) {
+             options.alibi_slopes = g.input({4}, {f32}, {0.01, 0.1});
+           }},
+      f16);
   const auto latent = [](std::vector<CacheBatch::Request> requests, std::int64_t heads) {
     return CacheBatch{std::move(requests), heads, 1, 576, 512, 64, {}, true};
   };

@@ -157,7 +157,7 @@ TEST_CASE("one persistent kernel serves each count of tokens, requests and pages
 
 TEST_CASE("NVRTC compiles each form of persistent attention", "[persistent][nvrtc]") {
   for (const auto& [part, architecture] :
-       {std::pair{"a mixed batch", 90}, {"two strips", 90}, {"every E4M3", 90}, {"E5M2", 80}, {"sinks", 120}}) {
+       {std::pair{"a mixed batch", 90}, {"two strips", 90}, {"heads of 128", 90}, {"E5M2", 80}, {"sinks", 120}}) {
     const HostEngine engine(small_gpu(architecture));
     planned_program(cache_case(part).subject.graph(), {&engine});
     for (const std::string& source : engine.sources())

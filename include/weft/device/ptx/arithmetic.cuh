@@ -60,9 +60,9 @@ DEVICE unsigned leading_zeros(unsigned word) { return __clz(int(word)); }
 // Byte i of the result is the one of the eight in `a` and `b` that nibble i of `places` names.
 DEVICE unsigned permute_bytes(unsigned a, unsigned b, unsigned places) { return __byte_perm(a, b, places); }
 
-// The lower or the upper two bytes of a word, each with its sign extended to 16 bits.
-DEVICE unsigned extend_byte_pair(unsigned word, bool upper) {
-  asm("prmt.b32 %0, %0, 0, %1;" : "+r"(word) : "r"(upper ? 0xb3a2 : 0x9180));
+// Two bytes of a word, each with its sign extended to 16 bits.
+DEVICE unsigned extend_byte_pair(unsigned word, int low, int high) {
+  asm("prmt.b32 %0, %0, 0, %1;" : "+r"(word) : "r"(0x8080 + low * 0x11 + high * 0x1100));
   return word;
 }
 

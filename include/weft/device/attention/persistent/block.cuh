@@ -26,6 +26,7 @@ struct Item {
   Position query_offset, queries, keys, first_row;
   Range<Position> seen;  // its keys, from the first tile on that the masks leave
   u32 split, splits, first_partial;
+  u32 stage = 0, phase = 0;  // of its first tile, if that is staged
 
   DEVICE bool has_tiles() const { return seen.begin < seen.end; }
 };
@@ -45,11 +46,27 @@ struct Handover {
   Lanes<f32, 2> factors[128];
 };
 
+constexpr int thin_rows = 16, thin_warps = 8;
+
+// What a warp has found for a thin strip, for each of its threads.
+template <int ValueSize>
+struct Share {
+  Lanes<f32, 4> totals[32], sums[ValueSize / 8][32];
+};
+
+// Those of all warps but the first.
+template <int ValueSize>
+using Shares = Share<ValueSize>[thin_warps - 1];
+
 template <class Problem, class Config>
 struct Shared {
   static constexpr int width = Config::width, key_size = Problem::K::size, value_size = Problem::V::size;
   static constexpr bool widens = Config::staged_tiles > 0;
   static constexpr int staged_tiles = widens ? Config::staged_tiles : 1;
+  // Whether thin.cuh applies: each warp has 16 keys, the queries fit its registers, and the shares the ring of keys.
+  static constexpr bool takes_thin_strips =
+      widens && !Config::is_wide && 4 * Config::consumers == thin_warps && width == 16 * thin_warps &&
+      key_size <= 128 && sizeof(Shares<value_size>) <= Config::stages * sizeof(SharedTile<width, key_size>);
 
   using Header = TileHeader<typename Problem::Position>;
   // Keys and values take turns in one ring. Two of their elements count as a column.
@@ -65,6 +82,7 @@ struct Shared {
               : 1024) Ring<!Config::values_in_keys, SharedTile<width, value_size>, Config::stages> second;
   alignas(widens ? 1024 : 8) Ring<widens, Staged, staged_tiles> staged;
   Ring<Config::is_wide, Handover<width>, 1> handover;
+  Ring<takes_thin_strips, Nothing, 1> shares;
   Pipeline<Nothing, 1> queries;  // guards `outer_first`
   Pipeline<Item<Problem>, 2> items;
   Header headers[Config::stages], staged_headers[staged_tiles];
@@ -100,6 +118,15 @@ struct Block : Strip<Problem, Config> {
   }
 
   DEVICE Range<Position> inner_range() const { return item.seen; }
+
+  // Whether the consumers read the staged tiles themselves. The whole warp calls it.
+  DEVICE bool is_thin() const {
+    return Shared<Problem, Config>::takes_thin_strips && shuffle_uniform(item.has_tiles() && !outer.has(thin_rows));
+  }
+
+  DEVICE device::RingPosition<Shared<Problem, Config>::staged_tiles> first_staged() const {
+    return {shuffle_uniform(item.stage), shuffle_uniform(item.phase)};
+  }
 
   DEVICE Visibility judge(Position first) const {
     return visibility_of</*ReadsPages=*/false>(sequence, outer, Inner{outer.first_head, first, sequence.keys});

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "weft/device/attention/flash/forward.cuh"
-#include "weft/device/attention/persistent/block.cuh"
+#include "weft/device/attention/persistent/thin.cuh"
 
 namespace weft::device::attention::persistent {
 
@@ -28,6 +28,9 @@ class Consumer {
     for_each_item(at, shared_, [&](const OwnBlock& block) {
       const bool has_tiles = shuffle_uniform(block.item.has_tiles());
       if (has_tiles) shared_.queries.wait(query_position_), query_position_.advance();
+      if constexpr (Shared<Problem, Config>::takes_thin_strips) {
+        if (block.is_thin()) return take_keys(block);
+      }
       if constexpr (Config::is_wide) {
         take_columns(block, has_tiles);
       } else if (shuffle_uniform(block.outer.has(64 * number_))) {
@@ -48,6 +51,16 @@ class Consumer {
     flash::Turns<Config> no_turns(nullptr, number_);
     if (has_tiles) flash::add_tiles(sums, softmax, block, block.await_header(position_), position_, no_turns, number_);
     write(block, sums, finish(block, softmax), 0);
+  }
+
+  DEVICE void take_keys(const OwnBlock& block) {
+    ThinStrip<Problem, Config> strip;
+    strip.add_tiles(block);
+    if (!strip.join(block, share_position_)) return;
+    const Lanes<f32, 2> normalizers = finish(block, strip.softmax);
+    if (flash::needs_recomputing<Problem>(strip.sums)) return recompute(block, 0);
+    if (is_whole(block)) return strip.write_rows(block, normalizers, whole_rows(block, 0));
+    strip.write_rows(block, normalizers, partial_rows(block, 0));
   }
 
   // With no rows of its own it only keeps the rings going.
@@ -159,33 +172,46 @@ class Consumer {
     });
   }
 
-  static DEVICE void write(const OwnBlock& block, const f32 (&sums)[count], const Lanes<f32, 2>& normalizers,
-                           u32 first_column) {
-    const auto whole = [&](int row) {
+  static DEVICE bool is_whole(const OwnBlock& block) { return shuffle_uniform(block.item.splits) == 1; }
+
+  static DEVICE auto whole_rows(const OwnBlock& block, u32 first_column) {
+    return [&block, first_column](int row) {
       return row_of<typename Problem::O>(block.sequence, block.outer, row).from(first_column);
     };
-    const auto partial = [&](int row) {
+  }
+
+  static DEVICE auto partial_rows(const OwnBlock& block, u32 first_column) {
+    return [&block, first_column](int row) {
       return Row<PartialSums<Problem>, f32>{workspace(block).sums[block.partial_of(row)] + first_column};
     };
-    const bool is_whole = shuffle_uniform(block.item.splits) == 1;
+  }
+
+  static DEVICE void recompute(const OwnBlock& block, u32 first_column) {
+    const auto whole = whole_rows(block, first_column);
+    const auto partial = partial_rows(block, first_column);
+    flash::recompute_output<columns>(
+        block, first_column, [&](int row, const flash::WarpRow<columns>& redone, const Totals<f32>& totals) {
+          const f32 normalizer = finish_row(block, row, totals, false);
+          is_whole(block) ? redone.write(whole(row), normalizer) : redone.write(partial(row), normalizer);
+        });
+  }
+
+  static DEVICE void write(const OwnBlock& block, const f32 (&sums)[count], const Lanes<f32, 2>& normalizers,
+                           u32 first_column) {
     if (!shuffle_uniform(block.outer.has(thread_index() / 32 * 16))) return;
     if (flash::needs_recomputing<Problem>(sums)) {
-      flash::recompute_output<columns>(
-          block, first_column, [&](int row, const flash::WarpRow<columns>& redone, const Totals<f32>& totals) {
-            const f32 normalizer = finish_row(block, row, totals, false);
-            is_whole ? redone.write(whole(row), normalizer) : redone.write(partial(row), normalizer);
-          });
-    } else if (is_whole) {
-      flash::write_rows<columns>(block, sums, normalizers, whole);
+      recompute(block, first_column);
+    } else if (is_whole(block)) {
+      flash::write_rows<columns>(block, sums, normalizers, whole_rows(block, first_column));
     } else {
-      flash::write_rows<columns>(block, sums, normalizers, partial);
+      flash::write_rows<columns>(block, sums, normalizers, partial_rows(block, first_column));
     }
   }
 
   Shared<Problem, Config>& shared_;
   u32 number_;
   RingPosition<Config::stages> position_;
-  RingPosition<1> query_position_, handover_position_;
+  RingPosition<1> query_position_, handover_position_, share_position_;
 };
 
 }  // namespace weft::device::attention::persistent

@@ -23,7 +23,8 @@ DEVICE void init_barriers(Shared<Problem, Config>& shared) {
   shared.first.init(widens ? widened : OwnLoader::key_arrivals, consumer_warps);
   if constexpr (!Config::values_in_keys)
     shared.second.init(widens ? widened : OwnLoader::value_arrivals, consumer_warps);
-  if constexpr (widens) shared.staged.init(OwnLoader::key_arrivals, 4);
+  if constexpr (widens) shared.staged.init(OwnLoader::key_arrivals, Widener<Problem, Config>::releases);
+  if constexpr (Shared<Problem, Config>::takes_thin_strips) shared.shares.init(thin_warps - 1, 1);
   if constexpr (Config::is_wide) shared.handover.init(4, 4);
   if constexpr (Config::box > 0) fence_proxy_async();
   barrier();

@@ -54,7 +54,8 @@ class Loader {
       if (warp() != 0) return;
       Item<Problem>& item = shared_.items.acquire(slot);
       number = number == ~0u ? block_index() : schedule.item_after(number);
-      const Item<Problem> found = item_of(schedule.task(number / head_groups<Problem>), number % head_groups<Problem>);
+      Item<Problem> found = item_of(schedule.task(number / head_groups<Problem>), number % head_groups<Problem>);
+      if constexpr (OwnShared::widens) found.stage = position_.stage, found.phase = position_.phase;
       if (lane() == 0) item = found;
       mbarrier_arrive_as_warp(shared_.items.full(slot));
     };

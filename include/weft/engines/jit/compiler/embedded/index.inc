@@ -22,6 +22,7 @@
 #include "weft/engines/jit/compiler/embedded/attention/persistent/loader.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/attention/persistent/merge.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/attention/persistent/schedule.cuh.inc"
+#include "weft/engines/jit/compiler/embedded/attention/persistent/thin.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/attention/persistent/widener.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/attention/score.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/attention/sequence.cuh.inc"

@@ -62,8 +62,8 @@ DEVICE unsigned leading_zeros(unsigned word) { return __clz(int(word)); }
 DEVICE unsigned permute_bytes(unsigned a, unsigned b, unsigned places) { return __byte_perm(a, b, places); }
 
 
-DEVICE unsigned extend_byte_pair(unsigned word, bool upper) {
-asm("prmt.b32 %0, %0, 0, %1;" : "+r"(word) : "r"(upper ? 0xb3a2 : 0x9180));
+DEVICE unsigned extend_byte_pair(unsigned word, int low, int high) {
+asm("prmt.b32 %0, %0, 0, %1;" : "+r"(word) : "r"(0x8080 + low * 0x11 + high * 0x1100));
 return word;
 }
 

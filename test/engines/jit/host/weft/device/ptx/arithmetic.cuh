@@ -44,9 +44,9 @@ DEVICE unsigned permute_bytes(unsigned a, unsigned b, unsigned places) {
   EACH(i, 4) result |= ((uint64_t(b) << 32 | a) >> (places >> 4 * i & 7) * 8 & 0xff) << 8 * i;
   return result;
 }
-DEVICE unsigned extend_byte_pair(unsigned word, bool upper) {
-  const auto extended = [&](int i) -> unsigned { return uint16_t(int8_t(word >> (16 * upper + 8 * i))); };
-  return extended(0) | extended(1) << 16;
+DEVICE unsigned extend_byte_pair(unsigned word, int low, int high) {
+  const auto extended = [word](int byte) { return (((word >> 8 * byte & 0xff) ^ 0x80) - 0x80) & 0xffff; };
+  return extended(low) | extended(high) << 16;
 }
 DEVICE unsigned same_halves(unsigned a, unsigned b, bool upper) {
   return upper ? a >> 16 | (b & 0xffff0000) : (a & 0xffff) | b << 16;

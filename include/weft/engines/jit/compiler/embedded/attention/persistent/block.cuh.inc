@@ -27,6 +27,7 @@ Index sequence, first_head;
 Position query_offset, queries, keys, first_row;
 Range<Position> seen;
 u32 split, splits, first_partial;
+u32 stage = 0, phase = 0;
 
 DEVICE bool has_tiles() const { return seen.begin < seen.end; }
 };
@@ -46,11 +47,27 @@ Lanes<u32, 4> weights[Width / 16][128];
 Lanes<f32, 2> factors[128];
 };
 
+constexpr int thin_rows = 16, thin_warps = 8;
+
+
+template <int ValueSize>
+struct Share {
+Lanes<f32, 4> totals[32], sums[ValueSize / 8][32];
+};
+
+
+template <int ValueSize>
+using Shares = Share<ValueSize>[thin_warps - 1];
+
 template <class Problem, class Config>
 struct Shared {
 static constexpr int width = Config::width, key_size = Problem::K::size, value_size = Problem::V::size;
 static constexpr bool widens = Config::staged_tiles > 0;
 static constexpr int staged_tiles = widens ? Config::staged_tiles : 1;
+
+static constexpr bool takes_thin_strips =
+widens && !Config::is_wide && 4 * Config::consumers == thin_warps && width == 16 * thin_warps &&
+key_size <= 128 && sizeof(Shares<value_size>) <= Config::stages * sizeof(SharedTile<width, key_size>);
 
 using Header = TileHeader<typename Problem::Position>;
 
@@ -66,6 +83,7 @@ alignas(Config::values_in_keys
 : 1024) Ring<!Config::values_in_keys, SharedTile<width, value_size>, Config::stages> second;
 alignas(widens ? 1024 : 8) Ring<widens, Staged, staged_tiles> staged;
 Ring<Config::is_wide, Handover<width>, 1> handover;
+Ring<takes_thin_strips, Nothing, 1> shares;
 Pipeline<Nothing, 1> queries;
 Pipeline<Item<Problem>, 2> items;
 Header headers[Config::stages], staged_headers[staged_tiles];
@@ -101,6 +119,15 @@ return {{own, {item.first_head, item.first_row, own.queries}}, shared, item};
 }
 
 DEVICE Range<Position> inner_range() const { return item.seen; }
+
+
+DEVICE bool is_thin() const {
+return Shared<Problem, Config>::takes_thin_strips && shuffle_uniform(item.has_tiles() && !outer.has(thin_rows));
+}
+
+DEVICE device::RingPosition<Shared<Problem, Config>::staged_tiles> first_staged() const {
+return {shuffle_uniform(item.stage), shuffle_uniform(item.phase)};
+}
 
 DEVICE Visibility judge(Position first) const {
 return visibility_of</*ReadsPages=*/false>(sequence, outer, Inner{outer.first_head, first, sequence.keys});

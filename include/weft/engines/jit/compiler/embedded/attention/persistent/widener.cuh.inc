@@ -14,13 +14,34 @@ using Half = typename Problem::Q::Element;
 public:
 static constexpr u32 arrivals = 4;
 
+static constexpr u32 releases = OwnShared::takes_thin_strips ? thin_warps : arrivals;
+
 DEVICE explicit Widener(OwnShared& shared) : shared_(shared) {}
 
 
 DEVICE void run(const typename Problem::Arguments& at) {
-RingPosition<1> query_position;
+RingPosition<2> next_slot;
+bool follows_thin = false;
 for_each_item(at, shared_, [&](const Block<Problem, Config>& block) {
-if (!shuffle_uniform(block.item.has_tiles())) return;
+next_slot.advance();
+const bool is_thin = block.is_thin();
+if (is_thin) {
+load_queries(block, query_position_);
+} else if (shuffle_uniform(block.item.has_tiles())) {
+
+if (follows_thin) shared_.items.acquire(next_slot);
+widen_item(block);
+}
+follows_thin = is_thin;
+});
+cp_async_wait_all();
+}
+
+private:
+using Chunk = Lanes<u32, 4>;
+
+DEVICE void widen_item(const Block<Problem, Config>& block) {
+source_ = block.first_staged();
 bool is_last = false;
 #pragma unroll 1
 for (bool is_first = true; !is_last; is_first = false) {
@@ -35,22 +56,17 @@ shared_.second.acquire(target_);
 widen<typename Problem::V>(shared_.second);
 }
 target_.advance();
-if (is_first) load_queries(block, query_position);
+if (is_first) load_queries(block, query_position_);
 }
-});
-cp_async_wait_all();
 }
-
-private:
-using Chunk = Lanes<u32, 4>;
 
 template <class Fp8, bool AssumesFinite>
 static DEVICE Chunk widened(u32 low, u32 high) {
 Chunk halves;
 EACH(pair, 4) {
 const u32 four = pair < 2 ? low : high;
-halves[pair] =
-AssumesFinite ? finite_pair_to_bf16<Fp8>(four, pair % 2) : widen_pair<Half, Fp8>(four >> pair % 2 * 16);
+halves[pair] = AssumesFinite ? finite_pair_to_bf16<Fp8>(four, pair % 2 * 2, pair % 2 * 2 + 1)
+: widen_pair<Half, Fp8>(four >> pair % 2 * 16);
 }
 return halves;
 }
@@ -91,13 +107,14 @@ for (int panel = 0; panel < panels; ++panel) widen_panel<Tensor, false>(target, 
 }
 Block<Problem, Config>::Products::fence_tiles();
 mbarrier_arrive_as_warp(ring.full(target_));
-shared_.staged.release(source_);
+EACH(i, int(releases / arrivals)) shared_.staged.release(source_);
 source_.advance();
 }
 
 OwnShared& shared_;
 RingPosition<OwnShared::staged_tiles> source_;
 RingPosition<Config::stages> target_;
+RingPosition<1> query_position_;
 };
 
 }
