@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "support/cached_projection.hpp"
 #include "support/corpus.hpp"
 #include "weft/engines/work.hpp"
 
@@ -85,9 +86,17 @@ std::vector<Case> op_cases() {
   return corpus.take();
 }
 
+std::vector<Case> cache_write_cases() {
+  Corpus corpus;
+  corpus.add("projection_into_two_caches", {f16}, CachedProjection{CachedProjection::dense, 3, 23});
+  corpus.add("projection_into_pages", {bf16}, CachedProjection{CachedProjection::paged, 1, 2});
+  corpus.add("projection_into_fp8_pages", {bf16}, CachedProjection{CachedProjection::paged_fp8, 2, 1});
+  return corpus.take();
+}
+
 std::vector<Case> all_cases(Size largest) {
   std::vector<Case> cases;
-  for (const auto part : {op_cases, planning_cases, model_cases, hard_cases, precision_cases}) {
+  for (const auto part : {op_cases, planning_cases, model_cases, hard_cases, precision_cases, cache_write_cases}) {
     for (Case& each : part()) {
       if (each.size <= largest) cases.push_back(std::move(each));
     }

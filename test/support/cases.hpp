@@ -22,6 +22,9 @@ std::vector<Case> hard_cases();
 /// The 8-bit types, quantizing, and TF32.
 std::vector<Case> precision_cases();
 
+/// Projections whose keys and values go into caches.
+std::vector<Case> cache_write_cases();
+
 /// All of the above, up to the size `largest`. Their names are distinct.
 std::vector<Case> all_cases(Size largest = Size::large);
 

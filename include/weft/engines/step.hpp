@@ -16,6 +16,9 @@ namespace weft::detail {
 /// results have its dims, and last perhaps by a `DynamicQuantize` of such a result. Values that are neither inputs nor
 /// outputs never reach memory, and may go unread.
 ///
+/// A dense matmul's step may also end in cache writes. It then holds the views through which those read its results,
+/// and any pointwise nodes on the way. No such view is an output.
+///
 /// A custom op is alone in its step, which only its own engine sees.
 ///
 /// Inputs may be empty or have stride 0; at least one output has elements. An output that `overwrites` an input has

@@ -15,14 +15,14 @@
 namespace weft::test {
 namespace {
 
-TEST_CASE("a decoder's layer at one row or two is four matvecs and a cache write", "[matvec][nvrtc]") {
+TEST_CASE("a decoder's layer at one row or two is four matvecs", "[matvec][nvrtc]") {
   const std::int64_t rows = GENERATE(1, 2);
   const HostEngine engine(h100());
   const TestGraph graph = Case{"", DecoderLayer{rows, 2048, 32, 8, 64, 8192}, {bf16}}.graph();
   std::vector<std::string> steps;
   const detail::Program program = planned_program(graph, {&engine});
   for (const StepInfo& step : program.steps) steps.push_back(step.summary.substr(0, step.summary.find(" ->")));
-  CHECK(steps == std::vector<std::string>{"normed_matmul", "cache_write", "matmul + add", "normed_matmul + silu + mul",
+  CHECK(steps == std::vector<std::string>{"normed_matmul + cache_write", "matmul + add", "normed_matmul + silu + mul",
                                           "matmul + add"});
   for (const std::string& source : engine.sources())
     CHECK(detail::jit::compile_code(source, 90).starts_with("\177ELF"));
@@ -55,7 +55,7 @@ TEST_CASE("a ranged projection's keys and values go to one cache with no copy", 
   const TestGraph graph = ranged.subject.graph();
   const TestGraph smallest = ranged.at(ranged.sizes.front()).graph();
   const Memory memory(smallest, 0);
-  CHECK(planned_program(graph, {&engine}, constants_by_name(memory)).calls.size() == 2);
+  CHECK(planned_program(graph, {&engine}, constants_by_name(memory)).calls.size() == 1);
   for (const Sizes& sizes : ranged.sizes) CHECK(check_general(ranged, sizes, {&engine}));
 }
 

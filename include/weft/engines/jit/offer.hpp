@@ -43,12 +43,15 @@ inline Offer offer_for(const Step& step, const Target& target) {
 
   const Variants variants(step, std::make_shared<const Dataflow>(expanded(step)), target);
   const Dataflow& flow = variants.flow();
+  if (!flow.caches().empty() && cached_matrix(flow) == none) {
+    return decline("a matmul writes to caches only runs of the columns of one result that it stores");
+  }
   const Values anchors = flow.anchors();
   for (const ValueId id : flow.outputs()) {
     // A value is computed anew wherever it is needed, and by then the old one may be gone.
     if (flow[id].overwrites != none && flow.is_read(id)) return decline(flow[id].name, " is read while it is written");
     if (flow.producer(id).op.role() == Role::scatter && !anchors.empty()) {
-      return decline("a cache write fuses only with pointwise work");
+      return decline("a cache write fuses only with pointwise work and matmuls");
     }
   }
 

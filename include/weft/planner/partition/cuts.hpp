@@ -1,5 +1,6 @@
-// Rival ways to cut a graph. There is one partition for each engine's epilogues and one without any. Where they
-// disagree, the nodes form small regions that each partition tiles, so every region can choose for itself.
+// Rival ways to cut a graph. There is one partition for each engine's epilogues, a second without their cache writes if
+// they have any, and one without epilogues. Where they disagree, the nodes form small regions that each partition
+// tiles, so every region can choose for itself.
 #pragma once
 
 #include <algorithm>
@@ -62,8 +63,11 @@ inline std::vector<NodeId> region_leaders(const std::vector<Partition>& partitio
 /// The regions of the graph, each favouring the tiling with the best estimate.
 inline std::vector<Region> rival_cuts(const Flow& flow, Jobs& jobs) {
   std::vector<Partition> partitions;
-  for (std::size_t engine = 0; engine < jobs.engine_count(); ++engine)
-    partitions.push_back(Partitioner::cut(flow, jobs, engine));
+  for (std::size_t engine = 0; engine < jobs.engine_count(); ++engine) {
+    partitions.push_back(Partitioner::cut(flow, jobs, engine, true));
+    if (std::ranges::any_of(partitions.back(), [&](const Group& group) { return ends_in_cache_write(flow, group); }))
+      partitions.push_back(Partitioner::cut(flow, jobs, engine));
+  }
   partitions.push_back(Partitioner::cut(flow, jobs, std::nullopt));
 
   const std::vector<NodeId> leader = region_leaders(partitions, flow.ir().node_count());

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <set>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -74,18 +75,46 @@ class Flow {
     return first;
   }
 
+  /// The same, but it looks through views, since nothing has to run for those.
+  NodeId first_successor_past_views(const Group& group) const {
+    std::set<NodeId> waiting;
+    for (const NodeId member : group) waiting.insert(successors_[member].begin(), successors_[member].end());
+    for (const NodeId next : waiting) {  // those that are added come later
+      if (node(next).op.role() == Role::view) {
+        waiting.insert(successors_[next].begin(), successors_[next].end());
+      } else if (!holds(group, next)) {
+        return next;
+      }
+    }
+    return none;
+  }
+
+  /// The views that lead from a result of `group` to `id`, in their order. There are none if it is no such view.
+  std::vector<NodeId> views_between(const Group& group, ValueId id) const {
+    std::vector<NodeId> views;
+    for (NodeId source = ir_[id].producer; !holds(group, source); source = ir_[node(source).inputs.front()].producer) {
+      if (source == none || node(source).op.role() != Role::view || node(source).inputs.size() > 1) return {};
+      views.insert(views.begin(), source);
+    }
+    return views;
+  }
+
   /// A step runs in the position of its last node, so nothing before that may wait for it. Steps that each keep this
   /// rule form no cycle, however the other nodes are grouped.
   bool can_be_step(const Group& group) const {
     const NodeId waiting = first_successor(group);
-    if (waiting != none && waiting < group.back()) return false;
+    return (waiting == none || waiting > group.back()) && can_share_kernel(group);
+  }
+
+  /// What a step needs apart from that order.
+  bool can_share_kernel(const Group& group) const {
     return std::all_of(group.begin(), group.end(), [&](NodeId member) {
       if (group.size() > 1 && is_custom(node(member))) return false;
       return result(member).is_constant == result(group.front()).is_constant && !races(member, group);
     });
   }
 
-  /// The group as a graph of its own, with its values numbered by first use.
+  /// The group as a graph of its own, with the views between its nodes, and with its values numbered by first use.
   Extract extract(const Group& group) const {
     Extract extract;
     Ir& ir = extract.step.ir;
@@ -97,7 +126,7 @@ class Flow {
       if (is_new) {
         Value value = ir_[id];
         value.producer = value.follows = none;
-        value.is_output = is_result && leaves(id, group);
+        value.is_output = is_result && holds(group, ir_[id].producer) && leaves(id, group);
         value.overwrites = is_result && value.overwrites != none ? renumbered.at(value.overwrites) : none;
         if (value.is_output) outputs.push_back(id);
         if (!is_result && !value.literal) extract.operands.push_back(id);
@@ -105,7 +134,7 @@ class Flow {
       }
       id = entry->second;
     };
-    for (const NodeId member : group) {
+    for (const NodeId member : with_views(group)) {
       Node copy = node(member);
       for_each_present(copy.inputs, [&](ValueId& id) { adopt(id, false); });
       for_each_present(copy.outputs, [&](ValueId& id) { adopt(id, true); });
@@ -118,6 +147,16 @@ class Flow {
   }
 
  private:
+  Group with_views(const Group& group) const {
+    std::set<NodeId> nodes(group.begin(), group.end());
+    for (const NodeId member : group) {
+      for_each_present(node(member).inputs, [&](ValueId id) {
+        for (const NodeId view : views_between(group, id)) nodes.insert(view);
+      });
+    }
+    return {nodes.begin(), nodes.end()};
+  }
+
   /// Only a step that has stand-ins is ranged.
   void keep_symbols(Ir& step) const {
     const Symbols& symbols = symbols_of(ir_);
@@ -130,9 +169,13 @@ class Flow {
     }
   }
 
-  /// Whether a result of `group` has to reach memory.
+  /// Whether a result of `group` has to reach memory. A contraction's cache writes start from what it stores.
   bool leaves(ValueId id, const Group& group) const {
-    const auto outside = [&](NodeId reader) { return !holds(group, reader); };
+    const auto outside = [&](NodeId reader) {
+      if (!holds(group, reader)) return true;
+      return node(reader).op.role() == Role::scatter && node(group.front()).op.role() == Role::contraction &&
+             ir_[id].dims == result(group.front()).dims;
+    };
     const bool is_always_written = is_observed(ir_[id]) || is_custom(node(ir_[id].producer));
     return ir_[id].elements() > 0 &&
            (is_always_written || std::any_of(readers_[id].begin(), readers_[id].end(), outside));

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "weft/core/sort.hpp"
+#include "weft/ops/fused_matmul.hpp"
 #include "weft/planner/partition/flow.hpp"
 #include "weft/planner/tune/job.hpp"
 
@@ -35,12 +36,38 @@ inline bool extends_epilogue(const Flow& flow, const Group& group, NodeId next) 
          std::any_of(node.inputs.begin(), node.inputs.end(), reads_group) && flow.can_be_step(joined(group, {next}));
 }
 
+/// Whether `next`, the first node that waits for a matmul's `group`, could be one of its cache writes or lead to one.
+inline bool extends_cache_writes(const Flow& flow, const Group& group, NodeId next) {
+  // Through a concatenation it would read the group's results from memory, while they are written.
+  const auto is_hidden_result = [&](ValueId id) {
+    if (id == none || holds(group, flow.ir()[id].producer) || !flow.views_between(group, id).empty()) return false;
+    const auto shares_buffer = [&](ValueId result) {
+      return result != none && flow.place(result).buffer == flow.place(id).buffer;
+    };
+    return std::ranges::any_of(
+        group, [&](NodeId member) { return std::ranges::any_of(flow.node(member).outputs, shares_buffer); });
+  };
+  const Node& node = flow.node(next);
+  return (node.op.role() == Role::pointwise || node.op.role() == Role::scatter) && flow.does_work(next) &&
+         flow.node(group.back()).op.as<DynamicQuantize>() == nullptr && group.size() < most_nodes_in_step &&
+         std::ranges::none_of(node.inputs, is_hidden_result) && flow.can_share_kernel(joined(group, {next}));
+}
+
+/// Whether it is a contraction's step with a cache write.
+inline bool ends_in_cache_write(const Flow& flow, const Group& group) {
+  return flow.node(group.front()).op.role() == Role::contraction && flow.node(group.back()).op.role() == Role::scatter;
+}
+
 class Partitioner {
  public:
   /// Each contraction takes the longest epilogue that suits the engine with index `engine`; without one, none.
-  static Partition cut(const Flow& flow, Jobs& jobs, std::optional<std::size_t> engine) {
+  /// If it `takes_writes`, a matmul goes on to the cache writes of its result.
+  static Partition cut(const Flow& flow, Jobs& jobs, std::optional<std::size_t> engine, bool takes_writes = false) {
     Partitioner partitioner(flow, jobs);
-    for (const NodeId anchor : partitioner.contractions()) partitioner.add(partitioner.with_epilogue(anchor, engine));
+    for (const NodeId anchor : partitioner.contractions()) {
+      const Group group = partitioner.with_epilogue(anchor, engine);
+      partitioner.add(engine && takes_writes ? partitioner.with_cache_writes(group, *engine) : group);
+    }
     for (NodeId index = 0; index < flow.ir().node_count(); ++index) {
       if (partitioner.group_of_[index] == none && flow.does_work(index)) partitioner.merge(index);
     }
@@ -80,6 +107,20 @@ class Partitioner {
       group.push_back(next);
     }
     while (group.size() > 1 && !jobs_[flow_.extract(group).step].suits(*engine)) group.pop_back();
+    return group;
+  }
+
+  Group with_cache_writes(Group group, std::size_t engine) {
+    if (!is_dense_matmul(flow_.node(group.front()).op)) return group;
+    const std::size_t least = group.size();
+    for (NodeId next = flow_.first_successor_past_views(group);
+         next != none && group_of_[next] == none && extends_cache_writes(flow_, group, next);
+         next = flow_.first_successor_past_views(group)) {
+      group.push_back(next);
+    }
+    while (group.size() > least &&
+           !(ends_in_cache_write(flow_, group) && jobs_[flow_.extract(group).step].suits(engine)))
+      group.pop_back();
     return group;
   }
 

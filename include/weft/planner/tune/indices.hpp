@@ -13,6 +13,7 @@
 #include "weft/ops/recurrent_packed.hpp"
 #include "weft/ops/routing.hpp"
 #include "weft/ops/scaled_matmul.hpp"
+#include "weft/ops/update.hpp"
 
 namespace weft::detail {
 
@@ -44,6 +45,8 @@ inline Indices grouped_indices(const Ir& ir, const Node& node, ValueId id) {
 /// Valid contents for an integer input. Sequences are as long as they can be, and no two share a page if none must.
 inline Indices tuning_indices(const Step& step, ValueId id) {
   for (const Node& each : step.ir.nodes) {
+    const auto* write = each.op.as<CacheWrite>();
+    if (write != nullptr && write->is_paged && each.inputs[CacheWrite::page_table] == id) return {0, 1, max_elements};
     const auto* gather = each.op.as<Gather>();
     if (gather == nullptr || each.inputs[Gather::indices] != id) continue;
     return scattered_below(step.ir[each.inputs[Gather::data]].dims[gather->axis]);

@@ -46,6 +46,7 @@ inline Step anonymous(Step step) {
 inline std::string summary_of(const Step& step) {
   std::vector<std::string> ops;
   for (const Node& node : step.ir.nodes) {
+    if (node.op.role() == Role::view) continue;
     const bool is_copy = mode_of(node) == PointwiseMode::identity;
     ops.emplace_back(is_copy ? "copy" : node.op.name());
   }

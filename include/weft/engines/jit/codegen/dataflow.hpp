@@ -18,7 +18,8 @@ namespace weft::detail::jit {
 using Values = std::vector<ValueId>;
 
 /// A step of simple ops. Only what its non-empty outputs need counts. A `quantizer` at its end stands apart: its
-/// results are neither among the `outputs` nor among the `results`.
+/// results are neither among the `outputs` nor among the `results`. So do the `caches` that a contraction's step
+/// writes.
 class Dataflow {
  public:
   explicit Dataflow(Step step) : step_(std::move(step)), needs_precision_(step_.ir.values.size()) {
@@ -26,6 +27,11 @@ class Dataflow {
       if ((*this)[id].producer != none && (*this)[id].elements() > 0) outputs_.push_back(id);
     }
     if (quantizer() != nullptr) outputs_ = without(outputs_, quantizer()->outputs);
+    if (step_.ir.nodes.front().op.role() == Role::contraction) {
+      caches_ = outputs_;
+      std::erase_if(caches_, [this](ValueId id) { return producer(id).op.role() != Role::scatter; });
+      outputs_ = without(outputs_, caches_);
+    }
     Values wanted = outputs_;
     if (quantizer() != nullptr) wanted.push_back(quantized());
     for (const ValueId id : wanted) needs_precision_[id] = !is_half((*this)[id].type);
@@ -59,6 +65,7 @@ class Dataflow {
   }
 
   const Values& outputs() const { return outputs_; }
+  const Values& caches() const { return caches_; }
 
   /// The last node if it is a `DynamicQuantize`, and its input. Else null, and `none`.
   const Node* quantizer() const {
@@ -203,6 +210,7 @@ class Dataflow {
 
   Step step_;
   Values outputs_;
+  Values caches_;
   Values results_;
   std::vector<bool> needs_precision_;  // by value: whether it leads to a step, or to a wider result than 16 bits
 };

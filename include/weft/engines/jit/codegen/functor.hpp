@@ -40,14 +40,20 @@ struct Functor {
   std::string placement = {};
 };
 
+/// Statements that give the coordinates of `point` these names.
+inline std::string name_coordinates(const std::vector<std::string>& indices) {
+  std::string statements;
+  for (std::size_t axis = 0; axis < indices.size(); ++axis) {
+    statements += text("const Index ", indices[axis], " = point[", axis, "];\n");
+  }
+  return statements;
+}
+
 inline Struct functor_struct(const std::string& name, const Dataflow& flow, Functor functor) {
   if (functor.indices.empty()) functor.indices = functor.space.indices();
   const std::string parameters =
       text("const Arguments& at, const Point<Index, ", functor.indices.size(), ">& point, int lanes");
-  std::string locate;
-  for (std::size_t axis = 0; axis < functor.indices.size(); ++axis) {
-    locate += text("const Index ", functor.indices[axis], " = point[", axis, "];\n");
-  }
+  const std::string locate = name_coordinates(functor.indices);
 
   Body body(flow, functor.space, functor.caching);
   Values returned;

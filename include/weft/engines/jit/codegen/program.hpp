@@ -185,12 +185,11 @@ inline std::string accumulator_type(const Dataflow& flow, ValueId id, int width)
                      type_name(flow[node.inputs[0]].type), width);
 }
 
-/// The device functions that a step calls, each once.
-inline std::string function_definitions(const Dataflow& flow) {
-  std::string definitions;
+/// Adds the device functions that a step calls, each once.
+inline void define_functions(Program& program, const Dataflow& flow) {
   const auto define = [&](const Function& function) {
     const std::string definition = function.definition();
-    if (definitions.find(definition) == std::string::npos) definitions += definition;
+    if (program.source.find(definition) == std::string::npos) program.source += definition;
   };
   for (const ValueId id : flow.results()) {
     if (flow.producer(id).op.as<Dropout>() != nullptr) continue;
@@ -202,7 +201,6 @@ inline std::string function_definitions(const Dataflow& flow) {
       }
     }
   }
-  return definitions;
 }
 
 /// A program with the declarations for a step, and no stage yet. `headers` are files under weft/device.
@@ -218,7 +216,7 @@ inline Program start_program(const Dataflow& flow, const std::vector<std::string
     if (flow.producer(id).op.as<Dropout>() != nullptr) program.include("philox.cuh");
   }
   for (const std::string& header : headers) program.include(header);
-  program.source = function_definitions(flow);
+  define_functions(program, flow);
   return program;
 }
 

@@ -78,7 +78,8 @@ inline Offer offer_contraction(Variants variants) {
   if (const auto matvec = matvec_of(flow)) return offer_matvec(std::move(variants), *matvec);
   if (Depthwise::serves(flow)) return offer_depthwise(std::move(variants));
   if (add_gemm_variants(variants, node) || add_convolution_variants(variants, node)) return variants.offer();
-  if (node.op.is_compound()) return decline("only aligned factors of 16 bits, or on Hopper of 8, run in this form");
+  if (node.op.is_compound() || !flow.caches().empty())
+    return decline("only aligned factors of 16 bits, or on Hopper of 8, run in this form");
   const ImplicitGemm product = product_of(flow, node);
   const bool is_tiled = is_grouped(node.op) || std::min(product.m, product.n) >= 8;
   // No library has a grouped matmul, so this kernel has to keep its epilogue.

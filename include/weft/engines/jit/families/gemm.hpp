@@ -154,7 +154,7 @@ class GemmWriter {
                         text("return &", element_of(flow_, id, result), ';'));
       }
       program_.define(output);
-      store = "TmaStore<Problem, Config, Output>";
+      store = with_caches(program_, flow_, functor, "TmaStore<Problem, Config, Output>");
     }
     if (form_.bytes != none) store = byte_store(program_, flow_, form_, functor);
     if (shape_.is_transposed()) store += ", TransposedFragments<Config>";

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "weft/engines/jit/codegen/program.hpp"
+#include "weft/engines/jit/families/column_writes.hpp"
 #include "weft/engines/jit/families/gemm_problem.hpp"
 #include "weft/ops/scaled_matmul.hpp"
 
@@ -80,7 +81,9 @@ inline EpilogueCost epilogue_cost(const Dataflow& flow, const Node& node, int co
   EpilogueCost cost{.instructions = flow.cost(results) + (flow.quantizer() != nullptr ? 6 : 0),
                     .outputs = static_cast<int>(results.size())};
   for (const ValueId id : flow.step().operands) {
-    const auto reads_it = [&](const Node& each) { return &each != &node && contains(each.inputs, id); };
+    const auto reads_it = [&](const Node& each) {
+      return &each != &node && contains(flow.results(), each.outputs.front()) && contains(each.inputs, id);
+    };
     const auto& nodes = flow.step().ir.nodes;
     if (!flow[id].is_input() || std::none_of(nodes.begin(), nodes.end(), reads_it)) continue;
     if (is_quantized(flow[node.inputs[0]].type) && (flow[id].rank() == 0 || flow[id].dim(-1) == 1))
@@ -224,6 +227,7 @@ inline std::optional<GemmForm> gemm_form(const Dataflow& flow, const Node& node,
   }
   if (form.head != 0 && (form.head % 16 != 0 || !form.has_maps())) return std::nullopt;
   if (form.squares != none && (form.staged == none || !form.has_maps())) return std::nullopt;
+  if (!flow.caches().empty() && (!is_half(form.type) || form.staged != cached_matrix(flow))) return std::nullopt;
   return add_byte_output(form, flow) ? std::optional(form) : std::nullopt;
 }
 

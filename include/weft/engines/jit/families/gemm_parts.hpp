@@ -32,4 +32,13 @@ inline std::string with_row_squares(Program& program, const Dataflow& flow, cons
   return template_id("RowSquaresStore", "Problem", "Config", "Squares", store);
 }
 
+/// Returns `store` behind device/gemm/caching_store.cuh, once for each of the step's caches.
+inline std::string with_caches(Program& program, const Dataflow& flow, const Functor& epilogue, std::string store) {
+  for (const std::string& write : define_column_writes(program, flow, epilogue.space, epilogue.indices)) {
+    program.include("gemm/caching_store.cuh");
+    store = template_id("CachingStore", "Config", write, store);
+  }
+  return store;
+}
+
 }  // namespace weft::detail::jit

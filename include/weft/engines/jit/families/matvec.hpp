@@ -6,6 +6,7 @@
 
 #include "weft/engines/jit/codegen/functor.hpp"
 #include "weft/engines/jit/codegen/operand.hpp"
+#include "weft/engines/jit/families/column_writes.hpp"
 #include "weft/engines/jit/families/matvec_shape.hpp"
 #include "weft/engines/jit/families/rotary_operands.hpp"
 
@@ -32,10 +33,14 @@ inline std::string matvec_norm(Program& program, const Dataflow& flow, const Mat
 inline std::string matvec_results(Program& program, const Dataflow& flow, const Matvec& p) {
   const Node& node = flow.producer(p.product);
   const Space result = row_space(flow[p.product].dims, "n");
-  program.define(functor_struct("Epilogue", flow, {.space = result, .given = node.outputs, .stored = flow.outputs()}));
+  Functor functor{.space = result, .given = node.outputs, .stored = flow.outputs()};
+  if (const ValueId matrix = cached_matrix(flow); matrix != none) functor.returned = {{matrix, flow[matrix].type}};
+  std::string epilogue = program.define(functor_struct("Epilogue", flow, functor));
+  for (const std::string& write : define_column_writes(program, flow, result, result.indices()))
+    epilogue = template_id("CachingFunctor", write, epilogue);
   const auto* rotary = without_norm(node.op).as<RotaryMatmul>();
-  if (rotary == nullptr) return "PointwiseResults<Config, Epilogue>";
-  return text("RotaryResults<Config, ", define_rotary(program, flow, *rotary, node.inputs, result), ", Epilogue>");
+  if (rotary == nullptr) return template_id("PointwiseResults", "Config", epilogue);
+  return template_id("RotaryResults", "Config", define_rotary(program, flow, *rotary, node.inputs, result), epilogue);
 }
 
 inline Program matvec_program(const Dataflow& flow, const Matvec& p, const MatvecShape& shape, int multiprocessors) {
