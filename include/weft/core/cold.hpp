@@ -26,6 +26,7 @@
 #include <numbers>
 #include <numeric>
 #include <optional>
+#include <set>
 #include <stdexcept>
 #include <string>
 #include <string_view>

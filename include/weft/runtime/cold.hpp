@@ -9,7 +9,6 @@
 #include <forward_list>
 #include <iterator>
 #include <mutex>
-#include <set>
 #include <span>
 #include <thread>
 #include <tuple>

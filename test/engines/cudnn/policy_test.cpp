@@ -58,6 +58,18 @@ TEST_CASE("cudnn: modes, notes and indices choose among its engines") {
   CHECK(labels_under(loose, wide) == labels_under({}, wide));
 }
 
+TEST_CASE("cudnn: attention for a single query is not deterministic") {
+  for (const std::int64_t queries : {1, 128}) {
+    const detail::Step step = last_step([=](TestGraph& g) {
+      const Tensor q = g.input({1, 32, queries, 64});
+      const Tensor k = g.input({1, 8, 512, 64});
+      g.sdpa(q, k, g.input({1, 8, 512, 64})).o.set_output();
+    });
+    CHECK_FALSE(labels_under({}, step).empty());
+    CHECK(labels_under({.deterministic = true}, step).empty() == (queries == 1));
+  }
+}
+
 TEST_CASE("cudnn: attention's backward pass has a deterministic engine") {
   const detail::Step step = last_step([](TestGraph& g) {
     const Tensor q = g.input({1, 2, 512, 64});

@@ -19,6 +19,9 @@ class AttentionForward : AttentionStep {
 
   void offer(Shortlist& list) const {
     require(!reads_cache() || list.architecture() == 90, "only on sm_90 is an engine known to stop at a length");
+    // No numerical note says so, but the last bit was seen to change between runs with cuDNN 9.19.
+    require(!list.policy().deterministic || size.queries > 1 || op.dropout != 0,
+            "for a single query it sums in no fixed order");
     const bool is_grouped_decode = group() > 1 && size.queries == 1;
     // cuDNN's own kernel for this case is reported to leave statistics unwritten.
     const bool loses_stats = is_grouped_decode && has_stats_;

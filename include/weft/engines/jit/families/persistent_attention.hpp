@@ -28,8 +28,11 @@ class PersistentAttentionWriter : AttentionProblem {
     return is_served() ? persistent_shapes(rows(), gpu_) : std::vector<PersistentShape>{};
   }
 
-  /// Where cuDNN takes the step too, only tuning prefers this kernel.
-  double roofline_factor() const { return op_.guards_itself ? 1.15 : 2; }
+  /// On a cache it is as fast as cuDNN, and its results repeat. Elsewhere only tuning prefers it to cuDNN.
+  double roofline_factor() const {
+    const bool decodes = size_.queries == 1 && (has(Op::page_table) || has(Op::seq_len_kv));
+    return op_.guards_itself || decodes ? 1.15 : 2;
+  }
 
   CacheRows rows() const {
     CacheRows made = {static_cast<int>(input(Op::k).dim(3)), static_cast<int>(input(Op::v).dim(3)),
