@@ -1,6 +1,7 @@
 """A graph with ranges, fitted to the strides and alignments of calls once for all their sizes."""
 
 import collections
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -8,13 +9,14 @@ from weft import _fitting, _native
 from weft._compiler import Compiler
 from weft._data_type import data_type
 from weft._error import Error, caller
-from weft._report import has_costly_last_resort, steps_of
+from weft._report import has_last_resort
 from weft._route import NEW_ALIGNMENT, Placement
 from weft._signature import Sizes
 from weft._strides import Formula, dense_formulas, guessed_formulas, is_row_major
 
 _MOST_FORMS = 16
 _KEPT_GUESSES = 64
+_SMALL_CALL = 1 << 16  # elements, in all its arrays
 
 
 class Form:
@@ -23,14 +25,14 @@ class Form:
     def __init__(self, graph: _native.Graph, compiler: Compiler) -> None:
         self.graph, self.compiler = graph, compiler
         self._sizer = _native.Sizer(graph)
-        self._may_be_slow: dict[int, bool] = {}  # by GPU
+        self._has_last_resort: dict[int, bool] = {}  # by GPU
 
-    def is_slow(self, gpu: int, sizes: Sizes) -> bool:
-        """Whether its general plan loses much time on last resorts at these sizes."""
-        plan = self.compiler.declared(gpu)
-        if gpu not in self._may_be_slow:
-            self._may_be_slow[gpu] = any(step.is_last_resort for step in steps_of(plan.at(sizes)))
-        return self._may_be_slow[gpu] and has_costly_last_resort(steps_of(plan.at(sizes)))
+    def is_slow(self, placement: Placement, sized: _native.Sized) -> bool:
+        """Whether its general plan has a last resort, and the call is large enough for that to matter."""
+        if (gpu := placement.gpu) not in self._has_last_resort:
+            self._has_last_resort[gpu] = has_last_resort(self.compiler.declared(gpu).at(sized.sizes))
+        arrays = (*placement.given, *placement.new)
+        return self._has_last_resort[gpu] and sum(math.prod(sized.dims(it)) for it in arrays) > _SMALL_CALL
 
     def sized(self, placement: Placement, arrays: tuple[object, ...], sizes: Sizes) -> _native.Sized | None:
         """The graph at the sizes of a call, if it has them. The graph at fixed sizes can say why it has not."""

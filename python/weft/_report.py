@@ -1,7 +1,6 @@
 """What plans tell the caller."""
 
 import dataclasses
-from collections.abc import Iterable
 from typing import Any
 
 from weft import _native
@@ -43,10 +42,8 @@ def steps_of(plan: "_native.Plan") -> tuple[StepInfo, ...]:
     return tuple(steps)
 
 
-def has_costly_last_resort(steps: Iterable[StepInfo]) -> bool:
-    """Whether such steps have the work of about 50 µs on a last resort."""
-    slow = [step for step in steps if step.is_last_resort]
-    return sum(step.flops for step in slow) > 1e9 or sum(step.bytes for step in slow) > 1e7
+def has_last_resort(plan: "_native.Plan") -> bool:
+    return any(step.is_last_resort for step in steps_of(plan))
 
 
 @dataclasses.dataclass(frozen=True)

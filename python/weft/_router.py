@@ -121,7 +121,7 @@ class Router:
             is_general = not (self._settings.compiles_each_size or has_ranged_scalar or self.is_specialized(sizes))
             if not is_general and form.compiler is not self._compiler:
                 return None
-            if self._generalizer is not None and form.is_slow(placement.gpu, sizes):
+            if self._generalizer is not None and form.is_slow(placement, sized):
                 return None  # Nobody asked for these ranges, so they must not cost speed.
             family = form.compiler.declared(placement.gpu)
             plan = family.at(sizes) if is_general else family.specialize(sizes)

@@ -1,4 +1,3 @@
-import math
 import os
 import re
 import subprocess
@@ -111,10 +110,8 @@ class MockPlan:
 
     def steps(self):
         """A convolution with ranges is a last resort, as it is in f32."""
-        graph = self.graph.specialized(self.sizes)
-        is_last_resort = not self.is_exact and "conv_fprop" in graph.describe()
-        size = sum(4 * math.prod(graph.tensor(key).dims) for key in graph.inputs())
-        return [([], "", "generated", "", "", 0, 0, size, None, [], is_last_resort)]
+        is_last_resort = not self.is_exact and "= conv_" in self.graph.describe()
+        return [([], "", "generated", "", "", 0, 0, 0, None, [], is_last_resort)]
 
     def describe(self):
         return f"ready at {len(self.exact)} sizes"

@@ -56,13 +56,11 @@ def test_the_first_sizes_get_an_exact_plan_and_all_others_share_one(gpu, compare
 
 def test_large_sizes_get_no_last_resort(gpu, compare, random):
     with weft.Graph() as graph:
-        graph.conv_fprop(
-            graph.tensor("x", [1, 4, 128, 128]), graph.tensor("w", [2, 4, 3, 3]), stride=[8, 8]
-        ).set_output()
+        graph.conv_fprop(graph.tensor("x", [1, 4, 32, 32]), graph.tensor("w", [2, 4, 3, 3]), stride=8).set_output()
     for batch in (1, 2, 3):
-        compare(graph, random(batch, 4, 128, 128), random(2, 4, 3, 3))
+        compare(graph, random(batch, 4, 32, 32), random(2, 4, 3, 3))
     assert gpu.compiled == ["fixed", "ranged"]
-    compare(graph, random(48, 4, 128, 128), random(2, 4, 3, 3))
+    compare(graph, random(48, 4, 32, 32), random(2, 4, 3, 3))
     assert gpu.compiled == ["fixed", "ranged", "fixed"]
 
 

@@ -13,7 +13,7 @@ from onnx.backend.base import BackendRep, namedtupledict
 import weft
 from weft._error import checked_path
 from weft._plan import compiled
-from weft._report import has_costly_last_resort, steps_of
+from weft._report import has_last_resort
 from weft._sharing import Sharing
 
 from ._errors import invalid_argument
@@ -160,8 +160,7 @@ class Model(BackendRep):
         """Many callers have one shape, so the first gets an exact plan. So does a frequent one that runs slowly."""
         plan = chosen.plan or self._plan_of(chosen)
         if sizes and (
-            not self._has_run
-            or (chosen.count_run(sizes) == FREQUENT_RUNS and has_costly_last_resort(steps_of(plan._native.at(sizes))))
+            not self._has_run or (chosen.count_run(sizes) == FREQUENT_RUNS and has_last_resort(plan._native.at(sizes)))
         ):
             plan.specialize(sizes)
         self._has_run = True

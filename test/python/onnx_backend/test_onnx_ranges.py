@@ -337,12 +337,12 @@ def test_which_runs_get_an_exact_plan(gpu, options, exact):
 
 def test_a_frequent_shape_leaves_the_last_resorts(gpu, monkeypatch):
     monkeypatch.setattr(weft.onnx._model, "FREQUENT_RUNS", 3)
-    model = parse("float[b, 4, 128, 128] x, float[2, 4, 3, 3] w", "y = Conv <strides = [8, 8]> (x, w)")
+    model = parse("float[b, 4, 32, 32] x, float[2, 4, 3, 3] w", "y = Conv <strides = [8, 8]> (x, w)")
     prepared, counts = weft.onnx.prepare(model, "CUDA"), []
-    for b in (1, 2, 2, 2, 48, 48, 48):
+    for b in (1, 2, 2, 3, 3, 2):
         prepared.run(inputs_at(model, {"b": b}))
         counts.append(gpu.count_exact(prepared.plan()))
-    assert counts == [1] * 6 + [2]
+    assert counts == [1] * 5 + [2]
 
 
 @pytest.mark.gpu
