@@ -27,7 +27,8 @@ TEST_CASE("a projection's cache writes match the reference", "[cache_writes]") {
                                                CachedProjection{CachedProjection::dense, 3, 70, 128, 4, 128},
                                                CachedProjection{CachedProjection::paged_fp8, 2, 99, 128, 5, 64});
   const Trial trial(Case{"cached_projection", projection, {bf16}});
-  const Plan plan = compile(trial.graph(), shared_context().handle());
+  const Memory memory = trial.fresh_memory();
+  const Plan plan = compile(trial.graph(), shared_context().handle(), {.constants = constants_by_name(memory)});
   INFO(plan);
   check_writes_are_fused(plan);
   CHECK(outcome_of(plan, trial));

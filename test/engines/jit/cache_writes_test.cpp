@@ -25,7 +25,7 @@ std::ptrdiff_t separate_writes(const Graph& graph, const HostEngine& engine) {
 }
 
 TEST_CASE("a projection writes its keys and values to their caches", "[cache_writes][nvrtc]") {
-  const auto plain = [](TestGraph& g) {
+  const auto unrotated = [](TestGraph& g) {
     const Tensor x = g.input({3, 1, 64});
     const Tensor y = g.linear(x, weights(g, {24, 64}));
     const Tensor biased = g.add(y, g.input({24}));
@@ -34,7 +34,7 @@ TEST_CASE("a projection writes its keys and values to their caches", "[cache_wri
   const std::vector<Case> cases = {
       {"matvec, dense", CachedProjection{CachedProjection::dense, 1, 2}, {f16}},
       {"matvec, FP8", CachedProjection{CachedProjection::paged_fp8, 2, 1}, {bf16}},
-      {"matvec, with no view", plain, {f32}},
+      {"matvec, with no view", unrotated, {f32}},
       {"tensor cores, FP8", CachedProjection{CachedProjection::paged_fp8, 3, 23, 64, 3}, {bf16}},
   };
   const HostEngine engine(h100());

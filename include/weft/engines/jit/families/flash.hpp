@@ -41,12 +41,15 @@ class FlashWriter : AttentionProblem {
     return all;
   }
 
-  /// These kernels are ahead of cuDNN's on long causal sequences of wide heads. Elsewhere only tuning prefers them.
+  /// These kernels are ahead of cuDNN's on long causal sequences of wide heads. For a few single queries on a short
+  /// cache they are as fast, and their results repeat. Elsewhere only tuning prefers them.
   double roofline_factor(const Gpu& gpu) const {
     const bool is_long = std::min(size_.queries, size_.keys) >= 4096;
     const bool is_wide = input(Attention::k).dim(3) % 128 == 0 && input(Attention::v).dim(3) % 128 == 0;
     const bool is_causal = op_.is_plain && op_.right == 0;
-    return gpu.architecture == 90 && is_forward() && is_causal && is_long && is_wide ? 1.2 : 3;
+    const bool is_small_decode = size_.queries == 1 && has(Attention::seq_len_kv) && size_.keys < 1024 &&
+                                 size_.batch * input(Attention::k).dim(1) <= gpu.multiprocessors;
+    return gpu.architecture == 90 && is_forward() && (is_small_decode || (is_causal && is_long && is_wide)) ? 1.2 : 3;
   }
 
   Program program(const Kernels& kernels, const Gpu& gpu) const {
