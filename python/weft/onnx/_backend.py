@@ -13,11 +13,11 @@ from onnx.backend import base
 import weft
 from weft._error import checked_path, checked_text
 from weft._options import encode_options
+from weft._sizes.region import Bounds
 
 from ._errors import UnsupportedError, invalid_argument
 from ._loading import checked, checking, naming
 from ._model import Model
-from ._sizes.region import Bounds
 from ._support import NEWEST_OPSET
 
 Source: TypeAlias = onnx.ModelProto | str | os.PathLike[str]

@@ -5,13 +5,14 @@ from contextlib import suppress
 
 import numpy as np
 
+from weft._expression.emit import evaluate
+from weft._expression.ramps import simplified
+from weft._expression.size_folding import NotSizesError, SizeFolder
+from weft._expression.value import Value, broadcast, constant, from_sizes, in_order, number_in, unbroadcast
+from weft._sizes import Size, fixed
+from weft._sizes.region import Region, UndecidedError
+
 from ._errors import UnsupportedError
-from ._expression.emit import evaluate
-from ._expression.ramps import simplified
-from ._expression.size_folding import NotSizesError, SizeFolder
-from ._expression.value import Value, broadcast, constant, from_sizes, in_order, number_in, unbroadcast
-from ._sizes import Size, fixed
-from ._sizes.region import Region, UndecidedError
 from ._types import Array
 
 LARGEST_DECIDER = 64  # elements of an input that may decide a shape

@@ -6,7 +6,7 @@ from typing import Any
 import onnx
 from onnx import helper
 
-from ._expression.value import Value
+from weft._expression.value import Value
 
 Attributes = Mapping[str, onnx.AttributeProto]
 

@@ -6,14 +6,15 @@ from dataclasses import dataclass, replace
 
 import onnx
 
+from weft._expression.masks import spell_out_causal_masks
+from weft._expression.value import Value, constant, in_order
+from weft._sizes import Size
+
 from ._errors import UnsupportedError, invalid_model
-from ._expression.masks import spell_out_causal_masks
-from ._expression.value import Value, constant, in_order
 from ._folding import Folder
 from ._functions import Attributes, decoded, default_attributes, given_attributes, standard_body
 from ._node import CONVERTERS, Node
 from ._ops.constants import stored
-from ._sizes import Size
 from ._support import NEWEST_OPSET, domain_of, local_functions, op_name
 from ._types import Array
 

@@ -9,11 +9,11 @@ import numpy as np
 import onnx
 
 import weft
+from weft._expression.value import Value
+from weft._sizes import Shape
+from weft._sizes.region import Bounds, Declared
 
 from ._errors import invalid_argument
-from ._expression.value import Value
-from ._sizes import Shape
-from ._sizes.region import Bounds, Declared
 from ._types import dtype_of
 
 LARGEST_BOUND = 1 << 48

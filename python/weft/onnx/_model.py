@@ -15,12 +15,12 @@ from weft._error import checked_path
 from weft._plan import compiled
 from weft._report import has_last_resort
 from weft._sharing import Sharing
+from weft._sizes.region import Bounds, NeedsExampleError
 
 from ._errors import invalid_argument
 from ._importer import initializers_of
 from ._interface import Interface
 from ._loading import checking
-from ._sizes.region import Bounds, NeedsExampleError
 from ._support import require_support
 from ._variant import Source, Variant
 

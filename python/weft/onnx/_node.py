@@ -6,9 +6,10 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 import onnx
 
+from weft._expression.value import Value
+from weft._sizes import Size
+
 from ._errors import UnsupportedError
-from ._expression.value import Value
-from ._sizes import Size
 from ._types import Array
 
 # Takes the node and its inputs, with None for one that is left out.

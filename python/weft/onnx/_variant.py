@@ -11,18 +11,18 @@ import numpy as np
 import onnx
 
 import weft
+from weft._expression.dims import at_largest
+from weft._expression.emit import Emitter
+from weft._expression.value import Value, in_order
+from weft._sizes import Symbolic, fixed
+from weft._sizes.bounds import most
+from weft._sizes.coverage import Coverage
+from weft._sizes.region import NeedsExampleError, Region, RestartError, UndecidedError
 
-from ._expression.dims import at_largest
-from ._expression.emit import Emitter
-from ._expression.value import Value, in_order
 from ._folding import Folder
 from ._importer import Importer
 from ._interface import Interface
 from ._loading import checking
-from ._sizes import Symbolic, fixed
-from ._sizes.bounds import most
-from ._sizes.coverage import Coverage
-from ._sizes.region import NeedsExampleError, Region, RestartError, UndecidedError
 from ._types import Array
 
 Shapes: TypeAlias = tuple[tuple[int, ...], ...]

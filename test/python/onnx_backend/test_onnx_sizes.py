@@ -5,10 +5,10 @@ import random
 
 import pytest
 
-from weft.onnx._sizes import quotient
-from weft.onnx._sizes.bounds import least, most
-from weft.onnx._sizes.polynomial import evaluated
-from weft.onnx._sizes.region import Region
+from weft._sizes import quotient
+from weft._sizes.bounds import least, most
+from weft._sizes.polynomial import evaluated
+from weft._sizes.region import Region
 
 RANGES = {"a": (0, 13), "b": (2, 9)}
 

@@ -2,9 +2,10 @@
 
 import math
 
-from .._expression.math import arg_extreme, clamp, equal, log_softmax, positions, softmax
-from .._expression.value import Value, cast, pointwise, where
-from .._expression.views import along, axis_of, reshape
+from weft._expression.math import arg_extreme, clamp, equal, log_softmax, positions, softmax
+from weft._expression.value import Value, cast, pointwise, where
+from weft._expression.views import along, axis_of, reshape
+
 from .._node import Node, converts
 
 WITH_ALPHA = {"Elu": "elu", "LeakyRelu": "relu", "Swish": "silu"}

@@ -4,10 +4,11 @@ import functools
 import math
 import operator
 
-from .._expression.math import clamp, equal, floor_mod, unequal, widened
-from .._expression.rows import add_before_view
-from .._expression.value import Value, cast, full, number_in, pointwise, where
-from .._expression.views import reshape
+from weft._expression.math import clamp, equal, floor_mod, unequal, widened
+from weft._expression.rows import add_before_view
+from weft._expression.value import Value, cast, full, number_in, pointwise, where
+from weft._expression.views import reshape
+
 from .._node import Node, converts
 from .._types import BOOL, F64, I64, is_float
 

@@ -4,12 +4,13 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from .._expression.layers import sdpa
-from .._expression.math import equal, gather, matmul, pad, pick, positions, reduce, softmax, widened
-from .._expression.value import Value, cast, full, pointwise, where
-from .._expression.views import along, concat, reshape, split, transpose, transpose_matrices, unsqueeze
+from weft._expression.layers import sdpa
+from weft._expression.math import equal, gather, matmul, pad, pick, positions, reduce, softmax, widened
+from weft._expression.value import Value, cast, full, pointwise, where
+from weft._expression.views import along, concat, reshape, split, transpose, transpose_matrices, unsqueeze
+from weft._sizes import Size, assume_equal, broadcast_shapes, shortfall
+
 from .._node import Node, converts
-from .._sizes import Size, assume_equal, broadcast_shapes, shortfall
 from .._types import BOOL, I32
 
 

@@ -6,12 +6,13 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from .._expression.math import widened
-from .._expression.ramps import Ramp
-from .._expression.value import Value, broadcast, cast, constant, from_sizes, full
-from .._expression.views import count_of, reshape
+from weft._expression.math import widened
+from weft._expression.ramps import Ramp
+from weft._expression.value import Value, broadcast, cast, constant, from_sizes, full
+from weft._expression.views import count_of, reshape
+from weft._sizes import fixed
+
 from .._node import Node, converts
-from .._sizes import fixed
 from .._types import BOOL, F32, I64, dtype_of, is_float
 
 

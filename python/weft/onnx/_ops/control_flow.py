@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from .._expression.value import Value, constant
-from .._expression.views import axis_of, stack, take
+from weft._expression.value import Value, constant
+from weft._expression.views import axis_of, stack, take
+
 from .._node import Node, converts
 from .._types import I64
 

@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
-from .._expression.math import add_channel_bias, pad
-from .._expression.value import Value, common_type
+from weft._expression.math import add_channel_bias, pad
+from weft._expression.value import Value, common_type
+from weft._sizes import assume_equal, fixed
+
 from .._node import Node, converts
-from .._sizes import assume_equal, fixed
 from .._types import I8, I32
 from .window import Window
 

@@ -2,11 +2,12 @@
 
 import math
 
-from .._expression.math import clamp, floor_mod, gather, positions, reduce, widened
-from .._expression.value import Value, cast, constant, full, pointwise, where
-from .._expression.views import move_axis, reshape, take_range, unsqueeze
+from weft._expression.math import clamp, floor_mod, gather, positions, reduce, widened
+from weft._expression.value import Value, cast, constant, full, pointwise, where
+from weft._expression.views import move_axis, reshape, take_range, unsqueeze
+from weft._sizes import assume_equal, fixed
+
 from .._node import Node, converts
-from .._sizes import assume_equal, fixed
 from .._types import I64, is_float
 
 TAPS = {"nearest": 1, "linear": 2, "bilinear": 2, "cubic": 4, "bicubic": 4}

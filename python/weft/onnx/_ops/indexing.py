@@ -1,11 +1,12 @@
 """Ops that read by index."""
 
-from .._expression.math import equal, flat_index, gather, gather_elements, positions
-from .._expression.ramps import ramp_of
-from .._expression.value import Value, broadcast, cast, full, where
-from .._expression.views import along, axis_of, reshape, take, unsqueeze
+from weft._expression.math import equal, flat_index, gather, gather_elements, positions
+from weft._expression.ramps import ramp_of
+from weft._expression.value import Value, broadcast, cast, full, where
+from weft._expression.views import along, axis_of, reshape, take, unsqueeze
+from weft._sizes import check_at_most
+
 from .._node import Node, converts
-from .._sizes import check_at_most
 from .._types import I64
 
 

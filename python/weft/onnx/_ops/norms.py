@@ -2,12 +2,13 @@
 
 import math
 
-from .._expression.layers import layer_norm, rms_norm
-from .._expression.math import equal, pick, reduce, widened
-from .._expression.value import Value, cast, pointwise, results, where
-from .._expression.views import axis_of, reshape
+from weft._expression.layers import layer_norm, rms_norm
+from weft._expression.math import equal, pick, reduce, widened
+from weft._expression.value import Value, cast, pointwise, results, where
+from weft._expression.views import axis_of, reshape
+from weft._sizes import assume_equal
+
 from .._node import Node, converts
-from .._sizes import assume_equal
 from .._types import dtype_of
 from .pooling import pool
 from .window import Window

@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._expression.math import arg_extreme, gather, pad, positions, reduce, widened
-from .._expression.value import Value, cast, constant, pointwise
-from .._expression.views import reshape
+from weft._expression.math import arg_extreme, gather, pad, positions, reduce, widened
+from weft._expression.value import Value, cast, constant, pointwise
+from weft._expression.views import reshape
+from weft._sizes import Symbolic, fixed
+
 from .._node import Node, converts
-from .._sizes import Symbolic, fixed
 from .._types import F32, I64, is_float
 from .window import Window
 

@@ -4,12 +4,13 @@ import functools
 import math
 import string
 
-from .._expression.math import gather, matmul, reduce
-from .._expression.rows import add_before_view, matmul_in_source_order
-from .._expression.value import Value, broadcast, cast, common_type, full, results
-from .._expression.views import reshape, take_range, transpose, transpose_matrices
+from weft._expression.math import gather, matmul, reduce
+from weft._expression.rows import add_before_view, matmul_in_source_order
+from weft._expression.value import Value, broadcast, cast, common_type, full, results
+from weft._expression.views import reshape, take_range, transpose, transpose_matrices
+from weft._sizes import assume_same_shape
+
 from .._node import Node, converts
-from .._sizes import assume_same_shape
 from .._types import I32
 
 Term = tuple[Value, list[str]]  # a tensor, and a label for each of its axes

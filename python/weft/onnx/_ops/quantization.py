@@ -4,9 +4,10 @@ import math
 
 from onnx import TensorProto
 
-from .._expression.math import add_channel_bias, clamp, matmul, pick, widened
-from .._expression.value import Value, cast, number_in, pointwise, where
-from .._expression.views import along, axis_of, reshape, unsqueeze
+from weft._expression.math import add_channel_bias, clamp, matmul, pick, widened
+from weft._expression.value import Value, cast, number_in, pointwise, where
+from weft._expression.views import along, axis_of, reshape, unsqueeze
+
 from .._node import Node, converts
 from .._types import F8_E4M3, F8_E5M2, F32, F64, I8, I32, DType, dtype_of, is_float
 from .convolution import convolve

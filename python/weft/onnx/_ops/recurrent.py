@@ -4,11 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import starmap
 
-from .._expression.math import clamp, matmul
-from .._expression.value import Value, full, number_in, pointwise, results, where
-from .._expression.views import chunks, concat, reshape, stack, take, transpose, transpose_matrices, unsqueeze
+from weft._expression.math import clamp, matmul
+from weft._expression.value import Value, full, number_in, pointwise, results, where
+from weft._expression.views import chunks, concat, reshape, stack, take, transpose, transpose_matrices, unsqueeze
+from weft._sizes import assume_equal, assume_same_shape
+
 from .._node import Node, converts
-from .._sizes import assume_equal, assume_same_shape
 
 DEFAULT_ACTIVATIONS = {"LSTM": ["sigmoid", "tanh", "tanh"], "GRU": ["sigmoid", "tanh"], "RNN": ["tanh"]}
 # Where each of Weft's gates lies among ONNX's, which are i, o, f, c and z, r, h.

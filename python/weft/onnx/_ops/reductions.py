@@ -4,11 +4,12 @@ import math
 import operator
 from collections.abc import Callable
 
-from .._expression.math import arg_extreme, exp, flip, gather, log, pad, positions, reduce, widened
-from .._expression.value import Value, cast, number_in, pointwise, results, where
-from .._expression.views import along, axes_of, axis_of, squeeze, take_range, with_size
+from weft._expression.math import arg_extreme, exp, flip, gather, log, pad, positions, reduce, widened
+from weft._expression.value import Value, cast, number_in, pointwise, results, where
+from weft._expression.views import along, axes_of, axis_of, squeeze, take_range, with_size
+from weft._sizes import Symbolic, assume_at_most, largest
+
 from .._node import Node, converts
-from .._sizes import Symbolic, assume_at_most, largest
 from .._types import F64, I64, is_float
 
 MODES = {

@@ -11,11 +11,12 @@ from itertools import starmap
 
 import numpy as np
 
-from .._expression.math import gather, reduce, widened
-from .._expression.value import Value, cast, constant, pointwise, where
-from .._expression.views import axes_of, with_size
+from weft._expression.math import gather, reduce, widened
+from weft._expression.value import Value, cast, constant, pointwise, where
+from weft._expression.views import axes_of, with_size
+from weft._sizes import Shape, Size, assume_same_shape, quotient
+
 from .._node import Node, converts
-from .._sizes import Shape, Size, assume_same_shape, quotient
 from .._types import F32, F64, I64, Array, is_float
 
 ROUNDINGS = {"round_prefer_floor": "half_down", "round_prefer_ceil": "half_up", "floor": "floor", "ceil": "ceil"}

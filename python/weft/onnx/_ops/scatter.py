@@ -2,13 +2,14 @@
 
 import math
 
-from .._expression.math import compute_type, flat_index, floor_mod, gather_elements, pad, positions
-from .._expression.ramps import Ramp, ramp_of
-from .._expression.scatter import REDUCTIONS, scatter
-from .._expression.value import Value, broadcast, cast, full, pointwise, where
-from .._expression.views import along, axis_of, move_axis, reshape, split, take
+from weft._expression.math import compute_type, flat_index, floor_mod, gather_elements, pad, positions
+from weft._expression.ramps import Ramp, ramp_of
+from weft._expression.scatter import REDUCTIONS, scatter
+from weft._expression.value import Value, broadcast, cast, full, pointwise, where
+from weft._expression.views import along, axis_of, move_axis, reshape, split, take
+from weft._sizes import assume_same_shape, shortfall
+
 from .._node import Node, converts
-from .._sizes import assume_same_shape, shortfall
 from .._types import I64, is_float
 
 

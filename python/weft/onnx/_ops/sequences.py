@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
-from .._expression.value import Value, constant
-from .._expression.views import axis_of, concat, split, squeeze, stack
+from weft._expression.value import Value, constant
+from weft._expression.views import axis_of, concat, split, squeeze, stack
+
 from .._node import Node, converts
 from .._types import F32, I64
 

@@ -2,12 +2,13 @@
 
 import math
 
-from .._expression import views
-from .._expression.math import pad, pick_evenly, positions
-from .._expression.value import Value, broadcast, full, number_in, where
-from .._expression.views import axes_of, axis_of, count_of, reshape, take_range, transpose, with_size
+from weft._expression import views
+from weft._expression.math import pad, pick_evenly, positions
+from weft._expression.value import Value, broadcast, full, number_in, where
+from weft._expression.views import axes_of, axis_of, count_of, reshape, take_range, transpose, with_size
+from weft._sizes import Size, broadcast_shapes, is_always_at_most, is_equal
+
 from .._node import Node, converts
-from .._sizes import Size, broadcast_shapes, is_always_at_most, is_equal
 from .._types import BOOL
 
 

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable
 
-from .._expression.math import exp, log, log1p, sqrt, widened
-from .._expression.value import Value, cast, pointwise, where
+from weft._expression.math import exp, log, log1p, sqrt, widened
+from weft._expression.value import Value, cast, pointwise, where
+
 from .._node import Node, converts
 
 

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from weft._sizes import Shape, Size, assume_at_most, fixed
+
 from .._node import Node
-from .._sizes import Shape, Size, assume_at_most, fixed
 
 Fixed = tuple[int, ...]
 

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .._sizes import Size, Symbolic, is_always_at_most, is_equal
-from .._types import BOOL, F32, F64, I32, I64, Array, DType, is_float
+from weft._sizes import Size, Symbolic, is_always_at_most, is_equal
+
 from .ramps import Ramp
+from .types import BOOL, F32, F64, I32, I64, Array, DType, is_float
 from .value import Value, number_in
 
 LONGEST = 64  # elements

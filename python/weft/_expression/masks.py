@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._sizes import Size
-from .._types import BOOL, F64, is_float
+from weft._sizes import Size
+
 from .emit import evaluate
 from .lowering import indices
 from .ramps import excess_of
+from .types import BOOL, F64, is_float
 from .value import Value, constant, in_order, unbroadcast, where
 from .views import view_parts
 

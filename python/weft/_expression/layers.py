@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
-from .._sizes import assume_same_shape, fixed
+from weft._sizes import assume_same_shape, fixed
+
 from .math import compute_type
 from .value import Value, broadcast, common_type, results, unbroadcast
 from .views import with_rank

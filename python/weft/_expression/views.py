@@ -10,8 +10,9 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
 from operator import mul
 
-from .._sizes import Shape, Size, assume_at_most, assume_equal, assume_same_shape, quotient
-from .._sizes.polynomial import exact_quotient
+from weft._sizes import Shape, Size, assume_at_most, assume_equal, assume_same_shape, quotient
+from weft._sizes.polynomial import exact_quotient
+
 from .value import Value, broadcast, common_type, unbroadcast
 
 MAX_RANK = 8

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._sizes import Size, largest
-from .._types import BOOL, I32, I64, is_float
+from weft._sizes import Size, largest
+
 from .math import equal, gather, pad, positions, reduce, widened
+from .types import BOOL, I32, I64, is_float
 from .value import Value, broadcast, cast, pointwise, results, where
 from .views import concat, reshape, stack, take_range, unsqueeze
 

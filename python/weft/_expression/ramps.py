@@ -11,8 +11,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._sizes import Shape, Size, Symbolic, is_always_at_most, quotient
-from .._types import BOOL, I32, I64, Array, DType
+from weft._sizes import Shape, Size, Symbolic, is_always_at_most, quotient
+
+from .types import BOOL, I32, I64, Array, DType
 from .value import LARGEST_SEARCHED, Operand, Value, broadcast, constant, full
 from .views import view_parts, with_size
 

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 import weft
+from weft._sizes import Shape, Size, Symbolic
+from weft._sizes.bounds import most
+from weft._sizes.polynomial import Symbol
 
-from .._sizes import Shape, Size, Symbolic
-from .._sizes.bounds import most
-from .._sizes.polynomial import Symbol
-from .._types import F64, Array
 from .dims import Dims, at_largest
 from .lowering import lowered
+from .types import F64, Array
 from .value import Value, in_order
 from .views import with_size
 

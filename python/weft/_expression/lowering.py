@@ -3,9 +3,10 @@
 import functools
 import operator
 
-from .._sizes import Shape, Size, Symbolic
-from .._sizes.polynomial import Atom, Symbol, ordered_terms, size_of
-from .._types import BOOL, I32, I64
+from weft._sizes import Shape, Size, Symbolic
+from weft._sizes.polynomial import Atom, Symbol, ordered_terms, size_of
+
+from .types import BOOL, I32, I64
 from .value import Operand, Value, cast, constant
 from .views import concat, reshape
 

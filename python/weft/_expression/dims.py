@@ -7,9 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import weft
-
-from .._sizes import Shape, Size, Symbolic, quotient
-from .._sizes.polynomial import Atom, Symbol, common_atoms, evaluated, exact_quotient, ordered_terms, size_of
+from weft._sizes import Shape, Size, Symbolic, quotient
+from weft._sizes.polynomial import Atom, Symbol, common_atoms, evaluated, exact_quotient, ordered_terms, size_of
 
 
 def at_largest(shape: Shape) -> tuple[int, ...]:

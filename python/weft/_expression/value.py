@@ -9,8 +9,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._sizes import Shape, Size, Symbolic, assume_same_shape, broadcast_shapes
-from .._types import BOOL, Array, DType, is_float
+from weft._sizes import Shape, Size, Symbolic, assume_same_shape, broadcast_shapes
+
+from .types import BOOL, Array, DType, is_float
 
 Number: TypeAlias = int | float
 

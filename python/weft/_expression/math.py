@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._sizes import Size, Symbolic, assume_at_most, assume_equal, broadcast_shapes, fixed, is_always_at_most
-from .._types import F32, I8, I32, I64, DType, is_float
+from weft._sizes import Size, Symbolic, assume_at_most, assume_equal, broadcast_shapes, fixed, is_always_at_most
+
 from .ramps import Ramp, ramp_of
+from .types import F32, I8, I32, I64, DType, is_float
 from .value import Number, Operand, Value, broadcast, cast, common_type, constant, pointwise, where
 from .views import along, axes_of, axis_of, reshape, squeeze, take_range, unsqueeze, with_size
 
