@@ -75,7 +75,8 @@ inline std::string outline_of(const CudaGraph& graph) {
     cudaLaunchAttributeValue value{};
     if (type == cudaGraphNodeTypeKernel)
       check(cudaGraphKernelNodeGetAttribute(node, cudaLaunchAttributeClusterDimension, &value), "describe a node");
-    for (const unsigned part : {unsigned{type}, value.clusterDim.x, value.clusterDim.y, value.clusterDim.z})
+    for (const unsigned part :
+         {static_cast<unsigned>(type), value.clusterDim.x, value.clusterDim.y, value.clusterDim.z})
       outline += static_cast<char>(part);
   }
   return outline;
