@@ -1,6 +1,7 @@
 // The standard headers that planning adds to those of core/cold.hpp. A file that only describes graphs is spared them.
 #pragma once
 
+#include <cerrno>
 #include <chrono>
 #include <condition_variable>
 #include <cstdio>
@@ -13,6 +14,7 @@
 #include <thread>
 #include <tuple>
 #include <unordered_map>
+#include <variant>
 
 #include "weft/core/cold.hpp"
 #include "weft/core/file.hpp"
