@@ -48,7 +48,7 @@ struct TokenSampling {
     in.require(x.dims.back() < (std::int64_t{1} << 31), "there must be fewer than 2^31 tokens");
     const Dims rows(x.dims.begin(), x.dims.end() - 1);
     for (int port = temperature; port <= (draws ? offset : min_p); ++port) check_parameter(in, port, rows);
-    return {{draws ? Result{rows, i32} : Result{x.dims, f32}}, f32};
+    return {{{draws ? rows : x.dims, draws ? i32 : f32}}, f32};
   }
 
   bool canonicalize(Emitter& e) const {

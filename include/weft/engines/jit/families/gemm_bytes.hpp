@@ -96,8 +96,7 @@ class ByteGemmParts {
 /// Has `functor` return what becomes `form.bytes`, and returns the store for it.
 inline std::string byte_store(Program& program, const Dataflow& flow, const GemmForm& form, Functor& functor) {
   const bool quantizes = flow.quantizer() != nullptr;
-  functor.returned = {quantizes ? Functor::Result{flow.quantized(), f32}
-                                : Functor::Result{form.bytes, flow.register_type(form.bytes)}};
+  functor.returned = {{quantizes ? flow.quantized() : form.bytes, quantizes ? f32 : flow.register_type(form.bytes)}};
   program.include("gemm/byte_store.cuh");
   return template_id(quantizes ? "QuantizingStore" : "ByteStore", "Problem", "Config",
                      program.define(byte_output_struct(flow, form.bytes, form.product.result)));
