@@ -65,7 +65,9 @@ TEST_CASE("engines, heuristics, notes and the workspace can be chosen", "[runtim
   const Context context;
   const Trial trial(weight_gradient);
   const auto checked = [&](const CompileOptions& options) {
-    Plan plan = compile(trial.graph(), context.handle(), options);
+    CompileOptions untimed = options;
+    untimed.time_budget = {};  // so that the same kernel wins each time
+    Plan plan = compile(trial.graph(), context.handle(), untimed);
     CHECK(outcome_of(plan, trial));
     return plan;
   };

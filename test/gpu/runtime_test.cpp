@@ -175,10 +175,11 @@ TEST_CASE_METHOD(Compiled, "tuning reports its progress, and gives back what it 
 }
 
 TEST_CASE_METHOD(Compiled, "a profile times every step", "[runtime]") {
+  const std::string before = to_string(plan);
   const Plan profiled = plan.profile(context.handle(), run.pack(), workspace.data());
   REQUIRE(profiled.steps().size() == plan.steps().size());
   for (const StepInfo& step : profiled.steps()) CHECK(step.microseconds.value_or(0) > 0);
-  for (const StepInfo& step : plan.steps()) CHECK_FALSE(step.microseconds.has_value());
+  CHECK(to_string(plan) == before);
   CHECK_THAT(to_string(profiled), ContainsSubstring("GB/s"));
   CHECK_NOTHROW(workspace.check_guards());
   CHECK(outcome_of(profiled, run.trial));

@@ -83,7 +83,7 @@ def test_a_plan_reports_its_steps(layer):
     assert all(step.engine in str(plan) and step.candidates for step in plan.steps)
     assert plan.workspace_size == plan.memory.workspace >= plan.memory.intermediates > 0
     assert plan.to_dot().startswith("digraph")
-    assert all(step.microseconds is None for step in plan.steps)
+    assert all(step.microseconds is None for step in graph.compile(time_budget=0).steps)
     assert all(step.microseconds > 0 for step in plan.profile(x, w).steps)
 
 

@@ -78,7 +78,7 @@ std::vector<PlannedStep> planned_steps(const Graph& graph, const Engines& engine
   const Interface interface(state);
   Planner planner(state.ir(), interface, {}, {engines});
   std::vector<PlannedStep> steps;
-  for (const Task& task : planner.draft(nullptr).tasks) {
+  for (const Task& task : planner.draft(nullptr).tasks()) {
     const Tactic* tactic = task.job->best();
     if (tactic == nullptr) fail(ErrorCode::unsupported, summary_of(task.job->step()), ": ", task.job->refusals());
     steps.push_back({task.job->step(), std::string(tactic->engine->name()), tactic->candidate.label});

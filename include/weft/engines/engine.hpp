@@ -119,6 +119,9 @@ class Engine {
   /// their engine caches them by their source, so that none outlives a change to that.
   virtual bool is_library() const { return true; }
 
+  /// Whether building the candidate with this label runs a compiler, which takes far longer than loading a kernel.
+  virtual bool compiles(std::string_view /*label*/) const { return !is_library(); }
+
   /// The candidates for `step`, best first. The planner asks about many steps that it never builds, so this compiles
   /// nothing. Their labels differ. One thread at a time calls it.
   virtual Offer offer(const Step& step) const = 0;

@@ -43,6 +43,7 @@ struct Ir {
   bool allows_tf32 = false;
   std::shared_ptr<const Symbols> symbols = {};        ///< If some of its numbers are stand-ins. See symbols.hpp.
   std::shared_ptr<const SharedWeights> weights = {};  ///< If its constants come from a `Weights`.
+  Names relaid = {};                                  ///< The convolutions that are to get their other layout.
 
   Value& operator[](ValueId id) { return values[id]; }
   const Value& operator[](ValueId id) const { return values[id]; }

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <limits>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <unordered_set>
@@ -14,6 +15,7 @@
 #include "weft/passes/pipeline.hpp"
 #include "weft/passes/widen.hpp"
 #include "weft/planner/assemble.hpp"
+#include "weft/planner/relayout.hpp"
 #include "weft/planner/tune/build.hpp"
 #include "weft/planner/tune/tuning.hpp"
 
@@ -39,41 +41,42 @@ class Planner {
     given_ = std::move(graph);
   }
 
-  struct Draft {
-    Flow flow;
-    std::vector<Task> tasks;
-    Names scaled;
-  };
-
-  /// Places and cuts each form of the graph, and returns the fastest: by measurement with a tuner, and without one by
+  /// Places and cuts each form of the graph, and returns the fastest: by measurement with a search, and without one by
   /// estimates, building nothing.
-  Draft draft(Tuner* tuner) {
-    Draft best = draft(forms_.front(), tuner);
-    for (std::size_t index = 1; index < forms_.size(); ++index) {
-      Draft rival = draft(forms_[index], tuner);
-      const auto pins = rank_by_pins(rival.tasks);
-      const auto best_pins = rank_by_pins(best.tasks);
-      if (pins != best_pins ? pins < best_pins : is_faster(rival, best)) best = std::move(rival);
+  Draft draft(Search* search) {
+    std::vector<Draft> drafts;
+    drafts.reserve(forms_.size() + 2);
+    for (Rewritten& form : forms_) drafts.push_back(draft_of(form));
+    const std::size_t forms = drafts.size();
+    if (search != nullptr) {
+      add_relaid(drafts, 0, lone_convolutions_with_copies(drafts.front().flow));
+      search->tune(drafts);
     }
-    return best;
+    // Only the usual layouts are asked what is amiss, so that the answer is the same once the others have been timed.
+    const std::size_t usual = best_of(std::span(drafts).first(forms));
+    if (add_relaid(drafts, usual, misplaced_convolutions(drafts[usual], search != nullptr)) && search != nullptr)
+      search->tune(std::span(drafts).last(1));
+    return std::move(drafts[best_of(drafts)]);
   }
 
   /// An engine may offer what it then fails to build, tuning or a check may drop a tactic, and a kernel may need too
   /// much scratch. Without that tactic other cuts may be better, so drafting repeats until its choices hold. Every
   /// round closes or times a tactic, or gives up waves or rewrites, so there are few.
-  Program plan(Tuner* tuner, std::size_t workspace_limit = std::numeric_limits<std::size_t>::max()) {
+  Program plan(Search* search, std::size_t workspace_limit = std::numeric_limits<std::size_t>::max()) {
     bool allows_waves = true;
     const Overlap overlap = [&](const std::vector<Job*>& wave) {
-      return allows_waves && (tuner != nullptr ? tuner->gains_side_by_side(wave) : leaves_gpu_idle(wave));
+      return allows_waves && (search != nullptr ? search->gains_side_by_side(wave) : leaves_gpu_idle(wave));
     };
     for (;;) {
-      const std::size_t progress = tuner != nullptr ? tuner->progress() : 0;
-      const auto [flow, tasks, scaled] = draft(tuner);
-      if (tuner != nullptr && tuner->progress() != progress) continue;
-      const auto is_stuck = [&graph = flow](const Task& task) { return has_no_way(graph, task); };
+      const std::size_t progress = search != nullptr ? search->progress() : 0;
+      const Draft chosen = draft(search);
+      if (search != nullptr && search->progress() != progress) continue;
+      const Flow& flow = chosen.flow;
+      const std::vector<Task> tasks = chosen.tasks();
+      const auto is_stuck = [&](const Task& task) { return has_no_way(flow, task); };
       if (std::any_of(tasks.begin(), tasks.end(), is_stuck) && undo_rewrites()) continue;
       if (!build(flow, tasks)) continue;
-      Program program = assemble(flow, jobs_, tasks, interface_, scaled, overlap);
+      Program program = assemble(flow, jobs_, tasks, interface_, chosen.scaled, overlap);
       if (program.memory.workspace <= workspace_limit) {
         require_forced(tasks);
         write_records(tasks);
@@ -113,23 +116,32 @@ class Planner {
     return task.job->best() == nullptr && task.group.size() == 1 && !flow.node(task.group.front()).op.is_compound();
   }
 
-  Draft draft(Rewritten& form, Tuner* tuner) {
+  Draft draft_of(Rewritten& form) {
     Flow flow = place(form.ir);
     std::vector<Region> regions = rival_cuts(flow, jobs_);
-    if (tuner != nullptr) tuner->tune(flow, regions);
-    std::vector<Task> tasks = favoured_tasks(regions);
-    return {std::move(flow), std::move(tasks), form.scaled};
+    return {std::move(flow), std::move(regions), form.scaled};
   }
 
-  /// Whether `a` can run, and is faster than `b`: by measurement if all steps of both were timed.
-  static bool is_faster(const Draft& a, const Draft& b) {
-    const auto of_run = [](const Draft& draft, double (Job::*time)()) {
-      Tiling tasks = draft.tasks;
-      std::erase_if(tasks, [&](const Task& task) { return draft.flow.result(task.group.front()).is_constant; });
-      return total(tasks, time);
-    };
-    const auto time = of_run(a, &Job::measured) + of_run(b, &Job::measured) != never ? &Job::measured : &Job::estimate;
-    return total(a.tasks, &Job::estimate) != never && of_run(a, time) < of_run(b, time);
+  /// Adds the draft of a form with the other layout for the convolutions `named`. Returns whether that is a new one.
+  bool add_relaid(std::vector<Draft>& drafts, std::size_t form, Names named) {
+    if (named.empty() || (form == 0 && drafts.back().flow.ir().relaid == named)) return false;
+    Rewritten relaid = forms_[form];
+    relaid.ir.relaid = std::move(named);
+    drafts.push_back(draft_of(relaid));
+    return true;
+  }
+
+  /// Those that may belong in the other layout: since a pinned step is missing, or since they were timed as cliffs.
+  Names misplaced_convolutions(const Draft& draft, bool is_timed) const {
+    std::unordered_set<std::string> steps;
+    for (const Task& task : draft.tasks()) steps.insert(task.job->digest());
+    const auto is_missing = [&](const CandidateInfo& pin) { return !steps.contains(pin.step); };
+    const Selection& selection = jobs_.selection();
+    if (std::ranges::any_of(selection.preferred, is_missing) || std::ranges::any_of(selection.forced, is_missing))
+      return convolutions_in(draft, [](const Job& job) { return !job.is_pinned(); });
+    if (!is_timed) return {};
+    const std::vector<Job*> cliffs = cliffs_in(draft);
+    return convolutions_in(draft, [&](const Job& job) { return std::ranges::count(cliffs, &job) > 0; });
   }
 
   /// Lays the graph out, after expanding the compound ops and widening the contractions that no engine takes.

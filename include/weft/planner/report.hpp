@@ -13,7 +13,7 @@ struct CandidateInfo {
   std::string step = {};  ///< Equal for steps that one kernel can serve.
   std::string engine = {};
   std::string variant = {};
-  std::optional<double> microseconds = {};  ///< If tuning timed it.
+  std::optional<double> microseconds = {};  ///< If it was timed.
   std::string failure = {};                 ///< Why it was dropped, if it was.
 };
 
@@ -27,7 +27,7 @@ struct StepInfo {
   int wave = 0;                                ///< The steps of one wave may run side by side.
   double flops = 0;                            ///< Of its convolution, matmul or attention.
   double bytes = 0;                            ///< Of its inputs and outputs, each counted once.
-  std::optional<double> microseconds = {};     ///< Measured by tuning or by `Plan::profile`.
+  std::optional<double> microseconds = {};     ///< Measured by `compile` or by `Plan::profile`.
   std::vector<CandidateInfo> candidates = {};  ///< Its own and its rivals, the most promising first.
   bool is_last_resort = false;                 ///< No fast kernel takes it, so expect many times its roofline.
 };

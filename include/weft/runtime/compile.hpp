@@ -8,13 +8,16 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <thread>
 #include <utility>
 #include <vector>
 
 #include "weft/cache/store.hpp"
+#include "weft/engines/fitted_costs.hpp"
 #include "weft/planner/planner.hpp"
 #include "weft/planner/stand_ins.hpp"
 #include "weft/planner/stored.hpp"
+#include "weft/planner/tune/quick_tuning.hpp"
 #include "weft/runtime/access.hpp"
 #include "weft/runtime/constants.hpp"
 #include "weft/runtime/engine_set.hpp"
@@ -37,7 +40,8 @@ class Compiler {
         stored_(stored),
         gpu_(current_gpu()),
         side_(handle),
-        engine_set_(handle, gpu_, options, stored != nullptr && graph_->ranges().empty()),
+        engine_set_(handle, gpu_, options, stored != nullptr && graph_->ranges().empty(), known_faults,
+                    is_timed_briefly()),
         warmup_(engine_set_.engines(), side_, gpu_.ordinal, options.allocator) {
     interface_.make_optional(constants.given());
   }
@@ -60,6 +64,19 @@ class Compiler {
   }
 
  private:
+  /// Two timings may choose different kernels, and so give different bits. That must not happen to a deterministic
+  /// plan, nor to ranks that work out the same tensor each for itself, and any custom op may be a collective.
+  bool is_timed_briefly() const {
+    return options_.effort == Effort::quick && options_.time_budget.count() > 0 && !options_.deterministic &&
+           stored_ == nullptr && graph_->ranges().empty() && std::ranges::none_of(graph_->ir().nodes, is_custom);
+  }
+
+  /// What a quick plan may spend on building candidates.
+  static double core_seconds() {
+    constexpr double on_each = 1.2;
+    return on_each * std::clamp(std::thread::hardware_concurrency(), 4U, 32U);
+  }
+
   Plan plan_anew() {
     log_listing("compiling for ", gpu_.name, " with cuDNN ", cudnnGetVersion(), ":\n", graph_->ir());
     Names unscaled;
@@ -111,18 +128,22 @@ class Compiler {
     StepCache* cache = scoped ? &*scoped : nullptr;
     Scratch scratch(side_, options_.allocator);
     GpuVerifier verifier(scratch, warmup_);
-    GpuTimer timer(scratch);
-    Tuner tuner(timer, options_.time_budget, options_.progress, cache);
+    GpuTimer timer(scratch, options_.effort == Effort::tuned ? Pace::steady : Pace::brief);
     const auto preferred = stored_ != nullptr ? choices_of(stored_->program) : std::vector<CandidateInfo>{};
     const std::size_t limit = options_.workspace_limit.value_or(std::numeric_limits<std::size_t>::max());
     const bool is_decided = stored_ != nullptr && stored_->is_verified;
+    std::unique_ptr<Search> search;
+    if (is_timed_briefly()) {
+      search = std::make_unique<QuickTuner>(timer, fitted_costs, core_seconds(), options_.time_budget, cache);
+    } else if (options_.effort == Effort::tuned && !is_decided) {
+      search = std::make_unique<Tuner>(timer, options_.time_budget, options_.progress, cache);
+    }
     return Planner(stand_ins_ ? *stand_ins_ : with_weights(graph_->ir(), constants_.layout()), interface_,
                    constants_.given(),
                    {warmup_.engines(), cache, options_.forced, preferred, &verifier,
                     is_decided ? &stored_->recipes : nullptr},
                    unscaled)
-        .plan(options_.effort == Effort::tuned && !is_decided ? &tuner : nullptr,
-              limit - std::min(limit, Executable::most_overhead(interface_)));
+        .plan(search.get(), limit - std::min(limit, Executable::most_overhead(interface_)));
   }
 
   const Engine& require_engine(const Call& call) const {

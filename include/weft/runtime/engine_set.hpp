@@ -23,17 +23,19 @@ inline Platform platform_of(const Gpu& gpu) {
 
 class EngineSet {
  public:
-  /// `is_thorough` asks for all the candidates that tuning would, whatever the effort.
+  /// `is_thorough` asks for all the candidates that tuning would, whatever the effort. A quick plan that
+  /// `is_timed_briefly` gets nearly as many.
   EngineSet(cudnnHandle_t handle, const Gpu& gpu, const CompileOptions& options, bool is_thorough = false,
-            std::span<const KnownFault> faults = known_faults)
+            std::span<const KnownFault> faults = known_faults, bool is_timed_briefly = false)
       : gpu_(gpu),
         is_tuned_(options.effort == Effort::tuned),
         // Under a limit, the likely winner may not fit.
-        policy_{is_thorough || is_tuned_ || options.workspace_limit, options.deterministic, options.cudnn},
+        policy_{is_thorough || is_tuned_ || options.workspace_limit, options.deterministic, options.cudnn,
+                is_timed_briefly},
         faults_{gpu.architecture, cublasLtGetVersion(), cudnnGetVersion(), faults},
-        cublaslt_(gpu, policy_.thorough, faults_),
+        cublaslt_(gpu, policy_.thorough || is_timed_briefly, faults_),
         cudnn_(handle, policy_, faults_),
-        generated_(gpu, policy_.thorough, Store::of(options.cache)) {
+        generated_(gpu, policy_.thorough || is_timed_briefly, Store::of(options.cache)) {
     require_recent_cudnn(cudnnGetVersion());
     for (const std::string& name : options.allowed_engines) require_known(name);
     for (const std::string& name : options.excluded_engines) require_known(name);
@@ -52,7 +54,7 @@ class EngineSet {
 
   /// All that their offers, times and kernels depend on, apart from the step.
   std::string scope() const {
-    std::string out = text(is_tuned_ ? "tuned" : "quick", policy_.summary());
+    std::string out = text(is_tuned_ ? "tuned" : policy_.lists_all_forms ? "quick" : "untimed", policy_.summary());
     for (const auto& [name, value] : platform_of(gpu_)) out += text("; ", name, ' ', value);
     return text(out, "; driver ", cuda_version(cudaDriverGetVersion), "; NVRTC ", nvrtc_version());
   }

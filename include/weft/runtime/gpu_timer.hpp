@@ -3,12 +3,13 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include "weft/core/element.hpp"
 #include "weft/planner/tune/indices.hpp"
-#include "weft/planner/tune/tuning.hpp"
+#include "weft/planner/tune/search.hpp"
 #include "weft/planner/tune/vote.hpp"
 #include "weft/runtime/scratch.hpp"
 #include "weft/runtime/stopwatch.hpp"
@@ -17,7 +18,7 @@ namespace weft::detail {
 
 class GpuTimer final : public Timer {
  public:
-  explicit GpuTimer(Scratch& scratch) : scratch_(scratch), side_(scratch.side()) {}
+  GpuTimer(Scratch& scratch, Pace pace) : scratch_(scratch), side_(scratch.side()), pace_(pace) {}
 
   std::vector<Timing> race(const Step& step, const std::vector<const Kernel*>& kernels) override {
     const auto by_scratch = [](const Kernel* a, const Kernel* b) { return a->workspace_size() < b->workspace_size(); };
@@ -28,31 +29,39 @@ class GpuTimer final : public Timer {
     std::vector<std::size_t> launched;
     std::vector<Sample> samples;
     for (std::size_t index = 0; index < kernels.size(); ++index) {
-      reset_outputs(step, buffers);
+      std::optional<TimedLaunches> first;
       try {
-        scratch_.launch(*kernels[index], buffers);
+        first.emplace(side_, 1, [&] { scratch_.launch(*kernels[index], buffers); });
       } catch (const Error& error) {
         timings[index] = {0, error.what(), error.code() == ErrorCode::unsupported};
         continue;
       }
+      reset_outputs(step, buffers);
+      first->enqueue();
       launched.push_back(index);
-      samples.push_back(sample_outputs(step, buffers));
+      samples.push_back(kernels.size() > 1 ? sample_outputs(step, buffers) : Sample{});
+      side_.finish("run a candidate");
+      timings[index].microseconds = first->microseconds();
+      if (timings[index].microseconds < last_resort * (kernel_microseconds + work_of(step).microseconds)) continue;
+      first->enqueue();  // other work on the GPU may have held it up
+      side_.finish("run a candidate");
+      timings[index].microseconds = std::min(timings[index].microseconds, first->microseconds());
     }
 
     const std::vector<bool> agrees = vote(samples);
-    std::vector<std::size_t> agreeing;
-    Stopwatch stopwatch(side_);
+    std::vector<std::size_t> repeated;
+    Stopwatch stopwatch(side_, pace_);
     for (std::size_t each = 0; each < launched.size(); ++each) {
       const std::size_t index = launched[each];
-      if (agrees[each]) {
-        stopwatch.add(work_of(step).microseconds, [&] { scratch_.launch(*kernels[index], buffers); });
-        agreeing.push_back(index);
-      } else {
+      if (!agrees[each]) {
         timings[index].failure = "its output disagrees with that of the other candidates";
+      } else if (pace_ == Pace::steady || timings[index].microseconds < longest_repeated) {
+        stopwatch.add(timings[index].microseconds, [&] { scratch_.launch(*kernels[index], buffers); });
+        repeated.push_back(index);
       }
     }
     const std::vector<double> times = stopwatch.microseconds();
-    for (std::size_t i = 0; i < agreeing.size(); ++i) timings[agreeing[i]].microseconds = times[i];
+    for (std::size_t i = 0; i < repeated.size(); ++i) timings[repeated[i]].microseconds = times[i];
     return timings;
   }
 
@@ -61,7 +70,7 @@ class GpuTimer final : public Timer {
     const auto launch_one = [&](std::size_t index) { scratch_.launch(*steps[index].kernel, buffers[index]); };
     double expected = 0;
     for (const StepKernel& each : steps) expected += work_of(*each.step).microseconds;
-    Stopwatch stopwatch(side_);
+    Stopwatch stopwatch(side_, pace_);
     stopwatch.add(expected, [&] { branch(side_.stream(), steps.size(), launch_one); });
     stopwatch.add(expected, [&] {
       for (std::size_t index = 0; index < steps.size(); ++index) launch_one(index);
@@ -75,6 +84,9 @@ class GpuTimer final : public Timer {
  private:
   /// Of repeated data: odd, so that no two rows are alike.
   static constexpr std::int64_t period = 100003;
+
+  /// At the brief pace, a kernel that takes longer is timed by single launches.
+  static constexpr double longest_repeated = 1000;  // microseconds
 
   /// With their inputs filled.
   std::vector<StepBuffers> lay_out(const std::vector<StepKernel>& steps) {
@@ -159,6 +171,7 @@ class GpuTimer final : public Timer {
 
   Scratch& scratch_;
   const CaptureStream& side_;
+  Pace pace_;
   std::vector<char> noise_[std::size(type_table)];
 };
 

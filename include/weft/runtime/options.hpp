@@ -16,7 +16,7 @@
 namespace weft {
 
 enum class Effort {
-  quick,  ///< Decides by rules and by the libraries' heuristics.
+  quick,  ///< Decides by a cost model, and times a few candidates where that is unsure.
   tuned,  ///< Times rival engines and rival cuts on the GPU.
 };
 
@@ -25,7 +25,8 @@ struct CompileOptions {
   /// Inputs whose values never change, in device or host memory. The plan copies them, computes ahead all that
   /// depends on them alone, and no longer needs them in a pack. Or a `Weights`, which it reads in place.
   ConstantPack constants = {};
-  /// Once this has passed, tuning starts no more candidates, and the steps that are left get the quick choice.
+  /// Once this has passed, no more candidates are started, and the steps that are left are decided by estimates.
+  /// With 0 nothing is timed.
   std::chrono::duration<double> time_budget = std::chrono::seconds(50);
   /// Called on the compiling thread as tuning proceeds. A plan with ranges keeps it, for `specialize`.
   std::function<void(const Progress&)> progress = {};

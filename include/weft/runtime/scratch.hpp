@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "weft/planner/tune/tuning.hpp"
+#include "weft/planner/tune/search.hpp"
 #include "weft/runtime/device.hpp"
 
 namespace weft::detail {

@@ -11,63 +11,84 @@
 
 namespace weft::detail {
 
-class Stopwatch {
+/// Launches between two events. Those are nodes of the same graph, so a busy host adds nothing to the time.
+class TimedLaunches {
  public:
-  explicit Stopwatch(const CaptureStream& side) : side_(side) {}
+  TimedLaunches(const CaptureStream& side, int repeats, const std::function<void()>& launch)
+      : stream_(side.stream()), repeats_(repeats), graph_(capture(stream_, [&] {
+          record(start_);
+          for (int repeat = 0; repeat < repeats; ++repeat) launch();
+          record(stop_);
+        })) {}
 
-  /// Adds an entry that repeats `launch` often enough to dwarf the launch of a graph.
-  void add(double expected_microseconds, const std::function<void()>& launch) {
-    const auto repeats = static_cast<int>(std::clamp(400 / (expected_microseconds + 1), 2.0, 16.0));
-    const CudaGraph graph = capture(side_.stream(), [&] {
-      for (int repeat = 0; repeat < repeats; ++repeat) launch();
-    });
-    entries_.push_back({instantiate(graph), repeats, create_event(), create_event()});
+  void enqueue() {
+    if (!instance_) instance_ = instantiate(graph_);
+    check(cudaGraphLaunch(instance_.get(), stream_), "launch a graph");
   }
 
-  /// Each entry's median time for one launch. They take turns, since the GPU slows down as it warms up.
-  std::vector<double> microseconds() {
-    constexpr int rounds = 5;
-    std::vector<std::vector<double>> samples(entries_.size());
-    run_round();  // uploads the graphs
-    for (int round = 0; round < rounds; ++round) {
-      run_round();
-      for (std::size_t index = 0; index < entries_.size(); ++index) {
-        const Entry& entry = entries_[index];
-        float milliseconds = 0;
-        check(cudaEventElapsedTime(&milliseconds, entry.start.get(), entry.stop.get()), "read a time");
-        samples[index].push_back(1000.0 * milliseconds / entry.repeats);
-      }
-    }
-    std::vector<double> medians;
-    for (std::vector<double>& each : samples) {
-      sort_rising(each);
-      medians.push_back(each[rounds / 2]);
-    }
-    return medians;
+  /// For one launch, once the stream has finished.
+  double microseconds() const {
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, start_.get(), stop_.get()), "read a time");
+    return 1000.0 * milliseconds / repeats_;
   }
 
  private:
-  struct Entry {
-    CudaGraphExec graph;
-    int repeats;
-    Event start;
-    Event stop;
-  };
+  void record(const Event& event) const {
+    check(cudaEventRecordWithFlags(event.get(), stream_, cudaEventRecordExternal), "record an event");
+  }
 
-  void run_round() const {
-    if (entries_.empty()) return;
-    // Untimed work goes first, so that the first entry, like the others, is enqueued while the GPU is busy.
-    check(cudaGraphLaunch(entries_.front().graph.get(), side_.stream()), "launch a graph");
-    for (const Entry& entry : entries_) {
-      check(cudaEventRecord(entry.start.get(), side_.stream()), "record an event");
-      check(cudaGraphLaunch(entry.graph.get(), side_.stream()), "launch a graph");
-      check(cudaEventRecord(entry.stop.get(), side_.stream()), "record an event");
+  cudaStream_t stream_;
+  int repeats_;
+  Event start_ = create_event();
+  Event stop_ = create_event();
+  CudaGraph graph_;
+  CudaGraphExec instance_;
+};
+
+enum class Pace {
+  steady,  ///< The median of five rounds, in which the GPU warms up.
+  brief,   ///< The least of three short ones, which other work on the GPU is unlikely to disturb all.
+};
+
+class Stopwatch {
+ public:
+  explicit Stopwatch(const CaptureStream& side, Pace pace = Pace::steady)
+      : side_(side), is_brief_(pace == Pace::brief) {}
+
+  /// Adds an entry that repeats `launch` often enough to dwarf the events around it.
+  void add(double expected_microseconds, const std::function<void()>& launch) {
+    const double fitting = (is_brief_ ? 250 : 400) / (expected_microseconds + 1);
+    entries_.emplace_back(side_, static_cast<int>(std::clamp(fitting, 2.0, 16.0)), launch);
+  }
+
+  /// Each entry's time for one launch. They take turns, since the GPU slows down as it warms up.
+  std::vector<double> microseconds() {
+    const int rounds = is_brief_ ? 3 : 5;
+    std::vector<std::vector<double>> samples(entries_.size());
+    if (!is_brief_) run_round();
+    for (int round = 0; round < rounds; ++round) {
+      run_round();
+      for (std::size_t index = 0; index < entries_.size(); ++index)
+        samples[index].push_back(entries_[index].microseconds());
     }
+    std::vector<double> times;
+    for (std::vector<double>& each : samples) {
+      sort_rising(each);
+      times.push_back(each[is_brief_ ? 0 : rounds / 2]);
+    }
+    return times;
+  }
+
+ private:
+  void run_round() {
+    for (TimedLaunches& entry : entries_) entry.enqueue();
     side_.finish("run the kernels that are timed");
   }
 
   const CaptureStream& side_;
-  std::vector<Entry> entries_;
+  bool is_brief_;
+  std::vector<TimedLaunches> entries_;
 };
 
 }  // namespace weft::detail

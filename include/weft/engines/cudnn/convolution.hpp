@@ -72,7 +72,7 @@ class ConvolutionStep {
   void offer(Shortlist& list) const {
     if (is_quantized(type_)) return add_runtime_compiled(list);
     // Precompiled engines fill a slice by way of a dense copy.
-    if (!has_gaps_) add_precompiled(list, 1.2);
+    if (!has_gaps_) add_precompiled(list, 1.2 + transposing_factor());
     if (list.wants_more()) list.attempt(label(), [&] { add_runtime_compiled(list); });
     if (has_gaps_ && list.wants_more()) add_precompiled(list, 2);
   }
@@ -85,6 +85,13 @@ class ConvolutionStep {
 
   std::string label() const { return std::string(node_.op.name()); }
   bool is_bare() const { return step_.ir.node_count() == 1; }
+
+  /// Beyond one tap, its tensor-core kernels take planar operands only by way of transposed copies.
+  double transposing_factor() const {
+    const bool transposes = is_half(type_) && layout_ == row_major && element_count(spatial_dims(dims_.weight)) > 1;
+    const Work work = work_of(step_);
+    return transposes ? 2 * work.bytes / memory_bytes / work.microseconds : 0;
+  }
 
   /// Adds the height to a list that has an entry for each spatial axis from `first` on.
   Dims with_height(Dims list, std::int64_t entry, int first = 0) const {

@@ -26,6 +26,9 @@ class CudnnEngine final : public Engine {
       : heuristics_(device_json), policy_(std::move(policy)), faults_(faults) {}
 
   std::string_view name() const override { return "cudnn"; }
+  bool compiles(std::string_view label) const override {
+    return label.find(", runtime-compiled ") != std::string_view::npos;
+  }
 
   Offer offer(const Step& step) const override {
     if (step.is_ranged()) return decline("it builds a plan for each size");

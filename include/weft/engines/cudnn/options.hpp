@@ -28,8 +28,9 @@ struct Policy {
   bool thorough = false;  ///< More candidates, to be timed.
   bool deterministic = false;
   CudnnOptions options = {};
+  bool lists_all_forms = false;  ///< As a thorough offer does, though from one mode of the heuristics.
 
-  /// Equal policies, and only those, give equal text. The default gives none.
+  /// The default gives no text. It does not tell `lists_all_forms`, which follows from the effort.
   std::string summary() const {
     const auto& [heuristic_modes, allowed_notes, excluded_notes, excluded_engines] = options;
     const auto list = [](const char* title, const auto& items) {

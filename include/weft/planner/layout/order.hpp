@@ -16,9 +16,11 @@
 namespace weft::detail {
 
 /// Tensor cores need channels-last. The kernels for wider types come in both layouts, so there the data decides.
-inline Layout convolution_layout(const Value& data) {
-  return size_in_bits(data.type) <= 16 || data.order == order_of(channels_last, data.rank()) ? channels_last
-                                                                                             : row_major;
+/// A convolution that is named in `ir.relaid` gets the other layout.
+inline Layout convolution_layout(const Ir& ir, const Node& node) {
+  const Value& data = ir[node.inputs.front()];
+  const bool is_usual = size_in_bits(data.type) <= 16 || data.order == order_of(channels_last, data.rank());
+  return is_usual != ir.relaid.contains(node.name) ? channels_last : row_major;
 }
 
 /// The order of the first operand that `qualifies`. One that is computed here says more about the neighbours' layout
@@ -51,7 +53,7 @@ inline Axes natural_order(const Ir& ir, const Node& node, ValueId id) {
   const Value& result = ir[id];
   const Value& data = ir[node.inputs.front()];
   if (node.op.role() == Role::pointwise) return pointwise_order(ir, node, result);
-  if (node.op.as<Convolution>() != nullptr) return order_of(convolution_layout(data), result.rank());
+  if (node.op.as<Convolution>() != nullptr) return order_of(convolution_layout(ir, node), result.rank());
   if (is_dense_matmul(node.op) || node.op.as<Gather>() != nullptr) return order_of(row_major, result.rank());
   if (is_grouped(node.op) || node.op.as<SortByExpert>() != nullptr) return order_of(row_major, result.rank());
   if (node.op.as<TokenSampling>() != nullptr) return order_of(row_major, result.rank());

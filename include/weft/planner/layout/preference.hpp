@@ -42,7 +42,7 @@ inline bool is_written_padded(const Ir& ir, const Node& node, const Value& value
 class Preference {
  public:
   Preference(const Ir& ir, const Node& node, const Residents& residents)
-      : ir_(ir), node_(node), layout_(convolution_layout(ir[node.inputs[0]])) {
+      : ir_(ir), node_(node), layout_(convolution_layout(ir, node)) {
     // Below this, even the slowest kernel is done before a copy would be.
     constexpr double least_flops = 1 << 20;
     const Value& data = ir[node.inputs[0]];

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <algorithm>
+#include <chrono>
 #include <limits>
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <unordered_map>
 #include <utility>
@@ -14,6 +16,7 @@
 #include "weft/core/digest.hpp"
 #include "weft/core/log.hpp"
 #include "weft/core/sort.hpp"
+#include "weft/engines/cost_model.hpp"
 #include "weft/engines/custom.hpp"
 #include "weft/engines/work.hpp"
 #include "weft/planner/report.hpp"
@@ -80,6 +83,15 @@ class Job {
     return tactic.candidate.expected_microseconds >= last_resort * work_.microseconds;
   }
 
+  std::string kind(const Tactic& tactic) const {
+    return kind_of(*tactic.engine, tactic.candidate, step_, is_last_resort(tactic));
+  }
+
+  Forecast forecast(const Tactic& tactic, std::span<const KernelCosts> costs) const {
+    return forecast_of(costs, kind(tactic), tactic.engine->compiles(tactic.candidate.label),
+                       tactic.candidate.expected_microseconds);
+  }
+
   /// Whether the engine with this index has a tactic that is better than a last resort.
   bool suits(std::size_t engine) {
     const std::vector<Tactic>& offered = list_of(engine).tactics;
@@ -106,6 +118,12 @@ class Job {
   }
 
   bool may_take(const Tactic& tactic) const { return tactic.is_open() && (forced_ == nullptr || tactic.is(*forced_)); }
+
+  /// By expected time alone. Null if no engine can run the step.
+  Tactic* favourite() {
+    const auto found = std::ranges::find_if(tactics(), [&](const Tactic* tactic) { return may_take(*tactic); });
+    return found != tactics().end() ? *found : nullptr;
+  }
 
   /// By measured time, and without one by expected time. Null if no engine can run the step.
   Tactic* best() {
@@ -159,8 +177,11 @@ class Job {
       const auto stored = selection_.recipes->find(digest_);
       if (stored != selection_.recipes->end()) revive(tactic, stored->second);
     }
+    if (tactic.kernel) return;
     try {
-      if (!tactic.kernel) tactic.kernel = tactic.candidate.build();
+      const auto start = std::chrono::steady_clock::now();
+      tactic.kernel = tactic.candidate.build();
+      tactic.build_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     } catch (const Error& error) {
       close(tactic, error.what(), error.code() == ErrorCode::unsupported);
     }

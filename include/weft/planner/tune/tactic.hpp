@@ -25,6 +25,7 @@ struct Tactic {
   bool fails_for_good = true;  ///< False if the failure says nothing about the next compilation.
   std::shared_ptr<const Kernel> kernel = {};
   bool is_verified = false;
+  double build_seconds = 0;
 
   bool is_open() const { return failure.empty(); }
   bool is(const CandidateInfo& info) const { return engine->name() == info.engine && candidate.label == info.variant; }

@@ -1,0 +1,118 @@
+// What the ways of deciding by measurement share: racing a step's kernels, and timing a wave.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "weft/planner/draft.hpp"
+
+namespace weft::detail {
+
+struct Timing {
+  double microseconds = 0;
+  std::string failure = {};  ///< If it did not run, or its output disagrees with that of the others.
+  bool fails_for_good = true;
+};
+
+/// A kernel, and the step that it runs.
+struct StepKernel {
+  const Step* step;
+  const Kernel* kernel;
+};
+
+/// Where kernels are timed, on scratch memory.
+class Timer {
+ public:
+  virtual ~Timer() = default;
+
+  /// A timing for each of the rival kernels of a step.
+  virtual std::vector<Timing> race(const Step& step, const std::vector<const Kernel*>& kernels) = 0;
+
+  /// Whether independent steps are done sooner side by side than one after the other.
+  virtual bool gains_side_by_side(const std::vector<StepKernel>& steps) = 0;
+};
+
+class Search {
+ public:
+  Search(Timer& timer, std::chrono::duration<double> budget, StepCache* cache)
+      : timer_(timer), budget_(budget), cache_(cache) {}
+  Search(const Search&) = delete;
+  Search& operator=(const Search&) = delete;
+  virtual ~Search() = default;
+
+  /// Times steps of `drafts`, which all compute the same, and has each region favour its fastest tiling.
+  virtual void tune(std::span<Draft> drafts) = 0;
+
+  /// While it grows, what was learnt may call for other cuts.
+  virtual std::size_t progress() const = 0;
+
+  /// For the built steps of one wave. Branches can fill each other's idle time, but cost a fork and a join.
+  virtual bool gains_side_by_side(const std::vector<Job*>& wave) {
+    std::string key = "wave";
+    for (Job* job : wave) key += text(';', job->digest(), job->best()->name());
+    if (const auto known = waves_.find(key); known != waves_.end()) return known->second;
+    if (const auto kept = cache_ != nullptr ? cache_->find(key) : std::nullopt) return waves_[key] = *kept == "1";
+    if (const auto kept = cache_ != nullptr ? cache_->find_earlier(key) : std::nullopt)
+      return waves_[key] = *kept == "1";
+    if (!has_time()) return true;
+
+    std::vector<StepKernel> steps;
+    steps.reserve(wave.size());
+    for (Job* job : wave) steps.push_back({&job->step(), job->best()->kernel.get()});
+    const bool gains = timer_.gains_side_by_side(steps);
+    if (cache_ != nullptr) cache_->keep(key, text("a wave from ", summary_of(wave.front()->step())), gains ? "1" : "0");
+    return waves_[key] = gains;
+  }
+
+ protected:
+  /// A job, and those of its tactics that are to race.
+  struct Entry {
+    Job* job;
+    std::vector<Tactic*> tactics;
+  };
+
+  double seconds() const { return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count(); }
+  bool has_time() const { return seconds() < budget_.count(); }
+
+  /// Times those of the tactics that are built. Only the winner keeps its kernel.
+  void race(Job& job, std::vector<Tactic*> tactics) {
+    std::erase_if(tactics, [](const Tactic* tactic) { return !tactic->kernel; });
+    if (tactics.empty()) return;
+    std::vector<const Kernel*> kernels;
+    kernels.reserve(tactics.size());
+    for (const Tactic* tactic : tactics) kernels.push_back(tactic->kernel.get());
+    const std::vector<Timing> timings = timer_.race(job.step(), kernels);
+    for (std::size_t index = 0; index < tactics.size(); ++index) {
+      if (timings[index].failure.empty()) {
+        tactics[index]->microseconds = timings[index].microseconds;
+        if (logging()) log_time(job, *tactics[index]);
+      } else {
+        job.close(*tactics[index], timings[index].failure, timings[index].fails_for_good);
+      }
+    }
+    const Tactic* winner = job.best();
+    for (Tactic* tactic : tactics) {
+      if (tactic != winner) tactic->kernel = nullptr;
+    }
+  }
+
+ private:
+  /// tools/fit_costs.py reads these lines.
+  static void log_time(const Job& job, const Tactic& tactic) {
+    log_info(summary_of(job.step()), ": ", tactic.name(), ": ", fixed(tactic.microseconds.value_or(0), 2), " us (",
+             job.kind(tactic), "; step ", job.digest(), "; expected ", fixed(tactic.candidate.expected_microseconds, 3),
+             " us; built in ", fixed(tactic.build_seconds, 3), " s)");
+  }
+
+  Timer& timer_;
+  std::chrono::duration<double> budget_;
+  StepCache* cache_;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  std::unordered_map<std::string, bool> waves_;
+};
+
+}  // namespace weft::detail
