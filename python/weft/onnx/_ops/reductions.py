@@ -2,12 +2,12 @@
 
 import math
 import operator
-from collections.abc import Callable
 
-from weft._expression.math import arg_extreme, exp, flip, gather, log, pad, positions, reduce, widened
-from weft._expression.value import Value, cast, number_in, pointwise, results, where
-from weft._expression.views import along, axes_of, axis_of, squeeze, take_range, with_size
-from weft._sizes import Symbolic, assume_at_most, largest
+from weft._expression.math import arg_extreme, exp, flip, log, reduce, widened
+from weft._expression.scan import running
+from weft._expression.value import Value, cast, pointwise, results, where
+from weft._expression.views import axes_of, axis_of, squeeze, with_size
+from weft._sizes import assume_at_most
 
 from .._node import Node, converts
 from .._types import F64, I64, is_float
@@ -49,40 +49,10 @@ def reduction(node: Node, x: Value, axes: Value | None = None) -> Value:
     return result if node["keepdims"] else squeeze(result, *listed)
 
 
-def _running(
-    combine: Callable[[Value, Value], Value],
-    neutral: float,
-    x: Value,
-    axis: int,
-    is_exclusive: bool = False,
-    is_reversed: bool = False,
-) -> Value:
-    """Each round doubles the number of elements that a position has taken in."""
-    axis = axis_of(axis, x.rank)
-    size = x.shape[axis]
-
-    def shifted(value: Value, distance: int) -> Value:
-        if isinstance(size, Symbolic):  # The distance may be longer than the axis.
-            source = positions(size, 0, 1) + (distance if is_reversed else -distance)
-            is_inside = along(source < size if is_reversed else source >= 0, axis, x.rank)
-            return where(is_inside, gather(value, source, axis), neutral)
-        amounts, nothing = with_size((0,) * x.rank, axis, distance), (0,) * x.rank
-        if is_reversed:
-            return pad(take_range(value, axis, distance, size), nothing, amounts, value=neutral)
-        return pad(take_range(value, axis, 0, size - distance), amounts, nothing, value=neutral)
-
-    if size == 0 or number_in(x) == neutral:
-        return x
-    total = shifted(widened(x), 1) if is_exclusive else widened(x)
-    for level in range((largest(size) - 1).bit_length()):
-        total = combine(total, shifted(total, 1 << level))
-    return cast(total, x.dtype)
-
-
 @converts("CumProd", "CumSum")
 def cumulative(node: Node, x: Value, axis: Value) -> Value:
     combine, neutral = (operator.add, 0) if node.op == "CumSum" else (operator.mul, 1)
-    return _running(combine, neutral, x, node.integer(axis), bool(node["exclusive"]), bool(node["reverse"]))
+    return running(combine, neutral, x, node.integer(axis), bool(node["exclusive"]), bool(node["reverse"]))
 
 
 def _log_add_exp(a: Value, b: Value) -> Value:
@@ -92,7 +62,7 @@ def _log_add_exp(a: Value, b: Value) -> Value:
 
 @converts("LogCumSumExp")
 def log_cumulative_sum_exp(node: Node, x: Value) -> Value:
-    return _running(_log_add_exp, -math.inf, x, node["axis"])
+    return running(_log_add_exp, -math.inf, x, node["axis"])
 
 
 @converts("ArgMax", "ArgMin")
