@@ -5,30 +5,28 @@ The contenders are PyTorch's modes, Weft's efforts, and "parts": the same graph 
 for each big op and its pointwise followers. Each is captured ten times into a CUDA graph. The graphs are replayed in
 turns, in an order that rotates, because a card that has just run big matmuls is slower.
 
+Each workload has a process of its own. max-autotune takes minutes, so the others are timed once before it joins them.
 Exits with 1 if anything failed.
 """
 
 import argparse
-import faulthandler
-import gc
-import multiprocessing
 import statistics
 import sys
-import time
 import traceback
-from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from functools import partial
-from itertools import product
 from pathlib import Path
+from typing import Protocol
 
 import torch
 import weft_library
+import workers
+from gpu_lock import GpuLock
 from held_out_workloads import HELD_OUT, STUDIED
 from problem import MismatchError, Problem
-from results import Results, Row, baseline_of
-from torch_workloads import MODES, WORKLOADS, Replay, Workload, in_mode
+from results import EFFORTS, MODES, Results, Row, baseline_of
+from torch_workloads import WORKLOADS, Replay, Workload, in_mode
 from weft_library import Program, WeftError
 
 EVERY_WORKLOAD = WORKLOADS | HELD_OUT | STUDIED
@@ -38,7 +36,6 @@ GROUPS = {
     "held-out": list(HELD_OUT),
     "studied": list(STUDIED),
 }
-EFFORTS = ("quick", "tuned")
 VARIANTS = ("f32-scales", "nchw")
 REPLAYS_PER_ROUND = 5
 
@@ -59,18 +56,14 @@ def parse_options() -> argparse.Namespace:
     add("names", nargs="*", metavar="NAME", help=f"all unless given: {', '.join([*GROUPS, *EVERY_WORKLOAD])}")
     add("--library", type=Path, help="libweft_workloads.so; the newest under build/ unless given")
     add("--baseline-library", type=Path, metavar="LIBRARY", help="another build, to time beside it without a check")
-    add("--modes", type=subset_of(MODES), default="eager,compile", help="PyTorch's, or none (default: %(default)s)")
+    add("--modes", type=subset_of(MODES), default=list(MODES), help="PyTorch's, or none; all unless given")
     add("--efforts", type=subset_of(EFFORTS), default="quick,tuned", help="Weft's (default: %(default)s)")
     add("--parts", choices=[*EFFORTS, "none"], default="quick", help="the effort for the parts (default: %(default)s)")
     add("--rounds", type=int, default=5, help=f"each of {REPLAYS_PER_ROUND} replays (default: %(default)s)")
     add("--json", type=Path, metavar="FILE", help="write the results there, for chart.py")
     add("--plans", type=Path, metavar="FILE", help="write each plan there, with the time of each step")
-    add("--cache", type=Path, metavar="FOLDER", help="for Weft's cache; without one, every graph is planned anew")
-    add("--plan-ahead", type=int, metavar="PROCESSES", help="only fill --cache, in processes that share the GPU")
     add("--variants", action="store_true", help="only check, with f32 norm scales and with NCHW inputs")
-    add(
-        "--warm", action="store_true", help="only fill Inductor's disk cache; it tunes by timing, so keep the GPU quiet"
-    )
+    workers.add_options(parser)
     add(
         "--device",
         choices=["cuda", "cpu"],
@@ -85,12 +78,10 @@ def parse_options() -> argparse.Namespace:
         parser.error(f"no workload or group is named {', '.join(unknown)}")
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
-    if options.plan_ahead is not None and (options.plan_ahead < 1 or not options.cache or options.device != "cuda"):
-        parser.error("--plan-ahead needs at least 1 process, --cache and a GPU")
     if options.baseline_library and not options.baseline_library.is_file():
         parser.error(f"there is no {options.baseline_library}")
     options.library = options.library or weft_library.newest_build()
-    if not options.warm and not (options.library and options.library.is_file()):
+    if not (options.library and options.library.is_file()):
         parser.error(
             "libweft_workloads.so was not found: build the target weft_workloads, or give its path as --library"
         )
@@ -101,9 +92,6 @@ def parse_options() -> argparse.Namespace:
 
 
 def make_workload(name: str, device: str) -> Workload:
-    # Workloads share functions, and Dynamo runs one eagerly once it has compiled it a few times.
-    torch.compiler.reset()
-    gc.collect()
     torch.manual_seed(0)
     with torch.device(device):
         return EVERY_WORKLOAD[name]()
@@ -120,16 +108,11 @@ def failure_noted(row: Row, contender: str) -> Iterator[None]:
             traceback.print_exc(limit=-4)
 
 
-@contextmanager
-def compilation_timed(row: Row, contender: str) -> Iterator[None]:
-    torch.cuda.synchronize()
-    started = time.perf_counter()
-    yield
-    torch.cuda.synchronize()
-    row.compile_seconds[contender] = time.perf_counter() - started
+class Timed(Protocol):
+    def microseconds(self, repeats: int, /) -> float: ...
 
 
-def time_in_turns(replays: dict[str, Replay], rounds: int, per_round: int = REPLAYS_PER_ROUND) -> dict[str, float]:
+def time_in_turns(replays: Mapping[str, Timed], rounds: int, per_round: int = REPLAYS_PER_ROUND) -> dict[str, float]:
     """Each contender's median time for one call, in microseconds."""
     order = list(replays)
     samples: dict[str, list[float]] = {contender: [] for contender in order}
@@ -140,15 +123,23 @@ def time_in_turns(replays: dict[str, Replay], rounds: int, per_round: int = REPL
     return {contender: statistics.median(times) for contender, times in samples.items()}
 
 
+def rounds_of(modes: list[str]) -> list[list[str]]:
+    """The modes that enter before each timing."""
+    first = [mode for mode in modes if mode != "max-autotune"]
+    return [first] if first == modes else [first, ["max-autotune"]]
+
+
 class Contest:
     """All contenders on one problem. One that fails drops out, and the others go on."""
 
-    def __init__(self, name: str, problem: Problem, row: Row, options: argparse.Namespace) -> None:
+    def __init__(self, name: str, problem: Problem, row: Row, options: argparse.Namespace, gpu: GpuLock) -> None:
         self._name = name
-        self._problem, self._row, self._options = problem, row, options
+        self._problem, self._row, self._options, self._gpu = problem, row, options, gpu
         self._replays: dict[str, Replay] = {}
+        self._cache = options.cache and options.cache / "weft" / row.name
 
-    def hold(self) -> None:
+    def hold(self) -> Iterator[Row]:
+        """Yields the row after each timing."""
         options = self._options
         efforts = {effort: effort for effort in (options.efforts if options.device == "cuda" else ["reference"])}
         if options.parts != "none" and not options.variants:
@@ -156,14 +147,18 @@ class Contest:
         for contender, effort in efforts.items():
             with failure_noted(self._row, contender):
                 self._enter_weft(contender, effort)
-        if options.is_timed:
-            for effort in options.efforts if options.baseline_library else ():
-                with failure_noted(self._row, baseline_of(effort)):
-                    self._enter_baseline(effort)
-            for mode in options.modes:
+        if not options.is_timed:
+            return
+        for effort in options.efforts if options.baseline_library else ():
+            with failure_noted(self._row, baseline_of(effort)):
+                self._enter_baseline(effort)
+        for modes in rounds_of(options.modes):
+            for mode in modes:
                 with failure_noted(self._row, mode):
                     self._enter_pytorch(mode)
-            self._row.microseconds = time_in_turns(self._replays, options.rounds)
+            with self._gpu.owned():
+                self._row.microseconds = time_in_turns(self._replays, options.rounds)
+            yield self._row
 
     def _new_program(self, library: Path, in_parts: bool = False) -> Program:
         return Program(weft_library.load(library), self._name, self._problem.tensors, self._problem.constants, in_parts)
@@ -171,46 +166,49 @@ class Contest:
     def _enter_weft(self, contender: str, effort: str) -> None:
         program = self._new_program(self._options.library, in_parts=contender == "parts")
         if self._options.device == "cuda":
-            with compilation_timed(self._row, contender):
-                program.compile(effort, self._options.cache)
+            with self._row.compiling(contender):
+                program.compile(effort, self._cache)
             if contender != "parts":
                 self._row.memory[contender] = program.memory()
-            self._write_plan(contender, program)
-        self._row.l2_errors[contender] = self._problem.check(program)
+            self._keep_plan(contender, program)
+        with self._gpu.shared():
+            self._row.l2_errors[contender] = self._problem.check(program)
         if self._options.is_timed:
             self._replays[contender] = Replay(program.run)
 
     def _enter_baseline(self, effort: str) -> None:
         program = self._new_program(self._options.baseline_library)
-        with compilation_timed(self._row, baseline_of(effort)):
-            program.compile(effort, weft_library.baseline_path(self._options.cache))
-        self._write_plan(baseline_of(effort), program)
+        with self._row.compiling(baseline_of(effort)):
+            program.compile(effort, weft_library.baseline_path(self._cache))
+        self._keep_plan(baseline_of(effort), program)
         program.run()
         self._replays[baseline_of(effort)] = Replay(program.run)
 
-    def _write_plan(self, contender: str, program: Program) -> None:
+    def _keep_plan(self, contender: str, program: Program) -> None:
         if self._options.plans:
-            with failure_noted(self._row, f"{contender} profile"), self._options.plans.open("a") as plans:
-                plans.write(f"## {self._row.name}, {contender}\n{program.profile()}\n")
+            with failure_noted(self._row, f"{contender} profile"):
+                workers.append(self._options.plans, f"## {self._row.name}, {contender}\n{program.profile()}\n")
 
     def _enter_pytorch(self, mode: str) -> None:
         call = partial(in_mode(self._problem.function, mode), *self._problem.inputs.values())
-        with compilation_timed(self._row, mode):
+        with self._row.compiling(mode), self._gpu.owned() if mode == "eager" else nullcontext():
             call()
         call()
         self._replays[mode] = Replay(call)
 
 
-def run_contests(options: argparse.Namespace) -> Iterator[Row]:
-    for name in options.names:
-        for variant in VARIANTS if options.variants else [""]:
-            row = Row(f"{name} {variant}".strip(), [group for group, members in GROUPS.items() if name in members])
-            with failure_noted(row, "all"):
-                problem = Problem(make_workload(name, options.device), variant)
-                if variant and not problem.has_variant:
-                    continue
-                Contest(name, problem, row, options).hold()
-            yield row
+def run_contest(title: str, options: argparse.Namespace, gpu: GpuLock) -> Iterator[Row]:
+    """`title` is a workload's name, and after it any variant's."""
+    name, _, variant = title.partition(" ")
+    row = Row(title, [group for group, members in GROUPS.items() if name in members])
+    torch.backends.cudnn.benchmark = options.is_timed
+    with failure_noted(row, "all"):
+        with gpu.shared():
+            problem = Problem(make_workload(name, options.device), variant)
+        if variant and not problem.has_variant:
+            return
+        yield from Contest(name, problem, row, options, gpu).hold()
+    yield row
 
 
 def check_line(row: Row) -> str:
@@ -218,76 +216,27 @@ def check_line(row: Row) -> str:
     return f"{row.name:36}{'FAILED' if row.failures else 'ok':8}L2 error: {errors or '-'}"
 
 
-def compare(options: argparse.Namespace) -> list[Row]:
-    library = weft_library.load(options.library)
+def main() -> int:
+    options = parse_options()
     device = torch.cuda.get_device_name() if options.device == "cuda" else "CPU"
-    machine = f"{device}, PyTorch {torch.__version__}, cuDNN {library.weft_cudnn_version()}"
-    results = Results(machine, effort="tuned" if "tuned" in options.efforts else "quick", parts_effort=options.parts)
+    machine = f"{device}, PyTorch {torch.__version__}, cuDNN {weft_library.load(options.library).weft_cudnn_version()}"
+    results = Results(machine, parts_effort=options.parts)
     print(f"{machine}\n{results.header()}" if options.is_timed else machine, flush=True)
     if options.plans:
         options.plans.write_text(f"# {machine}\n")
-    for row in run_contests(options):
-        results.rows.append(row)
-        print(results.line(row) if options.is_timed else check_line(row), flush=True)
+
+    titles = (
+        [f"{name} {variant}" for name in options.names for variant in VARIANTS] if options.variants else options.names
+    )
+    for rows, ended in workers.run(run_contest, titles, options, Row):
+        results.rows = rows
         if options.json:
             results.save(options.json)
+        if ended:
+            print(results.line(ended) if options.is_timed else check_line(ended), flush=True)
     for line in results.summary():
         print(line)
-    return results.rows
-
-
-def warm(name: str, options: argparse.Namespace) -> Row:
-    row = Row(name, groups=[])
-    with failure_noted(row, "warm"):
-        function, inputs = make_workload(name, options.device)
-        started = time.perf_counter()
-        for mode in options.modes:
-            if mode != "eager":
-                in_mode(function, mode)(*inputs)
-        print(f"{name}: compiled in {time.perf_counter() - started:.1f} s", flush=True)
-    return row
-
-
-def set_up(options: argparse.Namespace) -> None:
-    faulthandler.enable()
-    gc.disable()  # A collection would be timed. so garbage is collected between workloads.
-    torch.set_grad_enabled(False)
-    torch.backends.cudnn.benchmark = not (options.variants or options.plan_ahead)
-    if options.device == "cuda":
-        torch.cuda.set_stream(torch.cuda.Stream())  # The default stream cannot be captured.
-
-
-def plan(name: str, options: argparse.Namespace) -> Row:
-    row = Row(name, groups=[])
-    with failure_noted(row, "plan"):
-        problem = Problem(make_workload(name, options.device))
-        started = time.perf_counter()
-        builds = [(options.library, options.cache)]
-        if options.baseline_library:
-            builds.append((options.baseline_library, weft_library.baseline_path(options.cache)))
-        for (library, cache), effort in product(builds, options.efforts):
-            Program(weft_library.load(library), name, problem.tensors, problem.constants, False).compile(effort, cache)
-        print(f"{name}: planned in {time.perf_counter() - started:.1f} s", flush=True)
-    return row
-
-
-def plan_ahead(options: argparse.Namespace) -> list[Row]:
-    with ProcessPoolExecutor(options.plan_ahead, multiprocessing.get_context("spawn"), set_up, (options,)) as pool:
-        return list(pool.map(partial(plan, options=options), options.names))
-
-
-def main() -> int:
-    options = parse_options()
-    set_up(options)
-    if options.plan_ahead:
-        rows = plan_ahead(options)
-    elif options.warm:
-        rows = [warm(name, options) for name in options.names]
-    else:
-        rows = compare(options)
-    if failed := [f"{row.name} ({', '.join(row.failures)})" for row in rows if row.failures]:
-        print(f"Failed: {'; '.join(failed)}")
-    return 1 if failed else 0
+    return workers.exit_status(results.rows)
 
 
 if __name__ == "__main__":

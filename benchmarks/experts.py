@@ -17,13 +17,13 @@ from functools import partial
 
 import command_line
 import torch
-from compare import EFFORTS, failure_noted, subset_of, time_in_turns
+from compare import failure_noted, subset_of, time_in_turns
 from launches import check_launches
 from problem import Expectation
-from results import Row
+from results import EFFORTS, MODES, Row
 from torch import Tensor
 from torch.nn import functional
-from torch_workloads import MODES, Replay, in_mode
+from torch_workloads import Replay, in_mode
 from weft_library import Program
 
 ROUNDS, CALLS = 5, 4

@@ -18,10 +18,10 @@ from functools import partial
 
 import command_line
 import torch
-from compare import EFFORTS, failure_noted, time_in_turns
+from compare import failure_noted, time_in_turns
 from launches import check_launches
 from problem import Expectation
-from results import Row
+from results import EFFORTS, Row
 from torch import Tensor
 from torch_workloads import Replay
 from weft_library import Program

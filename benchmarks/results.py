@@ -1,32 +1,17 @@
 """What compare.py measures, as a table, as geometric means and as JSON."""
 
 import json
-from collections.abc import Callable, Iterable
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 
-# Microseconds in (compile, max-autotune) mode, from `torch_workloads.py --mode MODE` on an H100 80GB HBM3 with
-# PyTorch 2.11, CUDA 13.0 and cuDNN 9.19. max-autotune takes eight minutes to compile these. Where it is not run,
-# compile mode's time is scaled by their ratio, which is taken as 1 for a workload that is not listed.
-RECORDED = {
-    "conv_bn_relu_pool": (37.9, 34.1),
-    "conv_relu_twice": (71.6, 65.2),
-    "residual": (79.8, 72.6),
-    "inception": (65.3, 49.8),
-    "resnet_block_layernorm": (41.6, 34.5),
-    "mlp": (168.1, 156.7),
-    "transformer_block": (305.6, 314.9),
-    "transformer_block_small": (32.8, 35.3),
-    "rmsnorm_silu": (100.0, 99.9),
-    "add_layernorm": (181.6, 182.3),
-    "llama_prefill": (3177, 3170),
-    "llama_decode": (230.5, 230.2),
-    "resnet50_batch32": (1536, 1570),
-}
-
-SCALED = "max-autotune (scaled)"
-SCALED_NOTE = "* max-autotune was not run: this is compile mode's time, scaled by the ratio recorded in results.py."
+MODES = ("eager", "compile", "max-autotune")
+EFFORTS = ("quick", "tuned")
 
 
 def ratio(numerator: float | None, denominator: float | None) -> float | None:
@@ -41,6 +26,11 @@ def cell(value: float | None, decimals: int = 1) -> str:
     return "-" if value is None else f"{value:.{decimals}f}"
 
 
+def cpu_seconds() -> float:
+    """Of all threads, and of the child processes that have ended."""
+    return sum(os.times()[:4])
+
+
 @dataclass
 class Row:
     """One workload. The keys are contenders: PyTorch's modes, Weft's efforts, a baseline's, and "parts"."""
@@ -49,29 +39,45 @@ class Row:
     groups: list[str]
     microseconds: dict[str, float] = field(default_factory=dict)
     compile_seconds: dict[str, float] = field(default_factory=dict)
+    compile_cpu_seconds: dict[str, float] = field(default_factory=dict)
     l2_errors: dict[str, float] = field(default_factory=dict)
     memory: dict[str, tuple[int, int]] = field(default_factory=dict)  # Bytes for intermediates, and peak of live ones.
     failures: dict[str, str] = field(default_factory=dict)
 
-    def pytorch_times(self) -> dict[str, float]:
-        times = {mode: us for mode, us in self.microseconds.items() if mode in ("eager", "compile", "max-autotune")}
-        if "compile" in times and "max-autotune" not in times:
-            compiled, autotuned = RECORDED.get(self.name, (1, 1))
-            times[SCALED] = times["compile"] * autotuned / compiled
-        return times
+    @contextmanager
+    def compiling(self, contender: str) -> Iterator[None]:
+        wall, cpu = time.perf_counter(), cpu_seconds()
+        yield
+        self.compile_seconds[contender] = time.perf_counter() - wall
+        self.compile_cpu_seconds[contender] = cpu_seconds() - cpu
 
-    def pytorch_best(self) -> float | None:
-        return min(self.pytorch_times().values(), default=None)
+    def speedup(self, contender: str, rivals: Sequence[str] = MODES) -> float | None:
+        """Over the fastest of the rivals that ran."""
+        best = min((self.microseconds[rival] for rival in rivals if rival in self.microseconds), default=None)
+        return ratio(best, self.microseconds.get(contender))
 
-    def best_is_scaled(self) -> bool:
-        times = self.pytorch_times()
-        return bool(times) and min(times, key=times.__getitem__) == SCALED
+
+def mean_line(title: str, ratios: dict[str, float | None]) -> Iterator[str]:
+    """Nothing if there are none."""
+    if known := {name: value for name, value in ratios.items() if value}:
+        least = min(known, key=known.__getitem__)
+        yield (
+            f"{title}: {geometric_mean(known.values()):.3f} in geometric mean of {len(known)}; "
+            f"least {known[least]:.3f} ({least})"
+        )
+
+
+def missing_modes(rows: Sequence[Row], modes: Sequence[str] = MODES) -> Iterator[str]:
+    """A line for each mode that the best of some timed rows leaves out."""
+    timed = [row for row in rows if row.microseconds]
+    for mode in modes:
+        if names := [row.name for row in timed if mode not in row.microseconds]:
+            yield f"{mode} was not run on {'any' if len(names) == len(timed) else ', '.join(names)}."
 
 
 @dataclass
 class Results:
     machine: str
-    effort: str  # The one whose time stands for Weft's.
     parts_effort: str
     rows: list[Row] = field(default_factory=list)
 
@@ -81,85 +87,59 @@ class Results:
     @staticmethod
     def load(path: Path) -> "Results":
         saved = json.loads(path.read_text())
-        return Results(**saved | {"rows": [Row(**row) for row in saved["rows"]]})
-
-    def speedup(self, row: Row) -> float | None:
-        """Over PyTorch's best mode."""
-        return ratio(row.pytorch_best(), row.microseconds.get(self.effort))
+        return Results(saved["machine"], saved["parts_effort"], [Row(**row) for row in saved["rows"]])
 
     def in_group(self, group: str) -> list[Row]:
         return [row for row in self.rows if group in row.groups]
 
-    def mean_speedup(self, group: str) -> float | None:
-        speedups = [speedup for speedup in map(self.speedup, self.in_group(group)) if speedup]
+    def mean_speedup(self, group: str, effort: str) -> float | None:
+        speedups = [speedup for row in self.in_group(group) if (speedup := row.speedup(effort))]
         return geometric_mean(speedups) if speedups else None
 
     def header(self) -> str:
-        titles = [
-            "eager",
-            "compile",
-            "max-auto",
-            "quick",
-            "tuned",
-            "parts",
-            "vs best",
-            "vs parts",
-            "quick s",
-            "tuned s",
-        ]
+        times = ["eager", "compile", "max-auto", "quick", "tuned", "parts"]
+        titles = [*times, "quick x", "tuned x", "vs parts", "quick s", "tuned s", "memory", "L2 error"]
         legend = (
-            f'Times in us. Speed-ups: "vs best" is {self.effort} over PyTorch, "vs parts" is the whole graph over its '
-            f'parts at the same effort ({self.parts_effort}). "memory" is intermediates over the peak of live bytes.'
+            'Times in us. Speed-ups: "x" is over PyTorch\'s best mode, "vs parts" is the whole graph over its parts '
+            f'at the same effort ({self.parts_effort}). "memory" is intermediates over the peak of live bytes.'
         )
-        return f"{legend}\n{table_line('workload', [*titles, 'memory', 'L2 error'])}"
+        return f"{legend}\n{table_line('workload', titles)}"
 
     def line(self, row: Row) -> str:
-        times, scaled = row.microseconds, row.pytorch_times().get(SCALED)
-        intermediates, peak_live = row.memory.get(self.effort, (0, 0))
+        times = row.microseconds
         cells = [
-            *(cell(times.get(mode)) for mode in ("eager", "compile")),
-            f"{scaled:.1f}*" if scaled else cell(times.get("max-autotune")),
-            *(cell(times.get(contender)) for contender in ("quick", "tuned", "parts")),
-            cell(self.speedup(row), 2),
-            cell(ratio(times.get("parts"), times.get(self.parts_effort)), 2),
-            *(cell(row.compile_seconds.get(effort)) for effort in ("quick", "tuned")),
-            cell(ratio(intermediates, peak_live), 2),
+            *(cell(times.get(contender)) for contender in (*MODES, *EFFORTS, "parts")),
+            *(cell(row.speedup(effort), 2) for effort in EFFORTS),
+            cell(row.speedup(self.parts_effort, ["parts"]), 2),
+            *(cell(row.compile_seconds.get(effort)) for effort in EFFORTS),
+            cell(max((ratio(*sizes) or 0 for sizes in row.memory.values()), default=0) or None, 2),
             f"{max(row.l2_errors.values()):.1e}" if row.l2_errors else "-",
         ]
         baselines = [
             f"  {baseline_of(effort)} {old:.1f} ({cell(ratio(old, times.get(effort)), 3)})"
-            for effort in ("quick", "tuned")
+            for effort in EFFORTS
             if (old := times.get(baseline_of(effort)))
         ]
         return table_line(row.name, cells) + "".join(baselines)
 
-    def summary(self) -> Iterable[str]:
-        def between(slower: str, faster: str) -> Callable[[Row], float | None]:
-            return lambda row: ratio(row.microseconds.get(slower), row.microseconds.get(faster))
+    def summary(self) -> Iterator[str]:
+        def over(rivals: Sequence[str], contender: str) -> Callable[[Row], float | None]:
+            return partial(Row.speedup, contender=contender, rivals=rivals)
 
         comparisons = [
-            ("first-ten", f"{self.effort} over eager", between("eager", self.effort)),
-            ("main", f"{self.effort} over PyTorch's best mode", self.speedup),
-            ("main", f"{self.parts_effort} over its parts", between("parts", self.parts_effort)),
-            ("main", "tuned over quick", between("quick", "tuned")),
-            ("held-out", f"{self.effort} over PyTorch's best mode", self.speedup),
-            ("studied", f"{self.effort} over PyTorch's best mode", self.speedup),
+            *((f"{effort} over PyTorch's best mode", over(MODES, effort)) for effort in EFFORTS),
+            *((f"{effort} over the baseline", over([baseline_of(effort)], effort)) for effort in EFFORTS),
+            ("quick over tuned", over(["tuned"], "quick")),
+            (f"{self.parts_effort} over its parts", over(["parts"], self.parts_effort)),
         ]
-        comparisons += [
-            (group, f"{effort} over the baseline", between(baseline_of(effort), effort))
-            for group in ("main", "held-out", "studied")
-            for effort in ("quick", "tuned")
-        ]
-        for group, title, speedup_of in comparisons:
-            speedups = {row.name: speedup for row in self.in_group(group) if (speedup := speedup_of(row))}
-            if speedups:
-                least = min(speedups, key=speedups.__getitem__)
-                yield (
-                    f"{group}, {title}: {geometric_mean(speedups.values()):.3f} in geometric mean of {len(speedups)}; "
-                    f"least {speedups[least]:.3f} ({least})"
-                )
-        if any(SCALED in row.pytorch_times() for row in self.rows):
-            yield SCALED_NOTE
+        yield from mean_line(
+            "first-ten, tuned over eager",
+            {it.name: it.speedup("tuned", ["eager"]) for it in self.in_group("first-ten")},
+        )
+        for group in ("main", "held-out", "studied"):
+            for title, speedup_of in comparisons:
+                yield from mean_line(f"{group}, {title}", {row.name: speedup_of(row) for row in self.in_group(group)})
+        yield from missing_modes(self.rows)
 
 
 def table_line(name: str, cells: Iterable[str]) -> str:

@@ -1,28 +1,15 @@
-#!/usr/bin/env python3
-"""The benchmark workloads, defined in PyTorch, and PyTorch's time on each.
+"""The benchmark workloads, defined in PyTorch, and how a contender is compiled and timed.
 
-Every workload is fp16 inference on random data. It is timed on the GPU as the
-median replay of a CUDA graph, so Python and launch gaps cost PyTorch nothing.
-
-    torch_workloads.py [--mode eager|compile|max-autotune] [NAME ...]
-
-Prints one JSON object a line: name, mode, microseconds, seconds to first result.
-
-A workload's tensors are made on PyTorch's default device. The graphs in workloads/ ask for them by the names of
-the parameters of `run`.
+Every workload is fp16 inference on random data. Its tensors are made on PyTorch's default device. The graphs in
+workloads/ ask for them by the names of the parameters of `run`.
 """
 
-import argparse
-import json
 import statistics
-import time
 from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-
-MODES = ("eager", "compile", "max-autotune")
 
 Workload = tuple[Callable[..., object], list[Tensor]]
 WORKLOADS: dict[str, Callable[[], Workload]] = {}
@@ -225,11 +212,22 @@ def resnet50_batch32() -> Workload:
 
 
 def in_mode(run: Callable[..., object], mode: str) -> Callable[..., object]:
-    if mode == "compile":
-        run = torch.compile(run, dynamic=False)
-    elif mode == "max-autotune":
-        run = torch.compile(run, dynamic=False, options={"max_autotune": True, "freezing": True})
-    return run
+    """Both compiled modes freeze a module's parameters, and max-autotune includes coordinate descent.
+
+    Neither uses Inductor's own CUDA graphs, since `Replay` captures every contender alike.
+    """
+    if mode == "eager":
+        return run
+    compiled = torch.compile(
+        run, dynamic=False, mode={"compile": None, "max-autotune": "max-autotune-no-cudagraphs"}[mode]
+    )
+
+    def frozen(*args: object, **kwargs: object) -> object:
+        # Dynamo reads this from the global config. As one of the options of `torch.compile` it freezes nothing.
+        with torch._inductor.config.patch(freezing=True):
+            return compiled(*args, **kwargs)
+
+    return frozen
 
 
 class Replay:
@@ -243,42 +241,17 @@ class Replay:
             for _ in range(calls):
                 call()
 
+    def launch(self) -> None:
+        self.graph.replay()
+
     def microseconds(self, replays: int = 15) -> float:
         """The median time of one call."""
         samples: list[float] = []
         for _ in range(replays):
             start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
             start.record()
-            self.graph.replay()
+            self.launch()
             stop.record()
             stop.synchronize()
             samples.append(start.elapsed_time(stop) * 1000 / self._calls)
         return statistics.median(samples)
-
-
-def measure(name: str, mode: str) -> dict[str, object]:
-    with torch.device("cuda"):
-        run, inputs = WORKLOADS[name]()
-    run = in_mode(run, mode)
-    started = time.perf_counter()
-    run(*inputs)
-    torch.cuda.synchronize()
-    first_result = time.perf_counter() - started
-    run(*inputs)
-    microseconds = Replay(lambda: run(*inputs)).microseconds()
-    return {"name": name, "mode": mode, "us": round(microseconds, 1), "first_result_s": round(first_result, 2)}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--mode", choices=MODES, default="eager")
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(WORKLOADS))
-    arguments = parser.parse_args()
-    torch.backends.cudnn.benchmark = True
-    torch.set_grad_enabled(False)
-    for name in arguments.names or WORKLOADS:
-        print(json.dumps(measure(name, arguments.mode)), flush=True)
-
-
-if __name__ == "__main__":
-    main()

@@ -2,14 +2,22 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdlib>
 #include <functional>
 #include <vector>
 
+#include "weft/core/file_lock.hpp"
 #include "weft/core/sort.hpp"
 #include "weft/runtime/capture.hpp"
 #include "weft/runtime/device.hpp"
 
 namespace weft::detail {
+
+/// Processes that share a GPU would disturb each other's timings. They take turns if WEFT_TIMING_LOCK names a file.
+inline File turn_to_time() {
+  const char* path = std::getenv("WEFT_TIMING_LOCK");
+  return path != nullptr && *path != '\0' ? locked_file(path) : nullptr;
+}
 
 /// Launches between two events. Those are nodes of the same graph, so a busy host adds nothing to the time.
 class TimedLaunches {
@@ -66,6 +74,7 @@ class Stopwatch {
   std::vector<double> microseconds() {
     const int rounds = is_brief_ ? 3 : 5;
     std::vector<std::vector<double>> samples(entries_.size());
+    const File turn = turn_to_time();
     if (!is_brief_) run_round();
     for (int round = 0; round < rounds; ++round) {
       run_round();
