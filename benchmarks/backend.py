@@ -229,9 +229,9 @@ def run_contest(name: str, options: argparse.Namespace, gpu: GpuLock) -> Iterato
     yield row
 
 
-LEGEND = """Times in us. Weft's speed-ups are "vs comp" over compile and "vs best" over the best mode. "error" is its L2 \
-error over eager's, "left" the calls left to PyTorch, and "later" the sizes after the second that compiled. First \
-calls are in seconds; * was not cold."""
+LEGEND = """Times are in us. Weft's speed-ups are "vs comp" over compile, and "vs best" over the best mode.
+"error" is its L2 error over eager's, "left" the calls left to PyTorch, and "later" the sizes after the second that
+compiled. First calls are in seconds, and * was not cold."""
 TITLES = ("eager", "compile", "max-auto", "weft", "vs comp", "vs best", "error", "steps", "left", "later")
 
 

@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "support/scratch_folder.hpp"
+#include "weft/core/file_lock.hpp"
 
 namespace weft::test {
 namespace {
@@ -27,6 +28,17 @@ TEST_CASE("writing a file follows a link, keeps permissions, and does not replac
   char letter = 0;
   CHECK((read(reader, &letter, 1) == 1 && letter == 'x'));
   close(reader);
+}
+
+TEST_CASE("a locked file keeps others out until it is closed") {
+  const ScratchFolder folder;
+  detail::File held = detail::locked_file(folder / "lock");
+  const int other = open((folder / "lock").c_str(), O_RDONLY);
+  CHECK(flock(other, LOCK_SH | LOCK_NB) != 0);
+  held.reset();
+  CHECK(flock(other, LOCK_SH | LOCK_NB) == 0);
+  close(other);
+  CHECK_THROWS_AS(detail::locked_file(folder / "no folder/lock"), Error);
 }
 
 }  // namespace
