@@ -188,8 +188,8 @@ class Contest:
         explanation = weft.torch.explain(self._weft, **self._inputs)
         self._row.steps = sum(len(plan.steps) for plan in explanation.plans)
         self._row.left_to_pytorch = {}
-        for op, _, count, *_ in explanation.left:
-            self._row.left_to_pytorch[op] = self._row.left_to_pytorch.get(op, 0) + count
+        for each in explanation.left:
+            self._row.left_to_pytorch[each.op] = self._row.left_to_pytorch.get(each.op, 0) + each.count
         if self._options.plans:
             parts = [f"## {self._row.name}", explanation, *explanation.plans, ""]
             workers.append(self._options.plans, "\n".join(map(str, parts)))
