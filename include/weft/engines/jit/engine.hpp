@@ -13,6 +13,7 @@
 #include "weft/engines/jit/binary.hpp"
 #include "weft/engines/jit/compiler/code_cache.hpp"
 #include "weft/engines/jit/compiler/tensor_map.hpp"
+#include "weft/engines/jit/families/split_product.hpp"
 #include "weft/engines/jit/offer.hpp"
 
 namespace weft::detail::jit {
@@ -103,7 +104,14 @@ class JitEngine final : public Engine {
   std::string_view name() const override { return "generated"; }
   bool is_library() const override { return false; }
   const Target& target() const { return target_; }
-  Offer offer(const Step& step) const override { return offer_for(step, target_); }
+
+  /// Only a measurement can tell where the split product beats the other kernels for a convolution.
+  Offer offer(const Step& step) const override {
+    Offer offer = offer_for(step, target_);
+    if (!target_.thorough || offer.candidates.empty() || !SplitProduct::serves(step)) return offer;
+    for (Candidate& each : offer_split_product(step, target_).candidates) offer.candidates.push_back(std::move(each));
+    return offer;
+  }
 
   std::unique_ptr<Kernel> revive(std::string_view recipe, std::size_t operand_count) const override {
     return std::make_unique<JitKernel>(binary_of(recipe, operand_count), target_.gpu.architecture);

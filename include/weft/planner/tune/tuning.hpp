@@ -63,7 +63,7 @@ class Tuner final : public Search {
 
   /// The tactics that are expected near the best or near the roofline, and in case that is wrong all of Weft's own, and
   /// the first of those that a library expects alike. A last resort takes too long even to time, unless there is
-  /// nothing else or the step is tiny. None if all have been timed before.
+  /// nothing else. None if all have been timed before.
   static std::vector<Tactic*> contenders(Job& job) {
     constexpr double near_best = 1.12;
     constexpr double near_roofline = 1.2;
@@ -72,8 +72,7 @@ class Tuner final : public Search {
     for (Tactic* tactic : job.tactics()) {
       const bool is_near = tactics.empty() || expected(tactic) <= std::max(near_best * expected(tactics.front()),
                                                                            near_roofline * job.work().microseconds);
-      const bool is_tiny = expected(tactic) < kernel_microseconds;
-      if (is_near || ((is_tiny || !job.is_last_resort(*tactic)) &&
+      if (is_near || (!job.is_last_resort(*tactic) &&
                       (!tactic->engine->is_library() || expected(tactic) != expected(tactics.back()))))
         tactics.push_back(tactic);
     }
@@ -102,8 +101,30 @@ class Tuner final : public Search {
     return entries;
   }
 
+  /// The best so far, and the last resorts that are expected to beat it: on a tiny step, or one that suits no kernel.
+  static std::vector<Tactic*> outsiders(Job& job) {
+    std::vector<Tactic*> tactics;
+    if (job.measured() == never) return tactics;
+    for (Tactic* tactic : job.tactics()) {
+      const bool could_win = kernel_microseconds + tactic->candidate.expected_microseconds < job.measured();
+      if (could_win && job.is_last_resort(*tactic) && job.may_take(*tactic) && !tactic->microseconds)
+        tactics.push_back(tactic);
+    }
+    if (!tactics.empty()) tactics.insert(tactics.begin(), job.best());
+    return tactics;
+  }
+
   void measure(const std::vector<const Tiling*>& tilings) {
-    const std::vector<Entry> entries = entries_for(tilings);
+    std::vector<Entry> entries = entries_for(tilings);
+    measure(entries);
+    for (Entry& entry : entries) {
+      entry.tactics = has_time() ? outsiders(*entry.job) : std::vector<Tactic*>{};
+      total_ += 2 * entry.tactics.size();
+    }
+    measure(entries);
+  }
+
+  void measure(const std::vector<Entry>& entries) {
     for (auto first = entries.begin(), last = first; first != entries.end(); first = last) {
       std::vector<std::pair<Job*, Tactic*>> batch;
       for (; last != entries.end() && batch.size() < tactics_per_batch; ++last) {

@@ -56,6 +56,7 @@
 #include "weft/engines/jit/compiler/embedded/gemm/row_squares.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/gemm/scaled_epilogue.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/gemm/scheduler.cuh.inc"
+#include "weft/engines/jit/compiler/embedded/gemm/split_product.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/gemm/stage_scales.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/gemm/tiled.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/gemm/warpgroup.cuh.inc"
