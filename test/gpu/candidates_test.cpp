@@ -1,10 +1,13 @@
-// A plan shows only the candidate that won. Here each of cuDNN's precompiled ones meets the reference.
+// A plan shows only the candidate that won. Here the others for a convolution meet the reference.
 #include <catch2/catch_test_macros.hpp>
 #include <cstdlib>
+#include <string_view>
 
+#include "gpu/block.hpp"
 #include "gpu/replay.hpp"
 #include "support/random.hpp"
 #include "weft/engines/cudnn/engine.hpp"
+#include "weft/engines/jit/engine.hpp"
 #include "weft/runtime/device.hpp"
 
 namespace weft::test {
@@ -48,22 +51,22 @@ detail::Step step_of(const TestGraph& graph) {
   return step;
 }
 
-TEST_CASE("every precompiled convolution engine matches the reference", "[candidates]") {
-  require_gpu();
+/// Checks the candidates that have `part` in their label, on `count` convolutions.
+void check_candidates(const detail::Engine& engine, std::string_view part, std::uint64_t count) {
   const Context& context = shared_context();
-  const detail::cudnn::CudnnEngine engine(context.handle(), {.thorough = true}, faults_here());
   const char* first = std::getenv("WEFT_TEST_SEED");
   const std::uint64_t start = first != nullptr ? std::strtoull(first, nullptr, 10) : 0;
-  for (std::uint64_t seed = start; seed < start + 150; ++seed) {
+  for (std::uint64_t seed = start; seed < start + count; ++seed) {
     const Trial trial({std::to_string(seed), [=](TestGraph& g) { add_random_convolution(g, seed); }});
     INFO("WEFT_TEST_SEED=" << seed << '\n' << trial.graph());
     for (const detail::Candidate& candidate : engine.offer(step_of(trial.graph())).candidates) {
-      if (candidate.label.find("precompiled") == std::string::npos || !candidate.fault.empty()) continue;
+      if (candidate.label.find(part) == std::string::npos || !candidate.fault.empty()) continue;
       INFO(candidate.label);  // also shown if the process is killed
       std::unique_ptr<detail::Kernel> kernel;
       try {
         kernel = candidate.build();
       } catch (const Error&) {
+        if (!engine.is_library()) throw;
         continue;  // the planner would take the next
       }
       const GuardedBlock workspace(kernel->workspace_size(), detail::workspace_alignment);
@@ -77,6 +80,16 @@ TEST_CASE("every precompiled convolution engine matches the reference", "[candid
       CHECK(outcome.passed());
     }
   }
+}
+
+TEST_CASE_METHOD(NeedsGpu, "every precompiled convolution engine matches the reference", "[candidates]") {
+  const detail::cudnn::CudnnEngine engine(shared_context().handle(), {.thorough = true}, faults_here());
+  check_candidates(engine, "precompiled", 150);
+}
+
+TEST_CASE_METHOD(NeedsGpu, "every split product matches the reference", "[candidates][split_product]") {
+  const Cache cache;
+  check_candidates(detail::jit::JitEngine(detail::current_gpu(), true, detail::Store::of(cache)), "split product", 30);
 }
 
 }  // namespace

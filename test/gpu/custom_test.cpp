@@ -22,6 +22,7 @@ TEST_CASE_METHOD(NeedsGpu, "custom ops run on the stream, in a CUDA graph and fr
       const CompileOptions options = {.effort = effort, .constants = run.gpu.constants()};
       const Plan plan = compile(run.trial.graph(), shared_context().handle(), options);
       CHECK(outcome_of(plan, run.trial));
+      for (const StepInfo& step : plan.steps()) CHECK((effort == Effort::tuned || !step.microseconds));
       const Run profiled(subject);
       plan.profile(shared_context().handle(), profiled.gpu.pack(), make_workspace(plan.workspace_size()).data());
       CHECK(profiled.outcome());

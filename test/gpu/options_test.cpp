@@ -94,6 +94,24 @@ TEST_CASE("engines, heuristics, notes and the workspace can be chosen", "[runtim
   CHECK((forced.engine == rival.engine && forced.variant == rival.variant && forced.variant != variant));
 }
 
+TEST_CASE("a quick plan is timed unless it must repeat, or there is no memory to time on", "[runtime][options]") {
+  require_gpu();
+  const Trial trial(weight_gradient);
+  const auto is_timed = [&](CompileOptions options) {
+    options.cache = Cache::none();
+    const Plan plan = compile(trial.graph(), shared_context().handle(), options);
+    CHECK(outcome_of(plan, trial));
+    return plan.steps().back().microseconds.has_value();
+  };
+  CHECK(is_timed({}));
+  CHECK_FALSE(is_timed({.deterministic = true}));
+  const auto little = [](std::size_t bytes) {
+    void* address = nullptr;
+    return bytes < (1 << 20) && cudaMalloc(&address, bytes) == cudaSuccess ? address : nullptr;
+  };
+  CHECK_FALSE(is_timed({.allocator = {little, [](void* address, std::size_t) { cudaFree(address); }}}));
+}
+
 TEST_CASE("the query says whether a fused engine takes an op, and never throws", "[runtime][options]") {
   require_gpu();
   const Context context;
