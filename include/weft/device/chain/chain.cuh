@@ -1,0 +1,209 @@
+// Up to three layers on the same rows, in one kernel for Hopper. A row is a pixel of a convolution or a row of a matmul.
+//
+// A layer is any number of products, and then pointwise work and norms on their sums. Its result stays in registers as
+// the left factor of the next layer, so only what others read goes to memory:
+//
+//   head     has all its columns at once, as the 3 x 3 convolution of a ResNet's block does
+//   middle   is made in chunks of columns, and so may be wide, as that block's expansion is
+//   tail     has all its columns at once, and each chunk of the middle is a part of its k, as in the next block's reduction
+//
+// The head and the tail may be `Absent`. A first layer without products is a prologue on its stream.
+//
+// A block stays on its multiprocessor and takes every n-th tile. Each consumer warpgroup has 64 of a tile's rows, and
+// never waits for another, so one multiplies while another works on its sums. Two warps of the last warpgroup load.
+#pragma once
+
+#include "weft/device/chain/epilogue.cuh"
+#include "weft/device/chain/producers.cuh"
+#include "weft/device/ptx/setmaxnreg.cuh"
+
+namespace weft::device {
+
+// Config:
+//   T, consumers, cluster
+//   row_stages, weight_stages, weight_lines, keeps_weights    see `ChainRings`
+//   keeps_rows          the middle's left factors stay in their ring for all chunks. It then has no stream
+//   spreads_chunks      see `ChainWalk`. Only a middle layer that is alone does
+//   prefetches_stream   see `RowProducer`
+//   buffers             see `PanelBuffers`
+//   producer_registers, consumer_registers
+template <class Problem, class Config, class Head, class Middle, class Tail>
+class Chain {
+ public:
+  template <class Arguments>
+  static DEVICE void run(const Arguments& at) {
+    DYNAMIC_SHARED(memory, sizeof(Rings) + consumer_warps * Buffers::bytes);
+    Rings& rings = *reinterpret_cast<Rings*>(memory);
+    rings.rows.init(1, consumer_warps);
+    rings.weights.init(1, consumer_warps);
+    fence_proxy_async();
+    if constexpr (Config::cluster > 1) {
+      cluster_barrier_relaxed();
+    } else {
+      barrier();
+    }
+
+    const u32 warp = shuffle_uniform(thread_index() / 32);
+    if (warp >= consumer_warps) {
+      if constexpr (moves_registers) setmaxnreg_dec<Config::producer_registers>();
+      if (warp == consumer_warps) RowProducer<Problem, Config, Head, Middle, Tail>(rings).run(at);
+      if (warp == consumer_warps + 1) WeightProducer<Problem, Config, Head, Middle, Tail>::run(at, rings);
+    } else {
+      if constexpr (moves_registers) setmaxnreg_inc<Config::consumer_registers>();
+      Chain(rings, memory + sizeof(Rings) + warp * Buffers::bytes, warp).consume(at);
+    }
+  }
+
+ private:
+  using Walk = ChainWalk<Problem, Config, Middle>;
+  using Index = typename Walk::Index;
+  using Tile = typename Walk::Tile;
+  using Rings = ChainRings<Config>;
+  using Buffers = PanelBuffers<Config>;
+  using RowPosition = RingPosition<Config::row_stages>;
+  using WeightPosition = RingPosition<Config::weight_stages>;
+  template <class Layer>
+  using Epilogue = LayerEpilogue<Config, Layer>;
+
+  static constexpr int consumer_warps = 4 * Config::consumers;
+  static constexpr bool moves_registers = Config::producer_registers < Config::consumer_registers;
+
+  DEVICE Chain(Rings& rings, char* buffers, u32 warp) : rings_(rings), buffers_(buffers), warp_(warp) {}
+
+  template <class Arguments>
+  DEVICE void consume(const Arguments& at) {
+    await_earlier_kernels();
+    Walk walk;
+    for (Tile tile; walk.next(at, tile);) {
+      tile.first_m += warp_ * 16;
+      if constexpr (is_present<Head>) {
+        typename Epilogue<Head>::Sums sums;
+        typename Epilogue<Head>::Fragments result;
+        clear<Head>(sums);
+        finish_whole<Head>(at, tile, sums, result);
+        make_middle_and_tail(at, tile, result);
+      } else {
+        make_middle_and_tail(at, tile, nullptr);
+      }
+    }
+    buffers_.drain();
+  }
+
+  template <class Arguments>
+  DEVICE void make_middle_and_tail(const Arguments& at, const Tile& tile, u32* head) {
+    if constexpr (is_present<Tail>) {
+      typename Epilogue<Tail>::Sums sums;
+      typename Epilogue<Tail>::Fragments result;
+      clear<Tail>(sums);
+      make_middle(at, tile, head, [&](u32* chunk) { multiply_fed<Middle, Tail>(sums[0], chunk); });
+      finish_whole<Tail>(at, tile, sums, result);
+    } else {
+      make_middle(at, tile, head, [](u32*) {});
+    }
+  }
+
+  template <class Arguments, class Callback>
+  DEVICE void make_middle(const Arguments& at, const Tile& tile, u32* head, const Callback& use_chunk) {
+    const RowPosition first = row_;
+#pragma unroll 1
+    for (int chunk = 0; chunk < Walk::chunks; ++chunk) {
+      Epilogue<Middle> epilogue(at, tile.first_m, tile.end_m, tile.first_n + chunk * Middle::width);
+      typename Epilogue<Middle>::Sums sums;
+      typename Epilogue<Middle>::Fragments result;
+      clear<Middle>(sums);
+      if constexpr (is_present<Head>) multiply_fed<Head, Middle>(sums[0], head);
+      if constexpr (Config::keeps_rows) row_ = first;
+      multiply_terms<Middle>(sums, !Config::keeps_rows || chunk == Walk::chunks - 1);
+      epilogue.finish(at, sums, rings_, row_, buffers_, result);
+      use_chunk(result);
+    }
+  }
+
+  template <class Layer, class Arguments, class Sums, class Fragments>
+  DEVICE void finish_whole(const Arguments& at, const Tile& tile, Sums& sums, Fragments& result) {
+    Epilogue<Layer> epilogue(at, tile.first_m, tile.end_m, 0);
+    multiply_terms<Layer>(sums, true);
+    epilogue.finish(at, sums, rings_, row_, buffers_, result);
+  }
+
+  // Sums that started undefined would hold their registers through the other layers.
+  template <class Layer, class Sums>
+  static DEVICE void clear(Sums& sums) {
+    EACH(set, Layer::sets)
+      EACH(i, Layer::width / 2) sums[set][0][i] = 0, wgmma_pin(sums[set][0][i]);
+  }
+
+  template <class Layer, class Term>
+  using Product = WgmmaProduct<typename Config::T, true, Term::Right::in_k, 1, Layer::width>;
+
+  DEVICE const char* await_weights() {
+    if constexpr (Config::keeps_weights) weight_.phase = 0;
+    return rings_.weights.wait(weight_).bytes;
+  }
+
+  DEVICE void release_weights(WeightPosition position) {
+    if constexpr (!Config::keeps_weights) rings_.weights.release(position);
+  }
+
+  template <class Layer, class Sums>
+  DEVICE void multiply_terms(Sums& sums, bool releases_rows) {
+    Layer::Terms::each([&](auto term) { multiply<Layer, decltype(term)>(sums[decltype(term)::set], releases_rows); });
+  }
+
+  // A product starts before the last has ended, which holds one more stage of each ring.
+  template <class Layer, class Term>
+  DEVICE void multiply(f32 (&sums)[1][Layer::width / 2], bool releases_rows) {
+    RowPosition last_row = row_;
+    WeightPosition last_weight = weight_;
+#pragma unroll 1
+    for (int stage = 0; stage < Term::steps / Term::bundle; ++stage, last_weight = weight_, weight_.advance()) {
+      const char* const right = await_weights();
+      EACH(step, Term::bundle) {
+        const char* const left = rings_.rows.wait(row_).bytes + warp_ / 4 * slab_rows * line_bytes;
+        Product<Layer, Term>::start(sums, left, right + step * Layer::width * line_bytes, true);
+        wgmma_wait<1>();
+        if (releases_rows && (stage > 0 || step > 0)) rings_.rows.release(last_row);
+        if (stage > 0 && step == 0) release_weights(last_weight);
+        last_row = row_;
+        row_.advance();
+      }
+    }
+    Product<Layer, Term>::finish(sums);
+    if (releases_rows) rings_.rows.release(last_row);
+    release_weights(last_weight);
+  }
+
+  // `left` is a chunk of the result of `Source`.
+  template <class Source, class Layer>
+  DEVICE void multiply_fed(f32 (&sums)[1][Layer::width / 2], u32* left) {
+    using Term = typename Layer::Fed;
+    constexpr int parts = Source::width / 16, stage_parts = Term::bundle * tile_depth / 16;
+    constexpr bool in_k = Term::Right::in_k;
+    EACH(i, 4 * parts) wgmma_pin(left[i]);
+    WeightPosition last = weight_;
+    EACH(stage, Term::steps / Term::bundle) {
+      const char* const right = await_weights();
+      wgmma_fence();
+      EACH(part, stage_parts) {
+        if (stage * stage_parts + part >= parts) continue;
+        Wgmma<Layer::width>::template registers<same<typename Config::T, bf16>, !in_k>(
+            sums[0], left + 4 * (stage * stage_parts + part),
+            factor_descriptor<in_k>(right, part / 4 * Layer::width, part % 4), true);
+      }
+      wgmma_commit();
+      if (stage > 0) wgmma_wait<1>(), release_weights(last);
+      last = weight_;
+      weight_.advance();
+    }
+    Product<Layer, Term>::finish(sums);
+    release_weights(last);
+  }
+
+  Rings& rings_;
+  Buffers buffers_;
+  u32 warp_;
+  RowPosition row_;
+  WeightPosition weight_;
+};
+
+}  // namespace weft::device

@@ -1,0 +1,168 @@
+// The two warps that fill the rings of chain.cuh, each in the order in which the consumers take the stages.
+#pragma once
+
+#include "weft/device/chain/layers.cuh"
+
+namespace weft::device {
+
+template <class Problem, class Config, class Head, class Middle, class Tail>
+class RowProducer {
+ public:
+  DEVICE explicit RowProducer(ChainRings<Config>& rings) : rings_(rings) {}
+
+  template <class Arguments>
+  DEVICE void run(const Arguments& at) {
+    prepare<Head>(at), prepare<Middle>(at), prepare<Tail>(at);
+    await_earlier_kernels();
+    Walk walk;
+    for (Tile tile; walk.next(at, tile);) {
+      if constexpr (is_present<Head>) {
+        load_terms<Head>(at, tile, [&](u32 step) { prefetch_stream(at, tile, step); });
+        load_stream<Head>(at, tile, 0);
+      }
+#pragma unroll 1
+      for (int chunk = 0; chunk < Walk::chunks; ++chunk) {
+        if (chunk == 0 || !Config::keeps_rows) load_terms<Middle>(at, tile, [](u32) {});
+        load_stream<Middle>(at, tile, tile.first_n + chunk * Middle::width);
+      }
+      if constexpr (is_present<Tail>) {
+        load_terms<Tail>(at, tile, [](u32) {});
+        load_stream<Tail>(at, tile, 0);
+      }
+    }
+  }
+
+ private:
+  using Walk = ChainWalk<Problem, Config, Middle>;
+  using Index = typename Walk::Index;
+  using Tile = typename Walk::Tile;
+
+  static DEVICE Strip<Index> strip_of(const Tile& tile, Index end_k) { return {0, tile.first_m, tile.end_m, end_k}; }
+
+  template <class Layer, class Arguments>
+  static DEVICE void prepare(const Arguments& at) {
+    if constexpr (is_present<Layer>) {
+      Layer::Terms::each([&](auto term) { decltype(term)::Left::prepare(at); });
+      if constexpr (is_present<typename Layer::Stream>) Layer::Stream::prepare(at);
+    }
+  }
+
+  template <class Arguments, class Loader>
+  DEVICE void load(const Arguments& at, const Loader& loader, Index k) {
+    auto& stage = rings_.rows.acquire(position_);
+    if (elect_one()) {
+      mbarrier_arrive_expect_tx(rings_.rows.full(position_), sizeof stage);
+      loader.load(at, stage.bytes, k, rings_.rows.full(position_));
+    }
+    position_.advance();
+  }
+
+  template <class Layer, class Arguments, class Callback>
+  DEVICE void load_terms(const Arguments& at, const Tile& tile, const Callback& after_step) {
+    Layer::Terms::each([&](auto term) {
+      using Term = decltype(term);
+      const typename Term::Left left(at, strip_of(tile, Term::steps * tile_depth));
+#pragma unroll 1
+      for (u32 step = 0; step < Term::steps; ++step) load(at, left, step * tile_depth), after_step(step);
+    });
+  }
+
+  template <class Layer, class Arguments>
+  DEVICE void load_stream(const Arguments& at, const Tile& tile, Index first_n) {
+    if constexpr (is_present<typename Layer::Stream>) {
+      const typename Layer::Stream stream(at, strip_of(tile, Layer::n(at)));
+#pragma unroll 1
+      for (int panel = 0; panel < panels_of<Layer>; ++panel) load(at, stream, first_n + panel * line_elements);
+    }
+  }
+
+  // The head moves few bytes of device memory, and the middle layer many. So the one brings the other's stream into L2,
+  // a panel at each step.
+  template <class Arguments>
+  static DEVICE void prefetch_stream(const Arguments& at, const Tile& tile, u32 panel) {
+    if constexpr (Config::prefetches_stream) {
+      const typename Middle::Stream stream(at, strip_of(tile, Middle::n(at)));
+      if (panel * line_elements < Middle::n(at) && elect_one()) stream.prefetch(at, panel * line_elements);
+    }
+  }
+
+  ChainRings<Config>& rings_;
+  RingPosition<Config::row_stages> position_;
+};
+
+template <class Problem, class Config, class Head, class Middle, class Tail>
+class WeightProducer {
+ public:
+  template <class Arguments>
+  static DEVICE void run(const Arguments& at, ChainRings<Config>& rings) {
+    prefetch(at);
+    await_earlier_kernels();
+    Walk walk;
+    RingPosition<Config::weight_stages> position;
+    for (Tile tile; walk.next(at, tile);) {
+      for_each_stage(at, tile, [&](const auto& right, Index first_k, int bundle, int width) {
+        char* const stage = rings.weights.acquire(position).bytes;
+        u64* const full = rings.weights.full(position);
+        if (elect_one()) {
+          mbarrier_arrive_expect_tx(full, bundle * width * line_bytes);
+          EACH(step, bundle) right.load(at, stage + step * width * line_bytes, first_k + step * tile_depth, full);
+        }
+        position.advance();
+      });
+      if constexpr (Config::keeps_weights) return;
+    }
+    rings.weights.drain(position);
+  }
+
+ private:
+  using Walk = ChainWalk<Problem, Config, Middle>;
+  using Index = typename Walk::Index;
+  using Tile = typename Walk::Tile;
+
+  // While the kernel before still runs, the blocks bring the weights of their first tiles into L2. Those that have the
+  // same columns take the stages by turns.
+  template <class Arguments>
+  static DEVICE void prefetch(const Arguments& at) {
+    Tile tile;
+    if (!Walk().next(at, tile)) return;
+    const u32 across = Config::spreads_chunks ? Middle::chunks : 1;
+    const u32 sharers = maximum(block_count() / Config::cluster / across, 1u);
+    u32 until_turn = block_index() / Config::cluster / across;
+    for_each_stage(at, tile, [&](const auto& right, Index first_k, int bundle, int) {
+      if (until_turn-- > 0) return;
+      until_turn = sharers - 1;
+      if (elect_one())
+        EACH(step, bundle) right.prefetch(at, first_k + step * tile_depth);
+    });
+    warp_barrier();
+  }
+
+  // Calls `visit(loader, first k, steps, columns)`.
+  template <class Arguments, class Visit>
+  static DEVICE void for_each_stage(const Arguments& at, const Tile& tile, const Visit& visit) {
+    if constexpr (is_present<Head>) visit_terms<Head>(at, 0, visit);
+#pragma unroll 1
+    for (int chunk = 0; chunk < Walk::chunks; ++chunk) {
+      const Index first_n = tile.first_n + chunk * Middle::width;
+      if constexpr (is_present<Head>) visit_term<Middle, typename Middle::Fed>(at, first_n, 0, visit);
+      visit_terms<Middle>(at, first_n, visit);
+      if constexpr (is_present<Tail>) visit_term<Tail, typename Tail::Fed>(at, 0, first_n, visit);
+    }
+    if constexpr (is_present<Tail>) visit_terms<Tail>(at, 0, visit);
+  }
+
+  template <class Layer, class Arguments, class Visit>
+  static DEVICE void visit_terms(const Arguments& at, Index first_n, const Visit& visit) {
+    Layer::Terms::each([&](auto term) { visit_term<Layer, decltype(term)>(at, first_n, 0, visit); });
+  }
+
+  template <class Layer, class Term, class Arguments, class Visit>
+  static DEVICE void visit_term(const Arguments& at, Index first_n, Index first_k, const Visit& visit) {
+    const typename Term::Right right(at, {0, first_n, Layer::n(at), Index(first_k + Term::steps * tile_depth)});
+#pragma unroll 1
+    for (int step = 0; step < Term::steps; step += Term::bundle)
+      visit(right, first_k + step * tile_depth, Term::bundle, Layer::width);
+  }
+};
+
+}  // namespace weft::device

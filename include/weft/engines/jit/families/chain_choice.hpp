@@ -1,0 +1,100 @@
+// Which shapes of a chain of layers are worth trying, by a model of their times.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <string>
+#include <unordered_set>
+#include <utility>
+#include <vector>
+
+#include "weft/core/sort.hpp"
+#include "weft/engines/jit/families/chain_shape.hpp"
+
+namespace weft::detail::jit {
+
+/// What one tile takes.
+struct ChainLoad {
+  double multiplying = 0;  ///< Cycles of the tensor cores, for each consumer.
+  double finishing = 0;    ///< Cycles of each consumer's epilogues.
+  double waits = 0;        ///< The products whose ends a consumer waits for.
+  double row_lines = 0;
+  double weight_lines = 0;
+};
+
+inline ChainLoad tile_load(const ChainShape& shape, const ChainForm& form) {
+  ChainLoad load;
+  for (int index = 0; index < std::ssize(form.layers); ++index) {
+    const ChainLayer& layer = form.layers[index];
+    const double width = shape.widths[index];
+    for (const ChainTerm& term : layer.terms) {
+      const double rounds = shape.rounds(form, index, term);
+      const double steps = shape.steps(index, term);
+      // A narrow product waits for its left factor to come from shared memory.
+      load.multiplying += rounds * steps * (term.left ? std::max(2 * width, 64 + width) : 2 * width);
+      load.waits += rounds;
+      load.weight_lines += rounds * steps * width;
+      if (term.left) load.row_lines += (index == shape.middle && shape.keeps_rows ? 1 : rounds) * steps * shape.height();
+    }
+    const double rounds = shape.rounds(form, index);
+    const double instructions = 3 + layer.epilogue.instructions + 4 * layer.epilogue.row_bytes;
+    load.finishing += rounds * (0.6 * width * instructions + (layer.staged != none ? 150 * shape.panels(index) : 0));
+    if (layer.stream != none) load.row_lines += rounds * shape.panels(index) * shape.height();
+  }
+  return load;
+}
+
+/// The step moves `bytes` of device memory.
+inline double expected_microseconds(const ChainShape& shape, const ChainForm& form, double bytes, const Gpu& gpu) {
+  constexpr double cycles_per_microsecond = 1700;
+  const ChainLoad load = tile_load(shape, form);
+  const auto tiles = static_cast<double>(ceil_div(form.m, shape.height() * shape.cluster) *
+                                         (shape.spreads_chunks() ? shape.chunks(form, 0) : 1));
+  const double slots = std::max(gpu.multiprocessors / shape.cluster, 1);
+  const double waves = std::ceil(tiles / slots);
+  const double occupancy = std::min(tiles, slots) / slots;
+
+  const double weight_lines = load.weight_lines / (shape.keeps_weights ? waves : 1);
+  const double loading =
+      1.56 * (load.row_lines + weight_lines) + 0.8 * occupancy * (load.row_lines + weight_lines / shape.cluster);
+  const double alone = load.multiplying + load.finishing + 150 * load.waits;
+  const double computing = std::max(alone, shape.consumers * (load.multiplying + load.finishing / 2));
+  const double on_chip = (waves * std::max(computing, loading) + (shape.cluster > 1 ? 1000 : 0)) / cycles_per_microsecond;
+  return 1 + std::max(on_chip, bytes / memory_bytes) + 0.15 * std::min(on_chip, bytes / memory_bytes);
+}
+
+struct ChainChoice {
+  ChainShape shape;
+  double microseconds;
+};
+
+/// The best guess first.
+inline std::vector<ChainChoice> chain_choices(const ChainForm& form, double bytes, const Gpu& gpu) {
+  struct Weights {
+    int cluster;
+    bool are_kept;
+  };
+  std::vector<ChainChoice> choices;
+  std::unordered_set<std::string> labels;
+  const auto consider = [&](const ChainShape& wanted) {
+    const std::optional<ChainShape> shape = fitted(wanted, form, gpu);
+    if (shape && labels.insert(shape->label()).second)
+      choices.push_back({*shape, expected_microseconds(*shape, form, bytes, gpu)});
+  };
+  for (const int consumers : {1, 2, 3, 4}) {
+    for (const int middle : {1, 0}) {
+      for (const int chunk : {256, 128, 64}) {
+        for (const auto& [cluster, are_kept] : {Weights{1, false}, Weights{1, true}, Weights{2, false}}) {
+          for (const int buffers : {1, 2})
+            for (const bool prefetches : {true, false})
+              consider({consumers, middle, chunk, cluster, are_kept, buffers, prefetches});
+        }
+      }
+    }
+  }
+  sort_by(choices, [](const ChainChoice& choice) { return choice.microseconds; });
+  return choices;
+}
+
+}  // namespace weft::detail::jit

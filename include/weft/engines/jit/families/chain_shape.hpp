@@ -1,0 +1,169 @@
+// The tiles and rings of a chain of layers.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "weft/engines/jit/families/chain_form.hpp"
+
+namespace weft::detail::jit {
+
+/// See device/chain/chain.cuh.
+struct ChainShape {
+  static constexpr int widest = 256;  ///< The columns of one wgmma.
+  static constexpr int line_bytes = 2 * gemm_depth;
+
+  int consumers;
+  int middle;  ///< The index of that layer.
+  int chunk;   ///< Its columns in a chunk. A layer that has no more is made whole.
+  int cluster = 1;
+  bool keeps_weights = false;
+  int buffers = 1;
+  bool prefetches_stream = false;
+  // `fitted` sets the rest.
+  std::vector<int> widths = {};  ///< By layer.
+  std::vector<int> lookaheads = {};
+  int weight_lines = 0;
+  int weight_stages = 0;
+  int row_stages = 0;
+  bool keeps_rows = false;
+
+  int height() const { return 64 * consumers; }
+  int threads() const { return 128 * (consumers + 1); }
+  bool spreads_chunks() const { return widths.size() == 1; }
+  int panels(int layer) const { return static_cast<int>(ceil_div(widths[layer], gemm_depth)); }
+  int chunks(const ChainForm& form, int layer) const {
+    return static_cast<int>(ceil_div(form.layers[layer].n(), widths[layer]));
+  }
+
+  /// How often a tile makes a chunk of the layer, or a product of `term`.
+  int rounds(const ChainForm& form, int layer) const { return spreads_chunks() ? 1 : chunks(form, layer); }
+  int rounds(const ChainForm& form, int layer, const ChainTerm& term) const {
+    return rounds(form, layer) * (term.left ? 1 : chunks(form, layer - 1));
+  }
+
+  /// Those of k, in one product.
+  int steps(int layer, const ChainTerm& term) const {
+    return term.left ? static_cast<int>(ceil_div(term.k, gemm_depth)) : panels(layer - 1);
+  }
+
+  /// The steps whose weights share a stage.
+  int bundle(int layer, const ChainTerm& term) const {
+    int count = weight_lines / widths[layer];
+    while (steps(layer, term) % count != 0) --count;
+    return count;
+  }
+
+  /// Those of a producer's thread and a consumer's.
+  std::pair<int, int> registers() const {
+    const int even = std::min(65536 / threads() / 8 * 8, 248);
+    const int producer = consumers == 1 ? even : consumers == 2 ? 40 : 32;
+    return {producer, (even * (consumers + 1) - producer) / consumers / 8 * 8};
+  }
+
+  /// Each ring's barriers take up a whole unit of its alignment.
+  int shared_bytes() const {
+    return (row_stages * height() + weight_stages * weight_lines + buffers * height()) * line_bytes + 2 * 1024;
+  }
+
+  SymInt cluster_tiles(const ChainForm& form) const {
+    return ceil_div(form.rows, height() * cluster) * (spreads_chunks() ? chunks(form, 0) : 1);
+  }
+
+  SymInt blocks(const ChainForm& form, const Gpu& gpu) const {
+    return minimum(cluster_tiles(form), std::max(gpu.multiprocessors / cluster, 1)) * cluster;
+  }
+
+  std::string label() const {
+    std::vector<std::string> layers;
+    layers.reserve(widths.size());
+    for (const int width : widths) layers.push_back(text(width));
+    return text("chain, ", height(), " x ", joined(layers, " + "), widths.size() == 2 && middle == 0 ? ", tail" : "",
+                cluster > 1 ? text(", clusters of ", cluster) : "", keeps_weights ? ", weights kept" : "",
+                prefetches_stream ? ", prefetching" : "", buffers > 1 ? text(", ", buffers, " buffers") : "");
+  }
+};
+
+/// Sets the widths, and returns whether wgmma has them.
+inline bool fit_widths(ChainShape& shape, const ChainForm& form) {
+  for (const ChainLayer& layer : form.layers) {
+    const bool has_panels = std::ranges::any_of(layer.terms, [](const ChainTerm& term) { return !term.right_in_k; });
+    const bool may_split = std::ssize(shape.widths) == shape.middle && layer.totals.empty();
+    const std::int64_t whole = round_up(layer.n(), has_panels ? gemm_depth : 16);
+    const std::int64_t width = may_split ? std::min<std::int64_t>(whole, shape.chunk) : whole;
+    if (width > ChainShape::widest) return false;
+    shape.widths.push_back(static_cast<int>(width));
+    if (!layer.terms.empty()) shape.weight_lines = std::max(shape.weight_lines, shape.widths.back());
+  }
+  return true;
+}
+
+/// Sets the lookaheads, and returns whether the registers hold the sums.
+inline bool fit_registers(ChainShape& shape, const ChainForm& form) {
+  constexpr int for_addresses = 24;
+  const int count = static_cast<int>(form.layers.size());
+  const auto sums = [&](int index) { return form.layers[index].sets * shape.widths[index] / 2; };
+  for (int index = 0; index < count; ++index) {
+    const ChainLayer& layer = form.layers[index];
+    const int result = layer.kept != none ? shape.widths[index] / 4 : 0;
+    // A norm keeps the values that it has centred beside the sums, if those are none.
+    int held = std::max({sums(index), result, layer.totals.empty() ? 0 : shape.widths[index] / 2 + 16});
+    if (index == shape.middle) held += (index > 0 ? shape.widths[0] / 4 : 0) + (index + 1 < count ? sums(index + 1) : 0);
+    const int spare = shape.registers().second - held - for_addresses;
+    // A thread has a quarter of a panel's columns, in two rows. It loads what rows share only once.
+    const int inputs = gemm_depth / 16 * (2 * layer.epilogue.row_bytes + layer.epilogue.column_bytes);
+    if (spare < std::min(inputs, 16)) return false;
+    const int panels = shape.panels(index);
+    shape.lookaheads.push_back(spare >= panels * inputs ? panels : std::max(spare / inputs - 1, 0));
+  }
+  return true;
+}
+
+/// Divides the shared memory among the rings, and returns whether both are long enough.
+inline bool fit_rings(ChainShape& shape, const ChainForm& form, const Gpu& gpu) {
+  constexpr int shortest = 3;
+  constexpr int longest = 12;
+  constexpr int most_kept = 48;  // whose barriers fit
+  const int lines = (static_cast<int>(gpu.shared_memory_per_block) - shape.shared_bytes()) / ChainShape::line_bytes;
+  int least_rows = shortest;
+  int middle_steps = 0;
+  std::int64_t all_weights = 0;
+  for (int index = 0; index < std::ssize(form.layers); ++index) {
+    const ChainLayer& layer = form.layers[index];
+    if (layer.stream != none && !layer.totals.empty()) least_rows = std::max(least_rows, shape.panels(index));
+    for (const ChainTerm& term : layer.terms) {
+      const int steps = shape.steps(index, term);
+      all_weights += std::int64_t{shape.rounds(form, index, term)} * (steps / shape.bundle(index, term));
+      if (index == shape.middle && term.left) middle_steps += steps;
+    }
+  }
+  if (shape.keeps_weights) {
+    const bool has_one_column = !shape.spreads_chunks() || shape.chunks(form, 0) == 1;
+    if (all_weights > most_kept || shape.cluster > 1 || !has_one_column) return false;
+    shape.weight_stages = static_cast<int>(all_weights);
+    shape.row_stages = std::min((lines - shape.weight_stages * shape.weight_lines) / shape.height(), longest);
+  } else {
+    const int even = std::clamp(lines / (shape.height() + shape.weight_lines), shortest, longest);
+    shape.row_stages = std::min((lines - even * shape.weight_lines) / shape.height(), longest);
+    shape.weight_stages = std::min((lines - shape.row_stages * shape.height()) / shape.weight_lines, longest);
+  }
+  shape.keeps_rows = form.layers[shape.middle].stream == none && shape.rounds(form, shape.middle) > 1 &&
+                     middle_steps > 0 && middle_steps <= shape.row_stages;
+  return shape.row_stages >= least_rows;
+}
+
+/// `shape` with its widths and rings. Nothing if it does not suit the form.
+inline std::optional<ChainShape> fitted(ChainShape shape, const ChainForm& form, const Gpu& gpu) {
+  const auto count = std::ssize(form.layers);
+  if (shape.middle > 1 || shape.middle >= count || shape.middle + 2 < count) return std::nullopt;
+  if (shape.prefetches_stream && (shape.middle == 0 || form.layers[1].stream == none)) return std::nullopt;
+  const bool fits = fit_widths(shape, form) && fit_registers(shape, form) && fit_rings(shape, form, gpu);
+  return fits ? std::optional(std::move(shape)) : std::nullopt;
+}
+
+}  // namespace weft::detail::jit
