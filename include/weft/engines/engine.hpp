@@ -122,6 +122,9 @@ class Engine {
   /// Whether building the candidate with this label runs a compiler, which takes far longer than loading a kernel.
   virtual bool compiles(std::string_view /*label*/) const { return !is_library(); }
 
+  /// Whether it may be asked about the steps of chain.hpp.
+  virtual bool takes_chains() const { return false; }
+
   /// The candidates for `step`, best first. The planner asks about many steps that it never builds, so this compiles
   /// nothing. Their labels differ. One thread at a time calls it.
   virtual Offer offer(const Step& step) const = 0;

@@ -19,6 +19,8 @@ namespace weft::detail {
 /// A dense matmul's step may also end in cache writes. It then holds the views through which those read its results,
 /// and any pointwise nodes on the way. No such view is an output.
 ///
+/// A chain (see chain.hpp) is the exception to both.
+///
 /// A custom op is alone in its step, which only its own engine sees.
 ///
 /// Inputs may be empty or have stride 0; at least one output has elements. An output that `overwrites` an input has

@@ -94,10 +94,13 @@ struct Work {
 
 inline Work work_of(const Step& step) {
   const Ir& ir = step.ir;
-  Work work{.flops = flops_of(ir, ir.nodes.front())};
+  Work work;
+  double arithmetic = 0;
   for (const ValueId id : step.operands) work.bytes += bytes_of(ir[id]);
   std::unordered_set<ValueId> unread;
   for (const Node& node : ir.nodes) {
+    work.flops += flops_of(ir, node);
+    if (node.op.role() == Role::contraction) arithmetic += arithmetic_microseconds(ir, node);
     // A scatter reads nothing of its target, and writes only as much as it is given.
     if (node.op.role() == Role::scatter) work.bytes += bytes_of(ir[node.inputs[1]]) - 2 * bytes_of(ir[node.inputs[0]]);
     // A gather reads no more of a table than it yields.
@@ -107,7 +110,7 @@ inline Work work_of(const Step& step) {
       work.bytes += std::min(taken, bytes_of(table));
     }
   }
-  work.microseconds = std::max(arithmetic_microseconds(ir, ir.nodes.front()), std::max(work.bytes, 1.0) / memory_bytes);
+  work.microseconds = std::max(arithmetic, std::max(work.bytes, 1.0) / memory_bytes);
   work.microseconds += waiting_microseconds(ir, ir.nodes.front());
   return work;
 }

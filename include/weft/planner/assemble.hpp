@@ -81,8 +81,10 @@ inline Program assemble(const Flow& flow, Jobs& jobs, const std::vector<Task>& t
       call.barrier = *at != none ? call.operands[*at] : call.scratch;
     (call.wave == none ? memory.setup_for(index, program) : program.calls).push_back(std::move(call));
   }
-  for (const Task& task : launched) {
-    const Node& node = flow.node(task.group.front());
+  std::vector<NodeId> members;
+  for (const Task& task : launched) members.insert(members.end(), task.group.begin(), task.group.end());
+  for (const NodeId member : members) {
+    const Node& node = flow.node(member);
     if (node.op.role() != Role::contraction || !scaled.contains(node.name)) continue;
     for (int port = 1; port <= weight_count(node.op); ++port) {
       const Value& weight = flow.ir()[node.inputs[port]];

@@ -103,6 +103,7 @@ class JitEngine final : public Engine {
 
   std::string_view name() const override { return "generated"; }
   bool is_library() const override { return false; }
+  bool takes_chains() const override { return true; }
   const Target& target() const { return target_; }
 
   /// Only a measurement can tell where the split product beats the other kernels for a convolution.

@@ -6,6 +6,7 @@
 
 #include "weft/engines/jit/families/attention.hpp"
 #include "weft/engines/jit/families/block_scale.hpp"
+#include "weft/engines/jit/families/chain.hpp"
 #include "weft/engines/jit/families/compact_pages.hpp"
 #include "weft/engines/jit/families/contraction.hpp"
 #include "weft/engines/jit/families/elementwise.hpp"
@@ -28,6 +29,7 @@ inline Offer offer_for(const Step& step, const Target& target) {
   if (step.ir.node_count() > max_nodes) return decline("it has more than ", max_nodes, " nodes");
   if (step.operands.size() + size_words(step.symbols().list().size()) > max_operands)
     return decline("it has more than ", max_operands, " operands");
+  if (is_chain(step)) return offer_chain(step, target);
   if (std::ranges::any_of(step.ir.nodes, is_quantizer)) return offer_quantizing(step, target);
   if (attention_of(step.ir.nodes.front().op) != nullptr) {
     return offer_attention({step, target});

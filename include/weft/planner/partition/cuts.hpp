@@ -1,6 +1,6 @@
 // Rival ways to cut a graph. There is one partition for each engine's epilogues, a second without their cache writes if
-// they have any, and one without epilogues. Where they disagree, the nodes form small regions that each partition
-// tiles, so every region can choose for itself.
+// they have any, and one without epilogues. A few more join the best of those steps into chains. Where they disagree,
+// the nodes form small regions that each partition tiles, so every region can choose for itself.
 #pragma once
 
 #include <algorithm>
@@ -10,6 +10,7 @@
 
 #include "weft/core/disjoint_sets.hpp"
 #include "weft/core/sort.hpp"
+#include "weft/planner/partition/chains.hpp"
 #include "weft/planner/partition/partition.hpp"
 
 namespace weft::detail {
@@ -60,16 +61,8 @@ inline std::vector<NodeId> region_leaders(const std::vector<Partition>& partitio
   return leader;
 }
 
-/// The regions of the graph, each favouring the tiling with the best estimate.
-inline std::vector<Region> rival_cuts(const Flow& flow, Jobs& jobs) {
-  std::vector<Partition> partitions;
-  for (std::size_t engine = 0; engine < jobs.engine_count(); ++engine) {
-    partitions.push_back(Partitioner::cut(flow, jobs, engine, true));
-    if (std::ranges::any_of(partitions.back(), [&](const Group& group) { return ends_in_cache_write(flow, group); }))
-      partitions.push_back(Partitioner::cut(flow, jobs, engine));
-  }
-  partitions.push_back(Partitioner::cut(flow, jobs, std::nullopt));
-
+/// Where the partitions disagree, each favouring the tiling with the best estimate.
+inline std::vector<Region> regions_of(const Flow& flow, Jobs& jobs, std::vector<Partition> partitions) {
   const std::vector<NodeId> leader = region_leaders(partitions, flow.ir().node_count());
   std::vector<std::vector<Partition>> pieces(leader.size());  // by leader, then by partition
   for (std::size_t index = 0; index < partitions.size(); ++index) {
@@ -104,6 +97,27 @@ inline std::vector<Task> favoured_tasks(const std::vector<Region>& regions) {
   }
   sort_by(tasks, [](const Task& task) { return task.group.back(); });
   return tasks;
+}
+
+/// The regions of the graph, each favouring the tiling with the best estimate.
+inline std::vector<Region> rival_cuts(const Flow& flow, Jobs& jobs) {
+  std::vector<Partition> partitions;
+  for (std::size_t engine = 0; engine < jobs.engine_count(); ++engine) {
+    partitions.push_back(Partitioner::cut(flow, jobs, engine, true));
+    if (std::ranges::any_of(partitions.back(), [&](const Group& group) { return ends_in_cache_write(flow, group); }))
+      partitions.push_back(Partitioner::cut(flow, jobs, engine));
+  }
+  partitions.push_back(Partitioner::cut(flow, jobs, std::nullopt));
+
+  std::vector<Region> regions = regions_of(flow, jobs, partitions);
+
+  Partition favoured;
+  for (Task& task : favoured_tasks(regions)) favoured.push_back(std::move(task.group));
+  const std::vector<Partition> chained = ChainFinder::rivals(flow, jobs, favoured);
+  if (chained.empty()) return regions;
+  partitions.push_back(std::move(favoured));
+  partitions.insert(partitions.end(), chained.begin(), chained.end());
+  return regions_of(flow, jobs, std::move(partitions));
 }
 
 }  // namespace weft::detail

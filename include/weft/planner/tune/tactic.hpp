@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "weft/engines/chain.hpp"
 #include "weft/engines/engine.hpp"
 #include "weft/planner/report.hpp"
 #include "weft/planner/tune/step_cache.hpp"
@@ -41,7 +42,8 @@ struct TacticList {
   static constexpr std::string_view withdrawn = "it is no longer offered";
 
   static TacticList ask(const Engine& engine, const Step& step) {
-    Offer offer = engine.offer(step);
+    Offer offer =
+        is_chain(step) && !engine.takes_chains() ? decline("it takes no chain of layers") : engine.offer(step);
     TacticList list{{}, std::move(offer.reason), offer.is_lasting};
     for (Candidate& candidate : offer.candidates) {
       std::string fault = candidate.fault;

@@ -35,7 +35,8 @@ inline ChainLoad tile_load(const ChainShape& shape, const ChainForm& form) {
       load.multiplying += rounds * steps * (term.left ? std::max(2 * width, 64 + width) : 2 * width);
       load.waits += rounds;
       load.weight_lines += rounds * steps * width;
-      if (term.left) load.row_lines += (index == shape.middle && shape.keeps_rows ? 1 : rounds) * steps * shape.height();
+      if (term.left)
+        load.row_lines += (index == shape.middle && shape.keeps_rows ? 1 : rounds) * steps * shape.height();
     }
     const double rounds = shape.rounds(form, index);
     const double instructions = 3 + layer.epilogue.instructions + 4 * layer.epilogue.row_bytes;
@@ -60,7 +61,8 @@ inline double expected_microseconds(const ChainShape& shape, const ChainForm& fo
       1.56 * (load.row_lines + weight_lines) + 0.8 * occupancy * (load.row_lines + weight_lines / shape.cluster);
   const double alone = load.multiplying + load.finishing + 150 * load.waits;
   const double computing = std::max(alone, shape.consumers * (load.multiplying + load.finishing / 2));
-  const double on_chip = (waves * std::max(computing, loading) + (shape.cluster > 1 ? 1000 : 0)) / cycles_per_microsecond;
+  const double on_chip =
+      (waves * std::max(computing, loading) + (shape.cluster > 1 ? 1000 : 0)) / cycles_per_microsecond;
   return 1 + std::max(on_chip, bytes / memory_bytes) + 0.15 * std::min(on_chip, bytes / memory_bytes);
 }
 
@@ -86,9 +88,8 @@ inline std::vector<ChainChoice> chain_choices(const ChainForm& form, double byte
     for (const int middle : {1, 0}) {
       for (const int chunk : {256, 128, 64}) {
         for (const auto& [cluster, are_kept] : {Weights{1, false}, Weights{1, true}, Weights{2, false}}) {
-          for (const int buffers : {1, 2})
-            for (const bool prefetches : {true, false})
-              consider({consumers, middle, chunk, cluster, are_kept, buffers, prefetches});
+          consider({consumers, middle, chunk, cluster, are_kept, 1,
+                    middle == 1 && form.layers.size() > 1 && form.layers[1].stream != none});
         }
       }
     }

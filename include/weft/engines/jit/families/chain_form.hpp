@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "weft/engines/chain.hpp"
 #include "weft/engines/jit/families/convolution_form.hpp"
 
 namespace weft::detail::jit {
@@ -100,11 +101,11 @@ class ChainReader {
 
   bool find_products() {
     const auto& nodes = flow_.step().ir.nodes;
-    const auto first = std::ranges::find_if(nodes, is_contraction);
+    const auto first = std::ranges::find_if(nodes, is_layer);
     type_ = flow_[first->inputs[0]].type;
     is_convolution_ = first->op.as<Convolution>() != nullptr;
     for (const Node& node : nodes) {
-      const bool is_product = is_convolution_ ? is_forward_convolution(node) : node.op.as<Matmul>() != nullptr;
+      const bool is_product = is_layer(node) && (node.op.as<Convolution>() != nullptr) == is_convolution_;
       const bool is_row_work = node.op.role() == Role::pointwise || node.op.as<Reduce>() != nullptr;
       if (!is_product && !is_row_work) return fails("a chain of layers has no place for ", node.op.name());
       if (flow_[node.outputs[0]].overwrites != none) return fails(node.name, " writes in place");
@@ -118,11 +119,6 @@ class ChainReader {
       if (left.producer != none) fed_.push_back(node.outputs[0]);
     }
     return fed_.size() < most_layers || fails("it has more than ", most_layers, " layers");
-  }
-
-  static bool is_forward_convolution(const Node& node) {
-    const auto* op = node.op.as<Convolution>();
-    return op != nullptr && op->pass == Convolution::Pass::fprop;
   }
 
   int column_axis(const Dims& dims) const { return is_convolution_ ? 1 : rank(dims) - 1; }
@@ -195,7 +191,7 @@ class ChainReader {
     const std::optional<TensorMap> map = matrix_map(flow_, node.inputs[1], right, term.right_in_k ? "k" : "n");
     if (!map) return false;
     term.right = *map;
-    if (!flow_[left].is_input()) return flow_[left].producer != none && !term.has_windows;
+    if (!flow_[left].is_input()) return flow_[left].producer != none;
     term.left = term.has_windows ? im2col_map(flow_, node) : rows_map(left, space_of(flow_[left].dims));
     return term.left.has_value();
   }
@@ -213,8 +209,8 @@ class ChainReader {
     const Axes spatial = axis_range(spatial_start, rank(dims));
     term.has_windows = !reads_single_pixels(flow_.step().ir, node);
     if (image.dim(1) != dims[1]) return false;
-    if (term.has_windows && (dims[1] % gemm_depth != 0 || !image.is_input() ||
-                             !has_vectors(image, space_of(image.dims), "n"))) {
+    if (term.has_windows &&
+        (dims[1] % gemm_depth != 0 || !image.is_input() || !has_vectors(image, space_of(image.dims), "n"))) {
       return false;
     }
     return read_factors(term, node, {dims, {{"n", {0}}, {"k", concatenated(spatial, {1})}}});
@@ -224,8 +220,10 @@ class ChainReader {
   ValueId whole_sum(ValueId id) const {
     while (readers_[id].size() == 1 && !flow_[id].rounds && !contains(flow_.outputs(), id)) {
       const Node& node = flow_.step().ir.nodes[readers_[id].front()];
-      const bool adds = mode_of(node) == PointwiseMode::add || (mode_of(node) == PointwiseMode::sub && node.inputs[0] == id);
-      if (!adds || node.compute != f32 || node.inputs[0] == node.inputs[1] || !is_float(flow_[node.outputs[0]].type)) break;
+      const bool adds =
+          mode_of(node) == PointwiseMode::add || (mode_of(node) == PointwiseMode::sub && node.inputs[0] == id);
+      if (!adds || node.compute != f32 || node.inputs[0] == node.inputs[1] || !is_float(flow_[node.outputs[0]].type))
+        break;
       id = node.outputs[0];
     }
     return id;

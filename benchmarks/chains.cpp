@@ -1,0 +1,223 @@
+// Times the shapes of the kernel for chains of layers, beside the model that chooses among them.
+//
+//   chains [PREFIX]             takes the problems whose names start so
+//   chains PREFIX FOLDER        needs no GPU, and only writes the source of each one's first shape there
+#include <algorithm>
+#include <cstdint>
+#include <cstdio>
+#include <functional>
+#include <memory>
+#include <random>
+#include <string>
+#include <vector>
+
+#include <weft/engines/jit/engine.hpp>
+#include <weft/graph.hpp>
+#include <weft/passes/pipeline.hpp>
+#include <weft/planner/partition/flow.hpp>
+
+#include "gpu.hpp"
+
+namespace {
+
+namespace detail = weft::detail;
+namespace jit = detail::jit;
+using Index = std::int64_t;
+using weft::Tensor;
+
+/// A graph of layers with biases, on square images.
+class Layers : public weft::Graph {
+ public:
+  Layers() : Graph({.io_data_type = weft::f16}) {}
+
+  Tensor input(const weft::Dims& dims) {
+    const std::string name = detail::text('x', inputs_++);
+    return dims.size() == 4 ? tensor(name, dims, {.layout = weft::channels_last}) : tensor(name, dims);
+  }
+  Tensor image(Index batch, Index channels, Index side) { return input({batch, channels, side, side}); }
+  Tensor per_channel(const Tensor& x) { return image(1, x.dim(1), 1); }
+
+  Tensor conv(const Tensor& x, Index filters, Index taps = 1, Index stride = 1) {
+    const Tensor y = conv_fprop(x, image(filters, x.dim(1), taps), {.padding = {taps / 2}, .stride = {stride}});
+    return add(y, per_channel(y));
+  }
+  Tensor norm(const Tensor& x) { return layernorm(x, per_channel(x), per_channel(x), {.axes = {1}}).y; }
+
+ private:
+  int inputs_ = 0;
+};
+
+struct Problem {
+  std::string name;
+  std::function<void(Layers&)> build;
+};
+
+/// A ResNet's block from its 3 x 3 on, and then the next block's reduction to `next` channels, unless that is 0.
+/// It has a projection if `projected` has channels. Without `has_head` it starts at its expansion.
+Problem block(Index batch, Index width, Index side, Index next, Index projected = 0, bool has_head = true) {
+  const Index stride = projected > width ? 2 : 1;
+  return {detail::text(has_head ? "block " : "expansion ", batch, 'x', width, 'x', side, " next ", next, " from ",
+                       projected),
+          [=](Layers& g) {
+            Tensor y = has_head ? g.relu(g.conv(g.image(batch, width, side * stride), width, 3, stride))
+                                : g.image(batch, width, side);
+            y = g.conv(y, 4 * width);
+            const Tensor skip = projected > 0 ? g.conv(g.image(batch, projected, side * stride), 4 * width, 1, stride)
+                                              : g.image(batch, 4 * width, side);
+            y = g.relu(g.add(y, skip)).set_output();
+            if (next > 0) g.relu(g.conv(y, next)).set_output();
+          }};
+}
+
+std::vector<Problem> problems() {
+  return {block(32, 64, 56, 64),
+          block(32, 64, 56, 64, 64),
+          block(32, 64, 56, 128),
+          block(32, 128, 28, 128),
+          block(32, 128, 28, 128, 256),
+          block(32, 128, 28, 256),
+          block(32, 256, 14, 0),
+          block(32, 256, 14, 0, 512, false),
+          block(32, 512, 7, 0, 1024, false),
+          block(1, 64, 56, 64),
+          block(1, 128, 28, 128),
+          block(1, 512, 7, 0, 1024, false),
+          {"shortcut",
+           [](Layers& g) {
+             const Tensor y = g.conv(g.image(16, 128, 56), 128, 3);
+             g.relu(g.add(y, g.conv(g.image(16, 64, 56), 128))).set_output();
+           }},
+          {"norm", [](Layers& g) { g.relu(g.norm(g.conv(g.image(16, 64, 56), 128, 3, 2))).set_output(); }},
+          {"norm and shortcut",
+           [](Layers& g) {
+             const Tensor y = g.norm(g.conv(g.image(16, 128, 28), 128, 3));
+             g.relu(g.add(y, g.conv(g.image(16, 64, 56), 128, 1, 2))).set_output();
+           }},
+          {"prologue",
+           [](Layers& g) {
+             const Tensor x = g.image(32, 352, 28);
+             g.relu(g.conv(g.relu(g.add(g.mul(x, g.per_channel(x)), g.per_channel(x))), 128)).set_output();
+           }},
+          {"mlp", [](Layers& g) {
+             const Tensor x = g.image(32, 96, 56);
+             g.add(g.conv(g.gelu(g.conv(g.norm(x), 384)), 96), x).set_output();
+           }}};
+}
+
+/// A problem as one step, with the programs of the shapes that are worth timing.
+struct Candidates {
+  struct Entry {
+    jit::ChainChoice choice;
+    jit::Program program;
+  };
+
+  Candidates(const Problem& problem, const detail::Gpu& gpu) : name(problem.name) {
+    Layers g;
+    problem.build(g);
+    g.validate();
+    const detail::Flow placed(detail::Placer::place(detail::run_passes(detail::Access::state(g)->ir(), {}).front().ir));
+    detail::Group nodes;
+    for (int index = 0; index < placed.ir().node_count(); ++index) {
+      if (placed.does_work(index)) nodes.push_back(index);
+    }
+    step = placed.extract(nodes).step;
+    const jit::Dataflow flow(detail::expanded(step));
+    const jit::ChainForm form = jit::ChainReader(flow).read().value();
+    const double bytes = detail::work_of(step).bytes;
+    const auto add = [&](const jit::ChainShape& shape) {
+      entries.push_back({{shape, jit::expected_microseconds(shape, form, bytes, gpu)},
+                         jit::ChainWriter(flow, form, shape).write(gpu)});
+    };
+    const std::vector<jit::ChainChoice> choices = jit::chain_choices(form, bytes, gpu);
+    for (const auto& [shape, microseconds] : choices) {
+      if (entries.size() < 10 && microseconds < 1.5 * choices.front().microseconds) add(shape);
+    }
+    // The best few also come in forms that planning never offers.
+    for (std::size_t index = 0; index < std::min<std::size_t>(choices.size(), 2); ++index) {
+      const jit::ChainShape& s = choices[index].shape;
+      for (const auto& [buffers, prefetches] :
+           {std::pair(3 - s.buffers, s.prefetches_stream), {s.buffers, !s.prefetches_stream}}) {
+        const auto fit =
+            jit::fitted({s.consumers, s.middle, s.chunk, s.cluster, s.keeps_weights, buffers, prefetches}, form, gpu);
+        if (fit) add(*fit);
+      }
+    }
+  }
+
+  std::string name;
+  detail::Step step;
+  std::vector<Entry> entries;
+};
+
+/// Prints a line for each shape. Returns whether all gave the same bits, as they should: they add in the same order.
+bool race(const Candidates& candidates, detail::Store& store, const benchmark::Queue& queue) {
+  std::mt19937_64 random(1);
+  std::vector<benchmark::DeviceMemory> memory;
+  std::vector<void*> operands;
+  for (const detail::ValueId id : candidates.step.operands) {
+    const detail::Value& value = candidates.step.ir[id];
+    std::vector<std::uint16_t> halves = benchmark::random_halves(value.elements(), random);
+    for (std::uint16_t& half : halves) half -= 0x1000;  // a sixteenth, so that three layers stay in range
+    operands.push_back(memory.emplace_back(benchmark::upload(halves)).get());
+  }
+  const std::size_t last_bytes = 2 * candidates.step.ir[candidates.step.operands.back()].elements();
+  std::vector<char> first;
+  std::vector<char> last(last_bytes);
+  bool agree = true;
+  for (const auto& [choice, program] : candidates.entries) {
+    const jit::JitKernel kernel(compiled(program, 90, store), 90);
+    benchmark::check(cudaMemsetAsync(operands.back(), 0xff, last_bytes, queue.stream()));
+    const benchmark::Replay replay(queue.stream(), [&] {
+      kernel.launch({nullptr, queue.stream(), operands, nullptr});
+    });
+    std::vector<double> times(7);
+    for (double& time : times) time = 1e6 * replay.seconds();
+    benchmark::check(cudaMemcpy(last.data(), operands.back(), last_bytes, cudaMemcpyDefault));
+    if (first.empty()) first = last;
+    agree = agree && first == last;
+    std::printf("%s | %s | %d + %d stages | expected %.1f | %.1f us%s\n", candidates.name.c_str(),
+                choice.shape.label().c_str(), choice.shape.row_stages, choice.shape.weight_stages, choice.microseconds,
+                benchmark::median(times), first == last ? "" : " | DIFFERS");
+    std::fflush(stdout);
+  }
+  return agree;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  const bool only_writes = argc > 2;
+  const detail::Gpu gpu =
+      only_writes ? detail::Gpu{.architecture = 90, .multiprocessors = 132, .shared_memory_per_block = 227 << 10}
+                  : detail::current_gpu();
+  if (gpu.architecture != 90) throw std::runtime_error("the kernel needs sm_90");
+  std::vector<Candidates> all;
+  std::vector<std::string> sources;
+  for (const Problem& problem : problems()) {
+    if (!problem.name.starts_with(argc > 1 ? argv[1] : "")) continue;
+    for (const auto& entry : all.emplace_back(problem, gpu).entries) sources.push_back(entry.program.unit());
+  }
+  if (only_writes) {
+    for (const Candidates& each : all) {
+      int index = 0;
+      for (const auto& [choice, program] : each.entries) {
+        std::printf("%s | %d | %s | %d + %d stages | expected %.1f\n", each.name.c_str(), index,
+                    choice.shape.label().c_str(), choice.shape.row_stages, choice.shape.weight_stages,
+                    choice.microseconds);
+        detail::write_file(detail::text(argv[2], '/', each.name, ' ', index++, ".cu"), program.unit());
+      }
+    }
+    return 0;
+  }
+
+  detail::Store store({});
+  detail::parallel_for(std::ssize(sources),
+                       [&](Index index) { jit::cached_code(store, "weft_chain", sources[index], 90); });
+  const benchmark::Queue queue;
+  bool agree = true;
+  for (const Candidates& each : all) agree = race(each, store, queue) && agree;
+  return agree ? 0 : 1;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}

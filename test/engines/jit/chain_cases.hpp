@@ -1,0 +1,157 @@
+// Graphs that reach each form of the kernel for chains of layers. The simulator and the GPU run the same ones.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "support/corpus.hpp"
+#include "weft/engines/jit/families/chain.hpp"
+
+namespace weft::test {
+
+/// Each is one step.
+struct ChainCase {
+  Case subject;
+  detail::jit::ChainShape shape;
+
+  /// It has one multiprocessor for each block of a cluster, so a block takes several tiles.
+  detail::Gpu gpu() const {
+    return {.architecture = 90, .multiprocessors = shape.cluster, .shared_memory_per_block = 227 << 10};
+  }
+};
+
+/// Takes only chains, in one shape.
+class OneChainShape final : public detail::Engine {
+ public:
+  OneChainShape(detail::jit::Target target, detail::jit::ChainShape shape)
+      : target_(std::move(target)), shape_(std::move(shape)) {}
+
+  std::string_view name() const override { return "one shape"; }
+  bool takes_chains() const override { return true; }
+
+  detail::Offer offer(const detail::Step& step) const override {
+    namespace jit = detail::jit;
+    if (!detail::is_chain(step)) return detail::decline("it is no chain");
+    jit::Variants variants(step, std::make_shared<const jit::Dataflow>(detail::expanded(step)), target_);
+    const auto form = jit::ChainReader(variants.flow()).read();
+    const auto shape = form ? jit::fitted(shape_, *form, target_.gpu) : std::nullopt;
+    if (!shape) return detail::decline("the shape does not suit it");
+    variants.add(shape->label(), 1, [=, this](const jit::Dataflow& flow) {
+      return jit::ChainWriter(flow, *form, *shape).write(target_.gpu);
+    });
+    return variants.offer();
+  }
+
+ private:
+  detail::jit::Target target_;
+  detail::jit::ChainShape shape_;
+};
+
+namespace chains {
+
+inline Tensor per_channel(TestGraph& g, const Tensor& x) { return g.input(detail::dims_on({1}, {x.dim(1)}, x.rank())); }
+
+/// With a bias, and padding that keeps the size at stride 1.
+inline Tensor conv(TestGraph& g, const Tensor& x, std::int64_t filters, std::int64_t taps = 1,
+                   std::int64_t stride = 1) {
+  const Tensor w = weights(g, {filters, x.dim(1), taps, taps}, nhwc);
+  const Tensor y = g.conv_fprop(x, w, {.padding = {taps / 2}, .stride = {stride}});
+  return g.add(y, per_channel(g, y));
+}
+
+inline Tensor dense(TestGraph& g, const Tensor& x, std::int64_t columns) {
+  const Tensor w = weights(g, {columns, x.dim(-1)});
+  return g.linear(x, w, g.input({columns}));
+}
+
+inline Tensor norm_channels(TestGraph& g, const Tensor& x) {
+  const Tensor scale = per_channel(g, x);
+  return g.layernorm(x, scale, per_channel(g, x), {.axes = {1}}).y;
+}
+
+/// From the 3 x 3 convolution of a ResNet's block to the reduction of the next. `skip` has its width, or is projected.
+inline void bottleneck(TestGraph& g, const Tensor& x, const Tensor& skip, std::int64_t wide, std::int64_t next,
+                       std::int64_t stride = 1) {
+  const Tensor expanded = conv(g, g.relu(conv(g, x, x.dim(1), 3, stride)), wide);
+  const Tensor y = g.relu(g.add(expanded, skip.dim(1) == wide ? skip : conv(g, skip, wide, 1, stride)));
+  y.set_output();
+  if (next > 0) g.relu(conv(g, y, next)).set_output();
+}
+
+}  // namespace chains
+
+inline std::vector<ChainCase> chain_cases() {
+  using namespace chains;
+  std::vector<ChainCase> cases;
+  const auto add = [&](const std::string& name, const detail::jit::ChainShape& shape,
+                       const std::function<void(TestGraph&)>& build, DataType type = f16) {
+    cases.push_back({{name, build, {type}}, shape});
+  };
+  const auto image = [](TestGraph& g, std::int64_t channels, std::int64_t height = 9, std::int64_t width = 8) {
+    return g.input({2, channels, height, width}, nhwc);
+  };
+
+  add("a bottleneck whose weights stay",
+      {.consumers = 1, .middle = 1, .chunk = 64, .keeps_weights = true, .buffers = 2, .prefetches_stream = true},
+      [=](TestGraph& g) {
+        const Tensor x = image(g, 64);
+        bottleneck(g, x, image(g, 136), 136, 40);
+      });
+  add("a strided bottleneck with a projection, in a cluster", {.consumers = 2, .middle = 1, .chunk = 64, .cluster = 2},
+      [=](TestGraph& g) {
+        const Tensor x = image(g, 64, 9, 11);
+        bottleneck(g, x, image(g, 128, 9, 11), 192, 128, 2);
+      });
+  add(
+      "a shortcut in the same sums", {.consumers = 3, .middle = 0, .chunk = 64},
+      [=](TestGraph& g) {
+        const Tensor shortcut = conv(g, image(g, 24), 72);
+        g.relu(g.add(conv(g, image(g, 64), 72, 3), shortcut)).set_output();
+      },
+      bf16);
+  add("a scaled shortcut in sums of its own", {.consumers = 1, .middle = 0, .chunk = 128}, [=](TestGraph& g) {
+    const Tensor shortcut = conv(g, image(g, 16), 48);
+    const Tensor scaled = g.mul(shortcut, per_channel(g, shortcut));
+    g.sub(conv(g, image(g, 32), 48), scaled).set_output();
+  });
+  add("a subtracted shortcut", {.consumers = 1, .middle = 0, .chunk = 64}, [=](TestGraph& g) {
+    const Tensor shortcut = conv(g, image(g, 16), 16);
+    g.sub(conv(g, image(g, 8), 16), shortcut).set_output();
+  });
+  add("a layer norm and a shortcut", {.consumers = 2, .middle = 0, .chunk = 64}, [=](TestGraph& g) {
+    const Tensor y = norm_channels(g, conv(g, image(g, 64, 5, 4), 72, 3));
+    g.relu(g.add(y, conv(g, image(g, 64), 72, 1, 2))).set_output();
+  });
+  add("a residual that is stored, and its RMS norm", {.consumers = 1, .middle = 0, .chunk = 64}, [](TestGraph& g) {
+    const Tensor y = dense(g, g.input({2, 37, 40}), 96);
+    const Tensor sum = g.add(y, g.input(y.dims()));
+    set_outputs({sum, g.rmsnorm(sum, g.input({96})).y});
+  });
+  add("a norm and an MLP", {.consumers = 1, .middle = 1, .chunk = 128}, [](TestGraph& g) {
+    const Tensor x = g.input({70, 96});
+    const Tensor scale = g.input({96});
+    const Tensor hidden = g.gelu(dense(g, g.layernorm(x, scale, g.input({96})).y, 200));
+    g.add(dense(g, hidden, 96), x).set_output();
+  });
+  add(
+      "an MLP whose weights lie across k", {.consumers = 2, .middle = 0, .chunk = 64},
+      [](TestGraph& g) {
+        const Tensor x = g.input({140, 72});
+        const Tensor hidden = g.relu(g.matmul(x, weights(g, {72, 136})));
+        g.matmul(hidden, weights(g, {136, 24})).set_output();
+      },
+      bf16);
+  add("a prologue that is NaN past the last channel", {.consumers = 4, .middle = 0, .chunk = 64}, [=](TestGraph& g) {
+    const Tensor x = g.input({2, 96, 9, 8}, {.stride = {9216, 1, 1024, 128}}, positive);
+    const Tensor scale = g.input({2, 96, 1, 1}, {}, positive);
+    g.relu(conv(g, g.div(scale, x), 32)).set_output();
+  });
+  return cases;
+}
+
+}  // namespace weft::test

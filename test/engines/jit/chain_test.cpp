@@ -1,0 +1,75 @@
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <string>
+#include <vector>
+
+#include "engines/jit/chain_cases.hpp"
+#include "engines/jit/host_engine.hpp"
+#include "support/ranged.hpp"
+#include "weft/engines/jit/compiler/compiler.hpp"
+
+namespace weft::test {
+namespace {
+
+/// Runs what no chain takes, more slowly than any chain.
+const ReferenceEngine& slow_library() {
+  static const ReferenceEngine engine("library", [](const detail::Step&) { return 7; });
+  return engine;
+}
+
+TEST_CASE("each form of a chain matches the reference", "[chain]") {
+  const HostEngine host(h100());
+  const std::vector<ChainCase> cases = chain_cases();
+  for (const ChainCase& each : cases) {  // so that they compile together
+    const OneChainShape engine(host.target(each.gpu()), each.shape);
+    INFO(each.subject.name);
+    const detail::Program program = planned_program(each.subject.graph(), {&engine, &slow_library()});
+    REQUIRE(program.calls.size() == 1);
+    REQUIRE(program.calls.front().engine == engine.name());
+  }
+  for (const ChainCase& each : cases) {
+    const OneChainShape engine(host.target(each.gpu()), each.shape);
+    CHECK(check(each.subject, [&](const Graph& graph, const Memory& memory) {
+      const Fence fence(memory);
+      run_planned(graph, memory.pack(), {&engine, &slow_library()});
+    }));
+  }
+}
+
+TEST_CASE("one kernel of a chain serves each batch", "[chain][ranged]") {
+  const auto build = [](TestGraph& g) {
+    const auto batch = g.range("batch", 1, 5);
+    const Tensor x = g.input({batch, 64, 5, 5}, nhwc);
+    chains::bottleneck(g, x, g.input({batch, 72, 5, 5}, nhwc), 72, 16);
+  };
+  const RangedCase ranged = {{"a ranged bottleneck", build, {f16}}, {}};
+  const HostEngine host(h100());
+  const OneChainShape engine(host.target(h100()), {.consumers = 1, .middle = 1, .chunk = 64, .buffers = 2});
+  REQUIRE(planned_program(ranged.subject.graph(), {&engine, &host}).calls.size() == 1);
+  CHECK(check_general(ranged, {{"batch", 5}}, {&engine, &host}));
+  CHECK(check_general(ranged, {{"batch", 3}}, {&engine, &host}, true));
+}
+
+TEST_CASE("NVRTC compiles a chain", "[chain][nvrtc]") {
+  const ChainCase subject = chain_cases().at(1);
+  const HostEngine host(h100());
+  const OneChainShape engine(host.target(subject.gpu()), subject.shape);
+  planned_program(subject.subject.graph(), {&engine, &slow_library()});
+  CHECK(detail::jit::compile_code(host.sources().at(0), 90).starts_with("\177ELF"));
+}
+
+TEST_CASE("a chain is taken only where it is expected to pay", "[chain]") {
+  const auto steps = [](std::int64_t channels, std::int64_t side) {
+    TestGraph g({f16});
+    const Tensor x = g.input({32, channels, side, side}, nhwc);
+    chains::bottleneck(g, x, g.input({32, 4 * channels, side, side}, nhwc), 4 * channels, channels);
+    const HostEngine host(h100());
+    const ReferenceEngine library("library", [](const detail::Step&) { return 1.2; });
+    return planned_steps(g, {&host, &library}).size();
+  };
+  CHECK(steps(64, 56) == 1);
+  CHECK(steps(512, 7) == 3);
+}
+
+}  // namespace
+}  // namespace weft::test

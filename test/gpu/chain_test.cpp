@@ -1,0 +1,57 @@
+// Chains of layers in one kernel: each form of it, and the plans that take it.
+#include <algorithm>
+#include <catch2/catch_test_macros.hpp>
+#include <memory>
+#include <string>
+
+#include "engines/jit/chain_cases.hpp"
+#include "gpu/replay.hpp"
+#include "support/host_plan.hpp"
+#include "weft/engines/jit/engine.hpp"
+#include "weft/pack/interface.hpp"
+
+namespace weft::test {
+namespace {
+
+void require_chains() {
+  require_gpu();
+  if (detail::current_gpu().architecture != 90) SKIP("the kernel needs sm_90");
+}
+
+TEST_CASE("each form of a chain matches the reference on the GPU", "[chain]") {
+  require_chains();
+  detail::Store store({.disk_limit = 0});
+  const auto load = [&](const detail::jit::Program& program) {
+    return std::make_unique<detail::jit::JitKernel>(compiled(program, 90, store), 90);
+  };
+  const ReferenceEngine unused("library", [](const detail::Step&) { return 7; });
+  for (const ChainCase& each : chain_cases()) {
+    DYNAMIC_SECTION(each.subject.name) {
+      const OneChainShape engine({each.gpu(), false, load}, each.shape);
+      const Trial trial(each.subject);
+      const detail::Program program = planned_program(trial.graph(), {&engine, &unused});
+      REQUIRE(program.calls.size() == 1);
+      const detail::Interface interface(*detail::Access::state(trial.graph()));
+      const auto enqueue = [&](const Mirror& mirror) {
+        program.calls.front().launch({interface.resolve(mirror.pack(), detail::current_gpu().ordinal)}, nullptr,
+                                     shared_context().stream());
+      };
+      CHECK(outcome_of(enqueue, make_workspace(0), trial));
+    }
+  }
+}
+
+TEST_CASE("a plan's chain with more tiles than multiprocessors matches the reference", "[chain]") {
+  require_chains();
+  const auto build = [](TestGraph& g) {
+    const Tensor x = g.input({9, 64, 61, 67}, nhwc);
+    chains::bottleneck(g, x, g.input({9, 128, 61, 67}, nhwc), 128, 32);
+  };
+  const Trial trial({"a large bottleneck", build, {f16}, Size::huge});
+  const Plan plan = compile(trial.graph(), shared_context().handle());
+  REQUIRE(plan.steps().size() == 1);
+  CHECK(outcome_of(plan, trial));
+}
+
+}  // namespace
+}  // namespace weft::test
