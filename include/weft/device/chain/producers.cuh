@@ -1,9 +1,26 @@
-// The two warps that fill the rings of chain.cuh, each in the order in which the consumers take the stages.
+// The warps that load for chain.cuh. Two fill the rings, each in the order in which the consumers take the stages.
 #pragma once
 
 #include "weft/device/chain/layers.cuh"
 
 namespace weft::device {
+
+// A whole warp calls it.
+template <class T>
+DEVICE void prefetch_vector(const T* vector, u32 size) {
+  constexpr u32 sector = 32 / sizeof(T);
+#pragma unroll 1
+  for (u32 index = thread_index() % 32 * sector; index < size; index += 32 * sector) prefetch_to_l1(vector + index);
+}
+
+// Consumers have no registers to load biases and the like long before their use, so one warp brings those into L1.
+template <class... Layers, class Arguments>
+DEVICE void prefetch_columns(const Arguments& at) {
+  await_earlier_kernels();
+  TypeList<Layers...>::each([&](auto layer) {
+    if constexpr (is_present<decltype(layer)>) decltype(layer)::prefetch(at);
+  });
+}
 
 template <class Problem, class Config, class Head, class Middle, class Tail>
 class RowProducer {

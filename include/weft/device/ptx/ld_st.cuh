@@ -67,4 +67,7 @@ DEVICE long long read_unchanging_or(const long long* table, int index, long long
 // Brings memory into L2, which all writes go through. So this alone is safe before the wait.
 DEVICE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
+// Brings 32 bytes into L1, which no other kernel's writes reach.
+DEVICE void prefetch_to_l1(const void* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address) : "memory"); }
+
 }  // namespace weft::device

@@ -76,7 +76,8 @@ inline std::string compile_code(const std::string& source, int architecture) {
   const bool is_native = known == architecture;
   const std::string target =
       text("--gpu-architecture=", is_native ? "sm_" : "compute_", known, architecture == 90 ? "a" : "");
-  std::vector<const char*> options = {target.c_str(), "--std=c++17"};
+  // Without the last, a generic lambda counts as a host function.
+  std::vector<const char*> options = {target.c_str(), "--std=c++17", "--device-as-default-execution-space"};
   const std::string dump = dump_path(source, architecture);
   options.push_back(dump.empty() ? "--disable-warnings" : "--ptxas-options=--verbose");
   if (!dump.empty()) write_file(dump + ".cu", source);

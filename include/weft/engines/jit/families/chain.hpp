@@ -86,8 +86,19 @@ class ChainWriter {
         .type("Terms", type_list(terms))
         .type("Stream", layer.stream != none ? tma_loader("Streamed", layer.stream_map, true, shape_.height(), 1) : "Absent")
         .type("Output", layer.staged != none ? output(layer) : "Absent");
+    definition.function("void prefetch(const Arguments& at)", prefetches(layer));
     add_functors(definition, layer);
     return program_.define(definition);
+  }
+
+  std::string prefetches(const ChainLayer& layer) const {
+    constexpr std::int64_t most_bytes = 4096;
+    std::string statements;
+    for (const ValueId id : layer.vectors) {
+      const std::int64_t size = std::min(flow_[id].elements(), most_bytes / element_bytes(flow_[id].type));
+      statements += text("prefetch_vector(at.p", id, ", ", size, ");\n");
+    }
+    return statements;
   }
 
   std::string term(int layer, const ChainTerm& term) {

@@ -35,6 +35,7 @@ struct ChainLayer {
   TensorMap staged_map = {};
   ValueId stream = none;  ///< The input of the result's size that TMA loads.
   TensorMap stream_map = {};
+  Values vectors = {};  ///< The inputs that all rows share.
   EpilogueCost epilogue = {};  ///< Without the stream.
 
   std::int64_t n() const { return space.length(); }
@@ -64,7 +65,7 @@ class ChainReader {
       const Values own = kept != none ? anchors_behind({kept}) : anchors;
       const bool is_in_order = without(own, anchors).empty() && (index == 0 || contains(own, fed_[index - 1]));
       if (!is_in_order) return refuse("a layer needs more of an earlier one than its result");
-      ChainLayer layer{space_of(flow_[kept != none ? kept : own.back()].dims), {}};
+      ChainLayer layer{space_of(flow_[kept != none ? kept : first_product(own)].dims), {}};
       layer.kept = kept;
       for (const ValueId id : outputs) {
         if (flow_[id].dims == layer.space.dims && without(anchors_behind({id}), own).empty())
@@ -119,6 +120,10 @@ class ChainReader {
       if (left.producer != none) fed_.push_back(node.outputs[0]);
     }
     return fed_.size() < most_layers || fails("it has more than ", most_layers, " layers");
+  }
+
+  ValueId first_product(const Values& anchors) const {
+    return *std::ranges::find_if(anchors, [&](ValueId id) { return is_layer(flow_.producer(id)); });
   }
 
   int column_axis(const Dims& dims) const { return is_convolution_ ? 1 : rank(dims) - 1; }
@@ -251,6 +256,7 @@ class ChainReader {
       const Dims strides = space.strides(flow_[id]);
       const bool has_rows = std::ranges::any_of(space.groups.front().axes,
                                                 [&](int axis) { return space.dims[axis] > 1 && strides[axis] != 0; });
+      if (!has_rows) layer.vectors.push_back(id);
       if (flow_[id].elements() > 1)
         (has_rows ? layer.epilogue.row_bytes : layer.epilogue.column_bytes) += element_bytes(flow_[id].type);
     }

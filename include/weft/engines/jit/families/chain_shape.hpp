@@ -117,7 +117,7 @@ inline bool fit_registers(ChainShape& shape, const ChainForm& form) {
     const int spare = shape.registers().second - held - for_addresses;
     // A thread has a quarter of a panel's columns, in two rows. It loads what rows share only once.
     const int inputs = gemm_depth / 16 * (2 * layer.epilogue.row_bytes + layer.epilogue.column_bytes);
-    if (spare < std::min(inputs, 16)) return false;
+    if (spare < 0) return false;
     const int panels = shape.panels(index);
     shape.lookaheads.push_back(spare >= panels * inputs ? panels : std::max(spare / inputs - 1, 0));
   }

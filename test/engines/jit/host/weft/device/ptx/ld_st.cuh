@@ -25,5 +25,6 @@ DEVICE long long read_unchanging_or(const long long* table, int index, long long
 }
 
 DEVICE void prefetch(const void*) {}
+DEVICE void prefetch_to_l1(const void*) {}
 
 }  // namespace weft::device
