@@ -71,41 +71,39 @@ Problem block(Index batch, Index width, Index side, Index next, Index projected 
 }
 
 std::vector<Problem> problems() {
-  return {
-      block(32, 64, 56, 64),
-      block(32, 64, 56, 64, 64),
-      block(32, 64, 56, 128),
-      block(32, 128, 28, 128),
-      block(32, 128, 28, 128, 256),
-      block(32, 128, 28, 256),
-      block(32, 256, 14, 0),
-      block(32, 256, 14, 256),
-      block(32, 256, 14, 0, 512, false),
-      block(32, 512, 7, 0, 1024, false),
-      block(1, 64, 56, 64),
-      block(1, 128, 28, 128),
-      block(1, 512, 7, 0, 1024, false),
-      {"shortcut",
-       [](Layers& g) {
-         const Tensor y = g.conv(g.image(16, 128, 56), 128, 3);
-         g.relu(g.add(y, g.conv(g.image(16, 64, 56), 128))).set_output();
-       }},
-      {"norm", [](Layers& g) { g.relu(g.norm(g.conv(g.image(16, 64, 56), 128, 3, 2))).set_output(); }},
-      {"norm and shortcut",
-       [](Layers& g) {
-         const Tensor y = g.norm(g.conv(g.image(16, 128, 28), 128, 3));
-         g.relu(g.add(y, g.conv(g.image(16, 64, 56), 128, 1, 2))).set_output();
-       }},
-      {"prologue",
-       [](Layers& g) {
-         const Tensor x = g.image(32, 352, 28);
-         g.relu(g.conv(g.relu(g.add(g.mul(x, g.per_channel(x)), g.per_channel(x))), 128)).set_output();
-       }},
-      {"mlp",
-       [](Layers& g) {
-         const Tensor x = g.image(32, 96, 56);
-         g.add(g.conv(g.gelu(g.conv(g.norm(x), 384)), 96), x).set_output();
-       }}};
+  return {block(32, 64, 56, 64),
+          block(32, 64, 56, 64, 64),
+          block(32, 64, 56, 128),
+          block(32, 128, 28, 128),
+          block(32, 128, 28, 128, 256),
+          block(32, 128, 28, 256),
+          block(32, 256, 14, 0),
+          block(32, 256, 14, 256),
+          block(32, 256, 14, 0, 512, false),
+          block(32, 512, 7, 0, 1024, false),
+          block(1, 64, 56, 64),
+          block(1, 128, 28, 128),
+          block(1, 512, 7, 0, 1024, false),
+          {"shortcut",
+           [](Layers& g) {
+             const Tensor y = g.conv(g.image(16, 128, 56), 128, 3);
+             g.relu(g.add(y, g.conv(g.image(16, 64, 56), 128))).set_output();
+           }},
+          {"norm", [](Layers& g) { g.relu(g.norm(g.conv(g.image(16, 64, 56), 128, 3, 2))).set_output(); }},
+          {"norm and shortcut",
+           [](Layers& g) {
+             const Tensor y = g.norm(g.conv(g.image(16, 128, 28), 128, 3));
+             g.relu(g.add(y, g.conv(g.image(16, 64, 56), 128, 1, 2))).set_output();
+           }},
+          {"prologue",
+           [](Layers& g) {
+             const Tensor x = g.image(32, 352, 28);
+             g.relu(g.conv(g.relu(g.add(g.mul(x, g.per_channel(x)), g.per_channel(x))), 128)).set_output();
+           }},
+          {"mlp", [](Layers& g) {
+             const Tensor x = g.image(32, 96, 56);
+             g.add(g.conv(g.gelu(g.conv(g.norm(x), 384)), 96), x).set_output();
+           }}};
 }
 
 /// A problem as one step, with the programs of the shapes that are worth timing.
@@ -142,8 +140,10 @@ struct Candidates {
     // The best few also come in forms that planning never offers.
     for (std::size_t index = 0; index < std::min<std::size_t>(choices.size(), 2); ++index) {
       const jit::ChainShape& s = choices[index].shape;
-      for (const auto& [buffers, prefetches] : {std::pair(3 - s.buffers, s.prefetches_stream), {s.buffers, !s.prefetches_stream}}) {
-        const auto fit = jit::fitted({s.consumers, s.middle, s.chunk, s.cluster, s.keeps_weights, buffers, prefetches}, form, gpu);
+      for (const auto& [buffers, prefetches] :
+           {std::pair(3 - s.buffers, s.prefetches_stream), {s.buffers, !s.prefetches_stream}}) {
+        const auto fit =
+            jit::fitted({s.consumers, s.middle, s.chunk, s.cluster, s.keeps_weights, buffers, prefetches}, form, gpu);
         if (fit) add(*fit);
       }
     }
@@ -172,7 +172,9 @@ bool race(const Candidates& candidates, detail::Store& store, const benchmark::Q
   for (const auto& [choice, program] : candidates.entries) {
     const jit::JitKernel kernel(compiled(program, 90, store), 90);
     benchmark::check(cudaMemsetAsync(operands.back(), 0xff, last_bytes, queue.stream()));
-    const benchmark::Replay replay(queue.stream(), [&] { kernel.launch({nullptr, queue.stream(), operands, nullptr}); });
+    const benchmark::Replay replay(queue.stream(), [&] {
+      kernel.launch({nullptr, queue.stream(), operands, nullptr});
+    });
     std::vector<double> times(7);
     for (double& time : times) time = 1e6 * replay.seconds();
     benchmark::check(cudaMemcpy(last.data(), operands.back(), last_bytes, cudaMemcpyDefault));
@@ -190,8 +192,9 @@ bool race(const Candidates& candidates, detail::Store& store, const benchmark::Q
 
 int main(int argc, char** argv) try {
   const bool only_writes = argc > 2;
-  const detail::Gpu gpu = only_writes ? detail::Gpu{.architecture = 90, .multiprocessors = 132, .shared_memory_per_block = 227 << 10}
-                                      : detail::current_gpu();
+  const detail::Gpu gpu =
+      only_writes ? detail::Gpu{.architecture = 90, .multiprocessors = 132, .shared_memory_per_block = 227 << 10}
+                  : detail::current_gpu();
   if (gpu.architecture != 90) throw std::runtime_error("the kernel needs sm_90");
   std::vector<Candidates> all;
   std::vector<std::string> sources;
@@ -203,7 +206,9 @@ int main(int argc, char** argv) try {
     for (const Candidates& each : all) {
       int index = 0;
       for (const auto& [choice, program] : each.entries) {
-        std::printf("%s | %d | %s | %d + %d stages | expected %.1f\n", each.name.c_str(), index, choice.shape.label().c_str(), choice.shape.row_stages, choice.shape.weight_stages, choice.microseconds);
+        std::printf("%s | %d | %s | %d + %d stages | expected %.1f\n", each.name.c_str(), index,
+                    choice.shape.label().c_str(), choice.shape.row_stages, choice.shape.weight_stages,
+                    choice.microseconds);
         detail::write_file(detail::text(argv[2], '/', each.name, ' ', index++, ".cu"), program.unit());
       }
     }
@@ -211,7 +216,8 @@ int main(int argc, char** argv) try {
   }
 
   detail::Store store({});
-  detail::parallel_for(std::ssize(sources), [&](Index index) { jit::cached_code(store, "weft_chain", sources[index], 90); });
+  detail::parallel_for(std::ssize(sources),
+                       [&](Index index) { jit::cached_code(store, "weft_chain", sources[index], 90); });
   const benchmark::Queue queue;
   bool agree = true;
   for (const Candidates& each : all) agree = race(each, store, queue) && agree;

@@ -1,11 +1,13 @@
-// Up to three layers on the same rows, in one kernel for Hopper. A row is a pixel of a convolution or a row of a matmul.
+// Up to three layers on the same rows, in one kernel for Hopper. A row is a pixel of a convolution or a row of a
+// matmul.
 //
 // A layer is any number of products, and then pointwise work and norms on their sums. Its result stays in registers as
 // the left factor of the next layer, so only what others read goes to memory:
 //
 //   head     has all its columns at once, as the 3 x 3 convolution of a ResNet's block does
 //   middle   is made in chunks of columns, and so may be wide, as that block's expansion is
-//   tail     has all its columns at once, and each chunk of the middle is a part of its k, as in the next block's reduction
+//   tail     has all its columns at once, and each chunk of the middle is a part of its k, as in the next block's
+//   reduction
 //
 // The head and the tail may be `Absent`. A first layer without products is a prologue on its stream.
 //
@@ -96,7 +98,8 @@ class Chain {
       typename Epilogue<Tail>::Sums sums;
       typename Epilogue<Tail>::Fragments result;
       clear<Tail>(sums);
-      make_middle(at, tile, head, [&](u32* chunk, const auto& stage) { multiply_fed<Middle, Tail>(sums[0], chunk, stage); });
+      make_middle(at, tile, head,
+                  [&](u32* chunk, const auto& stage) { multiply_fed<Middle, Tail>(sums[0], chunk, stage); });
       finish_whole<Tail>(at, tile, sums, result);
     } else {
       make_middle(at, tile, head, [](u32*, const auto&) {});

@@ -84,7 +84,8 @@ class ChainWriter {
         .constant("lookahead", shape_.lookaheads[index])
         .type("Fed", fed)
         .type("Terms", type_list(terms))
-        .type("Stream", layer.stream != none ? tma_loader("Streamed", layer.stream_map, true, shape_.height(), 1) : "Absent")
+        .type("Stream",
+              layer.stream != none ? tma_loader("Streamed", layer.stream_map, true, shape_.height(), 1) : "Absent")
         .type("Output", layer.staged != none ? output(layer) : "Absent");
     definition.function("void prefetch(const Arguments& at)", prefetches(layer));
     add_functors(definition, layer);
@@ -104,7 +105,8 @@ class ChainWriter {
   std::string term(int layer, const ChainTerm& term) {
     Struct definition("Term");
     if (term.left) {
-      definition.type("Left", term.has_windows ? im2col_loader(term) : tma_loader("Rows", *term.left, true, shape_.height(), 1));
+      definition.type(
+          "Left", term.has_windows ? im2col_loader(term) : tma_loader("Rows", *term.left, true, shape_.height(), 1));
     }
     definition.type("Right", tma_loader("Weight", term.right, term.right_in_k, shape_.widths[layer], shape_.cluster))
         .constant("set", term.set)
@@ -149,16 +151,15 @@ class ChainWriter {
   }
 
   std::string output(const ChainLayer& layer) {
-    return program_.define(
-        Struct("Staged")
-            .type("T", form_.type)
-            .constant("buffers", shape_.buffers)
-            .constant("is_batched", false)
-            .constant("has_rows_beyond", !form_.rows.is_constant())  // the sizes may be live
-            .function("const TensorMap& map(const Arguments& at)",
-                      text("return ", program_.add_tensor_map(boxed(layer.staged_map, 16)), ';'))
-            .function("T* address(const Arguments& at, Index batch, Index m, Index n)",
-                      text("return &", element_of(flow_, layer.staged, layer.space), ';')));
+    return program_.define(Struct("Staged")
+                               .type("T", form_.type)
+                               .constant("buffers", shape_.buffers)
+                               .constant("is_batched", false)
+                               .constant("has_rows_beyond", !form_.rows.is_constant())  // the sizes may be live
+                               .function("const TensorMap& map(const Arguments& at)",
+                                         text("return ", program_.add_tensor_map(boxed(layer.staged_map, 16)), ';'))
+                               .function("T* address(const Arguments& at, Index batch, Index m, Index n)",
+                                         text("return &", element_of(flow_, layer.staged, layer.space), ';')));
   }
 
   /// Of the terms that share a set, the first stands for their sum. The others are -0, whose addition takes no work.
@@ -175,7 +176,8 @@ class ChainWriter {
     if (layer.stream != none) give(layer.stream, "stream");
 
     std::vector<std::string> passes;
-    for (const ValueId id : layer.totals) give(id, text("Lanes<f32, 1>{totals[", passes.size(), "]}")), passes.emplace_back();
+    for (const ValueId id : layer.totals)
+      give(id, text("Lanes<f32, 1>{totals[", passes.size(), "]}")), passes.emplace_back();
     for (std::size_t pass = 0; pass < passes.size(); ++pass) {
       const Node& node = flow_.producer(layer.totals[pass]);
       functor.returned = {{node.inputs[0], f32}};

@@ -35,7 +35,7 @@ struct ChainLayer {
   TensorMap staged_map = {};
   ValueId stream = none;  ///< The input of the result's size that TMA loads.
   TensorMap stream_map = {};
-  Values vectors = {};  ///< The inputs that all rows share.
+  Values vectors = {};         ///< The inputs that all rows share.
   EpilogueCost epilogue = {};  ///< Without the stream.
 
   std::int64_t n() const { return space.length(); }

@@ -113,7 +113,8 @@ inline bool fit_registers(ChainShape& shape, const ChainForm& form) {
     const int result = layer.kept != none ? shape.widths[index] / 4 : 0;
     // A norm keeps the values that it has centred beside the sums, if those are none.
     int held = std::max({sums(index), result, layer.totals.empty() ? 0 : shape.widths[index] / 2 + 16});
-    if (index == shape.middle) held += (index > 0 ? shape.widths[0] / 4 : 0) + (index + 1 < count ? sums(index + 1) : 0);
+    if (index == shape.middle)
+      held += (index > 0 ? shape.widths[0] / 4 : 0) + (index + 1 < count ? sums(index + 1) : 0);
     const int spare = shape.registers().second - held - for_addresses;
     // A thread has a quarter of a panel's columns, in two rows. It loads what rows share only once.
     const int inputs = gemm_depth / 16 * (2 * layer.epilogue.row_bytes + layer.epilogue.column_bytes);

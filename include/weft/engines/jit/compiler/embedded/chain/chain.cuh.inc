@@ -12,6 +12,8 @@
 
 
 
+
+
 #pragma once
 
 #include "weft/device/chain/epilogue.cuh"
@@ -49,6 +51,7 @@ if (warp >= consumer_warps) {
 if constexpr (moves_registers) setmaxnreg_dec<Config::producer_registers>();
 if (warp == consumer_warps) RowProducer<Problem, Config, Head, Middle, Tail>(rings).run(at);
 if (warp == consumer_warps + 1) WeightProducer<Problem, Config, Head, Middle, Tail>::run(at, rings);
+if (warp == consumer_warps + 2) prefetch_columns<Head, Middle, Tail>(at);
 } else {
 if constexpr (moves_registers) setmaxnreg_inc<Config::consumer_registers>();
 Chain(rings, memory + sizeof(Rings) + warp * Buffers::bytes, warp).consume(at);
@@ -96,10 +99,11 @@ if constexpr (is_present<Tail>) {
 typename Epilogue<Tail>::Sums sums;
 typename Epilogue<Tail>::Fragments result;
 clear<Tail>(sums);
-make_middle(at, tile, head, [&](u32* chunk) { multiply_fed<Middle, Tail>(sums[0], chunk); });
+make_middle(at, tile, head,
+[&](u32* chunk, const auto& stage) { multiply_fed<Middle, Tail>(sums[0], chunk, stage); });
 finish_whole<Tail>(at, tile, sums, result);
 } else {
-make_middle(at, tile, head, [](u32*) {});
+make_middle(at, tile, head, [](u32*, const auto&) {});
 }
 }
 
@@ -112,11 +116,11 @@ Epilogue<Middle> epilogue(at, tile.first_m, tile.end_m, tile.first_n + chunk * M
 typename Epilogue<Middle>::Sums sums;
 typename Epilogue<Middle>::Fragments result;
 clear<Middle>(sums);
-if constexpr (is_present<Head>) multiply_fed<Head, Middle>(sums[0], head);
+if constexpr (is_present<Head>) multiply_fed<Head, Middle>(sums[0], head, [] {});
 if constexpr (Config::keeps_rows) row_ = first;
 multiply_terms<Middle>(sums, !Config::keeps_rows || chunk == Walk::chunks - 1);
-epilogue.finish(at, sums, rings_, row_, buffers_, result);
-use_chunk(result);
+epilogue.template finish<!is_present<Tail>>(at, sums, rings_, row_, buffers_, result);
+use_chunk(result, [&] { epilogue.stage(at, buffers_, result); });
 }
 }
 
@@ -124,7 +128,7 @@ template <class Layer, class Arguments, class Sums, class Fragments>
 DEVICE void finish_whole(const Arguments& at, const Tile& tile, Sums& sums, Fragments& result) {
 Epilogue<Layer> epilogue(at, tile.first_m, tile.end_m, 0);
 multiply_terms<Layer>(sums, true);
-epilogue.finish(at, sums, rings_, row_, buffers_, result);
+epilogue.template finish<true>(at, sums, rings_, row_, buffers_, result);
 }
 
 
@@ -175,8 +179,8 @@ release_weights(last_weight);
 }
 
 
-template <class Source, class Layer>
-DEVICE void multiply_fed(f32 (&sums)[1][Layer::width / 2], u32* left) {
+template <class Source, class Layer, class Callback>
+DEVICE void multiply_fed(f32 (&sums)[1][Layer::width / 2], u32* left, const Callback& meanwhile) {
 using Term = typename Layer::Fed;
 constexpr int parts = Source::width / 16, stage_parts = Term::bundle * tile_depth / 16;
 constexpr bool in_k = Term::Right::in_k;
@@ -196,6 +200,7 @@ if (stage > 0) wgmma_wait<1>(), release_weights(last);
 last = weight_;
 weight_.advance();
 }
+meanwhile();
 Product<Layer, Term>::finish(sums);
 release_weights(last);
 }

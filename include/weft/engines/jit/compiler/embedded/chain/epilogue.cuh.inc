@@ -9,6 +9,7 @@
 
 
 
+
 #pragma once
 
 #include "weft/device/chain/layers.cuh"
@@ -63,7 +64,7 @@ EACH(panel, ahead) load(at, panel);
 }
 
 
-template <class Arguments>
+template <bool Stages, class Arguments>
 DEVICE void finish(const Arguments& at, const Sums& sums, ChainRings<Config>& rings, Position& position,
 PanelBuffers<Config>& buffers, Fragments& result) {
 int pass = 0;
@@ -79,16 +80,32 @@ const u32 word = encode(Pointwise::apply(at, point, lanes, inputs_[panel][pair],
 words[pair] = columns > 0 ? word : 0;
 });
 if constexpr (is_present<typename Layer::Stream>) rings.rows.release(position), position.advance();
-if constexpr (is_present<typename Layer::Output>) buffers.template put<Layer>(at, corner(panel), end_m_, words);
+if constexpr (Stages) stage(at, buffers, result, panel);
 }
 }
 
+template <class Arguments>
+DEVICE void stage(const Arguments& at, PanelBuffers<Config>& buffers, const Fragments& result) const {
+EACH(panel, panels) stage(at, buffers, result, panel);
+}
+
 private:
+template <class Arguments>
+DEVICE void stage(const Arguments& at, PanelBuffers<Config>& buffers, const Fragments& result, int panel) const {
+if constexpr (is_present<typename Layer::Output>)
+buffers.template put<Layer>(at, corner(panel), end_m_, result + panel * pairs);
+}
+
 static DEVICE u32 encode(Tuple<>) { return 0; }
 
 template <class Wide>
 static DEVICE u32 encode(const Tuple<Lanes<Wide, 2>>& results) {
-return encode_pair<T>(to<f32>(results.first[0]), to<f32>(results.first[1]));
+const Lanes<Wide, 2>& pair = results.first;
+if constexpr (same<Wide, f32>) {
+return encode_pair<T>(pair[0], pair[1]);
+} else {
+return to<T>(pair[0]).bits | u32(to<T>(pair[1]).bits) << 16;
+}
 }
 
 static DEVICE f32 add(f32 a, f32 b) { return a + b; }

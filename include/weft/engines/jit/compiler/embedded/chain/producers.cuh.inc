@@ -6,6 +6,23 @@
 
 namespace weft::device {
 
+
+template <class T>
+DEVICE void prefetch_vector(const T* vector, u32 size) {
+constexpr u32 sector = 32 / sizeof(T);
+#pragma unroll 1
+for (u32 index = thread_index() % 32 * sector; index < size; index += 32 * sector) prefetch_to_l1(vector + index);
+}
+
+
+template <class... Layers, class Arguments>
+DEVICE void prefetch_columns(const Arguments& at) {
+await_earlier_kernels();
+TypeList<Layers...>::each([&](auto layer) {
+if constexpr (is_present<decltype(layer)>) decltype(layer)::prefetch(at);
+});
+}
+
 template <class Problem, class Config, class Head, class Middle, class Tail>
 class RowProducer {
 public:
