@@ -23,7 +23,6 @@ class HostEngine final : public detail::Engine {
   explicit HostEngine(const detail::Gpu& gpu, bool thorough = false, std::string flags = {});
 
   std::string_view name() const override { return "generated on the host"; }
-  bool takes_chains() const override { return true; }
 
   /// The first launch of a kernel compiles all that have been built by then, which is far quicker than one by one.
   /// A launch throws if it makes a misaligned access, or if a block's threads disagree about a barrier.
