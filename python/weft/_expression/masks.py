@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -82,15 +83,22 @@ def _causal(mask: Value, depth: int = _DEEPEST) -> _Causal | None:
     return _of_comparison(mask)
 
 
+def causal_form(mask: Value) -> tuple[Size, Any, Any] | None:
+    """How many keys after its own position a query sees, and the elements for a seen key and for a hidden one."""
+    if (causal := _causal(mask)) is None:
+        return None
+    seen, hidden = evaluate(causal.pair, {})
+    return causal.past, seen, hidden
+
+
 def _as_indices(mask: Value) -> Value:
     """The mask or bias by index arithmetic, if its diagonal starts or ends in a corner. Else itself."""
-    if (causal := _causal(mask)) is None:
+    if (form := causal_form(mask)) is None:
         return mask
-    queries, keys = mask.shape[-2:]
-    seen, hidden = evaluate(causal.pair, {})
-    if causal.past not in (0, keys - queries) or seen == hidden:
+    (past, seen, hidden), (queries, keys) = form, mask.shape[-2:]
+    if past not in (0, keys - queries) or seen == hidden:
         return mask
-    row, column = indices((queries, 1), 0) + causal.past, indices((1, keys), 1)
+    row, column = indices((queries, 1), 0) + past, indices((1, keys), 1)
     if mask.dtype == BOOL:
         return column <= row if seen else column > row
     return where(column <= row, 0.0, float(hidden.astype(F64)), mask.dtype) if seen == 0 and hidden < 0 else mask

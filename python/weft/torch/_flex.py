@@ -14,8 +14,6 @@ from weft._graph import Graph
 from weft._plan import Plan
 from weft._scores import MaskMod, ScoreMod, Statements, interval_mask, trace
 
-__all__ = ["BlockMask", "flex_attention"]
-
 
 @dataclasses.dataclass(frozen=True)
 class BlockMask:

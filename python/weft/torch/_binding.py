@@ -1,0 +1,91 @@
+"""Chooses the program for a call's parameters: one on Weft's copy of them, or one that reads them in place."""
+
+import functools
+import weakref
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import torch
+
+from ._copies import Copy
+from ._program import Program, getter_of
+from ._settings import Settings
+from ._variant import Variant
+from ._watching import LOCK, address_of, arm, is_untouched, watches_of
+
+WORTHWHILE_CALLS = 1000  # by when a copy has saved about as long as compiling for it takes
+SPARE_MEMORY = 2  # A copy is made only if this many times its size is free.
+
+
+class _Binding:
+    """A program on a copy. It removes itself when that is out of date."""
+
+    def __init__(self, binder: "Binder", key: Hashable, program: Program) -> None:
+        self.program, self.calls = program, 0
+        self._binder, self._key = weakref.ref(binder), key
+
+    def invalidate(self) -> None:
+        if binder := self._binder():
+            binder.drop(self._key)
+
+
+class Binder:
+    """Dynamo runs one graph for all modules of a kind, so there is a binding for each set of parameters."""
+
+    def __init__(self, variant: Variant, device: torch.device, settings: Settings) -> None:
+        self.variant, self._device, self._settings = variant, device, settings
+        self._positions = [] if settings.parameters == "live" else variant.schedule.parameters
+        self._parameters = getter_of(self._positions)
+        self._is_watching = settings.parameters == "watched"
+        self._is_capturing = torch._C._cuda_isCurrentStreamCapturing if device.type == "cuda" else lambda: False
+        self._bindings: dict[Hashable, _Binding] = {}
+        self._losses = 0  # copies in a row that were out of date before they had paid
+        self._delay = 0  # calls until the next copy is made
+
+    def program_for(self, arguments: Sequence[Any]) -> Program:
+        # A replay of the caller's CUDA graph runs no check, and must see later changes all the same.
+        if not self._positions or (self._is_watching and self._is_capturing()):
+            return self._live
+        parameters = self._parameters(arguments)
+        key = (*map(address_of, parameters), *map(torch.Tensor.storage_offset, parameters))
+        binding = self._bindings.get(key)
+        if binding is None or (self._is_watching and not all(map(is_untouched, parameters))):
+            binding = self._renewed(key, parameters)
+            if binding is None:
+                return self._live
+        binding.calls += 1
+        return binding.program
+
+    def drop(self, key: Hashable) -> None:
+        """After two losses in a row, each makes the wait for the next copy four times as long."""
+        if binding := self._bindings.pop(key, None):
+            self._losses = 1 + (self._losses if binding.calls < WORTHWHILE_CALLS else 0)
+            self._delay = 4 ** (self._losses + 1) if self._losses > 1 else 0
+
+    @functools.cached_property
+    def _live(self) -> Program:
+        return Program(self.variant, self._device, self._settings.options)
+
+    def _renewed(self, key: Hashable, parameters: Sequence[torch.Tensor]) -> _Binding | None:
+        if key not in self._bindings and (self._delay or self._is_capturing()):
+            self._delay = max(self._delay - 1, 0)
+            return None
+        with LOCK:
+            watches = watches_of(parameters)
+            if key not in self._bindings and not self._delay and arm(parameters):
+                self._bind(key, parameters, watches)
+            if key not in self._bindings:
+                self._delay = self._delay or WORTHWHILE_CALLS
+                return None
+            arm(parameters)
+            return self._bindings.get(key)
+
+    def _bind(self, key: Hashable, parameters: Sequence[torch.Tensor], watches: Any) -> None:
+        held = Copy.among(watches) or Copy(self._device, self._settings.options)
+        needed = SPARE_MEMORY * held.missing_bytes(parameters, watches)
+        if self._device.type == "cuda" and needed > torch.cuda.mem_get_info(self._device)[0]:
+            return
+        names = dict(zip(self._positions, held.add(parameters, watches), strict=True))
+        binding = _Binding(self, key, Program(self.variant, self._device, self._settings.options, held, names))
+        held.dependants.add(binding)
+        self._bindings[key] = binding

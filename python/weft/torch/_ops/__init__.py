@@ -1,0 +1,20 @@
+"""The converters of ATen's ops. PyTorch's own tables take the others apart into these."""
+
+from . import attention, convolution, creation, indexing, norms, pointwise, pooling, products, reductions, shapes
+from .registry import CONVERTERS, Call, converter_of
+
+__all__ = [
+    "CONVERTERS",
+    "Call",
+    "attention",
+    "converter_of",
+    "convolution",
+    "creation",
+    "indexing",
+    "norms",
+    "pointwise",
+    "pooling",
+    "products",
+    "reductions",
+    "shapes",
+]

@@ -1,0 +1,168 @@
+"""Reading and writing by index."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from weft._expression.math import flat_index, floor_mod, gather, gather_elements, pad, positions
+from weft._expression.ramps import ramp_of
+from weft._expression.scatter import scatter
+from weft._expression.types import BOOL, I64
+from weft._expression.value import Value, broadcast, cast, constant, pointwise, unbroadcast, where
+from weft._expression.views import axis_of, move_axis, reshape, take_range, transpose, with_rank, with_size
+from weft._sizes import Size, broadcast_shapes, shortfall
+
+from .._types import UnsupportedError
+from .pointwise import element
+from .registry import Call, aten, converts, overloads
+
+
+def _at_least_vector(x: Value) -> Value:
+    return with_rank(x, max(x.rank, 1))
+
+
+def _taken(call: Call, x: Value, indices: Value, axis: int) -> Value:
+    """Equal indices are looked up once, and the result is broadcast."""
+    axis = axis_of(axis, x.rank)
+    distinct = call.fold(with_rank(unbroadcast(indices), indices.rank))
+    return broadcast(gather(x, distinct, axis), with_size(x.shape, axis, *indices.shape))
+
+
+@converts("embedding")
+def embedding(call: Call, table: Value, indices: Value, *for_gradients: Any) -> Value:
+    return _taken(call, table, indices, 0)
+
+
+@converts("index_select")
+def index_select(call: Call, x: Value, axis: int, indices: Value) -> Value:
+    return reshape(_taken(call, _at_least_vector(x), _at_least_vector(indices), axis), call.shape)
+
+
+@converts("gather")
+def gather_along(call: Call, x: Value, axis: int, indices: Value, sparse_grad: bool = False) -> Value:
+    x, indices = _at_least_vector(x), _at_least_vector(indices)
+    if indices.size == 0:
+        return broadcast(constant(0, x.dtype), call.shape)
+    axis = axis_of(axis, x.rank)
+    if any(size == 1 and whole != 1 for size, whole in zip(x.shape, indices.shape, strict=True)):
+        return reshape(gather_elements(x, indices, axis), call.shape)
+    distinct = with_rank(unbroadcast(indices), x.rank)
+    if distinct.size == distinct.shape[axis]:  # the same indices for all other axes
+        for other in set(range(x.rank)) - {axis}:
+            x = take_range(x, other, 0, indices.shape[other])
+        listed = broadcast(reshape(distinct, [distinct.size]), [indices.shape[axis]])
+        return reshape(_taken(call, x, listed, axis), call.shape)
+    return reshape(gather_elements(x, indices, axis), call.shape)
+
+
+def _indexed_axes(indices: Sequence[Value | None]) -> tuple[list[int], list[Value]]:
+    given = {axis: each for axis, each in enumerate(indices) if each is not None}
+    if any(each.dtype == BOOL for each in given.values()):
+        raise UnsupportedError("it is indexed by a mask")
+    return list(given), list(given.values())
+
+
+def _place_of(axes: Sequence[int]) -> int:
+    """Where the indices' dims go. As in NumPy, they come first if their axes are not neighbours."""
+    return axes[0] if axes[-1] - axes[0] < len(axes) else 0
+
+
+@converts("index.Tensor", "_unsafe_index.Tensor")
+def index(call: Call, x: Value, indices: Sequence[Value | None]) -> Value:
+    axes, given = _indexed_axes(indices)
+    if len(axes) == 1:
+        return _taken(call, x, given[0], axes[0])
+    place, sizes = _place_of(axes), [x.shape[axis] for axis in axes]
+    others = [axis for axis in range(x.rank) if axis not in axes]
+    x = transpose(x, [*others[:place], *axes, *others[place:]])
+    merged = reshape(x, [*x.shape[:place], math.prod(sizes), *x.shape[place + len(axes) :]])
+    flat = broadcast(flat_index(given, sizes), broadcast_shapes(*(each.shape for each in given)))
+    return _taken(call, merged, flat, place)
+
+
+@converts("roll")
+def roll(call: Call, x: Value, shifts: Sequence[Size], axes: Sequence[int] = ()) -> Value:
+    """Neighbouring axes take one lookup."""
+    if x.size == 0 or x.rank == 0:
+        return x
+    if not axes:
+        return reshape(roll(call, reshape(x, [x.size]), shifts, [0]), x.shape)
+    moves: dict[int, Size] = {}
+    for axis, shift in zip(axes, shifts, strict=True):
+        moves[axis % x.rank] = moves.get(axis % x.rank, 0) + shift
+    listed = sorted(moves)
+    for group in [listed] if listed[-1] - listed[0] < len(listed) else [[axis] for axis in listed]:
+        indices: list[Value | None] = [None] * group[0]
+        for place, axis in enumerate(group):
+            size = element(x.shape[axis], I64)
+            indices.append(call.fold(floor_mod(positions(x.shape[axis], place, len(group)) - moves[axis], size)))
+        x = index(call, x, indices)
+    return x
+
+
+@converts("index_put", "_unsafe_index_put")
+def index_put(call: Call, x: Value, indices: Sequence[Value | None], values: Value, accumulate: bool = False) -> Value:
+    values = cast(values, x.dtype)
+    if len(indices) == 1 and (mask := indices[0]) is not None and mask.dtype == BOOL and values.size == 1:
+        mask, filler = reshape(mask, mask.shape + (1,) * (x.rank - mask.rank)), reshape(values, ())
+        return where(mask, x + filler if accumulate else filler, x)
+    axes, given = _indexed_axes(indices)
+    place, sizes = _place_of(axes), [x.shape[axis] for axis in axes]
+    order = [*axes, *(axis for axis in range(x.rank) if axis not in axes)]
+    listed = broadcast_shapes(*(each.shape for each in given))
+    data = transpose(x, order)
+    rest = data.shape[len(axes) :]
+    rows, count, width = math.prod(sizes), math.prod(listed), math.prod(rest)
+
+    shape = (*rest[:place], *listed, *rest[place:])
+    values = broadcast(reshape(values, values.shape[max(values.rank - len(shape), 0) :]), shape)
+    values = move_axis(reshape(values, (*rest[:place], count, *rest[place:])), place, 0)
+    targets = call.fold(reshape(broadcast(pointwise("min", flat_index(given, sizes), rows), listed), [1, count]))
+    mode = "add" if accumulate else None
+    result = scatter(reshape(data, [1, rows, width]), targets, reshape(values, [1, count, width]), mode)
+    return transpose(reshape(result, data.shape), [order.index(axis) for axis in range(x.rank)])
+
+
+def _first_of_run(call: Call, indices: Value) -> Value | None:
+    """The first of the indices, if each of the others is one more than that before it."""
+    if indices.size == 1:
+        return reshape(indices, [1])
+    terms = indices.operands if indices.op == "add" else (indices, 0)
+    for counted, start in (terms, terms[::-1]):
+        is_scalar = not isinstance(start, Value) or start.size == 1
+        if is_scalar and (ramp := ramp_of(counted)) is not None and ramp.steps == (1,):
+            return reshape(element(start, indices.dtype) + ramp.offset, [1])
+    return None
+
+
+@converts("index_copy")
+def index_copy(call: Call, x: Value, axis: int, indices: Value, values: Value) -> Value:
+    """A run of rows is written in place, if it updates an input whose old values nothing else reads."""
+    cache = call.node.args[0]
+    others = [user for user in cache.users if user is not call.node and not call.lowering.is_size(user)]
+    is_update = [(it.target, *it.args[:2]) for it in others] == [(aten.copy_.default, cache, call.node)]
+    if is_update and x.op == "input" and x.rank == values.rank > 0 and (first := _first_of_run(call, indices)):
+        return Value("cache_write", x.shape, x.dtype, (x, values, first), {"axis": axis_of(axis, x.rank)})
+    data = _at_least_vector(x)
+    listed = [*[None] * axis_of(axis, data.rank), _at_least_vector(indices)]
+    return reshape(index_put(call, data, listed, _at_least_vector(values)), x.shape)
+
+
+@converts(*overloads("scatter", "src", "value"), "scatter_add")
+def scatter_along(call: Call, x: Value, axis: int, indices: Value, values: Any) -> Value:
+    if indices.size == 0:
+        return x
+    data, indices = _at_least_vector(x), _at_least_vector(indices)
+    if isinstance(values, Value):
+        values = _at_least_vector(values)
+        for each in range(data.rank):
+            values = take_range(values, each, 0, indices.shape[each])
+    values = broadcast(element(values, x.dtype), indices.shape)
+    data, indices, values = (move_axis(each, axis, -1) for each in (data, indices, values))
+    lanes, rows, count = math.prod(data.shape[:-1]), data.shape[-1], indices.shape[-1]
+    # Lanes that the indices do not reach get updates for a row that does not exist.
+    nothing, missing = [0] * data.rank, [*map(shortfall, indices.shape[:-1], data.shape[:-1]), 0]
+    targets = reshape(pad(flat_index([indices], [rows]), nothing, missing, value=rows), [lanes, count])
+    updates = reshape(pad(values, nothing, missing), [lanes, count, 1])
+    result = scatter(reshape(data, [lanes, rows, 1]), targets, updates, "add" if call.name == "scatter_add" else None)
+    return reshape(move_axis(reshape(result, data.shape), -1, axis), x.shape)

@@ -1,0 +1,37 @@
+"""Matrix products."""
+
+from typing import Any
+
+from weft._expression.math import matmul
+from weft._expression.rows import add_before_view, matmul_in_source_order
+from weft._expression.value import Value, broadcast
+from weft._expression.views import reshape, transpose_matrices, view_parts
+
+from .pointwise import operand
+from .registry import Call, converts
+
+
+def _unflattened(x: Value) -> Value:
+    """The rows in the rank that they had, where the layers around a product of matrices can be fused with it."""
+    source, _, order = view_parts(x)
+    is_flattened = x.rank == 2 < source.rank and list(order) == sorted(order) and source.shape[-1] == x.shape[-1]
+    return source if is_flattened else x
+
+
+@converts("matmul", "mm", "bmm", "mv", "dot")
+def product(call: Call, a: Value, b: Value) -> Value:
+    return reshape(matmul_in_source_order(_unflattened(a) if b.rank == 2 else a, b), call.shape)
+
+
+@converts("linear")
+def linear(call: Call, x: Value, weight: Value, bias: Value | None = None) -> Value:
+    y = matmul_in_source_order(x, transpose_matrices(weight) if weight.rank > 1 else weight)
+    return y if bias is None else add_before_view(y, operand(bias, y.dtype))
+
+
+@converts("addmm", "baddbmm", "addmv")
+def product_and_sum(call: Call, addend: Value, a: Value, b: Value, beta: Any = 1, alpha: Any = 1) -> Value:
+    y = matmul(_unflattened(a) if addend.rank < 2 == b.rank else a, b) * operand(alpha, call.dtype)
+    if beta != 0:  # Otherwise the addend may hold anything.
+        y += operand(addend, call.dtype) * operand(beta, call.dtype)
+    return broadcast(y, call.shape) if y.rank == len(call.shape) else reshape(y, call.shape)

@@ -1,0 +1,117 @@
+"""A variant's steps, ready to run on one set of parameters."""
+
+import copy
+import functools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.fx.node import map_aggregate
+
+import weft
+from weft._report import has_last_resort
+
+from ._copies import Copy
+from ._part import Part
+from ._schedule import Slot, TorchStep
+from ._timing import Timer
+from ._variant import Variant
+from ._whole import original_of
+
+Sizes = Mapping[str, int] | None
+
+
+def getter_of(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """`operator.itemgetter` gives a tuple only for two positions or more."""
+    if len(positions) > 1:
+        return operator.itemgetter(*positions)
+    return operator.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
+
+
+class _InTorch:
+    def __init__(self, step: TorchStep) -> None:
+        self.reads, self.writes = step.reads, (step.slot,)
+        self._step, self._op = step, original_of(step.op)
+
+    def run(self, slots: list[Any], sizes: Sizes) -> None:
+        step = self._step
+        arguments, options = map_aggregate(step.arguments, lambda it: slots[it.index] if type(it) is Slot else it)
+        slots[step.slot] = self._op(*arguments, **options)
+
+    def note(self, timer: Timer, seconds: float) -> None:
+        if self._step.reason is not None:
+            timer.add_left(self._op, self._step.reason, seconds)
+
+
+class _InWeft:
+    def __init__(self, run: Any, reads: Sequence[int], writes: Sequence[int]) -> None:
+        self.runnable, self.reads, self.writes = run, reads, writes
+        self._operands = getter_of(reads)
+
+    def run(self, slots: list[Any], sizes: Sizes) -> None:
+        results = self.runnable(*self._operands(slots), sizes=sizes)
+        if len(self.writes) == 1:
+            slots[self.writes[0]] = results
+        else:
+            for slot, result in zip(self.writes, results, strict=True):
+                slots[slot] = result
+
+    def note(self, timer: Timer, seconds: float) -> None:
+        timer.add_part(self.runnable, seconds)
+
+
+class Program:
+    def __init__(
+        self,
+        variant: Variant,
+        device: torch.device,
+        options: weft.CompileOptions,
+        held: Copy | None = None,
+        names: Mapping[int, str] | None = None,
+    ) -> None:
+        """The arguments whose positions have `names` are read from the copy."""
+        self._device, self._options, self._copy, self._names = device, options, held, names or {}
+        schedule = variant.schedule
+        self._steps = [
+            self._in_weft(it, *variant.graphs[it]) if isinstance(it, Part) else _InTorch(it) for it in schedule.steps
+        ]
+        self._results = getter_of(schedule.results)
+        last_uses = {slot: index for index, step in enumerate(self._steps) for slot in (*step.writes, *step.reads)}
+        self._runs: list[tuple[Callable[[list[Any], Sizes], None], list[int]]] = [(it.run, []) for it in self._steps]
+        for slot, index in last_uses.items():
+            if slot not in schedule.results and index < len(self._steps) - 1:
+                self._runs[index][1].append(slot)
+
+    def run(self, slots: list[Any], sizes: Sizes) -> Sequence[Any]:
+        for run, dead in self._runs:
+            run(slots, sizes)
+            for slot in dead:
+                slots[slot] = None
+        return self._results(slots)
+
+    def run_timed(self, slots: list[Any], sizes: Sizes, timer: Timer) -> Sequence[Any]:
+        timer.graphs += 1
+        for step, (run, dead) in zip(self._steps, self._runs, strict=True):
+            step.note(timer, timer.measure(functools.partial(run, slots, sizes))[1])
+            for slot in dead:
+                slots[slot] = None
+        return self._results(slots)
+
+    def specialize_if_slow(self, sizes: Mapping[str, int]) -> None:
+        for step in self._steps:
+            plan = getattr(step, "runnable", None)
+            if isinstance(plan, weft.Plan) and has_last_resort(plan._native.at(sizes)):
+                plan.specialize(sizes)
+
+    def _in_weft(self, part: Part, graph: weft.Graph, writes: Sequence[int]) -> _InWeft:
+        reads = [port.slot for port in part.inputs if port.slot not in self._names]
+        if self._copy is None:
+            is_on_gpu = self._device.type == "cuda"
+            options: weft.CompileOptions = {**self._options, "device": self._device.index}
+            return _InWeft(graph.compile(**options) if is_on_gpu else graph, reads, writes)
+        graph = copy.copy(graph)
+        for port, tensor in zip(part.inputs, graph.inputs, strict=True):
+            if port.slot in self._names:
+                tensor.set_name(self._names[port.slot])
+        return _InWeft(self._copy.bound(graph, self._options), reads, writes)

@@ -1,0 +1,77 @@
+"""What a graph has become for the sizes of one region."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+
+import torch
+from torch import fx
+
+import weft
+from weft._expression.types import F32
+from weft._expression.value import in_order
+from weft._sizes.coverage import Coverage
+from weft._sizes.region import Region, RestartError, UndecidedError
+
+from ._lowering import Lowering
+from ._part import Part, RefusedError, element_counts
+from ._schedule import Schedule
+from ._symbols import Numbers, Symbols
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    schedule: Schedule
+    coverage: Coverage
+    graphs: dict[Part, tuple[weft.Graph, list[int]]]  # with the slots of their outputs
+
+
+@dataclass(frozen=True)
+class Source:
+    """All that a lowering reads."""
+
+    module: fx.GraphModule
+    device: torch.device
+    symbols: Symbols
+    held: Collection[int]  # the positions of the parameters and buffers
+
+    def variant_for(self, numbers: Numbers) -> Variant:
+        """With ranges where it can."""
+        region = self.symbols.region_around(numbers)
+        if region.symbols:
+            with suppress(RefusedError, UndecidedError, weft.Error):
+                return self._variant(region, {})
+        refused: dict[str, str] = {}
+        while True:
+            try:
+                return self._variant(self.symbols.region_at(numbers), refused)
+            except RefusedError as error:
+                if error.node in refused:
+                    raise weft.Error(f"{error.node}: {error.reason}", "unsupported") from error
+                refused[error.node] = error.reason
+
+    def _variant(self, region: Region, refused: dict[str, str]) -> Variant:
+        """Lowers until the region has no symbol to replace, and once more if ops depend on its final bounds."""
+        is_settled = False
+        while True:
+            with suppress(RestartError):
+                schedule = Schedule(Lowering(self.module, self.device, self.symbols, region, refused), self.held)
+                gains = bool(region.symbols) and region.settle(element_counts(schedule.parts))
+            if region.is_stale:
+                region.restart()
+            elif is_settled or not gains:
+                break
+            else:
+                is_settled = True
+        coverage = Coverage(region)
+        with region.unchanged():
+            graphs = {part: part.emitted(coverage.ranges, _allows_tf32(part)) for part in schedule.parts}
+        return Variant(schedule, coverage, graphs)
+
+
+def _allows_tf32(part: Part) -> bool:
+    """PyTorch has a setting for convolutions and one for matmuls. A graph has one for both."""
+    ops = {value.op for value in in_order(part.roots) if value.dtype == F32}
+    settings = {"conv_fprop": torch.backends.cudnn.conv, "conv_dgrad": torch.backends.cudnn.conv}
+    settings |= {"matmul": torch.backends.cuda.matmul, "sdpa": torch.backends.cuda.matmul}
+    return {setting.fp32_precision for op, setting in settings.items() if op in ops} == {"tf32"}

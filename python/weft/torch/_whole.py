@@ -1,0 +1,90 @@
+"""Ops that PyTorch would take apart before a backend sees them, in ways that depend on the device.
+
+While a graph is traced, each calls a twin in the namespace `weft`, which has the same schema and is opaque.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch._C import DispatchKey
+
+aten = torch.ops.aten
+
+_KEYS = (DispatchKey.CompositeImplicitAutograd, DispatchKey.Autograd)
+
+
+def _always(*arguments: Any, **options: Any) -> bool:
+    return True
+
+
+def _has_no_dropout(q: Any, k: Any, v: Any, mask: Any = None, dropout: float = 0.0, *rest: Any, **options: Any) -> bool:
+    return dropout == 0
+
+
+def _follows_sizes(x: Any, sizes: Any, align_corners: bool, factors: list[float] | None) -> bool:
+    """Whether the sizes decide where a linear resize reads."""
+    return align_corners or all(factor.is_integer() for factor in factors or ())
+
+
+# With the condition on the arguments.
+_WHOLE: dict[Any, Callable[..., bool]] = {
+    aten.linear.default: _always,
+    aten.matmul.default: _always,
+    aten.rms_norm.default: _always,
+    aten.scaled_dot_product_attention.default: _has_no_dropout,
+    aten.upsample_nearest1d.vec: _always,
+    aten.upsample_nearest2d.vec: _always,
+    aten.upsample_nearest3d.vec: _always,
+    aten.upsample_linear1d.vec: _follows_sizes,
+    aten.upsample_bilinear2d.vec: _follows_sizes,
+    aten.upsample_trilinear3d.vec: _follows_sizes,
+}
+
+_library = torch.library.Library("weft", "FRAGMENT")
+
+
+def _define_twin(op: Any) -> tuple[Any, Callable[..., Any]]:
+    """Returns it, and the kernel that calls it."""
+    name, schema = op.overloadpacket.__name__, str(op._schema)
+    composite = op.py_kernels.get(_KEYS[0]) or functools.partial(op._op_dk, _KEYS[0])
+    _library.define(name + schema[schema.index("(") :])
+    _library.impl(name, op, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"weft::{name}", lambda *them, **options: composite(*them, **options), lib=_library)
+    twin = getattr(torch.ops.weft, name).default
+
+    def kernel(*arguments: Any, **options: Any) -> Any:
+        is_traced = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FUNCTIONAL) is not None
+        return (twin if is_traced and _WHOLE[op](*arguments, **options) else composite)(*arguments, **options)
+
+    return twin, kernel
+
+
+_TWINS = {op: _define_twin(op) for op in _WHOLE}
+_ORIGINALS = {twin: op for op, (twin, _) in _TWINS.items()}
+
+
+def original_of(op: Any) -> Any:
+    """The ATen op that a twin stands for. Any other is itself."""
+    return _ORIGINALS.get(op, op)
+
+
+@contextmanager
+def kept_whole() -> Iterator[None]:
+    """Only tracing uses these kernels, and Dynamo's lock lets one thread trace at a time."""
+    saved = {op: dict(op.py_kernels) for op in _TWINS}
+
+    def install(op: Any, kernels: dict[Any, Any]) -> None:
+        op.py_kernels.clear()
+        op.py_kernels.update(kernels)
+        op._dispatch_cache.clear()
+
+    try:
+        for op, (_, kernel) in _TWINS.items():
+            install(op, saved[op] | dict.fromkeys(_KEYS, kernel))
+        yield
+    finally:
+        for op, kernels in saved.items():
+            install(op, kernels)
