@@ -29,7 +29,7 @@ class Explanation:
 
     graphs: int  # that the call ran. Dynamo starts a new one after code that it cannot trace
     parts: int  # of those, which Weft ran
-    plans: tuple[Plan, ...]  # of the parts. The reference has none
+    plans: tuple[Plan, ...]  # of the parts, with the time of each step. The reference has none
     left: tuple[LeftOp, ...]  # the slowest first
     microseconds: float  # in graphs
 
@@ -70,7 +70,7 @@ def explain(model: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> E
     return Explanation(
         graphs=timer.graphs,
         parts=len(timer.parts),
-        plans=tuple(dict.fromkeys(each for each, _ in timer.parts if isinstance(each, Plan))),
+        plans=tuple(plan for plan, _ in timer.parts if plan is not None),
         left=tuple(sorted(left, key=lambda each: -each.microseconds)),
         microseconds=total * 1e6,
     )

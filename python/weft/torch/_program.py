@@ -1,7 +1,6 @@
 """A variant's steps, ready to run on one set of parameters."""
 
 import copy
-import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -39,14 +38,17 @@ class _InTorch:
         arguments, options = map_aggregate(step.arguments, lambda it: slots[it.index] if type(it) is Slot else it)
         slots[step.slot] = self._op(*arguments, **options)
 
-    def note(self, timer: Timer, seconds: float) -> None:
+    def run_timed(self, slots: list[Any], sizes: Sizes, timer: Timer) -> None:
+        _, seconds = timer.measure(lambda: self.run(slots, sizes))
         if self._step.reason is not None:
             timer.add_left(self._op, self._step.reason, seconds)
 
 
 class _InWeft:
-    def __init__(self, run: Any, reads: Sequence[int], writes: Sequence[int]) -> None:
+    def __init__(self, run: Any, part: Part, reads: Sequence[int], writes: Sequence[int]) -> None:
         self.runnable, self.reads, self.writes = run, reads, writes
+        targets = {target for target, _ in part.updates}
+        self._updated = {port.slot for port in part.inputs if port.value in targets}
         self._operands = getter_of(reads)
 
     def run(self, slots: list[Any], sizes: Sizes) -> None:
@@ -57,8 +59,12 @@ class _InWeft:
             for slot, result in zip(self.writes, results, strict=True):
                 slots[slot] = result
 
-    def note(self, timer: Timer, seconds: float) -> None:
-        timer.add_part(self.runnable, seconds)
+    def run_timed(self, slots: list[Any], sizes: Sizes, timer: Timer) -> None:
+        profiled = None
+        if isinstance(self.runnable, weft.Plan):  # A profile counts as a run, so it gets copies of what that updates.
+            operands = [slots[it].clone() if it in self._updated else slots[it] for it in self.reads]
+            profiled = self.runnable.profile(*operands, sizes=sizes)
+        timer.add_part(profiled, timer.measure(lambda: self.run(slots, sizes))[1])
 
 
 class Program:
@@ -92,8 +98,8 @@ class Program:
 
     def run_timed(self, slots: list[Any], sizes: Sizes, timer: Timer) -> Sequence[Any]:
         timer.graphs += 1
-        for step, (run, dead) in zip(self._steps, self._runs, strict=True):
-            step.note(timer, timer.measure(functools.partial(run, slots, sizes))[1])
+        for step, (_, dead) in zip(self._steps, self._runs, strict=True):
+            step.run_timed(slots, sizes, timer)
             for slot in dead:
                 slots[slot] = None
         return self._results(slots)
@@ -109,9 +115,9 @@ class Program:
         if self._copy is None:
             is_on_gpu = self._device.type == "cuda"
             options: weft.CompileOptions = {**self._options, "device": self._device.index}
-            return _InWeft(graph.compile(**options) if is_on_gpu else graph, reads, writes)
+            return _InWeft(graph.compile(**options) if is_on_gpu else graph, part, reads, writes)
         graph = copy.copy(graph)
         for port, tensor in zip(part.inputs, graph.inputs, strict=True):
             if port.slot in self._names:
                 tensor.set_name(self._names[port.slot])
-        return _InWeft(self._copy.bound(graph, self._options), reads, writes)
+        return _InWeft(self._copy.bound(graph, self._options), part, reads, writes)

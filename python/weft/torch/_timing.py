@@ -12,7 +12,7 @@ from torch import fx
 class Timer:
     def __init__(self) -> None:
         self.graphs = 0
-        self.parts: list[tuple[Any, float]] = []  # a plan or a graph, and seconds
+        self.parts: list[tuple[Any, float]] = []  # a profiled plan, or None on the reference, and seconds
         self.left: list[tuple[str, str, float]] = []  # an op, the reason, and seconds
 
     @staticmethod
@@ -25,8 +25,8 @@ class Timer:
         wait()
         return result, time.perf_counter() - start
 
-    def add_part(self, runnable: Any, seconds: float) -> None:
-        self.parts.append((runnable, seconds))
+    def add_part(self, plan: Any, seconds: float) -> None:
+        self.parts.append((plan, seconds))
 
     def add_left(self, op: Any, reason: str, seconds: float) -> None:
         is_named = isinstance(op, str | torch._ops.OperatorBase)

@@ -9,6 +9,7 @@ from weft._expression.value import Value, broadcast, cast, number_in, unbroadcas
 from weft._expression.views import axis_of, move_axis, reshape, take_range, with_size
 from weft._sizes import Size, Symbolic, is_always_at_most, is_equal
 
+from .._types import UnsupportedError
 from .pointwise import element
 from .registry import Call, converts, overloads
 
@@ -33,6 +34,17 @@ def permuted(x: Value, order: Sequence[int]) -> Value:
 @converts("view", "_unsafe_view", "unsqueeze", *overloads("squeeze", "default", "dim", "dims"))
 def view(call: Call, x: Value, *arguments: Any) -> Value:
     return reshaped(x, call.shape)
+
+
+@converts("as_strided")
+def as_strided(call: Call, x: Value, *layout: Any) -> Value:
+    """PyTorch's own ops use it to choose the strides of axes of size 1. Any other use depends on the memory."""
+    source, result = call.node.args[0].meta["val"], call.node.meta["val"]
+    old, new = ([each.storage_offset(), *each.stride()] for each in (source, result))
+    places = zip((0, *x.shape), *map(call.lowering.sizes.shape, (old, new)), strict=False)
+    if call.shape != x.shape or any(a != b for size, a, b in places if size != 1):
+        raise UnsupportedError("it reads memory in another layout")
+    return x
 
 
 @converts("expand")
