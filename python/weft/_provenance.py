@@ -18,7 +18,7 @@ def _first_size_read(code: CodeType) -> float:
     if is_own(code) or set(code.co_names).isdisjoint(_SIZE_ATTRIBUTES):
         return math.inf
     reads = (it for it in dis.get_instructions(code) if it.opcode in dis.hasname and it.argval in _SIZE_ATTRIBUTES)
-    return next(reads).offset
+    return next((it.offset for it in reads), math.inf)  # The compiler keeps the names of code that it drops.
 
 
 def _spells(constant: object, number: float) -> bool:
