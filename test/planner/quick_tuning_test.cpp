@@ -120,6 +120,27 @@ TEST_CASE_METHOD(QuickPlanning, "a rival cut that is timed as faster is taken", 
   CHECK((plan(g).steps.size() == 2 && races == 0));
 }
 
+TEST_CASE("a region takes each part from the tiling that is better there", "[planner][quick]") {
+  using detail::Tiling;
+  const CountingEngine engine({{"only"}});
+  detail::Jobs jobs({{&engine}});
+  // Longer for more rows.
+  const auto task = [&](detail::Group group, std::int64_t rows) {
+    Graph g({f16});
+    g.relu(g.tensor("x", {rows, 1 << 20})).set_output();
+    const detail::Flow flow(detail::Placer::place(detail::Access::state(g)->ir()));
+    return detail::Task{std::move(group), &jobs[flow.extract({0}).step]};
+  };
+  detail::Region region = {Tiling{task({0}, 10), task({1}, 10), task({2, 3}, 10), task({4}, 10)},
+                           Tiling{task({0, 1}, 12), task({2}, 9), task({3}, 9), task({4}, 10)},
+                           Tiling{task({0}, 10), task({1, 2}, 50), task({3, 4}, 50)}};
+  CHECK(detail::exchanges(region[0], region[1]).size() == 2);
+  detail::mix(region, &detail::Job::estimate);
+  std::vector<detail::Group> groups;
+  for (const detail::Task& each : region.front()) groups.push_back(each.group);
+  CHECK(groups == std::vector<detail::Group>{{0, 1}, {2, 3}, {4}});
+}
+
 TEST_CASE_METHOD(QuickPlanning, "a step far above its roofline tries its other kernels", "[planner][quick]") {
   spread = 0.0001;
   time = [](const auto& step, const auto& label) { return ideal(step) * (label == "third" ? 1 : 20); };

@@ -31,8 +31,15 @@ struct Forecast {
   double build_seconds = 0;
 };
 
+inline bool is_convolution_node(const Node& node) { return node.op.as<Convolution>() != nullptr; }
+
 inline std::string_view class_of(const Step& step) {
   const Node& first = step.ir.nodes.front();
+  const auto contracts = [](const Node& node) { return node.op.role() == Role::contraction; };
+  const auto reduces = [](const Node& node) { return node.op.role() == Role::reduction; };
+  const std::span<const Node> rest = std::span(step.ir.nodes).subspan(1);
+  if (std::ranges::any_of(rest, contracts) || (contracts(first) && std::ranges::any_of(rest, reduces)))
+    return "fused layers";
   if (const auto* convolution = first.op.as<Convolution>()) {
     const Value& data = step.ir[first.inputs.front()];
     if (convolution->pass != Convolution::Pass::fprop) return "convolution gradient";
@@ -41,8 +48,7 @@ inline std::string_view class_of(const Step& step) {
   }
   if (attention_of(first.op) != nullptr) return "attention";
   if (is_recurrent(first.op)) return "recurrence";
-  if (first.op.role() == Role::contraction) return "matmul";
-  const auto reduces = [](const Node& node) { return node.op.role() == Role::reduction; };
+  if (contracts(first)) return "matmul";
   return std::ranges::any_of(step.ir.nodes, reduces) ? "reduction" : "pointwise";
 }
 

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "weft/planner/partition/cuts.hpp"
+#include "weft/planner/exchange.hpp"
 
 namespace weft::detail {
 
@@ -21,6 +21,11 @@ struct Draft {
 
   bool runs_once(const Task& task) const { return flow.result(task.group.front()).is_constant; }
   bool runs_once(const Region& region) const { return runs_once(region.front().front()); }
+
+  /// Has each region take the steps with the least `time`, as far as that is known.
+  void favour(double (Job::*time)()) {
+    for (Region& region : regions) mix(region, time);
+  }
 
   std::vector<Task> tasks_of_run() const {
     std::vector<Task> found = tasks();

@@ -119,7 +119,9 @@ class Planner {
   Draft draft_of(Rewritten& form) {
     Flow flow = place(form.ir);
     std::vector<Region> regions = rival_cuts(flow, jobs_);
-    return {std::move(flow), std::move(regions), form.scaled};
+    Draft made{std::move(flow), std::move(regions), form.scaled};
+    made.favour(&Job::estimate);
+    return made;
   }
 
   /// Adds the draft of a form with the other layout for the convolutions `named`. Returns whether that is a new one.

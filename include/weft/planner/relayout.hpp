@@ -43,8 +43,9 @@ inline Names lone_convolutions_with_copies(const Flow& flow) {
 inline Names convolutions_in(const Draft& draft, const auto& is_wanted) {
   Names names;
   for (const Task& task : draft.tasks()) {
-    const NodeId first = task.group.front();
-    if (has_other_layout(draft.flow, first) && is_wanted(*task.job)) names.insert(draft.flow.node(first).name);
+    for (const NodeId member : task.group) {
+      if (has_other_layout(draft.flow, member) && is_wanted(*task.job)) names.insert(draft.flow.node(member).name);
+    }
   }
   return names;
 }

@@ -24,7 +24,7 @@ inline bool suits_short_timing(Job& job) {
   const Step& step = job.step();
   if (!job.can_be_timed() || job.favourite() == nullptr || job.work().microseconds > longest) return false;
   // The exact check of a convolution takes this memory anyway, and without a time no cliff would show.
-  const bool convolves = step.ir.nodes.front().op.as<Convolution>() != nullptr;
+  const bool convolves = std::ranges::any_of(step.ir.nodes, is_convolution_node);
   std::int64_t room = std::int64_t{convolves ? 2048 : 256} << 20;
   for (const ValueId id : step.operands) {
     const Value& value = step.ir[id];
@@ -148,7 +148,13 @@ class Entrants {
     std::vector<Rivalry> rivalries;
     for (const Region& region : draft.regions) {
       if (draft.runs_once(region)) continue;
-      for (const Tiling& rival : std::span(region).subspan(1)) add_rivalry(rivalries, region.front(), rival);
+      std::vector<Tiling> met;  // several tilings may offer the same exchange
+      for (const auto& [incumbent, rival] : exchanges(region)) {
+        const auto is_same = [&own = rival](const Tiling& other) {
+          return std::ranges::equal(own, other, {}, &Task::group, &Task::group);
+        };
+        if (std::ranges::none_of(met, is_same)) add_rivalry(rivalries, incumbent, met.emplace_back(rival));
+      }
     }
     return rivalries;
   }

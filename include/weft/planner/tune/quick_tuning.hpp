@@ -33,14 +33,14 @@ class QuickTuner final : public Search {
       if (met_.insert(job).second && !has_raced) entries.push_back({job, std::move(tactics)});
     }
     measure(std::move(entries), drafts[best_of(drafts)]);
-    for (Draft& draft : drafts) favour_fastest(draft);
+    for (Draft& draft : drafts) draft.favour(&Job::measured);
 
     for (;;) {
       const std::size_t known = widened_.size();
       Draft& best = drafts[best_of(drafts)];
       measure(ways_off_cliffs(best), best);
       if (widened_.size() == known) return;
-      favour_fastest(best);
+      best.favour(&Job::measured);
     }
   }
 
@@ -57,16 +57,6 @@ class QuickTuner final : public Search {
   }
 
  private:
-  /// Only a measurement displaces the favourite of the estimates.
-  static void favour_fastest(Draft& draft) {
-    for (Region& region : draft.regions) {
-      for (Tiling& rival : std::span(region).subspan(1)) {
-        if (rank_by_pins(rival) == rank_by_pins(region.front()) && measured_gain(rival, region.front()) > 0)
-          std::swap(rival, region.front());
-      }
-    }
-  }
-
   /// The job's tactics that could beat its time: a few of each kind, and more of those that need no compiler.
   static std::vector<Tactic*> wider_field(Job& job) {
     std::map<std::string, int> taken;  // by kind
@@ -79,7 +69,7 @@ class QuickTuner final : public Search {
     return tactics;
   }
 
-  /// For each cliff its other kernels, and the other tilings of its region.
+  /// For each cliff its other kernels, and the other ways to cut it.
   std::vector<Entry> ways_off_cliffs(const Draft& draft) {
     std::vector<Entry> entries;
     std::vector<Job*> cliffs = cliffs_in(draft);
@@ -88,10 +78,12 @@ class QuickTuner final : public Search {
     const auto is_cliff = [&](const Task& task) { return std::ranges::count(cliffs, task.job) > 0; };
     for (const Region& region : draft.regions) {
       if (std::ranges::none_of(region.front(), is_cliff)) continue;
-      for (const Tiling& tiling : region) {
-        for (const Task& task : tiling) {
-          if (is_cliff(task) || !suits_short_timing(*task.job) || !met_.insert(task.job).second) continue;
-          entries.push_back({task.job, {task.job->favourite()}});
+      for (Exchange& each : exchanges(region)) {
+        if (std::ranges::none_of(each.incumbent, is_cliff)) continue;
+        each.rival.insert(each.rival.end(), each.incumbent.begin(), each.incumbent.end());
+        for (const Task& task : each.rival) {
+          if (suits_short_timing(*task.job) && met_.insert(task.job).second)
+            entries.push_back({task.job, {task.job->favourite()}});
         }
       }
     }

@@ -33,26 +33,19 @@ class Tuner final : public Search {
   std::size_t progress() const override { return done_; }
 
  private:
-  /// Times the favoured tilings, then the rivals that could still beat them, and favours the fastest.
+  /// Times the favoured tilings, then the parts of their rivals that could still beat them, and favours the fastest.
   void tune(Draft& draft) {
-    std::vector<Region>& regions = draft.regions;
-    std::vector<const Tiling*> tilings;
-    for (const Region& region : regions) {
-      if (!draft.runs_once(region)) tilings.push_back(&region.front());
-    }
-    measure(tilings);
-
-    tilings.clear();
-    for (const Region& region : regions) {
-      const double to_beat = total(region.front(), &Job::measured);
-      for (const Tiling& rival : region) {
-        if (to_beat != never && total(rival, &Job::estimate) < to_beat * estimate_margin) tilings.push_back(&rival);
+    measure({draft.tasks_of_run()});
+    std::vector<Tiling> rivals;
+    for (const Region& region : draft.regions) {
+      for (Exchange& each : exchanges(region)) {
+        const double to_beat = total(each.incumbent, &Job::measured);
+        if (to_beat != never && total(each.rival, &Job::estimate) < to_beat * estimate_margin)
+          rivals.push_back(std::move(each.rival));
       }
     }
-    measure(tilings);
-    for (Region& region : regions) {
-      if (total(region.front(), &Job::measured) != never) favour(region, &Job::measured);
-    }
+    measure(rivals);
+    draft.favour(&Job::measured);
   }
 
   /// A step whose tensors stay in the L2 cache can beat its estimate by about this much.
@@ -85,11 +78,11 @@ class Tuner final : public Search {
   }
 
   /// The jobs not met before, those with the most expected time in the graph first.
-  std::vector<Entry> entries_for(const std::vector<const Tiling*>& tilings) {
+  std::vector<Entry> entries_for(const std::vector<Tiling>& tilings) {
     std::vector<Entry> entries;
     std::unordered_map<const Job*, double> weight;
-    for (const Tiling* tiling : tilings) {
-      for (const Task& task : *tiling) {
+    for (const Tiling& tiling : tilings) {
+      for (const Task& task : tiling) {
         weight[task.job] += task.job->estimate();
         if (!task.job->can_be_timed() || !met_.insert(task.job).second) continue;
         std::vector<Tactic*> tactics = contenders(*task.job);
@@ -114,17 +107,17 @@ class Tuner final : public Search {
     return tactics;
   }
 
-  void measure(const std::vector<const Tiling*>& tilings) {
+  void measure(const std::vector<Tiling>& tilings) {
     std::vector<Entry> entries = entries_for(tilings);
-    measure(entries);
+    build_and_race(entries);
     for (Entry& entry : entries) {
       entry.tactics = has_time() ? outsiders(*entry.job) : std::vector<Tactic*>{};
       total_ += 2 * entry.tactics.size();
     }
-    measure(entries);
+    build_and_race(entries);
   }
 
-  void measure(const std::vector<Entry>& entries) {
+  void build_and_race(const std::vector<Entry>& entries) {
     for (auto first = entries.begin(), last = first; first != entries.end(); first = last) {
       std::vector<std::pair<Job*, Tactic*>> batch;
       for (; last != entries.end() && batch.size() < tactics_per_batch; ++last) {
