@@ -7,6 +7,7 @@
 #include "weft/ops/convolution.hpp"
 #include "weft/ops/matmul.hpp"
 #include "weft/ops/norm.hpp"
+#include "weft/ops/pooling.hpp"
 
 namespace weft::detail {
 
@@ -27,12 +28,13 @@ inline bool reads_single_pixels(const Ir& ir, const Node& convolution) {
   return taps == ones && window.stride == ones && window.padding == zeros && window.post_padding == zeros;
 }
 
-/// A chain has layers, pointwise nodes, norms and reductions in any order, and only an engine that `takes_chains` is
-/// asked about one.
+/// A chain has layers, pointwise nodes, norms, reductions and poolings in any order, and only an engine that
+/// `takes_chains` is asked about one.
 inline bool is_chain(const Step& step) {
   const auto& nodes = step.ir.nodes;
+  const auto reduces = [](const Node& node) { return is_row_total(node) || node.op.as<Pool>() != nullptr; };
   return std::any_of(nodes.begin() + 1, nodes.end(), is_layer) ||
-         (is_layer(nodes.front()) && std::ranges::any_of(nodes, is_row_total));
+         (is_layer(nodes.front()) && std::ranges::any_of(nodes, reduces));
 }
 
 }  // namespace weft::detail

@@ -48,7 +48,7 @@ TEST_CASE("NVRTC compiles the image loaders at each rank", "[convolution][nvrtc]
 
 TEST_CASE("a convolution of fixed sizes is a last resort unless it is tuned", "[convolution]") {
   TestGraph g({f16});
-  g.conv_fprop(g.input({8, 64, 28, 28}, nhwc), g.input({128, 64, 3, 3}, nhwc)).set_output();
+  g.conv_fprop(g.input({8, 64, 28, 28}, nhwc), g.input({128, 64, 3, 3}, nhwc), {.stride = {2}}).set_output();
   const HostEngine quick(h100());
   const ReferenceEngine library("library", [](const detail::Step&) { return 2; });
   CHECK(planned_steps(g, {&quick, &library}).at(0).engine == "library");

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <memory>
+#include <optional>
+#include <utility>
 
 #include "weft/engines/jit/families/attention.hpp"
 #include "weft/engines/jit/families/block_scale.hpp"
@@ -11,6 +13,8 @@
 #include "weft/engines/jit/families/contraction.hpp"
 #include "weft/engines/jit/families/elementwise.hpp"
 #include "weft/engines/jit/families/lookup.hpp"
+#include "weft/engines/jit/families/patch/offer.hpp"
+#include "weft/engines/jit/families/planar.hpp"
 #include "weft/engines/jit/families/pool.hpp"
 #include "weft/engines/jit/families/pool_backward.hpp"
 #include "weft/engines/jit/families/quantizing.hpp"
@@ -29,7 +33,8 @@ inline Offer offer_for(const Step& step, const Target& target) {
   if (step.ir.node_count() > max_nodes) return decline("it has more than ", max_nodes, " nodes");
   if (step.operands.size() + size_words(step.symbols().list().size()) > max_operands)
     return decline("it has more than ", max_operands, " operands");
-  if (is_chain(step)) return offer_chain(step, target);
+  if (std::optional<Offer> planar = offer_planar(step, target)) return *std::move(planar);
+  if (is_chain(step)) return with_patches({step, target}, offer_chain(step, target));
   if (std::ranges::any_of(step.ir.nodes, is_quantizer)) return offer_quantizing(step, target);
   if (attention_of(step.ir.nodes.front().op) != nullptr) {
     return offer_attention({step, target});
@@ -74,7 +79,8 @@ inline Offer offer_for(const Step& step, const Target& target) {
   if (flow.producer(anchors.front()).op.as<CompactPages>() != nullptr) return offer_compact_pages(variants);
   if (flow.producer(anchors.front()).op.role() == Role::packing) return offer_block_scale(variants);
   if (flow.producer(anchors.front()).op.as<PoolBackward>() != nullptr) return offer_pool_backward(variants);
-  return flow.producer(anchors.front()).op.as<Pool>() != nullptr ? offer_pool(variants) : offer_contraction(variants);
+  if (flow.producer(anchors.front()).op.as<Pool>() != nullptr) return offer_pool(variants);
+  return with_patches(variants, offer_contraction(variants));
 }
 
 }  // namespace weft::detail::jit

@@ -11,6 +11,7 @@
 #include "weft/core/disjoint_sets.hpp"
 #include "weft/core/sort.hpp"
 #include "weft/planner/partition/chains.hpp"
+#include "weft/planner/partition/neighbours.hpp"
 #include "weft/planner/partition/partition.hpp"
 
 namespace weft::detail {
@@ -106,6 +107,9 @@ inline std::vector<Region> rival_cuts(const Flow& flow, Jobs& jobs) {
     partitions.push_back(Partitioner::cut(flow, jobs, engine, true));
     if (std::ranges::any_of(partitions.back(), [&](const Group& group) { return ends_in_cache_write(flow, group); }))
       partitions.push_back(Partitioner::cut(flow, jobs, engine));
+    if (!jobs.selection().engines[engine]->takes_chains()) continue;
+    if (Partition wider = NeighbourJoiner::join(flow, jobs, engine, partitions.back()); wider != partitions.back())
+      partitions.push_back(std::move(wider));
   }
   partitions.push_back(Partitioner::cut(flow, jobs, std::nullopt));
 

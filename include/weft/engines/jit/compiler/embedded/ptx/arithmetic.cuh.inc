@@ -51,6 +51,16 @@ return a;
 }
 
 
+template <bool IsBf16>
+DEVICE unsigned maximum_pair(unsigned a, unsigned b) {
+if constexpr (IsBf16)
+asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+else
+asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+return a;
+}
+
+
 DEVICE unsigned mask_and_flip(unsigned a, unsigned mask, unsigned flips) {
 asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(a) : "r"(mask), "r"(flips));
 return a;

@@ -36,6 +36,14 @@ DEVICE unsigned fma_pair(unsigned a, unsigned b, unsigned c) {
   };
   return lane(0) | lane(1) << 16;
 }
+template <bool IsBf16>
+DEVICE unsigned maximum_pair(unsigned a, unsigned b) {
+  const auto lane = [&](int i) {
+    const float own = half_of<IsBf16>(a, i);
+    return (own > half_of<IsBf16>(b, i) || isnan(own) ? a : b) & 0xffffu << 16 * i;
+  };
+  return lane(0) | lane(1);
+}
 DEVICE unsigned mask_and_flip(unsigned a, unsigned mask, unsigned flips) { return (a & mask) ^ flips; }
 DEVICE unsigned mul_hi(unsigned a, unsigned b) { return uint64_t(a) * b >> 32; }
 DEVICE unsigned leading_zeros(unsigned word) { return word == 0 ? 32 : __builtin_clz(word); }

@@ -1,0 +1,125 @@
+// Graphs that reach each form of the convolutions that load patches. The simulator and the GPU run the same ones.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "support/corpus.hpp"
+#include "weft/engines/jit/offer.hpp"
+
+namespace weft::test {
+
+struct PatchCase {
+  Case subject;
+  std::string variant;  ///< The start of the label of its one step.
+  int multiprocessors = 2;
+
+  detail::Gpu gpu() const {
+    return {.architecture = 90, .multiprocessors = multiprocessors, .shared_memory_per_block = 227 << 10};
+  }
+};
+
+/// The generated engine, which takes one variant of these kernels wherever it can, and the others before any else.
+class OnePatchVariant final : public detail::Engine {
+ public:
+  OnePatchVariant(detail::jit::Target target, std::string variant)
+      : target_(std::move(target)), variant_(std::move(variant)) {}
+
+  std::string_view name() const override { return "one variant"; }
+  bool takes_chains() const override { return true; }
+
+  detail::Offer offer(const detail::Step& step) const override {
+    detail::jit::Variants variants(step, target_);
+    std::vector<detail::jit::PatchVariant> all = detail::jit::patch_variants(variants.flow(), target_.gpu);
+    detail::sort_by(all, [&](const detail::jit::PatchVariant& each) { return !each.label.starts_with(variant_); });
+    if (!all.empty()) variants.add(all.front().label, 1, all.front().generate);
+    return variants.is_empty() ? detail::jit::offer_for(step, target_) : variants.offer();
+  }
+
+ private:
+  detail::jit::Target target_;
+  std::string variant_;
+};
+
+inline Tensor biased_layer(TestGraph& g, const Tensor& x, const Dims& filters, const ConvolutionOptions& options,
+                           const TensorOptions& layout = nhwc) {
+  const Tensor y = g.conv_fprop(x, weights(g, filters, layout), options);
+  return g.relu(g.bias(y, g.input(detail::dims_on({1}, {filters[0]}, y.rank()))));
+}
+
+inline std::vector<PatchCase> patch_cases() {
+  std::vector<PatchCase> cases;
+  const auto add = [&](const std::string& name, const std::string& variant, std::function<void(TestGraph&)> build,
+                       DataType type = f16, int multiprocessors = 2) {
+    cases.push_back({{name, std::move(build), {type}}, variant, multiprocessors});
+  };
+  const auto plain = [](const Dims& image, const Dims& filters, const ConvolutionOptions& options) {
+    return [=](TestGraph& g) {
+      const Tensor y = biased_layer(g, g.input(image, nhwc), filters, options);
+      g.add(y, g.input(y.dims(), nhwc)).set_output();
+    };
+  };
+  add("3 x 3 by turns", "patches, 2 x 64 x 16, resident filters, by turns, clusters of 2",
+      plain({3, 16, 13, 10}, {16, 16, 3, 3}, {.padding = {1}}));
+  add("lopsided, with filters that stream", "patches, 3 x 128 x 48",
+      plain({1, 144, 9, 33}, {40, 144, 5, 1}, {.padding = {4, 0}, .post_padding = {0, 2}, .dilation = {1, 2}}), bf16,
+      1);
+  add("1-D in groups", "patches, 1 x 64 x 16, resident filters",
+      plain({2, 32, 70}, {48, 16, 4}, {.padding = {3}, .dilation = {3}}));
+  add("siblings in a concatenation", "patches, 2 x 64 x 64", [](TestGraph& g) {
+    const Tensor x = g.input({1, 24, 9, 12}, nhwc);
+    const Tensor a = biased_layer(g, x, {8, 24, 1, 1}, {});
+    const Tensor b = biased_layer(g, x, {32, 24, 3, 3}, {.padding = {2}, .dilation = {2}});
+    g.concat({a, b, biased_layer(g, x, {16, 24, 1, 3}, {.padding = {0, 1}})}, 1).set_output();
+  });
+  add("pooled, and kept for a skip connection", "patches, 1 x 64 x 64", [](TestGraph& g) {
+    const Tensor y =
+        biased_layer(g, g.input({1, 16, 9, 11}, nhwc), {64, 16, 2, 2}, {.padding = {1}, .post_padding = {0}});
+    g.tanh(g.max_pool(y.set_output(), {.window = {2}, .padding = {0}, .post_padding = {1}})).set_output();
+  });
+  add("averaged, with an odd count of filters", "patches, 1 x 64 x 16", [](TestGraph& g) {
+    g.avg_pool(biased_layer(g, g.input({2, 16, 9, 8}, nhwc), {13, 16, 1, 1}, {}), {.window = {2, 4}}).set_output();
+  });
+
+  const auto separable = [](const Dims& image, const Dims& taps, const ConvolutionOptions& options) {
+    return [=](TestGraph& g) {
+      const Tensor wide = biased_layer(g, g.input(image, nhwc), {image[1], 1, taps[0], taps[1]}, options);
+      biased_layer(g, wide, {24, image[1], 1, 1}, {}).set_output();
+    };
+  };
+  add("depthwise, then one tap", "depthwise patches, 2 x 64 x 32", separable({2, 72, 9, 10}, {3, 3}, {.padding = {1}}));
+  add("strided depthwise, then one tap", "depthwise patches, 1 x 128 x 32",
+      separable({1, 16, 19, 9}, {5, 2}, {.padding = {2}, .stride = {2}, .dilation = {1, 2}}), bf16);
+
+  const auto one_tap = [](const TensorOptions& image, const TensorOptions& result) {
+    return [=](TestGraph& g) {
+      const Tensor y = biased_layer(g, g.input({2, 72, 8, 17}, image), {56, 72, 1, 1}, {});
+      g.add(y, g.input(y.dims(), result)).set_output().set_stride(detail::dense_strides(y.dims(), result.layout));
+    };
+  };
+  add("one tap from planes to planes", "planes", one_tap({}, {}));
+  add("one tap from planes", "planes", one_tap({}, nhwc));
+  add("one tap to planes", "planes", one_tap(nhwc, {}));
+
+  add("ResNet's stem from planes", "stem", [](TestGraph& g) {
+    const Tensor y = biased_layer(g, g.input({2, 3, 29, 34}), {16, 3, 7, 7}, {.padding = {3}, .stride = {2}}, {});
+    g.max_pool(y, {.window = {3}, .stride = {2}, .padding = {1}}).set_output();
+  });
+  add("a stem of stride 1 with two tiles of filters", "stem",
+      plain({2, 3, 11, 17}, {88, 3, 3, 3}, {.padding = {2, 1}, .dilation = {2, 1}}), bf16);
+  add("audio", "stem", plain({2, 1, 1500}, {64, 1, 10}, {.stride = {5}}));
+  add(
+      "a stem that normalizes its image", "stem",
+      [](TestGraph& g) {
+        const Tensor centred = g.sub(g.input({1, 2, 20, 21}, {f32}), g.input({1, 2, 1, 1}, {f32}));
+        const Tensor y = biased_layer(g, g.cast(centred, f16), {5, 2, 3, 2}, {.padding = {1}, .stride = {3, 1}});
+        g.avg_pool(y, {.window = {2, 3}, .stride = {1, 2}, .padding = {1}}).set_output();
+      },
+      f16, 1);
+  return cases;
+}
+
+}  // namespace weft::test

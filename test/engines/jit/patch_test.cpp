@@ -1,0 +1,51 @@
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <cmath>
+#include <string>
+#include <vector>
+
+#include "engines/jit/host_engine.hpp"
+#include "engines/jit/patch_cases.hpp"
+#include "support/harness.hpp"
+#include "support/host_plan.hpp"
+#include "weft/engines/jit/compiler/compiler.hpp"
+
+namespace weft::test {
+namespace {
+
+Outcome simulate_patches(const PatchCase& each, const HostEngine& host) {
+  const OnePatchVariant engine(host.target(each.gpu()), each.variant);
+  return check(each.subject, [&](const Graph& graph, const Memory& memory) {
+    const Fence fence(memory);
+    run_planned(graph, memory.pack(), {&engine});
+  });
+}
+
+TEST_CASE("each form of the patch convolutions is one step, and matches the reference", "[patch]") {
+  const HostEngine host(h100());
+  const std::vector<PatchCase> cases = patch_cases();
+  for (const PatchCase& each : cases) {  // so that they compile together
+    const OnePatchVariant engine(host.target(each.gpu()), each.variant);
+    INFO(each.subject.name);
+    const std::vector<PlannedStep> steps = planned_steps(each.subject.graph(), {&engine});
+    CHECK(steps.size() == 1);
+    CHECK_THAT(steps.back().variant, Catch::Matchers::StartsWith(each.variant));
+    planned_program(each.subject.graph(), {&engine});
+  }
+  for (const PatchCase& each : cases) CHECK(simulate_patches(each, host));
+}
+
+TEST_CASE("NVRTC compiles the patch convolutions", "[patch][nvrtc]") {
+  for (const PatchCase& each : patch_cases()) {
+    const std::string& name = each.subject.name;
+    if (!name.starts_with("siblings") && !name.starts_with("ResNet")) continue;
+    const HostEngine host(h100());
+    const OnePatchVariant engine(host.target(each.gpu()), each.variant);
+    planned_program(each.subject.graph(), {&engine});
+    INFO(name);
+    CHECK(detail::jit::compile_code(host.sources().at(0), 90).starts_with("\177ELF"));
+  }
+}
+
+}  // namespace
+}  // namespace weft::test
