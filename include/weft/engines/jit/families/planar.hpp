@@ -63,18 +63,19 @@ inline std::optional<Step> planar_matmul(const Step& given) {
   const ValueId weight = product.inputs[1];
   const Dims whole = ir[product.outputs.front()].dims;
   const Dims ones(op->window.stride.size(), 1);
-  const bool by_channels = is_planar(ir[step.operands.back()]);
   const auto keeps_meaning = [&](const Node& node) {
     return mode_of(node).value_or(PointwiseMode::gen_index) != PointwiseMode::gen_index &&
            !contains(node.inputs, weight) && ir[node.outputs.front()].overwrites == none;
   };
   if (!is_half(ir[image].type) || !ir[image].is_input() || !ir[weight].is_input() || image == weight ||
       ir[image].dim(1) != ir[weight].dim(1) || spatial_dims(ir[weight].dims) != ones || op->window.stride != ones ||
-      spatial_dims(ir[image].dims) != spatial_dims(whole) || !(by_channels || is_planar(ir[image])) ||
+      spatial_dims(ir[image].dims) != spatial_dims(whole) ||
       !std::all_of(ir.nodes.begin() + 1, ir.nodes.end(), keeps_meaning)) {
     return std::nullopt;
   }
 
+  const bool by_channels = is_planar(ir[step.operands.back()]);
+  if (!by_channels && !is_planar(ir[image])) return std::nullopt;
   for (ValueId id = 0; id < ir.value_count(); ++id) {
     if (!ir[id].literal && !flatten_pixels(ir[id], whole, by_channels || id == weight)) return std::nullopt;
   }
