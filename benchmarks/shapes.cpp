@@ -5,8 +5,11 @@
 #include <cstdio>
 #include <exception>
 #include <iostream>
+#include <map>
 #include <optional>
+#include <stdexcept>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <CLI/CLI.hpp>
@@ -14,6 +17,7 @@
 #include <weft/core/parallel.hpp>
 #include <weft/weft.hpp>
 
+#include "convolution_sweep.hpp"
 #include "gpu.hpp"
 
 namespace benchmark {
@@ -178,6 +182,22 @@ void list_candidates() {
   }
 }
 
+/// The layers after the stem, in each type at its batch.
+std::vector<tiles::Convolution> convolutions(const std::vector<std::pair<std::string, int>>& settings) {
+  const std::map<std::string, weft::DataType> types = {{"f16", weft::f16}, {"i8", weft::i8}, {"fp8", weft::f8_e4m3}};
+  std::vector<tiles::Convolution> all;
+  for (const auto& [type, batch] : settings) {
+    if (!types.contains(type) || batch < 1 || batch > 32)
+      throw std::runtime_error("a setting is f16, i8 or fp8, and a batch up to 32");
+    for (const Layer& layer : resnet_layers()) {
+      if (layer.shrink == 1) continue;
+      all.push_back({types.at(type), batch, layer.side_for(224), layer.channels, layer.filters, layer.taps,
+                     layer.stride, layer.has_residual});
+    }
+  }
+  return all;
+}
+
 }  // namespace
 }  // namespace benchmark
 
@@ -185,10 +205,17 @@ int main(int argc, char** argv) try {
   bool lists_candidates = false;
   CLI::App app("ResNet-50's layers as plans for any size, beside exact plans");
   app.add_flag("--candidates", lists_candidates, "Tune the layers at one size instead, and list each kernel's time");
+  std::vector<std::pair<std::string, int>> settings;
+  std::size_t count = 12;
+  double seconds = 60;
+  app.add_option("--tiles", settings, "Time the tile shapes of each layer instead, in types at batches: f16 1 i8 32");
+  app.add_option("--count", count, "The most shapes of a layer");
+  app.add_option("--seconds", seconds, "How long to go on compiling more shapes");
   CLI11_PARSE(app, argc, argv);
 
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
   benchmark::print_machine();
+  if (!settings.empty()) return benchmark::tiles::sweep(benchmark::convolutions(settings), count, seconds) ? 0 : 1;
   if (!lists_candidates) return benchmark::compare_plans() ? 0 : 1;
   benchmark::list_candidates();
 } catch (const std::exception& error) {

@@ -183,6 +183,19 @@ inline weft::Graph graph_of(const Problem& p, bool is_per_tensor = false) {
   return g;
 }
 
+/// The whole graph as one step. It adds the names of its operands to `operands`.
+inline detail::Step only_step(const weft::Graph& g, std::vector<std::string>& operands) {
+  g.validate();
+  const detail::Flow placed(detail::Placer::place(detail::run_passes(detail::Access::state(g)->ir(), {}).front().ir));
+  detail::Group nodes;
+  for (int index = 0; index < placed.ir().node_count(); ++index) {
+    if (placed.does_work(index)) nodes.push_back(index);
+  }
+  detail::Extract extract = placed.extract(nodes);
+  for (const detail::ValueId id : extract.operands) operands.push_back(placed.ir()[placed.place(id).buffer].name);
+  return std::move(extract.step);
+}
+
 /// A problem as one step, with the programs of the shapes that are worth timing.
 struct Candidates {
   struct Entry {
@@ -192,16 +205,7 @@ struct Candidates {
   };
 
   Candidates(const Problem& given, const detail::Gpu& gpu) : problem(given) {
-    const weft::Graph g = graph_of(problem);
-    g.validate();
-    const detail::Flow placed(detail::Placer::place(detail::run_passes(detail::Access::state(g)->ir(), {}).front().ir));
-    detail::Group nodes;
-    for (int index = 0; index < placed.ir().node_count(); ++index) {
-      if (placed.does_work(index)) nodes.push_back(index);
-    }
-    const detail::Extract extract = placed.extract(nodes);
-    for (const detail::ValueId id : extract.operands) operands.push_back(placed.ir()[placed.place(id).buffer].name);
-    const jit::Dataflow flow(extract.step);
+    const jit::Dataflow flow(only_step(graph_of(problem), operands));
     const jit::GemmForm form = jit::gemm_form(flow, flow.step().ir.nodes.front(), gpu).value();
     const auto cycles = [&](const jit::GemmShape& shape) {
       return jit::expected_cycles(shape, form, {jit::likely_tiles(shape, form), problem.k}, gpu);

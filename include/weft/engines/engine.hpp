@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <span>
@@ -34,6 +35,8 @@ struct Launch {
   std::span<void* const> operands;  ///< In the order of `Step::operands`.
   void* workspace;                  ///< Aligned to `workspace_alignment`, with undefined contents.
   RunSizes sizes = {};
+  /// Bit i tells that no earlier kernel can still write operand i, so that it may be read before the wait for those.
+  std::uint64_t constants = 0;
 };
 
 /// A step, ready to run. It owns all that it needs, and threads may launch it at the same time.
@@ -70,7 +73,7 @@ class KernelAtSizes final : public Kernel {
   std::size_t workspace_size() const override { return kernel_.scratch_bytes()(values_); }
 
   void launch(const Launch& launch) const override {
-    kernel_.launch({launch.handle, launch.stream, launch.operands, launch.workspace, {values_}});
+    kernel_.launch({launch.handle, launch.stream, launch.operands, launch.workspace, {values_}, launch.constants});
   }
 
  private:

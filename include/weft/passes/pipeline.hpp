@@ -53,7 +53,7 @@ inline void simplify(Ir& ir, bool for_speed) {
   simplify_lengths(ir);
   gather_ranged_positions(ir);
   quantize_before_views(ir);
-  move_scales(ir, pattern::is<Convolution>);
+  if (move_scales(ir, pattern::is<Convolution>) && for_speed) sink_residual_scales(ir);
   if (for_speed) flatten_patches(ir);
   if (for_speed) pad_ranged_channels(ir);
   gather_grouped_rows(ir);

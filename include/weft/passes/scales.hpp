@@ -147,6 +147,35 @@ inline Names dequantizing_matmuls(const Ir& ir) {
   return names;
 }
 
+/// Dequantizes the residual of a convolution right where it is added. The convolution's step can then read it in 8
+/// bits.
+inline void sink_residual_scales(Ir& ir) {
+  if (std::ranges::any_of(ir.values, [](const Value& value) { return value.overwrites != none; })) return;
+  std::vector<bool> follows(ir.values.size());  // by value: whether it is a convolution's, or pointwise work on that
+  rewrite(ir, [&](Emitter& e) {
+    const Node& node = e.node();
+    const auto is_following = [&](ValueId id) { return id != none && follows[id]; };
+    if (node.op.as<Convolution>() != nullptr) follows[e.output()] = true;
+    if (mode_of(node) == std::nullopt || std::ranges::none_of(node.inputs, is_following)) return false;
+    follows[e.output()] = !is_quantized(e[e.output()].type);
+    std::vector<ValueId> inputs = node.inputs;
+    for (ValueId& id : inputs) {
+      if (follows[id] || e[id].producer == none || e[id].dims != e[e.output()].dims) continue;
+      const Node source = ir.nodes[e[id].producer];  // a copy, since emitting moves the nodes
+      if (mode_of(source) != PointwiseMode::mul || !continues_dequantization(ir, source) ||
+          source.compute != node.compute || !is_quantized(e[source.inputs[data_port(ir, source)]].type)) {
+        continue;
+      }
+      id = e.declare(e[id].type, Dims(e[id].dims));
+      e.define({id}, source.op, source.inputs);
+    }
+    if (inputs == node.inputs) return false;
+    e.define(node.outputs, node.op, inputs);
+    return true;
+  });
+  prune(ir);
+}
+
 /// Returns whether any scale was moved.
 inline bool move_scales(Ir& ir, bool (*is_wanted)(const Node&)) {
   const auto is_8_bit = [](const Value& value) { return is_quantized(value.type); };

@@ -50,6 +50,9 @@ inline Program assemble(const Flow& flow, Jobs& jobs, const std::vector<Task>& t
                      std::string(tactic.engine->name()),
                      task.job->digest()});
     calls.back().variant = tactic.candidate.label;
+    for (std::size_t index = 0; wave != none && index < std::min<std::size_t>(extract.operands.size(), 64); ++index)
+      calls.back().constants |= std::uint64_t{flow.ir()[flow.place(extract.operands[index]).buffer].is_constant}
+                                << index;
     if (extract.step.is_ranged()) {
       std::shared_ptr<const Step>& shared = ranged_steps[task.job];
       if (!shared) shared = std::make_shared<const Step>(task.job->step());

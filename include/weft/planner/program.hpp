@@ -88,6 +88,7 @@ struct Call {
   /// If it must not start before all earlier work has ended: a byte that it has yet to write. See runtime/launch.hpp.
   Address barrier = {};
   std::string variant = {};
+  std::uint64_t constants = 0;  ///< As in `Launch`.
 
   std::shared_ptr<const Step> ranged_step = {};
   SymInt results = 1;  ///< A ranged step is left out of the runs in which this is 0.
@@ -99,7 +100,7 @@ struct Call {
     thread_local std::vector<void*> addresses;  // so that a launch allocates nothing
     addresses.clear();
     for (const Address& operand : operands) addresses.push_back(bases[operand]);
-    kernel->launch({handle, stream, addresses, bases[scratch], bases.sizes});
+    kernel->launch({handle, stream, addresses, bases[scratch], bases.sizes, constants});
   }
 };
 

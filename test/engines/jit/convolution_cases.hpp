@@ -1,6 +1,7 @@
 // Convolutions that reach each form of the tensor-core kernel. The simulator and the GPU run the same ones.
 #pragma once
 
+#include <cmath>
 #include <string>
 #include <vector>
 
@@ -47,6 +48,58 @@ inline std::vector<GemmCase> convolution_cases() {
   add("TmaLoader, one tap", {2, 72, 9, 8}, {136, 72, 1, 1}, {},
       {.height = 128, .width = 80, .consumers = 2, .cluster_n = 2});
   add("AsyncLoader, one tap before Hopper", {2, 72, 9, 8}, {40, 72, 1, 1}, {}, small, bf16, 80);
+  constexpr GemmShape few_pixels = {
+      .height = 64, .width = 32, .consumers = 1, .residents = 2, .splits = 8, .interleaves = true};
+  add("Im2colLoader, few pixels with k in 8 parts", {1, 128, 6, 7}, {64, 128, 2, 2}, {.padding = {1}}, few_pixels);
+  add("Im2colLoader, groups of 48 channels", {2, 96, 40}, {96, 48, 5}, {.padding = {2}}, {64, 48, 1}, bf16);
+  add("TmaLoader, interleaved in a cluster", {3, 24, 9, 8}, {96, 24, 1, 1}, {},
+      {.height = 128, .width = 64, .consumers = 1, .cluster_m = 2, .interleaves = true});
+
+  const auto transposed = [&](const std::string& name, const Dims& loss, const Dims& filters,
+                              const ConvolutionOptions& options, const GemmShape& shape, const Dims& image = {},
+                              int architecture = 90) {
+    const auto build = [=](TestGraph& g) {
+      const Tensor dy = g.input(loss, nhwc);
+      const Tensor dx = g.conv_dgrad(dy, weights(g, filters, nhwc), options);
+      if (!image.empty()) dx.set_dim(image);
+      g.add(dx, g.input(dx.dims(), nhwc)).set_output();
+    };
+    cases.push_back({{name, build, {f16}}, shape, architecture});
+  };
+  transposed("Im2colLoader, transposed at stride 1", {2, 64, 5, 6}, {64, 72, 3, 2},
+             {.padding = {1, 0}, .dilation = {1, 2}}, {.height = 64, .width = 64, .consumers = 1, .splits = 2});
+  transposed("Im2colLoader, transposed and lopsided", {3, 32, 5, 4}, {32, 40, 3, 4}, lopsided,
+             {.height = 64, .width = 64, .consumers = 1, .cluster_m = 2}, {3, 40, 10, 15});
+  transposed("Im2colLoader, transposed with empty phases", {2, 64, 6, 7}, {64, 64, 1, 1},
+             {.padding = {3}, .stride = {2}}, {64, 64, 2, true});
+  transposed("Im2colLoader, transposed 1-D in groups", {2, 32, 19}, {32, 24, 5},
+             {.padding = {3}, .stride = {4}, .dilation = {2}, .groups = 2}, small);
+  transposed("WindowLoader, transposed 3-D in groups before Hopper", {1, 16, 2, 3, 4}, {16, 8, 2, 3, 3},
+             {.padding = {0, 1, 2}, .stride = {1, 2, 3}, .dilation = {2, 1, 1}, .groups = 2}, small, {}, 80);
+  transposed("TmaLoader, transposed with one tap", {2, 40, 5, 6}, {40, 72, 1, 1}, {}, small);
+
+  // The residual and the result have 8 bits too.
+  const auto quantized = [&](const std::string& name, DataType type, const Dims& image, const Dims& filters,
+                             const ConvolutionOptions& options, const GemmShape& shape) {
+    const auto build = [=](TestGraph& g) {
+      const auto codes = [&](const Dims& dims) {
+        return g.input(dims, {type, channels_last}, {.low = -100, .high = 100});
+      };
+      const double gain = 0.02 / std::sqrt(detail::element_count(filters) / filters[0]);
+      const Tensor x = g.dequantize(codes(image), 0.03);
+      const Tensor scales = g.input({filters[0]}, {f32}, {.low = gain / 2, .high = gain});
+      const Tensor y = g.conv_fprop(x, g.dequantize(codes(filters), scales, {.axis = 0}), options);
+      const Tensor skip = g.dequantize(codes(y.dims()), 0.01);
+      const Tensor sum = g.add(g.bias(y, g.input({1, filters[0], 1, 1})), skip);
+      g.quantize(g.relu(sum), 0.03, type).set_output();
+    };
+    cases.push_back({{name, build, {f16}}, shape});
+  };
+  quantized("Im2colLoader, INT8 in half a line", i8, {2, 64, 7, 6}, {128, 64, 3, 3}, {.padding = {1}},
+            {.height = 128, .width = 128, .consumers = 2, .ping_pong = true, .interleaves = true});
+  quantized("Im2colLoader, FP8 with k in parts", f8_e4m3, {2, 128, 7, 6}, {32, 128, 2, 2}, {.stride = {2}},
+            {.height = 64, .width = 32, .consumers = 1, .splits = 2, .interleaves = true});
+  quantized("WindowLoader, INT8 in groups", i8, {2, 32, 7, 6}, {48, 16, 3, 3}, {.padding = {1}}, small);
   return cases;
 }
 

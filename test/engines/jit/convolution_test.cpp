@@ -46,19 +46,19 @@ TEST_CASE("NVRTC compiles the image loaders at each rank", "[convolution][nvrtc]
   }
 }
 
-TEST_CASE("a convolution of fixed sizes is a last resort unless it is tuned", "[convolution]") {
-  TestGraph g({f16});
-  g.conv_fprop(g.input({8, 64, 28, 28}, nhwc), g.input({128, 64, 3, 3}, nhwc), {.stride = {2}}).set_output();
-  const HostEngine quick(h100());
-  const ReferenceEngine library("library", [](const detail::Step&) { return 2; });
-  CHECK(planned_steps(g, {&quick, &library}).at(0).engine == "library");
-  const PlannedStep alone = planned_steps(g, {&quick}).at(0);
-  CHECK(alone.variant.starts_with("im2col, tensor cores"));
-
-  const std::vector<detail::Candidate> tried = HostEngine(h100(), true).offer(alone.step).candidates;
-  CHECK(tried.front().label == alone.variant);
-  CHECK(tried.back().label.starts_with("gathered windows, tensor cores"));
-  CHECK(tried.back().expected_microseconds < detail::last_resort * detail::roofline_microseconds(alone.step));
+TEST_CASE("a convolution's tiles fill the GPU, and it keeps its epilogue however small it is", "[convolution]") {
+  const HostEngine host(h100());
+  const auto chosen = [&](const Dims& image, std::int64_t filters) {
+    TestGraph g({f16});
+    const Tensor x = g.input(image, nhwc);
+    g.relu(g.conv_fprop(x, g.input({filters, image[1], 3, 3}, nhwc), {.padding = {1}})).set_output();
+    const std::vector<PlannedStep> steps = planned_steps(g, {&host});
+    REQUIRE(steps.size() == 1);
+    return steps.front().variant;
+  };
+  CHECK_THAT(chosen({1, 512, 7, 7}, 512), ContainsSubstring("k in"));
+  CHECK_THAT(chosen({64, 512, 14, 14}, 512), !ContainsSubstring("k in"));
+  CHECK_THAT(chosen({1, 64, 2, 2}, 8), ContainsSubstring("tensor cores"));
 }
 
 void ranged_resnet50(TestGraph& g) {

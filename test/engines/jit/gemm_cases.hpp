@@ -1,6 +1,7 @@
 // Matmuls that reach each form of the tensor-core kernel. The simulator and the GPU run the same ones.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -24,7 +25,23 @@ struct GemmCase {
   }
 };
 
-/// Takes only matmuls and convolutions, in one shape. TMA gathers windows wherever it can.
+/// A kernel that is told that all its operands are constants, which holds where it runs alone.
+class KernelOnConstants final : public detail::Kernel {
+ public:
+  explicit KernelOnConstants(std::unique_ptr<Kernel> kernel) : kernel_(std::move(kernel)) {}
+
+  void launch(const detail::Launch& launch) const override {
+    detail::Launch told = launch;
+    told.constants = ~std::uint64_t{0};
+    kernel_->launch(told);
+  }
+
+ private:
+  std::unique_ptr<Kernel> kernel_;
+};
+
+/// Takes only matmuls and convolutions, in one shape. TMA gathers windows wherever it can, and a convolution loads its
+/// weights early.
 class OneGemmShape final : public detail::Engine {
  public:
   OneGemmShape(detail::jit::Target target, const detail::jit::GemmShape& shape)
@@ -41,8 +58,9 @@ class OneGemmShape final : public detail::Engine {
     if (const auto by_tma = form ? jit::with_im2col(*form, variants.flow(), node) : std::nullopt) form = by_tma;
     const auto shape = form ? jit::fitted(shape_, *form, target_.gpu) : std::nullopt;
     if (!shape) return detail::decline("the shape does not suit it");
-    variants.add(shape->label(), 1, [=, this](const jit::Dataflow& flow) {
-      return jit::GemmWriter(flow, *form, *shape).write(target_.gpu);
+    variants.add_built(shape->label(), 1, [=, this](const jit::Dataflow& flow, const jit::Target::Load& load) {
+      std::unique_ptr<detail::Kernel> kernel = load(jit::GemmWriter(flow, *form, *shape).write(target_.gpu));
+      return form->is_convolution ? std::make_unique<KernelOnConstants>(std::move(kernel)) : std::move(kernel);
     });
     return variants.offer();
   }
@@ -118,6 +136,8 @@ inline std::vector<GemmCase> gemm_cases() {
   add("k in three parts", layer(70, 330, 72), {.height = 128, .width = 64, .consumers = 2, .splits = 3}, bf16);
   add("k in parts with multicast", layer(100, 140, 64),
       {.height = 64, .width = 64, .consumers = 1, .cluster_m = 2, .splits = 2});
+  add("k in parts through the ring", layer(70, 130, 200), {.height = 128, .width = 192, .consumers = 2, .splits = 2});
+  add("interleaved columns", layer(40, 130, 96), {.height = 32, .width = 64, .consumers = 1, .interleaves = true});
   add("batches, a residual and two outputs", residual, {128, 128, 2, true});
   add("a batch as more rows, into f32", wide_result,
       {.height = 64, .width = 64, .consumers = 1, .residents = 2, .lag = 0, .stages = 3});

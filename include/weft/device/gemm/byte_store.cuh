@@ -39,21 +39,6 @@ class ByteStore {
   }
 
   DEVICE void drain() {}
-
- private:
-  static DEVICE void transpose_among_four(u32 (&words)[4]) {
-    EACH(round, 2) {
-      const int bit = 1 << round;
-      const bool is_later = thread_index() & bit;
-      EACH(pair, 2) {
-        u32& early = words[pair << (1 - round)];
-        u32& late = words[pair << (1 - round) | bit];
-        const u32 received = shuffle_xor(is_later ? early : late, bit);
-        early = is_later ? received : early;
-        late = is_later ? late : received;
-      }
-    }
-  }
 };
 
 // The functor returns a value of the 16-bit type `Output::Source`, which is quantized. A panel is one block of each

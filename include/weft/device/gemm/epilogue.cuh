@@ -17,6 +17,31 @@ DEVICE Point<Index, 3> pair_in_panel(const Point<Index, 3>& corner, int pair) {
   return {corner[0], corner[1] + pair % 2 * 8 + lane / 4, corner[2] + pair / 2 * 8 + lane % 4 * 2};
 }
 
+// Word i of thread t, of the four that share a row, changes places with word t of thread i.
+DEVICE void transpose_among_four(u32 (&words)[4]) {
+  EACH(round, 2) {
+    const int bit = 1 << round;
+    const bool is_later = thread_index() & bit;
+    EACH(pair, 2) {
+      u32& early = words[pair << (1 - round)];
+      u32& late = words[pair << (1 - round) | bit];
+      const u32 received = shuffle_xor(is_later ? early : late, bit);
+      early = is_later ? received : early;
+      late = is_later ? late : received;
+    }
+  }
+}
+
+// A functor's pair as it lies in memory, in the 16-bit type `T`.
+template <class T, class Wide>
+DEVICE u32 encode_halves(const Lanes<Wide, 2>& pair) {
+  if constexpr (same<Wide, f32>) {
+    return encode_pair<T>(pair[0], pair[1]);
+  } else {
+    return to<T>(pair[0]).bits | u32(to<T>(pair[1]).bits) << 16;
+  }
+}
+
 // Where a warp's panels and pairs lie in a tile, and among its sums. The sets lie side by side.
 template <class Config>
 struct RowFragments {
@@ -70,13 +95,7 @@ class TmaStore {
 
   template <class Wide>
   static DEVICE u32 encode(const Tuple<Lanes<Wide, 2>>& results) {
-    using T = typename Output::T;
-    const Lanes<Wide, 2>& pair = results.first;
-    if constexpr (same<Wide, f32>) {
-      return encode_pair<T>(pair[0], pair[1]);
-    } else {
-      return to<T>(pair[0]).bits | u32(to<T>(pair[1]).bits) << 16;
-    }
+    return encode_halves<typename Output::T>(results.first);
   }
 
   template <class Arguments>

@@ -5,13 +5,14 @@
 // share each tile's rows. In the ping-pong form two take tiles by turns, so that one stores while the other multiplies.
 //
 // A cluster makes `cluster_m` x `cluster_n` neighbouring tiles, and loads what they share once. With `splits` it has
-// that many blocks for each tile, which divide k and add their sums in a fixed order. So results repeat bit for bit.
+// that many blocks for each tile, which divide k. See splits.cuh.
 //
 // A block-scaled weight takes the transposed form of packed_product.cuh, in which the consumers share the columns.
 #pragma once
 
 #include "weft/device/gemm/epilogue.cuh"
 #include "weft/device/gemm/loaders.cuh"
+#include "weft/device/gemm/splits.cuh"
 #include "weft/device/pipeline.cuh"
 #include "weft/device/ptx/setmaxnreg.cuh"
 
@@ -19,12 +20,13 @@ namespace weft::device {
 
 // Config:
 //   T, height, width   the factors' type, and a tile's size, with the columns of all `sets` of weights
-//   depth, packed_bits the elements of k in a stage, and the size of those of a packed weight
+//   depth, packed_bits the elements of k in a stage, which may not fill its lines, and the size of a packed weight's
+//   has_constant_weights(at)    no earlier kernel writes the right factor, so it is loaded before the wait for those
 //   consumers, slabs   each consumer makes `slabs` times 64 rows. Of a lower tile, the rest is made of stray data
-//   ping_pong, cluster_m, cluster_n, splits, band, stages
+//   ping_pong, cluster_m, cluster_n, splits, has_inbox, band, stages
 //   uses_wgmma, lag    at a lag of 1 a product starts before the last has ended, which holds one more stage
 //   panel, has_whole_panels, lookahead    see epilogue.cuh
-//   producer_registers, consumer_registers
+//   producer_registers, consumer_registers, prefetch_output_map(at)
 // Product: see warpgroup.cuh, bytes.cuh for 8-bit factors, or packed_product.cuh.
 template <class Problem, class Config, class LoadA, class LoadB, class Epilogue,
           class Product = HalfProduct<Config, LoadA::in_k, LoadB::in_k>>
@@ -32,16 +34,17 @@ class Gemm {
  public:
   template <class Arguments>
   static DEVICE void run(const Arguments& at) {
-    DYNAMIC_SHARED(memory, staging_bytes + sizeof(Shared) + Config::stages * Scales::count * sizeof(f32));
-    Shared& shared = *reinterpret_cast<Shared*>(memory + staging_bytes);
+    DYNAMIC_SHARED(memory, ring_offset + sizeof(Shared) + Config::stages * Scales::count * sizeof(f32));
+    Shared& shared = *reinterpret_cast<Shared*>(memory + ring_offset);
     const u32 warp = shuffle_uniform(thread_index() / 32);
     if (warp == consumer_warps) LoadA::prepare(at), LoadB::prepare(at);
     shared.ring.init((tma_bytes > 0 ? 1 : 0) + (has_copies ? 128 : 0) + Scales::warps,
                      Config::ping_pong ? 4 : consumer_warps);
     if (Config::ping_pong && thread_index() == 0)
-      EACH(each, 2) mbarrier_init(&shared.turns[each], 4);
+      EACH(each, 2) mbarrier_init(&shared.signals[each], 4);
+    if (Config::splits > 1 && thread_index() < consumer_warps) mbarrier_init(&shared.signals[thread_index()], 1);
     if constexpr (tma_bytes > 0) fence_proxy_async();
-    if constexpr (peers > 1) {
+    if constexpr (cluster > 1) {
       cluster_barrier_relaxed();
     } else {
       barrier();
@@ -50,7 +53,7 @@ class Gemm {
     if (warp >= consumer_warps) {
       if constexpr (moves_registers) setmaxnreg_dec<Config::producer_registers>();
       if (has_copies || Scales::warps > 0 || warp == consumer_warps) produce(at, shared.ring, warp == consumer_warps);
-      if constexpr (Config::splits > 1) cluster_barrier_relaxed(), cluster_barrier();  // those of `add_splits`
+      Splits::await_rings();
     } else {
       if constexpr (moves_registers) setmaxnreg_inc<Config::consumer_registers>();
       consume(at, shared, Epilogue(memory + warp * Epilogue::bytes_per_warp), warp);
@@ -65,7 +68,7 @@ class Gemm {
 
   static constexpr bool is_transposed = Product::is_transposed;
   static constexpr int slab_sums = (is_transposed ? Config::height : Config::width) / 2, depth = Config::depth;
-  static constexpr int left_bytes = Config::height * depth * sizeof(typename Config::T);
+  static constexpr int left_bytes = Config::height * (is_transposed ? depth * sizeof(typename Config::T) : line_bytes);
   static constexpr int right_bytes = Config::width * (is_transposed ? depth * Config::packed_bits / 8 : line_bytes);
   using Sums = Sum[Config::slabs][slab_sums];
 
@@ -74,6 +77,7 @@ class Gemm {
   static constexpr int staging_bytes = consumer_warps * Epilogue::bytes_per_warp;
   static constexpr int tma_bytes = LoadA::uses_tma * left_bytes + LoadB::uses_tma * right_bytes;
   static constexpr bool has_copies = !LoadA::uses_tma || !LoadB::uses_tma;
+  static constexpr bool starts_early = !has_copies && Problem::grouping == Grouping::none && !is_transposed;
   static constexpr bool moves_registers = Config::producer_registers < Config::consumer_registers;
 
   using Scheduler =
@@ -84,10 +88,16 @@ class Gemm {
   };
   using Ring = Pipeline<Stage, Config::stages, peers>;
   using Position = typename Ring::Position;
+  using Splits = SplitSums<Config, Sum, slab_sums>;
+
+  // Shared memory has the epilogue's buffers, any inbox, and then `Shared`.
+  static constexpr int inbox_bytes = Config::has_inbox ? Splits::bytes : 0, ring_offset = staging_bytes + inbox_bytes;
+  static_assert(Config::has_inbox || Splits::bytes <= Config::stages * sizeof(Stage));
 
   struct Shared {
     Ring ring;
-    u64 turns[2];  // mbarriers: a ping-pong consumer may multiply
+    // mbarriers: a ping-pong consumer may multiply, or a warp has the sums of the other splits
+    u64 signals[Config::splits > 1 ? consumer_warps : 2];
   };
 
   // The tiles of this block, or its parts of them, in order.
@@ -136,25 +146,41 @@ class Gemm {
     }
   }
 
+  // Starts on the first tile's weights while the kernel before still runs. Returns how many stages get theirs. Those of
+  // as many more are brought into L2.
   template <class Arguments>
-  static DEVICE void prefetch_weights(const Arguments& at, bool is_first_warp) {
+  static DEVICE u32 fetch_weights(const Arguments& at, Ring& ring, bool is_first_warp) {
     Tile tile;
-    if (!guess_first_tile(at, tile)) return;
+    if (!(starts_early ? Walk().next(at, tile) : guess_first_tile(at, tile))) return 0;
     const LoadB right(at, {tile.batch, tile.first_n, Problem::n(at), tile.end_k});
-    if (LoadB::uses_tma && !(is_first_warp && elect_one())) return;
+    const u32 loaded =
+        starts_early && Config::has_constant_weights(at) ? minimum(steps_of(tile), u32(Config::stages)) : 0;
+    if (LoadB::uses_tma && !(is_first_warp && elect_one())) return loaded;
+    if constexpr (starts_early) {
 #pragma unroll 1
-    for (u32 step = 0; step < minimum(steps_of(tile), u32(Config::stages)); ++step)
+      for (Position position; position.stage < loaded; ++position.stage) {
+        mbarrier_expect_tx(ring.full(position), right_bytes);
+        right.load(at, ring[position].right, tile.first_k + position.stage * depth, ring.full(position));
+      }
+    }
+#pragma unroll 1
+    for (u32 step = loaded; tile.first_m == 0 && step < minimum(steps_of(tile), loaded + Config::stages); ++step)
       right.prefetch(at, tile.first_k + step * depth);
+    return loaded;
   }
 
   template <class Arguments>
   static DEVICE void produce(const Arguments& at, Ring& ring, bool is_first_warp) {
-    prefetch_weights(at, is_first_warp);
+    u32 loaded = fetch_weights(at, ring, is_first_warp);
     warp_barrier();
-    await_earlier_kernels();
+    // Finding a tile takes divisions. Unless it reads memory too, the first is found before the wait.
     Walk walk;
+    Tile tile;
+    if constexpr (!starts_early) await_earlier_kernels();
+    bool has_tile = walk.next(at, tile);
+    if constexpr (starts_early) await_earlier_kernels();
     Position position;
-    for (Tile tile; walk.next(at, tile);) {
+    for (; has_tile; has_tile = walk.next(at, tile)) {
       const LoadA left(at, {tile.batch, tile.first_m, tile.end_m, tile.end_k});
       const LoadB right(at, {tile.batch, tile.first_n, Problem::n(at), tile.end_k});
       [[maybe_unused]] Scales scales(at, tile);
@@ -162,10 +188,12 @@ class Gemm {
       for (Index k = tile.first_k; k < tile.end_k; k += depth, position.advance()) {
         Stage& stage = ring.acquire(position);
         u64* const full = ring.full(position);
+        const bool has_weights = loaded > 0;
+        if (has_weights) --loaded;
         if constexpr (tma_bytes > 0) {
           if (is_first_warp && elect_one()) {
-            mbarrier_arrive_expect_tx(full, tma_bytes);
-            if constexpr (LoadB::uses_tma) right.load(at, stage.right, k, full);
+            mbarrier_arrive_expect_tx(full, has_weights ? left_bytes : tma_bytes);
+            if (LoadB::uses_tma && !has_weights) right.load(at, stage.right, k, full);
             if constexpr (LoadA::uses_tma) left.load(at, stage.left, k, full);
           }
         }
@@ -187,6 +215,7 @@ class Gemm {
     if constexpr (is_transposed) {
       if (Tile first; guess_first_tile(at, first)) Product::prefetch(at, first, warp_line);
     }
+    if (warp == 0) Config::prefetch_output_map(at);
     await_earlier_kernels();
     Walk walk;
     Position position;
@@ -200,12 +229,12 @@ class Gemm {
       const bool has_rows = is_transposed || tile.first_m + first_line < tile.end_m;
       Product product = product_for(at, tile, warp_line);
       (is_transposed ? tile.first_n : tile.first_m) += warp_line;
-      if constexpr (!Product::fills_registers) epilogue.start(at, tile);
+      if (!Product::fills_registers && Splits::collects(warp)) epilogue.start(at, tile);
 
       // The first consumer's first wait returns at once.
-      if constexpr (Config::ping_pong) mbarrier_wait(&shared.turns[consumer], (count / 2 + consumer + 1) % 2);
+      if constexpr (Config::ping_pong) mbarrier_wait(&shared.signals[consumer], (count / 2 + consumer + 1) % 2);
       const auto pass_turn = [&] {
-        if constexpr (Config::ping_pong) mbarrier_arrive_as_warp(&shared.turns[1 - consumer]);
+        if constexpr (Config::ping_pong) mbarrier_arrive_as_warp(&shared.signals[1 - consumer]);
       };
       Sums sums;
       if (!has_rows && Config::splits == 1) {
@@ -216,8 +245,13 @@ class Gemm {
         continue;
       }
       multiply(product, sums, shared.ring, position, steps, is_transposed ? 0 : first_line, pass_turn);
-      if constexpr (Product::fills_registers) epilogue.start(at, tile);
-      if (add_splits(sums, shared.ring, warp)) epilogue.finish(at, tile, sums);
+      if (Product::fills_registers && Splits::collects(warp)) epilogue.start(at, tile);
+      if constexpr (Config::splits > 1) {
+        Splits::await_rings();
+        if (!is_transposed && tile.first_m >= tile.end_m) break;
+        Splits::add(sums, static_cast<char*>(shared.ring.memory()) - inbox_bytes, &shared.signals[warp], warp);
+      }
+      if (Splits::collects(warp)) epilogue.finish(at, tile, sums);
     }
     epilogue.drain();
   }
@@ -260,41 +294,6 @@ class Gemm {
       after_last_start();
       product.finish(sums);
       if (Config::lag > 0 && steps > 0) ring.release(last);
-    }
-  }
-
-  // Warp w of the split w % splits collects that warp's sums from the others, through the memory of its ring. Returns
-  // whether this warp has the totals. A block that splits makes only one tile.
-  static DEVICE bool add_splits(Sums& sums, Ring& ring, u32 warp) {
-    if constexpr (Config::splits == 1) {
-      return true;
-    } else {
-      constexpr int splits = Config::splits, vectors = slab_sums / 4;
-      using Parcel = Lanes<Sum, 4>[Config::slabs][vectors][32];
-      static_assert((consumer_warps + splits - 1) / splits * (splits - 1) * sizeof(Parcel) <=
-                    Config::stages * sizeof(Stage));
-      Parcel* const parcels = static_cast<Parcel*>(ring.memory()) + warp / splits * (splits - 1);
-      const u32 lane = thread_index() % 32, split = cluster_rank() / peers, owner = warp % splits;
-
-      cluster_barrier_relaxed();  // no ring is read any more
-      if (split != owner) {
-        EACH(slab, Config::slabs)
-          EACH(vector, vectors) {
-            st_remote_v4(&parcels[split - (split > owner)][slab][vector][lane], owner * peers + cluster_rank() % peers,
-                         sums[slab] + 4 * vector);
-          }
-      }
-      cluster_barrier();
-      if (split != owner) return false;
-#pragma unroll 1
-      for (int other = 0; other < splits - 1; ++other) {
-        EACH(slab, Config::slabs)
-          EACH(vector, vectors) {
-            const Lanes<Sum, 4> part = parcels[other][slab][vector][lane];
-            EACH(i, 4) sums[slab][4 * vector + i] += part[i];
-          }
-      }
-      return true;
     }
   }
 };

@@ -18,8 +18,26 @@ struct Strip {
   Index batch, first, end, end_k;
 };
 
-// Factor: `map(at, set)`, with the contiguous axis first and the batch last, and `is_batched`. The `sharers` blocks
-// whose ranks lie `sharer_stride` apart want the same tile. Each loads a part of every box, and multicasts it.
+// Factor: the `sharers` blocks whose ranks lie `sharer_stride` apart want the same tile. Each loads a part of every
+// box, and multicasts it.
+template <class Factor>
+struct Sharers {
+  static DEVICE u32 own() {
+    if constexpr (Factor::sharers == 1) {
+      return 0;
+    } else {
+      return cluster_rank() / Factor::sharer_stride % Factor::sharers;
+    }
+  }
+
+  static DEVICE u32 ranks() {
+    u32 bits = 0;
+    EACH(each, Factor::sharers) bits |= 1 << each * Factor::sharer_stride;
+    return bits << (cluster_rank() - own() * Factor::sharer_stride);
+  }
+};
+
+// Factor: also `map(at, set)`, with the contiguous axis first and the batch last, and `is_batched`.
 template <class Factor>
 class TmaLoader {
  public:
@@ -44,7 +62,8 @@ class TmaLoader {
       if constexpr (Factor::sharers == 1) {
         tma_load(tile + line * line_bytes, &Factor::map(at, set), x, y, batch_, full);
       } else {
-        tma_load_multicast(tile + line * line_bytes, &Factor::map(at, set), x, y, batch_, full, sharer_ranks());
+        tma_load_multicast(tile + line * line_bytes, &Factor::map(at, set), x, y, batch_, full,
+                           Sharers<Factor>::ranks());
       }
     });
   }
@@ -55,20 +74,10 @@ class TmaLoader {
   }
 
  private:
-  static DEVICE u32 share() {
-    return Factor::sharers == 1 ? 0 : cluster_rank() / Factor::sharer_stride % Factor::sharers;
-  }
-
-  static DEVICE u32 sharer_ranks() {
-    u32 ranks = 0;
-    EACH(each, Factor::sharers) ranks |= 1 << each * Factor::sharer_stride;
-    return ranks << (cluster_rank() - share() * Factor::sharer_stride);
-  }
-
   template <class Visit>
   DEVICE void for_each_box(Index k, const Visit& visit) const {
     constexpr int lines = in_k ? Factor::size : tile_depth;
-    const u32 own = share() * (lines / Factor::sharers);
+    const u32 own = Sharers<Factor>::own() * (lines / Factor::sharers);
     EACH(set, Factor::sets)
       EACH(box, Factor::size / lines) {
         visit(set, set * Factor::size + box * lines + own, in_k ? k : first_ + box * lines, (in_k ? first_ : k) + own);

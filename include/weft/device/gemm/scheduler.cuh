@@ -5,8 +5,9 @@
 
 namespace weft::device {
 
-// In a grouped product each batch is a group, which has its own part of the rows or of the sum.
-enum class Grouping { none, rows, sum };
+// In a grouped product each batch is a group, which has its own part of the rows or of the sum. With
+// `depths` each batch has all rows, and a sum of its own length.
+enum class Grouping { none, rows, sum, depths };
 
 // It may reach past `end_m` and the last column, and sums from `first_k` up to `end_k`.
 template <class Index>
@@ -58,6 +59,7 @@ class TileScheduler {
         tile.first_k = first_row_;
         tile.end_k = first_row_ + group_size(at);
       }
+      if constexpr (Problem::grouping == Grouping::depths) tile.end_k = Problem::count(at, tile.batch);
       place(tile, number - tile.batch * each, down, across(at));
       return true;
     }

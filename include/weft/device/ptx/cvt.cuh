@@ -22,6 +22,18 @@ DEVICE unsigned encode_bf16_pair(float low, float high) {
   return pair;
 }
 
+// The nearest bytes in the low half, under the low half of `upper`. It saturates, and NaN gives 0. It needs sm_75, and
+// is one instruction on sm_90.
+template <bool IsSigned>
+DEVICE unsigned round_and_pack(float low, float high, unsigned upper) {
+  const int a = __float2int_rn(high), b = __float2int_rn(low);
+  if constexpr (IsSigned)
+    asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(upper) : "r"(a), "r"(b));
+  else
+    asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(upper) : "r"(a), "r"(b));
+  return upper;
+}
+
 #if __CUDA_ARCH__ >= 890
 #define HAS_FP8_CONVERSIONS
 DEVICE unsigned e4m3_pair_to_f16(unsigned short bits) {

@@ -36,6 +36,14 @@ inline bool extends_epilogue(const Flow& flow, const Group& group, NodeId next) 
          std::any_of(node.inputs.begin(), node.inputs.end(), reads_group) && flow.can_be_step(joined(group, {next}));
 }
 
+/// Whether the node only makes floats of 8-bit data for the one after it, in whose epilogue it can then stand.
+inline bool dequantizes_for_next(const Flow& flow, NodeId index) {
+  const Node& node = flow.node(index);
+  return mode_of(node) == PointwiseMode::mul && is_quantized(flow.ir()[node.inputs.front()].type) &&
+         flow.successors(index) == std::vector{index + 1} && flow.result(index).dims == flow.result(index + 1).dims &&
+         !flow.result(index).is_constant;
+}
+
 /// Whether `next`, the first node that waits for a matmul's `group`, could be one of its cache writes or lead to one.
 inline bool extends_cache_writes(const Flow& flow, const Group& group, NodeId next) {
   // Through a concatenation it would read the group's results from memory, while they are written.
@@ -104,9 +112,13 @@ class Partitioner {
     for (NodeId next = flow_.first_successor(group);
          next != none && group_of_[next] == none && extends_epilogue(flow_, group, next);
          next = flow_.first_successor(group)) {
+      if (group_of_[next - 1] == none && next - 1 > group.back() && dequantizes_for_next(flow_, next - 1))
+        group.push_back(next - 1);
       group.push_back(next);
     }
-    while (group.size() > 1 && !jobs_[flow_.extract(group).step].suits(*engine)) group.pop_back();
+    while (group.size() > 1 &&
+           (dequantizes_for_next(flow_, group.back()) || !jobs_[flow_.extract(group).step].suits(*engine)))
+      group.pop_back();
     return group;
   }
 

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <limits>
 #include <string>
 #include <vector>
 
@@ -109,6 +110,9 @@ constexpr std::size_t size_words(std::size_t symbols) { return symbols > 0 ? sym
 
 /// What a program's `Arguments` hold besides addresses.
 struct Parameters {
+  /// A scalar of this value stands for the `constants` of each launch.
+  static constexpr std::int64_t constants = std::numeric_limits<std::int64_t>::min();
+
   std::vector<TensorMap> tensor_maps;
   std::vector<std::int64_t> scalars;
   std::size_t symbols = 0;        ///< How many sizes a ranged step's launches bring.
@@ -137,7 +141,8 @@ struct Parameters {
     }
     std::for_each(launch.operands.begin(), launch.operands.end(), put);
     put(launch.workspace);
-    std::for_each(scalars.begin(), scalars.end(), put);
+    for (const std::int64_t scalar : scalars)
+      put(scalar == constants ? static_cast<std::int64_t>(launch.constants) : scalar);
     if (symbols == 0) return;
     put(launch.sizes.live);
     std::ranges::for_each(launch.sizes.values.first(symbols), put);

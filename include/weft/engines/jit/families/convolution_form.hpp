@@ -1,6 +1,7 @@
-// Which convolutions the tensor-core matmul takes, and how it reads their images. See device/gemm/image_loaders.cuh.
+// Which convolutions the tensor-core matmul takes, and how it can reach their tensors.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -10,13 +11,60 @@
 
 namespace weft::detail::jit {
 
-/// The image of a forward convolution as a tensor map in im2col mode, without its box. Nothing past TMA's limits.
+/// The windows that the left factor of a convolution gathers.
+struct ImageWindows {
+  ValueId image;
+  Window window;  ///< Its padding may be negative.
+  Dims taps;
+  std::vector<SymInt> pixels;  ///< The sizes of {sample, position...} for which there is a window.
+  std::int64_t channels;       ///< Of a group.
+};
+
+/// Those of a transposed convolution slide over the loss, and are as wide as all phases need. See
+/// device/gemm/phases.cuh.
+inline ImageWindows windows_of(const Dataflow& flow, const Node& node) {
+  const Symbols& symbols = flow.symbols();
+  const Convolution& op = *node.op.as<Convolution>();
+  const Dims& source = flow[node.inputs[0]].dims;
+  const Dims& weight = flow[node.inputs[1]].dims;
+  const Dims& result = flow[node.outputs[0]].dims;
+  ImageWindows windows{node.inputs[0], op.window, spatial_dims(weight), pixel_sizes(symbols, result), weight[1]};
+  if (op.pass == Convolution::Pass::fprop) return windows;
+
+  windows.channels = weight[0] / (result[1] / weight[1]);
+  for (int axis = 0; axis < rank(windows.taps); ++axis) {
+    const std::int64_t stride = op.window.stride[axis];
+    const auto above = [&](std::int64_t number) { return number > 0 ? ceil_div(number, stride) : number / stride; };
+    const std::int64_t last_tap = op.window.extent(axis, windows.taps[axis]) - 1;
+    const std::int64_t first = above(op.window.padding[axis] - last_tap);
+    const std::int64_t span = std::max<std::int64_t>(above(op.window.padding[axis]) - first, 0);
+    // A phase has so many more positions than the loss. Where the sizes are ranged, that is a bound.
+    const SymInt losses = symbols(source[spatial_start + axis]);
+    SymInt& positions = windows.pixels[1 + axis];
+    std::int64_t more = above(last_tap - op.window.total_padding(axis));
+    if (losses.is_constant()) {
+      positions = ceil_div(positions.most(), stride);
+      more = positions.most() - losses.most();
+    } else if (stride > 1) {
+      more = std::max<std::int64_t>(more, 0);
+      positions = losses + more;
+    }
+    windows.taps[axis] = span + 1;
+    windows.window.stride[axis] = windows.window.dilation[axis] = 1;
+    windows.window.padding[axis] = -first;
+    windows.window.post_padding[axis] = more + first + span;
+  }
+  return windows;
+}
+
+/// The image of a convolution as a tensor map in im2col mode, without its box. Nothing past TMA's limits.
 inline std::optional<TensorMap> im2col_map(const Dataflow& flow, const Node& node) {
   constexpr std::int64_t longest_step = 8;
   const Symbols& symbols = flow.symbols();
-  const Window& window = node.op.as<Convolution>()->window;
-  const Value& image = flow[node.inputs[0]];
-  const Dims taps = spatial_dims(flow[node.inputs[1]].dims);
+  const ImageWindows windows = windows_of(flow, node);
+  const Window& window = windows.window;
+  const Value& image = flow[windows.image];
+  const Dims& taps = windows.taps;
   const Dims strides = strides_of(image);
   const std::int64_t field = std::int64_t{1} << 16 / rank(taps);  // the axes share 16 bits, for corners and for taps
   const auto is_corner = [&](std::int64_t corner) { return -field / 2 <= corner && corner < field / 2; };
@@ -54,32 +102,74 @@ inline void split_into_batches(TensorMap& map, int axis, std::int64_t groups) {
   map.axes[axis].size = size;
 }
 
-/// Nothing unless `node` is a forward convolution of 16-bit floats whose channels can be copied 16 bytes at a time.
-/// One of a single tap is a plain matmul if it visits each pixel once. Of the others, threads gather the windows.
+/// The weight of a transposed convolution as a tensor map with the axes {channel, filter, tap}, without its box.
+inline std::optional<TensorMap> filter_map(const Dataflow& flow, ValueId id) {
+  const Dims& dims = flow[id].dims;
+  return matrix_map(flow, id, {dims, {{"batch", axis_range(spatial_start, rank(dims))}, {"k", {0}}, {"n", {1}}}}, "n");
+}
+
+/// Makes each phase of each group of a transposed convolution a batch. Returns false if the kernel cannot take it.
+inline bool add_phases(GemmForm& form, const Dataflow& flow, const Node& node) {
+  constexpr std::int64_t most_phases = 1024;
+  const Dims& strides = node.op.as<Convolution>()->window.stride;
+  if (std::ranges::any_of(strides, [](std::int64_t stride) { return stride > most_phases; })) return false;
+  const std::int64_t phases = element_count(strides);
+  if (phases == 1) return true;
+  form.product.grouping = form.extents.grouping = ImplicitGemm::depths;
+  form.product.count = text("Taps(batch).count() * ", windows_of(flow, node).channels);
+  form.extents.batches = form.product.batches *= phases;
+  form.extents.k = form.product.k = ceil_div(form.product.k, phases);  // the mean
+  form.extents.m = 1;
+  for (const SymInt& size : windows_of(flow, node).pixels) form.extents.m *= size;
+  if (form.extents.m.is_constant()) form.product.m = form.extents.m.most();
+  return phases <= most_phases && TensorMap::can_address(form.extents.m.most() * form.product.batches, 0);
+}
+
+/// Nothing unless `node` is a forward or transposed convolution on tensor cores whose channels can be copied 16 bytes
+/// at a time. One of a single tap is a plain matmul if it visits each pixel once. Of the others, threads gather the
+/// windows.
 inline std::optional<GemmForm> convolution_form(const Dataflow& flow, const Node& node, const Gpu& gpu) {
   const auto* op = node.op.as<Convolution>();
-  if (op == nullptr || op->pass != Convolution::Pass::fprop || node.compute != f32) return std::nullopt;
+  if (op == nullptr || op->pass == Convolution::Pass::wgrad) return std::nullopt;
+  const bool is_forward = op->pass == Convolution::Pass::fprop;
   const Value& image = flow[node.inputs[0]];
   const Value& weight = flow[node.inputs[1]];
   const Dims& result = flow[node.outputs[0]].dims;
-  if (!is_half(image.type) || weight.type != image.type || image.elements() == 0 || weight.dim(1) % 8 != 0 ||
+  if (!has_tensor_cores_for(image.type, weight.type, node.compute, gpu) || (!is_forward && !is_half(image.type)) ||
+      image.elements() == 0 || weight.elements() == 0 || element_count(result) == 0 ||
       flow.symbols().is_ranged(weight) || flow.symbols().is_ranged(image.dim(1))) {
     return std::nullopt;
   }
+  const std::int64_t chunk = widest_access / element_bytes(image.type);
+  if (weight.dim(1) % chunk != 0 || windows_of(flow, node).channels % chunk != 0) return std::nullopt;
 
   // The tensor maps are made for all groups as one, and then split.
   const ImplicitGemm product = product_of(flow, node);
   const Axes spatial = axis_range(spatial_start, image.rank());
   const Group pixels{"m", concatenated({0}, spatial)};
+  const Space filters = is_forward ? Space{weight.dims, {{"n", {0}}, {"k", concatenated(spatial, {1})}}}
+                                   : Space{weight.dims, {{"k", concatenated(spatial, {0})}, {"n", {1}}}};
   GemmForm form{.product = product,
                 .extents = {product, flow.symbols()},
                 .left = {"m", {image.dims, {pixels, {"k", {1}}}}, true, {node.inputs[0]}},
-                .right = {"n", {weight.dims, {{"n", {0}}, {"k", concatenated(spatial, {1})}}}, true, {node.inputs[1]}},
+                .right = {"n", filters, is_forward, {node.inputs[1]}},
                 .is_hopper = gpu.architecture == 90,
-                .epilogue = epilogue_cost(flow, node, 1 - image.rank())};
-  if (!has_vectors(image, form.left.space, "k") || !has_vectors(weight, form.right.space, "k")) return std::nullopt;
+                .epilogue = epilogue_cost(flow, node, 1 - image.rank()),
+                .type = image.type,
+                .is_convolution = true};
+  if (!has_vectors(image, form.left.space, "k") || !has_vectors(weight, filters, is_forward ? "k" : "n"))
+    return std::nullopt;
   form.product.result = {result, {pixels, {"n", {1}}}};
   add_tensor_maps(form, flow);
+  if (flow.quantizer() != nullptr || !add_byte_output(form, flow)) return std::nullopt;
+
+  const auto all = [&](std::int64_t entry) { return Dims(spatial.size(), entry); };
+  const Window& window = op->window;
+  form.left.has_windows = product.batches > 1 || spatial_dims(weight.dims) != all(1) || window.stride != all(1) ||
+                          window.padding != all(0) || window.post_padding != all(0);
+  form.right.is_reversed = !is_forward && form.left.has_windows;
+  if (form.left.has_windows) form.left.map.reset();
+  if (form.right.is_reversed) form.right.map.reset();
   if (product.batches > 1) {
     if (product.n % 2 != 0) return std::nullopt;  // the epilogue works on aligned pairs
     form.product.result = product.result;
@@ -87,55 +177,24 @@ inline std::optional<GemmForm> convolution_form(const Dataflow& flow, const Node
     if (form.right.map) split_into_batches(*form.right.map, 1, product.batches);
     if (form.staged != none) split_into_batches(form.staged_map, 0, product.batches);
   }
-
-  const auto all = [&](std::int64_t entry) { return Dims(spatial.size(), entry); };
-  const Window& window = op->window;
-  form.left.has_windows = product.batches > 1 || spatial_dims(weight.dims) != all(1) || window.stride != all(1) ||
-                          window.padding != all(0) || window.post_padding != all(0);
-  if (form.left.has_windows) form.left.map.reset();
-  return form;
+  if (form.has_maps() && product.k < form.line()) form.short_depth = static_cast<int>(round_up(product.k, 2 * chunk));
+  add_vector_lanes(form, flow);
+  form.row_bytes = (work_of(flow.step()).bytes - bytes_of(weight)) / static_cast<double>(product.batches * product.m);
+  return is_forward || add_phases(form, flow, node) ? std::optional(form) : std::nullopt;
 }
 
-/// `form` with its windows gathered by TMA, if that can be.
+/// `form` with its windows gathered by TMA, if that can be. A stage then has channels of only one tap.
 inline std::optional<GemmForm> with_im2col(GemmForm form, const Dataflow& flow, const Node& node) {
-  if (!form.left.has_windows || !form.right.map || flow[node.inputs[1]].dim(1) % gemm_depth != 0 ||
-      !TensorMap::can_address(form.product.m, 0)) {
+  if (!form.left.has_windows || !has_room_for_maps(form, flow) || !TensorMap::can_address(form.product.m, 0))
     return std::nullopt;
+  const int part = form.line() / 4;  // the depth of one product
+  const std::int64_t channels = windows_of(flow, node).channels;
+  for (form.short_depth = form.line(); channels % form.short_depth != 0; form.short_depth -= part) {
+    if (form.short_depth == part) return std::nullopt;
   }
+  if (form.right.is_reversed) form.right.map = filter_map(flow, node.inputs[1]);
   form.left.map = im2col_map(flow, node);
-  return form.left.map ? std::optional(form) : std::nullopt;
-}
-
-/// Defines the image of a form that `has_windows`, for tiles of `height` rows, and returns its loader.
-inline std::string image_loader(Program& program, const Dataflow& flow, const GemmFactor& factor, int height) {
-  const Symbols& symbols = flow.symbols();
-  const Node& node = flow.producer(flow.anchors().front());
-  const Value& image = flow[node.inputs[0]];
-  const Dims& weight = flow[node.inputs[1]].dims;
-  const Dims& result = flow[node.outputs[0]].dims;
-  const Window& window = node.op.as<Convolution>()->window;
-
-  program.include("gemm/image_loaders.cuh");
-  Struct definition("Image");
-  definition.type("Window", define_window(program, symbols, window, spatial_dims(weight), image.dims, result))
-      .constant("channels", weight[1])
-      .constant("size", height)
-      .member(grid_function("pixels", pixel_sizes(symbols, result)));
-  if (factor.map) {
-    TensorMap map = *factor.map;
-    map.swizzle_bytes = 2 * gemm_depth;
-    map.axes[0].box = gemm_depth;
-    map.im2col_pixels = height;
-    definition.function("const TensorMap& map(const Arguments& at)", text("return ", program.add_tensor_map(map), ';'));
-    return template_id("Im2colLoader", program.define(definition));
-  }
-  Space space = image_space(image.dims);
-  for (int axis = 0; axis < image.rank(); ++axis) space.groups[axis].index = text("point[", axis, ']');
-  definition.type("T", image.type)
-      .function("const T* tensor(const Arguments& at)", text("return at.p", node.inputs[0], ';'))
-      .function(text("Index offset(const Arguments& at, const Point<Index, ", image.rank(), ">& point)"),
-                text("return ", space.offset(symbols, space.strides(image)), ';'));
-  return template_id("WindowLoader", program.define(definition));
+  return form.has_maps() ? std::optional(form) : std::nullopt;
 }
 
 }  // namespace weft::detail::jit

@@ -12,8 +12,9 @@
 
 #include "weft/core/parallel.hpp"
 #include "weft/engines/jit/codegen/functor.hpp"
-#include "weft/engines/jit/families/convolution_form.hpp"
+#include "weft/engines/jit/families/convolution_parts.hpp"
 #include "weft/engines/jit/families/gemm_bytes.hpp"
+#include "weft/engines/jit/families/gemm_interleaved.hpp"
 #include "weft/engines/jit/families/gemm_ladder.hpp"
 #include "weft/engines/jit/families/gemm_parts.hpp"
 #include "weft/engines/jit/families/matvec.hpp"
@@ -29,10 +30,10 @@ class GemmWriter {
   Program write(const Gpu& gpu) && {
     const auto& [batches, m, n, k, grouping] = form_.extents;
     const Extent sizes[] = {extent(m), shape_.is_transposed() ? n : extent(n), shape_.is_transposed() ? k : extent(k)};
-    program_.define(problem_struct(form_.product, batches, sizes[0], sizes[1], sizes[2]));
-    program_.define(config());
     const std::string left = loader("Left", form_.left, 1, shape_.height, shape_.cluster_n, shape_.cluster_m);
     const std::string parts = shape_.is_transposed() ? transposed_parts(left) : plain_parts(left);
+    program_.define(problem_struct(form_.product, batches, sizes[0], sizes[1], sizes[2]));
+    program_.define(config());
     program_.shared_bytes = shape_.shared_bytes();
     program_.parameters.needs_exact_maps = form_.is_hopper && !(n.is_constant() && k.is_constant());
     program_.add_kernel({.name = "weft_gemm",
@@ -47,8 +48,13 @@ class GemmWriter {
  private:
   /// Both return the kernel's arguments from the loader `left` on.
   std::string plain_parts(const std::string& left) {
-    const std::string right = loader("Right", form_.right, form_.sets, shape_.width / form_.sets, shape_.cluster_m, 1);
-    const std::string last = epilogue();
+    const std::string right = shape_.interleaves        ? interleaving_loader(program_, flow_, form_, shape_)
+                              : form_.right.is_reversed ? filter_loader(program_, flow_, form_, shape_)
+                                                        : loader("Right", form_.right, form_.sets,
+                                                                 shape_.width / form_.sets, shape_.cluster_m, 1);
+    const std::string last = shape_.interleaves ? vector_epilogue(program_, flow_, form_, shape_)
+                             : form_.product.grouping == ImplicitGemm::depths ? phase_epilogue(program_, flow_, form_)
+                                                                              : epilogue();
     return text(left, ", ", right, ", ",
                 is_quantized(form_.type) ? ByteGemmParts(program_, flow_, form_, shape_).around(last) : last);
   }
@@ -61,16 +67,29 @@ class GemmWriter {
 
   /// Where tensor maps hold the strides, a size is an argument. Matmuls of other sizes then share the machine code.
   Extent extent(const SymInt& size) {
-    if (!size.is_constant() || !form_.has_maps() || form_.product.grouping != ImplicitGemm::ungrouped) return size;
+    const bool may_share = form_.has_maps() && !form_.left.has_windows && !shape_.interleaves;
+    if (!size.is_constant() || !may_share || form_.product.grouping != ImplicitGemm::ungrouped) return size;
     return {std::numeric_limits<std::int32_t>::max(), program_.add_scalar(size.most())};
   }
 
-  Struct config() const {
+  /// An expression for whether a launch's weights are among its constants.
+  std::string has_constant_weights() {
+    std::uint64_t bits = 0;
+    for (const ValueId id : form_.right.tensors) {
+      const int index = flow_.step().operand_index(id);
+      if (index >= 63 || !form_.has_maps()) return "false";
+      bits |= std::uint64_t{1} << index;
+    }
+    return text("(~", program_.add_scalar(Parameters::constants), " & ", bits, ") == 0");
+  }
+
+  Struct config() {
     return Struct("Config")
         .type("T", flow_[form_.left.tensors.front()].type)
         .constant("height", shape_.height)
         .constant("width", shape_.width)
         .constant("depth", shape_.depth)
+        .function("bool has_constant_weights(const Arguments& at)", text("return ", has_constant_weights(), ';'))
         .constant("packed_bits", shape_.packed_bits)
         .constant("commit_depth", shape_.commit_depth)
         .constant("sets", form_.sets)
@@ -80,6 +99,7 @@ class GemmWriter {
         .constant("cluster_m", shape_.cluster_m)
         .constant("cluster_n", shape_.cluster_n)
         .constant("splits", shape_.splits)
+        .constant("has_inbox", shape_.has_inbox)
         .constant("band", std::max(shape_.band / shape_.cluster_m, 1))
         .constant("stages", shape_.stages)
         .constant("uses_wgmma", form_.is_hopper)
@@ -87,6 +107,9 @@ class GemmWriter {
         .constant("panel", shape_.panel)
         .constant("has_whole_panels", !shape_.is_transposed() && form_.product.n % shape_.panel == 0)
         .constant("lookahead", shape_.lookahead)
+        .constant("column_lookahead", shape_.column_lookahead)
+        .function("void prefetch_output_map(const Arguments& at)",
+                  output_map_.empty() ? "" : text("if (elect_one()) prefetch_tensor_map(&", output_map_, ");"))
         .constant("producer_registers", shape_.registers(form_).first)
         .constant("consumer_registers", shape_.registers(form_).second);
   }
@@ -94,7 +117,7 @@ class GemmWriter {
   /// Defines the factor, and returns its loader.
   std::string loader(const std::string& name, const GemmFactor& factor, int sets, int size, int sharers,
                      int sharer_stride) {
-    if (factor.has_windows) return image_loader(program_, flow_, factor, size);
+    if (factor.has_windows) return image_loader(program_, flow_, form_, size);
     Struct definition(name);
     definition.constant("in_k", factor.in_k).constant("sets", sets).constant("size", size);
     if (!factor.map) {
@@ -109,7 +132,7 @@ class GemmWriter {
 
     TensorMap map = *factor.map;
     map.swizzle_bytes = 2 * gemm_depth;
-    map.axes[0].box = form_.depth();
+    map.axes[0].box = form_.line();
     map.axes[1].box = (factor.in_k ? size : gemm_depth) / sharers;
     define_maps(definition, program_, flow_, map, factor.tensors);
     definition.constant("sharers", sharers).constant("sharer_stride", sharer_stride);
@@ -140,11 +163,12 @@ class GemmWriter {
       map.swizzle_bytes = 2 * shape_.panel;
       map.axes[0].box = shape_.panel;
       map.axes[1].box = 16;
+      output_map_ = program_.add_tensor_map(map);
       Struct output("Output");
       output.type("T", flow_[id].type)
           .constant("buffers", shape_.buffers)
           .constant("is_batched", map.axes[2].size.most() > 1)
-          .function("const TensorMap& map(const Arguments& at)", text("return ", program_.add_tensor_map(map), ';'));
+          .function("const TensorMap& map(const Arguments& at)", text("return ", output_map_, ';'));
       // The next group or tile follows, or the sizes may be live.
       const bool has_rows_beyond = form_.product.grouping == ImplicitGemm::groups_m || !form_.extents.m.is_constant() ||
                                    (shape_.height < 64 && form_.product.m > shape_.height);
@@ -168,6 +192,7 @@ class GemmWriter {
   const GemmForm& form_;
   const GemmShape& shape_;
   Program program_;
+  std::string output_map_;
 };
 
 /// The matvec for a ranged step as it is at these sizes. It has no kernel unless they leave one row or two.

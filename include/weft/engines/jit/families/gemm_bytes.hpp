@@ -99,7 +99,7 @@ inline std::string byte_store(Program& program, const Dataflow& flow, const Gemm
   functor.returned = {{quantizes ? flow.quantized() : form.bytes, quantizes ? f32 : flow.register_type(form.bytes)}};
   program.include("gemm/byte_store.cuh");
   return template_id(quantizes ? "QuantizingStore" : "ByteStore", "Problem", "Config",
-                     program.define(byte_output_struct(flow, form.bytes, form.product.result)));
+                     program.define(byte_output_struct(flow, form.bytes, form.product.result, {"batch", "m", "n"})));
 }
 
 }  // namespace weft::detail::jit

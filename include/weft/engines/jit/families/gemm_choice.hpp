@@ -6,9 +6,11 @@
 #include <cstddef>
 #include <limits>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "weft/core/sort.hpp"
+#include "weft/engines/jit/families/convolution_choice.hpp"
 #include "weft/engines/jit/families/gemm_byte_choice.hpp"
 
 namespace weft::detail::jit {
@@ -21,6 +23,7 @@ inline bool suits(const GemmShape& shape, std::int64_t tiles, const Gpu& gpu) {
 
 /// For an ungrouped matmul whose factors come by TMA. The constants are fitted to times on Hopper.
 inline double expected_cycles(const GemmShape& shape, const GemmForm& form, const GemmLoad& load, const Gpu& gpu) {
+  if (form.is_convolution) return convolution_cycles(shape, form, load, gpu);
   if (is_quantized(form.type)) return expected_byte_cycles(shape, form, load, gpu);
   const auto tiles = static_cast<double>(load.tiles);
   const double slots = std::max(gpu.multiprocessors / shape.cluster(), 1);
@@ -101,10 +104,37 @@ struct GemmChoice {
   double roofline_factor;
 };
 
+inline double convolution_microseconds(const GemmShape& shape, const GemmForm& form, const Gpu& gpu) {
+  const GemmLoad load{shape.cluster_tiles(form).most(), form.product.k, form.product.batches * form.product.m};
+  return convolution_cycles(shape, form, load, gpu) / cycles_in_microsecond;
+}
+
+/// The best guess first. Their factors are those by which they are behind that one.
+inline std::vector<GemmChoice> convolution_choices(const GemmForm& form, const Gpu& gpu) {
+  constexpr std::size_t most_choices = 8;
+  // Where threads gather the windows for few filters, the copies take longer than the products. So two blocks share a
+  // multiprocessor, and their tiles are tall, which halves the reads of the weight.
+  constexpr GemmShape narrow{.height = 128, .width = 64, .consumers = 1, .residents = 2, .lag = 0};
+  std::vector<GemmShape> shapes = form.has_maps() ? convolution_shapes(form, gpu) : general_shapes(form, gpu);
+  if (form.has_maps()) {
+    sort_by(shapes, [&](const GemmShape& shape) { return convolution_microseconds(shape, form, gpu); });
+  } else if (form.product.n <= narrow.width &&
+             narrow.cluster_tiles(form).most() >= narrow.residents * gpu.multiprocessors) {
+    if (const std::optional<GemmShape> fit = fitted(narrow, form, gpu)) shapes.insert(shapes.begin(), *fit);
+  }
+  std::vector<GemmChoice> choices;
+  for (const GemmShape& shape : std::span(shapes).first(std::min(shapes.size(), most_choices))) {
+    const double factor = convolution_microseconds(shape, form, gpu) / convolution_microseconds(shapes[0], form, gpu);
+    choices.push_back({shape, std::max(factor, 1.0)});
+  }
+  return choices;
+}
+
 /// The best guess first.
 inline std::vector<GemmChoice> gemm_choices(const GemmForm& form, const Gpu& gpu, bool thorough) {
   std::vector<GemmChoice> choices;
   if (gpu.architecture < 80) return choices;
+  if (form.is_convolution) return convolution_choices(form, gpu);
   const bool is_grouped = form.product.grouping != ImplicitGemm::ungrouped;
   const bool has_bytes = is_quantized(form.type);
   if (!has_bytes && (is_grouped || !form.has_maps())) {

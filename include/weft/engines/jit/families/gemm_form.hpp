@@ -40,6 +40,7 @@ struct GemmFactor {
   ValueId rows = none;                ///< The indices at which its rows are gathered.
   std::optional<TensorMap> map = {};  ///< Of the first tensor, if TMA loads it.
   bool has_windows = false;           ///< It is an image, and each of its rows a window.
+  bool is_reversed = false;           ///< It is the weight of a transposed convolution.
   bool is_scaled_in_k = false;        ///< Whether its scales change along k.
   std::int64_t scale_block = 1;       ///< The columns that share a scale.
 };
@@ -110,8 +111,13 @@ struct GemmForm {
   DataType type = f16;      ///< Of the left factor.
   ValueId bytes = none;     ///< The 8-bit output that threads store 8 bytes at a time, if none is staged.
   int quantized_block = 0;  ///< If `bytes` is the data of a quantizer.
+  int short_depth = 0;      ///< If a stage uses only a part of its lines.
+  int vector_lanes = 0;     ///< The most columns of a thread's vector, if the weight's can be interleaved.
+  bool is_convolution = false;
+  double row_bytes = 0;  ///< That a convolution reads and writes for each row of a batch, without the weights.
 
-  int depth() const { return 128 / element_bytes(type); }  ///< The elements of k in a stage.
+  int line() const { return 128 / element_bytes(type); }                 ///< The elements in one of a stage.
+  int depth() const { return short_depth != 0 ? short_depth : line(); }  ///< The elements of k in a stage.
   bool has_stage_scales() const { return left.is_scaled_in_k || right.is_scaled_in_k; }
   /// Whether each stage's sums are added up in f32. See device/gemm/bytes.cuh.
   bool promotes() const { return is_fp8(type) || has_stage_scales(); }
@@ -133,9 +139,13 @@ struct GemmForm {
 /// strides of scales.
 inline constexpr std::size_t most_gemm_parameters = 4 * TensorMap::pointers + 30;
 
-inline void add_tensor_maps(GemmForm& form, const Dataflow& flow) {
+inline bool has_room_for_maps(const GemmForm& form, const Dataflow& flow) {
   const std::size_t words = flow.step().operands.size() + size_words(flow.symbols().list().size());
-  if (!form.is_hopper || words + most_gemm_parameters > max_operands) return;
+  return form.is_hopper && words + most_gemm_parameters <= max_operands;
+}
+
+inline void add_tensor_maps(GemmForm& form, const Dataflow& flow) {
+  if (!has_room_for_maps(form, flow)) return;
   // A box would take in the next group's part of the sum.
   const bool loads = form.product.grouping != ImplicitGemm::groups_k;
   for (GemmFactor* factor : {&form.left, &form.right}) {
@@ -164,6 +174,21 @@ inline bool add_byte_output(GemmForm& form, const Dataflow& flow) {
   const auto found = std::ranges::find_if(flow.outputs(), can_store);
   if (form.staged == none && found != flow.outputs().end()) form.bytes = *found;
   return true;
+}
+
+/// Finds whether the weight's columns can be interleaved. See device/gemm/interleaved.cuh.
+inline void add_vector_lanes(GemmForm& form, const Dataflow& flow) {
+  const Node& node = flow.step().ir.nodes.front();
+  const bool is_plain = node.op.as<Matmul>() != nullptr || node.op.as<Convolution>() != nullptr;
+  const bool is_one_matrix = form.right.map && form.right.in_k && form.right.map->axes[2].size.most() == 1;
+  const bool has_whole_runs = form.extents.n.is_constant() && form.product.n % 32 == 0;
+  if (!is_plain || !is_one_matrix || !has_whole_runs || flow.quantizer() != nullptr || !flow.caches().empty()) return;
+  int lanes = form.product.n % 64 == 0 ? 16 : 8;
+  for (const ValueId id : flow.outputs()) {
+    if (!has_vectors(flow[id], form.product.result, "n")) return;
+    if (element_bytes(flow[id].type) > 1) lanes = 8;
+  }
+  form.vector_lanes = lanes;
 }
 
 inline void add_scales(GemmForm& form, const Dataflow& flow) {
@@ -220,6 +245,7 @@ inline std::optional<GemmForm> gemm_form(const Dataflow& flow, const Node& node,
   if (is_quantized(form.type) && !(form.left.in_k && form.right.in_k)) return std::nullopt;
   add_scales(form, flow);
   add_tensor_maps(form, flow);
+  add_vector_lanes(form, flow);
   if (const auto* rotary = node.op.as<RotaryMatmul>())
     form.head = static_cast<int>(std::min<std::int64_t>(rotary->head, 1024));
   for (const ValueId id : flow.outputs()) {

@@ -18,9 +18,11 @@ class GemmCost {
       : shape_(shape), form_(form), gpu_(gpu), tiles_(shape.cluster_tiles(form)) {}
 
   double operator()(SymbolValues symbols) const {
-    const GemmLoad load{tiles_(symbols), form_.extents.k(symbols)};
+    const GemmLoad load{tiles_(symbols), form_.extents.k(symbols),
+                        form_.extents.batches(symbols) * form_.extents.m(symbols)};
     constexpr double unfitted = 1.25;  // the model knows nothing of such loads
-    return expected_cycles(shape_, form_, load, gpu_) * (suits(shape_, load.tiles, gpu_) ? 1 : unfitted);
+    return expected_cycles(shape_, form_, load, gpu_) *
+           (form_.is_convolution || suits(shape_, load.tiles, gpu_) ? 1 : unfitted);
   }
 
  private:

@@ -31,7 +31,7 @@ struct GemmExtents {
 
 inline Struct problem_struct(const ImplicitGemm& product, const Extent& batches, const Extent& m, const Extent& n,
                              const Extent& k) {
-  constexpr std::string_view groupings[] = {"Grouping::none", "Grouping::rows", "Grouping::sum"};
+  constexpr std::string_view groupings[] = {"Grouping::none", "Grouping::rows", "Grouping::sum", "Grouping::depths"};
   return Struct("Problem")
       .extent("batches", batches)
       .extent("m", m)

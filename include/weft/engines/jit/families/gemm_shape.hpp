@@ -27,13 +27,16 @@ struct GemmShape {
   int band = 16;  ///< The rows of tiles that are worked on together.
   int lag = 1;
   int depth = gemm_depth;
+  bool interleaves = false;  ///< See device/gemm/interleaved.cuh. A panel is then a run, of all slabs.
   // `fitted` sets the rest.
   int stages = 0;
-  int panel = 0;      ///< The columns that an epilogue handles at once.
-  int buffers = 0;    ///< In which a warp stages panels.
-  int lookahead = 0;  ///< How many panels early the epilogue loads its inputs.
-  int chunk = 0;      ///< The columns that are promoted at once, if any are.
-  int scales = 0;     ///< How many lie beside each stage.
+  int panel = 0;             ///< The columns that an epilogue handles at once.
+  int buffers = 0;           ///< In which a warp stages panels.
+  int lookahead = 0;         ///< How many panels early the epilogue loads its inputs.
+  int column_lookahead = 0;  ///< The same for those that all rows share, if it interleaves.
+  bool has_inbox = false;    ///< For the sums of other splits.
+  int chunk = 0;             ///< The columns that are promoted at once, if any are.
+  int scales = 0;            ///< How many lie beside each stage.
   // `fitted_packed` also sets these, for the transposed form.
   int packed_bits = 0;  ///< Of a weight's element.
   int commit_depth = 0;
@@ -44,13 +47,17 @@ struct GemmShape {
   int slab_width() const { return is_transposed() ? height : width; }
   int slabs() const { return std::max((is_transposed() ? width : height) / 64, 1) / (ping_pong ? 1 : consumers); }
   int sums() const { return slabs() * slab_width() / 2; }
-  int panels(const GemmForm& form) const { return slabs() * slab_width() / form.sets / panel; }
+  int panels(const GemmForm& form) const { return (interleaves ? 1 : slabs()) * slab_width() / form.sets / panel; }
   int stage_bytes() const {
     return is_transposed() ? (16 * height + packed_bits * width) * depth / 8 : 128 * (height + width);
   }
   int ring_bytes() const { return stage_bytes() + 16 + 4 * scales; }  ///< For each stage.
   int buffer_bytes() const { return 4 * consumers * 16 * 2 * panel; }
-  int shared_bytes() const { return stages * ring_bytes() + buffers * buffer_bytes() + 16; }
+  int parcel_bytes() const { return (4 * consumers + splits - 1) / splits * (splits - 1) * 32 * 4 * sums(); }
+  int shared_bytes() const {
+    const int signal_bytes = splits > 1 ? 32 * consumers : 16;
+    return stages * ring_bytes() + buffers * buffer_bytes() + (has_inbox ? parcel_bytes() : 0) + signal_bytes;
+  }
 
   SymInt cluster_tiles(const GemmForm& form) const {
     return form.extents.most_tiles(height * cluster_m, width / form.sets * cluster_n);
@@ -75,7 +82,8 @@ struct GemmShape {
                 is_transposed() ? text(" x ", depth, " packed, ", residents, " x ", consumers, " consumers") : "",
                 ping_pong ? ", ping-pong" : "", chunk != 0 && chunk != width ? text(", promoted by ", chunk) : "",
                 cluster_m * cluster_n > 1 ? text(", clusters of ", cluster_m, " x ", cluster_n) : "",
-                splits > 1 ? text(", k in ", splits, " parts") : "", ", ", stages, " stages");
+                splits > 1 ? text(", k in ", splits, " parts") : "", interleaves ? ", interleaved" : "",
+                residents > 1 && !is_transposed() ? text(", ", residents, " resident") : "", ", ", stages, " stages");
   }
 };
 
@@ -83,6 +91,7 @@ struct GemmShape {
 struct GemmLoad {
   std::int64_t tiles;  ///< Of a whole cluster.
   std::int64_t k;
+  std::int64_t rows = 0;  ///< Of all batches.
 };
 
 /// The columns of a tile that share a scale which changes along k.
@@ -104,6 +113,27 @@ inline bool fit_promotion(GemmShape& shape, const GemmForm& form) {
   return false;
 }
 
+/// Has the epilogue load as many of its inputs early as the registers hold.
+inline void fit_lookahead(GemmShape& shape, const GemmForm& form) {
+  const int panels = shape.panels(form);
+  const int fresh_sums = shape.sums() + shape.chunk / 2 > 128 ? 0 : shape.chunk / 2;  // else they are free by then
+  int spare_bytes = 4 * (shape.registers(form).second - shape.sums() - fresh_sums - 40);
+  const auto ahead = [&](int panel_bytes) {
+    return spare_bytes >= panels * panel_bytes ? panels : std::max(spare_bytes / std::max(panel_bytes, 1) - 1, 0);
+  };
+  // A thread has a quarter of a panel's columns, in two rows of each slab. It loads what rows share only once.
+  const int row_bytes = shape.panel / 4 * 2 * form.epilogue.row_bytes;
+  const int column_bytes = shape.panel / 4 * form.epilogue.column_bytes;
+  if (!shape.interleaves) {
+    shape.lookahead = row_bytes + column_bytes == 0 ? panels : ahead(row_bytes + column_bytes);
+    return;
+  }
+  spare_bytes -= column_bytes;
+  shape.lookahead = ahead(shape.slabs() * row_bytes);
+  spare_bytes += column_bytes - std::min(shape.lookahead + 1, panels) * shape.slabs() * row_bytes;
+  shape.column_lookahead = ahead(column_bytes);
+}
+
 /// `shape` with as many stages as fit, or with those that it asks for. Nothing if it does not suit the form.
 inline std::optional<GemmShape> fitted(GemmShape shape, const GemmForm& form, const Gpu& gpu) {
   const int set_width = shape.width / form.sets;
@@ -112,6 +142,8 @@ inline std::optional<GemmShape> fitted(GemmShape shape, const GemmForm& form, co
   if (set_width % (form.right.in_k ? 16 : 64) != 0) return std::nullopt;
   if ((shape.cluster_m > 1 && !form.right.map) || (shape.cluster_n > 1 && !form.left.map)) return std::nullopt;
   if (shape.cluster_n > 1 && form.left.has_windows) return std::nullopt;
+  const int run = 4 * std::min(form.vector_lanes, set_width % 64 == 0 ? 16 : 8);
+  if (shape.interleaves && (run == 0 || set_width % (run * shape.cluster_m) != 0)) return std::nullopt;
   if (shape.splits > 1) {
     const bool has_empty_part =
         !form.extents.k.is_constant() || ceil_div(steps, shape.splits) * (shape.splits - 1) >= steps;
@@ -119,6 +151,7 @@ inline std::optional<GemmShape> fitted(GemmShape shape, const GemmForm& form, co
       return std::nullopt;
   }
   // More sums need the registers that only loaders by TMA and a light epilogue can spare.
+  if (shape.sums() + 24 > shape.registers(form).second) return std::nullopt;
   if (shape.sums() > 128 && !(form.has_maps() && form.epilogue.is_light())) return std::nullopt;
 
   if (form.head != 0 && (shape.width % form.head != 0 || shape.sums() > 128)) return std::nullopt;
@@ -131,25 +164,21 @@ inline std::optional<GemmShape> fitted(GemmShape shape, const GemmForm& form, co
 
   if (!form.is_hopper) shape.lag = 0;
   shape.panel = form.quantized_block != 0 ? form.quantized_block : std::gcd(set_width, shape.sums() > 128 ? 32 : 64);
-  shape.buffers = form.staged != none ? 1 : 0;
+  if (shape.interleaves) shape.panel = run;
+  const bool stages_result = form.staged != none && !shape.interleaves && form.product.grouping != ImplicitGemm::depths;
+  shape.buffers = stages_result ? 1 : 0;
+  shape.has_inbox = shape.splits > 1 && shape.parcel_bytes() <= 32 << 10;
   const int room = (static_cast<int>(gpu.shared_memory_per_block) + 1024) / shape.residents - 1024;
   const int asked = std::exchange(shape.stages, 0);
   // A low tile only streams its weights. A longer ring would not do that faster, and would take longer to fill.
   const int enough = shape.height < 64 ? std::clamp((96 << 10) / shape.stage_bytes(), 3, 6) : 8;
   shape.stages = std::min(asked > 0 ? asked : enough, (room - shape.shared_bytes()) / shape.ring_bytes());
   if (shape.stages < 2 + shape.lag) return std::nullopt;
-  if (form.staged != none) {
+  if (stages_result) {
     shape.buffers = std::min(1 + (room - shape.shared_bytes()) / shape.buffer_bytes(), shape.panels(form));
   }
-  // A thread has a quarter of a panel's columns, in two rows of each slab. It loads what rows share only once.
-  const int fresh_sums = shape.sums() + shape.chunk / 2 > 128 ? 0 : shape.chunk / 2;  // else they are free by then
-  const int spare_bytes = 4 * (shape.registers(form).second - shape.sums() - fresh_sums - 40);
-  const int panel_bytes = shape.panel / 4 * (2 * form.epilogue.row_bytes + form.epilogue.column_bytes);
-  shape.lookahead = panel_bytes == 0 || spare_bytes >= shape.panels(form) * panel_bytes
-                        ? shape.panels(form)
-                        : std::max(spare_bytes / panel_bytes - 1, 0);
-  const std::int64_t parcels = ceil_div(4 * shape.consumers, shape.splits) * (shape.splits - 1);
-  if (parcels * 32 * 4 * shape.sums() > shape.stages * shape.stage_bytes()) return std::nullopt;
+  fit_lookahead(shape, form);
+  if (!shape.has_inbox && shape.parcel_bytes() > shape.stages * shape.stage_bytes()) return std::nullopt;
   return shape;
 }
 

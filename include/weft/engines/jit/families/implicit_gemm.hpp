@@ -19,8 +19,9 @@ struct ImplicitGemm {
     bool is_contiguous_in_k = false;
   };
 
-  /// In a grouped product each batch is a group, which has its own part of the rows or of the sum.
-  enum Grouping { ungrouped, groups_m, groups_k };
+  /// In a grouped product each batch is a group, which has its own part of the rows or of the sum. With
+  /// `depths` each batch has all rows, and a sum of its own length.
+  enum Grouping { ungrouped, groups_m, groups_k, depths };
 
   std::int64_t batches = 1;
   std::int64_t m = 1;

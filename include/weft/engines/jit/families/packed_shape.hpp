@@ -92,9 +92,7 @@ inline std::optional<GemmShape> fitted_packed(GemmShape shape, const Dataflow& f
   const int room = (static_cast<int>(gpu.shared_memory_per_block) + 1024) / shape.residents - 1024;
   const int asked = std::exchange(shape.stages, 0);
   shape.stages = std::min(asked > 0 ? asked : 8, (room - shape.shared_bytes()) / (shape.stage_bytes() + 16));
-  const std::int64_t parcels = ceil_div(4 * shape.consumers, shape.splits) * (shape.splits - 1);
-  if (shape.stages < 3 + shape.lag || parcels * 32 * 4 * shape.sums() > shape.stages * shape.stage_bytes())
-    return std::nullopt;
+  if (shape.stages < 3 + shape.lag || shape.parcel_bytes() > shape.stages * shape.stage_bytes()) return std::nullopt;
 
   // A thread has two columns in a quarter of a panel's rows. The first panels' inputs wait through the products.
   shape.panel = std::gcd(shape.height, 32);

@@ -13,9 +13,10 @@ namespace weft::detail::jit {
 inline bool is_quantizer(const Node& node) { return node.op.as<DynamicQuantize>() != nullptr; }
 
 /// The `Output` for `data`, with the scales of the step's quantizer if it has one. The last group of `space` is the
-/// last axis.
-inline Struct byte_output_struct(const Dataflow& flow, ValueId data, const Space& space) {
-  const std::vector<std::string> indices = space.indices();
+/// last axis. `indices` are the coordinates of a point: by default those of `space`.
+inline Struct byte_output_struct(const Dataflow& flow, ValueId data, const Space& space,
+                                 std::vector<std::string> indices = {}) {
+  if (indices.empty()) indices = space.indices();
   const std::string parameters = text("(const Arguments& at, const Point<Index, ", indices.size(), ">& point)");
   const auto address = [&](ValueId id, std::int64_t block) {
     std::string statements;

@@ -40,21 +40,6 @@ if (m < end_m && n < Problem::n(at)) write_words<normal, 2>(Output::data(at, {co
 }
 
 DEVICE void drain() {}
-
-private:
-static DEVICE void transpose_among_four(u32 (&words)[4]) {
-EACH(round, 2) {
-const int bit = 1 << round;
-const bool is_later = thread_index() & bit;
-EACH(pair, 2) {
-u32& early = words[pair << (1 - round)];
-u32& late = words[pair << (1 - round) | bit];
-const u32 received = shuffle_xor(is_later ? early : late, bit);
-early = is_later ? received : early;
-late = is_later ? late : received;
-}
-}
-}
 };
 
 

@@ -15,9 +15,9 @@ DEVICE ByteTiles(const char* left_tile, u32 first_line, const char* right_tile)
 : left(factor_descriptor<true>(left_tile, first_line, 0)), right(factor_descriptor<true>(right_tile, 0, 0)) {}
 
 
-template <class A, class B, int Width>
+template <class A, class B, int Width, int Depth>
 DEVICE void start(i32* sums, u32 row, u32 column, bool accumulates) const {
-EACH(part, line_bytes / 32) {
+EACH(part, Depth / 32) {
 ByteWgmma<Width>::template shared<A, B>(sums, descriptor_of(left + (row * line_bytes + 32 * part) / 16),
 descriptor_of(right + (column * line_bytes + 32 * part) / 16),
 accumulates || part > 0);
@@ -34,7 +34,8 @@ using Sums = Sum[Config::slabs][Config::width / 2];
 static DEVICE void start(Sums& sums, const char* left, const char* right, bool accumulates) {
 const ByteTiles tiles(left, 0, right);
 wgmma_fence();
-EACH(slab, Config::slabs) tiles.start<A, B, Config::width>(sums[slab], slab * slab_rows, 0, accumulates);
+EACH(slab, Config::slabs)
+tiles.start<A, B, Config::width, Config::depth>(sums[slab], slab * slab_rows, 0, accumulates);
 wgmma_commit();
 }
 
@@ -80,7 +81,7 @@ EACH(chunk, chunks) {
 const u32 row = chunk / across * slab_rows, column = chunk % across * Chunk;
 i32 fresh[Chunk / 2];
 wgmma_fence();
-tiles.start<A, B, Chunk>(&fresh[0], row, column, false);
+tiles.start<A, B, Chunk, Config::depth>(&fresh[0], row, column, false);
 wgmma_commit();
 const auto held = scales;
 if (chunk == chunks - 1) {

@@ -13,10 +13,12 @@
 
 #include "weft/device/gemm/epilogue.cuh"
 #include "weft/device/gemm/loaders.cuh"
+#include "weft/device/gemm/splits.cuh"
 #include "weft/device/pipeline.cuh"
 #include "weft/device/ptx/setmaxnreg.cuh"
 
 namespace weft::device {
+
 
 
 
@@ -33,16 +35,17 @@ class Gemm {
 public:
 template <class Arguments>
 static DEVICE void run(const Arguments& at) {
-DYNAMIC_SHARED(memory, staging_bytes + sizeof(Shared) + Config::stages * Scales::count * sizeof(f32));
-Shared& shared = *reinterpret_cast<Shared*>(memory + staging_bytes);
+DYNAMIC_SHARED(memory, ring_offset + sizeof(Shared) + Config::stages * Scales::count * sizeof(f32));
+Shared& shared = *reinterpret_cast<Shared*>(memory + ring_offset);
 const u32 warp = shuffle_uniform(thread_index() / 32);
 if (warp == consumer_warps) LoadA::prepare(at), LoadB::prepare(at);
 shared.ring.init((tma_bytes > 0 ? 1 : 0) + (has_copies ? 128 : 0) + Scales::warps,
 Config::ping_pong ? 4 : consumer_warps);
 if (Config::ping_pong && thread_index() == 0)
-EACH(each, 2) mbarrier_init(&shared.turns[each], 4);
+EACH(each, 2) mbarrier_init(&shared.signals[each], 4);
+if (Config::splits > 1 && thread_index() < consumer_warps) mbarrier_init(&shared.signals[thread_index()], 1);
 if constexpr (tma_bytes > 0) fence_proxy_async();
-if constexpr (peers > 1) {
+if constexpr (cluster > 1) {
 cluster_barrier_relaxed();
 } else {
 barrier();
@@ -51,7 +54,7 @@ barrier();
 if (warp >= consumer_warps) {
 if constexpr (moves_registers) setmaxnreg_dec<Config::producer_registers>();
 if (has_copies || Scales::warps > 0 || warp == consumer_warps) produce(at, shared.ring, warp == consumer_warps);
-if constexpr (Config::splits > 1) cluster_barrier_relaxed(), cluster_barrier();
+Splits::await_rings();
 } else {
 if constexpr (moves_registers) setmaxnreg_inc<Config::consumer_registers>();
 consume(at, shared, Epilogue(memory + warp * Epilogue::bytes_per_warp), warp);
@@ -66,7 +69,7 @@ using Scales = typename Product::Staged;
 
 static constexpr bool is_transposed = Product::is_transposed;
 static constexpr int slab_sums = (is_transposed ? Config::height : Config::width) / 2, depth = Config::depth;
-static constexpr int left_bytes = Config::height * depth * sizeof(typename Config::T);
+static constexpr int left_bytes = Config::height * (is_transposed ? depth * sizeof(typename Config::T) : line_bytes);
 static constexpr int right_bytes = Config::width * (is_transposed ? depth * Config::packed_bits / 8 : line_bytes);
 using Sums = Sum[Config::slabs][slab_sums];
 
@@ -75,6 +78,7 @@ static constexpr int consumer_warps = 4 * Config::consumers, set_width = Config:
 static constexpr int staging_bytes = consumer_warps * Epilogue::bytes_per_warp;
 static constexpr int tma_bytes = LoadA::uses_tma * left_bytes + LoadB::uses_tma * right_bytes;
 static constexpr bool has_copies = !LoadA::uses_tma || !LoadB::uses_tma;
+static constexpr bool starts_early = !has_copies && Problem::grouping == Grouping::none && !is_transposed;
 static constexpr bool moves_registers = Config::producer_registers < Config::consumer_registers;
 
 using Scheduler =
@@ -85,10 +89,16 @@ char left[left_bytes], right[right_bytes];
 };
 using Ring = Pipeline<Stage, Config::stages, peers>;
 using Position = typename Ring::Position;
+using Splits = SplitSums<Config, Sum, slab_sums>;
+
+
+static constexpr int inbox_bytes = Config::has_inbox ? Splits::bytes : 0, ring_offset = staging_bytes + inbox_bytes;
+static_assert(Config::has_inbox || Splits::bytes <= Config::stages * sizeof(Stage));
 
 struct Shared {
 Ring ring;
-u64 turns[2];
+
+u64 signals[Config::splits > 1 ? consumer_warps : 2];
 };
 
 
@@ -137,25 +147,41 @@ return Problem::grouping == Grouping::none && Walk().next(at, tile) && tile.firs
 }
 }
 
+
+
 template <class Arguments>
-static DEVICE void prefetch_weights(const Arguments& at, bool is_first_warp) {
+static DEVICE u32 fetch_weights(const Arguments& at, Ring& ring, bool is_first_warp) {
 Tile tile;
-if (!guess_first_tile(at, tile)) return;
+if (!(starts_early ? Walk().next(at, tile) : guess_first_tile(at, tile))) return 0;
 const LoadB right(at, {tile.batch, tile.first_n, Problem::n(at), tile.end_k});
-if (LoadB::uses_tma && !(is_first_warp && elect_one())) return;
+const u32 loaded =
+starts_early && Config::has_constant_weights(at) ? minimum(steps_of(tile), u32(Config::stages)) : 0;
+if (LoadB::uses_tma && !(is_first_warp && elect_one())) return loaded;
+if constexpr (starts_early) {
 #pragma unroll 1
-for (u32 step = 0; step < minimum(steps_of(tile), u32(Config::stages)); ++step)
+for (Position position; position.stage < loaded; ++position.stage) {
+mbarrier_expect_tx(ring.full(position), right_bytes);
+right.load(at, ring[position].right, tile.first_k + position.stage * depth, ring.full(position));
+}
+}
+#pragma unroll 1
+for (u32 step = loaded; tile.first_m == 0 && step < minimum(steps_of(tile), loaded + Config::stages); ++step)
 right.prefetch(at, tile.first_k + step * depth);
+return loaded;
 }
 
 template <class Arguments>
 static DEVICE void produce(const Arguments& at, Ring& ring, bool is_first_warp) {
-prefetch_weights(at, is_first_warp);
+u32 loaded = fetch_weights(at, ring, is_first_warp);
 warp_barrier();
-await_earlier_kernels();
+
 Walk walk;
+Tile tile;
+if constexpr (!starts_early) await_earlier_kernels();
+bool has_tile = walk.next(at, tile);
+if constexpr (starts_early) await_earlier_kernels();
 Position position;
-for (Tile tile; walk.next(at, tile);) {
+for (; has_tile; has_tile = walk.next(at, tile)) {
 const LoadA left(at, {tile.batch, tile.first_m, tile.end_m, tile.end_k});
 const LoadB right(at, {tile.batch, tile.first_n, Problem::n(at), tile.end_k});
 [[maybe_unused]] Scales scales(at, tile);
@@ -163,10 +189,12 @@ const LoadB right(at, {tile.batch, tile.first_n, Problem::n(at), tile.end_k});
 for (Index k = tile.first_k; k < tile.end_k; k += depth, position.advance()) {
 Stage& stage = ring.acquire(position);
 u64* const full = ring.full(position);
+const bool has_weights = loaded > 0;
+if (has_weights) --loaded;
 if constexpr (tma_bytes > 0) {
 if (is_first_warp && elect_one()) {
-mbarrier_arrive_expect_tx(full, tma_bytes);
-if constexpr (LoadB::uses_tma) right.load(at, stage.right, k, full);
+mbarrier_arrive_expect_tx(full, has_weights ? left_bytes : tma_bytes);
+if (LoadB::uses_tma && !has_weights) right.load(at, stage.right, k, full);
 if constexpr (LoadA::uses_tma) left.load(at, stage.left, k, full);
 }
 }
@@ -188,6 +216,7 @@ const u32 warp_line = first_line + warp % 4 * 16;
 if constexpr (is_transposed) {
 if (Tile first; guess_first_tile(at, first)) Product::prefetch(at, first, warp_line);
 }
+if (warp == 0) Config::prefetch_output_map(at);
 await_earlier_kernels();
 Walk walk;
 Position position;
@@ -201,12 +230,12 @@ continue;
 const bool has_rows = is_transposed || tile.first_m + first_line < tile.end_m;
 Product product = product_for(at, tile, warp_line);
 (is_transposed ? tile.first_n : tile.first_m) += warp_line;
-if constexpr (!Product::fills_registers) epilogue.start(at, tile);
+if (!Product::fills_registers && Splits::collects(warp)) epilogue.start(at, tile);
 
 
-if constexpr (Config::ping_pong) mbarrier_wait(&shared.turns[consumer], (count / 2 + consumer + 1) % 2);
+if constexpr (Config::ping_pong) mbarrier_wait(&shared.signals[consumer], (count / 2 + consumer + 1) % 2);
 const auto pass_turn = [&] {
-if constexpr (Config::ping_pong) mbarrier_arrive_as_warp(&shared.turns[1 - consumer]);
+if constexpr (Config::ping_pong) mbarrier_arrive_as_warp(&shared.signals[1 - consumer]);
 };
 Sums sums;
 if (!has_rows && Config::splits == 1) {
@@ -217,8 +246,13 @@ pass_turn();
 continue;
 }
 multiply(product, sums, shared.ring, position, steps, is_transposed ? 0 : first_line, pass_turn);
-if constexpr (Product::fills_registers) epilogue.start(at, tile);
-if (add_splits(sums, shared.ring, warp)) epilogue.finish(at, tile, sums);
+if (Product::fills_registers && Splits::collects(warp)) epilogue.start(at, tile);
+if constexpr (Config::splits > 1) {
+Splits::await_rings();
+if (!is_transposed && tile.first_m >= tile.end_m) break;
+Splits::add(sums, static_cast<char*>(shared.ring.memory()) - inbox_bytes, &shared.signals[warp], warp);
+}
+if (Splits::collects(warp)) epilogue.finish(at, tile, sums);
 }
 epilogue.drain();
 }
@@ -261,41 +295,6 @@ if (Config::lag == 0 || step > 0) ring.release(Config::lag == 0 ? position : las
 after_last_start();
 product.finish(sums);
 if (Config::lag > 0 && steps > 0) ring.release(last);
-}
-}
-
-
-
-static DEVICE bool add_splits(Sums& sums, Ring& ring, u32 warp) {
-if constexpr (Config::splits == 1) {
-return true;
-} else {
-constexpr int splits = Config::splits, vectors = slab_sums / 4;
-using Parcel = Lanes<Sum, 4>[Config::slabs][vectors][32];
-static_assert((consumer_warps + splits - 1) / splits * (splits - 1) * sizeof(Parcel) <=
-Config::stages * sizeof(Stage));
-Parcel* const parcels = static_cast<Parcel*>(ring.memory()) + warp / splits * (splits - 1);
-const u32 lane = thread_index() % 32, split = cluster_rank() / peers, owner = warp % splits;
-
-cluster_barrier_relaxed();
-if (split != owner) {
-EACH(slab, Config::slabs)
-EACH(vector, vectors) {
-st_remote_v4(&parcels[split - (split > owner)][slab][vector][lane], owner * peers + cluster_rank() % peers,
-sums[slab] + 4 * vector);
-}
-}
-cluster_barrier();
-if (split != owner) return false;
-#pragma unroll 1
-for (int other = 0; other < splits - 1; ++other) {
-EACH(slab, Config::slabs)
-EACH(vector, vectors) {
-const Lanes<Sum, 4> part = parcels[other][slab][vector][lane];
-EACH(i, 4) sums[slab][4 * vector + i] += part[i];
-}
-}
-return true;
 }
 }
 };

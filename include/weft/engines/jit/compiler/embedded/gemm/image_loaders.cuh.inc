@@ -13,6 +13,17 @@
 namespace weft::device {
 
 
+template <class Index, class Window>
+struct AllTaps {
+Index group;
+
+DEVICE explicit AllTaps(Index batch) : group(batch) {}
+
+static DEVICE Index count() { return Window::tap_count; }
+static DEVICE typename Window::Position shift(Index tap) { return Window::shift_of(Window::taps().unflatten(tap)); }
+};
+
+
 template <class Image>
 struct RowWindow {
 using Index = typename Image::Index;
@@ -31,7 +42,8 @@ origin = Window::origin_of(Window::template position_in<1>(pixel));
 
 
 
-template <class Image>
+
+template <class Image, class Taps = AllTaps<typename Image::Index, typename Image::Window>>
 class Im2colLoader {
 public:
 using Index = typename Image::Index;
@@ -40,7 +52,7 @@ static constexpr bool uses_tma = true, in_k = true;
 
 template <class Arguments>
 DEVICE Im2colLoader(const Arguments& at, const Strip<Index>& strip)
-: first_(Image::pixels(at), strip, 0), first_channel_(strip.batch * Image::channels) {}
+: first_(Image::pixels(at), strip, 0), taps_(strip.batch) {}
 
 template <class Arguments>
 static DEVICE void prepare(const Arguments& at) {
@@ -50,27 +62,26 @@ if (elect_one()) prefetch_tensor_map(&Image::map(at));
 
 template <class Arguments>
 DEVICE void load(const Arguments& at, char* tile, Index k, u64* full) const {
-const auto tap = Window::shift_of(Window::taps().unflatten(k / Image::channels));
+const auto tap = taps_.shift(k / Image::channels);
+const Index channel = taps_.group * Image::channels + k % Image::channels;
 int origin[Window::rank];
 unsigned short shift[Window::rank];
 EACH(axis, Window::rank) origin[axis] = int(first_.origin[axis]), shift[axis] = tap[axis];
-tma_load_im2col(tile, &Image::map(at), int(first_.sample), origin, shift, int(first_channel_ + k % Image::channels),
-full);
+tma_load_im2col(tile, &Image::map(at), int(first_.sample), origin, shift, int(channel), full);
 }
 
 private:
 using Window = typename Image::Window;
-static_assert(Image::channels % tile_depth == 0);
 
 RowWindow<Image> first_;
-Index first_channel_;
+Taps taps_;
 };
 
 
 
 
 
-template <class Image>
+template <class Image, class Taps = AllTaps<typename Image::Index, typename Image::Window>>
 class WindowLoader {
 public:
 using Index = typename Image::Index;
@@ -78,12 +89,12 @@ using Index = typename Image::Index;
 static constexpr bool uses_tma = false, in_k = true;
 
 template <class Arguments>
-DEVICE WindowLoader(const Arguments& at, const Strip<Index>& strip) : image_(Window::inputs(at)) {
+DEVICE WindowLoader(const Arguments& at, const Strip<Index>& strip) : image_(Window::inputs(at)), taps_(strip.batch) {
 const auto pixels = Image::pixels(at);
 EACH(pass, passes) {
 const RowWindow<Image> row(pixels, strip, line(pass));
 origins_[pass] = row.origin;
-offsets_[pass] = Image::offset(at, Window::pixel(row.sample, row.origin, strip.batch * Image::channels));
+offsets_[pass] = Image::offset(at, Window::pixel(row.sample, row.origin, taps_.group * Image::channels));
 }
 }
 
@@ -92,11 +103,11 @@ static DEVICE void prepare(const Arguments&) {}
 
 template <class Arguments>
 DEVICE void load(const Arguments& at, char* tile, Index first_k, u64*) const {
-const Index k = first_k + chunk() * 8;
-const auto shift = Window::shift_of(Window::taps().unflatten(k / Image::channels));
+const Index k = first_k + chunk() * chunk_size;
+const auto shift = taps_.shift(k / Image::channels);
 const Index offset = Image::offset(at, Window::pixel(0, shift, k % Image::channels));
 EACH(pass, passes) {
-const bool exists = (k < Window::tap_count * Image::channels) & Window::is_inside(image_, origins_[pass], shift);
+const bool exists = (k < taps_.count() * Image::channels) & Window::is_inside(image_, origins_[pass], shift);
 char* const to = tile + chunk_offset(line(pass), chunk());
 const auto* const from = Image::tensor(at) + Index(offsets_[pass] + offset);
 if constexpr (rows_overlap) {
@@ -111,13 +122,15 @@ private:
 using Window = typename Image::Window;
 
 static constexpr int pass_lines = 16, passes = Image::size / pass_lines;
+static constexpr int chunk_size = 16 / sizeof(typename Image::T);
 
-static constexpr bool rows_overlap = Image::channels < tile_depth && Window::tap_count > 1;
+static constexpr bool rows_overlap = Image::channels < 8 * chunk_size && Window::tap_count > 1;
 
 static DEVICE u32 chunk() { return thread_index() % 8; }
 static DEVICE u32 line(int pass) { return pass * pass_lines + thread_index() / 8 % pass_lines; }
 
 Grid<Index, Window::rank> image_;
+Taps taps_;
 typename Window::Position origins_[passes];
 Index offsets_[passes];
 };

@@ -7,7 +7,8 @@
 namespace weft::device {
 
 
-enum class Grouping { none, rows, sum };
+
+enum class Grouping { none, rows, sum, depths };
 
 
 template <class Index>
@@ -59,6 +60,7 @@ for (; batch_ < tile.batch; ++batch_) first_row_ += group_size(at);
 tile.first_k = first_row_;
 tile.end_k = first_row_ + group_size(at);
 }
+if constexpr (Problem::grouping == Grouping::depths) tile.end_k = Problem::count(at, tile.batch);
 place(tile, number - tile.batch * each, down, across(at));
 return true;
 }

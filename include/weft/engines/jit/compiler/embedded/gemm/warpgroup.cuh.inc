@@ -43,11 +43,12 @@ using Staged = NoScales;
 static constexpr bool is_transposed = false, promotes = false, fills_registers = false;
 };
 
-template <class T, bool LeftInK, bool RightInK, int Slabs, int Width>
+
+template <class T, bool LeftInK, bool RightInK, int Slabs, int Width, int Depth = tile_depth>
 struct WgmmaProduct : DirectProduct {
 static DEVICE void start(f32 (&sums)[Slabs][Width / 2], const char* left, const char* right, bool accumulates) {
 wgmma_fence();
-EACH(part, tile_depth / 16)
+EACH(part, Depth / 16)
 EACH(slab, Slabs) {
 Wgmma<Width>::template shared<same<T, bf16>, !LeftInK, !RightInK>(
 sums[slab], factor_descriptor<LeftInK>(left, slab * slab_rows, part),
@@ -114,7 +115,8 @@ static DEVICE void finish(f32 (&)[Slabs][Width / 2]) {}
 
 template <class Config, bool LeftInK, bool RightInK>
 using HalfProduct =
-Conditional<Config::uses_wgmma, WgmmaProduct<typename Config::T, LeftInK, RightInK, Config::slabs, Config::width>,
+Conditional<Config::uses_wgmma,
+WgmmaProduct<typename Config::T, LeftInK, RightInK, Config::slabs, Config::width, Config::depth>,
 MmaProduct<typename Config::T, LeftInK, RightInK, Config::slabs, Config::width>>;
 
 }

@@ -48,14 +48,17 @@ asm volatile("ld.shared::cluster.u64 %0, [%1];" : "=l"(value) : "r"(mapa(address
 return value;
 }
 
-DEVICE void st_remote_v4(void* address, unsigned rank, const int* values) {
-asm volatile("st.shared::cluster.v4.s32 [%0], {%1, %2, %3, %4};" ::"r"(mapa(address, rank)), "r"(values[0]),
-"r"(values[1]), "r"(values[2]), "r"(values[3])
+
+DEVICE void st_async_v4(void* address, unsigned rank, const int* values, unsigned long long* mbarrier) {
+asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.s32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
+mapa(address, rank)),
+"r"(values[0]), "r"(values[1]), "r"(values[2]), "r"(values[3]), "r"(mapa(mbarrier, rank))
 : "memory");
 }
-DEVICE void st_remote_v4(void* address, unsigned rank, const float* values) {
-asm volatile("st.shared::cluster.v4.f32 [%0], {%1, %2, %3, %4};" ::"r"(mapa(address, rank)), "f"(values[0]),
-"f"(values[1]), "f"(values[2]), "f"(values[3])
+DEVICE void st_async_v4(void* address, unsigned rank, const float* values, unsigned long long* mbarrier) {
+asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
+mapa(address, rank)),
+"f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]), "r"(mapa(mbarrier, rank))
 : "memory");
 }
 

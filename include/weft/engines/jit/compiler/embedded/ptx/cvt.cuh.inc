@@ -23,6 +23,18 @@ asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
 return pair;
 }
 
+
+
+template <bool IsSigned>
+DEVICE unsigned round_and_pack(float low, float high, unsigned upper) {
+const int a = __float2int_rn(high), b = __float2int_rn(low);
+if constexpr (IsSigned)
+asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(upper) : "r"(a), "r"(b));
+else
+asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(upper) : "r"(a), "r"(b));
+return upper;
+}
+
 #if __CUDA_ARCH__ >= 890
 #define HAS_FP8_CONVERSIONS
 DEVICE unsigned e4m3_pair_to_f16(unsigned short bits) {

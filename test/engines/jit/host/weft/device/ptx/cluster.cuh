@@ -18,8 +18,9 @@ template <class T>
 DEVICE T ld_remote(const T* address, unsigned rank) {
   return *reinterpret_cast<const T*>(remote(address, rank));
 }
-DEVICE void st_remote_v4(void* address, unsigned rank, const void* values) {
+DEVICE void st_async_v4(void* address, unsigned rank, const void* values, unsigned long long* mbarrier) {
   memcpy(remote(address, rank), values, 16);
+  HostMbarrier::at(remote(mbarrier, rank)).update(0, -16);
 }
 
 }  // namespace weft::device

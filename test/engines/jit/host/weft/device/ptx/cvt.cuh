@@ -13,6 +13,14 @@ DEVICE unsigned encode_bf16_pair(float a, float b) {
   return machine->encode_bf16(a) | unsigned(machine->encode_bf16(b)) << 16;
 }
 
+template <bool IsSigned>
+DEVICE unsigned round_and_pack(float low, float high, unsigned upper) {
+  const auto byte = [](float value) {
+    return isnan(value) ? 0 : int(fmin(fmax(rint(value), IsSigned ? -128.f : 0.f), IsSigned ? 127.f : 255.f)) & 0xff;
+  };
+  return upper << 16 | byte(high) << 8 | byte(low);
+}
+
 template <bool IsBf16>
 DEVICE float half_of(unsigned pair, int index) {
   const unsigned bits = pair >> 16 * index << 16;
