@@ -193,9 +193,10 @@ inline bool race(const ConvolutionCandidates& candidates, const ConvolutionOpera
   std::size_t best = 0;
   for (std::size_t index = 0; index < replays.size(); ++index) {
     const auto& [shape, microseconds, program] = candidates.entries[index];
-    std::printf("tile %s | %d %d %d %d %d %d %d %d %d %d | %.2f | %.2f\n", c.name().c_str(), shape.height, shape.width,
-                shape.consumers, int{shape.ping_pong}, shape.residents, shape.cluster_m, shape.splits,
-                int{shape.interleaves}, shape.stages, shape.lookahead, microseconds, median(times[index]));
+    std::printf("tile %s | %d %d %d %d %d %d %d %d %d %d %d | %.2f | %.2f\n", c.name().c_str(), shape.height,
+                shape.width, shape.consumers, int{shape.ping_pong}, shape.residents, shape.cluster_m, shape.cluster_n,
+                shape.splits, int{shape.interleaves}, shape.stages, shape.lookahead, microseconds,
+                median(times[index]));
     if (median(times[index]) < median(times[best])) best = index;
   }
   std::printf("best %s: chosen %.2f us, best %.2f: %s\n", c.name().c_str(), median(times[0]), median(times[best]),
@@ -221,7 +222,7 @@ inline bool sweep(const std::vector<Convolution>& convolutions, std::size_t coun
   }
   std::printf(
       "%zu shapes of each\ntile type batch side channels filters taps stride residual | height width consumers "
-      "ping_pong residents cluster_m splits interleaves stages lookahead | expected us | us\n",
+      "ping_pong residents cluster_m cluster_n splits interleaves stages lookahead | expected us | us\n",
       ranks);
   const Queue queue;
   const ConvolutionOperands operands;

@@ -75,6 +75,7 @@ class Network {
   }
 
   const weft::Plan& plan() const { return plan_.value(); }
+  weft::Plan profile(const Queue& queue) const { return plan().profile(queue.handle(), pack_, workspace_.get()); }
   void run(const Queue& queue) const { plan().execute(queue.handle(), pack_, workspace_.get()); }
 
   /// The last features, and the logits.
@@ -217,7 +218,7 @@ bool compare_types(const Settings& settings) {
     std::printf("%-4s batch %d: %8.1f us, %.2f x %s, %zu steps, error %.1e%s\n", settings.types[index].c_str(),
                 static_cast<int>(settings.batch), median(times[index]), median(times[0]) / median(times[index]),
                 settings.types[0].c_str(), network.plan().steps().size(), error, is_right ? "" : " WRONG");
-    if (settings.lists_steps) print_steps(network.plan());
+    if (settings.lists_steps) print_steps(network.profile(queue));
   }
   return passed;
 }

@@ -43,7 +43,7 @@ inline std::vector<GemmCase> convolution_cases() {
   add("WindowLoader, a stem", {2, 8, 19, 18}, {64, 8, 7, 7}, {.padding = {3}, .stride = {2}}, narrow);
   add("WindowLoader, lopsided", {5, 72, 8, 9}, {136, 72, 3, 2}, lopsided, {128, 256, 2}, bf16);
   add("WindowLoader, a stride past TMA's", {2, 64, 400}, {3, 64, 2}, {.stride = {9}}, small);
-  add("WindowLoader, groups", {1, 48, 9, 9}, {48, 16, 3, 3}, {.padding = {1}}, small);
+  add("WindowLoader, groups", {1, 72, 9, 9}, {48, 24, 3, 3}, {.padding = {1}}, small);
   add("WindowLoader, 3-D in groups before Hopper", {2, 16, 4, 5, 6}, {12, 8, 2, 2, 3}, solid, narrow, f16, 80);
   add("TmaLoader, one tap", {2, 72, 9, 8}, {136, 72, 1, 1}, {},
       {.height = 128, .width = 80, .consumers = 2, .cluster_n = 2});
@@ -52,6 +52,7 @@ inline std::vector<GemmCase> convolution_cases() {
       .height = 64, .width = 32, .consumers = 1, .residents = 2, .splits = 8, .interleaves = true};
   add("Im2colLoader, few pixels with k in 8 parts", {1, 128, 6, 7}, {64, 128, 2, 2}, {.padding = {1}}, few_pixels);
   add("Im2colLoader, groups of 48 channels", {2, 96, 40}, {96, 48, 5}, {.padding = {2}}, {64, 48, 1}, bf16);
+  add("Im2colLoader, a short second slab", {3, 32, 9, 8}, {64, 32, 2, 1}, {}, {104, 64, 2});
   add("TmaLoader, interleaved in a cluster", {3, 24, 9, 8}, {96, 24, 1, 1}, {},
       {.height = 128, .width = 64, .consumers = 1, .cluster_m = 2, .interleaves = true});
 

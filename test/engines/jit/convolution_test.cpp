@@ -37,7 +37,8 @@ TEST_CASE("each form of the tensor-core convolution matches the reference", "[co
 TEST_CASE("NVRTC compiles the image loaders at each rank", "[convolution][nvrtc]") {
   for (const GemmCase& each : convolution_cases()) {
     const std::string& name = each.subject.name;
-    if (name.find("-D") == std::string::npos && name.find("lopsided") == std::string::npos) continue;
+    const auto has = [&](const char* word) { return name.find(word) != std::string::npos; };
+    if (!has("-D") && !has("lopsided") && !has("half a line")) continue;
     const HostEngine host(h100());
     const OneGemmShape engine(host.target(each.gpu()), each.shape);
     planned_program(each.subject.graph(), {&engine});

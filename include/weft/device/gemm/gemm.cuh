@@ -110,7 +110,7 @@ class Gemm {
       const u32 rank = block_index() % cluster;
       tile.first_m += rank % Config::cluster_m * Config::height;
       tile.first_n += rank % peers / Config::cluster_m * set_width;
-      if constexpr (Config::height < slab_rows && !is_transposed)
+      if constexpr (Config::height % slab_rows != 0 && !is_transposed)
         tile.end_m = minimum(tile.end_m, Index(tile.first_m + Config::height));
       if constexpr (Config::splits > 1) {
         const Index share = (steps_of(tile) + Config::splits - 1) / Config::splits * depth;

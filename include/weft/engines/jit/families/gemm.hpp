@@ -171,7 +171,7 @@ class GemmWriter {
           .function("const TensorMap& map(const Arguments& at)", text("return ", output_map_, ';'));
       // The next group or tile follows, or the sizes may be live.
       const bool has_rows_beyond = form_.product.grouping == ImplicitGemm::groups_m || !form_.extents.m.is_constant() ||
-                                   (shape_.height < 64 && form_.product.m > shape_.height);
+                                   (shape_.height % 64 != 0 && form_.product.m > shape_.height);
       output.constant("has_rows_beyond", has_rows_beyond);
       if (has_rows_beyond) {
         output.function("T* address(const Arguments& at, Index batch, Index m, Index n)",

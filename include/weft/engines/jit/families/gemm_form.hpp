@@ -87,9 +87,9 @@ inline EpilogueCost epilogue_cost(const Dataflow& flow, const Node& node, int co
     };
     const auto& nodes = flow.step().ir.nodes;
     if (!flow[id].is_input() || std::none_of(nodes.begin(), nodes.end(), reads_it)) continue;
-    if (is_quantized(flow[node.inputs[0]].type) && (flow[id].rank() == 0 || flow[id].dim(-1) == 1))
-      continue;  // a scale for each row takes two registers in all
-    const bool has_rows = flow[id].elements() > (flow[id].rank() >= -column_axis ? flow[id].dim(column_axis) : 1);
+    const std::int64_t columns = flow[id].rank() >= -column_axis ? flow[id].dim(column_axis) : 1;
+    if (is_quantized(flow[node.inputs[0]].type) && columns == 1) continue;  // a row's scale takes two registers in all
+    const bool has_rows = flow[id].elements() > columns;
     (has_rows ? cost.row_bytes : cost.column_bytes) += element_bytes(flow[id].type);
   }
   return cost;

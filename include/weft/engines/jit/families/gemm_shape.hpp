@@ -16,7 +16,7 @@ inline constexpr int gemm_depth = 64;  ///< The elements of k in a stage, in 16 
 
 /// See device/gemm/gemm.cuh.
 struct GemmShape {
-  int height;  ///< Under 64, a slab is only partly loaded.
+  int height;  ///< Unless it is a multiple of 64, the last slab is only partly loaded.
   int width;   ///< Of all sets together.
   int consumers;
   bool ping_pong = false;
@@ -45,7 +45,7 @@ struct GemmShape {
   int cluster() const { return cluster_m * cluster_n * splits; }
   bool is_transposed() const { return packed_bits > 0; }
   int slab_width() const { return is_transposed() ? height : width; }
-  int slabs() const { return std::max((is_transposed() ? width : height) / 64, 1) / (ping_pong ? 1 : consumers); }
+  int slabs() const { return ((is_transposed() ? width : height) + 63) / 64 / (ping_pong ? 1 : consumers); }
   int sums() const { return slabs() * slab_width() / 2; }
   int panels(const GemmForm& form) const { return (interleaves ? 1 : slabs()) * slab_width() / form.sets / panel; }
   int stage_bytes() const {
@@ -68,10 +68,11 @@ struct GemmShape {
     return (splits > 1 ? tiles : minimum(tiles, std::max(residents * gpu.multiprocessors / cluster(), 1))) * cluster();
   }
 
+  int even_registers() const { return std::min(65536 / (residents * threads()) / 8 * 8, 248); }
+
   /// Those of a producer's thread and a consumer's. They differ only where the sums leave too few for the epilogue.
   std::pair<int, int> registers(const GemmForm& form) const {
-    constexpr int file = 65536;
-    const int even = std::min(file / (residents * threads()) / 8 * 8, 248);
+    const int even = even_registers();
     if (!form.right.map || even == 248 || sums() + chunk / 2 + 80 <= even) return {even, even};
     const int producer = !form.left.map ? 72 : consumers > 2 ? 32 : 40;
     return {producer, (even * (consumers + 1) - producer) / consumers / 8 * 8};
@@ -83,6 +84,7 @@ struct GemmShape {
                 ping_pong ? ", ping-pong" : "", chunk != 0 && chunk != width ? text(", promoted by ", chunk) : "",
                 cluster_m * cluster_n > 1 ? text(", clusters of ", cluster_m, " x ", cluster_n) : "",
                 splits > 1 ? text(", k in ", splits, " parts") : "", interleaves ? ", interleaved" : "",
+                !is_transposed() && height > 64 && consumers != 2 ? text(", consumers: ", consumers) : "",
                 residents > 1 && !is_transposed() ? text(", ", residents, " resident") : "", ", ", stages, " stages");
   }
 };
@@ -108,7 +110,9 @@ inline bool fit_promotion(GemmShape& shape, const GemmForm& form) {
   for (const int chunks : {1, 2, 4}) {
     shape.chunk = asked != 0 ? asked : shape.width / chunks;
     const bool is_whole = shape.chunk % 16 == 0 && shape.width % shape.chunk == 0;
-    if (is_whole && shape.sums() + shape.chunk / 2 + 32 <= shape.registers(form).second) return true;
+    if (is_whole && shape.chunk / 2 + 26 <= shape.even_registers() &&
+        shape.sums() + shape.chunk / 2 + 32 <= shape.registers(form).second)
+      return true;
   }
   return false;
 }
@@ -117,7 +121,7 @@ inline bool fit_promotion(GemmShape& shape, const GemmForm& form) {
 inline void fit_lookahead(GemmShape& shape, const GemmForm& form) {
   const int panels = shape.panels(form);
   const int fresh_sums = shape.sums() + shape.chunk / 2 > 128 ? 0 : shape.chunk / 2;  // else they are free by then
-  int spare_bytes = 4 * (shape.registers(form).second - shape.sums() - fresh_sums - 40);
+  int spare_bytes = 4 * (shape.registers(form).second - shape.sums() - fresh_sums - (shape.interleaves ? 24 : 40));
   const auto ahead = [&](int panel_bytes) {
     return spare_bytes >= panels * panel_bytes ? panels : std::max(spare_bytes / std::max(panel_bytes, 1) - 1, 0);
   };
@@ -151,7 +155,9 @@ inline std::optional<GemmShape> fitted(GemmShape shape, const GemmForm& form, co
       return std::nullopt;
   }
   // More sums need the registers that only loaders by TMA and a light epilogue can spare.
-  if (shape.sums() + 24 > shape.registers(form).second) return std::nullopt;
+  // The compiler wants room for one product among the registers with which a thread starts.
+  const int product_sums = form.promotes() ? 0 : shape.width / 2;
+  if (form.is_hopper && product_sums + 26 > shape.even_registers()) return std::nullopt;
   if (shape.sums() > 128 && !(form.has_maps() && form.epilogue.is_light())) return std::nullopt;
 
   if (form.head != 0 && (shape.width % form.head != 0 || shape.sums() > 128)) return std::nullopt;
@@ -159,7 +165,8 @@ inline std::optional<GemmShape> fitted(GemmShape shape, const GemmForm& form, co
 
   if (form.bytes != none && set_width % std::max(form.quantized_block, 32) != 0) return std::nullopt;
   const bool loads_few_rows = form.left.in_k && shape.cluster_n == 1 && shape.height % (form.left.map ? 8 : 16) == 0;
-  if (shape.height < 64 && (!loads_few_rows || shape.height + shape.width < 64)) return std::nullopt;
+  const int stray_rows = -shape.height & 63;
+  if (stray_rows > 0 && (!loads_few_rows || shape.width < stray_rows)) return std::nullopt;
   if (form.promotes() && !fit_promotion(shape, form)) return std::nullopt;
 
   if (!form.is_hopper) shape.lag = 0;
@@ -171,7 +178,7 @@ inline std::optional<GemmShape> fitted(GemmShape shape, const GemmForm& form, co
   const int room = (static_cast<int>(gpu.shared_memory_per_block) + 1024) / shape.residents - 1024;
   const int asked = std::exchange(shape.stages, 0);
   // A low tile only streams its weights. A longer ring would not do that faster, and would take longer to fill.
-  const int enough = shape.height < 64 ? std::clamp((96 << 10) / shape.stage_bytes(), 3, 6) : 8;
+  const int enough = shape.height < 64 && !form.is_convolution ? std::clamp((96 << 10) / shape.stage_bytes(), 3, 6) : 8;
   shape.stages = std::min(asked > 0 ? asked : enough, (room - shape.shared_bytes()) / shape.ring_bytes());
   if (shape.stages < 2 + shape.lag) return std::nullopt;
   if (stages_result) {
