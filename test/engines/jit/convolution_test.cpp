@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <map>
@@ -8,6 +9,7 @@
 #include "engines/jit/host_engine.hpp"
 #include "support/harness.hpp"
 #include "support/host_plan.hpp"
+#include "support/ranged.hpp"
 #include "weft/engines/jit/compiler/compiler.hpp"
 
 namespace weft::test {
@@ -60,6 +62,49 @@ TEST_CASE("a convolution's tiles fill the GPU, and it keeps its epilogue however
   CHECK_THAT(chosen({1, 512, 7, 7}, 512), ContainsSubstring("k in"));
   CHECK_THAT(chosen({64, 512, 14, 14}, 512), !ContainsSubstring("k in"));
   CHECK_THAT(chosen({1, 64, 2, 2}, 8), ContainsSubstring("tensor cores"));
+}
+
+/// A residual block in INT8, of whose input both branches read the codes.
+void quantized_block(TestGraph& g) {
+  const auto layer = [&](const Tensor& x, std::int64_t taps) {
+    const Tensor codes = g.input({32, 32, taps, taps}, {i8, channels_last});
+    const Tensor weight = g.dequantize(codes, g.input({32}, {f32}, {.low = 0.01, .high = 0.02}), {.axis = 0});
+    return g.conv_fprop(x, weight, {.padding = {taps / 2}});
+  };
+  const Tensor x = g.dequantize(g.input({2, 32, 9, 9}, {i8, channels_last}), 0.125);
+  const Tensor skip = g.dequantize(g.quantize(layer(x, 1), 0.03, i8).set_output(), 0.03);
+  g.add(layer(x, 3), skip).set_output();
+}
+
+TEST_CASE("an 8-bit convolution reads its residual in 8 bits", "[convolution]") {
+  TestGraph g({f16});
+  quantized_block(g);
+  const HostEngine host(h100());
+  const std::vector<PlannedStep> steps = planned_steps(g, {&host});
+  REQUIRE(steps.size() == 2);
+  for (const PlannedStep& each : steps) {
+    const auto is_wide_image = [&](detail::ValueId id) {
+      return each.step.ir[id].is_input() && each.step.ir[id].type != i8 && each.step.ir[id].elements() > 32;
+    };
+    CHECK(std::ranges::none_of(each.step.operands, is_wide_image));
+  }
+}
+
+TEST_CASE("transposed and 8-bit convolutions run on tensor cores at any size", "[convolution][ranged]") {
+  const auto build = [](TestGraph& g) {
+    const Shape shape = {g.range("batch", 1, 3), 32, g.range("height", 2, 9), g.range("width", 2, 9)};
+    const Tensor loss = g.input(shape, nhwc);
+    const ConvolutionOptions options = {.padding = {1, 0}, .stride = {2, 1}};
+    g.conv_dgrad(loss, weights(g, {32, 8, 4, 2}, nhwc), options).set_output();
+    const Tensor codes = g.input(shape, {i8, channels_last});
+    g.conv_fprop(codes, g.input({32, 32, 2, 2}, {i8, channels_last}), {.padding = {1}}).set_output();
+  };
+  const RangedCase ranged = {
+      {"ranged", build, {f16}},
+      {{{"batch", 3}, {"height", 9}, {"width", 4}}, {{"batch", 1}, {"height", 2}, {"width", 7}}}};
+  const HostEngine host(h100());
+  for (const Sizes& sizes : ranged.sizes) CHECK(check_general(ranged, sizes, {&host}));
+  for (const std::string& source : host.sources()) CHECK_THAT(source, ContainsSubstring("Im2colLoader"));
 }
 
 void ranged_resnet50(TestGraph& g) {

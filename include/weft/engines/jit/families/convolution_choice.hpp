@@ -39,7 +39,7 @@ inline double convolution_cycles(const GemmShape& shape, const GemmForm& form, c
 /// The least height with as many slabs at which the tiles take no more turns on the multiprocessors. Loads bound most
 /// tiles, and TMA is slower to fill in rows that are missing than to load them.
 inline int trimmed_height(const GemmShape& shape, const GemmForm& form, const Gpu& gpu) {
-  const std::int64_t rows = form.product.m;
+  const std::int64_t rows = form.extents.m.most();
   const std::int64_t blocks = shape.cluster_tiles(form).most() * shape.cluster();
   const std::int64_t across = blocks / ceil_div(rows, shape.height);
   const std::int64_t down = shape.cluster() > 2 ? blocks / across : round_up(blocks, gpu.multiprocessors) / across;
