@@ -107,7 +107,7 @@ TEST_CASE("transposed and 8-bit convolutions run on tensor cores at any size", "
       {{{"batch", 3}, {"height", 9}, {"width", 4}}, {{"batch", 1}, {"height", 2}, {"width", 7}}}};
   const HostEngine host(h100());
   for (const Sizes& sizes : ranged.sizes) CHECK(check_general(ranged, sizes, {&host}));
-  for (const std::string& source : host.sources()) CHECK_THAT(source, ContainsSubstring("Im2colLoader"));
+  for (const std::string& source : host.sources()) CHECK_THAT(source, ContainsSubstring("image_loaders.cuh"));
 }
 
 void ranged_resnet50(TestGraph& g) {
