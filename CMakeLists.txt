@@ -54,6 +54,19 @@ target_compile_definitions(weft_compiled PUBLIC WEFT_SEPARATE_COMPILATION)
 target_link_libraries(weft_compiled PUBLIC weft::weft)
 set_target_properties(weft_compiled PROPERTIES EXPORT_NAME compiled POSITION_INDEPENDENT_CODE ON)
 
+# cudnn-frontend's API. It is header-only too, unless the program also links weft::compiled.
+if(WEFT_HAS_CUDA)
+  add_library(weft_cudnn_frontend INTERFACE)
+  add_library(weft::cudnn_frontend ALIAS weft_cudnn_frontend)
+  target_include_directories(weft_cudnn_frontend INTERFACE
+    "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include/weft/frontend/api>")
+  target_link_libraries(weft_cudnn_frontend INTERFACE weft::weft)
+  set_target_properties(weft_cudnn_frontend PROPERTIES EXPORT_NAME cudnn_frontend)
+  target_sources(weft_compiled PRIVATE cmake/compiled_frontend.cpp)
+  set_source_files_properties(cmake/compiled_frontend.cpp PROPERTIES
+    INCLUDE_DIRECTORIES "${PROJECT_SOURCE_DIR}/include/weft/frontend/api")
+endif()
+
 if(WEFT_INSTALL)
   include(WeftInstall)
 else()

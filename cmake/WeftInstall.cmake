@@ -5,9 +5,13 @@ include(GNUInstallDirs)
 
 set(weft_package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/weft")
 
-install(DIRECTORY include/weft TYPE INCLUDE)
+install(DIRECTORY include/weft TYPE INCLUDE PATTERN .clang-tidy EXCLUDE)
 install(FILES LICENSE TYPE DOC)
 install(TARGETS weft weft_compiled EXPORT weftTargets INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
+if(TARGET weft_cudnn_frontend)
+  install(TARGETS weft_cudnn_frontend EXPORT weftTargets
+    INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}/weft/frontend/api")
+endif()
 install(EXPORT weftTargets NAMESPACE weft:: DESTINATION "${weft_package_dir}")
 
 # A fetched dependency lives in the build folder, so its headers are installed too. A folder of Weft's own keeps them

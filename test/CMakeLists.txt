@@ -42,6 +42,17 @@ if(WEFT_HAS_CUDA)
   weft_add_test(weft_engine_test engines)
   weft_add_test(weft_gpu_test gpu)
 
+  # The same cases run on the reference, and then on the GPU. They need none of the support code.
+  file(GLOB frontend_sources CONFIGURE_DEPENDS frontend/*.cpp)
+  add_executable(weft_frontend_test ${frontend_sources})
+  target_link_libraries(weft_frontend_test PRIVATE weft_test_base weft::cudnn_frontend Catch2::Catch2WithMain)
+  weft_compile_as_one(weft_frontend_test)
+  weft_leave_unoptimised(weft_frontend_test)
+  add_test(NAME weft_frontend_test COMMAND weft_frontend_test)
+  add_test(NAME weft_frontend_gpu_test COMMAND weft_frontend_test)
+  set_tests_properties(weft_frontend_gpu_test PROPERTIES
+    ENVIRONMENT WEFT_TEST_ON_GPU=1 SKIP_REGULAR_EXPRESSION "test cases: +[0-9]+ \\| +[0-9]+ skipped\n")
+
   # The tests compile generated kernels for the host, and load them.
   set(kernel_flags "")
   if(WEFT_SANITIZE MATCHES address)

@@ -56,7 +56,7 @@ struct SdpaOptions {
   std::int64_t max_seq_len_q = 0;
   std::int64_t max_seq_len_kv = 0;
   /// Integers [batch, pages of a sequence]. k and v are then [pages, heads, page size, head]. An entry that names none
-  /// of those pages, such as -1, hides its keys.
+  /// of those pages, such as -1, hides its keys. With [batch, 2, pages of a sequence], k and v each have their own.
   Tensor page_table = {};
   /// Gives each score a new value, after all of the above. Minus infinity hides its key.
   ScoreMod score_mod = {};

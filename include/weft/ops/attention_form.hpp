@@ -62,6 +62,7 @@ struct Attention {
     ragged_offsets_q,   ///< i32 [batch + 1]: each sequence's first token. With its length it stays inside the tensor.
     ragged_offsets_kv,  ///< Likewise, for k and v.
     page_table,  ///< Integers [batch, keys / page size]. Key j is in page [b, j / page size]. See `has_every_page`.
+                 ///< Or [batch, 2, keys / page size], for k and for v, if it `guards_itself`.
     // For ragged 16-bit data, i64 [batch + 1]: the ragged offsets times heads * head size of the tensor. They count its
     // elements if it is dense in the order [tokens, heads, head], which the planner sees to.
     q_starts,
@@ -134,6 +135,9 @@ struct Attention {
 
   /// Whether it has an option that no library knows.
   bool is_custom() const { return !score_mod.empty() || !mask_mod.empty() || block_keys != 0 || !softmax; }
+
+  /// Whether a page table has one row for k and another for v.
+  static bool is_table_pair(const Value& table) { return table.rank() == 3; }
 
   /// Whether a head has so little work that several must share a multiprocessor.
   static bool is_short_window(std::int64_t keys, std::int64_t head) { return keys > 0 && keys <= 144 && head <= 32; }
@@ -267,9 +271,12 @@ struct Attention {
     check_ragged(in, k, ragged_offsets_kv, max_keys);
     if (in.has(page_table)) {
       in.require(!in.has(ragged_offsets_kv), "k and v cannot be both ragged and paged");
-      in.require(in[page_table].rank() == 2 && in[page_table].dim(1) > 0 && in[k].dim(0) > 0 && in[k].dim(0) <= longest,
-                 "the page table must be [batch, pages of a sequence], and neither it nor k may be without pages");
-      in.require(within_limits({in[page_table].dim(1), in[k].dim(2)}), "there are too many keys");
+      const Value& table = in[page_table];
+      const bool has_form = table.rank() == 2 || (is_table_pair(table) && table.dim(1) == 2);
+      in.require(has_form && table.dim(-1) > 0 && in[k].dim(0) > 0 && in[k].dim(0) <= longest,
+                 "the page table must be [batch, pages of a sequence] or [batch, 2, pages of a sequence], and neither "
+                 "it nor k may be without pages");
+      in.require(within_limits({table.dim(-1), in[k].dim(2)}), "there are too many keys");
     }
     const AttentionSizes size = sizes(in[q], in[k], at(ragged_offsets_q), at(ragged_offsets_kv), at(page_table));
     const std::int64_t of_queries = in.has(ragged_offsets_q) ? in[ragged_offsets_q].elements() - 1 : size.batch;

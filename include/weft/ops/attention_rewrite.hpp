@@ -185,6 +185,10 @@ class AttentionRewrite {
  private:
   bool may_go_to_cudnn() const { return is_half(type) && !is_ranged && !form.guards_itself; }
 
+  bool has_table_pair() const {
+    return has(Port::page_table) && Attention::is_table_pair(e_[inputs[Port::page_table]]);
+  }
+
   /// Whether k and v are 8-bit floats, in rows of whole vectors.
   bool has_fp8_keys() const {
     const auto suits = [&](Port port) {
@@ -199,7 +203,7 @@ class AttentionRewrite {
     constexpr std::int64_t few = 16;
     constexpr std::int64_t widest_library_head = 256;
     if (has(Port::ragged_offsets_kv)) return false;
-    if (has(Port::ragged_offsets_q)) return true;
+    if (has(Port::ragged_offsets_q) || has_table_pair()) return true;
     if (!is_half(type) || form.dropout != 0) return false;
     const bool is_paged = has(Port::page_table);
     const bool has_few_queries = size.queries <= few && !symbols_of(e_.ir()).is_ranged(size.queries);
@@ -216,6 +220,7 @@ class AttentionRewrite {
 
   bool are_values_in_keys() const {
     const Value& values = e_[inputs[Port::v]];
+    if (has_table_pair()) return false;
     if (inputs[Port::v] == inputs[Port::k]) return true;
     if (values.producer == none || values.type != e_[inputs[Port::k]].type) return false;
     const Node& node = e_.ir().nodes[values.producer];

@@ -152,6 +152,7 @@ class Interface {
         slot.reject("it is missing from the variant pack");
       }
     }
+    if (!pack.checks_overlap()) return addresses;
     constexpr int most_written_without_sorting = 16;
     if (written <= most_written_without_sorting) {
       compare_all(slots, addresses);

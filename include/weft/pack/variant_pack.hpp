@@ -104,6 +104,15 @@ class VariantPack {
     return *this;
   }
 
+  /// Leaves out the check that written memory is shared with nothing. It is for a tensor that is declared larger than
+  /// its memory, and of which the graph reaches only the rest: by `gather` or `paged_cache_write`.
+  VariantPack& skip_overlap_check() {
+    checks_overlap_ = false;
+    return *this;
+  }
+
+  bool checks_overlap() const { return checks_overlap_; }
+
  private:
   friend class detail::Interface;
 
@@ -130,6 +139,7 @@ class VariantPack {
 
   std::vector<Entry> entries_;
   std::map<Key, std::size_t, KeyOrder> positions_;  // empty until `set` meets a large pack
+  bool checks_overlap_ = true;
 };
 
 struct detail::DataAccess {

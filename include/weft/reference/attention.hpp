@@ -106,8 +106,8 @@ class AttentionCall {
       if (call_.has(Port::mask) && integer(Port::mask, score_offset(mask_strides_, at, j)) == 0) continue;
       const double bias = call_.has(Port::bias) ? real(Port::bias, score_offset(bias_strides_, at, j)) : 0;
       if (bias == -infinity || !is_present(at, j) || !block_shows(at, j, values)) continue;
-      const Index key = start_of(key_dims_, at, keys, j);
-      Link link{j, key, start_of(value_dims_, at, keys, j), 0, scale_, dropout_factor(at, j)};
+      const Index key = start_of(Port::k, at, keys, j);
+      Link link{j, key, start_of(Port::v, at, keys, j), 0, scale_, dropout_factor(at, j)};
       link.score = scale_ * dot(q + at.row * key_size, k + key, key_size);
       if (op_.soft_cap != 0) {
         const double squashed = std::tanh(link.score / op_.soft_cap);
@@ -147,19 +147,24 @@ class AttentionCall {
     return {0, start, std::clamp<Index>(clamped(offsets, batch + 1, tokens) - start, 0, length)};
   }
 
-  Index page_of(const Query& at, Index key) const {
-    return integer(Port::page_table, (at.batch * size.keys + key) / key_dims_[2]);
+  /// The page of k, or if `of_values` that of v.
+  Index page_of(const Query& at, Index key, bool of_values) const {
+    const bool is_pair = Attention::is_table_pair(call_.operand(Port::page_table));
+    const Index row = is_pair ? 2 * at.batch + (of_values ? 1 : 0) : at.batch;
+    return integer(Port::page_table, (row * size.keys + key) / key_dims_[2]);
   }
 
   bool is_present(const Query& at, Index key) const {
-    return !call_.has(Port::page_table) || (page_of(at, key) >= 0 && page_of(at, key) < key_dims_[0]);
+    const auto exists = [&](Index page) { return page >= 0 && page < key_dims_[0]; };
+    return !call_.has(Port::page_table) || (exists(page_of(at, key, false)) && exists(page_of(at, key, true)));
   }
 
-  /// Where the row of key `position` starts in k or v, which has `dims`.
-  Index start_of(const Dims& dims, const Query& at, const Sequence& keys, Index position) const {
+  /// Where the row of key `position` starts in the operand `port`, which is k or v.
+  Index start_of(Port port, const Query& at, const Sequence& keys, Index position) const {
+    const Dims& dims = port == Port::v ? value_dims_ : key_dims_;
     Index block = keys.block;
     if (call_.has(Port::page_table)) {
-      block = page_of(at, position);
+      block = page_of(at, position, port == Port::v);
       position %= dims[2];
     }
     return ((block * dims[1] + at.head / (size.heads / dims[1])) * dims[2] + keys.start + position) * dims[3];

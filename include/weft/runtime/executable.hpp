@@ -69,7 +69,7 @@ class Executable {
       void*& address = arguments.bases.slots[index];
       if (address == nullptr) continue;
       const auto distance = reinterpret_cast<std::intptr_t>(address) - reinterpret_cast<std::intptr_t>(workspace);
-      if (bytes > 0 && distance < static_cast<std::int64_t>(bytes) && distance > -slot.bytes) {
+      if (pack.checks_overlap() && bytes > 0 && distance < static_cast<std::int64_t>(bytes) && distance > -slot.bytes) {
         slot.reject("it overlaps the workspace");
       }
 

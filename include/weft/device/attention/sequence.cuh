@@ -8,7 +8,7 @@
 //   query_tokens, key_tokens         extents: the rows that q and k have, for all sequences together if they are ragged
 //   sequences                        an extent
 //   seq_len_q(at, batch), seq_len_kv(at, batch), query_offset(at, batch), key_offset(at, batch), has_ragged_queries
-//   may_lack_pages, the extent pages, page_size, page_entry(at, batch, column)
+//   may_lack_pages, the extent pages, page_size, has_table_pair, page_entry(at, batch, table, column)
 //   and what mask.cuh and score.cuh list.
 //
 // A tensor:
@@ -87,10 +87,20 @@ class Sequence {
   // From a query to the key on its diagonal.
   DEVICE Position diagonal() const { return Problem::bottom_right ? keys - queries : 0; }
 
-  // The page table's, for a key. A negative entry lies past the last page.
-  DEVICE u64 page_entry(Position key) const { return Problem::page_entry(at, batch, Index(key) / Problem::page_size); }
+  // The page table's entries for a key, which name the pages of k and of v. A negative one lies past the last page.
+  struct PageEntries {
+    u64 keys, values;
+  };
 
-  DEVICE bool names_page(u64 entry) const { return !Problem::may_lack_pages || entry < Problem::pages(at); }
+  DEVICE PageEntries page_entries(Position key) const {
+    const Index column = Index(key) / Problem::page_size;
+    const u64 first = Problem::page_entry(at, batch, 0, column);
+    return {first, Problem::has_table_pair ? u64(Problem::page_entry(at, batch, 1, column)) : first};
+  }
+
+  DEVICE bool names_pages(const PageEntries& entries) const {
+    return !Problem::may_lack_pages || maximum(entries.keys, entries.values) < Problem::pages(at);
+  }
 
   // An absent page gets a place in the pool too.
   DEVICE u32 page_named(u64 entry) const { return minimum(u32(entry), u32(Problem::pages(at) - 1)); }
@@ -98,7 +108,7 @@ class Sequence {
   // Whether the page table names a page for a key. Any position from 0 on will do.
   DEVICE bool has_page(Position key) const {
     const Position last_key = maximum<Position>(Problem::max_keys(at) - 1, 0);
-    return !Problem::may_lack_pages || names_page(page_entry(minimum(key, last_key)));
+    return !Problem::may_lack_pages || names_pages(page_entries(minimum(key, last_key)));
   }
 
  private:
@@ -184,8 +194,9 @@ DEVICE Row<Tensor, typename Problem::T> row_of(const Sequence<Problem>& sequence
                                row * Tensor::row_stride(at));
   };
   if constexpr (Tensor::addressing == Addressing::page_table) {
-    return {address(sequence.page_named(sequence.page_entry(position)), Index(position) % Problem::page_size),
-            sequence.has_page(position)};
+    const auto entries = sequence.page_entries(position);
+    const u32 page = sequence.page_named(same<Tensor, typename Problem::V> ? entries.values : entries.keys);
+    return {address(page, Index(position) % Problem::page_size), sequence.has_page(position)};
   } else if constexpr (Tensor::addressing == Addressing::position) {
     return {address(sequence.batch, position)};
   } else {

@@ -58,11 +58,14 @@ struct Backward {
   }
 
  private:
-  // Turns a thread's dot number i into P, and its dP into dS. For unscaled dots the scale is left for the end.
+  // Turns a thread's dot number i into P after dropout, and its dP into dS. For unscaled dots the scale is left for the
+  // end.
   template <class Block>
   static DEVICE void differentiate(f32& dot, f32& d_p, const QueryTerms& terms, f32 unit, const Block& block,
                                    const typename Block::Inner& inner, int i) {
     constexpr bool has_softmax = Block::Problem::has_softmax;
+    const f32 kept = dropout_at(block, inner, i);
+    if constexpr (WantsFirst) d_p *= kept;
     if constexpr (Block::keeps_dots) {
       dot = approximate_exp2(fma(dot, unit, -terms[0]));
       if constexpr (WantsFirst) d_p = dot * (d_p - terms[1]);
@@ -73,6 +76,7 @@ struct Backward {
       dot = is_hidden ? 0 : p;
       if constexpr (WantsFirst) d_p = is_hidden ? 0 : score.by_dot * (has_softmax ? p : 1) * (d_p - terms[1]);
     }
+    dot *= kept;
   }
 
   // The recomputing comes last, when no sums take up registers.

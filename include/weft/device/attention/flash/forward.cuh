@@ -46,6 +46,9 @@ DEVICE void weigh(f32 (&dots)[Count], OnlineSoftmax& softmax, f32 unit, const Bl
   } else {
     EACH(i, Count) dots[i] = dots[i] == negative_infinity<f32>() ? 0 : dots[i];
   }
+  if constexpr (Block::Problem::dropout != 0) {
+    EACH(i, Count) dots[i] *= dropout_at(block, header.rows, i);
+  }
 }
 
 // Goes through a strip's tiles. The first has `header`, and is at `position`, which ends up after the last.

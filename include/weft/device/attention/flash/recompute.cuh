@@ -124,7 +124,8 @@ DEVICE void recompute_output(const Block& block, u32 first_column, const Write& 
       row_max = new_max;
       row_sum = row_sum * rescale + weight;
       const auto values = row_of<typename Problem::V>(block.sequence, cell.head, cell.key).from(first_column);
-      return sums.add(values, weight, rescale) || (recomputes_stats<Problem> && !is_nan(row_sum));
+      const f32 kept = dropout_factor(block.sequence, cell);
+      return sums.add(values, weight * kept, rescale) || (recomputes_stats<Problem> && !is_nan(row_sum));
     });
     write(row, sums, Totals<f32>{row_max, row_sum});
   });
@@ -141,10 +142,11 @@ DEVICE void recompute_gradient(const Block& block) {
       const f32 stats = Problem::has_softmax ? stats_of(sequence, cell.head, cell.query) : 0;
       const f32 p = Problem::has_softmax ? approximate_exp(add_rn(score.value, -stats)) : score.value;
       const auto d_o = row_of<typename Problem::DO>(sequence, cell.head, cell.query);
+      const f32 kept = dropout_factor(sequence, cell);
       if constexpr (OfValues) {
-        return sums.add(d_o, p);
+        return sums.add(d_o, p * kept);
       } else {
-        const f32 d_p = warp_dot(d_o, row_of<typename Problem::V>(sequence, cell.head, cell.key));
+        const f32 d_p = kept * warp_dot(d_o, row_of<typename Problem::V>(sequence, cell.head, cell.key));
         const f32 d_s = Problem::has_softmax ? p * (d_p - delta_of(sequence, cell.head, cell.query)) : d_p;
         const auto inner = Block::keys_are_outer ? cell.query : cell.key;
         return sums.add(row_of<typename Block::Config::InnerFirst>(sequence, cell.head, inner), score.by_dot * d_s);

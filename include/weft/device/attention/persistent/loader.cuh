@@ -70,8 +70,10 @@ class Loader {
 
   // Where the lane's key lies, and which lanes have one.
   struct Place {
-    Index block, row;
+    Index key_block, value_block, row;
     u32 present;
+
+    DEVICE Index block(int tensor) const { return tensor == 0 ? key_block : value_block; }
   };
 
   static DEVICE u32 warp() { return shuffle_uniform(thread_index() / 32 % 4); }
@@ -107,12 +109,12 @@ class Loader {
     const Range<Position> seen = block.item.seen;
     if (shuffle_uniform(seen.begin >= seen.end)) return;
     const Position start = seen.begin / width * width;
-    u64 entry = block.sequence.page_entry(own_key(start, seen));
+    auto entries = block.sequence.page_entries(own_key(start, seen));
 #pragma unroll 1
     for (Position first = start, next = 0; shuffle_uniform(first < seen.end); first = next) {
       next = block.visible_tile(first + width, seen.end);
-      const Place place = place_of(block.sequence, first, seen, entry);
-      entry = block.sequence.page_entry(own_key(next, seen));
+      const Place place = place_of(block.sequence, first, seen, entries);
+      entries = block.sequence.page_entries(own_key(next, seen));
       const bool passes_masks = block.judge(first) == Visibility::full;
       const auto describe = [&](TileHeader<Position>& header, u64* full) {
         if (lane() == 0) header.present[thread_index() / 32 % 4] = place.present;
@@ -152,11 +154,12 @@ class Loader {
   }
 
   static DEVICE Place place_of(const Sequence<Problem>& sequence, Position first, const Range<Position>& seen,
-                               u64 entry) {
+                               const typename Sequence<Problem>::PageEntries& entries) {
     const Position key = own_key(first, seen);
-    const u32 present = ballot(has_key(first, seen) & sequence.names_page(entry));
-    if (is_paged) return {sequence.page_named(entry), Index(key) % Problem::page_size, present};
-    return {sequence.batch, Index(key), present};
+    const u32 present = ballot(has_key(first, seen) & sequence.names_pages(entries));
+    if (!is_paged) return {sequence.batch, sequence.batch, Index(key), present};
+    return {sequence.page_named(entries.keys), sequence.page_named(entries.values), Index(key) % Problem::page_size,
+            present};
   }
 
   // TMA leaves the instruction slots to warps that are busy. But it fetches a row's lines in separate boxes, and
@@ -176,8 +179,8 @@ class Loader {
     if (prefers_tma(block) && place.present == ~0u >> (32 - quarter)) {
       load_boxes<Tensor, Tile>(rows, tensor, head, place, full);
     } else {
-      const auto* own = Tensor::data(at_) + (place.block * Tensor::batch_stride(at_) + head * Tensor::head_stride(at_) +
-                                             place.row * Tensor::row_stride(at_));
+      const auto* own = Tensor::data(at_) + (place.block(tensor) * Tensor::batch_stride(at_) +
+                                             head * Tensor::head_stride(at_) + place.row * Tensor::row_stride(at_));
 #pragma unroll 2
       for (u32 first = 0; first < quarter; first += 4) {
         const u32 row = first + lane() / 8;
@@ -195,7 +198,7 @@ class Loader {
       const int y = Tensor::head_stride(at_).largest != 0 ? head : 0;
       EACH(box, quarter / Config::box) {
         const int z = shuffle(u32(place.row), box * Config::box);
-        const int w = Tensor::batch_stride(at_).largest != 0 ? shuffle(u32(place.block), box * Config::box) : 0;
+        const int w = Tensor::batch_stride(at_).largest != 0 ? shuffle(u32(place.block(tensor)), box * Config::box) : 0;
         if (!elect_one()) continue;
         mbarrier_expect_tx(full, Tile::panels * Config::box * line_bytes);
         EACH(panel, Tile::panels) {

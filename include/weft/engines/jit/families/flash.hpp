@@ -70,7 +70,7 @@ class FlashWriter : AttentionProblem {
 
   bool is_served() const {
     using Op = SdpaBackward;
-    if (node_.compute != f32 || op_.dropout != 0) return false;
+    if (node_.compute != f32) return false;
     if (!can_load(Op::q) || !can_load(Op::k) || !can_load(Op::v)) return false;
     return is_forward() || (can_load(Op::d_o) && !wants(Op::dbias));
   }

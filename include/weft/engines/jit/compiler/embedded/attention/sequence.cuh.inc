@@ -89,9 +89,19 @@ return clamp(Problem::query_offset(arguments, entry), Problem::query_tokens(argu
 DEVICE Position diagonal() const { return Problem::bottom_right ? keys - queries : 0; }
 
 
-DEVICE u64 page_entry(Position key) const { return Problem::page_entry(at, batch, Index(key) / Problem::page_size); }
+struct PageEntries {
+u64 keys, values;
+};
 
-DEVICE bool names_page(u64 entry) const { return !Problem::may_lack_pages || entry < Problem::pages(at); }
+DEVICE PageEntries page_entries(Position key) const {
+const Index column = Index(key) / Problem::page_size;
+const u64 first = Problem::page_entry(at, batch, 0, column);
+return {first, Problem::has_table_pair ? u64(Problem::page_entry(at, batch, 1, column)) : first};
+}
+
+DEVICE bool names_pages(const PageEntries& entries) const {
+return !Problem::may_lack_pages || maximum(entries.keys, entries.values) < Problem::pages(at);
+}
 
 
 DEVICE u32 page_named(u64 entry) const { return minimum(u32(entry), u32(Problem::pages(at) - 1)); }
@@ -99,7 +109,7 @@ DEVICE u32 page_named(u64 entry) const { return minimum(u32(entry), u32(Problem:
 
 DEVICE bool has_page(Position key) const {
 const Position last_key = maximum<Position>(Problem::max_keys(at) - 1, 0);
-return !Problem::may_lack_pages || names_page(page_entry(minimum(key, last_key)));
+return !Problem::may_lack_pages || names_pages(page_entries(minimum(key, last_key)));
 }
 
 private:
@@ -185,8 +195,9 @@ return Tensor::data(at) + (batch * Tensor::batch_stride(at) + head / Tensor::rea
 row * Tensor::row_stride(at));
 };
 if constexpr (Tensor::addressing == Addressing::page_table) {
-return {address(sequence.page_named(sequence.page_entry(position)), Index(position) % Problem::page_size),
-sequence.has_page(position)};
+const auto entries = sequence.page_entries(position);
+const u32 page = sequence.page_named(same<Tensor, typename Problem::V> ? entries.values : entries.keys);
+return {address(page, Index(position) % Problem::page_size), sequence.has_page(position)};
 } else if constexpr (Tensor::addressing == Addressing::position) {
 return {address(sequence.batch, position)};
 } else {

@@ -60,10 +60,13 @@ write(block, d_first, d_v);
 
 private:
 
+
 template <class Block>
 static DEVICE void differentiate(f32& dot, f32& d_p, const QueryTerms& terms, f32 unit, const Block& block,
 const typename Block::Inner& inner, int i) {
 constexpr bool has_softmax = Block::Problem::has_softmax;
+const f32 kept = dropout_at(block, inner, i);
+if constexpr (WantsFirst) d_p *= kept;
 if constexpr (Block::keeps_dots) {
 dot = approximate_exp2(fma(dot, unit, -terms[0]));
 if constexpr (WantsFirst) d_p = dot * (d_p - terms[1]);
@@ -74,6 +77,7 @@ const f32 p = has_softmax ? approximate_exp(add_rn(score.value, -terms[0])) : sc
 dot = is_hidden ? 0 : p;
 if constexpr (WantsFirst) d_p = is_hidden ? 0 : score.by_dot * (has_softmax ? p : 1) * (d_p - terms[1]);
 }
+dot *= kept;
 }
 
 

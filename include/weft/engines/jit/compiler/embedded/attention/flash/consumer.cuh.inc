@@ -36,6 +36,11 @@ DEVICE Score<f32> score_at(const Block& block, const typename Block::Inner& inne
 return score_of(block.sequence, block.cell(outer_row(i), inner, inner_row(i)), dot);
 }
 
+template <class Block>
+DEVICE f32 dropout_at(const Block& block, const typename Block::Inner& inner, int i) {
+return dropout_factor(block.sequence, block.cell(outer_row(i), inner, inner_row(i)));
+}
+
 
 template <class Block>
 DEVICE void apply_masks(f32 (&dots)[Block::width / 2], const Block& block, const typename Block::Header& header) {

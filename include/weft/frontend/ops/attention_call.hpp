@@ -1,0 +1,142 @@
+// What the two passes of attention share: their data and their options.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <string>
+
+#include "weft/frontend/ops/block_scale.hpp"
+#include "weft/frontend/ops/ragged.hpp"
+#include "weft/frontend/ops/score_mod.hpp"
+
+namespace weft::frontend {
+
+class AttentionCall {
+ public:
+  Call& call;
+  Graph& g;
+  SdpaOptions options;
+  Tensor q, k, v;
+  Dims scores;  ///< [batch, heads, queries, keys]
+
+  /// Block scales of v lie along `value_block_axis`.
+  AttentionCall(Call& node, int value_block_axis) : call(node), g(node.g) {
+    require_support(call.lowering.assumptions.uses_tensor_cores, "it runs on tensor cores, which are deselected");
+    if (call.flag("padding_mask") || call.has("score")) {
+      options.seq_len_q = lengths("seq_len_q");
+      options.seq_len_kv = lengths("seq_len_kv");
+    }
+    require(!call.flag("padding_mask") || (options.seq_len_q && options.seq_len_kv), Code::ATTRIBUTE_NOT_SET,
+            "the padding mask needs the lengths of the queries and of the keys");
+    q = read("q", options.seq_len_q);
+    k = read("k", options.seq_len_kv);
+    v = read("v", options.seq_len_kv, value_block_axis);
+    if (call.has("k_table") || call.has("v_table")) add_pages();
+    scores = {q.dim(0), q.dim(1), q.dim(2), k.dim(2) * (options.page_table ? options.page_table.dim(-1) : 1)};
+    options.attn_scale = call.has("attn_scale") ? call.operand("attn_scale") : 1;
+    if (call.has("sink_token")) options.sinks = call.tensor("sink_token");
+    add_bounds();
+    add_terms();
+    add_dropout();
+  }
+
+  /// The operand at `port`, padded if it is ragged, and in bf16 if it has scales.
+  Tensor read(const std::string& port, const Tensor& lengths, int block_axis = 3) {
+    const TensorRecord& record = call.record(port);
+    require(record.dims.size() == 4, Code::INVALID_VALUE, record, " must be [batch, heads, length, head], not ",
+            record.dims);
+    const Tensor x = record.is_ragged() ? RaggedTensor(call, port.c_str(), lengths).read() : call.tensor(port);
+    if (call.has("descale_" + port)) return g.cast(scaled(x, "descale_" + port), bf16);
+    if (!call.has("scales_" + port)) return x;
+    Dims block(4, 1);
+    block[block_axis] = 32;
+    return g.cast(scaled_by_blocks(g, x, call.tensor("scales_" + port), block), bf16);
+  }
+
+  /// Yields a result, with its largest magnitude before FP8's scale.
+  void write(const std::string& port, Tensor result, const Tensor& lengths, const char* model) {
+    if (!call.has(port)) return;
+    if (call.has("Amax_" + port)) call.yield("Amax_" + port, g.reduce(ReductionMode::amax, result), row_major);
+    result = scaled(result, "scale_" + port);
+    if (call.record(port).is_ragged()) return RaggedTensor(call, port.c_str(), lengths).write(result);
+    model != nullptr ? call.yield_like(port, result, model) : call.yield(port, result, row_major);
+  }
+
+  Tensor scaled(const Tensor& x, const std::string& port) { return call.has(port) ? g.mul(x, call.operand(port)) : x; }
+
+  /// FP8 kernels round a tensor between two matmuls, with a scale and its inverse. Weft does not round it.
+  Tensor rescaled(const Tensor& x, const std::string& inner) {
+    return scaled(scaled(x, "scale_" + inner), "descale_" + inner);
+  }
+
+  bool has_dropout_mask() const { return call.has("dropout_mask"); }
+
+ private:
+  Tensor lengths(const std::string& port) {
+    if (call.has(port)) return flattened(g, call.tensor(port));
+    return call.has("cu_" + port) ? differences(g, flattened(g, call.tensor("cu_" + port))) : Tensor();
+  }
+
+  void add_pages() {
+    require_support(call.has("k_table") && call.has("v_table"), "k and v must both be paged, or neither");
+    const auto table = [&](const char* port) {
+      const Tensor pages = call.tensor(port);
+      const Tensor rows = g.reshape(pages, {pages.dim(0), 1, -1});
+      const std::int64_t keys = call.integer("max_seq_len_kv", rows.dim(2) * k.dim(2));
+      return cropped(
+          g, rows,
+          {rows.dim(0), 1, std::min(rows.dim(2), detail::ceil_div(keys, std::max<std::int64_t>(k.dim(2), 1)))});
+    };
+    const bool is_shared = call.id("k_table") == call.id("v_table");
+    options.page_table = is_shared ? g.flatten(table("k_table")) : g.concat({table("k_table"), table("v_table")}, 1);
+  }
+
+  /// The left bound counts the query's own key.
+  void add_bounds() {
+    using Corner = fe::DiagonalAlignment_t;
+    if (call.integer("diagonal_alignment", Corner::TOP_LEFT) == Corner::BOTTOM_RIGHT)
+      options.diagonal_alignment = DiagonalAlignment::bottom_right;
+    if (call.has("left_bound")) options.window_left = call.integer("left_bound") - 1;
+    if (call.has("right_bound")) options.window_right = call.integer("right_bound");
+    if (!call.has("block_mask")) return;
+    // A bit for each 128 queries by 128 keys.
+    const Tensor bytes = call.tensor("block_mask");
+    require(bytes.rank() == 4, Code::INVALID_VALUE, "the block mask must have rank 4");
+    const Tensor block = ramp(g, bytes, detail::ceil_div(scores[3], options.block_size_kv));
+    const Tensor place = g.cast(power_of_two(g, g.pointwise(Mode::mod, block, 8)), i32);
+    options.block_mask = g.pointwise(Mode::mod, g.div(g.gather(bytes, g.div(block, 8), {.axis = 3}), place), 2);
+  }
+
+  /// The frontend adds the bias after the score function, and Weft before it.
+  void add_terms() {
+    const Tensor bias = call.optional("bias");
+    if (call.has("score")) {
+      options.score_mod = [bias, function = replayed_score_mod(call, scores)](ScoreGraph& s) {
+        return bias ? s.add(function(s), load_for_score(s, bias)) : function(s);
+      };
+      return;
+    }
+    options.bias = bias;
+    if (!call.flag("alibi_mask")) return;
+    require_support(options.window_right == 0, "ALiBi needs the causal mask");
+    options.alibi_slopes = alibi_slopes();
+  }
+
+  /// With n the power of two up to the count of heads, 2^(-8 i / n) for i = 1, 2 ... n, and then 1/2, 3/2 and so on.
+  Tensor alibi_slopes() {
+    const auto whole = static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(scores[1])));
+    const Tensor head = ramp(g, q, scores[1]);
+    const Tensor step = select(g, less(g, head, whole), g.add(head, 1.0), g.add(g.sub(head, whole), 0.5));
+    return g.pointwise(Mode::pow, 2.0, g.mul(step, -8.0 / static_cast<double>(whole)));
+  }
+
+  void add_dropout() {
+    options.dropout_probability = call.real("dropout").value_or(0);
+    if (options.dropout_probability == 0) return call.accept("seed"), call.accept("offset");
+    require(!has_dropout_mask(), Code::INVALID_VALUE, "it has both a dropout probability and a dropout mask");
+    options.dropout_seed = call.tensor("seed");
+    options.dropout_offset = call.tensor("offset");
+  }
+};
+
+}  // namespace weft::frontend
