@@ -45,7 +45,11 @@ Owned<Handle, Destroy> make(Status (*create)(Handle*, Parameters...), std::type_
 
 using DeviceMemory = Owned<void*, cudaFree>;
 
-inline DeviceMemory allocate(std::size_t bytes) { return make<cudaFree>(cudaMalloc, std::max<std::size_t>(bytes, 1)); }
+inline DeviceMemory allocate(std::size_t bytes) {
+  void* memory = nullptr;
+  check(cudaMalloc(&memory, std::max<std::size_t>(bytes, 1)));
+  return DeviceMemory(memory);
+}
 
 template <class T>
 DeviceMemory upload(const std::vector<T>& values) {

@@ -96,7 +96,7 @@ TEST_CASE("PyTorch's attention, whose dims are set after the op") {
 }
 
 TEST_CASE("PyTorch's nested tensors, with offsets in elements and no count of tokens") {
-  constexpr std::int64_t batch = 3, heads = 2, longest = 24, head = 16, tokens = 36;
+  static constexpr std::int64_t batch = 3, heads = 2, longest = 24, head = 16, tokens = 36;
   constexpr double untouched = 5;
   const Numbers sums = {0, 24, 29, tokens};
   Rig r(Type::HALF);

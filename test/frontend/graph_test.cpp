@@ -24,7 +24,10 @@ struct ProductRig : Rig {
   Handle c =
       apply(graph, fe::PointwiseMode_t::MUL, graph.matmul(a, b, fe::graph::Matmul_attributes().set_name("up")), factor);
 
-  ProductRig() : Rig(Type::HALF) { expect(c, model.mul(model.matmul((*this)(a), (*this)(b)), 3)); }
+  ProductRig() : Rig(Type::HALF) {
+    factor->set_dim({1}).set_stride({1});
+    expect(c, model.mul(model.matmul((*this)(a), (*this)(b)), 3));
+  }
 };
 
 TEST_CASE("an error has the frontend's code, and names its cause") {

@@ -78,7 +78,13 @@ class InputMaker {
     Numbers table;
     while (std::ssize(table) < dims[0]) table.push_back(static_cast<double>(table.size()));
     random_.shuffle(table);
-    options_.page_table = indices("page_table", {p_.batch, each}, table);
+    if (!p_.has(With::value_pages)) {
+      options_.page_table = indices("page_table", {p_.batch, each}, table);
+      return;
+    }
+    for (std::int64_t page = 0; page < dims[0]; ++page) table.push_back(static_cast<double>(page));
+    table[each] = -1;  // the first page of v
+    options_.page_table = indices("page_table", {p_.batch, 2, each}, table);
   }
 
   void add_numbers() {

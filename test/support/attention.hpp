@@ -28,6 +28,7 @@ struct With {
     pages = 1 << 14,  ///< Not with `ragged_keys`, and there is no backward pass.
     negative_scale = 1 << 15,
     scale_tensor = 1 << 16,
+    value_pages = 1 << 17,  ///< With `pages`: v has a page table of its own.
     lengths = query_lengths | key_lengths,
     ragged = ragged_queries | ragged_keys,
   };

@@ -68,6 +68,9 @@ void add_options(Corpus& corpus) {
        .key_size = 128,
        .value_size = 128,
        .page_size = 32});
+  add(corpus, "page_table_for_values", f16,
+      {With::pages | With::value_pages | With::key_lengths, 2, 4, 2, 9, 80, 16, 16});
+  add(corpus, "page_table_for_values_awkward", f32, {With::pages | With::value_pages});
   add(corpus, "ragged_decode", f16, {With::ragged, 3, 8, 2, 1, 300, 64, 64});
   add(corpus, "all_options", f32, {~unsigned{With::pages | With::causal}});
   corpus.add("attention_key_mask_with_batch_65536", {f16}, [](TestGraph& g) {

@@ -276,7 +276,11 @@ void add_attention(Cases& cases) {
       f32);
   cases.add("flash attention laps its ring", "flash attention", [](TestGraph& g) {
     const Tensor slopes = g.input({2});
+    const Tensor seed = g.input({}, {i64});
     const SdpaOptions options = {
+        .dropout_probability = 0.25,
+        .dropout_seed = seed,
+        .dropout_offset = seed,
         .score_mod = [&](ScoreGraph& s) { return s.add(s.score, s.mul(s.load(slopes, {s.head}), s.mul(s.key, 0.01))); },
         .mask_mod = [](ScoreGraph& s) { return s.pointwise(Mode::cmp_neq, s.query, s.key); },
         .block_mask = g.input({1, 4}, {i8}, {.values = {1, 0, 2, 2}})};
@@ -286,7 +290,9 @@ void add_attention(Cases& cases) {
   cases.add(
       "flash attention's gradients", "flash attention",
       [=](TestGraph& g) {
-        backward(g, {1, 2, 35, 8}, {1, 1, 70, 8}, {1, 1, 70, 8}, {.window_right = 40});
+        const Tensor seed = g.input({}, {i64});
+        backward(g, {1, 2, 35, 8}, {1, 1, 70, 8}, {1, 1, 70, 8},
+                 {.window_right = 40, .dropout_probability = 0.25, .dropout_seed = seed, .dropout_offset = seed});
       },
       bf16);
 }

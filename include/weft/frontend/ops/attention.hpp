@@ -31,15 +31,16 @@ inline Tensor highest_scores(AttentionCall& attention) {
 /// Once the statistics are known, a second fused pass can weigh the values by any function of the probabilities.
 inline Tensor masked_output(AttentionCall& attention, const Tensor& stats) {
   const Tensor totals = attention.g.max(stats, std::numeric_limits<float>::lowest());
-  const Tensor mask = attention.call.tensor("dropout_mask");
-  const Tensor scale = attention.call.tensor("dropout_scale");
+  // The two commute, and programs give them in either order.
+  const bool is_swapped = detail::element_count(attention.call.record("dropout_scale").dims) > 1;
+  const Tensor mask = attention.call.tensor(is_swapped ? "dropout_scale" : "dropout_mask");
   SdpaOptions options = followed_by(attention.options, [&](ScoreGraph& s, const Tensor& score) {
-    return s.mul(s.exp(s.sub(score, load_for_score(s, totals))),
-                 s.mul(load_for_score(s, mask), load_for_score(s, scale)));
+    return s.mul(s.exp(s.sub(score, load_for_score(s, totals))), load_for_score(s, mask));
   });
   options.softmax = false;
   options.sinks = {};
-  return attention.g.sdpa(attention.q, attention.k, attention.v, options).o;
+  const Tensor o = attention.g.sdpa(attention.q, attention.k, attention.v, options).o;
+  return attention.scaled(o, is_swapped ? "dropout_mask" : "dropout_scale");
 }
 
 inline void lower_sdpa(Call& call) {

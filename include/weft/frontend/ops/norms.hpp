@@ -127,7 +127,8 @@ inline void lower_genstats(Call& call) {
 inline void lower_bn_finalize(Call& call) {
   Graph& g = call.g;
   const auto yield = [&](const char* port, const Tensor& result) { call.yield_like(port, result, "sum"); };
-  const Tensor count = g.cast(call.tensor("count"), f32);
+  const Tensor zeros = g.mul(index_along(g, call.tensor("sum"), 0), 0.0);
+  const Tensor count = g.add(zeros, call.operand("count"));  // a tensor, even if it is given as a number
   const Tensor mean = g.div(call.tensor("sum"), count);
   const Tensor variance = g.max(g.sub(g.div(call.tensor("sq_sum"), count), g.mul(mean, mean)), 0);
   const Tensor inv_variance = g.rsqrt(g.add(variance, call.operand("epsilon")));
