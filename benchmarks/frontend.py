@@ -78,11 +78,9 @@ def main() -> int:
         times = f"{gpu[0]:.1f} | {gpu[1]:.1f} | {gpu[0] / gpu[1]:.2f} | {host[0]:.1f} | {host[1]:.1f}"
         print(f"| {name} | {times} | {error:.0e} |", flush=True)
 
-    for where, column in zip(("GPU", "host"), zip(*ratios, strict=True), strict=True):
+    for where, column in zip(("GPU", "Host"), zip(*ratios, strict=True), strict=True):
         mean = statistics.geometric_mean(column)
-        print(
-            f"Speed-up on the {where}, over {len(column)} graphs: {mean:.2f} in geometric mean, {min(column):.2f} at least"
-        )
+        print(f"{where} speed-up on {len(column)} graphs: {mean:.2f} in geometric mean, {min(column):.2f} at least")
     print("All outputs agree" if is_right else "Some outputs differ, or Weft refused a graph")
     return 0 if is_right else 1
 

@@ -69,4 +69,7 @@ NB_MODULE(_native, module) {
   bind_weights(module);
   bind_gpu_routes(module);
 #endif
+#ifdef WEFT_BINDS_FRONTEND
+  bind_frontend(module);
+#endif
 }

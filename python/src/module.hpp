@@ -22,6 +22,7 @@ void bind_sizer(nb::module_& module);
 void bind_views(nb::module_& module);
 
 // Only with CUDA.
+void bind_frontend(nb::module_& parent);
 void bind_gpu_routes(nb::module_& module);
 void bind_plans(nb::module_& module);
 void bind_weights(nb::module_& module);

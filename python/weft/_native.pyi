@@ -7,6 +7,7 @@ _Ports: TypeAlias = list[tuple[str, int]]
 _Constants: TypeAlias = Sequence[tuple[int, View]]
 
 VERSION: str
+_cudnn: Any  # only with CUDA; weft/cudnn gives it its types
 
 def has_gpu() -> bool: ...
 def has_exchange(array_type: type, /) -> bool: ...

@@ -111,7 +111,7 @@ TEST_CASE("PyTorch's nested tensors, with offsets in elements and no count of to
     r.place(tensor, view);
     return view;
   };
-  const auto input = [&](const Handle& tensor, std::int64_t size = head, const Numbers& values = {}) {
+  const auto input = [&](const Handle& tensor, std::int64_t size, const Numbers& values = {}) {
     return r.model.transpose(r.model.slice(r(ragged(tensor, size, values)), 1, 0, tokens), {0, 2, 1, 3});
   };
   const auto expect = [&](const Handle& tensor, const Tensor& expected) {
@@ -128,7 +128,7 @@ TEST_CASE("PyTorch's nested tensors, with offsets in elements and no count of to
   };
   const auto blank = [&] { return r.graph.tensor(Attributes()); };
   const Handle q = blank(), k = blank(), v = blank();
-  const Tensor model_q = input(q), model_k = input(k), model_v = input(v);
+  const Tensor model_q = input(q, head), model_k = input(k, head), model_v = input(v, head);
   const Tensor offsets = r(r.memory(i32, {batch + 1}, sums));
   const SdpaOptions options = {.causal = true, .ragged_offsets_q = offsets, .ragged_offsets_kv = offsets};
   if (GENERATE(true, false)) {
@@ -141,8 +141,8 @@ TEST_CASE("PyTorch's nested tensors, with offsets in elements and no count of to
     const Handle o = blank(), d_o = blank(), stats = blank();
     stats->set_data_type(Type::FLOAT);
     const auto gradients = r.graph.sdpa_backward(q, k, v, o, d_o, stats, with(SDPA_backward_attributes()));
-    const auto [dq, dk, dv] =
-        r.model.sdpa_backward(model_q, model_k, model_v, input(o), input(d_o), input(stats, 1, {1, 2, 1.5}), options);
+    const auto [dq, dk, dv] = r.model.sdpa_backward(model_q, model_k, model_v, input(o, head), input(d_o, head),
+                                                    input(stats, 1, {1, 2, 1.5}), options);
     for (int index = 0; const Tensor& expected : {dq, dk, dv}) expect(gradients[index++], expected);
   }
   r.check(0.002);

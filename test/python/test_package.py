@@ -49,7 +49,7 @@ def test_the_stub_matches_the_extension_module():
 
 
 def test_the_public_names():
-    public = {name for name in vars(weft) if not name.startswith("_")} - {"onnx", "torch"}
+    public = {name for name in vars(weft) if not name.startswith("_")} - {"cudnn", "onnx", "torch"}
     assert public == set(weft.__all__)
     assert all(getattr(weft, name).__doc__ for name in public)
 

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "weft/engines/cublaslt/library.hpp"
+#include "weft/runtime/beside_capture.hpp"
 #include "weft/runtime/capture.hpp"
 #include "weft/runtime/device.hpp"
 
@@ -31,22 +32,7 @@ class OnDevice {
   std::optional<detail::DeviceScope> scope_;
 };
 
-/// Lets this thread allocate, load kernels and wait for events while a stream is captured in the global mode, as
-/// `torch.cuda.graph` does it.
-class BesideCapture {
- public:
-  BesideCapture() { swap(); }
-  BesideCapture(const BesideCapture&) = delete;
-  BesideCapture& operator=(const BesideCapture&) = delete;
-  ~BesideCapture() { swap(); }
-
- private:
-  void swap() {
-    if (cudaThreadExchangeStreamCaptureMode(&mode_) != cudaSuccess) cudaGetLastError();
-  }
-
-  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
-};
+using detail::BesideCapture;
 
 /// What a `weft.Handle` holds. A cuDNN handle serves one GPU and one thread at a time, so there are as many as calls
 /// have needed at once. None is made until then.
