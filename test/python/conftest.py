@@ -19,6 +19,10 @@ from weft._router import Router
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--all-samples", action="store_true", help="check the backend on all of PyTorch's OpInfo samples")
+
+
 def pytest_collection_modifyitems(items):
     if not weft.has_gpu():
         for item in items:

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import fx
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ._binding import Binder
-from ._lowering import SCALARS
 from ._settings import Settings
-from ._symbols import Numbers, Symbols
+from ._symbols import SCALARS, Numbers, Symbols
 from ._timing import TIMER
+from ._types import Traced
 from ._variant import Source
 
 KEPT_SIZES = 1024  # that need not be worked out again
@@ -36,9 +35,9 @@ class CompiledGraph:
 
     _boxed_call = True  # It takes its arguments as one list.
 
-    def __init__(self, module: fx.GraphModule, device: torch.device, held: Collection[int], settings: Settings) -> None:
+    def __init__(self, traced: Traced, device: torch.device, held: Collection[int], settings: Settings) -> None:
         """`held` has the identities of the parameters and buffers of the first call."""
-        self._module, self._device, self._held, self._settings = module, device, held, settings
+        self._traced, self._device, self._held, self._settings = traced, device, held, settings
         self._source: Source | None = None
         self._lock = threading.RLock()
         self._binders: list[Binder] = []  # the last used first
@@ -47,6 +46,9 @@ class CompiledGraph:
     def __call__(self, arguments: Sequence[Any]) -> Sequence[Any]:
         if torch._C._len_torch_dispatch_stack():  # AOTAutograd looks at the custom ops of a first call with a mode.
             with _disable_current_modes():
+                return self(arguments)
+        if torch.is_grad_enabled():  # Parameters may require gradients, which the graph has turned off itself.
+            with torch.no_grad():
                 return self(arguments)
         source = self._source or self._start(arguments)
         numbers = source.symbols.read(arguments)
@@ -63,8 +65,8 @@ class CompiledGraph:
         with self._lock:
             if self._source is None:
                 held = [position for position, each in enumerate(arguments) if id(each) in self._held]
-                symbols = Symbols(self._module.graph.find_nodes(op="placeholder"))
-                self._source = Source(self._module, self._device, symbols, held)
+                symbols = Symbols(self._traced.graph)
+                self._source = Source(self._traced, self._device, symbols, held)
             return self._source
 
     def _add_sizes(self, source: Source, numbers: Numbers, first_slot: int) -> _Sized:

@@ -1,5 +1,6 @@
 """Converts a graph of ATen ops to expressions, for the sizes of a region."""
 
+import functools
 import operator
 from collections.abc import Mapping
 from typing import Any
@@ -17,11 +18,11 @@ from weft._sizes import assume_same_shape
 from weft._sizes.region import Region
 
 from ._ops import Call, converter_of
-from ._symbols import Sizes, Symbols
-from ._types import UnsupportedError, array_of, dtype_of
+from ._symbols import SCALARS, Sizes, Symbols, is_pointwise
+from ._types import Traced, UnsupportedError, array_of, dtype_of
 from ._whole import original_of
 
-SCALARS = (torch.SymInt, torch.SymFloat, torch.SymBool)
+NUMBER_TYPES = {torch.SymInt: torch.int64, torch.SymFloat: torch.float64, torch.SymBool: torch.bool}
 MUTATION = torch.ops.aten.copy_.default  # of an input, at the graph's end
 
 
@@ -29,16 +30,16 @@ class Lowering:
     """An op that is left to PyTorch has inputs for its results, so the ops after it are converted all the same."""
 
     def __init__(
-        self, module: fx.GraphModule, device: torch.device, symbols: Symbols, region: Region, refused: Mapping[str, str]
+        self, traced: Traced, device: torch.device, symbols: Symbols, region: Region, refused: Mapping[str, str]
     ) -> None:
         """`refused` has the reasons of the nodes, by name, whose expressions a graph did not take."""
-        self.module, self.device, self.symbols, self._region = module, device, symbols, region
+        self.traced, self.device, self.symbols, self._region = traced, device, symbols, region
         self.sizes: Sizes = symbols.within(region)
         self.values: dict[fx.Node, Any] = {}  # a value, or a list for an op with several results
         self.left: dict[fx.Node, str] = {}  # with the reason
         self.sources: dict[Value, fx.Node] = {}  # of the inputs
         self.memo: dict[Any, Any] = {}  # for converters
-        for node in module.graph.nodes:
+        for node in traced.graph.nodes:
             if node.op == "output" or self.is_size(node):
                 continue
             if node.op == "placeholder" or (node.target is operator.getitem and node.args[0] in self.left):
@@ -48,7 +49,7 @@ class Lowering:
                 if node.name in refused:
                     raise UnsupportedError(refused[node.name])
                 self.values[node] = self._converted(node)
-            except (UnsupportedError, ValueError, weft.Error) as error:
+            except (UnsupportedError, TypeError, ValueError, weft.Error) as error:
                 if node.op != "get_attr":
                     self.left[node] = str(error)
                 self._add_input(node)
@@ -72,6 +73,8 @@ class Lowering:
 
     def _input(self, node: fx.Node) -> Value:
         tensor = node.meta.get("val")
+        if isinstance(tensor, SCALARS):
+            return Value("input", (), dtype_of(NUMBER_TYPES[type(tensor)]), origin=node.name)
         self._check(tensor)
         if tensor.device != self.device and not (tensor.is_cpu and tensor.ndim == 0):
             raise UnsupportedError(f"it has a tensor on {tensor.device}")
@@ -85,29 +88,30 @@ class Lowering:
             raise UnsupportedError(f"it has a tensor with more than {MAX_RANK} axes")
         dtype_of(tensor.dtype)
 
-    def _operand(self, argument: Any) -> Any:
+    def _operand(self, node: fx.Node, argument: Any) -> Any:
         if isinstance(argument, complex):
             raise UnsupportedError("it takes a complex number")
         if not isinstance(argument, fx.Node):
             return self.sizes.of(argument)
-        if isinstance(known := argument.meta.get("val"), (*SCALARS, int, float)):
-            return self.sizes.of(known)
+        if isinstance(number := argument.meta.get("val"), (*SCALARS, int, float)):
+            is_input = is_pointwise(node) and isinstance(number, SCALARS) and not self.symbols.are_known(number)
+            return self.values[argument] if is_input else self.sizes.of(number)
         if isinstance(value := self.values[argument], UnsupportedError):
             raise UnsupportedError(str(value))
         return value
 
     def _converted(self, node: fx.Node) -> Any:
         if node.op == "get_attr":
-            stored = operator.attrgetter(node.target)(self.module)
+            stored = self.traced.constants[node.target]
             self._check(stored)
             return self._finished(constant(array_of(stored)), stored, node)
         if node.target is operator.getitem:
-            return self._operand(node.args[0])[node.args[1]]
+            return self._operand(node, node.args[0])[node.args[1]]
         converter = converter_of(original_of(node.target))
         if converter is None:
             raise UnsupportedError("Weft has no such op")
         expected = node.meta.get("val")
-        arguments, options = map_aggregate((node.args, node.kwargs), self._operand)
+        arguments, options = map_aggregate((node.args, node.kwargs), functools.partial(self._operand, node))
         result = converter(Call(node, original_of(node.target), self), *arguments, **options)
         if not isinstance(expected, list | tuple):
             return None if result is None else self._finished(result, expected, node)

@@ -36,7 +36,8 @@ class _InTorch:
     def run(self, slots: list[Any], sizes: Sizes) -> None:
         step = self._step
         arguments, options = map_aggregate(step.arguments, lambda it: slots[it.index] if type(it) is Slot else it)
-        slots[step.slot] = self._op(*arguments, **options)
+        with torch._C._DisableAutocast():  # The graph has its casts.
+            slots[step.slot] = self._op(*arguments, **options)
 
     def run_timed(self, slots: list[Any], sizes: Sizes, timer: Timer) -> None:
         _, seconds = timer.measure(lambda: self.run(slots, sizes))

@@ -14,13 +14,15 @@ from typing import Any
 import torch
 from torch import fx
 from torch.fx.node import map_aggregate
+from torch.utils._pytree import tree_leaves
 
 from weft._expression.masks import spell_out_causal_masks
 from weft._expression.value import Value, in_order
 from weft._sizes import Shape, Symbolic
 
-from ._lowering import MUTATION, SCALARS, Lowering
+from ._lowering import MUTATION, NUMBER_TYPES, Lowering
 from ._part import Part, Port, anchor, dense_strides, is_written_in_place
+from ._symbols import SCALARS
 
 _FREE = ("broadcast", "slice", "view")  # A part reads their source, and takes the view again.
 
@@ -36,7 +38,12 @@ class TorchStep:
     arguments: tuple[Any, dict[str, Any]]  # with a `Slot` for what each call decides
     reads: tuple[int, ...]
     slot: int
-    reason: str | None  # None for a view, and for a constant on the host
+    reason: str | None  # None for a view, for arithmetic on numbers, and for a constant on the host
+
+
+def _has_tensors(node: fx.Node) -> bool:
+    items = tree_leaves([each.meta.get("val") for each in (node, *node.all_input_nodes)])
+    return any(isinstance(each, torch.Tensor) for each in items)
 
 
 def _is_view(node: fx.Node) -> bool:
@@ -68,7 +75,7 @@ def _layout(tensor: torch.Tensor) -> tuple[Sequence[Any], Sequence[Any]]:
 class Schedule:
     def __init__(self, lowering: Lowering, held: Collection[int]) -> None:
         """`held` has the positions of the parameters and buffers among the arguments."""
-        self._lowering, graph = lowering, lowering.module.graph
+        self._lowering, graph = lowering, lowering.traced.graph
         placeholders = graph.find_nodes(op="placeholder")
         self.steps: list[Part | TorchStep] = []
         self.stored: dict[int, Any] = {}  # the slots that hold constants, and symbolic numbers to evaluate
@@ -89,7 +96,7 @@ class Schedule:
         for node in lowering.left:
             if node.target is not MUTATION:
                 self._provide(node.all_input_nodes)
-                self._add_torch_step(node, lowering.left[node])
+                self._add_torch_step(node, lowering.left[node] if _has_tensors(node) else None)
         updates = [(lowering.values[it.args[0]], lowering.values[it]) for it in mutations if not self.left_mutations]
         self._provide([each for node in (output, *self.left_mutations) for each in node.all_input_nodes], updates)
         for node in self.left_mutations:
@@ -142,7 +149,7 @@ class Schedule:
             if node in self._slots or node in repeated or node.target is MUTATION:
                 return
             if node.op == "get_attr":
-                self._slots[node] = self._store(operator.attrgetter(node.target)(lowering.module))
+                self._slots[node] = self._store(lowering.traced.constants[node.target])
             elif lowering.is_size(node):
                 self._slots[node] = self._store(node.meta["val"])
             elif self._is_repeated_in_torch(node):
@@ -202,9 +209,7 @@ class Schedule:
                 continue
             seen.add(value)
             if value.op == "input":
-                node = self._lowering.sources[value]
-                self._provide([node])
-                part.inputs.append(Port(value, self._slots[node], self._strides(node, value.shape)))
+                part.inputs.append(self._input(value))
             elif value in self._makers:
                 if value not in self._ports:
                     self._ports[value] = self._add_output(self._makers[value], value, self._nodes.get(value))
@@ -219,10 +224,20 @@ class Schedule:
             part.inputs.append(Port(anchor(), self._store(marker), None))
         self.steps.append(part)
 
+    def _input(self, value: Value) -> Port:
+        node = self._lowering.sources[value]
+        self._provide([node])
+        if (dtype := NUMBER_TYPES.get(type(node.meta["val"]))) is None:
+            return Port(value, self._slots[node], self._strides(node, value.shape))
+        arguments = ((), Slot(self._slots[node])), {"dtype": dtype, "device": self._lowering.device}
+        self.steps.append(TorchStep(torch.full, arguments, (self._slots[node],), slot := next(self._counter), None))
+        return Port(value, slot, None)
+
     def _is_placed(self, value: Value) -> bool:
         """Whether this input is always an argument of a plan's call, on its device."""
         node = self._lowering.sources.get(value)
-        return node is None or (node not in self._fixed and node.meta["val"].device == self._lowering.device)
+        device = self._lowering.device
+        return node is None or (node not in self._fixed and getattr(node.meta["val"], "device", device) == device)
 
     def _add_output(self, part: Part, value: Value, node: fx.Node | None) -> Port:
         order = None if node is None else _dim_order(node.meta["val"])

@@ -9,12 +9,15 @@ from typing import Any
 import sympy
 import torch
 from torch import fx
+from torch.fx.experimental.symbolic_shapes import free_symbols
 from torch.utils._sympy import functions
 
 from weft._sizes import Shape, Size, assume_at_most, is_always_at_most
 from weft._sizes.region import Region
 
 from ._types import UnsupportedError
+
+SCALARS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 Numbers = tuple[int, ...]  # one for each symbol
 
@@ -36,15 +39,16 @@ _OPERATIONS |= {functions.CleanDiv: operator.floordiv, sympy.Max: _larger, sympy
 
 
 class Symbols:
-    """Those that a call's arguments decide. Any other depends on a tensor's data."""
+    """Those that a call's arguments decide, and that decide a shape or a position. Any other is just a number."""
 
-    def __init__(self, placeholders: Sequence[fx.Node]) -> None:
+    def __init__(self, graph: fx.Graph) -> None:
         self._readers: dict[sympy.Symbol, Callable[[Sequence[Any]], int]] = {}
         self._bounds: dict[sympy.Symbol, Any] = {}
         self._leading: set[sympy.Symbol] = set()
-        for position, node in enumerate(placeholders):
-            value = node.meta.get("val")
-            if isinstance(value, torch.SymInt) and node.users:
+        inputs = {node: node.meta.get("val") for node in graph.find_nodes(op="placeholder")}
+        in_shapes = free_symbols([each.shape for each in inputs.values() if isinstance(each, torch.Tensor)])
+        for position, (node, value) in enumerate(inputs.items()):
+            if isinstance(value, torch.SymInt) and (value.node.expr in in_shapes or _is_structural(node)):
                 self._add(value, operator.itemgetter(position))
             elif isinstance(value, torch.Tensor) and not value.is_nested:
                 for axis, size in enumerate(value.shape):
@@ -89,6 +93,20 @@ class Symbols:
         return Sizes(sizes)
 
 
+def is_pointwise(node: fx.Node) -> bool:
+    """Whether its numbers could as well be tensors."""
+    return (
+        torch.Tag.pointwise in getattr(node.target, "tags", ()) or node.target is torch.ops.aten.scalar_tensor.default
+    )
+
+
+def _is_structural(number: fx.Node) -> bool:
+    return any(
+        _is_structural(user) if isinstance(user.meta.get("val"), SCALARS) else not is_pointwise(user)
+        for user in number.users
+    )
+
+
 def _size_of_axis(position: int, axis: int, arguments: Sequence[Any]) -> int:
     size: int = arguments[position].shape[axis]
     return size
@@ -107,7 +125,7 @@ class Sizes:
 
     def of(self, scalar: Any) -> Any:
         """For a number, symbolic or not."""
-        if not isinstance(scalar, torch.SymInt | torch.SymFloat | torch.SymBool):
+        if not isinstance(scalar, SCALARS):
             return scalar
         expression = scalar.node.expr
         if expression in self._known:

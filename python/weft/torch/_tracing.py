@@ -1,6 +1,7 @@
-"""Turns Dynamo's graph of Python calls into ATen ops that change no tensor, apart from the inputs at its end."""
+"""Turns Dynamo's graph of Python calls into functional ATen ops."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ from torch._decomp import _core_aten_decompositions_post_autograd, get_decomposi
 from torch._dynamo.backends.common import aot_autograd
 
 from ._ops import converter_of
+from ._recording import recorded
+from ._types import Traced
 from ._whole import kept_whole
 
 aten = torch.ops.aten
@@ -33,14 +36,18 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
 
 
 def functionalized(
-    module: fx.GraphModule, example_inputs: Sequence[Any], compile_graph: Callable[[fx.GraphModule], Any]
+    module: fx.GraphModule, example_inputs: Sequence[Any], compile_graph: Callable[[Traced], Any]
 ) -> Callable[..., Any]:
     """`compile_graph` returns a function of a list of arguments. The result stands for `module`."""
-    compiler = aot_autograd(
-        fw_compiler=lambda traced, _: compile_graph(traced),
-        decompositions=decompositions(),
-        keep_inference_input_mutations=True,
-    )
+
+    def compile_module(traced: fx.GraphModule, inputs: Sequence[Any]) -> Any:
+        stored = traced.graph.find_nodes(op="get_attr")
+        return compile_graph(Traced(traced.graph, {it.target: operator.attrgetter(it.target)(traced) for it in stored}))
+
     with kept_whole():
-        compiled: Callable[..., Any] = compiler(module, example_inputs)
-    return compiled
+        if (traced := recorded(module, example_inputs, decompositions())) is not None:
+            run = compile_graph(traced)
+            return lambda *arguments: run(arguments)
+        options = {"decompositions": decompositions(), "keep_inference_input_mutations": True}
+        compiled: Callable[..., Any] = aot_autograd(fw_compiler=compile_module, **options)(module, example_inputs)
+        return compiled

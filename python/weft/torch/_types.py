@@ -1,8 +1,10 @@
-"""The element types and the tensors that PyTorch and Weft share."""
+"""The graphs, element types and tensors that pass from PyTorch to Weft."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import torch
+from torch import fx
 
 from weft._expression.types import BF16, BOOL, F16, F32, F64, I32, I64, Array, DType
 
@@ -16,6 +18,13 @@ _DTYPES: dict[Any, DType] = {
     torch.bool: BOOL,
 }
 _TORCH_DTYPES = {own: theirs for theirs, own in _DTYPES.items()}
+
+
+class Traced(NamedTuple):
+    """ATen ops that change no tensor, apart from a `copy_` to each updated input at the end."""
+
+    graph: fx.Graph
+    constants: Mapping[str, Any]  # by the targets of its `get_attr` nodes
 
 
 class UnsupportedError(Exception):

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import torch
-from torch import fx
 
 import weft
 from weft._expression.types import F32
@@ -17,6 +16,7 @@ from ._lowering import Lowering
 from ._part import Part, RefusedError, element_counts
 from ._schedule import Schedule
 from ._symbols import Numbers, Symbols
+from ._types import Traced
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +30,7 @@ class Variant:
 class Source:
     """All that a lowering reads."""
 
-    module: fx.GraphModule
+    traced: Traced
     device: torch.device
     symbols: Symbols
     held: Collection[int]  # the positions of the parameters and buffers
@@ -55,7 +55,7 @@ class Source:
         is_settled = False
         while True:
             with suppress(RestartError):
-                schedule = Schedule(Lowering(self.module, self.device, self.symbols, region, refused), self.held)
+                schedule = Schedule(Lowering(self.traced, self.device, self.symbols, region, refused), self.held)
                 gains = bool(region.symbols) and region.settle(element_counts(schedule.parts))
             if region.is_stale:
                 region.restart()

@@ -6,6 +6,7 @@ While a graph is traced, each calls a twin in the namespace `weft`, which has th
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -43,6 +44,7 @@ _WHOLE: dict[Any, Callable[..., bool]] = {
     aten.upsample_trilinear3d.vec: _follows_sizes,
 }
 
+_is_kept = ContextVar("is_kept", default=False)
 _library = torch.library.Library("weft", "FRAGMENT")
 
 
@@ -50,14 +52,22 @@ def _define_twin(op: Any) -> tuple[Any, Callable[..., Any]]:
     """Returns it, and the kernel that calls it."""
     name, schema = op.overloadpacket.__name__, str(op._schema)
     composite = op.py_kernels.get(_KEYS[0]) or functools.partial(op._op_dk, _KEYS[0])
+
+    def fake(*arguments: Any, **options: Any) -> Any:
+        """So that the result has the strides that it has in eager PyTorch."""
+        token = _is_kept.set(False)
+        try:
+            return composite(*arguments, **options)
+        finally:
+            _is_kept.reset(token)
+
     _library.define(name + schema[schema.index("(") :])
     _library.impl(name, op, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"weft::{name}", lambda *them, **options: composite(*them, **options), lib=_library)
+    torch.library.register_fake(f"weft::{name}", fake, lib=_library)
     twin = getattr(torch.ops.weft, name).default
 
     def kernel(*arguments: Any, **options: Any) -> Any:
-        is_traced = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FUNCTIONAL) is not None
-        return (twin if is_traced and _WHOLE[op](*arguments, **options) else composite)(*arguments, **options)
+        return (twin if _is_kept.get() and _WHOLE[op](*arguments, **options) else composite)(*arguments, **options)
 
     return twin, kernel
 
@@ -81,10 +91,12 @@ def kept_whole() -> Iterator[None]:
         op.py_kernels.update(kernels)
         op._dispatch_cache.clear()
 
+    token = _is_kept.set(True)
     try:
         for op, (_, kernel) in _TWINS.items():
             install(op, saved[op] | dict.fromkeys(_KEYS, kernel))
         yield
     finally:
+        _is_kept.reset(token)
         for op, kernels in saved.items():
             install(op, kernels)

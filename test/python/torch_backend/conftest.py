@@ -58,5 +58,6 @@ def lowered(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def exact_f32(torch, monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+def exact_f32(torch):
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield

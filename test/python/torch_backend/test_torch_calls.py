@@ -10,6 +10,12 @@ F = torch.nn.functional
 from weft.torch import backend, explain  # noqa: E402
 
 
+@pytest.fixture(params=["recorder", "aot_autograd"])
+def tracer(request, monkeypatch):
+    if request.param == "aot_autograd":
+        monkeypatch.setattr("weft.torch._tracing.recorded", lambda *arguments: None)
+
+
 def test_the_backend_has_its_name(same):
     model, x = torch.nn.Linear(4, 3), torch.randn(2, 4)
     run = torch.compile(model, backend="weft", options={"reference": True})
@@ -73,7 +79,7 @@ def test_inference_mode(compiled, device, same):
         assert explain(run, x).left == ()
 
 
-def test_autocast(compiled, device, same):
+def test_autocast(compiled, device, same, tracer):
     layer, x = torch.nn.Linear(16, 16, device=device), torch.randn(2, 2, 4, 16, device=device)
 
     def model(x):
@@ -129,6 +135,23 @@ def update_a_result_and_its_view(a, b):
     return c * 1, row * 1
 
 
+def update_with_another_type_and_layout(a, b):
+    c = a.t().double() + 1
+    parts = c.split(2)
+    c.unsqueeze(0)[0, 1:3] = b[:2].half()
+    c.mul_(1).clamp_(min=0)
+    a.view(-1)[5] = 7
+    return c, parts[0] * 2
+
+
+def change_the_shape_of_a_result(a, b):
+    c = a + b
+    row = c[0]
+    c.add_(1).t_().unsqueeze_(0)
+    row.zero_()
+    return c * 2, c
+
+
 @pytest.mark.parametrize(
     "model",
     [
@@ -139,9 +162,11 @@ def update_a_result_and_its_view(a, b):
         write_rows_after_reading,
         update_around_an_op_of_pytorch,
         update_a_result_and_its_view,
+        update_with_another_type_and_layout,
+        change_the_shape_of_a_result,
     ],
 )
-def test_updates(compiled, device, same, model):
+def test_updates(compiled, device, same, tracer, model):
     ours = [torch.randn(4, 4, device=device) for _ in range(2)]
     theirs, run = [each.clone() for each in ours], compiled(model, fullgraph=True)
     for _ in range(12):
@@ -151,8 +176,8 @@ def test_updates(compiled, device, same, model):
             assert (a._version > before_a) == (b._version > before_b)
 
 
-def test_a_run_of_rows_is_written_in_place(compiled, device, lowered):
-    compiled(write_rows)(*torch.randn(2, 4, 4, device=device).clone().unbind())
+def test_a_run_of_rows_is_written_in_place(compiled, device, lowered, tracer):
+    compiled(write_rows)(torch.randn(4, 4, device=device), torch.randn(4, 4, device=device))
     assert "cache_write" in str(lowered[0])
 
 
@@ -166,7 +191,7 @@ def test_inputs_that_share_memory(compiled, device, same):
     same((compiled(model)(ours[:4], ours[2:]), ours), (model(theirs[:4], theirs[2:]), theirs))
 
 
-def test_results_share_memory_as_in_eager(compiled, device, same):
+def test_results_share_memory_as_in_eager(compiled, device, same, tracer):
     def model(x):
         y, z = x + 1, x * 2
         return x[1], x.clone(), y, y.t(), y[:, 1], z.clone(), z.clone(), (x - 1).t(), x.exp()[0].expand(3, 4), None, 3
@@ -229,7 +254,7 @@ def test_numbers_that_change(compiled, device, same):
         same(run(*arguments), model(*arguments))
 
 
-def test_ops_that_weft_lacks_run_between_its_parts(compiled, device, same):
+def test_ops_that_weft_lacks_run_between_its_parts(compiled, device, same, tracer):
     layer = torch.nn.Linear(8, 8, device=device)
 
     def model(x):
@@ -293,7 +318,7 @@ def test_a_branch_on_data(compiled, device, same):
         same(run(x), model(x))
 
 
-def test_sizes_after_the_second_are_one_graph(compiled, device, same, lowered):
+def test_sizes_after_the_second_are_one_graph(compiled, device, same, lowered, tracer):
     conv, layer = torch.nn.Conv1d(8, 8, 3, stride=2, device=device), torch.nn.Linear(8, 24, device=device)
     table = torch.randn(64, 8, device=device)
 

@@ -139,7 +139,11 @@ def _first_of_run(call: Call, indices: Value) -> Value | None:
 def index_copy(call: Call, x: Value, axis: int, indices: Value, values: Value) -> Value:
     """A run of rows is written in place, if it updates an input whose old values nothing else reads."""
     cache = call.node.args[0]
-    others = [user for user in cache.users if user is not call.node and not call.lowering.is_size(user)]
+    others = [
+        user
+        for user in cache.users
+        if user is not call.node and user.op != "output" and not call.lowering.is_size(user)
+    ]
     is_update = [(it.target, *it.args[:2]) for it in others] == [(aten.copy_.default, cache, call.node)]
     if is_update and x.op == "input" and x.rank == values.rank > 0 and (first := _first_of_run(call, indices)):
         return Value("cache_write", x.shape, x.dtype, (x, values, first), {"axis": axis_of(axis, x.rank)})
@@ -148,8 +152,9 @@ def index_copy(call: Call, x: Value, axis: int, indices: Value, values: Value) -
     return reshape(index_put(call, data, listed, _at_least_vector(values)), x.shape)
 
 
-@converts(*overloads("scatter", "src", "value"), "scatter_add")
-def scatter_along(call: Call, x: Value, axis: int, indices: Value, values: Any) -> Value:
+@converts(*overloads("scatter", "src", "value", "reduce", "value_reduce"), "scatter_add")
+def scatter_along(call: Call, x: Value, axis: int, indices: Value, values: Any, reduce: str | None = None) -> Value:
+    mode = "add" if call.name == "scatter_add" else {"multiply": "mul"}.get(reduce or "", reduce)
     if indices.size == 0:
         return x
     data, indices = _at_least_vector(x), _at_least_vector(indices)
@@ -164,5 +169,5 @@ def scatter_along(call: Call, x: Value, axis: int, indices: Value, values: Any) 
     nothing, missing = [0] * data.rank, [*map(shortfall, indices.shape[:-1], data.shape[:-1]), 0]
     targets = reshape(pad(flat_index([indices], [rows]), nothing, missing, value=rows), [lanes, count])
     updates = reshape(pad(values, nothing, missing), [lanes, count, 1])
-    result = scatter(reshape(data, [lanes, rows, 1]), targets, updates, "add" if call.name == "scatter_add" else None)
+    result = scatter(reshape(data, [lanes, rows, 1]), targets, updates, mode)
     return reshape(move_axis(reshape(result, data.shape), -1, axis), x.shape)

@@ -50,7 +50,11 @@ def element(x: Any, dtype: DType) -> Value:
 
 
 def _operands(call: Call, *them: Any) -> list[Any]:
-    dtype = compute_type(call.dtype) if any(isinstance(each, Symbolic) for each in them) else call.dtype
+    """A scalar of another type is not rounded to 16 bits."""
+    scalars = (
+        isinstance(it, Symbolic) or (isinstance(it, Value) and it.rank == 0 and it.dtype != call.dtype) for it in them
+    )
+    dtype = compute_type(call.dtype) if any(scalars) else call.dtype
     return [operand(each, dtype) for each in them]
 
 

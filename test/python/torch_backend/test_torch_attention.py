@@ -1,0 +1,47 @@
+"""Masks and repeated heads, as models give them to `scaled_dot_product_attention`."""
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+
+def repeated(x):
+    batch, heads, length, head = x.shape
+    return x[:, :, None].expand(batch, heads, 2, length, head).reshape(batch, 2 * heads, length, head)
+
+
+def additive(seen):
+    return torch.where(seen, 0.0, torch.finfo(torch.float32).min)
+
+
+# Each takes the queries' positions [queries, 1], the keys' [keys] and a padding mask. With what the op must then have.
+MASKS = {
+    "causal": (lambda i, j, padding: j <= i, ["right=0"], False),
+    "triangle": (lambda i, j, padding: torch.ones(len(i), len(j), device=i.device).tril().bool(), [], None),
+    "additive": (lambda i, j, padding: additive(j <= i), ["right=0"], False),
+    "all": (lambda i, j, padding: (i >= 0).expand(len(padding), 1, -1, len(j)), [], False),
+    "padded": (lambda i, j, padding: (j <= i) & padding[:, None, None], ["right=0"], True),
+    "window": (lambda i, j, padding: (j <= i) & (j > i - 3), [], None),
+    "strict": (lambda i, j, padding: j < i - 1, [], True),
+    "reversed": (lambda i, j, padding: j >= i, [], True),
+}
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("past", [0, 2])
+@pytest.mark.parametrize("form", MASKS)
+def test_masks(compiled, device, same, lowered, form, past, dynamic):
+    make, options, has_tensor = MASKS[form]
+
+    def model(q, k, v, padding):
+        keys = torch.arange(k.shape[2], device=q.device)
+        queries = torch.arange(q.shape[2], device=q.device)[:, None] + (k.shape[2] - q.shape[2])
+        mask = make(queries, keys, padding)
+        return torch.nn.functional.scaled_dot_product_attention(q, repeated(k), repeated(v), mask)
+
+    q, (k, v) = torch.randn(3, 4, 5, 8, device=device), (torch.randn(3, 2, 5 + past, 8, device=device) for _ in "kv")
+    padding = torch.rand(3, 5 + past, device=device) > 0.3
+    same(compiled(model, dynamic=dynamic)(q, k, v, padding), model(q, k, v, padding))
+    (op,) = [each for each in lowered[0]._graph.rewritten_ops() if each.startswith("sdpa")]
+    assert all(each in op for each in options) and op.count(",2,") >= 2
+    assert has_tensor is None or op.count("f32[") == 4 + has_tensor
