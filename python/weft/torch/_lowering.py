@@ -62,7 +62,11 @@ class Lowering:
     def fold(self, value: Value) -> Value:
         if value.reads_input:
             return value
-        return broadcast(folded(unbroadcast(value), (), self._region, lambda it: evaluate(it, {})), value.shape)
+        core = unbroadcast(value)
+        if core.op == "view" and core.operands[0].op == "constant" and not core.is_symbolic:  # It needs no graph.
+            array = core.operands[0].options["array"].reshape(core.options["factors"])
+            core = constant(array.transpose(core.options["order"]).reshape(core.shape))
+        return broadcast(folded(core, (), self._region, lambda it: evaluate(it, {})), value.shape)
 
     def _add_input(self, node: fx.Node) -> None:
         try:

@@ -24,6 +24,8 @@ from ._lowering import MUTATION, NUMBER_TYPES, Lowering
 from ._part import Part, Port, anchor, dense_strides, is_written_in_place
 from ._symbols import SCALARS
 
+aten = torch.ops.aten
+
 _FREE = ("broadcast", "slice", "view")  # A part reads their source, and takes the view again.
 
 
@@ -42,6 +44,9 @@ class TorchStep:
 
 
 def _has_tensors(node: fx.Node) -> bool:
+    """Whether it computes on any."""
+    if node.target in (aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default):
+        return False
     items = tree_leaves([each.meta.get("val") for each in (node, *node.all_input_nodes)])
     return any(isinstance(each, torch.Tensor) for each in items)
 

@@ -19,10 +19,10 @@ MASKS = {
     "causal": (lambda i, j, padding: j <= i, ["right=0"], False),
     "triangle": (lambda i, j, padding: torch.ones(len(i), len(j), device=i.device).tril().bool(), [], None),
     "additive": (lambda i, j, padding: additive(j <= i), ["right=0"], False),
-    "all": (lambda i, j, padding: (i >= 0).expand(len(padding), 1, -1, len(j)), [], False),
+    "all": (lambda i, j, padding: (j >= 0).expand(len(padding), 1, len(i), -1), [], False),
     "padded": (lambda i, j, padding: (j <= i) & padding[:, None, None], ["right=0"], True),
     "window": (lambda i, j, padding: (j <= i) & (j > i - 3), [], None),
-    "strict": (lambda i, j, padding: j < i - 1, [], True),
+    "strict": (lambda i, j, padding: j < i - 3, [], True),
     "reversed": (lambda i, j, padding: j >= i, [], True),
 }
 

@@ -49,14 +49,20 @@ def unet():
     return pytest.importorskip("diffusers").UNet2DConditionModel(layers_per_block=1, cross_attention_dim=16, **blocks)
 
 
-def encoder_layer():
-    return torch.nn.TransformerEncoderLayer(32, 4, 64, batch_first=True)
+def vit():
+    model = from_torchvision("VisionTransformer", 32, 8, 2, 2, 32, 64)
+    torch.nn.init.normal_(model.heads.head.weight)  # which starts as zeros
+    return model
+
+
+def sequences(batch, length):
+    return (torch.randn(length, batch, 32), torch.randn(length + 1, batch, 32)), {}
 
 
 MODELS = {
-    "encoder_layer": (encoder_layer, lambda batch, length: ((torch.randn(batch, length, 32),), {})),
+    "decoder_layer": (lambda: torch.nn.TransformerDecoderLayer(32, 4, 64), sequences),
     "densenet": (lambda: from_torchvision("DenseNet", 8, (2, 2), 16), images),
-    "vit": (lambda: from_torchvision("VisionTransformer", 32, 8, 2, 2, 32, 64), images),
+    "vit": (vit, images),
     "swin": (lambda: from_torchvision("SwinTransformer", [2, 2], 16, [2, 2], [2, 2], [4, 4]), images),
     "efficientnet": (lambda: from_timm("test_efficientnet"), images),
     "convnext": (lambda: from_timm("test_convnext"), images),
@@ -65,7 +71,10 @@ MODELS = {
     "gpt2": (lambda: from_transformers("gpt2", **TEXT), tokens),
     "llama": (lambda: from_transformers("llama", **DECODER), padded),
     "gemma2": (lambda: from_transformers("gemma2", sliding_window=4, **DECODER), tokens),
-    "t5": (lambda: from_transformers("t5", vocab_size=100, d_model=32, d_kv=8, d_ff=64, num_layers=1), translated),
+    "t5": (
+        lambda: from_transformers("t5", use_cache=False, vocab_size=100, d_model=32, d_kv=8, d_ff=64, num_layers=1),
+        translated,
+    ),
     "wav2vec2": (
         lambda: from_transformers("wav2vec2", conv_dim=(16,) * 7, num_conv_pos_embeddings=16, **LAYERS),
         lambda batch, length: ((torch.randn(batch, 200 * length),), {}),

@@ -60,6 +60,10 @@ def _window_of(mask: Value, past: Size) -> int | None:
     return window if isinstance(window := excess.offset + past, int) and window >= 0 else None
 
 
+def _port_of(mask: Value) -> str:
+    return "mask" if mask.dtype == BOOL else "bias"
+
+
 def _options_of(mask: Value, queries: Size, keys: Size) -> dict[str, Any]:
     if mask.dtype != BOOL and number_in(mask) == 0:
         return {}
@@ -77,12 +81,11 @@ def _options_of(mask: Value, queries: Size, keys: Size) -> dict[str, Any]:
                 options["window_left"] = window[1]
             break
     if terms:
-        options["mask" if mask.dtype == BOOL else "bias"] = functools.reduce(operator.and_, terms)
+        options[_port_of(mask)] = functools.reduce(operator.and_, terms)
     return options
 
 
 def _with_one_batch_axis(x: Value, batch: Shape) -> Value:
-    """A tensor of rank 3 has no heads, unless they are grouped."""
     x = with_rank(x, len(batch) + 3)
     if len(batch) > 1 and any(size != 1 for size in x.shape[:-3]):
         x = broadcast(x, (*batch, *x.shape[-3:]))
@@ -101,9 +104,9 @@ def attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Value:
-    if q.rank == k.rank == v.rank == 3 and not enable_gqa:  # The first axis may have a range, which heads may not.
+    has_no_heads = q.rank == k.rank == v.rank == 3 and not enable_gqa
+    if has_no_heads:  # The first axis may have a range, which heads may not.
         q, k, v = (reshaped(each, (each.shape[0], 1, *each.shape[1:])) for each in (q, k, v))
-        mask = mask and reshaped(mask := with_rank(mask, 3), (mask.shape[0], 1, *mask.shape[1:]))
     q, k, v = (with_rank(each, max(4, q.rank, k.rank, v.rank)) for each in (q, k, v))
     batch = broadcast_shapes(*(each.shape[:-3] for each in (q, k, v)))
     if not enable_gqa:
@@ -114,12 +117,13 @@ def attention(
 
     options: dict[str, Any] = {"use_causal_mask": True} if is_causal else {}
     if mask is not None:
-        key = "mask", mask, batch, q.shape[2], k.shape[2]  # Layers share a mask, which may take long to look into.
-        if is_causal:
-            options["mask" if mask.dtype == BOOL else "bias"] = _with_one_batch_axis(mask, batch)
-        else:
-            if key not in call.lowering.memo:
-                call.lowering.memo[key] = _options_of(_with_one_batch_axis(mask, batch), q.shape[2], k.shape[2])
-            options = call.lowering.memo[key]
+        key = "mask", mask, q.shape[2], k.shape[2]  # Layers share a mask, which may take long to look into.
+        if key not in call.lowering.memo:
+            call.lowering.memo[key] = _options_of(*key[1:])
+        options |= {_port_of(mask): mask} if is_causal else call.lowering.memo[key]
+    for port in options.keys() & {"mask", "bias"}:
+        tensor = with_rank(options[port], max(options[port].rank, 3))
+        tensor = reshaped(tensor, (tensor.shape[0], 1, *tensor.shape[1:])) if has_no_heads else tensor
+        options[port] = _with_one_batch_axis(tensor, batch)
     scale = 1 / math.sqrt(max(int(q.shape[-1]), 1)) if scale is None else scale
     return reshape(sdpa(q, k, v, attn_scale=scale, **options), call.shape)

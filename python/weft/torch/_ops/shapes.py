@@ -19,7 +19,11 @@ NO_END = (1 << 63) - 1  # the stop of a slice that has none
 def reshaped(x: Value, shape: Sequence[Size]) -> Value:
     """A broadcast stays the last op where only axes of size 1 come and go, so that its readers see the small source."""
     kept = [axis for axis, size in enumerate(x.shape) if size != 1]
-    if x.op != "broadcast" or [x.shape[axis] for axis in kept] != [size for size in shape if size != 1]:
+    if (
+        x.op != "broadcast"
+        or x.shape == tuple(shape)
+        or [x.shape[axis] for axis in kept] != [size for size in shape if size != 1]
+    ):
         return reshape(x, shape)
     source = views.with_rank(unbroadcast(x), x.rank)
     sizes = iter(source.shape[axis] for axis in kept)
