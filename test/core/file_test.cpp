@@ -6,7 +6,6 @@
 #include <filesystem>
 
 #include "support/scratch_folder.hpp"
-#include "weft/core/file_lock.hpp"
 
 namespace weft::test {
 namespace {

@@ -1,5 +1,6 @@
 #include "support/cases.hpp"
 #include "support/corpus.hpp"
+#include "support/rearranged.hpp"
 
 namespace weft::test {
 namespace {
@@ -234,6 +235,7 @@ std::vector<Case> planning_cases() {
   Corpus corpus;
   add_views(corpus);
   add_concats(corpus);
+  for (const Rearranged& each : rearranged_graphs()) corpus.add(each.name, {f16}, each.build);
   add_accumulations(corpus);
   add_cache_writes(corpus);
   add_constants(corpus);

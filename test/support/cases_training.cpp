@@ -110,6 +110,7 @@ void add_norm_gradients(Corpus& corpus) {
   add_row_norm(corpus, {256, 768}, {1}, {bf16});
   add_channel_norms(corpus, {3, 24, 5, 4}, channels_last, 4, {f16});
   add_channel_norms(corpus, {2, 6, 7, 3}, row_major, 2, {f32});
+  add_channel_norms(corpus, {1, 6, 3, 5, 60}, row_major, 2, {f32});
   add_channel_norms(corpus, {1, 4, 9}, row_major, 1, {f64});
   add_channel_norms(corpus, {9, 12}, row_major, 3, {f32});
   add_channel_norms(corpus, {2, 64, 32, 32}, channels_last, 8, {bf16});

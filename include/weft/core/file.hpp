@@ -1,6 +1,7 @@
-// Reading and replacing whole files.
+// Reading, replacing and locking whole files.
 #pragma once
 
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -96,6 +97,16 @@ inline void write_file(const std::string& path, std::string_view bytes) {
   const int cause = errno;
   std::remove(draft.c_str());
   fail_on_file("write", path, cause);
+}
+
+/// Waits for an exclusive `flock` on `path`, which it creates if need be. Closing the result releases it.
+inline File locked_file(const std::string& path) {
+  File file(std::fopen(path.c_str(), "ae"));
+  if (!file) fail_on_file("lock", path, errno);
+  while (flock(fileno(file.get()), LOCK_EX) != 0) {
+    if (errno != EINTR) fail_on_file("lock", path, errno);
+  }
+  return file;
 }
 
 }  // namespace weft::detail

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "weft/ir/symbols.hpp"
 #include "weft/ops/batchnorm.hpp"
 #include "weft/ops/window.hpp"
 
@@ -99,41 +100,57 @@ struct GroupNorm {
     if (groups == e[x].dims[channel_axis] && e[x].rank() > spatial_start) {
       e.define(e.node().outputs, Norm{true, axis_range(spatial_start, e[x].rank())}, {x, gain, shift, guard});
     } else {
-      const Statistics each = emit_statistics(e, x, guard);
-      emit_affine(e, e.output(y), emit(e, PointwiseMode::sub, {x, each.center}), each.factor, gain, shift);
+      const Statistics each = emit_statistics(e, x, gain, guard);
+      emit_affine(e, e.output(y), emit(e, PointwiseMode::sub, {x, each.center}), each.factor, none, shift);
     }
     return true;
   }
 
  private:
-  /// A group's mean and inverse deviation, repeated for its channels: [N, C, 1...].
+  /// A group's mean, and its inverse deviation times the gain, repeated for each of its runs.
   struct Statistics {
     ValueId center, factor;
   };
 
-  /// Takes each channel's moments first, and joins those. Every pass over the data then reads whole cache lines in
-  /// either layout, and the last keeps the input's dims, so that an activation can join it.
-  Statistics emit_statistics(Emitter& e, ValueId x, ValueId guard) const {
+  /// The first of the last axes that make up a run: as many pixels as a block holds in registers, or else a row.
+  static int first_run_axis(const Symbols& symbols, const Dims& dims) {
+    constexpr std::int64_t shortest = 16;
+    constexpr std::int64_t longest = 256;
+    int first = std::max(rank(dims) - 1, spatial_start);
+    for (; first > spatial_start; --first) {
+      const std::int64_t run = element_count({dims.begin() + first, dims.end()});
+      const std::int64_t longer = run * dims[first - 1];
+      if (symbols.is_ranged(longer) || (run >= shortest && longer > longest)) break;
+    }
+    return first;
+  }
+
+  /// Takes the moments of each run of a channel's pixels first, and joins those. That reads the data once, in whole
+  /// cache lines in either layout. The last pass keeps the input's dims, so that an activation can join it.
+  Statistics emit_statistics(Emitter& e, ValueId x, ValueId gain, ValueId guard) const {
     using enum PointwiseMode;
     const auto average = [&](ValueId id, const Dims& to) { return emit_reduce_to(e, ReductionMode::mean, id, to); };
-    const Dims per_channel = group_statistics_dims(e[x].dims, e[x].dims[channel_axis]);
-    const Dims per_member = {per_channel[0], groups, per_channel[channel_axis] / groups, 1};
-    const Dims per_group = {per_channel[0], groups, 1, 1};
+    const Dims dims = e[x].dims;
+    const Dims per_run = reduced_dims(dims, axis_range(first_run_axis(symbols_of(e.ir()), dims), rank(dims)));
+    const std::int64_t members = dims[channel_axis] / groups;
+    const Dims by_group = {dims[0], groups, members, element_count(spatial_dims(per_run)), 1};
+    const Dims per_group = {dims[0], groups, 1, 1, 1};
 
-    ValueId means = average(x, per_channel);
+    ValueId means = average(x, per_run);
     const ValueId centered = emit(e, sub, {x, means});
-    const ValueId variances = emit_reshape(e, average(emit(e, mul, {centered, centered}), per_channel), per_member);
-    means = emit_reshape(e, means, per_member);
+    const ValueId variances = emit_reshape(e, average(emit(e, mul, {centered, centered}), per_run), by_group);
+    means = emit_reshape(e, means, by_group);
 
     const ValueId center = average(means, per_group);
     const ValueId variance = average(emit(e, add_square, {variances, emit(e, sub, {means, center})}), per_group);
     const ValueId factor = emit_inverse_root(e, variance, guard);
-    const ValueId zeros = e.add(Pointwise{.mode = gen_index, .axis = 3}, {means});
+    const ValueId zeros = e.add(Pointwise{.mode = gen_index, .axis = 4}, {means});
     const ValueId centers = emit(e, add, {center, zeros});
-    const ValueId factors = emit(e, add, {factor, zeros});
+    ValueId factors = emit(e, add, {factor, zeros});
+    if (gain != none) factors = emit(e, mul, {factors, emit_reshape(e, gain, {1, groups, members, 1, 1})});
     e.define({e.output(mean)}, Reshape{e[e.output(mean)].dims}, {center});
     e.define({e.output(inv_variance)}, Reshape{e[e.output(mean)].dims}, {factor});
-    return {emit_reshape(e, centers, per_channel), emit_reshape(e, factors, per_channel)};
+    return {emit_reshape(e, centers, per_run), emit_reshape(e, factors, per_run)};
   }
 };
 

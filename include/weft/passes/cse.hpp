@@ -46,10 +46,13 @@ inline void eliminate_common_subexpressions(Ir& ir, bool (*is_wanted)(const Ir&,
   std::unordered_map<std::string, const Node*> seen;
   for (Node& node : ir.nodes) {
     for (ValueId& id : node.inputs) {
-      if (id == none || read_as[id] == id) continue;
-      // Libraries tell a contraction's operands apart by their ids, so two never become one.
-      const bool may_repeat = node.op.role() != Role::contraction;
-      if (may_repeat || std::count(node.inputs.begin(), node.inputs.end(), read_as[id]) == 0) id = read_as[id];
+      if (id == none) continue;
+      // A contraction loads its operands in any case. Libraries tell those apart by their ids, so two never become one.
+      if (node.op.role() != Role::contraction) {
+        id = read_as[id];
+      } else if (std::count(node.inputs.begin(), node.inputs.end(), first[id]) == 0) {
+        id = first[id];
+      }
     }
     if (is_wanted != nullptr && !is_wanted(ir, node)) continue;
     const std::string key = expression_key(ir, node, first);

@@ -6,13 +6,16 @@
 #include <vector>
 
 #include "weft/passes/cache_scales.hpp"
+#include "weft/passes/casts.hpp"
 #include "weft/passes/channels.hpp"
+#include "weft/passes/concats.hpp"
 #include "weft/passes/cse.hpp"
 #include "weft/passes/deferred_norm.hpp"
 #include "weft/passes/experts.hpp"
 #include "weft/passes/gated.hpp"
 #include "weft/passes/isolate.hpp"
 #include "weft/passes/lengths.hpp"
+#include "weft/passes/masks.hpp"
 #include "weft/passes/merge.hpp"
 #include "weft/passes/norm_prologue.hpp"
 #include "weft/passes/packed.hpp"
@@ -23,6 +26,7 @@
 #include "weft/passes/rotary.hpp"
 #include "weft/passes/scales.hpp"
 #include "weft/passes/split.hpp"
+#include "weft/passes/views.hpp"
 
 namespace weft::detail {
 
@@ -44,6 +48,7 @@ inline void simplify(Ir& ir, bool for_speed) {
   if (for_speed) {
     eliminate_common_subexpressions(ir);
     if (recognize_ops(ir)) eliminate_common_subexpressions(ir);  // each attention has prepared the same mask
+    narrow_concatenations(ir);
   }
   if (may_have_fp8_cache(ir)) {
     canonicalize(ir, [](const Node& node) { return !is_kept_whole(node) && !pattern::is<Sdpa>(node); });
@@ -51,6 +56,7 @@ inline void simplify(Ir& ir, bool for_speed) {
   }
   canonicalize(ir, [](const Node& node) { return !is_kept_whole(node); });
   simplify_lengths(ir);
+  if (for_speed) share_masks(ir);
   gather_ranged_positions(ir);
   quantize_before_views(ir);
   if (move_scales(ir, pattern::is<Convolution>) && for_speed) sink_residual_scales(ir);
@@ -109,6 +115,8 @@ inline std::vector<Rewritten> run_passes(Ir graph, const Names& unscaled, bool f
       propagate_constants(form.ir);
     }
     if (for_speed) split_odd_columns(form.ir);
+    if (for_speed) nest_concatenations(form.ir);
+    if (for_speed) ViewMover::run(form.ir);
     isolate_updates(form.ir);
   }
   return forms;

@@ -6,7 +6,7 @@
 #include <functional>
 #include <vector>
 
-#include "weft/core/file_lock.hpp"
+#include "weft/core/file.hpp"
 #include "weft/core/sort.hpp"
 #include "weft/runtime/capture.hpp"
 #include "weft/runtime/device.hpp"

@@ -16,7 +16,8 @@ def matmul_in_source_order(x: Value, weight: Value) -> Value:
     source, factors, (*row_groups, inner) = parts
     rows = [factor for group in row_groups for factor in group]
     natural = sorted(rows)
-    if rows == natural:
+    is_merged = any(list(group) != list(range(group[0], group[0] + len(group))) for group in row_groups if group)
+    if rows == natural or is_merged:  # Rows that interleave need a copy, which is mostly smaller before the layer.
         return product
     y = matmul(view(source, factors, natural + inner, (*(factors[each] for each in natural), x.shape[-1])), weight)
     return reshape(transpose(y, [*map(natural.index, rows), len(rows)]), product.shape)
