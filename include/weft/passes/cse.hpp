@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "weft/ir/rewrite.hpp"
+#include "weft/ops/attention.hpp"
 
 namespace weft::detail {
 
@@ -47,12 +48,11 @@ inline void eliminate_common_subexpressions(Ir& ir, bool (*is_wanted)(const Ir&,
   for (Node& node : ir.nodes) {
     for (ValueId& id : node.inputs) {
       if (id == none) continue;
-      // A contraction loads its operands in any case. Libraries tell those apart by their ids, so two never become one.
-      if (node.op.role() != Role::contraction) {
-        id = read_as[id];
-      } else if (std::count(node.inputs.begin(), node.inputs.end(), first[id]) == 0) {
-        id = first[id];
-      }
+      const bool is_bias = attention_of(node.op) != nullptr && &id == &node.inputs[Attention::bias];
+      const ValueId equal = is_bias ? first[id] : read_as[id];  // no kernel computes a bias as it reads it
+      // Libraries tell a contraction's operands apart by their ids, so two never become one.
+      const bool may_repeat = node.op.role() != Role::contraction;
+      if (may_repeat || std::count(node.inputs.begin(), node.inputs.end(), equal) == 0) id = equal;
     }
     if (is_wanted != nullptr && !is_wanted(ir, node)) continue;
     const std::string key = expression_key(ir, node, first);

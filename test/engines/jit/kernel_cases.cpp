@@ -157,17 +157,21 @@ void add_windows(Cases& cases) {
         g.relu(g.add(g.matmul(g.input({2, 70, 19}), g.input({19, 66})), g.input({66}))).set_output();
       },
       f32);
-  cases.add("depthwise 7 x 7 with an epilogue", "depthwise, width 8", [](TestGraph& g) {
+  cases.add("depthwise 7 x 7 with an epilogue", "depthwise, width 4, tiles of 2 x", [](TestGraph& g) {
     const Tensor x = g.input({2, 72, 5, 11}, {.layout = channels_last});
     const Tensor y = g.conv_fprop(x, g.input({72, 1, 7, 7}), {.padding = {3}});
     g.relu(g.add(g.add(y, g.input({72, 1, 1})), x)).set_output();
+  });
+  cases.add("depthwise whose tiles overhang an image with no padding", "depthwise", [](TestGraph& g) {
+    const Tensor x = g.input({2, 16, 11, 19}, {.layout = channels_last});
+    g.conv_fprop(x, g.input({16, 1, 3, 3}), {.stride = {2}}).set_output();
   });
   cases.add("strided depthwise on odd channels", "depthwise, width 1", [](TestGraph& g) {
     const Tensor x = g.input({2, 11, 6, 13}, {.layout = channels_last});
     g.conv_fprop(x, g.input({11, 1, 2, 3}), {.padding = {0, 2}, .post_padding = {1, 0}, .stride = {2}}).set_output();
   });
   cases.add(
-      "dilated depthwise in 3-D", "runs of 1",
+      "dilated depthwise in 3-D", "tiles of 1 x 1",
       [](TestGraph& g) {
         const Tensor x = g.input({1, 12, 3, 4, 9}, {.layout = channels_last});
         const Tensor w = g.input({12, 1, 2, 3, 3}, {.layout = channels_last});

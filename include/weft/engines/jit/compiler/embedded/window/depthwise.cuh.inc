@@ -3,11 +3,46 @@
 
 
 
+
 #pragma once
 
 #include "weft/device/window/window.cuh"
 
 namespace weft::device {
+
+
+template <class Config, int Width>
+struct DepthwiseFilters {
+using Index = typename Config::Index;
+using Window = typename Config::Window;
+static constexpr u32 part = Width < 4 ? Width : 4, band = Config::band, taps = Window::tap_count;
+
+
+Lanes<f32, part> parts[taps][Width / part * band + 1];
+
+template <class Filter, class Arguments>
+DEVICE void fill(const Arguments& at, Index first_channel) {
+constexpr u32 count = taps * band * Width, slots = (count + Config::threads - 1) / Config::threads;
+#pragma unroll(slots < 32 ? slots : 16)
+for (u32 slot = 0; slot < slots; ++slot) {
+const u32 item = slot * Config::threads + thread_index(), tap = item % taps, own = item / taps;
+const Index channel = first_channel + own;
+const auto point = Window::pixel(channel, Window::taps().unflatten(tap), Index(0));
+const f32 weight = item < count && channel < Config::channels ? to<f32>(*Filter::address(at, point)) : 0;
+if (item < count) parts[tap][own % Width / part * band + own / Width][own % part] = weight;
+}
+}
+
+DEVICE Lanes<f32, Width> read(u32 tap, u32 vector) const {
+Lanes<f32, Width> weights;
+EACH(k, Width / part) {
+const Lanes<f32, part> some = parts[tap][k * band + vector];
+EACH(i, part) weights[k * part + i] = some[i];
+}
+return weights;
+}
+};
+
 
 
 
@@ -19,53 +54,69 @@ DEVICE void depthwise_convolution(const Arguments& at) {
 using Index = typename Config::Index;
 using Window = typename Config::Window;
 using Row = typename Config::Row;
-constexpr int width = Image::width, run = Config::run, row_taps = Row::taps, last = Row::index;
-constexpr int stride = run > 1 ? Row::stride : 0;
-constexpr u32 band = Config::band, taps = Window::tap_count, runs = Config::threads / band;
-SHARED f32 filters[taps][width][band];
+using Column = typename Config::Column;
+constexpr int width = Image::width, run = Config::run, rows = Config::rows, across = Row::index, down = Column::index;
+constexpr int stride = run > 1 ? Row::stride : 0, columns = (run - 1) * stride + Row::taps;
+constexpr u32 band = Config::band, tiles = Config::threads / band;
+SHARED DepthwiseFilters<Config, width> filters;
 await_earlier_kernels();
-const u32 thread = thread_index();
-const Index block = block_index();
 
-const Index first_channel = block % Config::bands * band * width;
-for (u32 item = thread; item < taps * band * width; item += Config::threads) {
-const u32 tap = item % taps, own = item / taps;
-const Index channel = first_channel + own;
-const auto point = Window::pixel(channel, Window::taps().unflatten(tap), Index(0));
-filters[tap][own % width][own / width] = channel < Config::channels ? to<f32>(*Filter::address(at, point)) : 0;
-}
-barrier();
-
-const u32 vector = thread % band;
-const Index index = block / Config::bands * runs + thread / band, channel = first_channel + vector * width;
-if (thread >= runs * band || index >= Config::runs(at).size() || channel >= Config::channels) return;
+const u32 thread = thread_index(), vector = thread % band;
+const Index block = block_index(), first_channel = block % Config::bands * band * width;
+const Index tile = block / Config::bands * tiles + thread / band, channel = first_channel + vector * width;
+const bool exists = thread < tiles * band && tile < Config::tiles(at).size() && channel < Config::channels;
 const int lanes = lanes_at<Config::channels, width, (u64(Config::channels) + width - 1) / width * width>(channel);
-const auto place = Config::runs(at).unflatten(index);
-const Index sample = place[0], first = place[1 + last] * run;
-auto output = Window::template position_in<1>(place);
+const auto place = Config::tiles(at).unflatten(exists ? tile : 0);
+const Index sample = place[0];
+auto corner = Window::template position_in<1>(place);
+corner[across] *= run;
+corner[down] *= rows;
 
 auto lines = Window::taps();
-lines.sizes[last] = 1;
-Lanes<f32, width> sums[run] = {};
+lines.sizes[down] += (rows - 1) * Column::stride;
+lines.sizes[across] = 1;
+typename Image::Vector loaded[columns];
+const auto load = [&](Index line) {
+bool inside = exists;
+auto input = Window::template input_of<across>(at, corner, lines.unflatten(line), inside);
+if (rows > 1 && input[down] >= Column::input(at)) inside = false;
+EACH(column, columns) {
+input[across] = corner[across] * Row::stride + Index(column) * Row::dilation - Row::padding;
+const int present = inside && input[across] < Row::input(at) ? lanes : 0;
+loaded[column] = Image::load(at, Window::pixel(sample, input, channel), present);
+}
+};
+load(0);
+filters.template fill<Filter>(at, first_channel);
+barrier();
+if (!exists) return;
+
+Lanes<f32, width> sums[rows][run] = {};
+#pragma unroll(Config::unroll)
 for (Index line = 0; line < lines.size(); ++line) {
-bool inside = true;
-auto input = Window::template input_of<last>(at, output, lines.unflatten(line), inside);
-if (!inside) continue;
-EACH(column, (run - 1) * stride + row_taps) {
-input[last] = first * Row::stride + Index(column) * Row::dilation - Row::padding;
-typename Image::Vector image = {};
-if (input[last] < Row::input(at)) image = Image::load(at, Window::pixel(sample, input, channel), lanes);
+Lanes<f32, width> image[columns];
+EACH(column, columns)
+EACH(i, width) image[column][i] = to<f32>(loaded[column][i]);
+if (line + 1 < lines.size()) load(line + 1);
+EACH(row, rows) {
+auto start = lines.unflatten(line);
+start[down] -= row * Column::stride;
+if (rows > 1 && start[down] >= Column::taps) continue;
+EACH(tap, Row::taps) {
+const Lanes<f32, width> weights = filters.read(u32(Window::taps().flatten(start)) + tap, vector);
+EACH(j, run)
+EACH(i, width) sums[row][j][i] += image[j * stride + tap][i] * weights[i];
+}
+}
+}
+
+EACH(row, rows)
 EACH(j, run) {
-const int tap = column - j * stride;
-if (tap < 0 || tap >= row_taps) continue;
-EACH(i, width) sums[j][i] += to<f32>(image[i]) * filters[line * row_taps + tap][i][vector];
-}
-}
-}
-EACH(j, run) {
-output[last] = first + j;
-if (output[last] >= Row::output(at)) break;
-evaluate<Epilogue>(at, Window::pixel(sample, output, channel), lanes, tuple_of(sums[j]));
+auto output = corner;
+output[down] += row;
+output[across] += j;
+const int present = output[down] < Column::output(at) && output[across] < Row::output(at) ? lanes : 0;
+evaluate<Epilogue>(at, Window::pixel(sample, output, channel), present, tuple_of(sums[row][j]));
 }
 }
 
