@@ -33,7 +33,7 @@ TEST_CASE("attentions with one mask prepare it once", "[planner][views]") {
     const ReferenceEngine engine;
     return planned_program(g, {&engine}).steps.size();
   };
-  CHECK(steps(3) - steps(1) == 2 * 2);  // a further layer clears its hidden keys, and attends
+  CHECK(steps(3) - steps(1) == 2);  // this engine clears the hidden keys in the step before
 }
 
 }  // namespace

@@ -99,8 +99,8 @@ inline std::vector<Rearranged> rearranged_graphs() {
        }},
       {"cast_behind_a_concatenation", 1,
        [](TestGraph& g) {
-         const Tensor x = g.input({4, 8}, {f32});
-         const Tensor wide = g.concat({g.exp(x), g.tanh(x)}, 1);
+         const Tensor x = g.input({4, 8});
+         const Tensor wide = g.concat({g.exp(x).set_data_type(f32), g.tanh(x).set_data_type(f32)}, 1);
          g.identity(wide).set_data_type(f16).set_output();
        }},
   };

@@ -157,7 +157,7 @@ void add_windows(Cases& cases) {
         g.relu(g.add(g.matmul(g.input({2, 70, 19}), g.input({19, 66})), g.input({66}))).set_output();
       },
       f32);
-  cases.add("depthwise 7 x 7 with an epilogue", "depthwise, width 4, tiles of 2 x", [](TestGraph& g) {
+  cases.add("depthwise 7 x 7 with an epilogue", "depthwise, width 4", [](TestGraph& g) {
     const Tensor x = g.input({2, 72, 5, 11}, {.layout = channels_last});
     const Tensor y = g.conv_fprop(x, g.input({72, 1, 7, 7}), {.padding = {3}});
     g.relu(g.add(g.add(y, g.input({72, 1, 1})), x)).set_output();
