@@ -74,6 +74,7 @@ class QuickTuner final : public Search {
     std::vector<Entry> entries;
     std::vector<Job*> cliffs = cliffs_in(draft);
     std::erase_if(cliffs, [&](Job* job) { return !suits_short_timing(*job) || !widened_.insert(job).second; });
+    entries.reserve(cliffs.size());
     for (Job* job : cliffs) entries.push_back({job, wider_field(*job)});
     const auto is_cliff = [&](const Task& task) { return std::ranges::count(cliffs, task.job) > 0; };
     for (const Region& region : draft.regions) {

@@ -160,7 +160,7 @@ class SplitProduct {
   /// Of a multiprocessor, for one term of a warp's tiles: to issue it, or for the cache lines that its loads touch.
   double term_cycles(const SplitShape& shape) const {
     const double neighbours =
-        along_k_ ? shape.members : std::min<double>(SplitShape::threads / shape.members, tiles(shape));
+        along_k_ ? shape.members : std::min<double>(1.0 * SplitShape::threads / shape.members, tiles(shape));
     const double lines = std::max(1.0, 16 / neighbours);
     return std::max(term_instructions(shape) / 3, lines * (shape.rows + shape.columns));
   }
