@@ -36,6 +36,7 @@
 #include "weft/ops/routing.hpp"
 #include "weft/ops/sampling.hpp"
 #include "weft/ops/sparse_attention.hpp"
+#include "weft/ops/suppression.hpp"
 #include "weft/ops/top_k.hpp"
 #include "weft/ops/update.hpp"
 #include "weft/ops/view.hpp"
@@ -74,6 +75,7 @@ class OpFamilies : public ActivationBackwardOps<Graph>,
                    public RoutingOps<Graph>,
                    public SamplingOps<Graph>,
                    public SparseAttentionOps<Graph>,
+                   public SuppressionOps<Graph>,
                    public TopKOps<Graph>,
                    public UpdateOps<Graph>,
                    public ViewOps<Graph> {};
@@ -128,6 +130,7 @@ void for_each_described_op(auto&& each) {
   each(GroupNorm{.is_instance = true}, norm);
   each(Linear{}, plain);
   each(Matmul{}, plain);
+  each(NonMaxSuppression{}, plain);
   each(Norm{}, norm);
   each(Norm{.centered = false}, OperandRules{{"epsilon"}, {"bias"}});
   each(NormBackward{Kind::layer}, plain);

@@ -19,6 +19,7 @@
 #include "weft/reference/reduction.hpp"
 #include "weft/reference/rotary.hpp"
 #include "weft/reference/sampling.hpp"
+#include "weft/reference/suppression.hpp"
 #include "weft/reference/top_k.hpp"
 #include "weft/reference/update.hpp"
 #include "weft/reference/view.hpp"
@@ -44,9 +45,10 @@ inline Arrays dispatch(const Op& op, const Call& call) {
   return dispatch_among<Accumulate, ActivationBackward, Argmax, BatchNorm, BatchNormInference, BlockDequantize,
                         BlockQuantize, Broadcast, CacheWrite, Channelwise, CompactPages, Concat, Convolution, Custom,
                         Dropout, DynamicQuantize, Gather, GlobalPool, GroupedMatmul, GroupedWgrad, GroupNorm, Linear,
-                        Matmul, Norm, NormBackward, PackedMatmul, PackedRecurrent, Pad, Pointwise, Pool, PoolBackward,
-                        Quantization, Recurrence, Recurrent, Reduce, Reshape, Resize, Rotary, Sdpa, SdpaBackward, Slice,
-                        Softmax, SoftmaxBackward, SortByExpert, TokenSampling, TopK, Transpose>(op, call);
+                        Matmul, NonMaxSuppression, Norm, NormBackward, PackedMatmul, PackedRecurrent, Pad, Pointwise,
+                        Pool, PoolBackward, Quantization, Recurrence, Recurrent, Reduce, Reshape, Resize, Rotary, Sdpa,
+                        SdpaBackward, Slice, Softmax, SoftmaxBackward, SortByExpert, TokenSampling, TopK, Transpose>(
+      op, call);
 }
 
 }  // namespace weft::detail::cpu

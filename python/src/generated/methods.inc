@@ -74,6 +74,7 @@
 {"select_key_blocks", method(&Graph::select_key_blocks, {"q", "k_compressed", "keys"})},
 {"native_sparse_attention", method(&Graph::native_sparse_attention, {"q", "k_compressed", "v_compressed", "k_selected", "v_selected", "k_sliding", "v_sliding", "selection", "gates"})},
 {"native_sparse_attention_backward", method(&Graph::native_sparse_attention_backward, {"q", "k_compressed", "v_compressed", "k_selected", "v_selected", "k_sliding", "v_sliding", "selection", "gates", "dO"})},
+{"non_max_suppression", method(&Graph::non_max_suppression, {"boxes", "scores"})},
 {"argmax", method(&Graph::argmax, {"input"})},
 {"argmin", method(&Graph::argmin, {"input"})},
 {"top_k", method(&Graph::top_k, {"input", "k"})},

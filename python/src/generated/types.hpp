@@ -352,6 +352,13 @@ void read_options(auto& arguments, NativeSparseAttentionOptions& options) {
 
 inline std::vector<Tensor> listed(const NativeSparseAttentionBackwardResult& result) { return {result.dq, result.dk_compressed, result.dv_compressed, result.dk_selected, result.dv_selected, result.dk_sliding, result.dv_sliding, result.dgates}; }
 
+void read_options(auto& arguments, NonMaxSuppressionOptions& options) {
+  arguments.read("iou_threshold", options.iou_threshold);
+  arguments.read("score_threshold", options.score_threshold);
+  arguments.read("max_boxes", options.max_boxes);
+  arguments.read("name", options.name);
+}
+
 void read_options(auto& arguments, ArgmaxOptions& options) {
   arguments.read("axis", options.axis);
   arguments.read("keep_dims", options.keep_dims);

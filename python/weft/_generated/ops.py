@@ -1393,6 +1393,27 @@ class Ops(IrregularOps):
         """-x"""
         return self._apply("neg", locals())
 
+    def non_max_suppression(
+        self,
+        boxes: TensorLike,
+        scores: TensorLike,
+        *,
+        iou_threshold: float = 0.5,
+        score_threshold: float | None = None,
+        max_boxes: int | None = None,
+        name: str | None = None,
+    ) -> Tensor:
+        """For boxes [batch, boxes, 4], given as two opposite corners, and scores [batch, classes, boxes]: the
+        positions of the boxes that each class picks, best first, and then -1. The result is i32, with the dims of
+        the scores.
+
+        Args:
+            iou_threshold: A box is dropped if its intersection over union with a picked one is greater than this.
+            score_threshold: Only boxes whose score is greater than this are picked.
+            max_boxes: The most that are picked in each class.
+        """
+        return self._one("non_max_suppression", locals())
+
     def pad(
         self,
         input: TensorLike,

@@ -339,6 +339,10 @@ void add_selections(Cases& cases) {
   cases.add("top-k over tiles", "top-k, tiles", top({1, 4500}, 50), f64);
   cases.add("top-k of a long row", "top-k by selection", top({1, 2500}, 50), bf16);
   cases.add("top-k beyond a tile", "top-k", top({1, 4100}, 1030), f64);
+  cases.add("suppression", "greedy suppression", [](TestGraph& g) {
+    const NonMaxSuppressionOptions options = {.iou_threshold = 0.2, .score_threshold = -0.5, .max_boxes = 30};
+    g.non_max_suppression(g.input({2, 150, 4}), g.input({2, 2, 150}), options).set_output();
+  });
   cases.add("sampling", "sampling", [](TestGraph& g) {
     g.sample(g.mul(g.input({2, 1500}), 4), 1, 2, {.top_k = 40, .top_p = 0.9}).set_output();
   });

@@ -22,6 +22,7 @@
 #include "weft/engines/jit/families/reduction.hpp"
 #include "weft/engines/jit/families/routing.hpp"
 #include "weft/engines/jit/families/sampling.hpp"
+#include "weft/engines/jit/families/suppression.hpp"
 #include "weft/engines/jit/families/top_k.hpp"
 
 namespace weft::detail::jit {
@@ -75,6 +76,7 @@ inline Offer offer_for(const Step& step, const Target& target) {
   }
   if (flow.producer(anchors.front()).op.as<TopK>() != nullptr) return offer_top_k(variants);
   if (flow.producer(anchors.front()).op.as<TokenSampling>() != nullptr) return offer_sampling(variants);
+  if (flow.producer(anchors.front()).op.as<NonMaxSuppression>() != nullptr) return offer_suppression(variants);
   if (flow.producer(anchors.front()).op.as<SortByExpert>() != nullptr) return offer_routing(variants);
   if (flow.producer(anchors.front()).op.as<CompactPages>() != nullptr) return offer_compact_pages(variants);
   if (flow.producer(anchors.front()).op.role() == Role::packing) return offer_block_scale(variants);

@@ -115,6 +115,7 @@
 #include "weft/engines/jit/compiler/embedded/select/radix_select.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/select/row.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/select/sort_key.cuh.inc"
+#include "weft/engines/jit/compiler/embedded/select/suppression.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/select/team.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/strided_copy.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/swizzle.cuh.inc"
