@@ -9,7 +9,7 @@ import numpy as np
 from weft._sizes import Size, Symbolic, assume_at_most, assume_equal, broadcast_shapes, fixed, is_always_at_most
 
 from .ramps import Ramp, ramp_of
-from .types import F32, I8, I32, I64, DType, is_float
+from .types import F32, I8, I32, I64, U8, DType, is_float
 from .value import Number, Operand, Value, broadcast, cast, common_type, constant, pointwise, where
 from .views import along, axes_of, axis_of, reshape, squeeze, take_range, unsqueeze, with_size
 
@@ -95,13 +95,13 @@ def arg_extreme(op: str, x: Value, axis: int) -> Value:
 
 
 def matmul(a: Value, b: Value) -> Value:
-    """Sums of i8 are i32."""
+    """Sums of bytes are i32."""
     if a.rank == 0 or b.rank == 0 or not assume_equal(a.shape[-1], b.shape[-2:][0]):
         raise ValueError(f"{a} cannot be multiplied by {b}")
     columns = b.shape[-1:] if b.rank > 1 else ()
     shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *columns)
     dtype = common_type(a, b)
-    return Value("matmul", shape, I32 if dtype == I8 else dtype, (a, b))
+    return Value("matmul", shape, I32 if dtype in (I8, U8) else dtype, (a, b))
 
 
 def positions(size: Size, axis: int, rank: int) -> Value:

@@ -15,6 +15,7 @@ F64: DType = np.dtype(np.float64)
 F8_E4M3: DType = np.dtype(ml_dtypes.float8_e4m3fn)
 F8_E5M2: DType = np.dtype(ml_dtypes.float8_e5m2)
 I8: DType = np.dtype(np.int8)
+U8: DType = np.dtype(np.uint8)
 I32: DType = np.dtype(np.int32)
 I64: DType = np.dtype(np.int64)
 BOOL: DType = np.dtype(np.bool_)
@@ -23,4 +24,5 @@ FLOATS = frozenset({F16, BF16, F32, F64, F8_E4M3, F8_E5M2})
 
 
 def is_float(dtype: DType) -> bool:
-    return dtype in FLOATS
+    """Also for the small floats that Weft lacks."""
+    return dtype in FLOATS or dtype.type.__name__.startswith("float")

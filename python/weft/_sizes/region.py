@@ -50,7 +50,9 @@ class Region:
     """
 
     def __init__(self, declared: Sequence[Declared], stated: Bounds, example: Sequence[Sequence[int]] | None) -> None:
-        self._declared, self._stated, self._has_example = declared, stated, example is not None
+        self._declared, self._stated, self._has_example = list(declared), stated, example is not None
+        self.input_count = len(declared)  # The later `shapes` were declared while importing.
+        self._defaults: dict[str, tuple[int, int | None]] = {}  # bounds that are not the caller's
         self._numbers = count()
         self._replaced: dict[Symbol, Size] = {}
         self._may_narrow = True
@@ -87,7 +89,7 @@ class Region:
         for symbol in self.symbols:
             symbol.low, symbol.high = 0, max(DEFAULT_HIGH, power_of_two_from(symbol.example), stated)
         for _, name, size in self._axes():
-            low, high = self._stated.get(name, (1, None))
+            low, high = self._stated.get(name) or self._defaults.get(name, (1, None))
             self._cut_off(size - low)
             if high is not None:
                 self._cut_off(high - size)
@@ -95,6 +97,25 @@ class Region:
         self._replace_points()
         if self.is_stale:
             self.restart()
+
+    def declare(self, name: str, example: Sequence[int], high: int | None) -> int:
+        """Adds a shape for numbers that a run finds, each from 0 to `high`, and gives its index.
+
+        The shape starts with a 1, since they are no batch sizes. One that is negative in the example stays as it is.
+        """
+        dims: list[int | str] = [1]
+        shape: list[Size] = [1]
+        for given in example:
+            dim = f"{name}_{len(self._declared)}_{len(dims)}"
+            self._defaults[dim] = 0, high
+            symbol = self._symbol(dim, given)
+            symbol.high = max(DEFAULT_HIGH, power_of_two_from(given))
+            symbol.high = symbol.high if high is None else min(symbol.high, high)
+            dims.append(dim if given >= 0 else given)
+            shape.append(size_of(symbol) if given >= 0 else given)
+        self._declared.append(tuple(dims))
+        self.shapes.append(tuple(shape))
+        return len(self.shapes) - 1
 
     def settle(self, counts: Collection[Symbolic]) -> bool:
         """Chooses the upper bounds that were not stated, for tensors with these numbers of elements.

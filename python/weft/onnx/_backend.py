@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
-from typing import Any, TypeAlias, cast
+from typing import Any, Literal, TypeAlias, cast
 
 import numpy as np
 import onnx
@@ -17,7 +17,8 @@ from weft._sizes.region import Bounds
 
 from ._errors import UnsupportedError, invalid_argument
 from ._loading import checked, checking, naming
-from ._model import Model
+from ._model import Inputs, Model
+from ._precision import Precision
 from ._support import NEWEST_OPSET
 
 Source: TypeAlias = onnx.ModelProto | str | os.PathLike[str]
@@ -26,7 +27,13 @@ _DEVICE = re.compile(r"CPU|CUDA(?::(\d+))?")
 
 
 def _on_device(
-    model: onnx.ModelProto, device: str, allow_tf32: bool = False, ranges: Bounds | None = None, **options: Any
+    model: onnx.ModelProto,
+    device: str,
+    allow_tf32: bool = False,
+    ranges: Bounds | None = None,
+    precision: str | None = None,
+    examples: Sequence[Inputs] = (),
+    **options: Any,
 ) -> Model:
     if not (match := _DEVICE.fullmatch(checked_text(device, "the device"))):
         raise invalid_argument(f'the device is "CPU", "CUDA" or one like "CUDA:1", not "{device}"')
@@ -34,7 +41,7 @@ def _on_device(
         raise weft.Error(f'the device "{device}" needs a GPU, and there is none', "unsupported")
     settings = cast(weft.CompileOptions, options | {"device": int(match[1])} if match[1] else options)
     encode_options(settings)  # so that a mistake shows now
-    return Model(model, allow_tf32, ranges, settings, is_on_gpu=device != "CPU")
+    return Model(model, Precision.of(precision, allow_tf32), examples, ranges, settings, is_on_gpu=device != "CPU")
 
 
 class Backend(base.Backend):
@@ -60,15 +67,21 @@ class Backend(base.Backend):
         *,
         allow_tf32: bool = False,
         ranges: Bounds | None = None,
+        precision: Literal["f16", "bf16"] | None = None,
+        examples: Sequence[Inputs] = (),
         **options: Any,
     ) -> Model:
         """Takes a model or its path. The `options` are those of `Graph.compile`.
 
         `ranges` gives symbolic dims their least and largest sizes, as in `{"batch": (1, 64)}`.
+
+        `precision` runs the f32 matmuls, convolutions and attention in 16 bits. In f16, what might overflow stays in
+        f32. `examples` are typical inputs, on which the magnitudes that the weights do not bound are measured.
         """
         path = None if isinstance(model, onnx.ModelProto) else checked_path(model)
         with naming(path):
-            return _on_device(checked(model if path is None else path), device, allow_tf32, ranges, **options)
+            source = checked(model if path is None else path)
+            return _on_device(source, device, allow_tf32, ranges, precision, examples, **options)
 
     @classmethod
     def run_node(

@@ -1,34 +1,34 @@
 """Walks a model's nodes, and turns them into expressions for inputs of given or symbolic shapes."""
 
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import onnx
 
-from weft._expression.masks import spell_out_causal_masks
 from weft._expression.value import Value, constant, in_order
 from weft._sizes import Size
 
 from ._errors import UnsupportedError, invalid_model
 from ._folding import Folder
 from ._functions import Attributes, decoded, default_attributes, given_attributes, standard_body
-from ._node import CONVERTERS, Node
+from ._node import CONTRIB, CONVERTERS, Node, Seeds
 from ._ops.constants import stored
-from ._support import NEWEST_OPSET, domain_of, local_functions, op_name
-from ._types import Array
+from ._support import EARLY_OPS, NEWEST_OPSET, domain_of, local_functions, op_name
+from ._types import I64, Array
 
 _REFUSED = constant(())  # stands for the results of a node that could not be converted
 
 
 class Importer:
-    def __init__(self, model: onnx.ModelProto, inputs: Sequence[Value], folder: Folder) -> None:
-        self.functions, self.folder = local_functions(model), folder
-        self._model, self._inputs = model, inputs
+    def __init__(self, model: onnx.ModelProto, folder: Folder) -> None:
+        self.functions, self.folder, self._model = local_functions(model), folder, model
+        self.seeds = Seeds(*(Value("input", (), I64, origin=name) for name in Seeds._fields))
 
-    def outputs(self, initializers: Mapping[str, Value]) -> list[Value]:
-        graph = self._model.graph
-        values = ChainMap({**initializers, **{each.origin: each for each in self._inputs}})
+    def outputs(self, inputs: Mapping[str, Value]) -> list[Value]:
+        """The `inputs` include the initialisers."""
+        graph, values = self._model.graph, ChainMap(dict(inputs))
         scope = _Scope(self, values, _opsets(self._model.opset_import), {})
         reasons: list[str] = []
         for node in graph.node:
@@ -39,9 +39,7 @@ class Importer:
                 values.update(dict.fromkeys(node.output, _REFUSED))
         if reasons:
             raise UnsupportedError(*reasons)
-        outputs = [scope.find(each.name) for each in graph.output]
-        spell_out_causal_masks(outputs)
-        return outputs
+        return [scope.find(each.name) for each in graph.output]
 
 
 def initializers_of(graph: onnx.GraphProto) -> dict[str, Value]:
@@ -62,11 +60,20 @@ class _Scope:
     attributes: Attributes  # of the function's call
     prefix: str = ""
 
+    def is_known(self, value: Value) -> bool:
+        return self.importer.folder.is_known(value)
+
     def known(self, value: Value) -> Array:
         return self.importer.folder.known(value)
 
     def sizes(self, value: Value) -> list[Size]:
         return self.importer.folder.sizes(value)
+
+    def count(self, value: Value, most: Size | None, identity: Hashable) -> Size:
+        return self.importer.folder.count(value, most, identity)
+
+    def seeds(self) -> tuple[Seeds, int]:
+        return self.importer.seeds, self.importer.folder.node_count
 
     def call(self, graph: onnx.GraphProto, arguments: Sequence[Value]) -> list[Value]:
         named = dict(zip((each.name for each in graph.input), arguments, strict=True))
@@ -85,8 +92,11 @@ class _Scope:
         inputs = [self.find(name) if name and name in self.values else None for name in node.input]
         name = self.prefix + (node.name or next(filter(None, node.output), node.op_type))
         try:
-            outputs = self._outputs(node, inputs, name)
+            with self.importer.folder.converting(name, inputs):
+                outputs = self._outputs(node, inputs, name)
             for index, output in enumerate(node.output):
+                if output and index >= len(outputs) and (op := op_name(node.domain, node.op_type)) in CONTRIB:
+                    raise UnsupportedError(f"{op} with output {index}")
                 if output:
                     self.values[output] = self.importer.folder.folded(outputs[index], inputs)
                     for value in in_order([self.values[output]], is_new=True):
@@ -102,17 +112,31 @@ class _Scope:
             )
 
         op, domain = op_name(node.domain, node.op_type), domain_of(node.domain)
-        schema = onnx.defs.get_schema(node.op_type, self.opsets[domain], domain)
+        if op in CONTRIB:
+            return self._converted(op, 1, CONTRIB[op].defaults, attributes, node, inputs)
+        schema = onnx.defs.get_schema(node.op_type, max(self.opsets[domain], EARLY_OPS.get(op, 0)), domain)
         if schema.since_version > NEWEST_OPSET:
             raise UnsupportedError(f"version {schema.since_version} of {op}")
         attributes = default_attributes(schema) | attributes
         if op in CONVERTERS:
-            settings = {key: decoded(each) for key, each in attributes.items()}
-            outputs = CONVERTERS[op](Node(op, schema.since_version, settings, node.output, self), *inputs)
-            return [outputs] if isinstance(outputs, Value) else outputs
+            return self._converted(op, schema.since_version, {}, attributes, node, inputs)
         if not (schema.has_function or schema.has_context_dependent_function):
             raise UnsupportedError(f"op {op}")
         return self._inline(standard_body(schema, node, attributes, inputs), inputs, attributes, name)
+
+    def _converted(
+        self,
+        op: str,
+        version: int,
+        defaults: Mapping[str, Any],
+        attributes: Attributes,
+        node: onnx.NodeProto,
+        inputs: list[Value | None],
+    ) -> Sequence[Value]:
+        settings = {**defaults, **{key: decoded(each) for key, each in attributes.items()}}
+        given = inputs[: CONTRIB[op].input_count] if op in CONTRIB else inputs
+        outputs = CONVERTERS[op](Node(op, version, settings, node.output, self), *given)
+        return [outputs] if isinstance(outputs, Value) else outputs
 
     def _inline(
         self, function: onnx.FunctionProto, inputs: list[Value | None], attributes: Attributes, name: str

@@ -2,23 +2,36 @@
 
 import functools
 import operator
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 
-import weft
-from weft._expression.value import Value
+from weft._expression.value import Value, cast
 from weft._sizes import Shape
 from weft._sizes.region import Bounds, Declared
 
 from ._errors import invalid_argument
-from ._types import dtype_of
+from ._types import CARRIERS, DType, carrier_of, dtype_of
 
 LARGEST_BOUND = 1 << 48
 
-_numpy_type = functools.cache(lambda dtype: weft.data_type.of(dtype).numpy)
+
+@functools.cache
+def _name_of(dtype: Any) -> str:
+    """For the type of any framework's array. They agree on the names."""
+    return dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
+
+
+def in_type(array: Any, dtype: DType) -> Any:
+    """A copy by the array's own framework, for the types that Weft lacks."""
+    if not hasattr(array, "to"):
+        return array.astype(dtype)
+    if not hasattr(torch := sys.modules["torch"], dtype.name):
+        raise invalid_argument(f"an output is {dtype}, which PyTorch does not have")
+    return array.to(getattr(torch, dtype.name))
 
 
 def _declared_shape(port: onnx.ValueInfoProto) -> Declared:
@@ -70,10 +83,13 @@ class Interface:
             raise invalid_argument(f'the input "{self.names[index]}" is a {type(item).__name__}, not an array')
         return np.asarray(item)
 
-    def check_types(self, arrays: Sequence[Any]) -> None:
+    def carried(self, arrays: Sequence[Any]) -> Sequence[Any]:
+        """Checks their types, and gives them in those of the graph."""
         for name, array, dtype in zip(self.names, arrays, self._types, strict=True):
-            if (given := _numpy_type(array.dtype)) != dtype:
+            if (given := _name_of(array.dtype)) != _name_of(dtype):
                 raise invalid_argument(f'the input "{name}" is {given}, but the model takes {dtype}')
+        pairs = zip(arrays, self._types, strict=True)
+        return [in_type(array, CARRIERS[dtype]) if dtype in CARRIERS else array for array, dtype in pairs]
 
     def check_shapes(self, shapes: Sequence[Sequence[int]]) -> None:
         for name, declared, shape in zip(self.names, self.shapes, shapes, strict=True):
@@ -89,4 +105,8 @@ class Interface:
 
     def values(self, shapes: Sequence[Shape]) -> list[Value]:
         ports = zip(self.names, shapes, self._types, strict=True)
-        return [Value("input", shape, dtype, origin=name) for name, shape, dtype in ports]
+        return [Value("input", shape, carrier_of(dtype), origin=name) for name, shape, dtype in ports]
+
+    def typed(self, values: Sequence[Value]) -> dict[str, Value]:
+        """The `values` by name, in the types that the model declares."""
+        return {each.origin: cast(each, dtype) for each, dtype in zip(values, self._types, strict=True)}

@@ -1,8 +1,9 @@
 """An ONNX node as a converter sees it, and the table of converters."""
 
-from collections.abc import Callable, Mapping, Sequence
+import inspect
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import onnx
 
@@ -28,12 +29,49 @@ def converts(*ops: str) -> Callable[[_C], _C]:
     return register
 
 
+@dataclass(frozen=True)
+class Contrib:
+    """What the importer knows of an op of ONNX Runtime, for which ONNX has no schema."""
+
+    defaults: Mapping[str, Any]  # of each attribute that the converter accounts for
+    input_count: int | None  # None for any number
+
+
+CONTRIB: dict[str, Contrib] = {}
+
+
+def converts_contrib(*ops: str, domain: str = "com.microsoft.", **defaults: Any) -> Callable[[_C], _C]:
+    def register(converter: _C) -> _C:
+        names, parameters = [domain + op for op in ops], inspect.getfullargspec(converter)
+        contrib = Contrib(defaults, None if parameters.varargs else len(parameters.args) - 1)
+        CONTRIB.update(dict.fromkeys(names, contrib))
+        return converts(*names)(converter)
+
+    return register
+
+
+class Seeds(NamedTuple):
+    """The i64 inputs that a graph gains from random ops."""
+
+    random_seed: Value  # new in each run
+    run_index: Value  # how often the model has run, for ops that have their own seed
+
+
 class Scope(Protocol):
+    def is_known(self, value: Value) -> bool:
+        """Whether its elements can be had without a run."""
+
     def known(self, value: Value) -> Array:
         """The elements of a value that decides a shape or a branch. The graph then holds only for those."""
 
     def sizes(self, value: Value) -> list[Size]:
         """The same as whole numbers, which stay symbolic where they are."""
+
+    def count(self, value: Value, most: Size | None, identity: Hashable) -> Size:
+        """A size up to `most` that the op computes from data. Counts with one `identity` are equal."""
+
+    def seeds(self) -> tuple[Seeds, int]:
+        """With a number that no other node has."""
 
     def call(self, graph: onnx.GraphProto, arguments: Sequence[Value]) -> list[Value]:
         """Converts a subgraph in place."""
@@ -77,6 +115,11 @@ class Node:
 
     def integer(self, value: Value) -> int:
         return int(self.scope.known(value).item())
+
+    def refuse_given(self, **given: object) -> None:
+        """For the inputs and attributes that a converter cannot honour."""
+        if names := [name for name, each in given.items() if each]:
+            raise UnsupportedError(*(f"{self.op} with {name}" for name in names))
 
     def refusal(self, mode: str) -> UnsupportedError:
         return UnsupportedError(f"{self.op} with {mode}")

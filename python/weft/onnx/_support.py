@@ -5,11 +5,14 @@ from collections.abc import Iterable, Iterator
 import onnx
 
 from ._errors import UnsupportedError
-from ._node import CONVERTERS
+from ._node import CONTRIB, CONVERTERS
 from ._ops import EXPANDED
 from ._types import dtype_of
 
 NEWEST_OPSET = 29  # A later version of an op may mean something else.
+
+# ONNX Runtime's optimizer writes these into models of any opset. With each is the first in which ONNX has it.
+EARLY_OPS = {"LayerNormalization": 17}
 
 FunctionKey = tuple[str, str, str]
 
@@ -34,13 +37,13 @@ def local_functions(model: onnx.ModelProto) -> dict[FunctionKey, onnx.FunctionPr
 def require_support(model: onnx.ModelProto) -> None:
     """Raises one error that lists all that is missing."""
     functions, supported = local_functions(model), supported_ops()
-    graphs = [model.graph, *_subgraphs(model.graph.node), *(g for f in model.functions for g in _subgraphs(f.node))]
+    graphs = graphs_of(model)
+    nodes = [node for body in (*graphs, *model.functions) for node in body.node]
     reasons = [
-        f"op {op_name(node.domain, node.op_type)}"
-        for body in (*graphs, *model.functions)
-        for node in body.node
-        if op_name(node.domain, node.op_type) not in supported
-        and (node.domain, node.op_type, node.overload) not in functions
+        reason
+        for node in nodes
+        if (node.domain, node.op_type, node.overload) not in functions
+        for reason in _lacking_for(node, supported)
     ]
     codes = {tensor.data_type for graph in graphs for tensor in graph.initializer}
     for port in (*model.graph.input, *model.graph.output):
@@ -58,6 +61,20 @@ def require_support(model: onnx.ModelProto) -> None:
         reasons.append("sparse initialisers")
     if reasons:
         raise UnsupportedError(*reasons)
+
+
+def _lacking_for(node: onnx.NodeProto, supported: frozenset[str]) -> Iterator[str]:
+    op = op_name(node.domain, node.op_type)
+    if op not in supported:
+        yield f"op {op}"
+    elif contrib := CONTRIB.get(op):  # These ops gain attributes and inputs with no new version.
+        yield from (f"{op} with {each.name}" for each in node.attribute if each.name not in contrib.defaults)
+        if contrib.input_count is not None and any(node.input[contrib.input_count :]):
+            yield f"{op} with more than {contrib.input_count} inputs"
+
+
+def graphs_of(model: onnx.ModelProto) -> list[onnx.GraphProto]:
+    return [model.graph, *(graph for body in (model.graph, *model.functions) for graph in _subgraphs(body.node))]
 
 
 def _subgraphs(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.GraphProto]:

@@ -4,7 +4,10 @@ from . import (  # noqa: F401
     activations,
     arithmetic,
     attention,
+    bits,
+    casts,
     constants,
+    contrib,
     control_flow,
     convolution,
     grid_sample,
@@ -13,12 +16,15 @@ from . import (  # noqa: F401
     pooling,
     products,
     quantization,
+    random,
     recurrent,
     reductions,
     resize,
     scatter,
+    selection,
     sequences,
     shapes,
+    signal,
     transcendental,
 )
 
@@ -35,8 +41,10 @@ EXPANDED = frozenset(
         "LinearAttention",
         "MeanVarianceNormalization",
         "NegativeLogLikelihoodLoss",
+        "Pack",
         "SoftmaxCrossEntropyLoss",
         "SwiGLU",
+        "Unpack",
         "ai.onnx.preview.FlexAttention",
     }
 )

@@ -14,18 +14,18 @@ from .._node import Node, converts
 from .._types import BOOL, I32
 
 
-def _split_heads(x: Value, heads: int) -> Value:
+def split_heads(x: Value, heads: int) -> Value:
     """[batch, length, heads * head] as [batch, heads, length, head]."""
     return transpose(reshape(x, [*x.shape[:2], heads, x.shape[2] // heads]), [0, 2, 1, 3])
 
 
-def _merge_heads(x: Value) -> Value:
+def merge_heads(x: Value) -> Value:
     batch, heads, length, head = x.shape
     return reshape(transpose(x, [0, 2, 1, 3]), [batch, length, heads * head])
 
 
 @dataclass(frozen=True)
-class _Bounds:
+class KeyBounds:
     """Which keys a query sees by its position alone."""
 
     queries: Size
@@ -90,7 +90,7 @@ def attention(
 ) -> list[Value]:
     has_merged_heads = q.rank == 3
     if has_merged_heads:
-        q, k, v = _split_heads(q, node["q_num_heads"]), *(_split_heads(each, node["kv_num_heads"]) for each in (k, v))
+        q, k, v = split_heads(q, node["q_num_heads"]), *(split_heads(each, node["kv_num_heads"]) for each in (k, v))
     if past_key is not None and past_value is not None:
         k, v = concat([past_key, k], 2), concat([past_value, v], 2)
 
@@ -105,7 +105,7 @@ def attention(
 
     left, right = (size if (size := node.get(f"{side}_window_size", -1)) >= 0 else None for side in ("left", "right"))
     past = 0 if past_key is None else past_key.shape[2]
-    bounds = _Bounds(q.shape[2], k.shape[2], past, lengths, left, 0 if node["is_causal"] else right)
+    bounds = KeyBounds(q.shape[2], k.shape[2], past, lengths, left, 0 if node["is_causal"] else right)
     options = bounds.options()
     if options is None:
         options = {"mask": mask & bounds.mask()}
@@ -115,13 +115,13 @@ def attention(
     scale = node.get("scale", 1 / math.sqrt(int(q.shape[3])))
     wide_v = cast(v, q.dtype)
     y = sdpa(q, k, wide_v, attn_scale=scale, bias=bias, soft_cap=max(node["softcap"], 0) or None, **options)
-    outputs = [_merge_heads(y) if has_merged_heads else y, k, v]
+    outputs = [merge_heads(y) if has_merged_heads else y, k, v]
     return [*outputs, _scores(node, q, k, scale, bias, mask & bounds.mask())] if node.wants(3) else outputs
 
 
 @converts("RotaryEmbedding")
 def rotary_embedding(node: Node, x: Value, cos: Value, sin: Value, position_ids: Value | None = None) -> Value:
-    heads = _split_heads(x, node["num_heads"]) if x.rank == 3 else x
+    heads = split_heads(x, node["num_heads"]) if x.rank == 3 else x
     if position_ids is not None:
         cos, sin = gather(cos, position_ids, 0), gather(sin, position_ids, 0)
     width = node["rotary_embedding_dim"] or heads.shape[3]
@@ -130,4 +130,4 @@ def rotary_embedding(node: Node, x: Value, cos: Value, sin: Value, position_ids:
     operands = (turned, unsqueeze(cos, 1), unsqueeze(sin, 1))
     turned = Value("rotary_embedding", turned.shape, x.dtype, operands, {"interleaved": bool(node["interleaved"])})
     y = concat([turned, kept], 3)
-    return _merge_heads(y) if x.rank == 3 else y
+    return merge_heads(y) if x.rank == 3 else y

@@ -6,14 +6,14 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from weft._expression.math import widened
+from weft._expression.math import clamp, positions, widened
 from weft._expression.ramps import Ramp
-from weft._expression.value import Value, broadcast, cast, constant, from_sizes, full
+from weft._expression.value import Value, broadcast, cast, constant, from_sizes, full, pointwise
 from weft._expression.views import count_of, reshape
 from weft._sizes import fixed
 
 from .._node import Node, converts
-from .._types import BOOL, F32, I64, dtype_of, is_float
+from .._types import BOOL, F32, F64, I64, dtype_of, is_float
 
 
 def stored(tensor: onnx.TensorProto) -> Value:
@@ -65,8 +65,19 @@ def _is_whole(node: Node, number: Value) -> bool:
     return number.is_symbolic or float(node.scope.known(number).item()).is_integer()
 
 
+def _measured_range(node: Node, *operands: Value) -> Value:
+    """Only its length is read from the device."""
+    start, limit, delta = (reshape(each, ()) for each in operands)
+    steps = pointwise("ceil", (cast(limit, F64) - cast(start, F64)) / cast(delta, F64))
+    count = node.scope.count(cast(clamp(steps, 0, None), I64), None, (node.op, *operands))
+    start, delta = widened(start), widened(delta)
+    return cast(cast(positions(count, 0, 1), start.dtype) * delta + start, limit.dtype)
+
+
 @converts("Range")
 def arithmetic_range(node: Node, start: Value, limit: Value, delta: Value) -> Value:
+    if not all(map(node.scope.is_known, (start, limit, delta))):
+        return _measured_range(node, start, limit, delta)
     if (start.is_symbolic or limit.is_symbolic) and all(_is_whole(node, each) for each in (start, limit, delta)):
         begin, end, spacing = node.size(start), node.size(limit), node.integer(delta)
         return cast(Ramp.along((count_of(begin, end, spacing),), 0, spacing, begin).as_value(I64), start.dtype)

@@ -2,23 +2,53 @@
 
 from dataclasses import replace
 
-from weft._expression.math import add_channel_bias, pad
-from weft._expression.value import Value, common_type
+from weft._expression.math import add_channel_bias, pad, reduce
+from weft._expression.value import Value, common_type, constant, number_in
 from weft._sizes import assume_equal, fixed
 
 from .._node import Node, converts
-from .._types import I8, I32
+from .._types import F32, I8, I32
+from .codes import BYTES, dequantized, signed
+from .shapes import pad_with
 from .window import Window
 
+CHANNEL_MULTIPLE = 16  # that the 8-bit kernels need
 
-def convolve(node: Node, x: Value, w: Value) -> Value:
+
+def convolve(node: Node, x: Value, w: Value, window: Window | None = None) -> Value:
     """Sums of i8 are i32."""
     if not assume_equal(x.shape[1], w.shape[1] * node["group"]):
         raise ValueError(f"the channels do not fit the weights and {node['group']} groups")
-    window = Window.sliding(node, x.shape[2:], w.shape[2:])
+    if window is None and (y := _on_signed_codes(node, x, w)):
+        return y
+    window = window or Window.sliding(node, x.shape[2:], w.shape[2:])
     dtype = I32 if common_type(x, w) == I8 else x.dtype
     shape = (x.shape[0], w.shape[0], *window.positions)
     return Value("conv_fprop", shape, dtype, (x, w), {**window.options(), "groups": node["group"]})
+
+
+def padded_for(node: Node, x: Value, w: Value, filler: Value) -> tuple[Value, Window]:
+    """The image with the node's padding, which is `filler`, and the window that then needs none."""
+    window = Window.sliding(node, x.shape[2:], w.shape[2:])
+    if number_in(filler) == 0:
+        return x, window
+    x, nothing = pad_with(x, window.before, window.after, filler), (0,) * len(window.taps)
+    return x, replace(window, sizes=x.shape[2:], before=nothing, after=nothing)
+
+
+def _on_signed_codes(node: Node, x: Value, w: Value) -> Value | None:
+    """Tensor cores convolve only i8 with no zero point. That of the image adds a constant to each channel."""
+    if not (x.op == w.op == "dequantize" and x.dtype == F32 and w.shape[1] % CHANNEL_MULTIPLE == 0):
+        return None
+    (codes, scale), zero_point = x.operands, x.options.get("zero_point", 0)
+    if codes.dtype not in BYTES or scale.rank > 0 or not isinstance(zero_point, int):
+        return None
+    if w.operands[0].dtype != I8 or w.options:
+        return None
+    codes, zero_point = signed(codes, zero_point)
+    codes, window = padded_for(node, codes, w, constant(zero_point, I8))
+    y = convolve(node, dequantized(codes, scale, None), w, window)
+    return y if zero_point == 0 else add_channel_bias(y, reduce("sum", w, range(1, w.rank)) * (scale * -zero_point))
 
 
 @converts("Conv")

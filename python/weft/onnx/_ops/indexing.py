@@ -10,13 +10,18 @@ from .._node import Node, converts
 from .._types import I64
 
 
-@converts("Gather")
-def gather_op(node: Node, data: Value, indices: Value) -> Value:
-    size = data.shape[axis_of(node["axis"], data.rank)]
+def look_up(data: Value, indices: Value, axis: int) -> Value:
+    """Indices that follow from sizes, as positions do, are checked."""
+    size = data.shape[axis_of(axis, data.rank)]
     extremes = indices.is_symbolic and (ramp := ramp_of(indices)) and ramp.extremes()
     if extremes and not (check_at_most(-size, extremes[0]) and check_at_most(extremes[1], size - 1)):
-        raise ValueError(f"an index is out of range for axis {node['axis']} of {data}")
-    return gather(data, indices, node["axis"])
+        raise ValueError(f"an index is out of range for axis {axis} of {data}")
+    return gather(data, indices, axis)
+
+
+@converts("Gather")
+def gather_op(node: Node, data: Value, indices: Value) -> Value:
+    return look_up(data, indices, node["axis"])
 
 
 @converts("GatherElements")

@@ -184,8 +184,18 @@ def _native(node: Node, x: Value, axes: dict[int, _Axis]) -> Value | None:
     return Value("resize", shape, x.dtype, (x, shape[2:]), options)
 
 
+def _scaled_size(size: Size, factor: float) -> Size | None:
+    if factor >= 1 or not factor > 1 / EXACT_PLACES:
+        return size * int(factor) if factor >= 1 and factor.is_integer() else None
+    divisor = round(1 / factor)
+    new = quotient(size, divisor) if np.float32(1 / divisor) == factor else None
+    counts = np.arange(EXACT_PLACES // divisor + 1, dtype=F32)
+    is_exact = new is not None and (np.floor(counts * divisor * np.float32(factor)) == counts).all()
+    return new if is_exact and size <= EXACT_PLACES else None
+
+
 def _new_shape(node: Node, x: Value, scales: Value | None, sizes: Value | None) -> Shape | None:
-    """None unless it is given, or the scales are whole numbers."""
+    """None unless it is given, or each scale is a whole number or divides its axis by one."""
     listed = axes_of(node.get("axes", range(x.rank)), x.rank)
     if sizes is not None and sizes.size > 0:
         new = dict(zip(listed, node.sizes(sizes), strict=True))
@@ -193,9 +203,10 @@ def _new_shape(node: Node, x: Value, scales: Value | None, sizes: Value | None) 
             return None
     else:
         factors = dict(zip(listed, _scales(node, scales).tolist(), strict=True))
-        if not all(factor >= 1 and factor.is_integer() for factor in factors.values()):
+        scaled = {axis: _scaled_size(x.shape[axis], factor) for axis, factor in factors.items()}
+        new = {axis: size for axis, size in scaled.items() if size is not None}
+        if len(new) < len(scaled):
             return None
-        new = {axis: x.shape[axis] * int(factor) for axis, factor in factors.items()}
     return tuple(new.get(axis, size) for axis, size in enumerate(x.shape))
 
 

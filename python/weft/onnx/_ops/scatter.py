@@ -2,15 +2,26 @@
 
 import math
 
-from weft._expression.math import compute_type, flat_index, floor_mod, gather_elements, pad, positions
+from weft._expression.math import (
+    compute_type,
+    equal,
+    flat_index,
+    floor_mod,
+    gather,
+    gather_elements,
+    pad,
+    positions,
+    reduce,
+)
 from weft._expression.ramps import Ramp, ramp_of
 from weft._expression.scatter import REDUCTIONS, scatter
-from weft._expression.value import Value, broadcast, cast, full, pointwise, where
+from weft._expression.value import Value, broadcast, cast, constant, full, pointwise, where
 from weft._expression.views import along, axis_of, move_axis, reshape, split, take
 from weft._sizes import assume_same_shape, shortfall
 
 from .._node import Node, converts
-from .._types import I64, is_float
+from .._types import BOOL, I64, is_float
+from .window import Window
 
 
 def _mean(data: Value, targets: Value, updates: Value) -> Value:
@@ -91,3 +102,20 @@ def max_unpool(node: Node, x: Value, indices: Value, output_shape: Value | None 
     size = math.prod(shape)
     targets = reshape(flat_index([indices], [size]), [1, x.size])  # An index counts through the whole tensor.
     return reshape(scatter(full([1, size, 1], 0, x.dtype), targets, reshape(x, [1, x.size, 1])), shape)
+
+
+@converts("Col2Im")
+def columns_to_image(node: Node, x: Value, image_shape: Value, block_shape: Value) -> Value:
+    """Each pixel looks up the one block, if any, that has it at each tap."""
+    window = Window.of(node, tuple(node.sizes(image_shape)), tuple(node.sizes(block_shape)))
+    spatial, taps, blocks = len(window.taps), math.prod(window.taps), math.prod(window.positions)
+    tap, block, is_reached = constant(0, I64), constant(0, I64), full((), True, BOOL)
+    for axis, (size, count) in enumerate(zip(window.sizes, window.positions, strict=True)):
+        own = positions(window.taps[axis], spatial + axis, 2 * spatial)
+        start = positions(size, axis, 2 * spatial) + window.before[axis] - own * window.dilation[axis]
+        place = start / window.stride[axis]
+        is_reached &= (start >= 0) & (place < count) & equal(place * window.stride[axis], start)
+        tap, block = tap * window.taps[axis] + own, block * count + place
+    columns = reshape(x, [x.shape[0], x.shape[1] // taps, taps * blocks])
+    terms = gather(columns, where(is_reached, tap * blocks + block, taps * blocks), 2)
+    return reduce("sum", terms, range(-spatial, 0), keep_dims=False)

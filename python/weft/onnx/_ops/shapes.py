@@ -1,6 +1,7 @@
 """Ops that rearrange, cut, repeat or pad a tensor."""
 
 import math
+from collections.abc import Sequence
 
 from weft._expression import views
 from weft._expression.math import pad, pick_evenly, positions
@@ -143,10 +144,16 @@ def pad_op(
 
     if filler is None or filler.size == 0 or mode != "constant":
         return pad(x, before, after, mode, node.get("value", 0))
+    return pad_with(x, before, after, filler)
+
+
+def pad_with(x: Value, before: Sequence[Size], after: Sequence[Size], filler: Value) -> Value:
+    """The amounts are for the last axes."""
     if (number := number_in(filler)) is not None and float(number) == number:
-        return pad(x, before, after, mode, number)
+        return pad(x, before, after, value=number)
     padded, is_inside = pad(x, before, after), full((), True, BOOL)
-    for axis in padded_axes:
-        position = positions(padded.shape[axis], axis, x.rank)
-        is_inside &= (position >= before[axis]) & (position < before[axis] + x.shape[axis])
+    for axis, low in enumerate(before, x.rank - len(before)):
+        if padded.shape[axis] != x.shape[axis]:
+            position = positions(padded.shape[axis], axis, x.rank)
+            is_inside &= (position >= low) & (position < low + x.shape[axis])
     return where(is_inside, padded, reshape(filler, ()))

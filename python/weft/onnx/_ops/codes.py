@@ -1,0 +1,118 @@
+"""Quantized data, in the forms that Weft's 8-bit and 4-bit kernels take."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from weft._expression.math import clamp, matmul, pick, reduce
+from weft._expression.value import Value, broadcast, cast, constant, full, number_in, pointwise, unbroadcast, where
+from weft._expression.views import reshape, with_rank, with_size
+
+from .._types import F8_E4M3, F8_E5M2, F32, I8, I32, U8, Array, DType, carrier_of, is_float, limits_of
+
+BYTES = (I8, U8)
+PACKED_BLOCK = 32  # A block of a weight that stays in 4 bits is a multiple of this.
+
+Blocks = tuple[int, int]  # an axis, and how many neighbours along it share a scale
+
+
+def is_zero(zero_point: Value | None) -> bool:
+    return zero_point is None or number_in(zero_point) == 0
+
+
+def _spread(parameter: Value, x: Value, blocks: Blocks | None) -> Value:
+    """As f32, in a shape that broadcasts to x."""
+    if blocks is None or parameter.size == 1:
+        return cast(parameter, F32)
+    axis, block = blocks
+    return pick(cast(parameter, F32), axis, np.arange(int(x.shape[axis])) // block)
+
+
+def _scaled(op: str, x: Value, scale: Value, zero_point: Value | None, dtype: DType, blocks: Blocks | None) -> Value:
+    """Weft's own `quantize` or `dequantize`, which lets the products beside it run in 8 bits."""
+    options: dict[str, Any] = {}
+    scale = reshape(scale, ()) if scale.size == 1 else with_rank(scale, x.rank)
+    if zero_point is not None and not is_zero(zero_point):
+        if (number := number_in(zero_point)) is not None:
+            options["zero_point"] = number
+        elif zero_point.size == 1:
+            options["zero_point"] = reshape(zero_point, ())
+        else:
+            options["zero_point"] = with_rank(zero_point, x.rank)
+            scale = broadcast(scale, options["zero_point"].shape)
+    if blocks is not None and scale.rank > 0:
+        options["block"] = with_size((1,) * x.rank, *blocks)
+    elif scale.rank == 1:
+        options["axis"] = 0
+    return Value(op, x.shape, dtype, (x, cast(scale, F32)), options)
+
+
+def dequantized(
+    x: Value, scale: Value, zero_point: Value | None, dtype: DType = F32, blocks: Blocks | None = None
+) -> Value:
+    """Without `blocks`, the scale and the zero point broadcast to x."""
+    carrier = carrier_of(x.dtype)
+    if carrier in BYTES or (x.dtype in (F8_E4M3, F8_E5M2, I32) and is_zero(zero_point)):
+        return _scaled("dequantize", cast(x, carrier), scale, zero_point and cast(zero_point, carrier), dtype, blocks)
+    real = cast(x, F32) if zero_point is None else cast(x, F32) - _spread(zero_point, x, blocks)
+    return cast(real * _spread(scale, x, blocks), dtype)
+
+
+def steps_of(x: Value, scale: Value, zero_point: Value | None, blocks: Blocks | None, is_whole: bool) -> Value:
+    """x / scale + zero point, in f32. The quotient is rounded if it `is_whole`."""
+    steps = cast(x, F32) / _spread(scale, x, blocks)
+    steps = pointwise("round", steps) if is_whole else steps
+    return steps if zero_point is None else steps + _spread(zero_point, x, blocks)
+
+
+def quantized(
+    x: Value, scale: Value, zero_point: Value | None, dtype: DType | None = None, blocks: Blocks | None = None
+) -> Value:
+    """To an integer type, or to e4m3 with saturation. Without a `dtype` it is that of the zero point, or else u8."""
+    dtype = dtype if dtype is not None else U8 if zero_point is None else zero_point.dtype
+    if dtype in (*BYTES, F8_E4M3):
+        return _scaled("quantize", x if is_float(x.dtype) else cast(x, F32), scale, zero_point, dtype, blocks)
+    return cast(clamp(steps_of(x, scale, zero_point, blocks, is_whole=True), *limits_of(dtype)), dtype)
+
+
+def dynamically_quantized(x: Value) -> list[Value]:
+    """The u8 codes, their scale and their zero point, for the range of x with 0 in it."""
+    low = clamp(reduce("min", x, range(x.rank), keep_dims=False), None, 0)
+    span = clamp(reduce("max", x, range(x.rank), keep_dims=False), 0, None) - low
+    scale = Value("cast", (), F32, (where(span > 0, span / 255, 1),))  # The cast rounds it for all its readers.
+    zero_point = cast(pointwise("round", -low / scale), U8)
+    return [quantized(x, scale, zero_point), scale, zero_point]
+
+
+def signed(codes: Value, zero_point: int) -> tuple[Value, int]:
+    """The same numbers as i8, with their zero point."""
+    if codes.dtype == I8:
+        return codes, zero_point
+    if codes.op == "quantize" and isinstance(own := codes.options.get("zero_point", 0), int):
+        options = {**codes.options, "zero_point": own - 128}
+        return replace(codes, dtype=I8, options=options, origin=""), zero_point - 128
+    return cast(cast(codes, I32) - 128, I8), zero_point - 128
+
+
+def centred(codes: Value, zero_point: Value | None) -> Value:
+    """Their difference as i32, in the form that `real_sums` looks for."""
+    zero_point = full((), 0, codes.dtype) if zero_point is None else zero_point
+    return Value("sub", codes.shape, I32, (codes, unbroadcast(broadcast(zero_point, codes.shape))))
+
+
+def real_sums(x: Value) -> Value:
+    """A product of `centred` factors as one of dequantized ones, which tensor cores take. Anything else stays."""
+    if x.op != "matmul" or not all(it.op == "sub" and it.dtype == I32 for it in x.operands):
+        return x
+    pairs = [each.operands for each in x.operands]
+    if not all(isinstance(each, Value) and each.dtype in BYTES for pair in pairs for each in pair):
+        return x
+    return matmul(*(dequantized(codes, constant(1, F32), zero_point) for codes, zero_point in pairs))
+
+
+def packed_weight(pairs: Array, scales: Value, zero_points: Array | None) -> Value:
+    """A weight [out, in] that stays in 4 bits. Each byte of `pairs` has two signed codes, the first in its low half."""
+    options = {} if zero_points is None or not zero_points.any() else {"zero_points": constant(zero_points, I8)}
+    operands = (constant(pairs.view(I8)), scales, "int4")
+    return Value("block_dequantize", (len(pairs), 2 * pairs.shape[1]), scales.dtype, operands, options)
