@@ -67,7 +67,7 @@ def _mean_square_under(divisor: Any) -> Value | None:
     return mean if is_mean else None
 
 
-def _normalised_axes(value: Value) -> Sequence[int] | None:
+def normalised_axes(value: Value) -> Sequence[int] | None:
     """If the value is some x over its own root mean square."""
     for x, other in (value.operands, value.operands[::-1]) if value.op == "mul" else (value.operands,):
         root, op = other, "sqrt" if value.op == "div" else "rsqrt"
@@ -116,7 +116,7 @@ class Magnitudes:
             return self._bounds[operands[0]]
         if op in _PICKING or (op == "reduce" and options["mode"] in ("max", "mean", "min")):
             return Bound(self.peak(operands[0]))
-        if op in ("div", "mul") and (axes := _normalised_axes(value)) is not None:
+        if op in ("div", "mul") and (axes := normalised_axes(value)) is not None:
             return self._of_norm(value, axes, None, None)
         if op in ("layernorm", "rmsnorm") and value.result == 0:
             return self._of_norm(value, options["axes"], operands[1], operands[2] if op == "layernorm" else None)

@@ -40,6 +40,8 @@ def test_attention_norms_and_activations_are_fused(kind, attention, dtype, is_sy
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(kind, **SIZES, **options, initializer_range=0.2)
     model = LastHiddenState(transformers.AutoModel.from_config(config, attn_implementation=attention)).to(dtype).eval()
+    for parameter in model.parameters():  # A scale of 1 and a bias of 0 would be folded away.
+        parameter.data += 0.1 * torch.randn_like(parameter) * (parameter.ndim == 1)
     tokens = (torch.randint(20, (2, 6)), torch.tensor([[1] * 6, [1] * 4 + [0] * 2]))
     inputs = (torch.randn(2, 3, 32, 32, dtype=dtype),) if kind == "vit" else tokens
     axes = {"x": {0: "batch"}} if kind == "vit" else {name: {0: "batch", 1: "length"} for name in ("x", "mask")}

@@ -33,11 +33,14 @@ struct AttentionRule final : Rule {
   }
 
   bool replace(Matcher& m, Emitter& e) const override {
-    const Dims& dims = m.value(softmax).dims;
-    const DataType type = e[e.input(1)].type;
-    if (!has_weights_of(m, type) || e[e.input(0)].type != type || e[e.input(0)].dims != dims) return false;
-    const std::optional<Scores> scores = scores_of(m, m[logits], dims, type);
-    if (!scores || scores->soft_cap < 0 || batch_dims(e[e.output()].dims) != batch_dims(dims)) return false;
+    const Dims& weight_dims = m.value(softmax).dims;
+    const ValueId values = narrowest_values(m, e);
+    const DataType type = e[values].type;
+    if (!has_weights_of(m, type) || e[e.input(0)].type != e[e.input(1)].type) return false;
+    if (e[e.input(0)].dims != weight_dims || batch_dims(e[e.output()].dims) != batch_dims(weight_dims)) return false;
+    const std::optional<Scores> scores = scores_of(m, m[logits], weight_dims, type);
+    if (!scores || scores->soft_cap < 0 || rank(scores->dims) > 5) return false;
+    const Dims& dims = scores->dims;
     for (const ScoreTerm& term : scores->terms) {
       if (!term.is_sum && scores->terms.size() > 1) return false;
     }
@@ -48,7 +51,7 @@ struct AttentionRule final : Rule {
     const Factor q = factor_of(m, product[0], type, true);
     Factor k = factor_of(m, product[1], type, true);
     k.views.insert(k.views.begin(), Transpose::of_matrices(e[product[1]].rank()));
-    const Factor v = factor_of(m, e.input(1), type, false);
+    const Factor v = factor_of(m, values, type, false);
     const double scale = scores->scale * q.source.factor * k.source.factor;
     if (e[q.source.id].type != type || e[k.source.id].type != type || !is_positive_f32(scale)) return false;
     if (scores->soft_cap != 0 && !is_positive_f32(scores->soft_cap)) return false;
@@ -63,6 +66,12 @@ struct AttentionRule final : Rule {
     inputs[Attention::q] = emit_factor(m, e, q);
     inputs[Attention::k] = emit_factor(m, e, k);
     inputs[Attention::v] = emit_factor(m, e, v);
+    const Dims& product_dims = e[scores->product].dims;
+    if (!split_batch(e, inputs[Attention::q], product_dims, dims) ||
+        !split_batch(e, inputs[Attention::k], product_dims, dims) ||
+        !split_batch(e, inputs[Attention::v], weight_dims, dims)) {
+      return false;
+    }
     inputs[Attention::bias] = masking.bias;
     inputs[Attention::mask] = masking.mask;
     if (!fold_batches(e, inputs, dims) || !is_worthwhile(m, e, masking, inputs)) return false;
@@ -75,6 +84,26 @@ struct AttentionRule final : Rule {
   static constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 
   static bool is_positive_f32(double number) { return number > 0 && std::isnormal(static_cast<float>(number)); }
+
+  /// v before its cast, if it has the 16 bits of the scores' product. Rounding the probabilities to that type then does
+  /// less than the rounding of the scores may.
+  ValueId narrowest_values(Matcher& m, Emitter& e) const {
+    const ValueId narrow = m.uncast(e.input(1));
+    const DataType type = e[narrow].type;
+    if (narrow == e.input(1) || !is_half(type)) return e.input(1);
+    const std::optional<Scores> scores = scores_of(m, m[logits], m.value(softmax).dims, type);
+    return scores && e[scores->product].type == type ? narrow : e.input(1);
+  }
+
+  /// Gives an operand of a matmul with the dims `from` the batch dims of `to`. False if it is broadcast.
+  static bool split_batch(Emitter& e, ValueId& id, const Dims& from, const Dims& to) {
+    if (from == to) return true;
+    if (batch_dims(e[id].dims) != batch_dims(from)) return false;
+    Dims dims = batch_dims(to);
+    dims.insert(dims.end(), {e[id].dim(-2), e[id].dim(-1)});
+    id = emit_reshape(e, id, dims);
+    return true;
+  }
 
   /// Whether the softmax is over the keys, and is rounded to nothing narrower than `type`.
   bool has_weights_of(const Matcher& m, DataType type) const {
@@ -138,7 +167,8 @@ struct AttentionRule final : Rule {
     if (e[inputs[Attention::k]].elements() == 0 || e[inputs[Attention::v]].elements() == 0) return false;
     const DataType compute = e.node().compute;
     if (e[e.input(0)].elements() >= affordable_score_bytes / element_bytes(compute)) return true;
-    if (is_half(e[e.input(1)].type)) return compute == f32 && suits_flash(Attention::k) && suits_flash(Attention::v);
+    if (is_half(e[inputs[Attention::v]].type))
+      return compute == f32 && suits_flash(Attention::k) && suits_flash(Attention::v);
     if (!m.ir().allows_tf32) return true;
     const Attention& form = masking.form;
     return masking.bias == none && masking.mask == none && form.soft_cap == 0 && !form.bottom_right && !form.left &&

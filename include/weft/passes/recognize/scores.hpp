@@ -1,6 +1,7 @@
 // What lies between the product of queries and keys and the softmax: a scale, a soft cap, biases and masks.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <limits>
@@ -10,6 +11,7 @@
 #include "weft/core/element.hpp"
 #include "weft/ops/matmul.hpp"
 #include "weft/ops/reduction.hpp"
+#include "weft/ops/view.hpp"
 #include "weft/passes/recognize/band.hpp"
 
 namespace weft::detail {
@@ -45,6 +47,7 @@ struct Scores {
   double soft_cap = 0;
   std::vector<ScoreTerm> terms = {};  ///< In the order in which they apply.
   std::vector<ValueId> path = {};     ///< The values from the product to the softmax's operand.
+  Dims dims = {};  ///< At which the terms apply. The product and the softmax may split their batch in another way.
 };
 
 /// If `id` chooses between a tensor or number and a literal, the term for that; and what it keeps.
@@ -69,16 +72,29 @@ inline ScoreTerm additive_term(Matcher& m, ValueId bias) {
   return term;
 }
 
-/// `id` as scores that have these `dims` all the way from their product, whose factors are of the type `data`.
-inline std::optional<Scores> scores_of(Matcher& m, ValueId id, const Dims& dims, DataType data, int depth = 8) {
+inline bool has_same_matrices(const Dims& a, const Dims& b) {
+  return rank(a) >= 2 && rank(b) >= 2 && std::equal(a.end() - 2, a.end(), b.end() - 2);
+}
+
+/// `id` as scores that have these `dims` all the way from their product, but for reshapes of the batch. The product's
+/// factors are of the type `data`.
+inline std::optional<Scores> scores_of(Matcher& m, ValueId id, const Dims& dims, DataType data, int depth = 10) {
   using enum PointwiseMode;
   id = m.uncast(id);
   const Node* node = depth > 0 && m.ir()[id].dims == dims ? m.inner(id) : nullptr;
   if (node == nullptr) return std::nullopt;
   std::optional<Scores> found;
+  const auto apply = [&](const ScoreTerm& term) {
+    if (!found->terms.empty() && found->dims != dims) return found.reset();
+    found->terms.push_back(term);
+    found->dims = dims;
+  };
   ValueId kept = none;
   if (node->op.as<Matmul>() != nullptr) {
-    found = Scores{id};
+    found = Scores{.product = id, .dims = dims};
+  } else if (node->op.as<Reshape>() != nullptr) {
+    const Dims& before = m.ir()[node->inputs[0]].dims;
+    if (has_same_matrices(before, dims)) found = scores_of(m, node->inputs[0], before, data, depth - 1);
   } else if (const std::optional<Multiple> source = m.scaling(id)) {
     found = scores_of(m, source->id, dims, data, depth - 1);
     if (!found || !found->terms.empty()) return std::nullopt;
@@ -92,12 +108,12 @@ inline std::optional<Scores> scores_of(Matcher& m, ValueId id, const Dims& dims,
     for (int port = 0; port < 2 && !found; ++port) {
       const Value& bias = m.ir()[node->inputs[1 - port]];
       if (!bias.literal && is_wide_float(bias.type)) found = scores_of(m, node->inputs[port], dims, data, depth - 1);
-      if (found) found->terms.push_back(additive_term(m, node->inputs[1 - port]));
+      if (found) apply(additive_term(m, node->inputs[1 - port]));
     }
   } else if (std::optional<ScoreTerm> term = selection_of(m.ir(), id, *node, kept); term && term->hides(data)) {
     term->is_sum = term->absorbs(65536, node->compute);  // a kernel adds in that type
     found = scores_of(m, kept, dims, data, depth - 1);
-    if (found) found->terms.push_back(*term);
+    if (found) apply(*term);
   }
   if (found) found->path.push_back(id);
   return found;
@@ -137,6 +153,23 @@ inline ValueId emit_sum(Emitter& e, ValueId a, ValueId b) {
   return sum;
 }
 
+/// A mask that joins a band to something else, as a causal mask to the padding, becomes two. Kernels then skip the
+/// tiles outside the band.
+inline std::vector<ScoreTerm> with_bands_apart(Matcher& m, const std::vector<ScoreTerm>& terms, const Dims& dims) {
+  std::vector<ScoreTerm> parts;
+  for (const ScoreTerm& term : terms) {
+    const Node* node = term.filler == minus_infinity ? m.producer(unexpanded(m, term.mask)) : nullptr;
+    const PointwiseMode both = term.keeps ? PointwiseMode::logical_and : PointwiseMode::logical_or;
+    const auto is_band = [&](ValueId mask) { return band_of(m, mask, term.keeps, dims).has_value(); };
+    if (node == nullptr || mode_of(*node) != both || std::ranges::count_if(node->inputs, is_band) != 1) {
+      parts.push_back(term);
+      continue;
+    }
+    for (const ValueId mask : node->inputs) parts.push_back({none, mask, term.keeps, minus_infinity});
+  }
+  return parts;
+}
+
 /// A finite filler is a bias and no mask: its keys are seen in a row where other terms hide the rest.
 inline Masking emit_masking(Matcher& m, Emitter& e, const std::vector<ScoreTerm>& terms, const Dims& dims,
                             DataType data) {
@@ -147,7 +180,7 @@ inline Masking emit_masking(Matcher& m, Emitter& e, const std::vector<ScoreTerm>
   Masking all;
   Band band;
   int finite_fillers = 0;
-  for (ScoreTerm term : terms) {
+  for (ScoreTerm term : reveals ? terms : with_bands_apart(m, terms, dims)) {
     const bool is_mask = term.filler == minus_infinity && !reveals;
     if (is_mask || (is_alone && term.hides(data))) {
       const std::optional<Band> own = band_of(m, term.mask, term.keeps, dims);

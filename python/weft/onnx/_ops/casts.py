@@ -1,15 +1,18 @@
 """Conversions between types."""
 
+import functools
 import math
 
 import ml_dtypes
 from onnx import TensorProto
 
 from weft._expression.math import clamp, equal, widened
-from weft._expression.value import Value, cast, full, pointwise, where
+from weft._expression.value import Value, cast, constant, full, pointwise, where
 
+from .._magnitudes import normalised_axes
 from .._node import Node, converts
-from .._types import CARRIERS, F8_E4M3, F8_E5M2, F32, F64, DType, dtype_of, is_float
+from .._rewriting import with_dependencies
+from .._types import CARRIERS, F8_E4M3, F8_E5M2, F16, F32, F64, DType, dtype_of, is_float
 from .codes import real_sums
 
 LARGEST_E5M2 = 57344
@@ -63,10 +66,31 @@ def _power_of_two(node: Node, x: Value) -> Value:
     return where((magnitude >= least) & (power <= largest), power, math.nan)
 
 
+def _norm_in_f32(y: Value) -> Value | None:
+    """PyTorch's exporter widens an f16 layer norm to f64, the type of its epsilon. f32 is ample for an f16 result."""
+
+    @functools.cache
+    def in_f32(value: Value) -> Value:
+        if value.op == "constant":
+            return constant(value.options["array"], F32)
+        return cast(value.operands[0], F32) if value.op == "cast" else with_dependencies(value, in_f32, dtype=F32)
+
+    norm = y
+    for op in ("add", "mul"):  # the bias and the scale
+        data = [each for each in norm.dependencies() if each.op != "constant"]
+        norm = data[0] if norm.op == op and len(data) == 1 else norm
+    if norm.op != "div" or normalised_axes(norm) is None:
+        return None
+    x = norm.operands[0]
+    return in_f32(y) if x.op == "cast" and x.operands[0].dtype == F16 else None
+
+
 @converts("Cast")
 def cast_op(node: Node, x: Value) -> Value:
     dtype = dtype_of(TensorProto.DataType.Value(node["to"]) if node.version == 1 else node["to"])
-    return converted(node, real_sums(x) if is_float(dtype) and dtype != F64 else x, dtype)
+    if is_float(dtype) and dtype != F64:
+        x = (dtype == F16 and x.dtype == F64 and _norm_in_f32(x)) or real_sums(x)
+    return converted(node, x, dtype)
 
 
 @converts("CastLike")
