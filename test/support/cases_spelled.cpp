@@ -269,6 +269,22 @@ void add_attentions(Spellings& all) {
     h.v = h.g.reshape(h.g.transpose(h.g.concat({copy, copy}, 2), {0, 2, 1, 3, 4}), {2, 4, 12, 16});
     return h.attend(h.scores());
   });
+  spell("flattened_batch", recognized, {f16}, [](Heads h) {
+    const auto flat = [&](const Tensor& x) { return h.g.reshape(x, {8, 12, -1}); };
+    const Tensor s = h.g.matmul(flat(h.q), h.g.transpose(flat(h.k), {0, 2, 1}));
+    const Tensor biased = h.g.add(h.g.reshape(h.g.div(s, 4), {2, 4, 12, 12}), h.g.input({2, 1, 12, 12}));
+    return h.g.matmul(h.g.softmax(flat(biased)), flat(h.v));
+  });
+  spell("widened_values", recognized, {f16}, [](Heads h) {
+    return h.g.matmul(h.g.softmax(h.g.cast(h.scores(), f32)).set_data_type(f32), h.g.cast(h.v, f32));
+  });
+  spell("causal_and_padding_in_one_mask", same_plan, {f16}, [](Heads h) {
+    const Tensor mask = h.padding();
+    if (h.named) return h.sdpa({.causal = true, .mask = mask});
+    const Tensor seen = h.g.pointwise(logical_and, h.lower(h.g.tensor("shape", {1, 1, 12, 12})), mask);
+    const Tensor p = h.g.softmax(h.g.add(h.scores(), h.where(seen, 0.0, -infinity)));
+    return h.g.matmul(h.where(h.g.pointwise(cmp_neq, p, p), 0, p), h.v);
+  });
 
   // Each of these has rows that see no key: NaN after -infinity, and the mean of v after a finite filler.
   spell("hidden_rows", recognized, {f16, bf16},
