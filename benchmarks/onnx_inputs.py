@@ -72,7 +72,9 @@ def next_step(feeds: Feeds, outputs: Mapping[str, Array]) -> Feeds:
         if name.startswith("past_key_values") and (present := outputs[name.replace("past_key_values", "present")]).size:
             step[name] = present
     if "attention_mask" in feeds:
-        step["attention_mask"] = np.hstack([feeds["attention_mask"], np.ones((batch, 1), feeds["attention_mask"].dtype)])
+        step["attention_mask"] = np.hstack(
+            [feeds["attention_mask"], np.ones((batch, 1), feeds["attention_mask"].dtype)]
+        )
     if "position_ids" in feeds:
         step["position_ids"] = feeds["position_ids"][:, -1:] + 1
     if "use_cache_branch" in feeds:

@@ -75,18 +75,19 @@ def variant_files(names: Sequence[str], folder: Path) -> Iterator[File]:
             onnx_variants.export(name, original)
         yield File(name, original)
         is_transformer = name == "minilm" or name in onnx_variants.TRANSFORMERS
-        for kind, recipe in (onnx_variants.FOR_ANY_MODEL | (onnx_variants.FOR_TRANSFORMERS if is_transformer else {})).items():
+        for kind, recipe in (
+            onnx_variants.FOR_ANY_MODEL | (onnx_variants.FOR_TRANSFORMERS if is_transformer else {})
+        ).items():
             if not (path := folder / f"{name}_{kind}.onnx").exists():
                 recipe(original, path)
             yield File(f"{name}/{kind}", path, original)
 
 
 def session_of(path: Path) -> onnxruntime.InferenceSession:
-    """It runs the ops as they are written, and its sums of bytes do not saturate."""
+    """It runs the ops as they are written."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
-    options.add_session_config_entry("session.x64quantprecision", "1")
     return onnxruntime.InferenceSession(path, options)
 
 
@@ -99,7 +100,9 @@ def distance(actual: Sequence[Array], expected: Sequence[Array]) -> float:
     return float(np.max(errors))
 
 
-def calls_of(model: onnx.ModelProto, session: onnxruntime.InferenceSession, length: int) -> list[tuple[Feeds, list[Array]]]:
+def calls_of(
+    model: onnx.ModelProto, session: onnxruntime.InferenceSession, length: int
+) -> list[tuple[Feeds, list[Array]]]:
     """Two sizes. A decoder takes a prompt and then two tokens, on the cache that ONNX Runtime gave."""
     feeds = onnx_inputs.feeds_for(model, 2, length)
     calls = [(feeds, session.run(None, feeds))]
@@ -129,7 +132,7 @@ def check(file: File, options: argparse.Namespace) -> bool:
     except weft.Error as failure:
         print(f"{file.name:48} FAILED: {failure}", flush=True)
         return False
-    matches = error <= max(options.limit, noise if math.isfinite(noise) else 0)
+    matches: bool = error <= max(options.limit, noise if math.isfinite(noise) else 0)
     cells = f"{error:9.1e} {'' if math.isnan(noise) else f'{noise:.1e}':>9} {time.perf_counter() - start:8.1f}"
     print(f"{file.name:48} {cells}  {'matches' if matches else 'DIFFERS'}", flush=True)
     return matches
@@ -149,7 +152,8 @@ def main() -> int:
     onnxruntime.set_default_logger_severity(3)
     logging.disable(logging.WARNING)
 
-    print(f"{f'ONNX Runtime {onnxruntime.__version__}, Weft on {options.device}':48} {'error':>9} {'noise':>9} {'seconds':>8}")
+    title = f"ONNX Runtime {onnxruntime.__version__}, Weft on {options.device}"
+    print(f"{title:48} {'error':>9} {'noise':>9} {'seconds':>8}")
     with tempfile.TemporaryDirectory() as scratch:
         files = {
             "hub": hub_files(options.names),

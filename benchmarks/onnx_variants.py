@@ -1,4 +1,7 @@
-"""Small models with seeded weights, and the variants that ONNX Runtime's own optimizer and quantizer make of a file."""
+"""Small models with seeded weights, and the variants that ONNX Runtime's own optimizer and quantizer make of a file.
+
+Weights of 8 bits use 7 of them, since ONNX Runtime's products of signed and unsigned bytes saturate on some CPUs.
+"""
 
 import warnings
 from collections.abc import Callable
@@ -35,7 +38,9 @@ def export(name: str, path: Path) -> None:
     if name in TRANSFORMERS:
         import transformers
 
-        config = transformers.AutoConfig.for_model(name, **SIZES, **TRANSFORMERS[name], vocab_size=256, initializer_range=0.05)
+        config = transformers.AutoConfig.for_model(
+            name, **SIZES, **TRANSFORMERS[name], vocab_size=256, initializer_range=0.05
+        )
         inner = transformers.AutoModel.from_config(config, attn_implementation="eager")
         model = torch.nn.ModuleList([inner])
         model.forward = lambda *given: inner(**dict(zip(inputs, given, strict=True))).last_hidden_state
@@ -73,7 +78,7 @@ def fused(source: Path, target: Path, is_f16: bool = False) -> None:
 
 def dynamic(source: Path, target: Path, **options: Any) -> None:
     extra = {"DefaultTensorType": onnx.TensorProto.FLOAT}
-    quantization.quantize_dynamic(source, target, extra_options=extra, **options)
+    quantization.quantize_dynamic(source, target, reduce_range=True, extra_options=extra, **options)
 
 
 class _Examples(quantization.CalibrationDataReader):
@@ -89,7 +94,9 @@ def static(source: Path, target: Path, **options: Any) -> None:
     # A mask's huge numbers would leave the scores no precision.
     has_mask = any(each.name == "attention_mask" for each in model.graph.input)
     ops = ["Gemm", "MatMul"] if has_mask else None
-    quantization.quantize_static(source, target, _Examples(model), op_types_to_quantize=ops, **options)
+    quantization.quantize_static(
+        source, target, _Examples(model), reduce_range=True, op_types_to_quantize=ops, **options
+    )
 
 
 def four_bits(source: Path, target: Path, **options: Any) -> None:

@@ -34,6 +34,6 @@ def sdpa(q: Value, k: Value, v: Value, **options: Any) -> Value:
     fixed((q.shape[1], k.shape[1]))  # One must divide the other.
     for name in ("bias", "mask"):
         options[name] = options.get(name) and broadcast(options[name], (*q.shape[:3], k.shape[2]))
-    options = {name: unbroadcast(each) if isinstance(each, Value) else each for name, each in options.items()}
+        options[name] = options[name] and unbroadcast(options[name])
     given = {name: each for name, each in options.items() if each is not None}
     return results("sdpa", [((*q.shape[:-1], v.shape[-1]), common_type(q, k, v))], (q, k, v), **given)[0]

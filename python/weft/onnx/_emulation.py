@@ -27,7 +27,7 @@ def evaluated(value: Value, feeds: Mapping[Value, Array]) -> Array:
     """The elements of a value of any type."""
     if value.op == "constant":
         return evaluate(value, feeds)
-    return evaluate(*with_native_types([value]), feeds).astype(value.dtype, copy=False)
+    return evaluate(with_native_types([value])[0], feeds).astype(value.dtype, copy=False)
 
 
 def _native(old: Value, new: Value) -> Value:

@@ -71,8 +71,7 @@ def _outline(model: onnx.ModelProto) -> onnx.ModelProto:
     if all(each.domain != _CONTRIB_DOMAIN for each in model.opset_import):
         outline.opset_import.add(domain=_CONTRIB_DOMAIN, version=1)
     for port in outline.graph.output:
-        if port.type.HasField("tensor_type"):
-            port.type.tensor_type.shape.SetInParent()
+        port.type.CopyFrom(onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, []))  # The nodes decide it.
     return outline
 
 

@@ -409,3 +409,36 @@ def test_a_scattered_mean_counts_the_old_element(device, count):
     data, updates, indices = floats(3, 2), floats(count, 2), np.arange(count) % 2
     expected = scattered(data, indices, updates, "add") / np.float32(np.bincount(indices, minlength=3) + 1)[:, None]
     check(device, "ScatterND", [data, indices[:, None], updates], [expected], opset=29, reduction="mean")
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.uint8, np.uint16, np.uint32, np.uint64])
+def test_integers_wrap_and_compare_in_their_own_type(device, dtype):
+    limits = np.iinfo(dtype)
+    edges = np.array([limits.min, 1, 3, limits.max // 2, limits.max // 2 + 1, limits.max - 1, limits.max], dtype)
+    a, b = edges[:, None], edges[1:]
+    formulas = {"Add": a + b, "Mul": a * b, "Less": a < b, "Max": np.maximum(a, b), "BitwiseXor": a ^ b}
+    for op, expected in (formulas | ({"Div": a // b, "Mod": a % b} if limits.min == 0 else {})).items():
+        check(device, op, [a, b], [expected])
+    check(device, "Sub", [a, edges[-1:]], [a - edges[-1:]], constants=[1])
+    check(device, "ArgMax", [edges], [ints(6)])
+    check(device, "Cast", [edges], [edges.astype(np.float64)], rtol=0, atol=0, to=TensorProto.DOUBLE)
+    distances = np.arange(limits.bits, dtype=dtype)
+    check(device, "BitShift", [a, distances], [a >> distances], opset=28, direction="RIGHT")
+
+
+@pytest.mark.parametrize("length", [20, 521, 1200, 1 << 13])
+def test_long_fourier_transforms(device, length):
+    x = floats(2, length, 2)
+    y = np.fft.fft(x[..., 0].astype(np.float64) + 1j * x[..., 1])
+    check(device, "DFT", [x], [np.stack([y.real, y.imag], 2).astype(np.float32)], atol=1e-5 * length**0.5)
+
+
+def test_a_short_time_transform_of_any_length(device):
+    window, signal = np.hanning(20).astype(np.float32), floats(2, 90, 1)
+    model, _ = model_of("STFT", [signal, np.array(5), window], constants=[1, 2])
+    model.graph.input[0].type.tensor_type.shape.dim[1].dim_param = "samples"
+    prepared = weft.onnx.prepare(model, device)
+    for x in (signal, signal[:, :33]):
+        y = np.fft.rfft(np.lib.stride_tricks.sliding_window_view(x[..., 0], 20, 1)[:, ::5] * window)
+        np.testing.assert_allclose(prepared.run([x])[0], np.stack([y.real, y.imag], 3), atol=1e-5)
+    assert not prepared._recent

@@ -79,15 +79,6 @@ def test_only_an_input_that_decides_a_shape_is_specialised():
         model.graph()
 
 
-def test_a_shape_is_never_computed_from_data():
-    text = """g (float[2, 2] x) => (float[?] y) {
-        index = ArgMax <keepdims = 0> (x)
-        y = ConstantOfShape (index)
-    }"""
-    with pytest.raises(weft.onnx.UnsupportedError, match='depends on the data of the input "x"'):
-        weft.onnx.prepare(parse(text))
-
-
 @on_each_device
 def test_outputs_may_be_inputs_constants_or_each_other(device):
     text = """g (float[2] x, float[1] unread) => (float[2] x, float[2] a, float[2] b, int64[1] n, float[6, 2] w) {
@@ -112,12 +103,14 @@ def test_local_functions_are_inlined_with_their_attributes():
 
 
 def test_one_error_lists_every_missing_op_and_type():
-    text = """g (float[2, 2] x, uint8[2] bytes, bool c) => (float y) {
-        a = NonZero (x)
+    text = """g (float[2, 2] x, string[2] words, bool c) => (float y) {
+        a = RandomUniformLike (x)
         b = local.Unknown (a)
+        d = com.microsoft.FastGelu <novelty = 1> (x, x, x)
         y = If (c) <then_branch = t () => (float r) { r = Det (x) }, else_branch = e () => (float r) { r = Det (x) }>
     }"""
-    with pytest.raises(weft.Error, match=r"op Det; op NonZero; op local\.Unknown; type UINT8") as caught:
+    listed = "FastGelu with more than 2 inputs; .*FastGelu with novelty; op Det; op RandomUniformLike; op local.Unknown"
+    with pytest.raises(weft.Error, match=f"{listed}; type STRING") as caught:
         weft.onnx.prepare(parse(text))
     assert caught.value.code == "unsupported"
     assert pickle.loads(pickle.dumps(caught.value)).reasons == caught.value.reasons
@@ -128,12 +121,12 @@ def test_one_error_lists_every_missing_op_and_type():
 def test_one_error_lists_every_missing_mode():
     text = """g (float[1, 1, 2, 2, 2, 2] x) => (float y) {
         a = MaxPool <kernel_shape = [1, 1, 1, 1]> (x)
-        b = Cast <to = 2> (x)
+        b = Cast <to = 8> (x)
         y = Add (a, b)
     }"""
     with pytest.raises(weft.onnx.UnsupportedError) as caught:
         weft.onnx.prepare(parse(text))
-    assert caught.value.reasons == ("MaxPool with more than 3 spatial axes", "type UINT8")
+    assert caught.value.reasons == ("MaxPool with more than 3 spatial axes", "type STRING")
 
 
 @pytest.mark.parametrize(
@@ -184,6 +177,22 @@ def test_a_path_brings_its_external_data(tmp_path):
     model = onnx.ModelProto.FromString(CLASSIFIER.SerializeToString())
     onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="m.data", size_threshold=0)
     np.testing.assert_array_equal(weft.onnx.run_model(tmp_path / "m.onnx", [X])[1], X.reshape(4, 6) @ W)
+
+
+def test_external_data_may_be_linked_as_in_a_hubs_cache_and_no_further(tmp_path):
+    blobs, snapshot, elsewhere = (tmp_path / name for name in ("blobs", "snapshot", "elsewhere"))
+    for folder in (blobs, snapshot, elsewhere):
+        folder.mkdir()
+    model = onnx.ModelProto.FromString(CLASSIFIER.SerializeToString())
+    onnx.save(model, blobs / "m.onnx", save_as_external_data=True, location="m.data", size_threshold=0)
+    for name, blob in (("m.onnx", "1a"), ("m.data", "2b")):
+        (snapshot / name).symlink_to((blobs / name).rename(blobs / blob))
+    np.testing.assert_array_equal(weft.onnx.run_model(snapshot / "m.onnx", [X])[1], X.reshape(4, 6) @ W)
+
+    (snapshot / "m.data").unlink()
+    (snapshot / "m.data").symlink_to((blobs / "2b").rename(elsewhere / "2b"))
+    with pytest.raises(weft.Error, match="outside the model's folder"):
+        weft.onnx.prepare(snapshot / "m.onnx")
 
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 48\n"
@@ -295,6 +304,8 @@ def test_cuda_tensors_run_in_place_and_can_be_captured():
     ("call", "message"),
     [
         (lambda: weft.onnx.prepare(CLASSIFIER, efort="tuned"), 'no option "efort"'),
+        (lambda: weft.onnx.prepare(CLASSIFIER, precision="f8"), 'precision is "f16" or "bf16"'),
+        (lambda: weft.onnx.prepare(CLASSIFIER, examples=[[X]]), "no precision is given"),
         (lambda: weft.onnx.prepare(CLASSIFIER, 0), "the device must be a string"),
         (lambda: weft.onnx.prepare(CLASSIFIER.SerializeToString()), "a path must be a string, not bytes"),
     ],

@@ -11,6 +11,7 @@ import warnings
 from collections import Counter
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 import onnx.backend.test
@@ -26,6 +27,14 @@ RANDOM_DROPOUT = re.compile(r"test_training_dropout(_default)?(_mask)?")
 
 # It expects an average to count the positions that `ceil_mode` adds, which ONNX Runtime and PyTorch do not.
 DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+
+# These expect rounding errors of NumPy's transform in f32, of 2e-7, where the exact result is 0.
+NOISY = ("test_dft_inverse", "test_dft_inverse_opset19")
+
+# These convert floats that are out of range, which is undefined. What they expect depends on the version of ml_dtypes.
+OUT_OF_RANGE = re.compile(r"test_cast(like)?_FLOAT(16)?_to_U?INT[24](_expanded)?")
+with np.errstate(invalid="ignore"):
+    WRAPS = np.float32([9]).astype(ml_dtypes.int4)[0] == -7
 
 
 def section(heading):
@@ -68,17 +77,47 @@ def has_f16_attention(model):
     return is_f16 and ("Attention" in ops or {"MatMul", "Softmax"} <= ops)
 
 
-class Explained:
-    """Prints the graph and the plan, which pytest shows if the case fails."""
+def only_graph(model, inputs):
+    """None for a model that runs as several."""
+    try:
+        return model.graph(inputs)
+    except weft.Error as error:
+        if "several graphs" not in str(error):
+            raise
+        return None
 
-    def __init__(self, model, device):
-        self._model, self._device = model, device
+
+def work_of(graph):
+    """What a run does with the inputs."""
+    if graph is None:
+        return "Computed"
+    nodes = json.loads(graph.to_json())["nodes"]
+    types, work = {tensor.name: tensor.data_type for tensor in graph.inputs}, "Folded"  # of all that the inputs reach
+    for node in (each for each in nodes if "operands" in each):
+        operands = node["operands"].values() if isinstance(node["operands"], dict) else node["operands"]
+        if read := {types[each] for each in operands if isinstance(each, str) and each in types}:
+            written = {each["name"]: each["type"] for each in node["results"].values()}
+            if node["op"] not in ("identity", "reshape") or read != set(written.values()):
+                return "Computed"
+            types, work = types | written, "Copied"
+    return work
+
+
+WORK_DONE = {}  # by the name of a case's graph, so that counting the cases imports none again
+
+
+class Explained:
+    """Prints the graph and the plan of a run on the GPU, which pytest shows if the case fails."""
+
+    def __init__(self, model, device, name=None):
+        self._model, self._device, self._name = model, device, name
 
     def run(self, inputs):
-        print(self._model.graph(inputs))
-        if self._device == "CUDA":
-            print(self._model.plan(inputs))
-        return self._model.run(inputs)
+        outputs, graph = self._model.run(inputs), only_graph(self._model, inputs)
+        WORK_DONE[self._name] = work_of(graph)
+        if graph is not None and self._device == "CUDA":
+            print(graph, self._model.plan(inputs), sep="\n")
+        return outputs
 
 
 class WithTiledAttention:
@@ -100,7 +139,7 @@ class SuiteBackend(weft.onnx.Backend):
     def prepare(cls, model, device="CPU", **options):
         if device == "CUDA" and has_f16_attention(model):
             return WithTiledAttention(model)
-        return Explained(super().prepare(model, device, **options), device)
+        return Explained(super().prepare(model, device, **options), device, model.graph.name)
 
     @classmethod
     def is_compatible(cls, model, device="CPU", **options):
@@ -109,7 +148,7 @@ class SuiteBackend(weft.onnx.Backend):
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # The cases divide by zero on purpose as they are made.
-    SUITES = onnx.backend.test.BackendTest(SuiteBackend, __name__).test_cases
+    SUITES = onnx.backend.test.BackendTest(SuiteBackend, __name__, {name: {"atol": 3e-7} for name in NOISY}).test_cases
 del SUITES["OnnxBackendRealModelTest"]  # It writes to the home folder, and may download.
 
 NODE_CASES = load_model_tests(kind="node")
@@ -126,6 +165,8 @@ def mark(suite):
             pytest.mark.skip(reason="Weft leaves out an op, a type or a mode of it")(test)
         if case == DISPUTED:
             pytest.mark.xfail(reason="Weft gives ONNX Runtime's result", raises=AssertionError, strict=True)(test)
+        if OUT_OF_RANGE.fullmatch(case) and not WRAPS:
+            pytest.mark.skip(reason="It expects another result where ONNX defines none")(test)
         if device == "cpu" and re.fullmatch(r"test_logsoftmax_small_log_probability_float64.*_expanded(_ver18)?", case):
             reason = "The reference takes plain ops as they are written, and their sum rounds to 1"
             pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True)(test)
@@ -139,8 +180,9 @@ def test_the_docs_list_the_ops_and_types_that_are_left_out():
     standard = {schema.name for schema in onnx.defs.get_all_schemas() if schema.domain == ""}
     assert standard - weft.onnx.supported_ops() == OPS_LEFT_OUT
     kept = set(onnx.TensorProto.DataType.keys()) - TYPES_LEFT_OUT - {"UNDEFINED"}
-    dtypes = {onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(name)) for name in kept}
-    assert dtypes == {each.numpy for each in weft.data_type} - {np.dtype("uint8")}  # which only graphs have
+    for name in kept:
+        port = onnx.helper.make_tensor_value_info("x", onnx.TensorProto.DataType.Value(name), [1])
+        assert weft.onnx.is_compatible(onnx.helper.make_model(onnx.helper.make_graph([], name, [port], [port]))), name
 
 
 def test_every_skipped_node_case_is_refused():
@@ -160,20 +202,6 @@ def test_the_disputed_case_averages_only_the_image(device):
     np.testing.assert_allclose(weft.onnx.run_model(case.model, [x], device)[0], expected, atol=1e-6, strict=True)
 
 
-def work_of(graph):
-    """What a run does with the inputs."""
-    nodes = json.loads(graph.to_json())["nodes"]
-    types, work = {tensor.name: tensor.data_type for tensor in graph.inputs}, "Folded"  # of all that the inputs reach
-    for node in (each for each in nodes if "operands" in each):
-        operands = node["operands"].values() if isinstance(node["operands"], dict) else node["operands"]
-        if read := {types[each] for each in operands if isinstance(each, str) and each in types}:
-            written = {each["name"]: each["type"] for each in node["results"].values()}
-            if node["op"] not in ("identity", "reshape") or read != set(written.values()):
-                return "Computed"
-            types, work = types | written, "Copied"
-    return work
-
-
 def test_the_docs_count_the_node_cases():
     text = section("ONNX's test suite")
     if (version := re.search(r"onnx ([\d.]*\d)", text)[1]) != onnx.__version__:
@@ -181,7 +209,8 @@ def test_the_docs_count_the_node_cases():
     every, plain = Counter(), Counter()
     for case in NODE_CASES:
         inputs = arrays(case.data_sets[0][0])
-        kind = "Skipped" if case.name in LEFT_OUT else work_of(weft.onnx.prepare(case.model).graph(inputs))
+        kind = "Skipped" if case.name in LEFT_OUT else WORK_DONE.get(case.name)
+        kind = kind or work_of(only_graph(weft.onnx.prepare(case.model), inputs))
         kind = "Disputed" if case.name == DISPUTED else kind
         every[kind] += 1
         plain[kind] += "_expanded" not in case.name

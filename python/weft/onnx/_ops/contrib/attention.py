@@ -7,7 +7,7 @@ from typing import Any
 from weft._expression.layers import sdpa
 from weft._expression.math import clamp, gather, pad, positions
 from weft._expression.rows import matmul_in_source_order
-from weft._expression.value import Value, cast, full, where
+from weft._expression.value import Value, cast, constant, where
 from weft._expression.views import along, chunks, concat, reshape, split, stack, take, take_range, unsqueeze, with_size
 from weft._sizes import Size, assume_equal, assume_same_shape
 
@@ -16,8 +16,8 @@ from ..._types import I32, I64, DType
 from ..attention import KeyBounds, merge_heads, rotary_embedding, split_heads
 from .layers import plus
 
-ATTENTION = {"mask_filter_value": -10000.0, "num_heads": None, "scale": 0.0, "unidirectional": 0}
-PROJECTED = {**ATTENTION, "do_rotary": 0, "past_present_share_buffer": 0, "qkv_hidden_sizes": ()}
+ATTENTION: dict[str, Any] = {"mask_filter_value": -10000.0, "num_heads": None, "scale": 0.0, "unidirectional": 0}
+PROJECTED: dict[str, Any] = {**ATTENTION, "do_rotary": 0, "past_present_share_buffer": 0, "qkv_hidden_sizes": ()}
 
 
 def _scale(node: Node, q: Value) -> float:
@@ -202,6 +202,6 @@ def group_query_attention(
         "window_left": window - 1 if window > 0 else None,
         "soft_cap": node["softcap"] or None,
         "bias": bias and pad(bias, [0], [capacity - bias.shape[3]]),
-        "sinks": sinks or (full([counts[0]], 0, q.dtype) if node["smooth_softmax"] == 1 else None),
+        "sinks": sinks or (constant([0] * counts[0], q.dtype) if node["smooth_softmax"] == 1 else None),
     }
     return [merge_heads(sdpa(q, keys, values, attn_scale=_scale(node, q), **options)), keys, values]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from weft._expression.layers import layer_norm, rms_norm
 from weft._expression.math import clamp, gather, positions, reduce
@@ -15,7 +16,7 @@ from ..convolution import conv
 from ..indexing import look_up
 from ..products import gemm
 
-WINDOW = {"auto_pad": "NOTSET", "dilations": None, "kernel_shape": None, "pads": None, "strides": None}
+WINDOW: dict[str, Any] = {"auto_pad": "NOTSET", "dilations": None, "kernel_shape": None, "pads": None, "strides": None}
 
 # The activations that are fused, with the attributes that their parameters stand for.
 _PARAMETERS = {

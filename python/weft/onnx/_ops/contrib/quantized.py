@@ -82,7 +82,7 @@ def quantized_attention(
 @converts_contrib("QEmbedLayerNormalization", epsilon=1e-12)
 def quantized_embed_layer_norm(node: Node, tokens: Value, segments: Value | None, *operands: Value) -> list[Value]:
     codes, mask, scales, zero_points = operands[:5], operands[5], operands[6:11], operands[11:]
-    tables = (it and dequantized(it, *rest) for it, *rest in zip(codes, scales, zero_points, strict=True))
+    tables = (it and dequantized(it, scale, zero) for it, scale, zero in zip(codes, scales, zero_points, strict=True))
     words, places, kinds, scale, shift = tables
     return embed_layer_norm(node, tokens, segments, words, places, kinds, scale, shift, mask)
 
