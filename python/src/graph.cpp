@@ -41,6 +41,7 @@ Graph new_graph(const nb::dict& values, const std::string& file, int line) {
   arguments.read("io_data_type", options.io_data_type);
   arguments.read("compute_data_type", options.compute_data_type);
   arguments.read("allow_tf32", options.allow_tf32);
+  arguments.read("allow_tf32_convolutions", options.allow_tf32_convolutions);
   arguments.finish();
   return Graph(options, where);
 }

@@ -31,6 +31,7 @@ class GraphOptions(TypedDict, total=False):
     intermediate_data_type: DataType | None
     compute_data_type: DataType | None
     allow_tf32: bool
+    allow_tf32_convolutions: bool
 
 
 class _Snapshots:

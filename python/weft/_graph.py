@@ -46,6 +46,7 @@ class Graph(Ops):
         intermediate_data_type: DataType | None = None,
         compute_data_type: DataType | None = None,
         allow_tf32: bool = False,
+        allow_tf32_convolutions: bool = False,
     ) -> None:
         """
         Args:
@@ -55,6 +56,7 @@ class Graph(Ops):
                 only f64 changes anything. A tensor between steps has its own type: see `Tensor.set_data_type`.
             compute_data_type: The least precision of float arithmetic, which is never below f32.
             allow_tf32: Whether matmuls and convolutions on f32 may run as TF32.
+            allow_tf32_convolutions: The same for convolutions alone.
         """
         given = (io_data_type, intermediate_data_type, compute_data_type)
         try:
@@ -63,7 +65,7 @@ class Graph(Ops):
             raise graph_error(f"Graph: {error}") from None
         compute = intermediate if intermediate == data_type.DOUBLE else compute
         options = {"io_data_type": io, "compute_data_type": compute, "allow_tf32": allow_tf32}
-        super().__init__(options)
+        super().__init__(options | {"allow_tf32_convolutions": allow_tf32_convolutions or None})
 
     @classmethod
     def _loaded(cls, native: _native.Graph, custom_ops: Sequence[CustomOp]) -> Self:

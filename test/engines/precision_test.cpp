@@ -118,5 +118,16 @@ TEST_CASE("TF32 is used only on request, and is part of a step's key", "[precisi
   CHECK(engines[0] != engines[1]);
 }
 
+TEST_CASE("TF32 can be allowed for convolutions alone", "[precision]") {
+  TestGraph g({.allow_tf32_convolutions = true});
+  const Tensor x = g.input({32, 512, 28, 28}, {.layout = channels_last});
+  g.conv_fprop(x, g.input({512, 512, 1, 1}, {.layout = channels_last})).set_output();
+  g.matmul(g.input({512, 512}), g.input({512, 512})).set_output();
+  const auto steps = planned_steps(g, {&gemms()});
+  REQUIRE(steps.size() == 2);
+  CHECK(steps[0].step.ir.allows_tf32);
+  CHECK_FALSE(steps[1].step.ir.allows_tf32);
+}
+
 }  // namespace
 }  // namespace weft::test

@@ -71,7 +71,7 @@ double typical_of(const Elements& elements, double scale) {
 /// The relative error that tensor cores may add to the factors of a graph's contractions. They truncate f32 to TF32,
 /// and keep only about 14 bits in the partial sums of 8-bit floats.
 double factor_error(const Ir& ir) {
-  if (ir.allows_tf32) return 0x1p-10;
+  if (ir.allows_tf32 || ir.allows_tf32_convolutions) return 0x1p-10;
   const auto has_fp8 = [](const Value& value) { return is_fp8(value.type); };
   return std::any_of(ir.values.begin(), ir.values.end(), has_fp8) ? 0x1p-11 : 0;
 }

@@ -41,6 +41,7 @@ struct Ir {
   std::deque<Value> values;  ///< A deque, so that a reference to one outlives the adding of others.
   std::vector<Node> nodes;   ///< Each comes after those it reads from.
   bool allows_tf32 = false;
+  bool allows_tf32_convolutions = false;              ///< The step of a convolution then has `allows_tf32`.
   std::shared_ptr<const Symbols> symbols = {};        ///< If some of its numbers are stand-ins. See symbols.hpp.
   std::shared_ptr<const SharedWeights> weights = {};  ///< If its constants come from a `Weights`.
   Names relaid = {};                                  ///< The convolutions that are to get their other layout.

@@ -25,6 +25,8 @@ struct GraphOptions {
   DataType compute_data_type = f32;
   /// Whether matmuls and convolutions on f32 may cut their factors to TF32's 11 bits, to run on tensor cores.
   bool allow_tf32 = false;
+  /// The same for convolutions alone, as PyTorch has it by default.
+  bool allow_tf32_convolutions = false;
 };
 
 namespace detail {
@@ -46,6 +48,7 @@ class GraphState {
     check_type(options.io_data_type.value_or(f32), where);
     check_type(options.compute_data_type, where);
     ir_.allows_tf32 = options.allow_tf32;
+    ir_.allows_tf32_convolutions = options.allow_tf32_convolutions;
   }
 
   const Ir& ir() const { return ir_; }

@@ -20,10 +20,12 @@ class GraphReader {
       : graph_(options), state_(*Access::state(graph_)), custom_ops_(custom_ops) {}
 
   static GraphOptions options(const JsonReader& json) {
-    json.allow_only({"io_data_type", "compute_data_type", "allow_tf32"});
+    json.allow_only({"io_data_type", "compute_data_type", "allow_tf32", "allow_tf32_convolutions"});
+    const std::optional<JsonReader> convolutions = json.find("allow_tf32_convolutions");
     return {.io_data_type = optional_type(json, "io_data_type"),
             .compute_data_type = read_enum<DataType>(json["compute_data_type"]),
-            .allow_tf32 = json["allow_tf32"].boolean()};
+            .allow_tf32 = json["allow_tf32"].boolean(),
+            .allow_tf32_convolutions = convolutions && convolutions->boolean()};
   }
 
   Graph read(const JsonReader& json) && {

@@ -44,6 +44,7 @@ class GraphWriter {
     if (options.io_data_type) json["io_data_type"] = text(*options.io_data_type);
     json["compute_data_type"] = text(options.compute_data_type);
     json["allow_tf32"] = options.allow_tf32;
+    if (options.allow_tf32_convolutions) json["allow_tf32_convolutions"] = true;
     return json;
   }
 

@@ -41,4 +41,10 @@ inline bool multiplies_widened_halves(const Ir& ir, const Node& node) {
   return node.op.role() == Role::contraction && is_widened(node.inputs[0]) && is_widened(node.inputs[1]);
 }
 
+/// Whether a step that starts with the node may multiply f32 as TF32.
+inline bool may_use_tf32(const Ir& ir, const Node& node) {
+  const bool is_convolution = node.op.as<Convolution>() != nullptr;
+  return ir.allows_tf32 || (ir.allows_tf32_convolutions && is_convolution) || multiplies_widened_halves(ir, node);
+}
+
 }  // namespace weft::detail

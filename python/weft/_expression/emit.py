@@ -45,8 +45,9 @@ class Emitter:
         outputs: Sequence[tuple[str, Value]],
         ranges: Mapping[Symbol, weft.Range] | None = None,
         allow_tf32: bool = False,
+        allow_tf32_convolutions: bool = False,
     ) -> None:
-        self.graph = weft.Graph(allow_tf32=allow_tf32)
+        self.graph = weft.Graph(allow_tf32=allow_tf32, allow_tf32_convolutions=allow_tf32_convolutions)
         self._dims = Dims(self.graph, ranges or {})
         self._ones: dict[Size, weft.Tensor] = {}
         self._tensor_names, self._op_names = _Names(), _Names()

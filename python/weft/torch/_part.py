@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import torch
+
 import weft
 from weft._expression.emit import Emitter
-from weft._expression.types import BOOL
+from weft._expression.types import BOOL, F32
 from weft._expression.value import Value, in_order
 from weft._sizes import Shape, Symbolic
 from weft._sizes.polynomial import Symbol
@@ -42,9 +44,9 @@ class Part:
     outputs: list[Port] = field(default_factory=list)
     updates: list[tuple[Value, Value]] = field(default_factory=list)  # an input, and its new values
 
-    def emitted(self, ranges: Mapping[Symbol, weft.Range], allow_tf32: bool) -> tuple[weft.Graph, list[int]]:
+    def emitted(self, ranges: Mapping[Symbol, weft.Range]) -> tuple[weft.Graph, list[int]]:
         """The graph, and the slots of its outputs in their order."""
-        emitter = _Emitter(self, ranges, allow_tf32)
+        emitter = _Emitter(self, ranges)
         slots = dict(zip(emitter.output_names, (port.slot for port in self.outputs), strict=True))
         return emitter.graph, [slots[tensor.name] for tensor in emitter.graph.outputs]
 
@@ -78,12 +80,20 @@ def _copied(value: Value) -> Value:
     return Value("identity", value.shape, value.dtype, (value,), origin=value.origin)
 
 
+def _tf32_options(part: Part) -> dict[str, bool]:
+    """As PyTorch's settings are now. A graph cannot allow it for matmuls alone."""
+    convolves = any(each.op.startswith("conv_") and each.dtype == F32 for each in in_order(part.roots))
+    in_convolutions = convolves and torch.backends.cudnn.conv.fp32_precision == "tf32"
+    in_matmuls = torch.backends.cuda.matmul.fp32_precision == "tf32"
+    return {"allow_tf32": in_matmuls and in_convolutions == convolves, "allow_tf32_convolutions": in_convolutions}
+
+
 class _Emitter(Emitter):
-    def __init__(self, part: Part, ranges: Mapping[Symbol, weft.Range], allow_tf32: bool) -> None:
+    def __init__(self, part: Part, ranges: Mapping[Symbol, weft.Range]) -> None:
         cut = part._cut()
         inputs, outputs = ([cut.get(it.value, it.value) for it in ports] for ports in (part.inputs, part.outputs))
         named = [(f"{it.origin}.result", _copied(it) if it.op == "cache_write" else it) for it in outputs]
-        super().__init__(inputs, named, ranges, allow_tf32)
+        super().__init__(inputs, named, ranges, **_tf32_options(part))
 
         tensors = [*map(self._tensors.get, inputs), *map(self.graph.find, self.output_names)]
         for tensor, port in zip(tensors, (*part.inputs, *part.outputs), strict=True):

@@ -12,8 +12,9 @@ from torch import fx
 from torch.fx.experimental.symbolic_shapes import free_symbols
 from torch.utils._sympy import functions
 
-from weft._sizes import Shape, Size, assume_at_most, is_always_at_most
-from weft._sizes.region import Region
+from weft._sizes import Shape, Size, Symbolic, assume_at_most, assume_equal, is_always_at_most, quotient
+from weft._sizes.polynomial import size_of
+from weft._sizes.region import Region, RestartError
 
 from ._types import UnsupportedError
 
@@ -26,16 +27,26 @@ def _larger(a: Size, b: Size) -> Size:
     return a if is_always_at_most(b, a) else b if b >= a else a
 
 
+def _quotient(dividend: Size, divisor: Size) -> Size:
+    """Dynamo may know that two symbols are equal only from a guard, and so divide one by the other."""
+    if isinstance(dividend, Symbolic) and isinstance(divisor, Symbolic) and quotient(dividend, divisor) is None:
+        for below in (each for each in divisor.symbols if each not in dividend.symbols):
+            if above := next((each for each in dividend.symbols if each.example == below.example), None):
+                assume_equal(size_of(above), size_of(below))
+                raise RestartError
+    return dividend // divisor
+
+
 _OPERATIONS: dict[type, Callable[[Size, Size], Size]] = {
     sympy.Add: operator.add,
     sympy.Mul: operator.mul,
-    functions.FloorDiv: operator.floordiv,
+    functions.FloorDiv: _quotient,
     functions.Mod: operator.mod,
     functions.PythonMod: operator.mod,
     functions.Max: _larger,
     functions.Min: lambda a, b: a + b - _larger(a, b),
 }
-_OPERATIONS |= {functions.CleanDiv: operator.floordiv, sympy.Max: _larger, sympy.Min: _OPERATIONS[functions.Min]}
+_OPERATIONS |= {functions.CleanDiv: _quotient, sympy.Max: _larger, sympy.Min: _OPERATIONS[functions.Min]}
 
 
 class Symbols:

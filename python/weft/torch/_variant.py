@@ -7,8 +7,6 @@ from dataclasses import dataclass
 import torch
 
 import weft
-from weft._expression.types import F32
-from weft._expression.value import in_order
 from weft._sizes.coverage import Coverage
 from weft._sizes.region import Region, RestartError, UndecidedError
 
@@ -65,13 +63,5 @@ class Source:
                 is_settled = True
         coverage = Coverage(region)
         with region.unchanged():
-            graphs = {part: part.emitted(coverage.ranges, _allows_tf32(part)) for part in schedule.parts}
+            graphs = {part: part.emitted(coverage.ranges) for part in schedule.parts}
         return Variant(schedule, coverage, graphs)
-
-
-def _allows_tf32(part: Part) -> bool:
-    """PyTorch has a setting for convolutions and one for matmuls. A graph has one for both."""
-    ops = {value.op for value in in_order(part.roots) if value.dtype == F32}
-    settings = {"conv_fprop": torch.backends.cudnn.conv, "conv_dgrad": torch.backends.cudnn.conv}
-    settings |= {"matmul": torch.backends.cuda.matmul, "sdpa": torch.backends.cuda.matmul}
-    return {setting.fp32_precision for op, setting in settings.items() if op in ops} == {"tf32"}

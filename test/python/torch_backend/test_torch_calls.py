@@ -1,5 +1,7 @@
 """A compiled model is called as an eager one is."""
 
+import json
+
 import pytest
 
 import weft
@@ -242,6 +244,26 @@ def test_a_graph_with_no_input(compiled, device, same):
         return torch.arange(6, device=device).view(2, 3).t() * 0.5
 
     same(compiled(model)(), model())
+
+
+def test_grouped_products(compiled, device, same):
+    def model(rows, weight, choices):
+        ends = torch.histc(choices, 3, 0, 2).cumsum(0, dtype=torch.int32)
+        return torch._grouped_mm(rows, weight.mT, ends)
+
+    rows, weight = (torch.randn(shape, device=device, dtype=torch.bfloat16) for shape in ((6, 16), (3, 8, 16)))
+    arguments, run = (rows, weight, torch.tensor([2.0, 0, 2, 2, 0, 2], device=device)), compiled(model)
+    same(run(*arguments), torch.cat([rows[:2] @ weight[0].T, rows[2:] @ weight[2].T]), 2e-2)
+    assert explain(run, *arguments).left == ()
+
+
+@pytest.mark.parametrize("in_convolutions", [False, True])
+def test_tf32_follows_pytorchs_settings(compiled, device, lowered, in_convolutions):
+    model = torch.nn.Sequential(torch.nn.Conv1d(2, 2, 1), torch.nn.Linear(4, 4)).to(device)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=in_convolutions):
+        compiled(model)(torch.randn(2, 2, 4, device=device))
+    options = json.loads(lowered[0].to_json())["options"]
+    assert (options["allow_tf32"], options.get("allow_tf32_convolutions", False)) == (False, in_convolutions)
 
 
 def test_numbers_that_change(compiled, device, same):

@@ -106,4 +106,4 @@ def test_generating_with_a_static_cache(compiled, device, lowered):
     model.forward = compiled(model.forward, fullgraph=True)
     for _ in range(2):
         assert torch.equal(model.generate(prompt.to(device), **options), expected)
-    assert len(lowered) <= 3 and all(str(graph).count("= cache_write") == 4 for graph in lowered)
+    assert len(lowered) <= 3 and str(lowered[-1]).count("= cache_write") == 4

@@ -18,7 +18,7 @@ NAMES = """
     T abs acos acosh add addmm addmv all amax amin any arange argmax argmin as_strided asin asinh
     atan atan2 atanh baddbmm bitwise_and bitwise_not bitwise_or bitwise_xor bmm cat ceil clamp clamp_max clamp_min clone
     constant_pad_nd cos cosh cumprod cumsum diagonal div.floor_rounding div.no_rounding_mode div.trunc_rounding dot double einsum
-    eq erf exp exp2 expand expm1 fill flip floor floor_divide fmod full full_like gather ge gt index_copy index_put
+    eq erf exp exp2 expand expm1 fill flip floor floor_divide fmod full full_like gather ge gt histc index_copy index_put
     index_select isinf isnan le log log10 log1p log2 log_softmax logical_and logical_not logical_or logical_xor long lt
     masked_fill matmul max.binary max.reduction_no_dim max.reduction_with_dim mean min.binary min.reduction_no_dim
     min.reduction_with_dim mm mul mv ne neg new_full new_ones new_zeros ones ones_like permute pow prod reciprocal
@@ -49,6 +49,7 @@ REASONS = (
     "it is indexed by a mask",
     "it reads memory in another layout",
     "it sorts an axis",
+    "it has no bounds",
     "Weft does not give its result",
     "it has the type torch.uint8",
     "it has the type torch.complex",
@@ -147,4 +148,9 @@ def test_the_samples_reach_every_converter(converted):
     if not converted >= set(NAMES):
         pytest.skip("this process has not passed all the samples")
     missed = {each.__name__ for each in CONVERTERS.values() if each not in converted}
-    assert missed <= {"checked_by_tracing", "copy", "iota"}  # no sample calls for them; test_torch_calls.py does
+    assert missed <= {
+        "checked_by_tracing",
+        "copy",
+        "grouped_product",
+        "iota",
+    }  # no sample calls for them; test_torch_calls.py does

@@ -118,7 +118,7 @@ class Flow {
   Extract extract(const Group& group) const {
     Extract extract;
     Ir& ir = extract.step.ir;
-    ir.allows_tf32 = ir_.allows_tf32 || multiplies_widened_halves(ir_, node(group.front()));
+    ir.allows_tf32 = may_use_tf32(ir_, node(group.front()));
     std::unordered_map<ValueId, ValueId> renumbered;
     std::vector<ValueId> outputs;
     const auto adopt = [&](ValueId& id, bool is_result) {

@@ -9,7 +9,7 @@ from weft._expression.ramps import ramp_of
 from weft._expression.scatter import scatter
 from weft._expression.types import BOOL, I64
 from weft._expression.value import Value, broadcast, cast, constant, pointwise, unbroadcast, where
-from weft._expression.views import axis_of, move_axis, reshape, take_range, transpose, with_rank, with_size
+from weft._expression.views import along, axis_of, move_axis, reshape, take_range, transpose, with_rank, with_size
 from weft._sizes import Size, broadcast_shapes, shortfall
 
 from .._types import UnsupportedError
@@ -123,7 +123,7 @@ def index_put(call: Call, x: Value, indices: Sequence[Value | None], values: Val
     return transpose(reshape(result, data.shape), [order.index(axis) for axis in range(x.rank)])
 
 
-def _first_of_run(call: Call, indices: Value) -> Value | None:
+def _first_of_run(indices: Value) -> Value | None:
     """The first of the indices, if each of the others is one more than that before it."""
     if indices.size == 1:
         return reshape(indices, [1])
@@ -145,8 +145,13 @@ def index_copy(call: Call, x: Value, axis: int, indices: Value, values: Value) -
         if user is not call.node and user.op != "output" and not call.lowering.is_size(user)
     ]
     is_update = [(it.target, *it.args[:2]) for it in others] == [(aten.copy_.default, cache, call.node)]
-    if is_update and x.op == "input" and x.rank == values.rank > 0 and (first := _first_of_run(call, indices)):
-        return Value("cache_write", x.shape, x.dtype, (x, values, first), {"axis": axis_of(axis, x.rank)})
+    if x.rank == values.rank > 0 and values.size != 0 and (first := _first_of_run(indices)):
+        axis = axis_of(axis, x.rank)
+        if is_update and x.op == "input":
+            return Value("cache_write", x.shape, x.dtype, (x, values, first), {"axis": axis})
+        rows = call.fold(positions(x.shape[axis], 0, 1) - cast(first, I64))
+        is_written = call.fold((rows >= 0) & (rows < values.shape[axis]))
+        return where(along(is_written, axis, x.rank), gather(values, call.fold(where(is_written, rows, 0)), axis), x)
     data = _at_least_vector(x)
     listed = [*[None] * axis_of(axis, data.rank), _at_least_vector(indices)]
     return reshape(index_put(call, data, listed, _at_least_vector(values)), x.shape)

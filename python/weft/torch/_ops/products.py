@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from weft._expression.math import matmul
+from weft._expression.math import matmul, pad
 from weft._expression.rows import add_before_view, matmul_in_source_order
 from weft._expression.value import Value, broadcast
-from weft._expression.views import reshape, transpose_matrices, view_parts
+from weft._expression.views import reshape, take_range, transpose_matrices, view_parts
 
+from .._types import UnsupportedError
 from .pointwise import operand
 from .registry import Call, converts
 
@@ -20,6 +21,8 @@ def _unflattened(x: Value) -> Value:
 
 @converts("matmul", "mm", "bmm", "mv", "dot")
 def product(call: Call, a: Value, b: Value) -> Value:
+    if min(a.rank, b.rank) > 1 and a.shape[-1] == 1:  # an outer product, as of positions and frequencies
+        return a * b
     return reshape(matmul_in_source_order(_unflattened(a) if b.rank == 2 else a, b), call.shape)
 
 
@@ -35,3 +38,13 @@ def product_and_sum(call: Call, addend: Value, a: Value, b: Value, beta: Any = 1
     if beta != 0:  # Otherwise the addend may hold anything.
         y += operand(addend, call.dtype) * operand(beta, call.dtype)
     return broadcast(y, call.shape) if y.rank == len(call.shape) else reshape(y, call.shape)
+
+
+@converts("_grouped_mm")
+def grouped_product(
+    call: Call, rows: Value, weight: Value, ends: Any = None, bias: Any = None, dtype: Any = None
+) -> Value:
+    if (rows.rank, weight.rank) != (2, 3) or bias is not None or call.dtype != rows.dtype:
+        raise UnsupportedError("it is not a product of groups of rows and a matrix for each")
+    counts = ends - take_range(pad(ends, [1], [0]), 0, 0, ends.size)
+    return Value("grouped_matmul", call.shape, rows.dtype, (rows, weight, counts))

@@ -16,6 +16,7 @@ from .._types import UnsupportedError
 from .pointwise import element
 from .registry import Call, converts, overloads
 
+MOST_BINS = 1024  # Each is compared with every element.
 LONGEST_SORT = 1024  # Sorting is a top-k of everything, which suits only short axes.
 # Within these, each position adds up all those before it. That is one step, where doubling takes many.
 LONGEST_DIRECT_SCAN, MOST_DIRECTLY_SCANNED = 512, 1 << 16
@@ -107,3 +108,14 @@ def cumulative(call: Call, x: Value, axis: int, dtype: Any = None) -> Value:
         chosen = where(is_before, spread, 0 if is_sum else 1)
         return reshape(reduce("sum" if is_sum else "product", chosen, [axis + 1]), x.shape)
     return reshape(running(operator.add if is_sum else operator.mul, 0 if is_sum else 1, terms, axis), x.shape)
+
+
+@converts("histc")
+def histogram(call: Call, x: Value, bins: int = 100, low: Any = 0, high: Any = 0) -> Value:
+    if low == high or bins > MOST_BINS:
+        raise UnsupportedError(f"it has no bounds, or more than {MOST_BINS} bins")
+    x = cast(reshape(x, [1, x.size]), compute_type(x.dtype) if is_float(x.dtype) else I64)
+    low, high = element(low, x.dtype), element(high, x.dtype)
+    place = pointwise("min", cast((x - low) * bins / call.fold(high - low), I64), bins - 1)
+    is_counted = (x >= low) & (x <= high) & equal(place, positions(bins, 0, 2))
+    return reduce("sum", cast(is_counted, I64), [1], keep_dims=False)
