@@ -6,6 +6,7 @@
 
 #include "cudnn_frontend/error.h"
 #include "weft/core/error.hpp"
+#include "weft/core/log.hpp"
 
 namespace weft::frontend {
 
@@ -50,15 +51,16 @@ inline Code code_of(const Error& error, Code stage) {
   return is_run && error.code() == ErrorCode::invalid_argument ? Code::INVALID_VARIANT_PACK : stage;
 }
 
+/// The log gets the error too, since many programs only test its code.
 template <class Work>
 fe::error_t status_of(Code stage, const Work& work) {
   try {
     work();
     return {};
-  } catch (const Error& error) {
-    return {code_of(error, stage), error.what()};
   } catch (const std::exception& error) {
-    return {stage, error.what()};
+    detail::log_listing("cudnn_frontend: ", error.what());
+    const auto* own = dynamic_cast<const Error*>(&error);
+    return {own != nullptr ? code_of(*own, stage) : stage, error.what()};
   }
 }
 
