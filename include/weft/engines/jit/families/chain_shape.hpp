@@ -111,7 +111,7 @@ inline bool fit_registers(ChainShape& shape, const ChainForm& form) {
   for (int index = 0; index < count; ++index) {
     const ChainLayer& layer = form.layers[index];
     const int result = layer.kept != none ? shape.widths[index] / 4 : 0;
-    // A norm keeps the values that it has centred beside the sums, if those are none.
+    // A norm holds its row even in a layer without sums.
     int held = std::max({sums(index), result, layer.totals.empty() ? 0 : shape.widths[index] / 2 + 16});
     if (index == shape.middle)
       held += (index > 0 ? shape.widths[0] / 4 : 0) + (index + 1 < count ? sums(index + 1) : 0);
@@ -119,8 +119,10 @@ inline bool fit_registers(ChainShape& shape, const ChainForm& form) {
     // A thread has a quarter of a panel's columns, in two rows. It loads what rows share only once.
     const int inputs = gemm_depth / 16 * (2 * layer.epilogue.row_bytes + layer.epilogue.column_bytes);
     if (spare < 0) return false;
+    // With room for them, the compiler keeps a norm's operands from one pass to the next.
+    const int free = std::max(spare - (layer.totals.empty() ? 0 : shape.widths[index] / 2), 0);
     const int panels = shape.panels(index);
-    shape.lookaheads.push_back(spare >= panels * inputs ? panels : std::max(spare / inputs - 1, 0));
+    shape.lookaheads.push_back(free >= panels * inputs ? panels : std::max(free / inputs - 1, 0));
   }
   return true;
 }
