@@ -3,6 +3,7 @@
 //   chains [PREFIX]             takes the problems whose names start so
 //   chains PREFIX FOLDER        needs no GPU, and only writes the source of each one's first shape there
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <cstdio>
 #include <functional>
@@ -11,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include <weft/core/element.hpp>
 #include <weft/engines/jit/engine.hpp>
 #include <weft/graph.hpp>
 #include <weft/passes/pipeline.hpp>
@@ -81,6 +83,8 @@ std::vector<Problem> problems() {
           block(32, 256, 14, 256),
           block(32, 256, 14, 0, 512, false),
           block(32, 512, 7, 0, 1024, false),
+          block(32, 512, 7, 0),
+          block(1, 256, 14, 256),
           block(1, 64, 56, 64),
           block(1, 128, 28, 128),
           block(1, 512, 7, 0, 1024, false),
@@ -142,8 +146,8 @@ struct Candidates {
       const jit::ChainShape& s = choices[index].shape;
       for (const auto& [buffers, prefetches] :
            {std::pair(3 - s.buffers, s.prefetches_stream), {s.buffers, !s.prefetches_stream}}) {
-        const auto fit =
-            jit::fitted({s.consumers, s.middle, s.chunk, s.cluster, s.keeps_weights, buffers, prefetches}, form, gpu);
+        const auto fit = jit::fitted(
+            {s.consumers, s.middle, s.chunk, s.cluster, s.keeps_weights, buffers, prefetches, s.splits}, form, gpu);
         if (fit) add(*fit);
       }
     }
@@ -154,7 +158,13 @@ struct Candidates {
   std::vector<Entry> entries;
 };
 
-/// Prints a line for each shape. Returns whether all gave the same bits, as they should: they add in the same order.
+/// Splits add in another order.
+bool are_close(std::uint16_t a, std::uint16_t b) {
+  const auto first = detail::load<double>(weft::f16, &a, 0);
+  return std::abs(first - detail::load<double>(weft::f16, &b, 0)) <= 0.01 * (1 + std::abs(first));
+}
+
+/// Prints a line for each shape. Returns whether all gave the first one's last output.
 bool race(const Candidates& candidates, detail::Store& store, const benchmark::Queue& queue) {
   std::mt19937_64 random(1);
   std::vector<benchmark::DeviceMemory> memory;
@@ -166,23 +176,24 @@ bool race(const Candidates& candidates, detail::Store& store, const benchmark::Q
     operands.push_back(memory.emplace_back(benchmark::upload(halves)).get());
   }
   const std::size_t last_bytes = 2 * candidates.step.ir[candidates.step.operands.back()].elements();
-  std::vector<char> first;
-  std::vector<char> last(last_bytes);
+  std::vector<std::uint16_t> first;
+  std::vector<std::uint16_t> last(last_bytes / 2);
   bool agree = true;
   for (const auto& [choice, program] : candidates.entries) {
     const jit::JitKernel kernel(compiled(program, 90, store), 90);
     benchmark::check(cudaMemsetAsync(operands.back(), 0xff, last_bytes, queue.stream()));
     const benchmark::Replay replay(queue.stream(), [&] {
-      kernel.launch({nullptr, queue.stream(), operands, nullptr});
+      kernel.launch({nullptr, queue.stream(), operands, nullptr, {}, /*constants=*/~std::uint64_t{0}});
     });
     std::vector<double> times(7);
     for (double& time : times) time = 1e6 * replay.seconds();
     benchmark::check(cudaMemcpy(last.data(), operands.back(), last_bytes, cudaMemcpyDefault));
     if (first.empty()) first = last;
-    agree = agree && first == last;
+    const bool is_alike = first == last || std::ranges::equal(first, last, are_close);
+    agree = agree && is_alike;
     std::printf("%s | %s | %d + %d stages | expected %.1f | %.1f us%s\n", candidates.name.c_str(),
                 choice.shape.label().c_str(), choice.shape.row_stages, choice.shape.weight_stages, choice.microseconds,
-                benchmark::median(times), first == last ? "" : " | DIFFERS");
+                benchmark::median(times), is_alike ? "" : " | DIFFERS");
     std::fflush(stdout);
   }
   return agree;

@@ -21,7 +21,7 @@ struct ChainCase {
 
   /// It has one multiprocessor for each block of a cluster, so a block takes several tiles.
   detail::Gpu gpu() const {
-    return {.architecture = 90, .multiprocessors = shape.cluster, .shared_memory_per_block = 227 << 10};
+    return {.architecture = 90, .multiprocessors = shape.cluster * shape.splits, .shared_memory_per_block = 227 << 10};
   }
 };
 
@@ -119,6 +119,16 @@ inline std::vector<ChainCase> chain_cases() {
     const Tensor scaled = g.mul(shortcut, per_channel(g, shortcut));
     g.sub(conv(g, image(g, 32), 48), scaled).set_output();
   });
+  add("a bottleneck split in two", {.consumers = 2, .middle = 1, .chunk = 64, .prefetches_stream = true, .splits = 2},
+      [=](TestGraph& g) {
+        const Tensor x = image(g, 64);
+        bottleneck(g, x, image(g, 248), 248, 32);
+      });
+  add("a bottleneck with a projection, split in four", {.consumers = 1, .middle = 1, .chunk = 64, .splits = 4},
+      [=](TestGraph& g) {
+        const Tensor x = image(g, 64, 5, 4);
+        bottleneck(g, x, image(g, 16, 5, 4), 256, 16);
+      });
   add("a subtracted shortcut", {.consumers = 1, .middle = 0, .chunk = 64}, [=](TestGraph& g) {
     const Tensor shortcut = conv(g, image(g, 16), 16);
     g.sub(conv(g, image(g, 8), 16), shortcut).set_output();

@@ -99,12 +99,7 @@ class LayerEpilogue {
 
   template <class Wide>
   static DEVICE u32 encode(const Tuple<Lanes<Wide, 2>>& results) {
-    const Lanes<Wide, 2>& pair = results.first;
-    if constexpr (same<Wide, f32>) {
-      return encode_pair<T>(pair[0], pair[1]);
-    } else {
-      return to<T>(pair[0]).bits | u32(to<T>(pair[1]).bits) << 16;
-    }
+    return encode_halves<T>(results.first);
   }
 
   static DEVICE f32 add(f32 a, f32 b) { return a + b; }

@@ -99,7 +99,8 @@ class RowProducer {
   static DEVICE void prefetch_stream(const Arguments& at, const Tile& tile, u32 panel) {
     if constexpr (Config::prefetches_stream) {
       const typename Middle::Stream stream(at, strip_of(tile, Middle::n(at)));
-      if (panel * line_elements < Middle::n(at) && elect_one()) stream.prefetch(at, panel * line_elements);
+      if (panel < Walk::chunks * panels_of<Middle> && elect_one())
+        stream.prefetch(at, tile.first_n + panel * line_elements);
     }
   }
 
@@ -113,7 +114,8 @@ class WeightProducer {
   template <class Arguments>
   static DEVICE void run(const Arguments& at, ChainRings<Config>& rings) {
     prefetch(at);
-    await_earlier_kernels();
+    // Constant weights need no wait. The other warps keep the block from ending before the kernels ahead of it.
+    if (!Config::has_constant_weights(at)) await_earlier_kernels();
     Walk walk;
     RingPosition<Config::weight_stages> position;
     for (Tile tile; walk.next(at, tile);) {
@@ -142,7 +144,7 @@ class WeightProducer {
   static DEVICE void prefetch(const Arguments& at) {
     Tile tile;
     if (!Walk().next(at, tile)) return;
-    const u32 across = Config::spreads_chunks ? Middle::chunks : 1;
+    const u32 across = Config::spreads_chunks ? Middle::chunks : Config::splits;
     const u32 sharers = maximum(block_count() / Config::cluster / across, 1u);
     u32 until_turn = block_index() / Config::cluster / across;
     for_each_stage(at, tile, [&](const auto& right, Index first_k, int bundle, int) {
@@ -157,7 +159,7 @@ class WeightProducer {
   // Calls `visit(loader, first k, steps, columns)`.
   template <class Arguments, class Visit>
   static DEVICE void for_each_stage(const Arguments& at, const Tile& tile, const Visit& visit) {
-    if constexpr (is_present<Head>) visit_terms<Head>(at, 0, visit);
+    if constexpr (is_present<Head>) visit_terms<Head>(at, Walk::split() * Head::width, visit);
 #pragma unroll 1
     for (int chunk = 0; chunk < Walk::chunks; ++chunk) {
       const Index first_n = tile.first_n + chunk * Middle::width;

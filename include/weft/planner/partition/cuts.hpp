@@ -103,13 +103,14 @@ inline std::vector<Task> favoured_tasks(const std::vector<Region>& regions) {
 /// The regions of the graph, each favouring the tiling with the best estimate.
 inline std::vector<Region> rival_cuts(const Flow& flow, Jobs& jobs) {
   std::vector<Partition> partitions;
+  std::vector<Partition> joined_steps;  // kept apart at first, so that chains start from single layers
   for (std::size_t engine = 0; engine < jobs.engine_count(); ++engine) {
     partitions.push_back(Partitioner::cut(flow, jobs, engine, true));
     if (std::ranges::any_of(partitions.back(), [&](const Group& group) { return ends_in_cache_write(flow, group); }))
       partitions.push_back(Partitioner::cut(flow, jobs, engine));
     if (!jobs.selection().engines[engine]->takes_chains()) continue;
     if (Partition wider = NeighbourJoiner::join(flow, jobs, engine, partitions.back()); wider != partitions.back())
-      partitions.push_back(std::move(wider));
+      joined_steps.push_back(std::move(wider));
   }
   partitions.push_back(Partitioner::cut(flow, jobs, std::nullopt));
 
@@ -117,10 +118,10 @@ inline std::vector<Region> rival_cuts(const Flow& flow, Jobs& jobs) {
 
   Partition favoured;
   for (Task& task : favoured_tasks(regions)) favoured.push_back(std::move(task.group));
-  const std::vector<Partition> chained = ChainFinder::rivals(flow, jobs, favoured);
-  if (chained.empty()) return regions;
+  for (Partition& chained : ChainFinder::rivals(flow, jobs, favoured)) joined_steps.push_back(std::move(chained));
+  if (joined_steps.empty()) return regions;
   partitions.push_back(std::move(favoured));
-  partitions.insert(partitions.end(), chained.begin(), chained.end());
+  partitions.insert(partitions.end(), joined_steps.begin(), joined_steps.end());
   return regions_of(flow, jobs, std::move(partitions));
 }
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
@@ -32,7 +33,7 @@ class ChainWriter {
                          .blocks = shape_.blocks(form_, gpu),
                          .threads = shape_.threads(),
                          .resident_threads = shape_.threads(),
-                         .cluster = shape_.cluster},
+                         .cluster = shape_.cluster * shape_.splits},
                         text("Chain<Problem, Config, ", joined(layers, ", "), ">::run"));
     return std::move(program_);
   }
@@ -51,11 +52,26 @@ class ChainWriter {
     return template_id("TypeList", joined(types, ", "));
   }
 
-  Struct config() const {
+  /// An expression for whether a launch's weights are among its constants.
+  std::string has_constant_weights() {
+    std::uint64_t bits = 0;
+    for (const ChainLayer& layer : form_.layers) {
+      for (const ChainTerm& term : layer.terms) {
+        if (term.right.operand >= 63) return "false";
+        bits |= std::uint64_t{1} << term.right.operand;
+      }
+    }
+    return text("(~", program_.add_scalar(Parameters::constants), " & ", bits, ") == 0");
+  }
+
+  Struct config() {
     return Struct("Config")
         .type("T", form_.type)
         .constant("consumers", shape_.consumers)
         .constant("cluster", shape_.cluster)
+        .constant("splits", shape_.splits)
+        .constant("inbox_bytes", shape_.inbox_bytes())
+        .function("bool has_constant_weights(const Arguments& at)", text("return ", has_constant_weights(), ';'))
         .constant("row_stages", shape_.row_stages)
         .constant("weight_stages", shape_.weight_stages)
         .constant("weight_lines", shape_.weight_lines)

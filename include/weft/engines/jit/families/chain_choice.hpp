@@ -46,13 +46,22 @@ inline ChainLoad tile_load(const ChainShape& shape, const ChainForm& form) {
   return load;
 }
 
+/// What the blocks of a split take to send each other the head's result and the tail's sums.
+inline double exchange_cycles(const ChainShape& shape) {
+  if (shape.splits == 1) return 0;
+  const bool has_tail = shape.middle + 1 < std::ssize(shape.widths);
+  const auto parcels = static_cast<double>(ceil_div(4 * shape.consumers, shape.splits) * (shape.splits - 1));
+  return 1000 + shape.inbox_bytes() / 40.0 + (has_tail ? 800 + parcels * 64 * shape.widths.back() / 40 : 0);
+}
+
 /// The step moves `bytes` of device memory.
 inline double expected_microseconds(const ChainShape& shape, const ChainForm& form, double bytes, const Gpu& gpu) {
   constexpr double cycles_per_microsecond = 1700;
   const ChainLoad load = tile_load(shape, form);
   const auto tiles = static_cast<double>(ceil_div(form.m, shape.height() * shape.cluster) *
                                          (shape.spreads_chunks() ? shape.chunks(form, 0) : 1));
-  const double slots = std::max(gpu.multiprocessors / shape.cluster, 1);
+  const double slots =
+      std::max(gpu.multiprocessors / (shape.cluster * shape.splits), 1) * (shape.splits > 2 ? 0.85 : 1);
   const double waves = std::ceil(tiles / slots);
   const double occupancy = std::min(tiles, slots) / slots;
 
@@ -62,7 +71,8 @@ inline double expected_microseconds(const ChainShape& shape, const ChainForm& fo
   const double alone = load.multiplying + load.finishing + 150 * load.waits;
   const double computing = std::max(alone, shape.consumers * (load.multiplying + load.finishing / 2));
   const double on_chip =
-      (waves * std::max(computing, loading) + (shape.cluster > 1 ? 1000 : 0)) / cycles_per_microsecond;
+      (waves * std::max(computing, loading) + (shape.cluster > 1 ? 1000 : 0) + waves * exchange_cycles(shape)) /
+      cycles_per_microsecond;
   return 1 + std::max(on_chip, bytes / memory_bytes) + 0.15 * std::min(on_chip, bytes / memory_bytes);
 }
 
@@ -73,10 +83,12 @@ struct ChainChoice {
 
 /// The best guess first.
 inline std::vector<ChainChoice> chain_choices(const ChainForm& form, double bytes, const Gpu& gpu) {
-  struct Weights {
-    int cluster;
-    bool are_kept;
+  struct Sharing {
+    int cluster, splits;
+    bool keeps_weights;
   };
+  constexpr Sharing sharings[] = {{1, 1, false}, {1, 1, true},  {2, 1, false},
+                                  {1, 2, false}, {1, 4, false}, {1, 8, false}};
   std::vector<ChainChoice> choices;
   std::unordered_set<std::string> labels;
   const auto consider = [&](const ChainShape& wanted) {
@@ -87,9 +99,12 @@ inline std::vector<ChainChoice> chain_choices(const ChainForm& form, double byte
   for (const int consumers : {1, 2, 3, 4}) {
     for (const int middle : {1, 0}) {
       for (const int chunk : {256, 128, 64}) {
-        for (const auto& [cluster, are_kept] : {Weights{1, false}, Weights{1, true}, Weights{2, false}}) {
-          consider({consumers, middle, chunk, cluster, are_kept, 1,
-                    middle == 1 && form.layers.size() > 1 && form.layers[1].stream != none});
+        const bool prefetches = middle == 1 && form.layers.size() > 1 && form.layers[1].stream != none;
+        for (const auto& [cluster, splits, keeps_weights] : sharings) {
+          if (splits > 1 &&
+              (!form.rows.is_constant() || ceil_div(form.m, 64 * consumers) * splits > gpu.multiprocessors))
+            continue;
+          consider({consumers, middle, chunk, cluster, keeps_weights, 1, prefetches, splits});
         }
       }
     }

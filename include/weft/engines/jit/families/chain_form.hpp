@@ -266,7 +266,7 @@ class ChainReader {
   bool has_room(const ChainForm& form) const {
     std::size_t maps = 0;
     for (const ChainLayer& layer : form.layers) maps += 2 * layer.terms.size() + 2;
-    return flow_.step().operands.size() + size_words(flow_.symbols().list().size()) + maps * TensorMap::pointers <=
+    return flow_.step().operands.size() + size_words(flow_.symbols().list().size()) + maps * TensorMap::pointers <
            max_operands;
   }
 

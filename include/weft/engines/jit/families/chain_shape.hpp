@@ -25,6 +25,7 @@ struct ChainShape {
   bool keeps_weights = false;
   int buffers = 1;
   bool prefetches_stream = false;
+  int splits = 1;
   // `fitted` sets the rest.
   std::vector<int> widths = {};  ///< By layer.
   std::vector<int> lookaheads = {};
@@ -36,20 +37,25 @@ struct ChainShape {
   int height() const { return 64 * consumers; }
   int threads() const { return 128 * (consumers + 1); }
   bool spreads_chunks() const { return widths.size() == 1; }
+  int head_columns() const { return middle > 0 ? splits * widths.front() : 0; }
+  int inbox_bytes() const { return 2 * height() * head_columns() / splits * (splits - 1); }
   int panels(int layer) const { return static_cast<int>(ceil_div(widths[layer], gemm_depth)); }
   int chunks(const ChainForm& form, int layer) const {
     return static_cast<int>(ceil_div(form.layers[layer].n(), widths[layer]));
   }
 
-  /// How often a tile makes a chunk of the layer, or a product of `term`.
-  int rounds(const ChainForm& form, int layer) const { return spreads_chunks() ? 1 : chunks(form, layer); }
+  /// How often a block makes, for each tile, a chunk of the layer, or a product of `term`.
+  int rounds(const ChainForm& form, int layer) const {
+    return spreads_chunks() || layer != middle ? 1 : chunks(form, layer) / splits;
+  }
   int rounds(const ChainForm& form, int layer, const ChainTerm& term) const {
-    return rounds(form, layer) * (term.left ? 1 : chunks(form, layer - 1));
+    return rounds(form, layer) * (term.left ? 1 : rounds(form, layer - 1));
   }
 
   /// Those of k, in one product.
   int steps(int layer, const ChainTerm& term) const {
-    return term.left ? static_cast<int>(ceil_div(term.k, gemm_depth)) : panels(layer - 1);
+    return term.left || layer == middle ? static_cast<int>(ceil_div(term.left ? term.k : head_columns(), gemm_depth))
+                                        : panels(middle);
   }
 
   /// The steps whose weights share a stage.
@@ -62,13 +68,14 @@ struct ChainShape {
   /// Those of a producer's thread and a consumer's.
   std::pair<int, int> registers() const {
     const int even = std::min(65536 / threads() / 8 * 8, 248);
-    const int producer = consumers == 1 ? even : consumers == 2 ? 40 : 32;
+    const int producer = consumers == 1 ? even : consumers > 2 ? 32 : splits > 1 ? 24 : 40;
     return {producer, (even * (consumers + 1) - producer) / consumers / 8 * 8};
   }
 
   /// Each ring's barriers take up a whole unit of its alignment.
   int shared_bytes() const {
-    return (row_stages * height() + weight_stages * weight_lines + buffers * height()) * line_bytes + 2 * 1024;
+    return (row_stages * height() + weight_stages * weight_lines + buffers * height()) * line_bytes + 2 * 1024 +
+           inbox_bytes() + (splits > 1 ? 64 * consumers : 0);
   }
 
   SymInt cluster_tiles(const ChainForm& form) const {
@@ -76,6 +83,7 @@ struct ChainShape {
   }
 
   SymInt blocks(const ChainForm& form, const Gpu& gpu) const {
+    if (splits > 1) return cluster_tiles(form) * splits;
     return minimum(cluster_tiles(form), std::max(gpu.multiprocessors / cluster, 1)) * cluster;
   }
 
@@ -84,8 +92,9 @@ struct ChainShape {
     layers.reserve(widths.size());
     for (const int width : widths) layers.push_back(text(width));
     return text("chain, ", height(), " x ", joined(layers, " + "), widths.size() == 2 && middle == 0 ? ", tail" : "",
-                cluster > 1 ? text(", clusters of ", cluster) : "", keeps_weights ? ", weights kept" : "",
-                prefetches_stream ? ", prefetching" : "", buffers > 1 ? text(", ", buffers, " buffers") : "");
+                cluster > 1 ? text(", clusters of ", cluster) : "", splits > 1 ? text(", split in ", splits) : "",
+                keeps_weights ? ", weights kept" : "", prefetches_stream ? ", prefetching" : "",
+                buffers > 1 ? text(", ", buffers, " buffers") : "");
   }
 };
 
@@ -94,7 +103,10 @@ inline bool fit_widths(ChainShape& shape, const ChainForm& form) {
   for (const ChainLayer& layer : form.layers) {
     const bool has_panels = std::ranges::any_of(layer.terms, [](const ChainTerm& term) { return !term.right_in_k; });
     const bool may_split = std::ssize(shape.widths) == shape.middle && layer.totals.empty();
-    const std::int64_t whole = round_up(layer.n(), has_panels ? gemm_depth : 16);
+    const int grain = has_panels ? gemm_depth : 16;
+    const int parts = std::ssize(shape.widths) < shape.middle ? shape.splits : 1;
+    if (parts > 1 && layer.n() % (parts * (layer.staged != none ? gemm_depth : grain)) != 0) return false;
+    const std::int64_t whole = round_up(layer.n() / parts, grain);
     const std::int64_t width = may_split ? std::min<std::int64_t>(whole, shape.chunk) : whole;
     if (width > ChainShape::widest) return false;
     shape.widths.push_back(static_cast<int>(width));
@@ -105,7 +117,7 @@ inline bool fit_widths(ChainShape& shape, const ChainForm& form) {
 
 /// Sets the lookaheads, and returns whether the registers hold the sums.
 inline bool fit_registers(ChainShape& shape, const ChainForm& form) {
-  constexpr int for_addresses = 24;
+  const int for_addresses = shape.splits > 1 ? 16 : 24;  // a single tile needs fewer
   const int count = static_cast<int>(form.layers.size());
   const auto sums = [&](int index) { return form.layers[index].sets * shape.widths[index] / 2; };
   for (int index = 0; index < count; ++index) {
@@ -113,8 +125,7 @@ inline bool fit_registers(ChainShape& shape, const ChainForm& form) {
     const int result = layer.kept != none ? shape.widths[index] / 4 : 0;
     // A norm holds its row even in a layer without sums.
     int held = std::max({sums(index), result, layer.totals.empty() ? 0 : shape.widths[index] / 2 + 16});
-    if (index == shape.middle)
-      held += (index > 0 ? shape.widths[0] / 4 : 0) + (index + 1 < count ? sums(index + 1) : 0);
+    if (index == shape.middle) held += shape.head_columns() / 4 + (index + 1 < count ? sums(index + 1) : 0);
     const int spare = shape.registers().second - held - for_addresses;
     // A thread has a quarter of a panel's columns, in two rows. It loads what rows share only once.
     const int inputs = gemm_depth / 16 * (2 * layer.epilogue.row_bytes + layer.epilogue.column_bytes);
@@ -160,12 +171,27 @@ inline bool fit_rings(ChainShape& shape, const ChainForm& form, const Gpu& gpu) 
   return shape.row_stages >= least_rows;
 }
 
+/// Whether the blocks of a cluster can divide the layers, whose rings are fitted.
+inline bool can_split(const ChainShape& shape, const ChainForm& form) {
+  if (shape.cluster > 1 || shape.keeps_weights || shape.spreads_chunks() ||
+      shape.chunks(form, shape.middle) % shape.splits != 0)
+    return false;
+  const ChainLayer& head = form.layers.front();
+  if (shape.middle > 0 && (head.stream != none || !head.totals.empty())) return false;
+  if (shape.middle + 1 == std::ssize(form.layers)) return true;
+  const ChainLayer& tail = form.layers.back();
+  const std::int64_t parcels = ceil_div(4 * shape.consumers, shape.splits) * (shape.splits - 1);
+  return tail.stream == none && tail.terms.size() == 1 &&
+         parcels * 16 * 4 * shape.widths.back() <= shape.weight_stages * shape.weight_lines * ChainShape::line_bytes;
+}
+
 /// `shape` with its widths and rings. Nothing if it does not suit the form.
 inline std::optional<ChainShape> fitted(ChainShape shape, const ChainForm& form, const Gpu& gpu) {
   const auto count = std::ssize(form.layers);
   if (shape.middle > 1 || shape.middle >= count || shape.middle + 2 < count) return std::nullopt;
   if (shape.prefetches_stream && (shape.middle == 0 || form.layers[1].stream == none)) return std::nullopt;
-  const bool fits = fit_widths(shape, form) && fit_registers(shape, form) && fit_rings(shape, form, gpu);
+  const bool fits = fit_widths(shape, form) && fit_registers(shape, form) && fit_rings(shape, form, gpu) &&
+                    (shape.splits == 1 || can_split(shape, form));
   return fits ? std::optional(std::move(shape)) : std::nullopt;
 }
 

@@ -35,6 +35,7 @@
 #include "weft/engines/jit/compiler/embedded/block_scale/quantize.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/chain/chain.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/chain/epilogue.cuh.inc"
+#include "weft/engines/jit/compiler/embedded/chain/gather.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/chain/layers.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/chain/producers.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/convert.cuh.inc"

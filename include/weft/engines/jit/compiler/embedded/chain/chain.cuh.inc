@@ -14,13 +14,22 @@
 
 
 
+
+
+
 #pragma once
 
 #include "weft/device/chain/epilogue.cuh"
+#include "weft/device/chain/gather.cuh"
 #include "weft/device/chain/producers.cuh"
+#include "weft/device/gemm/splits.cuh"
 #include "weft/device/ptx/setmaxnreg.cuh"
 
 namespace weft::device {
+
+
+
+
 
 
 
@@ -35,12 +44,14 @@ class Chain {
 public:
 template <class Arguments>
 static DEVICE void run(const Arguments& at) {
-DYNAMIC_SHARED(memory, sizeof(Rings) + consumer_warps * Buffers::bytes);
+DYNAMIC_SHARED(memory, signals_offset + (is_split ? sizeof(Signals) : 0));
 Rings& rings = *reinterpret_cast<Rings*>(memory);
 rings.rows.init(1, consumer_warps);
 rings.weights.init(1, consumer_warps);
+if (is_split && thread_index() < 2 * consumer_warps)
+mbarrier_init(reinterpret_cast<u64*>(memory + signals_offset) + thread_index(), 1);
 fence_proxy_async();
-if constexpr (Config::cluster > 1) {
+if constexpr (Config::cluster > 1 || is_split) {
 cluster_barrier_relaxed();
 } else {
 barrier();
@@ -52,9 +63,10 @@ if constexpr (moves_registers) setmaxnreg_dec<Config::producer_registers>();
 if (warp == consumer_warps) RowProducer<Problem, Config, Head, Middle, Tail>(rings).run(at);
 if (warp == consumer_warps + 1) WeightProducer<Problem, Config, Head, Middle, Tail>::run(at, rings);
 if (warp == consumer_warps + 2) prefetch_columns<Head, Middle, Tail>(at);
+if constexpr (is_present<Tail>) TailSums<Tail>::await_rings();
 } else {
 if constexpr (moves_registers) setmaxnreg_inc<Config::consumer_registers>();
-Chain(rings, memory + sizeof(Rings) + warp * Buffers::bytes, warp).consume(at);
+Chain(memory, warp).consume(at);
 }
 }
 
@@ -72,7 +84,32 @@ using Epilogue = LayerEpilogue<Config, Layer>;
 static constexpr int consumer_warps = 4 * Config::consumers;
 static constexpr bool moves_registers = Config::producer_registers < Config::consumer_registers;
 
-DEVICE Chain(Rings& rings, char* buffers, u32 warp) : rings_(rings), buffers_(buffers), warp_(warp) {}
+static constexpr bool is_split = Config::splits > 1;
+
+
+struct TailSplits {
+static constexpr int splits = Config::splits, consumers = Config::consumers, slabs = 1, cluster_m = 1,
+cluster_n = 1;
+static constexpr bool has_inbox = false;
+};
+template <class Layer>
+using TailSums = SplitSums<TailSplits, f32, Layer::width / 2>;
+
+struct Signals {
+u64 head[consumer_warps], tail[consumer_warps];
+};
+
+
+static constexpr int inboxes_offset = sizeof(Rings) + consumer_warps * Buffers::bytes;
+static constexpr int signals_offset = inboxes_offset + Config::inbox_bytes;
+
+DEVICE Chain(char* memory, u32 warp)
+: memory_(memory),
+rings_(*reinterpret_cast<Rings*>(memory)),
+buffers_(memory + sizeof(Rings) + warp * Buffers::bytes),
+warp_(warp) {}
+
+DEVICE Signals& signals() const { return *reinterpret_cast<Signals*>(memory_ + signals_offset); }
 
 template <class Arguments>
 DEVICE void consume(const Arguments& at) {
@@ -84,11 +121,20 @@ if constexpr (is_present<Head>) {
 typename Epilogue<Head>::Sums sums;
 typename Epilogue<Head>::Fragments result;
 clear<Head>(sums);
-finish_whole<Head>(at, tile, sums, result);
+finish<Head>(at, tile, Walk::split() * Head::width, sums, result);
+if constexpr (is_split) {
+using Inbox = WarpInbox<Config::splits, Head::width / 4>;
+static_assert(consumer_warps * sizeof(Inbox) == Config::inbox_bytes);
+u32 whole[Config::splits * Head::width / 4];
+reinterpret_cast<Inbox*>(memory_ + inboxes_offset)[warp_].gather(result, whole, &signals().head[warp_]);
+make_middle_and_tail(at, tile, whole);
+} else {
 make_middle_and_tail(at, tile, result);
+}
 } else {
 make_middle_and_tail(at, tile, nullptr);
 }
+if constexpr (is_split) break;
 }
 buffers_.drain();
 }
@@ -100,8 +146,13 @@ typename Epilogue<Tail>::Sums sums;
 typename Epilogue<Tail>::Fragments result;
 clear<Tail>(sums);
 make_middle(at, tile, head,
-[&](u32* chunk, const auto& stage) { multiply_fed<Middle, Tail>(sums[0], chunk, stage); });
-finish_whole<Tail>(at, tile, sums, result);
+[&](u32* chunk, const auto& stage) { multiply_fed<Tail, Middle::width>(sums[0], chunk, stage); });
+if constexpr (is_split) {
+TailSums<Tail>::await_rings();
+if (tile.first_m >= tile.end_m) return;
+TailSums<Tail>::add(sums[0], static_cast<char*>(rings_.weights.memory()), &signals().tail[warp_], warp_);
+}
+if (TailSums<Tail>::collects(warp_)) finish<Tail>(at, tile, 0, sums, result);
 } else {
 make_middle(at, tile, head, [](u32*, const auto&) {});
 }
@@ -116,7 +167,7 @@ Epilogue<Middle> epilogue(at, tile.first_m, tile.end_m, tile.first_n + chunk * M
 typename Epilogue<Middle>::Sums sums;
 typename Epilogue<Middle>::Fragments result;
 clear<Middle>(sums);
-if constexpr (is_present<Head>) multiply_fed<Head, Middle>(sums[0], head, [] {});
+if constexpr (is_present<Head>) multiply_fed<Middle, Config::splits * Head::width>(sums[0], head, [] {});
 if constexpr (Config::keeps_rows) row_ = first;
 multiply_terms<Middle>(sums, !Config::keeps_rows || chunk == Walk::chunks - 1);
 epilogue.template finish<!is_present<Tail>>(at, sums, rings_, row_, buffers_, result);
@@ -125,8 +176,8 @@ use_chunk(result, [&] { epilogue.stage(at, buffers_, result); });
 }
 
 template <class Layer, class Arguments, class Sums, class Fragments>
-DEVICE void finish_whole(const Arguments& at, const Tile& tile, Sums& sums, Fragments& result) {
-Epilogue<Layer> epilogue(at, tile.first_m, tile.end_m, 0);
+DEVICE void finish(const Arguments& at, const Tile& tile, Index first_n, Sums& sums, Fragments& result) {
+Epilogue<Layer> epilogue(at, tile.first_m, tile.end_m, first_n);
 multiply_terms<Layer>(sums, true);
 epilogue.template finish<true>(at, sums, rings_, row_, buffers_, result);
 }
@@ -179,10 +230,10 @@ release_weights(last_weight);
 }
 
 
-template <class Source, class Layer, class Callback>
+template <class Layer, int Depth, class Callback>
 DEVICE void multiply_fed(f32 (&sums)[1][Layer::width / 2], u32* left, const Callback& meanwhile) {
 using Term = typename Layer::Fed;
-constexpr int parts = Source::width / 16, stage_parts = Term::bundle * tile_depth / 16;
+constexpr int parts = Depth / 16, stage_parts = Term::bundle * tile_depth / 16;
 constexpr bool in_k = Term::Right::in_k;
 EACH(i, 4 * parts) wgmma_pin(left[i]);
 WeightPosition last = weight_;
@@ -205,6 +256,7 @@ Product<Layer, Term>::finish(sums);
 release_weights(last);
 }
 
+char* memory_;
 Rings& rings_;
 Buffers buffers_;
 u32 warp_;

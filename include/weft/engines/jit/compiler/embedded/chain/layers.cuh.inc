@@ -60,22 +60,24 @@ public:
 using Index = typename Problem::Index;
 using Tile = GemmTile<Index>;
 
-static constexpr int chunks = Config::spreads_chunks ? 1 : Middle::chunks;
+static constexpr int chunks = Config::spreads_chunks ? 1 : Middle::chunks / Config::splits;
+
+static DEVICE u32 split() { return block_index() % Config::splits; }
 
 template <class Arguments>
 DEVICE bool next(const Arguments& at, Tile& tile) {
 if (!scheduler_.find(at, number_, tile)) return false;
-number_ += block_count() / Config::cluster;
+number_ += block_count() / sharers;
 tile.first_m += block_index() % Config::cluster * height;
-if constexpr (!Config::spreads_chunks) tile.first_n = 0;
+if constexpr (!Config::spreads_chunks) tile.first_n = split() * chunks * Middle::width;
 return true;
 }
 
 private:
-static constexpr int height = Config::consumers * slab_rows;
+static constexpr int height = Config::consumers * slab_rows, sharers = Config::cluster * Config::splits;
 
 TileScheduler<Problem, height * Config::cluster, Middle::width, 1> scheduler_;
-Index number_ = block_index() / Config::cluster;
+Index number_ = block_index() / sharers;
 };
 
 }
