@@ -68,7 +68,7 @@ struct ChainShape {
   /// Those of a producer's thread and a consumer's.
   std::pair<int, int> registers() const {
     const int even = std::min(65536 / threads() / 8 * 8, 248);
-    const int producer = consumers == 1 ? even : consumers > 2 ? 32 : splits > 1 ? 24 : 40;
+    const int producer = consumers == 1 ? even : consumers == 2 ? 40 : 32;
     return {producer, (even * (consumers + 1) - producer) / consumers / 8 * 8};
   }
 
@@ -117,7 +117,7 @@ inline bool fit_widths(ChainShape& shape, const ChainForm& form) {
 
 /// Sets the lookaheads, and returns whether the registers hold the sums.
 inline bool fit_registers(ChainShape& shape, const ChainForm& form) {
-  const int for_addresses = shape.splits > 1 ? 16 : 24;  // a single tile needs fewer
+  constexpr int for_addresses = 24;  // the compiler gives wgmma none of the first so many
   const int count = static_cast<int>(form.layers.size());
   const auto sums = [&](int index) { return form.layers[index].sets * shape.widths[index] / 2; };
   for (int index = 0; index < count; ++index) {
