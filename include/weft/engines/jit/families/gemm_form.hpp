@@ -185,7 +185,7 @@ inline void add_vector_lanes(GemmForm& form, const Dataflow& flow) {
   if (!is_plain || !is_one_matrix || !has_whole_runs || flow.quantizer() != nullptr || !flow.caches().empty()) return;
   int lanes = form.product.n % 64 == 0 ? 16 : 8;
   for (const ValueId id : flow.outputs()) {
-    if (!has_vectors(flow[id], form.product.result, "n")) return;
+    if (flow[id].dims != form.product.result.dims || !has_vectors(flow[id], form.product.result, "n")) return;
     if (element_bytes(flow[id].type) > 1) lanes = 8;
   }
   form.vector_lanes = lanes;
