@@ -1,5 +1,6 @@
 """One of Dynamo's graphs, as the function that runs it."""
 
+import functools
 import threading
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ._binding import Binder
+from ._program import Program
 from ._settings import Settings
 from ._symbols import SCALARS, Numbers, Symbols
 from ._timing import TIMER
@@ -28,6 +30,13 @@ class _Sized:
     sizes: dict[str, int] | None  # of the ranges
     slots: list[Any]  # after those of the arguments
     runs: int = 0
+
+    def run(self, arguments: Sequence[Any], program: Program) -> Sequence[Any]:
+        self.runs += 1
+        if self.runs == FREQUENT_RUNS and self.sizes:
+            program.specialize_if_slow(self.sizes)
+        slots, timer = [*arguments, *self.slots], TIMER.get()
+        return program.run(slots, self.sizes) if timer is None else program.run_timed(slots, self.sizes, timer)
 
 
 class CompiledGraph:
@@ -53,13 +62,7 @@ class CompiledGraph:
         source = self._source or self._start(arguments)
         numbers = source.symbols.read(arguments)
         sized = self._sized.get(numbers) or self._add_sizes(source, numbers, len(arguments))
-        program = sized.binder.program_for(arguments)
-        if sized.sizes:
-            sized.runs += 1
-            if sized.runs == FREQUENT_RUNS:
-                program.specialize_if_slow(sized.sizes)
-        slots, timer = [*arguments, *sized.slots], TIMER.get()
-        return program.run(slots, sized.sizes) if timer is None else program.run_timed(slots, sized.sizes, timer)
+        return sized.binder.run(arguments, functools.partial(sized.run, arguments))
 
     def _start(self, arguments: Sequence[Any]) -> Source:
         with self._lock:

@@ -20,6 +20,7 @@ from weft._sizes.region import Region
 from ._ops import Call, converter_of
 from ._symbols import SCALARS, Sizes, Symbols, is_pointwise
 from ._types import Traced, UnsupportedError, array_of, dtype_of
+from ._updates import Rows
 from ._whole import original_of
 
 NUMBER_TYPES = {torch.SymInt: torch.int64, torch.SymFloat: torch.float64, torch.SymBool: torch.bool}
@@ -38,6 +39,7 @@ class Lowering:
         self.values: dict[fx.Node, Any] = {}  # a value, or a list for an op with several results
         self.left: dict[fx.Node, str] = {}  # with the reason
         self.sources: dict[Value, fx.Node] = {}  # of the inputs
+        self.rows: dict[Value, Rows] = {}  # the results that differ from an input in a run of rows
         self.memo: dict[Any, Any] = {}  # for converters
         for node in traced.graph.nodes:
             if node.op == "output" or self.is_size(node):

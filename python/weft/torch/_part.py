@@ -14,6 +14,8 @@ from weft._expression.value import Value, in_order
 from weft._sizes import Shape, Symbolic
 from weft._sizes.polynomial import Symbol
 
+from ._updates import is_written_in_place
+
 
 class RefusedError(Exception):
     """A graph did not take the expression of this node."""
@@ -113,10 +115,6 @@ class _Emitter(Emitter):
             return super()._add(value)
         except weft.Error as error:
             raise RefusedError(value.origin, str(error).partition(": ")[2]) from error
-
-
-def is_written_in_place(target: Value, value: Value) -> bool:
-    return value.op == "cache_write" and value.operands[0] is target
 
 
 def element_counts(parts: Sequence[Part]) -> list[Symbolic]:

@@ -21,8 +21,9 @@ from weft._expression.value import Value, in_order
 from weft._sizes import Shape, Symbolic
 
 from ._lowering import MUTATION, NUMBER_TYPES, Lowering
-from ._part import Part, Port, anchor, dense_strides, is_written_in_place
+from ._part import Part, Port, anchor, dense_strides
 from ._symbols import SCALARS
+from ._updates import is_written_in_place, write_rows_in_place
 
 aten = torch.ops.aten
 
@@ -96,13 +97,17 @@ class Schedule:
         self._fixed = {placeholders[position] for position in held} - mutated
         read = {each for node in (*lowering.left, *self.left_mutations, output) for each in node.all_input_nodes}
         self._aliases = Counter(map(_base_of, read))
+        updates = [(lowering.values[it.args[0]], lowering.values[it]) for it in mutations if not self.left_mutations]
+        taken = {each for node in lowering.left for each in node.all_input_nodes}
+        taken |= {each for each in output.all_input_nodes if _base_of(each).op != "placeholder"}
+        values = (lowering.values.get(each) for node in taken for each in (node, _base_of(node)))
+        write_rows_in_place(updates, lowering.rows, [each for each in values if isinstance(each, Value)])
         self._varying = self._varying_values()
 
         for node in lowering.left:
             if node.target is not MUTATION:
                 self._provide(node.all_input_nodes)
                 self._add_torch_step(node, lowering.left[node] if _has_tensors(node) else None)
-        updates = [(lowering.values[it.args[0]], lowering.values[it]) for it in mutations if not self.left_mutations]
         self._provide([each for node in (output, *self.left_mutations) for each in node.all_input_nodes], updates)
         for node in self.left_mutations:
             self._add_torch_step(node, lowering.left.get(node, "another input's update is left to PyTorch"))
@@ -113,6 +118,11 @@ class Schedule:
     @property
     def parts(self) -> list[Part]:
         return [step for step in self.steps if isinstance(step, Part)]
+
+    @property
+    def is_pure(self) -> bool:
+        """Whether a run has no effect but its results."""
+        return not any(it.updates if isinstance(it, Part) else it.reason is not None for it in self.steps)
 
     @functools.cached_property
     def parameters(self) -> list[int]:

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, Literal, Self, cast, get_args
 
+import torch
+
 from weft._error import Error
 from weft._options import CompileOptions, encode_options
 
@@ -23,7 +25,8 @@ class Settings:
 
     @classmethod
     def of(cls, mode: str | None, options: Mapping[str, Any] | None) -> Self:
-        given = {"effort": _EFFORTS.get(mode or "default"), **(options or {})}
+        given: dict[str, Any] = {"effort": _EFFORTS.get(mode or "default")}
+        given |= {"deterministic": torch.are_deterministic_algorithms_enabled(), **(options or {})}
         if (mode or "default") not in _EFFORTS:
             raise Error(f'torch.compile: there is no mode "{mode}"; there are {", ".join(_EFFORTS)}')
         for name in given:

@@ -14,7 +14,6 @@ from typing import Protocol
 import torch
 
 is_untouched = torch._C._is_cow_tensor
-address_of = torch._C._data_address  # of the storage. Unlike `data_ptr`, it does not count as a write.
 
 LOCK = threading.RLock()
 _CHUNK = 1 << 22  # words

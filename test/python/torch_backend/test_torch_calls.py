@@ -119,8 +119,20 @@ def write_rows(a, b):
 
 def write_rows_after_reading(a, b):
     old = a.sum(0)
+    a[1:3] = b[:2]
     a.index_copy_(0, torch.tensor([3, 0], device=a.device), b[:2])
     return old
+
+
+def write_rows_that_pytorch_read(a, b):
+    old = torch.lgamma(a.t())
+    a[1:3] = b[:2] + 1
+    return old, b + old
+
+
+def write_rows_of_its_own(a, b):
+    a[1:3] = a[:2] + 1
+    b[0] = a[3]
 
 
 def update_around_an_op_of_pytorch(a, b):
@@ -162,6 +174,8 @@ def change_the_shape_of_a_result(a, b):
         update_through_a_view,
         write_rows,
         write_rows_after_reading,
+        write_rows_that_pytorch_read,
+        write_rows_of_its_own,
         update_around_an_op_of_pytorch,
         update_a_result_and_its_view,
         update_with_another_type_and_layout,
@@ -178,9 +192,26 @@ def test_updates(compiled, device, same, tracer, model):
             assert (a._version > before_a) == (b._version > before_b)
 
 
-def test_a_run_of_rows_is_written_in_place(compiled, device, lowered, tracer):
-    compiled(write_rows)(torch.randn(4, 4, device=device), torch.randn(4, 4, device=device))
-    assert "cache_write" in str(lowered[0])
+ROW_WRITES = {
+    "index_copy": lambda cache, rows, at, n: cache.index_copy_(1, torch.arange(2, device=at.device) + at.abs(), rows),
+    "index_put": lambda cache, rows, at, n: cache.__setitem__((slice(None), at[None]), rows[:, :1]),
+    "slice": lambda cache, rows, at, n: cache[:, n : n + 2].copy_(rows),
+    "select": lambda cache, rows, at, n: cache[:, n].copy_(rows[:, 0]),
+}
+
+
+@pytest.mark.parametrize("form", ROW_WRITES)
+def test_a_run_of_rows_is_written_in_place(compiled, device, same, lowered, tracer, form):
+    def model(cache, *rest):
+        ROW_WRITES[form](cache, *rest)
+        return cache.sum(1)
+
+    run, ours = compiled(model, fullgraph=True), torch.randn(2, 8, 4, device=device)
+    theirs = ours.clone()
+    for position in (3, -2, 5):
+        rest = torch.randn(2, 2, 4, device=device), torch.tensor(position, device=device), abs(position)
+        same((run(ours, *rest), ours), (model(theirs, *rest), theirs))
+    assert lowered and all("cache_write" in str(graph) for graph in lowered)
 
 
 def test_inputs_that_share_memory(compiled, device, same):

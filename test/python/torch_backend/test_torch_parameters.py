@@ -62,9 +62,9 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_change_is_noticed(compiled, same, model, x, change):
     run = compiled(model)
-    for _ in range(3):
-        same(run(x), model(x))
-        same(run(x), model(x))
+    for calls in (2, _binding.SURE_STREAK + 2, 2):
+        for _ in range(calls):
+            same(run(x), model(x))
         CHANGES[change](model)
 
 

@@ -14,7 +14,7 @@ from weft._sizes import Size, broadcast_shapes, shortfall
 
 from .._types import UnsupportedError
 from .pointwise import element
-from .registry import Call, aten, converts, overloads
+from .registry import Call, converts, overloads
 
 
 def _at_least_vector(x: Value) -> Value:
@@ -100,6 +100,14 @@ def roll(call: Call, x: Value, shifts: Sequence[Size], axes: Sequence[int] = ())
     return x
 
 
+def _with_run(call: Call, x: Value, axis: int, first: Value, values: Value) -> Value:
+    """With the rows of `values` from the position `first` on."""
+    rows = call.fold(positions(x.shape[axis], 0, 1) - cast(first, I64))
+    is_written = call.fold((rows >= 0) & (rows < values.shape[axis]))
+    spread = values if values.shape[axis] == 1 else gather(values, call.fold(where(is_written, rows, 0)), axis)
+    return call.with_rows(where(along(is_written, axis, x.rank), spread, x), x, values, first, axis)
+
+
 @converts("index_put", "_unsafe_index_put")
 def index_put(call: Call, x: Value, indices: Sequence[Value | None], values: Value, accumulate: bool = False) -> Value:
     values = cast(values, x.dtype)
@@ -107,6 +115,10 @@ def index_put(call: Call, x: Value, indices: Sequence[Value | None], values: Val
         mask, filler = reshape(mask, mask.shape + (1,) * (x.rank - mask.rank)), reshape(values, ())
         return where(mask, x + filler if accumulate else filler, x)
     axes, given = _indexed_axes(indices)
+    if [each.shape for each in given] == [(1,)] and not accumulate and values.rank <= x.rank:
+        (axis,), (row,) = axes, given
+        row = call.fold(where(row < 0, row + x.shape[axis], row))
+        return _with_run(call, x, axis, row, broadcast(values, with_size(x.shape, axis, 1)))
     place, sizes = _place_of(axes), [x.shape[axis] for axis in axes]
     order = [*axes, *(axis for axis in range(x.rank) if axis not in axes)]
     listed = broadcast_shapes(*(each.shape for each in given))
@@ -137,21 +149,8 @@ def _first_of_run(indices: Value) -> Value | None:
 
 @converts("index_copy")
 def index_copy(call: Call, x: Value, axis: int, indices: Value, values: Value) -> Value:
-    """A run of rows is written in place, if it updates an input whose old values nothing else reads."""
-    cache = call.node.args[0]
-    others = [
-        user
-        for user in cache.users
-        if user is not call.node and user.op != "output" and not call.lowering.is_size(user)
-    ]
-    is_update = [(it.target, *it.args[:2]) for it in others] == [(aten.copy_.default, cache, call.node)]
     if x.rank == values.rank > 0 and values.size != 0 and (first := _first_of_run(indices)):
-        axis = axis_of(axis, x.rank)
-        if is_update and x.op == "input":
-            return Value("cache_write", x.shape, x.dtype, (x, values, first), {"axis": axis})
-        rows = call.fold(positions(x.shape[axis], 0, 1) - cast(first, I64))
-        is_written = call.fold((rows >= 0) & (rows < values.shape[axis]))
-        return where(along(is_written, axis, x.rank), gather(values, call.fold(where(is_written, rows, 0)), axis), x)
+        return _with_run(call, x, axis_of(axis, x.rank), first, values)
     data = _at_least_vector(x)
     listed = [*[None] * axis_of(axis, data.rank), _at_least_vector(indices)]
     return reshape(index_put(call, data, listed, _at_least_vector(values)), x.shape)

@@ -12,9 +12,11 @@ from torch import fx
 
 from weft._expression.types import DType
 from weft._expression.value import Value
+from weft._expression.views import reshape
 from weft._sizes import Shape
 
 from .._types import dtype_of
+from .._updates import Rows
 
 if TYPE_CHECKING:
     from .._lowering import Lowering
@@ -49,6 +51,12 @@ class Call:
 
     def fold(self, value: Value) -> Value:
         return self.lowering.fold(value)
+
+    def with_rows(self, result: Value, target: Value, values: Value, position: Value, axis: int) -> Value:
+        """Notes that the result is `target` with `values` from `position` on along the axis, and returns it."""
+        if target.op == "input" and values.size != 0 and values.shape != target.shape:
+            self.lowering.rows[result] = Rows(target, values, reshape(position, [1]), axis)
+        return result
 
     @property
     def _result(self) -> Any:

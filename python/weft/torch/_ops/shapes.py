@@ -5,6 +5,7 @@ from typing import Any
 
 from weft._expression import views
 from weft._expression.math import flip, gather, pad, positions
+from weft._expression.types import I64
 from weft._expression.value import Value, broadcast, cast, number_in, unbroadcast, where
 from weft._expression.views import axis_of, move_axis, reshape, take_range, with_size
 from weft._sizes import Shape, Size, Symbolic, is_always_at_most, is_equal
@@ -176,7 +177,8 @@ def slice_scatter(
     axis, part = axis_of(axis, x.rank), cast(part, x.dtype)
     first, end = _bounds(x.shape[axis], start, stop)
     if is_equal(step, 1) or part.shape[axis] == 0:
-        return views.concat([take_range(x, axis, 0, first), part, take_range(x, axis, end, x.shape[axis])], axis)
+        whole = views.concat([take_range(x, axis, 0, first), part, take_range(x, axis, end, x.shape[axis])], axis)
+        return call.with_rows(whole, x, part, element(first, I64), axis)
     distance = positions(x.shape[axis], 0, 1) - first
     index = distance / step
     is_written = call.fold((distance >= 0) & (distance < end - first) & (index * step >= distance))
