@@ -58,7 +58,8 @@ class Copy:
     def bound(self, graph: weft.Graph, options: weft.CompileOptions) -> Callable[..., Any]:
         """Runs the graph, and takes the inputs that have no name of this copy's."""
         if self._weights is not None:
-            return graph.compile(**{**options, "constants": self._weights})
+            with_weights: weft.CompileOptions = {**options, "constants": self._weights}
+            return graph.compile(**with_weights)
         held = [self._on_host.get(tensor.name) for tensor in graph.inputs]
 
         def run(*arguments: torch.Tensor, sizes: Any) -> Any:

@@ -62,7 +62,7 @@ def explain(model: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> E
         finally:
             TIMER.reset(token)
 
-    total = sum(each[-1] for each in (*timer.parts, *timer.left))
+    total = sum(seconds for _, seconds in timer.parts) + sum(seconds for _, _, seconds in timer.left)
     times: dict[tuple[str, str], list[float]] = {}
     for op, reason, seconds in timer.left:
         times.setdefault((op, reason), []).append(seconds)

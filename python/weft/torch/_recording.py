@@ -122,7 +122,7 @@ class _Recorder(TorchDispatchMode):
         return node
 
     def _record(self, op: Any, arguments: Any, options: Any, result: Any) -> None:
-        listed = dict(enumerate(result)) if isinstance(result, list | tuple) else {None: result}
+        listed: dict[int | None, Any] = dict(enumerate(result)) if isinstance(result, list | tuple) else {None: result}
         tensors = {index: each for index, each in listed.items() if isinstance(each, torch.Tensor)}
         if not tensors:
             self.has_given_up |= op.namespace != "aten"

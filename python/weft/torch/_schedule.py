@@ -133,7 +133,7 @@ class Schedule:
 
     def _is_fixed(self, value: Value) -> bool:
         node = self._lowering.sources.get(value)
-        if node not in self._fixed or node.meta["val"].device != self._lowering.device:
+        if node is None or node not in self._fixed or node.meta["val"].device != self._lowering.device:
             return False
         return not isinstance(value.size, Symbolic) and value.size > 0
 

@@ -9,7 +9,7 @@ import functools
 import threading
 import weakref
 from collections.abc import Iterable, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 
@@ -29,11 +29,10 @@ class Watch:
     def __init__(self, storage: torch.UntypedStorage, checksum: list[int]) -> None:
         self.checksum, self._key = checksum, storage._cdata
         self.dependants: weakref.WeakSet[Dependant] = weakref.WeakSet()
-        self._finalizer = weakref.finalize(storage, self.end)
-        self._finalizer.atexit = False
+        self._storage: weakref.ref[Any] | None = weakref.ref(storage, lambda _: self.end())
 
     def end(self) -> None:
-        self._finalizer.detach()
+        self._storage = None
         _watches.pop(self._key, None)
         for each in list(self.dependants):
             each.invalidate()

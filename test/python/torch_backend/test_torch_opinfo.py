@@ -14,29 +14,27 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_u
 from weft.torch import _lowering, explain  # noqa: E402
 from weft.torch._ops import CONVERTERS  # noqa: E402
 
-NAMES = """
-    T abs acos acosh add addmm addmv all amax amin any arange argmax argmin as_strided asin asinh
-    atan atan2 atanh baddbmm bitwise_and bitwise_not bitwise_or bitwise_xor bmm cat ceil clamp clamp_max clamp_min clone
-    constant_pad_nd cos cosh cumprod cumsum diagonal div.floor_rounding div.no_rounding_mode div.trunc_rounding dot double einsum
-    eq erf exp exp2 expand expm1 fill flip floor floor_divide fmod full full_like gather ge gt histc index_copy index_put
+OPS = """
+    T abs acos acosh add addmm addmv all amax amin any arange argmax argmin as_strided asin asinh atan atan2 atanh
+    baddbmm bitwise_and bitwise_not bitwise_or bitwise_xor bmm cat ceil clamp clamp_max clamp_min clone constant_pad_nd
+    cos cosh cumprod cumsum diagonal div.floor_rounding div.no_rounding_mode div.trunc_rounding dot double einsum eq erf
+    exp exp2 expand expm1 fill flip floor floor_divide fmod full full_like gather ge gt histc index_copy index_put
     index_select isinf isnan le log log10 log1p log2 log_softmax logical_and logical_not logical_or logical_xor long lt
     masked_fill matmul max.binary max.reduction_no_dim max.reduction_with_dim mean min.binary min.reduction_no_dim
     min.reduction_with_dim mm mul mv ne neg new_full new_ones new_zeros ones ones_like permute pow prod reciprocal
     remainder repeat reshape roll round rsqrt rsub scalar_tensor scatter scatter_add select select_scatter sigmoid sign
-    sin sinh slice slice_scatter softmax sort split split_with_sizes sqrt squeeze squeeze.multiple stack std std_mean sub
-    sum t tan tanh topk transpose tril trunc unbind unfold unsafe_split unsqueeze var var_mean view where zero_ zeros
-    zeros_like __getitem__ torch.ops.aten._safe_softmax.default
-""".split()
-NAMES += [
-    f"nn.functional.{name}"
-    for name in """
+    sin sinh slice slice_scatter softmax sort split split_with_sizes sqrt squeeze squeeze.multiple stack std std_mean
+    sub sum t tan tanh topk transpose tril trunc unbind unfold unsafe_split unsqueeze var var_mean view where zero_
+    zeros zeros_like __getitem__ torch.ops.aten._safe_softmax.default
+"""
+FUNCTIONAL = """
     adaptive_avg_pool2d adaptive_avg_pool3d avg_pool1d avg_pool2d avg_pool3d batch_norm conv1d conv2d conv3d
     conv_transpose1d conv_transpose2d conv_transpose3d elu embedding gelu group_norm hardsigmoid hardswish hardtanh
     instance_norm interpolate.bicubic interpolate.bilinear interpolate.linear interpolate.nearest interpolate.trilinear
     layer_norm leaky_relu linear max_pool1d max_pool2d max_pool3d normalize pad.constant pad.reflect pad.replicate
     pad.replicate_negative pixel_shuffle relu rms_norm scaled_dot_product_attention selu silu softplus
-    """.split()
-]
+"""
+NAMES = [*OPS.split(), *(f"nn.functional.{name}" for name in FUNCTIONAL.split())]
 INFOS = {each.full_name: each for each in op_db}
 
 FEW, MOST = 3, 60  # samples of an op in one type

@@ -67,9 +67,8 @@ def avg_pool(
 ) -> Value:
     options = _window(call, x, taps, stride, padding, (1,), ceil_mode)
     if divisor is not None:
-        return _pooled(call, "avg_pool", x, options | {"count_padding": True}) * (
-            math.prod(options["window"]) / divisor
-        )
+        area: int = math.prod(options["window"])
+        return _pooled(call, "avg_pool", x, options | {"count_padding": True}) * (area / divisor)
     before, after = options["padding"], options["post_padding"]
     if not counts_padding or before == after:
         return _pooled(call, "avg_pool", x, options | {"count_padding": counts_padding})

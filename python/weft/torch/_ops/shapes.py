@@ -199,7 +199,7 @@ def padded(call: Call, x: Value, amounts: Sequence[Size], filler: Any = 0) -> Va
     mode = {"constant": "constant", "reflection": "reflect", "replication": "edge"}[call.name.partition("_")[0]]
     before, after = amounts[-2::-2], amounts[::-2]
     filler = number_in(element(filler, x.dtype)) if not isinstance(filler, Symbolic) else filler
-    x = pad(x, *([it if it >= 0 else 0 for it in each] for each in (before, after)), mode, filler)
+    x = pad(x, [it if it >= 0 else 0 for it in before], [it if it >= 0 else 0 for it in after], mode, filler)
     for axis, first, last in zip(range(-len(before), 0), before, after, strict=True):
         x = take_range(x, axis, 0 if first >= 0 else -first, x.shape[axis] + (0 if last >= 0 else last))
     return x
