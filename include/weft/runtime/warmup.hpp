@@ -40,6 +40,7 @@ class Warmup {
     std::string_view name() const override { return engine_.name(); }
     bool is_library() const override { return engine_.is_library(); }
     bool compiles(std::string_view label) const override { return engine_.compiles(label); }
+    bool takes_chains() const override { return engine_.takes_chains(); }
 
     Offer offer(const Step& step) const override {
       const auto turn = warmup_.lock();
