@@ -3,6 +3,7 @@
 //   chains [PREFIX]             takes the problems whose names start so
 //   chains PREFIX FOLDER        needs no GPU, and only writes the source of each one's first shape there
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <cstdint>
 #include <cstdio>
@@ -75,7 +76,8 @@ Problem block(Index batch, Index width, Index side, Index next, Index projected 
 std::vector<Problem> problems() {
   return {block(32, 64, 56, 64),
           block(32, 64, 56, 64, 64),
-          block(32, 64, 56, 128),
+          block(32, 64, 56, 64, 0, false),
+          block(32, 128, 28, 128, 0, false),
           block(32, 128, 28, 128),
           block(32, 128, 28, 128, 256),
           block(32, 128, 28, 256),
@@ -139,17 +141,20 @@ struct Candidates {
     };
     const std::vector<jit::ChainChoice> choices = jit::chain_choices(form, bytes, gpu);
     for (const auto& [shape, microseconds] : choices) {
-      if (entries.size() < 10 && microseconds < 1.5 * choices.front().microseconds) add(shape);
+      if (entries.size() < 8 && microseconds < 1.5 * choices.front().microseconds) add(shape);
     }
-    // The best few also come in forms that planning never offers.
-    for (std::size_t index = 0; index < std::min<std::size_t>(choices.size(), 2); ++index) {
-      const jit::ChainShape& s = choices[index].shape;
-      for (const auto& [buffers, prefetches] :
-           {std::pair(3 - s.buffers, s.prefetches_stream), {s.buffers, !s.prefetches_stream}}) {
-        const auto fit = jit::fitted(
-            {s.consumers, s.middle, s.chunk, s.cluster, s.keeps_weights, buffers, prefetches, s.splits}, form, gpu);
-        if (fit) add(*fit);
-      }
+    // The best also comes in forms that planning never offers.
+    const jit::ChainShape& best = choices.at(0).shape;
+    for (const bool changes_buffers : {true, false}) {
+      const jit::ChainShape varied = {best.consumers,
+                                      best.middle,
+                                      best.chunk,
+                                      best.cluster,
+                                      best.keeps_weights,
+                                      changes_buffers ? 3 - best.buffers : best.buffers,
+                                      best.prefetches_stream == changes_buffers,
+                                      best.splits};
+      if (const auto fit = jit::fitted(varied, form, gpu)) add(*fit);
     }
   }
 
@@ -227,12 +232,21 @@ int main(int argc, char** argv) try {
   }
 
   detail::Store store({});
-  detail::parallel_for(std::ssize(sources),
-                       [&](Index index) { jit::cached_code(store, "weft_chain", sources[index], 90); });
+  std::atomic<bool> passed = true;
+  const auto attempt = [&](const auto& work) {
+    try {
+      work();
+    } catch (const weft::Error& error) {
+      std::printf("FAILED: %s\n", error.what());
+      passed = false;
+    }
+  };
+  detail::parallel_for(std::ssize(sources), [&](Index index) {
+    attempt([&] { jit::cached_code(store, "weft_chain", sources[index], 90); });
+  });
   const benchmark::Queue queue;
-  bool agree = true;
-  for (const Candidates& each : all) agree = race(each, store, queue) && agree;
-  return agree ? 0 : 1;
+  for (const Candidates& each : all) attempt([&] { passed = race(each, store, queue) && passed; });
+  return passed ? 0 : 1;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

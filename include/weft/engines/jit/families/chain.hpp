@@ -230,13 +230,17 @@ inline Offer offer_chain(const Step& step, const Target& target) {
   std::vector<ChainChoice> choices = chain_choices(*form, work.bytes, target.gpu);
   if (choices.empty()) return decline("its rows are too wide for the registers");
   if (choices.size() > most_choices) choices.erase(choices.begin() + most_choices, choices.end());
+  // What is done in about the time of its layers' launches is no last resort, however little work it has.
+  const double brief = 2 * kernel_microseconds * static_cast<double>(form->layers.size() + 1);
   for (const ChainChoice& choice : choices) {
-    variants.add(choice.shape.label(), choice.microseconds / work.microseconds,
+    const double factor = choice.microseconds / work.microseconds;
+    if (factor >= last_resort && choice.microseconds > brief) break;
+    variants.add(choice.shape.label(), std::min(factor, 0.99 * last_resort),
                  [form = *form, shape = choice.shape, gpu = target.gpu](const Dataflow& flow) {
                    return ChainWriter(flow, form, shape).write(gpu);
                  });
   }
-  return variants.offer();
+  return variants.is_empty() ? decline("its few rows would leave the GPU idle") : variants.offer();
 }
 
 }  // namespace weft::detail::jit

@@ -65,9 +65,11 @@ struct ChainShape {
     return count;
   }
 
+  int launch_registers() const { return std::min(65536 / threads() / 8 * 8, 248); }
+
   /// Those of a producer's thread and a consumer's.
   std::pair<int, int> registers() const {
-    const int even = std::min(65536 / threads() / 8 * 8, 248);
+    const int even = launch_registers();
     const int producer = consumers == 1 ? even : consumers == 2 ? 40 : 32;
     return {producer, (even * (consumers + 1) - producer) / consumers / 8 * 8};
   }
@@ -129,7 +131,8 @@ inline bool fit_registers(ChainShape& shape, const ChainForm& form) {
     const int spare = shape.registers().second - held - for_addresses;
     // A thread has a quarter of a panel's columns, in two rows. It loads what rows share only once.
     const int inputs = gemm_depth / 16 * (2 * layer.epilogue.row_bytes + layer.epilogue.column_bytes);
-    if (spare < 0) return false;
+    // The compiler also wants one wgmma's operands to fit the registers that a thread starts with.
+    if (spare < 0 || (layer.sets > 0 && shape.widths[index] / 2 + 32 > shape.launch_registers())) return false;
     // With room for them, the compiler keeps a norm's operands from one pass to the next.
     const int free = std::max(spare - (layer.totals.empty() ? 0 : shape.widths[index] / 2), 0);
     const int panels = shape.panels(index);
