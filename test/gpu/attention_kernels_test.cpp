@@ -85,6 +85,23 @@ TEST_CASE("light attention matches the reference on the GPU", "[light]") {
   }
 }
 
+TEST_CASE("vector attention matches the reference on the GPU", "[vector]") {
+  require_gpu();
+  for (const AttentionProblem& given :
+       {AttentionProblem{With::key_lengths, 1, 32, 8, 1, 512, 64, 64},
+        {With::lengths | With::mask | With::sinks, 5, 4, 2, 1, 1000, 128, 96},
+        {With::bias | With::alibi | With::bottom_right | With::left_bound, 3, 2, 1, 1, 77, 256, 256},
+        {With::key_lengths | With::soft_cap, 4, 3, 3, 1, 4200, 8, 24}}) {
+    const Trial trial(Case{"vector attention",
+                           [=](TestGraph& g) { add_attention_passes(g, attention_inputs(g, given), false); },
+                           {bf16},
+                           Size::huge});
+    const Plan plan = compile(trial.graph(), shared_context().handle(), {.allowed_engines = {"generated"}});
+    CHECK_THAT(to_string(plan), Catch::Matchers::ContainsSubstring("vector attention"));
+    CHECK(outcome_of(plan, trial));
+  }
+}
+
 TEST_CASE("a general plan serves batches over a cache, and with one range is one CUDA graph", "[persistent][general]") {
   require_gpu();
   const RangedCase ranged = ranged_cache_case();

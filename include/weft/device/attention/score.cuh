@@ -54,6 +54,13 @@ DEVICE Score<T> score_of(const Sequence<Problem>& sequence, const Cell<Problem>&
   return {bias == negative_infinity<T>() ? bias : modified.value, by_dot * modified.derivative, modified.derivative};
 }
 
+// A score that is minus infinity wherever a length or a mask hides it.
+template <class Problem, class T>
+DEVICE Score<T> masked_score(const Sequence<Problem>& sequence, const Cell<Problem>& cell, T dot) {
+  const bool is_seen = cell.query < sequence.queries && cell.key < sequence.keys && is_visible(sequence, cell);
+  return is_seen ? score_of(sequence, cell, dot) : Score<T>{negative_infinity<T>(), 0, 0};
+}
+
 // What dropout multiplies a probability by.
 template <class Problem, class T = typename Problem::T>
 DEVICE T dropout_factor(const Sequence<Problem>& sequence, const Cell<Problem>& cell) {

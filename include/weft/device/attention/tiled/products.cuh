@@ -146,13 +146,6 @@ DEVICE void write_sums(const Row<Tensor, T>& row, const Vector<T> (&sums)[result
   }
 }
 
-// A score that is minus infinity wherever a length or a mask hides it.
-template <class Problem, class T>
-DEVICE Score<T> masked_score(const Sequence<Problem>& sequence, const Cell<Problem>& cell, T dot) {
-  const bool is_seen = cell.query < sequence.queries && cell.key < sequence.keys && is_visible(sequence, cell);
-  return is_seen ? score_of(sequence, cell, dot) : Score<T>{negative_infinity<T>(), 0, 0};
-}
-
 // The tile of `Size` queries that is left of a block's number, and its sequence.
 template <class Problem, int Size>
 struct QueryTile {

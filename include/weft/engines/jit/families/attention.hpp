@@ -10,6 +10,7 @@
 #include "weft/engines/jit/families/flash.hpp"
 #include "weft/engines/jit/families/light_attention.hpp"
 #include "weft/engines/jit/families/persistent_attention.hpp"
+#include "weft/engines/jit/families/vector_attention.hpp"
 
 namespace weft::detail::jit {
 
@@ -101,6 +102,7 @@ inline Offer offer_attention(Variants variants) {
   if (flow.step().is_ranged() && op.dropout != 0 && is_half(type))
     return decline("at some sizes its dropout draws cuDNN's mask");
 
+  add_vector_variant(variants);
   add_persistent_variants(variants);
   add_light_variants(variants);
   add_flash_variants(variants);

@@ -29,6 +29,7 @@
 #include "weft/engines/jit/compiler/embedded/attention/tiled/backward.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/attention/tiled/forward.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/attention/tiled/products.cuh.inc"
+#include "weft/engines/jit/compiler/embedded/attention/vector.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/block_scale/dequantize.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/block_scale/formats.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/block_scale/pairs.cuh.inc"

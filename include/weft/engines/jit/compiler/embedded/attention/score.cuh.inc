@@ -56,6 +56,13 @@ return {bias == negative_infinity<T>() ? bias : modified.value, by_dot * modifie
 }
 
 
+template <class Problem, class T>
+DEVICE Score<T> masked_score(const Sequence<Problem>& sequence, const Cell<Problem>& cell, T dot) {
+const bool is_seen = cell.query < sequence.queries && cell.key < sequence.keys && is_visible(sequence, cell);
+return is_seen ? score_of(sequence, cell, dot) : Score<T>{negative_infinity<T>(), 0, 0};
+}
+
+
 template <class Problem, class T = typename Problem::T>
 DEVICE T dropout_factor(const Sequence<Problem>& sequence, const Cell<Problem>& cell) {
 if constexpr (Problem::dropout != 0) {

@@ -148,13 +148,6 @@ row.write(first_column + chunk * tile_size<T> + thread_column<T>() + e, sums[chu
 }
 
 
-template <class Problem, class T>
-DEVICE Score<T> masked_score(const Sequence<Problem>& sequence, const Cell<Problem>& cell, T dot) {
-const bool is_seen = cell.query < sequence.queries && cell.key < sequence.keys && is_visible(sequence, cell);
-return is_seen ? score_of(sequence, cell, dot) : Score<T>{negative_infinity<T>(), 0, 0};
-}
-
-
 template <class Problem, int Size>
 struct QueryTile {
 using Index = typename Problem::Index;
