@@ -1797,7 +1797,8 @@ class Ops(IrregularOps):
                 the tokens from offsets[b] up to, and without, offsets[b + 1].
             max_seq_len_q: The most tokens of one ragged sequence; all of them if 0.
             page_table: Integers [batch, pages of a sequence]. k and v are then [pages, heads, page size, head]. An
-                entry that names none of those pages, such as -1, hides its keys.
+                entry that names none of those pages, such as -1, hides its keys. With [batch, 2, pages of a sequence],
+                k and v each have their own.
             score_mod: Gives each score a new value, after all of the above. Minus infinity hides its key.
             mask_mod: Keeps the scores for which it gives true. It cannot read the score.
             block_mask: [batch..., heads, blocks of queries, blocks of keys], as bool, i8 or i32. A block with the entry
@@ -1874,7 +1875,8 @@ class Ops(IrregularOps):
                 the tokens from offsets[b] up to, and without, offsets[b + 1].
             max_seq_len_q: The most tokens of one ragged sequence; all of them if 0.
             page_table: Integers [batch, pages of a sequence]. k and v are then [pages, heads, page size, head]. An
-                entry that names none of those pages, such as -1, hides its keys.
+                entry that names none of those pages, such as -1, hides its keys. With [batch, 2, pages of a sequence],
+                k and v each have their own.
             score_mod: Gives each score a new value, after all of the above. Minus infinity hides its key.
             mask_mod: Keeps the scores for which it gives true. It cannot read the score.
             block_mask: [batch..., heads, blocks of queries, blocks of keys], as bool, i8 or i32. A block with the entry
