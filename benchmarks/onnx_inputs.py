@@ -10,6 +10,7 @@ Array: TypeAlias = np.ndarray[Any, Any]
 Feeds: TypeAlias = dict[str, Array]
 
 IMAGE_SIDE = 64
+HEAD = 64  # where a cache leaves its size open
 FIRST_TOKEN, LAST_TOKEN = 3, 100  # Every vocabulary has these.
 
 
@@ -41,7 +42,7 @@ def feeds_for(model: onnx.ModelProto, batch: int, length: int, seed: int = 0) ->
             case "position_ids":
                 feed = np.tile(np.arange(length), (batch, 1))
             case "past_key_values":
-                feed = np.zeros((batch, dims[1], 0, dims[3]))
+                feed = np.zeros((batch, dims[1], 0, dims[3] or HEAD))
             case "use_cache_branch":
                 feed = [False]
             case "encoder_hidden_states":

@@ -4,9 +4,14 @@
 `hub` takes every file of some repositories of Hugging Face's hub. `variants` takes a model, and what ONNX Runtime's
 optimizer and quantizer make of it. `files` takes paths.
 
-The error is the largest relative L2 error of any output of any call. A file that computes in f32 matches within 1e-3.
-One that rounds its activations, to f16 or to 8 bits, turns a last bit of difference into a whole step. Its limit is the
-larger of that and of its noise: how far it is from the f32 file that it was made from, both in ONNX Runtime.
+The error is the largest relative L2 error of any output of any call. A file that computes in f32 matches within 1e-3,
+and one in f16 within 3e-3. One that rounds its activations to 8 bits turns a last bit of difference into a whole step.
+It matches within its noise, up to 0.1: how far it is from the f32 file that it was made from, both in ONNX Runtime.
+
+Kokoro rounds durations to frames, takes the sine of a long sum, and feeds on the phases of all but silent frequencies.
+So a last bit of its input changes its waveform, in ONNX Runtime too. It is cut at those three tensors: each is compared
+as an output, and what follows it reads ONNX Runtime's value.
+
 Exits with 1 if a file does not match.
 """
 
@@ -30,8 +35,8 @@ from onnx_inputs import Array, Feeds
 import weft
 import weft.onnx
 
-LIMIT = 1e-3
-ROUNDING_OPS = ("Quantize", "QLinear", "QAttention")  # parts of their names
+F32_LIMIT, F16_LIMIT, MOST_NOISE = 1e-3, 3e-3, 0.1
+ROUNDING_OPS = ("DynamicQuantize", "QAttention", "QLinear", "Quantize")  # how their names start
 MINILM = "Xenova/all-MiniLM-L6-v2"
 VOICES = ["en_GB-cori-high", "en_US-ljspeech-high"]
 VOICES += [f"en_US-{name}-medium" for name in ("bryce", "john", "kristin", "ljspeech", "norman")]
@@ -83,12 +88,18 @@ def variant_files(names: Sequence[str], folder: Path) -> Iterator[File]:
             yield File(f"{name}/{kind}", path, original)
 
 
-def session_of(path: Path) -> onnxruntime.InferenceSession:
-    """It runs the ops as they are written."""
+def session_of(model: Path | bytes) -> onnxruntime.InferenceSession:
+    """It runs the ops as they are written, without the leave that `accuracy_level` gives to round activations."""
+    if isinstance(model, Path) and b"accuracy_level" in model.read_bytes():
+        loaded = onnx.load(model)
+        for attribute in (each for node in loaded.graph.node for each in node.attribute):
+            if attribute.name == "accuracy_level":
+                attribute.i = 0
+        model = loaded.SerializeToString()
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(path, options)
+    return onnxruntime.InferenceSession(model, options)
 
 
 def distance(actual: Sequence[Array], expected: Sequence[Array]) -> float:
@@ -106,33 +117,55 @@ def calls_of(
     """Two sizes. A decoder takes a prompt and then two tokens, on the cache that ONNX Runtime gave."""
     feeds = onnx_inputs.feeds_for(model, 2, length)
     calls = [(feeds, session.run(None, feeds))]
-    for _ in range(2 if onnx_inputs.is_decoder(model) else 0 if "input_features" in feeds else 1):
-        outputs = dict(zip((each.name for each in model.graph.output), calls[-1][1], strict=True))
-        is_decoder = onnx_inputs.is_decoder(model)
+    is_decoder = onnx_inputs.is_decoder(model)
+    for _ in range(2 if is_decoder else 0 if "input_features" in feeds else 1):  # Whisper's encoder has one size.
+        outputs = dict(zip((each.name for each in session.get_outputs()), calls[-1][1], strict=True))
         feeds = onnx_inputs.next_step(feeds, outputs) if is_decoder else onnx_inputs.feeds_for(model, 1, length + 3, 9)
         calls.append((feeds, session.run(None, feeds)))
     return calls
 
 
-def rounds_activations(model: onnx.ModelProto) -> bool:
+def cut(path: Path) -> tuple[bytes, bytes]:
+    """Kokoro with its three tensors as outputs; and the same, where their readers take the inputs cut0 to cut2."""
+    model = onnx.load(path)
+    nodes = model.graph.node
+    names = [node.input[0] for node in nodes if node.op_type == "Round" or node.name.endswith("l_sin_gen/Sin")]
+    names += [node.output[0] for node in nodes if node.op_type == "STFT"]
+    model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, names))
+    whole = model.SerializeToString()
+    for index, (name, rank) in enumerate(zip(names, (2, 3, 4), strict=True)):
+        model.graph.input.append(
+            onnx.helper.make_tensor_value_info(f"cut{index}", onnx.TensorProto.FLOAT, [None] * rank)
+        )
+        for node in nodes:
+            node.input[:] = [f"cut{index}" if each == name else each for each in node.input]
+    return whole, model.SerializeToString()
+
+
+def limit_of(model: onnx.ModelProto, noise: float) -> float:
     has_f16 = any(each.data_type == onnx.TensorProto.FLOAT16 for each in model.graph.initializer)
-    return has_f16 or any(node.op_type.startswith(("DynamicQuantize", *ROUNDING_OPS)) for node in model.graph.node)
+    return max(F16_LIMIT if has_f16 else F32_LIMIT, 0 if math.isnan(noise) else min(noise, MOST_NOISE))
 
 
 def check(file: File, options: argparse.Namespace) -> bool:
     model = onnx.load(file.path, load_external_data=False)
-    calls, noise = calls_of(model, session_of(file.path), options.length), math.nan
-    if file.original and rounds_activations(model):
-        original = session_of(file.original)
+    is_cut, noise = any(each.name == "style" for each in model.graph.input), math.nan
+    whole, source = cut(file.path) if is_cut else (file.path, file.path)
+    calls = calls_of(model, session_of(whole), options.length)
+    for feeds, outputs in calls if is_cut else ():
+        feeds |= {f"cut{index}": each for index, each in enumerate(outputs[1:])}
+    if file.original and any(node.op_type.startswith(ROUNDING_OPS) for node in model.graph.node):
+        original = session_of(cut(file.original)[1] if is_cut else file.original)
         noise = max(distance(outputs, original.run(None, feeds)) for feeds, outputs in calls)
     start = time.perf_counter()
     try:
-        prepared = weft.onnx.prepare(file.path, options.device.upper(), precision=options.precision)
+        given = onnx.load_from_string(source) if isinstance(source, bytes) else source
+        prepared = weft.onnx.prepare(given, options.device.upper(), precision=options.precision)
         error = float(np.max([distance(prepared.run(feeds), outputs) for feeds, outputs in calls]))
     except weft.Error as failure:
         print(f"{file.name:48} FAILED: {failure}", flush=True)
         return False
-    matches: bool = error <= max(options.limit, noise if math.isfinite(noise) else 0)
+    matches: bool = error <= (options.limit or limit_of(model, noise))
     cells = f"{error:9.1e} {'' if math.isnan(noise) else f'{noise:.1e}':>9} {time.perf_counter() - start:8.1f}"
     print(f"{file.name:48} {cells}  {'matches' if matches else 'DIFFERS'}", flush=True)
     return matches
@@ -146,7 +179,7 @@ def main() -> int:
     add("--device", choices=["cuda", "cpu"], default="cuda", help="cpu is Weft's reference")
     add("--length", type=int, default=8, help="of the first call's sequences")
     add("--precision", choices=["f16", "bf16"])
-    add("--limit", type=float, default=LIMIT)
+    add("--limit", type=float, help="on the error, in place of each file's own")
     add("--folder", type=Path, help="where variants are kept")
     options = parser.parse_args()
     onnxruntime.set_default_logger_severity(3)
@@ -158,7 +191,7 @@ def main() -> int:
         files = {
             "hub": hub_files(options.names),
             "variants": variant_files(options.names, options.folder or Path(scratch)),
-            "files": (File(Path(each).stem, Path(each)) for each in options.names),
+            "files": (File(each.removesuffix(".onnx")[-48:], Path(each)) for each in options.names),
         }
         verdicts = [check(file, options) for file in files[options.source]]
     print(f"{sum(verdicts)} of {len(verdicts)} match")
