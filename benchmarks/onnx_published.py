@@ -7,6 +7,7 @@ optimizer and quantizer make of it. `files` takes paths.
 The error is the largest relative L2 error of any output of any call. A file that computes in f32 matches within 1e-3,
 and one in f16 within 3e-3. One that rounds its activations to 8 bits turns a last bit of difference into a whole step.
 It matches within its noise, up to 0.1: how far it is from the f32 file that it was made from, both in ONNX Runtime.
+Or it matches within twice its spread: how far ONNX Runtime's own result moves when its optimizations are turned on.
 
 Kokoro rounds durations to frames, takes the sine of a long sum, and feeds on the phases of all but silent frequencies.
 So a last bit of its input changes its waveform, in ONNX Runtime too. It is cut at those three tensors: each is compared
@@ -30,6 +31,7 @@ import onnx
 import onnx_inputs
 import onnx_variants
 import onnxruntime
+from onnx import version_converter
 from onnx_inputs import Array, Feeds
 
 import weft
@@ -75,7 +77,8 @@ def variant_files(names: Sequence[str], folder: Path) -> Iterator[File]:
     for name in names or ["minilm", *SEEDED]:
         original = folder / f"{name}.onnx"
         if name == "minilm":
-            original.write_bytes(next(hub_files([MINILM.partition("/")[2]])).path.read_bytes())
+            published = onnx.load(next(hub_files([MINILM.partition("/")[2]])).path)
+            onnx.save(version_converter.convert_version(published, 17), original)  # for scales by channel
         elif not original.exists():
             onnx_variants.export(name, original)
         yield File(name, original)
@@ -88,8 +91,8 @@ def variant_files(names: Sequence[str], folder: Path) -> Iterator[File]:
             yield File(f"{name}/{kind}", path, original)
 
 
-def session_of(model: Path | bytes) -> onnxruntime.InferenceSession:
-    """It runs the ops as they are written, without the leave that `accuracy_level` gives to round activations."""
+def session_of(model: Path | bytes, optimizes: bool = False) -> onnxruntime.InferenceSession:
+    """It is without the leave that `accuracy_level` gives to round activations."""
     if isinstance(model, Path) and b"accuracy_level" in model.read_bytes():
         loaded = onnx.load(model)
         for attribute in (each for node in loaded.graph.node for each in node.attribute):
@@ -97,7 +100,8 @@ def session_of(model: Path | bytes) -> onnxruntime.InferenceSession:
                 attribute.i = 0
         model = loaded.SerializeToString()
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not optimizes:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     return onnxruntime.InferenceSession(model, options)
 
@@ -142,21 +146,26 @@ def cut(path: Path) -> tuple[bytes, bytes]:
     return whole, model.SerializeToString()
 
 
-def limit_of(model: onnx.ModelProto, noise: float) -> float:
+def limit_of(model: onnx.ModelProto, noise: float, spread: float) -> float:
     has_f16 = any(each.data_type == onnx.TensorProto.FLOAT16 for each in model.graph.initializer)
-    return max(F16_LIMIT if has_f16 else F32_LIMIT, 0 if math.isnan(noise) else min(noise, MOST_NOISE))
+    return max(F16_LIMIT if has_f16 else F32_LIMIT, min(noise, MOST_NOISE), 2 * spread)
 
 
 def check(file: File, options: argparse.Namespace) -> bool:
     model = onnx.load(file.path, load_external_data=False)
-    is_cut, noise = any(each.name == "style" for each in model.graph.input), math.nan
+    is_cut, noise, spread = any(each.name == "style" for each in model.graph.input), 0.0, 0.0
     whole, source = cut(file.path) if is_cut else (file.path, file.path)
     calls = calls_of(model, session_of(whole), options.length)
     for feeds, outputs in calls if is_cut else ():
         feeds |= {f"cut{index}": each for index, each in enumerate(outputs[1:])}
-    if file.original and any(node.op_type.startswith(ROUNDING_OPS) for node in model.graph.node):
-        original = session_of(cut(file.original)[1] if is_cut else file.original)
-        noise = max(distance(outputs, original.run(None, feeds)) for feeds, outputs in calls)
+
+    def distance_of(session: onnxruntime.InferenceSession) -> float:
+        return max(distance(outputs, session.run(None, feeds)) for feeds, outputs in calls)
+
+    if any(node.op_type.startswith(ROUNDING_OPS) for node in model.graph.node):
+        spread = distance_of(session_of(source, optimizes=True))
+        if file.original:
+            noise = distance_of(session_of(cut(file.original)[1] if is_cut else file.original))
     start = time.perf_counter()
     try:
         given = onnx.load_from_string(source) if isinstance(source, bytes) else source
@@ -165,8 +174,9 @@ def check(file: File, options: argparse.Namespace) -> bool:
     except weft.Error as failure:
         print(f"{file.name:48} FAILED: {failure}", flush=True)
         return False
-    matches: bool = error <= (options.limit or limit_of(model, noise))
-    cells = f"{error:9.1e} {'' if math.isnan(noise) else f'{noise:.1e}':>9} {time.perf_counter() - start:8.1f}"
+    matches: bool = error <= (options.limit or limit_of(model, noise, spread))
+    cells = " ".join(f"{each:9.1e}" if each else " " * 9 for each in (error, noise, spread))
+    cells += f" {time.perf_counter() - start:8.1f}"
     print(f"{file.name:48} {cells}  {'matches' if matches else 'DIFFERS'}", flush=True)
     return matches
 
@@ -186,7 +196,7 @@ def main() -> int:
     logging.disable(logging.WARNING)
 
     title = f"ONNX Runtime {onnxruntime.__version__}, Weft on {options.device}"
-    print(f"{title:48} {'error':>9} {'noise':>9} {'seconds':>8}")
+    print(f"{title:48} {'error':>9} {'noise':>9} {'spread':>9} {'seconds':>8}")
     with tempfile.TemporaryDirectory() as scratch:
         files = {
             "hub": hub_files(options.names),

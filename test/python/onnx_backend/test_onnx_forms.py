@@ -442,3 +442,15 @@ def test_a_short_time_transform_of_any_length(device):
         y = np.fft.rfft(np.lib.stride_tricks.sliding_window_view(x[..., 0], 20, 1)[:, ::5] * window)
         np.testing.assert_allclose(prepared.run([x])[0], np.stack([y.real, y.imag], 3), atol=1e-5)
     assert not prepared._recent
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "is_slice"),
+    [(range(5), [-1], True), ([1, 3], range(1, 30, 3), True), ([3, 1], range(20), False), ([0, 1, 3], range(9), False)],
+)
+def test_an_assignment_to_a_slice_needs_no_sort(device, rows, columns, is_slice):
+    indices = np.stack(np.meshgrid(rows, columns, indexing="ij"), 2)
+    inputs = [floats(5, 30, 2), indices, floats(*indices.shape)]
+    check(device, "ScatterND", inputs, constants=[1])
+    graph = weft.onnx.prepare(model_of("ScatterND", inputs, constants=[1])[0]).graph()
+    assert {"reduce", "sort_by_expert"}.isdisjoint(op for op, *_ in graph._graph.ops()) == is_slice

@@ -1,6 +1,7 @@
 """Ops that write by index."""
 
 import math
+from dataclasses import replace
 
 from weft._expression.math import (
     compute_type,
@@ -16,8 +17,8 @@ from weft._expression.math import (
 from weft._expression.ramps import Ramp, ramp_of
 from weft._expression.scatter import REDUCTIONS, scatter
 from weft._expression.value import Value, broadcast, cast, constant, full, pointwise, where
-from weft._expression.views import along, axis_of, move_axis, reshape, split, take
-from weft._sizes import assume_same_shape, shortfall
+from weft._expression.views import along, axis_of, move_axis, reshape, split, take, unsqueeze
+from weft._sizes import Shape, Size, assume_same_shape, is_always_at_most, shortfall
 
 from .._node import Node, converts
 from .._types import BOOL, I64, is_float
@@ -60,14 +61,48 @@ def scatter_elements(node: Node, data: Value, indices: Value, updates: Value) ->
     return move_axis(reshape(result, data.shape), -1, axis)
 
 
+def _ramp_of_rows(node: Node, indices: Value, sizes: Shape) -> Ramp | None:
+    """The row-major position that each tuple of indices names, if those are evenly spaced."""
+    flat = Ramp((), ()).expanded(indices.shape[:-1])
+    for axis, size in enumerate(sizes):
+        index = take(indices, -1, axis)
+        ramp = ramp_of(index if index.is_symbolic else constant(node.scope.known(index)))
+        if ramp is not None and ramp.lies_within(-size, -1):
+            ramp = replace(ramp, offset=ramp.offset + size)
+        if ramp is None or not ramp.lies_within(0, size - 1):
+            return None
+        flat = flat.times(size).plus(ramp)
+    return flat
+
+
+def _inverse(ramp: Ramp, rows: Size) -> Value | None:
+    """For each row, the element of the ramp that names it, or else the number of elements. None unless the ramp rises."""
+    axes = [(size, step) for size, step in zip(ramp.shape, ramp.steps, strict=True) if size != 1]
+    span: Size = 0
+    for size, step in reversed(axes):
+        if not is_always_at_most(span + 1, step):
+            return None
+        span += (size - 1) * step
+    rest, source = positions(rows, 0, 1) - ramp.offset, constant(0, I64)
+    is_named = rest >= 0
+    for size, step in axes:
+        index = rest / step
+        rest, source, is_named = rest - index * step, source * size + index, is_named & (index < size)
+    return where(is_named & equal(rest, 0), source, math.prod(ramp.shape))
+
+
 @converts("ScatterND")
 def scatter_nd(node: Node, data: Value, indices: Value, updates: Value) -> Value:
     depth, count = int(indices.shape[-1]), math.prod(indices.shape[:-1])
     rows, width = math.prod(data.shape[:depth]), math.prod(data.shape[depth:])
     flat = flat_index([take(indices, -1, axis) for axis in range(depth)], data.shape[:depth])
-    ramp = ramp_of(broadcast(flat, indices.shape[:-1])) if flat.is_symbolic else None
-    if ramp and ramp.reshaped((count,)) == Ramp.along((rows,), 0) and node.get("reduction", "none") == "none":
-        return reshape(updates, data.shape)  # PyTorch exports an assignment to all elements so.
+    ramp = None if flat.reads_input or updates.size == 0 else _ramp_of_rows(node, indices, data.shape[:depth])
+    if ramp and node.get("reduction", "none") == "none":  # PyTorch exports an assignment to a slice so.
+        if ramp.reshaped((count,)) == Ramp.along((rows,), 0):
+            return reshape(updates, data.shape)
+        if (source := _inverse(ramp, rows)) is not None:
+            written = gather(reshape(updates, [count, width]), source, 0)
+            return reshape(where(unsqueeze(source, 1) < count, written, reshape(data, [rows, width])), data.shape)
     targets = pointwise("min", flat, rows)
     result = _scatter(
         node,
