@@ -52,12 +52,17 @@ def test_attention_norms_and_activations_are_fused(kind, attention, dtype, is_sy
         torch.onnx.export(
             model, inputs, file, dynamo=False, opset_version=14, input_names=list(axes), dynamic_axes=axes
         )
-    prepared = weft.onnx.prepare(onnx.load_from_string(file.getvalue()))
+    exported = onnx.load_from_string(file.getvalue())
+    prepared = weft.onnx.prepare(exported)
+    # From an f16 attention's mask on, some exporters go on in f32.
+    declared = torch.float32 if exported.graph.output[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT else dtype
 
     tolerance = 1e-4 if dtype == torch.float32 else 3e-2
     smaller = [x[:1] if kind == "vit" else x[:1, :3] for x in inputs]
     for given in [inputs, smaller] if is_symbolic else [inputs]:
-        torch.testing.assert_close(prepared.run(list(given))[0], model(*given), rtol=tolerance, atol=tolerance)
+        torch.testing.assert_close(
+            prepared.run(list(given))[0], model(*given).to(declared), rtol=tolerance, atol=tolerance
+        )
     assert not prepared._recent, "one graph serves all sizes"
     counts = Counter(line.split()[0] for line in prepared.graph(list(inputs))._graph.rewritten_ops())
     assert {op: counts[op] for op in expected} == expected

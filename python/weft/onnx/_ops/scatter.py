@@ -76,7 +76,7 @@ def _ramp_of_rows(node: Node, indices: Value, sizes: Shape) -> Ramp | None:
 
 
 def _inverse(ramp: Ramp, rows: Size) -> Value | None:
-    """For each row, the element of the ramp that names it, or else the number of elements. None unless the ramp rises."""
+    """For each row, the element of the ramp that names it, or else their count. None unless the ramp rises."""
     axes = [(size, step) for size, step in zip(ramp.shape, ramp.steps, strict=True) if size != 1]
     span: Size = 0
     for size, step in reversed(axes):
