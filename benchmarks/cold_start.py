@@ -85,7 +85,7 @@ def seconds_to_start(options: argparse.Namespace, label: str) -> float:
 
 
 def in_new_process(options: argparse.Namespace, label: str = "") -> float:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:  # This one never uses CUDA.
         return process.submit(seconds_to_start, options, label).result()
 
 

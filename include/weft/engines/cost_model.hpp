@@ -52,17 +52,19 @@ inline std::string_view class_of(const Step& step) {
   return std::ranges::any_of(step.ir.nodes, reduces) ? "reduction" : "pointwise";
 }
 
-/// As in "cudnn precompiled convolution".
-inline std::string kind_of(const Engine& engine, const Candidate& candidate, const Step& step, bool is_last_resort) {
-  const std::string_view origin = engine.compiles(candidate.label) ? " compiled " : " precompiled ";
-  return text(engine.name(), origin, class_of(step), is_last_resort ? " as a last resort" : "");
+/// As in "cudnn precompiled convolution". Weft's own kernels go by the first word of their label, as in "generated
+/// im2col convolution".
+inline std::string kind_of(const Engine& engine, std::string_view label, const Step& step) {
+  const std::string_view origin = engine.compiles(label) ? "compiled" : "precompiled";
+  return text(engine.name(), ' ', engine.is_library() ? origin : label.substr(0, label.find_first_of(" ,")), ' ',
+              class_of(step));
 }
 
-/// For a kind that `table` lacks, it trusts the engine little.
+/// For a kind that `table` lacks, it takes the engine at its word, with much doubt.
 inline Forecast forecast_of(std::span<const KernelCosts> table, std::string_view kind, bool compiles, double expected) {
   const auto found = std::ranges::find(table, kind, &KernelCosts::kind);
   const KernelCosts costs =
-      found != table.end() ? *found : KernelCosts{kind, kernel_microseconds, 1.2, 0.25, compiles ? 0.8 : 0.1};
+      found != table.end() ? *found : KernelCosts{kind, kernel_microseconds, 1, 0.3, compiles ? 0.6 : 0.03};
   return {costs.latency + costs.factor * expected, costs.spread, costs.build_seconds};
 }
 

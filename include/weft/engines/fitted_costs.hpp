@@ -1,4 +1,4 @@
-// First guesses at the constants of the cost model.
+// Written by tools/fit_costs.py from tools/kernel_times.csv, which is of an H100. Do not edit.
 #pragma once
 
 #include "weft/engines/cost_model.hpp"
@@ -6,19 +6,24 @@
 namespace weft::detail {
 
 inline constexpr KernelCosts fitted_costs[] = {
-    {"cublaslt precompiled convolution", 3, 1.2, 0.2, 0.05},
-    {"cublaslt precompiled matmul", 3, 1.05, 0.08, 0.05},
-    {"cudnn compiled attention", 5, 1.3, 0.1, 1.5},
-    {"cudnn compiled convolution", 4, 1.15, 0.2, 1.1},
-    {"cudnn compiled matmul", 4, 1.05, 0.12, 1.1},
-    {"cudnn precompiled convolution", 4, 1.3, 0.2, 0.12},
-    {"cudnn precompiled convolution gradient", 5, 1.5, 0.5, 0.12},
-    {"cudnn precompiled planar or wide convolution", 5, 1.5, 0.4, 0.12},
-    {"generated compiled attention", 4, 1.3, 0.1, 2},
-    {"generated compiled convolution", 3, 1.1, 0.2, 0.8},
-    {"generated compiled matmul", 2.5, 1.05, 0.08, 0.8},
-    {"generated compiled pointwise", 1.3, 1, 0.02, 0.2},
-    {"generated compiled reduction", 2, 1, 0.08, 0.3},
+    {"cublaslt precompiled convolution", 2.71, 1.00, 0.13, 0.03},
+    {"cublaslt precompiled matmul", 3.22, 1.14, 0.05, 0.03},
+    {"cudnn compiled attention", 5.42, 2.38, 0.33, 0.14},
+    {"cudnn compiled convolution", 4.18, 1.30, 0.25, 0.32},
+    {"cudnn precompiled convolution", 5.42, 1.09, 0.23, 0.03},
+    {"cudnn precompiled convolution gradient", 19.03, 3.00, 0.57, 0.03},
+    {"generated columns reduction", 1.61, 0.84, 0.16, 0.88},
+    {"generated depthwise convolution", 7.34, 1.14, 0.22, 0.93},
+    {"generated elementwise pointwise", 0.96, 0.62, 0.10, 0.44},
+    {"generated flash attention", 3.67, 0.96, 0.04, 2.78},
+    {"generated im2col convolution", 0.52, 0.59, 0.32, 0.94},
+    {"generated patches convolution", 1.92, 1.00, 0.21, 0.67},
+    {"generated pool reduction", 1.09, 0.59, 0.16, 0.78},
+    {"generated rows reduction", 1.30, 0.57, 0.06, 0.87},
+    {"generated split convolution", 5.19, 2.28, 0.22, 1.09},
+    {"generated split convolution gradient", 1.24, 3.00, 0.36, 0.20},
+    {"generated tensor convolution", 0.92, 1.00, 0.16, 0.86},
+    {"generated tensor matmul", 2.38, 1.14, 0.08, 1.95},
 };
 
 }  // namespace weft::detail

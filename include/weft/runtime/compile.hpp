@@ -73,7 +73,7 @@ class Compiler {
 
   /// What a quick plan may spend on building candidates.
   static double core_seconds() {
-    constexpr double on_each = 1.2;
+    constexpr double on_each = 1.6;
     return on_each * std::clamp(std::thread::hardware_concurrency(), 4U, 32U);
   }
 

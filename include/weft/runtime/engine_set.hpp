@@ -24,14 +24,16 @@ inline Platform platform_of(const Gpu& gpu) {
 class EngineSet {
  public:
   /// `is_thorough` asks for all the candidates that tuning would, whatever the effort. A quick plan that
-  /// `is_timed_briefly` gets nearly as many.
+  /// `is_timed_briefly` gets them from all engines but cuDNN, whose further ones are slow to find and seldom win.
   EngineSet(cudnnHandle_t handle, const Gpu& gpu, const CompileOptions& options, bool is_thorough = false,
             std::span<const KnownFault> faults = known_faults, bool is_timed_briefly = false)
       : gpu_(gpu),
-        is_tuned_(options.effort == Effort::tuned),
+        effort_(options.effort == Effort::tuned ? "tuned"
+                : is_timed_briefly              ? "quick"
+                                                : "untimed"),
         // Under a limit, the likely winner may not fit.
-        policy_{is_thorough || is_tuned_ || options.workspace_limit, options.deterministic, options.cudnn,
-                is_timed_briefly},
+        policy_{is_thorough || options.effort == Effort::tuned || options.workspace_limit, options.deterministic,
+                options.cudnn},
         faults_{gpu.architecture, cublasLtGetVersion(), cudnnGetVersion(), faults},
         cublaslt_(gpu, policy_.thorough || is_timed_briefly, faults_),
         cudnn_(handle, policy_, faults_),
@@ -54,7 +56,7 @@ class EngineSet {
 
   /// All that their offers, times and kernels depend on, apart from the step.
   std::string scope() const {
-    std::string out = text(is_tuned_ ? "tuned" : policy_.lists_all_forms ? "quick" : "untimed", policy_.summary());
+    std::string out = text(effort_, policy_.summary());
     for (const auto& [name, value] : platform_of(gpu_)) out += text("; ", name, ' ', value);
     return text(out, "; driver ", cuda_version(cudaDriverGetVersion), "; NVRTC ", nvrtc_version());
   }
@@ -76,7 +78,7 @@ class EngineSet {
   }
 
   Gpu gpu_;
-  bool is_tuned_;
+  std::string effort_;
   cudnn::Policy policy_;
   FaultTable faults_;
   cublaslt::CublasLtEngine cublaslt_;

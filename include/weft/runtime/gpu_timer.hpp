@@ -40,12 +40,7 @@ class GpuTimer final : public Timer {
       first->enqueue();
       launched.push_back(index);
       samples.push_back(kernels.size() > 1 ? sample_outputs(step, buffers) : Sample{});
-      side_.finish("run a candidate");
-      timings[index].microseconds = first->microseconds();
-      if (timings[index].microseconds < last_resort * (kernel_microseconds + work_of(step).microseconds)) continue;
-      first->enqueue();  // other work on the GPU may have held it up
-      side_.finish("run a candidate");
-      timings[index].microseconds = std::min(timings[index].microseconds, first->microseconds());
+      timings[index].microseconds = rough_time(*first, step);
     }
 
     const std::vector<bool> agrees = vote(samples);
@@ -87,6 +82,20 @@ class GpuTimer final : public Timer {
 
   /// At the brief pace, a kernel that takes longer is timed by single launches.
   static constexpr double longest_repeated = 1000;  // microseconds
+
+  /// Of a launch that is enqueued. One that seems slow gets a few more, since other work may have held it up.
+  double rough_time(TimedLaunches& launch, const Step& step) const {
+    constexpr int most_launches = 6;
+    constexpr double most_microseconds = 30'000;
+    const double plausible = last_resort * (kernel_microseconds + work_of(step).microseconds);
+    double least = never;
+    for (int count = 1;; ++count) {
+      side_.finish("run a candidate");
+      least = std::min(least, launch.microseconds());
+      if (least < plausible || count == most_launches || count * least > most_microseconds) return least;
+      launch.enqueue();
+    }
+  }
 
   /// With their inputs filled.
   std::vector<StepBuffers> lay_out(const std::vector<StepKernel>& steps) {

@@ -56,7 +56,7 @@ class TimedLaunches {
 
 enum class Pace {
   steady,  ///< The median of five rounds, in which the GPU warms up.
-  brief,   ///< The least of three short ones, which other work on the GPU is unlikely to disturb all.
+  brief,   ///< The least of two short ones, or of up to eight while other work on the GPU keeps them from agreeing.
 };
 
 class Stopwatch {
@@ -72,20 +72,21 @@ class Stopwatch {
 
   /// Each entry's time for one launch. They take turns, since the GPU slows down as it warms up.
   std::vector<double> microseconds() {
-    const int rounds = is_brief_ ? 3 : 5;
-    std::vector<std::vector<double>> samples(entries_.size());
+    std::vector<std::vector<double>> samples(entries_.size());  // each in rising order
+    const auto is_steady = [](const std::vector<double>& own) { return own.size() > 1 && own[1] < 1.05 * own[0]; };
     const File turn = turn_to_time();
-    if (!is_brief_) run_round();
-    for (int round = 0; round < rounds; ++round) {
+    run_round();  // uploads the graphs
+    for (int round = 0; round < (is_brief_ ? 8 : 5); ++round) {
+      if (is_brief_ && std::ranges::all_of(samples, is_steady)) break;
       run_round();
-      for (std::size_t index = 0; index < entries_.size(); ++index)
+      for (std::size_t index = 0; index < entries_.size(); ++index) {
         samples[index].push_back(entries_[index].microseconds());
+        sort_rising(samples[index]);
+      }
     }
     std::vector<double> times;
-    for (std::vector<double>& each : samples) {
-      sort_rising(each);
-      times.push_back(each[is_brief_ ? 0 : rounds / 2]);
-    }
+    times.reserve(samples.size());
+    for (const std::vector<double>& own : samples) times.push_back(own[is_brief_ ? 0 : own.size() / 2]);
     return times;
   }
 

@@ -28,9 +28,8 @@ struct Policy {
   bool thorough = false;  ///< More candidates, to be timed.
   bool deterministic = false;
   CudnnOptions options = {};
-  bool lists_all_forms = false;  ///< As a thorough offer does, though from one mode of the heuristics.
 
-  /// The default gives no text. It does not tell `lists_all_forms`, which follows from the effort.
+  /// Equal policies, and only those, give equal text. The default gives none.
   std::string summary() const {
     const auto& [heuristic_modes, allowed_notes, excluded_notes, excluded_engines] = options;
     const auto list = [](const char* title, const auto& items) {

@@ -68,8 +68,7 @@ class Shortlist {
     const auto is_usable = [&](const Candidate& each) {
       return each.expected_microseconds < last_resort * roofline_ && each.fault.empty();
     };
-    return policy_.thorough || policy_.lists_all_forms ||
-           std::none_of(offer_.candidates.begin(), offer_.candidates.end(), is_usable);
+    return policy_.thorough || std::none_of(offer_.candidates.begin(), offer_.candidates.end(), is_usable);
   }
 
   /// Calls `work`, and keeps an `Error` that it throws as a reason to decline.

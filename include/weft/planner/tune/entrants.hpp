@@ -6,8 +6,10 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
 #include <span>
 #include <string>
+#include <string_view>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
@@ -48,14 +50,13 @@ class Entrants {
     entrants.enter_favourites(tasks);
     entrants.price_ = std::max(least_price, share_price * entrants.forecast(tasks).microseconds);
     // The favourites are built whatever they cost, but leave room for some rivals.
-    const double spare = std::max(core_seconds - entrants.spent_, core_seconds / 4);
-    const double limit = entrants.spent_ + spare;
+    const double limit = std::max(core_seconds, entrants.spent_ + core_seconds / 4);
 
     std::vector<Rivalry> rivalries = entrants.rival_tilings(leader);
     for (const Draft& draft : drafts) {
-      if (&draft != &leader) entrants.add_rivalry(rivalries, tasks, draft.tasks_of_run());
+      if (&draft != &leader) add_rivalry(rivalries, tasks, draft.tasks_of_run());
     }
-    entrants.enter_rivalries(std::move(rivalries), limit - spare / 4);
+    entrants.enter_rivalries(rivalries, limit);
     entrants.enter_challengers(limit);
     return std::move(entrants.lineup_);
   }
@@ -82,26 +83,39 @@ class Entrants {
     Tactic* tactic;
     double gain;
     double build_seconds;
+
+    double yield() const { return gain / build_seconds; }
   };
 
   Entrants(std::span<const KernelCosts> costs, const std::unordered_set<const Job*>& settled)
       : costs_(costs), settled_(settled) {}
 
-  /// Of their favourites. The time to build counts only those that are not entered yet.
+  /// With the kernels that are forecast to be best. The time to build is that of the favourites not entered yet.
   Forecast forecast(const Tiling& tasks) const {
     Forecast sum;
-    double variance = 0;
     for (const auto& [job, count] : uses_in(tasks)) {
       if (job->favourite() == nullptr) continue;
-      const Forecast own = job->forecast(*job->favourite(), costs_);
-      sum.microseconds += count * own.microseconds;
-      variance += std::pow(count * own.microseconds * own.spread, 2);
-      if (!positions_.contains(job)) sum.build_seconds += own.build_seconds;
+      const auto [least, is_new] = least_times_.try_emplace(job, never);
+      for (const Tactic* tactic : is_new ? std::span(job->tactics()) : std::span<Tactic* const>()) {
+        if (tactic == job->favourite() || !job->is_last_resort(*tactic))
+          least->second = std::min(least->second, job->forecast(*tactic, costs_).microseconds);
+      }
+      sum.microseconds += count * least->second;
+      if (!positions_.contains(job)) sum.build_seconds += job->forecast(*job->favourite(), costs_).build_seconds;
     }
-    // The spreads are those among the kernels of one step. The model knows less of how different steps compare.
-    constexpr double between_steps = 0.15;
-    sum.spread = std::hypot(std::sqrt(variance) / std::max(sum.microseconds, 1e-9), between_steps);
     return sum;
+  }
+
+  /// Two cuts of the same kernels err alike. The doubt is greater where one side has a class of step to itself.
+  double gain_of(const Rivalry& rivalry) const {
+    const auto classes = [](const Tiling& tasks) {
+      std::set<std::string_view> found = {"pointwise"};
+      for (const Task& task : tasks) found.insert(class_of(task.job->step()));
+      return found;
+    };
+    const double spread = classes(rivalry.incumbent) == classes(rivalry.rival) ? 0.15 : 0.3;
+    return rivalry.count * expected_improvement({forecast(rivalry.incumbent).microseconds, spread},
+                                                {forecast(rivalry.rival).microseconds});
   }
 
   std::vector<Tactic*>& enter(Job* job) {
@@ -159,17 +173,20 @@ class Entrants {
     return rivalries;
   }
 
-  void enter_rivalries(std::vector<Rivalry> rivalries, double limit) {
+  /// Each must yield more than the challengers whose place in the budget it takes.
+  void enter_rivalries(const std::vector<Rivalry>& rivalries, double limit) {
     std::vector<std::pair<double, const Rivalry*>> ranked;  // by gain for each second
-    for (const Rivalry& each : rivalries) {
-      const Forecast rival = forecast(each.rival);
-      const double gain = each.count * expected_improvement(forecast(each.incumbent), rival);
-      ranked.emplace_back(gain / std::max(rival.build_seconds, 0.01), &each);
-    }
+    ranked.reserve(rivalries.size());
+    for (const Rivalry& each : rivalries)
+      ranked.emplace_back(gain_of(each) / std::max(forecast(each.rival).build_seconds, 0.01), &each);
     sort_by(ranked, [](const auto& each) { return -each.first; });
+    const std::vector<Challenger> others = challengers();
+    auto better = others.begin();
+    double reserved = 0;
     for (const auto& [yield, each] : ranked) {
+      for (; better != others.end() && better->yield() > yield; ++better) reserved += better->build_seconds;
       const Forecast rival = forecast(each->rival);
-      if (yield < price_ || spent_ + rival.build_seconds > limit) continue;
+      if (yield < price_ || spent_ + reserved + rival.build_seconds > limit) continue;
       spent_ += rival.build_seconds;
       const double ratio = rival.microseconds / forecast(each->incumbent).microseconds;
       const double chance = 1 / (1 + std::pow(ratio, 4));  // that the rival's steps are the ones to run
@@ -183,7 +200,7 @@ class Entrants {
 
   /// Each lowers the time that the next has to beat. Closed tactics take their turn too, so that one which has failed
   /// makes room for no other in the next compilation.
-  void list_challengers(Job* job, std::vector<Challenger>& challengers) const {
+  void list_challengers(Job* job, std::vector<Challenger>& found) const {
     struct Waiting {
       Tactic* tactic;
       Forecast forecast;
@@ -206,19 +223,24 @@ class Entrants {
     while (!waiting.empty()) {
       const auto next = std::ranges::max_element(waiting, {}, surplus);
       if (surplus(*next) <= 0) break;
-      challengers.push_back({job, next->tactic, weights_.at(job) * gain(*next), next->forecast.build_seconds});
+      found.push_back({job, next->tactic, weights_.at(job) * gain(*next), next->forecast.build_seconds});
       to_beat.microseconds -= gain(*next);
       waiting.erase(next);
     }
   }
 
-  void enter_challengers(double limit) {
-    std::vector<Challenger> challengers;
+  /// By their yield.
+  std::vector<Challenger> challengers() const {
+    std::vector<Challenger> found;
     for (Job* job : contested_) {
-      if (!job->is_pinned() && !settled_.contains(job)) list_challengers(job, challengers);
+      if (!job->is_pinned() && !settled_.contains(job)) list_challengers(job, found);
     }
-    sort_by(challengers, [](const Challenger& each) { return -each.gain / each.build_seconds; });
-    for (const Challenger& each : challengers) {
+    sort_by(found, [](const Challenger& each) { return -each.yield(); });
+    return found;
+  }
+
+  void enter_challengers(double limit) {
+    for (const Challenger& each : challengers()) {
       if (spent_ + each.build_seconds > limit) continue;
       spent_ += each.build_seconds;
       enter(each.job).push_back(each.tactic);
@@ -231,8 +253,9 @@ class Entrants {
   double spent_ = 0;
   Lineup lineup_;
   std::unordered_map<const Job*, std::size_t> positions_;  // in the lineup
-  std::vector<Job*> contested_;                            // that may get challengers
-  std::unordered_map<const Job*, double> weights_;         // of those: how often a run is expected to take each
+  mutable std::unordered_map<const Job*, double> least_times_;
+  std::vector<Job*> contested_;                     // that may get challengers
+  std::unordered_map<const Job*, double> weights_;  // of those: how often a run is expected to take each
 };
 
 }  // namespace weft::detail

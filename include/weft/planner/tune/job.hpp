@@ -30,6 +30,10 @@ using Engines = std::vector<const Engine*>;
 
 inline constexpr double never = std::numeric_limits<double>::infinity();
 
+inline double seconds_since(std::chrono::steady_clock::time_point start) {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
 /// Who takes part in planning, apart from the graph.
 struct Selection {
   Engines engines;
@@ -83,9 +87,7 @@ class Job {
     return tactic.candidate.expected_microseconds >= last_resort * work_.microseconds;
   }
 
-  std::string kind(const Tactic& tactic) const {
-    return kind_of(*tactic.engine, tactic.candidate, step_, is_last_resort(tactic));
-  }
+  std::string kind(const Tactic& tactic) const { return kind_of(*tactic.engine, tactic.candidate.label, step_); }
 
   Forecast forecast(const Tactic& tactic, std::span<const KernelCosts> costs) const {
     return forecast_of(costs, kind(tactic), tactic.engine->compiles(tactic.candidate.label),
@@ -181,7 +183,7 @@ class Job {
     try {
       const auto start = std::chrono::steady_clock::now();
       tactic.kernel = tactic.candidate.build();
-      tactic.build_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+      tactic.build_seconds = seconds_since(start);
     } catch (const Error& error) {
       close(tactic, error.what(), error.code() == ErrorCode::unsupported);
     }
@@ -268,7 +270,12 @@ class Job {
     if (!known) {
       const EngineRecord* record = record_of(engine, record_);
       const Engine& asked = *selection_.engines[engine];
+      const auto start = std::chrono::steady_clock::now();
       known = record != nullptr ? TacticList::recall(asked, step_, *record) : TacticList::ask(asked, step_);
+      if (record == nullptr && !known->tactics.empty() && logging()) {
+        log_info(summary_of(step_), ": ", asked.name(), " offers ", known->tactics.size(), " candidates in ",
+                 fixed(seconds_since(start), 4), " s");
+      }
       if (const EngineRecord* earlier = record_of(engine, earlier_record_)) known->take_times_from(*earlier);
     }
     return *known;

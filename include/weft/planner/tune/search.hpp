@@ -75,7 +75,7 @@ class Search {
     std::vector<Tactic*> tactics;
   };
 
-  double seconds() const { return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count(); }
+  double seconds() const { return seconds_since(start_); }
   bool has_time() const { return seconds() < budget_.count(); }
 
   /// Times those of the tactics that are built. Only the winner keeps its kernel.
