@@ -75,6 +75,12 @@ inline std::vector<PatchCase> patch_cases() {
     const Tensor b = biased_layer(g, x, {32, 24, 3, 3}, {.padding = {2}, .dilation = {2}});
     g.concat({a, b, biased_layer(g, x, {16, 24, 1, 3}, {.padding = {0, 1}})}, 1).set_output();
   });
+  add("with a strided shortcut", "patches, 2 x 64 x 32, resident filters, by turns", [](TestGraph& g) {
+    const Tensor skip = g.conv_fprop(g.input({1, 72, 33, 35}, nhwc), weights(g, {24, 72, 1, 1}, nhwc), {.stride = {2}});
+    const Tensor y = g.conv_fprop(g.input({1, 8, 17, 18}, nhwc), weights(g, {24, 8, 2, 2}, nhwc),
+                                  {.padding = {1}, .post_padding = {0}});
+    g.relu(g.add(g.bias(y, g.input({1, 24, 1, 1})), skip)).set_output();
+  });
   add("pooled, and kept for a skip connection", "patches, 1 x 64 x 64", [](TestGraph& g) {
     const Tensor y =
         biased_layer(g, g.input({1, 16, 9, 11}, nhwc), {64, 16, 2, 2}, {.padding = {1}, .post_padding = {0}});
@@ -110,7 +116,11 @@ inline std::vector<PatchCase> patch_cases() {
   });
   add("a stem of stride 1 with two tiles of filters", "stem",
       plain({2, 3, 11, 17}, {88, 3, 3, 3}, {.padding = {2, 1}, .dilation = {2, 1}}), bf16);
-  add("audio", "stem", plain({2, 1, 1500}, {64, 1, 10}, {.stride = {5}}));
+  add("audio with an infinity just past a window", "stem", [](TestGraph& g) {
+    const auto draw = [](Random&, std::int64_t position) { return position == 105 ? infinity : position % 7 - 3.0; };
+    const Tensor x = g.input({2, 1, 1500}, {}, {.draw = draw});
+    g.conv_fprop(x, g.input({64, 1, 10}, {}, positive), {.stride = {5}}).set_output();
+  });
   add(
       "a stem that normalizes its image", "stem",
       [](TestGraph& g) {

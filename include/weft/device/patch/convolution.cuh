@@ -6,7 +6,7 @@
 //
 // A block keeps one tile of filters, and each of its consumers takes every n-th slab. The consumers share a ring of
 // filters, which is loaded only once if it can hold them all. Several convolutions of one image, the branches, share
-// the patches.
+// the patches. A shortcut is a convolution of one tap on another image, whose products go into the same sums.
 #pragma once
 
 #include "weft/device/gemm/warpgroup.cuh"
@@ -18,12 +18,18 @@
 
 namespace weft::device {
 
-// Config:
-//   T, image(at)                the factors' type, and a tensor map of {channel, x, y, sample} whose box is a patch
-//   samples, slabs_y, slabs_x, slab_width
+struct NoShortcut {
+  static constexpr int chunks = 0;
+};
+
+// Source:
+//   image(at)                   a tensor map of {channel, x, y, sample} whose box is a patch
 //   pitch, patch_lines, padding_y, padding_x    a patch's width and size, and how far it starts before its slab
-//   groups, channels            those of a group
 //   chunks, depth               a patch holds `depth` of the channels
+// Config: a Source, and
+//   T, samples, slabs_y, slabs_x, slab_width
+//   has_constant_weights(at)    no earlier kernel writes the filters, so they are loaded before the wait for those
+//   groups, channels            those of a group
 //   tiles                       of filters, in each group
 //   consumers, slabs            each consumer makes `slabs` at a time
 //   rounds                      how often it does
@@ -41,7 +47,8 @@ namespace weft::device {
 //   first_line, step_y, step_x  where in the patch the first tap reads, and the lines from one to the next
 //   Output                      see epilogue.cuh
 // Depthwise: NoDepthwise, or one that makes the image from the patches. See depthwise.cuh.
-template <class Config, class Depthwise, class... Branches>
+// Shortcut:  NoShortcut, or both a Source and a Branch without an Output.
+template <class Config, class Depthwise, class Shortcut, class... Branches>
 class PatchConvolution {
  public:
   template <class Arguments>
@@ -67,7 +74,8 @@ class PatchConvolution {
 
     if (warp >= consumer_warps) {
       if constexpr (moves_registers) setmaxnreg_dec<Config::producer_registers>();
-      await_earlier_kernels();
+      const bool starts_early = warp == consumer_warps && Config::has_constant_weights(at);
+      if (!starts_early) await_earlier_kernels();
       if (warp == consumer_warps) {
         load_filters(at, shared.filters);
       } else if (warp <= consumer_warps + Config::consumers) {
@@ -92,15 +100,14 @@ class PatchConvolution {
 
   static constexpr int consumer_warps = 4 * Config::consumers;
   static constexpr int slab_width = Config::slab_width, slab_height = slab_rows / slab_width;
-  static constexpr int patch_bytes = Config::patch_lines * line_bytes;
   static constexpr Index slab_count = Config::samples * Config::slabs_y * Config::slabs_x;
   static constexpr u32 columns = Config::groups * Config::tiles;
-  static constexpr int chunk_steps = ((Branches::taps / Branches::stage_taps) + ...);
+  static constexpr int steps = Config::chunks * ((Branches::taps / Branches::stage_taps) + ...) + Shortcut::chunks;
   static constexpr bool moves_registers = Config::producer_registers < Config::consumer_registers;
   static_assert(Config::consumers <= 3 && (Config::is_resident || !Config::takes_turns));
 
   struct PatchStage {
-    char of[Config::slabs][(patch_bytes + 1023) / 1024 * 1024];
+    char of[Config::slabs][(Config::patch_lines + 7) / 8 * 8 * line_bytes];
   };
   struct FilterStage {
     char lines[Config::filter_bytes];
@@ -145,20 +152,27 @@ class PatchConvolution {
   template <class Arguments>
   static DEVICE void load_patches(const Arguments& at, Patches& ring, u32 consumer) {
     typename Patches::Position position = {consumer};
-    const int first_channel = int(column() / Config::tiles * Config::channels);
 #pragma unroll 1
     for (u32 round = 0; first_slab(round, consumer) < slab_count; ++round) {
+      load_chunks<Config>(at, ring, position, first_slab(round, consumer));
+      if constexpr (Shortcut::chunks > 0) load_chunks<Shortcut>(at, ring, position, first_slab(round, consumer));
+    }
+  }
+
+  template <class Source, class Arguments>
+  static DEVICE void load_chunks(const Arguments& at, Patches& ring, typename Patches::Position& position,
+                                 Index first) {
+    const int first_channel = int(column() / Config::tiles * Config::channels);
 #pragma unroll 1
-      for (int chunk = 0; chunk < Config::chunks; ++chunk, position.skip(Config::consumers)) {
-        PatchStage& stage = ring.acquire(position);
-        if (!elect_one()) continue;
-        mbarrier_arrive_expect_tx(ring.full(position), Config::slabs * patch_bytes);
-        EACH(slab, Config::slabs) {
-          const Pixel<Index> corner = corner_of(first_slab(round, consumer) + slab);
-          tma_load(stage.of[slab], &Config::image(at), first_channel + chunk * Config::depth,
-                   int(corner.x) * Depthwise::stride_x - Config::padding_x,
-                   int(corner.y) * Depthwise::stride_y - Config::padding_y, int(corner.sample), ring.full(position));
-        }
+    for (int chunk = 0; chunk < Source::chunks; ++chunk, position.skip(Config::consumers)) {
+      PatchStage& stage = ring.acquire(position);
+      if (!elect_one()) continue;
+      mbarrier_arrive_expect_tx(ring.full(position), Config::slabs * Source::patch_lines * line_bytes);
+      EACH(slab, Config::slabs) {
+        const Pixel<Index> corner = corner_of(first + slab);
+        tma_load(stage.of[slab], &Source::image(at), first_channel + chunk * Source::depth,
+                 int(corner.x) * Depthwise::stride_x - Source::padding_x,
+                 int(corner.y) * Depthwise::stride_y - Source::padding_y, int(corner.sample), ring.full(position));
       }
     }
   }
@@ -176,8 +190,16 @@ class PatchConvolution {
   static DEVICE void load_filters(const Arguments& at, Filters& ring) {
     typename Filters::Position position;
 #pragma unroll 1
-    for (u32 pass = 0; pass < (Config::is_resident ? 1 : Config::rounds) * Config::chunks; ++pass)
-      (load_taps<Branches>(at, ring, position, int(pass % Config::chunks) * Config::depth), ...);
+    for (u32 round = 0; round < (Config::is_resident ? 1 : Config::rounds); ++round) {
+#pragma unroll 1
+      for (int chunk = 0; chunk < Config::chunks; ++chunk)
+        (load_taps<Branches>(at, ring, position, chunk * Config::depth), ...);
+      if constexpr (Shortcut::chunks > 0) {
+#pragma unroll 1
+        for (int chunk = 0; chunk < Shortcut::chunks; ++chunk)
+          load_taps<Shortcut>(at, ring, position, chunk * Shortcut::depth);
+      }
+    }
     if constexpr (Config::is_resident) {
       // A block may not end while its peers still copy into it.
       for (u32 stage = 0; stage < Config::filter_stages; ++stage) ring.wait({stage});
@@ -232,8 +254,7 @@ class PatchConvolution {
     // For a round in which only other consumers have slabs.
     DEVICE void skip_round() {
 #pragma unroll 1
-      for (int step = 0; step < Config::chunks * chunk_steps; ++step, position_.advance())
-        ring_.wait(position_), ring_.release(position_);
+      for (int step = 0; step < steps; ++step, position_.advance()) ring_.wait(position_), ring_.release(position_);
     }
 
    private:
@@ -242,12 +263,13 @@ class PatchConvolution {
   };
 
   // For 16 channels of the 64 pixels that a tap reads, of which the first is in `line`.
+  template <class Source>
   static DEVICE u64 patch_descriptor(const char* patch, u32 line, u32 part) {
-    constexpr u64 more_lines = slab_width == 8 ? Config::pitch - 8 : 0;  // between groups of 8 rows
+    constexpr u64 more_lines = slab_width == 8 ? Source::pitch - 8 : 0;  // between groups of 8 rows
     return factor_descriptor<true>(patch, line, part) + (more_lines * line_bytes / 16 << 32);
   }
 
-  template <class Branch>
+  template <class Source, class Branch>
   static DEVICE void multiply(Sums& sums, const PatchStage& patches, FilterReader& filters, bool accumulates) {
 #pragma unroll 1
     for (u32 first = 0; first < Branch::taps; first += Branch::stage_taps) {
@@ -257,10 +279,10 @@ class PatchConvolution {
         const u32 tap = first + own;
         const u32 line =
             Branch::first_line + tap / Branch::taps_x * Branch::step_y + tap % Branch::taps_x * Branch::step_x;
-        EACH(part, Config::depth / 16)
+        EACH(part, Source::depth / 16)
           EACH(slab, Config::slabs) {
             Wgmma<Branch::width>::template shared<same<typename Config::T, bf16>, false, false>(
-                sums[slab] + Branch::first_sum, patch_descriptor(patches.of[slab], line, part),
+                sums[slab] + Branch::first_sum, patch_descriptor<Source>(patches.of[slab], line, part),
                 factor_descriptor<true>(lines, own * Branch::width, part), accumulates || tap > 0 || part > 0);
           }
       }
@@ -356,19 +378,30 @@ class PatchConvolution {
       if (Config::takes_turns && round > 0) mbarrier_wait(&shared.turns[consumer], (round - 1) % 2);
       const bool passes_turn = Config::takes_turns && (round > 0 || consumer == Config::consumers - 1);
       Sums sums;
-#pragma unroll 1
-      for (int chunk = 0; chunk < Config::chunks; ++chunk, position.skip(Config::consumers)) {
-        const PatchStage& patches = shared.patches.wait(position);
-        if constexpr (Depthwise::exists) {
-          multiply_depthwise(at, sums, shared, patches, filters, first, warp, chunk);
-        } else {
-          (multiply<Branches>(sums, patches, filters, chunk > 0), ...);
-        }
-        if (passes_turn && chunk == Config::chunks - 1)
+      const auto finish_chunk = [&](int chunk) {
+        if (passes_turn && chunk == Config::chunks + Shortcut::chunks - 1)
           mbarrier_arrive_as_warp(&shared.turns[(consumer + 1) % Config::consumers]);
         wgmma_wait<0>();
         filters.finish();
         shared.patches.release(position);
+        position.skip(Config::consumers);
+      };
+#pragma unroll 1
+      for (int chunk = 0; chunk < Config::chunks; ++chunk) {
+        const PatchStage& patches = shared.patches.wait(position);
+        if constexpr (Depthwise::exists) {
+          multiply_depthwise(at, sums, shared, patches, filters, first, warp, chunk);
+        } else {
+          (multiply<Config, Branches>(sums, patches, filters, chunk > 0), ...);
+        }
+        finish_chunk(chunk);
+      }
+      if constexpr (Shortcut::chunks > 0) {
+#pragma unroll 1
+        for (int chunk = 0; chunk < Shortcut::chunks; ++chunk) {
+          multiply<Shortcut, Shortcut>(sums, shared.patches.wait(position), filters, true);
+          finish_chunk(Config::chunks + chunk);
+        }
       }
       EACH(slab, Config::slabs)
         EACH(i, Config::width / 2) wgmma_pin(sums[slab][i]);

@@ -36,7 +36,8 @@ struct FilterRange {
 // Output:
 //   T, samples, height, width    the staged type, and the size of the convolution's result
 //   panel, has_whole_panels      16, 32 or 64 filters, and whether all of them always exist
-//   Pointwise                    a functor of {sample, y, x, filter} and width 2, which is given the sums
+//   Pointwise                    a functor of {sample, y, x, filter} and width 2, which is given the sums, and then
+//                                nothing to add for a shortcut, since they include it
 //   is_stored, address(at, point)   whether the value that it returns is an output, and where
 //   is_pooled, Pooling           whether that value is pooled
 // Pooling: taps_y, taps_x, stride_y, stride_x, padding_y, padding_x, is_padded, is_max, count_padding, the result's
@@ -82,8 +83,8 @@ class PanelEpilogue {
       const Index filter = filter_of(filters, pair);
       const int present = lanes_at<2>(filter, filters), lanes = exists(pixels[pair % 2]) ? present : 0;
       const Lanes<f32, 2> given = {sums[2 * pair], sums[2 * pair + 1]};
-      [[maybe_unused]] const auto results =
-          Pointwise::apply(at, pixels[pair % 2].point(filter), lanes, inputs.of[pair], tuple_of(given));
+      [[maybe_unused]] const auto results = Pointwise::apply(at, pixels[pair % 2].point(filter), lanes, inputs.of[pair],
+                                                             tuple_of(given, Lanes<f32, 1>{-0.f}));
       if constexpr (is_staged) words[pair] = encode_pair<T>(results.first[0], results.first[1]);
       if constexpr (Output::is_pooled) {
         if (Output::Pooling::is_padded && !exists(pixels[pair % 2])) words[pair] = neutral<typename Output::Pooling>;

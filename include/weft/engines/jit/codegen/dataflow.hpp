@@ -141,6 +141,20 @@ class Dataflow {
                                             [&](ValueId result) { return contains(producer(result).inputs, id); });
   }
 
+  /// The last of the additions that `id` goes through, with nothing else looking in between.
+  ValueId whole_sum(ValueId id) const {
+    const auto reads = [&](ValueId result) { return contains(producer(result).inputs, id); };
+    while (std::ranges::count_if(results_, reads) == 1 && !(*this)[id].rounds && !contains(outputs_, id)) {
+      const ValueId next = *std::ranges::find_if(results_, reads);
+      const Node& node = producer(next);
+      const bool adds =
+          mode_of(node) == PointwiseMode::add || (mode_of(node) == PointwiseMode::sub && node.inputs[0] == id);
+      if (!adds || node.compute != f32 || node.inputs[0] == node.inputs[1] || !is_float((*this)[next].type)) break;
+      id = next;
+    }
+    return id;
+  }
+
   /// The cost of the work in the cone of `targets`, for one element of each value.
   int cost(const Values& targets) const {
     int total = 0;

@@ -220,6 +220,17 @@ inline Program start_program(const Dataflow& flow, const std::vector<std::string
   return program;
 }
 
+/// An expression for whether the inputs `ids` are all among a launch's constants.
+inline std::string are_constants(Program& program, const Dataflow& flow, const Values& ids) {
+  std::uint64_t bits = 0;
+  for (const ValueId id : ids) {
+    const int index = flow.step().operand_index(id);
+    if (index >= 63) return "false";
+    bits |= std::uint64_t{1} << index;
+  }
+  return text("(~", program.add_scalar(Parameters::constants), " & ", bits, ") == 0");
+}
+
 /// What programs are made for.
 struct Target {
   Gpu gpu;

@@ -53,7 +53,7 @@ class ChainReader {
  public:
   static constexpr std::size_t most_layers = 3;
 
-  explicit ChainReader(const Dataflow& flow) : flow_(flow), readers_(readers_of(flow.step().ir)) {}
+  explicit ChainReader(const Dataflow& flow) : flow_(flow) {}
 
   std::optional<ChainForm> read() {
     if (!find_products()) return std::nullopt;
@@ -181,7 +181,9 @@ class ChainReader {
     ChainTerm term{result, std::nullopt};
     if (!(is_convolution_ ? read_convolution(term, node) : read_matmul(term, node)))
       return fails("TMA cannot load the factors of ", node.name);
-    const auto is_added_to_it = [&](const ChainTerm& other) { return whole_sum(other.result) == whole_sum(result); };
+    const auto is_added_to_it = [&](const ChainTerm& other) {
+      return flow_.whole_sum(other.result) == flow_.whole_sum(result);
+    };
     const auto partner = std::ranges::find_if(layer.terms, is_added_to_it);
     term.set = partner != layer.terms.end() ? partner->set : layer.sets++;
     layer.terms.push_back(std::move(term));
@@ -221,19 +223,6 @@ class ChainReader {
     return read_factors(term, node, {dims, {{"n", {0}}, {"k", concatenated(spatial, {1})}}});
   }
 
-  /// The last of the additions that `id` goes through, with nothing else looking in between.
-  ValueId whole_sum(ValueId id) const {
-    while (readers_[id].size() == 1 && !flow_[id].rounds && !contains(flow_.outputs(), id)) {
-      const Node& node = flow_.step().ir.nodes[readers_[id].front()];
-      const bool adds =
-          mode_of(node) == PointwiseMode::add || (mode_of(node) == PointwiseMode::sub && node.inputs[0] == id);
-      if (!adds || node.compute != f32 || node.inputs[0] == node.inputs[1] || !is_float(flow_[node.outputs[0]].type))
-        break;
-      id = node.outputs[0];
-    }
-    return id;
-  }
-
   void add_epilogue(ChainLayer& layer) const {
     const Space& space = layer.space;
     for (const ValueId id : layer.outputs) {
@@ -271,7 +260,6 @@ class ChainReader {
   }
 
   const Dataflow& flow_;
-  std::vector<std::vector<NodeId>> readers_;
   DataType type_ = f16;
   bool is_convolution_ = false;
   Values fed_;  // the products whose left factors the step computes

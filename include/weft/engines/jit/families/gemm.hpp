@@ -74,13 +74,7 @@ class GemmWriter {
 
   /// An expression for whether a launch's weights are among its constants.
   std::string has_constant_weights() {
-    std::uint64_t bits = 0;
-    for (const ValueId id : form_.right.tensors) {
-      const int index = flow_.step().operand_index(id);
-      if (index >= 63 || !form_.has_maps()) return "false";
-      bits |= std::uint64_t{1} << index;
-    }
-    return text("(~", program_.add_scalar(Parameters::constants), " & ", bits, ") == 0");
+    return form_.has_maps() ? are_constants(program_, flow_, form_.right.tensors) : "false";
   }
 
   Struct config() {

@@ -26,13 +26,14 @@ inline void add_axis(TensorMap& map, const Value& value, const Axes& axes, std::
   map.axes.push_back({element_count(loops.sizes), stride, static_cast<int>(box)});
 }
 
-/// Of {channel, x, y, sample}.
-inline TensorMap patch_map(const Dataflow& flow, ValueId id, std::int64_t rows, std::int64_t columns) {
-  const Space space = pixel_space(flow[id].dims);
+/// Of {channel, x, y, sample}. `image` is the input `id`, or some of its pixels.
+inline TensorMap patch_map(const Dataflow& flow, ValueId id, const Value& image, std::int64_t rows,
+                           std::int64_t columns) {
+  const Space space = pixel_space(image.dims);
   TensorMap map = channel_map(flow, id);
-  add_axis(map, flow[id], space.groups[2].axes, columns);
-  add_axis(map, flow[id], space.groups[1].axes, rows);
-  add_axis(map, flow[id], space.groups[0].axes, 1);
+  add_axis(map, image, space.groups[2].axes, columns);
+  add_axis(map, image, space.groups[1].axes, rows);
+  add_axis(map, image, space.groups[0].axes, 1);
   return map;
 }
 
@@ -49,23 +50,49 @@ inline void add_map_function(Struct& definition, Program& program, const std::st
                       text("return ", program.add_tensor_map(map), ';'));
 }
 
+/// Adds the members of a `Source`.
+inline void add_source(Struct& source, Program& program, const TensorMap& map, const Chunks& chunks,
+                       std::int64_t padding_y, std::int64_t padding_x) {
+  add_map_function(source, program, "image", map);
+  source.constant("pitch", map.axes[1].box)
+      .constant("patch_lines", map.axes[1].box * map.axes[2].box)
+      .constant("padding_y", static_cast<int>(padding_y))
+      .constant("padding_x", static_cast<int>(padding_x))
+      .constant("chunks", chunks.count)
+      .constant("depth", chunks.depth);
+}
+
+/// Adds the members of a `Branch` that say how its filters are loaded.
+inline void add_filters(Struct& branch, Program& program, const Dataflow& flow, const BareLayer& layer,
+                        const PatchShape::Branch& tile, int cluster) {
+  const Value& weight = flow[layer.weight];
+  add_map_function(branch, program, "map", filter_map(flow, layer.weight, tile.width / cluster));
+  branch.function(text("const ", weight.type, "* weight(const Arguments& at)"), text("return at.p", layer.weight, ';'))
+      .constant("lines", static_cast<std::int64_t>(bytes_of(weight)) / PatchForm::line_bytes)
+      .constant("filters", layer.filters)
+      .constant("width", tile.width)
+      .constant("taps", static_cast<int>(layer.window.taps()))
+      .constant("taps_x", layer.window.x.taps)
+      .constant("stage_taps", tile.stage_taps);
+}
+
 inline Struct patch_config(Program& program, const Dataflow& flow, const PatchForm& form, const PatchShape& shape) {
   const Layer& first = form.first();
+  Values weights;
+  for (const Layer& layer : form.branches) weights.push_back(layer.weight);
+  if (first.shortcut) weights.push_back(first.shortcut->weight);
   Struct config("Config");
-  add_map_function(config, program, "image", patch_map(flow, form.image(), form.y.patch, form.x.patch));
+  add_source(config, program, patch_map(flow, form.image(), flow[form.image()], form.y.patch, form.x.patch),
+             form.chunks, form.y.padding, form.x.padding);
   return config.type("T", flow[first.image].type)
+      .function("bool has_constant_weights(const Arguments& at)",
+                text("return ", are_constants(program, flow, weights), ';'))
       .constant("samples", first.samples)
       .constant("slabs_y", form.y.slabs)
       .constant("slabs_x", form.x.slabs)
       .constant("slab_width", form.x.slab)
-      .constant("pitch", form.x.patch)
-      .constant("patch_lines", form.patch_lines())
-      .constant("padding_y", static_cast<int>(form.y.padding))
-      .constant("padding_x", static_cast<int>(form.x.padding))
       .constant("groups", first.groups)
       .constant("channels", first.channels)
-      .constant("chunks", form.chunks)
-      .constant("depth", form.depth)
       .constant("tiles", shape.tiles)
       .constant("consumers", shape.consumers)
       .constant("slabs", shape.slabs)
@@ -94,7 +121,7 @@ inline std::string define_depthwise(Program& program, const Dataflow& flow, cons
   add_both_axes(config, "stride", layer.window, &Slide::stride);
   config.type("T", flow[layer.image].type)
       .constant("channels", layer.groups)
-      .constant("parts", form.chunks * form.depth / 16)
+      .constant("parts", form.chunks.parts())
       .constant("dilation_x", layer.window.x.dilation)
       .constant("pitch", form.x.patch)
       .constant("samples", layer.samples)
@@ -106,27 +133,37 @@ inline std::string define_depthwise(Program& program, const Dataflow& flow, cons
   return "DepthwiseFactor<Depthwise, Weight, Activation>";
 }
 
+inline std::string define_shortcut(Program& program, const Dataflow& flow, const PatchForm& form,
+                                   const PatchShape& shape) {
+  if (!form.first().shortcut) return "NoShortcut";
+  const BareLayer& layer = *form.first().shortcut;
+  Value pixels = flow[layer.image];  // those that it reads
+  pixels.strides = strides_of(pixels);
+  for (int axis = spatial_start; axis < pixels.rank(); ++axis) {
+    const Slide& slide = axis + 1 == pixels.rank() ? layer.window.x : layer.window.y;
+    pixels.dims[axis] = slide.output;
+    pixels.strides[axis] *= slide.stride;
+  }
+  Struct shortcut("Shortcut");
+  add_source(shortcut, program, patch_map(flow, layer.image, pixels, form.y.slab, form.x.slab), form.shortcut, 0, 0);
+  add_filters(shortcut, program, flow, layer, {shape.width, 1}, shape.cluster);
+  for (const char* name : {"first_sum", "first_line", "step_y", "step_x"}) shortcut.constant(name, 0);
+  return program.define(shortcut);
+}
+
 inline Program patch_program(const Dataflow& flow, const PatchForm& form, const PatchShape& shape) {
   Program program = start_program(flow, {"patch/convolution.cuh"});
   std::string parts = program.define(patch_config(program, flow, form, shape));
   parts += ", " + define_depthwise(program, flow, form);
+  parts += ", " + define_shortcut(program, flow, form, shape);
   int first_sum = 0;
   for (std::size_t index = 0; index < form.branches.size(); ++index) {
     const Layer& layer = form.branches[index];
     const auto& [y, x] = layer.window;
-    const auto [width, stage_taps] = shape.branches[index];
+    const int width = shape.branches[index].width;
     Struct branch(text("Branch", index));
-    add_map_function(branch, program, "map", filter_map(flow, layer.weight, width / shape.cluster));
-    const Value& weight = flow[layer.weight];
-    branch
-        .function(text("const ", weight.type, "* weight(const Arguments& at)"), text("return at.p", layer.weight, ';'))
-        .constant("lines", static_cast<std::int64_t>(bytes_of(weight)) / PatchForm::line_bytes)
-        .constant("filters", layer.filters)
-        .constant("width", width)
-        .constant("first_sum", first_sum)
-        .constant("taps", static_cast<int>(layer.window.taps()))
-        .constant("taps_x", x.taps)
-        .constant("stage_taps", stage_taps)
+    add_filters(branch, program, flow, layer, shape.branches[index], shape.cluster);
+    branch.constant("first_sum", first_sum)
         .constant("first_line", (form.y.padding - y.padding) * form.x.patch + form.x.padding - x.padding)
         .constant("step_y", y.taps > 1 ? y.dilation * form.x.patch : 0)
         .constant("step_x", x.dilation)

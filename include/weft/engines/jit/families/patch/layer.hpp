@@ -50,17 +50,28 @@ inline Values anchors_of(const Dataflow& flow, ValueId id) {
   return found;
 }
 
-/// A convolution, with the pointwise work and the one pooling that follow it.
-struct Layer {
+struct BareLayer {
   ValueId image, weight, sums;
   Slides window;
   std::int64_t samples, groups;
   std::int64_t channels, filters;  ///< Of a group.
-  Values outputs = {};             ///< Those that have the shape of the sums.
-  ValueId staged = none;           ///< What goes through shared memory: the pooling's input, or else an output.
+
+  /// Whether it multiplies all channels of single pixels.
+  bool is_pointwise() const {
+    return groups == 1 && window.taps() == 1 && !window.y.is_padded() && !window.x.is_padded();
+  }
+};
+
+/// A convolution, with the pointwise work and the one pooling that follow it.
+struct Layer : BareLayer {
+  std::optional<BareLayer> shortcut = {};  ///< A pointwise one whose result is only added to this one's.
+  Values outputs = {};                     ///< Those that have the shape of the sums.
+  ValueId staged = none;                   ///< What goes through shared memory: the pooling's input, or else an output.
   ValueId pooled = none;
   std::optional<Slides> pooling = {};
   Values pooled_outputs = {};
+
+  Values all_sums() const { return shortcut ? Values{sums, shortcut->sums} : Values{sums}; }
 
   /// Whether the staged value is an output that can be stored in vectors.
   bool stores_staged(const Dataflow& flow) const { return contains(outputs, staged) && has_lines(flow, staged); }
@@ -81,7 +92,7 @@ struct Layer {
   }
 };
 
-inline std::optional<Layer> bare_layer(const Dataflow& flow, ValueId sums) {
+inline std::optional<BareLayer> bare_layer(const Dataflow& flow, ValueId sums) {
   const Node& node = flow.producer(sums);
   const auto* op = node.op.as<Convolution>();
   if (op == nullptr || op->pass != Convolution::Pass::fprop || node.compute != f32) return std::nullopt;
@@ -91,14 +102,27 @@ inline std::optional<Layer> bare_layer(const Dataflow& flow, ValueId sums) {
     return std::nullopt;
   }
   const std::int64_t groups = image.dim(1) / weight.dim(1);
-  return Layer{.image = node.inputs[0],
-               .weight = node.inputs[1],
-               .sums = sums,
-               .window = {op->window, spatial_dims(weight.dims), image.dims, flow[sums].dims},
-               .samples = image.dim(0),
-               .groups = groups,
-               .channels = weight.dim(1),
-               .filters = weight.dim(0) / groups};
+  return BareLayer{.image = node.inputs[0],
+                   .weight = node.inputs[1],
+                   .sums = sums,
+                   .window = {op->window, spatial_dims(weight.dims), image.dims, flow[sums].dims},
+                   .samples = image.dim(0),
+                   .groups = groups,
+                   .channels = weight.dim(1),
+                   .filters = weight.dim(0) / groups};
+}
+
+/// Adds `bare` as a layer, or makes it one with the layer whose result it is added to.
+inline void add_layer(std::vector<Layer>& layers, const Dataflow& flow, const BareLayer& bare) {
+  for (Layer& layer : layers) {
+    if (layer.shortcut || flow.whole_sum(layer.sums) != flow.whole_sum(bare.sums) ||
+        flow[layer.sums].dims != flow[bare.sums].dims || layer.is_pointwise() == bare.is_pointwise()) {
+      continue;
+    }
+    layer = bare.is_pointwise() ? Layer{BareLayer(layer), bare} : Layer{bare, BareLayer(layer)};
+    return;
+  }
+  layers.push_back({bare});
 }
 
 /// Returns whether the pooling that yields `pooled` can be that of `layer`.
@@ -118,34 +142,37 @@ inline bool add_pooling(Layer& layer, const Dataflow& flow, ValueId pooled) {
   return layer.pooling->taps() <= most_taps && has_pixels(layer.pooling->y) && has_pixels(layer.pooling->x);
 }
 
-/// None unless the step, of fixed sizes, is 16-bit convolutions whose epilogues do not meet.
+/// None unless the step, of fixed sizes, is 16-bit convolutions whose epilogues meet only as shortcuts do.
 inline std::vector<Layer> layers_of(const Dataflow& flow) {
   if (flow.step().is_ranged() || flow.quantizer() != nullptr || !flow.caches().empty() ||
       !TensorMap::can_address(largest_index(flow), 0)) {
     return {};
   }
   std::vector<Layer> layers;
-  const auto layer_of = [&](ValueId id, ValueId Layer::*anchor) {
+  const auto layer_of = [&](ValueId id, bool is_pooled) -> Layer* {
     const Values anchors = anchors_of(flow, id);
-    const auto found = std::ranges::find_if(layers, [&](const Layer& each) { return anchors == Values{each.*anchor}; });
-    return found != layers.end() && flow[id].dims == flow[anchors.front()].dims ? &*found : nullptr;
+    for (Layer& layer : layers) {
+      const Values own = is_pooled ? Values{layer.pooled} : layer.all_sums();
+      if (std::ranges::is_permutation(anchors, own) && flow[id].dims == flow[own.front()].dims) return &layer;
+    }
+    return nullptr;
   };
   for (const ValueId id : flow.anchors()) {
     if (flow.producer(id).op.as<Pool>() != nullptr) {
-      Layer* layer = layer_of(flow.producer(id).inputs[0], &Layer::sums);
+      Layer* layer = layer_of(flow.producer(id).inputs[0], false);
       if (layer == nullptr || !add_pooling(*layer, flow, id)) return {};
-    } else if (const std::optional<Layer> layer = bare_layer(flow, id)) {
-      layers.push_back(*layer);
+    } else if (const std::optional<BareLayer> bare = bare_layer(flow, id)) {
+      add_layer(layers, flow, *bare);
     } else {
       return {};
     }
   }
   for (const ValueId id : flow.outputs()) {
     if (flow[id].overwrites != none) return {};
-    if (Layer* layer = layer_of(id, &Layer::sums)) {
+    if (Layer* layer = layer_of(id, false)) {
       layer->outputs.push_back(id);
       if (layer->staged == none && layer->has_lines(flow, id)) layer->staged = id;
-    } else if (Layer* pooled = layer_of(id, &Layer::pooled)) {
+    } else if (Layer* pooled = layer_of(id, true)) {
       pooled->pooled_outputs.push_back(id);
     } else {
       return {};
@@ -190,7 +217,7 @@ inline std::string define_output(Program& program, const Dataflow& flow, const L
                                  const std::string& suffix = {}) {
   const bool is_stored = layer.stores_staged(flow);
   Functor pointwise{.space = pixel_space(flow[layer.sums].dims, 2),
-                    .given = {layer.sums},
+                    .given = layer.all_sums(),
                     .stored = without(layer.outputs, {is_stored ? layer.staged : none})};
   if (layer.staged != none) pointwise.returned = {{layer.staged, f32}};
   Struct output("Output" + suffix);

@@ -11,6 +11,18 @@
 
 namespace weft::detail::jit {
 
+/// How the channels divide among patches.
+struct Chunks {
+  int count = 0, depth = 0;
+
+  static Chunks of(std::int64_t channels) {
+    const std::int64_t count = ceil_div(channels, 64);
+    return {static_cast<int>(count), static_cast<int>(round_up(ceil_div(channels, count), 16))};
+  }
+
+  int parts() const { return count * depth / 16; }
+};
+
 /// Convolutions of stride 1 on one image, with results of one size. Or one of a single tap, after a depthwise one.
 struct PatchForm {
   static constexpr int line_bytes = 128;
@@ -24,11 +36,11 @@ struct PatchForm {
   std::vector<Layer> branches;
   std::optional<Layer> depthwise = {};
   Side y = {}, x = {};
-  int chunks = 1, depth = 64;
+  Chunks chunks = {}, shortcut = {};
 
   const Layer& first() const { return branches.front(); }
   ValueId image() const { return depthwise ? depthwise->image : first().image; }
-  std::int64_t depthwise_bytes() const { return depthwise ? 4 * depthwise->window.taps() * chunks * depth : 0; }
+  std::int64_t depthwise_bytes() const { return depthwise ? 64 * depthwise->window.taps() * chunks.parts() : 0; }
   std::int64_t slabs() const { return first().samples * y.slabs * x.slabs; }
   int patch_lines() const { return static_cast<int>(y.patch * x.patch); }
 };
@@ -66,11 +78,16 @@ inline bool feeds_one_tap(const Layer& layer, const Layer& next, const Dataflow&
   constexpr std::int64_t most_taps = 49, longest_stride = 2, most_channels = 1 << 12;
   const auto& [y, x] = layer.window;
   return layer.channels == 1 && layer.filters == 1 && layer.groups % 2 == 0 && layer.groups <= most_channels &&
-         flow[layer.weight].is_input() && layer.outputs.empty() && !layer.pooling && y.output > 1 && y.dilation == 1 &&
-         layer.window.taps() <= most_taps && std::max(y.stride, x.stride) <= longest_stride &&
+         flow[layer.weight].is_input() && layer.outputs.empty() && !layer.shortcut && !layer.pooling && y.output > 1 &&
+         y.dilation == 1 && layer.window.taps() <= most_taps && std::max(y.stride, x.stride) <= longest_stride &&
          anchors_of(flow, next.image) == Values{layer.sums} && flow[next.image].dims == flow[layer.sums].dims &&
-         flow[next.image].type == flow[layer.image].type && next.groups == 1 && next.window.taps() == 1 &&
-         !next.window.y.is_padded() && !next.window.x.is_padded();
+         flow[next.image].type == flow[layer.image].type && next.is_pointwise();
+}
+
+inline bool can_load_shortcut(const Layer& layer, const Dataflow& flow) {
+  const BareLayer& shortcut = *layer.shortcut;
+  return layer.groups == 1 && flow[shortcut.image].type == flow[layer.image].type &&
+         has_boxes(flow[shortcut.image], 1) && has_boxes(flow[shortcut.weight], 1);
 }
 
 inline std::optional<PatchForm> patch_form(const Dataflow& flow, const std::vector<Layer>& layers) {
@@ -86,6 +103,7 @@ inline std::optional<PatchForm> patch_form(const Dataflow& flow, const std::vect
     return layer.image == first.image && y.stride == 1 && x.stride == 1 && y.output == first.window.y.output &&
            x.output == first.window.x.output && (layer.groups == 1 || (layers.size() == 1 && layer.filters % 8 == 0)) &&
            has_boxes(flow[layer.weight], flow[layer.weight].rank() - spatial_start) &&
+           (!layer.shortcut || (layers.size() == 1 && can_load_shortcut(layer, flow))) &&
            (!layer.pooling || pools_within_warps(*layer.pooling, is_flat));
   };
   if (!has_boxes(flow[form.image()], 1) || !std::ranges::all_of(form.branches, suits)) return std::nullopt;
@@ -94,10 +112,10 @@ inline std::optional<PatchForm> patch_form(const Dataflow& flow, const std::vect
   const std::vector<Layer> readers = form.depthwise ? std::vector{*form.depthwise} : layers;
   form.y = patch_side(readers, &Slides::y, is_flat ? 1 : 8);
   form.x = patch_side(readers, &Slides::x, is_flat ? 64 : 8);
-  form.chunks = static_cast<int>(ceil_div(first.channels, 64));
-  form.depth = static_cast<int>(round_up(ceil_div(first.channels, form.chunks), 16));
+  form.chunks = Chunks::of(first.channels);
+  if (first.shortcut) form.shortcut = Chunks::of(first.shortcut->channels);
   // TMA gives zeros after the last channel, but not after a group's.
-  const bool has_whole_chunks = first.groups == 1 || std::int64_t{form.chunks} * form.depth == first.channels;
+  const bool has_whole_chunks = first.groups == 1 || 16 * form.chunks.parts() == first.channels;
   const bool fits = std::max(form.y.patch, form.x.patch) <= longest_box && form.y.patch * form.x.patch <= most_lines;
   return has_whole_chunks && fits ? std::optional(form) : std::nullopt;
 }
@@ -108,8 +126,6 @@ struct PatchShape {
   int slabs = 1;
   int cluster = 1;
   bool takes_turns = false;
-  bool may_reside = true;
-
   // `fitted` sets these.
   struct Branch {
     int width, stage_taps;
@@ -147,9 +163,10 @@ inline bool fit_rings(PatchShape& shape, const PatchForm& form, int steps, int r
             16 * filter_stages + form.depthwise_bytes() + 128 + 4 * shape.consumers * shape.staging_bytes, 1024));
     return shape.shared_bytes <= room;
   };
-  const int patches = shape.rounds * form.chunks > 1 ? 2 : 1;
-  if ((shape.may_reside || steps <= fewest_stages) && steps <= room / shape.filter_bytes) {
-    if (fits(patches, steps) || (form.chunks == 1 && fits(1, steps))) return true;
+  const int chunks = form.chunks.count + form.shortcut.count;
+  const int patches = shape.rounds * chunks > 1 ? 2 : 1;
+  if (steps <= room / shape.filter_bytes) {
+    if (fits(patches, steps) || (chunks == 1 && fits(1, steps))) return true;
   }
   for (const int patch_stages : {patches, 1}) {
     for (int stages = std::min(steps - 1, most_stages); stages >= fewest_stages; --stages) {
@@ -162,7 +179,7 @@ inline bool fit_rings(PatchShape& shape, const PatchForm& form, int steps, int r
 /// `shape` with all its sizes, if it can run `form`.
 inline std::optional<PatchShape> fitted(PatchShape shape, const PatchForm& form, const Gpu& gpu) {
   constexpr int stage_lines = 192;
-  std::int64_t steps = 0;
+  std::int64_t steps = form.shortcut.count;
   for (const Layer& layer : form.branches) {
     shape.tiles = ceil_div(layer.filters, shape.widest);
     if (shape.tiles > 1 && form.branches.size() > 1) return std::nullopt;
@@ -173,7 +190,7 @@ inline std::optional<PatchShape> fitted(PatchShape shape, const PatchForm& form,
     shape.width += width;
     shape.filter_bytes = std::max(shape.filter_bytes, taps * width * PatchForm::line_bytes);
     shape.staging_bytes = std::max(shape.staging_bytes, 16 * staged_line_bytes(width));
-    steps += form.chunks * layer.window.taps() / taps;
+    steps += form.chunks.count * layer.window.taps() / taps;
   }
   const int most_sums = (shape.consumers == 3 ? 96 : 128) - (form.depthwise ? 16 * shape.slabs : 0);
   const std::int64_t batches = ceil_div(form.slabs(), shape.slabs);
@@ -194,17 +211,17 @@ inline double expected_cycles(const PatchShape& shape, const PatchForm& form, co
   double filter_lines = 0;
   for (std::size_t index = 0; index < form.branches.size(); ++index) {
     const double width = shape.branches[index].width;
-    const auto taps = static_cast<double>(form.chunks * form.branches[index].window.taps());
+    const auto taps = static_cast<double>(form.branches[index].window.taps());
     // A product waits for the tensor cores, or for both factors to come from shared memory.
-    products += taps * form.depth / 16 * std::max(width / 2, 1.1 * (16 + width / 4));
+    products += (taps * form.chunks.parts() + form.shortcut.parts()) * std::max(width / 2, 1.1 * (16 + width / 4));
     storing += width * form.branches[index].epilogue_instructions(flow);
-    filter_lines += taps * width;
+    filter_lines += (taps * form.chunks.count + form.shortcut.count) * width;
   }
   if (form.depthwise) {
     // Its instructions bound it, and one warp cannot issue in every cycle.
     const auto taps = static_cast<double>(form.depthwise->window.taps());
     const double instructions = 15 * taps + 30 + 8 * flow.cost({form.first().image});
-    products += instructions * form.chunks * form.depth / 16 * (1.1 + 0.7 / shape.consumers);
+    products += instructions * form.chunks.parts() * (1.1 + 0.7 / shape.consumers);
   }
   const auto rounds = static_cast<double>(shape.rounds);
   const auto slabs = static_cast<double>(ceil_div(ceil_div(form.slabs(), shape.slabs), shape.peers) * shape.slabs);
@@ -215,7 +232,7 @@ inline double expected_cycles(const PatchShape& shape, const PatchForm& form, co
   const double first_round = std::min<double>(slabs, shape.consumers * shape.slabs) * products;
   const double multiplying = shape.is_resident ? std::max(first_round, filling) + slabs * products - first_round
                                                : std::max(1.03 * slabs * products, rounds * filling);
-  const double loading = slabs * form.chunks * form.patch_lines() * line_cycles;
+  const double loading = slabs * (form.chunks.count * form.patch_lines() + form.shortcut.count * 64) * line_cycles;
   const double exposed = shape.slabs * storing * (shape.takes_turns ? 1 : rounds * (0.5 + 0.25 * shape.consumers));
   const double each_consumer = rounds * shape.slabs * (products + storing);
   return waves * (1500 + std::max({multiplying + exposed, loading, each_consumer})) - 1000 +

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <limits>
 #include <numeric>
 #include <optional>
 #include <string>
@@ -34,7 +35,7 @@ class Stem {
     if (layers.size() != 1) return std::nullopt;
     const Layer& layer = layers.front();
     const auto& [y, x] = layer.window;
-    if (layer.groups > 1 || layer.channels > most_channels || (x.dilation > 1 && x.taps > 1) ||
+    if (layer.shortcut || layer.groups > 1 || layer.channels > most_channels || (x.dilation > 1 && x.taps > 1) ||
         std::max({y.stride, y.dilation, x.stride}) > longest_step || (layer.pooling && !layer.outputs.empty())) {
       return std::nullopt;
     }
@@ -46,9 +47,13 @@ class Stem {
   std::optional<StemShape> fitted(StemShape shape, const Gpu& gpu) const {
     const int room = 64 * shape.slabs;
     std::optional<StemShape> best;
+    double least = std::numeric_limits<double>::infinity();
     for (shape.rows = 1; shape.rows <= down_.output && down_.reach(shape.rows) <= room; ++shape.rows) {
       for (shape.columns = 1; shape.columns <= across_.output && pixels(shape) <= room; ++shape.columns) {
-        if (fits(shape, gpu) && (!best || expected_cycles(shape, gpu) < expected_cycles(*best, gpu))) best = shape;
+        const double cycles = expected_cycles(shape, gpu);
+        if (cycles >= least || !fits(shape, gpu)) continue;
+        best = shape;
+        least = cycles;
       }
       shape.columns = 1;
     }

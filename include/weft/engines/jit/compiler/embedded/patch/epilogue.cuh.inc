@@ -42,6 +42,7 @@ DEVICE FilterRange from(Index offset) const { return {first + offset, end}; }
 
 
 
+
 template <class Output>
 class PanelEpilogue {
 using Index = typename Output::Index;
@@ -83,8 +84,8 @@ EACH(pair, pairs) {
 const Index filter = filter_of(filters, pair);
 const int present = lanes_at<2>(filter, filters), lanes = exists(pixels[pair % 2]) ? present : 0;
 const Lanes<f32, 2> given = {sums[2 * pair], sums[2 * pair + 1]};
-[[maybe_unused]] const auto results =
-Pointwise::apply(at, pixels[pair % 2].point(filter), lanes, inputs.of[pair], tuple_of(given));
+[[maybe_unused]] const auto results = Pointwise::apply(at, pixels[pair % 2].point(filter), lanes, inputs.of[pair],
+tuple_of(given, Lanes<f32, 1>{-0.f}));
 if constexpr (is_staged) words[pair] = encode_pair<T>(results.first[0], results.first[1]);
 if constexpr (Output::is_pooled) {
 if (Output::Pooling::is_padded && !exists(pixels[pair % 2])) words[pair] = neutral<typename Output::Pooling>;
