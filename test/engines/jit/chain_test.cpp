@@ -1,5 +1,4 @@
 #include <catch2/catch_test_macros.hpp>
-#include <string_view>
 #include <vector>
 
 #include "engines/jit/chain_cases.hpp"
@@ -15,17 +14,6 @@ const ReferenceEngine& slow_library() {
   static const ReferenceEngine engine("library", [](const detail::Step&) { return 7; });
   return engine;
 }
-
-/// The generated engine as plans have it. The tests of the other kernels keep their layers apart.
-class ChainingHost final : public detail::Engine {
- public:
-  std::string_view name() const override { return host_.name(); }
-  bool takes_chains() const override { return true; }
-  detail::Offer offer(const detail::Step& step) const override { return host_.offer(step); }
-
- private:
-  HostEngine host_{h100()};
-};
 
 TEST_CASE("each form of a chain matches the reference", "[chain]") {
   const HostEngine host(h100());

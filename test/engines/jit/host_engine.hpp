@@ -43,4 +43,15 @@ class HostEngine final : public detail::Engine {
   std::shared_ptr<Compiler> compiler_;
 };
 
+/// The generated engine as plans have it. The tests of the other kernels keep their layers apart.
+class ChainingHost final : public detail::Engine {
+ public:
+  std::string_view name() const override { return host_.name(); }
+  bool takes_chains() const override { return true; }
+  detail::Offer offer(const detail::Step& step) const override { return host_.offer(step); }
+
+ private:
+  HostEngine host_{h100()};
+};
+
 }  // namespace weft::test

@@ -62,7 +62,7 @@ inline std::vector<PatchCase> patch_cases() {
       g.add(y, g.input(y.dims(), nhwc)).set_output();
     };
   };
-  add("3 x 3 by turns", "patches, 2 x 64 x 16, resident filters, by turns, clusters of 2",
+  add("3 x 3 by turns", "patches, 2 x 64 x 16, resident filters, by turns",
       plain({3, 16, 13, 10}, {16, 16, 3, 3}, {.padding = {1}}));
   add("lopsided, with filters that stream", "patches, 3 x 128 x 48",
       plain({1, 144, 9, 33}, {40, 144, 5, 1}, {.padding = {4, 0}, .post_padding = {0, 2}, .dilation = {1, 2}}), bf16,

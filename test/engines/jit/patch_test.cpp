@@ -35,6 +35,31 @@ TEST_CASE("each form of the patch convolutions is one step, and matches the refe
   for (const PatchCase& each : cases) CHECK(simulate_patches(each, host));
 }
 
+TEST_CASE("a convolution takes in its neighbours where the estimates say that it pays", "[patch]") {
+  const auto steps_of = [](const Dims& image, const TensorOptions& layout, const auto& network) {
+    TestGraph g({f16});
+    network(g, g.input(image, layout)).set_output();
+    const ChainingHost host;
+    return planned_steps(g, {&host}).size();
+  };
+  const auto stem = [](TestGraph& g, const Tensor& x) {
+    const Tensor y = biased_layer(g, x, {64, 3, 7, 7}, {.padding = {3}, .stride = {2}});
+    return g.max_pool(y, {.window = {3}, .stride = {2}, .padding = {1}});
+  };
+  CHECK(steps_of({32, 3, 224, 224}, nhwc, stem) == 1);
+  CHECK(steps_of({1, 3, 224, 224}, nhwc, stem) == 1);
+
+  const auto separable = [](TestGraph& g, const Tensor& x) {
+    return biased_layer(g, biased_layer(g, x, {x.dim(1), 1, 3, 3}, {.padding = {1}}), {x.dim(1) / 6, x.dim(1), 1, 1},
+                        {});
+  };
+  CHECK(steps_of({32, 144, 56, 56}, nhwc, separable) == 1);
+  CHECK(steps_of({1, 960, 7, 7}, nhwc, separable) == 2);  // one warpgroup would do all the depthwise work
+
+  const auto one_tap = [](TestGraph& g, const Tensor& x) { return biased_layer(g, x, {81, 256, 1, 1}, {}); };
+  CHECK(steps_of({32, 256, 28, 28}, {}, one_tap) == 1);
+}
+
 TEST_CASE("NVRTC compiles the patch convolutions", "[patch][nvrtc]") {
   for (const PatchCase& each : patch_cases()) {
     const std::string& name = each.subject.name;

@@ -36,11 +36,10 @@ struct NoShortcut {
 //   patch_stages                for each consumer
 //   filter_stages, filter_bytes, is_resident
 //   takes_turns                 one consumer multiplies while the others store. It needs resident filters
-//   cluster                     the blocks that load their filters together
 //   width, staging_bytes        of all branches, and for each warp
 //   producer_registers, consumer_registers
 // Branch:
-//   map(at)                     of {channel, filter, tap}, whose box is a block's share of one tap
+//   map(at)                     of {channel, filter, tap}, whose box is a tile's filters at one tap
 //   weight(at), lines           its address, and how many lines of 64 elements it has
 //   filters, width, first_sum   those of a group and of a tile, and where its sums start among all
 //   taps, taps_x, stage_taps    how many there are in all, in a row, and in a stage
@@ -66,11 +65,7 @@ class PatchConvolution {
       EACH(each, Config::consumers) mbarrier_init(&shared.turns[each], 4);
     if (Depthwise::exists && thread_index() == 0) mbarrier_init(&shared.has_weights, consumer_warps);
     fence_proxy_async();
-    if constexpr (Config::cluster > 1) {
-      cluster_barrier_relaxed();
-    } else {
-      barrier();
-    }
+    barrier();
 
     if (warp >= consumer_warps) {
       if constexpr (moves_registers) setmaxnreg_dec<Config::producer_registers>();
@@ -114,7 +109,7 @@ class PatchConvolution {
   };
   // Consumer c has the stages c, c + consumers, and so on.
   using Patches = Pipeline<PatchStage, Config::consumers * Config::patch_stages>;
-  using Filters = Pipeline<FilterStage, Config::filter_stages, Config::cluster>;
+  using Filters = Pipeline<FilterStage, Config::filter_stages>;
 
   struct Shared {
     alignas(1024) Patches patches;
@@ -126,7 +121,7 @@ class PatchConvolution {
   };
 
   // The block's tile of filters, among those of all groups.
-  static DEVICE u32 column() { return block_index() / Config::cluster % columns; }
+  static DEVICE u32 column() { return block_index() % columns; }
 
   template <class Branch>
   static DEVICE FilterRange<Index> filters_of() {
@@ -136,7 +131,7 @@ class PatchConvolution {
 
   // The slabs of the last round go to the first consumers of all blocks.
   static DEVICE Index first_slab(u32 round, u32 consumer) {
-    const u32 own = block_index() / Config::cluster / columns * Config::cluster + block_index() % Config::cluster;
+    const u32 own = block_index() / columns;
     return ((Index(round) * Config::consumers + consumer) * (block_count() / columns) + own) * Config::slabs;
   }
 
@@ -200,31 +195,19 @@ class PatchConvolution {
           load_taps<Shortcut>(at, ring, position, chunk * Shortcut::depth);
       }
     }
-    if constexpr (Config::is_resident) {
-      // A block may not end while its peers still copy into it.
-      for (u32 stage = 0; stage < Config::filter_stages; ++stage) ring.wait({stage});
-    } else {
-      ring.drain(position);
-    }
   }
 
   template <class Branch, class Arguments>
   static DEVICE void load_taps(const Arguments& at, Filters& ring, typename Filters::Position& position, int channel) {
-    const u32 own = block_index() % Config::cluster * (Branch::width / Config::cluster);
-    const int filter = int(filters_of<Branch>().first + own);
+    constexpr int tap_bytes = Branch::width * line_bytes;
 #pragma unroll 1
     for (int first = 0; first < Branch::taps; first += Branch::stage_taps, position.advance()) {
-      char* const lines = ring.acquire(position).lines + own * line_bytes;
+      char* const lines = ring.acquire(position).lines;
       if (!elect_one()) continue;
-      u64* const full = ring.full(position);
-      mbarrier_arrive_expect_tx(full, Branch::stage_taps * Branch::width * line_bytes);
+      mbarrier_arrive_expect_tx(ring.full(position), Branch::stage_taps * tap_bytes);
       EACH(tap, Branch::stage_taps) {
-        char* const to = lines + tap * Branch::width * line_bytes;
-        if constexpr (Config::cluster == 1) {
-          tma_load(to, &Branch::map(at), channel, filter, first + tap, full);
-        } else {
-          tma_load_multicast(to, &Branch::map(at), channel, filter, first + tap, full, (1 << Config::cluster) - 1);
-        }
+        tma_load(lines + tap * tap_bytes, &Branch::map(at), channel, int(filters_of<Branch>().first), first + tap,
+                 ring.full(position));
       }
     }
   }

@@ -64,9 +64,9 @@ inline void add_source(Struct& source, Program& program, const TensorMap& map, c
 
 /// Adds the members of a `Branch` that say how its filters are loaded.
 inline void add_filters(Struct& branch, Program& program, const Dataflow& flow, const BareLayer& layer,
-                        const PatchShape::Branch& tile, int cluster) {
+                        const PatchShape::Branch& tile) {
   const Value& weight = flow[layer.weight];
-  add_map_function(branch, program, "map", filter_map(flow, layer.weight, tile.width / cluster));
+  add_map_function(branch, program, "map", filter_map(flow, layer.weight, tile.width));
   branch.function(text("const ", weight.type, "* weight(const Arguments& at)"), text("return at.p", layer.weight, ';'))
       .constant("lines", static_cast<std::int64_t>(bytes_of(weight)) / PatchForm::line_bytes)
       .constant("filters", layer.filters)
@@ -102,7 +102,6 @@ inline Struct patch_config(Program& program, const Dataflow& flow, const PatchFo
       .constant("filter_bytes", shape.filter_bytes)
       .constant("is_resident", shape.is_resident)
       .constant("takes_turns", shape.takes_turns)
-      .constant("cluster", shape.cluster)
       .constant("width", shape.width)
       .constant("staging_bytes", shape.staging_bytes)
       .constant("producer_registers", shape.producer_registers())
@@ -146,7 +145,7 @@ inline std::string define_shortcut(Program& program, const Dataflow& flow, const
   }
   Struct shortcut("Shortcut");
   add_source(shortcut, program, patch_map(flow, layer.image, pixels, form.y.slab, form.x.slab), form.shortcut, 0, 0);
-  add_filters(shortcut, program, flow, layer, {shape.width, 1}, shape.cluster);
+  add_filters(shortcut, program, flow, layer, {shape.width, 1});
   for (const char* name : {"first_sum", "first_line", "step_y", "step_x"}) shortcut.constant(name, 0);
   return program.define(shortcut);
 }
@@ -162,7 +161,7 @@ inline Program patch_program(const Dataflow& flow, const PatchForm& form, const 
     const auto& [y, x] = layer.window;
     const int width = shape.branches[index].width;
     Struct branch(text("Branch", index));
-    add_filters(branch, program, flow, layer, shape.branches[index], shape.cluster);
+    add_filters(branch, program, flow, layer, shape.branches[index]);
     branch.constant("first_sum", first_sum)
         .constant("first_line", (form.y.padding - y.padding) * form.x.patch + form.x.padding - x.padding)
         .constant("step_y", y.taps > 1 ? y.dilation * form.x.patch : 0)
@@ -175,8 +174,7 @@ inline Program patch_program(const Dataflow& flow, const PatchForm& form, const 
   program.add_kernel({.name = "weft_patch_convolution",
                       .blocks = shape.blocks(form),
                       .threads = shape.threads(),
-                      .resident_threads = shape.threads(),
-                      .cluster = shape.cluster},
+                      .resident_threads = shape.threads()},
                      text("PatchConvolution<", parts, ">::run"));
   return program;
 }

@@ -82,13 +82,21 @@ struct Layer : BareLayer {
 
   /// Its instructions for each sum.
   double epilogue_instructions(const Dataflow& flow) const {
-    constexpr double staging = 2, pair_store = 2, single_store = 6;
+    constexpr double staging = 2, direct_store = 2;
     double instructions = staging + flow.cost(pooling ? concatenated(outputs, {staged}) : outputs);
     for (const ValueId id : outputs) {
-      if (id != staged || !stores_staged(flow))
-        instructions += strides_of(flow[id])[1] == 1 ? pair_store : single_store;
+      if (id != staged || !stores_staged(flow)) instructions += direct_store;
     }
     return instructions;
+  }
+
+  /// For each sum, what planar outputs cost, since they are written in parts of sectors.
+  double scatter_cycles(const Dataflow& flow) const {
+    double elements = 0;
+    for (const ValueId id : concatenated(outputs, pooled_outputs)) {
+      if (strides_of(flow[id])[1] != 1) elements += static_cast<double>(flow[id].elements());
+    }
+    return 0.6 * elements / static_cast<double>(flow[sums].elements());
   }
 };
 

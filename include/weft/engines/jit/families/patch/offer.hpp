@@ -22,7 +22,7 @@ struct PatchVariant {
 };
 
 inline std::vector<PatchVariant> patch_variants(const Dataflow& flow, const Gpu& gpu) {
-  constexpr StemShape stem_shapes[] = {{2, 4, 2}, {2, 2, 2}, {1, 2, 4}, {1, 1, 4}, {2, 6, 2}, {1, 3, 3}, {2, 2, 3}};
+  constexpr StemShape stem_shapes[] = {{2, 4, 2}, {2, 2, 2}, {1, 2, 4}, {1, 3, 3}, {2, 2, 3}};
   std::vector<PatchVariant> found;
   if (gpu.architecture != 90) return found;
   const std::vector<Layer> layers = layers_of(flow);
@@ -49,7 +49,7 @@ inline std::vector<PatchVariant> patch_variants(const Dataflow& flow, const Gpu&
 
 /// Adds their candidates for the step of `variants` to those of the `others`.
 inline Offer with_patches(Variants variants, Offer others) {
-  constexpr std::size_t most_variants = 8;
+  constexpr std::size_t most_variants = 5;
   constexpr double cycles_per_microsecond = 1700;
   std::vector<PatchVariant> found = patch_variants(variants.flow(), variants.target().gpu);
   if (found.empty()) return others;

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -124,7 +126,6 @@ struct PatchShape {
   int widest = 256;  ///< A bound on a tile's filters.
   int consumers = 2;
   int slabs = 1;
-  int cluster = 1;
   bool takes_turns = false;
   // `fitted` sets these.
   struct Branch {
@@ -145,7 +146,7 @@ struct PatchShape {
 
   std::string label() const {
     return text(consumers, " x ", 64 * slabs, " x ", width, is_resident ? ", resident filters" : "",
-                takes_turns ? ", by turns" : "", cluster > 1 ? text(", clusters of ", cluster) : "");
+                takes_turns ? ", by turns" : "");
   }
 };
 
@@ -194,8 +195,7 @@ inline std::optional<PatchShape> fitted(PatchShape shape, const PatchForm& form,
   }
   const int most_sums = (shape.consumers == 3 ? 96 : 128) - (form.depthwise ? 16 * shape.slabs : 0);
   const std::int64_t batches = ceil_div(form.slabs(), shape.slabs);
-  const std::int64_t clusters = gpu.multiprocessors / (shape.tiles * form.first().groups * shape.cluster);
-  shape.peers = shape.cluster * std::clamp<std::int64_t>(clusters, 1, ceil_div(batches, shape.cluster));
+  shape.peers = std::clamp<std::int64_t>(gpu.multiprocessors / (shape.tiles * form.first().groups), 1, batches);
   shape.rounds = ceil_div(batches, shape.peers * shape.consumers);
   if (shape.slabs * shape.width / 2 > most_sums || steps > 1 << 20 ||
       !fit_rings(shape, form, static_cast<int>(steps), static_cast<int>(gpu.shared_memory_per_block))) {
@@ -206,37 +206,44 @@ inline std::optional<PatchShape> fitted(PatchShape shape, const PatchForm& form,
 
 /// The constants are fitted to times on Hopper.
 inline double expected_cycles(const PatchShape& shape, const PatchForm& form, const Dataflow& flow, const Gpu& gpu) {
-  double products = 0;  // for one slab
+  // These are for one slab.
+  double products = 0;
   double storing = 0;
+  double scattering = 0;
   double filter_lines = 0;
   for (std::size_t index = 0; index < form.branches.size(); ++index) {
+    const Layer& layer = form.branches[index];
     const double width = shape.branches[index].width;
-    const auto taps = static_cast<double>(form.branches[index].window.taps());
+    const auto taps = static_cast<double>(layer.window.taps());
     // A product waits for the tensor cores, or for both factors to come from shared memory.
     products += (taps * form.chunks.parts() + form.shortcut.parts()) * std::max(width / 2, 1.1 * (16 + width / 4));
-    storing += width * form.branches[index].epilogue_instructions(flow);
+    storing += 1.5 * width * layer.epilogue_instructions(flow);
+    scattering += 64 * std::min(width, static_cast<double>(layer.filters)) * layer.scatter_cycles(flow);
     filter_lines += (taps * form.chunks.count + form.shortcut.count) * width;
   }
   if (form.depthwise) {
-    // Its instructions bound it, and one warp cannot issue in every cycle.
+    // Its instructions bound it, and one warp cannot issue in every cycle. Two slabs share the reads of the weights.
     const auto taps = static_cast<double>(form.depthwise->window.taps());
     const double instructions = 15 * taps + 30 + 8 * flow.cost({form.first().image});
-    products += instructions * form.chunks.parts() * (1.1 + 0.7 / shape.consumers);
+    products += instructions * form.chunks.parts() * (0.95 + 0.7 / shape.consumers + 0.35 / shape.slabs);
   }
+  // With no other consumer at work, the tensor cores idle at the end of each chunk.
+  if (shape.takes_turns || shape.consumers == 1)
+    products += 130.0 * (form.chunks.count + form.shortcut.count) / shape.slabs;
+
   const auto rounds = static_cast<double>(shape.rounds);
   const auto slabs = static_cast<double>(ceil_div(ceil_div(form.slabs(), shape.slabs), shape.peers) * shape.slabs);
   const auto blocks = static_cast<double>(shape.blocks(form));
   const double waves = std::ceil(blocks / gpu.multiprocessors);
-  const double line_cycles = std::max(2.2, 4.0 * blocks / waves / gpu.multiprocessors);
-  const double filling = filter_lines * std::max(2.2, line_cycles / shape.cluster);
+  const double line_cycles = std::max(2.2, 4.3 * blocks / waves / gpu.multiprocessors);
+  const double filling = filter_lines * line_cycles;
   const double first_round = std::min<double>(slabs, shape.consumers * shape.slabs) * products;
   const double multiplying = shape.is_resident ? std::max(first_round, filling) + slabs * products - first_round
-                                               : std::max(1.03 * slabs * products, rounds * filling);
+                                               : std::max(slabs * products, rounds * filling) + 0.05 * rounds * filling;
   const double loading = slabs * (form.chunks.count * form.patch_lines() + form.shortcut.count * 64) * line_cycles;
-  const double exposed = shape.slabs * storing * (shape.takes_turns ? 1 : rounds * (0.5 + 0.25 * shape.consumers));
+  const double exposed = shape.slabs * storing * (shape.takes_turns ? 1 : 1 + (rounds - 1) / shape.consumers);
   const double each_consumer = rounds * shape.slabs * (products + storing);
-  return waves * (1500 + std::max({multiplying + exposed, loading, each_consumer})) - 1000 +
-         (shape.cluster > 1 ? 400 : 0);
+  return waves * (1500 + std::max({multiplying + exposed, loading, each_consumer, slabs * scattering})) - 1000;
 }
 
 /// Those that fit, and leave no consumer without work.
@@ -252,10 +259,8 @@ inline std::vector<PatchShape> patch_shapes(const PatchForm& form, const Gpu& gp
   for (const int widest : {256, 128, 64, 32, 16}) {
     for (const int consumers : {1, 2, 3}) {
       for (const int slabs : {1, 2}) {
-        for (const int cluster : {1, 2}) {
-          add({widest, consumers, slabs, cluster});
-          add({widest, consumers, slabs, cluster, true});
-        }
+        add({widest, consumers, slabs});
+        add({widest, consumers, slabs, true});
       }
     }
   }

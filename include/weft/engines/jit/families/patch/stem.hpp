@@ -64,14 +64,15 @@ class Stem {
   double expected_cycles(const StemShape& shape, const Gpu& gpu) const {
     const auto slabs = static_cast<double>(round_up(ceil_div(pixels(shape), 64), shape.warpgroups));
     const auto parts = static_cast<double>(ceil_div(octets(), 2));
-    const double slab = parts * std::max(width_ / 2.0, 18 + width_ / 4.0) + 0.5 * width_ * instructions_;
+    const double slab = parts * std::max(width_ / 2.0, 18 + width_ / 4.0) + epilogue_cycles_;
     const double conflicts = is_planar_ ? std::max<double>(1, std::gcd(pixel_size_, 64) / 2.0) : 1;
     const auto copying = static_cast<double>(passes(shape) * 4 * shape.warpgroups) * (2 + conflicts);
     const double pooling = static_cast<double>(shape.rows * shape.columns * down_.taps * across_.taps) * width_ / 64;
     const double tile = slabs * slab + copying + pooling;
     const auto each = static_cast<double>(ceil_div(tiles(shape) * filter_tiles(), gpu.multiprocessors));
     const double latency = 900 + slabs / shape.warpgroups * (slab + 300);
-    return 1500 + std::max(each * tile, std::ceil(each / shape.residents) * latency);
+    const double gathering = std::min<double>(each, shape.residents) * parts * width_ * 1.4;  // the filters
+    return 500 + gathering + 1.2 * std::max(each * tile, std::ceil(each / shape.residents) * latency);
   }
 
   Program program(const Dataflow& flow, const StemShape& shape, const Gpu& gpu) const {
@@ -103,7 +104,9 @@ class Stem {
         across_(layer.pooling ? layer.pooling->x : Slide{layer.window.x.output, layer.window.x.output}),
         pixel_size_(layer.channels + layer.channels * layer.window.x.stride % 2),
         width_(panel_of(static_cast<int>(round_up(layer.filters, layer.filters > 128 ? 64 : 16) % 64))),
-        instructions_(layer.epilogue_instructions(flow)) {
+        epilogue_cycles_(0.5 * width_ * layer.epilogue_instructions(flow) +
+                         48 * static_cast<double>(std::min<std::int64_t>(width_, layer.filters)) *
+                             layer.scatter_cycles(flow)) {
     const Values streams = flow.streams(flow.inputs({layer.image}), flow[layer.image].dims);
     for (const ValueId id : streams) {
       const Dims strides = broadcast_strides(flow[id], flow[layer.image].rank());
@@ -184,7 +187,7 @@ class Stem {
   Slide down_, across_;  // the pooling's window, or one of a single pixel
   std::int64_t pixel_size_;
   int width_;
-  double instructions_;
+  double epilogue_cycles_;  // of a slab
   bool is_planar_ = false;
   std::int64_t held_registers_ = 0;  // for each element that waits to be copied
 };

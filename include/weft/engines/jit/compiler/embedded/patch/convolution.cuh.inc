@@ -48,7 +48,6 @@ static constexpr int chunks = 0;
 
 
 
-
 template <class Config, class Depthwise, class Shortcut, class... Branches>
 class PatchConvolution {
 public:
@@ -67,11 +66,7 @@ if (Config::takes_turns && thread_index() == 0)
 EACH(each, Config::consumers) mbarrier_init(&shared.turns[each], 4);
 if (Depthwise::exists && thread_index() == 0) mbarrier_init(&shared.has_weights, consumer_warps);
 fence_proxy_async();
-if constexpr (Config::cluster > 1) {
-cluster_barrier_relaxed();
-} else {
 barrier();
-}
 
 if (warp >= consumer_warps) {
 if constexpr (moves_registers) setmaxnreg_dec<Config::producer_registers>();
@@ -115,7 +110,7 @@ char lines[Config::filter_bytes];
 };
 
 using Patches = Pipeline<PatchStage, Config::consumers * Config::patch_stages>;
-using Filters = Pipeline<FilterStage, Config::filter_stages, Config::cluster>;
+using Filters = Pipeline<FilterStage, Config::filter_stages>;
 
 struct Shared {
 alignas(1024) Patches patches;
@@ -127,7 +122,7 @@ alignas(128) char staging[consumer_warps][Config::staging_bytes];
 };
 
 
-static DEVICE u32 column() { return block_index() / Config::cluster % columns; }
+static DEVICE u32 column() { return block_index() % columns; }
 
 template <class Branch>
 static DEVICE FilterRange<Index> filters_of() {
@@ -137,7 +132,7 @@ return {start + column() % Config::tiles * Branch::width, start + Branch::filter
 
 
 static DEVICE Index first_slab(u32 round, u32 consumer) {
-const u32 own = block_index() / Config::cluster / columns * Config::cluster + block_index() % Config::cluster;
+const u32 own = block_index() / columns;
 return ((Index(round) * Config::consumers + consumer) * (block_count() / columns) + own) * Config::slabs;
 }
 
@@ -201,31 +196,19 @@ for (int chunk = 0; chunk < Shortcut::chunks; ++chunk)
 load_taps<Shortcut>(at, ring, position, chunk * Shortcut::depth);
 }
 }
-if constexpr (Config::is_resident) {
-
-for (u32 stage = 0; stage < Config::filter_stages; ++stage) ring.wait({stage});
-} else {
-ring.drain(position);
-}
 }
 
 template <class Branch, class Arguments>
 static DEVICE void load_taps(const Arguments& at, Filters& ring, typename Filters::Position& position, int channel) {
-const u32 own = block_index() % Config::cluster * (Branch::width / Config::cluster);
-const int filter = int(filters_of<Branch>().first + own);
+constexpr int tap_bytes = Branch::width * line_bytes;
 #pragma unroll 1
 for (int first = 0; first < Branch::taps; first += Branch::stage_taps, position.advance()) {
-char* const lines = ring.acquire(position).lines + own * line_bytes;
+char* const lines = ring.acquire(position).lines;
 if (!elect_one()) continue;
-u64* const full = ring.full(position);
-mbarrier_arrive_expect_tx(full, Branch::stage_taps * Branch::width * line_bytes);
+mbarrier_arrive_expect_tx(ring.full(position), Branch::stage_taps * tap_bytes);
 EACH(tap, Branch::stage_taps) {
-char* const to = lines + tap * Branch::width * line_bytes;
-if constexpr (Config::cluster == 1) {
-tma_load(to, &Branch::map(at), channel, filter, first + tap, full);
-} else {
-tma_load_multicast(to, &Branch::map(at), channel, filter, first + tap, full, (1 << Config::cluster) - 1);
-}
+tma_load(lines + tap * tap_bytes, &Branch::map(at), channel, int(filters_of<Branch>().first), first + tap,
+ring.full(position));
 }
 }
 }
