@@ -228,20 +228,21 @@ inline double expected_cycles(const PatchShape& shape, const PatchForm& form, co
     products += instructions * form.chunks.parts() * (0.95 + 0.7 / shape.consumers + 0.35 / shape.slabs);
   }
   // With no other consumer at work, the tensor cores idle at the end of each chunk.
+  const double idling = shape.width < 64 ? 130 : 40;
   if (shape.takes_turns || shape.consumers == 1)
-    products += 130.0 * (form.chunks.count + form.shortcut.count) / shape.slabs;
+    products += idling * (form.chunks.count + form.shortcut.count) / shape.slabs;
 
   const auto rounds = static_cast<double>(shape.rounds);
   const auto slabs = static_cast<double>(ceil_div(ceil_div(form.slabs(), shape.slabs), shape.peers) * shape.slabs);
   const auto blocks = static_cast<double>(shape.blocks(form));
   const double waves = std::ceil(blocks / gpu.multiprocessors);
-  const double line_cycles = std::max(2.2, 4.3 * blocks / waves / gpu.multiprocessors);
+  const double line_cycles = std::max(2.2, 3.9 * blocks / waves / gpu.multiprocessors);
   const double filling = filter_lines * line_cycles;
   const double first_round = std::min<double>(slabs, shape.consumers * shape.slabs) * products;
   const double multiplying = shape.is_resident ? std::max(first_round, filling) + slabs * products - first_round
-                                               : std::max(slabs * products, rounds * filling) + 0.05 * rounds * filling;
+                                               : std::max(slabs * products, rounds * filling) + 0.03 * rounds * filling;
   const double loading = slabs * (form.chunks.count * form.patch_lines() + form.shortcut.count * 64) * line_cycles;
-  const double exposed = shape.slabs * storing * (shape.takes_turns ? 1 : 1 + (rounds - 1) / shape.consumers);
+  const double exposed = shape.slabs * storing * (shape.takes_turns ? 1 : 0.4 + 0.6 * rounds);
   const double each_consumer = rounds * shape.slabs * (products + storing);
   return waves * (1500 + std::max({multiplying + exposed, loading, each_consumer, slabs * scattering})) - 1000;
 }
