@@ -9,6 +9,7 @@
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -166,10 +167,41 @@ bool compare_plans() {
   return agree;
 }
 
-/// What tuning measures of each layer at batch 32.
-void list_candidates() {
-  weft::Graph g({weft::f16});
+void resnet_at_batch_32(weft::Graph& g) {
   for (const Layer& layer : resnet_layers()) layer.describe(g, 32, layer.side_for(224), layer.name());
+}
+
+/// Transposed, dilated, grouped and 3-D layers of other networks, and matmuls of few rows.
+void other_layers(weft::Graph& g) {
+  const auto add = [&](const std::string& name, const weft::Dims& x, const weft::Dims& w,
+                       weft::ConvolutionOptions options, bool is_transposed = false) {
+    const weft::Tensor input = g.tensor(name + " x", x, {.layout = weft::channels_last});
+    const weft::Tensor weight = g.tensor(name + " w", w, {.layout = weft::channels_last});
+    options.name = name;
+    (is_transposed ? g.conv_dgrad(input, weight, options) : g.conv_fprop(input, weight, options)).set_output();
+  };
+  add("wav2vec2 positions", {4, 768, 499}, {768, 48, 128}, {.padding = {64}});
+  add("ResNeXt, groups of 8", {32, 256, 28, 28}, {256, 8, 3, 3}, {.padding = {1}});
+  add("ResNeXt, groups of 16", {32, 512, 14, 14}, {512, 16, 3, 3}, {.padding = {1}});
+  add("ResNeXt, groups of 32", {32, 1024, 7, 7}, {1024, 32, 3, 3}, {.padding = {1}});
+  add("DeepLab, dilated", {4, 2048, 33, 33}, {256, 2048, 3, 3}, {.padding = {12}, .dilation = {12}});
+  add("3-D U-Net", {2, 96, 32, 32, 32}, {96, 96, 3, 3, 3}, {.padding = {1}});
+  add("U-Net, up", {8, 256, 64, 64}, {256, 128, 2, 2}, {.stride = {2}}, true);
+  add("DCGAN, up", {64, 256, 16, 16}, {256, 128, 4, 4}, {.padding = {1}, .stride = {2}}, true);
+  add("HiFi-GAN, up", {4, 256, 2048}, {256, 128, 16}, {.padding = {4}, .stride = {8}}, true);
+  add("ResNet, gradient", {32, 256, 14, 14}, {256, 256, 3, 3}, {.padding = {1}}, true);
+  for (const auto& [rows, k, n] :
+       {std::tuple(128, 768, 2304), {128, 768, 768}, {128, 3072, 768}, {16, 1024, 4096}, {256, 4096, 1024}}) {
+    const std::string name = weft::detail::text(rows, " x ", k, " x ", n);
+    const weft::Tensor x = g.tensor(name + " x", {rows, k});
+    g.matmul(x, g.tensor(name + " w", {k, n}), {.name = name}).set_output();
+  }
+}
+
+/// What tuning measures of each layer.
+void list_candidates(void (*describe)(weft::Graph&)) {
+  weft::Graph g({weft::f16});
+  describe(g);
   const weft::Plan plan =
       weft::compile(g, Queue().handle(), {.effort = weft::Effort::tuned, .cache = weft::Cache::none()});
   for (const weft::StepInfo& step : plan.steps()) {
@@ -205,6 +237,8 @@ int main(int argc, char** argv) try {
   bool lists_candidates = false;
   CLI::App app("ResNet-50's layers as plans for any size, beside exact plans");
   app.add_flag("--candidates", lists_candidates, "Tune the layers at one size instead, and list each kernel's time");
+  bool takes_others = false;
+  app.add_flag("--others", takes_others, "With --candidates: layers of other networks");
   std::vector<std::pair<std::string, int>> settings;
   std::size_t count = 12;
   double seconds = 60;
@@ -217,7 +251,7 @@ int main(int argc, char** argv) try {
   benchmark::print_machine();
   if (!settings.empty()) return benchmark::tiles::sweep(benchmark::convolutions(settings), count, seconds) ? 0 : 1;
   if (!lists_candidates) return benchmark::compare_plans() ? 0 : 1;
-  benchmark::list_candidates();
+  benchmark::list_candidates(takes_others ? benchmark::other_layers : benchmark::resnet_at_batch_32);
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -52,6 +52,9 @@ inline std::vector<GemmCase> convolution_cases() {
       .height = 64, .width = 32, .consumers = 1, .residents = 2, .splits = 8, .interleaves = true};
   add("Im2colLoader, few pixels with k in 8 parts", {1, 128, 6, 7}, {64, 128, 2, 2}, {.padding = {1}}, few_pixels);
   add("Im2colLoader, groups of 48 channels", {2, 96, 40}, {96, 48, 5}, {.padding = {2}}, {64, 48, 1}, bf16);
+  add("Im2colLoader, four groups to a line", {2, 128, 7, 8}, {128, 16, 3, 2}, {.padding = {1}},
+      {.height = 64, .width = 64, .consumers = 1, .splits = 2});
+  add("Im2colLoader, two groups to a line", {2, 64, 90}, {128, 32, 3}, {.stride = {2}}, {128, 128, 1}, bf16);
   add("Im2colLoader, a short second slab", {3, 32, 9, 8}, {64, 32, 2, 1}, {}, {104, 64, 2});
   add("TmaLoader, interleaved in a cluster", {3, 24, 9, 8}, {96, 24, 1, 1}, {},
       {.height = 128, .width = 64, .consumers = 1, .cluster_m = 2, .interleaves = true});

@@ -40,7 +40,7 @@ TEST_CASE("NVRTC compiles the image loaders at each rank", "[convolution][nvrtc]
   for (const GemmCase& each : convolution_cases()) {
     const std::string& name = each.subject.name;
     const auto has = [&](const char* word) { return name.find(word) != std::string::npos; };
-    if (!has("-D") && !has("lopsided") && !has("half a line")) continue;
+    if (!has("-D") && !has("lopsided") && !has(" a line")) continue;
     const HostEngine host(h100());
     const OneGemmShape engine(host.target(each.gpu()), each.shape);
     planned_program(each.subject.graph(), {&engine});

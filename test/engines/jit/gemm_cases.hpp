@@ -54,8 +54,8 @@ class OneGemmShape final : public detail::Engine {
     jit::Variants variants(step, target_);
     const detail::Node& node = step.ir.nodes.front();
     auto form = jit::gemm_form(variants.flow(), node, target_.gpu);
+    if (!form) form = jit::im2col_form(variants.flow(), node, target_.gpu);
     if (!form) form = jit::convolution_form(variants.flow(), node, target_.gpu);
-    if (const auto by_tma = form ? jit::with_im2col(*form, variants.flow(), node) : std::nullopt) form = by_tma;
     const auto shape = form ? jit::fitted(shape_, *form, target_.gpu) : std::nullopt;
     if (!shape) return detail::decline("the shape does not suit it");
     variants.add_built(shape->label(), 1, [=, this](const jit::Dataflow& flow, const jit::Target::Load& load) {

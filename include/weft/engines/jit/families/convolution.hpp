@@ -28,7 +28,7 @@ inline bool add_convolution_variants(Variants& variants, const Node& node) {
   const Step& step = variants.flow().step();
   const std::optional<GemmForm> gathered = convolution_form(variants.flow(), node, gpu);
   if (!gathered) return false;
-  const std::optional<GemmForm> by_tma = with_im2col(*gathered, variants.flow(), node);
+  const std::optional<GemmForm> by_tma = im2col_form(variants.flow(), node, gpu);
 
   std::vector<ConvolutionChoice> choices;
   const auto consider = [&](const GemmForm& form, std::size_t most_shapes) {

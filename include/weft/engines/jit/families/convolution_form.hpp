@@ -128,7 +128,8 @@ inline bool add_phases(GemmForm& form, const Dataflow& flow, const Node& node) {
 /// Nothing unless `node` is a forward or transposed convolution on tensor cores whose channels can be copied 16 bytes
 /// at a time. One of a single tap is a plain matmul if it visits each pixel once. Of the others, threads gather the
 /// windows.
-inline std::optional<GemmForm> convolution_form(const Dataflow& flow, const Node& node, const Gpu& gpu) {
+inline std::optional<GemmForm> convolution_form(const Dataflow& flow, const Node& node, const Gpu& gpu,
+                                                int joined_groups = 1) {
   const auto* op = node.op.as<Convolution>();
   if (op == nullptr || op->pass == Convolution::Pass::wgrad) return std::nullopt;
   const bool is_forward = op->pass == Convolution::Pass::fprop;
@@ -144,7 +145,11 @@ inline std::optional<GemmForm> convolution_form(const Dataflow& flow, const Node
   if (weight.dim(1) % chunk != 0 || windows_of(flow, node).channels % chunk != 0) return std::nullopt;
 
   // The tensor maps are made for all groups as one, and then split.
-  const ImplicitGemm product = product_of(flow, node);
+  ImplicitGemm product = product_of(flow, node);
+  product.batches /= joined_groups;
+  product.n *= joined_groups;
+  product.k *= joined_groups;
+  product.result.groups.back().index = text("(batch * ", product.n, " + n)");
   const Axes spatial = axis_range(spatial_start, image.rank());
   const Group pixels{"m", concatenated({0}, spatial)};
   const Space filters = is_forward ? Space{weight.dims, {{"n", {0}}, {"k", concatenated(spatial, {1})}}}
@@ -156,6 +161,7 @@ inline std::optional<GemmForm> convolution_form(const Dataflow& flow, const Node
                 .is_hopper = gpu.architecture == 90,
                 .epilogue = epilogue_cost(flow, node, 1 - image.rank()),
                 .type = image.type,
+                .joined_groups = joined_groups,
                 .is_convolution = true};
   if (!has_vectors(image, form.left.space, "k") || !has_vectors(weight, filters, is_forward ? "k" : "n"))
     return std::nullopt;
@@ -165,8 +171,8 @@ inline std::optional<GemmForm> convolution_form(const Dataflow& flow, const Node
 
   const auto all = [&](std::int64_t entry) { return Dims(spatial.size(), entry); };
   const Window& window = op->window;
-  form.left.has_windows = product.batches > 1 || spatial_dims(weight.dims) != all(1) || window.stride != all(1) ||
-                          window.padding != all(0) || window.post_padding != all(0);
+  form.left.has_windows = product.batches * joined_groups > 1 || spatial_dims(weight.dims) != all(1) ||
+                          window.stride != all(1) || window.padding != all(0) || window.post_padding != all(0);
   form.right.is_reversed = !is_forward && form.left.has_windows;
   if (form.left.has_windows) form.left.map.reset();
   if (form.right.is_reversed) form.right.map.reset();
@@ -178,7 +184,7 @@ inline std::optional<GemmForm> convolution_form(const Dataflow& flow, const Node
     if (form.staged != none) split_into_batches(form.staged_map, 0, product.batches);
   }
   if (form.has_maps() && product.k < form.line()) form.short_depth = static_cast<int>(round_up(product.k, 2 * chunk));
-  add_vector_lanes(form, flow);
+  if (joined_groups == 1) add_vector_lanes(form, flow);
   form.row_bytes = (work_of(flow.step()).bytes - bytes_of(weight)) / static_cast<double>(product.batches * product.m);
   return is_forward || add_phases(form, flow, node) ? std::optional(form) : std::nullopt;
 }
@@ -188,13 +194,27 @@ inline std::optional<GemmForm> with_im2col(GemmForm form, const Dataflow& flow, 
   if (!form.left.has_windows || !has_room_for_maps(form, flow) || !TensorMap::can_address(form.product.m, 0))
     return std::nullopt;
   const int part = form.line() / 4;  // the depth of one product
-  const std::int64_t channels = windows_of(flow, node).channels;
+  const std::int64_t channels = windows_of(flow, node).channels * form.joined_groups;
   for (form.short_depth = form.line(); channels % form.short_depth != 0; form.short_depth -= part) {
     if (form.short_depth == part) return std::nullopt;
   }
   if (form.right.is_reversed) form.right.map = filter_map(flow, node.inputs[1]);
   form.left.map = im2col_map(flow, node);
   return form.has_maps() ? std::optional(form) : std::nullopt;
+}
+
+/// The form in which TMA gathers the windows, if it can. Narrow groups are joined, so that it copies whole lines.
+inline std::optional<GemmForm> im2col_form(const Dataflow& flow, const Node& node, const Gpu& gpu) {
+  std::optional<GemmForm> form = convolution_form(flow, node, gpu);
+  if (!form) return std::nullopt;
+  const std::int64_t channels = windows_of(flow, node).channels;
+  if (is_half(form->type) && form->right.in_k && (channels == 16 || channels == 32)) {
+    const int groups = static_cast<int>(gemm_depth / channels);
+    const std::int64_t filters = form->product.n;
+    if (form->product.batches % groups == 0 && (filters == 16 || filters == 32 || filters == 64))
+      form = convolution_form(flow, node, gpu, groups);
+  }
+  return form ? with_im2col(*form, flow, node) : std::nullopt;
 }
 
 }  // namespace weft::detail::jit

@@ -39,7 +39,7 @@ inline std::string image_loader(Program& program, const Dataflow& flow, const Ge
   definition
       .type("Window",
             define_window(program, symbols, windows.window, windows.taps, image.dims, flow[node.outputs[0]].dims))
-      .constant("channels", windows.channels)
+      .constant("channels", windows.channels * form.joined_groups)
       .constant("size", height)
       .member(grid_function("pixels", windows.pixels));
   if (form.left.map) {

@@ -55,6 +55,11 @@ class GemmWriter {
     const std::string last = shape_.interleaves ? vector_epilogue(program_, flow_, form_, shape_)
                              : form_.product.grouping == ImplicitGemm::depths ? phase_epilogue(program_, flow_, form_)
                                                                               : epilogue();
+    if (const int groups = form_.joined_groups; groups > 1) {
+      program_.include("gemm/diagonal.cuh");
+      return text(left, ", DiagonalLoader<", groups, ", ", right, ">, ", last, ", DiagonalProduct<Config, ", groups,
+                  '>');
+    }
     return text(left, ", ", right, ", ",
                 is_quantized(form_.type) ? ByteGemmParts(program_, flow_, form_, shape_).around(last) : last);
   }

@@ -113,6 +113,7 @@ struct GemmForm {
   int quantized_block = 0;  ///< If `bytes` is the data of a quantizer.
   int short_depth = 0;      ///< If a stage uses only a part of its lines.
   int vector_lanes = 0;     ///< The most columns of a thread's vector, if the weight's can be interleaved.
+  int joined_groups = 1;    ///< Of a convolution, in one batch. See device/gemm/diagonal.cuh.
   bool is_convolution = false;
   double row_bytes = 0;  ///< That a convolution reads and writes for each row of a batch, without the weights.
 

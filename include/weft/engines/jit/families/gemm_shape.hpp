@@ -146,6 +146,7 @@ inline std::optional<GemmShape> fitted(GemmShape shape, const GemmForm& form, co
   if (set_width % (form.right.in_k ? 16 : 64) != 0) return std::nullopt;
   if ((shape.cluster_m > 1 && !form.right.map) || (shape.cluster_n > 1 && !form.left.map)) return std::nullopt;
   if (shape.cluster_n > 1 && form.left.has_windows) return std::nullopt;
+  if (form.joined_groups > 1 && shape.width != form.product.n) return std::nullopt;
   const int run = 4 * std::min(form.vector_lanes, set_width % 64 == 0 ? 16 : 8);
   if (shape.interleaves && (run == 0 || set_width % (run * shape.cluster_m) != 0)) return std::nullopt;
   if (shape.splits > 1) {

@@ -48,6 +48,7 @@
 #include "weft/engines/jit/compiler/embedded/gemm/bytes.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/gemm/cache_writes.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/gemm/caching_store.cuh.inc"
+#include "weft/engines/jit/compiler/embedded/gemm/diagonal.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/gemm/direct.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/gemm/epilogue.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/gemm/gemm.cuh.inc"
