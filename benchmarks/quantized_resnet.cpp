@@ -3,6 +3,7 @@
 // In 8 bits each layer after the stem has a scale for each filter, and each result a fixed scale. The check is the same
 // network in f32, whose convolutions run on other kernels.
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 #include <cstdint>
 #include <cstdio>
@@ -198,7 +199,6 @@ bool compare_types(const Settings& settings) {
   for (std::size_t index = 0; index < networks.size(); index += 2) {
     networks[index]->compile(
         {.effort = settings.is_tuned ? weft::Effort::tuned : weft::Effort::quick, .allowed_engines = settings.engines});
-    networks[index + 1]->compile({});
   }
 
   const Queue queue;
@@ -212,6 +212,7 @@ bool compare_types(const Settings& settings) {
   bool passed = true;
   for (std::size_t index = 0; index < replays.size(); ++index) {
     const Network& network = *networks[2 * index];
+    networks[2 * index + 1]->compile({.time_budget = std::chrono::seconds(0)});
     const double error = distance(network, *networks[2 * index + 1], queue);
     const bool is_right = error <= kinds.at(settings.types[index]).second;
     passed = passed && is_right;

@@ -10,18 +10,19 @@ constexpr int line_elements = 64, line_bytes = 128;
 
 DEVICE u32 chunk_offset(u32 line, u32 chunk) { return line * line_bytes + (chunk ^ line % 8) * 16; }
 
-// A descriptor for wgmma, from its low half.
+// A descriptor for wgmma, from its low half. Lines of half the length have TMA's 64-byte swizzle.
+template <int LineBytes = line_bytes>
 DEVICE u64 descriptor_of(u32 start) {
-  constexpr u64 eight_lines = 8 * line_bytes / 16, swizzle_128 = 1;
-  return start | eight_lines << 32 | swizzle_128 << 62;
+  constexpr u64 eight_lines = 8 * LineBytes / 16, swizzle = line_bytes / LineBytes;
+  return start | eight_lines << 32 | swizzle << 62;
 }
 
 // The matrix that starts `offset` bytes into a tile. If it is contiguous along m or n, its next 64 rows or columns lie
 // `PanelBytes` further on.
-template <u32 PanelBytes>
+template <u32 PanelBytes, int LineBytes = line_bytes>
 DEVICE u64 wgmma_descriptor(const char* tile, u32 offset) {
   const u32 start = shared_address(tile) % (1 << 18) / 16 | PanelBytes / 16 << 16;
-  return descriptor_of(start + offset / 16);
+  return descriptor_of<LineBytes>(start + offset / 16);
 }
 
 }  // namespace weft::device

@@ -55,8 +55,9 @@ inline std::vector<GemmCase> convolution_cases() {
   add("Im2colLoader, four groups to a line", {2, 128, 7, 8}, {128, 16, 3, 2}, {.padding = {1}},
       {.height = 64, .width = 64, .consumers = 1, .splits = 2});
   add("Im2colLoader, two groups to a line", {2, 64, 90}, {128, 32, 3}, {.stride = {2}}, {128, 128, 1}, bf16);
+  add("TmaLoader, short lines", {2, 24, 9, 8}, {40, 24, 1, 1}, {}, {128, 48, 2});
   add("Im2colLoader, a short second slab", {3, 32, 9, 8}, {64, 32, 2, 1}, {}, {104, 64, 2});
-  add("TmaLoader, interleaved in a cluster", {3, 24, 9, 8}, {96, 24, 1, 1}, {},
+  add("TmaLoader, interleaved in a cluster", {3, 40, 9, 8}, {96, 40, 1, 1}, {},
       {.height = 128, .width = 64, .consumers = 1, .cluster_m = 2, .interleaves = true});
 
   const auto transposed = [&](const std::string& name, const Dims& loss, const Dims& filters,

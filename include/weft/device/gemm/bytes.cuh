@@ -7,18 +7,22 @@
 namespace weft::device {
 
 // Where a stage's tiles start. The other half of their descriptors is constant.
+template <class Config>
 struct ByteTiles {
+  static constexpr int line = Config::line_bytes;
+
   u32 left, right;
 
   DEVICE ByteTiles(const char* left_tile, u32 first_line, const char* right_tile)
-      : left(factor_descriptor<true>(left_tile, first_line, 0)), right(factor_descriptor<true>(right_tile, 0, 0)) {}
+      : left(factor_descriptor<true, line>(left_tile, first_line, 0)),
+        right(factor_descriptor<true, line>(right_tile, 0, 0)) {}
 
-  // Starts to multiply the 64 lines from `row` on by the `Width` from `column` on, as far as `Depth`.
-  template <class A, class B, int Width, int Depth>
+  // Starts to multiply the 64 lines from `row` on by the `Width` from `column` on.
+  template <class A, class B, int Width>
   DEVICE void start(i32* sums, u32 row, u32 column, bool accumulates) const {
-    EACH(part, Depth / 32) {
-      ByteWgmma<Width>::template shared<A, B>(sums, descriptor_of(left + (row * line_bytes + 32 * part) / 16),
-                                              descriptor_of(right + (column * line_bytes + 32 * part) / 16),
+    EACH(part, Config::depth / 32) {
+      ByteWgmma<Width>::template shared<A, B>(sums, descriptor_of<line>(left + (row * line + 32 * part) / 16),
+                                              descriptor_of<line>(right + (column * line + 32 * part) / 16),
                                               accumulates || part > 0);
     }
   }
@@ -31,10 +35,9 @@ struct IntegerProduct : DirectProduct {
   using Sums = Sum[Config::slabs][Config::width / 2];
 
   static DEVICE void start(Sums& sums, const char* left, const char* right, bool accumulates) {
-    const ByteTiles tiles(left, 0, right);
+    const ByteTiles<Config> tiles(left, 0, right);
     wgmma_fence();
-    EACH(slab, Config::slabs)
-      tiles.start<A, B, Config::width, Config::depth>(sums[slab], slab * slab_rows, 0, accumulates);
+    EACH(slab, Config::slabs) tiles.template start<A, B, Config::width>(sums[slab], slab * slab_rows, 0, accumulates);
     wgmma_commit();
   }
 
@@ -68,10 +71,10 @@ struct PromotingProduct {
   static DEVICE void multiply(Sums& sums, Ring& ring, typename Ring::Position& position, u32 steps, u32 first_line,
                               const Await& await, const ScalesOf& scales_of) {
     constexpr int across = Config::width / Chunk, chunks = Config::slabs * across;
-    const auto tiles_here = [&] { return ByteTiles(ring[position].left, first_line, ring[position].right); };
+    const auto tiles_here = [&] { return ByteTiles<Config>(ring[position].left, first_line, ring[position].right); };
     if (steps == 0) return;
     await(position);
-    ByteTiles tiles = tiles_here();
+    ByteTiles<Config> tiles = tiles_here();
     typename Scales::Held scales(scales_of(position), first_line);
 #pragma unroll 1
     do {
@@ -80,7 +83,7 @@ struct PromotingProduct {
         const u32 row = chunk / across * slab_rows, column = chunk % across * Chunk;
         i32 fresh[Chunk / 2];
         wgmma_fence();
-        tiles.start<A, B, Chunk, Config::depth>(&fresh[0], row, column, false);
+        tiles.template start<A, B, Chunk>(&fresh[0], row, column, false);
         wgmma_commit();
         const auto held = scales;
         if (chunk == chunks - 1) {

@@ -21,6 +21,7 @@ namespace weft::device {
 // Config:
 //   T, height, width   the factors' type, and a tile's size, with the columns of all `sets` of weights
 //   depth, packed_bits the elements of k in a stage, which may not fill its lines, and the size of a packed weight's
+//   line_bytes         128, or 64 if a stage is no deeper and each loader makes one box of TMA
 //   has_constant_weights(at)    no earlier kernel writes the right factor, so it is loaded before the wait for those
 //   consumers, slabs   each consumer makes `slabs` times 64 rows. Of a lower tile, the rest is made of stray data
 //   ping_pong, cluster_m, cluster_n, splits, has_inbox, band, stages
@@ -68,8 +69,10 @@ class Gemm {
 
   static constexpr bool is_transposed = Product::is_transposed;
   static constexpr int slab_sums = (is_transposed ? Config::height : Config::width) / 2, depth = Config::depth;
-  static constexpr int left_bytes = Config::height * (is_transposed ? depth * sizeof(typename Config::T) : line_bytes);
-  static constexpr int right_bytes = Config::width * (is_transposed ? depth * Config::packed_bits / 8 : line_bytes);
+  static constexpr int left_bytes =
+      Config::height * (is_transposed ? depth * sizeof(typename Config::T) : Config::line_bytes);
+  static constexpr int right_bytes =
+      Config::width * (is_transposed ? depth * Config::packed_bits / 8 : Config::line_bytes);
   using Sums = Sum[Config::slabs][slab_sums];
 
   static constexpr int peers = Config::cluster_m * Config::cluster_n, cluster = peers * Config::splits;
@@ -287,7 +290,7 @@ class Gemm {
 #pragma unroll 1
       for (u32 step = 0; step < steps; ++step, last = position, position.advance()) {
         const Stage& stage = await(position);
-        product.start(sums, stage.left + first_line * line_bytes, stage.right, starts_at_zero || step > 0);
+        product.start(sums, stage.left + first_line * Config::line_bytes, stage.right, starts_at_zero || step > 0);
         product.template wait<Config::lag>();
         if (Config::lag == 0 || step > 0) ring.release(Config::lag == 0 ? position : last);
       }

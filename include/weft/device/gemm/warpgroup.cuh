@@ -1,7 +1,8 @@
 // The product of two tiles in shared memory by four warps: wgmma on Hopper, and mma.sync elsewhere.
 //
 // A factor's tile is 64 deep, in the lines of swizzle.cuh. If the factor is contiguous along k, line i holds row or
-// column i. Otherwise line 64 * p + k holds the rows or columns from 64 * p on at depth k.
+// column i. Otherwise line 64 * p + k holds the rows or columns from 64 * p on at depth k. Where TMA loads both
+// factors along k, their lines may have half the length.
 //
 // A slab is 64 rows, of which warp w has those from 16 * w on. Its sums are the fragments of mma.m16n8k16.
 #pragma once
@@ -16,10 +17,10 @@ namespace weft::device {
 constexpr int tile_depth = line_elements, slab_rows = 64;
 
 // For the 16 elements of k from `part * 16` on, and for the lines from `line` on.
-template <bool InK>
+template <bool InK, int LineBytes = line_bytes>
 DEVICE u64 factor_descriptor(const char* tile, u32 line, u32 part) {
   constexpr u32 panel_bytes = InK ? 16 : tile_depth * line_bytes;
-  return wgmma_descriptor<panel_bytes>(tile, line * line_bytes + part * (InK ? 32 : 16 * line_bytes));
+  return wgmma_descriptor<panel_bytes, LineBytes>(tile, line * LineBytes + part * (InK ? 32 : 16 * line_bytes));
 }
 
 // For products whose stages hold nothing but the factors. See stage_scales.cuh.
@@ -43,15 +44,16 @@ struct DirectProduct {
 };
 
 // It multiplies the first `Depth` elements of the tiles' k.
-template <class T, bool LeftInK, bool RightInK, int Slabs, int Width, int Depth = tile_depth>
+template <class T, bool LeftInK, bool RightInK, int Slabs, int Width, int Depth = tile_depth,
+          int LineBytes = line_bytes>
 struct WgmmaProduct : DirectProduct {
   static DEVICE void start(f32 (&sums)[Slabs][Width / 2], const char* left, const char* right, bool accumulates) {
     wgmma_fence();
     EACH(part, Depth / 16)
       EACH(slab, Slabs) {
         Wgmma<Width>::template shared<same<T, bf16>, !LeftInK, !RightInK>(
-            sums[slab], factor_descriptor<LeftInK>(left, slab * slab_rows, part),
-            factor_descriptor<RightInK>(right, 0, part), accumulates || part > 0);
+            sums[slab], factor_descriptor<LeftInK, LineBytes>(left, slab * slab_rows, part),
+            factor_descriptor<RightInK, LineBytes>(right, 0, part), accumulates || part > 0);
       }
     wgmma_commit();
   }
@@ -113,9 +115,9 @@ struct MmaProduct : DirectProduct {
 };
 
 template <class Config, bool LeftInK, bool RightInK>
-using HalfProduct =
-    Conditional<Config::uses_wgmma,
-                WgmmaProduct<typename Config::T, LeftInK, RightInK, Config::slabs, Config::width, Config::depth>,
-                MmaProduct<typename Config::T, LeftInK, RightInK, Config::slabs, Config::width>>;
+using HalfProduct = Conditional<Config::uses_wgmma,
+                                WgmmaProduct<typename Config::T, LeftInK, RightInK, Config::slabs, Config::width,
+                                             Config::depth, Config::line_bytes>,
+                                MmaProduct<typename Config::T, LeftInK, RightInK, Config::slabs, Config::width>>;
 
 }  // namespace weft::device

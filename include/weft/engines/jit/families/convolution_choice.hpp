@@ -16,24 +16,43 @@ namespace weft::detail::jit {
 
 inline constexpr double cycles_in_microsecond = 1700;
 
+/// From one launch's start to the next one's. The constants are fitted to the times of `shapes --tiles` on an H100.
 inline double convolution_cycles(const GemmShape& shape, const GemmForm& form, const GemmLoad& load, const Gpu& gpu) {
   const auto blocks = static_cast<double>(load.tiles * shape.cluster());
-  const double turns = std::ceil(blocks / gpu.multiprocessors);
-  const double occupancy = blocks / turns / gpu.multiprocessors;
-  const auto steps = static_cast<double>(ceil_div(ceil_div(load.k, shape.depth), shape.splits));
-  const auto slabs = static_cast<double>(ceil_div(shape.height, 64));
-  const double lines = shape.height + shape.width;
+  const double even_turns = std::ceil(blocks / gpu.multiprocessors);
+  const double occupancy = blocks / even_turns / gpu.multiprocessors;
+  // Blocks that take one more tile than others may share a multiprocessor, as may those of a large cluster.
+  const double turns = (even_turns > 1 ? shape.residents * std::ceil(even_turns / shape.residents) : 1) *
+                       (shape.splits > 2 ? 1 + 0.22 * occupancy : 1);
 
-  const double multiplying = slabs * std::max(2 * shape.width, 64 + shape.width) * shape.depth / form.line();
-  const double loading = (form.has_maps() ? 2.3 + 0.3 * occupancy : 4) * lines;
-  const double summing = steps * (std::max(multiplying * (form.promotes() ? 1.4 : 1), loading) + 30);
-  const double finishing = 300 + slabs * shape.width * (2 + 0.5 * form.epilogue.instructions);
+  // A step waits for the tensor cores, for its lines to reach the multiprocessor, or for a free stage.
+  const auto slabs = static_cast<double>(ceil_div(shape.height, 64));
+  const double multiplying = (form.promotes() ? 1.3 : 0.93) * slabs * std::max(2 * shape.width, 64 + shape.width) *
+                             shape.depth * element_bytes(form.type) / 128 / form.joined_groups;
+  const double lines_from_l2 = 1.0 * shape.height / shape.cluster_n + 1.0 * shape.width / shape.cluster_m;
+  const double loading = (2.1 * (shape.height + shape.width) + 0.69 * occupancy * lines_from_l2) *
+                         (0.5 + form.line_bytes / 256.0) * (form.has_maps() && shape.depth == form.line() ? 1 : 1.2);
+  const double awaiting = 900.0 / shape.stages / std::min<double>(even_turns, shape.residents);
+  const auto steps = static_cast<double>(ceil_div(ceil_div(load.k, shape.depth), shape.splits));
+  const double summing = steps * std::max({multiplying, loading, awaiting});
+
+  // The vector form quantizes with no division and in one conversion.
+  const int instructions = std::max(form.epilogue.instructions - (shape.interleaves && form.bytes != none ? 11 : 0), 0);
+  const double finishing = (shape.interleaves ? 400 : 690) + slabs * shape.width * (6 + 0.4 * instructions) +
+                           (shape.lookahead == 0 ? 300.0 * shape.panels(form) : 0);
   const bool overlaps = shape.ping_pong || shape.residents > 1;
   const double working =
       overlaps ? turns * std::max(summing, finishing) + std::min(summing, finishing) : turns * (summing + finishing);
-  const double moving = static_cast<double>(load.rows) * form.row_bytes / memory_bytes * cycles_in_microsecond;
-  return 1500 + std::cbrt(std::pow(working, 3) + std::pow(moving, 3)) +
-         (shape.splits > 1 ? 600 + shape.parcel_bytes() / 25.0 : 0) + (shape.residents == 1 ? 800 : 0);
+
+  // Tensors that fit into L2 are mostly found there. Weights are not.
+  const double bytes = static_cast<double>(load.rows) * form.row_bytes;
+  const double weight_bytes = static_cast<double>(form.product.n * load.k * element_bytes(form.type));
+  const double missed = 1.26 * bytes / (1 + std::pow(35e6 / std::max(bytes, 1.0), 2));
+  const double moving = (std::min(missed, 1.05 * bytes) + weight_bytes) / memory_bytes * cycles_in_microsecond;
+
+  const double adding = shape.splits > 1 ? 390 + 0.062 * shape.parcel_bytes() : 0;
+  const double starting = 1710 + (shape.residents == 1 ? 260 : 0) + (shape.cluster_m * shape.cluster_n > 1 ? 870 : 0);
+  return starting + std::cbrt(std::pow(working, 3) + std::pow(moving, 3)) + adding;
 }
 
 /// The least height with as many slabs at which the tiles take no more turns on the multiprocessors. Loads bound most
@@ -43,7 +62,8 @@ inline int trimmed_height(const GemmShape& shape, const GemmForm& form, const Gp
   const std::int64_t blocks = shape.cluster_tiles(form).most() * shape.cluster();
   const std::int64_t across = blocks / ceil_div(rows, shape.height);
   const std::int64_t down = shape.cluster() > 2 ? blocks / across : round_up(blocks, gpu.multiprocessors) / across;
-  return static_cast<int>(std::max<std::int64_t>(round_up(ceil_div(rows, down), 8), std::max(shape.height - 56, 24)));
+  return static_cast<int>(
+      std::max<std::int64_t>(round_up(ceil_div(rows, down), 8), std::max(shape.height - 56, rows > 16 ? 24 : 16)));
 }
 
 /// Every tile in each cluster that could pay, with interleaved columns and without.

@@ -108,6 +108,12 @@ inline std::optional<TensorMap> filter_map(const Dataflow& flow, ValueId id) {
   return matrix_map(flow, id, {dims, {{"batch", axis_range(spatial_start, rank(dims))}, {"k", {0}}, {"n", {1}}}}, "n");
 }
 
+/// TMA takes longer to fill in the rest of a line than to load it, so lines are half as long if that is enough.
+inline void set_depth(GemmForm& form, int depth) {
+  form.short_depth = depth;
+  if (form.right.in_k && 2 * depth <= form.line()) form.line_bytes /= 2;
+}
+
 /// Makes each phase of each group of a transposed convolution a batch. Returns false if the kernel cannot take it.
 inline bool add_phases(GemmForm& form, const Dataflow& flow, const Node& node) {
   constexpr std::int64_t most_phases = 1024;
@@ -183,9 +189,13 @@ inline std::optional<GemmForm> convolution_form(const Dataflow& flow, const Node
     if (form.right.map) split_into_batches(*form.right.map, 1, product.batches);
     if (form.staged != none) split_into_batches(form.staged_map, 0, product.batches);
   }
-  if (form.has_maps() && product.k < form.line()) form.short_depth = static_cast<int>(round_up(product.k, 2 * chunk));
+  if (form.has_maps() && product.k < form.line()) set_depth(form, static_cast<int>(round_up(product.k, 2 * chunk)));
   if (joined_groups == 1) add_vector_lanes(form, flow);
-  form.row_bytes = (work_of(flow.step()).bytes - bytes_of(weight)) / static_cast<double>(product.batches * product.m);
+  // A strided window may skip most of the image.
+  const auto rows = static_cast<double>(product.batches * product.m);
+  const double unread =
+      std::max(bytes_of(image) - rows * static_cast<double>(product.k * element_bytes(image.type)), 0.0);
+  form.row_bytes = (work_of(flow.step()).bytes - bytes_of(weight) - unread) / rows;
   return is_forward || add_phases(form, flow, node) ? std::optional(form) : std::nullopt;
 }
 
@@ -193,10 +203,13 @@ inline std::optional<GemmForm> convolution_form(const Dataflow& flow, const Node
 inline std::optional<GemmForm> with_im2col(GemmForm form, const Dataflow& flow, const Node& node) {
   if (!form.left.has_windows || !has_room_for_maps(form, flow) || !TensorMap::can_address(form.product.m, 0))
     return std::nullopt;
-  const int part = form.line() / 4;  // the depth of one product
   const std::int64_t channels = windows_of(flow, node).channels * form.joined_groups;
-  for (form.short_depth = form.line(); channels % form.short_depth != 0; form.short_depth -= part) {
-    if (form.short_depth == part) return std::nullopt;
+  const int part = form.line() / 4;  // the depth of one product
+  if (channels % part != 0) return std::nullopt;
+  for (const int parts : {4, 2, 3, 1}) {  // the first two fill their lines
+    if (channels % (parts * part) != 0) continue;
+    set_depth(form, parts * part);
+    break;
   }
   if (form.right.is_reversed) form.right.map = filter_map(flow, node.inputs[1]);
   form.left.map = im2col_map(flow, node);

@@ -44,7 +44,7 @@ inline std::string image_loader(Program& program, const Dataflow& flow, const Ge
       .member(grid_function("pixels", windows.pixels));
   if (form.left.map) {
     TensorMap map = *form.left.map;
-    map.swizzle_bytes = 2 * gemm_depth;
+    map.swizzle_bytes = form.line_bytes;
     map.axes[0].box = form.line();
     map.im2col_pixels = height;
     definition.function("const TensorMap& map(const Arguments& at)", text("return ", program.add_tensor_map(map), ';'));

@@ -89,6 +89,7 @@ class GemmWriter {
         .constant("width", shape_.width)
         .constant("depth", shape_.depth)
         .function("bool has_constant_weights(const Arguments& at)", text("return ", has_constant_weights(), ';'))
+        .constant("line_bytes", shape_.line_bytes)
         .constant("packed_bits", shape_.packed_bits)
         .constant("commit_depth", shape_.commit_depth)
         .constant("sets", form_.sets)
@@ -130,7 +131,7 @@ class GemmWriter {
     }
 
     TensorMap map = *factor.map;
-    map.swizzle_bytes = 2 * gemm_depth;
+    map.swizzle_bytes = form_.line_bytes;
     map.axes[0].box = form_.line();
     map.axes[1].box = (factor.in_k ? size : gemm_depth) / sharers;
     define_maps(definition, program_, flow_, map, factor.tensors);
@@ -237,7 +238,8 @@ inline bool add_gemm_variants(Variants& variants, const Node& node) {
   if (!form) return false;
   if (is_half(form->type) && !is_grouped(node.op) && std::min(form->product.m, form->product.n) < 8) return false;
   const bool is_ranged = variants.flow().step().is_ranged();
-  const std::vector<GemmChoice> choices = gemm_choices(*form, gpu, variants.target().thorough || is_ranged);
+  std::vector<GemmChoice> choices = gemm_choices(*form, gpu, variants.target().thorough || is_ranged);
+  if (!is_ranged && variants.flow().caches().empty()) add_short_choices(choices, *form, gpu);
   if (is_ranged && !choices.empty()) {
     variants.add_built("tensor cores, tiles by size", choices.front().roofline_factor,
                        [form = *form, gpu](const Dataflow& flow, const Target::Load& load) {

@@ -130,6 +130,26 @@ inline std::vector<GemmChoice> convolution_choices(const GemmForm& form, const G
   return choices;
 }
 
+/// A matmul of few rows by a small weight waits on latency, as a convolution of few pixels does. It gets the same
+/// shapes before its others. They start sooner than a library's kernel, and are expected to beat it.
+inline void add_short_choices(std::vector<GemmChoice>& choices, const GemmForm& form, const Gpu& gpu) {
+  constexpr std::int64_t most_rows = 256, most_weights = 1 << 23;
+  constexpr std::size_t most_of_each = 4;
+  const ImplicitGemm& product = form.product;
+  const bool is_plain = form.sets == 1 && form.head == 0 && form.squares == none && form.quantized_block == 0 &&
+                        product.batches == 1 && product.grouping == ImplicitGemm::ungrouped;
+  if (!is_plain || !is_half(form.type) || !form.has_maps() || !form.left.in_k || product.m > most_rows ||
+      product.n * product.k > most_weights) {
+    return;
+  }
+  std::vector<GemmChoice> added = convolution_choices(form, gpu);
+  added.resize(std::min(added.size(), most_of_each));
+  for (GemmChoice& choice : added) choice.roofline_factor *= 0.9;
+  choices.resize(std::min(choices.size(), most_of_each));
+  choices.insert(choices.begin(), added.begin(), added.end());
+  sort_by(choices, [](const GemmChoice& choice) { return choice.roofline_factor; });
+}
+
 /// The best guess first.
 inline std::vector<GemmChoice> gemm_choices(const GemmForm& form, const Gpu& gpu, bool thorough) {
   std::vector<GemmChoice> choices;

@@ -111,13 +111,14 @@ struct GemmForm {
   DataType type = f16;      ///< Of the left factor.
   ValueId bytes = none;     ///< The 8-bit output that threads store 8 bytes at a time, if none is staged.
   int quantized_block = 0;  ///< If `bytes` is the data of a quantizer.
+  int line_bytes = 128;     ///< Of a stage.
   int short_depth = 0;      ///< If a stage uses only a part of its lines.
   int vector_lanes = 0;     ///< The most columns of a thread's vector, if the weight's can be interleaved.
   int joined_groups = 1;    ///< Of a convolution, in one batch. See device/gemm/diagonal.cuh.
   bool is_convolution = false;
   double row_bytes = 0;  ///< That a convolution reads and writes for each row of a batch, without the weights.
 
-  int line() const { return 128 / element_bytes(type); }                 ///< The elements in one of a stage.
+  int line() const { return line_bytes / element_bytes(type); }          ///< The elements in one of a stage.
   int depth() const { return short_depth != 0 ? short_depth : line(); }  ///< The elements of k in a stage.
   bool has_stage_scales() const { return left.is_scaled_in_k || right.is_scaled_in_k; }
   /// Whether each stage's sums are added up in f32. See device/gemm/bytes.cuh.

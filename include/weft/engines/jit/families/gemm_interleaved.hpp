@@ -17,7 +17,7 @@ inline std::string interleaving_loader(Program& program, const Dataflow& flow, c
   const int lanes = run / 4;
   TensorMap map = *form.right.map;
   const SymInt column = map.axes[1].stride;
-  map.swizzle_bytes = 2 * gemm_depth;
+  map.swizzle_bytes = form.line_bytes;
   map.axes = {{map.axes[0].size, map.axes[0].stride, form.line()},
               {2, column, 2},
               {4, column * lanes, 4},

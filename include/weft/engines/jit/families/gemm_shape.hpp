@@ -29,6 +29,7 @@ struct GemmShape {
   int depth = gemm_depth;
   bool interleaves = false;  ///< See device/gemm/interleaved.cuh. A panel is then a run, of all slabs.
   // `fitted` sets the rest.
+  int line_bytes = 128;
   int stages = 0;
   int panel = 0;             ///< The columns that an epilogue handles at once.
   int buffers = 0;           ///< In which a warp stages panels.
@@ -49,7 +50,7 @@ struct GemmShape {
   int sums() const { return slabs() * slab_width() / 2; }
   int panels(const GemmForm& form) const { return (interleaves ? 1 : slabs()) * slab_width() / form.sets / panel; }
   int stage_bytes() const {
-    return is_transposed() ? (16 * height + packed_bits * width) * depth / 8 : 128 * (height + width);
+    return is_transposed() ? (16 * height + packed_bits * width) * depth / 8 : line_bytes * (height + width);
   }
   int ring_bytes() const { return stage_bytes() + 16 + 4 * scales; }  ///< For each stage.
   int buffer_bytes() const { return 4 * consumers * 16 * 2 * panel; }
@@ -142,6 +143,8 @@ inline void fit_lookahead(GemmShape& shape, const GemmForm& form) {
 inline std::optional<GemmShape> fitted(GemmShape shape, const GemmForm& form, const Gpu& gpu) {
   const int set_width = shape.width / form.sets;
   shape.depth = form.depth();
+  shape.line_bytes = form.line_bytes;
+  if (form.line_bytes < 128 && shape.cluster_m * shape.cluster_n > 1) return std::nullopt;
   const std::int64_t steps = ceil_div(form.product.k, shape.depth);
   if (set_width % (form.right.in_k ? 16 : 64) != 0) return std::nullopt;
   if ((shape.cluster_m > 1 && !form.right.map) || (shape.cluster_n > 1 && !form.left.map)) return std::nullopt;
@@ -179,7 +182,8 @@ inline std::optional<GemmShape> fitted(GemmShape shape, const GemmForm& form, co
   const int room = (static_cast<int>(gpu.shared_memory_per_block) + 1024) / shape.residents - 1024;
   const int asked = std::exchange(shape.stages, 0);
   // A low tile only streams its weights. A longer ring would not do that faster, and would take longer to fill.
-  const int enough = shape.height < 64 && !form.is_convolution ? std::clamp((96 << 10) / shape.stage_bytes(), 3, 6) : 8;
+  const int enough = shape.height < 64 && shape.residents == 1 ? std::clamp((96 << 10) / shape.stage_bytes(), 3, 6)
+                                                               : 1024 / form.line_bytes;
   shape.stages = std::min(asked > 0 ? asked : enough, (room - shape.shared_bytes()) / shape.ring_bytes());
   if (shape.stages < 2 + shape.lag) return std::nullopt;
   if (stages_result) {

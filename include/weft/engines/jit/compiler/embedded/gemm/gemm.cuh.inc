@@ -29,6 +29,7 @@ namespace weft::device {
 
 
 
+
 template <class Problem, class Config, class LoadA, class LoadB, class Epilogue,
 class Product = HalfProduct<Config, LoadA::in_k, LoadB::in_k>>
 class Gemm {
@@ -69,8 +70,10 @@ using Scales = typename Product::Staged;
 
 static constexpr bool is_transposed = Product::is_transposed;
 static constexpr int slab_sums = (is_transposed ? Config::height : Config::width) / 2, depth = Config::depth;
-static constexpr int left_bytes = Config::height * (is_transposed ? depth * sizeof(typename Config::T) : line_bytes);
-static constexpr int right_bytes = Config::width * (is_transposed ? depth * Config::packed_bits / 8 : line_bytes);
+static constexpr int left_bytes =
+Config::height * (is_transposed ? depth * sizeof(typename Config::T) : Config::line_bytes);
+static constexpr int right_bytes =
+Config::width * (is_transposed ? depth * Config::packed_bits / 8 : Config::line_bytes);
 using Sums = Sum[Config::slabs][slab_sums];
 
 static constexpr int peers = Config::cluster_m * Config::cluster_n, cluster = peers * Config::splits;
@@ -288,7 +291,7 @@ Position last = position;
 #pragma unroll 1
 for (u32 step = 0; step < steps; ++step, last = position, position.advance()) {
 const Stage& stage = await(position);
-product.start(sums, stage.left + first_line * line_bytes, stage.right, starts_at_zero || step > 0);
+product.start(sums, stage.left + first_line * Config::line_bytes, stage.right, starts_at_zero || step > 0);
 product.template wait<Config::lag>();
 if (Config::lag == 0 || step > 0) ring.release(Config::lag == 0 ? position : last);
 }

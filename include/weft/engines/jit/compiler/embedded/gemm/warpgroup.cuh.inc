@@ -5,6 +5,7 @@
 
 
 
+
 #pragma once
 
 #include "weft/device/ptx/ldmatrix.cuh"
@@ -17,10 +18,10 @@ namespace weft::device {
 constexpr int tile_depth = line_elements, slab_rows = 64;
 
 
-template <bool InK>
+template <bool InK, int LineBytes = line_bytes>
 DEVICE u64 factor_descriptor(const char* tile, u32 line, u32 part) {
 constexpr u32 panel_bytes = InK ? 16 : tile_depth * line_bytes;
-return wgmma_descriptor<panel_bytes>(tile, line * line_bytes + part * (InK ? 32 : 16 * line_bytes));
+return wgmma_descriptor<panel_bytes, LineBytes>(tile, line * LineBytes + part * (InK ? 32 : 16 * line_bytes));
 }
 
 
@@ -44,15 +45,16 @@ static constexpr bool is_transposed = false, promotes = false, fills_registers =
 };
 
 
-template <class T, bool LeftInK, bool RightInK, int Slabs, int Width, int Depth = tile_depth>
+template <class T, bool LeftInK, bool RightInK, int Slabs, int Width, int Depth = tile_depth,
+int LineBytes = line_bytes>
 struct WgmmaProduct : DirectProduct {
 static DEVICE void start(f32 (&sums)[Slabs][Width / 2], const char* left, const char* right, bool accumulates) {
 wgmma_fence();
 EACH(part, Depth / 16)
 EACH(slab, Slabs) {
 Wgmma<Width>::template shared<same<T, bf16>, !LeftInK, !RightInK>(
-sums[slab], factor_descriptor<LeftInK>(left, slab * slab_rows, part),
-factor_descriptor<RightInK>(right, 0, part), accumulates || part > 0);
+sums[slab], factor_descriptor<LeftInK, LineBytes>(left, slab * slab_rows, part),
+factor_descriptor<RightInK, LineBytes>(right, 0, part), accumulates || part > 0);
 }
 wgmma_commit();
 }
@@ -114,9 +116,9 @@ static DEVICE void finish(f32 (&)[Slabs][Width / 2]) {}
 };
 
 template <class Config, bool LeftInK, bool RightInK>
-using HalfProduct =
-Conditional<Config::uses_wgmma,
-WgmmaProduct<typename Config::T, LeftInK, RightInK, Config::slabs, Config::width, Config::depth>,
+using HalfProduct = Conditional<Config::uses_wgmma,
+WgmmaProduct<typename Config::T, LeftInK, RightInK, Config::slabs, Config::width,
+Config::depth, Config::line_bytes>,
 MmaProduct<typename Config::T, LeftInK, RightInK, Config::slabs, Config::width>>;
 
 }

@@ -8,7 +8,12 @@
 
 namespace weft::device {
 
-// One thread's share of a product, with the layouts of PTX's manual for the 128-byte swizzle.
+DEVICE int swizzle_of(unsigned long long descriptor) {
+  if (descriptor >> 62 != 1 && descriptor >> 62 != 2) machine->fault("a descriptor has another swizzle");
+  return descriptor >> 62 == 2 ? 64 : 128;
+}
+
+// One thread's share of a product, with the layouts of PTX's manual.
 struct HostProduct {
   float* d;
   unsigned long long a, b;
@@ -22,11 +27,11 @@ struct HostProduct {
   void read_line(float* line, const char* shared, unsigned long long descriptor, bool is_transposed, unsigned i) const {
     const unsigned start = (descriptor & 0x3fff) * 16, leading = (descriptor >> 16 & 0x3fff) * 16,
                    stride = (descriptor >> 32 & 0x3fff) * 16;
-    if (descriptor >> 62 != 1) machine->fault("a descriptor has another swizzle");
+    const int bytes = swizzle_of(descriptor);
     EACH(k, 16) {
       const unsigned offset = is_transposed ? i / 64 * leading + i % 64 * 2 + k / 8 * stride + k % 8 * 128
-                                            : i / 8 * stride + i % 8 * 128 + k * 2;
-      line[k] = decode(*reinterpret_cast<const uint16_t*>(shared + swizzled(start + offset, 128)), 0);
+                                            : i / 8 * stride + i % 8 * bytes + k * 2;
+      line[k] = decode(*reinterpret_cast<const uint16_t*>(shared + swizzled(start + offset, bytes)), 0);
     }
   }
 

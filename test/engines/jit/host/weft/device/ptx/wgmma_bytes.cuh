@@ -26,11 +26,11 @@ struct ByteWgmma {
     static float values[256];
     if (values[1] == 0)
       EACH(code, 256) values[code] = to<f32>(bit_cast<T>(u8(code)));
-    if (descriptor >> 62 != 1) machine->fault("a descriptor has another swizzle");
-    const unsigned start = (descriptor & 0x3fff) * 16 + i / 8 * (descriptor >> 32 & 0x3fff) * 16 + i % 8 * 128;
+    const int bytes = swizzle_of(descriptor);
+    const unsigned start = (descriptor & 0x3fff) * 16 + i / 8 * (descriptor >> 32 & 0x3fff) * 16 + i % 8 * bytes;
     unsigned bits = 0;
     EACH(chunk, depth / 16) {
-      const u8* codes = reinterpret_cast<const u8*>(machine->dynamic_shared(0)) + swizzled(start + 16 * chunk, 128);
+      const u8* codes = reinterpret_cast<const u8*>(machine->dynamic_shared(0)) + swizzled(start + 16 * chunk, bytes);
       EACH(k, 16) line[16 * chunk + k] = values[codes[k]], bits |= codes[k];
     }
     return bits != 0;
