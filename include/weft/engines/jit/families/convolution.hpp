@@ -43,8 +43,10 @@ inline bool add_convolution_variants(Variants& variants, const Node& node) {
   sort_by(choices, [](const ConvolutionChoice& choice) { return choice.microseconds; });
 
   for (const ConvolutionChoice& choice : choices) {
-    // A small layer takes many times its roofline in any kernel, and must keep its epilogue all the same.
-    const double factor = std::clamp(choice.microseconds / roofline_microseconds(step), 1.0, 0.9 * last_resort);
+    // The planner adds what any kernel costs. A layer whose tensors stay in L2 can beat its roofline. A tiny one takes
+    // many times that in any kernel, and must keep its epilogue all the same.
+    const double running = choice.microseconds - kernel_microseconds;
+    const double factor = std::clamp(running / roofline_microseconds(step), 0.9, 0.9 * last_resort);
     const bool is_narrow = !choice.form->has_maps() && choice.shape.height > choice.shape.width;
     if (step.is_ranged() && !is_narrow) {
       variants.add_built(choice.way() + "tensor cores, tiles by size", factor,

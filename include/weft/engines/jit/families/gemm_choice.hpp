@@ -6,7 +6,6 @@
 #include <cstddef>
 #include <limits>
 #include <optional>
-#include <span>
 #include <vector>
 
 #include "weft/core/sort.hpp"
@@ -116,17 +115,17 @@ inline std::vector<GemmChoice> convolution_choices(const GemmForm& form, const G
   // multiprocessor, and their tiles are tall, which halves the reads of the weight.
   constexpr GemmShape narrow{.height = 128, .width = 64, .consumers = 1, .residents = 2, .lag = 0};
   std::vector<GemmShape> shapes = form.has_maps() ? convolution_shapes(form, gpu) : general_shapes(form, gpu);
-  if (form.has_maps()) {
-    sort_by(shapes, [&](const GemmShape& shape) { return convolution_microseconds(shape, form, gpu); });
-  } else if (form.product.n <= narrow.width &&
-             narrow.cluster_tiles(form).most() >= narrow.residents * gpu.multiprocessors) {
+  if (!form.has_maps() && form.product.n <= narrow.width &&
+      narrow.cluster_tiles(form).most() >= narrow.residents * gpu.multiprocessors) {
     if (const std::optional<GemmShape> fit = fitted(narrow, form, gpu)) shapes.insert(shapes.begin(), *fit);
   }
   std::vector<GemmChoice> choices;
-  for (const GemmShape& shape : std::span(shapes).first(std::min(shapes.size(), most_choices))) {
-    const double factor = convolution_microseconds(shape, form, gpu) / convolution_microseconds(shapes[0], form, gpu);
-    choices.push_back({shape, std::max(factor, 1.0)});
-  }
+  choices.reserve(shapes.size());
+  for (const GemmShape& shape : shapes) choices.push_back({shape, convolution_microseconds(shape, form, gpu)});
+  if (form.has_maps()) sort_by(choices, [](const GemmChoice& choice) { return choice.roofline_factor; });
+  choices.resize(std::min(choices.size(), most_choices));
+  const double first = choices.empty() ? 1 : choices.front().roofline_factor;
+  for (GemmChoice& choice : choices) choice.roofline_factor = std::max(choice.roofline_factor / first, 1.0);
   return choices;
 }
 
