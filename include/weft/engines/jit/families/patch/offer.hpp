@@ -58,7 +58,7 @@ inline Offer with_patches(Variants variants, Offer others) {
   for (PatchVariant& variant : found) {
     // What is done in about the time of a launch is no last resort, however little work it has.
     const double expected = variant.cycles / cycles_per_microsecond;
-    const double factor = std::max(expected / roofline, 1.05);
+    const double factor = std::max(expected / roofline, 1.0);
     const bool is_short = expected < 1.5 * kernel_microseconds;
     variants.add(variant.label, is_short ? std::min(factor, 0.9 * last_resort) : factor, std::move(variant.generate));
   }
