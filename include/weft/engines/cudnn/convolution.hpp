@@ -153,7 +153,10 @@ class ConvolutionStep {
       require(each.dims == full || each.dims == channel_dims(full) || element_count(each.dims) == 1, step_.ir[id].name,
               " is neither full, per channel nor a scalar");
     }
-    add_fused(list, step_, label(), 1.2, views_, channel_axis, [this](Lowering& graph) { return convolve(graph); });
+    // Its FP8 kernels are slower than those for f16. Those for INT8 have f16's overheads on half the roofline.
+    const double roofline_factor = is_fp8(type_) ? 5.5 : is_quantized(type_) ? 2 : 1.2;
+    add_fused(list, step_, label(), roofline_factor, views_, channel_axis,
+              [this](Lowering& graph) { return convolve(graph); });
   }
 
   Descriptor window() const {
