@@ -77,6 +77,5 @@ Definitions attention_workloads();
 Definitions recurrent_workloads();
 Definitions expert_workloads();
 Definitions resnet_workloads();
-Definitions held_out_workloads();
 
 }  // namespace workloads
