@@ -173,10 +173,14 @@ TEST_CASE("a batch norm with ordinary statistics is folded, for one more roundin
 }
 
 TEST_CASE("one channel's large mean does not hide among many small ones", "[fold]") {
-  std::vector<double> shifts(2048, 0.5);
+  std::vector<double> shifts(2048, 0.2);
   CHECK_FALSE(detail::cancels_large_mean(shifts, {{1}}, {{0}}));
   shifts[7] = -20;
   CHECK(detail::cancels_large_mean(shifts, {{1}}, {{0}}));
+}
+
+TEST_CASE("means as large as the spread in all channels are not folded", "[fold]") {
+  CHECK(detail::cancels_large_mean(std::vector<double>(64, 1), {{1}}, {{0}}));
 }
 
 }  // namespace

@@ -107,7 +107,8 @@ struct Sdpa : Attention {
     if (is_canonical) return false;
     AttentionRewrite r(e, *this, /*is_forward=*/true);
     if (r.size.queries > 1 && !r.has(page_table)) r.clear_padding(v, r.keys());  // a cache is too large to copy
-    const bool may_be_expanded = r.form.is_plain && !is_half(r.type);
+    const bool may_be_expanded =
+        r.form.is_plain && (!is_half(r.type) || has_wide_heads(e[r.inputs[k]], e[r.inputs[v]]));
     if (may_be_expanded || r.may_mask_in_cudnn()) r.clear_keys_past_the_bound(v);
     r.clear_masked_keys();
     const AttentionRewrite::Rows rows = r.seeing_queries();  // first, to share a step with the other lengths
@@ -126,6 +127,12 @@ struct Sdpa : Attention {
 
   bool can_expand() const { return is_plain; }
 
+  /// Whether they are too wide for flash attention, Weft's or cuDNN's.
+  static bool has_wide_heads(const Value& keys, const Value& values) {
+    constexpr std::int64_t widest = 256;
+    return std::max(keys.dim(-1), values.dim(-1)) > widest;
+  }
+
   void expand(Emitter& e) const {
     using enum PointwiseMode;
     constexpr double infinity = std::numeric_limits<double>::infinity();
@@ -143,7 +150,8 @@ struct Sdpa : Attention {
     const ValueId weights = emit(e, exp, {emit(e, sub, {scores, peak})});
     const ValueId total = e.add(Reduce{ReductionMode::sum, {3}}, {weights});
     emit_into(e, e.output(stats), add, {peak, emit(e, log, {total})});
-    const ValueId probabilities = emit(e, mul, {weights, emit(e, reciprocal, {emit(e, max, {total, e.literal(1)})})});
+    ValueId probabilities = emit(e, mul, {weights, emit(e, reciprocal, {emit(e, max, {total, e.literal(1)})})});
+    if (const DataType type = e[e.input(v)].type; is_half(type)) probabilities = emit_cast(e, probabilities, type);
     e.define({e.output(o)}, Reshape{e[e.output(o)].dims}, {grouped_product(e, probabilities, e.input(v))});
   }
 

@@ -97,10 +97,11 @@ class ChannelEvaluator {
 
 /// Whether `shifts` cancel a large mean, if the result's channels have this `spread` around this `centre`.
 /// Within the limits, a folded layer is about as accurate as one that stores its sums in 16 bits and then scales them.
+/// The limit on all channels is tight since the errors of folding are the same in each pixel, and so outlast pooling.
 /// NaN counts as large.
 inline bool cancels_large_mean(const std::vector<double>& shifts, const ChannelValues& spread,
                                const ChannelValues& centre) {
-  constexpr double rms_limit = 1.5;    // of the cancelled mean over the result's size, across the channels
+  constexpr double rms_limit = 0.5;    // of the cancelled mean over the result's size, across the channels
   constexpr double channel_limit = 8;  // of that ratio in any one channel
   double squares = 0;
   for (std::size_t channel = 0; channel < shifts.size(); ++channel) {

@@ -129,10 +129,10 @@ TEST_CASE("a node has one value, though the compiler contracts to FMAs") {
   check_on_host(cases, "-O2 -march=native -ffp-contract=fast -fno-strict-aliasing");
 }
 
-TEST_CASE("attention is expanded only if it is plain, is not 16-bit and has few scores") {
-  const auto is_whole = [](DataType type, std::int64_t length, double soft_cap = 0) {
+TEST_CASE("attention is expanded only if it is plain, has few scores, and has wide heads or no 16 bits") {
+  const auto is_whole = [](DataType type, std::int64_t length, double soft_cap = 0, std::int64_t head = 20) {
     const std::vector<std::string> steps = labels([=](TestGraph& g) {
-      const Tensor x = g.input({1, 8, length, 20}, {type});
+      const Tensor x = g.input({1, 8, length, head}, {type});
       g.sdpa(x, x, x, {.soft_cap = soft_cap}).o.set_data_type(type).set_output();
     });
     return steps.size() == 1 && steps[0].starts_with("tiled attention");
@@ -141,6 +141,8 @@ TEST_CASE("attention is expanded only if it is plain, is not 16-bit and has few 
   CHECK_FALSE(is_whole(f32, 64));
   CHECK(is_whole(f32, 64, 30));
   CHECK(is_whole(f32, 4096));
+  CHECK_FALSE(is_whole(bf16, 4096, 0, 512));
+  CHECK(is_whole(bf16, 8192, 0, 512));
 }
 
 TEST_CASE("every variant of each generated kernel matches the reference") {

@@ -111,9 +111,12 @@ inline Offer offer_attention(Variants variants) {
                  [](const Dataflow& step) { return TiledAttentionWriter(step).backward(); });
     return variants.offer();
   }
-  const bool has_few_scores =
-      element_count(op.sizes(ir, node).scores()) < affordable_score_bytes / element_bytes(node.compute);
-  if (!is_half(type) && has_few_scores && node.op.is_compound())
+  // With 16 bits the two matmuls run on tensor cores, which is worth more memory.
+  const bool is_wide = is_half(type) && variants.is_empty() &&
+                       Sdpa::has_wide_heads(ir[node.inputs[Attention::k]], ir[node.inputs[Attention::v]]);
+  const std::int64_t most_scores = (is_wide ? 16 : 1) * affordable_score_bytes / element_bytes(node.compute);
+  const bool has_few_scores = element_count(op.sizes(ir, node).scores()) < most_scores;
+  if ((!is_half(type) || is_wide) && has_few_scores && node.op.is_compound())
     return decline("so few scores are quicker as two matmuls");
   const std::int64_t splits = TiledAttentionWriter(flow).splits(variants.target().gpu);
   variants.add(text("tiled attention", splits > 1 ? text(", keys in ", splits, " splits") : ""),
