@@ -92,6 +92,11 @@ void add_options(Corpus& corpus) {
 }
 
 void add_layouts(Corpus& corpus) {
+  corpus.add("attention_with_wide_heads", {f16, bf16}, [](TestGraph& g) {
+    const Tensor q = g.input({1, 2, 19, 264});
+    const Tensor k = g.input({1, 1, 24, 264});
+    g.sdpa(q, k, g.input({1, 1, 24, 264}), {.causal = true}).o.set_output();
+  });
   corpus.add("attention_interleaved_gradients", {f16, f32}, [](TestGraph& g) {
     const Tensor qkv = g.transpose(g.input({2, 24, 6, 32}, {}, {-2, 2}), {0, 2, 1, 3});
     const Tensor q = g.slice(qkv, 1, 0, 2);

@@ -19,16 +19,24 @@ struct DepthwiseFilters {
   // Neighbouring threads read neighbouring parts, and write neighbouring taps, which the gap spreads over the banks.
   Lanes<f32, part> parts[taps][Width / part * band + 1];
 
+  // A thread stays with one tap, so that its addresses differ by constants.
   template <class Filter, class Arguments>
   DEVICE void fill(const Arguments& at, Index first_channel) {
-    constexpr u32 count = taps * band * Width, slots = (count + Config::threads - 1) / Config::threads;
-#pragma unroll(slots < 32 ? slots : 16)
-    for (u32 slot = 0; slot < slots; ++slot) {
-      const u32 item = slot * Config::threads + thread_index(), tap = item % taps, own = item / taps;
-      const Index channel = first_channel + own;
-      const auto point = Window::pixel(channel, Window::taps().unflatten(tap), Index(0));
-      const f32 weight = item < count && channel < Config::channels ? to<f32>(*Filter::address(at, point)) : 0;
-      if (item < count) parts[tap][own % Width / part * band + own / Width][own % part] = weight;
+    constexpr u32 team = taps < Config::threads ? taps : Config::threads, teams = Config::threads / team;
+    constexpr u32 channels = band * Width;
+    const u32 first = thread_index() / team;
+    const i64 pitch = Config::filter_pitch(at);
+    EACH(round, int((taps + team - 1) / team)) {
+      const u32 tap = round * team + thread_index() % team;
+      if (first >= teams || tap >= taps) return;
+      const auto* start = Filter::address(at, Window::pixel(first_channel + first, Window::taps().unflatten(tap), 0));
+      EACH(slot, int((channels + teams - 1) / teams)) {
+        const u32 own = first + slot * teams;
+        const bool is_in_band = (slot + 1) * teams <= channels || own < channels;
+        const bool exists = is_in_band && (Config::channels % channels == 0 || first_channel + own < Config::channels);
+        const f32 weight = exists ? to<f32>(start[slot * teams * pitch]) : 0;
+        if (is_in_band) parts[tap][own % Width / part * band + own / Width][own % part] = weight;
+      }
     }
   }
 
@@ -44,7 +52,8 @@ struct DepthwiseFilters {
 
 // Config:   threads, channels, `band` in vectors, bands, run, rows, `unroll` for the lines, the SlidingWindow `Window`,
 //           its last axis `Row` and the one before it `Column` (at rank 1, `Row` again), and `tiles(at)`, the Grid of
-//           {sample, position...} with those axes in tiles.
+//           {sample, position...} with those axes in tiles. The extents `filter_pitch` and `pixel_pitch` are the
+//           strides of the filter's first axis and the image's last.
 // Filter:   an operand by {channel, tap..., 0}.
 // Image:    an operand by {sample, position..., channel}.
 // Epilogue: a functor of the same that is given the result.
@@ -79,10 +88,19 @@ DEVICE void depthwise_convolution(const Arguments& at) {
     bool inside = exists;
     auto input = Window::template input_of<across>(at, corner, lines.unflatten(line), inside);
     if (rows > 1 && input[down] >= Column::input(at)) inside = false;
+    input[across] = 0;
+    const Index left = corner[across] * Row::stride;
+    const i64 pitch = Config::pixel_pitch(at);
+    const auto* start = Image::address(at, Window::pixel(sample, input, channel)) + (i64(left) - Row::padding) * pitch;
     EACH(column, columns) {
-      input[across] = corner[across] * Row::stride + Index(column) * Row::dilation - Row::padding;
-      const int present = inside && input[across] < Row::input(at) ? lanes : 0;
-      loaded[column] = Image::load(at, Window::pixel(sample, input, channel), present);
+      const Index shift = Index(column) * Row::dilation;
+      const int present = inside && Index(left + shift - Row::padding) < Row::input(at) ? lanes : 0;
+      loaded[column] = {};
+      if constexpr (width > 1) {
+        device::load<Caching::normal, Config::channels % width != 0>(loaded[column], start + shift * pitch, present);
+      } else if (present > 0) {
+        loaded[column][0] = start[shift * pitch];
+      }
     }
   };
   load(0);

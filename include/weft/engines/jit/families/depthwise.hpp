@@ -68,8 +68,8 @@ class Depthwise {
 
   /// Of the instructions that the busiest warp scheduler issues. Up to a few warps, their latencies set the pace.
   std::int64_t cycles(const Gpu& gpu) const {
-    constexpr std::int64_t per_load = 4;
-    constexpr std::int64_t per_weight = 10;  // that a thread puts in shared memory
+    constexpr std::int64_t per_load = 3;
+    constexpr std::int64_t per_weight = 8;  // that a thread puts in shared memory
     constexpr std::int64_t per_store = 16;
     constexpr std::int64_t least_warps = 2;
     const std::int64_t taps = element_count(taps_);
@@ -91,6 +91,8 @@ class Depthwise {
                        .constant("bands", bands_)
                        .constant("run", run_)
                        .constant("rows", rows_)
+                       .extent("filter_pitch", symbols(strides_of(flow_[node_.inputs[1]]).front()))
+                       .extent("pixel_pitch", symbols(strides_of(flow_[node_.inputs[0]]).back()))
                        .constant("unroll", static_cast<int>(is_short ? lines() : 1))
                        .type("Window", define_window(program, symbols, window_, taps_, source_.dims, target.dims))
                        .type("Row", text("Axis", across_))
