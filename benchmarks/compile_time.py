@@ -29,6 +29,12 @@ CASES = (
     Case("Describe a graph (`weft/graph.hpp`)", "describe.cpp", 4),
     Case("Compile and run a plan, with `weft::compiled`", "run.cpp", 8, ("-DWEFT_SEPARATE_COMPILATION",)),
     Case("Compile and run a plan, header-only", "run.cpp", 30),
+    Case(
+        "A convolution through `cudnn_frontend.h`, with `weft::compiled`",
+        "frontend.cpp",
+        4,
+        ("-DWEFT_SEPARATE_COMPILATION", f"-I{ROOT}/include/weft/frontend/api"),
+    ),
 )
 
 
