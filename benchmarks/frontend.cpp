@@ -231,7 +231,8 @@ void with_type(Type type, const auto& use) {
   if (type == Type::HALF) return use(half());
   if (type == Type::BFLOAT16) return use(nv_bfloat16());
   if (type == Type::FP8_E4M3) return use(__nv_fp8_e4m3());
-  type == Type::INT32 ? use(std::int32_t()) : use(float());
+  if (type == Type::INT32) return use(std::int32_t());
+  use(float());
 }
 
 std::size_t bytes_of(const Tensor& x) {

@@ -298,8 +298,10 @@ TEST_CASE("block scales in four bits, in E8M0 and in tiles") {
   Numbers positions(128 * 8), tiled;
   std::iota(positions.begin(), positions.end(), 0);
   for (int row = 0; row < 100; ++row) {
-    for (int column = 0; column < 6; ++column)
-      tiled.push_back(512 * (column / 4) + 16 * (row % 32) + 4 * (row / 32) + column % 4);
+    for (int column = 0; column < 6; ++column) {
+      const int position = 512 * (column / 4) + 16 * (row % 32) + 4 * (row / 32) + column % 4;
+      tiled.push_back(position);
+    }
   }
   const Handle scales = r.input({1, 128, 8}, Type::FLOAT, positions);
   scales->set_reordering_type(fe::TensorReordering_t::F8_128x4);

@@ -18,8 +18,8 @@ foreach(target IN LISTS USES)
   add_test(NAME uses_${target} COMMAND uses_${target})
 endforeach()
 
-if(TARGET weft::cudnn_frontend AND compiled IN_LIST USES)
-  add_executable(uses_cudnn_frontend frontend.cpp)
-  target_link_libraries(uses_cudnn_frontend PRIVATE weft::cudnn_frontend weft::compiled)
-  add_test(NAME uses_cudnn_frontend COMMAND uses_cudnn_frontend)
+# A file that is written for cudnn-frontend has to compile and link too.
+if(TARGET weft::cudnn_frontend AND TARGET uses_compiled)
+  target_sources(uses_compiled PRIVATE ../../benchmarks/compile_time/frontend.cpp)
+  target_link_libraries(uses_compiled PRIVATE weft::cudnn_frontend)
 endif()

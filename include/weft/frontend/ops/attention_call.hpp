@@ -45,7 +45,7 @@ class AttentionCall {
     const TensorRecord& record = call.record(port);
     require(record.dims.size() == 4, Code::INVALID_VALUE, record, " must be [batch, heads, length, head], not ",
             record.dims);
-    const Tensor x = record.is_ragged() ? RaggedTensor(call, port.c_str(), lengths).read() : call.tensor(port);
+    Tensor x = record.is_ragged() ? RaggedTensor(call, port.c_str(), lengths).read() : call.tensor(port);
     if (call.has("descale_" + port)) return g.cast(scaled(x, "descale_" + port), bf16);
     if (!call.has("scales_" + port)) return x;
     Dims block(4, 1);
