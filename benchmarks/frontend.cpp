@@ -314,8 +314,6 @@ class Subject {
     std::cout << std::endl;
   }
 
-  void print(std::ostream& stream) const { stream << named_.name << '\n' << *graph_ << '\n'; }
-
  private:
   void execute(const Queue& queue) {
     fe::error_t status = graph_->execute(queue.handle(), pack_, memory_.back().get());
@@ -331,12 +329,17 @@ class Subject {
   std::unique_ptr<Replay> replay_;
 };
 
-int run(bool prints_plans) {
+/// An empty `group` stands for all.
+int run(const std::string& group) {
   const std::vector<Queue> queues(std::clamp(std::thread::hardware_concurrency(), 1U, 8U));
   std::vector<Subject> subjects;
-  for (const NamedGraph& each : supported_graphs()) subjects.emplace_back("supported", each);
-  for (const NamedGraph& each : composed_graphs()) subjects.emplace_back("composed", each);
-  for (const NamedGraph& each : graphs_without_engine()) subjects.emplace_back("without an engine", each);
+  const auto add = [&](const char* name, const std::vector<NamedGraph>& graphs) {
+    if (!group.empty() && group != name) return;
+    for (const NamedGraph& each : graphs) subjects.emplace_back(name, each);
+  };
+  add("supported", supported_graphs());
+  add("composed", composed_graphs());
+  add("without an engine", graphs_without_engine());
 
   std::atomic<std::size_t> next = 0;
   std::vector<std::thread> builders;
@@ -347,14 +350,13 @@ int run(bool prints_plans) {
     });
   }
   for (std::thread& builder : builders) builder.join();
-  for (Subject& subject : subjects) prints_plans ? subject.print(std::cout) : subject.announce();
+  for (Subject& subject : subjects) subject.announce();
   std::cout << std::endl;
-  for (std::size_t index = 0; !prints_plans && std::cin >> index;) subjects.at(index).measure(queues.front());
+  for (std::size_t index = 0; std::cin >> index;) subjects.at(index).measure(queues.front());
   return 0;
 }
 
 }  // namespace
 }  // namespace benchmark
 
-/// With an argument, it only prints the graphs.
-int main(int count, char** /*arguments*/) { return benchmark::run(count > 1); }
+int main(int count, char** arguments) { return benchmark::run(count > 1 ? arguments[1] : ""); }

@@ -19,8 +19,8 @@ class Measurement:
 
 
 class Program:
-    def __init__(self, path: str) -> None:
-        self._process = subprocess.Popen([path], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    def __init__(self, path: str, group: str) -> None:
+        self._process = subprocess.Popen([path, group], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
     def _line(self) -> str:
         assert self._process.stdout is not None
@@ -53,9 +53,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("weft", help="frontend.cpp, built on Weft")
     parser.add_argument("frontend", help="frontend.cpp, built on cudnn-frontend")
+    parser.add_argument("--group", choices=["supported", "composed", "without an engine"], default="")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
-    weft, frontend = Program(arguments.weft), Program(arguments.frontend)
+    weft, frontend = (Program(path, arguments.group) for path in (arguments.weft, arguments.frontend))
 
     print("| Graph | Frontend, us | Weft, us | Speed-up | Frontend's host, us | Weft's host, us | Difference |")
     print("|---|---:|---:|---:|---:|---:|---:|")
@@ -78,7 +79,7 @@ def main() -> int:
         times = f"{gpu[0]:.1f} | {gpu[1]:.1f} | {gpu[0] / gpu[1]:.2f} | {host[0]:.1f} | {host[1]:.1f}"
         print(f"| {name} | {times} | {error:.0e} |", flush=True)
 
-    for where, column in zip(("GPU", "Host"), zip(*ratios, strict=True), strict=True):
+    for where, column in zip(("GPU", "Host"), zip(*ratios, strict=True), strict=False):
         mean = statistics.geometric_mean(column)
         print(f"{where} speed-up on {len(column)} graphs: {mean:.2f} in geometric mean, {min(column):.2f} at least")
     print("All outputs agree" if is_right else "Some outputs differ, or Weft refused a graph")

@@ -191,17 +191,25 @@ struct MlxGraph : fe::graph::Graph {
     require_good(build_plans(handle));
   }
 
-  /// The graph is populated for a workspace that is gone by the time that it runs.
+  /// The graph is instantiated with other addresses, and then updated.
   void encode(cudnnHandle_t handle, Pointers& pack, void* workspace) const {
     cudaGraph_t child = nullptr, parent = nullptr;
     cudaGraphNode_t node = nullptr;
     cudaGraphExec_t instance = nullptr;
     REQUIRE(cudaGraphCreate(&child, 0) == cudaSuccess);
-    require_good(populate_cuda_graph(handle, pack, device_memory(get_workspace_size()).get(), child));
-    require_good(update_cuda_graph(handle, pack, workspace, child));
+    Pointers earlier = pack;
+    std::vector<std::shared_ptr<void>> others;
+    for (auto& [uid, address] : earlier) {
+      Attributes tensor;
+      require_good(query_tensor_attributes_of_uid(uid, tensor));
+      if (!tensor.get_is_pass_by_value()) address = others.emplace_back(device_memory(4 * tensor.get_volume())).get();
+    }
+    require_good(populate_cuda_graph(handle, earlier, workspace, child));
     REQUIRE(cudaGraphCreate(&parent, 0) == cudaSuccess);
     REQUIRE(cudaGraphAddChildGraphNode(&node, parent, nullptr, 0, child) == cudaSuccess);
     REQUIRE(cudaGraphInstantiate(&instance, parent, 0) == cudaSuccess);
+    require_good(update_cuda_graph(handle, pack, workspace, child));
+    REQUIRE(cudaGraphExecChildGraphNodeSetParams(instance, node, child) == cudaSuccess);
     REQUIRE(cudaGraphLaunch(instance, nullptr) == cudaSuccess);
     cudaGraphExecDestroy(instance);
     for (cudaGraph_t each : {parent, child}) cudaGraphDestroy(each);

@@ -200,16 +200,14 @@ WEFT_ENTRY error_t Graph::execute(cudnnHandle_t handle, void** pointers, int cou
 
 WEFT_ENTRY error_t Graph::populate_cuda_graph(cudnnHandle_t handle, detail::Pack pack, void* workspace,
                                               cudaGraph_t graph) const {
-  return impl::status_of(error_code_t::GRAPH_EXECUTION_FAILED, [&] {
-    impl::require(impl::nodes_of(graph).empty(), error_code_t::INVALID_VALUE, "the CUDA graph must be empty");
-    impl::record_run(program(chosen_), handle, pack, workspace, graph);
-  });
+  return impl::status_of(error_code_t::GRAPH_EXECUTION_FAILED,
+                         [&] { impl::RecordedRun(program(chosen_), handle, pack, workspace).populate(graph); });
 }
 
 WEFT_ENTRY error_t Graph::update_cuda_graph(cudnnHandle_t handle, detail::Pack pack, void* workspace,
                                             cudaGraph_t graph) const {
   return impl::status_of(error_code_t::GRAPH_EXECUTION_FAILED,
-                         [&] { impl::record_run(program(chosen_), handle, pack, workspace, graph); });
+                         [&] { impl::RecordedRun(program(chosen_), handle, pack, workspace).update(graph); });
 }
 
 WEFT_ENTRY error_t Graph::serialize(std::vector<std::uint8_t>& bytes) const {

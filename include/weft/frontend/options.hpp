@@ -100,6 +100,7 @@ inline void require_gpu(const Requirements& required) {
 /// `engine` is a position in `efforts`.
 inline CompileOptions compile_options(const Requirements& required, std::int64_t engine) {
   CompileOptions options = {.effort = efforts[engine].second};
+  if (required.builds_often && options.effort == Effort::quick) options.time_budget = {};
   add_modes(options, required.modes);
   add_notes(options, required);
   for (const std::string& name : required.without_engines) exclude_engine(options, name, efforts[engine].first);

@@ -135,7 +135,9 @@ class Program {
       return !coincide(changed.tensors[pair.output], changed.tensors[pair.input]);
     });
     assumptions.has_other_dims = !overrides.uids.empty();
-    return others_.emplace(key, Variant::build(changed, std::move(assumptions), required_, engine_)).first->second;
+    Requirements required = required_;
+    required.builds_often |= assumptions.has_other_dims;
+    return others_.emplace(key, Variant::build(changed, std::move(assumptions), required, engine_)).first->second;
   }
 
   static bool coincide(const TensorRecord& a, const TensorRecord& b) {

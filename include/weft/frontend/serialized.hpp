@@ -20,13 +20,13 @@ struct Serialized {
 
   static void fields(auto& self, auto&& each) {
     auto& [modes, with_numerics, without_numerics, with_behaviors, without_behaviors, without_engines, workspace_limit,
-           shared_memory_limit, multiprocessors, architecture, gpu_name] = self.required;
+           shared_memory_limit, multiprocessors, architecture, builds_often, gpu_name] = self.required;
     each("description", self.description), each("engine", self.engine), each("plan", self.plan), each("modes", modes);
     each("with_numerics", with_numerics), each("without_numerics", without_numerics);
     each("with_behaviors", with_behaviors), each("without_behaviors", without_behaviors);
     each("without_engines", without_engines), each("workspace_limit", workspace_limit);
     each("shared_memory_limit", shared_memory_limit), each("multiprocessors", multiprocessors);
-    each("architecture", architecture), each("gpu_name", gpu_name);
+    each("architecture", architecture), each("builds_often", builds_often), each("gpu_name", gpu_name);
   }
 
   std::string bytes() const {

@@ -60,7 +60,7 @@ class Binding {
   /// Captures anew, and updates an instantiated graph, which costs far less than instantiating another.
   void record(const Arguments& arguments, const CaptureStream& side) {
     CudaGraph graph = capture(side.stream(), [&] { executable_->enqueue(arguments, handle_, side.stream()); });
-    std::string outline = outline_of(graph);
+    std::string outline = outline_of(graph.get());
     const Launchable* similar = launchables_.find(outline);
     if (similar != nullptr && updates(*similar, graph)) {
       launchable_ = *similar;

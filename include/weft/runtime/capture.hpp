@@ -52,23 +52,23 @@ inline CudaGraphExec instantiate(const CudaGraph& graph) {
 
 /// Equal for graphs of which one can update an instance of the other. CUDA lets more pass, but then keeps the old
 /// edges, so that a kernel may start early which does not wait by itself.
-inline std::string outline_of(const CudaGraph& graph) {
+inline std::string outline_of(cudaGraph_t graph) {
 #if CUDART_VERSION >= 13000
   const auto get_edges = cudaGraphGetEdges;
 #else
   const auto get_edges = cudaGraphGetEdges_v2;
 #endif
   std::size_t count = 0;
-  check(get_edges(graph.get(), nullptr, nullptr, nullptr, &count), "list a graph's edges");
+  check(get_edges(graph, nullptr, nullptr, nullptr, &count), "list a graph's edges");
   std::vector<cudaGraphNode_t> from(count);
   std::vector<cudaGraphNode_t> nodes(count);
   std::vector<cudaGraphEdgeData> edges(count);
-  if (count > 0) check(get_edges(graph.get(), from.data(), nodes.data(), edges.data(), &count), "list a graph's edges");
+  if (count > 0) check(get_edges(graph, from.data(), nodes.data(), edges.data(), &count), "list a graph's edges");
   std::string outline(reinterpret_cast<const char*>(edges.data()), count * sizeof(cudaGraphEdgeData));
 
-  check(cudaGraphGetNodes(graph.get(), nullptr, &count), "list a graph's nodes");
+  check(cudaGraphGetNodes(graph, nullptr, &count), "list a graph's nodes");
   nodes.resize(count);
-  if (count > 0) check(cudaGraphGetNodes(graph.get(), nodes.data(), &count), "list a graph's nodes");
+  if (count > 0) check(cudaGraphGetNodes(graph, nodes.data(), &count), "list a graph's nodes");
   for (cudaGraphNode_t node : nodes) {
     cudaGraphNodeType type{};
     check(cudaGraphNodeGetType(node, &type), "describe a node");

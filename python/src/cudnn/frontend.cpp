@@ -149,6 +149,7 @@ void bind_building(nb::class_<FrontendGraph>& graph) {
                      : g.deselect_numeric_notes(numerical).deselect_behavior_notes(behavioral);
            })
       .def("deselect_engines", [](G& g, const std::vector<std::string>& names) { g.deselect_engines(names); })
+      .def("build_often", [](G& g, bool is_set) { g.set_dynamic_shape_enabled(is_set); })
       .def("limit_workspace", [](G& g, std::int64_t bytes) { g.deselect_workspace_greater_than(bytes); })
       .def("require_gpu", [](G& g, int multiprocessors, int architecture, const std::string& name) {
         auto device = std::make_shared<fe::DeviceProperties>();

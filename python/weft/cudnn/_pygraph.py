@@ -55,6 +55,7 @@ class pygraph(Pointwise, Ops, Norms, Attention):
         self._compute_type = type_of(compute_data_type)
         self._handle = handle
         self._native = native.Graph()
+        self._native.build_often(is_dynamic_shape_enabled)
         self._native.require_gpu(sm_count or 0, sm_version or 0, device_property.gpu_name if device_property else "")
 
     def _recorded(self) -> Any:

@@ -24,6 +24,7 @@ struct Backward {
     for (typename Block::RingPosition position;; position.advance()) {
       const auto header = block.await_header(position);
       if (header.visibility == Visibility::hidden) break;
+      const TileDropout<Block> dropout(block, header.rows);
       const auto& first = shared.first[position];
       const auto& second = shared.second.wait(position);
       Products::fence_tiles();
@@ -41,7 +42,9 @@ struct Backward {
       EACH(i, Block::width / 2) {
         const QueryTerms terms =
             Block::keys_are_outer ? shared.terms[position.stage][inner_row(i)] : outer_terms[i / 2 % 2];
+        if constexpr (WantsFirst) d_p[i] *= dropout[i];
         differentiate(dots[i], d_p[i], terms, unit, block, header.rows, i);
+        dots[i] *= dropout[i];
       }
 
       u32 p[Block::width / 4], d_s[Block::width / 4];
@@ -58,14 +61,12 @@ struct Backward {
   }
 
  private:
-  // Turns a thread's dot number i into P after dropout, and its dP into dS. For unscaled dots the scale is left for the
+  // Turns a thread's dot number i into P, and its dP into dS. For unscaled dots the scale is left for the
   // end.
   template <class Block>
   static DEVICE void differentiate(f32& dot, f32& d_p, const QueryTerms& terms, f32 unit, const Block& block,
                                    const typename Block::Inner& inner, int i) {
     constexpr bool has_softmax = Block::Problem::has_softmax;
-    const f32 kept = dropout_at(block, inner, i);
-    if constexpr (WantsFirst) d_p *= kept;
     if constexpr (Block::keeps_dots) {
       dot = approximate_exp2(fma(dot, unit, -terms[0]));
       if constexpr (WantsFirst) d_p = dot * (d_p - terms[1]);
@@ -76,7 +77,6 @@ struct Backward {
       dot = is_hidden ? 0 : p;
       if constexpr (WantsFirst) d_p = is_hidden ? 0 : score.by_dot * (has_softmax ? p : 1) * (d_p - terms[1]);
     }
-    dot *= kept;
   }
 
   // The recomputing comes last, when no sums take up registers.

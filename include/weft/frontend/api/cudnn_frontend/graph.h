@@ -66,8 +66,10 @@ class Graph : public detail::Recorder {
   Graph& set_intermediate_data_type(DataType_t type) { return recording_.intermediate_type = type, *this; }
   Graph& set_compute_data_type(DataType_t type) { return recording_.compute_type = type, *this; }
 
-  /// What these three ask for holds for every graph.
-  Graph& set_dynamic_shape_enabled(bool /*shares_kernels*/) { return *this; }
+  /// A program that builds a graph for each new shape gets a quick plan that times nothing.
+  Graph& set_dynamic_shape_enabled(bool is_set) { return required().builds_often = is_set, *this; }
+
+  /// What these two ask for holds for every graph.
   Graph& set_kernel_cache(const std::shared_ptr<KernelCache>& /*cache*/) { return *this; }
   Graph& set_override_shape_enabled(bool /*takes_overrides*/) { return *this; }
 

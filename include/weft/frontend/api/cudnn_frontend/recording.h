@@ -45,6 +45,7 @@ struct Requirements {
   std::optional<std::int64_t> shared_memory_limit;
   std::optional<std::int64_t> multiprocessors;
   std::optional<std::int64_t> architecture;
+  bool builds_often = false;  ///< Then building must be cheap.
   std::string gpu_name;  ///< Empty for any.
 };
 

@@ -25,6 +25,7 @@ Turns<typename Block::Config> turns(shared.turns, consumer);
 for (typename Block::RingPosition position;; position.advance()) {
 const auto header = block.await_header(position);
 if (header.visibility == Visibility::hidden) break;
+const TileDropout<Block> dropout(block, header.rows);
 const auto& first = shared.first[position];
 const auto& second = shared.second.wait(position);
 Products::fence_tiles();
@@ -42,7 +43,9 @@ if (header.visibility != Visibility::full) apply_masks(dots, block, header);
 EACH(i, Block::width / 2) {
 const QueryTerms terms =
 Block::keys_are_outer ? shared.terms[position.stage][inner_row(i)] : outer_terms[i / 2 % 2];
+if constexpr (WantsFirst) d_p[i] *= dropout[i];
 differentiate(dots[i], d_p[i], terms, unit, block, header.rows, i);
+dots[i] *= dropout[i];
 }
 
 u32 p[Block::width / 4], d_s[Block::width / 4];
@@ -65,8 +68,6 @@ template <class Block>
 static DEVICE void differentiate(f32& dot, f32& d_p, const QueryTerms& terms, f32 unit, const Block& block,
 const typename Block::Inner& inner, int i) {
 constexpr bool has_softmax = Block::Problem::has_softmax;
-const f32 kept = dropout_at(block, inner, i);
-if constexpr (WantsFirst) d_p *= kept;
 if constexpr (Block::keeps_dots) {
 dot = approximate_exp2(fma(dot, unit, -terms[0]));
 if constexpr (WantsFirst) d_p = dot * (d_p - terms[1]);
@@ -77,7 +78,6 @@ const f32 p = has_softmax ? approximate_exp(add_rn(score.value, -terms[0])) : sc
 dot = is_hidden ? 0 : p;
 if constexpr (WantsFirst) d_p = is_hidden ? 0 : score.by_dot * (has_softmax ? p : 1) * (d_p - terms[1]);
 }
-dot *= kept;
 }
 
 

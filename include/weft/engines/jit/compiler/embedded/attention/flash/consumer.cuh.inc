@@ -36,10 +36,34 @@ DEVICE Score<f32> score_at(const Block& block, const typename Block::Inner& inne
 return score_of(block.sequence, block.cell(outer_row(i), inner, inner_row(i)), dot);
 }
 
+
+
 template <class Block>
-DEVICE f32 dropout_at(const Block& block, const typename Block::Inner& inner, int i) {
-return dropout_factor(block.sequence, block.cell(outer_row(i), inner, inner_row(i)));
+class TileDropout {
+public:
+DEVICE TileDropout(const Block& block, const typename Block::Inner& inner) {
+if constexpr (probability != 0) {
+EACH(word, words) {
+#pragma unroll 2
+for (int bit = 0; bit < minimum(32, count - 32 * word); ++bit) {
+const int i = 32 * word + bit;
+const bool is_kept = dropout_factor(block.sequence, block.cell(outer_row(i), inner, inner_row(i))) != 0;
+kept_[word] |= u32(is_kept) << bit;
 }
+}
+}
+}
+
+DEVICE f32 operator[](int i) const {
+return probability == 0 || (kept_[i / 32] >> i % 32 & 1) != 0 ? f32(1 / (1 - probability)) : 0;
+}
+
+private:
+static constexpr f64 probability = Block::Problem::dropout;
+static constexpr int count = Block::width / 2, words = (count + 31) / 32;
+
+u32 kept_[words] = {};
+};
 
 
 template <class Block>

@@ -48,7 +48,8 @@ softmax.update<Block::keeps_dots>(dots, unit);
 EACH(i, Count) dots[i] = dots[i] == negative_infinity<f32>() ? 0 : dots[i];
 }
 if constexpr (Block::Problem::dropout != 0) {
-EACH(i, Count) dots[i] *= dropout_at(block, header.rows, i);
+const TileDropout<Block> dropout(block, header.rows);
+EACH(i, Count) dots[i] *= dropout[i];
 }
 }
 
