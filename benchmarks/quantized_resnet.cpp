@@ -101,7 +101,7 @@ class Network {
 
   Tensor constant(const weft::Dims& dims, DataType type, double mean, double deviation) {
     const weft::Layout layout = dims.size() == 4 ? weft::channels_last : weft::row_major;
-    const Tensor tensor = graph_.tensor("c" + std::to_string(memory_.size()), dims, {type, layout});
+    Tensor tensor = graph_.tensor("c" + std::to_string(memory_.size()), dims, {type, layout});
     constants_.set(tensor, memory_.emplace_back(random_values(tensor, mean, deviation)).get());
     return tensor;
   }
