@@ -144,16 +144,10 @@ struct Candidates {
       if (entries.size() < 8 && microseconds < 1.5 * choices.front().microseconds) add(shape);
     }
     // The best also comes in forms that planning never offers.
-    const jit::ChainShape& best = choices.at(0).shape;
     for (const bool changes_buffers : {true, false}) {
-      const jit::ChainShape varied = {best.consumers,
-                                      best.middle,
-                                      best.chunk,
-                                      best.cluster,
-                                      best.keeps_weights,
-                                      changes_buffers ? 3 - best.buffers : best.buffers,
-                                      best.prefetches_stream == changes_buffers,
-                                      best.splits};
+      jit::ChainShape varied = choices.at(0).shape.unfitted();
+      if (changes_buffers) varied.buffers = 3 - varied.buffers;
+      if (!changes_buffers) varied.prefetches_stream = !varied.prefetches_stream;
       if (const auto fit = jit::fitted(varied, form, gpu)) add(*fit);
     }
   }

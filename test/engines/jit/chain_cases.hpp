@@ -41,8 +41,8 @@ class OneChainShape final : public detail::Engine {
     const auto form = jit::ChainReader(variants.flow()).read();
     const auto shape = form ? jit::fitted(shape_, *form, target_.gpu) : std::nullopt;
     if (!shape) return detail::decline("the shape does not suit it");
-    variants.add(shape->label(), 1, [=, this](const jit::Dataflow& flow) {
-      return jit::ChainWriter(flow, *form, *shape).write(target_.gpu);
+    variants.add(shape->label(), 1, [=, gpu = target_.gpu](const jit::Dataflow& flow) {
+      return jit::ChainWriter(flow, *form, *shape).write(gpu);
     });
     return variants.offer();
   }

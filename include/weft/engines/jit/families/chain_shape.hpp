@@ -34,6 +34,10 @@ struct ChainShape {
   int row_stages = 0;
   bool keeps_rows = false;
 
+  ChainShape unfitted() const {
+    return {consumers, middle, chunk, cluster, keeps_weights, buffers, prefetches_stream, splits};
+  }
+
   int height() const { return 64 * consumers; }
   int threads() const { return 128 * (consumers + 1); }
   bool spreads_chunks() const { return widths.size() == 1; }
