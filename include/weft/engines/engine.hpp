@@ -37,6 +37,7 @@ struct Launch {
   RunSizes sizes = {};
   /// Bit i tells that no earlier kernel can still write operand i, so that it may be read before the wait for those.
   std::uint64_t constants = 0;
+  int wave = 0;  ///< Of its step. A kernel may choose its order of work by it, and gives the same bits at any.
 };
 
 /// A step, ready to run. It owns all that it needs, and threads may launch it at the same time.
@@ -73,7 +74,8 @@ class KernelAtSizes final : public Kernel {
   std::size_t workspace_size() const override { return kernel_.scratch_bytes()(values_); }
 
   void launch(const Launch& launch) const override {
-    kernel_.launch({launch.handle, launch.stream, launch.operands, launch.workspace, {values_}, launch.constants});
+    kernel_.launch(
+        {launch.handle, launch.stream, launch.operands, launch.workspace, {values_}, launch.constants, launch.wave});
   }
 
  private:

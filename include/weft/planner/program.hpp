@@ -100,7 +100,7 @@ struct Call {
     thread_local std::vector<void*> addresses;  // so that a launch allocates nothing
     addresses.clear();
     for (const Address& operand : operands) addresses.push_back(bases[operand]);
-    kernel->launch({handle, stream, addresses, bases[scratch], bases.sizes, constants});
+    kernel->launch({handle, stream, addresses, bases[scratch], bases.sizes, constants, wave});
   }
 };
 

@@ -48,6 +48,25 @@ TEST_CASE("one kernel of a chain serves each batch", "[chain][ranged]") {
   CHECK(check_general(ranged, {{"batch", 3}}, {&engine, &host}, true));
 }
 
+TEST_CASE("a chain in an odd wave matches the reference", "[chain]") {
+  const Case subject = {"two waves",
+                        [](TestGraph& g) {
+                          const Tensor x = g.max_pool(g.input({2, 16, 12, 13}, nhwc), {.window = {2}, .stride = {1}});
+                          chains::conv(g, g.relu(chains::conv(g, x, 16)), 8).set_output();
+                        },
+                        {f16}};
+  const HostEngine host(h100());
+  const ChainCase paired = {subject, {.consumers = 1, .middle = 1, .chunk = 64, .cluster = 2}};
+  const OneChainShape engine(host.target(paired.gpu()), paired.shape);
+  const detail::Program program = planned_program(subject.graph(), {&engine, &slow_library()});
+  REQUIRE(program.calls.back().engine == engine.name());
+  REQUIRE(program.calls.back().wave == 1);
+  CHECK(check(subject, [&](const Graph& graph, const Memory& memory) {
+    const Fence fence(memory);
+    run_planned(graph, memory.pack(), {&engine, &slow_library()});
+  }));
+}
+
 TEST_CASE("NVRTC compiles a chain", "[chain][nvrtc]") {
   const ChainCase subject = chain_cases().at(1);
   const HostEngine host(h100());

@@ -32,6 +32,7 @@ namespace weft::device {
 //                       has a chunk for each, and neither it nor the tail has a stream. The tail has only its fed term
 //   inbox_bytes         of all warps, for the head's result
 //   has_constant_weights(at)    no earlier kernel writes any
+//   goes_backwards(at)  chains that follow each other do so by turns. Each then starts with the rows that are in L2
 //   row_stages, weight_stages, weight_lines, keeps_weights    see `ChainRings`
 //   keeps_rows          the middle's left factors stay in their ring for all chunks. It then has no stream
 //   spreads_chunks      see `ChainWalk`. Only a middle layer that is alone does

@@ -110,8 +110,9 @@ constexpr std::size_t size_words(std::size_t symbols) { return symbols > 0 ? sym
 
 /// What a program's `Arguments` hold besides addresses.
 struct Parameters {
-  /// A scalar of this value stands for the `constants` of each launch.
+  /// Scalars of these values stand for the `constants` and the `wave` of each launch.
   static constexpr std::int64_t constants = std::numeric_limits<std::int64_t>::min();
+  static constexpr std::int64_t wave = constants + 1;
 
   std::vector<TensorMap> tensor_maps;
   std::vector<std::int64_t> scalars;
@@ -142,7 +143,7 @@ struct Parameters {
     std::for_each(launch.operands.begin(), launch.operands.end(), put);
     put(launch.workspace);
     for (const std::int64_t scalar : scalars)
-      put(scalar == constants ? static_cast<std::int64_t>(launch.constants) : scalar);
+      put(scalar == constants ? static_cast<std::int64_t>(launch.constants) : scalar == wave ? launch.wave : scalar);
     if (symbols == 0) return;
     put(launch.sizes.live);
     std::ranges::for_each(launch.sizes.values.first(symbols), put);

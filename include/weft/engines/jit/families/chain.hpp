@@ -72,6 +72,8 @@ class ChainWriter {
         .constant("splits", shape_.splits)
         .constant("inbox_bytes", shape_.inbox_bytes())
         .function("bool has_constant_weights(const Arguments& at)", text("return ", has_constant_weights(), ';'))
+        .function("bool goes_backwards(const Arguments& at)",
+                  text("return ", program_.add_scalar(Parameters::wave), " % 2 != 0;"))
         .constant("row_stages", shape_.row_stages)
         .constant("weight_stages", shape_.weight_stages)
         .constant("weight_lines", shape_.weight_lines)

@@ -253,9 +253,11 @@ class ChainReader {
 
   /// Whether the kernel's arguments hold all the tensor maps.
   bool has_room(const ChainForm& form) const {
+    constexpr std::size_t scalars = 2;
     std::size_t maps = 0;
     for (const ChainLayer& layer : form.layers) maps += 2 * layer.terms.size() + 2;
-    return flow_.step().operands.size() + size_words(flow_.symbols().list().size()) + maps * TensorMap::pointers <
+    return flow_.step().operands.size() + size_words(flow_.symbols().list().size()) + maps * TensorMap::pointers +
+               scalars <=
            max_operands;
   }
 

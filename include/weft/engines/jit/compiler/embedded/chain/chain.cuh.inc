@@ -39,6 +39,7 @@ namespace weft::device {
 
 
 
+
 template <class Problem, class Config, class Head, class Middle, class Tail>
 class Chain {
 public:

@@ -68,6 +68,8 @@ template <class Arguments>
 DEVICE bool next(const Arguments& at, Tile& tile) {
 if (!scheduler_.find(at, number_, tile)) return false;
 number_ += block_count() / sharers;
+constexpr Index span = height * Config::cluster;
+if (Config::goes_backwards(at)) tile.first_m = (tile.end_m - 1) / span * span - tile.first_m;
 tile.first_m += block_index() % Config::cluster * height;
 if constexpr (!Config::spreads_chunks) tile.first_n = split() * chunks * Middle::width;
 return true;
