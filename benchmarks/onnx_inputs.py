@@ -12,6 +12,7 @@ Feeds: TypeAlias = dict[str, Array]
 IMAGE_SIDE = 64
 HEAD = 64  # where a cache leaves its size open
 FIRST_TOKEN, LAST_TOKEN = 3, 100  # Every vocabulary has these.
+FIRST_BERT_WORD = 2000  # Its first tokens are unused, and their embeddings all but equal.
 
 
 def ports_of(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
@@ -35,6 +36,7 @@ def feeds_for(model: onnx.ModelProto, batch: int, length: int, seed: int = 0) ->
         match port.name.partition(".")[0]:
             case "input_ids" | "input":
                 feed = random.integers(FIRST_TOKEN, LAST_TOKEN, (batch, length))
+                feed += FIRST_BERT_WORD * any(each.name == "token_type_ids" for each in ports)
             case "attention_mask":
                 feed = np.arange(length) < lengths[:, None]
             case "token_type_ids":

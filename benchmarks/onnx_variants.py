@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import onnx
 import onnx_inputs
 import onnxruntime
+from onnx import version_converter
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
 
@@ -99,10 +100,11 @@ def static(source: Path, target: Path, **options: Any) -> None:
     )
 
 
-def four_bits(source: Path, target: Path, **options: Any) -> None:
+def four_bits(source: Path, target: Path, has_int4: bool = True, **options: Any) -> None:
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
-    quantizer = MatMulNBitsQuantizer(onnx.load(source), block_size=32, **options)
+    model = version_converter.convert_version(onnx.load(source), 21) if has_int4 else onnx.load(source)
+    quantizer = MatMulNBitsQuantizer(model, block_size=32, **options)
     quantizer.process()
     quantizer.model.save_model_to_file(str(target), use_external_data_format=True)
 
@@ -135,7 +137,7 @@ FOR_TRANSFORMERS: dict[str, Recipe] = {
     "fused_dynamic_int8": partial(chained, fused, partial(dynamic, per_channel=True)),
     "dynamic_int8_optimized": partial(chained, dynamic, optimized),
     "q4": partial(four_bits, op_types_to_quantize=("MatMul", "Gather")),
-    "q4_f16": partial(chained, partial(fused, is_f16=True), partial(four_bits, is_symmetric=True)),
+    "q4_f16": partial(chained, partial(fused, is_f16=True), partial(four_bits, has_int4=False, is_symmetric=True)),
     "q4_qdq": partial(four_bits, quant_format=QuantFormat.QDQ),
     "bnb4": bnb4,
 }
