@@ -175,7 +175,7 @@ def check(file: File, options: argparse.Namespace) -> bool:
         print(f"{file.name:48} FAILED: {failure}", flush=True)
         return False
     matches: bool = error <= (options.limit or limit_of(model, noise, spread))
-    cells = " ".join(f"{each:9.1e}" if each else " " * 9 for each in (error, noise, spread))
+    cells = f"{error:9.1e} " + (f"{noise:9.1e} {spread:9.1e}" if noise or spread else " " * 19)
     cells += f" {time.perf_counter() - start:8.1f}"
     print(f"{file.name:48} {cells}  {'matches' if matches else 'DIFFERS'}", flush=True)
     return matches

@@ -275,6 +275,19 @@ void add_attentions(Spellings& all) {
     const Tensor biased = h.g.add(h.g.reshape(h.g.div(s, 4), {2, 4, 12, 12}), h.g.input({2, 1, 12, 12}));
     return h.g.matmul(h.g.softmax(flat(biased)), flat(h.v));
   });
+  const auto in_windows = [](Heads h, std::int64_t biased_batch) {  // Swin's shifted windows
+    h.q = h.g.input({6, 2, 12, 16});
+    h.k = h.g.input({6, 2, 12, 16});
+    h.v = h.g.input({6, 2, 12, 16});
+    const Tensor s = h.g.reshape(h.g.add(h.scores(), h.g.input({biased_batch, 2, 12, 12})), {2, 3, 2, 12, 12});
+    return h.attend(h.g.reshape(h.g.add(s, h.g.input({1, 3, 1, 12, 12})), {6, 2, 12, 12}));
+  };
+  all.push_back({"attention_in_windows", "sdpa", recognized, {f16}, [=](TestGraph& g, bool) {
+                   return in_windows({g, false}, 1);
+                 }});
+  all.push_back({"attention_biased_in_two_batches", "sdpa", left_alone, {f16}, [=](TestGraph& g, bool) {
+                   return in_windows({g, false}, 6);
+                 }});
   spell("widened_values", recognized, {f16}, [](Heads h) {
     return h.g.matmul(h.g.softmax(h.g.cast(h.scores(), f32)).set_data_type(f32), h.g.cast(h.v, f32));
   });

@@ -76,6 +76,14 @@ inline bool has_same_matrices(const Dims& a, const Dims& b) {
   return rank(a) >= 2 && rank(b) >= 2 && std::equal(a.end() - 2, a.end(), b.end() - 2);
 }
 
+/// Whether `id` is left out, or varies only along last axes that the dims `a` and `b` share.
+inline bool broadcasts_alike(const Ir& ir, ValueId id, const Dims& a, const Dims& b) {
+  if (id == none) return true;
+  const Dims& own = ir[id].dims;
+  const auto axes = own.end() - std::ranges::find_if(own, [](std::int64_t size) { return size != 1; });
+  return rank(own) <= rank(b) && std::equal(a.end() - axes, a.end(), b.end() - axes);
+}
+
 /// `id` as scores that have these `dims` all the way from their product, but for reshapes of the batch. The product's
 /// factors are of the type `data`.
 inline std::optional<Scores> scores_of(Matcher& m, ValueId id, const Dims& dims, DataType data, int depth = 10) {
@@ -85,7 +93,11 @@ inline std::optional<Scores> scores_of(Matcher& m, ValueId id, const Dims& dims,
   if (node == nullptr) return std::nullopt;
   std::optional<Scores> found;
   const auto apply = [&](const ScoreTerm& term) {
-    if (!found->terms.empty() && found->dims != dims) return found.reset();
+    const auto applies_alike = [&](const ScoreTerm& earlier) {
+      return broadcasts_alike(m.ir(), earlier.bias, found->dims, dims) &&
+             broadcasts_alike(m.ir(), earlier.mask, found->dims, dims);
+    };
+    if (!std::ranges::all_of(found->terms, applies_alike)) return found.reset();
     found->terms.push_back(term);
     found->dims = dims;
   };
