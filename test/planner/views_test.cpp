@@ -1,9 +1,12 @@
 // The corpus has the same graphs, and checks their answers.
+#include <algorithm>
 #include <catch2/catch_test_macros.hpp>
 #include <string>
 
 #include "support/host_plan.hpp"
 #include "support/rearranged.hpp"
+#include "support/resampled.hpp"
+#include "weft/passes/pipeline.hpp"
 
 namespace weft::test {
 namespace {
@@ -20,6 +23,19 @@ TEST_CASE("views and concatenations cost no step of their own", "[planner][views
     const detail::Program program = planned_program(Case{each.name, each.build, {f16}}.graph(), {&engine});
     INFO(each.name << '\n' << summaries_of(program));
     CHECK(program.steps.size() == each.steps);
+  }
+}
+
+TEST_CASE("a convolution runs on the smaller image where that gives the same", "[planner][views]") {
+  for (const Resampled& each : resampled_graphs()) {
+    const TestGraph g = Case{each.name, each.build, {f16}}.graph();
+    detail::Ir ir = g.ir();
+    for (const Tensor& input : g.inputs()) ir[detail::Access::id(input)].is_constant = g.hint(input).is_constant;
+    ir = detail::run_passes(ir, {}).front().ir;
+    const auto layer = std::ranges::find_if(ir.nodes, detail::pattern::is<detail::Convolution>);
+    INFO(each.name);
+    REQUIRE(layer != ir.nodes.end());
+    CHECK(ir[layer->inputs[0]].dim(-1) == each.width);
   }
 }
 

@@ -1,6 +1,7 @@
 #include "support/cases.hpp"
 #include "support/corpus.hpp"
 #include "support/rearranged.hpp"
+#include "support/resampled.hpp"
 
 namespace weft::test {
 namespace {
@@ -235,6 +236,7 @@ std::vector<Case> planning_cases() {
   Corpus corpus;
   add_views(corpus);
   add_concats(corpus);
+  for (const Resampled& each : resampled_graphs()) corpus.add(each.name, {f16}, each.build);
   for (const Rearranged& each : rearranged_graphs()) corpus.add(each.name, {f16}, each.build);
   add_accumulations(corpus);
   add_cache_writes(corpus);
