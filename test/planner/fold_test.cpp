@@ -127,6 +127,13 @@ TEST_CASE("a batch norm whose means are large beside the spread is as accurate a
         same_error);
 }
 
+TEST_CASE("a convolution that ends in a SiLU keeps its weights", "[fold]") {
+  NormalisedLayer layer(GENERATE(bf16, f16), true, 0.5);
+  const Tensor scale = layer.around("scale", 1);
+  const Tensor y = layer.g.batchnorm_inference(layer.sums(), scale, {}, layer.mean, layer.inv_deviation());
+  CHECK(layer.error_ratio(layer.g.silu(y)) <= same_error);
+}
+
 TEST_CASE("a norm that is written out as pointwise ops is as accurate as unfolded", "[fold]") {
   const DataType type = GENERATE(bf16, f16);
   const bool convolves = GENERATE(true, false);

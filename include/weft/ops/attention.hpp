@@ -69,6 +69,8 @@ struct SdpaOptions {
   std::int64_t block_size_kv = 128;
   /// If false, the scores themselves are the weights of the values, and hidden ones are 0.
   bool softmax = true;
+  /// Promises that the keys which the mask or the bias hides hold no NaN or infinity. It saves a copy of k and v.
+  bool finite_keys = false;
   std::optional<DataType> compute_data_type = {};
   std::string name = {};
 };
@@ -332,7 +334,8 @@ class AttentionOps {
         .mask_mod = recorder.record(options.mask_mod, "mask_mod", where),
         .block_queries = options.block_mask ? options.block_size_q : 0,
         .block_keys = options.block_mask ? options.block_size_kv : 0,
-        .softmax = options.softmax};
+        .softmax = options.softmax,
+        .finite_keys = options.finite_keys};
     operands.insert(operands.end(), recorder.tables.begin(), recorder.tables.end());
     return op;
   }

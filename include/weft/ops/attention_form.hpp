@@ -93,6 +93,7 @@ struct Attention {
   std::int64_t block_queries = 0;  ///< The sides of a block of the block mask; 0 without one.
   std::int64_t block_keys = 0;
   bool softmax = true;
+  bool finite_keys = false;
   /// The mask is cuDNN's own, so no other engine may take the node; if false, cuDNN may not take one with dropout.
   /// It depends only on what a forward and a backward pass have in common, so the two draw one mask.
   bool library_dropout = false;
@@ -107,8 +108,8 @@ struct Attention {
 
   static void fields(auto& self, auto&& each) {
     auto& [bottom_right, left, right, soft_cap, dropout, max_queries, max_keys, score_mod, mask_mod, block_queries,
-           block_keys, softmax, library_dropout, has_every_page, guards_itself, values_in_keys, is_canonical,
-           is_plain] = self;
+           block_keys, softmax, finite_keys, library_dropout, has_every_page, guards_itself, values_in_keys,
+           is_canonical, is_plain] = self;
     each("bottom_right", bottom_right, bottom_right);
     each("left", left);
     each("right", right);
@@ -121,6 +122,7 @@ struct Attention {
     each("block_queries", block_queries, block_queries != 0);
     each("block_keys", block_keys, block_keys != 0);
     each("softmax", softmax, !softmax);
+    each("finite_keys", finite_keys, finite_keys);
     if (library_dropout) each("library_dropout", library_dropout);
     if (has_every_page) each("has_every_page", has_every_page);
     if (guards_itself) each("guards_itself", guards_itself);

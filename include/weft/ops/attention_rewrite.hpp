@@ -149,7 +149,7 @@ class AttentionRewrite {
 
   /// Clears the keys that the bias hides from every query. cuDNN adds the bias to the score, so that goes for k too.
   void clear_masked_keys() {
-    if (!has(Port::bias) || !may_mask_in_cudnn() || e_[inputs[Port::bias]].type != type) return;
+    if (form.finite_keys || !has(Port::bias) || !may_mask_in_cudnn() || e_[inputs[Port::bias]].type != type) return;
     const Dims dims = e_[inputs[Port::bias]].dims;
     const std::int64_t groups = e_[inputs[Port::k]].dim(1);
     const bool is_packed = has(Port::ragged_offsets_q) || has(Port::ragged_offsets_kv) || has(Port::page_table);

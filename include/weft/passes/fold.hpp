@@ -88,6 +88,16 @@ inline bool is_coarser(DataType weight, DataType result) {
   return size_in_bits(weight) < size_in_bits(result) || (weight == bf16 && result == f16);
 }
 
+/// Whether a 16-bit convolution ends in an activation that only generated epilogues have. Those apply a scale at no
+/// cost, and the rounding of folded weights and shifts is the same at every pixel, so that pooling does not average it
+/// out.
+inline bool scales_for_free(const Ir& ir, const Node& layer, const std::vector<NodeId>& readers) {
+  using enum PointwiseMode;
+  if (layer.op.as<Convolution>() == nullptr || !is_half(ir[layer.inputs[1]].type) || readers.size() != 1) return false;
+  const std::optional<PointwiseMode> mode = mode_of(ir.nodes[readers.front()]);
+  return mode == silu || mode == gelu;
+}
+
 /// The layers that have a scale among their terms.
 inline Names layers_with_scales(const Ir& ir) {
   const auto readers = readers_of(ir);
@@ -116,6 +126,7 @@ inline Names fold_channel_terms(Ir& ir, const Names& unscaled) {
     const DataType weight_type = ir[node.inputs[1]].type;
     const bool scales = std::any_of(terms.begin(), terms.end(), is_scale);
     if (scales && is_coarser(weight_type, ir[terms.back().result].type)) continue;
+    if (scales && scales_for_free(ir, node, readers[terms.back().result])) continue;
     if (scales && weight_type == f16) scaled.insert(node.name);
     for (const ChannelTerm& term : terms) folded.insert(term.result);
     layers.emplace(node.outputs[0], std::move(terms));

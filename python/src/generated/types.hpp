@@ -54,6 +54,7 @@ void read_options(auto& arguments, SdpaOptions& options) {
   arguments.read("block_size_q", options.block_size_q);
   arguments.read("block_size_kv", options.block_size_kv);
   arguments.read("softmax", options.softmax);
+  arguments.read("finite_keys", options.finite_keys);
   arguments.read("compute_data_type", options.compute_data_type);
   arguments.read("name", options.name);
 }

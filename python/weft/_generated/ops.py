@@ -1773,6 +1773,7 @@ class Ops(IrregularOps):
         block_size_q: int = 128,
         block_size_kv: int = 128,
         softmax: bool = True,
+        finite_keys: bool = False,
         compute_data_type: DataType | None = None,
         name: str | None = None,
     ) -> tuple[Tensor, Tensor | None]:
@@ -1804,6 +1805,8 @@ class Ops(IrregularOps):
             block_mask: [batch..., heads, blocks of queries, blocks of keys], as bool, i8 or i32. A block with the entry
                 0 is hidden, and costs no time. In one with 1 `mask_mod` decides, and in any other it is not asked.
             softmax: If false, the scores themselves are the weights of the values, and hidden ones are 0.
+            finite_keys: Promises that the keys which the mask or the bias hides hold no NaN or infinity. It saves a
+                copy of k and v.
 
         Returns (o, stats).
 
@@ -1851,6 +1854,7 @@ class Ops(IrregularOps):
         block_size_q: int = 128,
         block_size_kv: int = 128,
         softmax: bool = True,
+        finite_keys: bool = False,
         compute_data_type: DataType | None = None,
         name: str | None = None,
     ) -> tuple[Tensor, Tensor, Tensor]:
@@ -1882,6 +1886,8 @@ class Ops(IrregularOps):
             block_mask: [batch..., heads, blocks of queries, blocks of keys], as bool, i8 or i32. A block with the entry
                 0 is hidden, and costs no time. In one with 1 `mask_mod` decides, and in any other it is not asked.
             softmax: If false, the scores themselves are the weights of the values, and hidden ones are 0.
+            finite_keys: Promises that the keys which the mask or the bias hides hold no NaN or infinity. It saves a
+                copy of k and v.
 
         Returns (dq, dk, dv). The gradients of the bias and the sinks are at the ports "dBias" and "dSinks".
         """

@@ -117,7 +117,8 @@ class _Recorder(TorchDispatchMode):
 
     def _add(self, op: Any, arguments: Any, options: Any, result: Any) -> fx.Node:
         arguments, options = map_aggregate((arguments, options), self._argument)
-        node = self.graph.create_node("call_function", op, tuple(arguments), dict(options))
+        node = self.graph.create_node("call_function", op)
+        node.args, node.kwargs = tuple(arguments), dict(options)  # `create_node` warns of symbolic integers among them.
         node.meta["val"] = result
         return node
 
@@ -239,7 +240,7 @@ def recorded(
     module: fx.GraphModule, arguments: Sequence[Any], decompositions: Mapping[Any, Callable[..., Any]]
 ) -> Traced | None:
     """None if it takes AOTAutograd."""
-    fakes = [node.meta["example_value"] for node in module.graph.find_nodes(op="placeholder")]
+    fakes = [node.meta.get("example_value") for node in module.graph.find_nodes(op="placeholder")]
     if not _is_plain(module, fakes, arguments):
         return None
     fake_mode = next(each for each in fakes if isinstance(each, FakeTensor)).fake_mode

@@ -45,3 +45,33 @@ def test_masks(compiled, device, same, lowered, form, past, dynamic):
     (op,) = [each for each in lowered[0]._graph.rewritten_ops() if each.startswith("sdpa")]
     assert all(each in op for each in options) and op.count(",2,") >= 2
     assert has_tensor is None or op.count("f32[") == 4 + has_tensor
+
+
+@pytest.mark.parametrize(("head", "is_whole"), [(64, True), (264, False)])
+def test_scaled_queries(compiled, device, same, lowered, head, is_whole):
+    def model(q, k, v):
+        return torch.nn.functional.scaled_dot_product_attention((q * 0.125).transpose(1, 2), k, v, scale=0.5)
+
+    q, k, v = (torch.randn(2, 3, 3, head, device=device, dtype=torch.float16) for _ in "qkv")
+    same(compiled(model)(q, k, v), model(q, k, v), 4e-3)
+    assert ("sdpa(" in str(lowered[0]), "mul(" in str(lowered[0])) == (is_whole, not is_whole)
+
+
+@pytest.mark.parametrize("is_scaled_in_f32", [False, True])
+def test_a_written_out_rms_norm_takes_its_scale(compiled, device, same, lowered, is_scaled_in_f32):
+    def model(x, scale):
+        wide = x.float()
+        normed = wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-6)
+        return ((normed * scale.float()).to(x.dtype) if is_scaled_in_f32 else scale * normed.to(x.dtype)).relu()
+
+    x, scale = (torch.randn(shape, device=device, dtype=torch.bfloat16) for shape in ((2, 3, 16), (16,)))
+    same(compiled(model)(x, scale), model(x, scale), 2e-2)
+    assert {op.split()[0] for op in lowered[0]._graph.rewritten_ops()} - {"identity"} == {"rmsnorm", "relu"}
+
+
+def test_masked_keys_are_not_copied(compiled, device, same, lowered):
+    attend = torch.nn.functional.scaled_dot_product_attention
+    q, k, v = (torch.randn(2, 2, 8, 64, device=device, dtype=torch.float16) for _ in "qkv")
+    mask = torch.arange(8, device=device) < torch.tensor([8, 5], device=device).view(2, 1, 1, 1)
+    same(compiled(lambda *them: attend(*them))(q, k, v, mask), attend(q, k, v, mask), 4e-3)
+    assert [op.split()[0] for op in lowered[0]._graph.rewritten_ops()] == ["binary_select", "sdpa"]

@@ -48,6 +48,8 @@ REASONS = (
     "it reads memory in another layout",
     "it sorts an axis",
     "it has no bounds",
+    "must have a float type",
+    "its output padding",
     "Weft does not give its result",
     "it has the type torch.uint8",
     "it has the type torch.complex",
@@ -125,8 +127,8 @@ def test_samples(compiled, device, converted, request, name, dtype):
     function, tensors = as_one_function(name, samples)
     run = compiled(function, fullgraph=True, dynamic=False)
     found, expected = run(*tensors), function(*tensors)
-    if dtype == torch.bfloat16 and not name.startswith(("div", "floor_divide", "remainder")):
-        widened = tree_map_only(torch.Tensor, lambda it: it.float() if it.dtype == dtype else it, tensors)
+    if dtype == torch.bfloat16:
+        widened = tree_map_only(torch.Tensor, lambda it: it.double() if it.dtype == dtype else it, tensors)
         exact = function(*widened)
     else:
         exact = expected
@@ -138,7 +140,9 @@ def test_samples(compiled, device, converted, request, name, dtype):
         )
         assert is_right.all(), f"result {place}: {ours[~is_right][:5]}, and not {theirs[~is_right][:5]}"
     left = explain(run, *tensors).left
-    assert [it for it in left if not it.reason.startswith(REASONS) and it.op != "aten.nonzero.default"] == []
+    assert [
+        it for it in left if not any(map(it.reason.__contains__, REASONS)) and it.op != "aten.nonzero.default"
+    ] == []
     converted.add(name)
 
 

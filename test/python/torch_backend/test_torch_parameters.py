@@ -155,3 +155,13 @@ def test_frozen_parameters_are_read_once(compiled, same, model, x):
     run(x)
     model[3].bias.add_(1)
     same(run(x), expected)
+
+
+def test_parameters_that_dynamo_keeps_in_its_graph(compiled, same, model, x, copies):
+    """It does so while Inductor's freezing is on."""
+    with torch._inductor.config.patch(freezing=True):
+        run = compiled(model)
+        for _ in range(2):
+            same(run(x), model(x))
+            model[3].bias.add_(1)
+    assert len(copies) == 2

@@ -10,14 +10,18 @@ import ml_dtypes
 
 from weft._expression.layers import sdpa
 from weft._expression.masks import causal_form
+from weft._expression.math import matmul, softmax
 from weft._expression.ramps import excess_of
-from weft._expression.types import BOOL
-from weft._expression.value import Value, broadcast, number_in, unbroadcast
-from weft._expression.views import reshape, view_parts, with_rank
-from weft._sizes import Shape, Size, broadcast_shapes
+from weft._expression.types import BF16, BOOL, F16, F32
+from weft._expression.value import Value, broadcast, cast, number_in, unbroadcast, with_operands
+from weft._expression.views import reshape, transpose_matrices, view_parts, with_rank
+from weft._sizes import Shape, Size, broadcast_shapes, is_always_at_most
 
 from .registry import Call, converts
 from .shapes import reshaped
+
+WIDEST_FLASH_HEAD = 256
+MOST_SCORES = 1 << 28  # that are written out
 
 
 def _without_repeated_heads(x: Value) -> Value:
@@ -29,6 +33,24 @@ def _without_repeated_heads(x: Value) -> Value:
     if unbroadcast(source).shape != (batch, heads, 1, *rest) or x.shape != (batch, heads * copies, *rest):
         return x
     return reshape(unbroadcast(source), (batch, heads, *rest))
+
+
+def _without_factor(q: Value) -> tuple[Value, float]:
+    """A model may scale its queries itself, which would take a step between their projection and the attention."""
+    source = view_parts(q)[0]
+    if source.op != "mul" or not isinstance(factor := source.operands[1], float) or not 0 < factor < math.inf:
+        return q, 1.0
+    return source.operands[0] if source is q else with_operands(q, source.operands[0]), factor
+
+
+def _is_quicker_written_out(q: Value, k: Value) -> bool:
+    """As for the single wide head of a VAE, which only matmuls run on tensor cores."""
+    is_wide = q.dtype in (F16, BF16) and int(q.shape[3]) > WIDEST_FLASH_HEAD and q.shape[1] == k.shape[1]
+    return (
+        is_wide
+        and is_always_at_most(1, k.shape[2])
+        and is_always_at_most(math.prod(q.shape[:3]) * k.shape[2], MOST_SCORES)
+    )
 
 
 def _conditions(mask: Value) -> Iterator[Value]:
@@ -126,4 +148,10 @@ def attention(
         tensor = reshaped(tensor, (tensor.shape[0], 1, *tensor.shape[1:])) if has_no_heads else tensor
         options[port] = _with_one_batch_axis(tensor, batch)
     scale = 1 / math.sqrt(max(int(q.shape[-1]), 1)) if scale is None else scale
-    return reshape(sdpa(q, k, v, attn_scale=scale, **options), call.shape)
+    q, factor = _without_factor(q)
+    if not options and _is_quicker_written_out(q, k):
+        scores = Value("matmul", (*q.shape[:3], k.shape[2]), F32, (q, transpose_matrices(k)))
+        return reshape(matmul(cast(softmax(scores * (scale * factor), -1), v.dtype), v), call.shape)
+    # PyTorch makes no promise for NaN in a hidden key, so no copy of k and v need clear those.
+    options |= {"finite_keys": True} if options.keys() & {"mask", "bias"} else {}
+    return reshape(sdpa(q, k, v, attn_scale=scale * factor, **options), call.shape)

@@ -1,11 +1,13 @@
 """Convolutions and their transposes."""
 
+import operator
 from collections.abc import Sequence
 
 from weft._expression.math import add_channel_bias
 from weft._expression.value import Value, cast, common_type
 from weft._sizes import Size, assume_at_most, fixed
 
+from .._types import UnsupportedError
 from .registry import Call, converts
 
 
@@ -29,6 +31,8 @@ def convolution(
 ) -> Value:
     given = {"stride": stride, "padding": padding, "dilation": dilation}
     options = {name: per_axis(each, x.rank - 2) for name, each in given.items()}
+    if is_transposed and any(map(operator.ge, per_axis(output_padding, x.rank - 2), options["stride"])):
+        raise UnsupportedError("its output padding is no less than its stride")
     fixed((x.shape[1], *weight.shape))
     for size in call.shape[2:]:
         assume_at_most(1, size)

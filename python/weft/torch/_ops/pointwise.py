@@ -11,7 +11,7 @@ import torch
 
 from weft._expression.math import clamp, compute_type, equal, floor_mod, log, unequal, widened
 from weft._expression.transcendental import FORMULAS
-from weft._expression.types import BOOL, I64, DType, is_float
+from weft._expression.types import BF16, BOOL, F16, I64, DType, is_float
 from weft._expression.value import Operand, Value, broadcast, cast, constant, from_sizes, full, pointwise, where
 from weft._sizes import Symbolic
 
@@ -111,9 +111,10 @@ def rsub(call: Call, a: Any, b: Any, alpha: Any = 1) -> Value:
 
 
 @converts(*overloads("mul div fmod", "Tensor", "Scalar"), "maximum", "minimum", "atan2")
-def binary(call: Call, a: Any, b: Any) -> Value:
+def binary(call: Call, a: Any, b: Any) -> Any:
     mode = {"fmod": "mod", "maximum": "max", "minimum": "min"}.get(call.name, call.name)
-    return pointwise(mode, *_operands(call, a, b))
+    a, b = _operands(call, a, b)
+    return a if mode == "div" and isinstance(b, float) and b == 1 else pointwise(mode, a, b)
 
 
 @converts(*overloads("remainder", "Tensor", "Scalar", "Scalar_Tensor"))
@@ -126,7 +127,7 @@ def divide(call: Call, a: Any, b: Any, rounding_mode: str | None = "floor") -> V
     dtype = compute_type(call.dtype)
     a, b = element(a, dtype), element(b, dtype)
     if rounding_mode != "floor":
-        return a / b if rounding_mode is None else trunc(call, a / b)
+        return a / b if rounding_mode is None else trunc(call, cast(a / b, call.dtype))
     rest = pointwise("mod", a, b)
     towards_zero = pointwise("round", (a - rest) / b) if is_float(dtype) else a / b
     result = where(unequal(rest, 0) & unequal(rest < 0, b < 0), towards_zero - 1, towards_zero)
@@ -240,8 +241,28 @@ def hard_activation(call: Call, x: Value) -> Value:
     return x * gate if call.name == "hardswish" else gate
 
 
-@converts("_to_copy", "prims.convert_element_type", "alias", "clone", "detach", "lift_fresh_copy")
-def same_values(call: Call, x: Value, *rest: Any, **options: Any) -> Value:
+def _norm_in(dtype: DType, y: Value) -> Value | None:
+    """For x.float() * rsqrt(...), with or without a scale: the same product of x itself, which then has its type.
+
+    A cast back would force a rounding, and so keep an RMS norm from its scale and from the matmuls around it.
+    """
+    if y.op != "mul" or not all(isinstance(each, Value) for each in y.operands):
+        return None
+    for data, factor in (y.operands, y.operands[::-1]):
+        if data.shape == y.shape != factor.shape:
+            is_widened = data.op == "cast" and data.operands[0].dtype == dtype and factor.op == "rsqrt"
+            if narrow := data.operands[0] if is_widened else _norm_in(dtype, data):
+                return Value("mul", y.shape, dtype, (narrow, factor))
+    return None
+
+
+@converts("_to_copy", "prims.convert_element_type")
+def convert(call: Call, x: Value, *rest: Any, **options: Any) -> Value:
+    return (call.dtype in (F16, BF16) and _norm_in(call.dtype, x)) or x
+
+
+@converts("alias", "clone", "detach", "lift_fresh_copy")
+def same_values(call: Call, x: Value, **options: Any) -> Value:
     return x
 
 
