@@ -17,6 +17,7 @@ import torch
 from torch import fx
 from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses import FakeTensor
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.fx.node import map_aggregate
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -78,6 +79,8 @@ class _Recorder(TorchDispatchMode):
         if op is aten.lift_fresh.default:
             return self._record_constant(arguments[0])
         result = op(*arguments, **options)
+        if torch.Tag.data_dependent_output in op.tags or torch.Tag.dynamic_output_shape in op.tags:
+            self.has_given_up |= not isinstance(result, torch.Tensor) or has_free_unbacked_symbols(result)
         self._record(op, arguments, options, result)
         return result
 
@@ -246,7 +249,7 @@ def recorded(
     fake_mode = next(each for each in fakes if isinstance(each, FakeTensor)).fake_mode
     recorder, records_gradients = _Recorder(fakes, decompositions), torch.is_grad_enabled()
     with torch.inference_mode(False), torch.set_grad_enabled(records_gradients), _without_cached_casts():
-        with fake_mode, enable_python_dispatcher():
+        with fake_mode, fake_mode.shape_env.ignore_fresh_unbacked_symbols(), enable_python_dispatcher():
             with recorder:
                 results = module.forward(*fakes)
             updated = recorder.finish(results)

@@ -347,6 +347,15 @@ def test_shapes_that_depend_on_data(compiled, device, same):
     same(compiled(model, fullgraph=True)(x), model(x))
 
 
+def test_a_position_that_depends_on_data(compiled, device, same):
+    def model(x, start):
+        return torch.narrow(x + 1, 0, start, 2) * 2
+
+    x, run = torch.randn(9, device=device), compiled(model, fullgraph=True)
+    for start in torch.tensor([1, 5]):
+        same(run(x, start), model(x, start))
+
+
 def test_a_custom_op_that_updates_its_operand(compiled, device, same):
     @torch.library.custom_op("weft_test::double_", mutates_args=["x"])
     def double_(x: torch.Tensor) -> None:
