@@ -92,25 +92,23 @@ class Schedule:
         self._nodes = {value: node for node, value in reversed(lowering.values.items()) if isinstance(value, Value)}
 
         output, mutations = graph.output_node(), graph.find_nodes(op="call_function", target=MUTATION)
-        self.left_mutations = mutations if any(node in lowering.left for node in mutations) else []
         mutated = {node.args[0] for node in mutations}
-        self._fixed = {placeholders[position] for position in held} - mutated
-        read = {each for node in (*lowering.left, *self.left_mutations, output) for each in node.all_input_nodes}
+        # A plan cannot update an input while it reads a view of it that PyTorch has made.
+        is_left = any(node in mutations or (_is_view(node) and _base_of(node) in mutated) for node in lowering.left)
+        left_mutations = mutations if is_left else []
+        updates = [] if is_left else self._updates(mutations, output)
+        read = {each for node in (*lowering.left, *left_mutations, output) for each in node.all_input_nodes}
         self._aliases = Counter(map(_base_of, read))
-        updates = [(lowering.values[it.args[0]], lowering.values[it]) for it in mutations if not self.left_mutations]
-        taken = {each for node in lowering.left for each in node.all_input_nodes}
-        taken |= {each for each in output.all_input_nodes if _base_of(each).op != "placeholder"}
-        values = (lowering.values.get(each) for node in taken for each in (node, _base_of(node)))
-        write_rows_in_place(updates, lowering.rows, [each for each in values if isinstance(each, Value)])
+        self._fixed = {placeholders[position] for position in held} - mutated
         self._varying = self._varying_values()
 
         for node in lowering.left:
             if node.target is not MUTATION:
                 self._provide(node.all_input_nodes)
                 self._add_torch_step(node, lowering.left[node] if _has_tensors(node) else None)
-        self._provide([each for node in (output, *self.left_mutations) for each in node.all_input_nodes], updates)
-        for node in self.left_mutations:
-            self._add_torch_step(node, lowering.left.get(node, "another input's update is left to PyTorch"))
+        self._provide([each for node in (output, *left_mutations) for each in node.all_input_nodes], updates)
+        for node in left_mutations:
+            self._add_torch_step(node, lowering.left.get(node, "PyTorch updates an input, or has a view of one"))
         self.results = [self._slot_of(each) for each in output.args[0]]
         self.slot_count = next(self._counter)
         spell_out_causal_masks([root for part in self.parts for root in part.roots])
@@ -130,6 +128,16 @@ class Schedule:
         ports = (port for part in self.parts for port in part.inputs)
         shared = {slot for step in self.steps if isinstance(step, TorchStep) for slot in step.reads}
         return sorted({port.slot for port in ports if self._is_fixed(port.value)} - shared)
+
+    def _updates(self, mutations: Sequence[fx.Node], output: fx.Node) -> list[tuple[Value, Value]]:
+        """Each updated input, and its new values."""
+        lowering = self._lowering
+        updates = [(lowering.values[node.args[0]], lowering.values[node]) for node in mutations]
+        taken = {each for node in lowering.left for each in node.all_input_nodes}
+        taken |= {each for each in output.all_input_nodes if _base_of(each).op != "placeholder"}
+        values = (lowering.values.get(each) for node in taken for each in (node, _base_of(node)))
+        write_rows_in_place(updates, lowering.rows, [each for each in values if isinstance(each, Value)])
+        return updates
 
     def _is_fixed(self, value: Value) -> bool:
         node = self._lowering.sources.get(value)

@@ -135,6 +135,12 @@ def write_rows_of_its_own(a, b):
     b[0] = a[3]
 
 
+def update_behind_a_view_of_pytorch(a, b):
+    old = a.as_strided((3, 3), (1, 2)) * 2
+    a.add_(b)
+    return old
+
+
 def update_around_an_op_of_pytorch(a, b):
     old = a + 1
     a.add_(torch.lgamma(b))
@@ -176,6 +182,7 @@ def change_the_shape_of_a_result(a, b):
         write_rows_after_reading,
         write_rows_that_pytorch_read,
         write_rows_of_its_own,
+        update_behind_a_view_of_pytorch,
         update_around_an_op_of_pytorch,
         update_a_result_and_its_view,
         update_with_another_type_and_layout,

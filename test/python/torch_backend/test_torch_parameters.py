@@ -68,6 +68,13 @@ def test_a_change_is_noticed(compiled, same, model, x, change):
         CHANGES[change](model)
 
 
+def test_a_change_by_another_compiled_graph_is_noticed(compiled, same, model, x):
+    run, change = compiled(model), compiled(lambda: model[1].running_mean.add_(1))
+    for _ in range(3):
+        same(run(x), model(x))
+        change()
+
+
 def test_all_graphs_share_one_copy_and_notice_a_change(compiled, same, model, x, copies):
     run, other = compiled(model), torch.cat([x, x])
     for each in (x, other, x):
