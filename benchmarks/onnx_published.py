@@ -5,30 +5,26 @@
 optimizer and quantizer make of it. `files` takes paths.
 
 The error is the largest relative L2 error of any output of any call. A file that computes in f32 matches within 1e-3,
-and one in f16 within 3e-3. One that rounds its activations to 8 bits turns a last bit of difference into a whole step.
-It matches within its noise, up to 0.1: how far it is from the f32 file that it was made from, both in ONNX Runtime.
-Or it matches within twice its spread: how far ONNX Runtime's own result moves when its optimizations are turned on.
-
-Kokoro rounds durations to frames, takes the sine of a long sum, and feeds on the phases of all but silent frequencies.
-So a last bit of its input changes its waveform, in ONNX Runtime too. It is cut at those three tensors: each is compared
-as an output, and what follows it reads ONNX Runtime's value.
+and one in f16 within 3e-3. The spread is how far ONNX Runtime's own result moves when its optimizations are turned on.
+A file that misses its limit is compared again in pieces, if it has steps at which onnx_pieces.py cuts.
 
 Exits with 1 if a file does not match.
 """
 
 import argparse
+import functools
 import logging
 import math
 import sys
 import tempfile
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnx_inputs
+import onnx_pieces
 import onnx_variants
 import onnxruntime
 from onnx import version_converter
@@ -37,20 +33,18 @@ from onnx_inputs import Array, Feeds
 import weft
 import weft.onnx
 
-F32_LIMIT, F16_LIMIT, MOST_NOISE = 1e-3, 3e-3, 0.1
-ROUNDING_OPS = ("DynamicQuantize", "QAttention", "QLinear", "Quantize")  # how their names start
+F32_LIMIT, F16_LIMIT = 1e-3, 3e-3
 MINILM = "Xenova/all-MiniLM-L6-v2"
 VOICES = ["en_GB-cori-high", "en_US-ljspeech-high"]
 VOICES += [f"en_US-{name}-medium" for name in ("bryce", "john", "kristin", "ljspeech", "norman")]
 
-# By repository: the f32 files, each with those that were made from it.
-HUB: dict[str, dict[str, list[str]]] = {
-    MINILM: {"onnx/model.onnx": ["onnx/model_quantized.onnx"]},
-    "Xenova/whisper-tiny": {
-        f"onnx/{part}.onnx": [f"onnx/{part}_quantized.onnx"] for part in ("decoder_model_merged", "encoder_model")
-    },
-    "onnx-community/Kokoro-82M-v1.0-ONNX": {"onnx/model.onnx": ["onnx/model_quantized.onnx"]},
-    "rhasspy/piper-voices": {f"en/{voice.replace('-', '/')}/{voice}.onnx": [] for voice in VOICES},
+HUB = {
+    MINILM: ["onnx/model", "onnx/model_quantized"],
+    "Xenova/whisper-tiny": [
+        f"onnx/{part}{kind}" for part in ("decoder_model_merged", "encoder_model") for kind in ("", "_quantized")
+    ],
+    "onnx-community/Kokoro-82M-v1.0-ONNX": ["onnx/model", "onnx/model_quantized"],
+    "rhasspy/piper-voices": [f"en/{voice.replace('-', '/')}/{voice}" for voice in VOICES],
 }
 SEEDED = [*onnx_variants.TRANSFORMERS, "resnet18", "mobilenet_v2", "squeezenet1_1"]
 
@@ -59,18 +53,16 @@ SEEDED = [*onnx_variants.TRANSFORMERS, "resnet18", "mobilenet_v2", "squeezenet1_
 class File:
     name: str
     path: Path
-    original: Path | None = None
 
 
 def hub_files(patterns: Sequence[str]) -> Iterator[File]:
     from huggingface_hub import hf_hub_download
 
-    for repository, originals in HUB.items():
-        for original, derived in originals.items():
-            for each in (original, *derived):
-                name = f"{repository.partition('/')[2]}/{Path(each).stem}"
-                if not patterns or any(pattern in name for pattern in patterns):
-                    yield File(name, *(Path(hf_hub_download(repository, it)) for it in (each, original)))
+    for repository, files in HUB.items():
+        for each in files:
+            name = f"{repository.partition('/')[2]}/{Path(each).name}"
+            if not patterns or any(pattern in name for pattern in patterns):
+                yield File(name, Path(hf_hub_download(repository, f"{each}.onnx")))
 
 
 def variant_files(names: Sequence[str], folder: Path) -> Iterator[File]:
@@ -88,22 +80,15 @@ def variant_files(names: Sequence[str], folder: Path) -> Iterator[File]:
         ).items():
             if not (path := folder / f"{name}_{kind}.onnx").exists():
                 recipe(original, path)
-            yield File(f"{name}/{kind}", path, original)
+            yield File(f"{name}/{kind}", path)
 
 
-def session_of(model: Path | bytes, optimizes: bool = False) -> onnxruntime.InferenceSession:
-    """It is without the leave that `accuracy_level` gives to round activations."""
-    if isinstance(model, Path) and b"accuracy_level" in model.read_bytes():
-        loaded = onnx.load(model)
-        for attribute in (each for node in loaded.graph.node for each in node.attribute):
-            if attribute.name == "accuracy_level":
-                attribute.i = 0
-        model = loaded.SerializeToString()
+def session_of(model: onnx.ModelProto, optimizes: bool = False) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     if not optimizes:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(model, options)
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
 def distance(actual: Sequence[Array], expected: Sequence[Array]) -> float:
@@ -129,55 +114,37 @@ def calls_of(
     return calls
 
 
-def cut(path: Path) -> tuple[bytes, bytes]:
-    """Kokoro with its three tensors as outputs; and the same, where their readers take the inputs cut0 to cut2."""
-    model = onnx.load(path)
-    nodes = model.graph.node
-    names = [node.input[0] for node in nodes if node.op_type == "Round" or node.name.endswith("l_sin_gen/Sin")]
-    names += [node.output[0] for node in nodes if node.op_type == "STFT"]
-    model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, names))
-    whole = model.SerializeToString()
-    for index, (name, rank) in enumerate(zip(names, (2, 3, 4), strict=True)):
-        model.graph.input.append(
-            onnx.helper.make_tensor_value_info(f"cut{index}", onnx.TensorProto.FLOAT, [None] * rank)
-        )
-        for node in nodes:
-            node.input[:] = [f"cut{index}" if each == name else each for each in node.input]
-    return whole, model.SerializeToString()
-
-
-def limit_of(model: onnx.ModelProto, noise: float, spread: float) -> float:
-    has_f16 = any(each.data_type == onnx.TensorProto.FLOAT16 for each in model.graph.initializer)
-    return max(F16_LIMIT if has_f16 else F32_LIMIT, min(noise, MOST_NOISE), 2 * spread)
+def error_in_pieces(model: onnx.ModelProto, feeds: Feeds, prepare: Callable[..., weft.onnx.Model]) -> float:
+    pieces = onnx_pieces.Pieces(model, feeds)
+    if not pieces.cuts:
+        return math.inf
+    expected = session_of(pieces.whole).run(None, feeds)
+    apart, given = pieces.apart(expected)
+    pairs = zip(pieces.whole.graph.output, prepare(apart).run(feeds | given), expected, strict=True)
+    return float(np.max([0 if pieces.excuses(port.name, a, b) else distance([a], [b]) for port, a, b in pairs]))
 
 
 def check(file: File, options: argparse.Namespace) -> bool:
-    model = onnx.load(file.path, load_external_data=False)
-    is_cut, noise, spread = any(each.name == "style" for each in model.graph.input), 0.0, 0.0
-    whole, source = cut(file.path) if is_cut else (file.path, file.path)
-    calls = calls_of(model, session_of(whole), options.length)
-    for feeds, outputs in calls if is_cut else ():
-        feeds |= {f"cut{index}": each for index, each in enumerate(outputs[1:])}
-
-    def distance_of(session: onnxruntime.InferenceSession) -> float:
-        return max(distance(outputs, session.run(None, feeds)) for feeds, outputs in calls)
-
-    if any(node.op_type.startswith(ROUNDING_OPS) for node in model.graph.node):
-        spread = distance_of(session_of(source, optimizes=True))
-        if file.original:
-            noise = distance_of(session_of(cut(file.original)[1] if is_cut else file.original))
-    start = time.perf_counter()
+    model = onnx.load(file.path)
+    for attribute in (each for node in model.graph.node for each in node.attribute if each.name == "accuracy_level"):
+        attribute.i = 0  # It gives ONNX Runtime leave to round activations.
+    has_f16 = any(each.data_type == onnx.TensorProto.FLOAT16 for each in model.graph.initializer)
+    limit = options.limit or (F16_LIMIT if has_f16 else F32_LIMIT)
+    calls = calls_of(model, session_of(model), options.length)
+    prepare = functools.partial(weft.onnx.prepare, device=options.device.upper(), precision=options.precision)
     try:
-        given = onnx.load_from_string(source) if isinstance(source, bytes) else source
-        prepared = weft.onnx.prepare(given, options.device.upper(), precision=options.precision)
-        error = float(np.max([distance(prepared.run(feeds), outputs) for feeds, outputs in calls]))
+        prepared = prepare(file.path)
+        errors = [float(np.max([distance(prepared.run(feeds), outputs) for feeds, outputs in calls]))]
+        if not errors[0] <= limit:
+            optimized = session_of(model, optimizes=True)
+            errors.append(max(distance(optimized.run(None, feeds), outputs) for feeds, outputs in calls))
+            errors.append(float(np.max([error_in_pieces(model, feeds, prepare) for feeds, _ in calls])))
     except weft.Error as failure:
         print(f"{file.name:48} FAILED: {failure}", flush=True)
         return False
-    matches: bool = error <= (options.limit or limit_of(model, noise, spread))
-    cells = f"{error:9.1e} " + (f"{noise:9.1e} {spread:9.1e}" if noise or spread else " " * 19)
-    cells += f" {time.perf_counter() - start:8.1f}"
-    print(f"{file.name:48} {cells}  {'matches' if matches else 'DIFFERS'}", flush=True)
+    matches: bool = errors[-1] <= limit
+    verdict = "DIFFERS" if not matches else "matches" if len(errors) == 1 else "matches in pieces"
+    print(f"{file.name:48} {' '.join(f'{each:9.1e}' for each in errors):29}  {verdict}", flush=True)
     return matches
 
 
@@ -196,7 +163,7 @@ def main() -> int:
     logging.disable(logging.WARNING)
 
     title = f"ONNX Runtime {onnxruntime.__version__}, Weft on {options.device}"
-    print(f"{title:48} {'error':>9} {'noise':>9} {'spread':>9} {'seconds':>8}")
+    print(f"{title:48} {'error':>9} {'spread':>9} {'pieces':>9}")
     with tempfile.TemporaryDirectory() as scratch:
         files = {
             "hub": hub_files(options.names),

@@ -50,6 +50,8 @@ def export(name: str, path: Path) -> None:
 
         model = torchvision.models.get_model(name)
         torch.optim.swa_utils.update_bn([images["pixel_values"]], model)  # so that the activations keep their size
+    for parameter in model.parameters():  # The exporter would join equal biases, and the quantizer then misses them.
+        parameter.data += 0.02 * torch.randn_like(parameter) * (parameter.ndim == 1)
     axes = {key: {0: "batch"} if inputs is images else {0: "batch", 1: "length"} for key in inputs}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
