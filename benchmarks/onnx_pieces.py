@@ -11,7 +11,7 @@ import onnx
 from onnx import helper
 from onnx_inputs import Array, Feeds
 
-YIELD_CODES = ("DynamicQuantizeLinear", "QGemm", "QLinear", "QuantizeLinear")  # how their names start
+YIELD_CODES = ("QGemm", "QLinear", "QuantizeLinear")  # how their names start
 MOST_OFF_BY_ONE = 0.01  # of a tensor's codes
 LSTM_LIMIT = 0.05  # ONNX Runtime rounds the state of a quantized LSTM to 8 bits, and Weft does not.
 
@@ -35,9 +35,13 @@ def _with_branches_taken(model: onnx.ModelProto, feeds: Feeds) -> onnx.ModelProt
 
 
 def _cuts_at(node: onnx.NodeProto) -> list[str]:
-    if node.op_type in ("DynamicQuantizeMatMul", "Round") or node.name.endswith("l_sin_gen/Sin"):
+    if node.op_type in ("DynamicQuantizeLinear", "DynamicQuantizeMatMul", "Round") or node.name.endswith(
+        "l_sin_gen/Sin"
+    ):
         return [node.input[0]]
-    return list(node.output) if node.op_type.startswith((*YIELD_CODES, "DynamicQuantizeLSTM", "STFT")) else []
+    if node.op_type == "DynamicQuantizeLSTM":
+        return [node.input[0], *node.output]
+    return list(node.output) if node.op_type.startswith((*YIELD_CODES, "STFT")) else []
 
 
 class Pieces:
@@ -46,7 +50,8 @@ class Pieces:
     def __init__(self, model: onnx.ModelProto, feeds: Feeds) -> None:
         self.whole = _with_branches_taken(model, feeds)
         graph = self.whole.graph
-        read = {name for node in graph.node for name in node.input} - {"", *feeds}
+        computed = {name for node in graph.node for name in node.output if name}
+        read = {name for node in graph.node for name in node.input} & computed
         self.cuts = list(dict.fromkeys(name for node in graph.node for name in _cuts_at(node) if name in read))
         self._states = {name for node in graph.node if node.op_type == "DynamicQuantizeLSTM" for name in node.output}
         graph.output.extend(map(helper.make_empty_tensor_value_info, self.cuts))

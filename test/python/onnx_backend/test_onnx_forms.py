@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
@@ -454,3 +455,22 @@ def test_an_assignment_to_a_slice_needs_no_sort(device, rows, columns, is_slice)
     check(device, "ScatterND", inputs, constants=[1])
     graph = weft.onnx.prepare(model_of("ScatterND", inputs, constants=[1])[0]).graph()
     assert {"reduce", "sort_by_expert"}.isdisjoint(op for op, *_ in graph._graph.ops()) == is_slice
+
+
+def test_relative_positions_are_skewed_at_any_length(device):
+    text = """<ir_version: 10, opset_import: ["" : 21]> g (float[n, n] x) => (float[?, ?] y)
+    <int64[1] zero = {0}, int64[1] one = {1}, int64[1] flat = {-1}> {
+        n = Shape <end = 1> (x)
+        more = Add (n, one)
+        wider = Add (n, more)
+        pads = Concat <axis = 0> (zero, wider)
+        line = Reshape (x, flat)
+        padded = Pad (line, pads)
+        shape = Concat <axis = 0> (more, more)
+        y = Reshape (padded, shape)
+    }"""
+    prepared = weft.onnx.prepare(onnx.parser.parse_model(text), device)
+    for n in (3, 8):
+        x = floats(n, n)
+        np.testing.assert_array_equal(prepared.run([x])[0], np.pad(x.ravel(), (0, 2 * n + 1)).reshape(n + 1, n + 1))
+    assert "gather" in str(prepared.graph())

@@ -76,12 +76,17 @@ def quantized(
     return cast(clamp(steps_of(x, scale, zero_point, blocks, is_whole=True), *limits_of(dtype)), dtype)
 
 
+def _rounded(x: Value) -> Value:
+    """Weft might keep it wider, and then decide a tie in another way than ONNX Runtime."""
+    return Value("cast", x.shape, F32, (x,))
+
+
 def dynamically_quantized(x: Value) -> list[Value]:
     """The u8 codes, their scale and their zero point, for the range of x with 0 in it."""
     low = clamp(reduce("min", x, range(x.rank), keep_dims=False), None, 0)
-    span = clamp(reduce("max", x, range(x.rank), keep_dims=False), 0, None) - low
-    scale = Value("cast", (), F32, (where(span > 0, span / 255, 1),))  # The cast rounds it for all its readers.
-    zero_point = cast(pointwise("round", -low / scale), U8)
+    span = _rounded(clamp(reduce("max", x, range(x.rank), keep_dims=False), 0, None) - low)
+    scale = _rounded(where(span > 0, span / 255, 1))
+    zero_point = cast(pointwise("round", _rounded(-low / scale)), U8)
     return [quantized(x, scale, zero_point), scale, zero_point]
 
 

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 from weft._expression import views
 from weft._expression.math import pad, pick_evenly, positions
+from weft._expression.ramps import Ramp
 from weft._expression.value import Value, broadcast, full, number_in, where
 from weft._expression.views import axes_of, axis_of, count_of, reshape, take_range, transpose, with_size
-from weft._sizes import Size, broadcast_shapes, is_always_at_most, is_equal
+from weft._sizes import Shape, Size, Symbolic, broadcast_shapes, is_always_at_most, is_equal
 
 from .._node import Node, converts
-from .._types import BOOL
+from .._types import BOOL, I64
 
 
 def _clamped(size: Size, low: Size, high: Size) -> Size:
@@ -24,7 +25,23 @@ def reshape_op(node: Node, x: Value, shape: Value | None = None) -> Value:
     sizes = node.sizes(shape, "shape")
     if not node.get("allowzero"):
         sizes = [size if size in x.shape[axis : axis + 1] else size or x.shape[axis] for axis, size in enumerate(sizes)]
-    return reshape(x, sizes)
+    y = reshape(x, sizes)
+    return _split_by_lookup(x, y.shape) or y
+
+
+def _split_by_lookup(x: Value, shape: Shape) -> Value | None:
+    """For a padded axis that is split into ranged ones, as when relative positions are skewed.
+
+    A general plan cannot see that such a sum of sizes is a product.
+    """
+    count = len(shape) - x.rank + 1
+    for axis, size in enumerate(x.shape) if x.op == "pad" and count > 1 else ():
+        parts = shape[axis : axis + count]
+        is_sum = isinstance(size, Symbolic) and len(size.terms) > 1
+        if is_sum and with_size(x.shape, axis, *parts) == shape and sum(isinstance(it, Symbolic) for it in parts) > 1:
+            steps = tuple(0 if part == 1 else math.prod(parts[each + 1 :]) for each, part in enumerate(parts))
+            return Value("gather", shape, x.dtype, (x, Ramp(parts, steps).as_value(I64)), {"axis": axis})
+    return None
 
 
 @converts("Flatten")
