@@ -136,7 +136,7 @@ class WithTiledAttention:
 
 class SuiteBackend(weft.onnx.Backend):
     @classmethod
-    def prepare(cls, model, device="CPU", **options):
+    def prepare(cls, model, device="CPU", atol=None, **options):  # The runner passes on a case's tolerance.
         if device == "CUDA" and has_f16_attention(model):
             return WithTiledAttention(model)
         return Explained(super().prepare(model, device, **options), device, model.graph.name)
