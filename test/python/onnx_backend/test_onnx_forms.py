@@ -441,7 +441,9 @@ def test_a_short_time_transform_of_any_length(device):
     prepared = weft.onnx.prepare(model, device)
     for x in (signal, signal[:, :33]):
         y = np.fft.rfft(np.lib.stride_tricks.sliding_window_view(x[..., 0], 20, 1)[:, ::5] * window)
-        np.testing.assert_allclose(prepared.run([x])[0], np.stack([y.real, y.imag], 3), atol=1e-5)
+        (terms,) = prepared.run([x])
+        np.testing.assert_allclose(terms, np.stack([y.real, y.imag], 3), atol=1e-5)
+        np.testing.assert_array_equal(terms[:, :, 0, 1] > 0, y[:, :, 0].real < 0)  # so that its phase is pi
     assert not prepared._recent
 
 

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from weft._expression.math import gather, matmul, pad, positions
-from weft._expression.value import Value, cast, constant
+from weft._expression.math import equal, gather, matmul, pad, positions
+from weft._expression.value import Value, cast, constant, where
 from weft._expression.views import axis_of, move_axis, reshape, stack, take, take_range, transpose, unsqueeze
 from weft._sizes import assume_at_most
 
@@ -87,6 +87,9 @@ def short_time_transform(
     y = _transform(
         node, reshape(framed, [batch * frames, count, parts]), count // 2 + 1 if node["onesided"] else count, -1
     )
+    # Exporters write atan2 so that an imaginary part of 0 gives a negative term the phase -pi, and not pi.
+    real, imaginary = take(y, 2, 0), take(y, 2, 1)
+    y = stack([real, where(equal(imaginary, 0) & (real < 0), real * -(2.0**-80), imaginary)], 2)
     return cast(reshape(y, [batch, frames, *y.shape[1:]]), x.dtype)
 
 
