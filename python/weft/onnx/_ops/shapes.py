@@ -39,7 +39,8 @@ def _split_by_lookup(x: Value, shape: Shape) -> Value | None:
         parts = shape[axis : axis + count]
         is_sum = isinstance(size, Symbolic) and len(size.terms) > 1
         if is_sum and with_size(x.shape, axis, *parts) == shape and sum(isinstance(it, Symbolic) for it in parts) > 1:
-            steps = tuple(0 if part == 1 else math.prod(parts[each + 1 :]) for each, part in enumerate(parts))
+            strides = [math.prod(parts[each + 1 :]) for each in range(count)]
+            steps = tuple(0 if part == 1 else stride for part, stride in zip(parts, strides, strict=True))
             return Value("gather", shape, x.dtype, (x, Ramp(parts, steps).as_value(I64)), {"axis": axis})
     return None
 
