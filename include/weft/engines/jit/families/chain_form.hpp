@@ -206,8 +206,9 @@ class ChainReader {
   bool read_matmul(ChainTerm& term, const Node& node) const {
     const Dims& dims = flow_[node.inputs[1]].dims;
     const int last = rank(dims) - 1;
-    return element_count(batch_dims(dims)) == 1 && flow_[node.inputs[0]].rank() == flow_[term.result].rank() &&
-           read_factors(term, node, {dims, {{"n", {last}}, {"k", {last - 1}}}});
+    if (element_count(batch_dims(dims)) != 1 || flow_[node.inputs[0]].rank() != flow_[term.result].rank()) return false;
+    const Space weight = {dims, {{"n", {last}}, {"k", {last - 1}}}};
+    return read_factors(term, node, weight);
   }
 
   bool read_convolution(ChainTerm& term, const Node& node) const {
