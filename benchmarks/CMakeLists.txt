@@ -19,7 +19,7 @@ foreach(source IN LISTS sources)
   set_target_properties(weft_benchmark_${name} PROPERTIES OUTPUT_NAME ${name})
   # The others time only the GPU, and some compile an engine again.
   if(NOT name MATCHES "^(frontend|host_time|planning_time)$")
-    target_compile_options(weft_benchmark_${name} PRIVATE -O1)
+    target_compile_options(weft_benchmark_${name} PRIVATE -Og)
   endif()
 endforeach()
 target_link_libraries(weft_benchmark_frontend PRIVATE weft::cudnn_frontend)

@@ -91,7 +91,7 @@ TEST_CASE("vector attention matches the reference on the GPU", "[vector]") {
        {AttentionProblem{With::key_lengths, 1, 32, 8, 1, 512, 64, 64},
         {With::lengths | With::mask | With::sinks, 5, 4, 2, 1, 1000, 128, 96},
         {With::bias | With::alibi | With::bottom_right | With::left_bound, 3, 2, 1, 1, 77, 256, 256},
-        {With::key_lengths | With::soft_cap, 4, 3, 3, 1, 4200, 8, 24}}) {
+        {With::key_lengths | With::soft_cap, 4, 3, 3, 1, 4000, 8, 24}}) {
     const Trial trial(Case{"vector attention",
                            [=](TestGraph& g) { add_attention_passes(g, attention_inputs(g, given), false); },
                            {bf16},
