@@ -143,13 +143,10 @@ struct Candidates {
     for (const auto& [shape, microseconds] : choices) {
       if (entries.size() < 8 && microseconds < 1.5 * choices.front().microseconds) add(shape);
     }
-    // The best also comes in forms that planning never offers.
-    for (const bool changes_buffers : {true, false}) {
-      jit::ChainShape varied = choices.at(0).shape.unfitted();
-      if (changes_buffers) varied.buffers = 3 - varied.buffers;
-      if (!changes_buffers) varied.prefetches_stream = !varied.prefetches_stream;
-      if (const auto fit = jit::fitted(varied, form, gpu)) add(*fit);
-    }
+    // The best also comes with more buffers than planning offers.
+    jit::ChainShape varied = choices.at(0).shape.unfitted();
+    ++varied.buffers;
+    if (const auto fit = jit::fitted(varied, form, gpu)) add(*fit);
   }
 
   std::string name;

@@ -97,8 +97,7 @@ inline std::vector<ChainCase> chain_cases() {
   };
 
   add("a bottleneck whose weights stay",
-      {.consumers = 1, .middle = 1, .chunk = 64, .keeps_weights = true, .buffers = 2, .prefetches_stream = true},
-      [=](TestGraph& g) {
+      {.consumers = 1, .middle = 1, .chunk = 64, .keeps_weights = true, .buffers = 2}, [=](TestGraph& g) {
         const Tensor x = image(g, 64);
         bottleneck(g, x, image(g, 136), 136, 40);
       });
@@ -119,11 +118,10 @@ inline std::vector<ChainCase> chain_cases() {
     const Tensor scaled = g.mul(shortcut, per_channel(g, shortcut));
     g.sub(conv(g, image(g, 32), 48), scaled).set_output();
   });
-  add("a bottleneck split in two", {.consumers = 2, .middle = 1, .chunk = 64, .prefetches_stream = true, .splits = 2},
-      [=](TestGraph& g) {
-        const Tensor x = image(g, 64);
-        bottleneck(g, x, image(g, 248), 248, 32);
-      });
+  add("a bottleneck split in two", {.consumers = 2, .middle = 1, .chunk = 64, .splits = 2}, [=](TestGraph& g) {
+    const Tensor x = image(g, 64);
+    bottleneck(g, x, image(g, 248), 248, 32);
+  });
   add("a bottleneck with a projection, split in four", {.consumers = 1, .middle = 1, .chunk = 64, .splits = 4},
       [=](TestGraph& g) {
         const Tensor x = image(g, 64, 5, 4);

@@ -36,7 +36,6 @@ namespace weft::device {
 //   row_stages, weight_stages, weight_lines, keeps_weights    see `ChainRings`
 //   keeps_rows          the middle's left factors stay in their ring for all chunks. It then has no stream
 //   spreads_chunks      see `ChainWalk`. Only a middle layer that is alone does
-//   prefetches_stream   see `RowProducer`
 //   buffers             see `PanelBuffers`
 //   producer_registers, consumer_registers
 template <class Problem, class Config, class Head, class Middle, class Tail>

@@ -34,16 +34,16 @@ class RowProducer {
     Walk walk;
     for (Tile tile; walk.next(at, tile);) {
       if constexpr (is_present<Head>) {
-        load_terms<Head>(at, tile, [&](u32 step) { prefetch_stream(at, tile, step); });
+        load_terms<Head>(at, tile);
         load_stream<Head>(at, tile, 0);
       }
 #pragma unroll 1
       for (int chunk = 0; chunk < Walk::chunks; ++chunk) {
-        if (chunk == 0 || !Config::keeps_rows) load_terms<Middle>(at, tile, [](u32) {});
+        if (chunk == 0 || !Config::keeps_rows) load_terms<Middle>(at, tile);
         load_stream<Middle>(at, tile, tile.first_n + chunk * Middle::width);
       }
       if constexpr (is_present<Tail>) {
-        load_terms<Tail>(at, tile, [](u32) {});
+        load_terms<Tail>(at, tile);
         load_stream<Tail>(at, tile, 0);
       }
     }
@@ -74,13 +74,13 @@ class RowProducer {
     position_.advance();
   }
 
-  template <class Layer, class Arguments, class Callback>
-  DEVICE void load_terms(const Arguments& at, const Tile& tile, const Callback& after_step) {
+  template <class Layer, class Arguments>
+  DEVICE void load_terms(const Arguments& at, const Tile& tile) {
     Layer::Terms::each([&](auto term) {
       using Term = decltype(term);
       const typename Term::Left left(at, strip_of(tile, Term::steps * tile_depth));
 #pragma unroll 1
-      for (u32 step = 0; step < Term::steps; ++step) load(at, left, step * tile_depth), after_step(step);
+      for (u32 step = 0; step < Term::steps; ++step) load(at, left, step * tile_depth);
     });
   }
 
@@ -90,17 +90,6 @@ class RowProducer {
       const typename Layer::Stream stream(at, strip_of(tile, Layer::n(at)));
 #pragma unroll 1
       for (int panel = 0; panel < panels_of<Layer>; ++panel) load(at, stream, first_n + panel * line_elements);
-    }
-  }
-
-  // The head moves few bytes of device memory, and the middle layer many. So the one brings the other's stream into L2,
-  // a panel at each step.
-  template <class Arguments>
-  static DEVICE void prefetch_stream(const Arguments& at, const Tile& tile, u32 panel) {
-    if constexpr (Config::prefetches_stream) {
-      const typename Middle::Stream stream(at, strip_of(tile, Middle::n(at)));
-      if (panel < Walk::chunks * panels_of<Middle> && elect_one())
-        stream.prefetch(at, tile.first_n + panel * line_elements);
     }
   }
 

@@ -80,7 +80,6 @@ class ChainWriter {
         .constant("keeps_weights", shape_.keeps_weights)
         .constant("keeps_rows", shape_.keeps_rows)
         .constant("spreads_chunks", shape_.spreads_chunks())
-        .constant("prefetches_stream", shape_.prefetches_stream)
         .constant("buffers", shape_.buffers)
         .constant("producer_registers", shape_.registers().first)
         .constant("consumer_registers", shape_.registers().second);

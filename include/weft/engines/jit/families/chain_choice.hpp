@@ -96,15 +96,15 @@ inline std::vector<ChainChoice> chain_choices(const ChainForm& form, double byte
     if (shape && labels.insert(shape->label()).second)
       choices.push_back({*shape, expected_microseconds(*shape, form, bytes, gpu)});
   };
-  for (const int consumers : {1, 2, 3, 4}) {
+  // Of shapes that the model finds equal, the earlier was timed as faster.
+  for (const int consumers : {3, 2, 1, 4}) {
     for (const int middle : {1, 0}) {
-      for (const int chunk : {256, 128, 64}) {
-        const bool prefetches = middle == 1 && form.layers.size() > 1 && form.layers[1].stream != none;
+      for (const int chunk : {64, 128, 256}) {
         for (const auto& [cluster, splits, keeps_weights] : sharings) {
           if (splits > 1 &&
               (!form.rows.is_constant() || ceil_div(form.m, 64 * consumers) * splits > gpu.multiprocessors))
             continue;
-          consider({consumers, middle, chunk, cluster, keeps_weights, 1, prefetches, splits});
+          consider({consumers, middle, chunk, cluster, keeps_weights, 1, splits});
         }
       }
     }

@@ -24,7 +24,6 @@ struct ChainShape {
   int cluster = 1;
   bool keeps_weights = false;
   int buffers = 1;
-  bool prefetches_stream = false;
   int splits = 1;
   // `fitted` sets the rest.
   std::vector<int> widths = {};  ///< By layer.
@@ -34,9 +33,7 @@ struct ChainShape {
   int row_stages = 0;
   bool keeps_rows = false;
 
-  ChainShape unfitted() const {
-    return {consumers, middle, chunk, cluster, keeps_weights, buffers, prefetches_stream, splits};
-  }
+  ChainShape unfitted() const { return {consumers, middle, chunk, cluster, keeps_weights, buffers, splits}; }
 
   int height() const { return 64 * consumers; }
   int threads() const { return 128 * (consumers + 1); }
@@ -99,8 +96,7 @@ struct ChainShape {
     for (const int width : widths) layers.push_back(text(width));
     return text("chain, ", height(), " x ", joined(layers, " + "), widths.size() == 2 && middle == 0 ? ", tail" : "",
                 cluster > 1 ? text(", clusters of ", cluster) : "", splits > 1 ? text(", split in ", splits) : "",
-                keeps_weights ? ", weights kept" : "", prefetches_stream ? ", prefetching" : "",
-                buffers > 1 ? text(", ", buffers, " buffers") : "");
+                keeps_weights ? ", weights kept" : "", buffers > 1 ? text(", ", buffers, " buffers") : "");
   }
 };
 
@@ -166,6 +162,7 @@ inline bool fit_rings(ChainShape& shape, const ChainForm& form, const Gpu& gpu) 
   if (shape.keeps_weights) {
     const bool has_one_column = !shape.spreads_chunks() || shape.chunks(form, 0) == 1;
     if (all_weights > most_kept || shape.cluster > 1 || !has_one_column) return false;
+    least_rows = std::max(least_rows, shortest + 1);  // or else the rows would come late
     shape.weight_stages = static_cast<int>(all_weights);
     shape.row_stages = std::min((lines - shape.weight_stages * shape.weight_lines) / shape.height(), longest);
   } else {
@@ -196,7 +193,6 @@ inline bool can_split(const ChainShape& shape, const ChainForm& form) {
 inline std::optional<ChainShape> fitted(ChainShape shape, const ChainForm& form, const Gpu& gpu) {
   const auto count = std::ssize(form.layers);
   if (shape.middle > 1 || shape.middle >= count || shape.middle + 2 < count) return std::nullopt;
-  if (shape.prefetches_stream && (shape.middle == 0 || form.layers[1].stream == none)) return std::nullopt;
   const bool fits = fit_widths(shape, form) && fit_registers(shape, form) && fit_rings(shape, form, gpu) &&
                     (shape.splits == 1 || can_split(shape, form));
   return fits ? std::optional(std::move(shape)) : std::nullopt;

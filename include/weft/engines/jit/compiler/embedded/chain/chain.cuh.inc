@@ -39,7 +39,6 @@ namespace weft::device {
 
 
 
-
 template <class Problem, class Config, class Head, class Middle, class Tail>
 class Chain {
 public:
