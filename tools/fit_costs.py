@@ -22,7 +22,7 @@ HEADER = ROOT / "include/weft/engines/fitted_costs.hpp"
 LOG_LINE = re.compile(r": ([\d.]+) us \(([^;()]+); step (\w+); expected ([\d.]+) us; built in ([\d.]+) s\)$")
 LEAST_SAMPLES = 8  # of a kind; one with fewer is left to the model's default
 RACE_SECONDS = 0.03  # the least that a candidate costs: 2 ms on the GPU, for which 16 cores wait
-MOST_STEPS, MOST_RIVALS = 60, 3  # kept of each kind, and of those for each step
+MOST_STEPS, MOST_RIVALS = 30, 3  # kept of each kind, and of those for each step
 
 
 class Sample(NamedTuple):
@@ -90,8 +90,8 @@ def fit(samples: Sequence[Sample]) -> dict[str, tuple[Line, float, float]]:
         return math.sqrt(statistics.fmean(squares[kind] or [lines[kind].residual(each) ** 2 for each in kinds[kind]]))
 
     def build_seconds(kind: str) -> float:
-        """The lower quartile, since builds in a batch wait for each other."""
-        return max(statistics.quantiles((each.build_seconds for each in kinds[kind]), n=4)[0], RACE_SECONDS)
+        """The upper quartile, since the budget matters in large batches, where builds slow each other down."""
+        return max(statistics.quantiles((each.build_seconds for each in kinds[kind]), n=4)[2], RACE_SECONDS)
 
     return {kind: (line, spread(kind), build_seconds(kind)) for kind, line in lines.items()}
 

@@ -50,7 +50,7 @@ class Entrants {
     entrants.enter_favourites(tasks);
     entrants.price_ = std::max(least_price, share_price * entrants.forecast(tasks).microseconds);
     // The favourites are built whatever they cost, but leave room for some rivals.
-    const double limit = std::max(core_seconds, entrants.spent_ + core_seconds / 4);
+    const double limit = std::max(core_seconds, entrants.spent_ + core_seconds / 8);
 
     std::vector<Rivalry> rivalries = entrants.rival_tilings(leader);
     for (const Draft& draft : drafts) {
