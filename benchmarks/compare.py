@@ -23,12 +23,19 @@ import torch
 import weft_library
 import workers
 from gpu_lock import GpuLock
+from held_out_workloads import HELD_OUT, STUDIED
 from problem import MismatchError, Problem
 from results import EFFORTS, MODES, Results, Row, baseline_of
 from torch_workloads import WORKLOADS, Replay, Workload, in_mode
 from weft_library import Program, WeftError
 
-GROUPS = {"first-ten": list(WORKLOADS)[:10], "main": list(WORKLOADS)}
+EVERY_WORKLOAD = WORKLOADS | HELD_OUT | STUDIED
+GROUPS = {
+    "first-ten": list(WORKLOADS)[:10],
+    "main": list(WORKLOADS),
+    "held-out": list(HELD_OUT),
+    "studied": list(STUDIED),
+}
 VARIANTS = ("f32-scales", "nchw")
 REPLAYS_PER_ROUND = 5
 
@@ -46,7 +53,7 @@ def subset_of(choices: tuple[str, ...]) -> Callable[[str], list[str]]:
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
-    add("names", nargs="*", metavar="NAME", help=f"all unless given: {', '.join([*GROUPS, *WORKLOADS])}")
+    add("names", nargs="*", metavar="NAME", help=f"all unless given: {', '.join([*GROUPS, *EVERY_WORKLOAD])}")
     add("--library", type=Path, help="libweft_workloads.so; the newest under build/ unless given")
     add("--baseline-library", type=Path, metavar="LIBRARY", help="another build, to time beside it without a check")
     add("--modes", type=subset_of(MODES), default=list(MODES), help="PyTorch's, or none; all unless given")
@@ -65,9 +72,9 @@ def parse_options() -> argparse.Namespace:
     )
     options = parser.parse_args()
 
-    names = options.names or (["first-ten"] if options.variants else WORKLOADS)
+    names = options.names or (["first-ten"] if options.variants else EVERY_WORKLOAD)
     options.names = list(dict.fromkeys(member for name in names for member in GROUPS.get(name, [name])))
-    if unknown := [name for name in options.names if name not in WORKLOADS]:
+    if unknown := [name for name in options.names if name not in EVERY_WORKLOAD]:
         parser.error(f"no workload or group is named {', '.join(unknown)}")
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
@@ -87,7 +94,7 @@ def parse_options() -> argparse.Namespace:
 def make_workload(name: str, device: str) -> Workload:
     torch.manual_seed(0)
     with torch.device(device):
-        return WORKLOADS[name]()
+        return EVERY_WORKLOAD[name]()
 
 
 @contextmanager

@@ -3,9 +3,10 @@
 import json
 import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -88,8 +89,11 @@ class Results:
         saved = json.loads(path.read_text())
         return Results(saved["machine"], saved["parts_effort"], [Row(**row) for row in saved["rows"]])
 
-    def mean_speedup(self, effort: str) -> float | None:
-        speedups = [speedup for row in self.rows if (speedup := row.speedup(effort))]
+    def in_group(self, group: str) -> list[Row]:
+        return [row for row in self.rows if group in row.groups]
+
+    def mean_speedup(self, group: str, effort: str) -> float | None:
+        speedups = [speedup for row in self.in_group(group) if (speedup := row.speedup(effort))]
         return geometric_mean(speedups) if speedups else None
 
     def header(self) -> str:
@@ -119,14 +123,22 @@ class Results:
         return table_line(row.name, cells) + "".join(baselines)
 
     def summary(self) -> Iterator[str]:
-        comparisons: list[tuple[str, str, Sequence[str]]] = [
-            *((effort, "PyTorch's best mode", MODES) for effort in EFFORTS),
-            *((effort, "the baseline", [baseline_of(effort)]) for effort in EFFORTS),
-            ("quick", "tuned", ["tuned"]),
-            (self.parts_effort, "its parts", ["parts"]),
+        def over(rivals: Sequence[str], contender: str) -> Callable[[Row], float | None]:
+            return partial(Row.speedup, contender=contender, rivals=rivals)
+
+        comparisons = [
+            *((f"{effort} over PyTorch's best mode", over(MODES, effort)) for effort in EFFORTS),
+            *((f"{effort} over the baseline", over([baseline_of(effort)], effort)) for effort in EFFORTS),
+            ("quick over tuned", over(["tuned"], "quick")),
+            (f"{self.parts_effort} over its parts", over(["parts"], self.parts_effort)),
         ]
-        for effort, title, rivals in comparisons:
-            yield from mean_line(f"{effort} over {title}", {row.name: row.speedup(effort, rivals) for row in self.rows})
+        yield from mean_line(
+            "first-ten, tuned over eager",
+            {it.name: it.speedup("tuned", ["eager"]) for it in self.in_group("first-ten")},
+        )
+        for group in ("main", "held-out", "studied"):
+            for title, speedup_of in comparisons:
+                yield from mean_line(f"{group}, {title}", {row.name: speedup_of(row) for row in self.in_group(group)})
         yield from missing_modes(self.rows)
 
 

@@ -80,7 +80,7 @@ class Program {
 
   static Definitions::mapped_type definition_of(const std::string& workload) {
     for (const auto& family : {convolution_workloads(), transformer_workloads(), attention_workloads(),
-                               recurrent_workloads(), expert_workloads(), resnet_workloads()}) {
+                               recurrent_workloads(), expert_workloads(), resnet_workloads(), held_out_workloads()}) {
       if (family.contains(workload)) return family.at(workload);
     }
     throw std::invalid_argument("no workload is named \"" + workload + '"');

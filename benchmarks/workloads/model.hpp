@@ -77,5 +77,6 @@ Definitions attention_workloads();
 Definitions recurrent_workloads();
 Definitions expert_workloads();
 Definitions resnet_workloads();
+Definitions held_out_workloads();
 
 }  // namespace workloads

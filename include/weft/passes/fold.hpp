@@ -78,9 +78,12 @@ inline void emit_folded(Emitter& e, const std::vector<ChannelTerm>& terms) {
   e.define({product}, e.node().op, {e.input(0), weight});
   if (shift == none) return;
   // The libraries' fastest kernels take a bias of the result's type. A shift without a scale is never rounded for them,
-  // since nothing tells how much of the sums it cancels.
+  // since nothing tells how much of the sums it cancels. Nor is that of a stem or a depthwise layer, where they are
+  // slow.
+  const bool is_narrow = e.node().op.as<Convolution>() != nullptr && e[weight].dim(1) < 8;
   const bool is_exact = terms.size() == 1 && e[terms[0].constant].type == sum_type;
-  emit_into(e, result, add, {product, scale != none || is_exact ? emit_cast(e, shift, sum_type) : shift});
+  emit_into(e, result, add,
+            {product, (scale != none && !is_narrow) || is_exact ? emit_cast(e, shift, sum_type) : shift});
 }
 
 /// Whether weights that are rounded again would have fewer significant bits than the result.
