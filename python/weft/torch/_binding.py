@@ -12,7 +12,7 @@ from ._program import Program, getter_of
 from ._settings import Settings
 from ._timing import TIMER
 from ._variant import Variant
-from ._watching import LOCK, Watch, arm, is_untouched, watches_of
+from ._watching import LOCK, Watch, arm, is_untouched, touch, versions_of, watches_of
 
 WORTHWHILE_CALLS = 1000  # by when a copy has saved about as long as compiling for it takes
 SURE_STREAK = 4  # After so many calls on one binding, the next is expected to take it too.
@@ -24,6 +24,7 @@ class _Binding:
 
     def __init__(self, binder: "Binder", key: Hashable, program: Program) -> None:
         self.program, self.calls = program, 0
+        self.versions: tuple[int, ...] = ()
         self._binder, self._key = weakref.ref(binder), key
 
     def invalidate(self) -> None:
@@ -65,8 +66,15 @@ class Binder:
         """A storage has one Python object for all its life, and a binding ends with it."""
         key = (*map(id, map(torch.Tensor.untyped_storage, parameters)), *map(torch.Tensor.storage_offset, parameters))
         binding = self._bindings.get(key)
-        if binding is None or (self._is_watching and not all(map(is_untouched, parameters))):
-            return self._renewed(key, parameters)
+        if binding is not None and not self._is_watching:
+            return binding
+        versions = versions_of(parameters)
+        if binding is not None and binding.versions == versions and all(map(is_untouched, parameters)):
+            return binding
+        if binding is None or binding.versions != versions:
+            touch(parameters)
+        if binding := self._renewed(key, parameters):
+            binding.versions = versions
         return binding
 
     def drop(self, key: Hashable) -> None:

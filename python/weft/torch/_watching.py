@@ -3,17 +3,23 @@
 A tensor's version misses a write through `.data`, and an inference tensor has none. So its storage is made
 copy-on-write, with no second owner. PyTorch ends that state, and copies nothing, when it hands out a pointer for
 writing through any alias. Some readers ask for such a pointer too, so a checksum then tells whether anything changed.
+
+CUDA's `_foreach_` and fused optimizer kernels write through a pointer for reading. Versions show the first, and a hook
+on all optimizers the second.
 """
 
 import functools
+import operator
 import threading
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 is_untouched = torch._C._is_cow_tensor
+_version_of = operator.attrgetter("_version")
 
 LOCK = threading.RLock()
 _CHUNK = 1 << 22  # words
@@ -39,6 +45,29 @@ class Watch:
 
 
 _watches: dict[int, Watch] = {}  # by storage
+
+
+def versions_of(tensors: Sequence[torch.Tensor]) -> tuple[int, ...]:
+    try:
+        return tuple(map(_version_of, tensors))
+    except RuntimeError:  # An inference tensor has none.
+        return tuple([each._version for each in tensors if not each.is_inference()])
+
+
+def touch(tensors: Iterable[torch.Tensor]) -> None:
+    """So that their checksums are taken again."""
+    for each in tensors:
+        each.data_ptr()
+
+
+def _after_step(optimizer: torch.optim.Optimizer, *arguments: Any) -> None:
+    if _watches and not torch.compiler.is_compiling():
+        stepped = (each for group in optimizer.param_groups for each in group["params"])
+        plain = (each for each in stepped if type(each) in (torch.Tensor, torch.nn.Parameter) and not each.is_sparse)
+        touch(filter(is_untouched, plain))
+
+
+register_optimizer_step_post_hook(_after_step)
 
 
 def watches_of(tensors: Sequence[torch.Tensor]) -> list[Watch]:

@@ -35,10 +35,10 @@ def copies(monkeypatch):
     return made
 
 
-def step_an_optimizer(model):
+def step_an_optimizer(model, fused=False, foreach=True):
     for each in model.parameters():
         each.grad = torch.ones_like(each)
-    torch.optim.SGD(model.parameters(), 0.1, foreach=True).step()
+    torch.optim.SGD(model.parameters(), 0.1, fused=fused, foreach=foreach).step()
 
 
 def swap_two_biases(model):
@@ -55,6 +55,8 @@ CHANGES = {
     "buffer": lambda it: it[1].running_var.add_(1),
     "state": lambda it: it.load_state_dict({name: each * 2 for name, each in it.state_dict().items()}),
     "optimizer": step_an_optimizer,
+    "fused optimizer": lambda it: step_an_optimizer(it, fused=True, foreach=False),
+    "foreach": lambda it: torch._foreach_mul_(list(it.parameters()), 1.5),
     "swap": swap_two_biases,
 }
 
