@@ -21,6 +21,8 @@ DATA = ROOT / "tools/kernel_times.csv"
 HEADER = ROOT / "include/weft/engines/fitted_costs.hpp"
 LOG_LINE = re.compile(r": ([\d.]+) us \(([^;()]+); step (\w+); expected ([\d.]+) us; built in ([\d.]+) s\)$")
 LEAST_SAMPLES = 8  # of a kind; one with fewer is left to the model's default
+# A kind may have only a few small samples. These keep its line and its confidence sensible for other steps.
+LEAST_FACTOR, MOST_FACTOR, LEAST_SPREAD = 0.9, 3, 0.08
 RACE_SECONDS = 0.03  # the least that a candidate costs: 2 ms on the GPU, for which 16 cores wait
 MOST_STEPS, MOST_RIVALS = 30, 3  # kept of each kind, and of those for each step
 
@@ -62,7 +64,9 @@ def fit_line(samples: Sequence[Sample]) -> Line:
     best = Line(2, 1)
     for octaves in (1, 1 / 4, 1 / 16):
         powers = [2 ** (octaves * step) for step in range(-3, 4)]
-        grid = [Line(best.latency * a, min(max(best.factor * b, 0.5), 3)) for a in powers for b in powers]
+        grid = [
+            Line(best.latency * a, min(max(best.factor * b, LEAST_FACTOR), MOST_FACTOR)) for a in powers for b in powers
+        ]
         best = min(grid, key=lambda line: round(sum(abs(line.residual(each)) for each in samples), 9))
     return best
 
@@ -93,7 +97,7 @@ def fit(samples: Sequence[Sample]) -> dict[str, tuple[Line, float, float]]:
         """The upper quartile, since the budget matters in large batches, where builds slow each other down."""
         return max(statistics.quantiles((each.build_seconds for each in kinds[kind]), n=4)[2], RACE_SECONDS)
 
-    return {kind: (line, spread(kind), build_seconds(kind)) for kind, line in lines.items()}
+    return {kind: (line, max(spread(kind), LEAST_SPREAD), build_seconds(kind)) for kind, line in lines.items()}
 
 
 def header_for(samples: Sequence[Sample]) -> str:
