@@ -30,6 +30,12 @@ inline Group joined(const Group& a, const Group& b) {
 inline bool extends_epilogue(const Flow& flow, const Group& group, NodeId next) {
   const auto reads_group = [&](ValueId id) { return holds(group, flow.ir()[id].producer); };
   const Node& node = flow.node(next);
+  // An 8-bit convolution rounds to 8 bits quickly only at its step's end, so it leaves dequantizing to the reader.
+  const Node& first = flow.node(group.front());
+  if (first.op.as<Convolution>() != nullptr && is_quantized(flow.ir()[first.inputs.front()].type) &&
+      mode_of(node) == PointwiseMode::mul && is_quantized(flow.ir()[node.inputs.front()].type)) {
+    return false;
+  }
   const bool can_join = node.op.role() == Role::pointwise || node.op.as<DynamicQuantize>() != nullptr;
   return can_join && flow.node(group.back()).op.as<DynamicQuantize>() == nullptr && flow.does_work(next) &&
          group.size() < most_nodes_in_step && flow.result(next).dims == flow.result(group.front()).dims &&
