@@ -28,7 +28,7 @@ Graph two_layers(const std::string& name = "x", double gain = 2) {
   const Tensor x = g.tensor(name, {64, 64});
   const Tensor left = g.mul(g.matmul(x, g.tensor("u", {64, 64}), {.name = "left"}), gain);
   const Tensor right = g.relu(g.matmul(x, g.tensor("v", {64, 64})));
-  g.softmax(g.add(g.transpose(left, {1, 0}), g.transpose(right, {1, 0})), {.name = "weights"}).set_output();
+  g.softmax(g.add(g.slice(left, 0, 0, 32), g.slice(right, 0, 32, 64)), {.name = "weights"}).set_output();
   return g;
 }
 
