@@ -46,7 +46,7 @@ struct Requirements {
   std::optional<std::int64_t> multiprocessors;
   std::optional<std::int64_t> architecture;
   bool builds_often = false;  ///< Then building must be cheap.
-  std::string gpu_name;  ///< Empty for any.
+  std::string gpu_name;       ///< Empty for any.
 };
 
 /// Other dims and strides for some tensors, in one run.
