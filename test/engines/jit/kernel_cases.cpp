@@ -278,12 +278,15 @@ void add_attention(Cases& cases) {
         set_outputs({o, stats});
       },
       f32);
-  cases.add("single queries on two rounds of keys", "vector attention, 32 x 8", [](TestGraph& g) {
-    const auto [o, stats] =
-        g.sdpa(g.input({2, 4, 1, 72}, {}, {-3, 3}), g.input({2, 2, 300, 72}), g.input({2, 1, 300, 40}),
-               {.diagonal_alignment = DiagonalAlignment::bottom_right, .window_left = 280, .soft_cap = 3});
-    set_outputs({o, stats});
-  });
+  cases.add(
+      "single queries on two rounds of keys", "vector attention, 32 x 8",
+      [](TestGraph& g) {
+        const auto [o, stats] =
+            g.sdpa(g.input({2, 4, 1, 72}, {}, {-3, 3}), g.input({2, 2, 300, 72}), g.input({2, 1, 300, 40}),
+                   {.diagonal_alignment = DiagonalAlignment::bottom_right, .window_left = 280, .soft_cap = 3});
+        set_outputs({o, stats});
+      },
+      f16, 8);
   cases.add("flash attention laps its ring", "flash attention", [](TestGraph& g) {
     const Tensor slopes = g.input({2});
     const Tensor seed = g.input({}, {i64});
