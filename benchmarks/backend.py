@@ -141,7 +141,7 @@ class Contest:
                 raise MismatchError("the outputs hardly depend on the inputs, so the check would tell nothing")
         row.l2_errors["eager"] = max(self._answers[0].eager_errors)
         self._weft = torch.compile(
-            self._module, backend="weft", options=None if self._is_timed else {"reference": True}
+            self._module, backend="weft", options={"reference": not self._is_timed, "parameters": "watched"}
         )
 
     def hold(self) -> Iterator[ModelRow]:

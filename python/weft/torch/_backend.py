@@ -28,8 +28,8 @@ def backend(
     Args:
         mode: "max-autotune" stands for `effort="tuned"`.
         options: Those of `Graph.compile`, and two more. With `reference`, host tensors run on the CPU reference.
-            `parameters` is "watched" for a copy that follows their changes, "frozen" for one that does not, or "live"
-            for none.
+            `parameters` is "live", the default, to read them in place, "watched" for a copy that follows the changes
+            that PyTorch records, or "frozen" for one that follows none.
     """
     settings = Settings.of(mode, options)
     tensors = list(_tensors_in(module))

@@ -32,7 +32,7 @@ class Settings:
         for name in given:
             if name not in _OWN + _PASSED_ON:
                 raise Error(f'torch.compile: Weft has no option "{name}"; there are {", ".join(_OWN + _PASSED_ON)}')
-        reference, parameters = given.pop("reference", False), given.pop("parameters", "watched")
+        reference, parameters = given.pop("reference", False), given.pop("parameters", "live")
         if not isinstance(reference, bool):
             raise Error(f"torch.compile: reference must be True or False, not {reference!r}")
         if parameters not in get_args(Parameters):

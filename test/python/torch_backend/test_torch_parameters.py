@@ -8,7 +8,12 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
-from weft.torch import _binding  # noqa: E402
+from weft.torch import _binding, backend  # noqa: E402
+
+
+@pytest.fixture
+def compiled(compiled):
+    return lambda model, options=(): compiled(model, {"parameters": "watched", **dict(options)})
 
 
 @pytest.fixture
@@ -174,3 +179,12 @@ def test_parameters_that_dynamo_keeps_in_its_graph(compiled, same, model, x, cop
             same(run(x), model(x))
             model[3].bias.add_(1)
     assert len(copies) == 2
+
+
+def test_the_default_sees_a_write_through_an_earlier_pointer(model, x, device, same):
+    alias = torch.from_dlpack(model[3].weight.detach())
+    run = torch.compile(model, backend=backend, options={"reference": device == "cpu"})
+    before = run(x)
+    alias.add_(1)
+    assert not torch.allclose(model(x), before)
+    same(run(x), model(x))
