@@ -51,6 +51,7 @@ class Region:
 
     def __init__(self, declared: Sequence[Declared], stated: Bounds, example: Sequence[Sequence[int]] | None) -> None:
         self._declared, self._stated, self._has_example = list(declared), stated, example is not None
+        self._has_gained = False  # whether an import has been repeated for the final bounds
         self.input_count = len(declared)  # The later `shapes` were declared while importing.
         self._defaults: dict[str, tuple[int, int | None]] = {}  # bounds that are not the caller's
         self._numbers = count()
@@ -132,6 +133,16 @@ class Region:
         for symbol in before:
             symbol.example = min(symbol.example, symbol.high)
         return self._has_told_bounds and any(symbol.high < high for symbol, high in before.items())
+
+    def needs_another_import(self, gains: bool) -> bool:
+        """While it has a symbol to replace, which this does, and once more if `settle` has said that one `gains`."""
+        if self.is_stale:
+            self.restart()
+            return True
+        if self._has_gained or not gains:
+            return False
+        self._has_gained = True
+        return True
 
     @contextmanager
     def unchanged(self) -> Iterator[None]:

@@ -102,8 +102,7 @@ class Source:
         return self._variant(region, inputs, Measurer(region, found, has_symbols=False, may_guess=False))
 
     def _variant(self, region: Region, inputs: Sequence[Any] | None, measurer: Measurer) -> Variant:
-        """Imports until the region has no symbol to replace, and once more if ops depend on its final bounds."""
-        is_settled = False
+        gains = False
         with checking("the model"):
             while True:
                 values = self.interface.values(region.shapes[: region.input_count])
@@ -122,12 +121,8 @@ class Source:
                 except (RestartError, NeedsExampleError, weft.Error):
                     if not region.is_stale:
                         raise
-                if region.is_stale:
-                    region.restart()
-                elif is_settled or not gains:
+                if not region.needs_another_import(gains):
                     break
-                else:
-                    is_settled = True
             if sum(each.shape_index is not None for each in measurer.made) < len(region.shapes) - region.input_count:
                 raise invalid_model("a size is measured only for some shapes")
             coverage = Coverage(region)

@@ -49,18 +49,13 @@ class Source:
                 refused[error.node] = error.reason
 
     def _variant(self, region: Region, refused: dict[str, str]) -> Variant:
-        """Lowers until the region has no symbol to replace, and once more if ops depend on its final bounds."""
-        is_settled = False
+        gains = False
         while True:
             with suppress(RestartError):
                 schedule = Schedule(Lowering(self.traced, self.device, self.symbols, region, refused), self.held)
                 gains = bool(region.symbols) and region.settle(element_counts(schedule.parts))
-            if region.is_stale:
-                region.restart()
-            elif is_settled or not gains:
+            if not region.needs_another_import(gains):
                 break
-            else:
-                is_settled = True
         coverage = Coverage(region)
         with region.unchanged():
             graphs = {part: part.emitted(coverage.ranges) for part in schedule.parts}
