@@ -70,7 +70,7 @@ class Emitter:
 
     def _deliver(self, name: str, value: Value) -> None:
         tensor = self._tensors[value]
-        if value.op in ("input", "constant") or tensor.is_output:
+        if value.op in ("cache_write", "constant", "input") or tensor.is_output:
             tensor = self.graph.cast(tensor, value.dtype)
         # Results would otherwise take the layout of their operands, where ONNX's are row-major.
         sizes = [1 if size == 0 else size for size in value.shape]

@@ -33,6 +33,7 @@ def _on_device(
     ranges: Bounds | None = None,
     precision: str | None = None,
     examples: Sequence[Inputs] = (),
+    past_present_share_buffer: bool = False,
     **options: Any,
 ) -> Model:
     if not (match := _DEVICE.fullmatch(checked_text(device, "the device"))):
@@ -41,7 +42,8 @@ def _on_device(
         raise weft.Error(f'the device "{device}" needs a GPU, and there is none', "unsupported")
     settings = cast(weft.CompileOptions, options | {"device": int(match[1])} if match[1] else options)
     encode_options(settings)  # so that a mistake shows now
-    return Model(model, Precision.of(precision, allow_tf32), examples, ranges, settings, is_on_gpu=device != "CPU")
+    arithmetic = Precision.of(precision, allow_tf32)
+    return Model(model, arithmetic, examples, ranges, settings, device != "CPU", past_present_share_buffer)
 
 
 class Backend(base.Backend):
@@ -69,6 +71,7 @@ class Backend(base.Backend):
         ranges: Bounds | None = None,
         precision: Literal["f16", "bf16"] | None = None,
         examples: Sequence[Inputs] = (),
+        past_present_share_buffer: bool = False,
         **options: Any,
     ) -> Model:
         """Takes a model or its path. The `options` are those of `Graph.compile`.
@@ -77,11 +80,16 @@ class Backend(base.Backend):
 
         `precision` runs the f32 matmuls, convolutions and attention in 16 bits. In f16, what might overflow stays in
         f32. `examples` are typical inputs, on which the magnitudes that the weights do not bound are measured.
+
+        With `past_present_share_buffer`, `GroupQueryAttention` writes into the caches that a run is given, and those
+        arrays are its present ones.
         """
         path = None if isinstance(model, onnx.ModelProto) else checked_path(model)
         with naming(path):
             source = checked(model if path is None else path)
-            return _on_device(source, device, allow_tf32, ranges, precision, examples, **options)
+            return _on_device(
+                source, device, allow_tf32, ranges, precision, examples, past_present_share_buffer, **options
+            )
 
     @classmethod
     def run_node(

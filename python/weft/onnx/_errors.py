@@ -1,4 +1,4 @@
-"""The two ways in which a model can fail to import."""
+"""The ways in which a model can fail to import."""
 
 import weft
 
@@ -12,6 +12,10 @@ class UnsupportedError(weft.Error):
 
     def __reduce__(self) -> tuple[type["UnsupportedError"], tuple[str, ...]]:
         return type(self), self.reasons
+
+
+class LimitError(UnsupportedError):
+    """What the model needs only at some sizes, or in a branch. Other inputs may run."""
 
 
 def invalid_model(message: str) -> weft.Error:

@@ -10,7 +10,7 @@ import onnx
 from weft._expression.value import Value, constant, in_order
 from weft._sizes import Size
 
-from ._errors import UnsupportedError, invalid_model
+from ._errors import LimitError, UnsupportedError, invalid_model
 from ._folding import Folder
 from ._functions import Attributes, decoded, default_attributes, given_attributes, standard_body
 from ._node import CONTRIB, CONVERTERS, Node, Seeds
@@ -22,24 +22,16 @@ _REFUSED = constant(())  # stands for the results of a node that could not be co
 
 
 class Importer:
-    def __init__(self, model: onnx.ModelProto, folder: Folder) -> None:
+    def __init__(self, model: onnx.ModelProto, folder: Folder, shares_caches: bool) -> None:
+        self.shares_caches = shares_caches
         self.functions, self.folder, self._model = local_functions(model), folder, model
         self.seeds = Seeds(*(Value("input", (), I64, origin=name) for name in Seeds._fields))
 
     def outputs(self, inputs: Mapping[str, Value]) -> list[Value]:
         """The `inputs` include the initialisers."""
-        graph, values = self._model.graph, ChainMap(dict(inputs))
-        scope = _Scope(self, values, _opsets(self._model.opset_import), {})
-        reasons: list[str] = []
-        for node in graph.node:
-            try:
-                scope.convert(node)
-            except UnsupportedError as error:  # Go on, to list all that is wrong in one error.
-                reasons += error.reasons
-                values.update(dict.fromkeys(node.output, _REFUSED))
-        if reasons:
-            raise UnsupportedError(*reasons)
-        return [scope.find(each.name) for each in graph.output]
+        scope = _Scope(self, ChainMap(dict(inputs)), _opsets(self._model.opset_import), {})
+        scope.convert_all(self._model.graph.node)
+        return [scope.find(each.name) for each in self._model.graph.output]
 
 
 def initializers_of(graph: onnx.GraphProto) -> dict[str, Value]:
@@ -60,6 +52,10 @@ class _Scope:
     attributes: Attributes  # of the function's call
     prefix: str = ""
 
+    @property
+    def shares_caches(self) -> bool:
+        return self.importer.shares_caches
+
     def is_known(self, value: Value) -> bool:
         return self.importer.folder.is_known(value)
 
@@ -78,14 +74,29 @@ class _Scope:
     def call(self, graph: onnx.GraphProto, arguments: Sequence[Value]) -> list[Value]:
         named = dict(zip((each.name for each in graph.input), arguments, strict=True))
         inner = replace(self, values=self.values.new_child(initializers_of(graph) | named))
-        for node in graph.node:
-            inner.convert(node)
-        return [inner.find(each.name) for each in graph.output]
+        try:
+            inner.convert_all(graph.node)
+            return [inner.find(each.name) for each in graph.output]
+        except UnsupportedError as error:
+            raise LimitError(*error.reasons) from None
 
     def find(self, name: str) -> Value:
         if self.values[name] is _REFUSED:
-            raise UnsupportedError()
+            raise LimitError()
         return self.values[name]
+
+    def convert_all(self, nodes: Iterable[onnx.NodeProto]) -> None:
+        """Goes on after a refusal, to list all that is lacking in one error."""
+        errors = []
+        for node in nodes:
+            try:
+                self.convert(node)
+            except UnsupportedError as error:
+                errors.append(error)
+                self.values.update(dict.fromkeys(filter(None, node.output), _REFUSED))
+        if errors:
+            kind = LimitError if all(isinstance(each, LimitError) for each in errors) else UnsupportedError
+            raise kind(*(reason for each in errors for reason in each.reasons))
 
     def convert(self, node: onnx.NodeProto) -> None:
         # An input that a function's caller leaves out is not among the names.
@@ -144,6 +155,5 @@ class _Scope:
         arguments = {formal: value for formal, value in zip(function.input, inputs, strict=False) if value}
         opsets = {**self.opsets, **_opsets(function.opset_import)}
         inner = _Scope(self.importer, ChainMap(arguments), opsets, attributes, f"{name}/")
-        for node in function.node:
-            inner.convert(node)
+        inner.convert_all(function.node)
         return [inner.find(each) for each in function.output if each in inner.values]

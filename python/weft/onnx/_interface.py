@@ -11,7 +11,7 @@ import onnx
 
 from weft._expression.value import Value, cast
 from weft._sizes import Shape
-from weft._sizes.region import Bounds, Declared
+from weft._sizes.region import Bounds, Declared, NeedsExampleError
 
 from ._errors import invalid_argument
 from ._types import CARRIERS, DType, carrier_of, dtype_of
@@ -34,12 +34,16 @@ def in_type(array: Any, dtype: DType) -> Any:
     return array.to(getattr(torch, dtype.name))
 
 
-def _declared_shape(port: onnx.ValueInfoProto) -> Declared:
-    """A symbolic dim with no name is called as in "x_0"."""
-    return tuple(
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or f"{port.name}_{axis}"
-        for axis, dim in enumerate(port.type.tensor_type.shape.dim)
-    )
+def _declared_shape(port: onnx.ValueInfoProto) -> Declared | None:
+    """None if even the rank is open. A symbolic dim with no name, or with "?" for one, is called as in "x_0"."""
+
+    def size(axis: int, dim: onnx.TensorShapeProto.Dimension) -> int | str:
+        if dim.HasField("dim_value") and dim.dim_value >= 0:
+            return int(dim.dim_value)
+        return f"{port.name}_{axis}" if dim.dim_param in ("", "?") else str(dim.dim_param)
+
+    tensor = port.type.tensor_type
+    return tuple(size(*each) for each in enumerate(tensor.shape.dim)) if tensor.HasField("shape") else None
 
 
 def _checked_ranges(ranges: Any, dims: Sequence[str]) -> Bounds:
@@ -60,10 +64,22 @@ class Interface:
         constants = {each.name for each in graph.initializer}
         ports = [each for each in graph.input if each.name not in constants]
         self.names = [each.name for each in ports]
-        self.shapes = [_declared_shape(each) for each in ports]
+        self._shapes = [_declared_shape(each) for each in ports]
         self._types = [dtype_of(each.type.tensor_type.elem_type) for each in ports]
-        dims = dict.fromkeys(dim for shape in self.shapes for dim in shape if isinstance(dim, str))
+        dims = dict.fromkeys(dim for shape in self._shapes for dim in shape or () if isinstance(dim, str))
         self.ranges = _checked_ranges({} if ranges is None else ranges, list(dims))
+
+    def declared(self, example: Sequence[Sequence[int]] | None) -> list[Declared]:
+        """An input whose rank is open has that of the example."""
+        shapes = []
+        for index, (name, shape) in enumerate(zip(self.names, self._shapes, strict=True)):
+            if shape is not None:
+                shapes.append(shape)
+            elif example is not None:
+                shapes.append(tuple(f"{name}_{axis}" for axis in range(len(example[index]))))
+            else:
+                raise NeedsExampleError(f'the model leaves the rank of "{name}" open')
+        return shapes
 
     def ordered(self, inputs: Any) -> list[Any]:
         """From a list, a dict by name, or the only array."""
@@ -92,7 +108,7 @@ class Interface:
         return [in_type(array, CARRIERS[dtype]) if dtype in CARRIERS else array for array, dtype in pairs]
 
     def check_shapes(self, shapes: Sequence[Sequence[int]]) -> None:
-        for name, declared, shape in zip(self.names, self.shapes, shapes, strict=True):
+        for name, declared, shape in zip(self.names, self.declared(shapes), shapes, strict=True):
             axes = list(zip(declared, shape, strict=False))
             if len(declared) != len(shape) or any(dim != size for dim, size in axes if isinstance(dim, int)):
                 raise invalid_argument(f'the input "{name}" is {list(shape)}, but the model takes {list(declared)}')

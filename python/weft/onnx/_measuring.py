@@ -15,7 +15,7 @@ from weft._expression.views import reshape
 from weft._sizes import Size
 from weft._sizes.region import TYPICAL_SIZE, Region
 
-from ._errors import UnsupportedError
+from ._errors import LimitError
 from ._types import I64, Array
 
 LONGEST_MEASURED = 64  # elements
@@ -71,5 +71,5 @@ class Measurer:
 
 def _vector(node: str, value: Value) -> Value:
     if value.size > LONGEST_MEASURED:
-        raise UnsupportedError(f'more than {LONGEST_MEASURED} computed numbers that decide what "{node}" does')
+        raise LimitError(f'more than {LONGEST_MEASURED} computed numbers that decide what "{node}" does')
     return reshape(value, [int(value.size)])

@@ -25,6 +25,7 @@ from ._importer import initializers_of
 from ._interface import Interface, in_type
 from ._loading import checking
 from ._measuring import Found
+from ._order import sort_nodes
 from ._precision import Precision, checked_examples
 from ._stages import Stage
 from ._support import require_support
@@ -53,14 +54,17 @@ class Model(BackendRep):
         ranges: Bounds | None,
         options: weft.CompileOptions,
         is_on_gpu: bool,
+        shares_caches: bool,
     ) -> None:
         require_support(model)
         self._options, self._is_on_gpu = options, is_on_gpu
         with checking("the model"):
             # Some inputs import the nodes again, so they are copied: the caller may go on to change the model.
             graph = onnx.GraphProto(node=model.graph.node, output=model.graph.output)
+            sort_nodes(graph)
             nodes = onnx.ModelProto(graph=graph, opset_import=model.opset_import, functions=model.functions)
-            self._source = Source(nodes, initializers_of(model.graph), Interface(model.graph, ranges), precision)
+            interface = Interface(model.graph, ranges)
+            self._source = Source(nodes, initializers_of(model.graph), interface, precision, shares_caches)
         if checked_examples(examples, precision):
             self._source = replace(self._source, precision=self._calibrated(examples))
         self._start()
@@ -152,6 +156,8 @@ class Model(BackendRep):
         for _ in range(MOST_ATTEMPTS):
             variant, sizes = self._variant_for(arrays, shapes, found)
             if (results := self._attempt(variant, list(given), shapes, sizes, found)) is not None:
+                for output, source in variant.shared_outputs.items():
+                    results.insert(output, arrays[source])
                 return variant, results
         raise UnsupportedError(f"more than {MOST_ATTEMPTS} branches or iterations that depend on data")
 

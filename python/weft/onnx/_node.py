@@ -10,7 +10,7 @@ import onnx
 from weft._expression.value import Value
 from weft._sizes import Size
 
-from ._errors import UnsupportedError
+from ._errors import LimitError, UnsupportedError
 from ._types import Array
 
 # Takes the node and its inputs, with None for one that is left out.
@@ -58,6 +58,10 @@ class Seeds(NamedTuple):
 
 
 class Scope(Protocol):
+    @property
+    def shares_caches(self) -> bool:
+        """Whether the caller lets attention write into the caches that it gives."""
+
     def is_known(self, value: Value) -> bool:
         """Whether its elements can be had without a run."""
 
@@ -123,3 +127,6 @@ class Node:
 
     def refusal(self, mode: str) -> UnsupportedError:
         return UnsupportedError(f"{self.op} with {mode}")
+
+    def limit(self, mode: str) -> LimitError:
+        return LimitError(f"{self.op} with {mode}")

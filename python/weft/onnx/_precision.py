@@ -1,13 +1,14 @@
 """Runs the products of an f32 model in 16 bits: matmuls, convolutions and attention.
 
 Their results stay narrow through biases, activations and views, as far as those meet nothing else. So norms, softmaxes
-and the residual stream of a transformer stay in f32. In f16, so does every value whose magnitude has no fitting bound.
+and the residual stream of a transformer stay in f32. In f16, so does every value whose magnitude has no fitting bound,
+and every value on its way to a logarithm or a divisor, which must not underflow.
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 from weft._expression.math import reduce
 from weft._expression.value import Value, cast, constant, in_order, unbroadcast
@@ -23,6 +24,8 @@ HEADROOM = 16  # over the magnitudes of the examples
 
 _FACTOR_COUNTS = {"conv_dgrad": 2, "conv_fprop": 2, "grouped_matmul": 2, "matmul": 2, "sdpa": 3}
 _MOVING = {"broadcast", "concat", "pad", "slice", "view"}
+_KEEPING_SMALL = {*_MOVING, "abs", "add", "avg_pool", "div", "max", "max_pool", "min", "mul", "neg", "relu", "resize"}
+_MAGNIFIED_OPERAND = {"div": 1, "log": 0, "pow": 0, "reciprocal": 0, "rsqrt": 0}  # where a tiny number is not a 0
 _FOLLOWING = {
     *("add", "div", "max", "min", "mul", "neg", "sub"),
     *("elu", "erf", "gelu", "gelu_approx_tanh", "relu", "sigmoid", "silu", "tanh"),
@@ -54,8 +57,9 @@ class Precision:
             return roots
         if self.is_calibrating:
             return rewritten(roots, lambda _, new: _outer_product(new) or new)
-        magnitudes = Magnitudes(roots, self._assumed) if self.half == F16 else None
-        return rewritten(roots, _Narrower(self.half, magnitudes).replacement)
+        if self.half == BF16:
+            return rewritten(roots, _Narrower(BF16, None, set()).replacement)
+        return rewritten(roots, _Narrower(F16, Magnitudes(roots, self._assumed), _magnified(roots)).replacement)
 
     def _assumed(self, value: Value) -> float:
         """An example in which a tensor is empty or all zeros says nothing of it."""
@@ -96,6 +100,21 @@ def _outer_product(value: Value) -> Value | None:
     return product
 
 
+def _magnified(roots: Sequence[Value]) -> set[Value]:
+    """The values whose tiny elements decide a large result, as an epsilon does before a logarithm."""
+    found: set[Any] = set()
+    for value in reversed(in_order(roots)):
+        if value in found and value.op in _KEEPING_SMALL:
+            found.update(value.dependencies())
+        if value.op in _MAGNIFIED_OPERAND and not _is_positive_power(value):
+            found.add(value.operands[_MAGNIFIED_OPERAND[value.op]])
+    return found
+
+
+def _is_positive_power(value: Value) -> bool:
+    return value.op == "pow" and not isinstance(exponent := value.operands[1], Value) and exponent >= 1
+
+
 def _is_quantized(value: Value) -> bool:
     return (value.operands[0] if value.op == "view" else value).op == "dequantize"
 
@@ -103,13 +122,15 @@ def _is_quantized(value: Value) -> bool:
 class _Narrower:
     """A value that is computed in 16 bits is replaced by its exact cast to f32, which a narrow reader leaves out."""
 
-    def __init__(self, half: DType, magnitudes: Magnitudes | None) -> None:
-        self._half, self._magnitudes = half, magnitudes
+    def __init__(self, half: DType, magnitudes: Magnitudes | None, wide: Collection[Value]) -> None:
+        self._half, self._magnitudes, self._wide = half, magnitudes, wide
         self._narrowed: dict[Value, Value] = {}
 
     def replacement(self, old: Value, new: Value) -> Value:
         if old.dtype != F32:
             return new
+        if old in self._wide:
+            return _outer_product(new) or new
         if _factors(old):
             return _outer_product(new) or self._product(old, new)
         if old.op not in _MOVING and old.op not in _FOLLOWING:

@@ -12,14 +12,14 @@ import onnx
 import weft
 from weft._expression.dims import at_largest
 from weft._expression.masks import spell_out_causal_masks
-from weft._expression.value import Value
+from weft._expression.value import Value, in_order
 from weft._sizes import Symbolic, fixed
 from weft._sizes.bounds import most
 from weft._sizes.coverage import Coverage
 from weft._sizes.region import NeedsExampleError, Region, RestartError, UndecidedError
 
 from ._emulation import with_native_types
-from ._errors import UnsupportedError, invalid_model
+from ._errors import LimitError, UnsupportedError, invalid_model
 from ._folding import Folder
 from ._importer import Importer
 from ._interface import Interface
@@ -40,12 +40,18 @@ class Variant:
     """
 
     def __init__(
-        self, stages: list[Stage], coverage: Coverage, deciders: Mapping[int, Any], outputs: Named | None
+        self,
+        stages: list[Stage],
+        coverage: Coverage,
+        deciders: Mapping[int, Any],
+        outputs: Named | None,
+        shared: Mapping[int, int],
     ) -> None:
         self.stages, self.is_whole = stages, outputs is not None
         self.output_names = [name for name, _ in outputs or ()]
         types = enumerate(value.dtype for _, value in outputs or ())
         self.emulated_outputs = {index: dtype for index, dtype in types if dtype in CARRIERS}
+        self.shared_outputs = shared  # For each output that no graph gives, the input that it is.
         self.measurements = [each for stage in stages for each in stage.measurements]
         self.needs_sizes = bool(self.measurements) or not coverage.are_ranges_axes  # whether a call must state them
         self._deciders = deciders  # by input, as lists
@@ -77,23 +83,25 @@ class Source:
     initializers: Mapping[str, Value]
     interface: Interface
     precision: Precision
+    shares_caches: bool
 
     def variant_for_any_inputs(self) -> Variant:
         """Raises `NeedsExampleError` if there is none, or if the model fails at the sizes that were tried."""
-        region = Region(self.interface.shapes, self.interface.ranges, None)
+        region = Region(self.interface.declared(None), self.interface.ranges, None)
         is_symbolic = bool(region.symbols)
         try:
             return self._variant(region, None, Measurer(region, {}, has_symbols=True, may_guess=True))
         except (weft.Error, UndecidedError) as error:
-            has_guessed = len(region.shapes) > region.input_count and not isinstance(error, UnsupportedError)
-            if not (is_symbolic or has_guessed):
+            is_unsupported = isinstance(error, UnsupportedError)
+            has_guessed = len(region.shapes) > region.input_count and not is_unsupported
+            if not (is_symbolic or has_guessed) or (is_unsupported and not isinstance(error, LimitError)):
                 raise
             raise NeedsExampleError(f"no graph was found for all sizes ({error})") from error
 
     def variant_for(self, shapes: Shapes, inputs: Sequence[Any], found: Found) -> Variant:
         """With ranges where it can. An error is that of an import for just these shapes."""
         for may_guess in (True, False):
-            region = Region(self.interface.shapes, self.interface.ranges, shapes)
+            region = Region(self.interface.declared(shapes), self.interface.ranges, shapes)
             with suppress(weft.Error, UndecidedError):
                 return self._variant(region, inputs, Measurer(region, found, has_symbols=True, may_guess=may_guess))
             if len(region.shapes) == region.input_count:
@@ -109,10 +117,12 @@ class Source:
                 deciders: dict[int, Any] = {}
                 measurer.restart()
                 folder = Folder(region, values, functools.partial(_read, values, inputs, deciders), measurer)
-                importer = Importer(self.model, folder)
+                importer = Importer(self.model, folder, self.shares_caches)
                 try:
                     outputs = self._outputs(importer, values, measurer, has_example=inputs is not None)
-                    results, parts = self._lowered(outputs or [], measurer.made, region)
+                    shared = _shared_caches(values, [value for _, value in outputs or []])
+                    new = [each for index, each in enumerate(outputs or []) if index not in shared]
+                    results, parts = self._lowered(new, measurer.made, region)
                     counts = {each.size for each in (*values, *(it for part in parts for it in part.values))}
                     gains = region.settle([each for each in counts if isinstance(each, Symbolic)])
                     _fix_falling_sizes(
@@ -128,7 +138,7 @@ class Source:
             coverage = Coverage(region)
             with region.unchanged():
                 stages = stages_of(parts, values, importer.seeds, results, coverage, self.precision.allows_tf32)
-            return Variant(stages, coverage, deciders, outputs)
+            return Variant(stages, coverage, deciders, outputs, shared)
 
     def _outputs(self, importer: Importer, values: list[Value], measurer: Measurer, has_example: bool) -> Named | None:
         """None if the import stops at a measurement."""
@@ -150,6 +160,13 @@ class Source:
         measurements = [replace(each, value=value) for each, value in zip(made, roots, strict=False)]
         results = [(name, value) for (name, _), value in zip(outputs, roots[len(made) :], strict=True)]
         return results, parts_of(measurements, roots[len(made) :], region)
+
+
+def _shared_caches(inputs: Sequence[Value], outputs: Sequence[Value]) -> dict[int, int]:
+    """The outputs that are inputs which have been written on the way to the others, and those inputs."""
+    caches = {index: each for index, each in enumerate(outputs) if each.op == "cache_write"}
+    written = set(in_order([each for each in outputs if each.op != "cache_write"])) if caches else set()
+    return {index: inputs.index(each.operands[0]) for index, each in caches.items() if each in written}
 
 
 def _fix_falling_sizes(outputs: Sequence[Value]) -> None:

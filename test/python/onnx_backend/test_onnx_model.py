@@ -4,6 +4,7 @@ import copy
 import json
 import pickle
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -118,15 +119,65 @@ def test_one_error_lists_every_missing_op_and_type():
     assert weft.onnx.is_compatible(CLASSIFIER)
 
 
-def test_one_error_lists_every_missing_mode():
-    text = """g (float[1, 1, 2, 2, 2, 2] x) => (float y) {
+@pytest.mark.parametrize("batch", ["1", "batch"])
+def test_one_error_lists_every_missing_mode(batch):
+    text = """g (float[BATCH, 1, 2, 2, 2, 2] x) => (float y) {
         a = MaxPool <kernel_shape = [1, 1, 1, 1]> (x)
         b = Cast <to = 8> (x)
         y = Add (a, b)
     }"""
     with pytest.raises(weft.onnx.UnsupportedError) as caught:
-        weft.onnx.prepare(parse(text))
+        weft.onnx.prepare(parse(text.replace("BATCH", batch)))
     assert caught.value.reasons == ("MaxPool with more than 3 spatial axes", "type STRING")
+
+
+def test_a_branch_lists_its_missing_modes_when_it_is_taken():
+    text = """g (float[n, 1, 2, 2, 2, 2] x, bool c) => (float y) {
+        y = If (c) <else_branch = e () => (float r) { r = Neg (x) }, then_branch = t () => (float r) {
+            a = MaxPool <kernel_shape = [1, 1, 1, 1]> (x)
+            r = Cast <to = 8> (x)
+        }>
+    }"""
+    model, x = weft.onnx.prepare(parse(text)), np.ones((1, 1, 2, 2, 2, 2), np.float32)
+    assert model.run([x, np.array(False)])[0].max() == -1
+    with pytest.raises(weft.onnx.UnsupportedError, match="spatial axes; type STRING"):
+        model.run([x, np.array(True)])
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda model: model.graph.node.reverse(),
+        lambda model: model.graph.ClearField("name"),
+        lambda model: setattr(model, "ir_version", 3),
+        lambda model: setattr(model.graph.node[0], "domain", "ai.onnx"),
+        lambda model: model.graph.initializer.insert(0, numpy_helper.from_array(-W, "w")),
+        lambda model: model.graph.input[0].type.tensor_type.ClearField("shape"),
+    ],
+)
+def test_what_onnx_runtime_lets_pass_runs(spoil):
+    model = copy.deepcopy(CLASSIFIER)
+    spoil(model)
+    before = model.SerializeToString()
+    np.testing.assert_array_equal(weft.onnx.run_model(model, [X])[1], X.reshape(4, 6) @ W)
+    assert model.SerializeToString() == before
+
+
+def test_nodes_are_sorted_by_what_their_subgraphs_read():
+    text = """g (float[] x, bool c) => (float y) {
+        y = If (c) <then_branch = t () => (float r) { r = Neg (b) b = Add (a, a) }, else_branch = e () => (float s) {
+            s = Neg (x)
+        }>
+        a = Abs (x)
+    }"""
+    model = weft.onnx.prepare(parse(text))
+    for x in (X, W):  # The rank is open.
+        np.testing.assert_array_equal(model.run([x, np.array(True)])[0], -2 * abs(x))
+
+
+def test_dims_that_are_called_by_a_question_mark_may_differ():
+    model = weft.onnx.prepare(parse('g (float["?", "?"] x) => (float y) { y = Neg (x) }'))
+    assert len(model.graph().ranges) == 2
 
 
 @pytest.mark.parametrize(
@@ -136,6 +187,7 @@ def test_one_error_lists_every_missing_mode():
         ("[join] y = Concat <axis = 5> (x, x)", 'Concat "join".*axis 5 is out of range'),
         ("i = Constant <value_int = 2> () y = Gather (x, i)", "Gather.*out of range"),
         ("i = Constant <value_ints = [1, 2, 3]> () y = Add (x, i)", "Add.*types.*differ"),
+        ("y = Add (x, z) z = Neg (y)", "depends on its own result"),
         ("y = Relu (missing)", "not valid.*missing"),
     ],
 )
@@ -177,6 +229,20 @@ def test_a_path_brings_its_external_data(tmp_path):
     model = onnx.ModelProto.FromString(CLASSIFIER.SerializeToString())
     onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="m.data", size_threshold=0)
     np.testing.assert_array_equal(weft.onnx.run_model(tmp_path / "m.onnx", [X])[1], X.reshape(4, 6) @ W)
+
+
+@pytest.mark.parametrize("is_one_file", [False, True])
+def test_external_data_may_be_empty_packed_hard_linked_or_of_no_stated_length(tmp_path, is_one_file):
+    text = "g (float[2] x) => (float y) { w = Cast <to = 1> (codes) y = Concat <axis = 0> (nothing, x, w) }"
+    model = parse(text, codes=np.array([1, -2, 3], ml_dtypes.int4), nothing=np.float32([]), unused=W)
+    settings = {"all_tensors_to_one_file": is_one_file, "size_threshold": 0}
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, **settings)
+    for file in list(tmp_path.iterdir()):
+        file.with_suffix(".link").hardlink_to(file)
+    for tensor in model.graph.initializer:
+        tensor.external_data.remove(next(each for each in tensor.external_data if each.key == "length"))
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    assert weft.onnx.run_model(tmp_path / "m.onnx", [np.float32([5, 6])])[0].tolist() == [5, 6, 1, -2, 3]
 
 
 def test_external_data_may_be_linked_as_in_a_hubs_cache_and_no_further(tmp_path):

@@ -102,3 +102,11 @@ def test_examples_bound_what_the_weights_do_not(device):
 def test_the_angles_of_a_rotary_embedding_stay_exact(device, precision):
     model = model_of("float[1, 1, n] places", "angles = MatMul (rates, places) y = Cos (angles)", rates=floats(1, 4, 1))
     check(device, model, [np.arange(5000, 5009, dtype=np.float32).reshape(1, 1, 9)], precision, 1e-3)
+
+
+@pytest.mark.parametrize("ending", ["y = Log (floor)", "y = Reciprocal (floor)", "y = Div (floor, floor)"])
+def test_what_must_not_underflow_stays_in_f32(device, ending):
+    body = "power = Mul (x, x) mel = MatMul (power, w) floor = Max (mel, tiny) " + ending
+    model = model_of("float[4, 16] x", body, w=np.eye(16, dtype=np.float32), tiny=np.float32(1e-12))
+    x = floats(4, 16) * np.logspace(-5, 0, 16, dtype=np.float32)
+    assert factor_types(check(device, model, [x], "f16", examples=[[x]])) == ["f32"]

@@ -69,14 +69,18 @@ def compare(device, model, feeds, tolerance=2e-5):
     return prepared
 
 
-def check(device, op, inputs, data=(0,), outputs="y", tolerance=2e-5, **attributes):
+def one_op(op, inputs, data=(0,), outputs="y", **attributes):
     """The inputs at the positions `data` are fed, and the others are initialisers. The output `_` is left out."""
     named = {f"x{index}": x for index, x in enumerate(inputs) if x is not None}
     names = ["" if x is None else f"x{index}" for index, x in enumerate(inputs)]
     results = [each.strip("_") for each in outputs.split()]
     node = helper.make_node(op, names, results, domain="" if op in DEFAULT_DOMAIN else "com.microsoft", **attributes)
     feeds = {name: named.pop(name) for name in (f"x{index}" for index in data) if name in named}
-    return compare(device, model_of([node], feeds, named, filter(None, results)), feeds, tolerance)
+    return model_of([node], feeds, named, filter(None, results)), feeds
+
+
+def check(device, op, inputs, data=(0,), outputs="y", tolerance=2e-5, **attributes):
+    return compare(device, *one_op(op, inputs, data, outputs, **attributes), tolerance)
 
 
 def rewritten(prepared):
@@ -185,6 +189,7 @@ def grouped_inputs(batch, length, cache, totals):
         ((2, 5, 0, [5, 5]), [COS, SIN], {"do_rotary": 1}),
         ((2, 1, 6, [7, 4]), [COS, SIN], {"do_rotary": 1, "rotary_interleaved": 1}),
         ((1, 3, 6, [9]), [], {"local_window_size": 3, "softcap": 2.0}),
+        ((2, 2, 0, [2, 2]), [COS, SIN, np.array([[3, 9], [7, 1]])], {"do_rotary": 1}),
         ((2, 1, 12, [7, 4]), [], {"smooth_softmax": 1}),
         (
             (1, 2, 4, [6]),
@@ -198,6 +203,81 @@ def test_group_query_attention(device, sizes, rest, settings, is_packed):
     inputs = grouped_inputs(*sizes) + rest
     inputs[:3] = [np.concatenate(inputs[:3], 2), None, None] if is_packed else inputs[:3]
     check(device, "GroupQueryAttention", inputs, range(7), "y k v", num_heads=4, kv_num_heads=2, **settings)
+
+
+HEADS = {"num_heads": 4, "kv_num_heads": 2}
+
+
+def attended(device, inputs, **settings):
+    """For what older versions of ONNX Runtime, or its kernels for the CPU, do not have."""
+    model, feeds = one_op("GroupQueryAttention", inputs, (*range(7), 16), "y k v", **HEADS, **settings)
+    return weft.onnx.run_model(model, feeds, device)
+
+
+def test_queries_and_keys_are_normalised_before_they_turn(device):
+    def normalised(x, gain, epsilon):
+        heads = x.reshape(*x.shape[:2], -1, 16)
+        return (heads / np.sqrt((heads**2).mean(3, keepdims=True) + f32(epsilon)) * gain).reshape(x.shape)
+
+    (q, k, *rest), gains = [*grouped_inputs(1, 3, 6, [9]), COS, SIN], floats(2, 16)
+    settings = {"qk_norm_epsilon": 0.1, "k_norm_epsilon": 0.5, "k_quant_type": "NONE"}
+    actual = attended(device, [q, k, *rest, *[None] * 5, *gains], do_rotary=1, **settings)
+    expected = attended("CPU", [normalised(q, gains[0], 0.1), normalised(k, gains[1], 0.5), *rest], do_rotary=1)
+    for pair in zip(actual, expected, strict=True):
+        np.testing.assert_allclose(*pair, atol=1e-5)
+
+
+def test_without_the_causal_mask_each_query_sees_its_whole_sequence(device):
+    q, k, v, *rest = grouped_inputs(2, 4, 0, [4, 2])
+    y = attended(device, [0 * q, k, v, *rest], causal=0).y
+    means = np.stack([v[0].mean(0), v[1, :2].mean(0)]).reshape(2, 1, 2, 16).repeat(2, 2).reshape(2, 1, 64)
+    np.testing.assert_allclose(y, means.repeat(4, 1), atol=1e-6)
+
+
+def test_padded_chunks_and_a_sliding_cache_give_the_result_of_a_whole_prompt(device):
+    q, k, v, *rest = grouped_inputs(1, 11, 0, [11])
+    settings = {"local_window_size": 3, "do_rotary": 1}
+    whole, caches = attended("CPU", [q, k, v, *rest, COS, SIN], **settings), np.zeros((2, 1, 2, 5, 16), np.float32)
+    for start, end, kept in [(0, 4, 4), (4, 6, 3), (6, 7, 4), (7, 11, 5)]:  # A full cache drops 3 rows at once.
+        chunk = [each[:, start : start + 4] for each in (q, k, v)]
+        inputs = [*chunk, *caches, i32([end - 1]), i32(11), COS, SIN, *[None] * 7, i32([end - start])]
+        y, *caches = attended(device, inputs, sliding_window_cache=1, **settings)
+        np.testing.assert_allclose(y[:, : end - start], whole.y[:, start:end], atol=1e-5)
+        np.testing.assert_allclose(caches[0][:, :, :kept], whole.k[:, :, end - kept : end], atol=1e-6)
+
+
+@pytest.mark.parametrize("outputs", ["y k v", "_ k v"])
+def test_a_shared_cache_is_written_in_place(device, outputs):
+    inputs = [*grouped_inputs(2, 1, 12, [7, 4]), COS, SIN]
+    model, feeds = one_op("GroupQueryAttention", inputs, range(7), outputs, do_rotary=1, **HEADS)
+    expected = weft.onnx.run_model(model, feeds)
+    prepared = weft.onnx.prepare(model, device, past_present_share_buffer=True)
+    actual = prepared.run(feeds)
+    for pair in zip((*actual, feeds["x3"], feeds["x4"]), (*expected, expected.k, expected.v), strict=True):
+        np.testing.assert_allclose(*pair, atol=1e-5)
+    assert "y" not in outputs or (actual.k is feeds["x3"] and len(prepared.graph().outputs) == 1)
+
+
+@pytest.mark.parametrize(
+    ("total", "shares", "cause"), [(21, False, "longer than the rotary tables"), (9, True, "room for the whole")]
+)
+def test_a_sequence_must_fit_its_tables_and_its_cache(device, total, shares, cause):
+    inputs = [*grouped_inputs(1, 1, total - 1, [total]), COS, SIN]
+    model, _ = one_op("GroupQueryAttention", inputs, range(6), "y k v", do_rotary=1, **HEADS)
+    with pytest.raises(weft.Error, match=cause):
+        weft.onnx.prepare(model, device, past_present_share_buffer=shares)
+
+
+@pytest.mark.parametrize("has_zero_points", [False, True])
+def test_matmul_n_bits_with_columns_in_any_block(device, has_zero_points):
+    """ONNX Runtime misreads packed zero points beside a `g_idx`. The `g_idx` is padded to whole blocks."""
+    x, packed, scales, zeros = floats(3, 24), codes(5, 2, 8), floats(5, 2), codes(5, 1)
+    groups = np.random.default_rng(0).permutation(32).astype(np.int32) // 16
+    levels, offsets = (np.stack([each & 15, each >> 4], -1).reshape(5, -1).astype(int) for each in (packed, zeros))
+    weight = (levels - (offsets[:, groups] if has_zero_points else 8)) * scales[:, groups]
+    inputs = [x, packed, scales, zeros if has_zero_points else None, groups]
+    (y,) = weft.onnx.run_model(*one_op("MatMulNBits", inputs, K=24, N=5, block_size=16), device)
+    np.testing.assert_allclose(y, x @ weight[:, :24].T, atol=1e-4)
 
 
 @pytest.mark.parametrize("zero_points", [None, "packed", "float"])
@@ -267,6 +347,7 @@ COLUMN_ZEROS, FILTER_SCALES = codes(96, dtype=np.int8) // 8, abs(floats(8)) / 20
             {"pads": [1] * 4},
         ),
         ("DynamicQuantizeMatMul", [X, WEIGHT, COLUMN_SCALES, COLUMN_ZEROS, floats(96)], {}),
+        ("DynamicQuantizeMatMul", [X[0, 0], WEIGHT.reshape(2, 32, 48), COLUMN_SCALES.reshape(2, 1, 48)], {}),
         ("DynamicQuantizeMatMul", [0 * X, WEIGHT, f32(0.1), None, floats(96)], {}),
         (
             "MatMulIntegerToFloat",
@@ -321,6 +402,12 @@ def test_a_quantized_lstm_differs_by_the_rounding_of_its_state(device):
             WEIGHT,
             "scaled_matmul",
         ),
+        (
+            "q = QuantizeLinear (x, step) n = MatMulInteger (q, w, zero) b = Add (n, bias) y = Cast <to = 1> (b)",
+            X,
+            WEIGHT,
+            "scaled_matmul",
+        ),
         ("QDQ v = DequantizeLinear (w, step) y = MatMul (d, v)", X, WEIGHT, "scaled_matmul"),
         (
             "QDQ v = DequantizeLinear <axis = 0> (w, steps) y = Conv <pads = [1, 1, 1, 1]> (d, v)",
@@ -332,7 +419,7 @@ def test_a_quantized_lstm_differs_by_the_rounding_of_its_state(device):
 )
 def test_products_of_unsigned_codes_read_bytes(device, body, x, w, product):
     body = body.replace("QDQ", "q = QuantizeLinear (x, step, zero) d = DequantizeLinear (q, step, zero)")
-    constants = {"w": w, "step": f32(0.03), "zero": u8(90), "steps": FILTER_SCALES}
+    constants = {"w": w, "step": f32(0.03), "zero": u8(90), "steps": FILTER_SCALES, "bias": i32(range(96))}
     model = model_of(onnx.parser.parse_graph(f"g () => () {{ {body} }}").node, {"x": x}, constants, ["y"])
     assert product in rewritten(compare(device, model, {"x": x}))
 
@@ -341,3 +428,8 @@ def test_products_of_unsigned_codes_read_bytes(device, body, x, w, product):
 def test_suppression_of_many_boxes(device, is_centred):
     inputs = [abs(floats(2, 1500, 4)), floats(2, 3, 1500), np.array([40]), f32([0.3]), f32([0.5])]
     check(device, "NonMaxSuppression", inputs, data=(0, 1), center_point_box=is_centred)
+
+
+def test_a_centred_box_with_a_negative_side_suppresses_none(device):
+    inputs = [f32([[[0, 0, 2, 2], [0, 0, -2, 2], [0, 0, 2, 2]]]), f32([[[2, 3, 1]]]), np.array([3])]
+    check(device, "NonMaxSuppression", inputs, data=(0, 1), center_point_box=1)

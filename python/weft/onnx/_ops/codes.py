@@ -7,7 +7,7 @@ import numpy as np
 
 from weft._expression.math import clamp, matmul, pick, reduce
 from weft._expression.value import Value, broadcast, cast, constant, full, number_in, pointwise, unbroadcast, where
-from weft._expression.views import reshape, with_rank, with_size
+from weft._expression.views import reshape, take, with_rank, with_size
 
 from .._types import F8_E4M3, F8_E5M2, F32, I8, I32, U8, Array, DType, carrier_of, is_float, limits_of
 
@@ -106,8 +106,16 @@ def centred(codes: Value, zero_point: Value | None) -> Value:
     return Value("sub", codes.shape, I32, (codes, unbroadcast(broadcast(zero_point, codes.shape))))
 
 
+def by_columns(scale: Value, left: Value) -> Value:
+    """The right factor's scale, for the product. That has no axis of rows if the left factor is a vector."""
+    return take(scale, -2, 0) if left.rank == 1 and scale.rank > 1 else scale
+
+
 def real_sums(x: Value) -> Value:
     """A product of `centred` factors as one of dequantized ones, which tensor cores take. Anything else stays."""
+    if x.op == "add" and x.dtype == I32 and isinstance(bias := x.operands[1], Value) and not bias.reads_input:
+        sums = x.operands[0]
+        return real + cast(bias, F32) if isinstance(sums, Value) and (real := real_sums(sums)) is not sums else x
     if x.op != "matmul" or not all(it.op == "sub" and it.dtype == I32 for it in x.operands):
         return x
     pairs = [each.operands for each in x.operands]

@@ -18,7 +18,7 @@ def branch(node: Node, condition: Value) -> list[Value]:
 
 def _by_output(node: Node, iterations: list[list[Value]], count: int) -> list[Sequence[Value]]:
     if count > 0 and not iterations:
-        raise node.refusal("no iteration, which leaves the shapes of its outputs unknown")
+        raise node.limit("no iteration, which leaves the shapes of its outputs unknown")
     return list(zip(*iterations, strict=True))
 
 
@@ -29,7 +29,7 @@ def loop(node: Node, limit: Value | None = None, condition: Value | None = None,
     iterations: list[list[Value]] = []
     while (count is None or len(iterations) < count) and (condition is None or node.integer(goes_on)):
         if len(iterations) == MAX_ITERATIONS:
-            raise node.refusal(f"more than {MAX_ITERATIONS} iterations")
+            raise node.limit(f"more than {MAX_ITERATIONS} iterations")
         arguments = [constant(len(iterations), I64), constant(True), *states]
         goes_on, *outputs = node.scope.call(node["body"], arguments)
         states = outputs[: len(states)]
@@ -44,7 +44,7 @@ def _scan(node: Node, operands: Sequence[Value]) -> list[Value]:
     reversals = node.get("scan_input_directions") or node.get("directions", [0] * count)
     length = int(inputs[0].shape[axes[0]])
     if length > MAX_ITERATIONS:
-        raise node.refusal(f"more than {MAX_ITERATIONS} iterations")
+        raise node.limit(f"more than {MAX_ITERATIONS} iterations")
 
     iterations = []
     for time in range(length):

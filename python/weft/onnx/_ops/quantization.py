@@ -14,6 +14,7 @@ from .codes import (
     BYTES,
     PACKED_BLOCK,
     Blocks,
+    by_columns,
     centred,
     dequantized,
     dynamically_quantized,
@@ -131,7 +132,7 @@ def qlinear_matmul(node: Node, *operands: Value) -> Value:
     a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = operands
     if y_zero.dtype not in BYTES:
         raise node.refusal("an FP8 result")
-    scale = widened(by_rows(a_scale)) * widened(b_scale) / widened(y_scale)
+    scale = widened(by_rows(a_scale)) * widened(by_columns(b_scale, a)) / widened(y_scale)
     return _requantized(cast(real_sums(matmul_integer(node, a, b, a_zero, b_zero)), F32) * scale, y_zero)
 
 

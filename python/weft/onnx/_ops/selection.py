@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable
 
-from weft._expression.math import equal, gather, pad, positions, reduce, unequal
+from weft._expression.math import clamp, equal, gather, pad, positions, reduce, unequal
 from weft._expression.value import Value, cast, full, pointwise, results, where
 from weft._expression.views import axis_of, chunks, concat, move_axis, reshape, stack, take, take_range, with_size
 from weft._sizes import assume_at_most, assume_same_shape
@@ -57,6 +57,7 @@ def non_max_suppression(
         raise ValueError("the boxes do not fit the scores")
     if node["center_point_box"]:
         centre, sides = chunks(boxes, 2, 2)
+        sides = clamp(sides, 0, None)  # Corners may come in any order, but a negative side leaves no area.
         boxes = concat([centre - sides * 0.5, centre + sides * 0.5], 2)
     given = {"max_boxes": max_boxes, "iou_threshold": iou_threshold, "score_threshold": score_threshold}
     options = {"max_boxes": 0, "iou_threshold": 0.0}
@@ -79,7 +80,7 @@ def unique(node: Node, x: Value) -> list[Value]:
     x, axis = (reshape(x, [x.size]), 0) if node.get("axis") is None else (x, axis_of(node["axis"], x.rank))
     count, width = x.shape[axis], int(math.prod(with_size(x.shape, axis, 1)))
     if width > WIDEST_UNIQUE:
-        raise node.refusal(f"slices of more than {WIDEST_UNIQUE} elements")
+        raise node.limit(f"slices of more than {WIDEST_UNIQUE} elements")
     if count == 0:
         return [x, *[full([0], 0, I64)] * 3]
     rows, order = reshape(move_axis(x, axis, 0), [count, width]), positions(count, 0, 1)

@@ -30,7 +30,7 @@ def _transform(node: Node, x: Value, kept: int, sign: int) -> Value:
     inner = next(each for each in range(math.isqrt(length), 0, -1) if length % each == 0)
     if length <= LONGEST_WHOLE or inner == 1:
         if length > LARGEST_PRIME:
-            raise node.refusal(f"a length that has a prime factor over {LARGEST_PRIME}")
+            raise node.limit(f"a length that has a prime factor over {LARGEST_PRIME}")
         cos, sin = _roots(length, kept, length, sign)
         matrix = np.stack([np.stack([cos, sin], 2), np.stack([-sin, cos], 2)][:parts], 1)
         terms = matmul(reshape(x, [rows, length * parts]), constant(matrix.reshape(length * parts, 2 * kept)))

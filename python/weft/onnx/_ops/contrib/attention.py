@@ -5,22 +5,28 @@ from dataclasses import replace
 from typing import Any
 
 from weft._expression.layers import sdpa
-from weft._expression.math import clamp, gather, pad, positions
+from weft._expression.math import positions
 from weft._expression.rows import matmul_in_source_order
-from weft._expression.value import Value, cast, constant, where
-from weft._expression.views import along, chunks, concat, reshape, split, stack, take, take_range, unsqueeze, with_size
-from weft._sizes import Size, assume_equal, assume_same_shape
+from weft._expression.value import Value, cast, where
+from weft._expression.views import along, chunks, concat, reshape, split, stack, take, unsqueeze
+from weft._sizes import Size, assume_equal
 
 from ..._node import Node, converts_contrib
-from ..._types import I32, I64, DType
+from ..._types import I64, DType
 from ..attention import KeyBounds, merge_heads, rotary_embedding, split_heads
 from .layers import plus
 
 ATTENTION: dict[str, Any] = {"mask_filter_value": -10000.0, "num_heads": None, "scale": 0.0, "unidirectional": 0}
-PROJECTED: dict[str, Any] = {**ATTENTION, "do_rotary": 0, "past_present_share_buffer": 0, "qkv_hidden_sizes": ()}
+PROJECTED: dict[str, Any] = {
+    **ATTENTION,
+    "do_rotary": 0,
+    "rotary_embedding_dim": 0,
+    "past_present_share_buffer": 0,
+    "qkv_hidden_sizes": (),
+}
 
 
-def _scale(node: Node, q: Value) -> float:
+def scale_of(node: Node, q: Value) -> float:
     return float(node["scale"]) or 1 / math.sqrt(int(q.shape[3]))
 
 
@@ -35,7 +41,7 @@ def _padding_bias(node: Node, mask: Value, batch: Size, keys: Size, dtype: DType
         end, start = (along(each, 0, 4) for each in chunks(cast(mask, I64), 0, 2))
         is_seen = (key >= start) & (key < end)
     else:
-        raise node.refusal("a mask of rank 4, or of cumulative lengths")
+        raise node.limit("a mask of rank 4, or of cumulative lengths")
     return where(is_seen, 0.0, node["mask_filter_value"], dtype)
 
 
@@ -46,7 +52,7 @@ def _attend(node: Node, q: Value, k: Value, v: Value, past: Size, mask: Value | 
     is_causal = node["unidirectional"] and q.shape[2] != 1
     bounds = KeyBounds(q.shape[2], k.shape[2], past, None, None, 0 if is_causal else None)
     options = bounds.options() or {"mask": bounds.mask()}
-    return merge_heads(sdpa(q, k, v, attn_scale=_scale(node, q), bias=bias, **options))
+    return merge_heads(sdpa(q, k, v, attn_scale=scale_of(node, q), bias=bias, **options))
 
 
 def attend_to_projection(
@@ -105,7 +111,7 @@ def multi_head_attention(
     return [_attend(node, q, k, v, 0 if past_key is None else past_key.shape[2], mask, score_bias), k, v]
 
 
-def _turned(node: Node, x: Value, cos: Value, sin: Value, places: Value, is_interleaved: bool) -> Value:
+def turned(node: Node, x: Value, cos: Value, sin: Value, places: Value, is_interleaved: bool) -> Value:
     """x is [batch, heads, length, head]. The tables say how much of a head turns."""
     attributes = {"rotary_embedding_dim": 2 * cos.shape[1], "interleaved": is_interleaved}
     return rotary_embedding(replace(node, attributes=attributes), x, cos, sin, places)
@@ -119,89 +125,7 @@ def rotary(node: Node, x: Value, places: Value, cos: Value, sin: Value) -> Value
     heads = x if x.rank == 4 else split_heads(x, node["num_heads"] or int(x.shape[2] // (2 * cos.shape[1])))
     if places.rank < 2:  # the first position
         places = positions(heads.shape[2], 1, 2) + reshape(places, ())
-    if width := node["rotary_embedding_dim"]:
-        cos, sin = (take_range(table, 1, 0, width // 2) for table in (cos, sin))
-    y = _turned(node, heads, cos, sin, places, node["interleaved"])
+    if node["rotary_embedding_dim"] not in (0, 2 * cos.shape[1]):  # ONNX Runtime then mixes the rows of a table.
+        raise node.refusal("tables that are wider than rotary_embedding_dim")
+    y = turned(node, heads, cos, sin, places, node["interleaved"])
     return y if x.rank == 4 else merge_heads(y)
-
-
-def _written(past: Value | None, new: Value, start: Value, capacity: Size) -> Value:
-    """A cache with each sequence's `new` rows from its `start` [batch] on, and zeros after them."""
-    batch, heads, length, head = new.shape
-    row = positions(capacity, 2, 3) - along(start, 0, 3)
-    first = (positions(batch, 0, 3) * heads + positions(heads, 1, 3)) * length
-    count = batch * heads * length
-    rows = gather(reshape(new, [count, head]), where((row >= 0) & (row < length), first + row, count), 0)
-    if past is None or past.shape[2] == 0:
-        return rows
-    return where(unsqueeze(row, 3) < 0, pad(past, [0, 0], [capacity - past.shape[2], 0]), rows)
-
-
-def _capacity(past: Size, length: Size, total: Size) -> Size:
-    """A cache grows by the new rows, or else is a buffer that already has room for them."""
-    return total if assume_equal(total, past + length) or total > past else past
-
-
-@converts_contrib(
-    "GroupQueryAttention",
-    num_heads=None,
-    kv_num_heads=None,
-    scale=0.0,
-    softcap=0.0,
-    smooth_softmax=-1,
-    local_window_size=-1,
-    do_rotary=0,
-    rotary_interleaved=0,
-    qk_output=0,
-)
-def group_query_attention(
-    node: Node,
-    q: Value,
-    k: Value | None,
-    v: Value | None,
-    past_key: Value | None,
-    past_value: Value | None,
-    last_keys: Value,
-    total: Value,
-    cos: Value | None = None,
-    sin: Value | None = None,
-    places: Value | None = None,
-    bias: Value | None = None,
-    sinks: Value | None = None,
-) -> list[Value]:
-    counts = [node["num_heads"], node["kv_num_heads"], node["kv_num_heads"]]
-    if k is None or v is None:
-        q, k, v = split(q, 2, [q.shape[2] // sum(counts) * count for count in counts])
-    q, k, v = map(split_heads, (q, k, v), counts)
-    batch, _, length, _ = q.shape
-    for past in (past_key, past_value):
-        node.refuse_given(**{"a quantized cache": past is not None and past.dtype != q.dtype})
-        if past is not None and not assume_same_shape(with_size(past.shape, 2, length), k.shape):
-            raise ValueError("the cache does not fit the keys")
-    if past_key is not None and past_value is not None and not assume_same_shape(past_key.shape, past_value.shape):
-        raise ValueError("the two caches differ")
-
-    # A first prompt may be padded on the right, and is then longer than its keys.
-    start = clamp(cast(reshape(last_keys, [batch]), I64) + 1 - length, 0, None)
-    if node["do_rotary"]:
-        if cos is None or sin is None:
-            raise ValueError("do_rotary needs the tables")
-        places = places or positions(length, 1, 2) + unsqueeze(start, 1)
-        q, k = (_turned(node, each, cos, sin, places, node["rotary_interleaved"]) for each in (q, k))
-
-    # As an input, the total changes with each token. So it is read as a size, and not as a number.
-    known_total = node.scope.count(total, None, total) if total.reads_input else node.size(total)
-    capacity = _capacity(0 if past_key is None else past_key.shape[2], length, known_total)
-    keys, values = _written(past_key, k, start, capacity), _written(past_value, v, start, capacity)
-
-    window = node["local_window_size"]
-    options: dict[str, Any] = {
-        "use_causal_mask": True,
-        "diagonal_alignment": "bottom_right",
-        "seq_len_kv": cast(start + length, I32),
-        "window_left": window - 1 if window > 0 else None,
-        "soft_cap": node["softcap"] or None,
-        "bias": bias and pad(bias, [0], [capacity - bias.shape[3]]),
-        "sinks": sinks or (constant([0] * counts[0], q.dtype) if node["smooth_softmax"] == 1 else None),
-    }
-    return [merge_heads(sdpa(q, keys, values, attn_scale=_scale(node, q), **options)), keys, values]

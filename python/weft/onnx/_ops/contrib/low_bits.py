@@ -42,7 +42,7 @@ def _bits(node: Node) -> int:
     return node.choice("bits", {2: 2, 4: 4, 8: 8})
 
 
-@converts_contrib("MatMulNBits", K=None, N=None, bits=4, block_size=None, accuracy_level=0)
+@converts_contrib("MatMulNBits", K=None, N=None, bits=4, block_size=None, accuracy_level=0, weight_prepacked=0)
 def matmul_n_bits(
     node: Node,
     x: Value,
@@ -52,6 +52,7 @@ def matmul_n_bits(
     groups: Value | None = None,
     bias: Value | None = None,
 ) -> Value:
+    node.refuse_given(weight_prepacked=node["weight_prepacked"])
     inner, width, block, bits = node["K"], node["N"], node["block_size"], _bits(node)
     blocks = math.ceil(inner / block)
     scales, rows = reshape(scales, [width, blocks]), (width, blocks * block * bits // 8)
@@ -62,7 +63,7 @@ def matmul_n_bits(
         offsets = offsets if is_float(offsets.dtype) else _unpacked(offsets, bits, blocks)
 
     if groups is not None or is_float(offsets.dtype):
-        groups = groups or constant(np.arange(inner) // block)
+        groups = take_range(groups, 0, 0, inner) if groups else constant(np.arange(inner) // block)
         codes = cast(_unpacked(reshape(packed, rows), bits, inner), F32)
         weight = cast((codes - gather(cast(offsets, F32), groups, 1)) * gather(cast(scales, F32), groups, 1), x.dtype)
     elif bits == 4 and block % PACKED_BLOCK == 0 and packed.op == "constant" and not offsets.reads_input:

@@ -9,7 +9,7 @@ from weft._expression.views import concat, move_axis, reshape, transpose_matrice
 from ..._node import Node, converts_contrib
 from ..._types import F32
 from ..activations import over_an_axis
-from ..codes import dequantized, dynamically_quantized, quantized
+from ..codes import by_columns, dequantized, dynamically_quantized, quantized
 from ..pooling import average_pool
 from ..recurrent import recurrent
 from .attention import PROJECTED, attend_to_projection
@@ -30,7 +30,7 @@ def matmul_integer_to_float(
     """The optimizer may have put any factor of the product in the place of the left scale."""
     one = constant(1, F32)
     sums = matmul(dequantized(a, one, a_zero), dequantized(b, one, b_zero))
-    return plus(cast(sums * (cast(a_scale, F32) * cast(b_scale, F32)), a_scale.dtype), bias)
+    return plus(cast(sums * (cast(a_scale, F32) * cast(by_columns(b_scale, a), F32)), a_scale.dtype), bias)
 
 
 @converts_contrib("DynamicQuantizeMatMul")
