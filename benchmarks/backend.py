@@ -140,9 +140,7 @@ class Contest:
             if self._answers[0].accepts(self._answers[1].exact):
                 raise MismatchError("the outputs hardly depend on the inputs, so the check would tell nothing")
         row.l2_errors["eager"] = max(self._answers[0].eager_errors)
-        self._weft = torch.compile(
-            self._module, backend="weft", options={"reference": not self._is_timed, "parameters": "watched"}
-        )
+        self._weft = torch.compile(self._module, backend="weft", options={"reference": not self._is_timed})
 
     def hold(self) -> Iterator[ModelRow]:
         """Yields the row after each stage."""

@@ -93,16 +93,24 @@ class EveryLaunch {
       way.launch = [&way] { way.bound->launch(); };
       return way;
     };
-    const auto capture = [&](Way& way) {
-      way.graph = detail::instantiate(detail::capture(context.stream(), way.launch));
+    const auto replay = [&](Way& way, const detail::CudaGraph& graph) {
+      way.graph = detail::instantiate(graph);
       way.launch = [&way, &context] { detail::check(cudaGraphLaunch(way.graph.get(), context.stream()), "launch"); };
     };
+    const auto capture = [&](Way& way) { replay(way, detail::capture(context.stream(), way.launch)); };
     execute("fixed", plans.fixed, {});
     execute("general", plans.general, model.sizes());
     execute("specialized", plans.exact, {});
     bind("bound", plans.fixed);
     bind("bound with a range", plans.narrow);
     capture(execute("captured", plans.fixed, {}));
+    capture(bind("bound and captured", plans.fixed));
+    Way& added = bind("added to a graph", plans.fixed);
+    cudaGraph_t graph = nullptr;
+    detail::check(cudaGraphCreate(&graph, 0), "create a graph");
+    const detail::CudaGraph owned(graph);
+    added.bound->add_to(graph);
+    replay(added, owned);
     capture(execute("captured with a range", plans.general, model.sizes()));
   }
 
@@ -110,6 +118,15 @@ class EveryLaunch {
 
   void launch() const {
     for (const Way& way : ways_) way.launch();
+  }
+
+  /// With `change` before each way, so that each has to see that by itself, and `undo` after it.
+  void launch_between(const std::function<void()>& change, const std::function<void()>& undo) const {
+    for (const Way& way : ways_) {
+      change();
+      way.launch();
+      undo();
+    }
   }
 
   void judge() const {
@@ -159,6 +176,36 @@ TEST_CASE("an update reaches every kind of plan, in the order of its stream", "[
   restored.launch();
   for (const EveryLaunch* launches : {&before, &after, &restored}) launches->judge();
   CHECK(weights.size_in_bytes() == bytes);
+}
+
+TEST_CASE("a write to borrowed weights reaches every kind of plan, in the order of its stream", "[weights]") {
+  require_gpu();
+  const SharingModel model = sharing_models().at(GENERATE(0, 1, 2));
+  INFO(model.name);
+  const Run lent(model.fixed(0));
+  Weights weights;
+  const Memory values(model.fixed().graph(), 0);
+  for (const Buffer& buffer : values.buffers()) {
+    if (buffer.hint().is_constant) weights.borrow(buffer.tensor(), lent.gpu[buffer.tensor().name()]);
+  }
+  CHECK(weights.size_in_bytes() == 0);
+  CHECK_THROWS_WITH(Weights().borrow(values.buffers()[0].tensor(), values.buffers()[0].data()),
+                    ContainsSubstring("it is not in the memory of GPU"));
+  const EveryPlan plans(model, weights);
+  CHECK(weights.size_in_bytes() > 0);
+  const EveryLaunch before(model, plans, 0);
+  const EveryLaunch after(model, plans, 1);
+
+  cudaStream_t stream = shared_context().stream();
+  const auto restore = [&] {
+    lent.gpu.copy_from(before.values(), stream);
+    before.launch();
+  };
+  before.launch();
+  before.judge();
+  after.launch_between([&] { lent.gpu.copy_from(after.values(), stream); }, restore);
+  before.judge();
+  after.judge();
 }
 
 TEST_CASE("threads may compile on weights that another one updates", "[weights]") {

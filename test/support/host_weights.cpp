@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <new>
+#include <string_view>
 
 #include "support/memory.hpp"
 #include "weft/planner/planner.hpp"
@@ -28,6 +29,33 @@ std::shared_ptr<void> HostWeightDevice::allocate(std::size_t bytes) {
             ::operator delete(std::memset(address, 0xff, bytes), alignment);
             held -= counted;
           }};
+}
+
+std::shared_ptr<Refresh> HostWeightDevice::refresh_for(std::vector<Follower> followers) {
+  /// It repeats only the derivations whose own chunks have changed, so a chunk that is left out shows.
+  struct HostRefresh final : Refresh {
+    HostRefresh(HostWeightDevice& owner, std::vector<Follower> all) : device(owner), followers(std::move(all)) {}
+
+    void enqueue(CUstream_st* stream) override {
+      for (const Follower& follower : followers) {
+        bool has_changed = false;
+        for (const auto& [start, vectors, fingerprints] : follower.chunks) {
+          const std::string_view bytes(static_cast<const char*>(start), vectors * Chunk::vector_bytes);
+          const std::size_t latest = std::hash<std::string_view>()(bytes);
+          if (std::exchange(*static_cast<std::size_t*>(fingerprints), latest) != latest) has_changed = true;
+        }
+        if (!has_changed) continue;
+        const std::shared_ptr<void> setup = device.allocate(follower.setup_bytes);
+        Bases bases = follower.bases;
+        bases.setup = setup.get();
+        for (const Call& call : follower.calls) device.launch(call, bases, stream);
+      }
+    }
+
+    HostWeightDevice& device;
+    std::vector<Follower> followers;
+  };
+  return std::make_shared<HostRefresh>(*this, std::move(followers));
 }
 
 void HostWeightDevice::clear(void* target, std::size_t bytes, CUstream_st* /*stream*/) {
@@ -78,7 +106,12 @@ SharedPlan::SharedPlan(const Graph& graph, const std::shared_ptr<WeightStore>& s
   }
 }
 
+void SharedPlan::refresh() const {
+  if (memory_.refresh) memory_.refresh->enqueue(nullptr);
+}
+
 void SharedPlan::run(const VariantPack& pack, const RunAt& at) const {
+  refresh();
   run_program(graph_, interface_, program_, memory_.bases(), pack, at);
 }
 

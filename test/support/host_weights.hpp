@@ -23,7 +23,8 @@ class HostWeightDevice final : public detail::WeightDevice {
   std::shared_ptr<void> allocate(std::size_t bytes) override;
   void in_order(CUstream_st* /*stream*/, const std::function<void()>& work) override { work(); }
   void finish() override {}
-  std::shared_ptr<void> borrow(std::size_t bytes, CUstream_st* /*stream*/) override { return allocate(bytes); }
+  std::shared_ptr<detail::Refresh> refresh_for(std::vector<detail::Follower> followers) override;
+  std::shared_ptr<void> temporary(std::size_t bytes, CUstream_st* /*stream*/) override { return allocate(bytes); }
   void clear(void* target, std::size_t bytes, CUstream_st* stream) override;
   void copy(void* target, const void* source, std::size_t bytes, CUstream_st* stream) override;
   void copy(const detail::StridedCopy& copy, CUstream_st* stream) override;
@@ -47,6 +48,7 @@ class SharedPlan {
              const std::vector<const detail::Engine*>& engines, const VariantPack& packed = {});
 
   const detail::Program& program() const { return program_; }
+  void refresh() const;
   void run(const VariantPack& pack, const RunAt& at = {}) const;
 
  private:

@@ -3,6 +3,7 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <cstdlib>
+#include <cstring>
 #include <future>
 #include <memory>
 #include <optional>
@@ -30,6 +31,12 @@ struct HostWeights {
   void set(const Memory& memory) const {
     for (const Buffer& buffer : memory.buffers()) {
       if (buffer.hint().is_constant) store->add(source_for(buffer.tensor(), buffer.data()), nullptr);
+    }
+  }
+
+  void borrow(const Memory& memory) const {
+    for (const Buffer& buffer : memory.buffers()) {
+      if (buffer.hint().is_constant) store->borrow(source_for(buffer.tensor(), buffer.data()));
     }
   }
 
@@ -62,6 +69,14 @@ Outcome check_plan(const SharedPlan& plan, const Case& subject, const Sizes& siz
 
 Memory values_of(const Case& subject) { return {subject.graph(), subject.seed}; }
 
+/// Writes the constants of `source` over those of `target`.
+void overwrite(const Memory& target, const Memory& source) {
+  for (const Buffer& buffer : target.buffers()) {
+    if (buffer.hint().is_constant && buffer.tensor().size_in_bytes() > 0)
+      std::memcpy(buffer.data(), source[buffer.tensor().name()].data(), buffer.tensor().size_in_bytes());
+  }
+}
+
 int steps_with(const SharedPlan& plan, const std::string& words) {
   return static_cast<int>(std::ranges::count_if(
       plan.program().steps, [&](const StepInfo& step) { return step.summary.find(words) != std::string::npos; }));
@@ -82,6 +97,20 @@ TEST_CASE("the corpus follows an update of all its inputs but one", "[weights]")
       weights.set(Memory(static_cast<const TestGraph&>(graph), 12345));
       const SharedPlan plan = weights.plan(graph);
       weights.update(memory);
+      plan.run(memory.pack());
+    }));
+  }
+}
+
+TEST_CASE("the corpus follows a write to all its inputs but one, which are borrowed", "[weights]") {
+  for (const Case& subject : cases_for_weights()) {
+    CHECK(check(with_more_constants(subject), [](const Graph& graph, const Memory& memory) {
+      const HostWeights weights;
+      const Memory lent(static_cast<const TestGraph&>(graph), 12345);
+      weights.borrow(lent);
+      const SharedPlan plan = weights.plan(graph);
+      plan.refresh();
+      overwrite(lent, memory);
       plan.run(memory.pack());
     }));
   }
@@ -188,6 +217,82 @@ TEST_CASE("what derives from weights is shared, and is computed again only if it
   exact.reset();
   CHECK(update("b.scale") == 0);
   CHECK(weights.store->bytes() < bytes);
+}
+
+TEST_CASE("plans share what they derive from borrowed weights, and see each weight change", "[weights]") {
+  const HostWeights weights;
+  const Memory lent = values_of(normed_layers(1, 1));
+  const Memory other = values_of(normed_layers(1, 1, 1));
+  weights.borrow(lent);
+  CHECK(weights.store->bytes() == 0);
+  const SharedPlan general = weights.plan(normed_layers(1, 64).graph());
+  const std::size_t bytes = weights.store->bytes();
+  const SharedPlan exact = weights.plan(normed_layers(2, 2).graph());
+  CHECK(weights.store->bytes() == bytes);
+  CHECK(check_plan(exact, normed_layers(2, 2)));
+
+  const auto launches_of = [&](const SharedPlan& plan) {
+    weights.device->launches = 0;
+    plan.refresh();
+    return weights.device->launches;
+  };
+  for (const auto& [name, weight] : weights.store->weights()) {
+    INFO(name);
+    std::memcpy(lent[name].data(), other[name].data(), lent[name].tensor().size_in_bytes());
+    CHECK(launches_of(general) > 0);
+    CHECK(launches_of(exact) == 0);
+  }
+  CHECK(check_plan(general, normed_layers(3, 3, 1), {{"batch", 3}}));
+  overwrite(lent, values_of(normed_layers(1, 1)));  // as `exact` last saw them
+  CHECK(check_plan(exact, normed_layers(2, 2)));
+}
+
+TEST_CASE("a derivation may mix borrowed weights, copied ones and a pack's constants", "[weights]") {
+  const HostWeights weights;
+  const Memory lent = values_of(normed_layers(1, 1));
+  const Memory other = values_of(normed_layers(1, 1, 1));
+  const auto source = [&](const char* name) { return source_for(lent[name].tensor(), lent[name].data()); };
+  for (const char* name : {"a.filter", "a.inverse", "a.mean"}) weights.store->borrow(source(name));
+  weights.store->add(source("a.bias"), nullptr);
+  VariantPack packed;
+  for (const Buffer& buffer : lent.buffers()) {
+    if (buffer.hint().is_constant && weights.store->find(buffer.tensor().name()) == nullptr)
+      packed.set(buffer.tensor().name(), buffer.data());
+  }
+  const SharedPlan plan = weights.plan(normed_layers(1, 1).graph(), packed);
+  CHECK(check_plan(plan, normed_layers(1, 1)));
+
+  // The update computes with borrowed values that no run sees.
+  overwrite(lent, other);
+  const Memory first = values_of(normed_layers(1, 1));
+  weights.store->update(source_for(first["a.bias"].tensor(), first["a.bias"].data()), nullptr);
+  overwrite(lent, first);
+  CHECK(check_plan(plan, normed_layers(1, 1)));
+  CHECK_THROWS_WITH(weights.store->update(source("a.mean"), nullptr),
+                    "weight \"a.mean\": it is borrowed, so write to its memory");
+  CHECK_THROWS_WITH(weights.store->borrow(source("a.bias")), "weight \"a.bias\": it is set already");
+  CHECK_THROWS_WITH(HostWeights(true).store->borrow(source("a.bias")), ContainsSubstring("the weights are frozen"));
+}
+
+TEST_CASE("borrowed projections are merged only if reading them twice costs less than that saves", "[weights]") {
+  const auto checked_bytes = [](std::int64_t width, std::int64_t tokens) {
+    const TestGraph graph =
+        decoder_case({1, width, width / 128, width / 128, 128, 4 * width, 1000}, tokens, tokens).graph();
+    const HostWeights weights(false, true);
+    for (const Tensor& input : graph.inputs()) {
+      if (graph.hint(input).is_constant)
+        weights.store->borrow(source_for(input, weights.device->allocate(input.size_in_bytes()).get()));
+    }
+    const SharedPlan plan = weights.plan(graph);
+    std::int64_t bytes = 0;
+    for (const detail::Derivation& each : *plan.program().derivations) {
+      for (const detail::Derivation::Extent& extent : each.borrowed) bytes += extent.bytes;
+    }
+    return bytes;
+  };
+  CHECK(checked_bytes(1024, 512) == 3 * 1024 * 1024 * 2);
+  CHECK(checked_bytes(1024, 1) == 0);
+  CHECK(checked_bytes(4096, 512) == 0);
 }
 
 TEST_CASE("frozen weights are folded once for all sizes, and the unfolded ones leave the device", "[weights]") {

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "weft/core/sort.hpp"
+#include "weft/engines/work.hpp"
 #include "weft/passes/dequantized.hpp"
 #include "weft/passes/fold.hpp"
 #include "weft/passes/shared_weights.hpp"
@@ -67,7 +68,14 @@ inline std::vector<std::vector<Projection>> neighbours_among(std::vector<Project
   return runs;
 }
 
-/// Weights that are read in place are merged only if that takes no copy.
+/// Whether a borrowed weight is worth a copy, for which each run reads it a second time. A merge saves a launch, and
+/// with many rows also the start and the tail of a grid.
+inline bool pays_to_copy(const Value& rows, const Value& weight) {
+  const double saved = has_many_rows(rows) ? 1.5 * kernel_microseconds : kernel_microseconds / 4;
+  return bytes_of(weight) / memory_bytes < saved;
+}
+
+/// Weights that are read in place are merged only if that takes no copy, unless they are borrowed and small.
 /// The `scaled` layers stay apart, so that the range of each one's weights can be checked. So do the `unscaled`
 /// ones, whose sums a merge would round before their terms.
 inline void merge_projections(Ir& ir, const Names& scaled, const Names& unscaled) {
@@ -94,6 +102,7 @@ inline void merge_projections(Ir& ir, const Names& scaled, const Names& unscaled
     const auto bias_type = projection.bias != none ? std::optional(ir[projection.bias].type) : std::nullopt;
     const StoredFactor stored = stored_factor_of(ir, projection.weight);
     const SharedWeights::Home* home = residents.find(stored.data);
+    if (home != nullptr && home->is_borrowed && pays_to_copy(ir[node.inputs[0]], ir[stored.data])) home = nullptr;
     if (home != nullptr && stored.last_axis == none) continue;
     const int stack = home != nullptr ? home->stack : none;
     kinds[{node.inputs[0], product.type, node.compute, bias_type, stack, stored.kind}].push_back(projection);
@@ -101,7 +110,7 @@ inline void merge_projections(Ir& ir, const Names& scaled, const Names& unscaled
 
   std::vector<std::vector<Projection>> groups;
   for (const auto& [kind, projections] : kinds) {
-    if (residents.find(stored_factor_of(ir, projections.front().weight).data) == nullptr) {
+    if (std::get<4>(kind) == none) {
       groups.push_back(projections);
     } else {
       for (std::vector<Projection>& run : neighbours_among(projections, ir, residents))

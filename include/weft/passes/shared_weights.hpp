@@ -19,12 +19,14 @@ struct SharedWeights {
     Dims strides;
     /// The piece of device memory that holds it, alone or with others. Without one it is copied like any constant.
     int stack = none;
-    std::int64_t offset = 0;  ///< In bytes.
+    std::int64_t offset = 0;   ///< In bytes.
+    bool is_borrowed = false;  ///< It is the caller's memory, which may change before any run.
   };
 
   std::map<ValueId, Home> homes;  ///< Of all constant inputs.
   Dims stack_bytes = {};
   bool is_updatable = false;  ///< If so, no rewrite may depend on their values.
+  bool has_borrowed = false;
 };
 
 /// `ir` with these constants, if there are any.

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <utility>
@@ -66,11 +67,21 @@ struct Bases {
   }
 };
 
+/// The work that makes a run see the present values of borrowed weights. Threads may share it.
+class Refresh {
+ public:
+  virtual ~Refresh() = default;
+
+  /// `stream` may be capturing.
+  virtual void enqueue(CUstream_st* stream) = 0;
+};
+
 /// What the runs of a program read besides the caller's memory.
 struct ConstantMemory {
   std::shared_ptr<void> own = {};
   std::vector<void*> shared = {};
   std::vector<std::shared_ptr<const void>> owners = {};  ///< Of those.
+  std::shared_ptr<Refresh> refresh = {};                 ///< Null if no weight is borrowed.
 
   Bases bases(std::vector<void*> slots = {}) const {
     return {.slots = std::move(slots), .constants = own.get(), .shared = shared};
@@ -141,10 +152,19 @@ struct RangedParts {
 
 /// A part of the setup that shares no buffer with any other. It has `Space::constants` and `Space::setup` to itself.
 struct Derivation {
+  /// Bytes of a stack.
+  struct Extent {
+    int stack;
+    std::int64_t offset, bytes;
+
+    auto operator<=>(const Extent&) const = default;
+  };
+
   std::vector<std::pair<int, Address>> given;
   std::vector<Call> calls;
   std::size_t bytes = 0;
   std::size_t setup_bytes = 0;
+  std::set<Extent> borrowed = {};  ///< What it reads of borrowed weights.
 };
 
 struct Program {

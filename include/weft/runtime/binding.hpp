@@ -22,6 +22,7 @@ class Binding {
   virtual ~Binding() = default;
 
   cudaStream_t stream() const { return stream_; }
+  const Executable& executable() const { return *executable_; }
 
   /// If it throws, the old pointers still hold.
   void bind(const VariantPack& pack, void* workspace) {

@@ -137,7 +137,12 @@ WEFT_ENTRY Plan Plan::profile(cudnnHandle_t handle, const VariantPack& pack, voi
 }
 
 WEFT_ENTRY void BoundPlan::launch() const { launch(detail::held(binding_).stream()); }
-WEFT_ENTRY void BoundPlan::launch(cudaStream_t stream) const { detail::held(binding_).launch(stream); }
+
+WEFT_ENTRY void BoundPlan::launch(cudaStream_t stream) const {
+  detail::held(binding_).executable().refresh(stream);
+  binding_->launch(stream);
+}
+
 WEFT_ENTRY void BoundPlan::launch(const Sizes& sizes) { launch(detail::held(binding_).stream(), sizes); }
 
 WEFT_ENTRY void BoundPlan::launch(cudaStream_t stream, const Sizes& sizes) {
@@ -154,7 +159,8 @@ WEFT_ENTRY void BoundPlan::rebind(const VariantPack& pack, void* workspace) {
 }
 
 WEFT_ENTRY cudaGraphNode_t BoundPlan::add_to(cudaGraph_t graph, std::span<const cudaGraphNode_t> dependencies) const {
-  return detail::held(binding_).add_to(graph, dependencies);
+  detail::Binding& binding = detail::held(binding_);
+  return binding.add_to(graph, binding.executable().refresh_in(graph, dependencies));
 }
 
 WEFT_ENTRY void BoundPlan::update(cudaGraphExec_t instance, cudaGraphNode_t node) const {

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -88,7 +89,27 @@ class Executable {
 
   void execute(cudnnHandle_t handle, const VariantPack& pack, void* workspace, const Instance& instance) const {
     cudaStream_t stream = stream_of(handle);
-    enqueue(check_arguments(pack, workspace, instance), handle, stream);
+    const Arguments arguments = check_arguments(pack, workspace, instance);
+    refresh(stream);
+    enqueue(arguments, handle, stream);
+  }
+
+  /// It goes before each run, and is no part of `enqueue`: a CUDA graph with its conditional node could be neither
+  /// updated nor nested.
+  void refresh(cudaStream_t stream) const {
+    if (constants_.refresh) constants_.refresh->enqueue(stream);
+  }
+
+  /// The same in the caller's graph. Returns the nodes that the run must wait for.
+  std::vector<cudaGraphNode_t> refresh_in(cudaGraph_t graph, std::span<const cudaGraphNode_t> dependencies) const {
+    std::vector<cudaGraphNode_t> last(dependencies.begin(), dependencies.end());
+    if (!constants_.refresh) return last;
+    const Stream stream = create_stream();
+    capture_into(graph, dependencies, stream.get(), [&] {
+      refresh(stream.get());
+      last = Frontier::of(stream.get()).nodes;
+    });
+    return last;
   }
 
   /// After a run for a caller who does not hold the plan, which is then not freed before the run has ended.

@@ -7,13 +7,21 @@
 #include <memory>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "weft/engines/jit/engine.hpp"
 #include "weft/runtime/copy_kernel.hpp"
 #include "weft/runtime/device.hpp"
 #include "weft/runtime/launch.hpp"
+#include "weft/runtime/refresh.hpp"
 
 namespace weft::detail {
+
+inline bool is_on_device(const void* address, int device) {
+  cudaPointerAttributes where{};
+  check(cudaPointerGetAttributes(&where, address), "look up an address");
+  return where.type == cudaMemoryTypeDevice && where.device == device;
+}
 
 /// For the GPU that is current when it is made.
 class GpuWeightDevice final : public WeightDevice {
@@ -36,7 +44,7 @@ class GpuWeightDevice final : public WeightDevice {
       work();
       // Plans take their constants as written, and so a library's kernel may read them before the last kernel has
       // ended.
-      if (std::exchange(has_launched_, false)) enqueue_barrier(spare_.get(), stream);
+      if (std::exchange(has_launched_, false)) enqueue_barrier(spare().get(), stream);
     } catch (...) {
       cudaEventRecord(last_.get(), stream);
       throw;
@@ -46,7 +54,14 @@ class GpuWeightDevice final : public WeightDevice {
 
   void finish() override { check(cudaEventSynchronize(last_.get()), "write weights"); }
 
-  std::shared_ptr<void> borrow(std::size_t bytes, cudaStream_t stream) override {
+  std::shared_ptr<Refresh> refresh_for(std::vector<Follower> followers) override {
+    const DeviceScope scope(gpu_.ordinal);
+    if (followers.empty()) return std::make_shared<WeightBarrier>(spare());
+    if (!fingerprinter_) fingerprinter_ = load(fingerprint_program());
+    return std::make_shared<ConditionalRefresh>(std::move(followers), fingerprinter_, allocator_);
+  }
+
+  std::shared_ptr<void> temporary(std::size_t bytes, cudaStream_t stream) override {
     if (bytes == 0) return nullptr;
     void* address = nullptr;
     check(cudaMallocAsync(&address, bytes, stream), text("allocate ", bytes, " bytes"));
@@ -62,22 +77,19 @@ class GpuWeightDevice final : public WeightDevice {
   }
 
   void copy(const StridedCopy& wanted, cudaStream_t stream) override {
-    if (!copier_) {
-      jit::Binary binary = jit::compiled(copy_kernel_program(gpu_), gpu_.architecture, Store::of(cache_));
-      copier_ = std::make_unique<jit::JitKernel>(std::move(binary), gpu_.architecture);
-    }
+    if (!copier_) copier_ = load(copy_kernel_program(gpu_));
     StridedCopy staged = wanted;
-    const std::shared_ptr<void> stage = borrow(can_read(wanted) ? 0 : wanted.source_bytes, stream);
+    const std::shared_ptr<void> stage = temporary(can_read(wanted) ? 0 : wanted.source_bytes, stream);
     if (stage) {
       copy(stage.get(), wanted.source, wanted.source_bytes, stream);
       staged.source = stage.get();
     }
-    note_launch();
+    has_launched_ = true;
     launch_copy_kernel(*copier_, staged, stream);
   }
 
   void launch(const Call& call, const Bases& bases, cudaStream_t stream) override {
-    note_launch();
+    has_launched_ = true;
     if (call.engine != "cudnn") return launch_call(call, bases, nullptr, stream);
     if (!own_) own_.emplace();
     const auto leave_stream = [home = own_->stream()](cudnnHandle_t handle) { cudnnSetStream(handle, home); };
@@ -88,15 +100,18 @@ class GpuWeightDevice final : public WeightDevice {
 
  private:
   bool can_read(const StridedCopy& wanted) const {
-    cudaPointerAttributes where{};
-    check(cudaPointerGetAttributes(&where, wanted.source), "look up an address");
-    return where.type == cudaMemoryTypeDevice && where.device == gpu_.ordinal &&
+    return is_on_device(wanted.source, gpu_.ordinal) &&
            reinterpret_cast<std::uintptr_t>(wanted.source) % wanted.element_bytes == 0;
   }
 
-  void note_launch() {
+  std::unique_ptr<Kernel> load(const jit::Program& program) const {
+    jit::Binary binary = jit::compiled(program, gpu_.architecture, Store::of(cache_));
+    return std::make_unique<jit::JitKernel>(std::move(binary), gpu_.architecture);
+  }
+
+  const DeviceMemory& spare() {
     if (!spare_) spare_ = detail::allocate({}, 1);
-    has_launched_ = true;
+    return spare_;
   }
 
   Gpu gpu_ = current_gpu();
@@ -106,6 +121,7 @@ class GpuWeightDevice final : public WeightDevice {
   bool has_launched_ = false;
   DeviceMemory spare_;  // for barriers
   std::unique_ptr<Kernel> copier_;
+  std::shared_ptr<const Kernel> fingerprinter_;
   std::optional<OwnHandle> own_;
 };
 

@@ -71,6 +71,7 @@ inline std::vector<double> time_steps(const Executable& executable, const Instan
   const Arguments arguments = executable.check_arguments(pack, workspace, instance);
   side.wait_for_caller();
   const UpdatedInputs updated({executable.interface().slots(), instance.slots}, arguments.bases, side.stream());
+  executable.refresh(side.stream());
   executable.enqueue(arguments, handle, side.stream());
 
   Stopwatch stopwatch(side);

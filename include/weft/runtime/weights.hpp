@@ -54,6 +54,11 @@ class Weights {
   /// The same with the name, type and dims of a graph's input. A pointer is to memory with its strides too.
   WEFT_ENTRY void set(const Tensor& input, const VariantPack::Data& data, cudaStream_t stream = nullptr);
 
+  /// Adds a tensor that stays in the caller's device memory, which must outlast all runs and compiling that read it.
+  /// Each run sees what was written there before it on its stream, also when a CUDA graph replays it.
+  WEFT_ENTRY void borrow(const std::string& name, const VariantPack::Data& tensor);
+  WEFT_ENTRY void borrow(const Tensor& input, const VariantPack::Data& data);
+
   /// Adds the tensors of a checkpoint, one at a time.
   WEFT_ENTRY void load(const Safetensors& checkpoint, const LoadOptions& options = {});
 

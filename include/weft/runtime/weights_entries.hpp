@@ -11,6 +11,26 @@
 #include "weft/weights/sources.hpp"
 
 namespace weft {
+namespace detail {
+
+inline WeightSource named_source(const std::string& name, const VariantPack::Data& tensor) {
+  if (!DataAccess::dlpack(tensor)) reject_weight(name, "a pointer needs a type and dims");
+  return source_of(name, *DataAccess::dlpack(tensor));
+}
+
+inline WeightSource input_source(const Tensor& input, const VariantPack::Data& data) {
+  const Value model{.name = input.name(), .type = input.data_type(), .dims = input.dims(), .strides = input.strides()};
+  return source_like(model, data);
+}
+
+inline void borrow_weight(WeightStore& store, const WeightSource& source, int device) {
+  if (source.data != nullptr && !is_on_device(source.data, device))
+    reject_weight(source.value.name, "it is not in the memory of GPU ", device, ", so it cannot be borrowed");
+  const auto lock = store.lock();
+  store.borrow(source);
+}
+
+}  // namespace detail
 
 WEFT_ENTRY Weights::Weights(const WeightsOptions& options)
     : store_(std::make_shared<detail::WeightStore>(
@@ -24,17 +44,21 @@ WEFT_ENTRY void Weights::set(const std::string& name, DataType type, const Dims&
 }
 
 WEFT_ENTRY void Weights::set(const std::string& name, const VariantPack::Data& tensor, cudaStream_t stream) {
-  using namespace detail;
-  if (!DataAccess::dlpack(tensor)) reject_weight(name, "a pointer needs a type and dims");
   const auto lock = store_->lock();
-  store_->add(source_of(name, *DataAccess::dlpack(tensor)), stream);
+  store_->add(detail::named_source(name, tensor), stream);
 }
 
 WEFT_ENTRY void Weights::set(const Tensor& input, const VariantPack::Data& data, cudaStream_t stream) {
-  const detail::Value model{
-      .name = input.name(), .type = input.data_type(), .dims = input.dims(), .strides = input.strides()};
   const auto lock = store_->lock();
-  store_->add(detail::source_like(model, data), stream);
+  store_->add(detail::input_source(input, data), stream);
+}
+
+WEFT_ENTRY void Weights::borrow(const std::string& name, const VariantPack::Data& tensor) {
+  detail::borrow_weight(*store_, detail::named_source(name, tensor), device_);
+}
+
+WEFT_ENTRY void Weights::borrow(const Tensor& input, const VariantPack::Data& data) {
+  detail::borrow_weight(*store_, detail::input_source(input, data), device_);
 }
 
 WEFT_ENTRY void Weights::load(const Safetensors& checkpoint, const LoadOptions& options) {

@@ -1,5 +1,5 @@
 // What plans compute ahead from a `Weights`. Equal computations are shared, and an update repeats those that it
-// changes.
+// changes. So does a refresh, for borrowed weights.
 #pragma once
 
 #include <algorithm>
@@ -22,14 +22,39 @@ struct DerivationSources {
   std::map<int, HostBytes> given;  ///< By slot.
 };
 
+/// The chunks that cover what `derivation` reads of borrowed weights, with no place for their fingerprints yet. Whole
+/// vectors take in a few bytes of a neighbour at most, which lie in the same page.
+inline std::vector<Chunk> chunks_of(const Derivation& derivation, const DerivationSources& sources) {
+  std::vector<Chunk> chunks;
+  for (const auto& [stack, offset, bytes] : derivation.borrowed) {
+    const std::int64_t end = ceil_div(offset + bytes, Chunk::vector_bytes);
+    for (std::int64_t first = offset / Chunk::vector_bytes; first < end; first += Chunk::most_vectors) {
+      const auto* start = static_cast<const std::byte*>(sources.stacks[stack]) + first * Chunk::vector_bytes;
+      chunks.push_back({start, std::min(end - first, Chunk::most_vectors), nullptr});
+    }
+  }
+  return chunks;
+}
+
 class Derived {
  public:
+  /// Its results, and after them its fingerprints.
+  static std::int64_t bytes_for(const Derivation& derivation, const DerivationSources& sources) {
+    const std::size_t bytes = derivation.bytes + chunks_of(derivation, sources).size() * Chunk::fingerprint_bytes;
+    return aligned_bytes(static_cast<std::int64_t>(bytes));
+  }
+
   Derived(Derivation derivation, std::shared_ptr<const DerivationSources> sources, std::shared_ptr<void> memory,
           std::shared_ptr<WeightDevice> device)
       : derivation_(std::move(derivation)),
         sources_(std::move(sources)),
         memory_(std::move(memory)),
-        device_(std::move(device)) {}
+        device_(std::move(device)),
+        chunks_(chunks_of(derivation_, *sources_)) {
+    for (std::size_t index = 0; index < chunks_.size(); ++index)
+      chunks_[index].fingerprints =
+          static_cast<std::byte*>(address()) + derivation_.bytes + index * Chunk::fingerprint_bytes;
+  }
   Derived(const Derived&) = delete;
   Derived& operator=(const Derived&) = delete;
   ~Derived() { device_->drain(); }  // an update may still be running its kernels
@@ -47,9 +72,14 @@ class Derived {
     return read;
   }
 
-  /// Within `WeightDevice::in_order`.
+  bool reads_borrowed() const { return !chunks_.empty(); }
+  Follower follower() const { return {derivation_.calls, bases_with(nullptr), setup_bytes(), chunks_}; }
+
+  /// Within `WeightDevice::in_order`. It takes no fingerprints, so the next refresh computes it again.
   void compute(void* setup, CUstream_st* stream) const {
-    const Bases bases{.constants = address(), .setup = setup, .shared = sources_->stacks};
+    const Bases bases = bases_with(setup);
+    if (reads_borrowed())
+      device_->clear(chunks_.front().fingerprints, chunks_.size() * Chunk::fingerprint_bytes, stream);
     for (const auto& [slot, target] : derivation_.given) {
       const std::vector<std::byte>& bytes = *sources_->given.at(slot);
       device_->copy(bases[target], bytes.data(), bytes.size(), stream);
@@ -58,10 +88,13 @@ class Derived {
   }
 
  private:
+  Bases bases_with(void* setup) const { return {.constants = address(), .setup = setup, .shared = sources_->stacks}; }
+
   Derivation derivation_;
   std::shared_ptr<const DerivationSources> sources_;
   std::shared_ptr<void> memory_;
   std::shared_ptr<WeightDevice> device_;
+  std::vector<Chunk> chunks_;
 };
 
 using DerivedList = std::vector<std::shared_ptr<const Derived>>;
@@ -86,7 +119,7 @@ class DerivedIndex {
       if (const auto known = by_key_.find(key); known != by_key_.end()) found[index] = known->second.lock();
       if (found[index]) continue;
       missing.emplace(index, std::move(key));
-      bytes += wanted[index].bytes;
+      bytes += Derived::bytes_for(wanted[index], *sources);
       setup_bytes = std::max(setup_bytes, wanted[index].setup_bytes);
     }
     if (missing.empty()) return found;
@@ -99,7 +132,7 @@ class DerivedIndex {
       for (const auto& [index, key] : missing) {
         found[index] = std::make_shared<const Derived>(wanted[index], sources, part_of(block, offset), device);
         found[index]->compute(setup.get(), stream);
-        offset += static_cast<std::int64_t>(wanted[index].bytes);
+        offset += Derived::bytes_for(wanted[index], *sources);
       }
     });
     device->finish();

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "weft/core/log.hpp"
@@ -21,6 +22,25 @@ struct StridedCopy {
   std::size_t source_bytes;
   int element_bytes;
   LoopNest loops;  ///< With the strides of the target, then those of the source.
+};
+
+/// A piece of borrowed memory with one fingerprint. device/fingerprint.cuh has the same layout.
+struct Chunk {
+  static constexpr std::int64_t vector_bytes = 16;
+  static constexpr std::int64_t most_vectors = 2048;
+  static constexpr std::size_t fingerprint_bytes = 16;
+
+  const void* start;
+  std::int64_t vectors;
+  void* fingerprints;
+};
+
+/// A derivation that reads borrowed weights.
+struct Follower {
+  std::span<const Call> calls;
+  Bases bases;  ///< Without the setup.
+  std::size_t setup_bytes;
+  std::span<const Chunk> chunks;
 };
 
 /// One thread at a time uses it, apart from `finish` and `drain`.
@@ -47,10 +67,13 @@ class WeightDevice {
     }
   }
 
+  /// It repeats the derivations if a chunk has changed, or its fingerprints were cleared. They must outlive it.
+  virtual std::shared_ptr<Refresh> refresh_for(std::vector<Follower> followers) = 0;
+
   // These are for `work`.
 
   /// Memory for what is enqueued while the result lives. Null for no bytes.
-  virtual std::shared_ptr<void> borrow(std::size_t bytes, CUstream_st* stream) = 0;
+  virtual std::shared_ptr<void> temporary(std::size_t bytes, CUstream_st* stream) = 0;
   virtual void clear(void* target, std::size_t bytes, CUstream_st* stream) = 0;
   virtual void copy(void* target, const void* source, std::size_t bytes, CUstream_st* stream) = 0;
   virtual void copy(const StridedCopy& copy, CUstream_st* stream) = 0;

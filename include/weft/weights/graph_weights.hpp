@@ -77,10 +77,12 @@ class GraphWeights {
   ConstantMemory memory_for(const Program& program, CUstream_st* stream) const {
     ConstantMemory memory{.shared = sources_->stacks, .owners = {store_}};
     const auto lock = store_->lock();
-    for (const auto& derived : store_->derive(*program.derivations, sources_, stream)) {
-      memory.shared.push_back(derived->address());
-      memory.owners.push_back(derived);
+    const DerivedList derived = store_->derive(*program.derivations, sources_, stream);
+    for (const auto& each : derived) {
+      memory.shared.push_back(each->address());
+      memory.owners.push_back(each);
     }
+    if (layout_->has_borrowed) memory.refresh = store_->refresh_for(derived);
     return memory;
   }
 
@@ -104,6 +106,8 @@ class GraphWeights {
       }
       home.stack = entry->second;
       home.offset = weight->offset();
+      home.is_borrowed = weight->is_borrowed;
+      layout.has_borrowed = layout.has_borrowed || weight->is_borrowed;
     }
     layout_ = std::make_shared<const SharedWeights>(std::move(layout));
     sources_ = std::make_shared<const DerivationSources>(std::move(sources));

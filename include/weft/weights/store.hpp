@@ -2,6 +2,7 @@
 //
 // A tensor is loose until a graph that reads it is compiled. It then settles in the layout that this graph wants, and
 // never moves again. A frozen store parks on the host what runs do not read, such as a filter that is folded.
+// A borrowed tensor is settled from the start, in the caller's memory.
 #pragma once
 
 #include <algorithm>
@@ -51,6 +52,7 @@ class WeightStore {
     HostBytes parked = {};  ///< In place of `memory`.
     void* stack = nullptr;  ///< Set once it has settled.
     std::int64_t stack_bytes = 0;
+    bool is_borrowed = false;
 
     WeightSource source() const { return {value, parked ? static_cast<const void*>(parked->data()) : memory.get()}; }
     std::int64_t offset() const { return static_cast<std::byte*>(memory.get()) - static_cast<std::byte*>(stack); }
@@ -87,10 +89,30 @@ class WeightStore {
     weights_.emplace(given.name, std::move(weight));
   }
 
+  /// The source is in the device's memory. Its stack starts at the aligned address before it.
+  void borrow(const WeightSource& source) {
+    const Value& given = source.value;
+    if (weights_.contains(given.name)) reject_weight(given.name, "it is set already");
+    if (is_frozen_) reject_weight(given.name, "the weights are frozen, so they borrow none");
+    require_data(source);
+    const auto offset = static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(source.data) % default_alignment);
+    if (offset % element_bytes(given.type) != 0) reject_weight(given.name, "its address is not aligned to an element");
+    auto* data = static_cast<std::byte*>(const_cast<void*>(source.data));
+    Weight weight{{.name = given.name, .type = given.type, .dims = given.dims, .strides = given.strides},
+                  given.strides,
+                  weights_.size()};
+    weight.memory = {std::shared_ptr<void>(), data};  // it owns nothing
+    weight.stack = data - offset;
+    weight.stack_bytes = offset + span_bytes(weight.value);
+    weight.is_borrowed = true;
+    weights_.emplace(given.name, std::move(weight));
+  }
+
   const Weight& updatable(const std::string& name) const {
     const Weight* weight = find(name);
     if (weight == nullptr) reject_weight(name, "there is none of that name");
     if (is_frozen_) reject_weight(name, "the weights are frozen");
+    if (weight->is_borrowed) reject_weight(name, "it is borrowed, so write to its memory");
     return *weight;
   }
 
@@ -104,7 +126,8 @@ class WeightStore {
     const DerivedList readers = derived_.readers_of(weight.stack);
     const auto change = [&] {
       copy(weight.memory.get(), weight.value.strides, source, stream);
-      for (const auto& reader : readers) reader->compute(device_->borrow(reader->setup_bytes(), stream).get(), stream);
+      for (const auto& reader : readers)
+        reader->compute(device_->temporary(reader->setup_bytes(), stream).get(), stream);
     };
     naming_weight(weight.value.name, [&] { device_->in_order(stream, change); });
   }
@@ -146,6 +169,14 @@ class WeightStore {
   DerivedList derive(const std::vector<Derivation>& wanted, const std::shared_ptr<const DerivationSources>& sources,
                      CUstream_st* stream) {
     return derived_.find_or_compute(wanted, sources, memory_, device_, stream);
+  }
+
+  std::shared_ptr<Refresh> refresh_for(const DerivedList& derived) const {
+    std::vector<Follower> followers;
+    for (const auto& each : derived) {
+      if (each->reads_borrowed()) followers.push_back(each->follower());
+    }
+    return device_->refresh_for(std::move(followers));
   }
 
  private:

@@ -41,6 +41,10 @@ void set_weight(const HeldWeights& held, const std::string& name, const View& vi
   on_weights(held, [&](Weights weights) { weights.set(name, data_of(view.borrowed()), stream_numbered(stream)); });
 }
 
+void borrow_weight(const HeldWeights& held, const std::string& name, const View& view) {
+  on_weights(held, [&](Weights weights) { weights.borrow(name, data_of(view.borrowed())); });
+}
+
 void update_weight(const HeldWeights& held, const std::string& name, const View& view, std::uintptr_t stream) {
   on_weights(held, [&](Weights weights) { weights.update(name, data_of(view.borrowed()), stream_numbered(stream)); });
 }
@@ -60,6 +64,7 @@ void bind_weights(nb::module_& module) {
   nb::class_<HeldWeights>(module, "Weights")
       .def_static("create", new_weights)
       .def("set", set_weight)
+      .def("borrow", borrow_weight)
       .def("update", update_weight)
       .def("load", load_weights)
       .def("names",

@@ -27,9 +27,7 @@ def backend(
 
     Args:
         mode: "max-autotune" stands for `effort="tuned"`.
-        options: Those of `Graph.compile`, and two more. With `reference`, host tensors run on the CPU reference.
-            `parameters` is "live", the default, to read them in place, "watched" for a copy that follows the changes
-            that PyTorch records, or "frozen" for one that follows none.
+        options: Those of `Graph.compile`, and `reference`, with which host tensors run on the CPU reference.
     """
     settings = Settings.of(mode, options)
     tensors = list(_tensors_in(module))
@@ -51,7 +49,7 @@ def backend(
                 stacklevel=1,
             )
         return timed_whole(module, "it is not on a CUDA device")
-    return functionalized(module, example_inputs, lambda traced: CompiledGraph(traced, device, held, settings))
+    return functionalized(module, example_inputs, lambda traced: CompiledGraph(traced, device, held, settings.options))
 
 
 def _tensors_in(module: fx.GraphModule) -> Iterator[torch.Tensor]:

@@ -1,6 +1,5 @@
 """One of Dynamo's graphs, as the function that runs it."""
 
-import functools
 import threading
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -9,9 +8,9 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
+import weft
+
 from ._binding import Binder
-from ._program import Program
-from ._settings import Settings
 from ._symbols import SCALARS, Numbers, Symbols
 from ._timing import TIMER
 from ._types import Traced
@@ -19,24 +18,15 @@ from ._variant import Source
 
 KEPT_SIZES = 1024  # that need not be worked out again
 KEPT_VARIANTS = 32
-FREQUENT_RUNS = 100  # by when last resorts have lost about as long as compiling takes
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Sized:
     """What a call's sizes decide."""
 
     binder: Binder
     sizes: dict[str, int] | None  # of the ranges
     slots: list[Any]  # after those of the arguments
-    runs: int = 0
-
-    def run(self, arguments: Sequence[Any], program: Program) -> Sequence[Any]:
-        self.runs += 1
-        if self.runs == FREQUENT_RUNS and self.sizes:
-            program.specialize_if_slow(self.sizes)
-        slots, timer = [*arguments, *self.slots], TIMER.get()
-        return program.run(slots, self.sizes) if timer is None else program.run_timed(slots, self.sizes, timer)
 
 
 class CompiledGraph:
@@ -44,9 +34,11 @@ class CompiledGraph:
 
     _boxed_call = True  # It takes its arguments as one list.
 
-    def __init__(self, traced: Traced, device: torch.device, held: Collection[int], settings: Settings) -> None:
+    def __init__(
+        self, traced: Traced, device: torch.device, held: Collection[int], options: weft.CompileOptions
+    ) -> None:
         """`held` has the identities of the parameters and buffers of the first call."""
-        self._traced, self._device, self._held, self._settings = traced, device, held, settings
+        self._traced, self._device, self._held, self._options = traced, device, held, options
         self._source: Source | None = None
         self._lock = threading.RLock()
         self._binders: list[Binder] = []  # the last used first
@@ -62,7 +54,9 @@ class CompiledGraph:
         source = self._source or self._start(arguments)
         numbers = source.symbols.read(arguments)
         sized = self._sized.get(numbers) or self._add_sizes(source, numbers, len(arguments))
-        return sized.binder.run(arguments, functools.partial(sized.run, arguments))
+        program, slots = sized.binder.program_for(arguments), [*arguments, *sized.slots]
+        timer = TIMER.get()
+        return program.run(slots, sized.sizes) if timer is None else program.run_timed(slots, sized.sizes, timer)
 
     def _start(self, arguments: Sequence[Any]) -> Source:
         with self._lock:
@@ -76,7 +70,7 @@ class CompiledGraph:
         with self._lock:
             shapes = source.symbols.as_shapes(numbers)
             binder = next((it for it in self._binders if it.variant.coverage.sizes(shapes) is not None), None)
-            binder = binder or Binder(source.variant_for(numbers), self._device, self._settings)
+            binder = binder or Binder(source.variant_for(numbers), self._device, self._options)
             self._binders = [binder, *(it for it in self._binders if it is not binder)][:KEPT_VARIANTS]
 
             schedule = binder.variant.schedule

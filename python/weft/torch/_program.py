@@ -2,6 +2,7 @@
 
 import copy
 import operator
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from torch.fx.node import map_aggregate
 import weft
 from weft._report import has_last_resort
 
-from ._copies import Copy
+from ._parameters import borrowed
 from ._part import Part
 from ._schedule import Slot, TorchStep
 from ._timing import Timer
@@ -19,6 +20,13 @@ from ._variant import Variant
 from ._whole import original_of
 
 Sizes = Mapping[str, int] | None
+
+FREQUENT_RUNS = 100  # by when last resorts have lost about as long as compiling takes
+COUNTED_SIZES = 1024
+
+
+def is_capturing(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
 
 
 def getter_of(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
@@ -74,11 +82,16 @@ class Program:
         variant: Variant,
         device: torch.device,
         options: weft.CompileOptions,
-        held: Copy | None = None,
-        names: Mapping[int, str] | None = None,
+        parameters: Mapping[int, torch.Tensor] | None = None,
     ) -> None:
-        """The arguments whose positions have `names` are read from the copy."""
-        self._device, self._options, self._copy, self._names = device, options, held, names or {}
+        """It serves only calls that have `parameters` at these positions, in the same memory."""
+        self._device, self._options = device, options.copy()
+        self._names: Mapping[int, str] = {}
+        if device.type == "cuda":
+            self._options["device"] = device.index
+            if parameters:
+                self._options["constants"], self._names = borrowed(parameters, device, options)
+        self._runs_at: Counter[tuple[int, ...]] = Counter()  # by sizes
         schedule = variant.schedule
         self._steps = [
             self._in_weft(it, *variant.graphs[it]) if isinstance(it, Part) else _InTorch(it) for it in schedule.steps
@@ -91,6 +104,8 @@ class Program:
                 self._runs[index][1].append(slot)
 
     def run(self, slots: list[Any], sizes: Sizes) -> Sequence[Any]:
+        if sizes:
+            self._count_run(sizes)
         for run, dead in self._runs:
             run(slots, sizes)
             for slot in dead:
@@ -105,7 +120,16 @@ class Program:
                 slots[slot] = None
         return self._results(slots)
 
-    def specialize_if_slow(self, sizes: Mapping[str, int]) -> None:
+    def _count_run(self, sizes: Mapping[str, int]) -> None:
+        """Frequent sizes get exact plans where the general ones are slow."""
+        if len(self._runs_at) > COUNTED_SIZES:
+            self._runs_at.clear()
+        self._runs_at[key := tuple(sizes.values())] += 1
+        if self._runs_at[key] != FREQUENT_RUNS:
+            return
+        if is_capturing(self._device):
+            self._runs_at[key] -= 1
+            return
         for step in self._steps:
             plan = getattr(step, "runnable", None)
             if isinstance(plan, weft.Plan) and has_last_resort(plan._native.at(sizes)):
@@ -113,12 +137,9 @@ class Program:
 
     def _in_weft(self, part: Part, graph: weft.Graph, writes: Sequence[int]) -> _InWeft:
         reads = [port.slot for port in part.inputs if port.slot not in self._names]
-        if self._copy is None:
-            is_on_gpu = self._device.type == "cuda"
-            options: weft.CompileOptions = {**self._options, "device": self._device.index}
-            return _InWeft(graph.compile(**options) if is_on_gpu else graph, part, reads, writes)
-        graph = copy.copy(graph)
-        for port, tensor in zip(part.inputs, graph.inputs, strict=True):
-            if port.slot in self._names:
-                tensor.set_name(self._names[port.slot])
-        return _InWeft(self._copy.bound(graph, self._options), part, reads, writes)
+        if self._names:
+            graph = copy.copy(graph)
+            for port, tensor in zip(part.inputs, graph.inputs, strict=True):
+                if port.slot in self._names:
+                    tensor.set_name(self._names[port.slot])
+        return _InWeft(graph.compile(**self._options) if self._device.type == "cuda" else graph, part, reads, writes)

@@ -2,25 +2,22 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, Literal, Self, cast, get_args
+from typing import Any, Self, cast
 
 import torch
 
 from weft._error import Error
 from weft._options import CompileOptions, encode_options
 
-Parameters = Literal["watched", "frozen", "live"]
-
 _EFFORTS = {"default": "quick", "reduce-overhead": "quick", "max-autotune": "tuned"}
 _EFFORTS["max-autotune-no-cudagraphs"] = "tuned"
-_OWN = ("parameters", "reference")
+_OWN = ("reference",)
 _PASSED_ON = tuple(name for name in CompileOptions.__annotations__ if name not in ("constants", "device", "forced"))
 
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
     reference: bool  # whether graphs of host tensors run on the reference
-    parameters: Parameters
     options: CompileOptions
 
     @classmethod
@@ -32,10 +29,8 @@ class Settings:
         for name in given:
             if name not in _OWN + _PASSED_ON:
                 raise Error(f'torch.compile: Weft has no option "{name}"; there are {", ".join(_OWN + _PASSED_ON)}')
-        reference, parameters = given.pop("reference", False), given.pop("parameters", "live")
+        reference = given.pop("reference", False)
         if not isinstance(reference, bool):
             raise Error(f"torch.compile: reference must be True or False, not {reference!r}")
-        if parameters not in get_args(Parameters):
-            raise Error(f"torch.compile: parameters must be one of {get_args(Parameters)}, not {parameters!r}")
         encode_options(given, "torch.compile")
-        return cls(reference, cast(Parameters, parameters), cast(CompileOptions, given))
+        return cls(reference, cast(CompileOptions, given))

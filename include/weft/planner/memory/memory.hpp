@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <utility>
 #include <vector>
 
 #include "weft/core/disjoint_sets.hpp"
@@ -22,13 +23,15 @@ class MemoryPlan {
   /// `wave` is `none` for a step that runs once, at compile time.
   void use(ValueId id, int wave) {
     if (flow_.ir()[id].elements() == 0) return;
-    const ValueId owner = flow_.place(id).buffer;
+    const auto [owner, offset] = flow_.place(id);
+    const std::size_t step = scratch_.size();
     const Value& value = flow_.ir()[owner];
     if (const SharedWeights::Home* home = home_of(owner)) {
       if (wave != none) stacks_read_.insert(home->stack);
+      if (wave == none && home->is_borrowed)
+        borrowed_.push_back({step, {home->stack, home->offset + offset.most(), span_bytes(flow_.ir()[id])}});
       return;
     }
-    const std::size_t step = scratch_.size();
     const auto [entry, is_new] =
         buffers_.try_emplace(owner, Space::setup, span_bytes(symbols_of(flow_.ir()), value), wave, step);
     Buffer& buffer = entry->second;
@@ -36,7 +39,9 @@ class MemoryPlan {
     if (wave == none) connected_.join(step, buffer.first_step);
     buffer.last_step = step;
     if (value.is_constant) {
-      if (wave != none) buffer.space = Space::constants;
+      // A refresh copies nothing from the host, so what is given stays.
+      const bool stays = value.is_input() && flow_.ir().weights && flow_.ir().weights->has_borrowed;
+      if (wave != none || stays) buffer.space = Space::constants;
     } else {
       buffer.space = interface_.slot_of(owner) != none ? Space::caller : Space::workspace;
       buffer.block.last = wave;
@@ -135,6 +140,8 @@ class MemoryPlan {
       if (const int slot = interface_.slot_of(owner); slot != none)
         derivation.given.emplace_back(slot, Address{buffer.space, buffer.block.offset});
     }
+    for (const auto& [step, extent] : borrowed_)
+      derivations[numbers.at(connected_.leader(step))].borrowed.insert(extent);
     std::vector<std::size_t> scratch_bytes(derivations.size());
     for (Buffer& scratch : scratch_) {
       if (scratch.block.first != none) continue;
@@ -213,6 +220,7 @@ class MemoryPlan {
   std::vector<ValueId> constants_;  // the owners of such buffers, in the order of their first use
   DisjointSets connected_;          // the steps of the setup
   std::set<int> stacks_read_;       // by a run
+  std::vector<std::pair<std::size_t, Derivation::Extent>> borrowed_;  // with the step of the setup that reads each
 };
 
 }  // namespace weft::detail

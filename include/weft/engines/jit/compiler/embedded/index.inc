@@ -44,6 +44,7 @@
 #include "weft/engines/jit/compiler/embedded/elementwise/elementwise.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/elementwise/linear.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/elementwise/tiled.cuh.inc"
+#include "weft/engines/jit/compiler/embedded/fingerprint.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/gemm/byte_store.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/gemm/bytes.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/gemm/cache_writes.cuh.inc"
