@@ -78,8 +78,8 @@ class Framework(abc.ABC):
         """A function that returns the calling thread's current stream."""
         return lambda: 0
 
-    def note_write(self, array: Any) -> None:  # noqa: B027  (most need not know)
-        """Called for each of the caller's arrays that a run writes."""
+    def note_writes(self, arrays: Sequence[Any]) -> None:  # noqa: B027  (most need not know)
+        """Called with the caller's arrays that a run writes."""
 
 
 class Torch(Framework):
@@ -145,10 +145,9 @@ class Torch(Framework):
             return functools.partial(_native.current_stream, self._torch.Tensor, device)
         return lambda: int(self._torch.cuda.current_stream(device).cuda_stream)
 
-    def note_write(self, array: Any) -> None:
+    def note_writes(self, arrays: Sequence[Any]) -> None:
         """So that autograd refuses a backward pass which needs the old values."""
-        if not array.is_inference():
-            self._torch.autograd.graph.increment_version(array)
+        self._torch.autograd.graph.increment_version(arrays)
 
 
 def _view_of_strided(array: Any, locate: Callable[[Any], tuple[int, int, bool]]) -> _native.View:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from weft import _native
@@ -29,7 +29,7 @@ class Placement:
     new: Sequence[int]  # the outputs that a route allocates
     given_outputs: Sequence[int | None]  # for each output, its position in the call's dict, or None if it is new
     written: Sequence[int]  # positions among `given` and `new`
-    written_arrays: Sequence[tuple[int, Framework]]  # the positions of the call's own arrays among those
+    written_arrays: Mapping[Framework, Sequence[int]]  # the positions of the call's own arrays among those
     host_scalars: Sequence[int]  # the tensors that stay on the host while the others are on the GPU
     may_bind: bool  # false if a custom op must be called on each run
 
@@ -61,8 +61,8 @@ def _run(
     views: tuple[_native.View, ...] | None = None,
 ) -> tuple[Any, ...]:
     allocated = native.run(arrays if views is None else views + placement.constants, pool)
-    for position, framework in placement.written_arrays:
-        framework.note_write(arrays[position])
+    for framework, positions in placement.written_arrays.items():
+        framework.note_writes([arrays[position] for position in positions])
     if len(allocated) == len(placement.given_outputs):
         return allocated
     new = iter(allocated)

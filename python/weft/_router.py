@@ -161,6 +161,10 @@ class Router:
         given, new = [*ids, *constants], [key for key in signature.outputs if key not in positions]
         targets = {*signature.outputs, *signature.updated}
         written = [at for at, key in enumerate(given + new) if key in targets]
+        written_arrays: dict[Framework, list[int]] = {}
+        for position in written:
+            if position < len(ids):
+                written_arrays.setdefault(call.frameworks[position], []).append(position)
         return Placement(
             framework=framework,
             device=device,
@@ -170,7 +174,7 @@ class Router:
             new=new,
             given_outputs=list(map(positions.get, signature.outputs)),
             written=written,
-            written_arrays=[(at, call.frameworks[at]) for at in written if at < len(ids)],
+            written_arrays=written_arrays,
             host_scalars=[key for key, view in zip(ids, call.views, strict=True) if view.device != device],
             may_bind=self._may_bind,
         )

@@ -40,7 +40,7 @@ std::shared_ptr<Refresh> HostWeightDevice::refresh_for(std::vector<Follower> fol
       for (const Follower& follower : followers) {
         bool has_changed = false;
         for (const auto& [start, vectors, fingerprints] : follower.chunks) {
-          const std::string_view bytes(static_cast<const char*>(start), vectors * Chunk::vector_bytes);
+          const std::string_view bytes(static_cast<const char*>(start), vectors * BorrowedChunk::vector_bytes);
           const std::size_t latest = std::hash<std::string_view>()(bytes);
           if (std::exchange(*static_cast<std::size_t*>(fingerprints), latest) != latest) has_changed = true;
         }

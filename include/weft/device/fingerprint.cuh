@@ -14,7 +14,7 @@ struct Fingerprints {
 };
 
 // What one block reads.
-struct Chunk {
+struct BorrowedChunk {
   const u64* words;
   i64 vectors;  // of 16 bytes
   Fingerprints* fingerprints;
@@ -34,7 +34,7 @@ DEVICE u64 sum_of_words(u64 a, u64 b) { return a + b; }
 template <int Threads, int Vectors, class Arguments>
 DEVICE void compare_fingerprints(const Arguments& at) {
   await_earlier_kernels();
-  const Chunk chunk = at.chunks[block_index()];
+  const BorrowedChunk chunk = at.chunks[block_index()];
   Packed<u64, 2, 16> vectors[Vectors] = {};
   EACH(k, Vectors) {
     const int index = k * Threads + int(thread_index());

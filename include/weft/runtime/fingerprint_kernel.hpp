@@ -16,10 +16,10 @@ inline jit::Program fingerprint_program() {
   const auto blocks = [](int index) { return SymInt::symbol(index, most, 0, most); };
   jit::Program program;
   program.include("fingerprint.cuh");
-  program.pointers = {{"const Chunk", "chunks"}};
+  program.pointers = {{"const BorrowedChunk", "chunks"}};
   program.parameters.symbols = 4;
   program.add_kernel({"weft_compare_fingerprints", blocks(0), threads},
-                     jit::template_id("compare_fingerprints", threads, Chunk::most_vectors / threads));
+                     jit::template_id("compare_fingerprints", threads, BorrowedChunk::most_vectors / threads));
   program.add_kernel({"weft_steer_by_fingerprints", blocks(1), 32}, "steer_by_fingerprints");
   program.add_kernel({"weft_record_fingerprints", blocks(2), 32}, "record_fingerprints");
   return program;

@@ -40,7 +40,7 @@ class ConditionalRefresh final : public Refresh {
   /// `kernel` is of `fingerprint_program`.
   ConditionalRefresh(std::vector<Follower> followers, std::shared_ptr<const Kernel> kernel, Allocator allocator)
       : followers_(std::move(followers)), kernel_(std::move(kernel)), allocator_(std::move(allocator)) {
-    std::vector<Chunk> chunks;
+    std::vector<BorrowedChunk> chunks;
     for (const Follower& each : followers_) {
       chunks.insert(chunks.end(), each.chunks.begin(), each.chunks.end());
       setup_bytes_ = std::max(setup_bytes_, each.setup_bytes);
@@ -48,9 +48,10 @@ class ConditionalRefresh final : public Refresh {
       if (!handle_ && std::ranges::any_of(each.calls, is_cudnn)) handle_.emplace();
     }
     chunk_count_ = std::ssize(chunks);
-    chunks_ = allocate(allocator_, chunks.size() * sizeof(Chunk));
-    check(cudaMemcpyAsync(chunks_.get(), chunks.data(), chunks.size() * sizeof(Chunk), cudaMemcpyDefault, side()),
-          "list the borrowed weights");
+    chunks_ = allocate(allocator_, chunks.size() * sizeof(BorrowedChunk));
+    check(
+        cudaMemcpyAsync(chunks_.get(), chunks.data(), chunks.size() * sizeof(BorrowedChunk), cudaMemcpyDefault, side()),
+        "list the borrowed weights");
     own_ = new_body();
     launchable_ = instantiate(capture(side(), [&] { embed(own_, side()); }));
   }

@@ -54,7 +54,7 @@ class Weights {
   /// The same with the name, type and dims of a graph's input. A pointer is to memory with its strides too.
   WEFT_ENTRY void set(const Tensor& input, const VariantPack::Data& data, cudaStream_t stream = nullptr);
 
-  /// Adds a tensor that stays in the caller's device memory, which must outlast all runs and compiling that read it.
+  /// Adds a tensor that stays in the caller's device memory, which must be there while graphs that read it are in use.
   /// Each run sees what was written there before it on its stream, also when a CUDA graph replays it.
   WEFT_ENTRY void borrow(const std::string& name, const VariantPack::Data& tensor);
   WEFT_ENTRY void borrow(const Tensor& input, const VariantPack::Data& data);

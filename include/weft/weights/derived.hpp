@@ -24,13 +24,13 @@ struct DerivationSources {
 
 /// The chunks that cover what `derivation` reads of borrowed weights, with no place for their fingerprints yet. Whole
 /// vectors take in a few bytes of a neighbour at most, which lie in the same page.
-inline std::vector<Chunk> chunks_of(const Derivation& derivation, const DerivationSources& sources) {
-  std::vector<Chunk> chunks;
+inline std::vector<BorrowedChunk> chunks_of(const Derivation& derivation, const DerivationSources& sources) {
+  std::vector<BorrowedChunk> chunks;
   for (const auto& [stack, offset, bytes] : derivation.borrowed) {
-    const std::int64_t end = ceil_div(offset + bytes, Chunk::vector_bytes);
-    for (std::int64_t first = offset / Chunk::vector_bytes; first < end; first += Chunk::most_vectors) {
-      const auto* start = static_cast<const std::byte*>(sources.stacks[stack]) + first * Chunk::vector_bytes;
-      chunks.push_back({start, std::min(end - first, Chunk::most_vectors), nullptr});
+    const std::int64_t end = ceil_div(offset + bytes, BorrowedChunk::vector_bytes);
+    for (std::int64_t first = offset / BorrowedChunk::vector_bytes; first < end; first += BorrowedChunk::most_vectors) {
+      const auto* start = static_cast<const std::byte*>(sources.stacks[stack]) + first * BorrowedChunk::vector_bytes;
+      chunks.push_back({start, std::min(end - first, BorrowedChunk::most_vectors), nullptr});
     }
   }
   return chunks;
@@ -40,7 +40,8 @@ class Derived {
  public:
   /// Its results, and after them its fingerprints.
   static std::int64_t bytes_for(const Derivation& derivation, const DerivationSources& sources) {
-    const std::size_t bytes = derivation.bytes + chunks_of(derivation, sources).size() * Chunk::fingerprint_bytes;
+    const std::size_t bytes =
+        derivation.bytes + chunks_of(derivation, sources).size() * BorrowedChunk::fingerprint_bytes;
     return aligned_bytes(static_cast<std::int64_t>(bytes));
   }
 
@@ -53,7 +54,7 @@ class Derived {
         chunks_(chunks_of(derivation_, *sources_)) {
     for (std::size_t index = 0; index < chunks_.size(); ++index)
       chunks_[index].fingerprints =
-          static_cast<std::byte*>(address()) + derivation_.bytes + index * Chunk::fingerprint_bytes;
+          static_cast<std::byte*>(address()) + derivation_.bytes + index * BorrowedChunk::fingerprint_bytes;
   }
   Derived(const Derived&) = delete;
   Derived& operator=(const Derived&) = delete;
@@ -62,6 +63,7 @@ class Derived {
   void* address() const { return memory_.get(); }
   std::size_t setup_bytes() const { return derivation_.setup_bytes; }
 
+  /// Those that it reads and that an update can change.
   std::set<const void*> stacks() const {
     std::set<const void*> read;
     for (const Call& call : derivation_.calls) {
@@ -69,6 +71,7 @@ class Derived {
         if (operand.space == Space::shared) read.insert(sources_->stacks[operand.slot]);
       }
     }
+    for (const Derivation::Extent& extent : derivation_.borrowed) read.erase(sources_->stacks[extent.stack]);
     return read;
   }
 
@@ -79,7 +82,7 @@ class Derived {
   void compute(void* setup, CUstream_st* stream) const {
     const Bases bases = bases_with(setup);
     if (reads_borrowed())
-      device_->clear(chunks_.front().fingerprints, chunks_.size() * Chunk::fingerprint_bytes, stream);
+      device_->clear(chunks_.front().fingerprints, chunks_.size() * BorrowedChunk::fingerprint_bytes, stream);
     for (const auto& [slot, target] : derivation_.given) {
       const std::vector<std::byte>& bytes = *sources_->given.at(slot);
       device_->copy(bases[target], bytes.data(), bytes.size(), stream);
@@ -94,7 +97,7 @@ class Derived {
   std::shared_ptr<const DerivationSources> sources_;
   std::shared_ptr<void> memory_;
   std::shared_ptr<WeightDevice> device_;
-  std::vector<Chunk> chunks_;
+  std::vector<BorrowedChunk> chunks_;
 };
 
 using DerivedList = std::vector<std::shared_ptr<const Derived>>;
@@ -152,7 +155,8 @@ class DerivedIndex {
   }
 
  private:
-  /// Sources go by their addresses, which they keep for as long as anything derived from them lives.
+  /// Sources go by their addresses. Only a borrowed one can be freed while something derived from it lives, and the
+  /// fingerprints then tell its successor's values.
   static std::string key_for(const Derivation& derivation, const DerivationSources& sources) {
     const auto number = [](const void* address) { return reinterpret_cast<std::intptr_t>(address); };
     const auto spelt = [&](const Address& at) {
@@ -160,6 +164,8 @@ class DerivedIndex {
       return text(' ', static_cast<int>(at.space), '+', base + at.offset.most());
     };
     std::string key = text(derivation.bytes);
+    for (const auto& [stack, offset, bytes] : derivation.borrowed)
+      key += text(',', bytes, spelt({Space::shared, offset, stack}));
     for (const auto& [slot, target] : derivation.given)
       key += text(';', number(sources.given.at(slot).get()), spelt(target));
     for (const Call& call : derivation.calls) {

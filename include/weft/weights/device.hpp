@@ -25,7 +25,7 @@ struct StridedCopy {
 };
 
 /// A piece of borrowed memory with one fingerprint. device/fingerprint.cuh has the same layout.
-struct Chunk {
+struct BorrowedChunk {
   static constexpr std::int64_t vector_bytes = 16;
   static constexpr std::int64_t most_vectors = 2048;
   static constexpr std::size_t fingerprint_bytes = 16;
@@ -40,7 +40,7 @@ struct Follower {
   std::span<const Call> calls;
   Bases bases;  ///< Without the setup.
   std::size_t setup_bytes;
-  std::span<const Chunk> chunks;
+  std::span<const BorrowedChunk> chunks;
 };
 
 /// One thread at a time uses it, apart from `finish` and `drain`.

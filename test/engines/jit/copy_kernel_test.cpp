@@ -40,13 +40,14 @@ TEST_CASE("one kernel copies between any layouts, and leaves the gaps alone", "[
 }
 
 TEST_CASE("fingerprints tell a change within a chunk until it is recorded, and none outside", "[weights][nvrtc]") {
-  using detail::Chunk;
+  using detail::BorrowedChunk;
   const detail::jit::Program program = detail::fingerprint_program();
   const auto kernel = HostEngine(h100()).target(h100()).load(program);
-  constexpr std::int64_t whole = 2 * Chunk::most_vectors;  // in words
+  constexpr std::int64_t whole = 2 * BorrowedChunk::most_vectors;  // in words
   std::vector<std::uint64_t> words(whole + 8);
   std::uint64_t fingerprints[2][2] = {};
-  Chunk chunks[] = {{words.data(), Chunk::most_vectors, fingerprints[0]}, {&words[whole], 3, fingerprints[1]}};
+  BorrowedChunk chunks[] = {{words.data(), BorrowedChunk::most_vectors, fingerprints[0]},
+                            {&words[whole], 3, fingerprints[1]}};
   unsigned flag = 0;
   const detail::FingerprintKernels kernels{*kernel, chunks, 2, &flag};
   const auto has_changed = [&] {

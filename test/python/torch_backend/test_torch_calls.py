@@ -29,7 +29,6 @@ def test_the_backend_has_its_name(same):
     ("keywords", "message"),
     [
         ({"options": {"efort": "tuned"}}, 'no option "efort"'),
-        ({"options": {"parameters": "cold"}}, "parameters must be one of"),
         ({"options": {"reference": "no"}}, "reference must be True or False"),
         ({"mode": "fast"}, 'no mode "fast"'),
     ],
@@ -431,19 +430,17 @@ def test_the_current_stream(cuda, same):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("parameters", ["watched", "live", "frozen"])
-def test_capture_in_a_cuda_graph(cuda, same, parameters):
+def test_capture_in_a_cuda_graph(cuda, same):
     layers = torch.nn.Conv2d(8, 8, 3), torch.nn.BatchNorm2d(8), torch.nn.Flatten(), torch.nn.Linear(128, 16)
     model = torch.nn.Sequential(*layers).cuda().eval()
-    run = torch.compile(model, backend=backend, options={"parameters": parameters})
+    run = torch.compile(model, backend=backend)
     x, captured = torch.randn(2, 8, 6, 6, device="cuda"), torch.cuda.CUDAGraph()
     run(x)
     with torch.cuda.graph(captured):
         result = run(x)
     for _ in range(3):
         x.normal_()
-        if parameters != "frozen":
-            model[0].weight.mul_(1.5)
+        model[0].weight.mul_(1.5)
         captured.replay()
         same(result, model(x))
     same(run(x), model(x))
