@@ -26,7 +26,7 @@ COUNTED_SIZES = 1024
 
 
 def is_capturing(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+    return device.type == "cuda" and bool(torch.cuda.is_current_stream_capturing())
 
 
 def getter_of(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
