@@ -1,8 +1,8 @@
 // Graphs in cudnn-frontend's API. The same source builds on that library and on Weft, and frontend.py compares the two.
 //
 // It builds every graph, and prints a line for each: its group, its name, and why it was refused if it was. Then it
-// reads numbers of graphs. For each it prints the microseconds of a call on the GPU and on the host, and a sample of
-// each output.
+// reads numbers of graphs. For each it prints the microseconds of a call, in the order of `Times` in frontend.py, and a
+// sample of each output.
 #include <cuda_fp8.h>
 
 #include <atomic>
@@ -293,6 +293,7 @@ class Subject {
       pack_[x->get_uid()] = x->get_is_pass_by_value() ? values.data() : memory_.emplace_back(filled(x, values)).get();
     }
     for (const Tensor& y : graph_->outputs) pack_[y->get_uid()] = memory_.emplace_back(filled(y, {NAN})).get();
+    moving_output_ = allocate(bytes_of(graph_->outputs.front()) + places * place_bytes);
     memory_.push_back(allocate(graph_->get_workspace_size()));
     check(cudaDeviceSynchronize());
     execute(queue);
@@ -301,20 +302,42 @@ class Subject {
 
   void measure(const Queue& queue) {
     if (!replay_) prepare(queue);
-    std::vector<double> on_gpu, on_host;
-    for (int round = 0; round < 5; ++round) on_gpu.push_back(replay_->seconds());
-    for (int round = 0; round < 21; ++round) {
-      const auto start = std::chrono::steady_clock::now();
-      execute(queue);
-      on_host.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
-    }
-    queue.finish();
-    std::cout << median(on_gpu) * 1e6 << ' ' << median(on_host) * 1e6;
+    std::cout << median_of(5, [&] { return replay_->seconds(); }) * 1e6;
+    void*& address = pack_[graph_->outputs.front()->get_uid()];
+    void* const usual = address;
+    time_calls(queue, [&] { address = static_cast<char*>(moving_output_.get()) + moves_++ % places * place_bytes; });
+    time_calls(queue, [&] { address = usual; });
     for (const Tensor& y : graph_->outputs) print_sample(y, pack_[y->get_uid()]);
     std::cout << std::endl;
   }
 
  private:
+  static constexpr std::size_t places = 1024;
+  static constexpr std::size_t place_bytes = 256;
+
+  static double median_of(int count, const auto& sample) {
+    std::vector<double> samples(count);
+    std::generate(samples.begin(), samples.end(), sample);
+    return median(samples);
+  }
+
+  /// Prints the host's time for one call in a row of them, and the whole row's for each call.
+  void time_calls(const Queue& queue, const auto& place_output) {
+    constexpr int calls = 41;
+    const auto now = std::chrono::steady_clock::now;
+    const auto since = [&](auto start) { return std::chrono::duration<double, std::micro>(now() - start).count(); };
+    const auto first = now();
+    const double on_host = median_of(calls, [&] {
+      place_output();
+      const auto start = now();
+      execute(queue);
+      return since(start);
+    });
+    queue.finish();
+    const double in_a_row = since(first) / calls;
+    std::cout << ' ' << on_host << ' ' << in_a_row;
+  }
+
   void execute(const Queue& queue) {
     fe::error_t status = graph_->execute(queue.handle(), pack_, memory_.back().get());
     if (status.is_bad()) throw std::runtime_error(status.get_message());
@@ -325,17 +348,20 @@ class Subject {
   std::unique_ptr<G> graph_ = std::make_unique<G>();
   fe::error_t status_;
   std::vector<DeviceMemory> memory_;  // the workspace comes last
+  DeviceMemory moving_output_;        // has `places` for the first output
+  std::size_t moves_ = 0;
   std::unordered_map<std::int64_t, void*> pack_;
   std::unique_ptr<Replay> replay_;
 };
 
-/// An empty `group` stands for all.
-int run(const std::string& group) {
+/// `wanted` is the name of a group or of a graph, or empty for all.
+int run(const std::string& wanted) {
   const std::vector<Queue> queues(std::clamp(std::thread::hardware_concurrency(), 1U, 8U));
   std::vector<Subject> subjects;
   const auto add = [&](const char* name, const std::vector<NamedGraph>& graphs) {
-    if (!group.empty() && group != name) return;
-    for (const NamedGraph& each : graphs) subjects.emplace_back(name, each);
+    for (const NamedGraph& each : graphs) {
+      if (wanted.empty() || wanted == name || wanted == each.name) subjects.emplace_back(name, each);
+    }
   };
   add("supported", supported_graphs());
   add("composed", composed_graphs());

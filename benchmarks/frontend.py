@@ -9,12 +9,22 @@ import statistics
 import subprocess
 import sys
 from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Times(NamedTuple):
+    """Of one call, in microseconds. The `moving` ones have a new address for an output each time."""
+
+    gpu: float
+    moving_host: float
+    moving_stream: float
+    host: float
+    stream: float
 
 
 @dataclass(frozen=True)
 class Measurement:
-    gpu: float
-    host: float
+    times: Times
     outputs: list[list[float]]
 
 
@@ -35,8 +45,8 @@ class Program:
 
     def measure(self, index: int) -> Measurement:
         print(index, file=self._process.stdin, flush=True)
-        (gpu, host), *outputs = ([float(word) for word in part.split()] for part in self._line().split("|"))
-        return Measurement(gpu, host, outputs)
+        times, *outputs = ([float(word) for word in part.split()] for part in self._line().split("|"))
+        return Measurement(Times(*times), outputs)
 
 
 def difference(ours: Measurement, theirs: Measurement) -> float:
@@ -49,39 +59,51 @@ def difference(ours: Measurement, theirs: Measurement) -> float:
     return math.inf if any(map(math.isnan, errors)) else max(errors)
 
 
+def median_times(weft: Program, frontend: Program, index: int, rounds: int) -> list[Times]:
+    """The two go first in turn, since a GPU that has been busy for longer runs at a lower clock."""
+    times: dict[Program, list[Times]] = {weft: [], frontend: []}
+    for number in range(rounds):
+        for program in (weft, frontend) if number % 2 else (frontend, weft):
+            times[program].append(program.measure(index).times)
+    return [Times(*map(statistics.median, zip(*each, strict=True))) for each in times.values()]
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("weft", help="frontend.cpp, built on Weft")
     parser.add_argument("frontend", help="frontend.cpp, built on cudnn-frontend")
     parser.add_argument("--group", choices=["supported", "composed", "without an engine"], default="")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=6)
     arguments = parser.parse_args()
     weft, frontend = (Program(path, arguments.group) for path in (arguments.weft, arguments.frontend))
 
-    print("| Graph | Frontend, us | Weft, us | Speed-up | Frontend's host, us | Weft's host, us | Difference |")
-    print("|---|---:|---:|---:|---:|---:|---:|")
-    ratios: list[tuple[float, float]] = []
+    print("Times are in us. A pair is the frontend's and Weft's.\n")
+    print("| Graph | GPU | Speed-up | Host | On a stream | Host, moving | On a stream, moving | Difference |")
+    print("|---|---:|---:|---:|---:|---:|---:|---:|")
+    ratios: list[Times] = []
     is_right = True
-    for index, ((group, name, ours), (*_, theirs)) in enumerate(zip(weft.graphs(), frontend.graphs(), strict=True)):
-        if ours or theirs:
-            print(f"| {name} ({group}) | {theirs[:60] or 'builds'} | {ours or 'builds'} |", flush=True)
-            is_right &= not ours
+    for index, ((group, name, refusal), (*_, their_refusal)) in enumerate(
+        zip(weft.graphs(), frontend.graphs(), strict=True)
+    ):
+        if refusal or their_refusal:
+            print(f"| {name} ({group}) | {their_refusal[:60] or 'builds'} | {refusal or 'builds'} |", flush=True)
+            is_right &= not refusal
             continue
-        rounds = [(frontend.measure(index), weft.measure(index)) for _ in range(arguments.rounds)]
-        gpu = [statistics.median(pair[side].gpu for pair in rounds) for side in (0, 1)]
-        host = [statistics.median(pair[side].host for pair in rounds) for side in (0, 1)]
-        error = difference(rounds[-1][1], rounds[-1][0])
+        error = difference(weft.measure(index), frontend.measure(index))
+        ours, theirs = median_times(weft, frontend, index, arguments.rounds)
         is_right &= error <= (0.125 if name == "attention in FP8" else 0.02)  # a step of E4M3 is up to an eighth
         if group == "supported":
-            ratios.append((gpu[0] / gpu[1], host[0] / host[1]))
+            ratios.append(Times(*(a / b for a, b in zip(theirs, ours, strict=True))))
         else:
             name += f" ({group})"
-        times = f"{gpu[0]:.1f} | {gpu[1]:.1f} | {gpu[0] / gpu[1]:.2f} | {host[0]:.1f} | {host[1]:.1f}"
-        print(f"| {name} | {times} | {error:.0e} |", flush=True)
+        gpu, moving_host, moving_stream, host, stream = (f"{a:.1f}, {b:.1f}" for a, b in zip(theirs, ours, strict=True))
+        cells = [name, gpu, f"{theirs.gpu / ours.gpu:.2f}", host, stream, moving_host, moving_stream, f"{error:.0e}"]
+        print(f"| {' | '.join(cells)} |", flush=True)
 
-    for where, column in zip(("GPU", "Host"), zip(*ratios, strict=True), strict=False):
-        mean = statistics.geometric_mean(column)
-        print(f"{where} speed-up on {len(column)} graphs: {mean:.2f} in geometric mean, {min(column):.2f} at least")
+    print()
+    for kind, column in zip(Times._fields, zip(*ratios, strict=True), strict=False):
+        summary = f"{statistics.geometric_mean(column):.2f} in geometric mean, {min(column):.2f} at least"
+        print(f"- Speed-up on {len(column)} graphs, {kind.replace('_', ' ')}: {summary}")
     print("All outputs agree" if is_right else "Some outputs differ, or Weft refused a graph")
     return 0 if is_right else 1
 

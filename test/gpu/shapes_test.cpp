@@ -75,6 +75,22 @@ TEST_CASE("a size that was seen, or saved, is only looked up", "[runtime][shapes
   CHECK(outcome_of(restored.specialize({{"batch", 2}, {"side", 9}}), layer_at(2, 9)));
 }
 
+TEST_CASE("a size is compiled in the midst of a capture in the global mode", "[runtime][shapes]") {
+  require_gpu();
+  const Plan plan = ranged_layer({.cache = Cache::none()});
+  const Context context;
+  const Run run({"layer", [](TestGraph& g) { add_ranged_layer(g, 3, 8); }, {f16}});
+  const GuardedBlock workspace = make_workspace(1 << 20);
+  cudaGraph_t graph = nullptr;
+  REQUIRE(cudaStreamBeginCapture(context.stream(), cudaStreamCaptureModeGlobal) == cudaSuccess);
+  CHECK_NOTHROW(plan.specialize({{"batch", 3}, {"side", 8}})
+                    .execute(context.handle(), {{"x", run.gpu["x"]}, {"y", run.gpu["y"]}}, workspace.data()));
+  REQUIRE(cudaStreamEndCapture(context.stream(), &graph) == cudaSuccess);
+  const detail::CudaGraphExec instance = detail::instantiate(detail::CudaGraph(graph));
+  CHECK(run.launches(workspace, context.stream(),
+                     [&] { REQUIRE(cudaGraphLaunch(instance.get(), context.stream()) == cudaSuccess); }));
+}
+
 TEST_CASE("a size that is forgotten goes on running in the CUDA graph that captured it", "[runtime][shapes]") {
   require_gpu();
   const auto build = [](TestGraph& g, const Dim& rows) {

@@ -71,6 +71,13 @@ void add_options(Corpus& corpus) {
   add(corpus, "page_table_for_values", f16,
       {With::pages | With::value_pages | With::key_lengths, 2, 4, 2, 9, 80, 16, 16});
   add(corpus, "page_table_for_values_awkward", f32, {With::pages | With::value_pages});
+  corpus.add("attention_joined_page_tables", {f16}, [](TestGraph& g) {
+    AttentionInputs in = attention_inputs(g, {With::pages | With::key_lengths, 2, 4, 2, 1, 12, 16, 16});
+    const Tensor of_values = g.input({2, 1, 3}, {i32}, {.values = {4, 0, 6, 2, -1, 5}});
+    in.options.page_table = g.concat({g.reshape(in.options.page_table, {2, 1, 3}), of_values}, 1);
+    add_attention_passes(g, in);
+  });
+  add(corpus, "many_rows_with_lengths", bf16, {With::lengths | With::causal, 60, 8, 4, 70, 40, 40, 40});
   add(corpus, "ragged_decode", f16, {With::ragged, 3, 8, 2, 1, 300, 64, 64});
   add(corpus, "all_options", f32, {~unsigned{With::pages | With::causal}});
   corpus.add("attention_key_mask_with_batch_65536", {f16}, [](TestGraph& g) {

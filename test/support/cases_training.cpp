@@ -108,6 +108,7 @@ void add_norm_gradients(Corpus& corpus) {
   add_row_norm(corpus, {33}, {0}, {f32});
   add_row_norm(corpus, {0, 8}, {1}, {f32});
   add_row_norm(corpus, {256, 768}, {1}, {bf16});
+  add_row_norm(corpus, {3301, 776}, {1}, {f16});
   add_channel_norms(corpus, {3, 24, 5, 4}, channels_last, 4, {f16});
   add_channel_norms(corpus, {2, 6, 7, 3}, row_major, 2, {f32});
   add_channel_norms(corpus, {1, 6, 3, 5, 60}, row_major, 2, {f32});

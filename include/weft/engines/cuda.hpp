@@ -31,6 +31,15 @@ struct Destroyer {
 template <class Handle, auto Destroy>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroyer<Destroy>>;
 
+using Stream = Owned<cudaStream_t, cudaStreamDestroy>;
+
+/// It does not wait for the default stream.
+inline Stream create_stream() {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
+  return Stream(stream);
+}
+
 using Event = Owned<cudaEvent_t, cudaEventDestroy>;
 
 inline Event create_event(unsigned flags = cudaEventDefault) {

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <vector>
 
-#include "weft/runtime/beside_capture.hpp"
+#include "weft/engines/beside_capture.hpp"
 #include "weft/runtime/device.hpp"
 
 namespace weft::frontend {

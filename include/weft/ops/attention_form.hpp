@@ -61,8 +61,8 @@ struct Attention {
     seq_len_kv,         ///< i32 [batch], from 0 to `keys`.
     ragged_offsets_q,   ///< i32 [batch + 1]: each sequence's first token. With its length it stays inside the tensor.
     ragged_offsets_kv,  ///< Likewise, for k and v.
-    page_table,  ///< Integers [batch, keys / page size]. Key j is in page [b, j / page size]. See `has_every_page`.
-                 ///< Or [batch, 2, keys / page size], for k and for v, if it `guards_itself`.
+    page_table,    ///< Integers [batch, keys / page size]. Key j is in page [b, j / page size]. See `has_every_page`.
+    v_page_table,  ///< Likewise, if v has its own, and then it `guards_itself`. Only the canonical form has this port.
     // For ragged 16-bit data, i64 [batch + 1]: the ragged offsets times heads * head size of the tensor. They count its
     // elements if it is dense in the order [tokens, heads, head], which the planner sees to.
     q_starts,
@@ -138,7 +138,7 @@ struct Attention {
   /// Whether it has an option that no library knows.
   bool is_custom() const { return !score_mod.empty() || !mask_mod.empty() || block_keys != 0 || !softmax; }
 
-  /// Whether a page table has one row for k and another for v.
+  /// Whether a described page table has one row for k and another for v.
   static bool is_table_pair(const Value& table) { return table.rank() == 3; }
 
   /// Whether a head has so little work that several must share a multiprocessor.
@@ -189,6 +189,7 @@ struct Attention {
             "ragged_offsets_q",
             "ragged_offsets_kv",
             "page_table",
+            "v_page_table",
             "q_starts",
             "k_starts",
             "v_starts",

@@ -55,6 +55,7 @@ class AttentionRewrite {
       inputs[port] = op.dropout != 0 ? shaped(inputs[port], {}, i64) : none;
     }
     if (form.guards_itself) {
+      if (has_table_pair()) split_table_pair();
       inputs[Port::sinks] = shaped(inputs[Port::sinks], {size.heads}, e.node().compute);
       for (const int port : {Port::seq_len_q, Port::seq_len_kv, Port::ragged_offsets_q}) {
         if (has(port)) inputs[port] = emit_reshape(e, inputs[port], {e[inputs[port]].elements()});
@@ -189,6 +190,21 @@ class AttentionRewrite {
     return has(Port::page_table) && Attention::is_table_pair(e_[inputs[Port::page_table]]);
   }
 
+  /// Tables that the caller has joined to make the pair are read where they are.
+  void split_table_pair() {
+    const ValueId pair = inputs[Port::page_table];
+    const Dims dims = {e_[pair].dim(0), e_[pair].dim(2)};
+    std::vector<ValueId> tables;
+    if (const NodeId producer = e_[pair].producer; producer != none) {
+      const Node& node = e_.ir().nodes[producer];
+      const auto is_one_table = [&](ValueId id) { return e_[id].dim(1) == 1 && e_[id].type == e_[pair].type; };
+      if (node.op.as<Concat>() != nullptr && std::ranges::all_of(node.inputs, is_one_table)) tables = node.inputs;
+    }
+    if (tables.empty()) tables = {e_.add(Slice{1, 0, 1}, {pair}), e_.add(Slice{1, 1, 2}, {pair})};
+    inputs[Port::page_table] = emit_reshape(e_, tables[0], dims);
+    inputs[Port::v_page_table] = emit_reshape(e_, tables[1], dims);
+  }
+
   /// Whether k and v are 8-bit floats, in rows of whole vectors.
   bool has_fp8_keys() const {
     const auto suits = [&](Port port) {
@@ -197,8 +213,16 @@ class AttentionRewrite {
     return suits(Port::k) && suits(Port::v);
   }
 
+  /// Whether the passes that clear the padding for cuDNN cost more than its lead over flash attention. They grow with
+  /// the keys, and the lead with their square. Flash attention needs many rows to fill a GPU.
+  bool is_quicker_without_clearing() const {
+    constexpr std::int64_t many_rows = 1 << 15;
+    constexpr std::int64_t most_keys = 2048;
+    return size.keys <= most_keys && size.batch * size.heads * size.queries >= many_rows;
+  }
+
   /// The form is for ragged queries, for each use of a cache that cuDNN would refuse or take only after a copy, and for
-  /// many short windows whose options would cost further steps.
+  /// short sequences and many short windows whose options would cost further steps.
   bool should_guard_itself() const {
     constexpr std::int64_t few = 16;
     constexpr std::int64_t widest_library_head = 256;
@@ -212,8 +236,9 @@ class AttentionRewrite {
     if (is_ranged) return is_cache;
     if (is_cache) return size.queries > 1 && (is_paged ? reads_key_positions() : has_few_queries);
     const std::int64_t head = std::max(e_[inputs[Port::k]].dim(-1), e_[inputs[Port::v]].dim(-1));
-    const bool needs_steps =
-        has(Port::bias) || has(Port::mask) || has(Port::sinks) || has(Port::seq_len_q) || has(Port::seq_len_kv);
+    const bool has_padding = has(Port::seq_len_q) || has(Port::seq_len_kv);
+    if (has_padding && is_quicker_without_clearing()) return true;
+    const bool needs_steps = has(Port::bias) || has(Port::mask) || has(Port::sinks) || has_padding;
     return needs_steps && Attention::is_short_window(size.keys, head) &&
            Attention::are_many_windows(size.batch * size.heads);
   }

@@ -40,8 +40,8 @@ struct RmsnormBackwardResult {
 namespace detail {
 
 /// A layer or RMS norm with a scale sums along rows for dx, and across them for the parameters. Its canonical form is
-/// a node for each of the two parts, with its operands in the `Frame`, so that each is one step that reads the data
-/// itself. Every other norm sums over the same axes for both, and becomes simple ops.
+/// a node for each of the two parts, with its operands in the `Frame`, so that each can be one step that reads the data
+/// itself, or both one. Every other norm sums over the same axes for both, and becomes simple ops.
 struct NormBackward {
   static constexpr Role role = Role::reduction;
   static constexpr bool settles_once = true;

@@ -151,7 +151,8 @@ class AttentionCall {
   Index page_of(const Query& at, Index key, bool of_values) const {
     const bool is_pair = Attention::is_table_pair(call_.operand(Port::page_table));
     const Index row = is_pair ? 2 * at.batch + (of_values ? 1 : 0) : at.batch;
-    return integer(Port::page_table, (row * size.keys + key) / key_dims_[2]);
+    const Port table = of_values && call_.has(Port::v_page_table) ? Port::v_page_table : Port::page_table;
+    return integer(table, (row * size.keys + key) / key_dims_[2]);
   }
 
   bool is_present(const Query& at, Index key) const {

@@ -103,15 +103,6 @@ class DeviceScope {
   int previous_ = current_device();
 };
 
-using Stream = Owned<cudaStream_t, cudaStreamDestroy>;
-
-/// It does not wait for the default stream.
-inline Stream create_stream() {
-  cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
-  return Stream(stream);
-}
-
 inline void set_stream(cudnnHandle_t handle, cudaStream_t stream) {
   if (const cudnnStatus_t status = cudnnSetStream(handle, stream); status != CUDNN_STATUS_SUCCESS) {
     fail(ErrorCode::backend, "cuDNN failed to change the handle's stream: ", cudnnGetErrorString(status));

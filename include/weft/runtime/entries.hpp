@@ -29,6 +29,7 @@ inline void require_live(const Ir& ir, std::string_view op) {
 WEFT_ENTRY Plan compile(const Graph& graph, cudnnHandle_t handle, const CompileOptions& options) {
   using namespace detail;
   graph.validate();
+  const BesideCapture beside_capture;
   const auto build = [&] {
     auto snapshot = std::make_shared<const GraphState>(*Access::state(graph));
     Constants constants(snapshot, options);

@@ -63,6 +63,7 @@ class Specializer {
     if (std::optional<Plan> ready = find(sizes)) return *std::move(ready);
     auto graph = std::make_shared<const GraphState>(specialized(*origin_.graph, sizes));
     validate(graph->ir());
+    const BesideCapture beside_capture;  // `execute` may come here while it is captured
     const DeviceScope scope(gpu_.ordinal);
     if (!own_) own_.emplace();
     Plan plan = Compiler(std::move(graph), constants_, own_->handle(), options_).compile();

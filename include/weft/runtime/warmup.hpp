@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "weft/engines/beside_capture.hpp"
 #include "weft/runtime/capture.hpp"
 #include "weft/runtime/device.hpp"
 
@@ -26,7 +27,7 @@ class Warmup {
 
   /// Keeps other threads off the handle and its stream.
   std::unique_lock<std::mutex> lock() {
-    select_device();
+    prepare_thread();
     return std::unique_lock(mutex_);
   }
 
@@ -48,7 +49,7 @@ class Warmup {
       for (Candidate& candidate : offer.candidates) {
         candidate.build = [this, build = std::move(candidate.build), count = step.operands.size(),
                            most = step.symbols().most()] {
-          warmup_.select_device();
+          warmup_.prepare_thread();
           return warmup_.warm_up(build(), count, most);
         };
       }
@@ -56,7 +57,7 @@ class Warmup {
     }
 
     std::unique_ptr<Kernel> revive(std::string_view recipe, std::size_t operand_count) const override {
-      warmup_.select_device();
+      warmup_.prepare_thread();
       return warmup_.warm_up(engine_.revive(recipe, operand_count), operand_count);
     }
 
@@ -65,7 +66,12 @@ class Warmup {
     Warmup& warmup_;
   };
 
-  void select_device() const { check(cudaSetDevice(device_), "select the GPU"); }
+  /// A capture in the global mode binds every thread. The caller's gets its mode back from `beside_capture_`, and the
+  /// others are the planner's own.
+  void prepare_thread() const {
+    exchange_capture_mode(cudaStreamCaptureModeRelaxed);
+    check(cudaSetDevice(device_), "select the GPU");
+  }
 
   std::unique_ptr<Kernel> warm_up(std::unique_ptr<Kernel> kernel, std::size_t operand_count, const Dims& most = {}) {
     // Nothing runs, so these addresses only have to look right.
@@ -83,6 +89,7 @@ class Warmup {
     return kernel;
   }
 
+  BesideCapture beside_capture_;
   const CaptureStream& side_;
   int device_;
   DeviceMemory placeholder_;

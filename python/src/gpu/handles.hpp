@@ -11,8 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "weft/engines/cublaslt/library.hpp"
-#include "weft/runtime/beside_capture.hpp"
+#include "weft/engines/beside_capture.hpp"
 #include "weft/runtime/capture.hpp"
 #include "weft/runtime/device.hpp"
 
@@ -81,7 +80,6 @@ class HandlePool {
       }
     }
     const BesideCapture guard;
-    keep_cublaslt(device);
     cudnnHandle_t handle = nullptr;
     if (const cudnnStatus_t status = cudnnCreate(&handle); status != CUDNN_STATUS_SUCCESS) {
       detail::fail(ErrorCode::backend, "cuDNN failed to create a handle: ", cudnnGetErrorString(status));
@@ -89,15 +87,8 @@ class HandlePool {
     return Handle(handle);
   }
 
-  /// Python frees plans whenever it likes, so no plan may be the last to hold cuBLASLt's handle.
-  void keep_cublaslt(int device) {
-    const std::scoped_lock lock(mutex_);
-    cublaslt_[device] = detail::cublaslt::shared_handle(device);
-  }
-
   std::mutex mutex_;
   std::map<int, std::vector<Handle>> idle_;  // by GPU
-  std::map<int, detail::cublaslt::SharedHandle> cublaslt_;
 };
 
 }  // namespace weft::python

@@ -118,6 +118,25 @@ void add_rows(Cases& cases) {
       f32);
 }
 
+void add_two_ways(Cases& cases) {
+  const std::string path = "and across them";
+  cases.add("gradients of layernorm", path, [](TestGraph& g) {
+    const auto saved = [&] { return as_f32(g.input({67, 1})); };
+    const Tensor dy = g.input({67, 520});
+    const auto [dx, dscale, dbias] = g.layernorm_backward(dy, g.input(dy.dims()), g.input({520}), saved(), saved());
+    set_outputs({g.add(dx, dy), dscale, dbias});
+  });
+  cases.add(
+      "extremes of normalised short rows", path,
+      [](TestGraph& g) {
+        const Tensor x = g.input({5, 350, 19});
+        const Tensor highest = g.reduce(ReductionMode::max, x, {.axes = {2}});
+        set_outputs({highest, g.relu(g.reduce(ReductionMode::mean, x, {.axes = {0, 1}})),
+                     g.reduce(ReductionMode::min, g.sub(x, highest), {.axes = {0, 1}})});
+      },
+      f32);
+}
+
 void add_columns(Cases& cases) {
   cases.add("global average pool", "columns", [](TestGraph& g) {
     g.global_avg_pool(g.relu(g.input({3, 72, 7, 7}, {.layout = channels_last}))).set_output();
@@ -441,6 +460,7 @@ std::vector<KernelCase> kernel_cases() {
   add_linear(cases);
   add_tiled(cases);
   add_rows(cases);
+  add_two_ways(cases);
   add_columns(cases);
   add_windows(cases);
   add_attention(cases);

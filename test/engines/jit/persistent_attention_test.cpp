@@ -114,6 +114,19 @@ TEST_CASE("ragged offsets that fall keep persistent attention inside its tensors
   CHECK_NOTHROW(run_planned(g, memory.pack(), {&engine}));
 }
 
+TEST_CASE("lengths and joined page tables cost no steps of their own", "[persistent][steps]") {
+  const HostEngine engine(h100());
+  for (const bool is_paged : {false, true}) {
+    TestGraph g({bf16});
+    const auto indices = [&](const Dims& dims) { return g.input(dims, {i32}).set_alignment(4); };
+    SdpaOptions options = {.seq_len_q = indices({64}), .seq_len_kv = indices({64})};
+    if (is_paged) options.page_table = g.concat({indices({64, 1, 4}), indices({64, 1, 4})}, 1);
+    const Dims dims = {64, 8, 128, 64};
+    g.sdpa(g.input(dims), g.input(dims), g.input(dims), options).o.set_output();
+    CHECK(planned_steps(g, {&engine}).size() == 1);
+  }
+}
+
 TEST_CASE("attention over a cache is one step, which copies nothing", "[persistent][steps]") {
   const HostEngine engine(h100());
   const auto steps_of = [&](const CacheBatch& batch) {

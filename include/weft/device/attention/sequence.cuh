@@ -8,7 +8,8 @@
 //   query_tokens, key_tokens         extents: the rows that q and k have, for all sequences together if they are ragged
 //   sequences                        an extent
 //   seq_len_q(at, batch), seq_len_kv(at, batch), query_offset(at, batch), key_offset(at, batch), has_ragged_queries
-//   may_lack_pages, the extent pages, page_size, has_table_pair, page_entry(at, batch, table, column)
+//   may_lack_pages, the extent pages, page_size, page_entry(at, batch, column)
+//   has_table_pair, v_page_entry(at, batch, column)
 //   and what mask.cuh and score.cuh list.
 //
 // A tensor:
@@ -94,8 +95,8 @@ class Sequence {
 
   DEVICE PageEntries page_entries(Position key) const {
     const Index column = Index(key) / Problem::page_size;
-    const u64 first = Problem::page_entry(at, batch, 0, column);
-    return {first, Problem::has_table_pair ? u64(Problem::page_entry(at, batch, 1, column)) : first};
+    const u64 first = Problem::page_entry(at, batch, column);
+    return {first, Problem::has_table_pair ? u64(Problem::v_page_entry(at, batch, column)) : first};
   }
 
   DEVICE bool names_pages(const PageEntries& entries) const {

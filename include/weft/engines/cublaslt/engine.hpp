@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -38,9 +37,9 @@ class CublasLtEngine final : public Engine {
       return faults_.find(describe_call(step, gemm, algorithm));
     };
     const auto is_faulty = [&](const Algorithm& algorithm) { return !fault_of(algorithm).empty(); };
-    Search search = find_algorithms(handle().get(), gemm, candidate_limit_);
+    Search search = find_algorithms(handle(), gemm, candidate_limit_);
     if (std::any_of(search.algorithms.begin(), search.algorithms.end(), is_faulty)) {
-      search = find_algorithms(handle().get(), gemm, max_algorithms);
+      search = find_algorithms(handle(), gemm, max_algorithms);
     }
     if (search.algorithms.empty()) {
       return {{},
@@ -94,17 +93,11 @@ class CublasLtEngine final : public Engine {
   }
 
   /// Made for the first GEMM, so that a graph without one never starts cuBLASLt.
-  const SharedHandle& handle() const {
-    const std::scoped_lock lock(handle_mutex_);
-    if (!handle_) handle_ = shared_handle(gpu_.ordinal);
-    return handle_;
-  }
+  cublasLtHandle_t handle() const { return shared_handle(gpu_.ordinal); }
 
   Gpu gpu_;
   FaultTable faults_;
   int candidate_limit_;
-  mutable std::mutex handle_mutex_;
-  mutable SharedHandle handle_;
 };
 
 }  // namespace weft::detail::cublaslt

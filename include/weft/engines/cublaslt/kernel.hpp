@@ -79,18 +79,18 @@ struct GemmCall {
 
 class GemmKernel final : public Kernel {
  public:
-  GemmKernel(SharedHandle handle, const Gemm& gemm, const Algorithm& algorithm)
-      : handle_(std::move(handle)), gemm_(gemm), algorithm_(algorithm) {}
+  GemmKernel(cublasLtHandle_t handle, const Gemm& gemm, const Algorithm& algorithm)
+      : handle_(handle), gemm_(gemm), algorithm_(algorithm) {}
 
   std::size_t workspace_size() const override { return GemmCall{gemm_, algorithm_}.workspace_size(); }
   std::string recipe() const override { return archived(Recipe{gemm_, algorithm_}); }
 
   void launch(const Launch& launch) const override {
-    check(GemmCall{gemm_, algorithm_}.enqueue(handle_.get(), launch), "launch a matmul");
+    check(GemmCall{gemm_, algorithm_}.enqueue(handle_, launch), "launch a matmul");
   }
 
  private:
-  SharedHandle handle_;
+  cublasLtHandle_t handle_;
   Gemm gemm_;
   Algorithm algorithm_;
 };

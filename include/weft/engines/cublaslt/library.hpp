@@ -7,7 +7,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
-#include <memory>
 #include <mutex>
 #include <string>
 #include <string_view>
@@ -29,21 +28,16 @@ inline void check(cublasStatus_t status, std::string_view action) {
        action, ": ", cublasLtGetStatusName(status));
 }
 
-/// Threads may use one at the same time.
-using SharedHandle = std::shared_ptr<cublasLtContext>;
-
-/// The one for the current GPU, which is `ordinal`. Its end waits for that GPU, which spoils any capture under way, so
-/// it ends only with the last of its holders.
-inline SharedHandle shared_handle(int ordinal) {
+/// The one for the current GPU, which is `ordinal`. Threads may use it at the same time. It is never destroyed: that
+/// would wait for the whole GPU, and so spoil any capture under way.
+inline cublasLtHandle_t shared_handle(int ordinal) {
   static std::mutex mutex;
-  static std::map<int, SharedHandle::weak_type> handles;
+  static auto& handles = *new std::map<int, cublasLtHandle_t>;
   const std::scoped_lock lock(mutex);
-  if (SharedHandle held = handles[ordinal].lock()) return held;
+  if (const auto found = handles.find(ordinal); found != handles.end()) return found->second;
   cublasLtHandle_t handle = nullptr;
   check(cublasLtCreate(&handle), "create a handle");
-  SharedHandle made = Owned<cublasLtHandle_t, cublasLtDestroy>(handle);
-  handles[ordinal] = made;
-  return made;
+  return handles[ordinal] = handle;
 }
 
 // An attribute's size is checked, so each call names the type that cublasLt.h gives for it.

@@ -31,13 +31,13 @@ class RangedGemmKernel final : public Kernel {
   /// Whether an algorithm that was found at some sizes may serve all.
   using Trust = std::function<bool(const Algorithm&, SymbolValues)>;
 
-  RangedGemmKernel(SharedHandle handle, const Gemm& gemm, Symbols symbols, const Trust& is_trusted)
-      : handle_(std::move(handle)), gemm_(gemm), symbols_(std::move(symbols)) {
+  RangedGemmKernel(cublasLtHandle_t handle, const Gemm& gemm, Symbols symbols, const Trust& is_trusted)
+      : handle_(handle), gemm_(gemm), symbols_(std::move(symbols)) {
     // Beyond this the choice no longer changes, and checking one would take long.
     constexpr double most_flops = 1e12;
     for (Dims& sizes : ladder_of(symbols_, {gemm.batch * gemm.m * gemm.n, gemm.k}, 3)) {
       const Gemm sized = at_sizes(gemm_, symbols_, sizes);
-      const std::vector<Algorithm> found = find_algorithms(handle_.get(), sized, 4).algorithms;
+      const std::vector<Algorithm> found = find_algorithms(handle_, sized, 4).algorithms;
       const auto best = std::ranges::find_if(found, [&](const Algorithm& each) { return is_trusted(each, sizes); });
       if (best != found.end()) rungs_.push_back({flops_of(sized), *best, std::move(sizes)});
       if (!rungs_.empty() && rungs_.back().flops > most_flops) break;
@@ -47,7 +47,7 @@ class RangedGemmKernel final : public Kernel {
     for (std::int64_t& size : odd) size -= size % 2 == 0 ? 1 : 0;
     for (const Dims& sizes : {symbols_.most(), odd}) {
       const Gemm sized = at_sizes(gemm_, symbols_, sizes);
-      if (std::ranges::any_of(rungs_, [&](const Rung& rung) { return serves(handle_.get(), sized, rung.algorithm); }))
+      if (std::ranges::any_of(rungs_, [&](const Rung& rung) { return serves(handle_, sized, rung.algorithm); }))
         continue;
       fail(ErrorCode::unsupported, "none of its algorithms serves all sizes");
     }
@@ -79,7 +79,7 @@ class RangedGemmKernel final : public Kernel {
     cublasStatus_t status = CUBLAS_STATUS_NOT_SUPPORTED;
     for (std::ptrdiff_t turn = 0; turn < count && status == CUBLAS_STATUS_NOT_SUPPORTED; ++turn) {
       const Rung& rung = rungs_[first + turn < count ? first + turn : count - 1 - turn];  // up, then down
-      status = GemmCall{sized, rung.algorithm}.enqueue(handle_.get(), launch);
+      status = GemmCall{sized, rung.algorithm}.enqueue(handle_, launch);
     }
     check(status, "launch a matmul");
   }
@@ -95,7 +95,7 @@ class RangedGemmKernel final : public Kernel {
     return 2 * static_cast<double>(gemm.batch * gemm.m * gemm.n) * static_cast<double>(gemm.k);
   }
 
-  SharedHandle handle_;
+  cublasLtHandle_t handle_;
   Gemm gemm_;
   Symbols symbols_;
   std::vector<Rung> rungs_;

@@ -5,9 +5,12 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "weft/core/archive.hpp"
 #include "weft/engines/cudnn/bindings.hpp"
@@ -56,18 +59,28 @@ class PlanKernel final : public Kernel {
   }
 
   void launch(const Launch& launch) const override {
-    std::array<void*, Bindings::capacity> addresses;
+    std::array<void*, Bindings::capacity + 1> addresses;
     const std::size_t count = bindings_.tensors.size();
     for (std::size_t i = 0; i < count; ++i) addresses[i] = address(bindings_.tensors[i], launch);
-    Descriptor pack(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
-    pack.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, bindings_.uids)
-        .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, std::span(addresses.data(), count))
-        .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, workspace_at(bindings_.scratch_bytes, launch))
-        .finalize("accept the pointers");
+    addresses[count] = workspace_at(bindings_.scratch_bytes, launch);
+    const Descriptor pack = pack_of({addresses.data(), count + 1});
     check(cudnnBackendExecute(launch.handle, plan_.handle(), pack.handle()), "execute a plan");
   }
 
  private:
+  /// The last address is the workspace's. A launch with those of the one before takes its descriptor.
+  Descriptor pack_of(std::span<void*> addresses) const {
+    const std::scoped_lock lock(mutex_);
+    if (last_pack_ && std::ranges::equal(addresses, last_addresses_)) return *last_pack_;
+    last_pack_.reset();
+    last_addresses_.assign(addresses.begin(), addresses.end());
+    return last_pack_.emplace(Descriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
+                                  .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, bindings_.uids)
+                                  .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, addresses.first(addresses.size() - 1))
+                                  .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, addresses.back())
+                                  .finalize("accept the pointers"));
+  }
+
   static void* workspace_at(std::size_t offset, const Launch& launch) {
     return static_cast<std::byte*>(launch.workspace) + offset;
   }
@@ -90,14 +103,19 @@ class PlanKernel final : public Kernel {
     void* memory = nullptr;
     detail::check(cudaMalloc(&memory, bindings_.zero_bytes), "allocate a zero bias");
     zeros_.reset(memory);
-    detail::check(cudaMemsetAsync(memory, 0, bindings_.zero_bytes, cudaStreamPerThread), "clear a zero bias");
-    detail::check(cudaStreamSynchronize(cudaStreamPerThread), "clear a zero bias");
+    const Stream stream = create_stream();  // the thread's own may be capturing
+    detail::check(cudaMemsetAsync(memory, 0, bindings_.zero_bytes, stream.get()), "clear a zero bias");
+    detail::check(cudaStreamSynchronize(stream.get()), "clear a zero bias");
   }
 
   Descriptor plan_;
   Bindings bindings_;
   std::size_t plan_bytes_;
   Owned<void*, cudaFree> zeros_;
+
+  mutable std::mutex mutex_;  // for the two below
+  mutable std::vector<void*> last_addresses_;
+  mutable std::optional<Descriptor> last_pack_;
 };
 
 }  // namespace weft::detail::cudnn

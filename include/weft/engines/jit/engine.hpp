@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "weft/engines/beside_capture.hpp"
 #include "weft/engines/jit/binary.hpp"
 #include "weft/engines/jit/compiler/code_cache.hpp"
 #include "weft/engines/jit/compiler/tensor_map.hpp"
@@ -97,6 +98,7 @@ class JitEngine final : public Engine {
   JitEngine(const Gpu& gpu, bool thorough, Store& store)
       : target_{gpu, thorough,
                 [ordinal = gpu.ordinal, architecture = gpu.architecture, &store](const Program& program) {
+                  const BesideCapture beside_capture;  // a family may build on threads of its own
                   check(cudaSetDevice(ordinal), "select the GPU");
                   return std::make_unique<JitKernel>(compiled(program, architecture, store), architecture);
                 }} {}

@@ -24,6 +24,7 @@
 #include "weft/engines/jit/families/sampling.hpp"
 #include "weft/engines/jit/families/suppression.hpp"
 #include "weft/engines/jit/families/top_k.hpp"
+#include "weft/engines/jit/families/two_way_reduction.hpp"
 
 namespace weft::detail::jit {
 
@@ -66,6 +67,7 @@ inline Offer offer_for(const Step& step, const Target& target) {
   const auto is_reduce = [&](ValueId id) { return flow.producer(id).op.as<Reduce>() != nullptr; };
   if (anchors.empty()) return offer_elementwise(variants);
   if (std::all_of(anchors.begin(), anchors.end(), is_reduce)) {
+    if (const auto both = TwoWayReduction::of(flow)) return offer_two_way_reduction(variants, *both);
     return offer_reduction(variants, step.ir.node_count() > 1);
   }
   const auto is_lookup = [&](ValueId id) { return flow.producer(id).op.role() == Role::lookup; };

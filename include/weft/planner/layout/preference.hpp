@@ -215,13 +215,16 @@ class Preference {
            value.dim(2) == ir_[node_.inputs[data]].dim(2);
   }
 
-  /// Whether kernels read `value` only element by element: a block mask, or what a score function loads.
+  /// Whether kernels read `value` only element by element: a block mask, what a score function loads, or the
+  /// indices of an attention that no library takes.
   bool is_table(const Value& value) const {
     bool found = false;
     const int first = Attention::first_table(node_);
     for (int port = 0; port < std::ssize(node_.inputs); ++port) {
       if (node_.inputs[port] == none || &ir_[node_.inputs[port]] != &value) continue;
-      if (port != Attention::block_mask && port < first) return false;
+      const bool is_index = port >= Attention::seq_len_q && port <= Attention::v_page_table;
+      if (port != Attention::block_mask && port < first && !(is_index && attention_of(node_.op)->guards_itself))
+        return false;
       found = true;
     }
     return found;

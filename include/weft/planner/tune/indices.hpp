@@ -76,6 +76,7 @@ inline Indices tuning_indices(const Step& step, ValueId id) {
     case Attention::ragged_offsets_kv:
       return multiples(keys);
     case Attention::page_table:
+    case Attention::v_page_table:
       return {0, 1, operand(Attention::k).dim(0)};
     case Attention::q_starts:
       return multiples(queries * token(Attention::q));

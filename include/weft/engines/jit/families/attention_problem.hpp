@@ -212,7 +212,6 @@ class AttentionProblem {
   void add_sequences(Struct& problem) const {
     using Op = Attention;
     const bool is_paged = has(Op::page_table);
-    const bool has_table_pair = is_paged && Op::is_table_pair(input(Op::page_table));
     const auto add_position = [&](std::string_view name, Op::Input port, std::int64_t otherwise) {
       problem.function(text("i64 ", name, "(const Arguments& at, Index batch)"),
                        element(i64, port, {"batch"}, otherwise));
@@ -233,10 +232,11 @@ class AttentionProblem {
         .constant("may_lack_pages", is_paged && !op_.has_every_page)
         .extent("pages", sized(input(Op::k).dim(0)))
         .constant("page_size", is_paged ? std::max<std::int64_t>(input(Op::k).dim(2), 1) : 1)
-        .constant("has_table_pair", has_table_pair)
-        .function("i64 page_entry(const Arguments& at, Index batch, int table, Index column)",
-                  has_table_pair ? element(i64, Op::page_table, {"batch", "table", "column"})
-                                 : element(i64, Op::page_table, {"batch", "column"}));
+        .constant("has_table_pair", has(Op::v_page_table))
+        .function("i64 page_entry(const Arguments& at, Index batch, Index column)",
+                  element(i64, Op::page_table, {"batch", "column"}))
+        .function("i64 v_page_entry(const Arguments& at, Index batch, Index column)",
+                  element(i64, Op::v_page_table, {"batch", "column"}));
   }
 
   /// Defines a score function, and returns the call of it.

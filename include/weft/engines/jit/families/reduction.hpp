@@ -16,7 +16,7 @@ namespace weft::detail::jit {
 
 /// Defines the functor of one pass, and returns its `ReductionPass`.
 inline std::string define_reduction_pass(Program& program, const Dataflow& flow, const Reduction& r,
-                                         const ReductionShape& shape, int pass) {
+                                         const ReductionShape& shape, const Values& row, int pass) {
   Functor functor{.space = r.space, .stored = r.at_depth(r.full, pass), .caching = shape.caching};
   functor.indices = {"row", "column"};
   Values results = functor.stored;
@@ -35,8 +35,6 @@ inline std::string define_reduction_pass(Program& program, const Dataflow& flow,
 
   const Values inputs = flow.inputs(results);
   if (shape.holds(r)) {
-    const Values others = shape.caching == Caching::in_order ? flow.inputs(r.full) : r.streams;
-    const Values row = flow.inputs(concatenated(r.summands, others));
     functor.held = pass == 0 ? row : without(row, without(row, inputs));
   } else {
     functor.held = flow.streams(inputs, r.space.dims);
@@ -46,9 +44,20 @@ inline std::string define_reduction_pass(Program& program, const Dataflow& flow,
   return text("ReductionPass<Config, ", quantizes ? with_quantizer(program, flow, r.space, name) : name, totals, '>');
 }
 
-inline Program reduction_program(const Dataflow& flow, const ReductionShape& shape) {
-  const Reduction r = reduction_of(flow);
-  Program program = start_program(flow, {shape.splits > 1 ? "reduce/split.cuh" : "reduce/reduce.cuh"});
+/// If the shape holds a row, the first pass loads the inputs in `row` for all.
+inline std::vector<std::string> define_reduction_passes(Program& program, const Dataflow& flow, const Reduction& r,
+                                                        const ReductionShape& shape, const Values& row) {
+  const bool has_last_pass = !r.at_depth(r.full, r.total_depth()).empty();
+  std::vector<std::string> passes(r.total_depth() + has_last_pass);
+  for (int pass = 0; pass < std::ssize(passes); ++pass) {
+    passes[pass] = define_reduction_pass(program, flow, r, shape, row, pass);
+  }
+  return passes;
+}
+
+/// Defines `Config` and `Epilogue`, with `prefix` before their names, and makes room for the partial results.
+inline void define_reduction(Program& program, const Dataflow& flow, const Reduction& r, const ReductionShape& shape,
+                             const std::string& prefix = {}) {
   std::vector<std::string> accumulators;
   int total_bytes = 0;
   for (const ValueId id : r.totals) {
@@ -57,8 +66,7 @@ inline Program reduction_program(const Dataflow& flow, const ReductionShape& sha
   }
   const SymInt rows = flow.symbols()(r.rows);
   const SymInt columns = flow.symbols()(r.columns);
-  const SymInt row_blocks = ceil_div(rows, shape.teams * r.row_width());
-  Struct config("Config");
+  Struct config(prefix + "Config");
   config.constant("along_columns", r.along_columns)
       .extent("rows", rows)
       .extent("columns", columns)
@@ -78,17 +86,21 @@ inline Program reduction_program(const Dataflow& flow, const ReductionShape& sha
     program.workspace_bytes = stride * r.totals.size();
   }
   program.define(config);
-
-  const int depth = r.total_depth();
-  const bool has_last_pass = !r.at_depth(r.full, depth).empty();
-  std::vector<std::string> passes(depth + has_last_pass);
-  for (int pass = 0; pass < std::ssize(passes); ++pass) {
-    passes[pass] = define_reduction_pass(program, flow, r, shape, pass);
-  }
   Functor epilogue{.space = r.space, .given = r.totals, .stored = r.per_row, .indices = {"row", "column"}};
   epilogue.space.width = r.row_width();
-  program.define(functor_struct("Epilogue", flow, epilogue));
+  program.define(functor_struct(prefix + "Epilogue", flow, epilogue));
+}
 
+inline Program reduction_program(const Dataflow& flow, const ReductionShape& shape) {
+  const Reduction r = reduction_of(flow);
+  Program program = start_program(flow, {shape.splits > 1 ? "reduce/split.cuh" : "reduce/reduce.cuh"});
+  define_reduction(program, flow, r, shape);
+  const Values others = shape.caching == Caching::in_order ? flow.inputs(r.full) : r.streams;
+  const std::vector<std::string> passes =
+      define_reduction_passes(program, flow, r, shape, flow.inputs(concatenated(r.summands, others)));
+
+  const int depth = r.total_depth();
+  const SymInt row_blocks = ceil_div(flow.symbols()(r.rows), shape.teams * r.row_width());
   const auto add = [&](const std::string& name, std::int64_t splits, const std::string& instance) {
     program.add_kernel({name, row_blocks * splits, shape.threads(), shape.resident_threads}, instance);
   };
@@ -100,7 +112,8 @@ inline Program reduction_program(const Dataflow& flow, const ReductionShape& sha
     add(text("weft_reduce_partial", pass), shape.splits, text("SplitPass<", passes[pass], ">::reduce_partially"));
     add(text("weft_reduce_total", pass), 1, text("SplitPass<", passes[pass], ">::combine_partials<Epilogue>"));
   }
-  if (has_last_pass) add("weft_reduce_apply", shape.splits, text("SplitPass<", passes.back(), ">::reduce_partially"));
+  if (std::ssize(passes) > depth)
+    add("weft_reduce_apply", shape.splits, text("SplitPass<", passes.back(), ">::reduce_partially"));
   return program;
 }
 

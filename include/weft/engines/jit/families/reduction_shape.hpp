@@ -29,7 +29,7 @@ struct Reduction {
   int column_width() const { return along_columns ? space.width : 1; }
   std::int64_t row_vectors() const { return ceil_div(rows, row_width()); }
   std::int64_t column_vectors() const { return ceil_div(columns, column_width()); }
-  int total_depth() const { return *std::max_element(depth.begin(), depth.end()); }
+  int total_depth() const { return depth[totals.back()]; }
 
   Values at_depth(Values ids, int wanted) const {
     std::erase_if(ids, [&](ValueId id) { return depth[id] != wanted; });
@@ -64,14 +64,15 @@ inline std::vector<int> reduction_depths(const Dataflow& flow) {
   return depth;
 }
 
-inline Reduction reduction_of(const Dataflow& flow) {
+/// The part of the step that has these totals and outputs.
+inline Reduction reduction_of(const Dataflow& flow, const Values& totals, const Values& outputs) {
   const Dims dims = reduction_dims(flow);
   Reduction r;
-  r.totals = flow.anchors();
+  r.totals = totals;
   r.depth = reduction_depths(flow);
   for (const ValueId id : r.totals) r.summands.push_back(flow.producer(id).inputs[0]);
   sort_by(r.totals, [&](ValueId id) { return r.depth[id]; });
-  for (const ValueId id : flow.outputs()) {
+  for (const ValueId id : outputs) {
     (with_rank(flow[id].dims, rank(dims)) == dims ? r.full : r.per_row).push_back(id);
   }
   if (flow.quantizer() != nullptr && !contains(r.full, flow.quantized())) r.full.push_back(flow.quantized());
@@ -95,6 +96,8 @@ inline Reduction reduction_of(const Dataflow& flow) {
   }
   return r;
 }
+
+inline Reduction reduction_of(const Dataflow& flow) { return reduction_of(flow, flow.anchors(), flow.outputs()); }
 
 /// A team of `members` threads shares a row (or a vector of rows), and a block holds `teams` of them. A team passes
 /// over its row in chunks, of which each member takes `slots` vectors. `splits` blocks take turns at the chunks.

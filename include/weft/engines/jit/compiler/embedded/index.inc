@@ -113,6 +113,7 @@
 #include "weft/engines/jit/compiler/embedded/reduce/reduce.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/reduce/split.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/reduce/team.cuh.inc"
+#include "weft/engines/jit/compiler/embedded/reduce/two_way.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/routing.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/sampling/sample.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/sampling/weights.cuh.inc"

@@ -18,6 +18,7 @@
 
 
 
+
 #pragma once
 
 #include "weft/device/kernel.cuh"
@@ -95,8 +96,8 @@ u64 keys, values;
 
 DEVICE PageEntries page_entries(Position key) const {
 const Index column = Index(key) / Problem::page_size;
-const u64 first = Problem::page_entry(at, batch, 0, column);
-return {first, Problem::has_table_pair ? u64(Problem::page_entry(at, batch, 1, column)) : first};
+const u64 first = Problem::page_entry(at, batch, column);
+return {first, Problem::has_table_pair ? u64(Problem::v_page_entry(at, batch, column)) : first};
 }
 
 DEVICE bool names_pages(const PageEntries& entries) const {
