@@ -61,8 +61,7 @@ struct Attention {
     seq_len_kv,         ///< i32 [batch], from 0 to `keys`.
     ragged_offsets_q,   ///< i32 [batch + 1]: each sequence's first token. With its length it stays inside the tensor.
     ragged_offsets_kv,  ///< Likewise, for k and v.
-    page_table,    ///< Integers [batch, keys / page size]. Key j is in page [b, j / page size]. See `has_every_page`.
-    v_page_table,  ///< Likewise, if v has its own, and then it `guards_itself`. Only the canonical form has this port.
+    page_table,  ///< Integers [batch, keys / page size]. Key j is in page [b, j / page size]. See `has_every_page`.
     // For ragged 16-bit data, i64 [batch + 1]: the ragged offsets times heads * head size of the tensor. They count its
     // elements if it is dense in the order [tokens, heads, head], which the planner sees to.
     q_starts,
@@ -75,6 +74,8 @@ struct Attention {
     /// bool, i8 or i32 [batch or 1, heads that divide q's, blocks of queries or 1, blocks of keys or 1].
     block_mask,
     shared_ports,
+    /// Paged data has no starts, so that port holds v's own page table, if it has one. It then `guards_itself`.
+    v_page_table = v_starts,
   };
 
   /// What an entry of the block mask says.
@@ -189,7 +190,6 @@ struct Attention {
             "ragged_offsets_q",
             "ragged_offsets_kv",
             "page_table",
-            "v_page_table",
             "q_starts",
             "k_starts",
             "v_starts",

@@ -99,7 +99,7 @@ void for_each_described_op(auto&& each) {
   constexpr ReductionMode max = ReductionMode::max;
   constexpr ReductionMode mean = ReductionMode::mean;
   const OperandRules attention = {
-      {"attn_scale"}, {"v_page_table", "q_starts", "k_starts", "v_starts", "o_starts", "stats_starts"}, true};
+      {"attn_scale"}, {"q_starts", "k_starts", "v_starts", "o_starts", "stats_starts"}, true};
   const OperandRules plain;
   const OperandRules norm = {{"epsilon"}};
   each(Accumulate{}, OperandRules{{"addend"}});

@@ -222,7 +222,8 @@ class Preference {
     const int first = Attention::first_table(node_);
     for (int port = 0; port < std::ssize(node_.inputs); ++port) {
       if (node_.inputs[port] == none || &ir_[node_.inputs[port]] != &value) continue;
-      const bool is_index = port >= Attention::seq_len_q && port <= Attention::v_page_table;
+      const bool is_index =
+          (port >= Attention::seq_len_q && port <= Attention::page_table) || port == Attention::v_page_table;
       if (port != Attention::block_mask && port < first && !(is_index && attention_of(node_.op)->guards_itself))
         return false;
       found = true;

@@ -65,6 +65,7 @@ inline Indices tuning_indices(const Step& step, ValueId id) {
   const std::int64_t queries = length(size.queries, Attention::q, Attention::ragged_offsets_q);
   const std::int64_t keys = length(size.keys, Attention::k, Attention::ragged_offsets_kv);
   const auto token = [&](int data) { return operand(data).dim(1) * operand(data).dim(3); };
+  const Indices pages = {0, 1, operand(Attention::k).dim(0)};
   const auto multiples = [](std::int64_t of) { return Indices{0, of, max_elements}; };
   switch (std::find(node.inputs.begin(), node.inputs.end(), id) - node.inputs.begin()) {
     case Attention::seq_len_q:
@@ -76,14 +77,13 @@ inline Indices tuning_indices(const Step& step, ValueId id) {
     case Attention::ragged_offsets_kv:
       return multiples(keys);
     case Attention::page_table:
-    case Attention::v_page_table:
-      return {0, 1, operand(Attention::k).dim(0)};
+      return pages;
     case Attention::q_starts:
       return multiples(queries * token(Attention::q));
     case Attention::k_starts:
       return multiples(keys * token(Attention::k));
     case Attention::v_starts:
-      return multiples(keys * token(Attention::v));
+      return node.inputs[Attention::page_table] != none ? pages : multiples(keys * token(Attention::v));
     case Attention::o_starts:
       return multiples(queries * size.heads * operand(Attention::v).dim(3));
     case Attention::stats_starts:

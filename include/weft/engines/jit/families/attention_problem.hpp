@@ -232,7 +232,7 @@ class AttentionProblem {
         .constant("may_lack_pages", is_paged && !op_.has_every_page)
         .extent("pages", sized(input(Op::k).dim(0)))
         .constant("page_size", is_paged ? std::max<std::int64_t>(input(Op::k).dim(2), 1) : 1)
-        .constant("has_table_pair", has(Op::v_page_table))
+        .constant("has_table_pair", is_paged && has(Op::v_page_table))
         .function("i64 page_entry(const Arguments& at, Index batch, Index column)",
                   element(i64, Op::page_table, {"batch", "column"}))
         .function("i64 v_page_entry(const Arguments& at, Index batch, Index column)",
