@@ -16,7 +16,7 @@
 #include <utility>
 #include <vector>
 
-#include "weft/runtime/beside_capture.hpp"
+#include "weft/engines/beside_capture.hpp"
 #include "weft/runtime/device.hpp"
 #include "weft/runtime/fingerprint_kernel.hpp"
 #include "weft/runtime/launch.hpp"
