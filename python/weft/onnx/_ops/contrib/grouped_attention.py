@@ -45,6 +45,7 @@ def _whole(node: Node, past: Value | None, new: Value, start: Value, total: Valu
     if node.scope.shares_caches:
         if past is None or past.op != "input":
             raise ValueError("past_present_share_buffer needs caches that are inputs of the model")
+        room = int(room)  # One graph then serves all lengths up to it.
         if not (assume_at_most(length, room) and (total.reads_input or check_at_most(node.size(total), room))):
             raise ValueError("past_present_share_buffer needs caches that have room for the whole sequence")
         cache = Value("cache_write", past.shape, past.dtype, (past, new, start), {"axis": 2})
