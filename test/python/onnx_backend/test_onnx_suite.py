@@ -28,6 +28,10 @@ RANDOM_DROPOUT = re.compile(r"test_training_dropout(_default)?(_mask)?")
 # It expects an average to count the positions that `ceil_mode` adds, which ONNX Runtime and PyTorch do not.
 DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 
+# Before onnx 1.24 the disputed case expected Weft's result, and these did not, nor ONNX Runtime's.
+IS_REVISED = tuple(map(int, onnx.__version__.split(".")[:2])) >= (1, 24)
+REVISED = re.compile(r"test_(maxunpool_export_with_output_shape|resize_downsample_scales_(cubic|linear)_align_corners)")
+
 # These expect rounding errors of NumPy's transform in f32, of 2e-7, where the exact result is 0.
 NOISY = ("test_dft_inverse", "test_dft_inverse_opset19")
 
@@ -163,7 +167,7 @@ def mark(suite):
             pytest.mark.gpu(test)
         if case in LEFT_OUT:
             pytest.mark.skip(reason="Weft leaves out an op, a type or a mode of it")(test)
-        if case == DISPUTED:
+        if case == DISPUTED if IS_REVISED else REVISED.fullmatch(case):
             pytest.mark.xfail(reason="Weft gives ONNX Runtime's result", raises=AssertionError, strict=True)(test)
         if OUT_OF_RANGE.fullmatch(case) and not WRAPS:
             pytest.mark.skip(reason="It expects another result where ONNX defines none")(test)
