@@ -58,7 +58,7 @@ class RecordedRun {
   RecordedRun(const Program& program, cudnnHandle_t handle, fe::detail::Pack pack, void* workspace)
       : program_(program),
         addresses_(program.addresses_in(pack)),
-        variant_(program.variant_for(addresses_, {})),
+        variant_(program.variant_for(addresses_, {{}, {}, {}, pack.other_booleans})),
         workspace_(workspace),
         side_(handle) {}
 

@@ -175,7 +175,8 @@ WEFT_ENTRY error_t Graph::execute_plan_at_index(cudnnHandle_t handle, detail::Pa
   return impl::status_of(error_code_t::GRAPH_EXECUTION_FAILED, [&] {
     const impl::Program& built = program(index);
     const impl::Program::Addresses addresses = built.addresses_in(pack);
-    built.execute(built.variant_for(addresses, {uids, dims, strides}), handle, addresses, workspace);
+    built.execute(built.variant_for(addresses, {uids, dims, strides, pack.other_booleans}), handle, addresses,
+                  workspace);
   });
 }
 
@@ -189,13 +190,15 @@ WEFT_ENTRY detail::Integers Graph::get_variant_pack_uids_sorted() const {
   return uids;
 }
 
-WEFT_ENTRY error_t Graph::execute(cudnnHandle_t handle, void** pointers, int count, void* workspace) const {
-  const detail::Integers uids = get_variant_pack_uids_sorted();
-  if (count != std::ssize(uids))
-    return {error_code_t::INVALID_VARIANT_PACK, impl::text("the graph needs ", uids.size(), " pointers, not ", count)};
+WEFT_ENTRY error_t Graph::execute_plan_at_index(cudnnHandle_t handle, void** pointers, int count, void* workspace,
+                                                Index index, const detail::Integers& uids, const Shapes& dims,
+                                                const Shapes& strides) const {
+  const detail::Integers keys = get_variant_pack_uids_sorted();
+  if (count != std::ssize(keys))
+    return {error_code_t::INVALID_VARIANT_PACK, impl::text("the graph needs ", keys.size(), " pointers, not ", count)};
   detail::Pack::ByUid pack;
-  for (int index = 0; index < count; ++index) pack.emplace(uids[index], pointers[index]);
-  return execute(handle, pack, workspace);
+  for (int at = 0; at < count; ++at) pack.emplace(keys[at], pointers[at]);
+  return execute_plan_at_index(handle, pack, workspace, index, uids, dims, strides);
 }
 
 WEFT_ENTRY error_t Graph::populate_cuda_graph(cudnnHandle_t handle, detail::Pack pack, void* workspace,
@@ -233,6 +236,9 @@ WEFT_ENTRY error_t Graph::deserialize(cudnnHandle_t /*handle*/, const std::vecto
 }
 
 WEFT_ENTRY error_t Graph::query_tensor_attributes_of_uid(uid_t uid, Tensor_attributes& tensor) const {
+  for (const detail::Tensor& made : recording_.tensors) {
+    if (made->has_uid() && made->get_uid() == uid) return tensor = *made, error_t();
+  }
   return impl::status_of(error_code_t::INVALID_VALUE, [&] {
     const impl::Description all = description_ ? *description_ : impl::Snapshot(recording_).description;
     impl::Snapshot::fill_in(tensor, all.tensors[all.with_uid(uid)]);
@@ -241,8 +247,12 @@ WEFT_ENTRY error_t Graph::query_tensor_attributes_of_uid(uid_t uid, Tensor_attri
 
 WEFT_ENTRY std::size_t Graph::key() const {
   const bool was_deserialized = description_ && recording_.nodes.empty();
-  return std::hash<std::string>()(
-      weft::detail::archived(was_deserialized ? *description_ : impl::Snapshot(recording_).description));
+  impl::Description described = was_deserialized ? *description_ : impl::Snapshot(recording_).description;
+  if (requirements_.builds_often) {
+    for (impl::TensorRecord& tensor : described.tensors) tensor.dims = tensor.strides = {};
+  }
+  return std::hash<std::string>()(weft::detail::archived(described) +
+                                  weft::detail::archived(requirements_.multiprocessors));
 }
 
 WEFT_ENTRY std::string Graph::print() const {

@@ -94,9 +94,15 @@ class Lowering {
     return {};
   }
 
-  /// Whether a virtual tensor has a type of its own. One of the intermediate type may be kept wider.
+  /// Whether a virtual tensor has a type of its own. A float of the intermediate type may be kept wider.
   bool is_typed(const TensorRecord& tensor) const {
-    return tensor.type != Type::NOT_SET && (tensor.type != description.intermediate_type || bits_in(tensor.type) < 16);
+    const bool may_widen = detail::is_wide_float(weft_type(tensor.type).value_or(u8));
+    return tensor.type != Type::NOT_SET && (tensor.type != description.intermediate_type || !may_widen);
+  }
+
+  /// Whether its dims are given, and up to date.
+  bool has_dims(const TensorRecord& tensor) const {
+    return !tensor.dims.empty() && !(tensor.is_virtual && assumptions.has_other_dims);
   }
 
   /// Makes `result` the tensor `id`, which has `strides` unless the caller gave it some.
@@ -128,7 +134,7 @@ class Lowering {
   /// The updates come last, so that every op reads the old values.
   void finish() {
     for (const auto& [input, result] : updates_) graph.assign(value(input), result);
-    graph.validate();
+    if (!description.nodes.empty()) graph.validate();
   }
 
   /// `x` in `type`, by cuDNN's rules: a float becomes the nearest integer, and the 8-bit integers saturate.

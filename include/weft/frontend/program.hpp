@@ -71,7 +71,8 @@ class Program {
     }
     const auto holds = [&](const Assumptions::Value& value) { return bits_at(addresses, value.tensor) == value.bits; };
     const bool has_expected_values = std::ranges::all_of(expected_, holds);
-    if (has_expected_values && actual.aliases.empty() && overrides.uids.empty()) return usual_;
+    const bool has_overrides = !overrides.uids.empty() || !overrides.other_booleans.empty();
+    if (has_expected_values && actual.aliases.empty() && !has_overrides) return usual_;
 
     for (const auto& [id, bits] : expected_) actual.values.push_back({id, bits_at(addresses, id)});
     const std::lock_guard lock(mutex_);
@@ -120,7 +121,7 @@ class Program {
   const Variant& other_variant(Assumptions assumptions, const Overrides& overrides) const {
     using detail::archived;
     const std::string key = archived(assumptions.values) + archived(assumptions.aliases) + archived(overrides.uids) +
-                            archived(overrides.dims) + archived(overrides.strides);
+                            archived(overrides.dims) + archived(overrides.strides) + archived(overrides.other_booleans);
     if (const auto found = others_.find(key); found != others_.end()) return found->second;
     require(overrides.dims.size() == overrides.uids.size() && overrides.strides.size() == overrides.uids.size(),
             Code::INVALID_VALUE, "each uid to override needs dims and strides");
@@ -129,6 +130,10 @@ class Program {
       TensorRecord& tensor = changed.tensors[changed.with_uid(overrides.uids[index])];
       tensor.dims = overrides.dims[index];
       tensor.strides = overrides.strides[index];
+    }
+    for (const std::int64_t uid : overrides.other_booleans) {
+      Type& type = changed.tensors[changed.with_uid(uid)].type;
+      type = type == Type::BOOLEAN ? Type::BYTE_BOOLEAN : Type::BOOLEAN;
     }
     // Tensors that now differ are left to Weft's check for shared memory.
     std::erase_if(assumptions.aliases, [&](const Assumptions::Alias& pair) {

@@ -118,6 +118,12 @@ fe::detail::Pack::ByUid pointers_in(const nb::dict& addresses) {
   return pack;
 }
 
+fe::detail::Pack pack_of(const fe::detail::Pack::ByUid& pointers, const Integers& other_booleans) {
+  fe::detail::Pack pack = pointers;
+  pack.other_booleans = other_booleans;
+  return pack;
+}
+
 /// Other threads may run meanwhile.
 template <class Call>
 void unlocked(const Call& call) {
@@ -197,6 +203,7 @@ void bind_queries(nb::class_<FrontendGraph>& graph) {
              raise_if_bad(g.query_tensor_attributes_of_uid(uid, tensor));
              G::describe(tensor, object);
            })
+      .def("needed_uids", [](const G& g) { return g.get_variant_pack_uids_sorted(); })
       .def("key", [](const G& g) { return g.key(); })
       .def("describe", [](const G& g) { return g.print(); })
       .def("to_weft", [](G& g) { return to_json(g.to_weft()); })
@@ -216,24 +223,27 @@ void bind_running(nb::class_<FrontendGraph>& graph) {
   using G = FrontendGraph;
   using Address = std::uintptr_t;
   using Shapes = std::vector<Integers>;
-  graph.def("execute", [](const G& g, Address handle, const nb::dict& addresses, Address workspace, std::int64_t index,
-                          const Integers& uids, const Shapes& dims, const Shapes& strides) {
-    const auto pack = pointers_in(addresses);
+  graph.def("execute", [](const G& g, Address handle, const nb::dict& addresses, const Integers& other_booleans,
+                          Address workspace, std::int64_t index, const Integers& uids, const Shapes& dims,
+                          const Shapes& strides) {
+    const auto pointers = pointers_in(addresses);
+    const fe::detail::Pack pack = pack_of(pointers, other_booleans);
     const auto on = at_address<cudnnHandle_t>(handle);
     unlocked([&] {
       return index < 0 ? g.execute(on, pack, at_address<void*>(workspace), uids, dims, strides)
                        : g.execute_plan_at_index(on, pack, at_address<void*>(workspace), index, uids, dims, strides);
     });
   });
-  graph.def("fill_cuda_graph",
-            [](const G& g, Address handle, const nb::dict& addresses, Address workspace, Address target, bool is_new) {
-              const auto pack = pointers_in(addresses);
-              const auto fill = is_new ? &G::populate_cuda_graph : &G::update_cuda_graph;
-              unlocked([&] {
-                return (g.*fill)(at_address<cudnnHandle_t>(handle), pack, at_address<void*>(workspace),
-                                 at_address<cudaGraph_t>(target));
-              });
-            });
+  graph.def("fill_cuda_graph", [](const G& g, Address handle, const nb::dict& addresses, const Integers& other_booleans,
+                                  Address workspace, Address target, bool is_new) {
+    const auto pointers = pointers_in(addresses);
+    const fe::detail::Pack pack = pack_of(pointers, other_booleans);
+    const auto fill = is_new ? &G::populate_cuda_graph : &G::update_cuda_graph;
+    unlocked([&] {
+      return (g.*fill)(at_address<cudnnHandle_t>(handle), pack, at_address<void*>(workspace),
+                       at_address<cudaGraph_t>(target));
+    });
+  });
 }
 
 }  // namespace
@@ -246,6 +256,12 @@ void bind_frontend(nb::module_& parent) {
   bind_queries(graph);
   bind_running(graph);
   module.def("backend_version", cudnnGetVersion)
+      .def("last_error",
+           [] {
+             char message[1024] = {};
+             cudnnGetLastErrorString(message, sizeof message);
+             return std::string(message);
+           })
       .def("create_handle",
            [] {
              cudnnHandle_t handle = nullptr;

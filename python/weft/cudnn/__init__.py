@@ -1,5 +1,6 @@
 """cudnn-frontend's Python API, on Weft: `import weft.cudnn as cudnn`. See docs/from-cudnn-frontend.md."""
 
+from weft.cudnn import datatypes
 from weft.cudnn._backend import (
     backend_version,
     backend_version_string,
@@ -7,7 +8,9 @@ from weft.cudnn._backend import (
     create_handle,
     create_kernel_cache,
     destroy_handle,
+    get_last_error_string,
     get_stream,
+    knob,
     set_stream,
 )
 from weft.cudnn._conveniences import graph, graph_cache, jit
@@ -19,6 +22,7 @@ from weft.cudnn._enums import (
     data_type,
     diagonal_alignment,
     heur_mode,
+    knob_type,
     moe_grouped_matmul_mode,
     norm_forward_phase,
     numerical_note,
@@ -47,13 +51,17 @@ __all__ = [
     "create_kernel_cache",
     "cudnnGraphNotSupportedError",
     "data_type",
+    "datatypes",
     "destroy_handle",
     "diagonal_alignment",
+    "get_last_error_string",
     "get_stream",
     "graph",
     "graph_cache",
     "heur_mode",
     "jit",
+    "knob",
+    "knob_type",
     "moe_grouped_matmul_mode",
     "norm_forward_phase",
     "numerical_note",

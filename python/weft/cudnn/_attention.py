@@ -31,8 +31,14 @@ _CORNERS = {
     "use_causal_mask": diagonal_alignment.TOP_LEFT,
     "use_causal_mask_bottom_right": diagonal_alignment.BOTTOM_RIGHT,
 }
-# cudnn_frontend/attention_attributes.h says why these need nothing.
-_SATISFIED = ("implementation", "score_mod_bprop", "max_total_seq_len_q", "max_total_seq_len_kv")
+
+# From each parameter of `sdpa_mxfp8_backward` to its port.
+_MXFP8_PORTS = {
+    **{key: key for key in ("q", "q_T", "k", "k_T", "v")},
+    **{"o_f16": "o", "dO_f16": "dO", "dO": "dO_fp8", "dO_T": "dO_T", "stats": "stats"},
+    **{f"descale_{key}": f"scales_{key}" for key in ("q", "q_T", "k", "k_T", "v")},
+    **{"descale_dO": "scales_dO_fp8", "descale_dO_T": "scales_dO_T"},
+}
 
 _GRADIENTS = ["dQ", "dK", "dV"]
 _THEIR_MAXIMA = ["Amax_dQ", "Amax_dK", "Amax_dV"]
@@ -42,15 +48,29 @@ def _dropout_fields(dropout: tuple[Any, ...] | None) -> dict[str, object]:
     if dropout is None:
         return {}
     if isinstance(dropout[0], Tensor):
-        return {"dropout_mask": dropout[0], "dropout_scale": dropout[1]}
+        return dict(zip(("dropout_mask", "dropout_scale", "dropout_scale_inverse"), dropout, strict=False))
     probability, seed, offset = dropout
     return {"dropout": float(probability), "seed": seed, "offset": offset}
+
+
+def _fields(options: dict[str, Any]) -> dict[str, object]:
+    """Several keywords can give one field, and must then agree."""
+    fields: dict[str, object] = {}
+    corners = [corner for key, corner in _CORNERS.items() if options.pop(key, False)]
+    if corners:
+        options.pop("diagonal_alignment", None)  # a causal mask has its own
+    causal = [pair for corner in corners for pair in (("diagonal_alignment", corner), ("right_bound", 0))]
+    for key, value in (*causal, *options.items()):
+        field = _FIELDS.get(key, key)
+        if value is not None and fields.setdefault(field, value) != value:
+            raise RuntimeError(f"attention's options give {field} two values, {fields[field]!r} and {value!r}")
+    return fields
 
 
 def _stats(is_inference: bool | None, options: dict[str, Any]) -> str | None:
     generates = options.pop("generate_stats", None)
     if (generates is None) == (is_inference is None):
-        raise ValueError("attention needs one of is_inference and generate_stats, and not both")
+        raise RuntimeError("attention needs one of is_inference and generate_stats, and not both")
     return "Stats" if generates or is_inference is False else None
 
 
@@ -63,6 +83,8 @@ class Attention(Recorder):
         attn_scale: Tensor | float | None = None,
         dropout: tuple[Any, ...] | None = None,
         score_mod: Callable[[Any, Tensor], Tensor] | None = None,
+        score_mod_bprop: object = None,
+        implementation: object = None,  # each is a way to describe to cuDNN what is one op of Weft's
         compute_data_type: object = NOT_SET,
         name: str = "",
         **options: Any,
@@ -71,15 +93,12 @@ class Attention(Recorder):
         if score_mod is not None:
             given["score"] = score = result(name, "score")
             given["modified_score"] = score_mod(self, score)
-        for key, corner in _CORNERS.items():
-            if options.pop(key, False):
-                options.update(diagonal_alignment=corner, diagonal_band_right_bound=0)
         if attn_scale is not None:
             options["attn_scale"] = (
                 attn_scale if isinstance(attn_scale, Tensor) else self.tensor_scalar(float(attn_scale))
             )
-        fields = {_FIELDS.get(key, key): it for key, it in options.items() if it is not None and key not in _SATISFIED}
-        return self._add(op, name, compute_data_type, ports, given, **fields, **_dropout_fields(dropout))
+        fields = _fields(options) | _dropout_fields(dropout) | {"score_mod_bprop": score_mod_bprop is not None}
+        return self._add(op, name, compute_data_type, ports, given, **fields)
 
     def sdpa(
         self,
@@ -106,6 +125,9 @@ class Attention(Recorder):
     ) -> list[Tensor]:
         return self._attend("sdpa_backward", _GRADIENTS, attn_scale, q=q, k=k, v=v, o=o, dO=dO, stats=stats, **options)
 
+    scaled_dot_product_flash_attention = sdpa
+    scaled_dot_product_flash_attention_backward = sdpa_backward
+
     def sdpa_fp8(
         self,
         q: Tensor,
@@ -118,12 +140,14 @@ class Attention(Recorder):
         scale_s: Tensor,
         scale_o: Tensor,
         is_inference: bool | None = None,
+        attn_scale: Tensor | float | None = None,
         **options: Any,
     ) -> list[Any]:
         """Returns o, the statistics or None, and the largest magnitudes of the probabilities and of o."""
         ports = ["O", _stats(is_inference, options), "Amax_S", "Amax_O"]
         options.update(descale_q=descale_q, descale_k=descale_k, descale_v=descale_v, descale_s=descale_s)
-        return self._attend("sdpa", ports, q=q, k=k, v=v, scale_s=scale_s, scale_O=scale_o, **options)
+        options.setdefault("score_mod", options.pop("fn", None))
+        return self._attend("sdpa", ports, attn_scale, q=q, k=k, v=v, scale_s=scale_s, scale_O=scale_o, **options)
 
     def sdpa_fp8_backward(
         self, q: Tensor, k: Tensor, v: Tensor, o: Tensor, dO: Tensor, stats: Tensor, *scales: Tensor, **options: Any
@@ -145,11 +169,6 @@ class Attention(Recorder):
 
     def sdpa_mxfp8_backward(self, *tensors: Tensor, **options: Any) -> list[Tensor]:
         """Of the operands, those that are further copies of q, k and dO in other blocks are not read."""
-        data = ("q", "q_T", "k", "k_T", "v", "o_f16", "dO_f16", "dO", "dO_T", "stats")
-        names = [*data, *(f"descale_{port}" for port in ("q", "q_T", "k", "k_T", "v", "dO", "dO_T"))]
-        options.update(zip(names, tensors, strict=False))
-        given = {key: options.pop(key, None) for key in names}
-        for port in "qkv":
-            options[port], options[f"scales_{port}"] = given[port], given[f"descale_{port}"]
-        options.update(o=given["o_f16"], dO=given["dO_f16"], stats=given["stats"])
-        return self._attend("sdpa_backward", [*_GRADIENTS, *_THEIR_MAXIMA], **options)
+        options.update(zip(_MXFP8_PORTS, tensors, strict=False))
+        operands = {port: options.pop(key, None) for key, port in _MXFP8_PORTS.items()}
+        return self._attend("sdpa_backward", [*_GRADIENTS, *_THEIR_MAXIMA], **operands, **options)

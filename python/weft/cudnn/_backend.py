@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from weft import _native
+from weft.cudnn._enums import knob_type
 
 if not hasattr(_native, "_cudnn"):
     raise ImportError("weft.cudnn needs a build of Weft with CUDA")
@@ -17,6 +18,11 @@ def backend_version() -> int:
 def backend_version_string() -> str:
     version = backend_version()
     return f"{version // 10000}.{version // 100 % 100}.{version % 100}"
+
+
+def get_last_error_string() -> str:
+    """cuDNN's last message on this thread."""
+    return str(native.last_error())
 
 
 def create_handle() -> int:
@@ -38,9 +44,25 @@ def get_stream(handle: int) -> int:
 class kernel_cache:
     """Weft's own cache already keeps the kernels of all graphs, in memory and on disk. So this holds nothing."""
 
+    def serialize(self) -> str:
+        return "{}"
+
+    def deserialize(self, text: str, /) -> None:
+        pass
+
 
 def create_kernel_cache() -> kernel_cache:
     return kernel_cache()
+
+
+@dataclass(frozen=True)
+class knob:
+    """Weft's engines have none."""
+
+    type: knob_type = knob_type.NOT_SET
+    max_value: int = 0
+    min_value: int = 0
+    stride: int = 0
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ def graph(
 
 def jit(
     heur_modes: Sequence[heur_mode] | heur_mode = heur_mode.A,
+    **_unused: object,
 ) -> Callable[[Callable[_P, tuple[pygraph, Sequence[tensor]]]], Callable[_P, tuple[pygraph, list[int]]]]:
     """For a function that returns a graph and some of its tensors: builds the graph, and returns their uids."""
 

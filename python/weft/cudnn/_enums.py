@@ -66,6 +66,38 @@ class heur_mode(IntEnum):
     OPENSOURCE = 3
 
 
+class knob_type(IntEnum):
+    NOT_SET = 0
+    ARRAY_SIZE_PER_THREAD = 1
+    BLOCK_SIZE = 2
+    CTA_COUNT = 3
+    EDGE = 4
+    IDX_MODE = 5
+    KERNEL_CFG = 6
+    LOAD_SIZE = 7
+    MULTIPLY = 8
+    OCCUPANCY = 9
+    REDUCTION_MODE = 10
+    SPECFILT = 11
+    SPLIT_COLS = 12
+    SPLIT_K_BUF = 13
+    SPLIT_K_SLC = 14
+    SPLIT_P_SLC = 15
+    STAGES = 16
+    STREAM_K = 17
+    SWIZZLE = 18
+    TILEK = 19
+    TILE_CGA_M = 20
+    TILE_CGA_N = 21
+    TILE_COLS = 22
+    TILE_M = 23
+    TILE_N = 24
+    TILE_ROWS = 25
+    TILE_SIZE = 26
+    WARP_SPEC_CFG = 27
+    WORKSPACE = 28
+
+
 class moe_grouped_matmul_mode(IntEnum):
     NOT_SET = 0
     NONE = 1

@@ -4,7 +4,7 @@ from typing import NoReturn
 
 # Positions in error_code_t.
 _BAD_ARGUMENT = {1, 2, 3, 4}
-_NOT_SUPPORTED = {5, 6, 8}
+_NOT_SUPPORTED = {5, 6, 8, 9}
 
 
 class cudnnGraphNotSupportedError(Exception):

@@ -1,5 +1,8 @@
 """Building and running a graph."""
 
+import copy
+import functools
+import math
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
@@ -7,25 +10,27 @@ from typing import Any, Self
 import weft
 from weft.cudnn._attention import Attention
 from weft.cudnn._backend import create_handle, destroy_handle, device_properties, kernel_cache, native
-from weft.cudnn._enums import behavior_note, build_plan_policy, heur_mode, numerical_note
+from weft.cudnn._enums import behavior_note, build_plan_policy, data_type, heur_mode, numerical_note
 from weft.cudnn._errors import cudnnGraphNotSupportedError
 from weft.cudnn._norms import Norms
 from weft.cudnn._ops import Ops
 from weft.cudnn._pointwise import Pointwise
 from weft.cudnn._recorder import NOT_SET
-from weft.cudnn._tensor import address_of, type_of
+from weft.cudnn._tensor import address_of
 from weft.cudnn._tensor import tensor as Tensor
+from weft.cudnn.datatypes import type_of
 
 Pack = Mapping[Any, object]
 _Shapes = Sequence[Sequence[int]]
 
 
-def _addresses(pack: Pack) -> dict[int, int]:
-    return {
-        key._uid if isinstance(key, Tensor) else int(key): address_of(data)
-        for key, data in pack.items()
-        if key is not None
-    }
+def _has_other_form(tensor: Tensor, data: Any) -> bool:
+    """An array of bools has a byte for each element, and another that is too small for that has a bit."""
+    if not hasattr(data, "dtype"):
+        return False
+    if tensor.get_data_type() == data_type.BOOLEAN:
+        return str(data.dtype).endswith("bool")
+    return not str(data.dtype).endswith("bool") and bool(data.nbytes < math.prod(tensor.get_dim()))
 
 
 class pygraph(Pointwise, Ops, Norms, Attention):
@@ -68,12 +73,30 @@ class pygraph(Pointwise, Ops, Norms, Attention):
             weakref.finalize(self, destroy_handle, self._handle)
         return given or self._handle or 0
 
+    @functools.cached_property
+    def _booleans(self) -> list[Tensor]:
+        """Those in the variant pack of the built graph."""
+        needed = map(self._described, self._native.needed_uids())
+        return [it for it in needed if it.get_data_type() in (data_type.BOOLEAN, data_type.BYTE_BOOLEAN)]
+
+    def _described(self, uid: int) -> Tensor:
+        found = Tensor()
+        self._native.describe_tensor(uid, found)
+        return found
+
+    def _memory(self, pack: Pack) -> tuple[dict[int, int], list[int]]:
+        """The addresses by uid, and the uids of the booleans whose arrays have the other form than their type."""
+        by_uid = {key._uid if isinstance(key, Tensor) else int(key): it for key, it in pack.items() if key is not None}
+        others = [it._uid for it in self._booleans if _has_other_form(it, by_uid.get(it._uid))]
+        return {uid: address_of(data) for uid, data in by_uid.items()}, others
+
     def validate(self) -> None:
         """Gives each tensor its uid, dims, strides and type. It needs no GPU."""
         self._recorded().validate()
 
     def build_operation_graph(self) -> None:
         self._recorded().build_operation_graph()
+        vars(self).pop("_booleans", None)
 
     def create_execution_plans(self, modes: Iterable[heur_mode]) -> None:
         self._native.create_execution_plans(list(modes))
@@ -174,14 +197,14 @@ class pygraph(Pointwise, Ops, Norms, Attention):
     ) -> None:
         """An index of -1 stands for the chosen plan."""
         overrides = override_uids or (), override_shapes or (), override_strides or ()
-        pack = _addresses(tensor_to_device_buffer)
-        self._native.execute(self._handle_or(handle), pack, address_of(workspace), index, *overrides)
+        memory = self._memory(tensor_to_device_buffer)
+        self._native.execute(self._handle_or(handle), *memory, address_of(workspace), index, *overrides)
 
     def populate_cuda_graph(self, handle: int, variant_pack: Pack, workspace: object, cuda_graph: int) -> None:
-        self._native.fill_cuda_graph(handle, _addresses(variant_pack), address_of(workspace), int(cuda_graph), True)
+        self._native.fill_cuda_graph(handle, *self._memory(variant_pack), address_of(workspace), int(cuda_graph), True)
 
     def update_cuda_graph(self, handle: int, variant_pack: Pack, workspace: object, cuda_graph: int) -> None:
-        self._native.fill_cuda_graph(handle, _addresses(variant_pack), address_of(workspace), int(cuda_graph), False)
+        self._native.fill_cuda_graph(handle, *self._memory(variant_pack), address_of(workspace), int(cuda_graph), False)
 
     def serialize(self) -> bytes:
         """The bytes hold machine code, so read only those that you trust."""
@@ -192,12 +215,16 @@ class pygraph(Pointwise, Ops, Norms, Attention):
         *handle, data = arguments
         self._native.deserialize(bytes(data))
         self._nodes.clear()
+        self._declared.clear()
+        vars(self).pop("_booleans", None)
         self._handle = handle[0] if handle and handle[0] else self._handle
 
     def query_tensor_attributes_of_uid(self, uid: int) -> Tensor:
-        found = Tensor()
-        self._recorded().describe_tensor(uid, found)
-        return found
+        declared = next((it for it in self._declared if it._uid == uid), None)
+        if declared is not None:
+            return copy.copy(declared)
+        self._recorded()
+        return self._described(uid)
 
     def key(self) -> int:
         return int(self._recorded().key())

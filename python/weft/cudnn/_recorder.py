@@ -8,7 +8,7 @@ from typing import Any
 from weft._frameworks import HOST, see
 from weft.cudnn._enums import data_type, scalar_type, tensor_reordering
 from weft.cudnn._tensor import tensor as Tensor
-from weft.cudnn._tensor import type_of
+from weft.cudnn.datatypes import type_of
 
 NOT_SET = data_type.NOT_SET
 
@@ -35,6 +35,7 @@ def real(number: float | None) -> float | None:
 class Recorder:
     def __init__(self) -> None:
         self._nodes: list[Node] = []
+        self._declared: list[Tensor] = []  # even those that no node has
 
     def _add(
         self,
@@ -84,16 +85,21 @@ class Recorder:
     ) -> Tensor:
         made = Tensor().set_dim(dim).set_stride(stride).set_data_type(data_type).set_name(name).set_uid(uid)
         made.set_is_virtual(is_virtual).set_is_pass_by_value(is_pass_by_value)
+        self._declared.append(made)
         return made.set_ragged_offset(ragged_offset).set_reordering_type(reordering_type)
 
-    def tensor_like(self, input: object, name: str = "") -> Tensor:
+    def tensor_like(self, input: Any, name: str = "") -> Tensor:
         """Like a tensor of a graph, or like an array. One on the host is passed by value."""
         if isinstance(input, Tensor):
-            return copy.copy(input).set_uid(-1).set_name(name)
+            self._declared.append(copy.copy(input).set_uid(-1).set_name(name))
+            return self._declared[-1]
+        if hasattr(input, "data_ptr"):  # DLPack lacks some of PyTorch's types
+            return self.tensor(input.shape, input.stride(), input.dtype, is_pass_by_value=input.is_cpu, name=name)
         view = see(input, "the template")[1]
         return self.tensor(view.dims, view.strides, view.data_type, is_pass_by_value=view.device == HOST, name=name)
 
     def tensor_scalar(self, value: float, scalar_type: scalar_type = scalar_type.RUNTIME_PARAM) -> Tensor:
         """A scalar that needs no entry in the variant pack. Both kinds become numbers in the plan."""
-        element = data_type.INT64 if isinstance(value, int) else data_type.FLOAT
-        return self.tensor([1], [1], element, is_pass_by_value=True)._with(_value=value)
+        whole = data_type.INT32 if -(2**31) <= value < 2**31 else data_type.INT64
+        made = self.tensor([1], [1], whole if isinstance(value, int) else data_type.FLOAT, is_pass_by_value=True)
+        return made._with(_value=value, _is_constant=scalar_type.name == "COMPILE_TIME_CONST")

@@ -3,24 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, Self
 
-import weft
 from weft.cudnn._enums import data_type, tensor_reordering
-
-_TORCH_ONLY = {
-    "torch.float8_e8m0fnu": data_type.FP8_E8M0,
-    "torch.float4_e2m1fn_x2": data_type.FP4_E2M1,
-    "torch.complex64": data_type.COMPLEX_FP32,
-}
-
-
-def type_of(given: object) -> data_type:
-    """A `data_type`, or the one for a framework's dtype. The frameworks' bools take a byte each."""
-    if isinstance(given, data_type):
-        return given
-    if str(given) in _TORCH_ONLY:
-        return _TORCH_ONLY[str(given)]
-    name = weft.data_type.of(given).name
-    return data_type["BYTE_BOOLEAN" if name == "BOOLEAN" else name]
+from weft.cudnn.datatypes import type_of
 
 
 def address_of(data: Any) -> int:
@@ -48,6 +32,7 @@ class tensor:
         self._is_virtual = False
         self._is_on_host = False
         self._value: float | None = None
+        self._is_constant = False
         self._reordering = tensor_reordering.NONE
         self._vector = (1, -1)
         self._offsets: tensor | None = None
@@ -70,7 +55,7 @@ class tensor:
     def set_name(self, name: str) -> Self:
         return self._with(_name=name)
 
-    def set_data_type(self, data_type: object) -> Self:
+    def set_data_type(self, data_type: object = data_type.NOT_SET) -> Self:
         return self._with(_type=type_of(data_type))
 
     def set_dim(self, dim: Iterable[int]) -> Self:
@@ -126,6 +111,15 @@ class tensor:
 
     def get_is_pass_by_value(self) -> bool:
         return self._is_on_host
+
+    def get_has_compile_time_constant(self) -> bool:
+        return self._is_constant
+
+    def get_vector_count(self) -> int:
+        return self._vector[0]
+
+    def get_vector_dimension(self) -> int:
+        return self._vector[1]
 
     def get_reordering_type(self) -> tensor_reordering:
         return self._reordering

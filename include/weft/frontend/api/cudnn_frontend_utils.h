@@ -9,12 +9,17 @@
 
 #include <algorithm>
 #include <cassert>
+#include <climits>
 #include <cmath>
+#include <cstdlib>
+#include <cstring>
 #include <iostream>
 #include <iterator>
 #include <limits>
 #include <numeric>
+#include <set>
 #include <sstream>
+#include <string>
 #include <tuple>
 #include <unordered_set>
 
@@ -22,9 +27,21 @@
 #include "cudnn_frontend/error.h"
 #include "cudnn_frontend_version.h"
 
+#define CUDNN_FRONTEND_UNUSED(name) static_cast<void>(name)
+
 namespace cudnn_frontend::detail {
 
 inline std::size_t get_backend_version() { return cudnnGetVersion(); }
+constexpr std::size_t get_compiled_version() { return CUDNN_VERSION; }
+
+/// Before cuDNN 9, the major version counted 1000.
+inline std::string convert_version_to_str(std::size_t version) {
+  const std::size_t major = version < 10000 ? 1000 : 10000;
+  return std::to_string(version / major) + '.' + std::to_string(version % major / 100) + '.' +
+         std::to_string(version % 100);
+}
+
+inline std::string get_backend_version_string() { return convert_version_to_str(get_backend_version()); }
 
 constexpr std::size_t get_element_size_in_bits(DataType_t type) {
   switch (type) {
@@ -56,5 +73,8 @@ constexpr std::size_t get_element_size_in_bits(DataType_t type) {
       return 8;
   }
 }
+
+/// 0 for a type of under a byte.
+constexpr std::size_t get_data_type_size(DataType_t type) { return get_element_size_in_bits(type) / 8; }
 
 }  // namespace cudnn_frontend::detail

@@ -48,8 +48,8 @@ inline void lower_sdpa(Call& call) {
   AttentionCall attention(call, 2);
   const Tensor& lengths = attention.options.seq_len_q;
   const auto [o, stats] = g.sdpa(attention.q, attention.k, attention.v, attention.options);
-  attention.write("O", attention.rescaled(attention.has_dropout_mask() ? masked_output(attention, stats) : o, "s"),
-                  lengths, nullptr);
+  attention.write("O", attention.output(attention.has_dropout_mask() ? masked_output(attention, stats) : o), lengths,
+                  nullptr);
   if (call.has("Max") || call.has("Sum_exp") || call.has("Amax_S")) {
     const Tensor highest = highest_scores(attention);
     const Tensor has_keys = less(g, -infinity, stats);

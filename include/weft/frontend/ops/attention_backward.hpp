@@ -98,8 +98,18 @@ inline bool has_fused_bias_gradient(AttentionCall& attention) {
          !attention.has_dropout_mask();
 }
 
+/// What tells cuDNN something that Weft works out itself, and MXFP8's copies of q, k and dO in other blocks.
+inline void accept_redundant_fields(Call& call) {
+  for (const char* name : {"dropout_scale_inverse", "max_total_seq_len_q", "max_total_seq_len_kv", "q_T", "k_T", "dO_T",
+                           "dO_fp8", "scales_q_T", "scales_k_T", "scales_dO_T", "scales_dO_fp8"}) {
+    call.accept(name);
+  }
+  if (call.has("score")) call.accept("score_mod_bprop");
+}
+
 inline void lower_sdpa_backward(Call& call) {
   Graph& g = call.g;
+  accept_redundant_fields(call);
   AttentionCall attention(call, 3);
   SdpaOptions& options = attention.options;
   call.lowering.is_deterministic |= call.flag("deterministic");

@@ -3,10 +3,11 @@
 
 #include <bit>
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "weft/frontend/ops/block_scale.hpp"
-#include "weft/frontend/ops/ragged.hpp"
+#include "weft/frontend/ops/paged.hpp"
 #include "weft/frontend/ops/score_mod.hpp"
 
 namespace weft::frontend {
@@ -22,18 +23,22 @@ class AttentionCall {
   /// Block scales of v lie along `value_block_axis`.
   AttentionCall(Call& node, int value_block_axis) : call(node), g(node.g) {
     require_support(call.lowering.assumptions.uses_tensor_cores, "it runs on tensor cores, which are deselected");
-    if (call.flag("padding_mask") || call.has("score")) {
-      options.seq_len_q = lengths("seq_len_q");
-      options.seq_len_kv = lengths("seq_len_kv");
-    }
+    options.seq_len_q = lengths("seq_len_q");
+    options.seq_len_kv = lengths("seq_len_kv");
+    require(call.flag("padding_mask") || call.has("score") || !(options.seq_len_q || options.seq_len_kv),
+            Code::ATTRIBUTE_NOT_SET, "lengths need the padding mask, or a score function");
     require(!call.flag("padding_mask") || (options.seq_len_q && options.seq_len_kv), Code::ATTRIBUTE_NOT_SET,
             "the padding mask needs the lengths of the queries and of the keys");
     q = read("q", options.seq_len_q);
-    k = read("k", options.seq_len_kv);
-    v = read("v", options.seq_len_kv, value_block_axis);
-    if (call.has("k_table") || call.has("v_table")) add_pages();
-    scores = {q.dim(0), q.dim(1), q.dim(2), k.dim(2) * (options.page_table ? options.page_table.dim(-1) : 1)};
     options.attn_scale = call.has("attn_scale") ? call.operand("attn_scale") : 1;
+    if (call.has("k_table") || call.has("v_table")) pages_.emplace(call, options.seq_len_kv);
+    if (pages_ && pages_->are_alike()) {
+      read_pools(*pages_);
+    } else {
+      k = read("k", options.seq_len_kv);
+      v = read("v", options.seq_len_kv, value_block_axis);
+    }
+    scores = {q.dim(0), q.dim(1), q.dim(2), k.dim(2) * (options.page_table ? options.page_table.dim(-1) : 1)};
     if (call.has("sink_token")) options.sinks = call.tensor("sink_token");
     add_bounds();
     add_terms();
@@ -42,10 +47,8 @@ class AttentionCall {
 
   /// The operand at `port`, padded if it is ragged, and in bf16 if it has scales.
   Tensor read(const std::string& port, const Tensor& lengths, int block_axis = 3) {
-    const TensorRecord& record = call.record(port);
-    require(record.dims.size() == 4, Code::INVALID_VALUE, record, " must be [batch, heads, length, head], not ",
-            record.dims);
-    Tensor x = record.is_ragged() ? RaggedTensor(call, port.c_str(), lengths).read() : call.tensor(port);
+    Tensor x = heads_at(call, port).is_ragged() ? RaggedTensor(call, port, lengths).read() : call.tensor(port);
+    if (pages_ && port != "q") x = pages_->sequences(port, x);
     if (call.has("descale_" + port)) return g.cast(scaled(x, "descale_" + port), bf16);
     if (!call.has("scales_" + port)) return x;
     Dims block(4, 1);
@@ -58,7 +61,7 @@ class AttentionCall {
     if (!call.has(port)) return;
     if (call.has("Amax_" + port)) call.yield("Amax_" + port, g.reduce(ReductionMode::amax, result), row_major);
     result = scaled(result, "scale_" + port);
-    if (call.record(port).is_ragged()) return RaggedTensor(call, port.c_str(), lengths).write(result);
+    if (call.record(port).is_ragged()) return RaggedTensor(call, port, lengths).write(result);
     model != nullptr ? call.yield_like(port, result, model) : call.yield(port, result, row_major);
   }
 
@@ -69,6 +72,9 @@ class AttentionCall {
     return scaled(scaled(x, "scale_" + inner), "descale_" + inner);
   }
 
+  /// The result of the forward pass, from `o` as Weft's op gives it for this `v`.
+  Tensor output(const Tensor& o) { return rescaled(value_scale_ ? g.mul(o, value_scale_) : o, "s"); }
+
   bool has_dropout_mask() const { return call.has("dropout_mask"); }
 
  private:
@@ -77,18 +83,13 @@ class AttentionCall {
     return call.has("cu_" + port) ? differences(g, flattened(g, call.tensor("cu_" + port))) : Tensor();
   }
 
-  void add_pages() {
-    require_support(call.has("k_table") && call.has("v_table"), "k and v must both be paged, or neither");
-    const auto table = [&](const char* port) {
-      const Tensor pages = call.tensor(port);
-      const Tensor rows = g.reshape(pages, {pages.dim(0), 1, -1});
-      const std::int64_t keys = call.integer("max_seq_len_kv", rows.dim(2) * k.dim(2));
-      return cropped(
-          g, rows,
-          {rows.dim(0), 1, std::min(rows.dim(2), detail::ceil_div(keys, std::max<std::int64_t>(k.dim(2), 1)))});
-    };
-    const bool is_shared = call.id("k_table") == call.id("v_table");
-    options.page_table = is_shared ? g.flatten(table("k_table")) : g.concat({table("k_table"), table("v_table")}, 1);
+  /// A pool may be far larger than what the batch reads. So its scale is applied to the scores, or to the result.
+  void read_pools(const Pages& pages) {
+    k = call.tensor("k");
+    v = call.tensor("v");
+    options.page_table = pages.joint_table();
+    if (call.has("descale_k")) options.attn_scale = g.mul(call.tensor("descale_k"), options.attn_scale);
+    if (call.has("descale_v")) value_scale_ = call.tensor("descale_v");
   }
 
   /// The left bound counts the query's own key.
@@ -109,7 +110,11 @@ class AttentionCall {
 
   /// The frontend adds the bias after the score function, and Weft before it.
   void add_terms() {
-    const Tensor bias = call.optional("bias");
+    Tensor bias = call.optional("bias");
+    if (options.page_table && bias && bias.rank() == 4 && bias.dim(3) > 1 && bias.dim(3) != scores[3]) {
+      const auto with_keys = [&](std::int64_t keys) { return Dims{bias.dim(0), bias.dim(1), bias.dim(2), keys}; };
+      bias = extended(g, cropped(g, bias, with_keys(std::min(bias.dim(3), scores[3]))), with_keys(scores[3]));
+    }
     if (call.has("score")) {
       options.score_mod = [bias, function = replayed_score_mod(call, scores)](ScoreGraph& s) {
         return bias ? s.add(function(s), load_for_score(s, bias)) : function(s);
@@ -137,6 +142,9 @@ class AttentionCall {
     options.dropout_seed = call.tensor("seed");
     options.dropout_offset = call.tensor("offset");
   }
+
+  std::optional<Pages> pages_;
+  Tensor value_scale_;  // unless `v` has been multiplied by it
 };
 
 }  // namespace weft::frontend

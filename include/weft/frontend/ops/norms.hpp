@@ -8,7 +8,7 @@ namespace weft::frontend {
 /// The dims of the statistics say which axes are normalised. Without them, those along which the scale varies are.
 inline Axes norm_axes(Call& call, const Tensor& x, const char* statistic) {
   Axes axes;
-  if (call.has(statistic) && !call.record(statistic).dims.empty()) {
+  if (call.has(statistic) && call.lowering.has_dims(call.record(statistic))) {
     axes = broadcast_axes(x, call.record(statistic).dims);
   } else {
     const Dims& scale = call.record("scale").dims;
@@ -38,10 +38,12 @@ inline void yield_normalized(Call& call, const Tensor& y, const Tensor& mean, co
   call.yield_like("INV_VARIANCE", inv_variance, "x");
 }
 
+/// Their layout does not follow that of x.
 inline void yield_gradients(Call& call, const NormBackwardResult& gradients) {
-  call.yield_like("DX", gradients.dx, "x");
-  call.yield_like("DSCALE", gradients.dscale, "scale");
-  call.yield_like("DBIAS", gradients.dbias, "scale");
+  const Layout layout = call.node.op == "adalayernorm_backward" ? row_major : channels_last;
+  call.yield("DX", gradients.dx, layout);
+  call.yield("DSCALE", gradients.dscale, layout);
+  call.yield("DBIAS", gradients.dbias, layout);
 }
 
 inline void lower_layernorm(Call& call) {

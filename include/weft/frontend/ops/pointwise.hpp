@@ -30,6 +30,11 @@ inline PointwiseForm pointwise_form(Call& call) {
   static_assert(std::size(modes) == static_cast<int>(Given::SWISH_FWD));
   const auto given = call.integer<Given>("mode");
   require(given > Given::NOT_SET && given <= Given::SWISH_BWD, Code::ATTRIBUTE_NOT_SET, "mode is not set");
+  // As in the frontend, the parameters of other modes mean nothing, so that a program can reuse its attributes.
+  for (const char* name : {"axis", "relu_lower_clip", "relu_upper_clip", "relu_lower_clip_slope", "elu_alpha",
+                           "softplus_beta", "swish_beta"}) {
+    call.accept(name);
+  }
   const bool is_backward = given >= Given::RELU_BWD;
   return {modes[static_cast<int>(given) - 1 - (is_backward ? activations : 0)], is_backward};
 }
@@ -49,12 +54,19 @@ template <class Builder>
 Tensor apply_pointwise(Builder& g, Call& call, Mode mode, const TensorSource& tensor_at) {
   const auto [name, arity, domain, default_alpha, formula] = detail::info(mode);
   const std::optional<DataType> compute = weft_type(call.node.compute_type);
+  const auto holds_integers = [&](const char* port) {
+    const bool is_number = bool(call.lowering.number(call.id(port)));
+    return !detail::is_float(is_number ? weft_type(call.record(port).type).value_or(f32) : tensor_at(port).data_type());
+  };
+  // Weft computes on integers if both operands are, which would truncate a quotient and could wrap a product.
+  const bool needs_reals = (mode == Mode::div || mode == Mode::mul || mode == Mode::add_square) &&
+                           detail::is_float(compute.value_or(f32)) && holds_integers("a") && holds_integers("b");
   const auto tensor = [&, takes_bools = domain == detail::Domain::logic](const char* port) {
     const Tensor x = tensor_at(port);
     const bool is_real = detail::is_float(x.data_type());
     if (takes_bools || port == std::string_view("mask")) return x.data_type() == boolean ? x : g.cast(x, boolean);
     if (compute && detail::is_integer(*compute) && is_real && mode != Mode::gen_index) return g.cast(x, *compute);
-    return mode == Mode::div && !is_real && detail::is_float(compute.value_or(f32)) ? g.cast(x, f32) : x;
+    return needs_reals ? g.cast(x, compute == f64 ? f64 : f32) : x;
   };
   const auto operand = [&, takes_bools = domain == detail::Domain::logic](const char* port, bool may_be_number) {
     const Operand number = call.lowering.number(call.id(port));
@@ -90,8 +102,8 @@ inline void lower_pointwise(Call& call) {
   const Tensor y = is_backward
                        ? apply_backward(call, mode)
                        : apply_pointwise(call.g, call, mode, [&](const char* port) { return call.tensor(port); });
-  const char* model = "a";
-  for (const char* port : {"mask", "b", "a"}) {
+  const char* model = "a";  // the last operand with the result's dims gives it its strides
+  for (const char* port : {"b", "mask"}) {
     if (call.has(port) && call.record(port).dims == y.dims()) model = port;
   }
   call.yield_like("OUT_0", y, model);

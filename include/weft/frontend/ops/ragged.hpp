@@ -5,55 +5,72 @@
 #include <cstdint>
 #include <limits>
 #include <numeric>
+#include <string_view>
 
 #include "weft/frontend/call.hpp"
 
 namespace weft::frontend {
 
+inline const TensorRecord& heads_at(Call& call, std::string_view port) {
+  const TensorRecord& tensor = call.record(port);
+  require(!tensor.dims.empty(), Code::ATTRIBUTE_NOT_SET, tensor, " has no dims");
+  require(tensor.dims.size() == 4, Code::INVALID_VALUE, tensor, " must be [batch, heads, length, head], not ",
+          tensor.dims);
+  return tensor;
+}
+
+/// Its memory is a list of units. Each row starts at one, since an offset is a count of whole tokens.
 class RaggedTensor {
  public:
   /// `lengths` is [batch].
-  RaggedTensor(Call& call, const char* port, const Tensor& lengths)
-      : lowering_(call.lowering), id_(call.id(port)), tensor_(call.record(port)), storage_(tensor_) {
+  RaggedTensor(Call& call, std::string_view port, const Tensor& lengths)
+      : lowering_(call.lowering), id_(call.id(port)), tensor_(heads_at(call, port)), storage_(tensor_) {
     const Dims& dims = tensor_.dims;
     const Dims& strides = tensor_.strides;
     require(bool(lengths), Code::ATTRIBUTE_NOT_SET, tensor_,
             " is ragged, so it needs the padding mask and its lengths");
-    require_support(dims.size() == 4 && !tensor_.is_virtual && weft_type(tensor_.type) && dims[3] > 0 &&
-                        (dims[3] == 1 || strides[3] == 1),
-                    tensor_, " is ragged, so it must be [batch, heads, length, head] in memory, with contiguous heads");
+    require_support(!tensor_.is_virtual && weft_type(tensor_.type) && dims[3] > 0 && (dims[3] == 1 || strides[3] == 1),
+                    tensor_, " is ragged, so it must be in memory, with contiguous heads");
     unit_ = dims[3];
     std::int64_t sequence = dims[3];
     for (const int axis : {1, 2}) {
-      if (dims[axis] > 1) unit_ = std::gcd(unit_, strides[axis]);
+      // Offsets count in the tokens' stride, even if a sequence has only one.
+      if (dims[axis] > 1 || (axis == 2 && strides[axis] > dims[3])) unit_ = std::gcd(unit_, strides[axis]);
       sequence = std::max(sequence, dims[axis] * strides[axis]);
     }
     count_ = lowering_.assumptions.has_unknown_tokens ? std::numeric_limits<std::int32_t>::max()
-                                                      : (dims[0] * sequence - dims[3]) / unit_ + 1;
+                                                      : dims[0] * sequence / unit_;
     rows_ = row_numbers(lengths);
+    if (detail::element_count(dims) > most_elements) {
+      lowering_.slowness = text(tensor_, " is ragged, and is copied with padding to all of ", dims);
+    }
   }
 
   /// With zeros past the lengths.
   Tensor read() {
-    storage_.dims = {count_, tensor_.dims[3]};
+    storage_.dims = {count_ - units_in_row() + 1, tensor_.dims[3]};
     storage_.strides = {unit_, 1};
     return lowering_.graph.gather(lowering_.declare(id_, storage_), rows_);
   }
 
   void write(const Tensor& padded) {
     Graph& g = lowering_.graph;
-    const std::int64_t head = tensor_.dims[3];
     require(padded.dims() == tensor_.dims, Code::SHAPE_DEDUCTION_FAILED, tensor_, " has the dims ", tensor_.dims,
             ", but its op yields ", padded.dims());
-    require_support(unit_ == head, tensor_,
-                    " is ragged and written, so its strides must be multiples of its head size");
-    storage_.dims = {count_, 1, 1, head};
-    storage_.strides = {head, head, head, 1};
-    const Tensor values = g.reshape(lowering_.rounded(padded, tensor_.type), {1, 1, -1, head});
-    g.paged_cache_write(lowering_.declare(id_, storage_), values, g.reshape(rows_, {1, -1}), 0);
+    storage_.dims = {count_, 1, 1, unit_};
+    storage_.strides = {unit_, unit_, unit_, 1};
+    const Tensor values = g.reshape(lowering_.rounded(padded, tensor_.type), {1, 1, -1, unit_});
+    const Tensor places =
+        units_in_row() == 1 ? rows_ : g.add(g.reshape(rows_, {-1, 1}), ramp(g, rows_, units_in_row(), 1, 2));
+    g.paged_cache_write(lowering_.declare(id_, storage_), values, g.reshape(places, {1, -1}), 0);
   }
 
  private:
+  /// Programs with larger dims give the count of all tokens as the length of one sequence, so most is padding.
+  static constexpr std::int64_t most_elements = 1 << 29;
+
+  std::int64_t units_in_row() const { return tensor_.dims[3] / unit_; }
+
   /// [batch, heads, length]: where each row starts, in units. One past the lengths lies outside the tensor.
   Tensor row_numbers(const Tensor& lengths) {
     Graph& g = lowering_.graph;
@@ -72,8 +89,8 @@ class RaggedTensor {
   Id id_;
   const TensorRecord& tensor_;
   Storage storage_;
-  std::int64_t unit_ = 1;   // the elements from one row number to the next
-  std::int64_t count_ = 0;  // of row numbers
+  std::int64_t unit_ = 1;   // in elements
+  std::int64_t count_ = 0;  // of units
   Tensor rows_;
 };
 

@@ -61,7 +61,8 @@ inline void lower_resample(Call& call) {
   using enum fe::ResampleMode_t;
   using Padding = fe::PaddingMode_t;
   Graph& g = call.g;
-  const Tensor x = call.tensor("x");
+  const Tensor data = call.tensor("x");
+  const Tensor x = detail::is_float(data.data_type()) ? data : g.cast(data, f32);
   const auto mode = call.integer<fe::ResampleMode_t>("mode");
   call.accept("generate_index");
   if (mode == NEAREST || mode == BILINEAR) return call.yield("Y", upsampled(call, x), channels_last);
@@ -87,8 +88,9 @@ inline void lower_resample(Call& call) {
   const Tensor source = pads_itself ? x : padded();
   const PoolingOptions options = pads_itself ? pool : PoolingOptions{pool.window, pool.stride};
   const Tensor y = mode == MAXPOOL ? g.max_pool(source, options) : g.avg_pool(source, options);
+  // The index comes first, since it needs the maxima before they are rounded to their type.
+  if (call.has("Index")) call.yield("Index", index_of_maximum(g, padded(), y, pool), channels_last);
   call.yield("Y", y, channels_last);
-  if (call.has("Index")) call.yield("Index", index_of_maximum(g, padded(), call.tensor("Y"), pool), channels_last);
 }
 
 }  // namespace weft::frontend

@@ -14,13 +14,20 @@ inline void yield_view(Call& call, const Tensor& y, const Dims& strides) {
   call.yield("Y", y, strides);
 }
 
-/// The order of the axes in memory, in which the elements must have no gaps between them.
-inline Axes dense_order(const Dims& dims, const Dims& strides) {
+/// The sizes and strides of the runs of elements in memory, from the innermost on. Axes without a gap make one run.
+inline Dims runs_of(const Dims& dims, const Dims& strides) {
   require(dims.size() == strides.size(), Code::ATTRIBUTE_NOT_SET, "the dims ", dims, " need a stride each");
-  Axes order = detail::order_of(dims, strides);
-  require_support(detail::same_strides(dims, strides, detail::dense_strides(dims, order)),
-                  "a VIEW_ONLY reshape needs dense tensors, and ", dims, " has the strides ", strides);
-  return order;
+  const Axes order = detail::order_of(dims, strides);
+  Dims runs;
+  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
+    if (dims[*axis] == 1) continue;
+    if (!runs.empty() && runs.end()[-2] * runs.back() == strides[*axis]) {
+      runs.end()[-2] *= dims[*axis];
+    } else {
+      runs.insert(runs.end(), {dims[*axis], strides[*axis]});
+    }
+  }
+  return runs;
 }
 
 /// `VIEW_ONLY` keeps the order of the elements in memory, and `LOGICAL` their row-major order.
@@ -31,8 +38,11 @@ inline void lower_reshape(Call& call) {
   const Dims dims = requested_dims(call, "Y");
   const Dims strides = requested_strides(call, "Y");
   if (call.integer("mode", VIEW_ONLY) == LOGICAL) return yield_view(call, g.reshape(x, dims), strides);
-  const Axes order = dense_order(dims, strides);
-  const Tensor stored = permuted(g, x, dense_order(x.dims(), call.record("x").strides));
+  const Dims& old_strides = call.record("x").strides;
+  require_support(runs_of(dims, strides) == runs_of(x.dims(), old_strides), "a VIEW_ONLY reshape to ", dims,
+                  " with the strides ", strides, " must have the elements of ", x.dims(), " with ", old_strides);
+  const Axes order = detail::order_of(dims, strides);
+  const Tensor stored = permuted(g, x, detail::order_of(x.dims(), old_strides));
   yield_view(call, permuted(g, g.reshape(stored, detail::select(dims, order)), inverse_of(order)), strides);
 }
 

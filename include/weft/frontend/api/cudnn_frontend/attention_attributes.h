@@ -71,16 +71,16 @@ class AttentionBackwardSettings : public AttentionSettings<Self> {
   Self& set_dbias(const Tensor& gradient) { return this->writes("dBias", gradient); }
   Self& set_dsink_token(const Tensor& gradient) { return this->writes("dSink_token", gradient); }
   Self& set_deterministic_algorithm(bool is_set) { return this->flag("deterministic", is_set); }
-  Self& set_dropout(const Tensor& mask, const Tensor& scale, const Tensor& /*inverse*/) {
+  Self& set_max_total_seq_len_q(std::int64_t tokens) { return this->integer("max_total_seq_len_q", tokens); }
+  Self& set_max_total_seq_len_kv(std::int64_t tokens) { return this->integer("max_total_seq_len_kv", tokens); }
+
+  Self& set_dropout(const Tensor& mask, const Tensor& scale, const Tensor& inverse) {
+    this->reads("dropout_scale_inverse", inverse);
     return set_dropout(mask, scale);
   }
 
-  /// Weft works out the derivative of the function that `set_score_mod` gives.
-  Self& set_score_mod_bprop(const ScoreMod& /*derivative*/) { return this->self(); }
-
-  /// These promise a bound that lets cuDNN ask for less workspace. Weft needs none.
-  Self& set_max_total_seq_len_q(std::int64_t /*tokens*/) { return this->self(); }
-  Self& set_max_total_seq_len_kv(std::int64_t /*tokens*/) { return this->self(); }
+  /// It is not called: Weft works out the derivative of the function that `set_score_mod` gives.
+  Self& set_score_mod_bprop(const ScoreMod& derivative) { return this->flag("score_mod_bprop", bool(derivative)); }
 };
 
 }  // namespace cudnn_frontend::detail
@@ -107,5 +107,15 @@ using SDPA_fp8_attributes = SDPA_attributes;
 
 class SDPA_backward_attributes : public detail::AttentionBackwardSettings<SDPA_backward_attributes> {};
 class SDPA_fp8_backward_attributes : public detail::AttentionBackwardSettings<SDPA_fp8_backward_attributes> {};
+
+using Scaled_dot_product_flash_attention_attributes = SDPA_attributes;
+using Scaled_dot_product_flash_attention_backward_attributes = SDPA_backward_attributes;
+
+class DiagonalBandMask_attributes : public Attributes<DiagonalBandMask_attributes> {
+ public:
+  auto& set_comparison_mode(PointwiseMode_t mode) { return integer("mode", mode); }
+
+  PointwiseMode_t get_comparison_mode() const { return single("mode", PointwiseMode_t::CMP_GT); }
+};
 
 }  // namespace cudnn_frontend::graph

@@ -29,9 +29,20 @@ class Settings {
   }
 
   template <class Value>
-  Value single(const char* key, Value otherwise) const {
+  std::optional<Value> integer_at(const char* key) const {
     const Integers values = list(key);
-    return values.empty() ? otherwise : static_cast<Value>(values.front());
+    return values.empty() ? std::nullopt : std::optional(static_cast<Value>(values.front()));
+  }
+
+  template <class Value>
+  std::optional<Value> real_at(const char* key) const {
+    const auto found = node_.reals.find(key);
+    return found == node_.reals.end() ? std::nullopt : std::optional(static_cast<Value>(found->second));
+  }
+
+  template <class Value>
+  Value single(const char* key, Value otherwise) const {
+    return integer_at<Value>(key).value_or(otherwise);
   }
 
   Node node_;
@@ -157,12 +168,17 @@ class Pointwise_attributes : public Attributes<Pointwise_attributes> {
   auto& set_swish_beta(float beta) { return real("swish_beta", beta); }
 
   PointwiseMode_t get_mode() const { return single("mode", PointwiseMode_t::NOT_SET); }
+  std::optional<std::int64_t> get_axis() const { return integer_at<std::int64_t>("axis"); }
+  std::optional<float> get_swish_beta() const { return real_at<float>("swish_beta"); }
 };
 
 class Reduction_attributes : public Attributes<Reduction_attributes> {
  public:
   auto& set_mode(ReductionMode_t mode) { return integer("mode", mode); }
   auto& set_is_deterministic(bool is_set) { return flag("deterministic", is_set); }
+
+  std::optional<ReductionMode_t> get_mode() const { return integer_at<ReductionMode_t>("mode"); }
+  bool get_is_deterministic() const { return single("deterministic", false); }
 };
 
 class Rng_attributes : public detail::ShapeSettings<Rng_attributes> {
@@ -172,6 +188,10 @@ class Rng_attributes : public detail::ShapeSettings<Rng_attributes> {
   auto& set_bernoulli_probability(std::optional<double> probability) {
     return probability ? real("probability", *probability) : unset("probability");
   }
+
+  RngDistribution_t get_distribution() const { return single("distribution", RngDistribution_t::NOT_SET); }
+  std::optional<std::int64_t> get_seed() const { return integer_at<std::int64_t>("fixed_seed"); }
+  std::optional<double> get_bernoulli_probability() const { return real_at<double>("probability"); }
 };
 
 class Resample_attributes : public Attributes<Resample_attributes> {
@@ -208,11 +228,15 @@ class Resample_attributes : public Attributes<Resample_attributes> {
 class Reshape_attributes : public detail::ShapeSettings<Reshape_attributes> {
  public:
   auto& set_reshape_mode(ReshapeMode_t mode) { return integer("mode", mode); }
+
+  ReshapeMode_t get_reshape_mode() const { return single("mode", ReshapeMode_t::VIEW_ONLY); }
 };
 
 class Transpose_attributes : public Attributes<Transpose_attributes> {
  public:
   auto& set_permutation(const detail::Integers& axes) { return integers("permutation", axes); }
+
+  detail::Integers get_permutation() const { return list("permutation"); }
 };
 
 class Slice_attributes : public Attributes<Slice_attributes> {
@@ -286,6 +310,8 @@ class Block_scale_dequantize_attributes : public Attributes<Block_scale_dequanti
     sizes[position] = size;
     return integers("block_size", sizes);
   }
+
+  bool get_is_negative_scale() const { return single("is_negative_scale", false); }
 };
 
 }  // namespace cudnn_frontend::graph

@@ -12,7 +12,12 @@
 namespace cudnn_frontend {
 
 /// Weft's own cache already keeps the kernels of all graphs, in memory and on disk. So this holds nothing.
-class KernelCache {};
+class KernelCache {
+ public:
+  static error_t status() { return {}; }
+  static error_t to_json(std::string& text) { return text = "{}", error_t(); }
+  static error_t from_json(const std::string& /*text*/) { return {}; }
+};
 
 /// Names a GPU model. Plans are built on the current GPU, so building for another model is an error.
 class DeviceProperties {

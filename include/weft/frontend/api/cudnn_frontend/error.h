@@ -63,3 +63,14 @@ class cudnnException : public std::runtime_error {
 };
 
 }  // namespace cudnn_frontend
+
+// For a program's own functions that return an `error_t`.
+#define CHECK_CUDNN_FRONTEND_ERROR(call)                                                          \
+  do {                                                                                            \
+    if (::cudnn_frontend::error_t weft_status = (call); weft_status.is_bad()) return weft_status; \
+  } while (false)
+
+#define RETURN_CUDNN_FRONTEND_ERROR_IF(condition, code, message) \
+  do {                                                           \
+    if (condition) return {code, message};                       \
+  } while (false)

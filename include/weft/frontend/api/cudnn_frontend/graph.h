@@ -38,6 +38,9 @@ struct Pack {
 
   const ByUid* by_uid = nullptr;
   const ByTensor* by_tensor = nullptr;
+
+  /// The uids of `BOOLEAN` tensors whose memory is `BYTE_BOOLEAN`, and the reverse. Only Python's arrays tell.
+  Integers other_booleans = {};
 };
 
 }  // namespace detail
@@ -147,7 +150,14 @@ class Graph : public detail::Recorder {
   }
 
   /// `pointers` are in the order of `get_variant_pack_uids_sorted`.
-  WEFT_ENTRY error_t execute(cudnnHandle_t handle, void** pointers, int count, void* workspace) const;
+  WEFT_ENTRY error_t execute_plan_at_index(cudnnHandle_t handle, void** pointers, int count, void* workspace,
+                                           Index index, const detail::Integers& uids = {}, const Shapes& dims = {},
+                                           const Shapes& strides = {}) const;
+
+  error_t execute(cudnnHandle_t handle, void** pointers, int count, void* workspace) const {
+    return execute_plan_at_index(handle, pointers, count, workspace, chosen_);
+  }
+
   WEFT_ENTRY detail::Integers get_variant_pack_uids_sorted() const;
 
   WEFT_ENTRY error_t populate_cuda_graph(cudnnHandle_t handle, detail::Pack pack, void* workspace,
@@ -169,6 +179,7 @@ class Graph : public detail::Recorder {
   WEFT_ENTRY error_t deserialize(cudnnHandle_t handle, const std::vector<std::uint8_t>& bytes);
   WEFT_ENTRY error_t query_tensor_attributes_of_uid(uid_t uid, Tensor_attributes& tensor) const;
 
+  /// With dynamic shapes enabled, dims and strides do not count.
   WEFT_ENTRY std::size_t key() const;
 
   /// The Weft graph, and the chosen plan if there is one.

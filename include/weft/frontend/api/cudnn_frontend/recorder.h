@@ -21,7 +21,9 @@ class Recorder {
   using Results = std::array<Tensor, Count>;
 
  public:
-  Tensor tensor(const graph::Tensor_attributes& model) { return std::make_shared<graph::Tensor_attributes>(model); }
+  Tensor tensor(const graph::Tensor_attributes& model) {
+    return recording_.tensors.emplace_back(std::make_shared<graph::Tensor_attributes>(model));
+  }
 
   template <class Number>
   Tensor tensor(const Number& value, graph::ScalarType kind) {
@@ -162,6 +164,32 @@ class Recorder {
                {"dQ", "dK", "dV"});
   }
 
+  Results<2> scaled_dot_product_flash_attention(In q, In k, In v, const graph::SDPA_attributes& with) {
+    return sdpa(q, k, v, with);
+  }
+  Results<3> scaled_dot_product_flash_attention_backward(In q, In k, In v, In o, In d_o, In stats,
+                                                         const graph::SDPA_backward_attributes& with) {
+    return sdpa_backward(q, k, v, o, d_o, stats, with);
+  }
+
+  /// `x` inside one edge of a band, and `filler` outside. The edge is the left one if `left_bound` is given.
+  /// The diagonal is moved by `keys - queries`, and any of the four integers may be null.
+  Tensor diagonal_band_mask(In x, In filler, In queries, In keys, In left_bound, In right_bound,
+                            const graph::DiagonalBandMask_attributes& with) {
+    using Mode = PointwiseMode_t;
+    const auto op = [&](Mode mode) { return graph::Pointwise_attributes().set_mode(mode); };
+    const auto moved = [&](In index, Mode mode, In amount) {
+      return amount ? pointwise(index, amount, op(mode)) : index;
+    };
+    const Tensor row = pointwise(x, op(Mode::GEN_INDEX).set_axis(2));
+    const Tensor column = pointwise(x, op(Mode::GEN_INDEX).set_axis(3));
+    const Tensor diagonal = moved(moved(row, Mode::ADD, keys), Mode::SUB, queries);
+    const Tensor edge = moved(moved(diagonal, Mode::ADD, right_bound), Mode::SUB, left_bound);
+    const Tensor is_inside = left_bound ? pointwise(column, edge, op(with.get_comparison_mode()))
+                                        : pointwise(edge, column, op(with.get_comparison_mode()));
+    return pointwise(x, filler, is_inside, op(Mode::BINARY_SELECT).set_name(with.name));
+  }
+
   Results<4> sdpa_fp8(In q, In k, In v, In descale_q, In descale_k, In descale_v, In descale_s, In scale_s, In scale_o,
                       const graph::SDPA_attributes& with) {
     return add("sdpa", traced(with),
@@ -196,20 +224,18 @@ class Recorder {
                {"O", stats(with), "Amax_O"});
   }
 
-  /// With block scales. The operands without a name here are further copies of q, k and dO, in other blocks.
-  Results<6> sdpa_fp8_backward(In q, In, In k, In, In v, In o, In d_o, In, In, In stats, In scales_q, In, In scales_k,
-                               In, In scales_v, In, In, const graph::SDPA_fp8_backward_attributes& with) {
+  /// With block scales.
+  Results<6> sdpa_fp8_backward(In q, In q_t, In k, In k_t, In v, In o, In d_o, In d_o_fp8, In d_o_t, In stats,
+                               In scales_q, In scales_q_t, In scales_k, In scales_k_t, In scales_v, In scales_d_o,
+                               In scales_d_o_t, const graph::SDPA_fp8_backward_attributes& with) {
+    // clang-format off
     return add("sdpa_backward", traced(with),
-               {{"q", q},
-                {"k", k},
-                {"v", v},
-                {"o", o},
-                {"dO", d_o},
-                {"stats", stats},
-                {"scales_q", scales_q},
-                {"scales_k", scales_k},
-                {"scales_v", scales_v}},
+               {{"q", q}, {"k", k}, {"v", v}, {"o", o}, {"dO", d_o}, {"stats", stats}, {"scales_q", scales_q},
+                {"scales_k", scales_k}, {"scales_v", scales_v}, {"q_T", q_t}, {"k_T", k_t}, {"dO_fp8", d_o_fp8},
+                {"dO_T", d_o_t}, {"scales_q_T", scales_q_t}, {"scales_k_T", scales_k_t},
+                {"scales_dO_fp8", scales_d_o}, {"scales_dO_T", scales_d_o_t}},
                {"dQ", "dK", "dV", "Amax_dQ", "Amax_dK", "Amax_dV"});
+    // clang-format on
   }
 
  protected:

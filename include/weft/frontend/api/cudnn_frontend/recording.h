@@ -31,6 +31,7 @@ struct Recording {
   DataType_t intermediate_type = DataType_t::NOT_SET;
   DataType_t compute_type = DataType_t::NOT_SET;
   std::vector<Node> nodes;
+  std::vector<Tensor> tensors = {};  ///< All that the graph made, even if no node has them.
 };
 
 /// What the program asks of a plan.
@@ -49,11 +50,12 @@ struct Requirements {
   std::string gpu_name;       ///< Empty for any.
 };
 
-/// Other dims and strides for some tensors, in one run.
+/// Other dims, strides and types for some tensors, in one run.
 struct Overrides {
   Integers uids;
   std::vector<Integers> dims;
   std::vector<Integers> strides;
+  Integers other_booleans = {};  ///< As in `Pack`.
 };
 
 }  // namespace cudnn_frontend::detail

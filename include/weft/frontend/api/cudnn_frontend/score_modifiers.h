@@ -1,8 +1,10 @@
 // Ready-made parts for `set_score_mod`.
 #pragma once
 
+#include <cstdint>
 #include <limits>
 #include <memory>
+#include <optional>
 
 #include "cudnn_frontend/graph.h"
 
@@ -10,16 +12,6 @@ namespace cudnn_frontend::detail::scores {
 
 inline Tensor apply(graph::Graph& graph, PointwiseMode_t mode, const Tensor& a, const Tensor& b = nullptr) {
   return graph.pointwise(a, b, graph::Pointwise_attributes().set_mode(mode));
-}
-
-inline Tensor index_along(graph::Graph& graph, const Tensor& score, int axis) {
-  return graph.pointwise(score, graph::Pointwise_attributes().set_mode(PointwiseMode_t::GEN_INDEX).set_axis(axis));
-}
-
-inline Tensor hide_unless(graph::Graph& graph, const Tensor& score, const Tensor& is_visible) {
-  const Tensor hidden = graph.tensor(-std::numeric_limits<float>::infinity());
-  return graph.pointwise(score, hidden, is_visible,
-                         graph::Pointwise_attributes().set_mode(PointwiseMode_t::BINARY_SELECT));
 }
 
 }  // namespace cudnn_frontend::detail::scores
@@ -31,20 +23,50 @@ inline detail::Tensor bias(const std::shared_ptr<Graph>& graph, const detail::Te
   return detail::scores::apply(*graph, PointwiseMode_t::ADD, score, term);
 }
 
+inline float get_negative_inf_value() { return -std::numeric_limits<float>::infinity(); }
+
+/// The bounds are attention's. For `BOTTOM_RIGHT`, a length that is null is the number before it.
+inline detail::Tensor sliding_window_mask(const std::shared_ptr<Graph>& graph, detail::Tensor score,
+                                          DiagonalAlignment_t corner, std::optional<std::int64_t> left_bound,
+                                          std::optional<std::int64_t> right_bound, std::int64_t most_queries,
+                                          std::int64_t most_keys, const detail::Tensor& queries,
+                                          const detail::Tensor& keys) {
+  const auto number = [&](std::int64_t value) { return graph->tensor(static_cast<std::int32_t>(value)); };
+  const auto length = [&](const detail::Tensor& given, std::int64_t most) {
+    return corner == DiagonalAlignment_t::TOP_LEFT ? nullptr : given ? given : number(most);
+  };
+  const auto cut = [&](const detail::Tensor& left, const detail::Tensor& right, PointwiseMode_t comparison) {
+    score = graph->diagonal_band_mask(score, graph->tensor(get_negative_inf_value()), length(queries, most_queries),
+                                      length(keys, most_keys), left, right,
+                                      DiagonalBandMask_attributes().set_comparison_mode(comparison));
+  };
+  if (right_bound) cut(nullptr, number(*right_bound), PointwiseMode_t::CMP_GE);
+  if (left_bound) cut(number(*left_bound), nullptr, PointwiseMode_t::CMP_GT);
+  return score;
+}
+
 inline detail::Tensor causal_mask(const std::shared_ptr<Graph>& graph, const detail::Tensor& score) {
-  const detail::Tensor query = detail::scores::index_along(*graph, score, 2);
-  const detail::Tensor key = detail::scores::index_along(*graph, score, 3);
-  return detail::scores::hide_unless(*graph, score, detail::scores::apply(*graph, PointwiseMode_t::CMP_LE, key, query));
+  return sliding_window_mask(graph, score, DiagonalAlignment_t::TOP_LEFT, std::nullopt, 0, 0, 0, nullptr, nullptr);
+}
+
+inline detail::Tensor causal_mask_bottom_right(const std::shared_ptr<Graph>& graph, const detail::Tensor& score,
+                                               std::int64_t most_queries, std::int64_t most_keys,
+                                               const detail::Tensor& queries, const detail::Tensor& keys) {
+  return sliding_window_mask(graph, score, DiagonalAlignment_t::BOTTOM_RIGHT, std::nullopt, 0, most_queries, most_keys,
+                             queries, keys);
 }
 
 inline detail::Tensor padding_mask(const std::shared_ptr<Graph>& graph, const detail::Tensor& score,
                                    const detail::Tensor& keys, const detail::Tensor& queries) {
-  const auto within = [&](const detail::Tensor& scores, int axis, const detail::Tensor& lengths) {
-    const detail::Tensor position = detail::scores::index_along(*graph, score, axis);
-    return detail::scores::hide_unless(*graph, scores,
-                                       detail::scores::apply(*graph, PointwiseMode_t::CMP_LT, position, lengths));
+  const auto is_within = [&](int axis, const detail::Tensor& lengths) {
+    const auto index = Pointwise_attributes().set_mode(PointwiseMode_t::GEN_INDEX).set_axis(axis);
+    return detail::scores::apply(*graph, PointwiseMode_t::CMP_LT, graph->pointwise(score, index), lengths);
   };
-  return within(within(score, 2, queries), 3, keys);
+  const detail::Tensor is_query = is_within(2, queries);
+  const detail::Tensor is_seen =
+      detail::scores::apply(*graph, PointwiseMode_t::LOGICAL_AND, is_query, is_within(3, keys));
+  return graph->pointwise(score, graph->tensor(get_negative_inf_value()), is_seen,
+                          Pointwise_attributes().set_mode(PointwiseMode_t::BINARY_SELECT));
 }
 
 class Softcap {
