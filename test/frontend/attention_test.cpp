@@ -1,5 +1,6 @@
 // The forms of attention that the layer puts together, against plain ops.
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
 
 #include <cmath>
 
@@ -112,6 +113,94 @@ TEST_CASE("a score function comes before the bias") {
   };
   const Handle o = r.graph.sdpa(r.q, r.k, r.v, fe::graph::SDPA_attributes().set_score_mod(function).set_bias(bias))[0];
   r.expect(o, m.matmul(m.softmax(r.causal(m.add(m.mul(m.tanh(m.div(r.dots(), 0.75)), 0.75), r(bias)))), r(r.v)));
+  r.check(0.002);
+}
+
+TEST_CASE("the ready-made masks of a score function") {
+  namespace parts = fe::graph::attn::score_modifiers;
+  AttentionRig r;
+  const Handle queries = r.input({2, 1, 1, 1}, Type::INT32, {24}), keys = r.input({2, 1, 1, 1}, Type::INT32, {40, 31});
+  const auto function = [&](const std::shared_ptr<fe::graph::Graph>& graph, const Handle& score) {
+    return parts::sliding_window_mask(graph, parts::padding_mask(graph, score, keys, queries),
+                                      fe::DiagonalAlignment_t::BOTTOM_RIGHT, 5, 2, 24, 40, nullptr, keys);
+  };
+  const SdpaOptions options = {.attn_scale = 1,
+                               .diagonal_alignment = DiagonalAlignment::bottom_right,
+                               .window_left = 4,
+                               .window_right = 2,
+                               .seq_len_kv = r(keys)};
+  r.expect(r.graph.sdpa(r.q, r.k, r.v, fe::graph::SDPA_attributes().set_score_mod(function))[0],
+           r.m.sdpa(r(r.q), r(r.k), r(r.v), options).o);
+  r.check(0.002);
+}
+
+TEST_CASE("pages of k and v that differ, a ragged table, and a bias that ends inside a page") {
+  const std::int64_t v_rows = GENERATE(0, 8, 16);  // of a page, or 0 if v has none
+  CAPTURE(v_rows);
+  Rig r(Type::HALF);
+  Graph& m = r.model;
+  const Handle q = r.input({2, 2, 3, 16}), k = r.input({6, 2, 16, 16}), bias = r.input({1, 2, 3, 20});
+  const Handle v = r.input(v_rows > 0 ? Dims{6, 2, v_rows, 16} : Dims{2, 2, 20, 16});
+  const Handle lengths = r.input({2, 1, 1, 1}, Type::INT32, {9, 20});
+  const Handle k_table = r.input({2, 1, 3, 1}, Type::INT32, {4, 0, 5, 99, 99, 99});
+  k_table->set_ragged_offset(r.input({3, 1, 1, 1}, Type::INT32, {0, 1, 3}));
+  const Handle v_table = v_rows > 0 ? r.input({2, 1, 3, 1}, Type::INT32, {1, 3, 5, 0, 4, 2}) : nullptr;
+  const auto with = fe::graph::SDPA_attributes()
+                        .set_bias(bias)
+                        .set_padding_mask(true)
+                        .set_seq_len_q(r.input({2, 1, 1, 1}, Type::INT32, {3}))
+                        .set_seq_len_kv(lengths)
+                        .set_paged_attention_k_table(k_table)
+                        .set_paged_attention_v_table(v_table);
+  const auto unpaged = [&](const Handle& pool, const Tensor& table) {
+    const Tensor pages = m.transpose(m.gather(r(pool), m.reshape(table, {2, -1})), {0, 2, 1, 3, 4});
+    return m.slice(m.reshape(pages, {2, 2, -1, 16}), 2, 0, 20);
+  };
+  r.expect(r.graph.sdpa(q, k, v, with)[0],
+           m.sdpa(r(q), unpaged(k, r(r.memory(i32, {4}, {4, 0, 0, 5}))), v_table ? unpaged(v, r(v_table)) : r(v),
+                  {.attn_scale = 1, .bias = r(bias), .seq_len_kv = r(lengths)})
+               .o);
+  r.check(0.002);
+}
+
+TEST_CASE("FP8 pools are read where they are") {
+  Rig r(Type::FP8_E4M3);
+  Graph& m = r.model;
+  const auto factor = [&](double value) { return r.input({1, 1, 1, 1}, Type::FLOAT, {value}); };
+  const Handle q = r.input({2, 2, 1, 64}), k = r.input({5, 2, 16, 64}), v = r.input({5, 2, 16, 64});
+  const Handle lengths = r.input({2, 1, 1, 1}, Type::INT32, {9, 30});
+  const Handle table = r.input({2, 1, 2, 1}, Type::INT32, {4, 0, 1, 3});
+  const auto with = fe::graph::SDPA_attributes()
+                        .set_attn_scale(0.25F)
+                        .set_padding_mask(true)
+                        .set_seq_len_q(r.input({2, 1, 1, 1}, Type::INT32, {1}))
+                        .set_seq_len_kv(lengths)
+                        .set_paged_attention_k_table(table)
+                        .set_paged_attention_v_table(table);
+  const Handle o =
+      r.graph.sdpa_fp8(q, k, v, factor(2), factor(0.25), factor(3), factor(1), factor(1), factor(5), with)[0];
+  const SdpaOptions options = {
+      .attn_scale = 0.125, .seq_len_kv = r(lengths), .page_table = m.reshape(r(table), {2, 2})};
+  r.expect(o, m.mul(m.sdpa(r(q), r(k), r(v), options).o, 15));
+  o->set_data_type(Type::HALF);
+  r.check(0.01);
+  CHECK(r.graph.print().find("bf16[5,2,16,64]") == std::string::npos);
+}
+
+TEST_CASE("a ragged result whose rows have gaps") {
+  constexpr double untouched = 5;
+  Rig r(Type::HALF);
+  Graph& m = r.model;
+  const Handle x = r.input({2, 2, 3, 16}), lengths = r.input({2, 1, 1, 1}, Type::INT32, {2, 3});
+  const auto with = fe::graph::SDPA_attributes().set_padding_mask(true).set_seq_len_q(lengths).set_seq_len_kv(lengths);
+  const Handle o = r.graph.sdpa(x, x, x, with)[0];
+  o->set_dim(x->get_dim()).set_stride({144, 24, 48, 1});
+  o->set_ragged_offset(r.input({3, 1, 1, 1}, Type::INT32, {0, 96, 240}));
+  r.place(o, r.memory(f16, {6, 2, 24}, {untouched}));
+  const Tensor padded = m.sdpa(r(x), r(x), r(x), {.attn_scale = 1, .seq_len_kv = r(lengths)}).o;
+  const Tensor tokens = m.reshape(m.transpose(padded, {0, 2, 1, 3}), {6, 2, 16});
+  r.expect(o,
+           m.pad(m.gather(tokens, r(r.memory(i32, {5}, {0, 1, 3, 4, 5}))), {0, 0, 0}, {1, 0, 8}, {.value = untouched}));
   r.check(0.002);
 }
 

@@ -50,9 +50,21 @@ TEST_CASE("an error has the frontend's code, and names its cause") {
     r.a->set_uid(r.b->set_uid(4).get_uid());
     check_error(r.graph.validate(), Code::INVALID_VALUE, "uid 4 has the uid of another");
   }
-  SECTION("a setting that has no effect") {
-    r.graph.pointwise(r.c, fe::graph::Pointwise_attributes().set_mode(fe::PointwiseMode_t::TANH_FWD).set_elu_alpha(2));
-    check_error(r.graph.validate(), Code::GRAPH_NOT_SUPPORTED, "cannot honour elu_alpha");
+  SECTION("a derivative without its score function") {
+    const Handle x = r.input({1, 1, 8, 8});
+    const auto derivative = [](const auto& /*graph*/, const Handle& gradient) { return gradient; };
+    r.graph.sdpa_backward(x, x, x, x, x, r.input({1, 1, 8, 1}, Type::FLOAT),
+                          fe::graph::SDPA_backward_attributes().set_score_mod_bprop(derivative));
+    check_error(r.graph.validate(), Code::GRAPH_NOT_SUPPORTED, "cannot honour score_mod_bprop");
+  }
+  SECTION("lengths without the padding mask") {
+    const Handle x = r.input({1, 1, 8, 8});
+    r.graph.sdpa(x, x, x, fe::graph::SDPA_attributes().set_seq_len_kv(r.input({1, 1, 1, 1}, Type::INT32)));
+    check_error(r.graph.validate(), Code::ATTRIBUTE_NOT_SET, "lengths need the padding mask");
+  }
+  SECTION("a view of other elements") {
+    r.graph.reshape(r.a, fe::graph::Reshape_attributes().set_dim({24, 32}).set_stride({64, 1}));
+    check_error(r.graph.validate(), Code::GRAPH_NOT_SUPPORTED, "must have the elements of");
   }
   SECTION("batch norm over several GPUs") {
     r.graph.batchnorm(r.c, r.a, r.a, fe::graph::Batchnorm_attributes().set_peer_stats({r.a, r.b}));
@@ -75,6 +87,10 @@ TEST_CASE("equal graphs have equal keys, and a validated one is handed over by n
   other.a->set_alignment(2);
   CHECK(r.graph.key() == same.graph.key());
   CHECK(r.graph.key() != other.graph.key());
+  other.a->set_alignment(16).set_dim({1, 48, 32});
+  CHECK(r.graph.key() != other.graph.key());
+  CHECK(same.graph.set_dynamic_shape_enabled(true).key() == other.graph.set_dynamic_shape_enabled(true).key());
+  CHECK(same.graph.set_sm_count(8).key() != other.graph.key());
   r.a->set_name("x");
   const std::string first = to_string(r.graph.to_weft());
   CHECK(r.c->get_dim() == Dims{1, 24, 16});
@@ -83,6 +99,17 @@ TEST_CASE("equal graphs have equal keys, and a validated one is handed over by n
   CHECK(to_string(handed) == first);
   CHECK(handed.find("x").dims() == r.a->get_dim());
   CHECK(handed.find(r.graph.weft_name(r.c->get_uid())).is_output());
+}
+
+TEST_CASE("a graph without ops is valid, and knows its tensors") {
+  fe::graph::Graph graph;
+  graph.tensor(Attributes().set_name("x").set_uid(3));
+  require_good(graph.validate());
+  Attributes found;
+  require_good(graph.query_tensor_attributes_of_uid(3, found));
+  CHECK(found.get_name() == "x");
+  CHECK(fe::detail::convert_version_to_str(8907) == "8.9.7");
+  CHECK(fe::detail::convert_version_to_str(91901) == "9.19.1");
 }
 
 TEST_CASE("each plan of the list runs, also after serialization") {

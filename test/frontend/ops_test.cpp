@@ -126,6 +126,9 @@ TEST_CASE("views, and results that are channels-last unless they are told") {
            m.slice(r(x), 1, 1, 4, {.step = 2}));
   r.expect(r.graph.concatenate({x, apply(r.graph, Given::NEG, x)}, Concatenate_attributes().set_axis(1)),
            m.concat({r(x), m.mul(r(x), -1)}, 1));
+  const Handle part = r.graph.slice(x, Slice_attributes().set_slices({{0, 2}, {0, 2}, {0, 3}, {0, 5}}));
+  r.expect(apply(r.graph, Given::NEG, r.graph.reshape(part, Reshape_attributes().set_dim({2, 30}).set_stride({1, 4}))),
+           m.mul(m.transpose(m.slice(r(x), 1, 0, 2), {1, 0, 2, 3}), -1));
   const Handle sums = r.graph.reduction(x, Reduction_attributes().set_mode(fe::ReductionMode_t::NORM2));
   sums->set_dim({2, 4, 1, 5});
   r.expect(sums, m.reduce(ReductionMode::norm2, r(x), {.axes = {2}}));
@@ -133,11 +136,37 @@ TEST_CASE("views, and results that are channels-last unless they are told") {
   CHECK(sums->get_stride() == Dims{20, 1, 20, 4});
 }
 
+TEST_CASE("the strides that a result gets") {
+  Rig r(Type::FLOAT);
+  const Dims dims = {2, 4, 3, 5};
+  const Handle rows = r.input(dims), pixels = r.input(dims, channels_last), scale = r.input({1, 4, 3, 5});
+  const Handle statistic = r.input({2, 1, 1, 1});
+  const auto with = [&](auto attributes) { return attributes.set_saved_mean_and_inv_variance(statistic, statistic); };
+  const Handle sum = apply(r.graph, Given::ADD, rows, pixels), other_sum = apply(r.graph, Given::ADD, pixels, rows);
+  const auto plain = r.graph.layernorm_backward(rows, rows, scale, with(Layernorm_backward_attributes()));
+  const auto adaptive = r.graph.adalayernorm_backward(pixels, pixels, scale, with(AdaLayernorm_backward_attributes()));
+  sum->set_output(true);
+  require_good(r.graph.validate());
+  for (const Handle& each : {sum, plain[0], plain[1]}) CHECK(each->get_stride() == pixels->get_stride());
+  for (const Handle& each : {other_sum, adaptive[0], adaptive[1]}) CHECK(each->get_stride() == rows->get_stride());
+}
+
+TEST_CASE("integers follow the compute type and the intermediate type") {
+  Rig r(Type::FLOAT);
+  r.graph.set_intermediate_data_type(Type::INT32);
+  const Handle large = r.input({1, 2}, Type::INT32, {1 << 20, -(1 << 18)});
+  const auto with = Pointwise_attributes().set_axis(1).set_elu_alpha(2).set_mode(Given::MUL);
+  expect_numbers(r, r.graph.pointwise(large, large, with), {0x1p40, 0x1p36});
+  const Handle whole = apply(r.graph, Given::IDENTITY, r.input({1, 2}, Type::FLOAT, {1.25, 2.75}));
+  expect_numbers(r, apply(r.graph, Given::NEG, whole), {-1, -3});
+  r.check(0);
+}
+
 TEST_CASE("pooling takes its padding mode, and gives each maximum's place in its window") {
   using Mode = fe::ResampleMode_t;
   using Padding = fe::PaddingMode_t;
   Rig r(Type::FLOAT);
-  const Handle x = r.input({1, 1, 2, 4}, Type::FLOAT, {-1, -5, -3, -2, -4, -6, 8, 8});
+  Handle x = r.input({1, 1, 2, 4}, Type::FLOAT, {-1, -5, -3, -2, -4, -6, 8, 8});
   const auto pooled = [&](Mode mode, Padding padding) {
     return r.graph.resample(x, Resample_attributes()
                                    .set_resampling_mode(mode)
@@ -155,6 +184,14 @@ TEST_CASE("pooling takes its padding mode, and gives each maximum's place in its
   expect_numbers(r, pooled(Mode::MAXPOOL, Padding::ZERO_PAD)[0], {0, 8, 8});
   expect_numbers(r, pooled(Mode::AVGPOOL_INCLUDE_PADDING, Padding::ZERO_PAD)[0], {-1.25, -1.5, 1.5});
   expect_numbers(r, pooled(Mode::AVGPOOL_EXCLUDE_PADDING, Padding::ZERO_PAD)[0], {-2.5, -1.5, 3});
+
+  x = r.input({1, 1, 2, 4}, Type::FLOAT, {-1.25, -5, -3, -2, -4, -6, 7.75, 8.25});
+  const auto [whole, exact_index] = pooled(Mode::MAXPOOL, Padding::NEG_INF_PAD);
+  expect_numbers(r, whole, {-1, 8, 8});
+  expect_numbers(r, exact_index, {1, 3, 2});
+  whole->set_data_type(Type::INT8);
+  x = r.input({1, 1, 2, 4}, Type::INT8, {-1, -5, -3, -2, -4, -6, 8, 8});
+  expect_numbers(r, pooled(Mode::MAXPOOL, Padding::ZERO_PAD)[0], {0, 8, 8});
   r.check(1e-6);
 }
 

@@ -66,6 +66,7 @@ def test_the_enums_have_the_numbers_of_the_headers():
         "GRAPH_NOT_SUPPORTED",
         "GRAPH_EXECUTION_PLAN_CREATION_FAILED",
         "HEURISTIC_QUERY_FAILED",
+        "UNSUPPORTED_GRAPH_FORMAT",
     }
     assert {codes[code] for code in _errors._BAD_ARGUMENT} == {
         "ATTRIBUTE_NOT_SET",
@@ -157,6 +158,37 @@ def test_errors_are_the_frontends_exceptions():
         g.validate()
     with pytest.raises(TypeError, match="takes a, b"):
         g.add(q, other=q)
+    for options in ({"use_causal_mask": True, "right_bound": 2}, {"sliding_window": 3, "diagonal_band_left_bound": 4}):
+        with pytest.raises(RuntimeError, match="_bound two values"):
+            g.sdpa(q, q, q, is_inference=True, **options)
+
+
+def test_pytorchs_types(torch):
+    for element in (torch.bfloat16, torch.bool, torch.float8_e4m3fn, torch.float8_e8m0fnu):
+        made = cudnn.pygraph().tensor_like(torch.empty(2, 4, dtype=element).T)
+        assert made.get_stride() == [1, 4]
+        assert made.get_data_type() == cudnn.datatypes._torch_to_cudnn_data_type(element)
+        assert cudnn.datatypes._cudnn_to_torch_data_type(made.get_data_type()) == element
+    assert cudnn.datatypes._torch_to_cudnn_data_type(torch.int16) is None
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("packs", [False, True])
+def test_a_booleans_array_says_whether_it_has_bits_or_bytes(torch, packs):
+    x, mask = torch.randn(4, 64, device="cuda"), torch.randn(4, 64, device="cuda") > 0
+    g = cudnn.pygraph(intermediate_data_type=FLOAT)
+    given, values = g.tensor_like(mask), g.tensor_like(x)
+    both = g.logical_and(given, g.cmp_gt(values, g.tensor_scalar(0.0)))
+    both.set_output(True).set_data_type(cudnn.data_type.BOOLEAN)
+    g.build()
+
+    def stored(bools):
+        return torch.from_numpy(np.packbits(bools.cpu().numpy(), bitorder="little")).cuda() if packs else bools
+
+    result = torch.empty_like(stored(mask))
+    workspace = torch.empty(g.get_workspace_size(), dtype=torch.uint8, device="cuda")
+    g.execute({given: stored(mask), values: x, both: result}, workspace)
+    assert torch.equal(result, stored(mask & (x > 0)))
 
 
 @pytest.mark.gpu
@@ -191,4 +223,6 @@ def test_the_graph_that_is_called(torch):
     with cudnn.Graph(io_data_type=torch.half, handle="auto", inputs=["mm::A", b], outputs=["out"]) as g:
         g.relu(g.matmul(name="mm", A=a, B=b)).set_output(True).set_name("out")
     torch.testing.assert_close(g(b, a), (b @ a).relu(), atol=2e-2, rtol=0)
-    torch.testing.assert_close(g({"mm::A": a, "mm::B": b})["out"], (a @ b).relu(), atol=2e-2, rtol=0)
+    torch.testing.assert_close(
+        g({"mm::A": a, "mm::B": b, "other": a})["relu.0::OUT_0"], (a @ b).relu(), atol=2e-2, rtol=0
+    )
