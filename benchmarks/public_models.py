@@ -1,4 +1,4 @@
-"""Twenty public architectures as their libraries define them, with seeded random weights. It needs no network."""
+"""Public architectures as their libraries define them, with seeded random weights. It needs no network."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -158,6 +158,7 @@ def segformer_b0() -> Example:
     return Example(model, images("pixel_values", 8, sized(512, on_cpu=64)))
 
 
+BASE_SIZES = {"hidden_size": 768, "intermediate_size": 3072, "num_attention_heads": 12}
 QWEN2_500M = {
     "hidden_size": 896,
     "intermediate_size": 4864,
@@ -182,7 +183,7 @@ CORE: dict[str, Callable[[], Example]] = {
     "t5_small": t5_small,
     "qwen2_500m": partial(decoder, "qwen2", torch.bfloat16, 2, 512, **QWEN2_500M),
 }
-MODELS = CORE | {
+STUDIED = CORE | {
     "resnet50": partial(from_torchvision, "resnet50"),
     "mobilenet_v3": partial(from_torchvision, "mobilenet_v3_large"),
     "regnet_y": partial(from_timm, "regnety_008"),
@@ -194,7 +195,14 @@ MODELS = CORE | {
 }
 
 # No change to Weft has come from a look at these models' plans or profiles.
-HELD_OUT = ("whisper_base", "dit_b", "t5_small", "regnet_y", "segformer_b0", "clip")
+HELD_OUT: dict[str, Callable[[], Example]] = {
+    "inception_v3": partial(from_timm, "inception_v3"),
+    "xception": partial(from_timm, "xception41"),
+    "beit_b": partial(from_timm, "beit_base_patch16_224", torch.bfloat16),
+    "albert_base": partial(encoder, "albert", torch.float16, 16, 256, **BASE_SIZES),
+    "pythia_160m": partial(decoder, "gpt_neox", torch.bfloat16, 4, 512, num_hidden_layers=12, **BASE_SIZES),
+}
+MODELS = STUDIED | HELD_OUT
 
 
 def give_every_layer_an_effect(model: nn.Module, inputs: Inputs) -> None:
