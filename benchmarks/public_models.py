@@ -198,7 +198,7 @@ STUDIED = CORE | {
 HELD_OUT: dict[str, Callable[[], Example]] = {
     "inception_v3": partial(from_timm, "inception_v3"),
     "xception": partial(from_timm, "xception41"),
-    "beit_b": partial(from_timm, "beit_base_patch16_224", torch.bfloat16),
+    "beit_b": partial(from_timm, "beit_base_patch16_224"),
     "albert_base": partial(encoder, "albert", torch.float16, 16, 256, **BASE_SIZES),
     "pythia_160m": partial(decoder, "gpt_neox", torch.bfloat16, 4, 512, num_hidden_layers=12, **BASE_SIZES),
 }
