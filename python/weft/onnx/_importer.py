@@ -24,6 +24,7 @@ _REFUSED = constant(())  # stands for the results of a node that could not be co
 class Importer:
     def __init__(self, model: onnx.ModelProto, folder: Folder, shares_caches: bool) -> None:
         self.shares_caches = shares_caches
+        self.real_forms: dict[Value, Value] = {}
         self.functions, self.folder, self._model = local_functions(model), folder, model
         self.seeds = Seeds(*(Value("input", (), I64, origin=name) for name in Seeds._fields))
 
@@ -55,6 +56,10 @@ class _Scope:
     @property
     def shares_caches(self) -> bool:
         return self.importer.shares_caches
+
+    @property
+    def real_forms(self) -> dict[Value, Value]:
+        return self.importer.real_forms
 
     def is_known(self, value: Value) -> bool:
         return self.importer.folder.is_known(value)

@@ -32,13 +32,13 @@ def is_distribution(value: Value) -> bool:
     while value.op in ("binary_select", "cast", "view"):
         choices = value.operands[:2] if value.op == "binary_select" else value.operands
         sources = [each for each in choices if each != 0]
-        if len(sources) != 1 or not isinstance(sources[0], Value) or (value.op == "view" and not _keeps_rows(value)):
+        if len(sources) != 1 or not isinstance(sources[0], Value) or (value.op == "view" and not keeps_rows(value)):
             return False
         value = sources[0]
     return value.op == "softmax" and value.options["axis"] == value.rank - 1
 
 
-def _keeps_rows(view: Value) -> bool:
+def keeps_rows(view: Value) -> bool:
     source, _, order = view_parts(view)
     return source.shape[-1:] == view.shape[-1:] and list(order) == sorted(order)
 
@@ -111,7 +111,7 @@ class Magnitudes:
         if op in _WITHIN_ONE or (op == "lstm" and value.result == 0):
             return Bound(1)
         if (op in _SHRINKING and (op == "silu" or abs(options.get("alpha", 0)) <= 1)) or (
-            op == "view" and _keeps_rows(value)
+            op == "view" and keeps_rows(value)
         ):
             return self._bounds[operands[0]]
         if op in _PICKING or (op == "reduce" and options["mode"] in ("max", "mean", "min")):

@@ -62,6 +62,10 @@ class Scope(Protocol):
     def shares_caches(self) -> bool:
         """Whether the caller lets attention write into the caches that it gives."""
 
+    @property
+    def real_forms(self) -> dict[Value, Value]:
+        """For sums of bytes in i32, the same in f32, which are faster. A cast to a float takes those."""
+
     def is_known(self, value: Value) -> bool:
         """Whether its elements can be had without a run."""
 

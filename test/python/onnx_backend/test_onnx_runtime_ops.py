@@ -424,6 +424,35 @@ def test_products_of_unsigned_codes_read_bytes(device, body, x, w, product):
     assert product in rewritten(compare(device, model, {"x": x}))
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "q, s, z = DynamicQuantizeLinear (x) "
+        "n = ConvInteger <pads = [1, 1, 1, 1]> (q, w, z, zero) y = Cast <to = 1> (n)",
+        "q = QuantizeLinear (x, step, zero) d = DequantizeLinear (q, step, zero) "
+        "v = DequantizeLinear <axis = 0> (w, steps, zeros) y = Conv <pads = [1, 1, 1, 1]> (d, v)",
+    ],
+)
+def test_filters_with_zero_points_convolve_in_f16(device, body):
+    constants = {"w": codes(8, 16, 3, 3), "step": f32(0.03), "zero": u8(90), "steps": FILTER_SCALES, "zeros": codes(8)}
+    model = model_of(onnx.parser.parse_graph(f"g () => () {{ {body} }}").node, {"x": IMAGE}, constants, ["y"])
+    (line,) = (it for it in compare(device, model, {"x": IMAGE}).graph()._graph.rewritten_ops() if "conv_fprop" in it)
+    assert line.count("f16[") == 2
+
+
+@pytest.mark.parametrize(
+    ("opset", "softmax"),
+    [
+        (11, "p = Softmax <axis = 3> (s)"),
+        (13, "n = Shape (s) f = Flatten <axis = 3> (s) r = Softmax (f) p = Reshape (r, n)"),
+    ],
+)
+def test_attention_is_fused_around_a_softmax_of_flattened_rows(device, opset, softmax):
+    body = f"t = Transpose <perm = [0, 1, 3, 2]> (x) d = MatMul (x, t) s = Add (d, bias) {softmax} y = MatMul (p, x)"
+    nodes, feeds = onnx.parser.parse_graph(f"g () => () {{ {body} }}").node, {"x": floats(2, 3, 5, 8)}
+    assert "sdpa" in rewritten(compare(device, model_of(nodes, feeds, {"bias": floats(5)}, ["y"], opset), feeds))
+
+
 @pytest.mark.parametrize("is_centred", [0, 1])
 def test_suppression_of_many_boxes(device, is_centred):
     inputs = [abs(floats(2, 1500, 4)), floats(2, 3, 1500), np.array([40]), f32([0.3]), f32([0.5])]

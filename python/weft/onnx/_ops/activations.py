@@ -6,6 +6,7 @@ from weft._expression.math import arg_extreme, clamp, equal, log_softmax, positi
 from weft._expression.value import Value, cast, pointwise, where
 from weft._expression.views import along, axis_of, reshape
 
+from .._magnitudes import keeps_rows
 from .._node import Node, converts
 
 WITH_ALPHA = {"Elu": "elu", "LeakyRelu": "relu", "Swish": "silu"}
@@ -84,6 +85,11 @@ OVER_AN_AXIS = {"Hardmax": _hardmax, "LogSoftmax": _log_softmax, "Softmax": soft
 @converts(*OVER_AN_AXIS)
 def over_an_axis(node: Node, x: Value) -> Value:
     axis = axis_of(node["axis"], x.rank)
-    # Before opset 13 it is over all axes from that one on.
-    rows = x if node.version >= 13 else reshape(x, [*x.shape[:axis], math.prod(x.shape[axis:])])
+    rows = x
+    if node.version < 13:  # It is over all axes from that one on.
+        rows = reshape(x, [*x.shape[:axis], math.prod(x.shape[axis:])])
+    if rows.rank == 2 and axis == 1 and rows.op == "view" and keeps_rows(rows) and rows.operands[0].rank > 2:
+        # ONNX's version converter flattens the scores of attention so, which would hide it from the planner.
+        (rows,) = rows.operands
+        axis = rows.rank - 1
     return reshape(OVER_AN_AXIS[node.op](rows, axis), x.shape)

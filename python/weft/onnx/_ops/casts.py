@@ -89,7 +89,7 @@ def _norm_in_f32(y: Value) -> Value | None:
 def cast_op(node: Node, x: Value) -> Value:
     dtype = dtype_of(TensorProto.DataType.Value(node["to"]) if node.version == 1 else node["to"])
     if is_float(dtype) and dtype != F64:
-        x = (dtype == F16 and x.dtype == F64 and _norm_in_f32(x)) or real_sums(x)
+        x = (dtype == F16 and x.dtype == F64 and _norm_in_f32(x)) or real_sums(x, node.scope.real_forms)
     return converted(node, x, dtype)
 
 

@@ -1,12 +1,13 @@
 """Quantized data, in the forms that Weft's 8-bit and 4-bit kernels take."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from weft._expression.math import clamp, matmul, pick, reduce
-from weft._expression.value import Value, broadcast, cast, constant, full, number_in, pointwise, unbroadcast, where
+from weft._expression.value import Value, broadcast, cast, constant, number_in, pointwise, where
 from weft._expression.views import reshape, take, with_rank, with_size
 
 from .._types import F8_E4M3, F8_E5M2, F32, I8, I32, U8, Array, DType, carrier_of, is_float, limits_of
@@ -100,10 +101,15 @@ def signed(codes: Value, zero_point: int) -> tuple[Value, int]:
     return cast(cast(codes, I32) - 128, I8), zero_point - 128
 
 
-def centred(codes: Value, zero_point: Value | None) -> Value:
-    """Their difference as i32, in the form that `real_sums` looks for."""
-    zero_point = full((), 0, codes.dtype) if zero_point is None else zero_point
-    return Value("sub", codes.shape, I32, (codes, unbroadcast(broadcast(zero_point, codes.shape))))
+def centred(codes: Value, zero_point: Value | None, dtype: DType) -> Value:
+    """Their difference, which i32 and f16 hold exactly."""
+    return cast(codes, dtype) if zero_point is None else cast(cast(codes, I32) - cast(zero_point, I32), dtype)
+
+
+def real_product(a: Value, b: Value, a_zero: Value | None, b_zero: Value | None) -> Value:
+    """The sums of the centred factors in f32, in the form that tensor cores take."""
+    one = constant(1, F32)
+    return matmul(dequantized(a, one, a_zero), dequantized(b, one, b_zero))
 
 
 def by_columns(scale: Value, left: Value) -> Value:
@@ -111,17 +117,11 @@ def by_columns(scale: Value, left: Value) -> Value:
     return take(scale, -2, 0) if left.rank == 1 and scale.rank > 1 else scale
 
 
-def real_sums(x: Value) -> Value:
-    """A product of `centred` factors as one of dequantized ones, which tensor cores take. Anything else stays."""
-    if x.op == "add" and x.dtype == I32 and isinstance(bias := x.operands[1], Value) and not bias.reads_input:
-        sums = x.operands[0]
-        return real + cast(bias, F32) if isinstance(sums, Value) and (real := real_sums(sums)) is not sums else x
-    if x.op != "matmul" or not all(it.op == "sub" and it.dtype == I32 for it in x.operands):
-        return x
-    pairs = [each.operands for each in x.operands]
-    if not all(isinstance(each, Value) and each.dtype in BYTES for pair in pairs for each in pair):
-        return x
-    return matmul(*(dequantized(codes, constant(1, F32), zero_point) for codes, zero_point in pairs))
+def real_sums(x: Value, forms: Mapping[Value, Value]) -> Value:
+    """Integer sums, with or without a bias, in their form for tensor cores. Anything else stays."""
+    if x.op == "add" and x.operands[0] in forms and isinstance(bias := x.operands[1], Value):
+        return forms[x.operands[0]] + cast(bias, F32)
+    return forms.get(x, x)
 
 
 def packed_weight(pairs: Array, scales: Value, zero_points: Array | None) -> Value:

@@ -4,11 +4,12 @@ from dataclasses import replace
 
 from weft._expression.math import add_channel_bias, pad, reduce
 from weft._expression.value import Value, common_type, constant, number_in
+from weft._expression.views import along
 from weft._sizes import assume_equal, fixed
 
 from .._node import Node, converts
-from .._types import F32, I8, I32
-from .codes import BYTES, dequantized, signed
+from .._types import F16, F32, I8, I32
+from .codes import BYTES, centred, dequantized, signed
 from .shapes import pad_with
 from .window import Window
 
@@ -19,7 +20,7 @@ def convolve(node: Node, x: Value, w: Value, window: Window | None = None) -> Va
     """Sums of i8 are i32."""
     if not assume_equal(x.shape[1], w.shape[1] * node["group"]):
         raise ValueError(f"the channels do not fit the weights and {node['group']} groups")
-    if window is None and (y := _on_signed_codes(node, x, w)):
+    if window is None and (y := _on_signed_codes(node, x, w) or _on_centred_codes(node, x, w)):
         return y
     window = window or Window.sliding(node, x.shape[2:], w.shape[2:])
     dtype = I32 if common_type(x, w) == I8 else x.dtype
@@ -49,6 +50,22 @@ def _on_signed_codes(node: Node, x: Value, w: Value) -> Value | None:
     codes, window = padded_for(node, codes, w, constant(zero_point, I8))
     y = convolve(node, dequantized(codes, scale, None), w, window)
     return y if zero_point == 0 else add_channel_bias(y, reduce("sum", w, range(1, w.rank)) * (scale * -zero_point))
+
+
+def _on_centred_codes(node: Node, x: Value, w: Value) -> Value | None:
+    """f16 holds a byte less its zero point exactly. So tensor cores also take what the 8-bit kernels do not."""
+    if not all(it.op == "dequantize" and it.dtype == F32 and it.operands[0].dtype in BYTES for it in (x, w)):
+        return None
+    x_scale, w_scale = x.operands[1], w.operands[1]
+    if x_scale.rank > 0 or "block" in w.options or any(size != 1 for size in w_scale.shape[1:]):
+        return None
+
+    def factor(real: Value) -> Value:
+        zero_point = real.options.get("zero_point")
+        return centred(real.operands[0], constant(zero_point, I32) if isinstance(zero_point, int) else zero_point, F16)
+
+    sums = replace(convolve(node, factor(x), factor(w)), dtype=F32)
+    return sums * (x_scale * along(w_scale, 1, x.rank))
 
 
 @converts("Conv")

@@ -21,6 +21,7 @@ from .codes import (
     is_zero,
     packed_weight,
     quantized,
+    real_product,
     real_sums,
     signed,
     steps_of,
@@ -93,7 +94,10 @@ def matmul_integer(node: Node, a: Value, b: Value, a_zero: Value | None = None, 
         raise node.refusal("FP8 operands")
     if is_zero(a_zero) and is_zero(b_zero) and a.dtype == b.dtype:
         return matmul(a, b)
-    return matmul(centred(a, a_zero and by_rows(a_zero)), centred(b, b_zero))
+    a_zero = a_zero and by_rows(a_zero)
+    sums = matmul(centred(a, a_zero, I32), centred(b, b_zero, I32))
+    node.scope.real_forms[sums] = real_product(a, b, a_zero, b_zero)
+    return sums
 
 
 def _signed(codes: Value, zero_point: Value | None) -> tuple[Value, Value]:
@@ -104,8 +108,19 @@ def _signed(codes: Value, zero_point: Value | None) -> tuple[Value, Value]:
     return codes, cast(zero_point, I32) + shift
 
 
+def _real_convolution(node: Node, x: Value, w: Value, x_zero: Value | None, w_zero: Value | None) -> Value:
+    one = constant(1, F32)
+    return convolve(node, dequantized(x, one, x_zero), dequantized(w, one, w_zero and along(w_zero, 0, w.rank)))
+
+
 @converts("ConvInteger")
 def conv_integer(node: Node, x: Value, w: Value, x_zero: Value | None = None, w_zero: Value | None = None) -> Value:
+    sums = _exact_convolution(node, x, w, x_zero, w_zero)
+    node.scope.real_forms[sums] = _real_convolution(node, x, w, x_zero, w_zero)
+    return sums
+
+
+def _exact_convolution(node: Node, x: Value, w: Value, x_zero: Value | None, w_zero: Value | None) -> Value:
     """Convolutions of i8 take no zero points. So the product of the two differences is multiplied out."""
     (x, x_offset), (w, w_offset) = _signed(x, x_zero), _signed(w, w_zero)
     x, window = padded_for(node, x, w, reshape(cast(x_offset, I8), ()))
@@ -133,13 +148,13 @@ def qlinear_matmul(node: Node, *operands: Value) -> Value:
     if y_zero.dtype not in BYTES:
         raise node.refusal("an FP8 result")
     scale = widened(by_rows(a_scale)) * widened(by_columns(b_scale, a)) / widened(y_scale)
-    return _requantized(cast(real_sums(matmul_integer(node, a, b, a_zero, b_zero)), F32) * scale, y_zero)
+    sums = real_sums(matmul_integer(node, a, b, a_zero, b_zero), node.scope.real_forms)
+    return _requantized(cast(sums, F32) * scale, y_zero)
 
 
 @converts("QLinearConv")
 def qlinear_conv(node: Node, *operands: Value) -> Value:
     x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, *bias = operands
-    one = constant(1, F32)
-    image, weight = dequantized(x, one, x_zero), dequantized(w, one, along(w_zero, 0, w.rank))
-    sums = add_channel_bias(convolve(node, image, weight), cast(bias[0], F32) if bias and bias[0] else None)
+    sums = _real_convolution(node, x, w, x_zero, w_zero)
+    sums = add_channel_bias(sums, cast(bias[0], F32) if bias and bias[0] else None)
     return _requantized(sums * (x_scale * along(w_scale, 1, x.rank) / y_scale), y_zero)

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from weft._expression.math import matmul, reduce
-from weft._expression.value import Value, cast, constant, pointwise, where
+from weft._expression.math import reduce
+from weft._expression.value import Value, cast, pointwise, where
 from weft._expression.views import concat, move_axis, reshape, transpose_matrices
 
 from ..._node import Node, converts_contrib
 from ..._types import F32
 from ..activations import over_an_axis
-from ..codes import by_columns, dequantized, dynamically_quantized, quantized
+from ..codes import by_columns, dequantized, dynamically_quantized, quantized, real_product
 from ..pooling import average_pool
 from ..recurrent import recurrent
 from .attention import PROJECTED, attend_to_projection
@@ -28,8 +28,7 @@ def matmul_integer_to_float(
     bias: Value | None = None,
 ) -> Value:
     """The optimizer may have put any factor of the product in the place of the left scale."""
-    one = constant(1, F32)
-    sums = matmul(dequantized(a, one, a_zero), dequantized(b, one, b_zero))
+    sums = real_product(a, b, a_zero, b_zero)
     return plus(cast(sums * (cast(a_scale, F32) * cast(by_columns(b_scale, a), F32)), a_scale.dtype), bias)
 
 
