@@ -21,6 +21,8 @@
 #include "support/random.hpp"
 #include "support/random_graph.hpp"
 #include "support/weight_cases.hpp"
+#include "weft/runtime/access.hpp"
+#include "weft/runtime/executable.hpp"
 #include "weft/saved_plan.hpp"
 
 namespace weft::test {
@@ -107,6 +109,7 @@ std::string_view mode_for(const Case& subject, std::uint64_t tuned_one_in) {
   return setting("WEFT_TEST_MODE", hash % tuned_one_in == 0 ? "tuned"
                                    : hash % 3 == 0          ? "restored"
                                    : hash % 5 == 0          ? "weights"
+                                   : hash % 7 == 0          ? "borrowed"
                                                             : "quick");
 }
 
@@ -158,12 +161,13 @@ class Campaign {
   void run(const Case& subject) {
     const std::string_view mode = mode_for(subject, series_ != nullptr ? series_->tuned_one_in : 16);
     INFO("WEFT_TEST_CASE=" << subject.name << " WEFT_TEST_MODE=" << mode);  // also shown if the process is killed
-    if (mode != "quick" && mode != "restored" && mode != "tuned" && mode != "weights" && mode != "frozen")
+    const bool changes = mode == "weights" || mode == "borrowed";
+    if (!changes && mode != "quick" && mode != "restored" && mode != "tuned" && mode != "frozen")
       FAIL("there is no such mode");
     std::string plan;
     Outcome outcome;
     try {
-      outcome = run_on_gpu(Trial(mode == "weights" ? with_more_constants(subject) : subject), mode, plan);
+      outcome = run_on_gpu(Trial(changes ? with_more_constants(subject) : subject), mode, plan);
     } catch (const std::exception& error) {
       outcome.failure = text("case \"", subject.name, "\" threw: ", error.what(), '\n');
     }
@@ -199,12 +203,21 @@ class Campaign {
                               .time_budget = std::chrono::seconds(2),
                               .cache = shared_cache()};
     std::optional<Weights> weights;
-    if (mode == "weights" || mode == "frozen") {
-      // Those that can be updated start with other values.
-      const Memory first = mode == "frozen" ? trial.fresh_memory() : Memory(trial.graph(), 12345);
+    std::optional<Memory> first;
+    std::optional<Mirror> lent;
+    if (mode == "weights" || mode == "borrowed" || mode == "frozen") {
+      // Those that can change start with other values.
+      first = mode == "frozen" ? trial.fresh_memory() : Memory(trial.graph(), 12345);
+      if (mode == "borrowed") lent.emplace(*first);
       options.constants = weights.emplace(WeightsOptions{.frozen = mode == "frozen", .cache = shared_cache()});
-      for (const Buffer& buffer : first.buffers()) {
-        if (buffer.hint().is_constant) weights->set(buffer.tensor(), buffer.data());
+      for (const Buffer& buffer : first->buffers()) {
+        if (!buffer.hint().is_constant) continue;
+        const std::string name = buffer.tensor().name();
+        if (lent && !buffer.hint().on_host) {
+          weights->borrow(buffer.tensor(), (*lent)[name]);
+        } else {
+          weights->set(buffer.tensor(), lent ? memory[name].data() : buffer.data());
+        }
       }
     }
     const Clock::time_point start = Clock::now();
@@ -215,6 +228,10 @@ class Campaign {
     compiling_ += seconds_since(start);
     if (mode == "weights") {
       for (const std::string& name : weights->names()) weights->update(name, mirror[name], shared_context().stream());
+    }
+    if (lent) {
+      detail::PlanAccess::executable(plan).refresh(shared_context().stream());
+      lent->copy_from(mirror, shared_context().stream());
     }
     for (const StepInfo& step : plan.steps()) {
       ++steps_[step.variant.find("runtime-compiled") == std::string::npos ? step.engine : "cudnn (runtime-compiled)"];

@@ -9,6 +9,7 @@
 #include <set>
 #include <span>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -157,7 +158,9 @@ struct Derivation {
     int stack;
     std::int64_t offset, bytes;
 
-    auto operator<=>(const Extent&) const = default;
+    bool operator<(const Extent& other) const {
+      return std::tie(stack, offset, bytes) < std::tie(other.stack, other.offset, other.bytes);
+    }
   };
 
   std::vector<std::pair<int, Address>> given;
