@@ -6,12 +6,25 @@ from dataclasses import replace
 
 import numpy as np
 
-from weft._sizes import Size, Symbolic, assume_at_most, assume_equal, broadcast_shapes, fixed, is_always_at_most
+from weft._sizes import Shape, Size, Symbolic, assume_at_most, assume_equal, broadcast_shapes, fixed
 
+from .extremes import lies_within
 from .ramps import Ramp, ramp_of
 from .types import F32, I8, I32, I64, U8, DType, is_float
-from .value import Number, Operand, Value, broadcast, cast, common_type, constant, pointwise, where
-from .views import along, axes_of, axis_of, reshape, squeeze, take_range, unsqueeze, with_size
+from .value import (
+    Number,
+    Operand,
+    Value,
+    broadcast,
+    cast,
+    common_type,
+    constant,
+    number_in,
+    pointwise,
+    unbroadcast,
+    where,
+)
+from .views import along, axes_of, axis_of, reshape, squeeze, take_range, unsqueeze, with_rank, with_size
 
 
 def compute_type(dtype: DType) -> DType:
@@ -147,30 +160,33 @@ def flip(data: Value, axis: int) -> Value:
     return pick_evenly(data, axis, data.shape[axis] - 1, -1, data.shape[axis])
 
 
-def _lies_on_axis(index: Value, size: Size) -> bool:
-    if index.op == "constant" and index.size > 0:
-        return int(index.options["array"].min()) >= 0 and is_always_at_most(int(index.options["array"].max()), size - 1)
-    return (ramp := ramp_of(index)) is not None and ramp.lies_within(0, size - 1)
-
-
 def flat_index(indices: Sequence[Value], sizes: Sequence[Size]) -> Value:
     """The row-major position of an index for each axis. It is past the end if one of them is out of range."""
-    flat = constant(0, I64)
-    for index, size in zip(indices, sizes, strict=True):
-        if _lies_on_axis(index, size):
-            flat = flat * size + cast(index, I64)
-            continue
-        index = cast(index, I64)
-        index = where(index < 0, index + size, index)
-        flat = flat * size + where((index >= 0) & (index < size), index, math.prod(sizes))
-    return flat
+    flat = None
+    for given, size in zip(indices, sizes, strict=True):
+        index = cast(given, I64)
+        if not lies_within(given, 0, size - 1):
+            index = where(index < 0, index + size, index)
+            index = where((index >= 0) & (index < size), index, math.prod(sizes))
+        flat = index if flat is None or number_in(flat) == 0 else flat * size + index
+    return broadcast(flat or constant(0, I64), broadcast_shapes((), *(each.shape for each in indices)))
+
+
+def without_rows(indices: Value, shape: Shape, axis: int) -> Value:
+    """Leaves out the last axes, after `axis`, on which they are broadcast to `shape`. Each then stands for a row."""
+    distinct, rank = with_rank(unbroadcast(indices), indices.rank), indices.rank
+    while rank - 1 > axis and distinct.shape[rank - 1] == 1 and indices.shape[rank - 1] == shape[rank - 1]:
+        rank -= 1
+    return broadcast(reshape(distinct, distinct.shape[:rank]), indices.shape[:rank])
 
 
 def gather_elements(data: Value, indices: Value, axis: int) -> Value:
     """NumPy's `take_along_axis`, where the other axes of `indices` may be shorter than the data's."""
     axis = axis_of(axis, data.rank)
-    every = [indices if each == axis else positions(size, each, data.rank) for each, size in enumerate(indices.shape)]
-    return gather(reshape(data, [data.size]), flat_index(every, data.shape), 0)
+    indices = without_rows(indices, data.shape, axis)
+    sizes, row = data.shape[: indices.rank], data.shape[indices.rank :]
+    every = [indices if each == axis else positions(size, each, len(sizes)) for each, size in enumerate(indices.shape)]
+    return gather(reshape(data, [math.prod(sizes), *row]), flat_index(every, sizes), 0)
 
 
 def pad(

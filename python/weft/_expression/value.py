@@ -156,7 +156,7 @@ def number_in(value: Operand | None) -> Number | None:
         return None
     array = value.options["array"]
     first = array.flat[0]
-    if value.size > 1 and not (array == first).all():
+    if value.size > 1 and array.tobytes() != first.tobytes() * array.size:  # 0.0 is not -0.0
         return None
     return float(first) if is_float(value.dtype) else int(first)
 

@@ -134,6 +134,10 @@ def with_rank(value: Value, rank: int) -> Value:
     return reshape(value, (1,) * (rank - value.rank) + value.shape)
 
 
+def at_least_vector(value: Value) -> Value:
+    return with_rank(value, max(value.rank, 1))
+
+
 def along(vector: Value, axis: int, rank: int) -> Value:
     """The elements on one axis, for broadcasting."""
     return reshape(vector, with_size((1,) * rank, axis, vector.size))

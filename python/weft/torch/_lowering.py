@@ -19,7 +19,7 @@ from weft._sizes.region import Region
 
 from ._ops import Call, converter_of
 from ._symbols import SCALARS, Sizes, Symbols, is_pointwise
-from ._types import Traced, UnsupportedError, array_of, dtype_of
+from ._types import Traced, UnsupportedError, array_of, dtype_of, is_random
 from ._updates import Rows
 from ._whole import original_of
 
@@ -42,9 +42,13 @@ class Lowering:
         self.rows: dict[Value, Rows] = {}  # the results that differ from an input in a run of rows
         self.memo: dict[Any, Any] = {}  # for converters
         for node in traced.graph.nodes:
-            if node.op == "output" or self.is_size(node):
+            if node.op == "output":
                 continue
-            if node.op == "placeholder" or (node.target is operator.getitem and node.args[0] in self.left):
+            if (
+                node.op == "placeholder"
+                or self.is_size(node)
+                or (node.target is operator.getitem and node.args[0] in self.left)
+            ):
                 self._add_input(node)
                 continue
             try:
@@ -100,7 +104,7 @@ class Lowering:
         if not isinstance(argument, fx.Node):
             return self.sizes.of(argument)
         if isinstance(number := argument.meta.get("val"), (*SCALARS, int, float)):
-            is_input = is_pointwise(node) and isinstance(number, SCALARS) and not self.symbols.are_known(number)
+            is_input = is_pointwise(node) and isinstance(number, SCALARS) and not self.symbols.is_size(number)
             return self.values[argument] if is_input else self.sizes.of(number)
         if isinstance(value := self.values[argument], UnsupportedError):
             raise UnsupportedError(str(value))
@@ -115,7 +119,7 @@ class Lowering:
             return self._operand(node, node.args[0])[node.args[1]]
         converter = converter_of(original_of(node.target))
         if converter is None:
-            raise UnsupportedError("Weft has no such op")
+            raise UnsupportedError("it draws random numbers" if is_random(node.target) else "Weft has no such op")
         expected = node.meta.get("val")
         arguments, options = map_aggregate((node.args, node.kwargs), functools.partial(self._operand, node))
         result = converter(Call(node, original_of(node.target), self), *arguments, **options)

@@ -162,8 +162,9 @@ class _Recorder(TorchDispatchMode):
             self._record(functional, (before, *arguments[1:]), options, op(*arguments, **options))
             return target
         else:
-            with self:
-                result = functional(*arguments, **options)
+            defaults = [each.default_value for each in op._schema.arguments[len(arguments) :] if not each.kwarg_only]
+            with self:  # The two ops may differ in their defaults.
+                result = functional(*arguments, *defaults, **options)
             self._write(tracked, self._argument(result))
             return target
         return op(*arguments, **options)
@@ -239,6 +240,12 @@ def _without_cached_casts() -> Iterator[None]:
         torch.set_autocast_cache_enabled(was_enabled)
 
 
+def erase_unused(graph: fx.Graph) -> None:
+    for node in reversed(graph.nodes):
+        if not node.users and not node.is_impure():
+            graph.erase_node(node)
+
+
 def recorded(
     module: fx.GraphModule, arguments: Sequence[Any], decompositions: Mapping[Any, Callable[..., Any]]
 ) -> Traced | None:
@@ -258,7 +265,5 @@ def recorded(
     storages = [each.untyped_storage()._cdata if isinstance(each, torch.Tensor) else None for each in arguments]
     if any(storages.count(storages[position]) > 1 for position in updated):
         return None
-    for node in reversed(recorder.graph.nodes):
-        if not node.users and not node.is_impure():
-            recorder.graph.erase_node(node)
+    erase_unused(recorder.graph)
     return Traced(recorder.graph, recorder.constants)

@@ -44,8 +44,10 @@ class TorchStep:
     reason: str | None  # None for a view, for arithmetic on numbers, and for a constant on the host
 
 
-def _has_tensors(node: fx.Node) -> bool:
-    """Whether it computes on any."""
+def _is_work(node: fx.Node) -> bool:
+    """Whether it computes on tensors, or needs one that has been computed."""
+    if _base_of(node).op == "placeholder":
+        return False
     if node.target in (aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default):
         return False
     items = tree_leaves([each.meta.get("val") for each in (node, *node.all_input_nodes)])
@@ -105,7 +107,7 @@ class Schedule:
         for node in lowering.left:
             if node.target is not MUTATION:
                 self._provide(node.all_input_nodes)
-                self._add_torch_step(node, lowering.left[node] if _has_tensors(node) else None)
+                self._add_torch_step(node, lowering.left[node] if _is_work(node) else None)
         self._provide([each for node in (output, *left_mutations) for each in node.all_input_nodes], updates)
         for node in left_mutations:
             self._add_torch_step(node, lowering.left.get(node, "PyTorch updates an input, or has a view of one"))

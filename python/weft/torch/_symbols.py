@@ -78,6 +78,10 @@ class Symbols:
     def are_known(self, scalar: Any) -> bool:
         return bool(scalar.node.expr.free_symbols <= self._readers.keys())
 
+    def is_size(self, scalar: Any) -> bool:
+        """Whether a plan for ranges can compute it. Any other is passed to each run, if its op takes a tensor."""
+        return self.are_known(scalar) and (isinstance(scalar, torch.SymInt) or not scalar.node.expr.free_symbols)
+
     def evaluate(self, scalar: Any, numbers: Numbers) -> Any:
         return _at(scalar, dict(zip(self._readers, numbers, strict=True)))
 

@@ -10,9 +10,10 @@ from torch import fx
 from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 from torch._dynamo.backends.common import aot_autograd
 
+from ._complex import split_complex_products
 from ._ops import converter_of
 from ._recording import recorded
-from ._types import Traced
+from ._types import Traced, is_random
 from ._whole import kept_whole
 
 aten = torch.ops.aten
@@ -23,7 +24,6 @@ _MORE_DECOMPOSED = (
     aten._native_batch_norm_legit_functional,
     aten._batch_norm_with_update_functional,
     aten._weight_norm_interface,
-    aten.grid_sampler_2d,
     aten.linalg_vector_norm,
     aten.upsample_bicubic2d,
 )
@@ -32,7 +32,8 @@ _MORE_DECOMPOSED = (
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     table = {**_core_aten_decompositions_post_autograd(), **get_decompositions(_MORE_DECOMPOSED)}
-    return {op: formula for op, formula in table.items() if converter_of(op) is None}
+    # The formulas of distributions would draw other numbers than eager PyTorch does from the same seed.
+    return {op: formula for op, formula in table.items() if converter_of(op) is None and not is_random(op)}
 
 
 def functionalized(
@@ -40,13 +41,19 @@ def functionalized(
 ) -> Callable[..., Any]:
     """`compile_graph` returns a function of a list of arguments. The result stands for `module`."""
 
+    def compile_traced(traced: Traced) -> Any:
+        split_complex_products(traced.graph)
+        return compile_graph(traced)
+
     def compile_module(traced: fx.GraphModule, inputs: Sequence[Any]) -> Any:
         stored = traced.graph.find_nodes(op="get_attr")
-        return compile_graph(Traced(traced.graph, {it.target: operator.attrgetter(it.target)(traced) for it in stored}))
+        return compile_traced(
+            Traced(traced.graph, {it.target: operator.attrgetter(it.target)(traced) for it in stored})
+        )
 
     with kept_whole():
         if (traced := recorded(module, example_inputs, decompositions())) is not None:
-            run = compile_graph(traced)
+            run = compile_traced(traced)
             return lambda *arguments: run(arguments)
         options = {"decompositions": decompositions(), "keep_inference_input_mutations": True}
         compiled: Callable[..., Any] = aot_autograd(fw_compiler=compile_module, **options)(module, example_inputs)

@@ -31,6 +31,10 @@ class UnsupportedError(Exception):
     """Says why an op is left to PyTorch."""
 
 
+def is_random(op: Any) -> bool:
+    return torch.Tag.nondeterministic_seeded in getattr(op, "tags", ())
+
+
 def dtype_of(dtype: torch.dtype) -> DType:
     if dtype not in _DTYPES:
         raise UnsupportedError(f"it has the type {dtype}")

@@ -30,8 +30,19 @@ def _follows_sizes(x: Any, sizes: Any, align_corners: bool, factors: list[float]
     return align_corners or all(factor.is_integer() for factor in factors or ())
 
 
+def _is_plain_network(x: Any, states: Any, parameters: Any, has_biases: bool, layers: int, *rest: Any) -> bool:
+    """Whether a recurrent network has no dropout, no projection, and no cast that autocast would add."""
+    dropout, is_training, is_bidirectional, _ = rest
+    has_projection = len(parameters) > layers * (1 + is_bidirectional) * (4 if has_biases else 2)
+    return not (dropout and is_training) and not has_projection and all(it.dtype == x.dtype for it in parameters)
+
+
 # With the condition on the arguments.
 _WHOLE: dict[Any, Callable[..., bool]] = {
+    aten.gru.input: _is_plain_network,
+    aten.lstm.input: _is_plain_network,
+    aten.rnn_relu.input: _is_plain_network,
+    aten.rnn_tanh.input: _is_plain_network,
     aten.linear.default: _always,
     aten.matmul.default: _always,
     aten.rms_norm.default: _always,
@@ -39,6 +50,9 @@ _WHOLE: dict[Any, Callable[..., bool]] = {
     aten.upsample_nearest1d.vec: _always,
     aten.upsample_nearest2d.vec: _always,
     aten.upsample_nearest3d.vec: _always,
+    aten._upsample_nearest_exact1d.vec: _always,
+    aten._upsample_nearest_exact2d.vec: _always,
+    aten._upsample_nearest_exact3d.vec: _always,
     aten.upsample_linear1d.vec: _follows_sizes,
     aten.upsample_bilinear2d.vec: _follows_sizes,
     aten.upsample_trilinear3d.vec: _follows_sizes,

@@ -61,3 +61,9 @@ def lowered(monkeypatch):
 def exact_f32(torch):
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         yield
+
+
+@pytest.fixture(params=["recorder", "aot_autograd"])
+def tracer(request, monkeypatch):
+    if request.param == "aot_autograd":
+        monkeypatch.setattr("weft.torch._tracing.recorded", lambda *arguments: None)

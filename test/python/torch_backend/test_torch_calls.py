@@ -12,12 +12,6 @@ F = torch.nn.functional
 from weft.torch import backend, explain  # noqa: E402
 
 
-@pytest.fixture(params=["recorder", "aot_autograd"])
-def tracer(request, monkeypatch):
-    if request.param == "aot_autograd":
-        monkeypatch.setattr("weft.torch._tracing.recorded", lambda *arguments: None)
-
-
 def test_the_backend_has_its_name(same):
     model, x = torch.nn.Linear(4, 3), torch.randn(2, 4)
     run = torch.compile(model, backend="weft", options={"reference": True})

@@ -26,6 +26,7 @@ OPS = """
     sin sinh slice slice_scatter softmax sort split split_with_sizes sqrt squeeze squeeze.multiple stack std std_mean
     sub sum t tan tanh topk transpose tril trunc unbind unfold unsafe_split unsqueeze var var_mean view where zero_
     zeros zeros_like __getitem__ torch.ops.aten._safe_softmax.default
+    bucketize eye fmax fmin grid_sampler_2d grid_sampler_3d masked_scatter searchsorted _upsample_bilinear2d_aa
 """
 FUNCTIONAL = """
     adaptive_avg_pool2d adaptive_avg_pool3d avg_pool1d avg_pool2d avg_pool3d batch_norm conv1d conv2d conv3d
@@ -33,6 +34,7 @@ FUNCTIONAL = """
     instance_norm interpolate.bicubic interpolate.bilinear interpolate.linear interpolate.nearest interpolate.trilinear
     layer_norm leaky_relu linear max_pool1d max_pool2d max_pool3d normalize pad.constant pad.reflect pad.replicate
     pad.replicate_negative pixel_shuffle relu rms_norm scaled_dot_product_attention selu silu softplus
+    adaptive_max_pool2d adaptive_max_pool3d interpolate.nearest-exact
 """
 NAMES = [*OPS.split(), *(f"nn.functional.{name}" for name in FUNCTIONAL.split())]
 INFOS = {each.full_name: each for each in op_db}
@@ -45,6 +47,7 @@ REASONS = (
     "it works on the bits of integers",
     "it is a power of integers",
     "it is indexed by a mask",
+    "it has a tensor on cpu",
     "it reads memory in another layout",
     "it sorts an axis",
     "it has no bounds",
@@ -84,6 +87,7 @@ def samples_of(name, dtype, device, count):
     if "max_pool" in name:
         for each in samples:
             each.kwargs["return_indices"] = False
+            each.args = each.args[:1] if "adaptive" in name else each.args
     random.Random(0).shuffle(samples)
     samples.sort(
         key=lambda each: any(isinstance(it, torch.Tensor) and it.numel() <= 1 for it in tree_leaves(each.input))
@@ -155,4 +159,6 @@ def test_the_samples_reach_every_converter(converted):
         "copy",
         "grouped_product",
         "iota",
-    }  # no sample calls for them; test_torch_calls.py does
+        "encoder_layer",
+        "recurrent",
+    }  # no sample calls for them; the other files do

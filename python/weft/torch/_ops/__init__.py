@@ -1,6 +1,21 @@
 """The converters of ATen's ops. PyTorch's own tables take the others apart into these."""
 
-from . import attention, convolution, creation, indexing, norms, pointwise, pooling, products, reductions, shapes
+from . import (
+    attention,
+    convolution,
+    creation,
+    indexing,
+    norms,
+    pointwise,
+    pooling,
+    products,
+    recurrent,
+    reductions,
+    resizing,
+    shapes,
+    sorting,
+    transformer,
+)
 from .registry import CONVERTERS, Call, converter_of
 
 __all__ = [
@@ -15,6 +30,10 @@ __all__ = [
     "pointwise",
     "pooling",
     "products",
+    "recurrent",
     "reductions",
+    "resizing",
     "shapes",
+    "sorting",
+    "transformer",
 ]

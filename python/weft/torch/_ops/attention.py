@@ -126,6 +126,11 @@ def attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Value:
+    shape = (
+        *broadcast_shapes(q.shape[:-2], *((*it.shape[:-3], 1) if enable_gqa else it.shape[:-2] for it in (k, v))),
+        q.shape[-2],
+        v.shape[-1],
+    )
     has_no_heads = q.rank == k.rank == v.rank == 3 and not enable_gqa
     if has_no_heads:  # The first axis may have a range, which heads may not.
         q, k, v = (reshaped(each, (each.shape[0], 1, *each.shape[1:])) for each in (q, k, v))
@@ -151,7 +156,7 @@ def attention(
     q, factor = _without_factor(q)
     if not options and _is_quicker_written_out(q, k):
         scores = Value("matmul", (*q.shape[:3], k.shape[2]), F32, (q, transpose_matrices(k)))
-        return reshape(matmul(cast(softmax(scores * (scale * factor), -1), v.dtype), v), call.shape)
+        return reshape(matmul(cast(softmax(scores * (scale * factor), -1), v.dtype), v), shape)
     # PyTorch makes no promise for NaN in a hidden key, so no copy of k and v need clear those.
     options |= {"finite_keys": True} if options.keys() & {"mask", "bias"} else {}
-    return reshape(sdpa(q, k, v, attn_scale=scale * factor, **options), call.shape)
+    return reshape(sdpa(q, k, v, attn_scale=scale * factor, **options), shape)

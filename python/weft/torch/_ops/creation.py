@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from weft._expression.math import compute_type, positions
+from weft._expression.math import compute_type, equal, positions
 from weft._expression.ramps import Ramp
 from weft._expression.types import is_float
 from weft._expression.value import Value, broadcast, cast, constant
@@ -28,6 +28,11 @@ def zeros_or_ones(call: Call, *arguments: Any, **options: Any) -> Value:
 @converts("full", "full_like", "new_full", "scalar_tensor", *overloads("fill", "Scalar", "Tensor"))
 def filled(call: Call, *arguments: Any, **options: Any) -> Value:
     return _filled(call, arguments[-1])
+
+
+@converts(*overloads("eye", "default", "m"))
+def eye(call: Call, *sizes: Any, **options: Any) -> Value:
+    return equal(*(positions(size, axis, 2) for axis, size in enumerate(call.shape)))
 
 
 @converts(*overloads("arange", "default", "start", "start_step"))

@@ -4,21 +4,29 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from weft._expression.math import flat_index, floor_mod, gather, gather_elements, pad, positions
-from weft._expression.ramps import ramp_of
+from weft._expression.math import flat_index, floor_mod, gather, gather_elements, pad, positions, without_rows
+from weft._expression.ramps import Ramp, ramp_of
 from weft._expression.scatter import scatter
-from weft._expression.types import BOOL, I64
+from weft._expression.types import BOOL, I32, I64
 from weft._expression.value import Value, broadcast, cast, constant, pointwise, unbroadcast, where
-from weft._expression.views import along, axis_of, move_axis, reshape, take_range, transpose, with_rank, with_size
+from weft._expression.views import (
+    along,
+    at_least_vector,
+    axis_of,
+    move_axis,
+    reshape,
+    take_range,
+    transpose,
+    with_rank,
+    with_size,
+)
 from weft._sizes import Size, broadcast_shapes, shortfall
 
 from .._types import UnsupportedError
 from .pointwise import element
+from .reductions import accumulated
 from .registry import Call, converts, overloads
-
-
-def _at_least_vector(x: Value) -> Value:
-    return with_rank(x, max(x.rank, 1))
+from .sorting import inverse_of
 
 
 def _taken(call: Call, x: Value, indices: Value, axis: int) -> Value:
@@ -35,12 +43,12 @@ def embedding(call: Call, table: Value, indices: Value, *for_gradients: Any) -> 
 
 @converts("index_select")
 def index_select(call: Call, x: Value, axis: int, indices: Value) -> Value:
-    return reshape(_taken(call, _at_least_vector(x), _at_least_vector(indices), axis), call.shape)
+    return reshape(_taken(call, at_least_vector(x), at_least_vector(indices), axis), call.shape)
 
 
 @converts("gather")
 def gather_along(call: Call, x: Value, axis: int, indices: Value, sparse_grad: bool = False) -> Value:
-    x, indices = _at_least_vector(x), _at_least_vector(indices)
+    x, indices = at_least_vector(x), at_least_vector(indices)
     if indices.size == 0:
         return broadcast(constant(0, x.dtype), call.shape)
     axis = axis_of(axis, x.rank)
@@ -76,8 +84,7 @@ def index(call: Call, x: Value, indices: Sequence[Value | None]) -> Value:
     others = [axis for axis in range(x.rank) if axis not in axes]
     x = transpose(x, [*others[:place], *axes, *others[place:]])
     merged = reshape(x, [*x.shape[:place], math.prod(sizes), *x.shape[place + len(axes) :]])
-    flat = broadcast(flat_index(given, sizes), broadcast_shapes(*(each.shape for each in given)))
-    return _taken(call, merged, flat, place)
+    return _taken(call, merged, flat_index(given, sizes), place)
 
 
 @converts("roll")
@@ -119,6 +126,10 @@ def index_put(call: Call, x: Value, indices: Sequence[Value | None], values: Val
         (axis,), (row,) = axes, given
         row = call.fold(where(row < 0, row + x.shape[axis], row))
         return _with_run(call, x, axis, row, broadcast(values, with_size(x.shape, axis, 1)))
+    is_whole = [each.shape for each in given] == [(x.shape[axes[0]],)] and values.shape == x.shape
+    if is_whole and not accumulate and (inverse := inverse_of(given[0])):
+        is_identity = x.rank == 1 and ramp_of(values) == Ramp.along(x.shape, 0)
+        return inverse if is_identity else gather(values, inverse, axes[0])
     place, sizes = _place_of(axes), [x.shape[axis] for axis in axes]
     order = [*axes, *(axis for axis in range(x.rank) if axis not in axes)]
     listed = broadcast_shapes(*(each.shape for each in given))
@@ -129,7 +140,7 @@ def index_put(call: Call, x: Value, indices: Sequence[Value | None], values: Val
     shape = (*rest[:place], *listed, *rest[place:])
     values = broadcast(reshape(values, values.shape[max(values.rank - len(shape), 0) :]), shape)
     values = move_axis(reshape(values, (*rest[:place], count, *rest[place:])), place, 0)
-    targets = call.fold(reshape(broadcast(pointwise("min", flat_index(given, sizes), rows), listed), [1, count]))
+    targets = call.fold(reshape(pointwise("min", flat_index(given, sizes), rows), [1, count]))
     mode = "add" if accumulate else None
     result = scatter(reshape(data, [1, rows, width]), targets, reshape(values, [1, count, width]), mode)
     return transpose(reshape(result, data.shape), [order.index(axis) for axis in range(x.rank)])
@@ -151,27 +162,46 @@ def _first_of_run(indices: Value) -> Value | None:
 def index_copy(call: Call, x: Value, axis: int, indices: Value, values: Value) -> Value:
     if x.rank == values.rank > 0 and values.size != 0 and (first := _first_of_run(indices)):
         return _with_run(call, x, axis_of(axis, x.rank), first, values)
-    data = _at_least_vector(x)
-    listed = [*[None] * axis_of(axis, data.rank), _at_least_vector(indices)]
-    return reshape(index_put(call, data, listed, _at_least_vector(values)), x.shape)
+    data = at_least_vector(x)
+    listed = [*[None] * axis_of(axis, data.rank), at_least_vector(indices)]
+    return reshape(index_put(call, data, listed, at_least_vector(values)), x.shape)
+
+
+def _scattered(x: Value, axis: int, indices: Value, values: Any, mode: str | None) -> Value:
+    if indices.size == 0:
+        return x
+    data, indices = at_least_vector(x), at_least_vector(indices)
+    axis = axis_of(axis, data.rank)
+    if isinstance(values, Value) and values.rank > 0:
+        for each in range(data.rank):
+            values = take_range(values, each, 0, indices.shape[each])
+    values = broadcast(element(values, x.dtype), indices.shape)
+    indices = without_rows(indices, data.shape, axis)
+    last = indices.rank - 1
+    data, indices, values = (move_axis(each, axis, last) for each in (data, indices, values))
+    lanes, rows, width = math.prod(data.shape[:last]), data.shape[last], math.prod(data.shape[last + 1 :])
+    # Lanes that the indices do not reach get updates for a row that does not exist.
+    nothing, missing = [0] * indices.rank, [*map(shortfall, indices.shape[:last], data.shape[:last]), 0]
+    targets = reshape(pad(flat_index([indices], [rows]), nothing, missing, value=rows), [lanes, indices.shape[last]])
+    updates = pad(reshape(values, [*indices.shape, width]), [*nothing, 0], [*missing, 0])
+    result = scatter(reshape(data, [lanes, rows, width]), targets, reshape(updates, [*targets.shape, width]), mode)
+    return reshape(move_axis(reshape(result, data.shape), last, axis), x.shape)
 
 
 @converts(*overloads("scatter", "src", "value", "reduce", "value_reduce"), "scatter_add")
 def scatter_along(call: Call, x: Value, axis: int, indices: Value, values: Any, reduce: str | None = None) -> Value:
     mode = "add" if call.name == "scatter_add" else {"multiply": "mul"}.get(reduce or "", reduce)
-    if indices.size == 0:
+    return _scattered(x, axis, indices, values, mode)
+
+
+@converts("masked_scatter")
+def masked_scatter(call: Call, x: Value, mask: Value, source: Value) -> Value:
+    """A mask that is broadcast on the last axes, as for the tokens of an image among those of a text, takes rows."""
+    x = broadcast(x, call.shape)
+    mask = without_rows(broadcast(mask, x.shape), x.shape, -1)
+    row = x.shape[mask.rank :]
+    if x.size == 0 or (count := source.size // math.prod(row)) == 0:
         return x
-    data, indices = _at_least_vector(x), _at_least_vector(indices)
-    if isinstance(values, Value):
-        values = _at_least_vector(values)
-        for each in range(data.rank):
-            values = take_range(values, each, 0, indices.shape[each])
-    values = broadcast(element(values, x.dtype), indices.shape)
-    data, indices, values = (move_axis(each, axis, -1) for each in (data, indices, values))
-    lanes, rows, count = math.prod(data.shape[:-1]), data.shape[-1], indices.shape[-1]
-    # Lanes that the indices do not reach get updates for a row that does not exist.
-    nothing, missing = [0] * data.rank, [*map(shortfall, indices.shape[:-1], data.shape[:-1]), 0]
-    targets = reshape(pad(flat_index([indices], [rows]), nothing, missing, value=rows), [lanes, count])
-    updates = reshape(pad(values, nothing, missing), [lanes, count, 1])
-    result = scatter(reshape(data, [lanes, rows, 1]), targets, updates, mode)
-    return reshape(move_axis(reshape(result, data.shape), -1, axis), x.shape)
+    rows = reshape(take_range(reshape(source, [source.size]), 0, 0, count * math.prod(row)), [count, *row])
+    places = accumulated(cast(reshape(mask, [mask.size]), I32), 0) - 1
+    return where(reshape(mask, mask.shape + (1,) * len(row)), gather(rows, reshape(places, mask.shape), 0), x)

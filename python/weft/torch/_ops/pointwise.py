@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from weft._expression.extremes import extremes_of, lies_within
 from weft._expression.math import clamp, compute_type, equal, floor_mod, log, unequal, widened
 from weft._expression.transcendental import FORMULAS
 from weft._expression.types import BF16, BOOL, F16, I64, DType, is_float
 from weft._expression.value import Operand, Value, broadcast, cast, constant, from_sizes, full, pointwise, where
-from weft._sizes import Symbolic
+from weft._sizes import Symbolic, is_always_at_most
 
 from .._types import UnsupportedError, dtype_of, torch_dtype
 from .registry import Call, converts, overloads
@@ -117,6 +118,12 @@ def binary(call: Call, a: Any, b: Any) -> Any:
     return a if mode == "div" and isinstance(b, float) and b == 1 else pointwise(mode, a, b)
 
 
+@converts("fmax", "fmin")
+def extreme_number(call: Call, a: Value, b: Value) -> Value:
+    a, b = cast(a, call.dtype), cast(b, call.dtype)
+    return where(unequal(a, a), b, where(unequal(b, b), a, pointwise(call.name.removeprefix("f"), a, b)))
+
+
 @converts(*overloads("remainder", "Tensor", "Scalar", "Scalar_Tensor"))
 def remainder(call: Call, a: Any, b: Any) -> Value:
     return floor_mod(element(a, call.dtype), element(b, call.dtype))
@@ -128,6 +135,8 @@ def divide(call: Call, a: Any, b: Any, rounding_mode: str | None = "floor") -> V
     a, b = element(a, dtype), element(b, dtype)
     if rounding_mode != "floor":
         return a / b if rounding_mode is None else trunc(call, cast(a / b, call.dtype))
+    if lies_within(a, 0) and lies_within(b, 1):
+        return a / b
     rest = pointwise("mod", a, b)
     towards_zero = pointwise("round", (a - rest) / b) if is_float(dtype) else a / b
     result = where(unequal(rest, 0) & unequal(rest < 0, b < 0), towards_zero - 1, towards_zero)
@@ -163,7 +172,7 @@ def hardtanh(call: Call, x: Value, low: Any = -1, high: Any = 1) -> Value:
     return clamp_between(call, x, low, high)
 
 
-def _promoted(a: Value, b: Any) -> DType:
+def promoted(a: Value, b: Any) -> DType:
     def stand_in(x: Any) -> Any:
         if isinstance(x, Value):
             return torch.empty([0] * min(x.rank, 1), dtype=torch_dtype(x.dtype), device="cpu")
@@ -172,9 +181,21 @@ def _promoted(a: Value, b: Any) -> DType:
     return dtype_of(torch.result_type(stand_in(a), stand_in(b)))
 
 
+def _answer_for_all(comparison: str, a: Value, b: int) -> bool | None:
+    """If all the elements are known to lie on one side of the number."""
+    if (extremes := extremes_of(a)) is None or abs(b) >= 1 << 31:
+        return None
+    least_above, most_below = b + (comparison not in ("ge", "lt")), b - (comparison not in ("le", "gt"))
+    if is_always_at_most(least_above, extremes[0]):
+        return comparison in ("ge", "gt", "ne")
+    return comparison in ("le", "lt", "ne") if is_always_at_most(extremes[1], most_below) else None
+
+
 @converts(*overloads(" ".join(_COMPARISONS), "Tensor", "Scalar"))
 def compare(call: Call, a: Value, b: Any) -> Value:
-    dtype = _promoted(a, b)
+    dtype = promoted(a, b)
+    if type(b) is int and (answer := _answer_for_all(call.name, a, b)) is not None:
+        return full(a.shape, answer, BOOL)
     return pointwise(_COMPARISONS[call.name], cast(a, dtype), element(b, dtype))
 
 

@@ -1,16 +1,15 @@
-"""Pooling and resizing."""
+"""Pooling."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from weft._expression.math import gather, pad, reduce, widened
-from weft._expression.types import F32, I64
+from weft._expression.types import I64
 from weft._expression.value import Value, constant, where
-from weft._expression.views import reshape, with_rank, with_size
-from weft._sizes import Shape, assume_at_most, quotient
+from weft._expression.views import reshape, with_rank
+from weft._sizes import Shape, assume_at_most, fixed
 
 from .._types import UnsupportedError
 from .convolution import per_axis
@@ -79,40 +78,34 @@ def avg_pool(
 
 @converts("_adaptive_avg_pool2d", "_adaptive_avg_pool3d")
 def adaptive_avg_pool(call: Call, x: Value, sizes: Shape) -> Value:
-    rank = _spatial_rank(call)
-    old, new = tuple(map(int, x.shape[-rank:])), tuple(map(int, call.shape[-rank:]))
-    if old == new:
-        return x
-    if 0 in new:
+    return _adaptive_pool(call, x, is_average=True)
+
+
+@converts("adaptive_max_pool2d", "adaptive_max_pool3d")
+def adaptive_max_pool(call: Call, x: Value, sizes: Shape) -> list[Value]:
+    return [_adaptive_pool(call, x, is_average=False)]
+
+
+def _adaptive_pool(call: Call, x: Value, is_average: bool) -> Value:
+    axes = range(x.rank - _spatial_rank(call), x.rank)
+    if 0 in call.shape[axes.start :]:
         raise UnsupportedError("its result is empty")
+    changed = [axis for axis in axes if x.shape[axis] != call.shape[axis]]
+    if all(call.shape[axis] == 1 for axis in changed):
+        return reduce("mean" if is_average else "max", x, changed) if changed else x
+    old, new = fixed(x.shape[axes.start :]), fixed(call.shape[axes.start :])
     if not any(a % b for a, b in zip(old, new, strict=True)):
-        return _pooled(call, "avg_pool", x, {"window": tuple(a // b for a, b in zip(old, new, strict=True))})
-    y = widened(x)
-    for axis, size, count in zip(range(x.rank - rank, x.rank), old, new, strict=True):
+        window = tuple(a // b for a, b in zip(old, new, strict=True))
+        return _pooled(call, "avg_pool" if is_average else "max_pool", x, {"window": window})
+    y = widened(x) if is_average else x
+    for axis, size, count in zip(axes, old, new, strict=True):
         starts, ends = np.arange(count)[:, None] * size // count, -(-np.arange(1, count + 1)[:, None] * size // count)
         places = starts + np.arange((ends - starts).max())
-        rest = (1,) * (x.rank - axis - 1)
-        taps = gather(y, constant(np.minimum(places, size - 1), I64), axis)
-        terms = where(constant((places < ends).reshape(places.shape + rest)), taps, 0)
-        total = reduce("sum", terms, [axis + 1], keep_dims=False)
-        y = total / constant((ends - starts).reshape(count, *rest), y.dtype)
+        taps = gather(y, constant(np.minimum(places, ends - 1), I64), axis)
+        if is_average:
+            rest = (1,) * (x.rank - axis - 1)
+            terms = where(constant((places < ends).reshape(places.shape + rest)), taps, 0)
+            y = reduce("sum", terms, [axis + 1], False) / constant((ends - starts).reshape(count, *rest), y.dtype)
+        else:
+            y = reduce("max", taps, [axis + 1], False)
     return y
-
-
-@converts(*(f"upsample_nearest{rank}d.vec" for rank in (1, 2, 3)))
-def nearest(call: Call, x: Value, sizes: Any, factors: Sequence[float] | None) -> Value:
-    pairs = list(zip(x.shape[2:], call.shape[2:], strict=True))
-    are_multiples = all(isinstance(quotient(new, old), int) for old, new in pairs)
-    if are_multiples and all(float(factor).is_integer() for factor in factors or ()):
-        return Value("resize", call.shape, x.dtype, (x, call.shape[2:]), {"mode": "nearest"})
-    for axis, (old, new) in enumerate((int(old), int(new)) for old, new in pairs):  # PyTorch rounds the places in f32.
-        scale = F32.type(1 / factors[axis]) if factors else F32.type(old) / F32.type(new)
-        places = np.minimum(np.arange(new, dtype=F32) * scale, old - 1).astype(I64)
-        x = reshape(gather(x, constant(places), axis + 2), with_size(x.shape, axis + 2, new))
-    return x
-
-
-@converts("upsample_linear1d.vec", "upsample_bilinear2d.vec", "upsample_trilinear3d.vec")
-def linear(call: Call, x: Value, sizes: Any, align_corners: bool, factors: Any) -> Value:
-    options = {"mode": "linear", "coordinates": "align_corners" if align_corners else "half_pixel"}
-    return Value("resize", call.shape, x.dtype, (x, call.shape[2:]), options)

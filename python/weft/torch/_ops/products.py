@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from torch import fx
+
 from weft._expression.math import matmul, pad
 from weft._expression.rows import add_before_view, matmul_in_source_order
 from weft._expression.value import Value, broadcast
@@ -9,7 +11,10 @@ from weft._expression.views import reshape, take_range, transpose_matrices, view
 
 from .._types import UnsupportedError
 from .pointwise import operand
-from .registry import Call, converts
+from .registry import Call, aten, converts
+from .scores import restated_weights
+
+MOST_STEPS_FROM_SOFTMAX = 12  # views, casts and copies
 
 
 def _unflattened(x: Value) -> Value:
@@ -19,10 +24,22 @@ def _unflattened(x: Value) -> Value:
     return source if is_flattened else x
 
 
+def _is_only_reader_of_softmax(node: fx.Node) -> bool:
+    """Through the first operands of the ops between them."""
+    for _ in range(MOST_STEPS_FROM_SOFTMAX):
+        if not node.args or not isinstance(node := node.args[0], fx.Node) or len(node.users) > 1:
+            return False
+        if node.target is aten._softmax.default:
+            return True
+    return False
+
+
 @converts("matmul", "mm", "bmm", "mv", "dot")
 def product(call: Call, a: Value, b: Value) -> Value:
     if min(a.rank, b.rank) > 1 and a.shape[-1] == 1:  # an outer product, as of positions and frequencies
         return a * b
+    if min(a.rank, b.rank) > 2 and _is_only_reader_of_softmax(call.node):
+        a = restated_weights(a, a.shape) or a
     return reshape(matmul_in_source_order(_unflattened(a) if b.rank == 2 else a, b), call.shape)
 
 
@@ -46,5 +63,5 @@ def grouped_product(
 ) -> Value:
     if (rows.rank, weight.rank) != (2, 3) or bias is not None or call.dtype != rows.dtype:
         raise UnsupportedError("it is not a product of groups of rows and a matrix for each")
-    counts = ends - take_range(pad(ends, [1], [0]), 0, 0, ends.size)
+    counts = call.lowering.memo.get(("terms", ends)) or ends - take_range(pad(ends, [1], [0]), 0, 0, ends.size)
     return Value("grouped_matmul", call.shape, rows.dtype, (rows, weight, counts))

@@ -8,11 +8,12 @@ from weft._expression.math import flip, gather, pad, positions
 from weft._expression.types import I64
 from weft._expression.value import Value, broadcast, cast, number_in, unbroadcast, where
 from weft._expression.views import axis_of, move_axis, reshape, take_range, with_size
-from weft._sizes import Shape, Size, Symbolic, is_always_at_most, is_equal
+from weft._sizes import Size, Symbolic, is_always_at_most, is_equal
 
 from .._types import UnsupportedError
 from .pointwise import element
 from .registry import Call, converts, overloads
+from .scores import sum_without_views
 
 NO_END = (1 << 63) - 1  # the stop of a slice that has none
 
@@ -31,20 +32,6 @@ def reshaped(x: Value, shape: Sequence[Size]) -> Value:
     return broadcast(reshape(source, [1 if size == 1 else next(sizes) for size in shape]), shape)
 
 
-def _sum_without_views(x: Value, shape: Shape) -> Value | None:
-    """Windowed attention splits the batch of its scores to add a mask, and merges it again. The views would hide it."""
-    if x.op != "add" or x.rank != len(shape) + 1 or x.shape[2:] != shape[1:]:
-        return None
-    split, addend = x.operands
-    if not (isinstance(split, Value) and isinstance(addend, Value)):
-        return None
-    scores, _, order = views.view_parts(split)
-    rest = views.with_rank(addend, x.rank).shape[2:]
-    if scores.shape != shape or split.shape != x.shape or list(order) != sorted(order) or rest == shape[1:]:
-        return None
-    return scores + reshape(broadcast(addend, (*x.shape[:2], *rest)), (shape[0], *rest))
-
-
 def permuted(x: Value, order: Sequence[int]) -> Value:
     source = views.with_rank(unbroadcast(x), x.rank)
     return broadcast(views.transpose(source, order), [x.shape[axis] for axis in order])
@@ -52,7 +39,7 @@ def permuted(x: Value, order: Sequence[int]) -> Value:
 
 @converts("view", "view_copy", "_unsafe_view", "unsqueeze", *overloads("squeeze", "default", "dim", "dims"))
 def view(call: Call, x: Value, *arguments: Any) -> Value:
-    return _sum_without_views(x, call.shape) or reshaped(x, call.shape)
+    return sum_without_views(x, call.shape) or reshaped(x, call.shape)
 
 
 @converts("as_strided")
@@ -122,7 +109,7 @@ def unbind(call: Call, x: Value, axis: int = 0) -> list[Value]:
 
 @converts("unfold")
 def unfold(call: Call, x: Value, axis: int, size: Size, step: Size) -> Value:
-    x = views.with_rank(x, max(x.rank, 1))
+    x = views.at_least_vector(x)
     axis = axis_of(axis, x.rank)
     count = (x.shape[axis] - size) // step + 1
     places = call.fold(positions(count, 0, 2) * step + positions(size, 1, 2))

@@ -1,0 +1,171 @@
+"""Forms that models use, and that must reach Weft whole and as its fast ops."""
+
+from collections import Counter
+
+import pytest
+
+torch = pytest.importorskip("torch")
+F = torch.nn.functional
+
+from weft.torch import explain  # noqa: E402
+
+
+def ops_of(graph):
+    return Counter(op.split()[0] for op in graph._graph.rewritten_ops())
+
+
+@pytest.fixture
+def whole(compiled, same, lowered):
+    """Checks a model on each list of arguments, and returns the planner's ops for the last."""
+
+    def check(model, *calls, tolerance=1e-4, **keywords):
+        run = compiled(model, fullgraph=True, **keywords)
+        for arguments in calls:
+            same(run(*arguments), model(*arguments), tolerance)
+        found = explain(run, *calls[-1])
+        assert (found.left, found.parts, len(lowered)) == ((), 1, min(len(calls), 1 if keywords else 2))
+        return ops_of(lowered[-1])
+
+    return check
+
+
+@pytest.mark.parametrize(("masks", "norm_first"), [("", False), ("padding", True), ("causal padding", False)])
+def test_pytorchs_encoder_layer(whole, device, masks, norm_first):
+    options = {"activation": "gelu" if norm_first else "relu", "norm_first": norm_first, "batch_first": True}
+    layer = torch.nn.TransformerEncoderLayer(16, 2, 8, device=device, **options).eval()
+    for parameter in layer.parameters():
+        parameter.add_(torch.randn_like(parameter), alpha=0.1)
+
+    def model(x):
+        places = torch.arange(x.shape[1], device=device)
+        padding = (x[..., 0] > 0) & (places > 0) if "padding" in masks else None
+        return layer(x, places > places[:, None] if "causal" in masks else None, padding)
+
+    calls = [(torch.randn(batch, length, 16, device=device),) for batch, length in [(2, 5), (3, 7)]]
+    assert whole(model, *calls, tolerance=2e-3, dynamic=True)["sdpa"] == 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("LSTM", {"num_layers": 2, "bidirectional": True, "batch_first": True}),
+        ("GRU", {"bias": False}),
+        ("RNN", {"nonlinearity": "relu"}),
+    ],
+)
+def test_recurrent_networks(compiled, device, lowered, kind, options):
+    network, x = getattr(torch.nn, kind)(4, 8, device=device, **options), torch.randn(2, 3, 4, device=device)
+
+    def model(x):
+        return network(x, network(x)[1])
+
+    with torch._dynamo.config.patch(allow_rnn=True):
+        torch.testing.assert_close(compiled(model, fullgraph=True)(x), model(x), rtol=1e-4, atol=1e-4)
+    assert str(lowered[0]).count("direction=") == 2
+
+
+def test_routing_to_experts_is_one_sort(whole, device):
+    def model(x, scores, weight):
+        choices, order = scores.topk(2).indices.flatten().sort(stable=True)
+        rows = x[order // 2].masked_fill((choices >= 4)[:, None], 0)
+        ends = torch.histc(choices.float(), 4, 0, 3).cumsum(0, dtype=torch.int32)
+        inverse = torch.empty_like(order)
+        inverse[order] = torch.arange(len(order), device=device)
+        return torch._grouped_mm(rows, weight.mT, ends)[inverse], ends, order.argsort()
+
+    weight = torch.randn(4, 8, 8, device=device, dtype=torch.bfloat16)
+    calls = [(torch.randn(count, 8).to(weight), torch.randn(count, 4, device=device), weight) for count in (3, 5, 600)]
+    ops = whole(model, *calls, tolerance=3e-2)
+    assert (ops["sort_by_expert"], ops["top_k"], ops["gather"], ops["mod"], ops["cmp_ge"]) == (1, 1, 1, 0, 0)
+
+
+def test_comparisons_of_positions_at_their_extremes(whole, device):
+    def model(x):
+        best = x.argmax(1)
+        return [
+            each(best, number)
+            for each in (torch.lt, torch.le, torch.gt, torch.ge, torch.eq, torch.ne)
+            for number in (-1, 0, 2, 3)
+        ]
+
+    whole(model, [torch.eye(3, device=device)])
+
+
+def pairs(x):
+    return torch.view_as_complex(x.unflatten(-1, (-1, 2)))
+
+
+@pytest.mark.parametrize("is_table_given", [False, True])
+def test_rotary_embedding_by_complex_numbers(whole, device, tracer, is_table_given):
+    def model(x, angles, table):
+        turns = torch.cat([table[:1], table[2:]]) if is_table_given else torch.polar(angles.abs(), angles) * 2
+        return torch.view_as_real(pairs(x + 1) * turns[: x.shape[1], None].view(1, -1, 1, 2)).flatten(-2)
+
+    tables = torch.randn(9, 2, device=device), torch.randn(9, 2, device=device, dtype=torch.complex64)
+    whole(model, *[(torch.randn(2, length, 3, 4, device=device), *tables) for length in (3, 5, 6)])
+
+
+def with_biases_on_both_batches(q, k, v, bias):
+    q, k, v = (each.flatten(0, 1) for each in (q, k, v))
+    scores = torch.baddbmm(q[:, None, :, 0], q, k.mT, alpha=0.5).view(2, 4, 8, 8)
+    return (scores + bias[:2, None]).softmax(-1).view(8, 8, 8) @ v
+
+
+def with_two_batch_axes(q, k, v, bias):
+    q, k, v = (each.unflatten(1, (2, 2)) for each in (q, k, v))
+    scores = torch.einsum("bghid,bghjd->bghij", q, k) + bias[None, :2]
+    return torch.einsum("bghij,bghjd->bghid", scores.softmax(-1), v)
+
+
+def with_a_scale_for_each_head(q, k, v, bias):
+    return (q @ k.mT * bias[:, :1, :1].sigmoid() + bias).softmax(-1) @ v
+
+
+@pytest.mark.parametrize("model", [with_biases_on_both_batches, with_two_batch_axes, with_a_scale_for_each_head])
+def test_attention_that_is_written_out(whole, device, model):
+    arguments = [torch.randn(shape, device=device, dtype=torch.float16) for shape in [(2, 4, 8, 8)] * 3 + [(4, 8, 8)]]
+    assert whole(model, arguments, tolerance=2e-2)["sdpa"] == 1
+
+
+def test_indices_that_are_expanded_take_whole_rows(whole, device, lowered):
+    def model(x, indices, mask):
+        expanded = indices[..., None].expand(-1, -1, 7)
+        taken = x.gather(1, expanded)
+        return x.scatter_add(1, expanded, taken), x.masked_scatter(mask[..., None].expand_as(x), taken)
+
+    indices = torch.tensor([[2, 0, 2, 1], [1, 1, 0, 2]], device=device)
+    whole(model, [torch.randn(2, 3, 7, device=device), indices, indices[:, :3] > 0])
+    assert not any(
+        "i64" in it and ",7]" in it.partition("->")[2] and "-> f32" not in it
+        for it in lowered[0]._graph.rewritten_ops()
+    )
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda x: x * (1 / x.shape[2]) + x.shape[3] ** 0.5,
+        lambda x: (F.interpolate(x, size=(7, 5)), F.interpolate(x, size=(5, 7), mode="nearest-exact")),
+        lambda x: F.adaptive_max_pool2d(x, 1) + torch.eye(x.shape[2], device=x.device),
+        lambda x: F.grid_sample(x, x[..., :2], align_corners=True).contiguous(),
+    ],
+    ids=["floats", "nearest", "eye", "grid"],
+)
+def test_sizes_that_decide_no_op_compile_nothing(whole, device, model):
+    whole(model, *[(torch.randn(2, 2, side, side + 1, device=device),) for side in (3, 6, 9)], dynamic=True)
+
+
+def test_random_ops_in_place_draw_as_in_eager(compiled, device, same, tracer):
+    def model(x):
+        return F.dropout2d(x + 1, 0.5), x.clone().uniform_(), x.clone().exponential_(), x.clone().bernoulli_()
+
+    x, run = torch.randn(2, 4, 3, 3, device=device), compiled(model)
+    run(x)
+    torch.manual_seed(1)
+    found = run(x)
+    torch.manual_seed(1)
+    same(found, model(x))
+
+
+def test_a_constant_keeps_the_signs_of_its_zeros(whole, device):
+    whole(lambda x: 1 / (x * torch.tensor([0.0, -0.0], device=device)), [torch.ones(2, device=device)])
