@@ -241,8 +241,9 @@ def _without_cached_casts() -> Iterator[None]:
 
 
 def erase_unused(graph: fx.Graph) -> None:
+    """An op without a result, such as an assertion, stays."""
     for node in reversed(graph.nodes):
-        if not node.users and not node.is_impure():
+        if not node.users and not node.is_impure() and node.meta.get("val") is not None:
             graph.erase_node(node)
 
 

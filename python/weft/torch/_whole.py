@@ -25,11 +25,6 @@ def _has_no_dropout(q: Any, k: Any, v: Any, mask: Any = None, dropout: float = 0
     return dropout == 0
 
 
-def _follows_sizes(x: Any, sizes: Any, align_corners: bool, factors: list[float] | None) -> bool:
-    """Whether the sizes decide where a linear resize reads."""
-    return align_corners or all(factor.is_integer() for factor in factors or ())
-
-
 def _is_plain_network(x: Any, states: Any, parameters: Any, has_biases: bool, layers: int, *rest: Any) -> bool:
     """Whether a recurrent network has no dropout, no projection, and no cast that autocast would add."""
     dropout, is_training, is_bidirectional, _ = rest
@@ -53,9 +48,9 @@ _WHOLE: dict[Any, Callable[..., bool]] = {
     aten._upsample_nearest_exact1d.vec: _always,
     aten._upsample_nearest_exact2d.vec: _always,
     aten._upsample_nearest_exact3d.vec: _always,
-    aten.upsample_linear1d.vec: _follows_sizes,
-    aten.upsample_bilinear2d.vec: _follows_sizes,
-    aten.upsample_trilinear3d.vec: _follows_sizes,
+    aten.upsample_linear1d.vec: _always,
+    aten.upsample_bilinear2d.vec: _always,
+    aten.upsample_trilinear3d.vec: _always,
 }
 
 _is_kept = ContextVar("is_kept", default=False)

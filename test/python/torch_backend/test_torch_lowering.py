@@ -169,3 +169,22 @@ def test_random_ops_in_place_draw_as_in_eager(compiled, device, same, tracer):
 
 def test_a_constant_keeps_the_signs_of_its_zeros(whole, device):
     whole(lambda x: 1 / (x * torch.tensor([0.0, -0.0], device=device)), [torch.ones(2, device=device)])
+
+
+@pytest.mark.parametrize("factor", [0.5, 1.1, 1.7])
+def test_resizing_by_fractions(whole, device, factor):
+    def model(x):
+        plain = [F.interpolate(x, scale_factor=factor, mode=mode) for mode in ("nearest", "nearest-exact", "bilinear")]
+        return plain, F.interpolate(x, scale_factor=factor + 0.2, mode="bicubic", antialias=True)
+
+    whole(model, [torch.randn(1, 2, 6, 7, device=device)])
+
+
+def test_an_assertion_is_kept(compiled, device):
+    def model(x):
+        torch._assert_async(x.sum() > 0)
+        return x + 1
+
+    assert [each.op for each in explain(compiled(model), torch.ones(2, device=device)).left] == [
+        "aten._assert_async.default"
+    ]

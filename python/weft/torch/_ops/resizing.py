@@ -1,6 +1,6 @@
 """Resizing, and sampling at a grid."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,36 +10,58 @@ from weft._expression.grid_sample import Sampling, grid_sample
 from weft._expression.math import gather, positions, reduce, widened
 from weft._expression.types import F32, F64, I64
 from weft._expression.value import Value, cast, constant, pointwise, where
-from weft._sizes import quotient
+from weft._expression.views import along
+from weft._sizes import Size, quotient
 
 from .._types import array_of, torch_dtype
 from .pointwise import element
 from .registry import Call, converts
 
-_RANKS = (1, 2, 3)
+
+def _resized(call: Call, x: Value, **options: str) -> Value:
+    return Value("resize", call.shape, x.dtype, (x, call.shape[2:]), options)
 
 
-@converts(*(f"{op}{rank}d.vec" for op in ("upsample_nearest", "_upsample_nearest_exact") for rank in _RANKS))
+def _scales(call: Call, x: Value, factors: Sequence[float] | None) -> Iterator[tuple[int, Value]]:
+    """Each spatial axis, and how far apart the places of its results are in `x`."""
+    for axis in range(2, x.rank):
+        old, new = element(x.shape[axis], F64), element(call.shape[axis], F64)
+        yield axis, element(1 / factors[axis - 2], F64) if factors else call.fold(old / new)
+
+
+@converts(*(f"{op}{rank}d.vec" for op in ("upsample_nearest", "_upsample_nearest_exact") for rank in (1, 2, 3)))
 def nearest(call: Call, x: Value, sizes: Any, factors: Sequence[float] | None) -> Value:
-    pairs = list(zip(x.shape[2:], call.shape[2:], strict=True))
-    are_multiples = all(isinstance(quotient(new, old), int) for old, new in pairs)
+    if x.shape == call.shape:
+        return x
+    are_multiples = all(isinstance(each, int) for each in map(quotient, call.shape[2:], x.shape[2:]))
     if are_multiples and all(float(factor).is_integer() for factor in factors or ()):
-        return (
-            x
-            if x.shape == call.shape
-            else Value("resize", call.shape, x.dtype, (x, call.shape[2:]), {"mode": "nearest"})
-        )
-    for axis, (old, new) in enumerate(pairs):  # PyTorch rounds the places in f32.
-        scale = element(1 / factors[axis], F64) if factors else call.fold(element(old, F64) / element(new, F64))
-        places = (cast(positions(new, 0, 1), F32) + 0.5 * ("exact" in call.name)) * cast(scale, F32)
-        x = gather(x, call.fold(pointwise("min", cast(places, I64), old - 1)), axis + 2)
+        return _resized(call, x, mode="nearest")
+    for axis, scale in _scales(call, x, factors):  # PyTorch rounds the places in f32.
+        places = (cast(positions(call.shape[axis], 0, 1), F32) + 0.5 * ("exact" in call.name)) * cast(scale, F32)
+        x = gather(x, call.fold(pointwise("min", cast(places, I64), x.shape[axis] - 1)), axis)
     return x
 
 
+def _is_exact(old: Size, new: Size, factor: float) -> bool:
+    numerator, denominator = float(factor).as_integer_ratio()
+    return old * numerator == new * denominator
+
+
 @converts("upsample_linear1d.vec", "upsample_bilinear2d.vec", "upsample_trilinear3d.vec")
-def linear(call: Call, x: Value, sizes: Any, align_corners: bool, factors: Any) -> Value:
-    options = {"mode": "linear", "coordinates": "align_corners" if align_corners else "half_pixel"}
-    return x if x.shape == call.shape else Value("resize", call.shape, x.dtype, (x, call.shape[2:]), options)
+def linear(call: Call, x: Value, sizes: Any, align_corners: bool, factors: Sequence[float] | None) -> Value:
+    if x.shape == call.shape:
+        return x
+    if align_corners or all(map(_is_exact, x.shape[2:], call.shape[2:], factors or ())):
+        return _resized(call, x, mode="linear", coordinates="align_corners" if align_corners else "half_pixel")
+    y = widened(x)  # The factors, and not the rounded sizes, decide the places.
+    for axis, scale in _scales(call, x, factors):
+        centres = (cast(positions(call.shape[axis], 0, 1), y.dtype) + 0.5) * cast(scale, y.dtype)
+        places = call.fold(pointwise("max", centres - 0.5, 0))
+        below = pointwise("floor", places)
+        taps = (call.fold(pointwise("min", cast(below, I64) + step, x.shape[axis] - 1)) for step in (0, 1))
+        (first, second), share = (gather(y, each, axis) for each in taps), along(places - below, axis, x.rank)
+        y = first * call.fold(1 - share) + second * call.fold(share)
+    return y
 
 
 @converts("_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa")

@@ -24,9 +24,10 @@ def sum_without_views(x: Value, shape: Shape) -> Value | None:
     split, addend = x.operands
     if not (isinstance(split, Value) and isinstance(addend, Value)):
         return None
-    scores, _, order = view_parts(split)
+    source, _, order = view_parts(split)
+    scores = source if source.shape == shape and list(order) == sorted(order) else sum_without_views(split, shape)
     rest = with_rank(addend, x.rank).shape[2:]
-    if scores.shape != shape or split.shape != x.shape or list(order) != sorted(order) or rest == shape[1:]:
+    if scores is None or split.shape != x.shape or rest == shape[1:]:
         return None
     return scores + reshape(broadcast(addend, (*x.shape[:2], *rest)), (shape[0], *rest))
 
