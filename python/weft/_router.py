@@ -14,6 +14,7 @@ from weft._generalizer import Example, General, Generalizer
 from weft._ranged import Form, RangedGraph
 from weft._route import NEW_ALIGNMENT, Placement, Route
 from weft._signature import Signature, Sizes
+from weft._strides import strides_at
 
 
 @dataclasses.dataclass(frozen=True)
@@ -125,7 +126,7 @@ class Router:
                 return None  # Nobody asked for these ranges, so they must not cost speed.
             family = form.compiler.declared(placement.gpu)
             plan = family.at(sizes) if is_general else family.specialize(sizes)
-        layouts = [(sized.dims(it), sized.strides(it)) for it in placement.new]
+        layouts = [(sized.dims(it), strides_at(sized, form.graph, it)) for it in placement.new]
         return Route(placement, placement.wire(form.graph, sizes, layouts, plan), sizes if is_general else None)
 
     def _example(self, graph: _native.Graph) -> Example:

@@ -28,6 +28,17 @@ def is_row_major(dims: Sequence[int], strides: Sequence[int]) -> bool:
     return same_strides(dims, strides, dense_strides(dims, range(len(dims))))
 
 
+def strides_at(sized: _native.Sized, graph: _native.Graph, tensor_id: int) -> list[int]:
+    """A graph keeps no formula for the stride of a size-1 dim, but frameworks show it, and Dynamo recompiles for it.
+
+    So one that spans another axis at the largest sizes does at these too.
+    """
+    largest, dims, strides = graph.tensor(tensor_id), sized.dims(tensor_id), sized.strides(tensor_id)
+    axes = list(zip(largest.dims, largest.strides, dims, strides, strict=True))
+    spans = {most * step: max(dim, 1) * stride for most, step, dim, stride in axes if most > 1}
+    return [spans.get(step, stride) if most == 1 else stride for most, step, _, stride in axes]
+
+
 def times(a: Formula, b: Formula) -> Formula:
     if isinstance(a, int) and isinstance(b, int):
         return a * b

@@ -14,8 +14,8 @@ from ._recording import erase_unused
 aten = torch.ops.aten
 
 # They apply to the real and the imaginary parts alike. Their tensors are their first argument.
-_MOVES = (aten.alias, aten.cat, aten.clone, aten.detach, aten.expand, aten.index, aten.permute, aten.select, aten.slice)
-_MOVES += (aten.squeeze, aten.transpose, aten.unsqueeze, aten.view, aten._unsafe_view)
+_MOVES = {aten.alias, aten.cat, aten.clone, aten.detach, aten.expand, aten.index, aten.permute, aten.select, aten.slice}
+_MOVES |= {aten.squeeze, aten.transpose, aten.unsqueeze, aten.view, aten._unsafe_view}
 
 
 class _Parts(NamedTuple):

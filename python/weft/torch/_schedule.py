@@ -119,14 +119,9 @@ class Schedule:
     def parts(self) -> list[Part]:
         return [step for step in self.steps if isinstance(step, Part)]
 
-    @property
-    def is_pure(self) -> bool:
-        """Whether a run has no effect but its results."""
-        return not any(it.updates if isinstance(it, Part) else it.reason is not None for it in self.steps)
-
     @functools.cached_property
     def parameters(self) -> list[int]:
-        """The positions of the arguments that plans may hold a copy of: only they read them."""
+        """The positions of the arguments that plans may borrow as weights: only they read them."""
         ports = (port for part in self.parts for port in part.inputs)
         shared = {slot for step in self.steps if isinstance(step, TorchStep) for slot in step.reads}
         return sorted({port.slot for port in ports if self._is_fixed(port.value)} - shared)

@@ -174,8 +174,9 @@ def test_a_constant_keeps_the_signs_of_its_zeros(whole, device):
 @pytest.mark.parametrize("factor", [0.5, 1.1, 1.7])
 def test_resizing_by_fractions(whole, device, factor):
     def model(x):
-        plain = [F.interpolate(x, scale_factor=factor, mode=mode) for mode in ("nearest", "nearest-exact", "bilinear")]
-        return plain, F.interpolate(x, scale_factor=factor + 0.2, mode="bicubic", antialias=True)
+        plain = [F.interpolate(x, scale_factor=factor, mode=mode) for mode in ("nearest", "bilinear")]
+        others = {"mode": "nearest-exact"}, {"mode": "bicubic", "antialias": True}
+        return plain, [F.interpolate(x, scale_factor=factor + 0.25, **options) for options in others]
 
     whole(model, [torch.randn(1, 2, 6, 7, device=device)])
 
@@ -188,3 +189,11 @@ def test_an_assertion_is_kept(compiled, device):
     assert [each.op for each in explain(compiled(model), torch.ones(2, device=device)).left] == [
         "aten._assert_async.default"
     ]
+
+
+def test_a_growing_cache_of_one_sequence_compiles_twice(compiled, device, lowered):
+    run, cache = compiled(lambda *them: torch.cat(them, 2)), torch.zeros(1, 2, 3, 4, device=device)
+    for length in range(4, 8):
+        cache = run(cache, torch.ones(1, 2, 1, 4, device=device))
+        assert cache.stride() == (8 * length, 4 * length, 4, 1)
+    assert len(lowered) == 2

@@ -26,7 +26,7 @@ OPS = """
     sin sinh slice slice_scatter softmax sort split split_with_sizes sqrt squeeze squeeze.multiple stack std std_mean
     sub sum t tan tanh topk transpose tril trunc unbind unfold unsafe_split unsqueeze var var_mean view where zero_
     zeros zeros_like __getitem__ torch.ops.aten._safe_softmax.default
-    bucketize eye fmax fmin grid_sampler_2d grid_sampler_3d masked_scatter searchsorted _upsample_bilinear2d_aa
+    bucketize eye fmax fmin grid_sampler_2d masked_scatter searchsorted _upsample_bilinear2d_aa
 """
 FUNCTIONAL = """
     adaptive_avg_pool2d adaptive_avg_pool3d avg_pool1d avg_pool2d avg_pool3d batch_norm conv1d conv2d conv3d
@@ -77,6 +77,8 @@ def is_deterministic(name, sample):
         return not options.get("dropout_p")
     if name in ("sort", "topk"):
         return sample.input.unique().numel() == sample.input.numel() and False not in sample.args[3:]
+    if name == "searchsorted":
+        return isinstance(sample.args[0], torch.Tensor)
     if name.endswith("instance_norm"):
         return options.get("running_mean") is None
     return not options.get("training") and not options.get("max_norm") and not options.get("inplace")

@@ -136,7 +136,7 @@ def divide(call: Call, a: Any, b: Any, rounding_mode: str | None = "floor") -> V
     if rounding_mode != "floor":
         return a / b if rounding_mode is None else trunc(call, cast(a / b, call.dtype))
     if lies_within(a, 0) and lies_within(b, 1):
-        return a / b
+        return pointwise("div", a, b)
     rest = pointwise("mod", a, b)
     towards_zero = pointwise("round", (a - rest) / b) if is_float(dtype) else a / b
     result = where(unequal(rest, 0) & unequal(rest < 0, b < 0), towards_zero - 1, towards_zero)

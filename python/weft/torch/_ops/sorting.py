@@ -36,7 +36,8 @@ def _sort_behind(permutation: Value) -> list[Value] | None:
 
 def inverse_of(permutation: Value) -> Value | None:
     """None unless it is known to be one."""
-    return (found := _sort_behind(permutation)) and reshape(found[_INVERSE], permutation.shape)
+    found = _sort_behind(permutation)
+    return None if found is None else reshape(found[_INVERSE], permutation.shape)
 
 
 @converts("topk")
