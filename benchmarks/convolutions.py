@@ -1,14 +1,16 @@
 #!/usr/bin/env python3
 """Times single convolutions and their gradients at default effort, beside eager PyTorch. It needs the Python package.
 
-The file of shapes is JSON: {"sets": [{"shapes": [row, ...]}, ...]}. A row has the groups, the channels in and out, and
-for each axis [size, taps, stride, dilation, padding, post_padding]. Each row gives six cases: three passes in two
-layouts. The seed draws their batch, their type and their order, so a run that is cut short is a fair sample.
+The file of shapes is JSON: {"sets": [{"network": true, "shapes": [row, ...]}, ...]}. A row has the groups, the
+channels in and out, and for each axis [size, taps, stride, dilation, padding, post_padding]. Each row gives six cases:
+three passes in two layouts. The seed draws their batch, their type and their order, so a run that is cut short is a
+fair sample. The processes disturb each other, so a case that seems slow is timed again at the end, alone.
 
 Exits with 1 if a result is wrong, or if Weft takes over 1.25 times eager's time and over 2 microseconds more.
 """
 
 import argparse
+import contextlib
 import json
 import math
 import multiprocessing
@@ -103,7 +105,8 @@ class Outcome:
 
 def cases_of(options: argparse.Namespace) -> Iterator[Case]:
     draw = random.Random(options.seed)
-    rows = [row for each in json.loads(options.shapes.read_text())["sets"] for row in each["shapes"]]
+    sets = json.loads(options.shapes.read_text())["sets"]
+    rows = [row for each in sets if each.get("network") or not options.networks for row in each["shapes"]]
     picks = [(row, kind, last) for row in rows for kind in options.passes for last in (False, True)]
     draw.shuffle(picks)
     for (groups, channels, filters, axes), kind, last in picks:
@@ -239,33 +242,50 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
     add("shapes", type=Path, help="the file of shapes")
+    add("--networks", action="store_true", help="take only the sets that are of a real network")
     add("--passes", nargs="+", choices=PASSES, default=PASSES)
     add("--types", nargs="+", choices=TYPES, default=["f16", "f32"])
     add("--batches", nargs="+", type=int, default=[1, 8, 32])
     add("--seed", type=int, default=0)
     add("--shard", nargs=2, type=int, default=[0, 1], metavar=("INDEX", "COUNT"), help="take every COUNT-th case")
     add("--cases", type=int, help="stop after so many")
-    add("--seconds", type=float, default=math.inf, help="stop after so long")
+    add("--seconds", type=float, default=math.inf, help="after so long, go on to the cases that seemed slow")
     add("--processes", type=int, default=8, help="(default: %(default)s)")
     add("--device", choices=["cuda", "cpu"], default="cuda", help="cpu only checks, with Weft's reference")
     return parser.parse_args()
 
 
+def outcomes_of(cases: Sequence[Case], device: str, processes: int, seconds: float) -> Iterator[Outcome]:
+    deadline = time.monotonic() + seconds
+    context = multiprocessing.get_context("fork")  # before any use of CUDA, so that no worker imports PyTorch again
+    left = len(cases)
+    with context.Pool(processes, set_up, (context.Lock(), device)) as pool:
+        results = pool.imap_unordered(attempt, [(case, device) for case in cases])
+        while left > 0 and time.monotonic() < deadline:
+            with contextlib.suppress(multiprocessing.TimeoutError):
+                yield results.next(timeout=0.2)
+                left -= 1
+
+
+def settled_outcomes(cases: Sequence[Case], options: argparse.Namespace) -> Iterator[Outcome]:
+    suspects = []
+    for outcome in outcomes_of(cases, options.device, options.processes, options.seconds):
+        if outcome.is_slow:
+            print(f"To be timed again: {outcome}", file=sys.stderr, flush=True)
+            suspects.append(outcome.case)
+        else:
+            yield outcome
+    yield from outcomes_of(suspects, options.device, 1, math.inf)
+
+
 def main() -> int:
     options = parse_options()
-    deadline = time.monotonic() + options.seconds
     cases = list(cases_of(options))[options.shard[0] :: options.shard[1]][: options.cases]
-    context = multiprocessing.get_context("fork")  # before any use of CUDA, so that no worker imports PyTorch again
     outcomes: list[Outcome] = []
-    print("| | Case | Weft, µs | Eager | Plan |\n|---|---|---|---|---|")
-    with context.Pool(options.processes, set_up, (context.Lock(), options.device)) as pool:
-        results = pool.imap_unordered(attempt, [(case, options.device) for case in cases])
-        while len(outcomes) < len(cases) and time.monotonic() < deadline:
-            try:
-                outcomes.append(results.next(timeout=1))
-            except multiprocessing.TimeoutError:
-                continue
-            print(outcomes[-1], flush=True)
+    print("| | Case | Weft, µs | Eager | Plan |\n|---|---|---|---|---|", flush=True)
+    for outcome in settled_outcomes(cases, options):
+        outcomes.append(outcome)
+        print(outcome, flush=True)
     print()
     for kind in options.passes:
         print(summary(kind, [each for each in outcomes if each.case.kind == kind]))

@@ -87,9 +87,9 @@ TEST_CASE_METHOD(NeedsGpu, "every precompiled convolution engine matches the ref
   check_candidates(engine, "precompiled", 150);
 }
 
-TEST_CASE_METHOD(NeedsGpu, "every split product matches the reference", "[candidates][split_product]") {
+TEST_CASE_METHOD(NeedsGpu, "every split or tiled product matches the reference", "[candidates][split_product]") {
   const Cache cache;
-  check_candidates(detail::jit::JitEngine(detail::current_gpu(), true, detail::Store::of(cache)), "split product", 30);
+  check_candidates(detail::jit::JitEngine(detail::current_gpu(), true, detail::Store::of(cache)), " product, ", 20);
 }
 
 }  // namespace

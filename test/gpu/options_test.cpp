@@ -3,6 +3,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+#include <future>
 #include <string>
 #include <vector>
 
@@ -110,6 +111,48 @@ TEST_CASE("a quick plan is timed unless it must repeat, or there is no memory to
     return bytes < (1 << 20) && cudaMalloc(&address, bytes) == cudaSuccess ? address : nullptr;
   };
   CHECK_FALSE(is_timed({.allocator = {little, [](void* address, std::size_t) { cudaFree(address); }}}));
+}
+
+TEST_CASE("compiling leaves a capture intact, on the handle's stream or another", "[runtime][options][captured]") {
+  require_gpu();
+  const bool is_own_stream = GENERATE(true, false);
+  const Trial trial(weight_gradient);
+  const Run served(block({.is_constant = true}));
+  const Context context;
+  const Context other;
+  const auto from_pool = [](std::size_t bytes) {
+    void* address = nullptr;
+    return cudaMalloc(&address, bytes) == cudaSuccess ? address : nullptr;
+  };
+  CompileOptions options = {.allocator = {from_pool, [](void* address, std::size_t) { cudaFree(address); }},
+                            .cache = Cache::none()};
+  cudaStream_t stream = is_own_stream ? context.stream() : other.stream();
+  std::vector<Plan> plans;
+  REQUIRE(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal) == cudaSuccess);
+  CHECK_NOTHROW(plans.push_back(compile(trial.graph(), context.handle(), options)));
+  options.constants = served.gpu.constants();
+  const auto with_constants = [&] { plans.push_back(compile(served.trial.graph(), context.handle(), options)); };
+  if (is_own_stream) {
+    CHECK_THAT(refusal(with_constants), ContainsSubstring("is being captured"));
+  } else {
+    CHECK_NOTHROW(with_constants());
+  }
+  cudaGraph_t graph = nullptr;
+  REQUIRE(cudaStreamEndCapture(stream, &graph) == cudaSuccess);
+  cudaGraphDestroy(graph);
+  CHECK(plans.at(0).steps().back().microseconds.has_value());
+  CHECK(outcome_of(plans.front(), trial));
+}
+
+TEST_CASE("threads compile and time one graph at once", "[runtime][options]") {
+  require_gpu();
+  const Trial trial(weight_gradient);
+  const CompileOptions options = {.cache = Cache({.disk_limit = 0})};
+  std::vector<std::future<Plan>> plans(3);
+  for (std::future<Plan>& plan : plans)
+    plan = std::async(std::launch::async, [&] { return compile(trial.graph(), Context().handle(), options); });
+  for (std::future<Plan>& plan : plans) plan.wait();
+  for (std::future<Plan>& plan : plans) CHECK(outcome_of(plan.get(), trial));
 }
 
 TEST_CASE("the query says whether a fused engine takes an op, and never throws", "[runtime][options]") {

@@ -67,12 +67,13 @@ class LossyEngine final : public detail::Engine {
   ReferenceEngine reference_;
 };
 
-StepInfo checked_step(const Graph& graph, HostVerifier& verifier, detail::StepCache* cache = nullptr) {
+StepInfo checked_step(const Graph& graph, HostVerifier& verifier, detail::StepCache* cache = nullptr,
+                      detail::Search* search = nullptr) {
   const LossyEngine engine;
   const detail::GraphState& state = *detail::Access::state(graph);
   const detail::Interface interface(state);
   return detail::Planner(state.ir(), interface, {}, {.engines = {&engine}, .cache = cache, .verifier = &verifier})
-      .plan(nullptr)
+      .plan(search)
       .steps.at(0);
 }
 
@@ -104,6 +105,21 @@ TEST_CASE("a kernel that failed the exact check is not tried again", "[planner][
   CHECK(verifier.checks == 2);
   CHECK(checked_step(g, verifier, &scoped).variant == "whole");
   CHECK(verifier.checks == 3);  // the reference's kernels have no recipe, so the sound one is built and checked anew
+}
+
+TEST_CASE("a kernel that a wrong one has outvoted is taken after all", "[planner]") {
+  struct Tie final : detail::Timer {
+    std::vector<detail::Timing> race(const detail::Step&, const std::vector<const detail::Kernel*>&) override {
+      return {{1}, {0, std::string(detail::Tactic::outvoted)}};
+    }
+    bool gains_side_by_side(const std::vector<detail::StepKernel>&) override { return false; }
+  };
+  TestGraph g({f16});
+  g.matmul(g.input({16, 64}), g.input({64, 16})).set_output();
+  HostVerifier verifier;
+  Tie timer;
+  detail::Tuner tuner(timer, std::chrono::minutes(1), {});
+  CHECK(checked_step(g, verifier, nullptr, &tuner).variant == "whole");
 }
 
 TEST_CASE("the exact check passes the reference on every matmul and convolution of the corpus", "[planner]") {

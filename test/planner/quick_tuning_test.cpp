@@ -25,11 +25,19 @@ struct QuickPlanning : detail::Timer {
     const detail::Interface interface(state);
     detail::ScopedCache scoped(detail::Store::of(cache), "here");
     const detail::KernelCosts costs[] = {{"counting precompiled matmul", 2, 1, spread, 1},
-                                         {"counting precompiled pointwise", 2, 1, 0, 1}};
+                                         {"counting precompiled pointwise", 2, 1, 0, 1},
+                                         {"counting first convolution", first_latency, 1, 0, 1},
+                                         {"counting second convolution", 2, 1, 0, 1},
+                                         {"counting third convolution", 3, 1, 0, 1}};
     detail::QuickTuner tuner(*this, costs, core_seconds, std::chrono::minutes(10), &scoped);
-    return detail::Planner(state.ir(), interface, {}, {{&engine}, &scoped, {}, preferred})
-        .plan(preferred.empty() ? &tuner : nullptr);
+    detail::Tuner out_of_time(*this, {}, {}, &scoped, &tuner);
+    detail::Search* search = is_tuned ? static_cast<detail::Search*>(&out_of_time) : &tuner;
+    return detail::Planner(state.ir(), interface, {},
+                           {.engines = {&engine}, .cache = &scoped, .preferred = preferred, .costs = costs})
+        .plan(is_timed && preferred.empty() ? search : nullptr);
   }
+
+  bool was_disturbed() const override { return is_busy; }
 
   std::vector<detail::Timing> race(const detail::Step& step,
                                    const std::vector<const detail::Kernel*>& kernels) override {
@@ -54,6 +62,10 @@ struct QuickPlanning : detail::Timer {
   std::vector<CandidateInfo> preferred;
   double spread = 0.2;
   double core_seconds = 100;
+  double first_latency = 2;
+  bool is_timed = true;
+  bool is_tuned = false;
+  bool is_busy = false;
   int races = 0;
 };
 
@@ -63,6 +75,14 @@ Graph layers_of(const Dims& widths, std::int64_t rows = 4096) {
   Tensor x = g.tensor("x", {rows, 1024});
   for (const std::int64_t width : widths) x = g.matmul(x, g.tensor(detail::text('w', width), {x.dim(1), width}));
   x.set_output();
+  return g;
+}
+
+/// Two matmuls of one input, which may run side by side.
+Graph branches_of(std::int64_t size) {
+  Graph g({f16});
+  const Tensor x = g.tensor("x", {size, size});
+  for (const char* name : {"u", "v"}) g.matmul(x, g.tensor(name, {size, size})).set_output();
   return g;
 }
 
@@ -178,13 +198,58 @@ TEST_CASE_METHOD(QuickPlanning, "a convolution that is a cliff gets its other la
 
 TEST_CASE_METHOD(QuickPlanning, "without memory to time on, the estimates decide for now", "[planner][quick]") {
   const auto working = std::exchange(time, [](const auto&, const auto&) -> double { throw std::bad_alloc(); });
-  Graph g({f16});
-  const Tensor x = g.tensor("x", {256, 256});
-  for (const char* name : {"u", "v"}) g.matmul(x, g.tensor(name, {256, 256})).set_output();
+  const Graph g = branches_of(256);
   const detail::Program untimed = plan(g);
   CHECK((variants_of(untimed) == "first first " && !untimed.steps[0].microseconds && untimed.steps[1].wave == 0));
   time = working;
   CHECK(variants_of(plan(g)) == "second second ");
+}
+
+TEST_CASE_METHOD(QuickPlanning, "what was timed on a busy GPU is timed again", "[planner][quick]") {
+  const auto quiet = std::exchange(time, [](const auto& step, const auto& label) {
+    return label.empty() ? -1 : ideal(step) * (label == "third" ? 1 : 2);
+  });
+  is_busy = true;
+  const detail::Program noisy = plan(branches_of(512));
+  CHECK((variants_of(noisy) == "third third " && noisy.steps[1].wave == 0));
+  is_busy = false;
+  time = quiet;
+  const detail::Program settled = plan(branches_of(512));
+  CHECK((variants_of(settled) == "second second " && settled.steps[1].wave == 1));
+  CHECK((plan(branches_of(512)).picture == settled.picture && races == 0));
+}
+
+TEST_CASE_METHOD(QuickPlanning, "tuning that runs out of time keeps the quick plan", "[planner][quick]") {
+  is_tuned = true;
+  const detail::Program program = plan(branches_of(2048));
+  CHECK(variants_of(program) == "second second ");
+  CHECK(program.steps[1].wave == 1);  // each fills the GPU
+}
+
+TEST_CASE_METHOD(QuickPlanning, "a tiny graph builds rivals only if it is far too slow", "[planner][quick]") {
+  CHECK(variants_of(plan(branches_of(64))) == "first first ");
+  CHECK(engine.builds == 1);
+  cache.clear();
+  time = [](const auto&, const auto& label) { return label == "third" ? 2.0 : 30.0; };
+  CHECK(variants_of(plan(branches_of(64))) == "third third ");
+}
+
+TEST_CASE_METHOD(QuickPlanning, "a rival with far more scratch than data is not timed", "[planner][quick]") {
+  engine.variants[1].scratch = std::size_t{4} << 30;
+  CHECK(variants_of(plan(layers_of({2048}))) == "first ");
+}
+
+TEST_CASE_METHOD(QuickPlanning, "an untimed convolution leaves a favourite that the model doubts", "[planner][quick]") {
+  is_timed = engine.is_a_library = false;
+  const auto variant = [&](double latency) {
+    Graph g({f16});
+    const TensorOptions dense = {.layout = channels_last};
+    g.conv_fprop(g.tensor("x", {1, 16, 8, 8}, dense), g.tensor("w", {16, 16, 3, 3}, dense)).set_output();
+    first_latency = latency;
+    return variants_of(plan(g));
+  };
+  CHECK(variant(2.2) == "first ");
+  CHECK(variant(10) == "second ");
 }
 
 TEST_CASE_METHOD(QuickPlanning, "steps that are huge, or that integers steer, are not timed", "[planner][quick]") {

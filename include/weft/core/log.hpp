@@ -1,6 +1,7 @@
 // Logging, switched on by WEFT_LOG_INFO=1 and sent to WEFT_LOG_FILE: a path, `stdout` or `stderr`.
 #pragma once
 
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>
@@ -10,6 +11,10 @@
 #include "weft/core/printable.hpp"
 
 namespace weft::detail {
+
+inline double seconds_since(std::chrono::steady_clock::time_point start) {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
 
 /// Read on each use, so that a change after start-up counts. cudnn-frontend's variable stands in for ours.
 inline std::string_view log_setting(const char* ours, const char* frontends) {

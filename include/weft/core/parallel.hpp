@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sched.h>
+
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
@@ -13,6 +15,13 @@
 #include "weft/core/interruption.hpp"
 
 namespace weft::detail {
+
+/// Those that this process may run on, which are fewer than the machine's for a rank that is bound to its own.
+inline int usable_cores() {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
+  return static_cast<int>(std::thread::hardware_concurrency());  // more than the set holds
+}
 
 /// Calls `work(0)` to `work(count - 1)` on all cores, starting them in that order, and rethrows the first failure.
 /// The calling thread does `meanwhile` before it joins the others.
@@ -42,7 +51,7 @@ inline void parallel_for(std::int64_t count, const std::function<void(std::int64
     has_drained.notify_one();
   };
   {
-    static const std::int64_t cores = std::thread::hardware_concurrency();
+    const std::int64_t cores = count > 1 ? usable_cores() : 1;
     std::vector<std::jthread> others;
     for (std::int64_t thread = 1; thread < std::min(cores, count); ++thread) others.emplace_back(drain, false);
     drain(true);

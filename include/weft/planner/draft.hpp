@@ -93,18 +93,25 @@ inline std::vector<Use> uses_in(const Tiling& tasks) {
   return uses;
 }
 
+/// Whether no step has enough work to notice beside its launch.
+inline bool is_tiny(const Tiling& tasks) {
+  return std::ranges::all_of(tasks, [](const Task& task) { return task.job->work().microseconds < 0.1; });
+}
+
 /// The steps of a run that were timed far above their roofline, and lose a noticeable part of the run by that.
 inline std::vector<Job*> cliffs_in(const Draft& draft) {
   constexpr double tolerated = 3;  // times an ideal kernel with its launch
   constexpr double least_share = 0.03;
-  const std::vector<Use> uses = uses_in(draft.tasks_of_run());
+  const Tiling tasks = draft.tasks_of_run();
+  const double least_excess = is_tiny(tasks) ? 5 : 0;  // microseconds
+  const std::vector<Use> uses = uses_in(tasks);
   double whole = 0;
   for (const auto& [job, count] : uses) whole += count * (job->measured() != never ? job->measured() : job->estimate());
   std::vector<Job*> cliffs;
   for (const auto& [job, count] : uses) {
     if (!job->can_be_timed() || job->measured() == never) continue;
     const double excess = job->measured() - tolerated * (kernel_microseconds + job->work().microseconds);
-    if (count * excess > least_share * whole) cliffs.push_back(job);
+    if (count * excess > std::max(least_excess, least_share * whole)) cliffs.push_back(job);
   }
   return cliffs;
 }

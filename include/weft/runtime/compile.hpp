@@ -8,7 +8,6 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <thread>
 #include <utility>
 #include <vector>
 
@@ -74,7 +73,7 @@ class Compiler {
   /// What a quick plan may spend on building candidates.
   static double core_seconds() {
     constexpr double on_each = 1.6;
-    return on_each * std::clamp(std::thread::hardware_concurrency(), 4U, 32U);
+    return on_each * std::clamp(usable_cores(), 4, 32);
   }
 
   Plan plan_anew() {
@@ -132,18 +131,16 @@ class Compiler {
     const auto preferred = stored_ != nullptr ? choices_of(stored_->program) : std::vector<CandidateInfo>{};
     const std::size_t limit = options_.workspace_limit.value_or(std::numeric_limits<std::size_t>::max());
     const bool is_decided = stored_ != nullptr && stored_->is_verified;
-    std::unique_ptr<Search> search;
-    if (is_timed_briefly()) {
-      search = std::make_unique<QuickTuner>(timer, fitted_costs, core_seconds(), options_.time_budget, cache);
-    } else if (options_.effort == Effort::tuned && !is_decided) {
-      search = std::make_unique<Tuner>(timer, options_.time_budget, options_.progress, cache);
-    }
+    QuickTuner quick(timer, fitted_costs, core_seconds(), options_.time_budget, cache);
+    Tuner full(timer, options_.time_budget, options_.progress, cache, &quick);
+    Search* search = is_timed_briefly() ? &quick : nullptr;
+    if (options_.effort == Effort::tuned && !is_decided) search = &full;
     return Planner(stand_ins_ ? *stand_ins_ : with_weights(graph_->ir(), constants_.layout()), interface_,
                    constants_.given(),
                    {warmup_.engines(), cache, options_.forced, preferred, &verifier,
-                    is_decided ? &stored_->recipes : nullptr},
+                    is_decided ? &stored_->recipes : nullptr, fitted_costs},
                    unscaled)
-        .plan(search.get(), limit - std::min(limit, Executable::most_overhead(interface_)));
+        .plan(search, limit - std::min(limit, Executable::most_overhead(interface_)));
   }
 
   const Engine& require_engine(const Call& call) const {

@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "weft/engines/beside_capture.hpp"
 #include "weft/pack/interface.hpp"
 #include "weft/passes/cancellation.hpp"
 #include "weft/planner/program.hpp"
@@ -56,6 +57,7 @@ class Constants {
   void settle(cudnnHandle_t handle, const Cache& cache, bool must_be_shared) {
     const bool has_pack = std::ranges::any_of(packed_, [](const void* address) { return address != nullptr; });
     if (!store_ && !(has_pack && must_be_shared)) return;
+    const BesideCapture guard;
     const CaptureStream side(handle);
     if (has_pack) side.wait_for_caller();
     if (!store_) {
@@ -105,7 +107,7 @@ class Constants {
     DeviceMemory constants = allocate(allocator_, program.memory.constants);
     const DeviceMemory setup = side.borrow(allocator_, program.setup_bytes);
     const Bases bases{.constants = constants.get(), .setup = setup.get()};
-    if (!program.given.empty()) side.wait_for_caller();
+    if (!program.given.empty() || (constants && allocator_.allocate)) side.wait_for_caller();
     if (constants) {
       check(cudaMemsetAsync(constants.get(), 0, program.memory.constants, side.stream()), "clear the constants");
     }

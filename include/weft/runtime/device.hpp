@@ -143,14 +143,32 @@ class CaptureStream {
   cudnnHandle_t handle() const { return handle_; }
   cudaStream_t stream() const { return stream_.get(); }
 
-  void wait_for_caller() const { check(cudaStreamSynchronize(callers_), "finish the work on the handle's stream"); }
+  /// Waiting for such a stream would spoil the capture. The default stream counts while one that waits for it captures.
+  bool is_caller_capturing() const {
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    if (cudaStreamIsCapturing(callers_, &status) != cudaErrorStreamCaptureImplicit)
+      return status != cudaStreamCaptureStatusNone;
+    cudaGetLastError();
+    return true;
+  }
+
+  void wait_for_caller() const {
+    if (is_caller_capturing()) {
+      fail(ErrorCode::invalid_argument,
+           "the handle's stream is being captured, so constants and other data that it writes cannot be waited for");
+    }
+    check(cudaStreamSynchronize(callers_), "finish the work on the handle's stream");
+  }
+
   void finish(std::string_view action) const { check(cudaStreamSynchronize(stream()), action); }
 
   /// Memory for work on this stream alone. An allocator may order its blocks by the caller's stream, so that stream's
   /// work ends before we have the memory, and ours ends before it goes back, even if something throws.
+  /// While that stream is captured nothing can wait for it, so the memory is cudaMalloc's.
   DeviceMemory borrow(const Allocator& allocator, std::size_t bytes) const {
-    DeviceMemory memory = allocate(allocator, bytes);
-    if (allocator.allocate) wait_for_caller();
+    const bool is_callers = allocator.allocate && !is_caller_capturing();
+    DeviceMemory memory = is_callers ? allocate(allocator, bytes) : allocate({}, bytes);
+    if (is_callers) wait_for_caller();
     void* address = memory.get();
     return {address, [memory = std::move(memory), stream = stream()](void*) { cudaStreamSynchronize(stream); }};
   }

@@ -44,18 +44,24 @@ class GpuTimer final : public Timer {
     }
 
     const std::vector<bool> agrees = vote(samples);
+    double least = never;
+    for (std::size_t each = 0; each < launched.size(); ++each) {
+      if (agrees[each]) least = std::min(least, timings[launched[each]].microseconds);
+    }
+    const double hopeless = std::max(1000.0, 4 * least);  // microseconds; its rough time will do
     std::vector<std::size_t> repeated;
     Stopwatch stopwatch(side_, pace_);
     for (std::size_t each = 0; each < launched.size(); ++each) {
       const std::size_t index = launched[each];
       if (!agrees[each]) {
-        timings[index].failure = "its output disagrees with that of the other candidates";
-      } else if (pace_ == Pace::steady || timings[index].microseconds < longest_repeated) {
+        timings[index].failure = Tactic::outvoted;
+      } else if (timings[index].microseconds < hopeless) {
         stopwatch.add(timings[index].microseconds, [&] { scratch_.launch(*kernels[index], buffers); });
         repeated.push_back(index);
       }
     }
     const std::vector<double> times = stopwatch.microseconds();
+    was_disturbed_ = stopwatch.was_disturbed();
     for (std::size_t i = 0; i < repeated.size(); ++i) timings[repeated[i]].microseconds = times[i];
     return timings;
   }
@@ -71,17 +77,17 @@ class GpuTimer final : public Timer {
       for (std::size_t index = 0; index < steps.size(); ++index) launch_one(index);
     });
     const std::vector<double> times = stopwatch.microseconds();
+    was_disturbed_ = stopwatch.was_disturbed();
     log_info("a wave of ", steps.size(), " from ", summary_of(*steps.front().step), ": ", fixed(times[0], 2),
              " us side by side, ", fixed(times[1], 2), " us in turn");
     return times[0] < times[1];
   }
 
+  bool was_disturbed() const override { return was_disturbed_; }
+
  private:
   /// Of repeated data: odd, so that no two rows are alike.
   static constexpr std::int64_t period = 100003;
-
-  /// At the brief pace, a kernel that takes longer is timed by single launches.
-  static constexpr double longest_repeated = 1000;  // microseconds
 
   /// Of a launch that is enqueued. One that seems slow gets a few more, since other work may have held it up.
   double rough_time(TimedLaunches& launch, const Step& step) const {
@@ -97,8 +103,9 @@ class GpuTimer final : public Timer {
     }
   }
 
-  /// With their inputs filled.
+  /// With their inputs filled. The work that the caller has enqueued ends before the first timing.
   std::vector<StepBuffers> lay_out(const std::vector<StepKernel>& steps) {
+    if (!std::exchange(has_begun_, true) && !side_.is_caller_capturing()) side_.wait_for_caller();
     std::vector<StepBuffers> all = scratch_.lay_out(steps);
     for (std::size_t index = 0; index < steps.size(); ++index) {
       const Step& step = *steps[index].step;
@@ -181,6 +188,8 @@ class GpuTimer final : public Timer {
   Scratch& scratch_;
   const CaptureStream& side_;
   Pace pace_;
+  bool has_begun_ = false;
+  bool was_disturbed_ = false;
   std::vector<char> noise_[std::size(type_table)];
 };
 

@@ -1,42 +1,49 @@
-#include "weft/engines/jit/families/split_product.hpp"
-
+// The two kernels without tensor cores that can share a sum among blocks.
 #include <catch2/catch_test_macros.hpp>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "engines/jit/host_engine.hpp"
 #include "support/harness.hpp"
 #include "support/host_plan.hpp"
+#include "support/ranged.hpp"
 #include "weft/engines/jit/compiler/compiler.hpp"
+#include "weft/engines/jit/families/plain_convolution.hpp"
 
 namespace weft::test {
 namespace {
 
 using detail::jit::SplitProduct;
 using detail::jit::SplitShape;
+using detail::jit::TiledShape;
+using ProductShape = std::variant<SplitShape, TiledShape>;
 
-/// Takes only what the split product serves, in one shape.
+/// Takes only plain convolutions, in one shape.
 class OneSplitShape final : public detail::Engine {
  public:
-  OneSplitShape(const HostEngine& host, SplitShape shape) : target_(host.target(h100())), shape_(shape) {}
+  OneSplitShape(const HostEngine& host, ProductShape shape) : target_(host.target(h100())), shape_(shape) {}
 
   std::string_view name() const override { return "split product"; }
 
   detail::Offer offer(const detail::Step& step) const override {
-    if (!SplitProduct::serves(step)) return detail::decline("it is no convolution");
+    if (!detail::jit::is_plain_convolution(step)) return detail::decline("it is no convolution");
     detail::jit::Variants variants(step, target_);
-    variants.add(shape_.label(), 1, [shape = shape_](const auto& flow) { return SplitProduct(flow).program(shape); });
+    variants.add("its shape", 1, [shape = shape_](const detail::jit::Dataflow& flow) {
+      if (const auto* split = std::get_if<SplitShape>(&shape)) return SplitProduct(flow).program(*split);
+      return detail::jit::TiledProduct(flow, flow.step().ir.nodes.front()).program(std::get<TiledShape>(shape));
+    });
     return variants.offer();
   }
 
  private:
   detail::jit::Target target_;
-  SplitShape shape_;
+  ProductShape shape_;
 };
 
 struct SplitCase {
   Case subject;
-  SplitShape shape;
+  ProductShape shape;
 };
 
 /// No count of tiles, rows, columns or terms divides evenly.
@@ -56,15 +63,20 @@ std::vector<SplitCase> split_cases() {
   const auto image_gradient = [](TestGraph& g) {
     g.conv_dgrad(g.input({2, 4, 3, 4, 5}), g.input({4, 3, 1, 3, 2}), {.stride = {1, 2, 3}, .groups = 2}).set_output();
   };
-  return {{{"teams along k, in splits", weight_gradient(row_major, 1), {f32}}, {4, 7, 8, 3}},
-          {{"teams across warps", weight_gradient(row_major, 2), {f64}}, {5, 4, 64}},
-          {{"depthwise, in more splits than warps", weight_gradient(channels_last, 6), {f32}}, {2, 5, 4, 11}},
-          {{"an epilogue after the splits", forward, {f16}}, {3, 2, 2, 2}},
-          {{"more members than terms", forward, {bf16}}, {1, 1, 32}},
-          {{"a thread for each tile", image_gradient, {f32}}, {8, 2}}};
+  return {{{"teams along k, in splits", weight_gradient(row_major, 1), {f32}}, SplitShape{4, 7, 8, 3}},
+          {{"teams across warps", weight_gradient(row_major, 2), {f64}}, SplitShape{5, 4, 64}},
+          {{"depthwise, in more splits than warps", weight_gradient(channels_last, 6), {f32}}, SplitShape{2, 5, 4, 11}},
+          {{"an epilogue after the splits", forward, {f16}}, SplitShape{3, 2, 2, 2}},
+          {{"more members than terms", forward, {bf16}}, SplitShape{1, 1, 32}},
+          {{"a thread for each tile", image_gradient, {f32}}, SplitShape{8, 2}},
+          {{"all taps in a thread", weight_gradient(channels_last, 6), {f16}}, SplitShape{2, 9, 8, 2}},
+          {{"tiles in splits, of which one is empty", weight_gradient(row_major, 1), {f32}}, TiledShape{1, 3, 4}},
+          {{"tiles and an epilogue after the splits", forward, {f16}}, TiledShape{6, 1, 2}},
+          {{"tiles whose rows are contiguous", image_gradient, {f32}}, TiledShape{8, 2}}};
 }
 
-TEST_CASE("each form of the split product matches the reference, and compiles", "[convolution][split_product]") {
+TEST_CASE("each form of the split and the tiled product matches the reference, and compiles",
+          "[convolution][split_product]") {
   const HostEngine host(h100());
   const std::vector<SplitCase> cases = split_cases();
   for (const auto& [subject, shape] : cases) {  // so that they compile together
@@ -78,7 +90,8 @@ TEST_CASE("each form of the split product matches the reference, and compiles", 
       run_planned(graph, memory.pack(), {&engine});
     }));
   }
-  CHECK(detail::jit::compile_code(host.sources().front(), 90).starts_with("\177ELF"));
+  for (const std::string& source : {host.sources().front(), host.sources().back()})
+    CHECK(detail::jit::compile_code(source, 90).starts_with("\177ELF"));
 }
 
 TEST_CASE("the gradient of a small weight is shared out over the whole GPU", "[convolution][split_product]") {
@@ -89,6 +102,19 @@ TEST_CASE("the gradient of a small weight is shared out over the whole GPU", "[c
   const SplitProduct product(flow);
   const detail::jit::Program program = product.program(product.shapes(h100()).front());
   CHECK(program.stages.front().blocks.most() >= h100().multiprocessors / 2);
+}
+
+TEST_CASE("a general plan splits the long sums of a small weight's gradient", "[convolution][split_product][ranged]") {
+  const auto build = [](TestGraph& g) {
+    const Dim batch = g.range("batch", 1, 8);
+    g.relu(g.conv_wgrad(g.input({batch, 3, 150}), g.input({batch, 2, 148}))).set_output();
+  };
+  const RangedCase ranged = {{"a ranged gradient", build, {f32}}, {}};
+  const HostEngine host(h100());
+  CHECK(planned_program(ranged.subject.graph(), {&host}).steps.front().variant.ends_with(" splits"));
+  const OneSplitShape fused(host, TiledShape{1, 2, 3});
+  CHECK(check_general(ranged, {{"batch", 7}}, {&host}));
+  CHECK(check_general(ranged, {{"batch", 1}}, {&fused}));
 }
 
 }  // namespace

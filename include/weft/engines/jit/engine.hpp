@@ -14,7 +14,7 @@
 #include "weft/engines/jit/binary.hpp"
 #include "weft/engines/jit/compiler/code_cache.hpp"
 #include "weft/engines/jit/compiler/tensor_map.hpp"
-#include "weft/engines/jit/families/split_product.hpp"
+#include "weft/engines/jit/families/plain_convolution.hpp"
 #include "weft/engines/jit/offer.hpp"
 
 namespace weft::detail::jit {
@@ -108,12 +108,10 @@ class JitEngine final : public Engine {
   bool takes_chains() const override { return true; }
   const Target& target() const { return target_; }
 
-  /// Only a measurement can tell where the split product beats the other kernels for a convolution.
   Offer offer(const Step& step) const override {
     Offer offer = offer_for(step, target_);
-    if (!target_.thorough || offer.candidates.empty() || !SplitProduct::serves(step)) return offer;
-    for (Candidate& each : offer_split_product(step, target_).candidates) offer.candidates.push_back(std::move(each));
-    return offer;
+    if (offer.candidates.empty() || !is_plain_convolution(step)) return offer;
+    return with_plain_convolutions(std::move(offer), step, target_);
   }
 
   std::unique_ptr<Kernel> revive(std::string_view recipe, std::size_t operand_count) const override {

@@ -11,7 +11,6 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
-#include <unordered_set>
 #include <utility>
 #include <vector>
 
@@ -41,14 +40,14 @@ class Entrants {
  public:
   using Lineup = std::vector<std::pair<Job*, std::vector<Tactic*>>>;
 
-  /// Building them all is to take `core_seconds`. Jobs in `settled` get no more than their favourite.
-  static Lineup choose(std::span<const Draft> drafts, std::span<const KernelCosts> costs, double core_seconds,
-                       const std::unordered_set<const Job*>& settled) {
-    Entrants entrants(costs, settled);
+  /// Building them all is to take `core_seconds`.
+  static Lineup choose(std::span<const Draft> drafts, std::span<const KernelCosts> costs, double core_seconds) {
+    Entrants entrants(costs);
     const Draft& leader = drafts[best_of(drafts, /*by_measurement=*/false)];
     const Tiling tasks = leader.tasks_of_run();
     entrants.enter_favourites(tasks);
     entrants.price_ = std::max(least_price, share_price * entrants.forecast(tasks).microseconds);
+    entrants.least_gain_ = is_tiny(tasks) ? least_gain_if_tiny : 0;
     // The favourites are built whatever they cost, but leave room for some rivals.
     const double limit = std::max(core_seconds, entrants.spent_ + core_seconds / 8);
 
@@ -65,6 +64,9 @@ class Entrants {
   // A second of building must be expected to save this much of each run: in microseconds, and as a share of it.
   static constexpr double least_price = 0.1;
   static constexpr double share_price = 0.001;
+
+  /// The run of a tiny graph is all launches, which only another kind of kernel or fewer steps can shorten.
+  static constexpr double least_gain_if_tiny = 1;  // microseconds
 
   /// Kernels of one kind are alike, and their engine lists the best first.
   static constexpr double next_of_kind = 0.6;
@@ -87,8 +89,7 @@ class Entrants {
     double yield() const { return gain / build_seconds; }
   };
 
-  Entrants(std::span<const KernelCosts> costs, const std::unordered_set<const Job*>& settled)
-      : costs_(costs), settled_(settled) {}
+  explicit Entrants(std::span<const KernelCosts> costs) : costs_(costs) {}
 
   /// With the kernels that are forecast to be best. The time to build is that of the favourites not entered yet.
   Forecast forecast(const Tiling& tasks) const {
@@ -177,8 +178,10 @@ class Entrants {
   void enter_rivalries(const std::vector<Rivalry>& rivalries, double limit) {
     std::vector<std::pair<double, const Rivalry*>> ranked;  // by gain for each second
     ranked.reserve(rivalries.size());
-    for (const Rivalry& each : rivalries)
-      ranked.emplace_back(gain_of(each) / std::max(forecast(each.rival).build_seconds, 0.01), &each);
+    for (const Rivalry& each : rivalries) {
+      if (const double gain = gain_of(each); gain >= least_gain_)
+        ranked.emplace_back(gain / std::max(forecast(each.rival).build_seconds, 0.01), &each);
+    }
     sort_by(ranked, [](const auto& each) { return -each.first; });
     const std::vector<Challenger> others = challengers();
     auto better = others.begin();
@@ -218,7 +221,7 @@ class Entrants {
     Forecast to_beat = job->forecast(*favourite, costs_);
     const auto gain = [&](const Waiting& each) { return each.share * expected_improvement(to_beat, each.forecast); };
     const auto surplus = [&](const Waiting& each) {
-      return weights_.at(job) * gain(each) - price_ * each.forecast.build_seconds;
+      return weights_.at(job) * gain(each) - std::max(least_gain_, price_ * each.forecast.build_seconds);
     };
     while (!waiting.empty()) {
       const auto next = std::ranges::max_element(waiting, {}, surplus);
@@ -233,7 +236,7 @@ class Entrants {
   std::vector<Challenger> challengers() const {
     std::vector<Challenger> found;
     for (Job* job : contested_) {
-      if (!job->is_pinned() && !settled_.contains(job)) list_challengers(job, found);
+      if (!job->is_pinned()) list_challengers(job, found);
     }
     sort_by(found, [](const Challenger& each) { return -each.yield(); });
     return found;
@@ -248,8 +251,8 @@ class Entrants {
   }
 
   std::span<const KernelCosts> costs_;
-  const std::unordered_set<const Job*>& settled_;
   double price_ = 0;  // microseconds for each second of building
+  double least_gain_ = 0;
   double spent_ = 0;
   Lineup lineup_;
   std::unordered_map<const Job*, std::size_t> positions_;  // in the lineup

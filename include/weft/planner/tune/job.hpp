@@ -30,10 +30,6 @@ using Engines = std::vector<const Engine*>;
 
 inline constexpr double never = std::numeric_limits<double>::infinity();
 
-inline double seconds_since(std::chrono::steady_clock::time_point start) {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
-
 /// Who takes part in planning, apart from the graph.
 struct Selection {
   Engines engines;
@@ -42,6 +38,7 @@ struct Selection {
   std::vector<CandidateInfo> preferred = {};  ///< Each is taken if its step is there and it can be.
   Verifier* verifier = nullptr;
   const std::map<std::string, std::string>* recipes = nullptr;  ///< Of preferred candidates, by their step.
+  std::span<const KernelCosts> costs = {};                      ///< For the convolutions that are not timed.
 };
 
 /// A distinct step. Each engine is asked about it at most once, and only when its tactics are needed.
@@ -116,6 +113,9 @@ class Job {
       for (Tactic& tactic : list_of(engine).tactics) all.push_back(&tactic);
     }
     sort_by(all, [](const Tactic* tactic) { return tactic->candidate.expected_microseconds; });
+    if (!selection_.costs.empty() && is_convolution_node(step_.ir.nodes.front())) {
+      for (Tactic* tactic : all) tactic->forecast_microseconds = forecast(*tactic, selection_.costs).microseconds;
+    }
     return tactics_ = std::move(all);
   }
 
@@ -127,7 +127,7 @@ class Job {
     return found != tactics().end() ? *found : nullptr;
   }
 
-  /// By measured time, and without one by expected time. Null if no engine can run the step.
+  /// By measured time, and without one by estimates. Null if no engine can run the step.
   Tactic* best() {
     Tactic* found = nullptr;
     for (Tactic* tactic : tactics()) {
@@ -136,7 +136,7 @@ class Job {
       if (found == nullptr || tactic->microseconds.value_or(never) < found->microseconds.value_or(never))
         found = tactic;
     }
-    return found;
+    return found == nullptr || found->microseconds ? found : safest_instead_of(*found);
   }
 
   double estimate() {
@@ -205,7 +205,12 @@ class Job {
       for (const Dims& sizes : tactic.kernel->sample_sizes()) {
         if (failure.empty()) failure = exact_failure(step_.at_sizes(sizes), KernelAtSizes(*tactic.kernel, sizes));
       }
-      if (!failure.empty()) close(tactic, std::move(failure), true);
+      if (!failure.empty()) {
+        close(tactic, std::move(failure), true);
+        for (Tactic* other : tactics()) {  // they may have been right against it
+          if (other->failure == Tactic::outvoted) other->failure.clear();
+        }
+      }
     } catch (const Error& error) {
       close(tactic, text("it cannot be checked: ", error.what()), false);
     }
@@ -239,10 +244,13 @@ class Job {
     }
   }
 
+  /// Its times serve this compilation, and the next one takes them anew.
+  void distrust_times() { has_trusted_times_ = false; }
+
   /// Tells the cache what is new. It keeps what other compilations learnt from engines that were not asked here.
   void write_record() {
     log_replaced_choices();
-    if (selection_.cache == nullptr) return;
+    if (selection_.cache == nullptr || !has_trusted_times_) return;
     if (forced_ != nullptr) return;  // its one time, unrivalled, would pass for a winner's
     for (std::size_t engine = 0; engine < lists_.size(); ++engine) {
       if (!lists_[engine] || !lists_[engine]->is_lasting) continue;
@@ -254,6 +262,20 @@ class Job {
   }
 
  private:
+  /// A library expects every convolution near the roofline, and takes up to a hundred times that on some. So the cost
+  /// model overrules the favourite where it clearly knows better.
+  Tactic* safest_instead_of(Tactic& favourite) const {
+    constexpr double clear_lead = 1.25;
+    Tactic* safest = &favourite;
+    double to_beat = favourite.forecast_microseconds / clear_lead;
+    for (Tactic* tactic : tactics_) {
+      if (tactic->forecast_microseconds >= to_beat || !may_take(*tactic)) continue;
+      safest = tactic;
+      to_beat = tactic->forecast_microseconds;
+    }
+    return safest;
+  }
+
   std::string exact_failure(const Step& step, const Kernel& kernel) const {
     const ExactCheck exact(step);
     return exact.judge(selection_.verifier->sample(exact, kernel).data());
@@ -317,6 +339,7 @@ class Job {
   std::string cached_;  // as the cache gave it
   StepRecord record_;
   StepRecord earlier_record_;
+  bool has_trusted_times_ = true;
 };
 
 /// Finds the job for a step, so that equal steps are offered, built and tuned once.

@@ -11,8 +11,6 @@
 #include <utility>
 #include <vector>
 
-#include "weft/core/parallel.hpp"
-#include "weft/planner/memory/schedule.hpp"
 #include "weft/planner/tune/entrants.hpp"
 #include "weft/planner/tune/search.hpp"
 
@@ -27,7 +25,7 @@ class QuickTuner final : public Search {
 
   void tune(std::span<Draft> drafts) override {
     std::vector<Entry> entries;
-    for (auto& [job, tactics] : Entrants::choose(drafts, costs_, core_seconds_, met_)) {
+    for (auto& [job, tactics] : Entrants::choose(drafts, costs_, core_seconds_)) {
       const auto is_timed = [](const Tactic* tactic) { return tactic->microseconds.has_value(); };
       const bool has_raced = std::ranges::count_if(job->tactics(), is_timed) > 1;
       if (met_.insert(job).second && !has_raced) entries.push_back({job, std::move(tactics)});
@@ -44,7 +42,7 @@ class QuickTuner final : public Search {
     }
   }
 
-  std::size_t progress() const override { return closed_; }
+  std::size_t progress() const override { return surprises_; }
 
   bool gains_side_by_side(const std::vector<Job*>& wave) override {
     try {
@@ -101,18 +99,31 @@ class QuickTuner final : public Search {
   }
 
   /// The other steps of the `likely` draft are built in the same batch, so that no second one has to be waited for.
+  /// The longest builds start first.
   void build(const std::vector<Entry>& entries, const Draft& likely) const {
-    std::vector<std::pair<Job*, Tactic*>> batch;
+    Batch batch;
     std::unordered_set<const Job*> listed;
+    std::unordered_set<const Tactic*> challengers;
     for (const auto& [job, tactics] : entries) {
       listed.insert(job);
       for (Tactic* tactic : tactics) batch.emplace_back(job, tactic);
+      challengers.insert(tactics.begin() + 1, tactics.end());
     }
     for (const Task& task : likely.tasks()) {
       if (task.job->best() != nullptr && listed.insert(task.job).second) batch.emplace_back(task.job, task.job->best());
     }
     sort_by(batch, [&](const auto& each) { return -each.first->forecast(*each.second, costs_).build_seconds; });
-    parallel_for(std::ssize(batch), [&](std::int64_t index) { batch[index].first->build(*batch[index].second); });
+    build_all(batch, [&](Job& job, Tactic& tactic) {
+      if (has_time() || !challengers.contains(&tactic)) job.build(tactic);
+    });
+  }
+
+  /// Some of a library's kernels ask for gigabytes of scratch, which a short timing must not take.
+  static void drop_greedy(Entry& entry) {
+    const double most = (256 << 20) + 4 * entry.job->work().bytes;
+    for (Tactic* tactic : std::span(entry.tactics).subspan(1)) {
+      if (tactic->kernel && static_cast<double>(tactic->kernel->workspace_size()) > most) tactic->kernel = nullptr;
+    }
   }
 
   void measure(std::vector<Entry> entries, const Draft& likely) {
@@ -122,16 +133,19 @@ class QuickTuner final : public Search {
     build(entries, likely);
     const double built = seconds();
     std::size_t count = 0;
-    for (const auto& [job, tactics] : entries) {
+    for (Entry& entry : entries) {
       interruption_point();
+      drop_greedy(entry);
+      const auto& [job, tactics] = entry;
       try {
         race(*job, tactics);
       } catch (const std::exception& error) {
         log_info(summary_of(job->step()), " is not timed: ", error.what());
       }
-      if (!tactics.front()->is_open()) ++closed_;
+      if (!tactics.front()->is_open()) ++surprises_;
       count += tactics.size();
     }
+    if (std::exchange(has_measured_, true)) ++surprises_;
     log_info(count, " candidates for ", entries.size(), " steps, from ", fixed(start, 2), " s on: built in ",
              fixed(built - start, 2), " s, timed in ", fixed(seconds() - built, 2), " s");
   }
@@ -140,7 +154,10 @@ class QuickTuner final : public Search {
   double core_seconds_;
   std::unordered_set<const Job*> met_;
   std::unordered_set<const Job*> widened_;
-  std::size_t closed_ = 0;  // favourites, without which other cuts may be better
+  bool has_measured_ = false;
+  // Favourites that were closed, and batches after the first. A compilation from the cache knows of those from the
+  // start, so this one drafts again to come to the same plan.
+  std::size_t surprises_ = 0;
 };
 
 }  // namespace weft::detail

@@ -1,14 +1,18 @@
-// What the ways of deciding by measurement share: racing a step's kernels, and timing a wave.
+// What the ways of deciding by measurement share: building and racing a step's kernels, and timing a wave.
 #pragma once
 
 #include <atomic>
 #include <chrono>
+#include <functional>
 #include <span>
 #include <string>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
+#include "weft/core/parallel.hpp"
 #include "weft/planner/draft.hpp"
+#include "weft/planner/memory/schedule.hpp"
 
 namespace weft::detail {
 
@@ -34,6 +38,9 @@ class Timer {
 
   /// Whether independent steps are done sooner side by side than one after the other.
   virtual bool gains_side_by_side(const std::vector<StepKernel>& steps) = 0;
+
+  /// Whether other work on the GPU kept the rounds of the last measurement from agreeing.
+  virtual bool was_disturbed() const { return false; }
 };
 
 class Search {
@@ -58,13 +65,14 @@ class Search {
     if (const auto kept = cache_ != nullptr ? cache_->find(key) : std::nullopt) return waves_[key] = *kept == "1";
     if (const auto kept = cache_ != nullptr ? cache_->find_earlier(key) : std::nullopt)
       return waves_[key] = *kept == "1";
-    if (!has_time()) return true;
+    if (!has_time()) return leaves_gpu_idle(wave);
 
     std::vector<StepKernel> steps;
     steps.reserve(wave.size());
     for (Job* job : wave) steps.push_back({&job->step(), job->best()->kernel.get()});
     const bool gains = timer_.gains_side_by_side(steps);
-    if (cache_ != nullptr) cache_->keep(key, text("a wave from ", summary_of(wave.front()->step())), gains ? "1" : "0");
+    if (cache_ != nullptr && !timer_.was_disturbed())
+      cache_->keep(key, text("a wave from ", summary_of(wave.front()->step())), gains ? "1" : "0");
     return waves_[key] = gains;
   }
 
@@ -78,6 +86,28 @@ class Search {
   double seconds() const { return seconds_since(start_); }
   bool has_time() const { return seconds() < budget_.count(); }
 
+  using Batch = std::vector<std::pair<Job*, Tactic*>>;
+
+  /// Calls `build` for each of `batch`, in its order on all cores. But libraries load their precompiled kernels one at
+  /// a time and hold up all other loading, so this thread does those first, while the others are still compiling.
+  static void build_all(const Batch& batch, const std::function<void(Job&, Tactic&)>& build) {
+    Batch compiled;
+    Batch loaded;
+    for (const auto& each : batch)
+      (each.second->engine->compiles(each.second->candidate.label) ? compiled : loaded).push_back(each);
+    std::atomic<std::size_t> taken = 0;
+    const auto load_rest = [&] {
+      for (std::size_t index = taken++; index < loaded.size(); index = taken++) {
+        interruption_point();
+        build(*loaded[index].first, *loaded[index].second);
+      }
+    };
+    const auto work = [&](std::int64_t index) {
+      index < std::ssize(compiled) ? build(*compiled[index].first, *compiled[index].second) : load_rest();
+    };
+    parallel_for(std::ssize(batch), work, load_rest);
+  }
+
   /// Times those of the tactics that are built. Only the winner keeps its kernel.
   void race(Job& job, std::vector<Tactic*> tactics) {
     std::erase_if(tactics, [](const Tactic* tactic) { return !tactic->kernel; });
@@ -86,6 +116,10 @@ class Search {
     kernels.reserve(tactics.size());
     for (const Tactic* tactic : tactics) kernels.push_back(tactic->kernel.get());
     const std::vector<Timing> timings = timer_.race(job.step(), kernels);
+    if (timer_.was_disturbed()) {
+      log_info(summary_of(job.step()), ": the times are not kept, since the GPU was busy");
+      job.distrust_times();
+    }
     for (std::size_t index = 0; index < tactics.size(); ++index) {
       if (timings[index].failure.empty()) {
         tactics[index]->microseconds = timings[index].microseconds;

@@ -18,6 +18,9 @@ namespace weft::detail {
 
 /// A candidate, and what has become of it.
 struct Tactic {
+  /// The failure of one that lost the vote of a race.
+  static constexpr std::string_view outvoted = "its output disagrees with that of the other candidates";
+
   const Engine* engine;
   Candidate candidate;
   std::optional<double> microseconds = {};
@@ -27,6 +30,7 @@ struct Tactic {
   std::shared_ptr<const Kernel> kernel = {};
   bool is_verified = false;
   double build_seconds = 0;
+  double forecast_microseconds = 0;  ///< Only of a convolution.
 
   bool is_open() const { return failure.empty(); }
   bool is(const CandidateInfo& info) const { return engine->name() == info.engine && candidate.label == info.variant; }

@@ -12,7 +12,6 @@
 #include <utility>
 #include <vector>
 
-#include "weft/core/parallel.hpp"
 #include "weft/core/sort.hpp"
 #include "weft/planner/report.hpp"
 #include "weft/planner/tune/search.hpp"
@@ -21,16 +20,19 @@ namespace weft::detail {
 
 class Tuner final : public Search {
  public:
+  /// `first_pass` goes over the whole graph before it, so that a budget which runs out leaves no worse a plan than
+  /// that.
   Tuner(Timer& timer, std::chrono::duration<double> budget, std::function<void(const Progress&)> report,
-        StepCache* cache = nullptr)
-      : Search(timer, budget, cache), report_(std::move(report)) {}
+        StepCache* cache = nullptr, Search* first_pass = nullptr)
+      : Search(timer, budget, cache), report_(std::move(report)), first_pass_(first_pass) {}
 
   void tune(std::span<Draft> drafts) override {
+    if (first_pass_ != nullptr) first_pass_->tune(drafts);
     for (Draft& draft : drafts) tune(draft);
   }
 
   /// How much has been built and timed.
-  std::size_t progress() const override { return done_; }
+  std::size_t progress() const override { return done_ + (first_pass_ != nullptr ? first_pass_->progress() : 0); }
 
  private:
   /// Times the favoured tilings, then the parts of their rivals that could still beat them, and favours the fastest.
@@ -117,18 +119,26 @@ class Tuner final : public Search {
     build_and_race(entries);
   }
 
+  /// False if the budget ended before the first contender was built. Another must not win for being the only one timed.
+  static bool is_fair(const Entry& entry) {
+    const auto is_settled = [](const Tactic* first) {
+      return first->kernel || first->microseconds || !first->is_open();
+    };
+    return entry.tactics.empty() || is_settled(entry.tactics.front());
+  }
+
   void build_and_race(const std::vector<Entry>& entries) {
     for (auto first = entries.begin(), last = first; first != entries.end(); first = last) {
-      std::vector<std::pair<Job*, Tactic*>> batch;
+      Batch batch;
       for (; last != entries.end() && batch.size() < tactics_per_batch; ++last) {
         for (Tactic* tactic : last->tactics) batch.emplace_back(last->job, tactic);
       }
-      parallel_for(std::ssize(batch), [&](std::int64_t index) {
-        if (has_time()) batch[index].first->build(*batch[index].second);
+      build_all(batch, [&](Job& job, Tactic& tactic) {
+        if (has_time()) job.build(tactic);
         advance(1);
       });
       for (auto entry = first; entry != last; ++entry) {
-        race(*entry->job, entry->tactics);
+        if (is_fair(*entry)) race(*entry->job, entry->tactics);
         advance(entry->tactics.size());
       }
     }
@@ -141,6 +151,7 @@ class Tuner final : public Search {
   }
 
   std::function<void(const Progress&)> report_;
+  Search* first_pass_;
   std::thread::id caller_ = std::this_thread::get_id();
   std::unordered_set<const Job*> met_;
   std::atomic<std::size_t> done_ = 0;  // building a tactic is one unit, and timing it another

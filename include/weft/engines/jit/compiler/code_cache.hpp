@@ -1,12 +1,14 @@
 // Compiled kernels, cached by all that NVRTC reads. No entry can outlive a change to a kernel's source.
 #pragma once
 
+#include <chrono>
 #include <optional>
 #include <string>
 #include <utility>
 
 #include "weft/cache/store.hpp"
 #include "weft/core/digest.hpp"
+#include "weft/core/log.hpp"
 #include "weft/engines/jit/compiler/compiler.hpp"
 
 namespace weft::detail::jit {
@@ -17,13 +19,14 @@ inline std::string code_key(const std::string& source, int architecture) {
   return key;
 }
 
-/// `name` tells people what the entry is.
+/// `name` tells people what the kernel is.
 inline std::string cached_code(Store& store, const std::string& name, const std::string& source, int architecture) {
-  if (store.is_off()) return compile_code(source, architecture);
-  const std::string key = code_key(source, architecture);
-  if (std::optional<std::string> code = store.find(key)) return *std::move(code);
+  const std::string key = store.is_off() ? "" : code_key(source, architecture);
+  if (std::optional<std::string> code = store.is_off() ? std::nullopt : store.find(key)) return *std::move(code);
+  const auto start = std::chrono::steady_clock::now();
   std::string code = compile_code(source, architecture);
-  store.keep({key, text("the code of ", name, " (sm_", architecture, ')'), code});
+  log_info(name, " is compiled in ", fixed(seconds_since(start), 3), " s");
+  if (!store.is_off()) store.keep({key, text("the code of ", name, " (sm_", architecture, ')'), code});
   return code;
 }
 

@@ -78,6 +78,7 @@ inline std::string compile_code(const std::string& source, int architecture) {
       text("--gpu-architecture=", is_native ? "sm_" : "compute_", known, architecture == 90 ? "a" : "");
   // Without the last, a generic lambda counts as a host function.
   std::vector<const char*> options = {target.c_str(), "--std=c++17", "--device-as-default-execution-space"};
+  if (nvrtc.version_number() >= 12040) options.push_back("--minimal");  // it then parses no runtime API
   const std::string dump = dump_path(source, architecture);
   options.push_back(dump.empty() ? "--disable-warnings" : "--ptxas-options=--verbose");
   if (!dump.empty()) write_file(dump + ".cu", source);

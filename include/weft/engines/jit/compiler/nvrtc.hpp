@@ -23,12 +23,15 @@ class Nvrtc {
 
   explicit Nvrtc(const std::string& file) : library_(open(file)) {}
 
-  std::string version() const {
+  /// As in `CUDART_VERSION`.
+  int version_number() const {
     int major = 0;
     int minor = 0;
     get_version(&major, &minor);
-    return text(major, '.', minor);
+    return 1000 * major + 10 * minor;
   }
+
+  std::string version() const { return text(version_number() / 1000, '.', version_number() % 1000 / 10); }
 
   // NOLINTBEGIN(bugprone-macro-parentheses): `member` is the name that it declares.
 #define WEFT_DETAIL_LOAD(member, symbol) \

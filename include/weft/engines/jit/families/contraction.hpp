@@ -3,11 +3,8 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <string>
-#include <string_view>
 #include <utility>
 
-#include "weft/engines/jit/codegen/functor.hpp"
 #include "weft/engines/jit/codegen/program.hpp"
 #include "weft/engines/jit/families/convolution.hpp"
 #include "weft/engines/jit/families/depthwise.hpp"
@@ -16,41 +13,16 @@
 #include "weft/engines/jit/families/implicit_gemm.hpp"
 #include "weft/engines/jit/families/matvec.hpp"
 #include "weft/engines/jit/families/packed.hpp"
+#include "weft/engines/jit/families/tiled_product.hpp"
 
 namespace weft::detail::jit {
 
-inline Struct factors_struct(const ImplicitGemm& product, DataType type) {
-  const auto element = [&](const ImplicitGemm::Factor& factor, std::string_view unused) {
-    return text("constexpr Index ", unused, " = 0;\n", product.coordinates, "return ", factor.exists, " ? to<T>(",
-                factor.element, ") : 0;");
-  };
-  return Struct("Factors")
-      .type("T", type)
-      .constant("left_in_k", product.left.is_contiguous_in_k)
-      .constant("right_in_k", product.right.is_contiguous_in_k)
-      .function("T left(const Arguments& at, Index batch, Index m, Index k)", element(product.left, "n"))
-      .function("T right(const Arguments& at, Index batch, Index n, Index k)", element(product.right, "m"))
-      .function("T multiply_add(T a, T b, T sum)", text("return add_", type, "(mul_", type, "(a, b), sum);"));
-}
-
-inline Program contraction_program(const Dataflow& flow, bool is_tiled) {
+inline Program contraction_program(const Dataflow& flow) {
   constexpr int threads = 256;
-  constexpr int tile = 64;  // as in `tiled_gemm`
-  const ValueId result = flow.anchors().front();
-  const ImplicitGemm product = product_of(flow, flow.producer(result));
+  const Node& node = flow.producer(flow.anchors().front());
+  const ImplicitGemm product = product_of(flow, node);
   const GemmExtents extents(product, flow.symbols());
-  Program program = start_program(flow, {is_tiled ? "gemm/tiled.cuh" : "gemm/direct.cuh"});
-  if (flow.producer(result).op.as<Convolution>() != nullptr) program.include("window/window.cuh");
-  program.define(factors_struct(product, flow.producer(result).compute));
-  program.define(functor_struct(
-      "Epilogue", flow,
-      {.space = product.result, .given = {result}, .stored = flow.outputs(), .indices = {"batch", "m", "n"}}));
-  if (is_tiled) {
-    program.define(problem_struct(product, extents.batches, extents.m, extents.n, extents.k));
-    program.add_kernel({"weft_tiled_product", extents.most_tiles(tile, tile), threads},
-                       "tiled_gemm<Problem, Factors, Epilogue>");
-    return program;
-  }
+  Program program = start_plain_product(flow, node, product, "gemm/direct.cuh");
   const SymInt count = flow.symbols()(count_of(product.nesting));
   program.define(Struct("Config")
                      .constant("threads", threads)
@@ -81,10 +53,19 @@ inline Offer offer_contraction(Variants variants) {
   if (node.op.is_compound() || !flow.caches().empty())
     return decline("only aligned factors of 16 bits, or on Hopper of 8, run in this form");
   const ImplicitGemm product = product_of(flow, node);
-  const bool is_tiled = is_grouped(node.op) || std::min(product.m, product.n) >= 8;
+  const GemmExtents extents(product, flow.symbols());
+  // A long sum for each of a few results, as in the gradient of a small weight, has to be split to fill the GPU.
+  const bool is_deep = !is_grouped(node.op) && extents.k.most() >= 1024;
+  const bool has_few_results = flow.symbols()(flow[result].elements()).most() < variants.target().saturating_threads();
+  if (!is_grouped(node.op) && std::min(product.m, product.n) < 8 && !(is_deep && has_few_results)) {
+    variants.add("direct product", last_resort, contraction_program);
+    return variants.offer();
+  }
+  const TiledShape shape = is_deep ? TiledProduct(flow, node).shapes(variants.target().gpu).front() : TiledShape{};
   // No library has a grouped matmul, so this kernel has to keep its epilogue.
-  variants.add(is_tiled ? "tiled product" : "direct product", is_grouped(node.op) ? last_resort / 2 : last_resort,
-               [is_tiled](const Dataflow& step) { return contraction_program(step, is_tiled); });
+  variants.add(shape.label(), is_grouped(node.op) ? last_resort / 2 : last_resort, [shape](const Dataflow& step) {
+    return TiledProduct(step, step.producer(step.anchors().front())).program(shape);
+  });
   return variants.offer();
 }
 

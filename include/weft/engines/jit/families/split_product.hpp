@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "weft/core/sort.hpp"
-#include "weft/engines/jit/families/contraction.hpp"
+#include "weft/engines/jit/families/tiled_product.hpp"
 
 namespace weft::detail::jit {
 
@@ -27,26 +27,15 @@ struct SplitShape {
   }
 };
 
+/// For a plain convolution at fixed sizes.
 class SplitProduct {
  public:
-  /// For a convolution of floats at fixed sizes, with a pointwise epilogue.
-  static bool serves(const Step& step) {
-    const Node& first = step.ir.nodes.front();
-    if (first.op.as<Convolution>() == nullptr || step.is_ranged()) return false;
-    const auto is_factor = [&](ValueId id) { return is_wide_float(step.ir[id].type) && step.ir[id].elements() > 0; };
-    const auto is_pointwise = [&](const Node& node) {
-      return node.op.role() == Role::pointwise && step.ir[node.outputs[0]].dims == step.ir[first.outputs[0]].dims;
-    };
-    return (first.compute == f32 || first.compute == f64) && std::ranges::all_of(first.inputs, is_factor) &&
-           std::all_of(step.ir.nodes.begin() + 1, step.ir.nodes.end(), is_pointwise);
-  }
-
   explicit SplitProduct(const Dataflow& flow) : flow_(flow), node_(flow.step().ir.nodes.front()) {
     // The order that makes a warp's reads contiguous.
     const Value& data = flow[node_.inputs[0]];
     const bool is_channels_last = strides_of(data)[1] == 1 && data.dim(1) > 1;
     const bool has_narrow_groups = data.dim(1) < 8 * product_.batches;
-    if (node_.op.as<Convolution>()->pass == Convolution::Pass::wgrad) {
+    if (is_wgrad_) {
       along_k_ = !is_channels_last;
       order_ = is_channels_last && has_narrow_groups ? Axes{1, 2, 0} : Axes{0, 1, 2};
     } else {
@@ -59,8 +48,8 @@ class SplitProduct {
   std::vector<SplitShape> shapes(const Gpu& gpu) const {
     std::vector<SplitShape> best;
     for (const int rows : sides_of(product_.m)) {
-      for (const int columns : sides_of(product_.n)) {
-        if (node_.compute == f64 && rows * columns > 32) continue;
+      for (const int columns : column_counts()) {
+        if (rows * columns > (node_.compute == f64 ? 32 : most_cells)) continue;
         SplitShape& quickest = best.emplace_back(SplitShape{rows, columns});
         for (std::int64_t ways = 2; ways <= product_.k; ways *= 2) {
           for (int members = 1; members <= std::min<std::int64_t>(ways, SplitShape::threads); members *= 2) {
@@ -83,17 +72,12 @@ class SplitProduct {
   }
 
   Program program(const SplitShape& shape) const {
-    const ValueId result = node_.outputs.front();
     const std::int64_t ways = shape.members * shape.splits;
     const std::vector<Coordinate> axes = {{"batch", product_.batches},
                                           {"m", ceil_div(product_.m, shape.rows)},
                                           {"n", ceil_div(product_.n, shape.columns)}};
     const std::vector<Coordinate> nesting = {axes[order_[0]], axes[order_[1]], axes[order_[2]]};
-    Program program = start_program(flow_, {"gemm/split_product.cuh", "window/window.cuh"});
-    program.define(factors_struct(product_, node_.compute));
-    program.define(functor_struct(
-        "Epilogue", flow_,
-        {.space = product_.result, .given = {result}, .stored = flow_.outputs(), .indices = {"batch", "m", "n"}}));
+    Program program = start_plain_product(flow_, node_, product_, "gemm/split_product.cuh");
     program.define(Struct("Config")
                        .constant("threads", SplitShape::threads)
                        .constant("rows", shape.rows)
@@ -121,6 +105,7 @@ class SplitProduct {
 
  private:
   static constexpr double cycles_per_microsecond = 1700;
+  static constexpr int most_cells = 72;
   static constexpr std::int64_t most_splits = 1024;
   static constexpr double most_workspace = 32 << 20;
 
@@ -134,10 +119,18 @@ class SplitProduct {
     return sides;
   }
 
+  /// A tile may also have all taps of a small weight. Their offsets in the image are then constants.
+  std::vector<int> column_counts() const {
+    std::vector<int> counts = sides_of(product_.n);
+    if (is_wgrad_ && product_.n > counts.back() && product_.n <= most_cells)
+      counts.push_back(static_cast<int>(product_.n));
+    return counts;
+  }
+
   /// A short loop is unrolled whole, which turns its taps into constants.
   static int unroll(const SplitShape& shape, std::int64_t steps) {
     const int loads = shape.rows + shape.columns;
-    return static_cast<int>(steps * loads <= 160 ? std::max<std::int64_t>(steps, 1) : std::clamp(32 / loads, 2, 8));
+    return static_cast<int>(steps * loads <= 160 ? std::max<std::int64_t>(steps, 1) : std::clamp(32 / loads, 1, 8));
   }
 
   std::int64_t tiles(const SplitShape& shape) const {
@@ -153,8 +146,8 @@ class SplitProduct {
     return shape.splits > 1 ? sums * static_cast<double>(shape.splits * element_bytes(node_.compute)) : 0;
   }
 
-  static double term_instructions(const SplitShape& shape) {
-    return shape.rows * shape.columns + 5.0 * (shape.rows + shape.columns) + 10;
+  double term_instructions(const SplitShape& shape) const {
+    return shape.rows * shape.columns + 5.0 * shape.rows + (shape.columns == product_.n ? 2.5 : 5) * shape.columns + 20;
   }
 
   /// Of a multiprocessor, for one term of a warp's tiles: to issue it, or for the cache lines that its loads touch.
@@ -174,7 +167,7 @@ class SplitProduct {
     const double ending = 80 + shape.rows * shape.columns * (12 + 3 * std::log2(shape.members));
     const auto turns = static_cast<double>(ceil_div(blocks(shape), gpu.multiprocessors));
     const double work = turns * warps * (static_cast<double>(steps) * term_cycles(shape) + ending / 3);
-    const double residents = shape.rows * shape.columns > 32 ? 1 : shape.rows * shape.columns > 8 ? 3 : 6;
+    const double residents = shape.rows * shape.columns > 32 ? 1.5 : shape.rows * shape.columns > 8 ? 3 : 6;
     const double waits = load_latency * static_cast<double>(ceil_div(steps, unroll(shape, steps))) +
                          2 * (static_cast<double>(steps) * term_instructions(shape) + ending);
     const double joining = second_launch + 10 * static_cast<double>(shape.splits) + workspace_bytes(shape) / 1000;
@@ -184,24 +177,9 @@ class SplitProduct {
   const Dataflow& flow_;
   const Node& node_;
   ImplicitGemm product_ = product_of(flow_, node_);
+  bool is_wgrad_ = node_.op.as<Convolution>()->pass == Convolution::Pass::wgrad;
   bool along_k_ = false;
   Axes order_;  // of the tiles' batch, m and n, from the outermost
 };
-
-/// For a step that `SplitProduct` serves, and that the generated engine takes.
-inline Offer offer_split_product(const Step& step, const Target& target) {
-  constexpr std::size_t most_shapes = 3;
-  constexpr double least_factor = 2;  // it reads single elements
-  Variants variants(step, target);
-  const SplitProduct product(variants.flow());
-  std::vector<SplitShape> shapes = product.shapes(target.gpu);
-  shapes.resize(std::min(shapes.size(), most_shapes));
-  const double busy = product.busy_microseconds(shapes.front(), target.gpu);
-  for (const SplitShape& shape : shapes) {
-    variants.add(shape.label(), std::max(least_factor, busy / roofline_microseconds(step)),
-                 [shape](const Dataflow& flow) { return SplitProduct(flow).program(shape); });
-  }
-  return variants.offer();
-}
 
 }  // namespace weft::detail::jit

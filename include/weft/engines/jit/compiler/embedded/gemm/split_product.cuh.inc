@@ -13,7 +13,6 @@ namespace weft::device {
 
 
 
-
 template <class Config, class Factors, class Epilogue>
 class SplitProduct {
 using Index = typename Config::Index;
@@ -24,8 +23,14 @@ static constexpr int members = Config::members, teams = Config::threads / member
 static constexpr Index splits = Config::splits, tiles = Config::tiles;
 
 
-static constexpr int padded_columns = columns > 4 ? 8 : columns > 2 ? 4 : columns;
-using Row = Lanes<T, padded_columns>;
+static constexpr int width = cells > 4 ? 8 : cells > 2 ? 4 : cells, groups = (cells + width - 1) / width;
+using Group = Lanes<T, width>;
+
+struct Sums {
+Group group[groups];
+
+DEVICE T& operator()(int i, int j) { return group[(i * columns + j) / width][(i * columns + j) % width]; }
+};
 
 public:
 
@@ -39,22 +44,22 @@ const Index tile = (block_index() - split * blocks) * teams + (Config::along_k ?
 const Corner corner = Config::locate(at, minimum(tile, Index(tiles - 1)));
 await_earlier_kernels();
 
-Row sums[rows] = {};
+Sums sums = {};
 const Index first = split * members + member;
 #pragma unroll(Config::unroll)
 for (Index k = 0; k != Config::k / stride * stride; k += stride) add_terms(at, corner, first + k, sums);
 if constexpr (Config::k % stride != 0) {
 if (first < Config::k % stride) add_terms(at, corner, Config::k / stride * stride + first, sums);
 }
-EACH(i, rows) all_reduce<members, (Config::along_k ? 1 : teams), plus>(sums[i], scratch<Row>(i));
+EACH(i, groups) all_reduce<members, (Config::along_k ? 1 : teams), plus>(sums.group[i], scratch<Group>(i));
 
 if (member != 0 || tile >= tiles) return;
 EACH(i, rows)
 EACH(j, columns) {
 if constexpr (splits > 1) {
-partial_sums(at)[(split * cells + i * columns + j) * tiles + tile] = sums[i][j];
+partial_sums(at)[(split * cells + i * columns + j) * tiles + tile] = sums(i, j);
 } else {
-store(at, corner, i, j, sums[i][j]);
+store(at, corner, i, j, sums(i, j));
 }
 }
 }
@@ -81,9 +86,9 @@ private:
 static DEVICE T plus(T a, T b) { return a + b; }
 
 
-template <class Sums>
+template <class Value>
 static DEVICE void* scratch(int call) {
-SHARED Sums buffers[2][Config::threads];
+SHARED Value buffers[2][Config::threads];
 return buffers[call % 2];
 }
 
@@ -95,17 +100,17 @@ return reinterpret_cast<T*>(at.workspace);
 
 template <Index Size, Index Tiles>
 static DEVICE Index line(Index first, int number) {
-const Index index = first + number * Tiles;
+const Index index = Tiles == 1 ? number : first + number * Tiles;
 return (number + 1) * Tiles <= Size ? index : minimum(index, Index(Size - 1));
 }
 
 template <class Arguments>
-static DEVICE void add_terms(const Arguments& at, const Corner& corner, Index k, Row (&sums)[rows]) {
+static DEVICE void add_terms(const Arguments& at, const Corner& corner, Index k, Sums& sums) {
 T lefts[rows], rights[columns];
 EACH(i, rows) lefts[i] = Factors::left(at, corner[0], line<Config::m, Config::row_tiles>(corner[1], i), k);
 EACH(j, columns) rights[j] = Factors::right(at, corner[0], line<Config::n, Config::column_tiles>(corner[2], j), k);
 EACH(i, rows)
-EACH(j, columns) sums[i][j] = Factors::multiply_add(lefts[i], rights[j], sums[i][j]);
+EACH(j, columns) sums(i, j) = Factors::multiply_add(lefts[i], rights[j], sums(i, j));
 }
 
 template <class Arguments>
