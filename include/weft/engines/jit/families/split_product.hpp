@@ -147,7 +147,7 @@ class SplitProduct {
   }
 
   double term_instructions(const SplitShape& shape) const {
-    return shape.rows * shape.columns + 5.0 * shape.rows + (shape.columns == product_.n ? 2.5 : 5) * shape.columns + 20;
+    return shape.rows * shape.columns + 5.0 * shape.rows + (shape.columns == product_.n ? 3.5 : 5) * shape.columns + 20;
   }
 
   /// Of a multiprocessor, for one term of a warp's tiles: to issue it, or for the cache lines that its loads touch.
