@@ -1,4 +1,5 @@
 // How machines differ: what one that lacks something is told, and what they may share.
+#include <array>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
@@ -25,6 +26,15 @@ TEST_CASE("an error names the part of the set-up that is missing") {
 TEST_CASE("a GPU that NVRTC does not know gets PTX of an older one", "[nvrtc]") {
   CHECK_THAT(detail::jit::compile_code("", 104), ContainsSubstring(".target sm_10"));
   CHECK(detail::jit::compile_code("", 100).starts_with("\177ELF"));
+}
+
+TEST_CASE("a crowd of threads gets a copy of NVRTC, which makes the same code", "[nvrtc]") {
+  using detail::jit::NvrtcLease;
+  const std::string source = "__global__ void root(float* x) { *x = cbrt(*x); }";
+  const std::string code = detail::jit::compile_code(source, 90);
+  const std::array<NvrtcLease, NvrtcLease::crowd> crowd;
+  CHECK(NvrtcLease().get().compile_program != crowd.front().get().compile_program);
+  CHECK(detail::jit::compile_code(source, 90) == code);
 }
 
 TEST_CASE("compiled code is cached by its source and that of its headers", "[nvrtc][cache]") {

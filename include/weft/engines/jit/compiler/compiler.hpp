@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdlib>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,7 +13,7 @@
 #include "weft/core/file.hpp"
 #include "weft/engines/cuda.hpp"
 #include "weft/engines/jit/compiler/headers.hpp"
-#include "weft/engines/jit/compiler/nvrtc.hpp"
+#include "weft/engines/jit/compiler/nvrtc_pool.hpp"
 
 namespace weft::detail::jit {
 
@@ -20,8 +21,6 @@ inline void check_nvrtc(nvrtcResult status, std::string_view action) {
   if (status == NVRTC_SUCCESS) return;
   fail(ErrorCode::backend, "NVRTC failed to ", action, ": ", Nvrtc::get().get_error_string(status));
 }
-
-inline void destroy_nvrtc_program(nvrtcProgram program) { Nvrtc::get().destroy_program(&program); }
 
 /// One of the results of a compilation, through the pair of calls that give its size and its bytes.
 inline std::string nvrtc_result(nvrtcProgram program, nvrtcResult (*get_size)(nvrtcProgram, std::size_t*),
@@ -57,7 +56,8 @@ inline int known_architecture(int architecture) {
 /// The CUBIN for `architecture`, which is 90 for sm_90. For a GPU that NVRTC does not know it is PTX of an older one,
 /// which the driver compiles as it loads.
 inline std::string compile_code(const std::string& source, int architecture) {
-  const Nvrtc& nvrtc = Nvrtc::get();
+  const NvrtcLease lease;
+  const Nvrtc& nvrtc = lease.get();
   std::vector<const char*> headers;
   std::vector<const char*> names;
   for (const DeviceHeader* header : headers_of(source)) {
@@ -68,7 +68,7 @@ inline std::string compile_code(const std::string& source, int architecture) {
   check_nvrtc(nvrtc.create_program(&created, source.c_str(), "weft.cu", static_cast<int>(names.size()), headers.data(),
                                    names.data()),
               "create a program");
-  const Owned<nvrtcProgram, destroy_nvrtc_program> program(created);
+  const std::unique_ptr<nvrtcProgram, decltype(nvrtc.destroy_program)> owner(&created, nvrtc.destroy_program);
   const auto log = [&] { return text(nvrtc_result(created, nvrtc.get_log_size, nvrtc.get_log).c_str()); };
 
   // Hopper has wgmma only as sm_90a.
