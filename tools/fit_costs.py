@@ -2,7 +2,7 @@
 """Fits the cost model of engines/cost_model.hpp to the times in tools/kernel_times.csv.
 
 It writes engines/fitted_costs.hpp. To measure anew, compile with WEFT_LOG_INFO=1 and empty caches on a quiet GPU, and
-give the logs to --collect.
+give the logs to --collect. A kind of which they have too few times keeps its old ones.
 """
 
 import argparse
@@ -11,7 +11,7 @@ import math
 import re
 import statistics
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -57,6 +57,12 @@ def collect(logs: Iterable[Path]) -> list[Sample]:
         for index in range(count):
             samples += steps[index * len(steps) // count][:MOST_RIVALS]
     return samples
+
+
+def renewed(old: Sequence[Sample], new: Sequence[Sample]) -> list[Sample]:
+    kinds = {kind for kind, count in Counter(each.kind for each in new).items() if count >= LEAST_SAMPLES}
+    kept = [each for each in old if each.kind not in kinds] + [each for each in new if each.kind in kinds]
+    return sorted(kept, key=lambda each: each.kind)
 
 
 def fit_line(samples: Sequence[Sample]) -> Line:
@@ -124,8 +130,9 @@ def main() -> int:
     parser.add_argument("--check", action="store_true", help="write nothing, and fail if the header is stale")
     options = parser.parse_args()
     if options.collect:
+        samples = renewed(read_samples(), collect(options.collect))
         with DATA.open("w", newline="") as file:
-            csv.writer(file, lineterminator="\n").writerows([Sample._fields, *collect(options.collect)])
+            csv.writer(file, lineterminator="\n").writerows([Sample._fields, *samples])
     header = header_for(read_samples())
     if not options.check:
         HEADER.write_text(header)

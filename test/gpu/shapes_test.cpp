@@ -45,7 +45,7 @@ TEST_CASE("one graph is right at every batch in its range, and touches nothing e
         return address;
       },
       [&](void* address, std::size_t) { allocations -= cudaFree(address) == cudaSuccess ? 1 : 0; }};
-  const Plan plan = ranged_layer({.allocator = counting, .cache = Cache::none()});
+  const Plan plan = ranged_layer({.allocator = counting, .cache = Cache({.disk_limit = 0})});
   for (int batch = 1; batch <= 64; ++batch) {
     CAPTURE(batch);
     CHECK(outcome_of(plan.specialize({{"batch", batch}, {"side", 8}}), layer_at(batch)));
