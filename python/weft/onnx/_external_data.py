@@ -56,7 +56,7 @@ def _byte_count(tensor: onnx.TensorProto) -> int:
     dtype = dtype_of(tensor.data_type)
     limits = ml_dtypes.finfo if is_float(dtype) else ml_dtypes.iinfo
     bits = int(limits(dtype).bits) if dtype in CARRIERS else 8 * dtype.itemsize
-    return (max(math.prod(tensor.dims), 0) * bits + 7) // 8
+    return (max(math.prod(map(int, tensor.dims)), 0) * bits + 7) // 8
 
 
 def _located(model: Path, location: str) -> Path:

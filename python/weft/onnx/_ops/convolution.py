@@ -65,7 +65,8 @@ def _on_centred_codes(node: Node, x: Value, w: Value) -> Value | None:
         return centred(real.operands[0], constant(zero_point, I32) if isinstance(zero_point, int) else zero_point, F16)
 
     sums = replace(convolve(node, factor(x), factor(w)), dtype=F32)
-    return sums * (x_scale * along(w_scale, 1, x.rank))
+    scale: Value = x_scale * along(w_scale, 1, x.rank)
+    return sums * scale
 
 
 @converts("Conv")

@@ -58,7 +58,7 @@ def _whole(node: Node, past: Value | None, new: Value, start: Value, total: Valu
 
 def _resident(node: Node, count: Value, capacity: Size) -> Value:
     """How many of `count` tokens a sliding cache holds. When it is full, it drops all that have left the window."""
-    dropped = capacity - node["local_window_size"] + 1
+    dropped: Size = capacity - node["local_window_size"] + 1
     return count - (clamp(count - capacity, 0, None) + (dropped - 1)) / dropped * dropped
 
 
