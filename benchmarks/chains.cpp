@@ -32,28 +32,36 @@ using weft::Tensor;
 /// A graph of layers with biases, on square images.
 class Layers : public weft::Graph {
  public:
-  Layers() : Graph({.io_data_type = weft::f16}) {}
+  explicit Layers(weft::DataType type) : Graph({.io_data_type = weft::f16}), type_(type) {}
 
-  Tensor input(const weft::Dims& dims) {
-    const std::string name = detail::text('x', inputs_++);
-    return dims.size() == 4 ? tensor(name, dims, {.layout = weft::channels_last}) : tensor(name, dims);
+  Tensor image(Index batch, Index channels, Index side) { return input({batch, channels, side, side}, type_); }
+  Tensor per_channel(const Tensor& x) { return input({1, x.dim(1), 1, 1}, type_ == weft::i8 ? weft::f32 : type_); }
+
+  /// In INT8 the scales are folded, as they are in a plan with constants.
+  Tensor stored(const Tensor& x) {
+    return type_ == weft::i8 ? round(x).set_data_type(type_) : x;
   }
-  Tensor image(Index batch, Index channels, Index side) { return input({batch, channels, side, side}); }
-  Tensor per_channel(const Tensor& x) { return image(1, x.dim(1), 1); }
+  Tensor residual(const Tensor& x) { return type_ == weft::i8 ? mul(x, 0.5) : x; }
 
   Tensor conv(const Tensor& x, Index filters, Index taps = 1, Index stride = 1) {
     const Tensor y = conv_fprop(x, image(filters, x.dim(1), taps), {.padding = {taps / 2}, .stride = {stride}});
-    return add(y, per_channel(y));
+    return add(type_ == weft::i8 ? mul(y, per_channel(y)) : y, per_channel(y));
   }
   Tensor norm(const Tensor& x) { return layernorm(x, per_channel(x), per_channel(x), {.axes = {1}}).y; }
 
  private:
+  Tensor input(const weft::Dims& dims, weft::DataType type) {
+    return tensor(detail::text('x', inputs_++), dims, {type, weft::channels_last});
+  }
+
+  weft::DataType type_;
   int inputs_ = 0;
 };
 
 struct Problem {
   std::string name;
   std::function<void(Layers&)> build;
+  weft::DataType type = weft::f16;
 };
 
 /// A ResNet's block from its 3 x 3 on, and then the next block's reduction to `next` channels, unless that is 0.
@@ -63,18 +71,23 @@ Problem block(Index batch, Index width, Index side, Index next, Index projected 
   return {detail::text(has_head ? "block " : "expansion ", batch, 'x', width, 'x', side, " next ", next, " from ",
                        projected),
           [=](Layers& g) {
-            Tensor y = has_head ? g.relu(g.conv(g.image(batch, width, side * stride), width, 3, stride))
+            Tensor y = has_head ? g.stored(g.relu(g.conv(g.image(batch, width, side * stride), width, 3, stride)))
                                 : g.image(batch, width, side);
             y = g.conv(y, 4 * width);
-            const Tensor skip = projected > 0 ? g.conv(g.image(batch, projected, side * stride), 4 * width, 1, stride)
+            const Tensor skip = projected > 0 ? g.stored(g.conv(g.image(batch, projected, side * stride), 4 * width, 1, stride))
                                               : g.image(batch, 4 * width, side);
-            y = g.relu(g.add(y, skip)).set_output();
-            if (next > 0) g.relu(g.conv(y, next)).set_output();
+            y = g.stored(g.relu(g.add(y, g.residual(skip)))).set_output();
+            if (next > 0) g.stored(g.relu(g.conv(y, next))).set_output();
           }};
 }
 
+Problem in_int8(const Problem& problem) { return {"int8 " + problem.name, problem.build, weft::i8}; }
+
 std::vector<Problem> problems() {
-  return {block(32, 64, 56, 64),
+  return {in_int8(block(32, 64, 56, 64)), in_int8(block(32, 64, 56, 64, 64)), in_int8(block(32, 64, 56, 128)), in_int8(block(32, 128, 28, 128)),
+  in_int8(block(32, 128, 28, 128, 256)), in_int8(block(32, 128, 28, 256)), in_int8(block(32, 256, 14, 256)), in_int8(block(32, 256, 14, 0)),
+  in_int8(block(32, 256, 14, 0, 512, false)), in_int8(block(32, 512, 7, 0, 1024, false)),
+block(32, 64, 56, 64),
           block(32, 64, 56, 64, 64),
           block(32, 64, 56, 64, 0, false),
           block(32, 128, 28, 128, 0, false),
@@ -120,7 +133,7 @@ struct Candidates {
   };
 
   Candidates(const Problem& problem, const detail::Gpu& gpu) : name(problem.name) {
-    Layers g;
+    Layers g(problem.type);
     problem.build(g);
     g.validate();
     const detail::Flow placed(detail::Placer::place(detail::run_passes(detail::Access::state(g)->ir(), {}).front().ir));
@@ -141,7 +154,7 @@ struct Candidates {
     };
     const std::vector<jit::ChainChoice> choices = jit::chain_choices(form, bytes, gpu);
     for (const auto& [shape, microseconds] : choices) {
-      if (entries.size() < 8 && microseconds < 1.5 * choices.front().microseconds) add(shape);
+      if (entries.size() < 12 && microseconds < 1.5 * choices.front().microseconds) add(shape);
     }
     // The best also comes with more buffers than planning offers.
     jit::ChainShape varied = choices.at(0).shape.unfitted();
@@ -154,10 +167,18 @@ struct Candidates {
   std::vector<Entry> entries;
 };
 
-/// Splits add in another order.
+/// Splits add floats in another order.
 bool are_close(std::uint16_t a, std::uint16_t b) {
   const auto first = detail::load<double>(weft::f16, &a, 0);
   return std::abs(first - detail::load<double>(weft::f16, &b, 0)) <= 0.01 * (1 + std::abs(first));
+}
+
+/// Small enough that three layers stay in range.
+benchmark::DeviceMemory random_operand(const detail::Value& value, std::mt19937_64& random) {
+  if (value.type == weft::f32) return benchmark::upload(std::vector<float>(value.elements(), 0x1p-11F));
+  std::vector<std::uint16_t> halves = benchmark::random_halves(value.elements() * detail::element_bytes(value.type) / 2, random);
+  for (std::uint16_t& half : halves) half -= 0x1000;  // a sixteenth
+  return benchmark::upload(halves);
 }
 
 /// Prints a line for each shape. Returns whether all gave the first one's last output.
@@ -165,13 +186,10 @@ bool race(const Candidates& candidates, detail::Store& store, const benchmark::Q
   std::mt19937_64 random(1);
   std::vector<benchmark::DeviceMemory> memory;
   std::vector<void*> operands;
-  for (const detail::ValueId id : candidates.step.operands) {
-    const detail::Value& value = candidates.step.ir[id];
-    std::vector<std::uint16_t> halves = benchmark::random_halves(value.elements(), random);
-    for (std::uint16_t& half : halves) half -= 0x1000;  // a sixteenth, so that three layers stay in range
-    operands.push_back(memory.emplace_back(benchmark::upload(halves)).get());
-  }
-  const std::size_t last_bytes = 2 * candidates.step.ir[candidates.step.operands.back()].elements();
+  for (const detail::ValueId id : candidates.step.operands)
+    operands.push_back(memory.emplace_back(random_operand(candidates.step.ir[id], random)).get());
+  const detail::Value& result = candidates.step.ir[candidates.step.operands.back()];
+  const std::size_t last_bytes = detail::element_bytes(result.type) * result.elements();
   std::vector<std::uint16_t> first;
   std::vector<std::uint16_t> last(last_bytes / 2);
   bool agree = true;
@@ -185,7 +203,7 @@ bool race(const Candidates& candidates, detail::Store& store, const benchmark::Q
     for (double& time : times) time = 1e6 * replay.seconds();
     benchmark::check(cudaMemcpy(last.data(), operands.back(), last_bytes, cudaMemcpyDefault));
     if (first.empty()) first = last;
-    const bool is_alike = first == last || std::ranges::equal(first, last, are_close);
+    const bool is_alike = first == last || (result.type == weft::f16 && std::ranges::equal(first, last, are_close));
     agree = agree && is_alike;
     std::printf("%s | %s | %d + %d stages | expected %.1f | %.1f us%s\n", candidates.name.c_str(),
                 choice.shape.label().c_str(), choice.shape.row_stages, choice.shape.weight_stages, choice.microseconds,

@@ -6,6 +6,7 @@
 
 #include "engines/jit/chain_cases.hpp"
 #include "gpu/replay.hpp"
+#include "gpu/room.hpp"
 #include "support/host_plan.hpp"
 #include "weft/engines/jit/engine.hpp"
 #include "weft/pack/interface.hpp"
@@ -51,6 +52,37 @@ TEST_CASE("a plan's chain with more tiles than multiprocessors matches the refer
   const Plan plan = compile(trial.graph(), shared_context().handle());
   REQUIRE(plan.steps().size() == 1);
   CHECK(outcome_of(plan, trial));
+}
+
+TEST_CASE("a plan's chains of 8 bits match the reference", "[chain]") {
+  require_chains();
+  for (const std::int64_t channels : {64, 128}) {
+    const auto build = [=](TestGraph& g) {
+      const chains::ByteLayers layers{g, i8, true};
+      const Tensor x = layers.image({6, channels, 61, 67});
+      layers.bottleneck(x, layers.image({6, 256, 61, 67}), 256, 32);
+    };
+    const Trial trial({"a large bottleneck in INT8", build, {f16}, Size::huge});
+    const Memory memory = trial.fresh_memory();
+    const Mirror mirror(memory);
+    const Plan plan = compile(trial.graph(), shared_context().handle(), {.constants = mirror.constants()});
+    INFO(to_string(plan));
+    CHECK(plan.steps().size() == 1);
+    CHECK(outcome_of(plan, trial));
+  }
+}
+
+TEST_CASE("a general plan's chain serves each batch", "[chain][ranged]") {
+  require_chains();
+  for (const bool has_bytes : {false, true}) {
+    const RangedCase ranged = chains::ranged_bottleneck(has_bytes, 57);
+    const Plan plan = general_plan(ranged);
+    INFO(to_string(plan));
+    CHECK(plan.steps().size() == 1);
+    const Room room(ranged, plan);
+    BoundPlan bound = room.bind(plan);
+    for (const Sizes& sizes : ranged.sizes) CHECK(room.check(Trial(ranged.at(sizes)), [&] { bound.launch(sizes); }));
+  }
 }
 
 }  // namespace

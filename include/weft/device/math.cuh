@@ -21,6 +21,13 @@ DEVICE T minimum(T a, T b) {
   return a < b || is_nan(a) ? a : b;
 }
 
+// `x / scale` for a positive scale that is known at compile time, correctly rounded unless a remainder underflows. A
+// division takes its slow path for each zero.
+DEVICE f32 steps_of_scale(f32 x, f32 scale) {
+  const f32 share = 1 / scale, guess = x * share;
+  return fabs(guess) < f32(infinity()) ? fma(-fma(guess, scale, -x), share, guess) : guess;
+}
+
 // A product with the reciprocal, and one correction: as exact as a division, and far shorter when `count` is known
 // or shared. The remainder is NaN if the total is not finite.
 template <class T>

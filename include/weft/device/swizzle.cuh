@@ -8,7 +8,11 @@ namespace weft::device {
 
 constexpr int line_elements = 64, line_bytes = 128;
 
-DEVICE u32 chunk_offset(u32 line, u32 chunk) { return line * line_bytes + (chunk ^ line % 8) * 16; }
+// Shorter lines have TMA's swizzle of their length.
+template <int LineBytes = line_bytes>
+DEVICE u32 chunk_offset(u32 line, u32 chunk) {
+  return line * LineBytes + (chunk ^ line / (line_bytes / LineBytes) % (LineBytes / 16)) * 16;
+}
 
 // A descriptor for wgmma, from its low half. Lines of half the length have TMA's 64-byte swizzle.
 template <int LineBytes = line_bytes>

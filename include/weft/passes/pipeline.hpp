@@ -23,6 +23,7 @@
 #include "weft/passes/positions.hpp"
 #include "weft/passes/quantizers.hpp"
 #include "weft/passes/recognize.hpp"
+#include "weft/passes/requantize.hpp"
 #include "weft/passes/resampling.hpp"
 #include "weft/passes/rotary.hpp"
 #include "weft/passes/scales.hpp"
@@ -116,6 +117,7 @@ inline std::vector<Rewritten> run_passes(Ir graph, const Names& unscaled, bool f
       canonicalize(form.ir);
       propagate_constants(form.ir);
     }
+    if (for_speed) fold_output_scales(form.ir);
     if (for_speed) split_odd_columns(form.ir);
     if (for_speed) nest_concatenations(form.ir);
     if (for_speed) ViewMover::run(form.ir);

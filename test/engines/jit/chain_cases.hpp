@@ -1,6 +1,7 @@
 // Graphs that reach each form of the kernel for chains of layers. The simulator and the GPU run the same ones.
 #pragma once
 
+#include <cmath>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -10,6 +11,7 @@
 #include <vector>
 
 #include "support/corpus.hpp"
+#include "support/ranged.hpp"
 #include "weft/engines/jit/families/chain.hpp"
 
 namespace weft::test {
@@ -81,6 +83,50 @@ inline void bottleneck(TestGraph& g, const Tensor& x, const Tensor& skip, std::i
   const Tensor y = g.relu(g.add(expanded, skip.dim(1) == wide ? skip : conv(g, skip, wide, 1, stride)));
   y.set_output();
   if (next > 0) g.relu(conv(g, y, next)).set_output();
+}
+
+/// Layers of 8-bit integers. All values are multiples of powers of two, so every plan arrives at the same codes.
+struct ByteLayers {
+  static constexpr double scale = 0.125;
+
+  TestGraph& g;
+  DataType type = i8;  ///< Of what follows a ReLU.
+  bool has_constants = false;
+
+  Tensor image(const Shape& shape) const {
+    return g.dequantize(g.input(shape, {type, channels_last}, {.low = type == u8 ? 0.0 : -128.0, .high = type == u8 ? 255.0 : 127.0}), scale);
+  }
+
+  Tensor conv(const Tensor& x, std::int64_t filters, std::int64_t taps = 1, std::int64_t stride = 1) const {
+    const double step = std::exp2(std::floor(std::log2(0.12 / std::sqrt(x.dim(1) * taps * taps))));
+    const Tensor codes = g.input({filters, x.dim(1), taps, taps}, {i8, channels_last}, {.is_constant = has_constants});
+    const Tensor scales = g.input({filters}, {f32}, {.low = step, .high = 3 * step, .step = step, .is_constant = has_constants});
+    const Tensor y = g.conv_fprop(x, g.dequantize(codes, scales, {.axis = 0}), {.padding = {taps / 2}, .stride = {stride}});
+    return g.add(y, g.input({1, filters, 1, 1}, {}, {.low = -4, .high = 4, .step = 0.25, .is_constant = has_constants}));
+  }
+
+  Tensor codes(const Tensor& x) const { return g.quantize(g.relu(x), scale, type); }
+
+  /// As the other `bottleneck`. A projection is quantized too.
+  void bottleneck(const Tensor& x, Tensor skip, std::int64_t wide, std::int64_t next, std::int64_t stride = 1) const {
+    const Tensor narrow = g.dequantize(codes(conv(x, x.dim(1), 3, stride)), scale);
+    if (skip.dim(1) != wide) skip = g.dequantize(g.quantize(conv(skip, wide, 1, stride), 2 * scale, i8), 2 * scale);
+    const Tensor y = codes(g.add(conv(narrow, wide), skip)).set_output();
+    codes(conv(g.dequantize(y, scale), next)).set_output();
+  }
+};
+
+/// It is one step at any batch size.
+inline RangedCase ranged_bottleneck(bool has_bytes, std::int64_t side) {
+  const auto build = [=](TestGraph& g) {
+    const auto batch = g.range("batch", 1, 5);
+    const Shape narrow = {batch, 64, side, side};
+    const Shape wide = {batch, 80, side, side};
+    const ByteLayers layers{g};
+    const Tensor x = has_bytes ? layers.image(narrow) : g.input(narrow, nhwc);
+    has_bytes ? layers.bottleneck(x, layers.image(wide), 80, 16) : bottleneck(g, x, g.input(wide, nhwc), 80, 16);
+  };
+  return {{has_bytes ? "a ranged bottleneck in INT8" : "a ranged bottleneck", build, {f16}}, {{{"batch", 5}}, {{"batch", 3}}}};
 }
 
 }  // namespace chains
@@ -158,6 +204,23 @@ inline std::vector<ChainCase> chain_cases() {
     const Tensor x = g.input({2, 96, 9, 8}, {.stride = {9216, 1, 1024, 128}}, positive);
     const Tensor scale = g.input({2, 96, 1, 1}, {}, positive);
     g.relu(conv(g, g.div(scale, x), 32)).set_output();
+  });
+
+  add("INT8 in short lines, with weights that stay", {.consumers = 1, .middle = 1, .chunk = 64, .keeps_weights = true}, [](TestGraph& g) {
+    const ByteLayers layers{g};
+    const Tensor x = layers.image({1, 64, 9, 8});
+    layers.bottleneck(x, layers.image({1, 144, 9, 8}), 144, 48);
+  });
+  add("UINT8 in long lines, with a projection, in a cluster", {.consumers = 1, .middle = 1, .chunk = 128, .cluster = 2}, [](TestGraph& g) {
+    const ByteLayers layers{g, u8};
+    const Tensor x = layers.image({1, 128, 7, 9});
+    layers.bottleneck(x, layers.image({1, 64, 7, 9}), 256, 32, 2);
+  });
+  add("INT8 with a zero point and a result of 16 bits, split in two", {.consumers = 1, .middle = 1, .chunk = 64, .splits = 2}, [](TestGraph& g) {
+    const ByteLayers layers{g};
+    const Tensor head = g.quantize(layers.conv(layers.image({1, 80, 5, 4}), 64), ByteLayers::scale, u8, {.zero_point = 77});
+    const Tensor middle = layers.codes(layers.conv(g.dequantize(head, ByteLayers::scale), 128));
+    layers.conv(g.dequantize(middle, ByteLayers::scale), 32).set_output();
   });
   return cases;
 }

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <catch2/catch_test_macros.hpp>
 #include <vector>
 
@@ -35,17 +36,14 @@ TEST_CASE("each form of a chain matches the reference", "[chain]") {
 }
 
 TEST_CASE("one kernel of a chain serves each batch", "[chain][ranged]") {
-  const auto build = [](TestGraph& g) {
-    const auto batch = g.range("batch", 1, 5);
-    const Tensor x = g.input({batch, 64, 5, 5}, nhwc);
-    chains::bottleneck(g, x, g.input({batch, 72, 5, 5}, nhwc), 72, 16);
-  };
-  const RangedCase ranged = {{"a ranged bottleneck", build, {f16}}, {}};
   const HostEngine host(h100());
   const OneChainShape engine(host.target(h100()), {.consumers = 1, .middle = 1, .chunk = 64, .buffers = 2});
-  REQUIRE(planned_program(ranged.subject.graph(), {&engine, &host}).calls.size() == 1);
-  CHECK(check_general(ranged, {{"batch", 5}}, {&engine, &host}));
-  CHECK(check_general(ranged, {{"batch", 3}}, {&engine, &host}, true));
+  const RangedCase cases[] = {chains::ranged_bottleneck(false, 5), chains::ranged_bottleneck(true, 3)};
+  for (const RangedCase& each : cases) REQUIRE(planned_program(each.subject.graph(), {&engine, &host}).calls.size() == 1);
+  for (const RangedCase& each : cases) {
+    CHECK(check_general(each, each.sizes.front(), {&engine, &host}));
+    CHECK(check_general(each, each.sizes.back(), {&engine, &host}, true));
+  }
 }
 
 TEST_CASE("a chain in an odd wave matches the reference", "[chain]") {
@@ -73,6 +71,21 @@ TEST_CASE("NVRTC compiles a chain", "[chain][nvrtc]") {
   const OneChainShape engine(host.target(subject.gpu()), subject.shape);
   planned_program(subject.subject.graph(), {&engine, &slow_library()});
   CHECK(detail::jit::compile_code(host.sources().at(0), 90).starts_with("\177ELF"));
+}
+
+TEST_CASE("the scales of 8-bit layers are folded into their constants", "[chain]") {
+  const auto build = [](TestGraph& g) {
+    const chains::ByteLayers layers{g, i8, true};
+    const Tensor x = layers.image({1, 16, 3, 4});
+    layers.bottleneck(x, layers.image({1, 32, 3, 4}), 48, 16);
+  };
+  const ReferenceEngine engine("all but divisions", [](const detail::Step& step) {
+    const auto divides = [](const detail::Node& node) { return mode_of(node) == PointwiseMode::div; };
+    return std::ranges::any_of(step.ir.nodes, divides) ? 0 : 1;
+  });
+  CHECK(check({"constant scales", build, {f16}}, [&](const Graph& graph, const Memory& memory) {
+    run_planned(graph, memory.pack(), {&engine}, memory.constants());
+  }));
 }
 
 TEST_CASE("a chain is taken only where it is expected to pay", "[chain]") {

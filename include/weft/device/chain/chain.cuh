@@ -6,8 +6,7 @@
 //
 //   head     has all its columns at once, as the 3 x 3 convolution of a ResNet's block does
 //   middle   is made in chunks of columns, and so may be wide, as that block's expansion is
-//   tail     has all its columns at once, and each chunk of the middle is a part of its k, as in the next block's
-//   reduction
+//   tail     has all its columns at once, and each chunk of the middle is a part of its k, as in the next reduction
 //
 // The head and the tail may be `Absent`. A first layer without products is a prologue on its stream.
 //
@@ -27,13 +26,13 @@
 namespace weft::device {
 
 // Config:
-//   T, consumers
+//   Arithmetic, consumers       see layers.cuh
 //   cluster, splits     the blocks that share their weights, or their rows. One of the two is 1. With splits, the head
 //                       has a chunk for each, and neither it nor the tail has a stream. The tail has only its fed term
 //   inbox_bytes         of all warps, for the head's result
 //   has_constant_weights(at)    no earlier kernel writes any
 //   goes_backwards(at)  chains that follow each other do so by turns. Each then starts with the rows that are in L2
-//   row_stages, weight_stages, weight_lines, keeps_weights    see `ChainRings`
+//   row_stages, row_stage_bytes, weight_stages, weight_stage_bytes, keeps_weights    see `ChainRings`
 //   keeps_rows          the middle's left factors stay in their ring for all chunks. It then has no stream
 //   spreads_chunks      see `ChainWalk`. Only a middle layer that is alone does
 //   buffers             see `PanelBuffers`
@@ -73,6 +72,8 @@ class Chain {
   using Walk = ChainWalk<Problem, Config, Middle>;
   using Index = typename Walk::Index;
   using Tile = typename Walk::Tile;
+  using Arithmetic = typename Config::Arithmetic;
+  using Sum = typename Arithmetic::Sum;
   using Rings = ChainRings<Config>;
   using Buffers = PanelBuffers<Config>;
   using RowPosition = RingPosition<Config::row_stages>;
@@ -81,6 +82,7 @@ class Chain {
   using Epilogue = LayerEpilogue<Config, Layer>;
 
   static constexpr int consumer_warps = 4 * Config::consumers;
+  static constexpr int part_depth = 8 * Arithmetic::lanes;  // of k, in one wgmma
   static constexpr bool moves_registers = Config::producer_registers < Config::consumer_registers;
 
   static constexpr bool is_split = Config::splits > 1;
@@ -92,7 +94,7 @@ class Chain {
     static constexpr bool has_inbox = false;
   };
   template <class Layer>
-  using TailSums = SplitSums<TailSplits, f32, Layer::width / 2>;
+  using TailSums = SplitSums<TailSplits, Sum, Layer::width / 2>;
 
   struct Signals {
     u64 head[consumer_warps], tail[consumer_warps];  // mbarriers: a warp has the parts of the other splits
@@ -122,9 +124,10 @@ class Chain {
         clear<Head>(sums);
         finish<Head>(at, tile, Walk::split() * Head::width, sums, result);
         if constexpr (is_split) {
-          using Inbox = WarpInbox<Config::splits, Head::width / 4>;
+          constexpr int words = 4 * Head::width / part_depth;
+          using Inbox = WarpInbox<Config::splits, words>;
           static_assert(consumer_warps * sizeof(Inbox) == Config::inbox_bytes);
-          u32 whole[Config::splits * Head::width / 4];
+          u32 whole[Config::splits * words];
           reinterpret_cast<Inbox*>(memory_ + inboxes_offset)[warp_].gather(result, whole, &signals().head[warp_]);
           make_middle_and_tail(at, tile, whole);
         } else {
@@ -188,8 +191,18 @@ class Chain {
       EACH(i, Layer::width / 2) sums[set][0][i] = 0, wgmma_pin(sums[set][0][i]);
   }
 
+  template <int Count>
+  static DEVICE void await_products(Sum (&sums)[1][Count]) {
+    wgmma_wait<0>();
+    EACH(i, Count) wgmma_pin(sums[0][i]);
+  }
+
+  // `part` counts through the steps of a stage.
   template <class Layer, class Term>
-  using Product = WgmmaProduct<typename Config::T, true, Term::Right::in_k, 1, Layer::width>;
+  static DEVICE u64 weight_descriptor(const char* stage, int part) {
+    constexpr int parts = Term::depth / part_depth;
+    return factor_descriptor<Term::Right::in_k, term_line_bytes<Term>>(stage, part / parts * Layer::width, part % parts);
+  }
 
   DEVICE const char* await_weights() {
     if constexpr (Config::keeps_weights) weight_.phase = 0;
@@ -207,15 +220,21 @@ class Chain {
 
   // A product starts before the last has ended, which holds one more stage of each ring.
   template <class Layer, class Term>
-  DEVICE void multiply(f32 (&sums)[1][Layer::width / 2], bool releases_rows) {
+  DEVICE void multiply(Sum (&sums)[1][Layer::width / 2], bool releases_rows) {
+    constexpr int parts = Term::depth / part_depth;
     RowPosition last_row = row_;
     WeightPosition last_weight = weight_;
 #pragma unroll 1
     for (int stage = 0; stage < Term::steps / Term::bundle; ++stage, last_weight = weight_, weight_.advance()) {
       const char* const right = await_weights();
       EACH(step, Term::bundle) {
-        const char* const left = rings_.rows.wait(row_).bytes + warp_ / 4 * slab_rows * line_bytes;
-        Product<Layer, Term>::start(sums, left, right + step * Layer::width * line_bytes, true);
+        const char* const left = rings_.rows.wait(row_).bytes + warp_ / 4 * slab_rows * term_line_bytes<Term>;
+        wgmma_fence();
+        EACH(part, parts) {
+          Arithmetic::template from_shared<Term, Layer::width>(sums[0], factor_descriptor<true, term_line_bytes<Term>>(left, 0, part),
+                                                               weight_descriptor<Layer, Term>(right, step * parts + part));
+        }
+        wgmma_commit();
         wgmma_wait<1>();
         if (releases_rows && (stage > 0 || step > 0)) rings_.rows.release(last_row);
         if (stage > 0 && step == 0) release_weights(last_weight);
@@ -223,17 +242,16 @@ class Chain {
         row_.advance();
       }
     }
-    Product<Layer, Term>::finish(sums);
+    await_products(sums);
     if (releases_rows) rings_.rows.release(last_row);
     release_weights(last_weight);
   }
 
   // `left` has `Depth` columns of the layer before. It calls `meanwhile` once the last product has started.
   template <class Layer, int Depth, class Callback>
-  DEVICE void multiply_fed(f32 (&sums)[1][Layer::width / 2], u32* left, const Callback& meanwhile) {
+  DEVICE void multiply_fed(Sum (&sums)[1][Layer::width / 2], u32* left, const Callback& meanwhile) {
     using Term = typename Layer::Fed;
-    constexpr int parts = Depth / 16, stage_parts = Term::bundle * tile_depth / 16;
-    constexpr bool in_k = Term::Right::in_k;
+    constexpr int parts = Depth / part_depth, stage_parts = Term::bundle * Term::depth / part_depth;
     EACH(i, 4 * parts) wgmma_pin(left[i]);
     WeightPosition last = weight_;
     EACH(stage, Term::steps / Term::bundle) {
@@ -241,9 +259,8 @@ class Chain {
       wgmma_fence();
       EACH(part, stage_parts) {
         if (stage * stage_parts + part >= parts) continue;
-        Wgmma<Layer::width>::template registers<same<typename Config::T, bf16>, !in_k>(
-            sums[0], left + 4 * (stage * stage_parts + part),
-            factor_descriptor<in_k>(right, part / 4 * Layer::width, part % 4), true);
+        Arithmetic::template from_registers<Term, Layer::width>(sums[0], left + 4 * (stage * stage_parts + part),
+                                                                weight_descriptor<Layer, Term>(right, part));
       }
       wgmma_commit();
       if (stage > 0) wgmma_wait<1>(), release_weights(last);
@@ -251,7 +268,7 @@ class Chain {
       weight_.advance();
     }
     meanwhile();
-    Product<Layer, Term>::finish(sums);
+    await_products(sums);
     release_weights(last);
   }
 

@@ -1,15 +1,21 @@
 // What the warps of chain.cuh share: the description of the layers, the rings, and the order of the tiles.
 //
+// Arithmetic:
+//   Sum, lanes             the type of the sums, and the elements of a factor in one word
+//   from_shared, from_registers    start to add a product that is 32 bytes deep
+//   encode<T>(values)      the word for what a layer's last functor returns
 // Layer:
 //   n(at), width, chunks   its columns, which are made in `chunks` runs of `width`
+//   T, panel               the type of its result, and the columns in a line of that, which has 64 or 128 bytes
 //   Fed                    the term whose left factor is the result of the layer before, or `Absent`
 //   Terms                  a `TypeList` of the terms whose left factors are in memory
 //   sets                   of sums. Terms that are only added up share one
 //   Stream                 the loader of one input of the epilogue that has the result's size, or `Absent`
 //   and the members that epilogue.cuh lists.
 // Term:
-//   Left, Right            the loaders of its factors, which use TMA. A fed term has only the right one
-//   set, steps             the sums that it adds to, and its steps of k. A fed term's are those of one chunk
+//   A, Left, Right         the left factor's type, and the loaders, which use TMA. A fed term has only the right one
+//   set, steps, depth      the sums that it adds to, its steps of k, and the elements in a line of one. A fed term's
+//                          steps are those of one chunk
 //   bundle                 the steps whose weights share a stage
 #pragma once
 
@@ -34,21 +40,26 @@ struct TypeList {
   }
 };
 
-// A panel is 64 columns of a layer's result, and so one step of k for the next layer.
 template <class Layer>
-constexpr int panels_of = (Layer::width + line_elements - 1) / line_elements;
+constexpr int panels_of = (Layer::width + Layer::panel - 1) / Layer::panel;
+
+template <class Layer>
+constexpr int panel_line_bytes = Layer::panel * sizeof(typename Layer::T);
+
+template <class Term>
+constexpr int term_line_bytes = Term::depth * sizeof(typename Term::A);
 
 // The tiles of left factors and of streams go through one ring, and the weights through another. Only the weights are
 // shared in a cluster. If the block `keeps_weights`, their ring holds all of them, and is filled only once.
 template <class Config>
 struct ChainRings {
-  template <int Lines>
+  template <int Bytes>
   struct alignas(1024) Stage {
-    char bytes[Lines * line_bytes];
+    char bytes[Bytes];
   };
 
-  Pipeline<Stage<Config::consumers * slab_rows>, Config::row_stages> rows;
-  Pipeline<Stage<Config::weight_lines>, Config::weight_stages, Config::cluster> weights;
+  Pipeline<Stage<Config::row_stage_bytes>, Config::row_stages> rows;
+  Pipeline<Stage<Config::weight_stage_bytes>, Config::weight_stages, Config::cluster> weights;
 };
 
 // The tiles of this block, in order. One has all chunks of the middle layer, unless the problem has more than one

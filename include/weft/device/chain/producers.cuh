@@ -64,11 +64,11 @@ class RowProducer {
     }
   }
 
-  template <class Arguments, class Loader>
+  template <int LineBytes, class Arguments, class Loader>
   DEVICE void load(const Arguments& at, const Loader& loader, Index k) {
     auto& stage = rings_.rows.acquire(position_);
     if (elect_one()) {
-      mbarrier_arrive_expect_tx(rings_.rows.full(position_), sizeof stage);
+      mbarrier_arrive_expect_tx(rings_.rows.full(position_), Config::consumers * slab_rows * LineBytes);
       loader.load(at, stage.bytes, k, rings_.rows.full(position_));
     }
     position_.advance();
@@ -78,9 +78,9 @@ class RowProducer {
   DEVICE void load_terms(const Arguments& at, const Tile& tile) {
     Layer::Terms::each([&](auto term) {
       using Term = decltype(term);
-      const typename Term::Left left(at, strip_of(tile, Term::steps * tile_depth));
+      const typename Term::Left left(at, strip_of(tile, Term::steps * Term::depth));
 #pragma unroll 1
-      for (u32 step = 0; step < Term::steps; ++step) load(at, left, step * tile_depth);
+      for (u32 step = 0; step < Term::steps; ++step) load<term_line_bytes<Term>>(at, left, step * Term::depth);
     });
   }
 
@@ -89,7 +89,7 @@ class RowProducer {
     if constexpr (is_present<typename Layer::Stream>) {
       const typename Layer::Stream stream(at, strip_of(tile, Layer::n(at)));
 #pragma unroll 1
-      for (int panel = 0; panel < panels_of<Layer>; ++panel) load(at, stream, first_n + panel * line_elements);
+      for (int panel = 0; panel < panels_of<Layer>; ++panel) load<panel_line_bytes<Layer>>(at, stream, first_n + panel * Layer::panel);
     }
   }
 
@@ -108,12 +108,14 @@ class WeightProducer {
     Walk walk;
     RingPosition<Config::weight_stages> position;
     for (Tile tile; walk.next(at, tile);) {
-      for_each_stage(at, tile, [&](const auto& right, Index first_k, int bundle, int width) {
+      for_each_stage(at, tile, [&](auto term, const auto& right, Index first_k, int width) {
+        using Term = decltype(term);
+        const int step_bytes = width * term_line_bytes<Term>;
         char* const stage = rings.weights.acquire(position).bytes;
         u64* const full = rings.weights.full(position);
         if (elect_one()) {
-          mbarrier_arrive_expect_tx(full, bundle * width * line_bytes);
-          EACH(step, bundle) right.load(at, stage + step * width * line_bytes, first_k + step * tile_depth, full);
+          mbarrier_arrive_expect_tx(full, Term::bundle * step_bytes);
+          EACH(step, Term::bundle) right.load(at, stage + step * step_bytes, first_k + step * Term::depth, full);
         }
         position.advance();
       });
@@ -136,16 +138,17 @@ class WeightProducer {
     const u32 across = Config::spreads_chunks ? Middle::chunks : Config::splits;
     const u32 sharers = maximum(block_count() / Config::cluster / across, 1u);
     u32 until_turn = block_index() / Config::cluster / across;
-    for_each_stage(at, tile, [&](const auto& right, Index first_k, int bundle, int) {
+    for_each_stage(at, tile, [&](auto term, const auto& right, Index first_k, int) {
+      using Term = decltype(term);
       if (until_turn-- > 0) return;
       until_turn = sharers - 1;
       if (elect_one())
-        EACH(step, bundle) right.prefetch(at, first_k + step * tile_depth);
+        EACH(step, Term::bundle) right.prefetch(at, first_k + step * Term::depth);
     });
     warp_barrier();
   }
 
-  // Calls `visit(loader, first k, steps, columns)`.
+  // Calls `visit(term, loader, first k, columns)`.
   template <class Arguments, class Visit>
   static DEVICE void for_each_stage(const Arguments& at, const Tile& tile, const Visit& visit) {
     if constexpr (is_present<Head>) visit_terms<Head>(at, Walk::split() * Head::width, visit);
@@ -166,10 +169,10 @@ class WeightProducer {
 
   template <class Layer, class Term, class Arguments, class Visit>
   static DEVICE void visit_term(const Arguments& at, Index first_n, Index first_k, const Visit& visit) {
-    const typename Term::Right right(at, {0, first_n, Layer::n(at), Index(first_k + Term::steps * tile_depth)});
+    const typename Term::Right right(at, {0, first_n, Layer::n(at), Index(first_k + Term::steps * Term::depth)});
 #pragma unroll 1
     for (int step = 0; step < Term::steps; step += Term::bundle)
-      visit(right, first_k + step * tile_depth, Term::bundle, Layer::width);
+      visit(Term(), right, first_k + step * Term::depth, Layer::width);
   }
 };
 

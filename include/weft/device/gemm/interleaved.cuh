@@ -12,7 +12,7 @@
 
 namespace weft::device {
 
-// Factor: as for `TmaLoader`, and `run`. Its map has the axes {k, column of a pair, t, g, run}.
+// Factor: as for `TmaLoader`, `run` and `line_bytes`. Its map has the axes {k, column of a pair, t, g, run}.
 template <class Factor>
 class InterleavingLoader {
  public:
@@ -35,7 +35,7 @@ class InterleavingLoader {
     if constexpr (Factor::sharers == 1) {
       tma_load_5d(tile, &Factor::map(at, 0), k, run_, full);
     } else {
-      tma_load_5d_multicast(tile + own_line() * line_bytes, &Factor::map(at, 0), k, run_, full,
+      tma_load_5d_multicast(tile + own_line() * Factor::line_bytes, &Factor::map(at, 0), k, run_, full,
                             Sharers<Factor>::ranks());
     }
   }
@@ -67,18 +67,8 @@ struct RoundedBytes {
   template <class Arguments, class Index, int Width>
   static DEVICE void put(const Arguments& at, const Point<Index, 3>& point, bool exists,
                          const Tuple<Lanes<f32, Width>>& results) {
-    const Lanes<f32, Width>& steps = results.first;
     u32 words[Width / 4];
-    EACH(word, Width / 4) {
-      const int i = 4 * word;
-      if constexpr (is_fp8<T>) {
-        words[word] =
-            same_halves(round_pair<T>(steps[i], steps[i + 1]), round_pair<T>(steps[i + 2], steps[i + 3]), false);
-      } else {
-        const u32 upper = round_and_pack<same<T, i8>>(steps[i + 2], steps[i + 3], 0);
-        words[word] = round_and_pack<same<T, i8>>(steps[i], steps[i + 1], upper);
-      }
-    }
+    EACH(word, Width / 4) words[word] = round_word<T>(&results.first.lane[4 * word]);
     if (exists) write_words<normal, Width / 4>(Output::data(at, point), &words[0]);
   }
 

@@ -20,6 +20,7 @@ DEVICE void wgmma_wait() {
 
 // The compiler moves no work on `value` across this.
 DEVICE void wgmma_pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
+DEVICE void wgmma_pin(int& value) { asm volatile("" : "+r"(value)::"memory"); }
 DEVICE void wgmma_pin(unsigned& value) { asm volatile("" : "+r"(value)::"memory"); }
 
 // `shared` takes descriptors of both factors, and `registers` takes the left one as a fragment. A transposed factor is

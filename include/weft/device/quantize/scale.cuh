@@ -1,4 +1,4 @@
-// The arithmetic of `dynamic_quantize`.
+// The arithmetic of quantizing.
 #pragma once
 
 #include "weft/device/convert.cuh"
@@ -22,6 +22,16 @@ DEVICE u32 round_pair(f32 low, f32 high) {
 #endif
   const auto byte = [](f32 value) -> u32 { return bit_cast<u8>(to<T>(is_fp8<T> ? value : f32(rint(value)))); };
   return byte(low) | byte(high) << 8;
+}
+
+// The nearest values of `T` to four `steps`.
+template <class T>
+DEVICE u32 round_word(const f32* steps) {
+  if constexpr (is_fp8<T>) {
+    return same_halves(round_pair<T>(steps[0], steps[1]), round_pair<T>(steps[2], steps[3]), false);
+  } else {
+    return round_and_pack<same<T, i8>>(steps[0], steps[1], round_and_pack<same<T, i8>>(steps[2], steps[3], 0));
+  }
 }
 
 }  // namespace weft::device

@@ -60,8 +60,9 @@ class ChainFinder {
   bool may_join(NodeId index) const {
     const Node& node = flow_.node(index);
     if (flow_.result(index).is_constant) return false;
-    return is_layer(node) ? is_half(flow_.ir()[node.inputs[0]].type)
-                          : node.op.role() == Role::pointwise || is_row_total(node);
+    if (!is_layer(node)) return node.op.role() == Role::pointwise || is_row_total(node);
+    const DataType weight = flow_.ir()[node.inputs[1]].type;
+    return is_half(flow_.ir()[node.inputs[0]].type) || weight == i8;
   }
 
   /// Goes on from one group to the first that waits for it, and takes in the shortcuts on the way.

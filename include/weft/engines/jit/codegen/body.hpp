@@ -99,6 +99,11 @@ $after
  private:
   std::string element(ValueId id) const {
     if (flow_[id].is_input()) return sources_[id].empty() ? text("in", id, "[i]") : sources_[id];
+    if (flow_.is_nearest_byte(id)) {
+      const Node& node = flow_.producer(id);
+      const std::string steps = mode_of(node) == PointwiseMode::round ? read(node.inputs[0], f32) : call(id);
+      return text("nearest_byte<", type_name(flow_[id].type), ">(", steps, ')');
+    }
     const std::string result = flow_.is_elementwise(id) ? call(id) : text('r', id, "[i]");
     const DataType type = flow_.register_type(id);
     return type == flow_.producer(id).compute ? result : cast(type, result);
@@ -117,7 +122,14 @@ $after
     if (function.mode == PointwiseMode::gen_index) {
       arguments.push_back(index_along(flow_[id], node.op.as<Pointwise>()->axis));
     }
-    return text(function.name(), '(', joined(arguments, ", "), ')');
+    const bool is_short = !function.is_coarse() && flow_.is_quantizing_quotient(id) && is_ordinary(node.inputs[1]);
+    return text(is_short ? "steps_of_scale" : function.name(), '(', joined(arguments, ", "), ')');
+  }
+
+  /// Whether `scale` is a number by which no quotient that matters to 8 bits has a remainder that underflows.
+  bool is_ordinary(ValueId scale) const {
+    const Value& value = flow_[scale];
+    return value.literal && value.literal->real > 0x1p-40 && value.literal->real < 0x1p40;
   }
 
   /// A sum or a difference whose operand at `port` is a product.

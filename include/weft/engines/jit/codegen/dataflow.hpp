@@ -176,7 +176,31 @@ class Dataflow {
   /// What computes an elementwise result.
   Function function(ValueId id) const {
     const Node& node = producer(id);
-    return {mode_of(node).value_or(PointwiseMode::identity), node.compute, !needs_precision_[id], !is_only_summed(id)};
+    const bool may_be_coarse = !needs_precision_[id] || (has_byte_factors() && is_quantizing_quotient(id));
+    return {mode_of(node).value_or(PointwiseMode::identity), node.compute, may_be_coarse, !is_only_summed(id)};
+  }
+
+  /// Whether `id` is the quotient of a `quantize`, and so of no use but to be rounded to 8 bits.
+  bool is_quantizing_quotient(ValueId id) const {
+    if (mode_of(producer(id)) != PointwiseMode::div || producer(id).compute != f32) return false;
+    ValueId code = only_result_of(id);
+    if (code == none) return false;
+    if (mode_of(producer(code)) != PointwiseMode::round)
+      return mode_of(producer(code)) == PointwiseMode::identity && is_fp8((*this)[code].type);
+    if (!is_quantized((*this)[code].type)) code = only_result_of(code);
+    return code != none && is_nearest_byte(code);
+  }
+
+  /// Whether `id` is an f32 that is rounded to an 8-bit integer, perhaps with a zero point.
+  bool is_nearest_byte(ValueId id) const {
+    const auto is_rounded = [this](ValueId each) {
+      return is_elementwise(each) && mode_of(producer(each)) == PointwiseMode::round && producer(each).compute == f32;
+    };
+    if (!is_byte_integer((*this)[id].type) || !is_elementwise(id)) return false;
+    const Node& node = producer(id);
+    if (mode_of(node) != PointwiseMode::add || node.compute != f32) return is_rounded(id);
+    const Value& offset = (*this)[node.inputs[1]];
+    return is_rounded(node.inputs[0]) && (offset.literal ? offset.literal->is_integer : is_integer(offset.type));
   }
 
   /// The port of a sum or a difference whose operand is a product with no other use, or `none`. The two are one FMA.
@@ -201,13 +225,23 @@ class Dataflow {
   }
 
  private:
+  bool has_byte_factors() const {
+    const Node& first = step_.ir.nodes.front();
+    return first.op.role() == Role::contraction && is_quantized((*this)[first.inputs.front()].type);
+  }
+
+  /// The one result that is computed from `id`, unless the step stores `id`. Else `none`.
+  ValueId only_result_of(ValueId id) const {
+    const auto reads = [&](ValueId result) { return contains(producer(result).inputs, id); };
+    if (contains(outputs_, id) || std::count_if(results_.begin(), results_.end(), reads) != 1) return none;
+    return *std::find_if(results_.begin(), results_.end(), reads);
+  }
+
   /// The one node that reads `id`, if that is a product which the step computes and does not store.
   const Node* only_reader_of_product(ValueId id) const {
-    if ((*this)[id].producer == none || mode_of(producer(id)) != PointwiseMode::mul || contains(outputs_, id))
-      return nullptr;
-    const auto reads = [&](ValueId result) { return contains(producer(result).inputs, id); };
-    if (std::count_if(results_.begin(), results_.end(), reads) != 1) return nullptr;
-    return &producer(*std::find_if(results_.begin(), results_.end(), reads));
+    if ((*this)[id].producer == none || mode_of(producer(id)) != PointwiseMode::mul) return nullptr;
+    const ValueId result = only_result_of(id);
+    return result != none ? &producer(result) : nullptr;
   }
 
   /// Whether `id` is a product whose one use is a term of a reduction, as the squares of a norm are.

@@ -12,6 +12,7 @@
 
 #include "weft/engines/jit/codegen/functor.hpp"
 #include "weft/engines/jit/families/chain_choice.hpp"
+#include "weft/engines/jit/families/gemm_interleaved.hpp"
 
 namespace weft::detail::jit {
 
@@ -52,31 +53,24 @@ class ChainWriter {
     return template_id("TypeList", joined(types, ", "));
   }
 
-  /// An expression for whether a launch's weights are among its constants.
-  std::string has_constant_weights() {
-    std::uint64_t bits = 0;
-    for (const ChainLayer& layer : form_.layers) {
-      for (const ChainTerm& term : layer.terms) {
-        if (term.right.operand >= 63) return "false";
-        bits |= std::uint64_t{1} << term.right.operand;
-      }
-    }
-    return text("(~", program_.add_scalar(Parameters::constants), " & ", bits, ") == 0");
-  }
-
   Struct config() {
+    Values weights;
+    for (const ChainLayer& layer : form_.layers) {
+      for (const ChainTerm& term : layer.terms) weights.push_back(flow_.producer(term.result).inputs[1]);
+    }
+    program_.include(is_half(form_.type) ? "chain/halves.cuh" : "chain/integers.cuh");
     return Struct("Config")
-        .type("T", form_.type)
+        .type("Arithmetic", is_half(form_.type) ? "HalfArithmetic" : "IntegerArithmetic")
         .constant("consumers", shape_.consumers)
         .constant("cluster", shape_.cluster)
         .constant("splits", shape_.splits)
         .constant("inbox_bytes", shape_.inbox_bytes())
-        .function("bool has_constant_weights(const Arguments& at)", text("return ", has_constant_weights(), ';'))
+        .function("bool has_constant_weights(const Arguments& at)", text("return ", are_constants(program_, flow_, weights), ';'))
         .function("bool goes_backwards(const Arguments& at)",
                   text("return ", program_.add_scalar(Parameters::wave), " % 2 != 0;"))
         .constant("row_stages", shape_.row_stages)
         .constant("weight_stages", shape_.weight_stages)
-        .constant("weight_lines", shape_.weight_lines)
+        .constant("row_stage_bytes", shape_.row_stage_bytes).constant("weight_stage_bytes", shape_.weight_stage_bytes)
         .constant("keeps_weights", shape_.keeps_weights)
         .constant("keeps_rows", shape_.keeps_rows)
         .constant("spreads_chunks", shape_.spreads_chunks())
@@ -93,8 +87,11 @@ class ChainWriter {
       const std::string name = in_namespace(text("term", each.result), [&] { return term(index, each); });
       (each.left ? terms.emplace_back() : fed) = name;
     }
+    const int panel = shape_.panel(index);
     Struct definition("Layer");
     definition.extent("n", layer.n())
+        .type("T", layer.result() != none ? flow_[layer.result()].type : form_.type)
+        .constant("panel", panel)
         .constant("width", shape_.widths[index])
         .constant("chunks", shape_.chunks(form_, index))
         .constant("sets", layer.sets)
@@ -102,8 +99,8 @@ class ChainWriter {
         .type("Fed", fed)
         .type("Terms", type_list(terms))
         .type("Stream",
-              layer.stream != none ? tma_loader("Streamed", layer.stream_map, true, shape_.height(), 1) : "Absent")
-        .type("Output", layer.staged != none ? output(layer) : "Absent");
+              layer.stream != none ? tma_loader("Streamed", layer.stream_map, true, panel, shape_.height(), 1) : "Absent")
+        .type("Output", layer.staged != none ? output(layer, panel) : "Absent");
     definition.function("void prefetch(const Arguments& at)", prefetches(layer));
     add_functors(definition, layer);
     return program_.define(definition);
@@ -120,61 +117,67 @@ class ChainWriter {
   }
 
   std::string term(int layer, const ChainTerm& term) {
+    const int depth = shape_.depth(layer, term);
+    const int width = shape_.widths[layer];
     Struct definition("Term");
     if (term.left) {
-      definition.type(
-          "Left", term.has_windows ? im2col_loader(term) : tma_loader("Rows", *term.left, true, shape_.height(), 1));
+      definition.type("Left", term.has_windows ? im2col_loader(term, depth) : tma_loader("Rows", *term.left, true, depth, shape_.height(), 1));
     }
-    definition.type("Right", tma_loader("Weight", term.right, term.right_in_k, shape_.widths[layer], shape_.cluster))
+    constexpr int run = 16;  // a word for each of a row's four threads
+    const std::string right = is_half(form_.type) ? tma_loader("Weight", term.right, term.right_in_k, depth, width, shape_.cluster)
+        : interleaving_loader(program_, flow_, term.right, {run, width, shape_.cluster, shape_.line_bytes(layer, term)});
+    definition.type("A", flow_[flow_.producer(term.result).inputs[0]].type)
+        .type("Right", right)
+        .constant("depth", depth)
         .constant("set", term.set)
         .constant("steps", shape_.steps(layer, term))
         .constant("bundle", shape_.bundle(layer, term));
     return program_.define(definition);
   }
 
-  /// `map` with boxes of `lines` swizzled lines.
-  static TensorMap boxed(TensorMap map, int lines) {
-    map.swizzle_bytes = ChainShape::line_bytes;
-    map.axes[0].box = gemm_depth;
+  /// `map` with boxes of `lines` swizzled lines, of `depth` elements each.
+  static TensorMap boxed(TensorMap map, int depth, int lines) {
+    map.swizzle_bytes = depth * map.element_bytes;
+    map.axes[0].box = depth;
     map.axes[1].box = lines;
     return map;
   }
 
-  std::string tma_loader(const std::string& name, const TensorMap& map, bool in_k, int size, int sharers) {
+  std::string tma_loader(const std::string& name, const TensorMap& map, bool in_k, int depth, int size, int sharers) {
     Struct factor(name);
     factor.constant("in_k", in_k).constant("sets", 1).constant("size", size);
     factor.constant("sharers", sharers).constant("sharer_stride", 1);
-    define_maps(factor, program_, flow_, boxed(map, (in_k ? size : gemm_depth) / sharers),
+    define_maps(factor, program_, flow_, boxed(map, depth, (in_k ? size : depth) / sharers),
                 {flow_.step().operands[map.operand]});
     return template_id("TmaLoader", program_.define(factor));
   }
 
-  std::string im2col_loader(const ChainTerm& term) {
+  std::string im2col_loader(const ChainTerm& term, int depth) {
     const Node& node = flow_.producer(term.result);
     const Dims& weight = flow_[node.inputs[1]].dims;
     const Dims& result = flow_[term.result].dims;
-    TensorMap map = boxed(*term.left, 1);
+    TensorMap map = boxed(*term.left, depth, 1);
     map.im2col_pixels = shape_.height();
     program_.include("gemm/image_loaders.cuh");
     const std::string window = define_window(program_, flow_.symbols(), node.op.as<Convolution>()->window,
                                              spatial_dims(weight), flow_[node.inputs[0]].dims, result);
     Struct image("Image");
     image.type("Window", window)
-        .constant("channels", weight[1])
+        .constant("channels", term.channels)
         .constant("size", shape_.height())
         .member(grid_function("pixels", pixel_sizes(flow_.symbols(), result)))
         .function("const TensorMap& map(const Arguments& at)", text("return ", program_.add_tensor_map(map), ';'));
     return template_id("Im2colLoader", program_.define(image));
   }
 
-  std::string output(const ChainLayer& layer) {
+  std::string output(const ChainLayer& layer, int panel) {
     return program_.define(Struct("Staged")
-                               .type("T", form_.type)
+                               .type("T", flow_[layer.staged].type)
                                .constant("buffers", shape_.buffers)
                                .constant("is_batched", false)
                                .constant("has_rows_beyond", !form_.rows.is_constant())  // the sizes may be live
                                .function("const TensorMap& map(const Arguments& at)",
-                                         text("return ", program_.add_tensor_map(boxed(layer.staged_map, 16)), ';'))
+                                         text("return ", program_.add_tensor_map(boxed(layer.staged_map, panel, 16)), ';'))
                                .function("T* address(const Arguments& at, Index batch, Index m, Index n)",
                                          text("return &", element_of(flow_, layer.staged, layer.space), ';')));
   }
@@ -190,7 +193,7 @@ class ChainWriter {
     int sets = 0;
     for (const ChainTerm& term : layer.terms)
       give(term.result, term.set == sets ? text("sums[", sets++, ']') : "Lanes<f32, 1>{-0.0f}");
-    if (layer.stream != none) give(layer.stream, "stream");
+    if (layer.stream != none) give(layer.stream, text("Packed<", type_name(flow_[layer.stream].type), ", ", layer.space.width, ", 4>{{word}}"));
 
     std::vector<std::string> passes;
     for (const ValueId id : layer.totals)
@@ -204,13 +207,16 @@ class ChainWriter {
           Struct(text("Pass", pass)).type("Summand", summand).constant("divisor", is_mean ? layer.n() : 1));
     }
 
-    const ValueId result = layer.kept != none ? layer.kept : layer.staged;
     functor.stored = without(layer.outputs, {layer.staged});
     functor.returned.clear();
-    if (result != none) functor.returned = {{result, flow_.register_type(result)}};
+    if (const ValueId steps = steps_behind(flow_, layer.result()); steps != none) {
+      functor.returned = {{steps, f32}};
+    } else if (layer.result() != none) {
+      functor.returned = {{layer.result(), flow_.register_type(layer.result())}};
+    }
     definition.type("Passes", type_list(passes))
         .type("Pointwise", program_.define(functor_struct("Result", flow_, functor)))
-        .function("auto given(const Lanes<f32, 2>* sums, const Packed<Config::T, 2, 4>& stream, const f32* totals)",
+        .function(text("auto given(const Lanes<Config::Arithmetic::Sum, ", layer.space.width, ">* sums, u32 word, const f32* totals)"),
                   text("return tuple_of(", joined(given, ", "), ");"));
   }
 

@@ -23,6 +23,9 @@ struct ChainLoad {
   double weight_lines = 0;
 };
 
+/// In long lines. Half of the time of one does not depend on its length.
+inline double line_cost(int bytes) { return 0.5 + 0.5 * bytes / ChainShape::long_line; }
+
 inline ChainLoad tile_load(const ChainShape& shape, const ChainForm& form) {
   ChainLoad load;
   for (int index = 0; index < std::ssize(form.layers); ++index) {
@@ -31,17 +34,18 @@ inline ChainLoad tile_load(const ChainShape& shape, const ChainForm& form) {
     for (const ChainTerm& term : layer.terms) {
       const double rounds = shape.rounds(form, index, term);
       const double steps = shape.steps(index, term);
+      const int line = shape.line_bytes(index, term);
       // A narrow product waits for its left factor to come from shared memory.
-      load.multiplying += rounds * steps * (term.left ? std::max(2 * width, 64 + width) : 2 * width);
+      load.multiplying += rounds * steps * line / ChainShape::long_line * (term.left ? std::max(2 * width, 64 + width) : 2 * width);
       load.waits += rounds;
-      load.weight_lines += rounds * steps * width;
+      load.weight_lines += rounds * steps * width * line_cost(line);
       if (term.left)
-        load.row_lines += (index == shape.middle && shape.keeps_rows ? 1 : rounds) * steps * shape.height();
+        load.row_lines += (index == shape.middle && shape.keeps_rows ? 1 : rounds) * steps * shape.height() * line_cost(line);
     }
     const double rounds = shape.rounds(form, index);
     const double instructions = 3 + layer.epilogue.instructions + 4 * layer.epilogue.row_bytes;
     load.finishing += rounds * (0.6 * width * instructions + (layer.staged != none ? 150 * shape.panels(index) : 0));
-    if (layer.stream != none) load.row_lines += rounds * shape.panels(index) * shape.height();
+    if (layer.stream != none) load.row_lines += rounds * shape.panels(index) * shape.height() * line_cost(shape.panel(index) * shape.element_bytes);
   }
   return load;
 }

@@ -21,11 +21,12 @@ struct ChainTerm {
   TensorMap right = {};
   bool right_in_k = true;
   std::int64_t k = 0;
+  std::int64_t channels = 0;  ///< Of one window's pixel.
   int set = 0;
 };
 
 struct ChainLayer {
-  Space space;                   ///< Its result by `m` and `n`, in pairs.
+  Space space;                   ///< Its result by `m` and `n`, in words.
   std::vector<ChainTerm> terms;  ///< The one that the layer before feeds comes first.
   int sets = 0;
   Values totals = {};   ///< The reductions of its rows, in order.
@@ -39,15 +40,22 @@ struct ChainLayer {
   EpilogueCost epilogue = {};  ///< Without the stream.
 
   std::int64_t n() const { return space.length(); }
-  bool is_fed() const { return !terms.empty() && !terms.front().left; }
+  /// What its last functor returns, if anything.
+  ValueId result() const { return kept != none ? kept : staged; }
 };
 
 struct ChainForm {
-  DataType type;
+  DataType type;  ///< Of the weights.
   std::int64_t m;
   SymInt rows;  ///< What `m` stands for.
   std::vector<ChainLayer> layers;
 };
+
+/// The f32 that `id` is the nearest 8-bit integer to, or `none`.
+inline ValueId steps_behind(const Dataflow& flow, ValueId id) {
+  const bool is_rounded = id != none && flow.is_nearest_byte(id) && mode_of(flow.producer(id)) == PointwiseMode::round;
+  return is_rounded ? flow.producer(id).inputs[0] : none;
+}
 
 class ChainReader {
  public:
@@ -103,7 +111,7 @@ class ChainReader {
   bool find_products() {
     const auto& nodes = flow_.step().ir.nodes;
     const auto first = std::ranges::find_if(nodes, is_layer);
-    type_ = flow_[first->inputs[0]].type;
+    type_ = flow_[first->inputs[1]].type;
     is_convolution_ = first->op.as<Convolution>() != nullptr;
     for (const Node& node : nodes) {
       const bool is_product = is_layer(node) && (node.op.as<Convolution>() != nullptr) == is_convolution_;
@@ -113,14 +121,17 @@ class ChainReader {
       if (!is_product) continue;
       const Value& left = flow_[node.inputs[0]];
       const Value& weight = flow_[node.inputs[1]];
-      if (!is_half(type_) || left.type != type_ || weight.type != type_ || node.compute != f32)
-        return fails("a chain's factors have one type of 16 bits");
+      const bool has_sums = is_half(type_) ? node.compute == f32 : type_ == i8 && (node.compute == f32 || node.compute == i32);
+      if (!has_sums || weight.type != type_ || !is_row_type(left.type))
+        return fails("a chain's factors have one type of 16 bits, or are 8-bit integers with signed weights");
       if (!weight.is_input() || flow_.symbols().is_ranged(weight) || left.elements() == 0 || weight.elements() == 0)
         return fails("the weight of ", node.name, " is not a fixed tensor in memory");
       if (left.producer != none) fed_.push_back(node.outputs[0]);
     }
     return fed_.size() < most_layers || fails("it has more than ", most_layers, " layers");
   }
+
+  bool is_row_type(DataType type) const { return is_half(type_) ? type == type_ : is_byte_integer(type); }
 
   ValueId first_product(const Values& anchors) const {
     return *std::ranges::find_if(anchors, [&](ValueId id) { return is_layer(flow_.producer(id)); });
@@ -129,12 +140,12 @@ class ChainReader {
   int column_axis(const Dims& dims) const { return is_convolution_ ? 1 : rank(dims) - 1; }
 
   Space space_of(const Dims& dims) const {
-    return {dims, {{"m", without(axis_range(0, rank(dims)), {column_axis(dims)})}, {"n", {column_axis(dims)}}}, 2};
+    return {dims, {{"m", without(axis_range(0, rank(dims)), {column_axis(dims)})}, {"n", {column_axis(dims)}}}, 4 / element_bytes(type_)};
   }
 
   /// The map of `id`, if that has a row of its own for each of the space.
   std::optional<TensorMap> rows_map(ValueId id, const Space& space) const {
-    const bool fits = flow_[id].type == type_ && flow_[id].dims == space.dims;
+    const bool fits = is_row_type(flow_[id].type) && flow_[id].dims == space.dims;
     return fits ? matrix_map(flow_, id, space, "n") : std::nullopt;
   }
 
@@ -155,7 +166,9 @@ class ChainReader {
 
   bool add_anchors(ChainLayer& layer, const Values& anchors, ValueId fed) {
     const Dims& dims = layer.space.dims;
-    if (layer.n() % 8 != 0 || flow_.symbols().is_ranged(layer.n())) return fails("its columns are no multiple of 8");
+    const int grain = widest_access / element_bytes(type_);
+    if (layer.n() % grain != 0 || flow_.symbols().is_ranged(layer.n()))
+      return fails("its columns are no fixed multiple of ", grain);
     if (fed != none && !add_term(layer, fed)) return false;
     for (const ValueId id : without(anchors, {fed})) {
       const Node& node = flow_.producer(id);
@@ -172,7 +185,7 @@ class ChainReader {
         return false;
       }
     }
-    return true;
+    return is_half(type_) || (layer.totals.empty() && !layer.terms.empty()) || fails("a chain of 8 bits has no norm and no prologue");
   }
 
   bool add_term(ChainLayer& layer, ValueId result) {
@@ -182,7 +195,7 @@ class ChainReader {
     if (!(is_convolution_ ? read_convolution(term, node) : read_matmul(term, node)))
       return fails("TMA cannot load the factors of ", node.name);
     const auto is_added_to_it = [&](const ChainTerm& other) {
-      return flow_.whole_sum(other.result) == flow_.whole_sum(result);
+      return is_half(type_) && flow_.whole_sum(other.result) == flow_.whole_sum(result);
     };
     const auto partner = std::ranges::find_if(layer.terms, is_added_to_it);
     term.set = partner != layer.terms.end() ? partner->set : layer.sets++;
@@ -196,7 +209,7 @@ class ChainReader {
     term.k = right.length();
     term.right_in_k = has_vectors(flow_[node.inputs[1]], right, "k");
     const std::optional<TensorMap> map = matrix_map(flow_, node.inputs[1], right, term.right_in_k ? "k" : "n");
-    if (!map) return false;
+    if (!map || (!term.right_in_k && !is_half(type_))) return false;
     term.right = *map;
     if (!flow_[left].is_input()) return flow_[left].producer != none;
     term.left = term.has_windows ? im2col_map(flow_, node) : rows_map(left, space_of(flow_[left].dims));
@@ -216,6 +229,7 @@ class ChainReader {
     const Dims& dims = flow_[node.inputs[1]].dims;
     const Axes spatial = axis_range(spatial_start, rank(dims));
     term.has_windows = !reads_single_pixels(flow_.step().ir, node);
+    term.channels = dims[1];
     if (image.dim(1) != dims[1]) return false;
     if (term.has_windows &&
         (dims[1] % gemm_depth != 0 || !image.is_input() || !has_vectors(image, space_of(image.dims), "n"))) {
@@ -235,6 +249,7 @@ class ChainReader {
     Values targets = layer.outputs;
     if (layer.kept != none) targets.push_back(layer.kept);
     layer.epilogue = {.instructions = flow_.cost(targets), .outputs = static_cast<int>(layer.outputs.size())};
+    if (steps_behind(flow_, layer.result()) != none) layer.epilogue.instructions -= formula(PointwiseMode::round).cost;
     for (const ValueId id : layer.totals) layer.epilogue.instructions += 1 + flow_.cost({flow_.producer(id).inputs[0]});
     for (const ValueId id : cone_through_totals(targets)) {
       if (!flow_[id].is_input()) continue;

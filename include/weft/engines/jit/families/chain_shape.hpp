@@ -16,7 +16,7 @@ namespace weft::detail::jit {
 /// See device/chain/chain.cuh.
 struct ChainShape {
   static constexpr int widest = 256;  ///< The columns of one wgmma.
-  static constexpr int line_bytes = 2 * gemm_depth;
+  static constexpr int long_line = 128, short_line = 64;  ///< In bytes. Only 8-bit elements have short ones.
 
   int consumers;
   int middle;  ///< The index of that layer.
@@ -26,9 +26,11 @@ struct ChainShape {
   int buffers = 1;
   int splits = 1;
   // `fitted` sets the rest.
+  int element_bytes = 2;
   std::vector<int> widths = {};  ///< By layer.
   std::vector<int> lookaheads = {};
-  int weight_lines = 0;
+  int weight_stage_bytes = 0;
+  int row_stage_bytes = 0;
   int weight_stages = 0;
   int row_stages = 0;
   bool keeps_rows = false;
@@ -39,8 +41,10 @@ struct ChainShape {
   int threads() const { return 128 * (consumers + 1); }
   bool spreads_chunks() const { return widths.size() == 1; }
   int head_columns() const { return middle > 0 ? splits * widths.front() : 0; }
-  int inbox_bytes() const { return 2 * height() * head_columns() / splits * (splits - 1); }
-  int panels(int layer) const { return static_cast<int>(ceil_div(widths[layer], gemm_depth)); }
+  int inbox_bytes() const { return element_bytes * height() * head_columns() / splits * (splits - 1); }
+  /// The columns in a line of the layer's result.
+  int panel(int layer) const { return (element_bytes == 1 && widths[layer] % long_line != 0 ? short_line : long_line) / element_bytes; }
+  int panels(int layer) const { return static_cast<int>(ceil_div(widths[layer], panel(layer))); }
   int chunks(const ChainForm& form, int layer) const {
     return static_cast<int>(ceil_div(form.layers[layer].n(), widths[layer]));
   }
@@ -53,15 +57,22 @@ struct ChainShape {
     return rounds(form, layer) * (term.left ? 1 : rounds(form, layer - 1));
   }
 
-  /// Those of k, in one product.
-  int steps(int layer, const ChainTerm& term) const {
-    return term.left || layer == middle ? static_cast<int>(ceil_div(term.left ? term.k : head_columns(), gemm_depth))
-                                        : panels(middle);
+  /// The elements of k in one product.
+  std::int64_t k(int layer, const ChainTerm& term) const {
+    return term.left ? term.k : layer == middle ? head_columns() : widths[middle];
   }
+
+  /// Of a step of k, which has only one tap of a window.
+  int line_bytes(int layer, const ChainTerm& term) const {
+    const bool is_short = term.has_windows ? term.channels % long_line != 0 : k(layer, term) <= short_line;
+    return element_bytes == 1 && is_short ? short_line : long_line;
+  }
+  int depth(int layer, const ChainTerm& term) const { return line_bytes(layer, term) / element_bytes; }
+  int steps(int layer, const ChainTerm& term) const { return static_cast<int>(ceil_div(k(layer, term), depth(layer, term))); }
 
   /// The steps whose weights share a stage.
   int bundle(int layer, const ChainTerm& term) const {
-    int count = weight_lines / widths[layer];
+    int count = weight_stage_bytes / (widths[layer] * line_bytes(layer, term));
     while (steps(layer, term) % count != 0) --count;
     return count;
   }
@@ -77,7 +88,7 @@ struct ChainShape {
 
   /// Each ring's barriers take up a whole unit of its alignment.
   int shared_bytes() const {
-    return (row_stages * height() + weight_stages * weight_lines + buffers * height()) * line_bytes + 2 * 1024 +
+    return row_stages * row_stage_bytes + weight_stages * weight_stage_bytes + buffers * height() * long_line + 2 * 1024 +
            inbox_bytes() + (splits > 1 ? 64 * consumers : 0);
   }
 
@@ -102,17 +113,17 @@ struct ChainShape {
 
 /// Sets the widths, and returns whether wgmma has them.
 inline bool fit_widths(ChainShape& shape, const ChainForm& form) {
+  shape.element_bytes = element_bytes(form.type);
   for (const ChainLayer& layer : form.layers) {
     const bool has_panels = std::ranges::any_of(layer.terms, [](const ChainTerm& term) { return !term.right_in_k; });
     const bool may_split = std::ssize(shape.widths) == shape.middle && layer.totals.empty();
-    const int grain = has_panels ? gemm_depth : 16;
+    const int grain = has_panels ? gemm_depth : 32 / shape.element_bytes;
     const int parts = std::ssize(shape.widths) < shape.middle ? shape.splits : 1;
     if (parts > 1 && layer.n() % (parts * (layer.staged != none ? gemm_depth : grain)) != 0) return false;
     const std::int64_t whole = round_up(layer.n() / parts, grain);
     const std::int64_t width = may_split ? std::min<std::int64_t>(whole, shape.chunk) : whole;
     if (width > ChainShape::widest) return false;
     shape.widths.push_back(static_cast<int>(width));
-    if (!layer.terms.empty()) shape.weight_lines = std::max(shape.weight_lines, shape.widths.back());
   }
   return true;
 }
@@ -124,13 +135,13 @@ inline bool fit_registers(ChainShape& shape, const ChainForm& form) {
   const auto sums = [&](int index) { return form.layers[index].sets * shape.widths[index] / 2; };
   for (int index = 0; index < count; ++index) {
     const ChainLayer& layer = form.layers[index];
-    const int result = layer.kept != none ? shape.widths[index] / 4 : 0;
+    const int result = layer.kept != none ? shape.widths[index] * shape.element_bytes / 8 : 0;
     // A norm holds its row even in a layer without sums.
     int held = std::max({sums(index), result, layer.totals.empty() ? 0 : shape.widths[index] / 2 + 16});
-    if (index == shape.middle) held += shape.head_columns() / 4 + (index + 1 < count ? sums(index + 1) : 0);
+    if (index == shape.middle) held += shape.head_columns() * shape.element_bytes / 8 + (index + 1 < count ? sums(index + 1) : 0);
     const int spare = shape.registers().second - held - for_addresses;
     // A thread has a quarter of a panel's columns, in two rows. It loads what rows share only once.
-    const int inputs = gemm_depth / 16 * (2 * layer.epilogue.row_bytes + layer.epilogue.column_bytes);
+    const int inputs = shape.panel(index) / 16 * (2 * layer.epilogue.row_bytes + layer.epilogue.column_bytes);
     // The compiler also wants one wgmma's operands to fit the registers that a thread starts with.
     if (spare < 0 || (layer.sets > 0 && shape.widths[index] / 2 + 32 > shape.launch_registers())) return false;
     // With room for them, the compiler keeps a norm's operands from one pass to the next.
@@ -141,12 +152,30 @@ inline bool fit_registers(ChainShape& shape, const ChainForm& form) {
   return true;
 }
 
+/// Makes a stage of each ring as large as the largest tile that goes through it.
+inline void fit_stages(ChainShape& shape, const ChainForm& form) {
+  int row_line = ChainShape::short_line;
+  for (int index = 0; index < std::ssize(form.layers); ++index) {
+    const ChainLayer& layer = form.layers[index];
+    if (layer.stream != none) row_line = std::max(row_line, shape.panel(index) * shape.element_bytes);
+    for (const ChainTerm& term : layer.terms) {
+      const int line = shape.line_bytes(index, term);
+      if (term.left) row_line = std::max(row_line, line);
+      shape.weight_stage_bytes = std::max(shape.weight_stage_bytes, shape.widths[index] * line);
+    }
+  }
+  shape.row_stage_bytes = shape.height() * row_line;
+}
+
 /// Divides the shared memory among the rings, and returns whether both are long enough.
 inline bool fit_rings(ChainShape& shape, const ChainForm& form, const Gpu& gpu) {
   constexpr int shortest = 3;
   constexpr int longest = 12;
   constexpr int most_kept = 48;  // whose barriers fit
-  const int lines = (static_cast<int>(gpu.shared_memory_per_block) - shape.shared_bytes()) / ChainShape::line_bytes;
+  fit_stages(shape, form);
+  const int room = static_cast<int>(gpu.shared_memory_per_block) - shape.shared_bytes();
+  const int row_bytes = shape.row_stage_bytes;
+  const int weight_bytes = shape.weight_stage_bytes;
   int least_rows = shortest;
   int middle_steps = 0;
   std::int64_t all_weights = 0;
@@ -164,11 +193,11 @@ inline bool fit_rings(ChainShape& shape, const ChainForm& form, const Gpu& gpu) 
     if (all_weights > most_kept || shape.cluster > 1 || !has_one_column) return false;
     least_rows = std::max(least_rows, shortest + 1);  // or else the rows would come late
     shape.weight_stages = static_cast<int>(all_weights);
-    shape.row_stages = std::min((lines - shape.weight_stages * shape.weight_lines) / shape.height(), longest);
+    shape.row_stages = std::min((room - shape.weight_stages * weight_bytes) / row_bytes, longest);
   } else {
-    const int even = std::clamp(lines / (shape.height() + shape.weight_lines), shortest, longest);
-    shape.row_stages = std::min((lines - even * shape.weight_lines) / shape.height(), longest);
-    shape.weight_stages = std::min((lines - shape.row_stages * shape.height()) / shape.weight_lines, longest);
+    const int even = std::clamp(room / (row_bytes + weight_bytes), shortest, longest);
+    shape.row_stages = std::min((room - even * weight_bytes) / row_bytes, longest);
+    shape.weight_stages = std::min((room - shape.row_stages * row_bytes) / weight_bytes, longest);
   }
   shape.keeps_rows = form.layers[shape.middle].stream == none && shape.rounds(form, shape.middle) > 1 &&
                      middle_steps > 0 && middle_steps <= shape.row_stages;
@@ -186,7 +215,7 @@ inline bool can_split(const ChainShape& shape, const ChainForm& form) {
   const ChainLayer& tail = form.layers.back();
   const std::int64_t parcels = ceil_div(4 * shape.consumers, shape.splits) * (shape.splits - 1);
   return tail.stream == none && tail.terms.size() == 1 &&
-         parcels * 16 * 4 * shape.widths.back() <= shape.weight_stages * shape.weight_lines * ChainShape::line_bytes;
+         parcels * 16 * 4 * shape.widths.back() <= shape.weight_stages * shape.weight_stage_bytes;
 }
 
 /// `shape` with its widths and rings. Nothing if it does not suit the form.

@@ -48,7 +48,7 @@ class GemmWriter {
  private:
   /// Both return the kernel's arguments from the loader `left` on.
   std::string plain_parts(const std::string& left) {
-    const std::string right = shape_.interleaves        ? interleaving_loader(program_, flow_, form_, shape_)
+    const std::string right = shape_.interleaves        ? interleaved_weights()
                               : form_.right.is_reversed ? filter_loader(program_, flow_, form_, shape_)
                                                         : loader("Right", form_.right, form_.sets,
                                                                  shape_.width / form_.sets, shape_.cluster_m, 1);
@@ -64,6 +64,10 @@ class GemmWriter {
                 is_quantized(form_.type) ? ByteGemmParts(program_, flow_, form_, shape_).around(last) : last);
   }
 
+  std::string interleaved_weights() {
+    return interleaving_loader(program_, flow_, form_.right.map.value(), {shape_.panel, shape_.width, shape_.cluster_m, form_.line_bytes});
+  }
+
   std::string transposed_parts(const std::string& left) {
     const std::string right = packed_loader(program_, flow_, form_, shape_);
     return text("DeepLoader<Config, ", left, ">, ", right, ", ", epilogue(),
@@ -77,18 +81,14 @@ class GemmWriter {
     return {std::numeric_limits<std::int32_t>::max(), program_.add_scalar(size.most())};
   }
 
-  /// An expression for whether a launch's weights are among its constants.
-  std::string has_constant_weights() {
-    return form_.has_maps() ? are_constants(program_, flow_, form_.right.tensors) : "false";
-  }
-
   Struct config() {
+    const std::string are_constant = form_.has_maps() ? are_constants(program_, flow_, form_.right.tensors) : "false";
     return Struct("Config")
         .type("T", flow_[form_.left.tensors.front()].type)
         .constant("height", shape_.height)
         .constant("width", shape_.width)
         .constant("depth", shape_.depth)
-        .function("bool has_constant_weights(const Arguments& at)", text("return ", has_constant_weights(), ';'))
+        .function("bool has_constant_weights(const Arguments& at)", text("return ", are_constant, ';'))
         .constant("line_bytes", shape_.line_bytes)
         .constant("packed_bits", shape_.packed_bits)
         .constant("commit_depth", shape_.commit_depth)

@@ -10,27 +10,33 @@
 
 namespace weft::detail::jit {
 
-/// Defines the right factor, and returns its loader.
-inline std::string interleaving_loader(Program& program, const Dataflow& flow, const GemmForm& form,
-                                       const GemmShape& shape) {
-  const int run = shape.panel;
+/// How a weight's columns are interleaved in a tile.
+struct Interleaving {
+  int run, width;  ///< In columns.
+  int sharers;
+  int line_bytes;
+};
+
+/// Defines the right factor for the matrix `map`, and returns its loader.
+inline std::string interleaving_loader(Program& program, const Dataflow& flow, TensorMap map, const Interleaving& tile) {
+  const auto& [run, width, sharers, line_bytes] = tile;
   const int lanes = run / 4;
-  TensorMap map = *form.right.map;
   const SymInt column = map.axes[1].stride;
-  map.swizzle_bytes = form.line_bytes;
-  map.axes = {{map.axes[0].size, map.axes[0].stride, form.line()},
+  map.swizzle_bytes = line_bytes;
+  map.axes = {{map.axes[0].size, map.axes[0].stride, line_bytes / map.element_bytes},
               {2, column, 2},
               {4, column * lanes, 4},
               {lanes / 2, column * 2, lanes / 2},
-              {form.product.n / run, column * run, shape.width / run / shape.cluster_m}};
+              {map.axes[1].size.most() / run, column * run, width / run / sharers}};
   Struct right("Right");
   right.constant("in_k", true)
       .constant("sets", 1)
-      .constant("size", shape.width)
+      .constant("size", width)
       .constant("run", run)
-      .constant("sharers", shape.cluster_m)
+      .constant("line_bytes", line_bytes)
+      .constant("sharers", sharers)
       .constant("sharer_stride", 1);
-  define_maps(right, program, flow, map, form.right.tensors);
+  define_maps(right, program, flow, map, {flow.step().operands[map.operand]});
   program.include("gemm/interleaved.cuh");
   return template_id("InterleavingLoader", program.define(right));
 }

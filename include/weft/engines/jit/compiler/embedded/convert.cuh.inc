@@ -79,6 +79,12 @@ return To(value);
 }
 
 
+template <class T>
+DEVICE T nearest_byte(f32 value) {
+return T(round_and_pack<same<T, i8>>(value, value, 0) >> 8);
+}
+
+
 template <class Half, class Fp8>
 DEVICE u32 widen_pair(unsigned short bits) {
 u32 pair;

@@ -37,6 +37,8 @@
 #include "weft/engines/jit/compiler/embedded/chain/chain.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/chain/epilogue.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/chain/gather.cuh.inc"
+#include "weft/engines/jit/compiler/embedded/chain/halves.cuh.inc"
+#include "weft/engines/jit/compiler/embedded/chain/integers.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/chain/layers.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/chain/producers.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/convert.cuh.inc"

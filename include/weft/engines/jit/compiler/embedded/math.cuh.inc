@@ -24,6 +24,13 @@ return a < b || is_nan(a) ? a : b;
 
 
 
+DEVICE f32 steps_of_scale(f32 x, f32 scale) {
+const f32 share = 1 / scale, guess = x * share;
+return fabs(guess) < f32(infinity()) ? fma(-fma(guess, scale, -x), share, guess) : guess;
+}
+
+
+
 template <class T>
 DEVICE T mean_of(T total, T count) {
 const T share = 1 / count;

@@ -16,7 +16,6 @@
 
 
 
-
 #pragma once
 
 #include "weft/device/chain/epilogue.cuh"
@@ -74,6 +73,8 @@ private:
 using Walk = ChainWalk<Problem, Config, Middle>;
 using Index = typename Walk::Index;
 using Tile = typename Walk::Tile;
+using Arithmetic = typename Config::Arithmetic;
+using Sum = typename Arithmetic::Sum;
 using Rings = ChainRings<Config>;
 using Buffers = PanelBuffers<Config>;
 using RowPosition = RingPosition<Config::row_stages>;
@@ -82,6 +83,7 @@ template <class Layer>
 using Epilogue = LayerEpilogue<Config, Layer>;
 
 static constexpr int consumer_warps = 4 * Config::consumers;
+static constexpr int part_depth = 8 * Arithmetic::lanes;
 static constexpr bool moves_registers = Config::producer_registers < Config::consumer_registers;
 
 static constexpr bool is_split = Config::splits > 1;
@@ -93,7 +95,7 @@ cluster_n = 1;
 static constexpr bool has_inbox = false;
 };
 template <class Layer>
-using TailSums = SplitSums<TailSplits, f32, Layer::width / 2>;
+using TailSums = SplitSums<TailSplits, Sum, Layer::width / 2>;
 
 struct Signals {
 u64 head[consumer_warps], tail[consumer_warps];
@@ -123,9 +125,10 @@ typename Epilogue<Head>::Fragments result;
 clear<Head>(sums);
 finish<Head>(at, tile, Walk::split() * Head::width, sums, result);
 if constexpr (is_split) {
-using Inbox = WarpInbox<Config::splits, Head::width / 4>;
+constexpr int words = 4 * Head::width / part_depth;
+using Inbox = WarpInbox<Config::splits, words>;
 static_assert(consumer_warps * sizeof(Inbox) == Config::inbox_bytes);
-u32 whole[Config::splits * Head::width / 4];
+u32 whole[Config::splits * words];
 reinterpret_cast<Inbox*>(memory_ + inboxes_offset)[warp_].gather(result, whole, &signals().head[warp_]);
 make_middle_and_tail(at, tile, whole);
 } else {
@@ -189,8 +192,18 @@ EACH(set, Layer::sets)
 EACH(i, Layer::width / 2) sums[set][0][i] = 0, wgmma_pin(sums[set][0][i]);
 }
 
+template <int Count>
+static DEVICE void await_products(Sum (&sums)[1][Count]) {
+wgmma_wait<0>();
+EACH(i, Count) wgmma_pin(sums[0][i]);
+}
+
+
 template <class Layer, class Term>
-using Product = WgmmaProduct<typename Config::T, true, Term::Right::in_k, 1, Layer::width>;
+static DEVICE u64 weight_descriptor(const char* stage, int part) {
+constexpr int parts = Term::depth / part_depth;
+return factor_descriptor<Term::Right::in_k, term_line_bytes<Term>>(stage, part / parts * Layer::width, part % parts);
+}
 
 DEVICE const char* await_weights() {
 if constexpr (Config::keeps_weights) weight_.phase = 0;
@@ -208,15 +221,21 @@ Layer::Terms::each([&](auto term) { multiply<Layer, decltype(term)>(sums[decltyp
 
 
 template <class Layer, class Term>
-DEVICE void multiply(f32 (&sums)[1][Layer::width / 2], bool releases_rows) {
+DEVICE void multiply(Sum (&sums)[1][Layer::width / 2], bool releases_rows) {
+constexpr int parts = Term::depth / part_depth;
 RowPosition last_row = row_;
 WeightPosition last_weight = weight_;
 #pragma unroll 1
 for (int stage = 0; stage < Term::steps / Term::bundle; ++stage, last_weight = weight_, weight_.advance()) {
 const char* const right = await_weights();
 EACH(step, Term::bundle) {
-const char* const left = rings_.rows.wait(row_).bytes + warp_ / 4 * slab_rows * line_bytes;
-Product<Layer, Term>::start(sums, left, right + step * Layer::width * line_bytes, true);
+const char* const left = rings_.rows.wait(row_).bytes + warp_ / 4 * slab_rows * term_line_bytes<Term>;
+wgmma_fence();
+EACH(part, parts) {
+Arithmetic::template from_shared<Term, Layer::width>(sums[0], factor_descriptor<true, term_line_bytes<Term>>(left, 0, part),
+weight_descriptor<Layer, Term>(right, step * parts + part));
+}
+wgmma_commit();
 wgmma_wait<1>();
 if (releases_rows && (stage > 0 || step > 0)) rings_.rows.release(last_row);
 if (stage > 0 && step == 0) release_weights(last_weight);
@@ -224,17 +243,16 @@ last_row = row_;
 row_.advance();
 }
 }
-Product<Layer, Term>::finish(sums);
+await_products(sums);
 if (releases_rows) rings_.rows.release(last_row);
 release_weights(last_weight);
 }
 
 
 template <class Layer, int Depth, class Callback>
-DEVICE void multiply_fed(f32 (&sums)[1][Layer::width / 2], u32* left, const Callback& meanwhile) {
+DEVICE void multiply_fed(Sum (&sums)[1][Layer::width / 2], u32* left, const Callback& meanwhile) {
 using Term = typename Layer::Fed;
-constexpr int parts = Depth / 16, stage_parts = Term::bundle * tile_depth / 16;
-constexpr bool in_k = Term::Right::in_k;
+constexpr int parts = Depth / part_depth, stage_parts = Term::bundle * Term::depth / part_depth;
 EACH(i, 4 * parts) wgmma_pin(left[i]);
 WeightPosition last = weight_;
 EACH(stage, Term::steps / Term::bundle) {
@@ -242,9 +260,8 @@ const char* const right = await_weights();
 wgmma_fence();
 EACH(part, stage_parts) {
 if (stage * stage_parts + part >= parts) continue;
-Wgmma<Layer::width>::template registers<same<typename Config::T, bf16>, !in_k>(
-sums[0], left + 4 * (stage * stage_parts + part),
-factor_descriptor<in_k>(right, part / 4 * Layer::width, part % 4), true);
+Arithmetic::template from_registers<Term, Layer::width>(sums[0], left + 4 * (stage * stage_parts + part),
+weight_descriptor<Layer, Term>(right, part));
 }
 wgmma_commit();
 if (stage > 0) wgmma_wait<1>(), release_weights(last);
@@ -252,7 +269,7 @@ last = weight_;
 weight_.advance();
 }
 meanwhile();
-Product<Layer, Term>::finish(sums);
+await_products(sums);
 release_weights(last);
 }
 

@@ -21,13 +21,13 @@ namespace weft::device {
 template <class Config>
 class PanelBuffers {
 public:
-static constexpr int panel = line_elements, panel_bytes = 16 * line_bytes, bytes = Config::buffers * panel_bytes;
+static constexpr int panel_bytes = 16 * line_bytes, bytes = Config::buffers * panel_bytes;
 
 DEVICE explicit PanelBuffers(char* memory) : memory_(memory) {}
 
 template <class Layer, class Arguments, class Index>
 DEVICE void put(const Arguments& at, const Point<Index, 3>& corner, Index end_m, const u32* words) {
-TmaStore<Layer, PanelBuffers, typename Layer::Output>(memory_ + next_ * panel_bytes).put(at, corner, end_m, words);
+TmaStore<Layer, Layer, typename Layer::Output>(memory_ + next_ * panel_bytes).put(at, corner, end_m, words);
 
 if (Layer::Output::has_rows_beyond && corner[1] + 16 > end_m) drain();
 if (++next_ == Config::buffers) next_ = 0;
@@ -45,16 +45,17 @@ u32 next_ = 0;
 template <class Config, class Layer>
 class LayerEpilogue {
 using Index = typename Layer::Index;
-using T = typename Config::T;
+using Arithmetic = typename Config::Arithmetic;
+using Sum = typename Arithmetic::Sum;
 using Pointwise = typename Layer::Pointwise;
 using Position = RingPosition<Config::row_stages>;
-static constexpr int panels = panels_of<Layer>, pairs = line_elements / 4, ahead = Layer::lookahead;
+static constexpr int panels = panels_of<Layer>, lanes = Arithmetic::lanes, words = panel_line_bytes<Layer> / 8, ahead = Layer::lookahead;
 
 public:
 
-using Sums = f32[Layer::sets > 0 ? Layer::sets : 1][1][Layer::width / 2];
+using Sums = Sum[Layer::sets > 0 ? Layer::sets : 1][1][Layer::width / 2];
 
-using Fragments = u32[panels * pairs];
+using Fragments = u32[panels * words];
 
 
 template <class Arguments>
@@ -71,13 +72,13 @@ int pass = 0;
 Layer::Passes::each([&](auto each) { add_up<decltype(each)>(at, sums, rings, position, pass++); });
 EACH(panel, panels) {
 if (panel + ahead < panels) load(at, panel + ahead);
-u32* const words = result + panel * pairs;
-EACH(pair, pairs) words[pair] = 0;
-for_each_pair(sums, rings, position, panel, [&](int pair, const auto& given) {
-const Point<Index, 3> point = pair_in_panel(corner(panel), pair);
-const int columns = column_lanes(at, point[2]), lanes = point[1] < end_m_ ? columns : 0;
-const u32 word = encode(Pointwise::apply(at, point, lanes, inputs_[panel][pair], given));
-words[pair] = columns > 0 ? word : 0;
+u32* const own = result + panel * words;
+EACH(word, words) own[word] = 0;
+for_each_word(sums, rings, position, panel, [&](int word, const auto& given) {
+const Point<Index, 3> point = word_in_panel<lanes>(corner(panel), word);
+const int columns = column_lanes(at, point[2]), present = point[1] < end_m_ ? columns : 0;
+const u32 bits = encode(Pointwise::apply(at, point, present, inputs_[panel][word], given));
+own[word] = columns > 0 ? bits : 0;
 });
 if constexpr (is_present<typename Layer::Stream>) rings.rows.release(position), position.advance();
 if constexpr (Stages) stage(at, buffers, result, panel);
@@ -93,58 +94,60 @@ private:
 template <class Arguments>
 DEVICE void stage(const Arguments& at, PanelBuffers<Config>& buffers, const Fragments& result, int panel) const {
 if constexpr (is_present<typename Layer::Output>)
-buffers.template put<Layer>(at, corner(panel), end_m_, result + panel * pairs);
+buffers.template put<Layer>(at, corner(panel), end_m_, result + panel * words);
 }
 
 static DEVICE u32 encode(Tuple<>) { return 0; }
 
 template <class Wide>
-static DEVICE u32 encode(const Tuple<Lanes<Wide, 2>>& results) {
-return encode_halves<T>(results.first);
+static DEVICE u32 encode(const Tuple<Lanes<Wide, lanes>>& results) {
+return Arithmetic::template encode<typename Layer::T>(results.first);
 }
 
 static DEVICE f32 add(f32 a, f32 b) { return a + b; }
 
-static DEVICE bool has_pair(int panel, int pair) { return panel * line_elements + pair / 2 * 8 < Layer::width; }
+static DEVICE bool has_word(int panel, int word) { return panel * Layer::panel + word / 2 * 4 * lanes < Layer::width; }
 
 template <class Arguments>
 static DEVICE int column_lanes(const Arguments& at, Index n) {
-return Layer::n(at).template lanes_at<2, Layer::width>(n);
+return Layer::n(at).template lanes_at<lanes, Layer::width>(n);
 }
 
-DEVICE Point<Index, 3> corner(int panel) const { return {0, first_m_, first_n_ + panel * line_elements}; }
+DEVICE Point<Index, 3> corner(int panel) const { return {0, first_m_, first_n_ + panel * Layer::panel}; }
 
 
-DEVICE Point<Index, 3> point_to_read(int panel, int pair) const {
-Point<Index, 3> point = pair_in_panel(corner(panel), pair);
+DEVICE Point<Index, 3> point_to_read(int panel, int word) const {
+Point<Index, 3> point = word_in_panel<lanes>(corner(panel), word);
 point[1] = minimum(point[1], Index(end_m_ - 1));
 return point;
 }
 
 template <class Arguments>
 DEVICE void load(const Arguments& at, int panel) {
-EACH(pair, pairs) {
-const Point<Index, 3> point = point_to_read(panel, pair);
-if (has_pair(panel, pair)) inputs_[panel][pair] = Pointwise::load(at, point, column_lanes(at, point[2]));
+EACH(word, words) {
+const Point<Index, 3> point = point_to_read(panel, word);
+if (has_word(panel, word)) inputs_[panel][word] = Pointwise::load(at, point, column_lanes(at, point[2]));
 }
 }
 
 
 template <class Visit>
-DEVICE void for_each_pair(const Sums& sums, ChainRings<Config>& rings, Position position, int panel,
+DEVICE void for_each_word(const Sums& sums, ChainRings<Config>& rings, Position position, int panel,
 const Visit& visit) const {
 constexpr bool has_stream = is_present<typename Layer::Stream>;
 const char* const stream = has_stream ? rings.rows.wait(position).bytes : nullptr;
 const u32 lane = thread_index() % 32, line = thread_index() / 32 * 16 + lane % 16;
-EACH(part, pairs / 4) {
-if (!has_pair(panel, 4 * part)) continue;
+EACH(part, words / 4) {
+if (!has_word(panel, 4 * part)) continue;
 u32 streamed[4] = {};
-if constexpr (has_stream) ldmatrix_x4<false>(streamed, stream + chunk_offset(line, 2 * part + lane / 16));
-EACH(word, 4) {
-const int pair = 4 * part + word, first = 2 * (panel * pairs + pair);
-Lanes<f32, 2> own[sizeof(Sums) / sizeof(sums[0])] = {};
-EACH(set, Layer::sets) own[set] = {sums[set][0][first], sums[set][0][first + 1]};
-visit(pair, Layer::given(own, Packed<T, 2, 4>{{streamed[word]}}, totals_[pair % 2]));
+if constexpr (has_stream)
+ldmatrix_x4<false>(streamed, stream + chunk_offset<panel_line_bytes<Layer>>(line, 2 * part + lane / 16));
+EACH(each, 4) {
+const int word = 4 * part + each, first = (panel * words + word) / 2 * 2 * lanes + word % 2 * 2;
+Lanes<Sum, lanes> own[sizeof(Sums) / sizeof(sums[0])] = {};
+EACH(set, Layer::sets)
+EACH(i, lanes) own[set][i] = sums[set][0][first + i / 2 * 4 + i % 2];
+visit(word, Layer::given(own, streamed[each], totals_[word % 2]));
 }
 }
 }
@@ -154,11 +157,11 @@ template <class Pass, class Arguments>
 DEVICE void add_up(const Arguments& at, const Sums& sums, ChainRings<Config>& rings, Position position, int pass) {
 Lanes<f32, 2> total = {};
 EACH(panel, panels) {
-for_each_pair(sums, rings, position, panel, [&](int pair, const auto& given) {
-const Point<Index, 3> point = point_to_read(panel, pair);
+for_each_word(sums, rings, position, panel, [&](int word, const auto& given) {
+const Point<Index, 3> point = point_to_read(panel, word);
 const int columns = column_lanes(at, point[2]);
 const Lanes<f32, 2> summands = evaluate<typename Pass::Summand>(at, point, columns, given).first;
-total[pair % 2] += columns > 0 ? summands[0] + summands[1] : 0;
+total[word % 2] += columns > 0 ? summands[0] + summands[1] : 0;
 });
 position.advance();
 }
@@ -168,7 +171,7 @@ EACH(row, 2) totals_[row][pass] = total[row] / Pass::divisor;
 
 Index first_m_, end_m_, first_n_;
 f32 totals_[2][Layer::Passes::size + 1] = {};
-typename Pointwise::Inputs inputs_[panels][pairs];
+typename Pointwise::Inputs inputs_[panels][words];
 };
 
 }

@@ -12,6 +12,12 @@
 
 
 
+
+
+
+
+
+
 #pragma once
 
 #include "weft/device/gemm/loaders.cuh"
@@ -35,21 +41,26 @@ static DEVICE void each([[maybe_unused]] const Visit& visit) {
 }
 };
 
+template <class Layer>
+constexpr int panels_of = (Layer::width + Layer::panel - 1) / Layer::panel;
 
 template <class Layer>
-constexpr int panels_of = (Layer::width + line_elements - 1) / line_elements;
+constexpr int panel_line_bytes = Layer::panel * sizeof(typename Layer::T);
+
+template <class Term>
+constexpr int term_line_bytes = Term::depth * sizeof(typename Term::A);
 
 
 
 template <class Config>
 struct ChainRings {
-template <int Lines>
+template <int Bytes>
 struct alignas(1024) Stage {
-char bytes[Lines * line_bytes];
+char bytes[Bytes];
 };
 
-Pipeline<Stage<Config::consumers * slab_rows>, Config::row_stages> rows;
-Pipeline<Stage<Config::weight_lines>, Config::weight_stages, Config::cluster> weights;
+Pipeline<Stage<Config::row_stage_bytes>, Config::row_stages> rows;
+Pipeline<Stage<Config::weight_stage_bytes>, Config::weight_stages, Config::cluster> weights;
 };
 
 

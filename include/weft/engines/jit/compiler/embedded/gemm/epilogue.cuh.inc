@@ -12,10 +12,16 @@
 
 namespace weft::device {
 
+
+template <int Width, class Index>
+DEVICE Point<Index, 3> word_in_panel(const Point<Index, 3>& corner, int word) {
+const u32 lane = thread_index() % 32;
+return {corner[0], corner[1] + word % 2 * 8 + lane / 4, corner[2] + word / 2 * 4 * Width + lane % 4 * Width};
+}
+
 template <class Index>
 DEVICE Point<Index, 3> pair_in_panel(const Point<Index, 3>& corner, int pair) {
-const u32 lane = thread_index() % 32;
-return {corner[0], corner[1] + pair % 2 * 8 + lane / 4, corner[2] + pair / 2 * 8 + lane % 4 * 2};
+return word_in_panel<2>(corner, pair);
 }
 
 
@@ -87,7 +93,7 @@ DEVICE void drain() {}
 template <class Problem, class Config, class Output>
 class TmaStore {
 using Index = typename Problem::Index;
-static constexpr int row_bytes = 2 * Config::panel, buffer_bytes = 16 * row_bytes;
+static constexpr int element_bytes = sizeof(typename Output::T), row_bytes = element_bytes * Config::panel, buffer_bytes = 16 * row_bytes;
 
 public:
 static constexpr int bytes_per_warp = Output::buffers * buffer_bytes;
@@ -108,9 +114,9 @@ char* const buffer = buffers_ + next_ * buffer_bytes;
 next_ = (next_ + 1) % Output::buffers;
 if (elect_one()) tma_store_wait_read<Output::buffers - 1>();
 warp_barrier();
-const u32 lane = thread_index() % 32, row = lane % 16 * row_bytes, swizzle = row / 128 % (row_bytes / 16);
-EACH(part, Config::panel / 16)
-stmatrix_x4(buffer + row + ((2 * part + lane / 16) ^ swizzle) * 16, words + 4 * part);
+const u32 lane = thread_index() % 32;
+EACH(part, row_bytes / 32)
+stmatrix_x4(buffer + chunk_offset<row_bytes>(lane % 16, 2 * part + lane / 16), words + 4 * part);
 fence_proxy_async();
 warp_barrier();
 if (elect_one()) {
@@ -126,10 +132,10 @@ if (elect_one()) tma_store_wait_read<0>();
 private:
 template <class Arguments>
 static DEVICE void put_directly(const Arguments& at, const Point<Index, 3>& corner, Index end_m, const u32* words) {
-EACH(pair, Config::panel / 4) {
-const Point<Index, 3> point = pair_in_panel(corner, pair);
+EACH(word, row_bytes / 8) {
+const Point<Index, 3> point = word_in_panel<4 / element_bytes>(corner, word);
 if (point[1] >= end_m || point[2] >= Problem::n(at)) continue;
-write_words<normal, 1>(Output::address(at, point[0], point[1], point[2]), words + pair);
+write_words<normal, 1>(Output::address(at, point[0], point[1], point[2]), words + word);
 }
 }
 

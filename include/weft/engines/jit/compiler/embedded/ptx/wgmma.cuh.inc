@@ -21,6 +21,7 @@ asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
 
 
 DEVICE void wgmma_pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
+DEVICE void wgmma_pin(int& value) { asm volatile("" : "+r"(value)::"memory"); }
 DEVICE void wgmma_pin(unsigned& value) { asm volatile("" : "+r"(value)::"memory"); }
 
 

@@ -10,7 +10,6 @@
 
 namespace weft::device {
 
-DEVICE void wgmma_pin(int& value) { asm volatile("" : "+r"(value)::"memory"); }
 
 
 template <int N>
@@ -40,8 +39,13 @@ asm volatile("{ .reg .pred p; setp.ne.b32 p, %" #o0 ", 0; wgmma.mma_async.sync.a
 " {" REGISTERS_##n "}, %" #o1 ", %" #o2 ", p" signs "; }" \
 : WORDS_##n : "r"(int(accumulates)), "l"(a), "l"(b) : "memory")
 
+#define OF_FRAGMENT(n, type, o0, o1, o2, o3, o4, o5) \
+asm volatile("{ .reg .pred p; setp.ne.b32 p, %" #o0 ", 0; wgmma.mma_async.sync.aligned.m64n" #n "k32.s32." type ".s8" \
+" {" REGISTERS_##n "}, {%" #o1 ", %" #o2 ", %" #o3 ", %" #o4 "}, %" #o5 ", p; }" \
+: WORDS_##n : "r"(int(accumulates)), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b) : "memory")
 
-#define BYTE_WGMMA(n, o0, o1, o2) \
+
+#define BYTE_WGMMA(n, o0, o1, o2, o3, o4, o5) \
 template <> \
 struct ByteWgmma<n> { \
 template <class A, class B> \
@@ -55,24 +59,29 @@ else if constexpr (same<A, i8>) OF_BYTES(n, "s32.s8.u8", "", o0, o1, o2); \
 else if constexpr (same<B, i8>) OF_BYTES(n, "s32.u8.s8", "", o0, o1, o2); \
 else OF_BYTES(n, "s32.u8.u8", "", o0, o1, o2); \
 } \
+template <class A> \
+static DEVICE void registers(int* d, const unsigned* a, unsigned long long b, bool accumulates) { \
+if constexpr (same<A, i8>) OF_FRAGMENT(n, "s8", o0, o1, o2, o3, o4, o5); \
+else OF_FRAGMENT(n, "u8", o0, o1, o2, o3, o4, o5); \
+} \
 }
 
-BYTE_WGMMA(16, 8, 9, 10);
-BYTE_WGMMA(32, 16, 17, 18);
-BYTE_WGMMA(48, 24, 25, 26);
-BYTE_WGMMA(64, 32, 33, 34);
-BYTE_WGMMA(80, 40, 41, 42);
-BYTE_WGMMA(96, 48, 49, 50);
-BYTE_WGMMA(112, 56, 57, 58);
-BYTE_WGMMA(128, 64, 65, 66);
-BYTE_WGMMA(144, 72, 73, 74);
-BYTE_WGMMA(160, 80, 81, 82);
-BYTE_WGMMA(176, 88, 89, 90);
-BYTE_WGMMA(192, 96, 97, 98);
-BYTE_WGMMA(208, 104, 105, 106);
-BYTE_WGMMA(224, 112, 113, 114);
-BYTE_WGMMA(240, 120, 121, 122);
-BYTE_WGMMA(256, 128, 129, 130);
+BYTE_WGMMA(16, 8, 9, 10, 11, 12, 13);
+BYTE_WGMMA(32, 16, 17, 18, 19, 20, 21);
+BYTE_WGMMA(48, 24, 25, 26, 27, 28, 29);
+BYTE_WGMMA(64, 32, 33, 34, 35, 36, 37);
+BYTE_WGMMA(80, 40, 41, 42, 43, 44, 45);
+BYTE_WGMMA(96, 48, 49, 50, 51, 52, 53);
+BYTE_WGMMA(112, 56, 57, 58, 59, 60, 61);
+BYTE_WGMMA(128, 64, 65, 66, 67, 68, 69);
+BYTE_WGMMA(144, 72, 73, 74, 75, 76, 77);
+BYTE_WGMMA(160, 80, 81, 82, 83, 84, 85);
+BYTE_WGMMA(176, 88, 89, 90, 91, 92, 93);
+BYTE_WGMMA(192, 96, 97, 98, 99, 100, 101);
+BYTE_WGMMA(208, 104, 105, 106, 107, 108, 109);
+BYTE_WGMMA(224, 112, 113, 114, 115, 116, 117);
+BYTE_WGMMA(240, 120, 121, 122, 123, 124, 125);
+BYTE_WGMMA(256, 128, 129, 130, 131, 132, 133);
 
 
 }

@@ -25,5 +25,15 @@ const auto byte = [](f32 value) -> u32 { return bit_cast<u8>(to<T>(is_fp8<T> ? v
 return byte(low) | byte(high) << 8;
 }
 
+
+template <class T>
+DEVICE u32 round_word(const f32* steps) {
+if constexpr (is_fp8<T>) {
+return same_halves(round_pair<T>(steps[0], steps[1]), round_pair<T>(steps[2], steps[3]), false);
+} else {
+return round_and_pack<same<T, i8>>(steps[0], steps[1], round_and_pack<same<T, i8>>(steps[2], steps[3], 0));
+}
+}
+
 }
 )cuda"},

@@ -21,7 +21,7 @@ struct HostProduct {
   int n;
   bool transposes_a, transposes_b, accumulates;
   bool has_rows;   // the left factor came in registers
-  float rows[32];  // the thread's two
+  float rows[64];  // the thread's two
   void (*run_on_bytes)(const HostProduct&) = nullptr;
 
   void read_line(float* line, const char* shared, unsigned long long descriptor, bool is_transposed, unsigned i) const {

@@ -17,6 +17,18 @@ struct ByteWgmma {
     pending_products().add(pending);
   }
 
+  template <class A>
+  static void registers(int* d, const unsigned* a, unsigned long long b, bool accumulates) {
+    HostProduct pending = {reinterpret_cast<float*>(d), 0, b, nullptr, N, false, false, accumulates, true, {}};
+    pending.run_on_bytes = run<A, i8>;
+    EACH(mask, 4)
+      EACH(word, 4) {
+        const unsigned four = shuffle_xor(a[word], mask), k = word / 2 * 16 + (thread_index() ^ mask) % 4 * 4;
+        EACH(i, 4) pending.rows[word % 2 * depth + k + i] = A(four >> 8 * i);
+      }
+    pending_products().add(pending);
+  }
+
  private:
   static constexpr int depth = 32;
 
@@ -54,9 +66,13 @@ struct ByteWgmma {
   static void run(const HostProduct& product) {
     const unsigned thread = thread_index() % 128;
     float rows[2][depth], column[depth];
-    bool has_terms[2];
-    EACH(lower, 2)
-      has_terms[lower] = read_line<A>(rows[lower], product.a, thread / 32 * 16 + lower * 8 + thread % 32 / 4);
+    bool has_terms[2] = {true, true};
+    if (product.has_rows) {
+      memcpy(rows, product.rows, sizeof rows);
+    } else {
+      EACH(lower, 2)
+        has_terms[lower] = read_line<A>(rows[lower], product.a, thread / 32 * 16 + lower * 8 + thread % 32 / 4);
+    }
     u32* const sums = reinterpret_cast<u32*>(product.d);
     if (!product.accumulates) memset(sums, 0, N / 2 * sizeof(u32));
     EACH(j, N / 4) {
