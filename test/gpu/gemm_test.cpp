@@ -58,5 +58,19 @@ TEST_CASE("convolutions by im2col match the reference on the GPU", "[convolution
   check_gemm_cases(cases);
 }
 
+TEST_CASE("convolutions of images with zero points match the reference on the GPU", "[convolution][zero_points]") {
+  require_gpu();
+  const Trial trial(zero_point_convolutions());
+  CHECK(outcome_of(compile(trial.graph(), shared_context().handle()), trial));
+}
+
+TEST_CASE("one plan of transposed and 8-bit convolutions runs each size", "[convolution][ranged]") {
+  require_gpu();
+  const RangedCase ranged = ranged_transposed_and_byte_convolutions();
+  const Plan plan = general_plan(ranged);
+  INFO(to_string(plan));
+  for (const Sizes& sizes : ranged.sizes) CHECK(outcome_of(plan.at(sizes), Trial(ranged.at(sizes))));
+}
+
 }  // namespace
 }  // namespace weft::test

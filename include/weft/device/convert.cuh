@@ -80,7 +80,7 @@ DEVICE To to(From value) {
 // As `to<T>(rint(value))`, for an 8-bit integer.
 template <class T>
 DEVICE T nearest_byte(f32 value) {
-  return T(round_and_pack<same<T, i8>>(value, value, 0) >> 8);
+  return T(round_and_pack<same<T, i8>>(value, value, 0));
 }
 
 // Two 8-bit floats as two of 16 bits, which hold them exactly.

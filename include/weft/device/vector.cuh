@@ -48,6 +48,18 @@ struct Packed {
   }
 };
 
+// Lane `i` of a vector of 8-bit integers. The GPU's own conversion runs at an eighth of the rate of its arithmetic. So
+// a packed byte is added to the bits of a float whose last place is 1.
+template <class Vector>
+DEVICE f32 byte_as_float(const Vector& vector, int i) {
+  return vector[i];
+}
+template <class T, int Width, int Bytes>
+DEVICE f32 byte_as_float(const Packed<T, Width, Bytes>& vector, int i) {
+  constexpr f32 base = 0x1.8p23f;
+  return bit_cast<f32>(add_byte<same<T, i8>>(bit_cast<u32>(base), vector.words[i / 4], i % 4)) - base;
+}
+
 // How many lanes of the vector at `index` are below `Size`. No vector of the kernel ends after `Reach`.
 template <u64 Size, int Width, u64 Reach, class Index>
 DEVICE int lanes_at(Index index) {

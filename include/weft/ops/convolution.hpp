@@ -67,7 +67,7 @@ struct Convolution {
   }
 
   Inference infer(const Operands& in) {
-    const bool is_exact = in[0].type == i8 && in[1].type == i8;
+    const bool is_exact = is_byte_integer(in[0].type) && is_byte_integer(in[1].type);
     const Value& first = is_exact ? in[0] : in.floats(0);
     const Value& second = is_exact ? in[1] : in.floats(1);
     window.settle(in, Dims(spatial_rank(in, first), 1));

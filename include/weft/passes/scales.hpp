@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "weft/ops/convolution.hpp"
+#include "weft/ops/pad.hpp"
 #include "weft/ops/scaled_matmul.hpp"
 #include "weft/passes/dequantized.hpp"
 #include "weft/passes/matcher.hpp"
@@ -19,7 +20,7 @@ namespace weft::detail {
 /// Whether tensor cores could take the node in 8 bits, which they read 16 at a time and sum in 32 bits.
 inline bool suits_bytes(const Ir& ir, const Node& node, bool is_unsigned) {
   const auto* convolution = node.op.as<Convolution>();
-  if (convolution != nullptr && (convolution->pass != Convolution::Pass::fprop || is_unsigned)) return false;
+  if (convolution != nullptr && convolution->pass != Convolution::Pass::fprop) return false;
   const Value& weight = ir[node.inputs[factor_ports(node.op)[1]]];
   const std::int64_t depth = weight.dim(convolution != nullptr ? channel_axis : -2);
   const std::int64_t taps = convolution != nullptr ? element_count(spatial_dims(weight.dims)) : 1;
@@ -50,6 +51,8 @@ class ScalesRule final : public Rule {
         e[factors.back().data].type != weight_type || !suits_bytes(e.ir(), e.node(), is_unsigned)) {
       return false;
     }
+    if (e.node().op.as<Convolution>() != nullptr && factors.front().zero_point != none)
+      return convolve_with_zero_point(e, factors, inputs);
     return scale_results(e, factors, inputs) || emit_scaled(e, factors, inputs);
   }
 
@@ -69,24 +72,61 @@ class ScalesRule final : public Rule {
     return dims;
   }
 
-  /// In this form the libraries can take the step too.
-  static bool scale_results(Emitter& e, const Factors& factors, const std::vector<ValueId>& inputs) {
-    if (e.node().op.as<RotaryMatmul>() != nullptr || is_grouped(e.node().op)) return false;
+  /// The factors' scales as they apply to the result. Nothing unless all do so element by element.
+  static std::optional<std::vector<ValueId>> scales_behind(Emitter& e, const Factors& factors) {
     std::vector<ValueId> scales;
     for (const Dequantized& factor : factors) {
       const std::optional<Dims> dims = dims_behind(e, factor, scales.empty() ? 0 : 1);
-      if (!dims) return false;
+      if (!dims) return std::nullopt;
       scales.push_back(emit_reshape(e, factor.scale, *dims));
     }
+    return scales;
+  }
+
+  /// Defines `result` as the product of the `terms` that are not left out.
+  static void emit_product(Emitter& e, ValueId result, std::vector<ValueId> terms) {
+    std::erase(terms, none);
+    if (terms.size() == 3) terms = {emit(e, PointwiseMode::mul, {terms[0], terms[1]}), terms[2]};
+    emit_into(e, result, terms.size() == 2 ? PointwiseMode::mul : PointwiseMode::identity, terms);
+  }
+
+  /// In this form the libraries can take the step too.
+  static bool scale_results(Emitter& e, const Factors& factors, const std::vector<ValueId>& inputs) {
+    if (e.node().op.as<RotaryMatmul>() != nullptr || is_grouped(e.node().op)) return false;
+    const auto scales = scales_behind(e, factors);
+    if (!scales) return false;
     std::vector<ValueId> products;
     for (const ValueId result : e.node().outputs) products.push_back(e.declare(f32, Dims(e[result].dims)));
     e.define(products, e.node().op, inputs);
-    for (int set = 0; set < std::ssize(products); ++set) {
-      std::vector<ValueId> terms = {products[set], scales[0], scales[1 + set]};
-      std::erase(terms, none);
-      if (terms.size() == 3) terms = {emit(e, PointwiseMode::mul, {terms[0], terms[1]}), terms[2]};
-      emit_into(e, e.output(set), terms.size() == 2 ? PointwiseMode::mul : PointwiseMode::identity, terms);
+    for (int set = 0; set < std::ssize(products); ++set)
+      emit_product(e, e.output(set), {products[set], scales->front(), (*scales)[1 + set]});
+    return true;
+  }
+
+  /// The image's zero point adds its product with a filter's total to each sum, if the padding holds it too.
+  static bool convolve_with_zero_point(Emitter& e, Factors factors, std::vector<ValueId> inputs) {
+    const ValueId zero_point = std::exchange(factors.front().zero_point, none);
+    const std::optional<Number> number = e[zero_point].literal;
+    if (number && number->real == 0) return scale_results(e, factors, inputs);
+    const auto scales = scales_behind(e, factors);
+    if (!scales || e[zero_point].rank() > 0) return false;
+
+    const Dims dims = e[e.output()].dims;
+    const Dims zeros(spatial_dims(dims).size(), 0);
+    Convolution op = *e.node().op.as<Convolution>();
+    if (op.window.padding != zeros || op.window.post_padding != zeros) {
+      if (!number) return false;
+      const Pad pad{std::exchange(op.window.padding, zeros), std::exchange(op.window.post_padding, zeros),
+                    axis_range(spatial_start, rank(dims)), PadMode::constant, number->real};
+      inputs[0] = e.add(pad, {inputs[0]});
     }
+    const ValueId totals = e.add(Reduce{ReductionMode::sum, axis_range(1, rank(dims))}, {inputs[1]});
+    const Dims per_filter = dims_on({channel_axis}, {dims[channel_axis]}, rank(dims));
+    const ValueId offsets = e.declare(f32, per_filter);
+    emit_into(e, offsets, PointwiseMode::mul, {emit_reshape(e, totals, per_filter), zero_point});
+    const ValueId sums = e.declare(f32, dims);
+    e.define({sums}, op, inputs);
+    emit_product(e, e.output(), {emit(e, PointwiseMode::sub, {sums, offsets}), scales->front(), scales->back()});
     return true;
   }
 
@@ -163,11 +203,20 @@ inline void sink_residual_scales(Ir& ir) {
       if (follows[id] || e[id].producer == none || e[id].dims != e[e.output()].dims) continue;
       const Node source = ir.nodes[e[id].producer];  // a copy, since emitting moves the nodes
       if (mode_of(source) != PointwiseMode::mul || !continues_dequantization(ir, source) ||
-          source.compute != node.compute || !is_quantized(e[source.inputs[data_port(ir, source)]].type)) {
+          source.compute != node.compute) {
+        continue;
+      }
+      std::vector<ValueId> operands = source.inputs;
+      ValueId& data = operands[data_port(ir, source)];
+      if (e[data].type == i32 && e[data].producer != none) {
+        const Node centring = ir.nodes[e[data].producer];
+        if (mode_of(centring) != PointwiseMode::sub || !continues_dequantization(ir, centring)) continue;
+        data = e.add(centring.op, centring.inputs);
+      } else if (!is_quantized(e[data].type)) {
         continue;
       }
       id = e.declare(e[id].type, Dims(e[id].dims));
-      e.define({id}, source.op, source.inputs);
+      e.define({id}, source.op, operands);
     }
     if (inputs == node.inputs) return false;
     e.define(node.outputs, node.op, inputs);

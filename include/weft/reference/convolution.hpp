@@ -108,7 +108,7 @@ class Convolver {
 
 inline Arrays evaluate(const Convolution& op, const Call& call) {
   const Convolver convolver(op.window, op.tensors(call.dims(0), call.dims(1), call.result().dims));
-  const double* first = call.reals(0).data();  // sums of i8 are exact in these
+  const double* first = call.reals(0).data();  // sums of bytes are exact in these
   const double* second = call.reals(1).data();
   Reals result = op.pass == Convolution::Pass::fprop ? convolver.fprop(first, second) : Reals(call.result().elements());
   if (op.pass == Convolution::Pass::dgrad) convolver.dgrad(first, second, result.data());

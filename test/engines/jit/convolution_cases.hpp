@@ -7,6 +7,7 @@
 
 #include "engines/jit/gemm_cases.hpp"
 #include "support/corpus.hpp"
+#include "support/ranged.hpp"
 
 namespace weft::test {
 
@@ -106,6 +107,38 @@ inline std::vector<GemmCase> convolution_cases() {
             {.height = 64, .width = 32, .consumers = 1, .splits = 2, .interleaves = true});
   quantized("WindowLoader, INT8 in groups", i8, {2, 32, 7, 6}, {48, 16, 3, 3}, {.padding = {1}}, small);
   return cases;
+}
+
+/// Images with no zero point, with a number and with a tensor. All values are multiples of powers of two.
+inline Case zero_point_convolutions() {
+  const auto build = [](TestGraph& g) {
+    const auto layer = [&](const Tensor& x, std::int64_t taps, const ConvolutionOptions& options) {
+      const Tensor codes = g.input({32, x.dim(1), taps, taps}, {i8, channels_last});
+      const Tensor scales = g.input({32}, {f32}, {.low = 0x1p-8, .high = 0x1p-7, .step = 0x1p-8});
+      return g.conv_fprop(x, g.dequantize(codes, scales, {.axis = 0}), options);
+    };
+    const Tensor bytes = g.input({2, 32, 6, 5}, {u8, channels_last}, {.low = 0, .high = 255});
+    const Tensor shifted = g.dequantize(bytes, 0.25, {.zero_point = 131});
+    const Tensor given = g.dequantize(bytes, 0.25, {.zero_point = g.input({1}, {u8}, {.low = 100, .high = 150})});
+    for (const Tensor& y : {layer(g.dequantize(bytes, 0.25), 3, {.padding = {1}, .stride = {2}}),
+                            g.add(layer(shifted, 3, {.padding = {1}}), shifted), layer(given, 1, {})}) {
+      g.quantize(y, 0.5, u8, {.zero_point = 127}).set_output();
+    }
+  };
+  return {"zero points", build, {f16}};
+}
+
+inline RangedCase ranged_transposed_and_byte_convolutions() {
+  const auto build = [](TestGraph& g) {
+    const Shape shape = {g.range("batch", 1, 3), 32, g.range("height", 2, 9), g.range("width", 2, 9)};
+    const Tensor loss = g.input(shape, nhwc);
+    const ConvolutionOptions options = {.padding = {1, 0}, .stride = {2, 1}};
+    g.conv_dgrad(loss, weights(g, {32, 8, 4, 2}, nhwc), options).set_output();
+    const Tensor codes = g.input(shape, {i8, channels_last});
+    g.conv_fprop(codes, g.input({32, 32, 2, 2}, {i8, channels_last}), {.padding = {1}}).set_output();
+  };
+  return {{"ranged", build, {f16}},
+          {{{"batch", 3}, {"height", 9}, {"width", 4}}, {{"batch", 1}, {"height", 2}, {"width", 7}}}};
 }
 
 }  // namespace weft::test

@@ -93,18 +93,24 @@ TEST_CASE("an 8-bit convolution reads its residual in 8 bits", "[convolution]") 
   }
 }
 
+TEST_CASE("convolutions of images with zero points read 8 bits", "[convolution]") {
+  const Case subject = zero_point_convolutions();
+  const HostEngine host(h100());
+  int count = 0;
+  for (const PlannedStep& each : planned_steps(subject.graph(), {&host})) {
+    const detail::Node& first = each.step.ir.nodes.front();
+    if (first.op.as<detail::Convolution>() == nullptr) continue;
+    CHECK(detail::is_byte_integer(each.step.ir[first.inputs[0]].type));
+    CHECK_THAT(each.variant, ContainsSubstring("tensor cores"));
+    CHECK(mode_of(each.step.ir.nodes.back()) == PointwiseMode::add);
+    ++count;
+  }
+  CHECK(count == 3);
+  CHECK(check(subject, [&](const Graph& graph, const Memory& memory) { run_planned(graph, memory.pack(), {&host}); }));
+}
+
 TEST_CASE("transposed and 8-bit convolutions run on tensor cores at any size", "[convolution][ranged]") {
-  const auto build = [](TestGraph& g) {
-    const Shape shape = {g.range("batch", 1, 3), 32, g.range("height", 2, 9), g.range("width", 2, 9)};
-    const Tensor loss = g.input(shape, nhwc);
-    const ConvolutionOptions options = {.padding = {1, 0}, .stride = {2, 1}};
-    g.conv_dgrad(loss, weights(g, {32, 8, 4, 2}, nhwc), options).set_output();
-    const Tensor codes = g.input(shape, {i8, channels_last});
-    g.conv_fprop(codes, g.input({32, 32, 2, 2}, {i8, channels_last}), {.padding = {1}}).set_output();
-  };
-  const RangedCase ranged = {
-      {"ranged", build, {f16}},
-      {{{"batch", 3}, {"height", 9}, {"width", 4}}, {{"batch", 1}, {"height", 2}, {"width", 7}}}};
+  const RangedCase ranged = ranged_transposed_and_byte_convolutions();
   const HostEngine host(h100());
   for (const Sizes& sizes : ranged.sizes) CHECK(check_general(ranged, sizes, {&host}));
   for (const std::string& source : host.sources()) CHECK_THAT(source, ContainsSubstring("image_loaders.cuh"));

@@ -8,7 +8,7 @@
 //   given(sums, word, totals) what the functors are given, of the sums of each set, the stream and the totals
 //   Output                    that of a `TmaStore`, or `Absent`
 //   prefetch(at)              calls `prefetch_vector` for the inputs that all rows share
-//   lookahead                 how many panels early `Pointwise` loads its inputs
+//   lookahead                 how many panels early `Pointwise` loads its inputs. At 0 it does so word by word
 #pragma once
 
 #include "weft/device/chain/layers.cuh"
@@ -48,7 +48,8 @@ class LayerEpilogue {
   using Sum = typename Arithmetic::Sum;
   using Pointwise = typename Layer::Pointwise;
   using Position = RingPosition<Config::row_stages>;
-  static constexpr int panels = panels_of<Layer>, lanes = Arithmetic::lanes, words = panel_line_bytes<Layer> / 8, ahead = Layer::lookahead;
+  static constexpr int panels = panels_of<Layer>, lanes = Arithmetic::lanes, words = panel_line_bytes<Layer> / 8,
+                       ahead = Layer::lookahead;
 
  public:
   // A layer without products has one set that is never used.
@@ -70,12 +71,13 @@ class LayerEpilogue {
     int pass = 0;
     Layer::Passes::each([&](auto each) { add_up<decltype(each)>(at, sums, rings, position, pass++); });
     EACH(panel, panels) {
-      if (panel + ahead < panels) load(at, panel + ahead);
+      if (ahead > 0 && panel + ahead < panels) load(at, panel + ahead);
       u32* const own = result + panel * words;
       EACH(word, words) own[word] = 0;
       for_each_word(sums, rings, position, panel, [&](int word, const auto& given) {
         const Point<Index, 3> point = word_in_panel<lanes>(corner(panel), word);
         const int columns = column_lanes(at, point[2]), present = point[1] < end_m_ ? columns : 0;
+        if constexpr (ahead == 0) load(at, panel, word);
         const u32 bits = encode(Pointwise::apply(at, point, present, inputs_[panel][word], given));
         own[word] = columns > 0 ? bits : 0;  // the next layer's weights end here too, but 0 times NaN is NaN
       });
@@ -105,7 +107,9 @@ class LayerEpilogue {
 
   static DEVICE f32 add(f32 a, f32 b) { return a + b; }
 
-  static DEVICE bool has_word(int panel, int word) { return panel * Layer::panel + word / 2 * 4 * lanes < Layer::width; }
+  static DEVICE bool has_word(int panel, int word) {
+    return panel * Layer::panel + word / 2 * 4 * lanes < Layer::width;
+  }
 
   template <class Arguments>
   static DEVICE int column_lanes(const Arguments& at, Index n) {
@@ -123,10 +127,14 @@ class LayerEpilogue {
 
   template <class Arguments>
   DEVICE void load(const Arguments& at, int panel) {
-    EACH(word, words) {
-      const Point<Index, 3> point = point_to_read(panel, word);
-      if (has_word(panel, word)) inputs_[panel][word] = Pointwise::load(at, point, column_lanes(at, point[2]));
-    }
+    EACH(word, words)
+      if (has_word(panel, word)) load(at, panel, word);
+  }
+
+  template <class Arguments>
+  DEVICE void load(const Arguments& at, int panel, int word) {
+    const Point<Index, 3> point = point_to_read(panel, word);
+    inputs_[panel][word] = Pointwise::load(at, point, column_lanes(at, point[2]));
   }
 
   // Calls `visit(word, given)` for the words of a panel, whose part of the stream is at `position`.

@@ -36,8 +36,8 @@ class Body {
   Body(const Dataflow& flow, Space space, Caching caching = Caching::normal)
       : flow_(flow), space_(std::move(space)), caching_(caching), sources_(flow.step().ir.values.size()) {}
 
-  /// From now on, lane `i` of the input `id` is `expression`.
-  void provide(ValueId id, std::string expression) { sources_[id] = std::move(expression); }
+  /// From now on, the input `id` is in the `Lanes` or `Packed` that `vector` names.
+  void provide(ValueId id, std::string vector) { sources_[id] = std::move(vector); }
 
   /// Computes and stores `outputs`. It also computes `others`, and runs `per_lane`, which may `read` them.
   std::string evaluate(const Values& outputs, const Values& others = {}, std::string_view per_lane = {}) const {
@@ -68,6 +68,8 @@ $after
   /// The element of `id` in lane `i`, as `type`.
   std::string read(ValueId id, DataType type) const {
     const Value& value = flow_[id];
+    if (type == f32 && value.is_input() && is_byte_integer(value.type))
+      return text("byte_as_float(", vector_of(id), ", i)");
     if (!value.literal) return flow_.register_type(id) == type ? text('v', id) : cast(type, text('v', id));
     return cast(type, flow_.literal(id));
   }
@@ -97,8 +99,10 @@ $after
   }
 
  private:
+  std::string vector_of(ValueId input) const { return sources_[input].empty() ? text("in", input) : sources_[input]; }
+
   std::string element(ValueId id) const {
-    if (flow_[id].is_input()) return sources_[id].empty() ? text("in", id, "[i]") : sources_[id];
+    if (flow_[id].is_input()) return text(vector_of(id), "[i]");
     if (flow_.is_nearest_byte(id)) {
       const Node& node = flow_.producer(id);
       const std::string steps = mode_of(node) == PointwiseMode::round ? read(node.inputs[0], f32) : call(id);

@@ -62,8 +62,7 @@ inline Struct functor_struct(const std::string& name, const Dataflow& flow, Func
   std::string per_lane;
   for (std::size_t index = 0; index < functor.given.size(); ++index) {
     before += text("const auto& r", functor.given[index], " = get<", index, ">(given);\n");
-    if (flow[functor.given[index]].is_input())
-      body.provide(functor.given[index], text('r', functor.given[index], "[i]"));
+    if (flow[functor.given[index]].is_input()) body.provide(functor.given[index], text('r', functor.given[index]));
   }
   for (const auto& [id, type] : functor.returned) {
     returned.push_back(id);
@@ -81,7 +80,7 @@ inline Struct functor_struct(const std::string& name, const Dataflow& flow, Func
   for (const ValueId id : concatenated(without(held, streams), streams)) {
     vectors += text(body.vector_type(id), " in", id, "; ");
     loads += body.load(id, text("inputs.in", id));
-    body.provide(id, text("inputs.in", id, "[i]"));
+    body.provide(id, text("inputs.in", id));
   }
 
   Struct written(name);

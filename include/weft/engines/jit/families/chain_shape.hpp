@@ -15,7 +15,7 @@ namespace weft::detail::jit {
 
 /// See device/chain/chain.cuh.
 struct ChainShape {
-  static constexpr int widest = 256;  ///< The columns of one wgmma.
+  static constexpr int widest = 256;                      ///< The columns of one wgmma.
   static constexpr int long_line = 128, short_line = 64;  ///< In bytes. Only 8-bit elements have short ones.
 
   int consumers;
@@ -43,7 +43,9 @@ struct ChainShape {
   int head_columns() const { return middle > 0 ? splits * widths.front() : 0; }
   int inbox_bytes() const { return element_bytes * height() * head_columns() / splits * (splits - 1); }
   /// The columns in a line of the layer's result.
-  int panel(int layer) const { return (element_bytes == 1 && widths[layer] % long_line != 0 ? short_line : long_line) / element_bytes; }
+  int panel(int layer) const {
+    return (element_bytes == 1 && widths[layer] % long_line != 0 ? short_line : long_line) / element_bytes;
+  }
   int panels(int layer) const { return static_cast<int>(ceil_div(widths[layer], panel(layer))); }
   int chunks(const ChainForm& form, int layer) const {
     return static_cast<int>(ceil_div(form.layers[layer].n(), widths[layer]));
@@ -68,7 +70,9 @@ struct ChainShape {
     return element_bytes == 1 && is_short ? short_line : long_line;
   }
   int depth(int layer, const ChainTerm& term) const { return line_bytes(layer, term) / element_bytes; }
-  int steps(int layer, const ChainTerm& term) const { return static_cast<int>(ceil_div(k(layer, term), depth(layer, term))); }
+  int steps(int layer, const ChainTerm& term) const {
+    return static_cast<int>(ceil_div(k(layer, term), depth(layer, term)));
+  }
 
   /// The steps whose weights share a stage.
   int bundle(int layer, const ChainTerm& term) const {
@@ -88,8 +92,8 @@ struct ChainShape {
 
   /// Each ring's barriers take up a whole unit of its alignment.
   int shared_bytes() const {
-    return row_stages * row_stage_bytes + weight_stages * weight_stage_bytes + buffers * height() * long_line + 2 * 1024 +
-           inbox_bytes() + (splits > 1 ? 64 * consumers : 0);
+    return row_stages * row_stage_bytes + weight_stages * weight_stage_bytes + buffers * height() * long_line +
+           2 * 1024 + inbox_bytes() + (splits > 1 ? 64 * consumers : 0);
   }
 
   SymInt cluster_tiles(const ChainForm& form) const {
@@ -131,6 +135,7 @@ inline bool fit_widths(ChainShape& shape, const ChainForm& form) {
 /// Sets the lookaheads, and returns whether the registers hold the sums.
 inline bool fit_registers(ChainShape& shape, const ChainForm& form) {
   constexpr int for_addresses = 24;  // the compiler gives wgmma none of the first so many
+  constexpr int for_scales = 8;      // and biases, of one word
   const int count = static_cast<int>(form.layers.size());
   const auto sums = [&](int index) { return form.layers[index].sets * shape.widths[index] / 2; };
   for (int index = 0; index < count; ++index) {
@@ -138,12 +143,15 @@ inline bool fit_registers(ChainShape& shape, const ChainForm& form) {
     const int result = layer.kept != none ? shape.widths[index] * shape.element_bytes / 8 : 0;
     // A norm holds its row even in a layer without sums.
     int held = std::max({sums(index), result, layer.totals.empty() ? 0 : shape.widths[index] / 2 + 16});
-    if (index == shape.middle) held += shape.head_columns() * shape.element_bytes / 8 + (index + 1 < count ? sums(index + 1) : 0);
+    if (index == shape.middle)
+      held += shape.head_columns() * shape.element_bytes / 8 + (index + 1 < count ? sums(index + 1) : 0);
     const int spare = shape.registers().second - held - for_addresses;
     // A thread has a quarter of a panel's columns, in two rows. It loads what rows share only once.
     const int inputs = shape.panel(index) / 16 * (2 * layer.epilogue.row_bytes + layer.epilogue.column_bytes);
     // The compiler also wants one wgmma's operands to fit the registers that a thread starts with.
-    if (spare < 0 || (layer.sets > 0 && shape.widths[index] / 2 + 32 > shape.launch_registers())) return false;
+    if (spare < (shape.element_bytes == 1 ? for_scales : 0) ||
+        (layer.sets > 0 && shape.widths[index] / 2 + 32 > shape.launch_registers()))
+      return false;
     // With room for them, the compiler keeps a norm's operands from one pass to the next.
     const int free = std::max(spare - (layer.totals.empty() ? 0 : shape.widths[index] / 2), 0);
     const int panels = shape.panels(index);

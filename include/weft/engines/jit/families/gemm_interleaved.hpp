@@ -18,7 +18,8 @@ struct Interleaving {
 };
 
 /// Defines the right factor for the matrix `map`, and returns its loader.
-inline std::string interleaving_loader(Program& program, const Dataflow& flow, TensorMap map, const Interleaving& tile) {
+inline std::string interleaving_loader(Program& program, const Dataflow& flow, TensorMap map,
+                                       const Interleaving& tile) {
   const auto& [run, width, sharers, line_bytes] = tile;
   const int lanes = run / 4;
   const SymInt column = map.axes[1].stride;
@@ -28,7 +29,7 @@ inline std::string interleaving_loader(Program& program, const Dataflow& flow, T
               {4, column * lanes, 4},
               {lanes / 2, column * 2, lanes / 2},
               {map.axes[1].size.most() / run, column * run, width / run / sharers}};
-  Struct right("Right");
+  Struct right("Interleaved");
   right.constant("in_k", true)
       .constant("sets", 1)
       .constant("size", width)

@@ -81,7 +81,7 @@ return To(value);
 
 template <class T>
 DEVICE T nearest_byte(f32 value) {
-return T(round_and_pack<same<T, i8>>(value, value, 0) >> 8);
+return T(round_and_pack<same<T, i8>>(value, value, 0));
 }
 
 

@@ -50,6 +50,18 @@ words[i * bits / 32] |= u32(value.bits) << i * bits % 32;
 };
 
 
+
+template <class Vector>
+DEVICE f32 byte_as_float(const Vector& vector, int i) {
+return vector[i];
+}
+template <class T, int Width, int Bytes>
+DEVICE f32 byte_as_float(const Packed<T, Width, Bytes>& vector, int i) {
+constexpr f32 base = 0x1.8p23f;
+return bit_cast<f32>(add_byte<same<T, i8>>(bit_cast<u32>(base), vector.words[i / 4], i % 4)) - base;
+}
+
+
 template <u64 Size, int Width, u64 Reach, class Index>
 DEVICE int lanes_at(Index index) {
 if (Reach <= Size) return Width;

@@ -49,7 +49,8 @@ using Arithmetic = typename Config::Arithmetic;
 using Sum = typename Arithmetic::Sum;
 using Pointwise = typename Layer::Pointwise;
 using Position = RingPosition<Config::row_stages>;
-static constexpr int panels = panels_of<Layer>, lanes = Arithmetic::lanes, words = panel_line_bytes<Layer> / 8, ahead = Layer::lookahead;
+static constexpr int panels = panels_of<Layer>, lanes = Arithmetic::lanes, words = panel_line_bytes<Layer> / 8,
+ahead = Layer::lookahead;
 
 public:
 
@@ -71,12 +72,13 @@ PanelBuffers<Config>& buffers, Fragments& result) {
 int pass = 0;
 Layer::Passes::each([&](auto each) { add_up<decltype(each)>(at, sums, rings, position, pass++); });
 EACH(panel, panels) {
-if (panel + ahead < panels) load(at, panel + ahead);
+if (ahead > 0 && panel + ahead < panels) load(at, panel + ahead);
 u32* const own = result + panel * words;
 EACH(word, words) own[word] = 0;
 for_each_word(sums, rings, position, panel, [&](int word, const auto& given) {
 const Point<Index, 3> point = word_in_panel<lanes>(corner(panel), word);
 const int columns = column_lanes(at, point[2]), present = point[1] < end_m_ ? columns : 0;
+if constexpr (ahead == 0) load(at, panel, word);
 const u32 bits = encode(Pointwise::apply(at, point, present, inputs_[panel][word], given));
 own[word] = columns > 0 ? bits : 0;
 });
@@ -106,7 +108,9 @@ return Arithmetic::template encode<typename Layer::T>(results.first);
 
 static DEVICE f32 add(f32 a, f32 b) { return a + b; }
 
-static DEVICE bool has_word(int panel, int word) { return panel * Layer::panel + word / 2 * 4 * lanes < Layer::width; }
+static DEVICE bool has_word(int panel, int word) {
+return panel * Layer::panel + word / 2 * 4 * lanes < Layer::width;
+}
 
 template <class Arguments>
 static DEVICE int column_lanes(const Arguments& at, Index n) {
@@ -124,10 +128,14 @@ return point;
 
 template <class Arguments>
 DEVICE void load(const Arguments& at, int panel) {
-EACH(word, words) {
-const Point<Index, 3> point = point_to_read(panel, word);
-if (has_word(panel, word)) inputs_[panel][word] = Pointwise::load(at, point, column_lanes(at, point[2]));
+EACH(word, words)
+if (has_word(panel, word)) load(at, panel, word);
 }
+
+template <class Arguments>
+DEVICE void load(const Arguments& at, int panel, int word) {
+const Point<Index, 3> point = point_to_read(panel, word);
+inputs_[panel][word] = Pointwise::load(at, point, column_lanes(at, point[2]));
 }
 
 

@@ -78,6 +78,16 @@ return word;
 }
 
 
+template <bool IsSigned>
+DEVICE unsigned add_byte(unsigned total, unsigned word, int byte) {
+if constexpr (IsSigned)
+asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(total) : "r"(word), "r"(1 << 8 * byte));
+else
+asm("dp4a.u32.u32 %0, %1, %2, %0;" : "+r"(total) : "r"(word), "r"(1 << 8 * byte));
+return total;
+}
+
+
 DEVICE unsigned same_halves(unsigned a, unsigned b, bool upper) { return __byte_perm(a, b, upper ? 0x7632 : 0x5410); }
 
 }

@@ -56,6 +56,11 @@ DEVICE unsigned extend_byte_pair(unsigned word, int low, int high) {
   const auto extended = [word](int byte) { return (((word >> 8 * byte & 0xff) ^ 0x80) - 0x80) & 0xffff; };
   return extended(low) | extended(high) << 16;
 }
+template <bool IsSigned>
+DEVICE unsigned add_byte(unsigned total, unsigned word, int byte) {
+  return total + (IsSigned ? int(static_cast<signed char>(word >> 8 * byte)) : int(word >> 8 * byte & 0xff));
+}
+
 DEVICE unsigned same_halves(unsigned a, unsigned b, bool upper) {
   return upper ? a >> 16 | (b & 0xffff0000) : (a & 0xffff) | b << 16;
 }
