@@ -83,6 +83,13 @@ DEVICE T nearest_byte(f32 value) {
   return T(round_and_pack<same<T, i8>>(value, value, 0));
 }
 
+// The same with a whole `zero_point` added. A sum whose last place is 1 rounds faster than `rint` does.
+template <class T>
+DEVICE T nearest_byte(f32 value, f32 zero_point) {
+  constexpr f32 base = 0x1.8p23f;
+  return nearest_byte<T>(add_rn(add_rn(value, base), zero_point - base));
+}
+
 // Two 8-bit floats as two of 16 bits, which hold them exactly.
 template <class Half, class Fp8>
 DEVICE u32 widen_pair(unsigned short bits) {

@@ -197,10 +197,10 @@ inline void sink_residual_scales(Ir& ir) {
     const auto is_following = [&](ValueId id) { return id != none && follows[id]; };
     if (node.op.as<Convolution>() != nullptr) follows[e.output()] = true;
     if (mode_of(node) == std::nullopt || std::ranges::none_of(node.inputs, is_following)) return false;
-    follows[e.output()] = !is_quantized(e[e.output()].type);
+    follows[e.output()] = true;
     std::vector<ValueId> inputs = node.inputs;
     for (ValueId& id : inputs) {
-      if (follows[id] || e[id].producer == none || e[id].dims != e[e.output()].dims) continue;
+      if (e[id].producer == none || e[id].dims != e[e.output()].dims) continue;
       const Node source = ir.nodes[e[id].producer];  // a copy, since emitting moves the nodes
       if (mode_of(source) != PointwiseMode::mul || !continues_dequantization(ir, source) ||
           source.compute != node.compute) {

@@ -30,24 +30,27 @@ inline Group joined(const Group& a, const Group& b) {
 inline bool extends_epilogue(const Flow& flow, const Group& group, NodeId next) {
   const auto reads_group = [&](ValueId id) { return holds(group, flow.ir()[id].producer); };
   const Node& node = flow.node(next);
-  // An 8-bit convolution rounds to 8 bits quickly only at its step's end, so it leaves dequantizing to the reader.
-  const Node& first = flow.node(group.front());
-  if (first.op.as<Convolution>() != nullptr && is_quantized(flow.ir()[first.inputs.front()].type) &&
-      mode_of(node) == PointwiseMode::mul && is_quantized(flow.ir()[node.inputs.front()].type)) {
-    return false;
-  }
   const bool can_join = node.op.role() == Role::pointwise || node.op.as<DynamicQuantize>() != nullptr;
   return can_join && flow.node(group.back()).op.as<DynamicQuantize>() == nullptr && flow.does_work(next) &&
          group.size() < most_nodes_in_step && flow.result(next).dims == flow.result(group.front()).dims &&
          std::any_of(node.inputs.begin(), node.inputs.end(), reads_group) && flow.can_be_step(joined(group, {next}));
 }
 
-/// Whether the node only makes floats of 8-bit data for the one after it, in whose epilogue it can then stand.
-inline bool dequantizes_for_next(const Flow& flow, NodeId index) {
+/// Whether the node takes a zero point from 8-bit data, or scales such data or such a difference.
+inline bool dequantizes(const Flow& flow, NodeId index) {
   const Node& node = flow.node(index);
-  return mode_of(node) == PointwiseMode::mul && is_quantized(flow.ir()[node.inputs.front()].type) &&
-         flow.successors(index) == std::vector{index + 1} && flow.result(index).dims == flow.result(index + 1).dims &&
-         !flow.result(index).is_constant;
+  if (mode_of(node) != PointwiseMode::mul && mode_of(node) != PointwiseMode::sub) return false;
+  const Value& data = flow.ir()[node.inputs.front()];
+  if (data.type != i32 || data.producer == none) return is_quantized(data.type);
+  const Node& source = flow.node(data.producer);
+  return mode_of(source) == PointwiseMode::sub && is_quantized(flow.ir()[source.inputs.front()].type);
+}
+
+/// Whether it does so only for one node, in whose step it can stand. Memory then holds 8 bits and not floats.
+inline bool dequantizes_for_one(const Flow& flow, NodeId index) {
+  if (!dequantizes(flow, index) || flow.successors(index).size() != 1 || flow.result(index).is_constant) return false;
+  const Role reader = flow.node(flow.successors(index).front()).op.role();
+  return reader == Role::pointwise || reader == Role::reduction;
 }
 
 /// Whether `next`, the first node that waits for a matmul's `group`, could be one of its cache writes or lead to one.
@@ -115,17 +118,32 @@ class Partitioner {
   Group with_epilogue(NodeId anchor, std::optional<std::size_t> engine) {
     Group group = {anchor};
     if (!engine) return group;
+    std::vector<Group> shorter;
     for (NodeId next = flow_.first_successor(group);
          next != none && group_of_[next] == none && extends_epilogue(flow_, group, next);
          next = flow_.first_successor(group)) {
-      if (group_of_[next - 1] == none && next - 1 > group.back() && dequantizes_for_next(flow_, next - 1))
-        group.push_back(next - 1);
+      shorter.push_back(group);
       group.push_back(next);
+      take_dequantizers(group, next);
     }
-    while (group.size() > 1 &&
-           (dequantizes_for_next(flow_, group.back()) || !jobs_[flow_.extract(group).step].suits(*engine)))
-      group.pop_back();
+    for (; !shorter.empty(); shorter.pop_back()) {
+      if (!dequantizes_for_one(flow_, group.back()) && jobs_[flow_.extract(group).step].suits(*engine)) break;
+      group = shorter.back();
+    }
     return group;
+  }
+
+  /// Adds the nodes that dequantize a residual for `member`.
+  void take_dequantizers(Group& group, NodeId member) const {
+    for_each_present(flow_.node(member).inputs, [&](ValueId id) {
+      const NodeId source = flow_.ir()[id].producer;
+      if (source <= group.front() || group_of_[source] != none || holds(group, source)) return;
+      if (!dequantizes_for_one(flow_, source) || flow_.result(source).dims != flow_.result(member).dims) return;
+      Group longer = joined(group, {source});
+      if (!flow_.can_be_step(longer)) return;
+      group = std::move(longer);
+      take_dequantizers(group, source);
+    });
   }
 
   Group with_cache_writes(Group group, std::size_t engine) {

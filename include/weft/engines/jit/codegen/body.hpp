@@ -103,14 +103,18 @@ $after
 
   std::string element(ValueId id) const {
     if (flow_[id].is_input()) return text(vector_of(id), "[i]");
-    if (flow_.is_nearest_byte(id)) {
-      const Node& node = flow_.producer(id);
-      const std::string steps = mode_of(node) == PointwiseMode::round ? read(node.inputs[0], f32) : call(id);
-      return text("nearest_byte<", type_name(flow_[id].type), ">(", steps, ')');
-    }
+    if (flow_.is_nearest_byte(id)) return nearest_byte(id);
     const std::string result = flow_.is_elementwise(id) ? call(id) : text('r', id, "[i]");
     const DataType type = flow_.register_type(id);
     return type == flow_.producer(id).compute ? result : cast(type, result);
+  }
+
+  std::string nearest_byte(ValueId id) const {
+    const Node& node = flow_.producer(id);
+    const bool has_zero_point = mode_of(node) == PointwiseMode::add;
+    const Node& rounding = has_zero_point ? flow_.producer(node.inputs[0]) : node;
+    return text("nearest_byte<", type_name(flow_[id].type), ">(", read(rounding.inputs[0], f32),
+                has_zero_point ? text(", ", read(node.inputs[1], f32)) : "", ')');
   }
 
   std::string call(ValueId id) const {

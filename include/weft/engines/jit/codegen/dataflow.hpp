@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <utility>
 #include <vector>
@@ -200,7 +201,9 @@ class Dataflow {
     const Node& node = producer(id);
     if (mode_of(node) != PointwiseMode::add || node.compute != f32) return is_rounded(id);
     const Value& offset = (*this)[node.inputs[1]];
-    return is_rounded(node.inputs[0]) && (offset.literal ? offset.literal->is_integer : is_integer(offset.type));
+    const bool is_byte = offset.literal ? offset.literal->is_integer && std::abs(offset.literal->real) < 256
+                                        : is_byte_integer(offset.type);
+    return is_byte && is_rounded(node.inputs[0]) && register_type(node.inputs[0]) == f32;
   }
 
   /// The port of a sum or a difference whose operand is a product with no other use, or `none`. The two are one FMA.

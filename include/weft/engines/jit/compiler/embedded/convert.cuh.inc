@@ -85,6 +85,13 @@ return T(round_and_pack<same<T, i8>>(value, value, 0));
 }
 
 
+template <class T>
+DEVICE T nearest_byte(f32 value, f32 zero_point) {
+constexpr f32 base = 0x1.8p23f;
+return nearest_byte<T>(add_rn(add_rn(value, base), zero_point - base));
+}
+
+
 template <class Half, class Fp8>
 DEVICE u32 widen_pair(unsigned short bits) {
 u32 pair;
