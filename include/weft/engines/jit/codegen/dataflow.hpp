@@ -159,7 +159,7 @@ class Dataflow {
   /// The cost of the work in the cone of `targets`, for one element of each value.
   int cost(const Values& targets) const {
     int total = 0;
-    for (const ValueId id : cone(targets)) total += is_elementwise(id) ? formula(function(id).mode).cost : 0;
+    for (const ValueId id : cone(targets)) total += is_elementwise(id) ? own_cost(id) : 0;
     return total;
   }
 
@@ -168,7 +168,7 @@ class Dataflow {
     int cost = 0;
     for (const ValueId id : cone(targets)) {
       if (is_elementwise(id) && 4 * (*this)[id].elements() <= element_count(dims)) {
-        cost += formula(function(id).mode).cost;
+        cost += own_cost(id);
       }
     }
     return cost;
@@ -228,6 +228,12 @@ class Dataflow {
   }
 
  private:
+  /// After 8-bit factors, quantizing takes one product and one conversion.
+  int own_cost(ValueId id) const {
+    const bool quantizes = mode_of(producer(id)) == PointwiseMode::round || is_quantizing_quotient(id);
+    return quantizes && has_byte_factors() ? 1 : formula(function(id).mode).cost;
+  }
+
   bool has_byte_factors() const {
     const Node& first = step_.ir.nodes.front();
     return first.op.role() == Role::contraction && is_quantized((*this)[first.inputs.front()].type);

@@ -65,12 +65,14 @@ class ChainWriter {
         .constant("cluster", shape_.cluster)
         .constant("splits", shape_.splits)
         .constant("inbox_bytes", shape_.inbox_bytes())
-        .function("bool has_constant_weights(const Arguments& at)", text("return ", are_constants(program_, flow_, weights), ';'))
+        .function("bool has_constant_weights(const Arguments& at)",
+                  text("return ", are_constants(program_, flow_, weights), ';'))
         .function("bool goes_backwards(const Arguments& at)",
                   text("return ", program_.add_scalar(Parameters::wave), " % 2 != 0;"))
         .constant("row_stages", shape_.row_stages)
         .constant("weight_stages", shape_.weight_stages)
-        .constant("row_stage_bytes", shape_.row_stage_bytes).constant("weight_stage_bytes", shape_.weight_stage_bytes)
+        .constant("row_stage_bytes", shape_.row_stage_bytes)
+        .constant("weight_stage_bytes", shape_.weight_stage_bytes)
         .constant("keeps_weights", shape_.keeps_weights)
         .constant("keeps_rows", shape_.keeps_rows)
         .constant("spreads_chunks", shape_.spreads_chunks())
@@ -98,8 +100,8 @@ class ChainWriter {
         .constant("lookahead", shape_.lookaheads[index])
         .type("Fed", fed)
         .type("Terms", type_list(terms))
-        .type("Stream",
-              layer.stream != none ? tma_loader("Streamed", layer.stream_map, true, panel, shape_.height(), 1) : "Absent")
+        .type("Stream", layer.stream != none ? tma_loader("Streamed", layer.stream_map, true, panel, shape_.height(), 1)
+                                             : "Absent")
         .type("Output", layer.staged != none ? output(layer, panel) : "Absent");
     definition.function("void prefetch(const Arguments& at)", prefetches(layer));
     add_functors(definition, layer);
@@ -121,11 +123,14 @@ class ChainWriter {
     const int width = shape_.widths[layer];
     Struct definition("Term");
     if (term.left) {
-      definition.type("Left", term.has_windows ? im2col_loader(term, depth) : tma_loader("Rows", *term.left, true, depth, shape_.height(), 1));
+      definition.type("Left", term.has_windows ? im2col_loader(term, depth)
+                                               : tma_loader("Rows", *term.left, true, depth, shape_.height(), 1));
     }
     constexpr int run = 16;  // a word for each of a row's four threads
-    const std::string right = is_half(form_.type) ? tma_loader("Weight", term.right, term.right_in_k, depth, width, shape_.cluster)
-        : interleaving_loader(program_, flow_, term.right, {run, width, shape_.cluster, shape_.line_bytes(layer, term)});
+    const std::string right = is_half(form_.type)
+                                  ? tma_loader("Weight", term.right, term.right_in_k, depth, width, shape_.cluster)
+                                  : interleaving_loader(program_, flow_, term.right,
+                                                        {run, width, shape_.cluster, shape_.line_bytes(layer, term)});
     definition.type("A", flow_[flow_.producer(term.result).inputs[0]].type)
         .type("Right", right)
         .constant("depth", depth)
@@ -171,15 +176,23 @@ class ChainWriter {
   }
 
   std::string output(const ChainLayer& layer, int panel) {
-    return program_.define(Struct("Staged")
-                               .type("T", flow_[layer.staged].type)
-                               .constant("buffers", shape_.buffers)
-                               .constant("is_batched", false)
-                               .constant("has_rows_beyond", !form_.rows.is_constant())  // the sizes may be live
-                               .function("const TensorMap& map(const Arguments& at)",
-                                         text("return ", program_.add_tensor_map(boxed(layer.staged_map, panel, 16)), ';'))
-                               .function("T* address(const Arguments& at, Index batch, Index m, Index n)",
-                                         text("return &", element_of(flow_, layer.staged, layer.space), ';')));
+    return program_.define(
+        Struct("Staged")
+            .type("T", flow_[layer.staged].type)
+            .constant("buffers", shape_.buffers)
+            .constant("is_batched", false)
+            .constant("has_rows_beyond", !form_.rows.is_constant())  // the sizes may be live
+            .function("const TensorMap& map(const Arguments& at)",
+                      text("return ", program_.add_tensor_map(boxed(layer.staged_map, panel, 16)), ';'))
+            .function("T* address(const Arguments& at, Index batch, Index m, Index n)",
+                      text("return &", element_of(flow_, layer.staged, layer.space), ';')));
+  }
+
+  /// The kernel itself rounds floats to 8-bit integers, four at a time.
+  Functor::Result unrounded(ValueId id) const {
+    if (flow_.is_nearest_byte(id) && mode_of(flow_.producer(id)) == PointwiseMode::round)
+      return {flow_.producer(id).inputs[0], f32};
+    return {id, flow_.register_type(id)};
   }
 
   /// Of the terms that share a set, the first stands for their sum. The others are -0, whose addition takes no work.
@@ -193,7 +206,8 @@ class ChainWriter {
     int sets = 0;
     for (const ChainTerm& term : layer.terms)
       give(term.result, term.set == sets ? text("sums[", sets++, ']') : "Lanes<f32, 1>{-0.0f}");
-    if (layer.stream != none) give(layer.stream, text("Packed<", type_name(flow_[layer.stream].type), ", ", layer.space.width, ", 4>{{word}}"));
+    if (layer.stream != none)
+      give(layer.stream, text("Packed<", type_name(flow_[layer.stream].type), ", ", layer.space.width, ", 4>{{word}}"));
 
     std::vector<std::string> passes;
     for (const ValueId id : layer.totals)
@@ -209,14 +223,11 @@ class ChainWriter {
 
     functor.stored = without(layer.outputs, {layer.staged});
     functor.returned.clear();
-    if (const ValueId steps = steps_behind(flow_, layer.result()); steps != none) {
-      functor.returned = {{steps, f32}};
-    } else if (layer.result() != none) {
-      functor.returned = {{layer.result(), flow_.register_type(layer.result())}};
-    }
+    if (layer.result() != none) functor.returned = {unrounded(layer.result())};
     definition.type("Passes", type_list(passes))
         .type("Pointwise", program_.define(functor_struct("Result", flow_, functor)))
-        .function(text("auto given(const Lanes<Config::Arithmetic::Sum, ", layer.space.width, ">* sums, u32 word, const f32* totals)"),
+        .function(text("auto given(const Lanes<Config::Arithmetic::Sum, ", layer.space.width,
+                       ">* sums, u32 word, const f32* totals)"),
                   text("return tuple_of(", joined(given, ", "), ");"));
   }
 

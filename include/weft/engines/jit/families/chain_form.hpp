@@ -51,12 +51,6 @@ struct ChainForm {
   std::vector<ChainLayer> layers;
 };
 
-/// The f32 that `id` is the nearest 8-bit integer to, or `none`.
-inline ValueId steps_behind(const Dataflow& flow, ValueId id) {
-  const bool is_rounded = id != none && flow.is_nearest_byte(id) && mode_of(flow.producer(id)) == PointwiseMode::round;
-  return is_rounded ? flow.producer(id).inputs[0] : none;
-}
-
 class ChainReader {
  public:
   static constexpr std::size_t most_layers = 3;
@@ -121,7 +115,8 @@ class ChainReader {
       if (!is_product) continue;
       const Value& left = flow_[node.inputs[0]];
       const Value& weight = flow_[node.inputs[1]];
-      const bool has_sums = is_half(type_) ? node.compute == f32 : type_ == i8 && (node.compute == f32 || node.compute == i32);
+      const bool has_sums =
+          is_half(type_) ? node.compute == f32 : type_ == i8 && (node.compute == f32 || node.compute == i32);
       if (!has_sums || weight.type != type_ || !is_row_type(left.type))
         return fails("a chain's factors have one type of 16 bits, or are 8-bit integers with signed weights");
       if (!weight.is_input() || flow_.symbols().is_ranged(weight) || left.elements() == 0 || weight.elements() == 0)
@@ -140,7 +135,9 @@ class ChainReader {
   int column_axis(const Dims& dims) const { return is_convolution_ ? 1 : rank(dims) - 1; }
 
   Space space_of(const Dims& dims) const {
-    return {dims, {{"m", without(axis_range(0, rank(dims)), {column_axis(dims)})}, {"n", {column_axis(dims)}}}, 4 / element_bytes(type_)};
+    return {dims,
+            {{"m", without(axis_range(0, rank(dims)), {column_axis(dims)})}, {"n", {column_axis(dims)}}},
+            4 / element_bytes(type_)};
   }
 
   /// The map of `id`, if that has a row of its own for each of the space.
@@ -185,7 +182,8 @@ class ChainReader {
         return false;
       }
     }
-    return is_half(type_) || (layer.totals.empty() && !layer.terms.empty()) || fails("a chain of 8 bits has no norm and no prologue");
+    return is_half(type_) || (layer.totals.empty() && !layer.terms.empty()) ||
+           fails("a chain of 8 bits has no norm and no prologue");
   }
 
   bool add_term(ChainLayer& layer, ValueId result) {
@@ -249,7 +247,6 @@ class ChainReader {
     Values targets = layer.outputs;
     if (layer.kept != none) targets.push_back(layer.kept);
     layer.epilogue = {.instructions = flow_.cost(targets), .outputs = static_cast<int>(layer.outputs.size())};
-    if (steps_behind(flow_, layer.result()) != none) layer.epilogue.instructions -= formula(PointwiseMode::round).cost;
     for (const ValueId id : layer.totals) layer.epilogue.instructions += 1 + flow_.cost({flow_.producer(id).inputs[0]});
     for (const ValueId id : cone_through_totals(targets)) {
       if (!flow_[id].is_input()) continue;

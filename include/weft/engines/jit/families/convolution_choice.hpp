@@ -36,9 +36,8 @@ inline double convolution_cycles(const GemmShape& shape, const GemmForm& form, c
   const auto steps = static_cast<double>(ceil_div(ceil_div(load.k, shape.depth), shape.splits));
   const double summing = steps * std::max({multiplying, loading, awaiting});
 
-  // The vector form quantizes with no division and in one conversion.
-  const int instructions = std::max(form.epilogue.instructions - (shape.interleaves && form.bytes != none ? 11 : 0), 0);
-  const double finishing = (shape.interleaves ? 400 : 690) + slabs * shape.width * (6 + 0.4 * instructions) +
+  const double finishing = (shape.interleaves ? 400 : 690) +
+                           slabs * shape.width * (6 + 0.4 * form.epilogue.instructions) +
                            (shape.lookahead == 0 ? 300.0 * shape.panels(form) : 0);
   const bool overlaps = shape.ping_pong || shape.residents > 1;
   const double working =
