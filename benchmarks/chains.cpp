@@ -39,7 +39,7 @@ class Layers : public weft::Graph {
 
   /// In INT8 the scales are folded, as they are in a plan with constants.
   Tensor stored(const Tensor& x) {
-    return type_ == weft::i8 ? round(x).set_data_type(type_) : x;
+    return type_ == weft::i8 ? pointwise(weft::PointwiseMode::round, x).set_data_type(type_) : x;
   }
   Tensor residual(const Tensor& x) { return type_ == weft::i8 ? mul(x, 0.5) : x; }
 
@@ -74,8 +74,9 @@ Problem block(Index batch, Index width, Index side, Index next, Index projected 
             Tensor y = has_head ? g.stored(g.relu(g.conv(g.image(batch, width, side * stride), width, 3, stride)))
                                 : g.image(batch, width, side);
             y = g.conv(y, 4 * width);
-            const Tensor skip = projected > 0 ? g.stored(g.conv(g.image(batch, projected, side * stride), 4 * width, 1, stride))
-                                              : g.image(batch, 4 * width, side);
+            const Tensor skip = projected > 0
+                                    ? g.stored(g.conv(g.image(batch, projected, side * stride), 4 * width, 1, stride))
+                                    : g.image(batch, 4 * width, side);
             y = g.stored(g.relu(g.add(y, g.residual(skip)))).set_output();
             if (next > 0) g.stored(g.relu(g.conv(y, next))).set_output();
           }};
@@ -84,10 +85,17 @@ Problem block(Index batch, Index width, Index side, Index next, Index projected 
 Problem in_int8(const Problem& problem) { return {"int8 " + problem.name, problem.build, weft::i8}; }
 
 std::vector<Problem> problems() {
-  return {in_int8(block(32, 64, 56, 64)), in_int8(block(32, 64, 56, 64, 64)), in_int8(block(32, 64, 56, 128)), in_int8(block(32, 128, 28, 128)),
-  in_int8(block(32, 128, 28, 128, 256)), in_int8(block(32, 128, 28, 256)), in_int8(block(32, 256, 14, 256)), in_int8(block(32, 256, 14, 0)),
-  in_int8(block(32, 256, 14, 0, 512, false)), in_int8(block(32, 512, 7, 0, 1024, false)),
-block(32, 64, 56, 64),
+  return {in_int8(block(32, 64, 56, 64)),
+          in_int8(block(32, 64, 56, 64, 64)),
+          in_int8(block(32, 64, 56, 128)),
+          in_int8(block(32, 128, 28, 128)),
+          in_int8(block(32, 128, 28, 128, 256)),
+          in_int8(block(32, 128, 28, 256)),
+          in_int8(block(32, 256, 14, 256)),
+          in_int8(block(32, 256, 14, 0)),
+          in_int8(block(32, 256, 14, 0, 512, false)),
+          in_int8(block(32, 512, 7, 0, 1024, false)),
+          block(32, 64, 56, 64),
           block(32, 64, 56, 64, 64),
           block(32, 64, 56, 64, 0, false),
           block(32, 128, 28, 128, 0, false),
@@ -176,7 +184,8 @@ bool are_close(std::uint16_t a, std::uint16_t b) {
 /// Small enough that three layers stay in range.
 benchmark::DeviceMemory random_operand(const detail::Value& value, std::mt19937_64& random) {
   if (value.type == weft::f32) return benchmark::upload(std::vector<float>(value.elements(), 0x1p-11F));
-  std::vector<std::uint16_t> halves = benchmark::random_halves(value.elements() * detail::element_bytes(value.type) / 2, random);
+  std::vector<std::uint16_t> halves =
+      benchmark::random_halves(value.elements() * detail::element_bytes(value.type) / 2, random);
   for (std::uint16_t& half : halves) half -= 0x1000;  // a sixteenth
   return benchmark::upload(halves);
 }
