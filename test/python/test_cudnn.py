@@ -123,7 +123,7 @@ def test_each_op_names_its_ports_as_the_layer_does():
         new(2, 4, 8, 1),
         ([0, 0], [1, 1], [1, 1]),
     )
-    g.conv_dgrad(x, w, *window).set_dim(x.get_dim())
+    g.conv_dgrad(x, w, *window, cudnn.convolution_mode.CONVOLUTION, FLOAT, "dgrad").set_dim(x.get_dim())
     g.conv_wgrad(x, x, [0, 0], *window).set_dim(w.get_dim())
     g.moe_grouped_matmul(rows, g.moe_grouped_matmul_bwd(rows, rows, starts), starts)
     g.reduction(g.matmul(x, g.transpose(x, [0, 1, 3, 2])), cudnn.reduction_mode.AMAX).set_dim([1, 1, 1, 1])
@@ -132,7 +132,8 @@ def test_each_op_names_its_ports_as_the_layer_does():
     g.block_scale_dequantize(codes.set_data_type(cudnn.data_type.FP8_E4M3), factors, [32])
     g.instancenorm_backward(x, x, c, *g.instancenorm(TRAINING, x, c, c, one)[1:])
     g.adalayernorm_backward(x, x, c, *g.adalayernorm(TRAINING, x, c, c, one)[1:])
-    g.rmsnorm_backward(x, x, c, g.rmsnorm(TRAINING, x, c, epsilon=one)[1], has_dbias=True)
+    gradients = g.rmsnorm_backward(x, x, c, g.rmsnorm(TRAINING, x, c, epsilon=one)[1], has_dbias=True, name="rms")
+    assert [it.get_name() for it in gradients] == ["rms::DX", "rms::Dscale", "rms::Dbias"]
     g.batchnorm_backward(x, x, c, *g.batchnorm(x, c, c, c, c, one, one)[1:3])
     g.batchnorm_inference(x, *g.genstats(x), c, c)
     g.swish_backward(
@@ -158,6 +159,8 @@ def test_errors_are_the_frontends_exceptions():
         g.validate()
     with pytest.raises(TypeError, match="takes a, b"):
         g.add(q, other=q)
+    with pytest.raises(TypeError, match="each only once"):
+        g.conv_fprop(q, q, [1, 1], padding=[0, 0])
     for options in ({"use_causal_mask": True, "right_bound": 2}, {"sliding_window": 3, "diagonal_band_left_bound": 4}):
         with pytest.raises(RuntimeError, match="_bound two values"):
             g.sdpa(q, q, q, is_inference=True, **options)

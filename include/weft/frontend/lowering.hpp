@@ -96,7 +96,7 @@ class Lowering {
 
   /// Whether a virtual tensor has a type of its own. A float of the intermediate type may be kept wider.
   bool is_typed(const TensorRecord& tensor) const {
-    const bool may_widen = detail::is_wide_float(weft_type(tensor.type).value_or(u8));
+    const bool may_widen = bits_in(tensor.type) >= 16 && detail::is_float(weft_type(tensor.type).value_or(f32));
     return tensor.type != Type::NOT_SET && (tensor.type != description.intermediate_type || !may_widen);
   }
 

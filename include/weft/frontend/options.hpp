@@ -78,7 +78,8 @@ inline void exclude_engine(CompileOptions& options, std::string_view name, std::
   const auto [rest, error] = std::from_chars(name.starts_with("eng") ? name.data() + 3 : end, end, index);
   require_support(error == std::errc(), "no engine is named \"", name, '"');
   options.cudnn.excluded_engines.push_back(index);
-  for (int digit = 0; digit < 10 && rest == end; ++digit) options.cudnn.excluded_engines.push_back(10 * index + digit);
+  if (rest != end || index == 0) return;  // else the name is also the start of ten more
+  for (int digit = 0; digit < 10; ++digit) options.cudnn.excluded_engines.push_back(10 * index + digit);
 }
 
 inline void require_gpu(const Requirements& required) {

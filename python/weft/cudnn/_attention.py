@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from weft.cudnn._enums import diagonal_alignment
-from weft.cudnn._recorder import NOT_SET, Recorder, result
+from weft.cudnn._recorder import NOT_SET, Recorder, by_name, result
 from weft.cudnn._tensor import tensor as Tensor
 
 # From a keyword to the node's name for it. Other keywords keep their names, and one that means nothing is an error.
@@ -154,7 +154,8 @@ class Attention(Recorder):
     ) -> list[Tensor]:
         """The scales may also be keywords. Returns the three gradients, their largest magnitudes, and that of dP."""
         descales = [f"descale_{port}" for port in ("q", "k", "v", "o", "dO", "s", "dP")]
-        options.update(zip([*descales, *(f"scale_{port}" for port in ("s", *_GRADIENTS, "dP"))], scales, strict=False))
+        parameters = [*descales, *(f"scale_{port}" for port in ("s", *_GRADIENTS, "dP")), "attn_scale"]
+        options = by_name("sdpa_fp8_backward", parameters, scales, options)
         ports = [*_GRADIENTS, *_THEIR_MAXIMA, "Amax_dP"]
         return self._attend("sdpa_backward", ports, q=q, k=k, v=v, o=o, dO=dO, stats=stats, **options)
 
@@ -169,6 +170,6 @@ class Attention(Recorder):
 
     def sdpa_mxfp8_backward(self, *tensors: Tensor, **options: Any) -> list[Tensor]:
         """Of the operands, those that are further copies of q, k and dO in other blocks are not read."""
-        options.update(zip(_MXFP8_PORTS, tensors, strict=False))
+        options = by_name("sdpa_mxfp8_backward", [*_MXFP8_PORTS, "attn_scale"], tensors, options)
         operands = {port: options.pop(key, None) for key, port in _MXFP8_PORTS.items()}
         return self._attend("sdpa_backward", [*_GRADIENTS, *_THEIR_MAXIMA], **operands, **options)

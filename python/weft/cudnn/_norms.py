@@ -67,7 +67,9 @@ class Norms(Recorder):
     ) -> list[Any]:
         ports = ["DX", "DSCALE", "DBIAS" if has_dbias else None]
         fields = {"dy": grad, "x": input, "scale": scale, "inv_variance": inv_variance}
-        return self._add("rmsnorm_backward", name, compute_data_type, ports, **fields)
+        dx, dscale, dbias = self._add("rmsnorm_backward", name, compute_data_type, ports, **fields)
+        # As the frontend spells them, for this op alone.
+        return [dx, dscale.set_name(f"{name}::Dscale"), dbias and dbias.set_name(f"{name}::Dbias")]
 
     def batchnorm(
         self,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from weft.cudnn import _enums as enums
-from weft.cudnn._recorder import NOT_SET, Recorder
+from weft.cudnn._recorder import NOT_SET, Recorder, by_name
 from weft.cudnn._tensor import tensor as Tensor
 
 _Sizes = Sequence[int]
@@ -13,32 +13,26 @@ _Sizes = Sequence[int]
 
 class Ops(Recorder):
     def _convolve(
-        self,
-        op: str,
-        port: str,
-        operands: dict[str, Tensor],
-        sizes: tuple[_Sizes, ...],
-        convolution_mode: enums.convolution_mode = enums.convolution_mode.CROSS_CORRELATION,
-        compute_data_type: object = NOT_SET,
-        name: str = "",
-        **window: _Sizes,
+        self, op: str, port: str, operands: dict[str, Tensor], positional: Sequence[Any], named: dict[str, Any]
     ) -> Tensor:
         """The window is `padding`, `stride` and `dilation`, or has `pre_padding` and `post_padding` for the first."""
-        is_split = len(sizes) == 4 or "post_padding" in window
-        names = ("pre_padding", "post_padding") if is_split else ("padding",)
-        window.update(zip((*names, "stride", "dilation"), sizes, strict=False))
-        if "padding" in window:
-            window["pre_padding"] = window["post_padding"] = window.pop("padding")
-        return self._one(op, name, compute_data_type, port, mode=convolution_mode, **operands, **window)
+        is_split = sum(isinstance(it, list | tuple) for it in positional) == 4 or "post_padding" in named
+        paddings = ("pre_padding", "post_padding") if is_split else ("padding",)
+        parameters = (*paddings, "stride", "dilation", "convolution_mode", "compute_data_type", "name")
+        given = by_name(op, parameters, positional, named)
+        if not is_split and "padding" in given:
+            given["pre_padding"] = given["post_padding"] = given.pop("padding")
+        name, compute_type = given.pop("name", ""), given.pop("compute_data_type", NOT_SET)
+        return self._one(op, name, compute_type, port, mode=given.pop("convolution_mode", None), **operands, **given)
 
-    def conv_fprop(self, image: Tensor, weight: Tensor, *sizes: _Sizes, **settings: Any) -> Tensor:
-        return self._convolve("conv_fprop", "Y", {"x": image, "w": weight}, sizes, **settings)
+    def conv_fprop(self, image: Tensor, weight: Tensor, *positional: Any, **named: Any) -> Tensor:
+        return self._convolve("conv_fprop", "Y", {"x": image, "w": weight}, positional, named)
 
-    def conv_dgrad(self, loss: Tensor, filter: Tensor, *sizes: _Sizes, **settings: Any) -> Tensor:
-        return self._convolve("conv_dgrad", "DX", {"dy": loss, "w": filter}, sizes, **settings)
+    def conv_dgrad(self, loss: Tensor, filter: Tensor, *positional: Any, **named: Any) -> Tensor:
+        return self._convolve("conv_dgrad", "DX", {"dy": loss, "w": filter}, positional, named)
 
-    def conv_wgrad(self, image: Tensor, loss: Tensor, *sizes: _Sizes, **settings: Any) -> Tensor:
-        return self._convolve("conv_wgrad", "DW", {"x": image, "dy": loss}, sizes, **settings)
+    def conv_wgrad(self, image: Tensor, loss: Tensor, *positional: Any, **named: Any) -> Tensor:
+        return self._convolve("conv_wgrad", "DW", {"x": image, "dy": loss}, positional, named)
 
     def matmul(
         self, A: Tensor, B: Tensor, compute_data_type: object = NOT_SET, padding: float = 0, name: str = ""

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from weft.cudnn._enums import pointwise_mode as Mode
-from weft.cudnn._recorder import NOT_SET, Recorder, real
+from weft.cudnn._recorder import NOT_SET, Recorder, by_name, real
 from weft.cudnn._tensor import tensor as Tensor
 
 _Method = Callable[..., Tensor]
@@ -12,8 +12,8 @@ _Method = Callable[..., Tensor]
 def _plain(mode: Mode, *operands: str) -> _Method:
     def method(self: "Pointwise", *positional: object, **named: object) -> Tensor:
         parameters = (*operands, "compute_data_type", "name")
-        given = dict(zip(parameters, positional, strict=False), **named)
-        if len(given) != len(positional) + len(named) or not set(operands) <= given.keys() <= set(parameters):
+        given = by_name(mode.name.lower(), parameters, positional, named)
+        if not set(operands) <= given.keys() <= set(parameters):
             raise TypeError(f"{mode.name.lower()} takes {', '.join(parameters)}")
         ports = {port: given[operand] for port, operand in zip(("a", "b", "mask"), operands, strict=False)}
         return self._pointwise(mode, str(given.get("name", "")), given.get("compute_data_type", NOT_SET), **ports)

@@ -1,7 +1,7 @@
 """Notes calls as nodes. Their ports and settings have the names that include/weft/frontend gives a meaning."""
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,6 +30,14 @@ def result(op: str, port: str) -> Tensor:
 
 def real(number: float | None) -> float | None:
     return None if number is None else float(number)
+
+
+def by_name(op: str, parameters: Sequence[str], positional: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
+    """All of a call's arguments as keywords."""
+    given = dict(zip(parameters, positional, strict=False), **named)
+    if len(given) != len(positional) + len(named):
+        raise TypeError(f"{op} takes {', '.join(parameters)}, each only once")
+    return given
 
 
 class Recorder:

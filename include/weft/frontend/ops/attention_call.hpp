@@ -30,8 +30,12 @@ class AttentionCall {
     require(!call.flag("padding_mask") || (options.seq_len_q && options.seq_len_kv), Code::ATTRIBUTE_NOT_SET,
             "the padding mask needs the lengths of the queries and of the keys");
     q = read("q", options.seq_len_q);
+    const std::int64_t rows = heads_at(call, "k").dims[2];
+    const bool is_paged = call.has("k_table") || call.has("v_table");
+    require_support(is_paged || call.integer("max_seq_len_kv", rows) == rows, "without pages, max_seq_len_kv must be ",
+                    rows);
     options.attn_scale = call.has("attn_scale") ? call.operand("attn_scale") : 1;
-    if (call.has("k_table") || call.has("v_table")) pages_.emplace(call, options.seq_len_kv);
+    if (is_paged) pages_.emplace(call, options.seq_len_kv);
     if (pages_ && pages_->are_alike()) {
       read_pools(*pages_);
     } else {
