@@ -62,6 +62,13 @@ TEST_CASE("an error has the frontend's code, and names its cause") {
     r.graph.sdpa(x, x, x, fe::graph::SDPA_attributes().set_seq_len_kv(r.input({1, 1, 1, 1}, Type::INT32)));
     check_error(r.graph.validate(), Code::ATTRIBUTE_NOT_SET, "lengths need the padding mask");
   }
+  SECTION("attention that a caller's own kernel may take") {
+    const Handle q = r.input({1, 4, 8, 8}), k = r.input({1, 3, 8, 8});
+    r.graph.sdpa(q, k, k, fe::graph::SDPA_attributes().set_bias(r.input({1, 1, 8, 8}, Type::UINT8)));
+    check_error(r.graph.validate(), Code::GRAPH_NOT_SUPPORTED, "must divide");
+    k->set_dim({1, 2, 8, 8});
+    check_error(r.graph.validate(), Code::GRAPH_NOT_SUPPORTED, "bias must hold floats");
+  }
   SECTION("a view of other elements") {
     r.graph.reshape(r.a, fe::graph::Reshape_attributes().set_dim({24, 32}).set_stride({64, 1}));
     check_error(r.graph.validate(), Code::GRAPH_NOT_SUPPORTED, "must have the elements of");

@@ -145,10 +145,25 @@ TEST_CASE("the strides that a result gets") {
   const Handle sum = apply(r.graph, Given::ADD, rows, pixels), other_sum = apply(r.graph, Given::ADD, pixels, rows);
   const auto plain = r.graph.layernorm_backward(rows, rows, scale, with(Layernorm_backward_attributes()));
   const auto adaptive = r.graph.adalayernorm_backward(pixels, pixels, scale, with(AdaLayernorm_backward_attributes()));
-  sum->set_output(true);
+  const Handle grey = r.input({2, 1, 3, 5}, channels_last), colors = r.input({2, 3, 3, 5}, channels_last);
+  const Handle joined = r.graph.concatenate({grey, colors}, Concatenate_attributes().set_axis(1));
   require_good(r.graph.validate());
-  for (const Handle& each : {sum, plain[0], plain[1]}) CHECK(each->get_stride() == pixels->get_stride());
+  for (const Handle& each : {sum, plain[0], plain[1], joined}) CHECK(each->get_stride() == pixels->get_stride());
   for (const Handle& each : {other_sum, adaptive[0], adaptive[1]}) CHECK(each->get_stride() == rows->get_stride());
+}
+
+TEST_CASE("bits in rows that are not whole bytes, and integers where Weft takes floats") {
+  Rig r(Type::FLOAT);
+  Graph& m = r.model;
+  const Handle bits = coded_input(r, Type::BOOLEAN, {3, 4}, {1, 3}, {0b0110'1001, 0b0101});
+  const Handle gradient = r.input({1, 4}, Type::INT8, {1, 2, 3, 4});
+  expect_numbers(r, apply(r.graph, Given::RELU_BWD, gradient, bits), {1, 2, 3, 0, 0, 0, 0, 4, 0, 2, 3, 0});
+  expect_bytes(r, apply(r.graph, Given::LOGICAL_NOT, bits), Type::BOOLEAN, {0b1001'0110, 0b1010});
+
+  const Handle x = r.input({1, 8, 4, 4}, Type::HALF), w = r.input({8, 8, 1, 1}, Type::INT8, {3, -7, 100});
+  const auto with = Conv_fprop_attributes().set_padding({0, 0}).set_stride({1, 1}).set_dilation({1, 1});
+  r.expect(r.graph.conv_fprop(x, w, with), m.conv_fprop(r(x), m.cast(r(w), f32)));
+  r.check(1e-5);
 }
 
 TEST_CASE("integers follow the compute type and the intermediate type") {

@@ -1,6 +1,7 @@
 // Small subgraphs that the translations of several ops share.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <limits>
 #include <vector>
@@ -39,6 +40,13 @@ inline Axes inverse_of(const Axes& order) {
   return inverse;
 }
 
+/// The dim order that the frontend reads from `strides`. Axes of size 1 count, and of equal ones the first is inner.
+inline Axes order_by(const Dims& strides) {
+  Axes order = detail::axis_range(0, detail::rank(strides));
+  std::ranges::sort(order, [&](int a, int b) { return strides[a] != strides[b] ? strides[a] > strides[b] : a > b; });
+  return order;
+}
+
 /// The permutation that exchanges `axis` and the last one.
 inline Axes swapping_last(int axis, int rank) {
   Axes order = detail::axis_range(0, rank);
@@ -59,6 +67,11 @@ inline Tensor extended(Graph& g, const Tensor& x, Dims dims, const PadOptions& o
   if (x.dims() == dims) return x;
   for (int axis = 0; axis < x.rank(); ++axis) dims[axis] -= x.dim(axis);
   return g.pad(x, Dims(dims.size(), 0), dims, options);
+}
+
+/// `x`, which broadcasts to `dims`, with those dims.
+inline Tensor stretched(Graph& g, const Tensor& x, const Dims& dims) {
+  return extended(g, reshaped(g, x, detail::with_rank(x.dims(), detail::rank(dims))), dims, {.mode = PadMode::edge});
 }
 
 /// A tensor of `dims`, of whose elements nothing is known. Weft makes none from nothing, so it grows from `seed`.

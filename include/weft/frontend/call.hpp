@@ -36,6 +36,12 @@ class Call {
     return lowering.value(id(port));
   }
 
+  /// cuDNN converts integers and bools to the compute type, where many of Weft's ops take only floats.
+  Tensor floats(Name port) {
+    const Tensor x = tensor(port);
+    return detail::is_float(x.data_type()) ? x : g.cast(x, f32);
+  }
+
   Tensor optional(Name port) { return has(port) ? tensor(port) : Tensor(); }
 
   /// A number where that is known, and else the tensor.
@@ -82,7 +88,7 @@ class Call {
     if (std::ssize(other.strides) != result.rank() || other.is_ragged()) return yield(port, result, row_major);
     if (other.dims == result.dims() && !detail::overlaps_itself(other.dims, other.strides))
       return yield(port, result, other.strides);
-    yield(port, result, detail::dense_strides(result.dims(), detail::order_of(other.dims, other.strides)));
+    yield(port, result, detail::dense_strides(result.dims(), order_by(other.strides)));
   }
 
   void finish() const {

@@ -134,7 +134,8 @@ class Lowering {
   /// The updates come last, so that every op reads the old values.
   void finish() {
     for (const auto& [input, result] : updates_) graph.assign(value(input), result);
-    if (!description.nodes.empty()) graph.validate();
+    // A graph without outputs is an error only when it is built.
+    if (!graph.outputs().empty() || !updates_.empty()) graph.validate();
   }
 
   /// `x` in `type`, by cuDNN's rules: a float becomes the nearest integer, and the 8-bit integers saturate.

@@ -82,6 +82,9 @@ class Storage {
 
   bool is_complex() const { return tensor_.type == Type::COMPLEX_FP32; }
   bool is_tiled() const { return tensor_.reordering == fe::TensorReordering_t::F8_128x4; }
+  /// Whether it is packed as a whole, since its rows are not whole bytes.
+  bool is_one_row() const { return !flat_order_.empty(); }
+
   bool is_coded() const { return !weft_type(tensor_.type) && !is_complex(); }
 
   /// The numbers that `memory` holds. Complex ones have a last axis of their two parts.
@@ -112,8 +115,14 @@ class Storage {
       fits = fits && (dims[axis] == 1 || count % per_byte() == 0);
       count /= per_byte();
     }
-    require_support(fits, tensor_, " has ", per_byte(),
-                    " elements to a byte, so it needs contiguous rows of whole bytes");
+    if (fits) return;
+    flat_order_ = detail::order_of(tensor_.dims, tensor_.strides);
+    require_support(
+        detail::same_strides(tensor_.dims, tensor_.strides, detail::dense_strides(tensor_.dims, flat_order_)), tensor_,
+        " has ", per_byte(), " elements to a byte, so it must be dense, or have contiguous rows of whole bytes");
+    packed_axis = 0;
+    dims = {detail::ceil_div(detail::element_count(tensor_.dims), per_byte())};
+    strides = {1};
   }
 
   /// The dims of the bytes, with an axis of `size` after the packed one.
@@ -132,10 +141,14 @@ class Storage {
   Tensor unpacked(Graph& g, const Tensor& memory) const {
     const Tensor bytes = extended(g, g.reshape(memory, split_dims(1)), split_dims(per_byte()), {.mode = PadMode::edge});
     const Tensor shifted = g.div(g.add(bytes, 256), place_values(g, bytes));
-    return g.reshape(g.pointwise(Mode::mod, shifted, 1 << bits_in(tensor_.type)), tensor_.dims);
+    const Tensor codes = g.pointwise(Mode::mod, shifted, 1 << bits_in(tensor_.type));
+    if (!is_one_row()) return g.reshape(codes, tensor_.dims);
+    const Tensor row = cropped(g, flattened(g, codes), {detail::element_count(tensor_.dims)});
+    return permuted(g, g.reshape(row, detail::select(tensor_.dims, flat_order_)), inverse_of(flat_order_));
   }
 
-  Tensor packed(Graph& g, const Tensor& codes) const {
+  Tensor packed(Graph& g, Tensor codes) const {
+    if (is_one_row()) codes = extended(g, flattened(g, permuted(g, codes, flat_order_)), {dims[0] * per_byte()});
     const Tensor split = g.reshape(codes, split_dims(per_byte()));
     return g.reduce(ReductionMode::sum, g.mul(split, place_values(g, split)),
                     {.axes = {packed_axis + 1}, .keep_dims = false});
@@ -156,6 +169,7 @@ class Storage {
   }
 
   const TensorRecord& tensor_;
+  Axes flat_order_;
 };
 
 }  // namespace weft::frontend

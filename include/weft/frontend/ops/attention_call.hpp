@@ -42,6 +42,10 @@ class AttentionCall {
       k = read("k", options.seq_len_kv);
       v = read("v", options.seq_len_kv, value_block_axis);
     }
+    for (const Tensor& shared : {k, v}) {
+      require_support(shared.dim(1) > 0 && q.dim(1) % shared.dim(1) == 0, "the heads of k and v must divide the ",
+                      q.dim(1), " of q");
+    }
     scores = {q.dim(0), q.dim(1), q.dim(2), k.dim(2) * (options.page_table ? options.page_table.dim(-1) : 1)};
     if (call.has("sink_token")) options.sinks = call.tensor("sink_token");
     add_bounds();
@@ -101,6 +105,7 @@ class AttentionCall {
     using Corner = fe::DiagonalAlignment_t;
     if (call.integer("diagonal_alignment", Corner::TOP_LEFT) == Corner::BOTTOM_RIGHT)
       options.diagonal_alignment = DiagonalAlignment::bottom_right;
+    require(call.integer<std::int64_t>("left_bound", 1) > 0, Code::INVALID_VALUE, "the left bound must be positive");
     if (call.has("left_bound")) options.window_left = call.integer("left_bound") - 1;
     if (call.has("right_bound")) options.window_right = call.integer("right_bound");
     if (!call.has("block_mask")) return;
@@ -115,6 +120,7 @@ class AttentionCall {
   /// The frontend adds the bias after the score function, and Weft before it.
   void add_terms() {
     Tensor bias = call.optional("bias");
+    require_support(!bias || detail::is_float(bias.data_type()), "the bias must hold floats");
     if (options.page_table && bias && bias.rank() == 4 && bias.dim(3) > 1 && bias.dim(3) != scores[3]) {
       const auto with_keys = [&](std::int64_t keys) { return Dims{bias.dim(0), bias.dim(1), bias.dim(2), keys}; };
       bias = extended(g, cropped(g, bias, with_keys(std::min(bias.dim(3), scores[3]))), with_keys(scores[3]));

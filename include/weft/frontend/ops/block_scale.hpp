@@ -30,6 +30,7 @@ inline Tensor packed_int4(Call& call, const Dims& block) {
   const TensorRecord& data = call.record("x");
   if (data.type != Type::INT4 || data.is_virtual || data.is_ragged()) return {};
   const Storage storage(data);
+  if (storage.is_one_row()) return {};
   const int axis = storage.packed_axis;
   const Tensor scales = call.tensor("scale");
   Dims counts = data.dims;
@@ -95,7 +96,8 @@ inline void lower_block_scale_quantize(Call& call) {
     scales = extended(g, scales, scale_record.dims);
 
   Axes order = detail::order_of(x.dims(), call.record("x").strides);
-  if (call.flag("transpose")) std::rotate(order.begin(), std::ranges::find(order, axis) + 1, order.end());
+  if (call.flag("transpose") && call.has("axis"))
+    std::rotate(order.begin(), std::ranges::find(order, axis) + 1, order.end());
   call.yield("Y", y, detail::dense_strides(y.dims(), order));
   call.yield("scale", scales, detail::dense_strides(scales.dims(), order));
 }

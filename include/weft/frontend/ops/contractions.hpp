@@ -26,6 +26,20 @@ inline std::pair<Tensor, Tensor> factors(Call& call, const char* first, const ch
   return {factor(first, a, b), factor(second, b, a)};
 }
 
+/// Weft convolves floats, or INT8 with INT8.
+inline std::pair<Tensor, Tensor> convolved(Call& call, const char* first, const char* second) {
+  const auto [a, b] = factors(call, first, second);
+  if (a.data_type() == i8 && b.data_type() == i8) return {a, b};
+  require_support(detail::is_float(a.data_type()) || detail::is_float(b.data_type()),
+                  "if both factors hold integers, they must be INT8");
+  const auto real = [&](const Tensor& x, const Tensor& partner) {
+    if (detail::is_float(x.data_type())) return x;
+    const bool fits = detail::is_byte_integer(x.data_type()) && detail::is_half(partner.data_type());
+    return call.g.cast(x, fits ? partner.data_type() : f32);
+  };
+  return {real(a, b), real(b, a)};
+}
+
 inline ConvolutionOptions convolution_options(Call& call) {
   for (const char* name : {"pre_padding", "post_padding", "stride", "dilation"}) {
     require(!call.integers(name).empty(), Code::ATTRIBUTE_NOT_SET, name, " is not set");
@@ -51,18 +65,18 @@ inline Tensor with_own_dims(Call& call, const char* port, const Tensor& gradient
 }
 
 inline void lower_conv_fprop(Call& call) {
-  const auto [x, w] = factors(call, "x", "w");
+  const auto [x, w] = convolved(call, "x", "w");
   call.yield("Y", call.g.conv_fprop(x, correlating(call, w), convolution_options(call)), channels_last);
 }
 
 inline void lower_conv_dgrad(Call& call) {
-  const auto [dy, w] = factors(call, "dy", "w");
+  const auto [dy, w] = convolved(call, "dy", "w");
   const Tensor dx = call.g.conv_dgrad(dy, correlating(call, w), convolution_options(call));
   call.yield("DX", with_own_dims(call, "DX", dx), channels_last);
 }
 
 inline void lower_conv_wgrad(Call& call) {
-  const auto [x, dy] = factors(call, "x", "dy");
+  const auto [x, dy] = convolved(call, "x", "dy");
   const Tensor dw = call.g.conv_wgrad(x, dy, convolution_options(call));
   call.yield("DW", correlating(call, with_own_dims(call, "DW", dw)), channels_last);
 }

@@ -47,14 +47,14 @@ inline void yield_gradients(Call& call, const NormBackwardResult& gradients) {
 }
 
 inline void lower_layernorm(Call& call) {
-  const Tensor x = call.tensor("x");
+  const Tensor x = call.floats("x");
   const auto [y, mean, inv_variance] = call.g.layernorm(x, call.tensor("scale"), call.optional("bias"),
                                                         {forward_epsilon(call), norm_axes(call, x, "MEAN")});
   yield_normalized(call, y, mean, inv_variance);
 }
 
 inline void lower_rmsnorm(Call& call) {
-  const Tensor x = call.tensor("x");
+  const Tensor x = call.floats("x");
   const auto [y, inv_rms] =
       call.g.rmsnorm(x, call.tensor("scale"), {forward_epsilon(call), norm_axes(call, x, "INV_VARIANCE")});
   yield_normalized(call, call.has("bias") ? call.g.add(y, call.tensor("bias")) : y, {}, inv_rms);
@@ -62,19 +62,19 @@ inline void lower_rmsnorm(Call& call) {
 
 inline void lower_instancenorm(Call& call) {
   const auto [y, mean, inv_variance] =
-      call.g.instancenorm(call.tensor("x"), call.tensor("scale"), call.optional("bias"), {forward_epsilon(call)});
+      call.g.instancenorm(call.floats("x"), call.tensor("scale"), call.optional("bias"), {forward_epsilon(call)});
   yield_normalized(call, y, mean, inv_variance);
 }
 
 inline void lower_layernorm_backward(Call& call) {
-  const Tensor x = call.tensor("x");
-  yield_gradients(call, call.g.layernorm_backward(call.tensor("dy"), x, call.tensor("scale"), call.tensor("mean"),
+  const Tensor x = call.floats("x");
+  yield_gradients(call, call.g.layernorm_backward(call.floats("dy"), x, call.tensor("scale"), call.tensor("mean"),
                                                   call.tensor("inv_variance"), {norm_axes(call, x, "mean")}));
 }
 
 inline void lower_rmsnorm_backward(Call& call) {
-  const Tensor x = call.tensor("x");
-  const Tensor dy = call.tensor("dy");
+  const Tensor x = call.floats("x");
+  const Tensor dy = call.floats("dy");
   const auto [dx, dscale] = call.g.rmsnorm_backward(dy, x, call.tensor("scale"), call.tensor("inv_variance"),
                                                     {norm_axes(call, x, "inv_variance")});
   call.accept("has_dbias");
@@ -82,7 +82,7 @@ inline void lower_rmsnorm_backward(Call& call) {
 }
 
 inline void lower_instancenorm_backward(Call& call) {
-  yield_gradients(call, call.g.instancenorm_backward(call.tensor("dy"), call.tensor("x"), call.tensor("scale"),
+  yield_gradients(call, call.g.instancenorm_backward(call.floats("dy"), call.floats("x"), call.tensor("scale"),
                                                      call.tensor("mean"), call.tensor("inv_variance")));
 }
 
@@ -95,7 +95,7 @@ inline void lower_batchnorm(Call& call) {
   require_one_gpu(call);
   BatchnormOptions options = {call.operand("epsilon")};
   if (call.has("momentum")) options.momentum = call.operand("momentum");
-  const BatchnormResult result = call.g.batchnorm(call.tensor("x"), call.tensor("scale"), call.tensor("bias"),
+  const BatchnormResult result = call.g.batchnorm(call.floats("x"), call.tensor("scale"), call.tensor("bias"),
                                                   call.optional("running_mean"), call.optional("running_var"), options);
   yield_normalized(call, result.y, result.saved_mean, result.saved_inv_variance);
   if (!result.running_mean) return;
@@ -105,19 +105,19 @@ inline void lower_batchnorm(Call& call) {
 
 inline void lower_batchnorm_inference(Call& call) {
   call.yield_like("Y",
-                  call.g.batchnorm_inference(call.tensor("x"), call.tensor("scale"), call.tensor("bias"),
+                  call.g.batchnorm_inference(call.floats("x"), call.tensor("scale"), call.tensor("bias"),
                                              call.tensor("mean"), call.tensor("inv_variance")),
                   "x");
 }
 
 inline void lower_batchnorm_backward(Call& call) {
   require_one_gpu(call);
-  yield_gradients(call, call.g.batchnorm_backward(call.tensor("dy"), call.tensor("x"), call.tensor("scale"),
+  yield_gradients(call, call.g.batchnorm_backward(call.floats("dy"), call.floats("x"), call.tensor("scale"),
                                                   call.tensor("mean"), call.tensor("inv_variance")));
 }
 
 inline void lower_genstats(Call& call) {
-  const Tensor x = call.tensor("x");
+  const Tensor x = call.floats("x");
   const std::int64_t channels = x.dim(1);
   Dims dims(x.rank(), 1);
   dims[1] = channels;
@@ -152,11 +152,11 @@ inline void lower_bn_finalize(Call& call) {
 inline void lower_dbn_weight(Call& call) {
   Graph& g = call.g;
   const auto yield = [&](const char* port, const Tensor& result) { call.yield_like(port, result, "scale"); };
-  const Tensor x = call.tensor("x");
+  const Tensor x = call.floats("x");
   const Tensor mean = call.tensor("mean");
   const Tensor inv_variance = call.tensor("inv_variance");
   const Tensor scale = call.tensor("scale");
-  const auto [dx, dscale, dbias] = g.batchnorm_backward(call.tensor("dy"), x, scale, mean, inv_variance);
+  const auto [dx, dscale, dbias] = g.batchnorm_backward(call.floats("dy"), x, scale, mean, inv_variance);
   const double share = -static_cast<double>(x.dim(1)) / static_cast<double>(detail::element_count(x.dims()));
   const Tensor of_dy = g.mul(scale, inv_variance);
   const Tensor of_x = g.mul(g.mul(of_dy, inv_variance), g.mul(dscale, share));

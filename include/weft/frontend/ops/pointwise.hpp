@@ -89,11 +89,13 @@ Tensor apply_pointwise(Builder& g, Call& call, Mode mode, const TensorSource& te
 
 inline Tensor apply_backward(Call& call, Mode mode) {
   Graph& g = call.g;
-  const Tensor x = call.tensor("b");
+  const Dims dims = detail::broadcast(call.tensor("a").dims(), call.tensor("b").dims()).value_or(Dims());
+  require(!dims.empty(), Code::SHAPE_DEDUCTION_FAILED, "the operands do not broadcast");
+  const Tensor dy = stretched(g, call.floats("a"), dims);
+  const Tensor x = stretched(g, call.floats("b"), dims);
   const double lower = mode == Mode::relu ? call.real("relu_lower_clip").value_or(0) : 0;
   const std::optional<double> upper = mode == Mode::relu ? call.real("relu_upper_clip") : std::nullopt;
-  const Tensor dx =
-      g.activation_backward(mode, call.tensor("a"), lower != 0 ? g.sub(x, lower) : x, {.alpha = alpha_of(call, mode)});
+  const Tensor dx = g.activation_backward(mode, dy, lower != 0 ? g.sub(x, lower) : x, {.alpha = alpha_of(call, mode)});
   return upper ? select(g, less(g, x, *upper), dx, 0) : dx;
 }
 

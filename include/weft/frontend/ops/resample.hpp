@@ -61,8 +61,7 @@ inline void lower_resample(Call& call) {
   using enum fe::ResampleMode_t;
   using Padding = fe::PaddingMode_t;
   Graph& g = call.g;
-  const Tensor data = call.tensor("x");
-  const Tensor x = detail::is_float(data.data_type()) ? data : g.cast(data, f32);
+  const Tensor x = call.floats("x");
   const auto mode = call.integer<fe::ResampleMode_t>("mode");
   call.accept("generate_index");
   if (mode == NEAREST || mode == BILINEAR) return call.yield("Y", upsampled(call, x), channels_last);

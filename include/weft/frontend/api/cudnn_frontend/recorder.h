@@ -118,8 +118,9 @@ class Recorder {
     return norm_backward("batchnorm_backward", dy, x, scale, with);
   }
   Results<3> rmsnorm_backward(In dy, In x, In scale, In inv_variance, const graph::Rmsnorm_backward_attributes& with) {
-    Results<3> results = add("rmsnorm_backward", with, {{"dy", dy}, {"x", x}, {"scale", scale}, {"inv_variance", inv_variance}},
-               {"DX", "DSCALE", only_if(with.single("has_dbias", false), "DBIAS")});
+    Results<3> results =
+        add("rmsnorm_backward", with, {{"dy", dy}, {"x", x}, {"scale", scale}, {"inv_variance", inv_variance}},
+            {"DX", "DSCALE", only_if(with.single("has_dbias", false), "DBIAS")});
     results[1]->set_name(with.name + "::Dscale");  // as the frontend spells them, for this op alone
     if (results[2]) results[2]->set_name(with.name + "::Dbias");
     return results;
