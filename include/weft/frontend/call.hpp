@@ -86,9 +86,10 @@ class Call {
   void yield_like(Name port, const Tensor& result, Name model) {
     const TensorRecord& other = record(model);
     if (std::ssize(other.strides) != result.rank() || other.is_ragged()) return yield(port, result, row_major);
-    if (other.dims == result.dims() && !detail::overlaps_itself(other.dims, other.strides))
-      return yield(port, result, other.strides);
-    yield(port, result, detail::dense_strides(result.dims(), order_by(other.strides)));
+    if (detail::overlaps_itself(other.dims, other.strides))
+      return yield(port, result, detail::dense_strides(result.dims(), detail::order_of(other.dims, other.strides)));
+    const bool is_alike = other.dims == result.dims();
+    yield(port, result, is_alike ? other.strides : detail::dense_strides(result.dims(), order_by(other.strides)));
   }
 
   void finish() const {

@@ -106,7 +106,10 @@ inline void lower_pointwise(Call& call) {
                        : apply_pointwise(call.g, call, mode, [&](const char* port) { return call.tensor(port); });
   const char* model = "a";  // the last operand with the result's dims gives it its strides
   for (const char* port : {"b", "mask"}) {
-    if (call.has(port) && call.record(port).dims == y.dims()) model = port;
+    if (!call.has(port)) continue;
+    const TensorRecord& operand = call.record(port);
+    const bool is_whole = operand.dims == y.dims() && operand.strides.size() == operand.dims.size();
+    if (is_whole && !detail::overlaps_itself(operand.dims, operand.strides)) model = port;
   }
   call.yield_like("OUT_0", y, model);
 }
