@@ -101,6 +101,10 @@ class _Recorder(TorchDispatchMode):
         return self._argument(result)
 
     def _argument(self, argument: Any) -> Any:
+        if isinstance(argument, torch.SymFloat):  # As a node, it can be an input of a plan.
+            node = self.graph.create_node("call_function", torch.sym_float)
+            node.meta["val"] = argument
+            return node
         if not isinstance(argument, torch.Tensor):
             return argument
         if (tracked := self._tracked.get(id(argument))) is None:
@@ -216,7 +220,7 @@ def _is_plain(module: fx.GraphModule, fakes: Sequence[Any], arguments: Sequence[
     for node in module.graph.nodes:
         if node.op in ("get_attr", "call_module") or isinstance(node.target, torch._ops.HigherOrderOperator):
             return False
-        if node.meta.get("unbacked_bindings") or isinstance(node.meta.get("example_value"), torch.SymFloat):
+        if node.meta.get("unbacked_bindings") or (node.target == "item" and node.op == "call_method"):
             return False
     tensors = [(fake, real) for fake, real in zip(fakes, arguments, strict=True) if not isinstance(fake, torch.SymInt)]
     for fake, real in tensors:

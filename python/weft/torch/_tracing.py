@@ -2,13 +2,18 @@
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import fx
 from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.exc import TensorifyScalarRestartAnalysis
+from torch._dynamo.source import AttrSource
+from torch._dynamo.symbolic_convert import TensorifyState
+from torch._guards import CompileContext
 
 from ._complex import split_complex_products
 from ._ops import converter_of
@@ -36,6 +41,25 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     return {op: formula for op, formula in table.items() if converter_of(op) is None and not is_random(op)}
 
 
+@contextmanager
+def _float_attributes_as_numbers(module: fx.GraphModule) -> Iterator[None]:
+    """With `dynamic=True`, even an epsilon or a scale of a module is an input. Dynamo traces again with their values.
+
+    That is only for a function's first graph, so floats that do change cost one more.
+    """
+    names = set()
+    for node in module.graph.find_nodes(op="placeholder"):
+        number = getattr(node.meta.get("example_value"), "item_memo", None)
+        if isinstance(number, torch.SymFloat) and isinstance(getattr(node, "_dynamo_source", None), AttrSource):
+            names.add(str(number.node._expr))
+    is_first = getattr(CompileContext.current_compile_id(), "frame_compile_id", None) == 0
+    if is_first and not names <= TensorifyState.force_specializations:
+        TensorifyState.force_specializations |= names
+        raise TensorifyScalarRestartAnalysis
+    yield
+    TensorifyState.clear()  # Later graphs use the same names.
+
+
 def functionalized(
     module: fx.GraphModule, example_inputs: Sequence[Any], compile_graph: Callable[[Traced], Any]
 ) -> Callable[..., Any]:
@@ -51,7 +75,7 @@ def functionalized(
             Traced(traced.graph, {it.target: operator.attrgetter(it.target)(traced) for it in stored})
         )
 
-    with kept_whole():
+    with _float_attributes_as_numbers(module), kept_whole():
         if (traced := recorded(module, example_inputs, decompositions())) is not None:
             run = compile_traced(traced)
             return lambda *arguments: run(arguments)

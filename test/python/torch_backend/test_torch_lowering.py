@@ -197,3 +197,15 @@ def test_a_growing_cache_of_one_sequence_compiles_twice(compiled, device, lowere
         cache = run(cache, torch.ones(1, 2, 1, 4, device=device))
         assert cache.stride() == (8 * length, 4 * length, 4, 1)
     assert len(lowered) == 2
+
+
+def test_floats_of_a_module_are_numbers_until_they_change(compiled, device, same, lowered):
+    class Scaled(torch.nn.Module):
+        def forward(self, x):
+            return x * self.scale
+
+    model, x = Scaled(), torch.randn(3, device=device)
+    run = compiled(model, dynamic=True)
+    for model.scale in (0.25, 0.75, 1.25, 1.75):
+        same(run(x), model(x))
+    assert [len(graph.inputs) for graph in lowered] == [1, 2]
