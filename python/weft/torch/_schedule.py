@@ -54,6 +54,10 @@ def _is_work(node: fx.Node) -> bool:
     return any(isinstance(each, torch.Tensor) for each in items)
 
 
+def _is_assertion(node: fx.Node) -> bool:
+    return node.target in (aten._assert_async.default, aten._assert_async.msg)
+
+
 def _is_view(node: fx.Node) -> bool:
     if node.target is operator.getitem:
         return _is_view(node.args[0])
@@ -104,12 +108,15 @@ class Schedule:
         self._fixed = {placeholders[position] for position in held} - mutated
         self._varying = self._varying_values()
 
+        # An assertion waits for the end, where it does not divide the graph.
+        last = [it for it in lowering.left if _is_assertion(it) and _base_of(it.args[0]) not in mutated]
+        last += left_mutations
         for node in lowering.left:
-            if node.target is not MUTATION:
+            if node not in last:
                 self._provide(node.all_input_nodes)
                 self._add_torch_step(node, lowering.left[node] if _is_work(node) else None)
-        self._provide([each for node in (output, *left_mutations) for each in node.all_input_nodes], updates)
-        for node in left_mutations:
+        self._provide([each for node in (output, *last) for each in node.all_input_nodes], updates)
+        for node in last:
             self._add_torch_step(node, lowering.left.get(node, "PyTorch updates an input, or has a view of one"))
         self.results = [self._slot_of(each) for each in output.args[0]]
         self.slot_count = next(self._counter)

@@ -186,9 +186,17 @@ def test_an_assertion_is_kept(compiled, device):
         torch._assert_async(x.sum() > 0)
         return x + 1
 
-    assert [each.op for each in explain(compiled(model), torch.ones(2, device=device)).left] == [
-        "aten._assert_async.default"
-    ]
+    found = explain(compiled(model), torch.ones(2, device=device))
+    assert ([each.op for each in found.left], found.parts) == (["aten._assert_async.default"], 1)
+
+
+def test_many_sums_by_index_are_pytorchs(compiled, device, same):
+    def model(x, indices):
+        return x[:4].index_add(0, indices, x[:1].expand(len(indices), -1))
+
+    x, indices = torch.ones(4, 1 << 10, device=device), torch.arange(1 << 11, device=device) % 3
+    same(compiled(model)(x, indices), model(x, indices))
+    assert [each.op for each in explain(compiled(model), x, indices).left] == ["aten.index_add.default"]
 
 
 def test_a_growing_cache_of_one_sequence_compiles_twice(compiled, device, lowered):

@@ -26,7 +26,7 @@ OPS = """
     sin sinh slice slice_scatter softmax sort split split_with_sizes sqrt squeeze squeeze.multiple stack std std_mean
     sub sum t tan tanh topk transpose tril trunc unbind unfold unsafe_split unsqueeze var var_mean view where zero_
     zeros zeros_like __getitem__ torch.ops.aten._safe_softmax.default
-    bucketize eye fmax fmin grid_sampler_2d masked_scatter searchsorted _upsample_bilinear2d_aa
+    bucketize index_add eye fmax fmin grid_sampler_2d masked_scatter searchsorted _upsample_bilinear2d_aa
 """
 FUNCTIONAL = """
     adaptive_avg_pool2d adaptive_avg_pool3d avg_pool1d avg_pool2d avg_pool3d batch_norm conv1d conv2d conv3d

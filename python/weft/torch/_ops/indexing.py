@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from weft._expression.math import flat_index, floor_mod, gather, gather_elements, pad, positions, without_rows
+from weft._expression.math import flat_index, floor_mod, gather, gather_elements, pad, positions, widened, without_rows
 from weft._expression.ramps import Ramp, ramp_of
-from weft._expression.scatter import scatter
+from weft._expression.scatter import FEW_UPDATES, scatter
 from weft._expression.types import BOOL, I32, I64
 from weft._expression.value import Value, broadcast, cast, constant, pointwise, unbroadcast, where
 from weft._expression.views import (
@@ -20,13 +20,20 @@ from weft._expression.views import (
     with_rank,
     with_size,
 )
-from weft._sizes import Size, broadcast_shapes, shortfall
+from weft._sizes import Size, broadcast_shapes, is_always_at_most, shortfall
 
 from .._types import UnsupportedError
-from .pointwise import element
+from .pointwise import element, operand
 from .reductions import accumulated
 from .registry import Call, converts, overloads
 from .sorting import inverse_of
+
+MOST_SORTED_TERMS = 1 << 20  # Weft sums by index with a sort and a scan. Beyond this, PyTorch's atomics suit better.
+
+
+def _check_few_terms(count: Size, terms: Size) -> None:
+    if not is_always_at_most(count, FEW_UPDATES) and not is_always_at_most(terms, MOST_SORTED_TERMS):
+        raise UnsupportedError(f"it may sum more than {MOST_SORTED_TERMS} terms by index")
 
 
 def _taken(call: Call, x: Value, indices: Value, axis: int) -> Value:
@@ -167,11 +174,22 @@ def index_copy(call: Call, x: Value, axis: int, indices: Value, values: Value) -
     return reshape(index_put(call, data, listed, at_least_vector(values)), x.shape)
 
 
+@converts("index_add")
+def index_add(call: Call, x: Value, axis: int, indices: Value, values: Value, alpha: Any = 1) -> Value:
+    _check_few_terms(indices.size, values.size)
+    data = at_least_vector(x)
+    listed = [*[None] * axis_of(axis, data.rank), at_least_vector(indices)]
+    terms = widened(at_least_vector(values)) * operand(alpha, x.dtype)
+    return reshape(index_put(call, widened(data), listed, terms, accumulate=True), x.shape)
+
+
 def _scattered(x: Value, axis: int, indices: Value, values: Any, mode: str | None) -> Value:
     if indices.size == 0:
         return x
     data, indices = at_least_vector(x), at_least_vector(indices)
     axis = axis_of(axis, data.rank)
+    if mode is not None:
+        _check_few_terms(indices.shape[axis], indices.size)
     if isinstance(values, Value) and values.rank > 0:
         for each in range(data.rank):
             values = take_range(values, each, 0, indices.shape[each])
