@@ -1,7 +1,10 @@
 // A plan shows only the variant that won. Here each form of the convolutions that load patches meets the reference.
 #include <catch2/catch_test_macros.hpp>
+#include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <string_view>
+#include <vector>
 
 #include "engines/jit/patch_cases.hpp"
 #include "gpu/replay.hpp"
@@ -12,7 +15,8 @@
 namespace weft::test {
 namespace {
 
-void check_patch_cases(std::string_view kernel) {
+/// Runs `each` on a variant of its kernel. Returns false if that makes no single step of it.
+bool check_patch_case(const PatchCase& each, std::size_t skipped = 0) {
   require_gpu();
   const detail::Gpu gpu = detail::current_gpu();
   if (gpu.architecture != 90) SKIP("the kernels need sm_90");
@@ -20,22 +24,25 @@ void check_patch_cases(std::string_view kernel) {
   const auto load = [&](const detail::jit::Program& program) {
     return std::make_unique<detail::jit::JitKernel>(compiled(program, gpu.architecture, store), gpu.architecture);
   };
+  const OnePatchVariant engine({each.gpu(), false, load}, each.variant, skipped);
+  const Trial trial(each.subject);
+  const std::vector<PlannedStep> steps = planned_steps(trial.graph(), {&engine});
+  if (steps.size() != 1) return false;
+  const detail::Program program = planned_program(trial.graph(), {&engine});
+  const detail::Interface interface(*detail::Access::state(trial.graph()));
+  const auto enqueue = [&](const Mirror& mirror) {
+    program.calls.front().launch({interface.resolve(mirror.pack(), gpu.ordinal)}, nullptr, shared_context().stream());
+  };
+  const Outcome outcome = outcome_of(enqueue, make_workspace(0), trial);
+  INFO(steps.front().variant << ": " << outcome.failure);
+  CHECK(outcome.passed());
+  return true;
+}
+
+void check_patch_cases(std::string_view kernel) {
   for (const PatchCase& each : patch_cases()) {
     if (!each.variant.starts_with(kernel)) continue;
-    DYNAMIC_SECTION(each.subject.name) {
-      const OnePatchVariant engine({each.gpu(), false, load}, each.variant);
-      const Trial trial(each.subject);
-      const detail::Program program = planned_program(trial.graph(), {&engine});
-      REQUIRE(program.calls.size() == 1);
-      const detail::Interface interface(*detail::Access::state(trial.graph()));
-      const auto enqueue = [&](const Mirror& mirror) {
-        program.calls.front().launch({interface.resolve(mirror.pack(), gpu.ordinal)}, nullptr,
-                                     shared_context().stream());
-      };
-      const Outcome outcome = outcome_of(enqueue, make_workspace(0), trial);
-      INFO(outcome.failure);
-      CHECK(outcome.passed());
-    }
+    DYNAMIC_SECTION(each.subject.name) { CHECK(check_patch_case(each)); }
   }
 }
 
@@ -43,6 +50,27 @@ TEST_CASE("patch convolutions match the reference on the GPU", "[patch]") { chec
 TEST_CASE("separable convolutions match the reference on the GPU", "[patch]") { check_patch_cases("depthwise"); }
 TEST_CASE("planar convolutions of one tap match the reference on the GPU", "[patch]") { check_patch_cases("planes"); }
 TEST_CASE("stems match the reference on the GPU", "[patch]") { check_patch_cases("stem"); }
+TEST_CASE("narrow groups match the reference on the GPU", "[patch]") { check_patch_cases("grouped"); }
+
+TEST_CASE("random layers match the reference on any variant of the patch kernels", "[patch][random]") {
+  constexpr int seeds = 40;
+  int checked = 0;
+  for (std::uint64_t seed = 0; seed < seeds; ++seed) {
+    const auto build = [seed](TestGraph& g) { random_patch_layer(g, seed, false); };
+    const Case subject = {detail::text("layer ", seed), build, {seed % 2 == 0 ? f16 : bf16}};
+    checked += check_patch_case({subject, "", 1 + static_cast<int>(seed % 5)}, seed) ? 1 : 0;
+  }
+  CHECK(checked >= seeds / 2);
+}
+
+TEST_CASE_METHOD(NeedsGpu, "random layers match the reference at any size", "[patch][ranged]") {
+  for (std::uint64_t seed = 0; seed < 12; ++seed) {
+    const RangedCase ranged = ranged_patch_layer(seed);
+    const Plan plan = general_plan(ranged);
+    INFO(to_string(plan));
+    for (const Sizes& sizes : ranged.sizes) CHECK(outcome_of(plan.at(sizes), Trial(ranged.at(sizes))));
+  }
+}
 
 }  // namespace
 }  // namespace weft::test

@@ -96,9 +96,9 @@ TEST_CASE("a rotary embedding is one step", "[planner]") {
 }
 
 TEST_CASE("an odd count of columns is split or padded only where that pays", "[planner]") {
-  const auto products_for = [](int rows, int columns) {
+  const auto products_for = [](int rows, int columns, DataType type) {
     Graph g(half);
-    g.linear(g.tensor("x", {rows, 768}), g.tensor("w", {columns, 768})).set_output();
+    g.cast(g.linear(g.tensor("x", {rows, 768}), g.tensor("w", {columns, 768})), type).set_output();
     const ReferenceEngine engine("bare", [](const Step& step) { return step.ir.nodes.size() == 1 ? 1 : 0; });
     Strings products;
     for (const PlannedStep& planned : planned_steps(g, {&engine})) {
@@ -108,9 +108,10 @@ TEST_CASE("an odd count of columns is split or padded only where that pays", "[p
     }
     return products;
   };
-  CHECK(products_for(1024, 50257) == Strings{"50256 of 50264", "8 of 50264"});
-  CHECK(products_for(1024, 1001) == Strings{"1001 of 1008"});
-  CHECK(products_for(2, 50257) == Strings{"50257 of 50257"});
+  CHECK(products_for(1024, 50257, f32) == Strings{"50256 of 50264", "8 of 50264"});
+  CHECK(products_for(1024, 50257, f16) == Strings{"50257 of 50264"});
+  CHECK(products_for(1024, 1001, f16) == Strings{"1001 of 1008"});
+  CHECK(products_for(2, 50257, f16) == Strings{"50257 of 50257"});
 }
 
 TEST_CASE("a patch embedding becomes a convolution of one tap", "[planner]") {

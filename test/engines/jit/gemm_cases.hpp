@@ -125,6 +125,7 @@ inline std::vector<GemmCase> gemm_cases() {
   };
   add("cooperative", layer(131, 139, 264), {128, 256, 2});
   add("an odd count of columns", layer(70, 35, 75), {128, 128, 2}, bf16);
+  add("unaligned rows in narrow panels", layer(70, 16, 97), {64, 48, 1});
   add("neither along k", layer(141, 70, 72, false, false),
       {.height = 128, .width = 128, .consumers = 2, .cluster_m = 2}, bf16);
   add("two slabs", layer(270, 40, 136, false), {.height = 256, .width = 96, .consumers = 2, .cluster_n = 2});

@@ -177,13 +177,13 @@ void add_windows(Cases& cases) {
       },
       f32);
   cases.add("depthwise 7 x 7 with an epilogue", "depthwise, width 4", [](TestGraph& g) {
-    const Tensor x = g.input({2, 72, 5, 11}, {.layout = channels_last});
-    const Tensor y = g.conv_fprop(x, g.input({72, 1, 7, 7}), {.padding = {3}});
-    g.relu(g.add(g.add(y, g.input({72, 1, 1})), x)).set_output();
+    const Tensor x = g.input({2, 68, 5, 11}, {.layout = channels_last});
+    const Tensor y = g.conv_fprop(x, g.input({68, 1, 7, 7}), {.padding = {3}});
+    g.relu(g.add(g.add(y, g.input({68, 1, 1})), x)).set_output();
   });
   cases.add("depthwise whose tiles overhang an image with no padding", "depthwise", [](TestGraph& g) {
-    const Tensor x = g.input({2, 16, 11, 19}, {.layout = channels_last});
-    g.conv_fprop(x, g.input({16, 1, 3, 3}), {.stride = {2}}).set_output();
+    const Tensor x = g.input({2, 12, 11, 19}, {.layout = channels_last});
+    g.conv_fprop(x, g.input({12, 1, 3, 3}), {.stride = {2}}).set_output();
   });
   cases.add("strided depthwise on odd channels", "depthwise, width 1", [](TestGraph& g) {
     const Tensor x = g.input({2, 11, 6, 13}, {.layout = channels_last});
@@ -200,8 +200,8 @@ void add_windows(Cases& cases) {
   cases.add(
       "causal depthwise in 1-D", "depthwise",
       [](TestGraph& g) {
-        const Tensor x = g.input({3, 40, 150}, {.layout = channels_last});
-        g.silu(g.conv_fprop(x, g.input({40, 1, 4}), {.padding = {3}, .post_padding = {0}})).set_output();
+        const Tensor x = g.input({3, 36, 150}, {.layout = channels_last});
+        g.silu(g.conv_fprop(x, g.input({36, 1, 4}), {.padding = {3}, .post_padding = {0}})).set_output();
       },
       bf16);
   cases.add("two filters for each channel", "direct product", [](TestGraph& g) {

@@ -1,6 +1,9 @@
 // Graphs that reach each form of the convolutions that load patches. The simulator and the GPU run the same ones.
 #pragma once
 
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <string>
 #include <string_view>
@@ -8,6 +11,7 @@
 #include <vector>
 
 #include "support/corpus.hpp"
+#include "support/ranged.hpp"
 #include "weft/engines/jit/offer.hpp"
 
 namespace weft::test {
@@ -22,11 +26,12 @@ struct PatchCase {
   }
 };
 
-/// The generated engine, which takes one variant of these kernels wherever it can, and the others before any else.
+/// The generated engine, which takes one variant of these kernels wherever it can, and the others before any else. The
+/// variant is the start of a label. `skipped` counts on from there.
 class OnePatchVariant final : public detail::Engine {
  public:
-  OnePatchVariant(detail::jit::Target target, std::string variant)
-      : target_(std::move(target)), variant_(std::move(variant)) {}
+  OnePatchVariant(detail::jit::Target target, std::string variant, std::size_t skipped = 0)
+      : target_(std::move(target)), variant_(std::move(variant)), skipped_(skipped) {}
 
   std::string_view name() const override { return "one variant"; }
   bool takes_chains() const override { return true; }
@@ -35,13 +40,16 @@ class OnePatchVariant final : public detail::Engine {
     detail::jit::Variants variants(step, target_);
     std::vector<detail::jit::PatchVariant> all = detail::jit::patch_variants(variants.flow(), target_.gpu);
     detail::sort_by(all, [&](const detail::jit::PatchVariant& each) { return !each.label.starts_with(variant_); });
-    if (!all.empty()) variants.add(all.front().label, 1, all.front().generate);
-    return variants.is_empty() ? detail::jit::offer_for(step, target_) : variants.offer();
+    if (all.empty()) return detail::jit::offer_for(step, target_);
+    const detail::jit::PatchVariant& taken = all[skipped_ % all.size()];
+    variants.add(taken.label, 1, taken.generate);
+    return variants.offer();
   }
 
  private:
   detail::jit::Target target_;
   std::string variant_;
+  std::size_t skipped_;
 };
 
 inline Tensor biased_layer(TestGraph& g, const Tensor& x, const Dims& filters, const ConvolutionOptions& options,
@@ -100,6 +108,21 @@ inline std::vector<PatchCase> patch_cases() {
   add("strided depthwise, then one tap", "depthwise patches, 1 x 128 x 32",
       separable({1, 16, 19, 9}, {5, 2}, {.padding = {2}, .stride = {2}, .dilation = {1, 2}}), bf16);
 
+  add("depthwise 7 x 7 in a short last band", "grouped, 6 x 8 x 24",
+      plain({2, 40, 11, 9}, {40, 1, 7, 7}, {.padding = {3}}));
+  add("lopsided groups of 4", "grouped, 3 x 16 x 16",
+      plain({1, 16, 12, 53}, {16, 4, 3, 2},
+            {.padding = {2, 0}, .post_padding = {0, 3}, .stride = {2, 3}, .dilation = {1, 2}}),
+      bf16);
+  add("1-D groups of 16", "grouped, 1 x 48 x 32", plain({2, 32, 83}, {32, 16, 3}, {.padding = {1}, .stride = {2}}));
+  add("depthwise, with an infinity that must stay in its channel", "grouped", [](TestGraph& g) {
+    const auto draw = [](Random&, std::int64_t position) {
+      return position == 3 * 42 + 17 ? infinity : position % 7 - 3.0;
+    };
+    const Tensor x = g.input({1, 8, 6, 7}, nhwc, {.draw = draw});
+    g.conv_fprop(x, g.input({8, 1, 3, 3}, {}, positive), {.padding = {1}}).set_output();
+  });
+
   const auto one_tap = [](const TensorOptions& image, const TensorOptions& result) {
     return [=](TestGraph& g) {
       const Tensor y = biased_layer(g, g.input({2, 72, 8, 17}, image), {56, 72, 1, 1}, {});
@@ -130,6 +153,68 @@ inline std::vector<PatchCase> patch_cases() {
       },
       f16, 1);
   return cases;
+}
+
+/// A layer of any form that these kernels take. With `is_ranged` it has the ranges "batch", "height" and "width".
+inline void random_patch_layer(TestGraph& g, std::uint64_t seed, bool is_ranged) {
+  Random random(seed);
+  const auto pair = [&](std::int64_t least, std::int64_t most) {
+    const std::int64_t first = random.between(least, most);
+    return Dims{first, random.between(least, most)};
+  };
+  const std::int64_t samples = random.between(1, 3);
+  const Dims sides = pair(13, 29);
+  const Shape sizes = is_ranged ? Shape{g.range("batch", 0, 3), g.range("height", 13, 29), g.range("width", 13, 29)}
+                                : Shape{samples, sides[0], sides[1]};
+  const auto image = [&](std::int64_t channels) { return g.input({sizes[0], channels, sizes[1], sizes[2]}, nhwc); };
+  const auto centred = [&](const Tensor& x, std::int64_t filters, std::int64_t group) {
+    const Dims half = pair(0, 2);
+    return biased_layer(g, x, {filters, group, 2 * half[0] + 1, 2 * half[1] + 1}, {.padding = half});
+  };
+  const auto lopsided = [&](const Tensor& x, std::int64_t filters, std::int64_t group, std::int64_t longest_stride) {
+    const Dims taps = pair(1, group == 1 ? 6 : 3);
+    const ConvolutionOptions options = {pair(0, 3), pair(0, 3), pair(1, longest_stride), pair(1, 2)};
+    return biased_layer(g, x, {filters, group, taps[0], taps[1]}, options, random.chance(0.8) ? nhwc : TensorOptions{});
+  };
+  const std::int64_t channels = 8 * random.between(1, 12);
+  const std::int64_t filters = random.between(2, 80);
+  switch (random.below(7)) {
+    case 0:
+      lopsided(image(channels), filters, channels, 1).set_output();
+      break;
+    case 1:
+      g.max_pool(lopsided(image(channels), filters, channels, 1), {.window = {2}, .padding = {0}, .post_padding = {1}})
+          .set_output();
+      break;
+    case 2: {
+      const Tensor x = image(channels);
+      const Tensor first = centred(x, 16, channels);
+      set_outputs({first, centred(x, filters, channels)});
+      break;
+    }
+    case 3: {
+      const Tensor skip = g.conv_fprop(image(24), weights(g, {filters, 24, 1, 1}, nhwc));
+      const Tensor x = image(channels);
+      g.add(g.conv_fprop(x, weights(g, {filters, channels, 3, 3}, nhwc), {.padding = {1}}), skip).set_output();
+      break;
+    }
+    case 4:
+      biased_layer(g, lopsided(image(channels), channels, 1, 2), {filters, channels, 1, 1}, {}).set_output();
+      break;
+    default: {
+      const std::int64_t group = random.pick({1, 1, 1, 2, 4, 8, 16, 24, 32});
+      const std::int64_t all = std::max<std::int64_t>(group, 8) * random.between(2, 7);
+      lopsided(image(all), all, group, 3).set_output();
+    }
+  }
+}
+
+inline RangedCase ranged_patch_layer(std::uint64_t seed) {
+  const auto build = [seed](TestGraph& g) { random_patch_layer(g, seed, true); };
+  return {{detail::text("ranged layer ", seed), build, {seed % 2 == 0 ? f16 : bf16}},
+          {{{"batch", 3}, {"height", 27}, {"width", 18}},
+           {{"batch", 1}, {"height", 13}, {"width", 29}},
+           {{"batch", 0}, {"height", 16}, {"width", 16}}}};
 }
 
 }  // namespace weft::test

@@ -35,6 +35,24 @@ TEST_CASE("each form of the patch convolutions is one step, and matches the refe
   for (const PatchCase& each : cases) CHECK(simulate_patches(each, host));
 }
 
+TEST_CASE("patch convolutions run at any size", "[patch][ranged]") {
+  const HostEngine host(h100());
+  const OnePatchVariant engine(host.target(PatchCase().gpu()), "");
+  const auto build = [](TestGraph& g) {
+    const Tensor x = g.input({g.range("batch", 0, 2), 16, g.range("height", 3, 17), g.range("width", 3, 17)}, nhwc);
+    const Tensor pooled = g.max_pool(biased_layer(g, x, {16, 16, 3, 3}, {.padding = {1}}), {.window = {2}});
+    const Tensor wide = biased_layer(g, pooled, {16, 1, 3, 3}, {.padding = {1}});
+    biased_layer(g, biased_layer(g, wide, {16, 16, 1, 1}, {}), {16, 2, 2, 2}, {.padding = {1}}).set_output();
+  };
+  const RangedCase ranged = {{"ranged", build, {f16}},
+                             {{{"batch", 2}, {"height", 17}, {"width", 10}},
+                              {{"batch", 1}, {"height", 3}, {"width", 5}},
+                              {{"batch", 0}, {"height", 8}, {"width", 8}}}};
+  for (const Sizes& sizes : ranged.sizes) CHECK(check_general(ranged, sizes, {&engine}));
+  CHECK(host.sources().size() == 3);
+  for (const std::string& source : host.sources()) CHECK_THAT(source, Catch::Matchers::ContainsSubstring("/patch/"));
+}
+
 TEST_CASE("a convolution takes in its neighbours where the estimates say that it pays", "[patch]") {
   const auto steps_of = [](const Dims& image, const TensorOptions& layout, const auto& network) {
     TestGraph g({f16});
@@ -63,7 +81,7 @@ TEST_CASE("a convolution takes in its neighbours where the estimates say that it
 TEST_CASE("NVRTC compiles the patch convolutions", "[patch][nvrtc]") {
   for (const PatchCase& each : patch_cases()) {
     const std::string& name = each.subject.name;
-    if (!name.starts_with("siblings") && !name.starts_with("ResNet")) continue;
+    if (!name.starts_with("siblings") && !name.starts_with("ResNet") && !name.starts_with("depthwise 7")) continue;
     const HostEngine host(h100());
     const OnePatchVariant engine(host.target(each.gpu()), each.variant);
     planned_program(each.subject.graph(), {&engine});

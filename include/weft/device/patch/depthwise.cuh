@@ -18,7 +18,7 @@ struct NoDepthwise {
 };
 
 // Config: T, channels, `parts` of 16 that cover those, taps_y, taps_x, stride_y, stride_x, dilation_x, the patch's
-//         pitch, and the result's samples, height and width.
+//         pitch, and the Pixel of the result's `sizes(at)`.
 // Weight: an operand by {channel, y, x, 0}.
 // Pointwise: a functor of {sample, y, x, channel} and width 2 that is given the sums, and returns the factor.
 template <class Config, class Weight, class Pointwise>
@@ -55,8 +55,7 @@ class DepthwiseFactor {
                           const Pixel<Index>& corner, u32 part, u32 own) {
     const u32 lane = thread_index() % 32, first_channel = part * 16 + lane % 4 * 2;
     const auto point_of = [&](int word) {
-      Pixel<Index> pixel = corner.moved(word % 2, lane / 4).clamped(Config::height, Config::width);
-      pixel.sample = minimum(pixel.sample, Index(Config::samples - 1));
+      const Pixel<Index> pixel = corner.moved(word % 2, lane / 4).clamped(Config::sizes(at));
       return pixel.point(nearest<2>(first_channel + word / 2 * 8));
     };
     typename Pointwise::Inputs inputs[4];

@@ -14,8 +14,10 @@ struct Pixel {
   Index sample, y, x;
 
   DEVICE Pixel moved(Index down, Index right) const { return {sample, y + down, x + right}; }
-  DEVICE Pixel clamped(Index height, Index width) const {
-    return {sample, minimum(y, Index(height - 1)), minimum(x, Index(width - 1))};
+  // `end` has the sizes.
+  DEVICE bool is_before(const Pixel& end) const { return (sample < end.sample) & (y < end.y) & (x < end.x); }
+  DEVICE Pixel clamped(const Pixel& end) const {
+    return {minimum(sample, Index(end.sample - 1)), minimum(y, Index(end.y - 1)), minimum(x, Index(end.x - 1))};
   }
   DEVICE Point<Index, 4> point(Index channel) const { return {sample, y, x, channel}; }
 };
@@ -34,14 +36,14 @@ struct FilterRange {
 };
 
 // Output:
-//   T, samples, height, width    the staged type, and the size of the convolution's result
+//   T, sizes(at)                 the staged type, and the Pixel of the sizes of the convolution's result
 //   panel, has_whole_panels      16, 32 or 64 filters, and whether all of them always exist
 //   Pointwise                    a functor of {sample, y, x, filter} and width 2, which is given the sums, and then
 //                                nothing to add for a shortcut, since they include it
 //   is_stored, address(at, point)   whether the value that it returns is an output, and where
 //   is_pooled, Pooling           whether that value is pooled
 // Pooling: taps_y, taps_x, stride_y, stride_x, padding_y, padding_x, is_padded, is_max, count_padding, the result's
-//   height and width, and `Pointwise`, a functor of width 8 that is given the result.
+//   `sizes(at)`, and `Pointwise`, a functor of width 8 that is given the result.
 template <class Output>
 class PanelEpilogue {
   using Index = typename Output::Index;
@@ -66,8 +68,7 @@ class PanelEpilogue {
   static DEVICE Inputs load(const Arguments& at, const Pixels& pixels, const FilterRange<Index>& filters) {
     Inputs inputs;
     EACH(pair, pairs) {
-      Pixel<Index> nearest = pixels[pair % 2].clamped(Output::height, Output::width);
-      nearest.sample = minimum(nearest.sample, Index(Output::samples - 1));
+      const Pixel<Index> nearest = pixels[pair % 2].clamped(Output::sizes(at));
       const Index filter = filter_of(filters, pair);
       inputs.of[pair] = Pointwise::load(at, nearest.point(filter), lanes_at<2>(filter, filters));
     }
@@ -78,16 +79,18 @@ class PanelEpilogue {
   template <class Arguments>
   static DEVICE void stage(const Arguments& at, const Pixels& pixels, const FilterRange<Index>& filters,
                            const Inputs& inputs, const f32* sums, char* lines) {
+    const Pixel<Index> end = Output::sizes(at);
     [[maybe_unused]] u32 words[pairs];
     EACH(pair, pairs) {
       const Index filter = filter_of(filters, pair);
-      const int present = lanes_at<2>(filter, filters), lanes = exists(pixels[pair % 2]) ? present : 0;
+      const int present = lanes_at<2>(filter, filters), lanes = pixels[pair % 2].is_before(end) ? present : 0;
       const Lanes<f32, 2> given = {sums[2 * pair], sums[2 * pair + 1]};
       [[maybe_unused]] const auto results = Pointwise::apply(at, pixels[pair % 2].point(filter), lanes, inputs.of[pair],
                                                              tuple_of(given, Lanes<f32, 1>{-0.f}));
       if constexpr (is_staged) words[pair] = encode_pair<T>(results.first[0], results.first[1]);
       if constexpr (Output::is_pooled) {
-        if (Output::Pooling::is_padded && !exists(pixels[pair % 2])) words[pair] = neutral<typename Output::Pooling>;
+        if (Output::Pooling::is_padded && !pixels[pair % 2].is_before(end))
+          words[pair] = neutral<typename Output::Pooling>;
       }
     }
     if constexpr (is_staged) {
@@ -103,13 +106,14 @@ class PanelEpilogue {
     const u32 vector = thread_index() % vectors, first = thread_index() % Threads / vectors;
     const Index filter = filters.first + 8 * vector;
     const int lanes = lanes_at<8>(filter, filters);
+    const Pixel<Index> end = Output::sizes(at);
     constexpr int at_once = Threads / vectors;
     if constexpr (Output::is_stored) {
       EACH(pass, (Rows * Columns + at_once - 1) / at_once) {
         const u32 line = pass * at_once + first;
         const Pixel<Index> pixel = corner.moved(line / Columns, line % Columns);
         const Vector words = read(lines, minimum(line, u32(Rows * Columns - 1)), vector);
-        if (line < Rows * Columns && lanes > 0 && exists(pixel))
+        if (line < Rows * Columns && lanes > 0 && pixel.is_before(end))
           write_words<normal, 4>(Output::address(at, pixel.point(filter)), words.lane);
       }
     }
@@ -122,9 +126,9 @@ class PanelEpilogue {
 #pragma unroll 2
       for (u32 item = first; item < rows * columns; item += at_once) {
         const Pixel<Index> pixel = origin.moved(item / columns, item % columns);
-        if (pixel.sample >= Output::samples || pixel.y >= Pooling::height || pixel.x >= Pooling::width) continue;
+        if (!pixel.is_before(Pooling::sizes(at))) continue;
         const u32 y = item / columns * Pooling::stride_y, x = item % columns * Pooling::stride_x;
-        const Lanes<f32, 8> pooled = pool<Pooling, Columns>(corner.moved(y, x), lines, y * Columns + x, vector);
+        const Lanes<f32, 8> pooled = pool<Pooling, Columns>(corner.moved(y, x), end, lines, y * Columns + x, vector);
         evaluate<typename Pooling::Pointwise>(at, pixel.point(filter), lanes, tuple_of(pooled));
       }
     }
@@ -132,10 +136,6 @@ class PanelEpilogue {
 
  private:
   using Vector = Lanes<u32, 4>;
-
-  static DEVICE bool exists(const Pixel<Index>& pixel) {
-    return (pixel.sample < Output::samples) & (pixel.y < Output::height) & (pixel.x < Output::width);
-  }
 
   static DEVICE Index filter_of(const FilterRange<Index>& filters, int pair) {
     return filters.first + pair / 2 * 8 + thread_index() % 4 * 2;
@@ -161,14 +161,15 @@ class PanelEpilogue {
 
   // The window that starts at `corner`, in line `first`. It holds at least one pixel.
   template <class Pooling, int Columns>
-  static DEVICE Lanes<f32, 8> pool(const Pixel<Index>& corner, const char* lines, u32 first, u32 vector) {
+  static DEVICE Lanes<f32, 8> pool(const Pixel<Index>& corner, const Pixel<Index>& end, const char* lines, u32 first,
+                                   u32 vector) {
     Vector largest = read(lines, first, vector);
     Lanes<f32, 8> result = {};
     int seen = 0;
     EACH(y, Pooling::taps_y)
       EACH(x, Pooling::taps_x) {
         const Vector words = read(lines, first + y * Columns + x, vector);
-        seen += !Pooling::is_padded || exists(corner.moved(y, x));
+        seen += !Pooling::is_padded || corner.moved(y, x).is_before(end);
         if constexpr (!Pooling::is_max) {
           EACH(i, 8) result[i] += half_in<T>(words[i / 2], i % 2);
         } else if (y + x > 0) {

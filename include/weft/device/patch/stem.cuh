@@ -62,7 +62,7 @@ class StemConvolution {
 
   static constexpr int threads = 128 * Config::warpgroups, width = Output::panel;
   static constexpr u32 filter_tiles = (Config::filters + width - 1) / width;
-  static constexpr Index tile_count = Output::samples * Config::tiles_y * Config::tiles_x;
+  static constexpr Index tile_count = Config::samples * Config::tiles_y * Config::tiles_x;
   static constexpr u32 pixels = Config::rows * Config::columns, slabs = (pixels + slab_rows - 1) / slab_rows;
   static constexpr u32 patch_rows =
       (Config::rows - 1) * Config::stride_y + (Config::taps_y - 1) * Config::dilation_y + 1;
@@ -120,7 +120,7 @@ class StemConvolution {
           const u32 row = j * rows_at_once + thread_index() / span,
                     y = j + 1 < down ? row : minimum(row, patch_rows - 1);
           const Pixel<Index> pixel = origin.moved(y, x);
-          visit(i * down + j, pixel.clamped(Config::height, Config::width).point(channel),
+          visit(i * down + j, pixel.clamped({Config::samples, Config::height, Config::width}).point(channel),
                 (pixel.y < Config::height) & (pixel.x < Config::width),
                 y * Config::pitch + x * Config::pixel_size + channel);
         }

@@ -191,6 +191,7 @@ inline std::optional<GemmForm> convolution_form(const Dataflow& flow, const Node
   }
   if (form.has_maps() && product.k < form.line()) set_depth(form, static_cast<int>(round_up(product.k, 2 * chunk)));
   if (joined_groups == 1) add_vector_lanes(form, flow);
+  if (is_forward && product.batches == 1) add_realigned_output(form, flow);
   // A strided window may skip most of the image.
   const auto rows = static_cast<double>(product.batches * product.m);
   const double unread =

@@ -12,6 +12,7 @@
 #include "weft/core/sort.hpp"
 #include "weft/engines/jit/codegen/functor.hpp"
 #include "weft/engines/jit/codegen/program.hpp"
+#include "weft/engines/jit/families/convolution_choice.hpp"
 #include "weft/engines/jit/families/window.hpp"
 
 namespace weft::detail::jit {
@@ -75,7 +76,8 @@ class Depthwise {
     const std::int64_t taps = element_count(taps_);
     const std::int64_t instructions = lines() * columns() * (per_load + source_.width) +
                                       rows_ * taps * (ceil_div(source_.width, 4) + run_ * source_.width) +
-                                      rows_ * run_ * per_store + per_weight * taps * band_ * source_.width / threads;
+                                      rows_ * run_ * (per_store + source_.width * flow_.cost(flow_.outputs())) +
+                                      per_weight * taps * band_ * source_.width / threads;
     return instructions * std::max(ceil_div(blocks().most(), gpu.multiprocessors), least_warps);
   }
 
@@ -164,9 +166,11 @@ inline Offer offer_depthwise(Variants variants) {
   std::erase_if(tiles, [&](const DepthwiseTile& tile) { return !Depthwise(flow, tile).fits(); });
   sort_by(tiles, [&](const DepthwiseTile& tile) { return Depthwise(flow, tile).cycles(variants.target().gpu); });
   tiles.resize(std::min<std::size_t>(tiles.size(), 6));
+  const double roofline = roofline_microseconds(flow.step());
   for (const DepthwiseTile& tile : tiles) {
     const Depthwise kernel(flow, tile);
-    variants.add(kernel.label(), kernel.width() > 2 ? 1.15 : 2,
+    const double issuing = 1.5 * static_cast<double>(kernel.cycles(variants.target().gpu)) / cycles_in_microsecond;
+    variants.add(kernel.label(), std::clamp(issuing / roofline, kernel.width() > 2 ? 1.15 : 2, 0.95 * last_resort),
                  [tile](const Dataflow& step) { return Depthwise(step, tile).program(); });
   }
   return variants.offer();

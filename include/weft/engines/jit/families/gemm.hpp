@@ -149,12 +149,17 @@ class GemmWriter {
                 "  default: return at.p", tensors.front(), ";\n}");
   }
 
+  void add_address(Struct& output, ValueId id) const {
+    output.function("T* address(const Arguments& at, Index batch, Index m, Index n)",
+                    text("return &", element_of(flow_, id, form_.product.result), ';'));
+  }
+
   /// Defines the functor and the staged output, and returns the epilogue.
   std::string epilogue() {
     const Space& result = form_.product.result;
     Functor functor{.space = {result.dims, result.groups, 2},
                     .given = flow_.producer(flow_.anchors().front()).outputs,
-                    .stored = without(flow_.outputs(), {form_.staged, form_.squares, form_.bytes}),
+                    .stored = without(flow_.outputs(), {form_.staged, form_.squares, form_.bytes, form_.realigned}),
                     .indices = {"batch", "m", "n"}};
     std::string store = "DirectStore";
     if (const ValueId id = form_.staged; id != none) {
@@ -173,12 +178,16 @@ class GemmWriter {
       const bool has_rows_beyond = form_.product.grouping == ImplicitGemm::groups_m || !form_.extents.m.is_constant() ||
                                    (shape_.height % 64 != 0 && form_.product.m > shape_.height);
       output.constant("has_rows_beyond", has_rows_beyond);
-      if (has_rows_beyond) {
-        output.function("T* address(const Arguments& at, Index batch, Index m, Index n)",
-                        text("return &", element_of(flow_, id, result), ';'));
-      }
+      if (has_rows_beyond) add_address(output, id);
       program_.define(output);
       store = with_caches(program_, flow_, functor, "TmaStore<Problem, Config, Output>");
+    }
+    if (const ValueId id = form_.realigned; id != none) {
+      functor.returned = {{id, flow_.register_type(id)}};
+      program_.include("gemm/realigning_store.cuh");
+      Struct output("Output");
+      add_address(output.type("T", flow_[id].type), id);
+      store = template_id("RealigningStore", "Problem", "Config", program_.define(output));
     }
     if (form_.bytes != none) store = byte_store(program_, flow_, form_, functor);
     if (shape_.is_transposed()) store += ", TransposedFragments<Config>";

@@ -106,15 +106,16 @@ struct GemmForm {
   ValueId staged = none;  ///< The output that TMA stores.
   TensorMap staged_map = {};
   EpilogueCost epilogue = {};
-  int head = 0;             ///< Of a rotary embedding, which needs whole heads in a tile.
-  ValueId squares = none;   ///< The second output of a `ResidualMatmul`.
-  DataType type = f16;      ///< Of the left factor.
-  ValueId bytes = none;     ///< The 8-bit output that threads store 8 bytes at a time, if none is staged.
-  int quantized_block = 0;  ///< If `bytes` is the data of a quantizer.
-  int line_bytes = 128;     ///< Of a stage.
-  int short_depth = 0;      ///< If a stage uses only a part of its lines.
-  int vector_lanes = 0;     ///< The most columns of a thread's vector, if the weight's can be interleaved.
-  int joined_groups = 1;    ///< Of a convolution, in one batch. See device/gemm/diagonal.cuh.
+  int head = 0;              ///< Of a rotary embedding, which needs whole heads in a tile.
+  ValueId squares = none;    ///< The second output of a `ResidualMatmul`.
+  DataType type = f16;       ///< Of the left factor.
+  ValueId bytes = none;      ///< The 8-bit output that threads store 8 bytes at a time, if none is staged.
+  int quantized_block = 0;   ///< If `bytes` is the data of a quantizer.
+  int line_bytes = 128;      ///< Of a stage.
+  int short_depth = 0;       ///< If a stage uses only a part of its lines.
+  int vector_lanes = 0;      ///< The most columns of a thread's vector, if the weight's can be interleaved.
+  int joined_groups = 1;     ///< Of a convolution, in one batch. See device/gemm/diagonal.cuh.
+  ValueId realigned = none;  ///< The output with unaligned rows that goes through shared memory, if none is staged.
   bool is_convolution = false;
   double row_bytes = 0;  ///< That a convolution reads and writes for each row of a batch, without the weights.
 
@@ -176,6 +177,21 @@ inline bool add_byte_output(GemmForm& form, const Dataflow& flow) {
   const auto found = std::ranges::find_if(flow.outputs(), can_store);
   if (form.staged == none && found != flow.outputs().end()) form.bytes = *found;
   return true;
+}
+
+/// See device/gemm/realigning_store.cuh.
+inline void add_realigned_output(GemmForm& form, const Dataflow& flow) {
+  constexpr int fewest_columns = 32, instructions = 4;
+  const Space& result = form.product.result;
+  if (flow.outputs().size() != 1 || !is_half(form.type) || form.head != 0 || flow.quantizer() != nullptr) return;
+  const Value& output = flow[flow.outputs().front()];
+  const bool is_aligned = form.product.n % 8 == 0 && has_vectors(output, result, "n");
+  if (is_aligned || !is_half(output.type) || !form.extents.n.is_constant() || form.product.n < fewest_columns ||
+      result.strides(output)[result.groups.back().axes.back()] != 1) {
+    return;
+  }
+  form.realigned = flow.outputs().front();
+  form.epilogue.instructions += instructions;
 }
 
 /// Finds whether the weight's columns can be interleaved. See device/gemm/interleaved.cuh.
@@ -256,6 +272,7 @@ inline std::optional<GemmForm> gemm_form(const Dataflow& flow, const Node& node,
   if (form.head != 0 && (form.head % 16 != 0 || !form.has_maps())) return std::nullopt;
   if (form.squares != none && (form.staged == none || !form.has_maps())) return std::nullopt;
   if (!flow.caches().empty() && (!is_half(form.type) || form.staged != cached_matrix(flow))) return std::nullopt;
+  if (!is_grouped(node.op)) add_realigned_output(form, flow);
   return add_byte_output(form, flow) ? std::optional(form) : std::nullopt;
 }
 

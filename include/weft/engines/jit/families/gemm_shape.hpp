@@ -177,7 +177,7 @@ inline std::optional<GemmShape> fitted(GemmShape shape, const GemmForm& form, co
   shape.panel = form.quantized_block != 0 ? form.quantized_block : std::gcd(set_width, shape.sums() > 128 ? 32 : 64);
   if (shape.interleaves) shape.panel = run;
   const bool stages_result = form.staged != none && !shape.interleaves && form.product.grouping != ImplicitGemm::depths;
-  shape.buffers = stages_result ? 1 : 0;
+  shape.buffers = stages_result ? 1 : form.realigned != none ? 2 : 0;
   shape.has_inbox = shape.splits > 1 && shape.parcel_bytes() <= 32 << 10;
   const int room = (static_cast<int>(gpu.shared_memory_per_block) + 1024) / shape.residents - 1024;
   const int asked = std::exchange(shape.stages, 0);

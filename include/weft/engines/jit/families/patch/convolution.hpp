@@ -1,6 +1,7 @@
 // The programs for device/patch/convolution.cuh.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -20,10 +21,10 @@ inline TensorMap channel_map(const Dataflow& flow, ValueId id) {
 }
 
 /// Adds `axes` of `value`, which coalesce, as one.
-inline void add_axis(TensorMap& map, const Value& value, const Axes& axes, std::int64_t box) {
+inline void add_axis(TensorMap& map, const Symbols& symbols, const Value& value, const Axes& axes, std::int64_t box) {
   const LoopNest loops = coalesce(value.dims, {strides_of(value)}, axes);
   const std::int64_t stride = loops.sizes.empty() ? widest_access : loops.strides[0].back() * map.element_bytes;
-  map.axes.push_back({element_count(loops.sizes), stride, static_cast<int>(box)});
+  map.axes.push_back({symbols(element_count(loops.sizes)), symbols(stride), static_cast<int>(box)});
 }
 
 /// Of {channel, x, y, sample}. `image` is the input `id`, or some of its pixels.
@@ -31,17 +32,17 @@ inline TensorMap patch_map(const Dataflow& flow, ValueId id, const Value& image,
                            std::int64_t columns) {
   const Space space = pixel_space(image.dims);
   TensorMap map = channel_map(flow, id);
-  add_axis(map, image, space.groups[2].axes, columns);
-  add_axis(map, image, space.groups[1].axes, rows);
-  add_axis(map, image, space.groups[0].axes, 1);
+  add_axis(map, flow.symbols(), image, space.groups[2].axes, columns);
+  add_axis(map, flow.symbols(), image, space.groups[1].axes, rows);
+  add_axis(map, flow.symbols(), image, space.groups[0].axes, 1);
   return map;
 }
 
 /// Of {channel, filter, tap}.
 inline TensorMap filter_map(const Dataflow& flow, ValueId id, int filters) {
   TensorMap map = channel_map(flow, id);
-  add_axis(map, flow[id], {0}, filters);
-  add_axis(map, flow[id], axis_range(spatial_start, flow[id].rank()), 1);
+  add_axis(map, flow.symbols(), flow[id], {0}, filters);
+  add_axis(map, flow.symbols(), flow[id], axis_range(spatial_start, flow[id].rank()), 1);
   return map;
 }
 
@@ -76,6 +77,13 @@ inline void add_filters(Struct& branch, Program& program, const Dataflow& flow, 
       .constant("stage_taps", tile.stage_taps);
 }
 
+/// The samples, and the slabs down and across each.
+inline std::array<SymInt, 3> slab_counts(const PatchForm& form, const Symbols& symbols) {
+  const auto& [y, x] = form.first().window;
+  return {symbols(form.first().samples), ceil_div(symbols(y.output), form.y.slab),
+          ceil_div(symbols(x.output), form.x.slab)};
+}
+
 inline Struct patch_config(Program& program, const Dataflow& flow, const PatchForm& form, const PatchShape& shape) {
   const Layer& first = form.first();
   Values weights;
@@ -84,12 +92,11 @@ inline Struct patch_config(Program& program, const Dataflow& flow, const PatchFo
   Struct config("Config");
   add_source(config, program, patch_map(flow, form.image(), flow[form.image()], form.y.patch, form.x.patch),
              form.chunks, form.y.padding, form.x.padding);
+  const auto [samples, down, across] = slab_counts(form, flow.symbols());
+  add_pixel(config, "slab_counts", samples, down, across);
   return config.type("T", flow[first.image].type)
       .function("bool has_constant_weights(const Arguments& at)",
                 text("return ", are_constants(program, flow, weights), ';'))
-      .constant("samples", first.samples)
-      .constant("slabs_y", form.y.slabs)
-      .constant("slabs_x", form.x.slabs)
       .constant("slab_width", form.x.slab)
       .constant("groups", first.groups)
       .constant("channels", first.channels)
@@ -122,10 +129,8 @@ inline std::string define_depthwise(Program& program, const Dataflow& flow, cons
       .constant("channels", layer.groups)
       .constant("parts", form.chunks.parts())
       .constant("dilation_x", layer.window.x.dilation)
-      .constant("pitch", form.x.patch)
-      .constant("samples", layer.samples)
-      .constant("height", layer.window.y.output)
-      .constant("width", layer.window.x.output);
+      .constant("pitch", form.x.patch);
+  add_sizes(config, flow.symbols(), layer.samples, layer.window);
   program.define(config);
   program.define(operand_struct("Weight", flow, layer.weight, weight, weight.indices()));
   program.define(functor_struct("Activation", flow, pointwise));
@@ -171,8 +176,11 @@ inline Program patch_program(const Dataflow& flow, const PatchForm& form, const 
     first_sum += width / 2;
   }
   program.shared_bytes = shape.shared_bytes;
+  program.parameters.needs_exact_maps = flow.symbols().is_ranged(spatial_dims(flow[form.image()].dims));
+  const auto [samples, down, across] = slab_counts(form, flow.symbols());
+  const SymInt peers = minimum(ceil_div(samples * down * across, shape.slabs), shape.peers);
   program.add_kernel({.name = "weft_patch_convolution",
-                      .blocks = shape.blocks(form),
+                      .blocks = peers * shape.tiles * form.first().groups,
                       .threads = shape.threads(),
                       .resident_threads = shape.threads()},
                      text("PatchConvolution<", parts, ">::run"));

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "weft/engines/jit/codegen/functor.hpp"
@@ -12,13 +13,13 @@
 
 namespace weft::detail::jit {
 
-/// A sliding window along one axis.
+/// A sliding window along one axis. Its sizes may be stand-ins.
 struct Slide {
-  std::int64_t input = 1, output = 1, taps = 1, stride = 1, dilation = 1, padding = 0;
+  std::int64_t input = 1, output = 1, taps = 1, stride = 1, dilation = 1, padding = 0, post_padding = 0;
 
   /// The inputs that so many neighbouring outputs read, from the first to the last.
   std::int64_t reach(std::int64_t outputs) const { return (outputs - 1) * stride + (taps - 1) * dilation + 1; }
-  bool is_padded() const { return padding > 0 || reach(output) > input; }
+  bool is_padded() const { return padding > 0 || post_padding > 0; }
 };
 
 /// One with a single axis has a height of 1.
@@ -28,7 +29,8 @@ struct Slides {
   Slides(const Window& window, const Dims& taps, const Dims& input, const Dims& output) {
     const auto along = [&](int axis) {
       return Slide{input[spatial_start + axis], output[spatial_start + axis], taps[axis],
-                   window.stride[axis],         window.dilation[axis],        window.padding[axis]};
+                   window.stride[axis],         window.dilation[axis],        window.padding[axis],
+                   window.post_padding[axis]};
     };
     if (rank(taps) == 2) y = along(0);
     x = along(rank(taps) - 1);
@@ -106,7 +108,9 @@ inline std::optional<BareLayer> bare_layer(const Dataflow& flow, ValueId sums) {
   if (op == nullptr || op->pass != Convolution::Pass::fprop || node.compute != f32) return std::nullopt;
   const Value& image = flow[node.inputs[0]];
   const Value& weight = flow[node.inputs[1]];
-  if (!is_half(image.type) || weight.type != image.type || image.rank() > 4 || image.elements() == 0) {
+  const Symbols& symbols = flow.symbols();
+  if (!is_half(image.type) || weight.type != image.type || image.rank() > 4 || image.elements() == 0 ||
+      flow[sums].elements() == 0 || symbols.is_ranged(weight) || symbols.is_ranged(image.dim(1))) {
     return std::nullopt;
   }
   const std::int64_t groups = image.dim(1) / weight.dim(1);
@@ -144,16 +148,14 @@ inline bool add_pooling(Layer& layer, const Dataflow& flow, ValueId pooled) {
   layer.pooled = pooled;
   layer.pooling.emplace(pool.window, pool.taps, input.dims, flow[pooled].dims);
   const auto has_pixels = [](const Slide& axis) {
-    return axis.dilation == 1 && axis.padding < axis.taps &&
-           (axis.output - 1) * axis.stride - axis.padding < axis.input;
+    return axis.dilation == 1 && std::max(axis.padding, axis.post_padding) < axis.taps;
   };
   return layer.pooling->taps() <= most_taps && has_pixels(layer.pooling->y) && has_pixels(layer.pooling->x);
 }
 
-/// None unless the step, of fixed sizes, is 16-bit convolutions whose epilogues meet only as shortcuts do.
+/// None unless the step is 16-bit convolutions whose epilogues meet only as shortcuts do.
 inline std::vector<Layer> layers_of(const Dataflow& flow) {
-  if (flow.step().is_ranged() || flow.quantizer() != nullptr || !flow.caches().empty() ||
-      !TensorMap::can_address(largest_index(flow), 0)) {
+  if (flow.quantizer() != nullptr || !flow.caches().empty() || !TensorMap::can_address(largest_index(flow), 0)) {
     return {};
   }
   std::vector<Layer> layers;
@@ -195,6 +197,18 @@ inline void add_both_axes(Struct& definition, const std::string& name, const Sli
   definition.constant(name + "_y", window.y.*field).constant(name + "_x", window.x.*field);
 }
 
+/// Adds a function `name(at)` that returns the device's `Pixel`.
+inline void add_pixel(Struct& definition, std::string_view name, const SymInt& sample, const SymInt& y,
+                      const SymInt& x) {
+  definition.function(text("Pixel<Index> ", name, "(const Arguments& at)"),
+                      text("return {", spell(sample), ", ", spell(y), ", ", spell(x), "};"));
+}
+
+/// Adds the `sizes` of the result of `window`.
+inline void add_sizes(Struct& definition, const Symbols& symbols, std::int64_t samples, const Slides& window) {
+  add_pixel(definition, "sizes", symbols(samples), symbols(window.y.output), symbols(window.x.output));
+}
+
 inline std::string define_pooling(Program& program, const Dataflow& flow, const Layer& layer,
                                   const std::string& suffix) {
   const Pool& pool = *flow.producer(layer.pooled).op.as<Pool>();
@@ -205,12 +219,11 @@ inline std::string define_pooling(Program& program, const Dataflow& flow, const 
   add_both_axes(pooling, "taps", window, &Slide::taps);
   add_both_axes(pooling, "stride", window, &Slide::stride);
   add_both_axes(pooling, "padding", window, &Slide::padding);
+  add_sizes(pooling, flow.symbols(), layer.samples, window);
   return program.define(
       pooling.constant("is_padded", window.y.is_padded() || window.x.is_padded())
           .constant("is_max", pool.mode == ReductionMode::max)
           .constant("count_padding", pool.count_padding)
-          .constant("height", window.y.output)
-          .constant("width", window.x.output)
           .type("Pointwise", program.define(functor_struct("AfterPooling" + suffix, flow, pointwise))));
 }
 
@@ -229,10 +242,8 @@ inline std::string define_output(Program& program, const Dataflow& flow, const L
                     .stored = without(layer.outputs, {is_stored ? layer.staged : none})};
   if (layer.staged != none) pointwise.returned = {{layer.staged, f32}};
   Struct output("Output" + suffix);
+  add_sizes(output, flow.symbols(), layer.samples, layer.window);
   output.type("T", flow[layer.staged != none ? layer.staged : layer.image].type)
-      .constant("samples", layer.samples)
-      .constant("height", layer.window.y.output)
-      .constant("width", layer.window.x.output)
       .constant("panel", panel_of(width))
       .constant("has_whole_panels", layer.filters % width == 0)
       .type("Pointwise", program.define(functor_struct("AfterSums" + suffix, flow, pointwise)))

@@ -11,6 +11,7 @@
 
 #include "weft/core/sort.hpp"
 #include "weft/engines/jit/families/patch/convolution.hpp"
+#include "weft/engines/jit/families/patch/grouped.hpp"
 #include "weft/engines/jit/families/patch/stem.hpp"
 
 namespace weft::detail::jit {
@@ -24,16 +25,23 @@ struct PatchVariant {
 inline std::vector<PatchVariant> patch_variants(const Dataflow& flow, const Gpu& gpu) {
   constexpr StemShape stem_shapes[] = {{2, 4, 2}, {2, 2, 2}, {1, 2, 4}, {1, 3, 3}, {2, 2, 3}};
   std::vector<PatchVariant> found;
-  if (gpu.architecture != 90) return found;
-  const std::vector<Layer> layers = layers_of(flow);
+  if (const std::optional<NarrowGroups> groups = NarrowGroups::of(flow, gpu)) {
+    // No other kernel is near the roofline where this one is not, so it is never a last resort.
+    const double longest = 0.9 * last_resort * roofline_microseconds(flow.step()) * cycles_in_microsecond;
+    for (const GroupedTile& tile : groups->tiles()) {
+      found.push_back({tile.label(), std::min(groups->cycles(tile), longest),
+                       [groups, tile](const Dataflow& step) { return groups->program(step, tile); }});
+    }
+  }
+  const std::vector<Layer> layers = gpu.architecture == 90 ? layers_of(flow) : std::vector<Layer>();
   if (const std::optional<PatchForm> form = patch_form(flow, layers)) {
-    for (const PatchShape& shape : patch_shapes(*form, gpu)) {
+    for (const PatchShape& shape : patch_shapes(*form, flow, gpu)) {
       found.push_back({text(form->depthwise ? "depthwise " : "", "patches, ", shape.label()),
                        expected_cycles(shape, *form, flow, gpu),
                        [form = *form, shape](const Dataflow& step) { return patch_program(step, form, shape); }});
     }
   }
-  if (const std::optional<Stem> stem = Stem::of(flow, layers)) {
+  if (const std::optional<Stem> stem = flow.step().is_ranged() ? std::nullopt : Stem::of(flow, layers)) {
     for (const StemShape& wanted : stem_shapes) {
       const std::optional<StemShape> shape = stem->fitted(wanted, gpu);
       const auto is_same = [&](const PatchVariant& other) { return other.label == shape->label(); };
@@ -50,14 +58,13 @@ inline std::vector<PatchVariant> patch_variants(const Dataflow& flow, const Gpu&
 /// Adds their candidates for the step of `variants` to those of the `others`.
 inline Offer with_patches(Variants variants, Offer others) {
   constexpr std::size_t most_variants = 5;
-  constexpr double cycles_per_microsecond = 1700;
   std::vector<PatchVariant> found = patch_variants(variants.flow(), variants.target().gpu);
   if (found.empty()) return others;
   found.resize(std::min(found.size(), most_variants));
   const double roofline = roofline_microseconds(variants.flow().step());
   for (PatchVariant& variant : found) {
     // What is done in about the time of a launch is no last resort, however little work it has.
-    const double expected = variant.cycles / cycles_per_microsecond;
+    const double expected = variant.cycles / cycles_in_microsecond;
     const double factor = std::max(expected / roofline, 1.0);
     const bool is_short = expected < 1.5 * kernel_microseconds;
     variants.add(variant.label, is_short ? std::min(factor, 0.9 * last_resort) : factor, std::move(variant.generate));

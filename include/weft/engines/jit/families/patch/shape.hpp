@@ -109,6 +109,7 @@ inline std::optional<PatchForm> patch_form(const Dataflow& flow, const std::vect
            (!layer.pooling || pools_within_warps(*layer.pooling, is_flat));
   };
   if (!has_boxes(flow[form.image()], 1) || !std::ranges::all_of(form.branches, suits)) return std::nullopt;
+  if (flow.symbols()(element_count(spatial_dims(flow[form.image()].dims))).least() == 0) return std::nullopt;
   if (layers.size() == 1 && first.window.taps() == 1 && !first.pooling) return std::nullopt;  // it is a matmul
 
   const std::vector<Layer> readers = form.depthwise ? std::vector{*form.depthwise} : layers;
@@ -247,13 +248,21 @@ inline double expected_cycles(const PatchShape& shape, const PatchForm& form, co
   return waves * (1500 + std::max({multiplying + exposed, loading, each_consumer, slabs * scattering})) - 1000;
 }
 
+/// A ranged step has one shape, which is chosen for the largest sizes. It must not be slow at the smallest.
+inline bool suits_small_images(PatchShape shape, PatchForm form, const Dataflow& flow, const Gpu& gpu) {
+  constexpr double longest = 8000;  // cycles
+  form.branches.front().samples = form.y.slabs = form.x.slabs = shape.peers = shape.rounds = 1;
+  return expected_cycles(shape, form, flow, gpu) <= longest;
+}
+
 /// Those that fit, and leave no consumer without work.
-inline std::vector<PatchShape> patch_shapes(const PatchForm& form, const Gpu& gpu) {
+inline std::vector<PatchShape> patch_shapes(const PatchForm& form, const Dataflow& flow, const Gpu& gpu) {
   std::vector<PatchShape> shapes;
   const auto add = [&](const PatchShape& wanted) {
     const std::optional<PatchShape> shape = fitted(wanted, form, gpu);
     if (!shape || (shape->consumers - 1) * shape->slabs * shape->peers >= form.slabs()) return;
     if (shape->takes_turns && (shape->rounds == 1 || shape->consumers == 1 || form.depthwise)) return;
+    if (flow.step().is_ranged() && !suits_small_images(*shape, form, flow, gpu)) return;
     const auto is_same = [&](const PatchShape& other) { return other.label() == shape->label(); };
     if (std::ranges::none_of(shapes, is_same)) shapes.push_back(*shape);
   };

@@ -160,6 +160,7 @@ class Stem {
 
   Struct config(const Dataflow& flow, const StemShape& shape) const {
     Struct config("Config");
+    config.constant("samples", layer_.samples);
     add_both_axes(config, "taps", layer_.window, &Slide::taps);
     add_both_axes(config, "stride", layer_.window, &Slide::stride);
     add_both_axes(config, "padding", layer_.window, &Slide::padding);

@@ -48,6 +48,7 @@ static constexpr int chunks = 0;
 
 
 
+
 template <class Config, class Depthwise, class Shortcut, class... Branches>
 class PatchConvolution {
 public:
@@ -96,7 +97,6 @@ using Sums = f32[Config::slabs][Config::width / 2];
 
 static constexpr int consumer_warps = 4 * Config::consumers;
 static constexpr int slab_width = Config::slab_width, slab_height = slab_rows / slab_width;
-static constexpr Index slab_count = Config::samples * Config::slabs_y * Config::slabs_x;
 static constexpr u32 columns = Config::groups * Config::tiles;
 static constexpr int steps = Config::chunks * ((Branches::taps / Branches::stage_taps) + ...) + Shortcut::chunks;
 static constexpr bool moves_registers = Config::producer_registers < Config::consumer_registers;
@@ -136,28 +136,41 @@ const u32 own = block_index() / columns;
 return ((Index(round) * Config::consumers + consumer) * (block_count() / columns) + own) * Config::slabs;
 }
 
-static DEVICE Pixel<Index> corner_of(Index slab) {
-return {slab / (Config::slabs_y * Config::slabs_x), slab / Config::slabs_x % Config::slabs_y * slab_height,
-slab % Config::slabs_x * slab_width};
+template <class Arguments>
+static DEVICE bool has_slabs(const Arguments& at, u32 round, u32 consumer) {
+const Pixel<Index> counts = Config::slab_counts(at);
+return round < Config::rounds && first_slab(round, consumer) < counts.sample * counts.y * counts.x;
 }
 
-static DEVICE Pixel<Index> warp_corner(Index slab, u32 warp) {
-return corner_of(slab).moved(warp % 4 * 16 / slab_width, warp % 4 * 16 % slab_width);
+
+struct Corners {
+Pixel<Index> of[Config::slabs];
+
+template <class Arguments>
+DEVICE Corners(const Arguments& at, Index first, u32 warp = 0) {
+const Pixel<Index> counts = Config::slab_counts(at);
+EACH(slab, Config::slabs) {
+const Index row = (first + slab) / counts.x;
+of[slab] = {row / counts.y, row % counts.y * slab_height + warp % 4 * 16 / slab_width,
+(first + slab) % counts.x * slab_width + warp % 4 * 16 % slab_width};
 }
+}
+};
 
 template <class Arguments>
 static DEVICE void load_patches(const Arguments& at, Patches& ring, u32 consumer) {
 typename Patches::Position position = {consumer};
 #pragma unroll 1
-for (u32 round = 0; first_slab(round, consumer) < slab_count; ++round) {
-load_chunks<Config>(at, ring, position, first_slab(round, consumer));
-if constexpr (Shortcut::chunks > 0) load_chunks<Shortcut>(at, ring, position, first_slab(round, consumer));
+for (u32 round = 0; has_slabs(at, round, consumer); ++round) {
+const Corners corners(at, first_slab(round, consumer));
+load_chunks<Config>(at, ring, position, corners);
+if constexpr (Shortcut::chunks > 0) load_chunks<Shortcut>(at, ring, position, corners);
 }
 }
 
 template <class Source, class Arguments>
 static DEVICE void load_chunks(const Arguments& at, Patches& ring, typename Patches::Position& position,
-Index first) {
+const Corners& corners) {
 const int first_channel = int(column() / Config::tiles * Config::channels);
 #pragma unroll 1
 for (int chunk = 0; chunk < Source::chunks; ++chunk, position.skip(Config::consumers)) {
@@ -165,7 +178,7 @@ PatchStage& stage = ring.acquire(position);
 if (!elect_one()) continue;
 mbarrier_arrive_expect_tx(ring.full(position), Config::slabs * Source::patch_lines * line_bytes);
 EACH(slab, Config::slabs) {
-const Pixel<Index> corner = corner_of(first + slab);
+const Pixel<Index>& corner = corners.of[slab];
 tma_load(stage.of[slab], &Source::image(at), first_channel + chunk * Source::depth,
 int(corner.x) * Depthwise::stride_x - Source::padding_x,
 int(corner.y) * Depthwise::stride_y - Source::padding_y, int(corner.sample), ring.full(position));
@@ -186,7 +199,7 @@ template <class Arguments>
 static DEVICE void load_filters(const Arguments& at, Filters& ring) {
 typename Filters::Position position;
 #pragma unroll 1
-for (u32 round = 0; round < (Config::is_resident ? 1 : Config::rounds); ++round) {
+for (u32 round = 0; Config::is_resident ? round == 0 : has_slabs(at, round, 0); ++round) {
 #pragma unroll 1
 for (int chunk = 0; chunk < Config::chunks; ++chunk)
 (load_taps<Branches>(at, ring, position, chunk * Config::depth), ...);
@@ -278,14 +291,14 @@ filters.advance(Branch::first_sum > 0 || first > 0);
 
 template <class Arguments>
 static DEVICE void multiply_depthwise(const Arguments& at, Sums& sums, const Shared& shared,
-const PatchStage& patches, FilterReader& filters, Index first, u32 warp,
+const PatchStage& patches, FilterReader& filters, const Corners& corners,
 int chunk) {
 constexpr int parts = Config::depth / 16;
 u32 left[parts][Config::slabs][4];
 EACH(part, parts)
 EACH(slab, Config::slabs) {
-Depthwise::make(at, left[part][slab], shared.weights, patches.of[slab], warp_corner(first + slab, warp),
-chunk * parts + part, part);
+Depthwise::make(at, left[part][slab], shared.weights, patches.of[slab], corners.of[slab], chunk * parts + part,
+part);
 EACH(word, 4) wgmma_pin(left[part][slab][word]);
 }
 const char* const lines = filters.wait();
@@ -305,14 +318,14 @@ template <class Branch>
 class Results {
 public:
 template <class Arguments>
-DEVICE Results(const Arguments& at, Index first, u32 warp) : inputs_(load(at, first, warp, 0)) {}
+DEVICE Results(const Arguments& at, const Corners& corners) : inputs_(load(at, corners, 0)) {}
 
 template <class Arguments>
-DEVICE void finish(const Arguments& at, Index first, u32 warp, const Sums& sums, char* lines) {
+DEVICE void finish(const Arguments& at, const Corners& corners, const Sums& sums, char* lines) {
 EACH(index, Config::slabs * panels) {
 const typename Epilogue::Inputs inputs = inputs_;
-if (index + 1 < Config::slabs * panels) inputs_ = load(at, first, warp, index + 1);
-const Pixel<Index> corner = warp_corner(first + index / panels, warp);
+if (index + 1 < Config::slabs * panels) inputs_ = load(at, corners, index + 1);
+const Pixel<Index>& corner = corners.of[index / panels];
 const Pixel<Index> pixels[] = {pixel_at(corner, 0), pixel_at(corner, 1)};
 const FilterRange<Index> filters = filters_of<Branch>().from(index % panels * panel);
 Epilogue::stage(at, pixels, filters, inputs,
@@ -335,8 +348,8 @@ return corner.moved(lower * 8 / warp_width, lower * 8 % warp_width + thread_inde
 }
 
 template <class Arguments>
-static DEVICE typename Epilogue::Inputs load(const Arguments& at, Index first, u32 warp, int index) {
-const Pixel<Index> corner = warp_corner(first + index / panels, warp);
+static DEVICE typename Epilogue::Inputs load(const Arguments& at, const Corners& corners, int index) {
+const Pixel<Index>& corner = corners.of[index / panels];
 const Pixel<Index> pixels[] = {pixel_at(corner, 0), pixel_at(corner, 1)};
 return Epilogue::load(at, pixels, filters_of<Branch>().from(index % panels * panel));
 }
@@ -350,13 +363,13 @@ const u32 consumer = warp / 4;
 typename Patches::Position position = {consumer};
 FilterReader filters(shared.filters);
 #pragma unroll 1
-for (u32 round = 0; round < Config::rounds; ++round) {
-const Index first = first_slab(round, consumer);
-if (first >= slab_count) {
+for (u32 round = 0; has_slabs(at, round, 0); ++round) {
+if (!has_slabs(at, round, consumer)) {
 if constexpr (!Config::is_resident) filters.skip_round();
 continue;
 }
-auto results = tuple_of(Results<Branches>(at, first, warp)...);
+const Corners corners(at, first_slab(round, consumer), warp);
+auto results = tuple_of(Results<Branches>(at, corners)...);
 
 
 if (Config::takes_turns && round > 0) mbarrier_wait(&shared.turns[consumer], (round - 1) % 2);
@@ -374,7 +387,7 @@ position.skip(Config::consumers);
 for (int chunk = 0; chunk < Config::chunks; ++chunk) {
 const PatchStage& patches = shared.patches.wait(position);
 if constexpr (Depthwise::exists) {
-multiply_depthwise(at, sums, shared, patches, filters, first, warp, chunk);
+multiply_depthwise(at, sums, shared, patches, filters, corners, chunk);
 } else {
 (multiply<Config, Branches>(sums, patches, filters, chunk > 0), ...);
 }
@@ -389,15 +402,15 @@ finish_chunk(Config::chunks + chunk);
 }
 EACH(slab, Config::slabs)
 EACH(i, Config::width / 2) wgmma_pin(sums[slab][i]);
-finish_each(at, results, first, warp, sums, shared.staging[warp]);
+finish_each(at, results, corners, sums, shared.staging[warp]);
 }
 }
 
 template <class Arguments, class List>
-static DEVICE void finish_each(const Arguments& at, List& results, Index first, u32 warp, const Sums& sums,
+static DEVICE void finish_each(const Arguments& at, List& results, const Corners& corners, const Sums& sums,
 char* lines) {
-results.first.finish(at, first, warp, sums, lines);
-if constexpr (List::size > 1) finish_each(at, results.rest, first, warp, sums, lines);
+results.first.finish(at, corners, sums, lines);
+if constexpr (List::size > 1) finish_each(at, results.rest, corners, sums, lines);
 }
 };
 

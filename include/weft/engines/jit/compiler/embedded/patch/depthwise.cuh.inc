@@ -56,8 +56,7 @@ static DEVICE void make(const Arguments& at, u32 (&fragment)[4], const Weights& 
 const Pixel<Index>& corner, u32 part, u32 own) {
 const u32 lane = thread_index() % 32, first_channel = part * 16 + lane % 4 * 2;
 const auto point_of = [&](int word) {
-Pixel<Index> pixel = corner.moved(word % 2, lane / 4).clamped(Config::height, Config::width);
-pixel.sample = minimum(pixel.sample, Index(Config::samples - 1));
+const Pixel<Index> pixel = corner.moved(word % 2, lane / 4).clamped(Config::sizes(at));
 return pixel.point(nearest<2>(first_channel + word / 2 * 8));
 };
 typename Pointwise::Inputs inputs[4];

@@ -23,6 +23,14 @@ asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
 }
 
 
+DEVICE void ldmatrix_x2(unsigned* w, const void* row) {
+asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
+: "=r"(w[0]), "=r"(w[1])
+: "r"(shared_address(row))
+: "memory");
+}
+
+
 DEVICE void stmatrix_x4(void* row, const unsigned* w) {
 asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(row)), "r"(w[0]),
 "r"(w[1]), "r"(w[2]), "r"(w[3])

@@ -27,6 +27,12 @@ DEVICE void ldmatrix_x4(unsigned* w, const void* row) {
       row, [w](int half, const uint16_t* element) { memcpy(reinterpret_cast<char*>(w) + 2 * half, element, 2); });
 }
 
+DEVICE void ldmatrix_x2(unsigned* w, const void* row) {
+  unsigned all[4];
+  ldmatrix_x4<false>(all, row);
+  memcpy(w, all, 2 * sizeof *w);
+}
+
 DEVICE void stmatrix_x4(void* row, const unsigned* w) {
   for_each_in_matrices<false>(row, [w](int half, uint16_t* element) { *element = w[half / 2] >> half % 2 * 16; });
 }

@@ -18,6 +18,12 @@ DEVICE void mma_m16n8k16(float* c, const unsigned* a, const unsigned* b) {
   warp_barrier();
 }
 
+template <bool IsBf16>
+DEVICE void mma_m16n8k8(float* c, const unsigned* a, unsigned b) {
+  const unsigned left[] = {a[0], a[1], 0, 0}, right[] = {b, 0};
+  mma_m16n8k16<IsBf16>(c, left, right);
+}
+
 // The sum is rounded towards zero, as tensor cores do.
 DEVICE void mma_m16n8k8_tf32(float* c, const unsigned* a, const unsigned* b) {
   static float left[16][8], right[8][8];
