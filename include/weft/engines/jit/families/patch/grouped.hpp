@@ -188,7 +188,7 @@ class NarrowGroups {
   /// The blocks that fit a multiprocessor. None has room for fewer than 1,536 threads, or for fewer than 16 blocks.
   int residents(const GroupedTile& tile) const {
     const std::int64_t registers =
-        round_up(std::max<std::int64_t>(tile.pixels() / 4 + 2 * layer_.window.y.taps + 32, 64), 8);
+        round_up(std::max<std::int64_t>(tile.pixels() / 4 + 2 * layer_.window.y.taps + 44, 64), 8);
     const std::int64_t warps = 4 * (512 / registers);
     const std::int64_t fit = std::min(warps / tile.vectors, (shared_room_ + 1024) / (shared_bytes(tile) + 1024));
     return static_cast<int>(std::clamp<std::int64_t>(fit, 1, 16));

@@ -123,6 +123,12 @@ return best;
 }
 
 
+template <u32 Size, u32 Step>
+static DEVICE int step_within(u32 start, int count) {
+return (count + 1) * Step <= Size ? count * Step : minimum(int(count * Step), int(Size - 1 - start));
+}
+
+
 template <class Arguments>
 static DEVICE void load_patch(const Arguments& at, Factors& factors, const Corner& corner) {
 constexpr u32 width = copy_width(), height = 32 / width;
@@ -133,12 +139,10 @@ const T* const first = Image::address(at, {corner.sample, 0, 0, corner.channel})
 (i64(corner.x * X::stride + left) - i64(X::padding)) * x_pitch;
 EACH(i, int(parts_of(patch_height, height)))
 EACH(j, int(parts_of(patch_width, width))) {
-const u32 y = top + i * height, x = left + j * width;
-if (((i + 1) * height > patch_height && y >= patch_height) ||
-((j + 1) * width > patch_width && x >= patch_width))
-continue;
+const int down = step_within<patch_height, height>(top, i), right = step_within<patch_width, width>(left, j);
+const u32 y = top + down, x = left + right;
 cp_async_16(&factors.patch[y * row_width + place_of(x)][thread_index() % vectors],
-first + i * height * y_pitch + j * width * x_pitch, is_inside(at, input_of(corner, y, x)) ? 16 : 0);
+first + down * y_pitch + right * x_pitch, is_inside(at, input_of(corner, y, x)) ? 16 : 0);
 }
 }
 
