@@ -39,6 +39,18 @@ TEST_CASE("a convolution runs on the smaller image where that gives the same", "
   }
 }
 
+TEST_CASE("the added taps of an upsampled convolution are checked against the range of f16", "[planner][views]") {
+  const Resampled doubled = resampled_graphs().front();
+  const TestGraph g = Case{doubled.name, doubled.build, {f16}}.graph();
+  detail::Ir ir = g.ir();
+  for (const Tensor& input : g.inputs()) ir[detail::Access::id(input)].is_constant = g.hint(input).is_constant;
+  const detail::Names layers = detail::run_passes(ir, {}).front().scaled;
+  REQUIRE(layers == detail::Names{ir.nodes.back().name});
+  const detail::Rewritten again = detail::run_passes(ir, layers).front();
+  CHECK(again.scaled.empty());
+  CHECK(std::ranges::any_of(again.ir.nodes, detail::pattern::is<detail::Resize>));
+}
+
 TEST_CASE("attentions with one mask prepare it once", "[planner][views]") {
   const auto steps = [](int layers) {
     TestGraph g({f16});

@@ -275,6 +275,13 @@ void add_attentions(Spellings& all) {
     const Tensor biased = h.g.add(h.g.reshape(h.g.div(s, 4), {2, 4, 12, 12}), h.g.input({2, 1, 12, 12}));
     return h.g.matmul(h.g.softmax(flat(biased)), flat(h.v));
   });
+  spell("flattened_probabilities", recognized, {f16}, [](Heads h) {  // Bloom's, with a slope for each head
+    const auto flat = [&](const Tensor& x) { return h.g.reshape(x, {8, 12, -1}); };
+    const Tensor s = h.g.div(h.g.matmul(flat(h.q), h.g.transpose(flat(h.k), {0, 2, 1})), 4);
+    const Tensor sloped = h.g.reshape(h.g.add(h.g.input({8, 1, 12}), s), {2, 4, 12, 12});
+    const Tensor p = h.g.softmax(h.g.add(sloped, h.g.input({2, 1, 12, 12})));
+    return h.g.matmul(flat(p), flat(h.v));
+  });
   const auto in_windows = [](Heads h, std::int64_t biased_batch) {  // Swin's shifted windows
     h.q = h.g.input({6, 2, 12, 16});
     h.k = h.g.input({6, 2, 12, 16});
@@ -285,7 +292,7 @@ void add_attentions(Spellings& all) {
   all.push_back({"attention_in_windows", "sdpa", recognized, {f16}, [=](TestGraph& g, bool) {
                    return in_windows({g, false}, 1);
                  }});
-  all.push_back({"attention_biased_in_two_batches", "sdpa", left_alone, {f16}, [=](TestGraph& g, bool) {
+  all.push_back({"attention_biased_in_two_batches", "sdpa", recognized, {f16}, [=](TestGraph& g, bool) {
                    return in_windows({g, false}, 6);
                  }});
   spell("widened_values", recognized, {f16}, [](Heads h) {

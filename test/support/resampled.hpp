@@ -40,6 +40,11 @@ inline std::vector<Resampled> resampled_graphs() {
        upsampled({6, 6}, centred, {3, 2}, {.padding = {2, 0}, .post_padding = {0, 1}})},
       {"convolution_of_a_stretched_image", 7, upsampled({4, 7}, {}, {3, 3}, {.padding = {1}})},
       {"convolution_of_an_image_resized_by_its_corners", 6, upsampled({4, 6}, cornered, {3, 3}, {.padding = {1}})},
+      {"convolution_of_a_widened_doubled_image", 6,
+       [](TestGraph& g) {
+         const Tensor x = g.resize(g.input({1, 32, 2, 3}, {.layout = channels_last}), {4, 6});
+         g.conv_fprop(x, g.input({32, 32, 3, 3}, {f32}, {.is_constant = true}), {.padding = {1}}).set_output();
+       }},
       {"average_of_a_one_tap_convolution", 3, pooled(true, 0)},
       {"average_of_a_padded_convolution", 7, pooled(true, 1)},
       {"maximum_of_a_one_tap_convolution", 7, pooled(false, 0)},

@@ -104,7 +104,8 @@ inline std::vector<Rewritten> run_passes(Ir graph, const Names& unscaled, bool f
   const auto has = [&nodes = ir.nodes](bool (*test)(const Node&)) { return std::ranges::any_of(nodes, test); };
   if (for_speed) {
     scaled = join_layers(ir, unscaled, true);
-    convolve_smaller_images(ir);  // not before, or it could make a layer fold that cancellation.hpp has not seen
+    // Not before, or it could make a layer fold that cancellation.hpp has not seen.
+    convolve_smaller_images(ir, unscaled, scaled);
     if (has(pattern::is<Rotary>) || has(pattern::is<Norm>)) {
       Rewritten fused = forms.front();
       const bool turns = fuse_rotary_embeddings(fused.ir);

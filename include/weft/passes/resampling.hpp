@@ -28,11 +28,16 @@ inline bool is_plain_convolution(const Ir& ir, const Node& node) {
 
 /// Neighbouring taps of a repeated image read the same pixel. With their weights added beforehand, the layer is a
 /// transposed convolution of the original, which takes 4 products in the place of 9 for 3 x 3 taps and a factor of 2.
-struct UpsampledConvolutionRule final : Rule {
-  Pattern pattern() const override { return pattern::op(pattern::is<Convolution>, {pattern::op(pattern::is<Resize>)}); }
+class UpsampledConvolutionRule final : public Rule {
+ public:
+  /// Means of tiny f16 weights lose bits. So it adds such layers to `scaled`, and leaves the `unscaled` ones alone.
+  UpsampledConvolutionRule(const Names& unscaled, Names& scaled) : unscaled_(unscaled), scaled_(scaled) {}
+
+  Pattern pattern() const override { return pattern::op(pattern::is<Convolution>, {image_}); }
 
   bool replace(Matcher& m, Emitter& e) const override {
-    const Node resize = *m.producer(e.input(0));
+    if (m[image_] != e.input(0) || unscaled_.contains(e.node().name)) return false;
+    const Node resize = m.node(image_);
     const std::optional<Dims> factors = repeats_of(e.ir(), resize);
     if (!factors || !pays(e, *factors)) return false;
     const Window& window = e.node().op.as<Convolution>()->window;
@@ -46,6 +51,7 @@ struct UpsampledConvolutionRule final : Rule {
     const ValueId means = e.declare(e[e.output()].type, Dims(e[e.output()].dims));
     e.define({means}, Convolution{Convolution::Pass::dgrad, transposed}, {resize.inputs[0], emit_weight(e, *factors)});
     emit_into(e, e.output(), PointwiseMode::mul, {means, e.literal(static_cast<double>(element_count(*factors)))});
+    if (e[e.input(1)].type == f16) scaled_.insert(e.node().name);
     return true;
   }
 
@@ -100,6 +106,10 @@ struct UpsampledConvolutionRule final : Rule {
     std::swap(swap[0], swap[1]);
     return e.add(Transpose{swap}, {emit_reshape(e, emit_cast(e, reversed, e[e.input(1)].type), dims)});
   }
+
+  Pattern image_ = pattern::op(pattern::is<Resize>);
+  const Names& unscaled_;
+  Names& scaled_;
 };
 
 /// An average commutes with a convolution of one tap.
@@ -125,10 +135,10 @@ struct PooledConvolutionRule final : Rule {
   }
 };
 
-/// The graph is canonical, and its constants are marked.
-inline void convolve_smaller_images(Ir& ir) {
+/// The graph is canonical, and its constants are marked. The names are as for `fold_channel_terms`.
+inline void convolve_smaller_images(Ir& ir, const Names& unscaled, Names& scaled) {
   const auto resamples = [](const Node& node) { return pattern::is<Resize>(node) || pattern::is<Pool>(node); };
-  const UpsampledConvolutionRule upsampled;
+  const UpsampledConvolutionRule upsampled(unscaled, scaled);
   const PooledConvolutionRule pooled;
   if (std::ranges::any_of(ir.nodes, resamples) && Matcher::apply(ir, {&upsampled, &pooled})) propagate_constants(ir);
 }

@@ -72,7 +72,7 @@ class ConvolutionStep {
   void offer(Shortlist& list) const {
     if (is_quantized(type_)) return add_runtime_compiled(list);
     // Precompiled engines fill a slice by way of a dense copy.
-    if (!has_gaps_) add_precompiled(list, 1.2 + transposing_factor());
+    if (!has_gaps_) add_precompiled(list, usual_factor() + transposing_factor());
     if (list.wants_more()) list.attempt(label(), [&] { add_runtime_compiled(list); });
     if (has_gaps_ && list.wants_more()) add_precompiled(list, 2);
   }
@@ -85,6 +85,12 @@ class ConvolutionStep {
 
   std::string label() const { return std::string(node_.op.name()); }
   bool is_bare() const { return step_.ir.node_count() == 1; }
+
+  /// Narrow groups keep its forward kernels far from the roofline, and depthwise ones beyond 5 x 5 taps the farthest.
+  double usual_factor() const {
+    if (op_.pass != Pass::fprop || layout_ != channels_last || dims_.groups() == 1 || dims_.weight[1] > 16) return 1.2;
+    return dims_.weight[1] == 1 && element_count(spatial_dims(dims_.weight)) > 25 ? last_resort : 3;
+  }
 
   /// Beyond one tap, its tensor-core kernels take planar operands only by way of transposed copies.
   double transposing_factor() const {
@@ -154,7 +160,7 @@ class ConvolutionStep {
               " is neither full, per channel nor a scalar");
     }
     // Its FP8 kernels are slower than those for f16. Those for INT8 have f16's overheads on half the roofline.
-    const double roofline_factor = is_fp8(type_) ? 5.5 : is_quantized(type_) ? 2 : 1.2;
+    const double roofline_factor = is_fp8(type_) ? 5.5 : is_quantized(type_) ? 2 : usual_factor();
     add_fused(list, step_, label(), roofline_factor, views_, channel_axis,
               [this](Lowering& graph) { return convolve(graph); });
   }

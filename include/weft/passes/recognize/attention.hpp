@@ -27,18 +27,22 @@ struct AttentionRule final : Rule {
                                       pattern::op(PointwiseMode::cmp_eq, {peak.value, minus_infinity})});
   Pattern guarded = pattern::op(PointwiseMode::binary_select, {0, weights, is_empty});
   Pattern late_cast = pattern::op(PointwiseMode::identity, {guarded}).rounding();
+  Pattern left = pattern::either({weights, guarded, late_cast});
+  Pattern rebatched = pattern::op(pattern::is<Reshape>, {left});
 
-  Pattern pattern() const override {
-    return pattern::op(pattern::is<Matmul>, {pattern::either({weights, guarded, late_cast})});
-  }
+  Pattern pattern() const override { return pattern::op(pattern::is<Matmul>, {pattern::either({left, rebatched})}); }
 
   bool replace(Matcher& m, Emitter& e) const override {
     const Dims& weight_dims = m.value(softmax).dims;
     const ValueId values = narrowest_values(m, e);
     const DataType type = e[values].type;
     if (!has_weights_of(m, type) || e[e.input(0)].type != e[e.input(1)].type) return false;
-    if (e[e.input(0)].dims != weight_dims || batch_dims(e[e.output()].dims) != batch_dims(weight_dims)) return false;
-    const std::optional<Scores> scores = scores_of(m, m[logits], weight_dims, type);
+    const Dims left_dims = e[e.input(0)].dims;
+    if (!has_same_matrices(left_dims, weight_dims) || element_count(left_dims) != element_count(weight_dims) ||
+        batch_dims(e[e.output()].dims) != batch_dims(left_dims)) {
+      return false;
+    }
+    std::optional<Scores> scores = scores_of(m, m[logits], weight_dims, type);
     if (!scores || scores->soft_cap < 0 || rank(scores->dims) > 5) return false;
     const Dims& dims = scores->dims;
     for (const ScoreTerm& term : scores->terms) {
@@ -56,6 +60,9 @@ struct AttentionRule final : Rule {
     if (e[q.source.id].type != type || e[k.source.id].type != type || !is_positive_f32(scale)) return false;
     if (scores->soft_cap != 0 && !is_positive_f32(scores->soft_cap)) return false;
 
+    for (ScoreTerm& term : scores->terms) {
+      if (!term.bias_dims.empty()) term.bias = emit_reshape(e, term.bias, term.bias_dims);
+    }
     Masking masking = emit_masking(m, e, scores->terms, dims, type);
     masking.form.soft_cap = scores->soft_cap;
     const bool gives_nan = masking.may_hide_rows && m[guarded] == none;
@@ -69,7 +76,7 @@ struct AttentionRule final : Rule {
     const Dims& product_dims = e[scores->product].dims;
     if (!split_batch(e, inputs[Attention::q], product_dims, dims) ||
         !split_batch(e, inputs[Attention::k], product_dims, dims) ||
-        !split_batch(e, inputs[Attention::v], weight_dims, dims)) {
+        !split_batch(e, inputs[Attention::v], left_dims, dims)) {
       return false;
     }
     inputs[Attention::bias] = masking.bias;

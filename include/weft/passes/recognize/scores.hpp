@@ -28,9 +28,10 @@ inline double rounded_to(DataType type, double number) {
 struct ScoreTerm {
   ValueId bias = none;
   ValueId mask = none;
-  bool keeps = true;   ///< The mask's value where the score stays.
-  double filler = 0;   ///< Elsewhere: added to the score if there is a `bias`, and else in its place.
-  bool is_sum = true;  ///< False if the filler takes the score's place, and their sum would not round to it.
+  bool keeps = true;    ///< The mask's value where the score stays.
+  double filler = 0;    ///< Elsewhere: added to the score if there is a `bias`, and else in its place.
+  bool is_sum = true;   ///< False if the filler takes the score's place, and their sum would not round to it.
+  Dims bias_dims = {};  ///< If given, the bias is to be reshaped, since the scores' batch was.
 
   /// Whether the filler leaves its key no weight beside a key that stays. Only a score of its own magnitude could
   /// outweigh it, and the rounding of such a score to the `data`'s type would already decide the softmax.
@@ -84,6 +85,17 @@ inline bool broadcasts_alike(const Ir& ir, ValueId id, const Dims& a, const Dims
   return rank(own) <= rank(b) && std::equal(a.end() - axes, a.end(), b.end() - axes);
 }
 
+/// Lets a term of scores with the dims `from` apply to them as `to`, if it can.
+inline bool carry_over(const Ir& ir, ScoreTerm& term, const Dims& from, const Dims& to) {
+  const bool is_alike = broadcasts_alike(ir, term.bias, from, to) && broadcasts_alike(ir, term.mask, from, to);
+  if (from == to || (is_alike && term.bias_dims.empty())) return true;
+  if (term.mask != none) return false;
+  const Dims own = term.bias_dims.empty() ? ir[term.bias].dims : term.bias_dims;
+  if (rank(own) != rank(from) || batch_dims(own) != batch_dims(from)) return false;
+  term.bias_dims = with_matrix(batch_dims(to), own[rank(own) - 2], own.back());
+  return true;
+}
+
 /// `id` as scores that have these `dims` all the way from their product, but for reshapes of the batch. The product's
 /// factors are of the type `data`.
 inline std::optional<Scores> scores_of(Matcher& m, ValueId id, const Dims& dims, DataType data, int depth = 10) {
@@ -93,11 +105,9 @@ inline std::optional<Scores> scores_of(Matcher& m, ValueId id, const Dims& dims,
   if (node == nullptr) return std::nullopt;
   std::optional<Scores> found;
   const auto apply = [&](const ScoreTerm& term) {
-    const auto applies_alike = [&](const ScoreTerm& earlier) {
-      return broadcasts_alike(m.ir(), earlier.bias, found->dims, dims) &&
-             broadcasts_alike(m.ir(), earlier.mask, found->dims, dims);
-    };
-    if (!std::ranges::all_of(found->terms, applies_alike)) return found.reset();
+    for (ScoreTerm& earlier : found->terms) {
+      if (!carry_over(m.ir(), earlier, found->dims, dims)) return found.reset();
+    }
     found->terms.push_back(term);
     found->dims = dims;
   };
