@@ -30,10 +30,13 @@ bool check_patch_case(const PatchCase& each, std::size_t skipped = 0) {
   if (steps.size() != 1) return false;
   const detail::Program program = planned_program(trial.graph(), {&engine});
   const detail::Interface interface(*detail::Access::state(trial.graph()));
+  const GuardedBlock workspace = make_workspace(program.workspace_bytes);
   const auto enqueue = [&](const Mirror& mirror) {
-    program.calls.front().launch({interface.resolve(mirror.pack(), gpu.ordinal)}, nullptr, shared_context().stream());
+    detail::Bases bases = {interface.resolve(mirror.pack(), gpu.ordinal)};
+    bases.workspace = workspace.data();
+    program.calls.front().launch(bases, nullptr, shared_context().stream());
   };
-  const Outcome outcome = outcome_of(enqueue, make_workspace(0), trial);
+  const Outcome outcome = outcome_of(enqueue, workspace, trial);
   INFO(steps.front().variant << ": " << outcome.failure);
   CHECK(outcome.passed());
   return true;

@@ -123,6 +123,11 @@ inline std::vector<PatchCase> patch_cases() {
     g.conv_fprop(x, g.input({8, 1, 3, 3}, {}, positive), {.padding = {1}}).set_output();
   });
 
+  add("depthwise, and the mean of one tile", "grouped, 6 x 8", [](TestGraph& g) {
+    const Tensor y = biased_layer(g, g.input({2, 24, 5, 7}, nhwc), {24, 1, 3, 3}, {.padding = {1}});
+    set_outputs({y, g.sigmoid(g.global_avg_pool(y))});
+  });
+
   const auto one_tap = [](const TensorOptions& image, const TensorOptions& result) {
     return [=](TestGraph& g) {
       const Tensor y = biased_layer(g, g.input({2, 72, 8, 17}, image), {56, 72, 1, 1}, {});
@@ -204,7 +209,8 @@ inline void random_patch_layer(TestGraph& g, std::uint64_t seed, bool is_ranged)
     default: {
       const std::int64_t group = random.pick({1, 1, 1, 2, 4, 8, 16, 24, 32});
       const std::int64_t all = std::max<std::int64_t>(group, 8) * random.between(2, 7);
-      lopsided(image(all), all, group, 3).set_output();
+      const Tensor y = lopsided(image(all), all, group, 3).set_output();
+      if (random.chance(0.4)) g.global_avg_pool(y).set_output();
     }
   }
 }

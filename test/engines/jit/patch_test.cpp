@@ -42,7 +42,8 @@ TEST_CASE("patch convolutions run at any size", "[patch][ranged]") {
     const Tensor x = g.input({g.range("batch", 0, 2), 16, g.range("height", 3, 17), g.range("width", 3, 17)}, nhwc);
     const Tensor pooled = g.max_pool(biased_layer(g, x, {16, 16, 3, 3}, {.padding = {1}}), {.window = {2}});
     const Tensor wide = biased_layer(g, pooled, {16, 1, 3, 3}, {.padding = {1}});
-    biased_layer(g, biased_layer(g, wide, {16, 16, 1, 1}, {}), {16, 2, 2, 2}, {.padding = {1}}).set_output();
+    const Tensor y = biased_layer(g, biased_layer(g, wide, {16, 16, 1, 1}, {}), {16, 2, 2, 2}, {.padding = {1}});
+    set_outputs({y, g.global_avg_pool(y)});
   };
   const RangedCase ranged = {{"ranged", build, {f16}},
                              {{{"batch", 2}, {"height", 17}, {"width", 10}},
@@ -73,6 +74,11 @@ TEST_CASE("a convolution takes in its neighbours where the estimates say that it
   };
   CHECK(steps_of({32, 144, 56, 56}, nhwc, separable) == 1);
   CHECK(steps_of({1, 960, 7, 7}, nhwc, separable) == 2);  // one warpgroup would do all the depthwise work
+
+  const auto squeezed = [](TestGraph& g, const Tensor& x) {
+    return g.global_avg_pool(biased_layer(g, x, {x.dim(1), 1, 5, 5}, {.padding = {2}}).set_output());
+  };
+  CHECK(steps_of({32, 480, 14, 14}, nhwc, squeezed) == 1);
 
   const auto one_tap = [](TestGraph& g, const Tensor& x) { return biased_layer(g, x, {81, 256, 1, 1}, {}); };
   CHECK(steps_of({32, 256, 28, 28}, {}, one_tap) == 1);

@@ -6,10 +6,10 @@
 // The right factor has the filters of groups under 8 channels on its diagonal, and zeros elsewhere.
 #pragma once
 
+#include "weft/device/patch/totals.cuh"
 #include "weft/device/ptx/cp_async.cuh"
 #include "weft/device/ptx/ldmatrix.cuh"
 #include "weft/device/ptx/mma.cuh"
-#include "weft/device/window/window.cuh"
 
 namespace weft::device {
 
@@ -22,7 +22,8 @@ namespace weft::device {
 // Filter:   an operand by {filter, tap, channel}, as wide as a group or a vector.
 // Image:    an operand by {sample, y, x, channel}, of aligned vectors.
 // Epilogue: a functor of the same and width 8 that is given the sums. It holds only what all pixels share.
-template <class Config, class Filter, class Image, class Epilogue>
+// Totals:   NoTotals, or those of the value that the epilogue returns. See totals.cuh.
+template <class Config, class Filter, class Image, class Epilogue, class Totals>
 class GroupedConvolution {
  public:
   template <class Arguments>
@@ -49,7 +50,17 @@ class GroupedConvolution {
     barrier();
     stage(shared.sums, sums);
     barrier();
-    finish(at, shared.sums, corner, inputs);
+    [[maybe_unused]] const Lanes<f32, 8> total = finish(at, shared.sums, corner, inputs);
+    if constexpr (Totals::exist) {
+      barrier();
+      shared.totals[thread_index() / vectors][thread_index() % vectors] = total;
+      barrier();
+      const u32 own = thread_index();
+      if (own >= band || !exists(first_channel + own)) return;
+      f32 part = 0;
+      EACH(team, 32) part += shared.totals[team][own / 8].lane[own % 8];
+      Totals::put(at, block_index() / Config::bands, first_channel + own, part);
+    }
   }
 
  private:
@@ -96,6 +107,7 @@ class GroupedConvolution {
   union Shared {
     Factors factors;
     Sums sums;
+    Lanes<f32, 8> totals[32][vectors];
   };
 
   static DEVICE bool exists(Index channel) { return Config::channels % band == 0 || channel < Config::channels; }
@@ -217,16 +229,18 @@ class GroupedConvolution {
       }
   }
 
+  // Returns the thread's part of any totals.
   template <class Arguments>
-  static DEVICE void finish(const Arguments& at, const Sums& staged, const Corner& corner,
-                            const typename Epilogue::Inputs& inputs) {
+  static DEVICE Lanes<f32, 8> finish(const Arguments& at, const Sums& staged, const Corner& corner,
+                                     const typename Epilogue::Inputs& inputs) {
     constexpr u32 width = is_flat ? 32 : Config::tile_width;
     const u32 first = thread_index() / vectors;
     Corner pixel = {corner.sample, corner.y + first / width, corner.x + first % width, corner.channel};
-    if (!exists(pixel.channel)) return;
+    Lanes<f32, 8> total = {};
+    if (!exists(pixel.channel)) return total;
 #pragma unroll 1
     for (u32 index = first; index < pixels; index += 32, is_flat ? pixel.x += 32 : pixel.y += 32 / width) {
-      if (pixel.y >= Y::output(at) || pixel.x >= X::output(at)) return;
+      if (pixel.y >= Y::output(at) || pixel.x >= X::output(at)) break;
       Lanes<f32, 8> sums;
       EACH(half, 2) {
         const Lanes<f32, 4> some = staged.halves[half][index * pitch + thread_index() % vectors];
@@ -236,8 +250,12 @@ class GroupedConvolution {
         // An infinity or a NaN in one group has met the zeros of all others, so any lane tells.
         if (is_nan(sums[0] - sums[0])) sums = sums_by_group(at, pixel);  // NOLINT(misc-redundant-expression)
       }
-      Epilogue::apply(at, {pixel.sample, pixel.y, pixel.x, pixel.channel}, 8, inputs, tuple_of(sums));
+      [[maybe_unused]] const auto results =
+          Epilogue::apply(at, {pixel.sample, pixel.y, pixel.x, pixel.channel}, 8, inputs, tuple_of(sums));
+      if constexpr (Totals::exist)
+        EACH(i, 8) total[i] += results.first[i];
     }
+    return total;
   }
 
   // Without tensor cores.

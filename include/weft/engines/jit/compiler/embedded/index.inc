@@ -85,6 +85,7 @@
 #include "weft/engines/jit/compiler/embedded/patch/epilogue.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/patch/grouped.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/patch/stem.cuh.inc"
+#include "weft/engines/jit/compiler/embedded/patch/totals.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/philox.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/pipeline.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/ptx/arithmetic.cuh.inc"

@@ -26,23 +26,26 @@ struct GroupedTile {
 
 class NarrowGroups {
  public:
+  /// For one such convolution with its pointwise work, and perhaps a total over its pixels with pointwise work on that.
   static std::optional<NarrowGroups> of(const Dataflow& flow, const Gpu& gpu) {
-    constexpr std::int64_t widest_group = 32, most_taps = 31, longest_step = 32;
     const Values anchors = flow.anchors();
-    const std::optional<BareLayer> layer = anchors.size() == 1 ? bare_layer(flow, anchors.front()) : std::nullopt;
-    if (!layer || gpu.architecture < 80 || flow.quantizer() != nullptr || !flow.caches().empty()) return std::nullopt;
-    const Value& image = flow[layer->image];
-    const std::int64_t group = layer->channels;
-    const auto is_short = [&](const Slide& axis) {
-      return axis.taps <= most_taps && std::max(axis.stride, axis.dilation) <= longest_step;
-    };
-    const auto has_its_shape = [&](ValueId id) { return flow[id].dims == flow[layer->sums].dims; };
-    const bool suits = image.is_input() && flow[layer->weight].is_input() &&
-                       std::ranges::all_of(flow.outputs(), has_its_shape) && layer->groups > 1 &&
-                       layer->filters == group && group <= widest_group && (8 % group == 0 || group % 8 == 0) &&
-                       image.dim(1) % 8 == 0 && is_short(layer->window.y) && is_short(layer->window.x) &&
-                       has_vectors(image, pixel_space(image.dims), "channel");
-    return suits ? std::optional(NarrowGroups(flow, *layer, gpu)) : std::nullopt;
+    if (gpu.architecture < 80 || anchors.empty() || anchors.size() > 2 || flow.quantizer() != nullptr ||
+        !flow.caches().empty())
+      return std::nullopt;
+    const std::optional<BareLayer> layer = bare_layer(flow, anchors.front());
+    const ValueId total = anchors.size() == 2 ? anchors.back() : none;
+    if (!layer || !is_narrow(flow, *layer) || (total != none && !totals_pixels(flow, total, layer->sums)))
+      return std::nullopt;
+    NarrowGroups kernel(flow, *layer, total, gpu);
+    for (const ValueId id : flow.outputs()) {
+      if (total != none && flow[id].overwrites != none) return std::nullopt;
+      if (follows(flow, id, layer->sums)) {
+        kernel.outputs_.push_back(id);
+      } else if (total == none || !follows(flow, id, total)) {
+        return std::nullopt;
+      }
+    }
+    return kernel;
   }
 
   /// Those that fit, the quickest first.
@@ -98,7 +101,7 @@ class NarrowGroups {
     const double latency = 1200 + 2 * instructions + 6 * products;
     const double working = turns * work / share;
     const double waiting = std::ceil(turns / residents(tile) / share) * latency;
-    return std::hypot(working, waiting, 0.7 * roofline_ * cycles_in_microsecond);
+    return std::hypot(working, waiting, 0.7 * roofline_ * cycles_in_microsecond) + (joins(tile) ? 2400 : 0);
   }
 
   Program program(const Dataflow& flow, const GroupedTile& tile) const {
@@ -108,10 +111,16 @@ class NarrowGroups {
     const Dims& weight = flow[layer_.weight].dims;
     const Space filters = {
         weight, {{"filter", {0}}, {"tap", axis_range(spatial_start, rank(weight))}, {"channel", {1}}}, filter_width()};
-    Values shared = flow.inputs(flow.outputs());  // by the pixels
+    Functor epilogue{.space = result, .given = {layer_.sums}, .stored = outputs_};
+    Values shared = flow.inputs(outputs_);  // by the pixels
+    if (total_ != none) {
+      epilogue.returned = {{flow.producer(total_).inputs.front(), f32}};
+      shared = flow.inputs(concatenated(outputs_, flow.producer(total_).inputs));
+    }
     std::erase_if(shared, [&](ValueId id) {
       return element_count(spatial_dims(with_rank(flow[id].dims, rank(result.dims)))) > 1;
     });
+    epilogue.held = shared;
 
     Program program = start_program(flow, {"patch/grouped.cuh"});
     program.define(Struct("Config")
@@ -127,25 +136,70 @@ class NarrowGroups {
                        .member(grid_function("tiles", {samples_, down(tile), across(tile)})));
     program.define(operand_struct("Filter", flow, layer_.weight, filters, filters.indices()));
     program.define(operand_struct("Image", flow, layer_.image, image, image.indices()));
-    program.define(functor_struct("Epilogue", flow,
-                                  {.space = result, .given = {layer_.sums}, .stored = flow.outputs(), .held = shared}));
+    program.define(functor_struct("Epilogue", flow, epilogue));
+    const std::string totals = define_totals(program, flow, tile);
     program.shared_bytes = static_cast<int>(shared_bytes(tile));
     const int threads = 32 * tile.vectors;
     program.add_kernel({"weft_grouped_convolution", blocks(tile), threads, threads * residents(tile)},
-                       "GroupedConvolution<Config, Filter, Image, Epilogue>::run");
+                       text("GroupedConvolution<Config, Filter, Image, Epilogue, ", totals, ">::run"));
+    if (joins(tile)) {
+      program.add_kernel({"weft_join_totals", samples_ * ceil_div(channels(), 32), 256}, totals + "::join");
+      program.workspace_bytes = samples_ * down(tile) * across(tile) * (4 * channels());
+    }
     return program;
   }
 
  private:
-  NarrowGroups(const Dataflow& flow, const BareLayer& layer, const Gpu& gpu)
+  NarrowGroups(const Dataflow& flow, const BareLayer& layer, ValueId total, const Gpu& gpu)
       : layer_(layer),
+        total_(total),
         samples_(flow.symbols()(layer.samples)),
         height_(flow.symbols()(layer.window.y.output)),
         width_(flow.symbols()(layer.window.x.output)),
-        cost_(flow.cost(flow.outputs())),
+        cost_(flow.cost(total == none ? flow.outputs() : flow.producer(total).inputs)),
         roofline_(roofline_microseconds(flow.step())),
         multiprocessors_(gpu.multiprocessors),
         shared_room_(static_cast<std::int64_t>(gpu.shared_memory_per_block)) {}
+
+  static bool is_narrow(const Dataflow& flow, const BareLayer& layer) {
+    constexpr std::int64_t widest_group = 32, most_taps = 31, longest_step = 32;
+    const Value& image = flow[layer.image];
+    const std::int64_t group = layer.channels;
+    const auto is_short = [&](const Slide& axis) {
+      return axis.taps <= most_taps && std::max(axis.stride, axis.dilation) <= longest_step;
+    };
+    return layer.groups > 1 && layer.filters == group && group <= widest_group && (8 % group == 0 || group % 8 == 0) &&
+           is_short(layer.window.y) && is_short(layer.window.x) && image.is_input() && flow[layer.weight].is_input() &&
+           image.dim(1) % 8 == 0 && has_vectors(image, pixel_space(image.dims), "channel");
+  }
+
+  /// Whether `id` is pointwise work on `anchor`, in its shape.
+  static bool follows(const Dataflow& flow, ValueId id, ValueId anchor) {
+    return anchors_of(flow, id) == Values{anchor} && flow[id].dims == flow[anchor].dims;
+  }
+
+  static bool totals_pixels(const Dataflow& flow, ValueId total, ValueId sums) {
+    const Node& node = flow.producer(total);
+    const auto* op = node.op.as<Reduce>();
+    const Dims& dims = flow[sums].dims;
+    return op != nullptr && (op->mode == ReductionMode::sum || op->mode == ReductionMode::mean) &&
+           node.compute == f32 && follows(flow, node.inputs.front(), sums) &&
+           flow[total].dims == reduced_dims(dims, axis_range(spatial_start, rank(dims)));
+  }
+
+  /// Whether totals take a second launch.
+  bool joins(const GroupedTile& tile) const {
+    const SymInt count = down(tile) * across(tile);
+    return total_ != none && !(count.is_constant() && count.most() == 1);
+  }
+
+  std::string define_totals(Program& program, const Dataflow& flow, const GroupedTile& tile) const {
+    if (total_ == none) return "NoTotals";
+    const Functor pointwise{
+        .space = pixel_space(flow[total_].dims), .given = {total_}, .stored = without(flow.outputs(), outputs_)};
+    return template_id("ChannelTotals", "Config", program.define(functor_struct("AfterTotals", flow, pointwise)),
+                       flow.producer(total_).op.as<Reduce>()->mode == ReductionMode::mean, !joins(tile));
+  }
 
   /// The geometric middle of its range.
   static double typical(const SymInt& size) {
@@ -182,7 +236,7 @@ class NarrowGroups {
     const std::int64_t pitch = tile.vectors | 1;
     const std::int64_t words = layer_.window.taps() * group_vectors() * ceil_div(filter_width(), 2);
     const std::int64_t filters = 32 * tile.vectors * ((words + 3) / 8 * 8 + 4);
-    return std::max(16 * pitch * patch_pixels(tile) + filters, 32 * (pitch * tile.pixels() + 4));
+    return std::max(16 * pitch * patch_pixels(tile) + filters, 32 * (pitch * std::max(tile.pixels(), 32) + 4));
   }
 
   /// The blocks that fit a multiprocessor. None has room for fewer than 1,536 threads, or for fewer than 16 blocks.
@@ -195,6 +249,8 @@ class NarrowGroups {
   }
 
   BareLayer layer_;
+  ValueId total_;
+  Values outputs_;  // those with the shape of the sums
   SymInt samples_, height_, width_;
   int cost_;  // of the epilogue
   double roofline_;
