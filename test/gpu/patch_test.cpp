@@ -8,6 +8,7 @@
 
 #include "engines/jit/patch_cases.hpp"
 #include "gpu/replay.hpp"
+#include "gpu/room.hpp"
 #include "support/host_plan.hpp"
 #include "weft/engines/jit/engine.hpp"
 #include "weft/pack/interface.hpp"
@@ -30,10 +31,9 @@ bool check_patch_case(const PatchCase& each, std::size_t skipped = 0) {
   if (steps.size() != 1) return false;
   const detail::Program program = planned_program(trial.graph(), {&engine});
   const detail::Interface interface(*detail::Access::state(trial.graph()));
-  const GuardedBlock workspace = make_workspace(program.workspace_bytes);
+  const GuardedBlock workspace = make_workspace(program.memory.workspace);
   const auto enqueue = [&](const Mirror& mirror) {
-    detail::Bases bases = {interface.resolve(mirror.pack(), gpu.ordinal)};
-    bases.workspace = workspace.data();
+    const detail::Bases bases = {interface.resolve(mirror.pack(), gpu.ordinal), workspace.data()};
     program.calls.front().launch(bases, nullptr, shared_context().stream());
   };
   const Outcome outcome = outcome_of(enqueue, workspace, trial);
@@ -73,6 +73,21 @@ TEST_CASE_METHOD(NeedsGpu, "random layers match the reference at any size", "[pa
     INFO(to_string(plan));
     for (const Sizes& sizes : ranged.sizes) CHECK(outcome_of(plan.at(sizes), Trial(ranged.at(sizes))));
   }
+}
+
+TEST_CASE_METHOD(NeedsGpu, "one CUDA graph of patch convolutions serves each batch", "[patch][ranged]") {
+  const auto build = [](TestGraph& g) {
+    const Tensor x = g.input({g.range("batch", 1, 90), 32, 19, 22}, nhwc);
+    const Tensor wide = biased_layer(g, biased_layer(g, x, {48, 32, 3, 3}, {.padding = {1}}), {48, 1, 3, 3}, {});
+    const Tensor y = biased_layer(g, biased_layer(g, wide, {16, 48, 1, 1}, {}), {16, 1, 5, 5}, {.stride = {2}});
+    set_outputs({y, g.global_avg_pool(y)});
+  };
+  const RangedCase ranged = {{"batches", build, {f16}}, {{{"batch", 1}}, {{"batch", 37}}, {{"batch", 5}}}};
+  const Plan plan = general_plan(ranged);
+  INFO(to_string(plan));
+  const Room room(ranged, plan);
+  BoundPlan bound = room.bind(plan);
+  for (const Sizes& sizes : ranged.sizes) CHECK(room.check(Trial(ranged.at(sizes)), [&] { bound.launch(sizes); }));
 }
 
 }  // namespace
