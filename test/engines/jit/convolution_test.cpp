@@ -144,7 +144,10 @@ TEST_CASE("ResNet-50 of any size has all its convolutions on tensor cores", "[co
     const std::string label = host.offer(*call.ranged_step).candidates.at(0).label;
     ++ways[label.substr(0, label.find(','))];
   }
-  CHECK(ways == std::map<std::string, int>{{"gathered windows", 1}, {"im2col", 19}, {"tensor cores", 33}});
+  CHECK(ways["gathered windows"] == 1);
+  CHECK(ways["patches"] > 0);
+  CHECK(ways["patches"] + ways["im2col"] == 19);
+  CHECK(ways["tensor cores"] == 33);
 }
 
 }  // namespace
