@@ -66,7 +66,8 @@ TEST_CASE("random layers match the reference on any variant of the patch kernels
   CHECK(checked >= seeds / 2);
 }
 
-TEST_CASE_METHOD(NeedsGpu, "random layers match the reference at any size", "[patch][ranged]") {
+TEST_CASE("random layers match the reference at any size", "[patch][ranged]") {
+  require_gpu();
   for (std::uint64_t seed = 0; seed < 12; ++seed) {
     const RangedCase ranged = ranged_patch_layer(seed);
     const Plan plan = general_plan(ranged);
@@ -75,7 +76,8 @@ TEST_CASE_METHOD(NeedsGpu, "random layers match the reference at any size", "[pa
   }
 }
 
-TEST_CASE_METHOD(NeedsGpu, "one CUDA graph of patch convolutions serves each batch", "[patch][ranged]") {
+TEST_CASE("one CUDA graph of patch convolutions serves each batch", "[patch][ranged]") {
+  require_gpu();
   const auto build = [](TestGraph& g) {
     const Tensor x = g.input({g.range("batch", 1, 90), 32, 19, 22}, nhwc);
     const Tensor wide = biased_layer(g, biased_layer(g, x, {48, 32, 3, 3}, {.padding = {1}}), {48, 1, 3, 3}, {});
