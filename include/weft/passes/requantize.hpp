@@ -20,20 +20,26 @@ inline bool is_byte_convolution(const Ir& ir, const Node& node) {
   return node.op.as<Convolution>() != nullptr && is_quantized(ir[node.inputs[0]].type);
 }
 
-/// Emits values times a positive number, which goes into their constants.
+/// Emits values divided by a scale, which goes into their constants. It is a positive number, or a constant of one
+/// element.
 class ScaleFolder {
  public:
-  ScaleFolder(Matcher& m, Emitter& e, double factor) : m_(m), e_(e), factor_(factor) {}
+  ScaleFolder(Matcher& m, Emitter& e, ValueId scale)
+      : m_(m),
+        e_(e),
+        factor_(e[scale].literal ? 1 / e[scale].literal->real : 1),
+        divisor_(e[scale].literal ? none : scale) {}
 
   /// Returns `result`, or a new value in place of `none`. It returns `none` if some term has no constant.
   ValueId fold(ValueId id, ValueId result, int levels_left = 8) {
     using enum PointwiseMode;
-    if (is_known(e_[id])) return constant(id, factor_);
+    if (is_known(e_[id])) return divided(constant(id, factor_));
     if (m_.inner(id) == nullptr || levels_left == 0) return none;
     const Node node = *m_.inner(id);  // a copy, since emitting moves the nodes
     if (mode_of(node) == mul) return fold_product(id, result);
-    constexpr PointwiseMode homogeneous[] = {add, sub, min, max, relu};
-    if (std::ranges::none_of(homogeneous, [&](PointwiseMode mode) { return mode_of(node) == mode; })) return none;
+    const bool is_linear = mode_of(node) == add || mode_of(node) == sub;
+    const bool compares = mode_of(node) == min || mode_of(node) == max || mode_of(node) == relu;
+    if (!is_linear && !(compares && divisor_ == none)) return none;  // a tensor's sign is not known
     m_.absorb(id);
     std::vector<ValueId> inputs;
     for (const ValueId input : node.inputs) {
@@ -62,8 +68,12 @@ class ScaleFolder {
   ValueId constant(ValueId id, double factor) {
     if (!(std::abs(factor) > 0x1p-60 && std::abs(factor) < 0x1p60)) return none;
     if (id == none) return e_.literal(factor);
-    if (!e_[id].literal) return product(id, e_.literal(factor));
+    if (!e_[id].literal) return factor == 1 ? id : product(id, e_.literal(factor));
     return is_fixed_number(id) ? e_.literal(e_[id].literal->real * factor) : none;
+  }
+
+  ValueId divided(ValueId id) {
+    return id == none || divisor_ == none ? id : emit_f32(Pointwise{PointwiseMode::div}, {id, divisor_}, none);
   }
 
   bool is_fixed_number(ValueId id) const { return e_[id].literal && !symbols_of(e_.ir()).is_ranged(e_[id]); }
@@ -89,7 +99,7 @@ class ScaleFolder {
         scales = scales == none ? known : product(scales, known);
       }
     }
-    scales = data != whole ? constant(scales, factor) : none;
+    scales = data != whole ? divided(constant(scales, factor)) : none;
     if (scales == none) return none;
     has_met_sums_ = has_met_sums_ || are_sums(data);
     return product(data, scales, result);
@@ -105,6 +115,7 @@ class ScaleFolder {
   Matcher& m_;
   Emitter& e_;
   double factor_;
+  ValueId divisor_;
   bool has_met_sums_ = false;
 };
 
@@ -116,9 +127,10 @@ struct OutputScaleRule final : Rule {
   bool replace(Matcher& m, Emitter& e) const override {
     const Value& scale = e[e.input(1)];
     const Value& steps = e[e.output()];
-    if (!scale.literal || !(scale.literal->real > 0) || symbols_of(e.ir()).is_ranged(scale)) return false;
-    if (!steps.rounds || steps.type != f32) return false;
-    ScaleFolder folder(m, e, 1 / scale.literal->real);
+    const bool is_fixed = scale.literal ? scale.literal->real > 0 && !symbols_of(e.ir()).is_ranged(scale)
+                                        : scale.is_constant && scale.rank() == 0;
+    if (!is_fixed || !steps.rounds || steps.type != f32) return false;
+    ScaleFolder folder(m, e, e.input(1));
     return folder.fold(e.input(0), e.output()) != none && folder.has_met_sums();
   }
 };

@@ -39,7 +39,8 @@ TEST_CASE("one kernel of a chain serves each batch", "[chain][ranged]") {
   const HostEngine host(h100());
   const OneChainShape engine(host.target(h100()), {.consumers = 1, .middle = 1, .chunk = 64, .buffers = 2});
   const RangedCase cases[] = {chains::ranged_bottleneck(false, 5), chains::ranged_bottleneck(true, 3)};
-  for (const RangedCase& each : cases) REQUIRE(planned_program(each.subject.graph(), {&engine, &host}).calls.size() == 1);
+  for (const RangedCase& each : cases)
+    REQUIRE(planned_program(each.subject.graph(), {&engine, &host}).calls.size() == 1);
   for (const RangedCase& each : cases) {
     CHECK(check_general(each, each.sizes.front(), {&engine, &host}));
     CHECK(check_general(each, each.sizes.back(), {&engine, &host}, true));
@@ -78,9 +79,13 @@ TEST_CASE("the scales of 8-bit layers are folded into their constants", "[chain]
     const chains::ByteLayers layers{g, i8, true};
     const Tensor x = layers.image({1, 16, 3, 4});
     layers.bottleneck(x, layers.image({1, 32, 3, 4}), 48, 16);
+    const Tensor scale = g.input({1}, {f32}, {.values = {-0.25}, .is_constant = true});
+    g.quantize(layers.conv(x, 16), scale, u8, {.zero_point = 99}).set_output();
   };
-  const ReferenceEngine engine("all but divisions", [](const detail::Step& step) {
-    const auto divides = [](const detail::Node& node) { return mode_of(node) == PointwiseMode::div; };
+  const ReferenceEngine engine("all but divisions of images", [](const detail::Step& step) {
+    const auto divides = [&](const detail::Node& node) {
+      return mode_of(node) == PointwiseMode::div && step.ir[node.outputs[0]].elements() > 48;
+    };
     return std::ranges::any_of(step.ir.nodes, divides) ? 0 : 1;
   });
   CHECK(check({"constant scales", build, {f16}}, [&](const Graph& graph, const Memory& memory) {
