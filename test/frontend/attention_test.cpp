@@ -148,7 +148,6 @@ TEST_CASE("pages of k and v that differ, a ragged table, and a bias that ends in
   const auto with = fe::graph::SDPA_attributes()
                         .set_bias(bias)
                         .set_padding_mask(true)
-                        .set_seq_len_q(r.input({2, 1, 1, 1}, Type::INT32, {3}))
                         .set_seq_len_kv(lengths)
                         .set_paged_attention_k_table(k_table)
                         .set_paged_attention_v_table(v_table);

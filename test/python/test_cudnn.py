@@ -221,6 +221,20 @@ def test_flashinfers_cached_graph_on_a_stream(torch):
 
 
 @pytest.mark.gpu
+def test_a_workspace_that_is_too_small_is_left_alone(torch):
+    x, y = torch.randn(2, 1, 512, 512, dtype=torch.half, device="cuda") / 16
+    g = cudnn.pygraph(io_data_type=torch.half)
+    given = g.tensor_like(x)
+    cube = g.matmul(g.matmul(given, given), given).set_output(True)
+    g.build()
+    memory = torch.zeros(g.get_workspace_size(), dtype=torch.uint8, device="cuda")
+    assert len(memory) > 16
+    g.execute({given: x, cube: y}, memory[:16])
+    torch.testing.assert_close(y, x @ x @ x, atol=5e-3, rtol=0)
+    assert not memory.any()
+
+
+@pytest.mark.gpu
 def test_the_graph_that_is_called(torch):
     a, b = torch.randn(2, 1, 32, 32, dtype=torch.half, device="cuda")
     with cudnn.Graph(io_data_type=torch.half, handle="auto", inputs=["mm::A", b], outputs=["out"]) as g:

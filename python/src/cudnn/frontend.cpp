@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -124,6 +125,16 @@ fe::detail::Pack pack_of(const fe::detail::Pack::ByUid& pointers, const Integers
   return pack;
 }
 
+/// From the pool of the handle's stream, to which it returns after the work that is enqueued meanwhile.
+std::shared_ptr<void> pooled_memory(cudnnHandle_t handle, std::int64_t bytes) {
+  cudaStream_t stream = nullptr;
+  raise_if_bad(cudnnGetStream(handle, &stream));
+  void* memory = nullptr;
+  if (const cudaError_t status = cudaMallocAsync(&memory, bytes, stream); status != cudaSuccess)
+    raise_if_bad({fe::error_code_t::CUDA_API_FAILED, std::string("no workspace: ") + cudaGetErrorString(status)});
+  return {memory, [stream](void* used) { cudaFreeAsync(used, stream); }};
+}
+
 /// Other threads may run meanwhile.
 template <class Call>
 void unlocked(const Call& call) {
@@ -224,14 +235,17 @@ void bind_running(nb::class_<FrontendGraph>& graph) {
   using Address = std::uintptr_t;
   using Shapes = std::vector<Integers>;
   graph.def("execute", [](const G& g, Address handle, const nb::dict& addresses, const Integers& other_booleans,
-                          Address workspace, std::int64_t index, const Integers& uids, const Shapes& dims,
-                          const Shapes& strides) {
+                          Address workspace, std::int64_t room, std::int64_t index, const Integers& uids,
+                          const Shapes& dims, const Shapes& strides) {
     const auto pointers = pointers_in(addresses);
     const fe::detail::Pack pack = pack_of(pointers, other_booleans);
     const auto on = at_address<cudnnHandle_t>(handle);
     unlocked([&] {
-      return index < 0 ? g.execute(on, pack, at_address<void*>(workspace), uids, dims, strides)
-                       : g.execute_plan_at_index(on, pack, at_address<void*>(workspace), index, uids, dims, strides);
+      const std::int64_t needed = index < 0 ? g.get_workspace_size() : g.get_workspace_size_plan_at_index(index);
+      const std::shared_ptr<void> larger = needed > room ? pooled_memory(on, needed) : nullptr;
+      void* const scratch = larger ? larger.get() : at_address<void*>(workspace);
+      return index < 0 ? g.execute(on, pack, scratch, uids, dims, strides)
+                       : g.execute_plan_at_index(on, pack, scratch, index, uids, dims, strides);
     });
   });
   graph.def("fill_cuda_graph", [](const G& g, Address handle, const nb::dict& addresses, const Integers& other_booleans,

@@ -3,6 +3,7 @@
 import copy
 import functools
 import math
+import sys
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
@@ -31,6 +32,11 @@ def _has_other_form(tensor: Tensor, data: Any) -> bool:
     if tensor.get_data_type() == data_type.BOOLEAN:
         return str(data.dtype).endswith("bool")
     return not str(data.dtype).endswith("bool") and bool(data.nbytes < math.prod(tensor.get_dim()))
+
+
+def _room(workspace: object) -> int:
+    """Its size in bytes. Nothing is known of that behind an address."""
+    return 0 if workspace is None else int(getattr(workspace, "nbytes", sys.maxsize))
 
 
 class pygraph(Pointwise, Ops, Norms, Attention):
@@ -181,7 +187,11 @@ class pygraph(Pointwise, Ops, Norms, Attention):
         override_shapes: _Shapes | None = None,
         override_strides: _Shapes | None = None,
     ) -> None:
-        """The keys are tensors or uids. The values and the workspace are arrays or addresses."""
+        """The keys are tensors or uids. The values and the workspace are arrays or addresses.
+
+        Programs pass a workspace that suits cuDNN without asking for the size. If it is an array that is too small, the
+        call takes its own from the stream's memory pool.
+        """
         overrides = override_uids, override_shapes, override_strides
         self.execute_plan_at_index(tensor_to_device_buffer, workspace, -1, handle, *overrides)
 
@@ -198,13 +208,20 @@ class pygraph(Pointwise, Ops, Norms, Attention):
         """An index of -1 stands for the chosen plan."""
         overrides = override_uids or (), override_shapes or (), override_strides or ()
         memory = self._memory(tensor_to_device_buffer)
-        self._native.execute(self._handle_or(handle), *memory, address_of(workspace), index, *overrides)
+        self._native.execute(
+            self._handle_or(handle), *memory, address_of(workspace), _room(workspace), index, *overrides
+        )
+
+    def _fill_cuda_graph(self, handle: int, pack: Pack, workspace: object, cuda_graph: int, is_new: bool) -> None:
+        if _room(workspace) < self.get_workspace_size():
+            raise ValueError(f"the workspace has {_room(workspace)} bytes, and needs {self.get_workspace_size()}")
+        self._native.fill_cuda_graph(handle, *self._memory(pack), address_of(workspace), int(cuda_graph), is_new)
 
     def populate_cuda_graph(self, handle: int, variant_pack: Pack, workspace: object, cuda_graph: int) -> None:
-        self._native.fill_cuda_graph(handle, *self._memory(variant_pack), address_of(workspace), int(cuda_graph), True)
+        self._fill_cuda_graph(handle, variant_pack, workspace, cuda_graph, True)
 
     def update_cuda_graph(self, handle: int, variant_pack: Pack, workspace: object, cuda_graph: int) -> None:
-        self._native.fill_cuda_graph(handle, *self._memory(variant_pack), address_of(workspace), int(cuda_graph), False)
+        self._fill_cuda_graph(handle, variant_pack, workspace, cuda_graph, False)
 
     def serialize(self) -> bytes:
         """The bytes hold machine code, so read only those that you trust."""

@@ -25,10 +25,10 @@ class AttentionCall {
     require_support(call.lowering.assumptions.uses_tensor_cores, "it runs on tensor cores, which are deselected");
     options.seq_len_q = lengths("seq_len_q");
     options.seq_len_kv = lengths("seq_len_kv");
-    require(call.flag("padding_mask") || call.has("score") || !(options.seq_len_q || options.seq_len_kv),
-            Code::ATTRIBUTE_NOT_SET, "lengths need the padding mask, or a score function");
-    require(!call.flag("padding_mask") || (options.seq_len_q && options.seq_len_kv), Code::ATTRIBUTE_NOT_SET,
-            "the padding mask needs the lengths of the queries and of the keys");
+    const bool has_lengths = options.seq_len_q || options.seq_len_kv;
+    require(call.flag("padding_mask") || call.has("score") || !has_lengths, Code::ATTRIBUTE_NOT_SET,
+            "lengths need the padding mask, or a score function");
+    require(!call.flag("padding_mask") || has_lengths, Code::ATTRIBUTE_NOT_SET, "the padding mask needs lengths");
     q = read("q", options.seq_len_q);
     const std::int64_t rows = heads_at(call, "k").dims[2];
     const bool is_paged = call.has("k_table") || call.has("v_table");
