@@ -37,8 +37,8 @@ class UpsampledConvolutionRule final : public Rule {
 
   bool replace(Matcher& m, Emitter& e) const override {
     if (m[image_] != e.input(0) || unscaled_.contains(e.node().name)) return false;
-    const Node resize = m.node(image_);
-    const std::optional<Dims> factors = repeats_of(e.ir(), resize);
+    const ValueId original = m.node(image_).inputs[0];
+    const std::optional<Dims> factors = repeats_of(e.ir(), m.node(image_));
     if (!factors || !pays(e, *factors)) return false;
     const Window& window = e.node().op.as<Convolution>()->window;
     const Dims taps = spatial_dims(e[e.input(1)].dims);
@@ -49,7 +49,7 @@ class UpsampledConvolutionRule final : public Rule {
       if (transposed.padding[axis] < 0 || transposed.post_padding[axis] < 0) return false;
     }
     const ValueId means = e.declare(e[e.output()].type, Dims(e[e.output()].dims));
-    e.define({means}, Convolution{Convolution::Pass::dgrad, transposed}, {resize.inputs[0], emit_weight(e, *factors)});
+    e.define({means}, Convolution{Convolution::Pass::dgrad, transposed}, {original, emit_weight(e, *factors)});
     emit_into(e, e.output(), PointwiseMode::mul, {means, e.literal(static_cast<double>(element_count(*factors)))});
     if (e[e.input(1)].type == f16) scaled_.insert(e.node().name);
     return true;
