@@ -148,8 +148,9 @@ def test_indices_that_are_expanded_take_whole_rows(whole, device, lowered):
         lambda x: (F.interpolate(x, size=(7, 5)), F.interpolate(x, size=(5, 7), mode="nearest-exact")),
         lambda x: F.adaptive_max_pool2d(x, 1) + torch.eye(x.shape[2], device=x.device),
         lambda x: F.grid_sample(x, x[..., :2], align_corners=True).contiguous(),
+        lambda x: F.fold(F.unfold(x, (3, 2), (1, 2), 1, (2, 1)) + 1, x.shape[2:], (3, 2), (1, 2), 1, (2, 1)),
     ],
-    ids=["floats", "nearest", "eye", "grid"],
+    ids=["floats", "nearest", "eye", "grid", "fold"],
 )
 def test_sizes_that_decide_no_op_compile_nothing(whole, device, model):
     whole(model, *[(torch.randn(2, 2, side, side + 1, device=device),) for side in (3, 6, 9)], dynamic=True)

@@ -162,5 +162,6 @@ def test_the_samples_reach_every_converter(converted):
         "grouped_product",
         "iota",
         "encoder_layer",
+        "fold",
         "recurrent",
     }  # no sample calls for them; the other files do
