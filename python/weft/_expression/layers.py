@@ -1,6 +1,8 @@
 """Weft's fused layers."""
 
+import operator
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from weft._sizes import assume_same_shape, fixed
@@ -37,3 +39,21 @@ def sdpa(q: Value, k: Value, v: Value, **options: Any) -> Value:
         options[name] = options[name] and unbroadcast(options[name])
     given = {name: each for name, each in options.items() if each is not None}
     return results("sdpa", [((*q.shape[:-1], v.shape[-1]), common_type(q, k, v))], (q, k, v), **given)[0]
+
+
+def with_padding_absorbed(convolution: Value) -> Value:
+    """A convolution takes the place of a `pad` with zeros before it, as for "same" padding, and so saves a copy."""
+    (image, weight), options = convolution.operands, convolution.options
+    if convolution.op != "conv_fprop" or image.op != "pad" or image.options != {"mode": "constant", "value": 0}:
+        return convolution
+    source, *added = image.operands
+    before, after = ((0,) * (image.rank - len(each)) + each for each in added)
+    if not all(isinstance(each, int) for each in before + after) or any(before[:2] + after[:2]):
+        return convolution
+    padding = tuple(map(operator.add, options["padding"], before[2:]))
+    post_padding = tuple(map(operator.add, options.get("post_padding", options["padding"]), after[2:]))
+    reaches = [dilation * (taps - 1) for dilation, taps in zip(options["dilation"], weight.shape[2:], strict=True)]
+    if any(map(operator.gt, padding + post_padding, reaches * 2)):  # Fast kernels need data in every window.
+        return convolution
+    options = {**options, "padding": padding, "post_padding": post_padding}
+    return replace(convolution, operands=(source, weight), options=options)

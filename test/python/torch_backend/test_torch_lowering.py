@@ -218,3 +218,19 @@ def test_floats_of_a_module_are_numbers_until_they_change(compiled, device, same
     for model.scale in (0.25, 0.75, 1.25, 1.75):
         same(run(x), model(x))
     assert [len(graph.inputs) for graph in lowered] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("amounts", "filler", "copies"), [((0, 1, 1, 0), 0, 0), ((1, 1), 0, 0), ((0, 2), 0, 1), ((1, 1), 1, 1)]
+)
+def test_a_convolution_takes_in_zeros_around_its_image(whole, device, amounts, filler, copies):
+    def model(x, weight):
+        return F.conv2d(F.pad(x, amounts, value=filler), weight, stride=2, padding=(0, 1))
+
+    assert whole(model, [torch.randn(2, 2, size, size, device=device) for size in (6, 3)])["pad"] == copies
+
+
+def test_heads_are_filled_up_for_tensor_cores(whole, device, lowered):
+    arguments = [torch.randn(2, 2, 5, head, device=device, dtype=torch.float16) for head in (26, 26, 12)]
+    whole(lambda *them: F.scaled_dot_product_attention(*them, is_causal=True), arguments, tolerance=4e-3)
+    assert "f16[2,2,5,32] f16[2,2,5,32] f16[2,2,5,16]" in "".join(lowered[0]._graph.rewritten_ops())

@@ -10,17 +10,18 @@ import ml_dtypes
 
 from weft._expression.layers import sdpa
 from weft._expression.masks import causal_form
-from weft._expression.math import matmul, softmax
+from weft._expression.math import matmul, pad, softmax
 from weft._expression.ramps import excess_of
 from weft._expression.types import BF16, BOOL, F16, F32
 from weft._expression.value import Value, broadcast, cast, number_in, unbroadcast, with_operands
-from weft._expression.views import reshape, transpose_matrices, view_parts, with_rank
+from weft._expression.views import reshape, take_range, transpose_matrices, view_parts, with_rank
 from weft._sizes import Shape, Size, broadcast_shapes, is_always_at_most
 
 from .registry import Call, converts
 from .shapes import reshaped
 
 WIDEST_FLASH_HEAD = 256
+FLASH_HEAD_STEP = 8
 MOST_SCORES = 1 << 28  # that are written out
 
 
@@ -51,6 +52,11 @@ def _is_quicker_written_out(q: Value, k: Value) -> bool:
         and is_always_at_most(1, k.shape[2])
         and is_always_at_most(math.prod(q.shape[:3]) * k.shape[2], MOST_SCORES)
     )
+
+
+def _with_flash_head(x: Value) -> Value:
+    """Zeros fill a 16-bit head up to a size that tensor cores take."""
+    return pad(x, [0], [-int(x.shape[3]) % FLASH_HEAD_STEP]) if x.dtype in (F16, BF16) else x
 
 
 def _conditions(mask: Value) -> Iterator[Value]:
@@ -159,4 +165,5 @@ def attention(
         return reshape(matmul(cast(softmax(scores * (scale * factor), -1), v.dtype), v), shape)
     # PyTorch makes no promise for NaN in a hidden key, so no copy of k and v need clear those.
     options |= {"finite_keys": True} if options.keys() & {"mask", "bias"} else {}
-    return reshape(sdpa(q, k, v, attn_scale=scale * factor, **options), shape)
+    result = sdpa(*map(_with_flash_head, (q, k, v)), attn_scale=scale * factor, **options)
+    return reshape(take_range(result, 3, 0, v.shape[3]), shape)

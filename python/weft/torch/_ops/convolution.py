@@ -6,6 +6,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+from weft._expression.layers import with_padding_absorbed
 from weft._expression.math import add_channel_bias, equal, gather, positions, widened
 from weft._expression.value import Value, cast, common_type, pointwise, where
 from weft._expression.views import along, reshape, take
@@ -42,7 +43,7 @@ def convolution(
         assume_at_most(1, size)
     op = "conv_dgrad" if is_transposed else "conv_fprop"
     y = Value(op, call.shape, common_type(x, weight), (x, weight), {**options, "groups": int(groups)})
-    return add_channel_bias(y, bias and cast(bias, y.dtype))
+    return add_channel_bias(with_padding_absorbed(y), bias and cast(bias, y.dtype))
 
 
 @converts("col2im")
