@@ -9,14 +9,19 @@ from types import CodeType, FrameType
 
 from weft._error import is_own
 
-_SIZE_ATTRIBUTES = ("shape", "size", "numel")
+_SIZE_ATTRIBUTES = frozenset({"shape", "size", "numel"})
+
+
+def _first_size_read(code: CodeType) -> float:
+    """The offset of the first instruction that may ask an array for a size."""
+    if _SIZE_ATTRIBUTES.isdisjoint(code.co_names) or is_own(code):
+        return math.inf
+    # Code that Dynamo has generated may hold constants that have no hash.
+    return _first_read_in(code.replace(co_consts=(None,) * len(code.co_consts)))
 
 
 @functools.lru_cache(maxsize=1024)
-def _first_size_read(code: CodeType) -> float:
-    """The offset of the first instruction that may ask an array for a size."""
-    if is_own(code) or set(code.co_names).isdisjoint(_SIZE_ATTRIBUTES):
-        return math.inf
+def _first_read_in(code: CodeType) -> float:
     reads = (it for it in dis.get_instructions(code) if it.opcode in dis.hasname and it.argval in _SIZE_ATTRIBUTES)
     return next((it.offset for it in reads), math.inf)  # The compiler keeps the names of code that it drops.
 

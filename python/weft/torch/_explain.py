@@ -52,7 +52,8 @@ def explain(model: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> E
 
     `model` is what `torch.compile` returned for this backend. Anything else is compiled with the default options.
     """
-    if not hasattr(model, "_torchdynamo_orig_callable") and not isinstance(model, torch._dynamo.OptimizedModule):
+    function = getattr(model, "_compiled_call_impl", None) or model  # which `Module.compile` sets
+    if not hasattr(function, "_torchdynamo_orig_callable") and not isinstance(model, torch._dynamo.OptimizedModule):
         model = torch.compile(model, backend=backend)
     with torch.no_grad():
         model(*arguments, **keywords)

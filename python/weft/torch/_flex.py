@@ -29,6 +29,7 @@ class BlockMask:
     block_size_kv: int = 128
 
     @staticmethod
+    @torch.compiler.disable
     def from_intervals(
         starts: torch.Tensor, ends: torch.Tensor, keys: int, *, block_size_q: int = 128, block_size_kv: int = 128
     ) -> BlockMask:
@@ -128,6 +129,7 @@ class _FlexAttention(torch.autograd.Function):
         return None, *ctx.passes.backward(*operands, o, d_o, stats), *[None] * (len(operands) - 3)
 
 
+@torch.compiler.disable
 def flex_attention(
     query: torch.Tensor,
     key: torch.Tensor,
@@ -142,6 +144,7 @@ def flex_attention(
 
     The functions are traced on each call, and a plan is made when they or the sizes are new. The tensors that they
     index are read on each call, and get no gradients. `key` and `value` may have fewer heads than `query`.
+    Under `torch.compile` it runs between two graphs.
     """
     if block_mask is not None and not isinstance(block_mask, BlockMask):
         raise Error(

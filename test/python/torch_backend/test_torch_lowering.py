@@ -7,7 +7,7 @@ import pytest
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
 
-from weft.torch import explain  # noqa: E402
+from weft.torch import backend, explain, flex_attention  # noqa: E402
 
 
 def ops_of(graph):
@@ -121,7 +121,14 @@ def with_a_scale_for_each_head(q, k, v, bias):
     return (q @ k.mT * bias[:, :1, :1].sigmoid() + bias).softmax(-1) @ v
 
 
-@pytest.mark.parametrize("model", [with_biases_on_both_batches, with_two_batch_axes, with_a_scale_for_each_head])
+def with_sinks(q, k, v, bias):
+    scores = torch.cat([q @ k.mT * 0.5 + bias, bias[None, :, :1, :1].expand(2, 4, 8, 1)], -1)
+    return (scores - scores.max(-1, keepdim=True).values).softmax(-1)[..., :-1] @ v
+
+
+@pytest.mark.parametrize(
+    "model", [with_biases_on_both_batches, with_two_batch_axes, with_a_scale_for_each_head, with_sinks]
+)
 def test_attention_that_is_written_out(whole, device, model):
     arguments = [torch.randn(shape, device=device, dtype=torch.float16) for shape in [(2, 4, 8, 8)] * 3 + [(4, 8, 8)]]
     assert whole(model, arguments, tolerance=2e-2)["sdpa"] == 1
@@ -234,3 +241,29 @@ def test_heads_are_filled_up_for_tensor_cores(whole, device, lowered):
     arguments = [torch.randn(2, 2, 5, head, device=device, dtype=torch.float16) for head in (26, 26, 12)]
     whole(lambda *them: F.scaled_dot_product_attention(*them, is_causal=True), arguments, tolerance=4e-3)
     assert "f16[2,2,5,32] f16[2,2,5,32] f16[2,2,5,16]" in "".join(lowered[0]._graph.rewritten_ops())
+
+
+def test_a_single_head_of_keys_is_not_repeated(whole, device):
+    def model(q, k):
+        k = k[:, :, None].expand(-1, -1, 4, -1, -1).reshape(q.shape)
+        return F.scaled_dot_product_attention(q, k, k)
+
+    assert whole(model, [torch.randn(2, heads, 5, 8, device=device) for heads in (4, 1)]) == {"sdpa": 1}
+
+
+def test_wefts_flex_attention_in_a_compiled_model(compiled, device, same):
+    def model(x):
+        return flex_attention(x * 2, x, x, lambda score, batch, head, i, j: score + (i - j)) + 1
+
+    x = torch.randn(1, 2, 4, 8, device=device)
+    same(compiled(model)(x), model(x))
+
+
+def test_a_module_that_is_compiled_in_place_is_explained_with_its_options():
+    class Doubled(torch.nn.Module):
+        def forward(self, x):
+            return x * 2
+
+    model = Doubled()
+    model.compile(backend=backend, options={"reference": True})
+    assert explain(model, torch.randn(2, 4)).parts == 1

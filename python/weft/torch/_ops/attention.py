@@ -27,6 +27,8 @@ MOST_SCORES = 1 << 28  # that are written out
 
 def _without_repeated_heads(x: Value) -> Value:
     """Undoes `repeat_kv`, which expands [batch, heads, 1, keys, head] and merges the copies into the heads."""
+    if with_rank(unbroadcast(x), 4).shape[1] == 1:  # A single head is just broadcast.
+        return take_range(x, 1, 0, 1)
     source, _, order = view_parts(x)
     if source.op != "broadcast" or source.rank != 5 or list(order) != sorted(order):
         return x
@@ -131,6 +133,7 @@ def attention(
     is_causal: bool = False,
     scale: float | None = None,
     enable_gqa: bool = False,
+    sinks: Value | None = None,
 ) -> Value:
     shape = (
         *broadcast_shapes(q.shape[:-2], *((*it.shape[:-3], 1) if enable_gqa else it.shape[:-2] for it in (k, v))),
@@ -149,6 +152,7 @@ def attention(
         k, v = pair
 
     options: dict[str, Any] = {"use_causal_mask": True} if is_causal else {}
+    options |= {"sinks": sinks} if sinks else {}
     if mask is not None:
         key = "mask", mask, q.shape[2], k.shape[2]  # Layers share a mask, which may take long to look into.
         if key not in call.lowering.memo:

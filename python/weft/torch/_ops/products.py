@@ -10,9 +10,11 @@ from weft._expression.value import Value, broadcast
 from weft._expression.views import reshape, take_range, transpose_matrices, view_parts
 
 from .._types import UnsupportedError
+from .attention import attention
 from .pointwise import operand
 from .registry import Call, aten, converts
-from .scores import restated_weights
+from .scores import restated_weights, sink_attention
+from .shapes import permuted
 
 MOST_STEPS_FROM_SOFTMAX = 12  # views, casts and copies
 
@@ -39,6 +41,9 @@ def product(call: Call, a: Value, b: Value) -> Value:
     if min(a.rank, b.rank) > 1 and a.shape[-1] == 1:  # an outer product, as of positions and frequencies
         return a * b
     if min(a.rank, b.rank) > 2 and _is_only_reader_of_softmax(call.node):
+        if found := sink_attention(a):
+            k = permuted(found.k, [0, 1, 3, 2])
+            return attention(call, found.q, k, b, found.bias, scale=found.scale, sinks=found.sinks)
         a = restated_weights(a, a.shape) or a
     return reshape(matmul_in_source_order(_unflattened(a) if b.rank == 2 else a, b), call.shape)
 

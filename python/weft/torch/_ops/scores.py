@@ -1,15 +1,15 @@
 """Restates the scores of attention that a model writes out, in the form that the planner recognises.
 
 That has one batch axis and the heads from the first bias or mask on, no scale but a number, and the softmax in
-the shape in which it meets the values.
+the shape in which it meets the values. Attention with sinks has no such form, and is recognised here.
 """
 
 import math
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from weft._expression.math import matmul, softmax
-from weft._expression.value import Value, broadcast, cast
+from weft._expression.value import Value, broadcast, cast, unbroadcast
 from weft._expression.views import reshape, view_parts, with_rank
 from weft._sizes import Shape
 
@@ -89,3 +89,43 @@ def restated_weights(x: Value, shape: Shape) -> Value | None:
         return softmax(reshape(_restated_scores(x.operands[0]), shape), -1)
     weights = restated_weights(x.operands[0], shape) if x.op == "cast" or _is_batch_view(x) else None
     return weights and cast(weights, x.dtype)
+
+
+class SinkAttention(NamedTuple):
+    q: Value
+    k: Value  # [batch, heads, head, keys]
+    scale: float
+    bias: Value | None
+    sinks: Value  # [heads]
+
+
+def _without_shift(x: Value) -> Value:
+    """A softmax subtracts each row's maximum itself."""
+    shift = x.operands[1] if x.op == "sub" else None
+    is_maximum = isinstance(shift, Value) and shift.op == "reduce" and shift.options == {"mode": "max", "axes": (3,)}
+    source: Value = x.operands[0] if is_maximum and x.operands[1].operands[0] is x.operands[0] else x
+    return source
+
+
+def sink_attention(weights: Value) -> SinkAttention | None:
+    """If they are a softmax of scores and one more column with a number for each head, which is then dropped."""
+    if weights.rank != 4 or weights.op != "slice" or weights.operands[1:] != (3, 0, weights.shape[3]):
+        return None
+    whole = weights.operands[0]
+    if (
+        whole.op != "softmax"
+        or whole.options["axis"] != 3
+        or (joined := _without_shift(whole.operands[0])).op != "concat"
+    ):
+        return None
+    if [each.shape for each in joined.operands] != [weights.shape, (*weights.shape[:3], 1)]:
+        return None
+    scores, sinks, bias, scale = joined.operands[0], with_rank(unbroadcast(joined.operands[1]), 4), None, 1.0
+    if scores.op == "add" and all(isinstance(each, Value) for each in scores.operands):
+        scores, bias = scores.operands
+    if scores.op == "mul" and isinstance(scores.operands[0], Value) and isinstance(scores.operands[1], float):
+        scores, scale = scores.operands
+    if scores.op != "matmul" or scores.shape != weights.shape or sinks.shape != (1, weights.shape[1], 1, 1):
+        return None
+    q, k = scores.operands
+    return SinkAttention(q, k, scale, bias, reshape(sinks, [sinks.size])) if k.rank == 4 else None
