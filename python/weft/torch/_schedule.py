@@ -23,6 +23,7 @@ from weft._sizes import Shape, Symbolic
 from ._lowering import MUTATION, NUMBER_TYPES, Lowering
 from ._part import Part, Port, anchor, dense_strides
 from ._symbols import SCALARS
+from ._types import is_random
 from ._updates import is_written_in_place, write_rows_in_place
 
 aten = torch.ops.aten
@@ -54,8 +55,13 @@ def _is_work(node: fx.Node) -> bool:
     return any(isinstance(each, torch.Tensor) for each in items)
 
 
-def _is_assertion(node: fx.Node) -> bool:
-    return node.target in (aten._assert_async.default, aten._assert_async.msg)
+def _deferred(left: Collection[fx.Node], mutated: Collection[fx.Node]) -> list[fx.Node]:
+    """Assertions, and draws that nothing reads, as for layer drop. At the end they neither divide nor delay a plan."""
+    draws = [node for node in left if is_random(node.target)]
+    nodes = [node for node in left if node.target in (aten._assert_async.default, aten._assert_async.msg)]
+    nodes += [] if any(node.users for node in draws) else draws
+    is_too_late = any(_base_of(each) in mutated for node in nodes for each in node.all_input_nodes)
+    return [] if is_too_late else nodes
 
 
 def _is_view(node: fx.Node) -> bool:
@@ -108,9 +114,7 @@ class Schedule:
         self._fixed = {placeholders[position] for position in held} - mutated
         self._varying = self._varying_values()
 
-        # An assertion waits for the end, where it does not divide the graph.
-        last = [it for it in lowering.left if _is_assertion(it) and _base_of(it.args[0]) not in mutated]
-        last += left_mutations
+        last = [*_deferred(lowering.left, mutated), *left_mutations]
         for node in lowering.left:
             if node not in last:
                 self._provide(node.all_input_nodes)

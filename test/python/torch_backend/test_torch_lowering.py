@@ -267,3 +267,17 @@ def test_a_module_that_is_compiled_in_place_is_explained_with_its_options():
     model = Doubled()
     model.compile(backend=backend, options={"reference": True})
     assert explain(model, torch.randn(2, 4)).parts == 1
+
+
+def test_unused_draws_advance_the_generator_and_divide_no_plan(compiled, device):
+    def model(x):
+        torch.rand_like(x + 1)
+        return x * 2
+
+    x, run, states = torch.ones(3, device=device), compiled(model), []
+    assert explain(run, x).parts == 1
+    for each in (run, model):
+        torch.manual_seed(1)
+        each(x)
+        states.append(torch.rand(2, device=device))
+    assert torch.equal(*states)

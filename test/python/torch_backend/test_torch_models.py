@@ -93,7 +93,8 @@ def test_a_model_runs_whole_at_changing_sizes(compiled, device, same, lowered, n
             torch.Tensor, lambda it: it.to(device), inputs(batch, length)
         )
         same(run(*arguments, **options), model(*arguments, **options), 1e-3)
-    assert explain(run, *arguments, **options).left == ()
+    found = explain(run, *arguments, **options)
+    assert found.parts == 1 and {each.op for each in found.left} <= {"aten.rand.default"}  # unused, for layer drop
     assert len(lowered) == 2
 
 

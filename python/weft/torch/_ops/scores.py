@@ -99,24 +99,22 @@ class SinkAttention(NamedTuple):
     sinks: Value  # [heads]
 
 
-def _without_shift(x: Value) -> Value:
-    """A softmax subtracts each row's maximum itself."""
-    shift = x.operands[1] if x.op == "sub" else None
-    is_maximum = isinstance(shift, Value) and shift.op == "reduce" and shift.options == {"mode": "max", "axes": (3,)}
-    source: Value = x.operands[0] if is_maximum and x.operands[1].operands[0] is x.operands[0] else x
-    return source
+def _operand_of_softmax(x: Value) -> Value | None:
+    """Of one over the keys, and without a shift by each row's maximum, which changes nothing."""
+    if x.op != "softmax" or x.options["axis"] != 3:
+        return None
+    scores: Value = x.operands[0]
+    unshifted, shift = scores.operands if scores.op == "sub" else (scores, None)
+    if not isinstance(shift, Value) or shift.op != "reduce" or shift.operands[0] is not unshifted:
+        return scores
+    return unshifted if shift.options == {"mode": "max", "axes": (3,)} else scores
 
 
 def sink_attention(weights: Value) -> SinkAttention | None:
     """If they are a softmax of scores and one more column with a number for each head, which is then dropped."""
     if weights.rank != 4 or weights.op != "slice" or weights.operands[1:] != (3, 0, weights.shape[3]):
         return None
-    whole = weights.operands[0]
-    if (
-        whole.op != "softmax"
-        or whole.options["axis"] != 3
-        or (joined := _without_shift(whole.operands[0])).op != "concat"
-    ):
+    if (joined := _operand_of_softmax(weights.operands[0])) is None or joined.op != "concat":
         return None
     if [each.shape for each in joined.operands] != [weights.shape, (*weights.shape[:3], 1)]:
         return None
