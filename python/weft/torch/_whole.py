@@ -32,12 +32,20 @@ def _is_plain_network(x: Any, states: Any, parameters: Any, has_biases: bool, la
     return not (dropout and is_training) and not has_projection and all(it.dtype == x.dtype for it in parameters)
 
 
+def _fake_network(x: Any, states: Any, *rest: Any) -> tuple[Any, ...]:
+    """PyTorch's formula walks all the steps, and on CUDA gives the last states of an LSTM one axis too many."""
+    *_, is_bidirectional, batch_first = rest
+    states = [states] if isinstance(states, torch.Tensor) else states
+    steps, batch = x.shape[1::-1] if batch_first else x.shape[:2]
+    y = x.new_empty(steps, batch, states[0].shape[2] * (1 + is_bidirectional))
+    return y.transpose(0, 1) if batch_first else y, *(x.new_empty(each.shape) for each in states)
+
+
+_NETWORKS = (aten.gru.input, aten.lstm.input, aten.rnn_relu.input, aten.rnn_tanh.input)
+
 # With the condition on the arguments.
 _WHOLE: dict[Any, Callable[..., bool]] = {
-    aten.gru.input: _is_plain_network,
-    aten.lstm.input: _is_plain_network,
-    aten.rnn_relu.input: _is_plain_network,
-    aten.rnn_tanh.input: _is_plain_network,
+    **dict.fromkeys(_NETWORKS, _is_plain_network),
     aten.linear.default: _always,
     aten.matmul.default: _always,
     aten.rms_norm.default: _always,
@@ -72,7 +80,7 @@ def _define_twin(op: Any) -> tuple[Any, Callable[..., Any]]:
 
     _library.define(name + schema[schema.index("(") :])
     _library.impl(name, op, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"weft::{name}", fake, lib=_library)
+    torch.library.register_fake(f"weft::{name}", _fake_network if op in _NETWORKS else fake, lib=_library)
     twin = getattr(torch.ops.weft, name).default
 
     def kernel(*arguments: Any, **options: Any) -> Any:

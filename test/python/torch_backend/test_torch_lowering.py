@@ -53,14 +53,15 @@ def test_pytorchs_encoder_layer(whole, device, masks, norm_first):
         ("RNN", {"nonlinearity": "relu"}),
     ],
 )
-def test_recurrent_networks(compiled, device, lowered, kind, options):
+def test_recurrent_networks(compiled, device, same, lowered, kind, options):
     network, x = getattr(torch.nn, kind)(4, 8, device=device, **options), torch.randn(2, 3, 4, device=device)
 
-    def model(x):
-        return network(x, network(x)[1])
+    def model(x, states):
+        return network(x), network(x, states)
 
-    with torch._dynamo.config.patch(allow_rnn=True):
-        torch.testing.assert_close(compiled(model, fullgraph=True)(x), model(x), rtol=1e-4, atol=1e-4)
+    # Without oneDNN, PyTorch traces an LSTM on the CPU as it does on CUDA.
+    with torch._dynamo.config.patch(allow_rnn=True), torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+        same(compiled(model, fullgraph=True)(x, network(x)[1]), model(x, network(x)[1]))
     assert str(lowered[0]).count("direction=") == 2
 
 

@@ -77,6 +77,12 @@ def converts(*names: str) -> Callable[[_Converter], _Converter]:
     return register
 
 
+def ensure_fake(op: Any, fake: Callable[..., Any]) -> None:
+    """Where PyTorch cannot tell the shape of a result for dynamic dims, Dynamo would leave the op out of its graphs."""
+    if not op.has_kernel_for_dispatch_key(torch._C.DispatchKey.Meta):
+        torch.library.register_fake(op, fake)
+
+
 def overloads(ops: str, *names: str) -> list[str]:
     """Each of the `names` for each of the `ops`, which spaces separate."""
     return [f"{op}.{name}" for op in ops.split() for name in names]

@@ -15,7 +15,9 @@ from weft._sizes import Size, quotient
 
 from .._types import array_of, torch_dtype
 from .pointwise import element
-from .registry import Call, converts
+from .registry import Call, aten, converts, ensure_fake
+
+ensure_fake(aten.cudnn_grid_sampler.default, lambda x, grid: x.new_empty((*x.shape[:2], *grid.shape[1:3])))
 
 
 def _resized(call: Call, x: Value, **options: str) -> Value:

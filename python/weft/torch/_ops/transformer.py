@@ -1,8 +1,5 @@
 """The one op that `torch.nn.TransformerEncoderLayer` calls in inference."""
 
-import torch
-from torch._C import DispatchKey
-
 from weft._expression.layers import layer_norm
 from weft._expression.types import BOOL
 from weft._expression.value import Value, cast, pointwise
@@ -10,16 +7,12 @@ from weft._expression.views import chunks, reshape, transpose
 
 from .attention import attention
 from .products import linear
-from .registry import Call, aten, converts
+from .registry import Call, aten, converts, ensure_fake
 from .shapes import reshaped
 
 KEY_PADDING = 1  # the type of a mask [batch, keys]
 
-# PyTorch 2.11 cannot tell the shape of the result for dynamic dims, and Dynamo would leave the layer out of its graphs.
-if not aten._transformer_encoder_layer_fwd.default.has_kernel_for_dispatch_key(DispatchKey.Meta):
-    torch.library.register_fake(
-        "aten::_transformer_encoder_layer_fwd", lambda x, *rest, **options: x.new_empty(x.shape)
-    )
+ensure_fake(aten._transformer_encoder_layer_fwd.default, lambda x, *rest, **options: x.new_empty(x.shape))
 
 
 @converts("_transformer_encoder_layer_fwd")
