@@ -410,7 +410,13 @@ def test_a_quantized_lstm_differs_by_the_rounding_of_its_state(device):
         ),
         ("QDQ v = DequantizeLinear (w, step) y = MatMul (d, v)", X, WEIGHT, "scaled_matmul"),
         (
-            "QDQ v = DequantizeLinear <axis = 0> (w, steps) y = Conv <pads = [1, 1, 1, 1]> (d, v)",
+            "q = QuantizeLinear (x, step, zero) y = QLinearConv (q, step, zero, w, steps, zeros, step, zero)",
+            IMAGE,
+            SIGNED_FILTERS,
+            "conv_fprop",
+        ),
+        (
+            "QDQ v = DequantizeLinear <axis = 0> (w, steps, zeros) y = Conv <pads = [1, 1, 1, 1]> (d, v)",
             IMAGE,
             SIGNED_FILTERS,
             "conv_fprop",
@@ -420,8 +426,10 @@ def test_a_quantized_lstm_differs_by_the_rounding_of_its_state(device):
 def test_products_of_unsigned_codes_read_bytes(device, body, x, w, product):
     body = body.replace("QDQ", "q = QuantizeLinear (x, step, zero) d = DequantizeLinear (q, step, zero)")
     constants = {"w": w, "step": f32(0.03), "zero": u8(90), "steps": FILTER_SCALES, "bias": i32(range(96))}
+    constants["zeros"] = np.zeros(8, np.int8)
     model = model_of(onnx.parser.parse_graph(f"g () => () {{ {body} }}").node, {"x": x}, constants, ["y"])
-    assert product in rewritten(compare(device, model, {"x": x}))
+    (line,) = (it for it in compare(device, model, {"x": x}).graph()._graph.rewritten_ops() if it.startswith(product))
+    assert line.count("8[") >= 2
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from weft._expression.math import clamp, matmul, pick, reduce
-from weft._expression.value import Value, broadcast, cast, constant, number_in, pointwise, where
-from weft._expression.views import reshape, take, with_rank, with_size
+from weft._expression.value import Number, Value, broadcast, cast, constant, number_in, pointwise, where
+from weft._expression.views import reshape, take, view_parts, with_rank, with_size
 
 from .._types import F8_E4M3, F8_E5M2, F32, I8, I32, U8, Array, DType, carrier_of, is_float, limits_of
 
@@ -18,8 +18,13 @@ PACKED_BLOCK = 32  # A block of a weight that stays in 4 bits is a multiple of t
 Blocks = tuple[int, int]  # an axis, and how many neighbours along it share a scale
 
 
+def _common_number(zero_point: Value) -> Number | None:
+    """Also after it was placed on its axis. Quantizers write a vector of zeros for symmetric weights."""
+    return number_in(view_parts(zero_point)[0])
+
+
 def is_zero(zero_point: Value | None) -> bool:
-    return zero_point is None or number_in(zero_point) == 0
+    return zero_point is None or _common_number(zero_point) == 0
 
 
 def _spread(parameter: Value, x: Value, blocks: Blocks | None) -> Value:
@@ -35,7 +40,7 @@ def _scaled(op: str, x: Value, scale: Value, zero_point: Value | None, dtype: DT
     options: dict[str, Any] = {}
     scale = reshape(scale, ()) if scale.size == 1 else with_rank(scale, x.rank)
     if zero_point is not None and not is_zero(zero_point):
-        if (number := number_in(zero_point)) is not None:
+        if (number := _common_number(zero_point)) is not None:
             options["zero_point"] = number
         elif zero_point.size == 1:
             options["zero_point"] = reshape(zero_point, ())

@@ -2,14 +2,15 @@
 
 from dataclasses import replace
 
-from weft._expression.math import add_channel_bias, pad, reduce
+from weft._expression.layers import with_padding_absorbed
+from weft._expression.math import add_channel_bias, pad
 from weft._expression.value import Value, common_type, constant, number_in
 from weft._expression.views import along
 from weft._sizes import assume_equal, fixed
 
 from .._node import Node, converts
 from .._types import F16, F32, I8, I32
-from .codes import BYTES, centred, dequantized, signed
+from .codes import BYTES, centred
 from .shapes import pad_with
 from .window import Window
 
@@ -20,12 +21,13 @@ def convolve(node: Node, x: Value, w: Value, window: Window | None = None) -> Va
     """Sums of i8 are i32."""
     if not assume_equal(x.shape[1], w.shape[1] * node["group"]):
         raise ValueError(f"the channels do not fit the weights and {node['group']} groups")
-    if window is None and (y := _on_signed_codes(node, x, w) or _on_centred_codes(node, x, w)):
+    if window is None and (y := _on_centred_codes(node, x, w)):
         return y
     window = window or Window.sliding(node, x.shape[2:], w.shape[2:])
     dtype = I32 if common_type(x, w) == I8 else x.dtype
     shape = (x.shape[0], w.shape[0], *window.positions)
-    return Value("conv_fprop", shape, dtype, (x, w), {**window.options(), "groups": node["group"]})
+    options = {**window.options(), "groups": node["group"]}
+    return with_padding_absorbed(Value("conv_fprop", shape, dtype, (x, w), options))
 
 
 def padded_for(node: Node, x: Value, w: Value, filler: Value) -> tuple[Value, Window]:
@@ -37,19 +39,12 @@ def padded_for(node: Node, x: Value, w: Value, filler: Value) -> tuple[Value, Wi
     return x, replace(window, sizes=x.shape[2:], before=nothing, after=nothing)
 
 
-def _on_signed_codes(node: Node, x: Value, w: Value) -> Value | None:
-    """Tensor cores convolve only i8 with no zero point. That of the image adds a constant to each channel."""
-    if not (x.op == w.op == "dequantize" and x.dtype == F32 and w.shape[1] % CHANNEL_MULTIPLE == 0):
-        return None
-    (codes, scale), zero_point = x.operands, x.options.get("zero_point", 0)
-    if codes.dtype not in BYTES or scale.rank > 0 or not isinstance(zero_point, int):
-        return None
-    if w.operands[0].dtype != I8 or w.options:
-        return None
-    codes, zero_point = signed(codes, zero_point)
-    codes, window = padded_for(node, codes, w, constant(zero_point, I8))
-    y = convolve(node, dequantized(codes, scale, None), w, window)
-    return y if zero_point == 0 else add_channel_bias(y, reduce("sum", w, range(1, w.rank)) * (scale * -zero_point))
+def _runs_in_8_bits(node: Node, x: Value, w: Value) -> bool:
+    """By the planner's conditions for two dequantized factors."""
+    window = Window.sliding(node, x.shape[2:], w.shape[2:])
+    is_padded = any(each != 0 for each in (*window.before, *window.after))
+    can_pad = not (is_padded and isinstance(x.options.get("zero_point"), Value))
+    return w.shape[1] % CHANNEL_MULTIPLE == 0 and "zero_point" not in w.options and can_pad
 
 
 def _on_centred_codes(node: Node, x: Value, w: Value) -> Value | None:
@@ -58,6 +53,8 @@ def _on_centred_codes(node: Node, x: Value, w: Value) -> Value | None:
         return None
     x_scale, w_scale = x.operands[1], w.operands[1]
     if x_scale.rank > 0 or "block" in w.options or any(size != 1 for size in w_scale.shape[1:]):
+        return None
+    if _runs_in_8_bits(node, x, w):
         return None
 
     def factor(real: Value) -> Value:
