@@ -329,7 +329,8 @@ TEST_CASE("matmuls with sizes on the device, complex numbers and experts") {
 TEST_CASE("block scales in four bits, in E8M0 and in tiles") {
   Rig r(Type::FLOAT);
   const auto dequantized = [&](const Handle& x, const Handle& scales, const std::vector<std::int32_t>& block) {
-    return r.graph.block_scale_dequantize(x, scales, Block_scale_dequantize_attributes().set_block_size(block));
+    const auto with = Block_scale_dequantize_attributes().set_block_size(block).set_is_negative_scale(true);
+    return r.graph.block_scale_dequantize(x, scales, with);
   };
   const Handle fp4 = coded_input(r, Type::FP4_E2M1, {1, 8}, {8, 1}, {0x21, 0x43, 0x65, 0xf7});
   expect_numbers(r, dequantized(fp4, coded_input(r, Type::FP8_E8M0, {1, 2}, {2, 1}, {127, 129}), {4}),
@@ -338,8 +339,8 @@ TEST_CASE("block scales in four bits, in E8M0 and in tiles") {
   r.expect(dequantized(int4, r.input({1, 1}, Type::FLOAT, {0.5}), {32, 1}), r(r.memory(f32, {32}, {1.5, -1})));
   expect_numbers(r,
                  dequantized(coded_input(r, Type::INT4, {1, 4}, {4, 1}, {0x87, 0x1f}),
-                             r.input({1, 2}, Type::FLOAT, {1, 2}), {1, 3}),
-                 {7, -8, -1, 2});
+                             r.input({1, 2}, Type::FLOAT, {1, -2}), {1, 3}),
+                 {7, -8, -1, -2});
 
   const Handle x = r.input({1, 8}, Type::FLOAT, {6, -1.25, 0.3, 2.5, 7, 3.5, -10, 0});
   const auto [codes, exponents] =

@@ -50,6 +50,7 @@ inline Tensor packed_int4(Call& call, const Dims& block) {
 inline void lower_block_scale_dequantize(Call& call) {
   const Dims dims = call.record("x").dims;
   const Dims& counts = call.record("scale").dims;
+  call.accept("is_negative_scale");  // it allows negative scales, as Weft always does
   Dims block = call.integers("block_size");
   require(!block.empty() && block.size() <= dims.size(), Code::ATTRIBUTE_NOT_SET, "block_size needs 1 to ", dims.size(),
           " entries");
