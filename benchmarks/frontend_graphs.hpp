@@ -155,7 +155,7 @@ struct NamedGraph {
   void (*describe)(FrontendGraph&);
 };
 
-/// Each is a join of two things that cuDNN does alone, or a type that its fused kernels lack.
+/// Each is a join of two things that cuDNN does alone, or a size that its fused kernels lack.
 inline std::vector<NamedGraph> graphs_without_engine() {
   using G = FrontendGraph;
   using Mode = G::Mode;
@@ -166,9 +166,13 @@ inline std::vector<NamedGraph> graphs_without_engine() {
          g.output(g.convolved(g.apply(Mode::RELU_FWD, g.convolved(g.image({2, 16, 14, 14}), {32, 16, 3, 3})),
                               {16, 32, 3, 3}));
        }},
-      {"convolution, max pool",
+      {"convolution, batch norm",
        [](G& g) {
-         g.output(g.max_pooled(g.convolved(g.image({2, 16, 14, 14}), {32, 16, 3, 3})));
+         const G::Tensor x = g.convolved(g.image({2, 16, 14, 14}), {32, 16, 3, 3});
+         const G::Tensor scale = g.image({1, 32, 1, 1}, Type::FLOAT), bias = g.image({1, 32, 1, 1}, Type::FLOAT);
+         G::Tensor epsilon = g.tensor(1e-5F);
+         const auto results = g.batchnorm(x, scale, bias, fe::graph::Batchnorm_attributes().set_epsilon(epsilon));
+         g.output(results[0]), g.output(results[1], Type::FLOAT), g.output(results[2], Type::FLOAT);
        }},
       {"max pool, convolution",
        [](G& g) {
@@ -196,10 +200,12 @@ inline std::vector<NamedGraph> graphs_without_engine() {
          const G::Tensor x = g.input({1, 64, 64});
          g.output(g.normalized(g.times(x, g.weight(64, 128)), 128));
        }},
-      {"attention in f32",
+      {"RMS norm, gated matmuls",
        [](G& g) {
-         g.set_io_data_type(Type::FLOAT);
-         g.attention({1, 4, 128, 64}, {1, 4, 128, 64}, fe::graph::SDPA_attributes().set_causal_mask(true));
+         const G::Tensor rows = g.input({1, 64, 128});
+         const G::Tensor x = g.rmsnorm(rows, g.input({1, 1, 128}), g.norm<fe::graph::Rmsnorm_attributes>())[0];
+         const G::Tensor gate = g.apply(Mode::SWISH_FWD, g.times(x, g.weight(128, 64)));
+         g.output(g.apply(Mode::MUL, gate, g.times(x, g.weight(128, 64))));
        }},
       {"attention with heads of 20",
        [](G& g) {

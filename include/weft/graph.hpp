@@ -3,6 +3,7 @@
 
 #include "weft/core/cold.hpp"
 #include "weft/core/strides.hpp"
+#include "weft/core/sym_int.hpp"
 #include "weft/version.hpp"
 
 WEFT_BEGIN_COLD

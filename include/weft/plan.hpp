@@ -13,6 +13,7 @@ WEFT_END_COLD
 // What a run goes through, and the sums of the exact check, are optimised.
 #include "weft/engines/cublaslt/kernel.hpp"
 #include "weft/engines/cudnn/kernel.hpp"
+#include "weft/engines/jit/kernel.hpp"
 #include "weft/planner/tune/exact_check.hpp"
 #include "weft/runtime/access.hpp"
 #include "weft/runtime/binding.hpp"

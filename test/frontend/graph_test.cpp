@@ -143,6 +143,20 @@ TEST_CASE("each plan of the list runs, also after serialization") {
   r.check(0.002);
 }
 
+TEST_CASE("a plan that is deselected is passed over") {
+  gpu_handle();
+  const bool takes_quick = GENERATE(false, true);
+  ProductRig r;
+  r.build = [&](cudnnHandle_t handle) {
+    r.graph.deselect_engines({takes_quick ? "tuned" : "quick"});
+    require_good(r.graph.build(handle, {fe::HeurMode_t::A}, fe::BuildPlanPolicy_t::ALL));
+    std::string name;
+    require_good(r.graph.get_plan_name(name));
+    CHECK(name == (takes_quick ? "quick" : "tuned"));
+  };
+  r.check(0.002);
+}
+
 TEST_CASE("execute takes other dims, even in a capture") {
   gpu_handle();
   ProductRig r;

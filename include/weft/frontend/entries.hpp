@@ -100,7 +100,7 @@ WEFT_ENTRY error_t Graph::create_execution_plan(Index engine,
 
 WEFT_ENTRY error_t Graph::check_support(cudnnHandle_t /*handle*/) {
   return impl::status_of(error_code_t::GRAPH_NOT_SUPPORTED, [&] {
-    const Index engine = candidate(0).engine;
+    const Index engine = candidate(impl::first_selected(plans_, requirements_)).engine;
     if (!checked_) checked_ = std::make_shared<impl::Program>(description_, requirements_, engine);
     const std::string& slowness = checked_->usual().slowness;
     impl::require_support(slowness.empty(), slowness, ", so it would be far slower than a fused kernel");
@@ -111,8 +111,8 @@ WEFT_ENTRY error_t Graph::build_plan_at_index(Index index) {
   return impl::status_of(error_code_t::GRAPH_EXECUTION_PLAN_CREATION_FAILED, [&] {
     const Index engine = candidate(index).engine;
     std::shared_ptr<const impl::Program>& built = plans_[index].program;
-    if (!built)
-      built = index == 0 && checked_ ? checked_ : std::make_shared<impl::Program>(description_, requirements_, engine);
+    if (!built && index == impl::first_selected(plans_, requirements_)) built = checked_;
+    if (!built) built = std::make_shared<impl::Program>(description_, requirements_, engine);
     static std::mutex choosing;  // threads may build a graph's plans side by side
     const std::lock_guard lock(choosing);
     chosen_ = index;
@@ -120,10 +120,11 @@ WEFT_ENTRY error_t Graph::build_plan_at_index(Index index) {
 }
 
 WEFT_ENTRY error_t Graph::build_plans(Policy policy, bool /*in_parallel*/) {
-  error_t status = build_plan_at_index(0);
+  Index index = impl::first_selected(plans_, requirements_);
+  error_t status = build_plan_at_index(index);
   const Index first = chosen_;
-  for (Index index = 1; policy == Policy::ALL && status.is_good() && index < get_execution_plan_count(); ++index) {
-    status = build_plan_at_index(index);
+  while (policy == Policy::ALL && status.is_good() && ++index < get_execution_plan_count()) {
+    if (!impl::is_deselected(requirements_, plans_[index].engine)) status = build_plan_at_index(index);
   }
   chosen_ = first;
   return status;

@@ -65,6 +65,19 @@ inline void add_notes(CompileOptions& options, const Requirements& required) {
   if (has(required.without_behaviors, Behavior::CUBLASLT_DEPENDENCY)) options.excluded_engines.emplace_back("cublaslt");
 }
 
+/// `engine` is a position in `efforts`.
+inline bool is_deselected(const Requirements& required, std::int64_t engine) {
+  const std::string_view plan = efforts[engine].first;
+  return std::ranges::any_of(required.without_engines, [&](const auto& name) { return plan.find(name) != plan.npos; });
+}
+
+/// The position of the first of the `plans` that is not deselected. If all are, building the first says so.
+std::int64_t first_selected(const auto& plans, const Requirements& required) {
+  const auto found =
+      std::ranges::find_if(plans, [&](const auto& plan) { return !is_deselected(required, plan.engine); });
+  return found != plans.end() ? found - plans.begin() : 0;
+}
+
 /// A name is one of Weft's engines, or a part of a plan's name. Those of cuDNN's plans start as in "eng41_".
 inline void exclude_engine(CompileOptions& options, std::string_view name, std::string_view plan) {
   require_support(plan.find(name) == plan.npos, "the plan \"", plan, "\" is deselected");

@@ -88,8 +88,9 @@ class Program {
   void execute(const Variant& variant, cudnnHandle_t handle, const Addresses& addresses, void* workspace) const {
     VariantPack pack;
     if (variant.has_ragged_data) pack.skip_overlap_check();
-    for (std::size_t id = 0; id < addresses.size(); ++id) {
-      if (addresses[id] != nullptr && variant.memory[id]) pack.set(variant.memory[id], addresses[id]);
+    detail::DataAccess::reserve(pack, variant.keys.size());
+    for (const auto& [id, key] : variant.keys) {
+      if (addresses[id] != nullptr) pack.set(key, addresses[id]);
     }
     if (&variant == &usual_ || variant.plan.workspace_size() <= workspace_size_)
       return variant.plan.execute(handle, pack, workspace);

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "weft/frontend/handles.hpp"
@@ -36,7 +37,8 @@ struct Variant {
   Plan plan;
   std::vector<Tensor> memory;  ///< By id: the key in its variant pack, or empty.
   bool has_ragged_data = false;
-  std::string slowness = {};  ///< Why it is far slower than a fused kernel, if it is.
+  std::string slowness = {};                               ///< Why it is far slower than a fused kernel, if it is.
+  std::vector<std::pair<Id, VariantPack::Key>> keys = {};  ///< Of `memory`, ready for a run.
 
   /// `saved` is the JSON of an equal plan, or empty.
   static Variant build(const Description& description, Assumptions assumptions, const Requirements& required,
@@ -54,6 +56,9 @@ struct Variant {
     std::optional<Plan> plan = saved.empty() ? std::nullopt : restored(saved, handle, options, lowering.memory);
     Variant variant = {plan ? *plan : compile(lowering.graph, handle.get(), options), lowering.memory, has_ragged_data,
                        lowering.slowness};
+    for (Id id = 0; id < description.size(); ++id) {
+      if (variant.memory[id]) variant.keys.emplace_back(id, variant.memory[id]);
+    }
     for (const StepInfo& step : variant.plan.steps()) {
       if (!step.is_last_resort) continue;
       require_support(required.with_numerics.empty() || step.flops == 0, "no kernel on tensor cores takes ",

@@ -115,6 +115,7 @@ class VariantPack {
 
  private:
   friend class detail::Interface;
+  friend struct detail::DataAccess;
 
   struct KeyOrder {
     bool operator()(const Key& a, const Key& b) const {
@@ -143,6 +144,7 @@ class VariantPack {
 };
 
 struct detail::DataAccess {
+  static void reserve(VariantPack& pack, std::size_t count) { pack.entries_.reserve(count); }
   static const void* pointer(const VariantPack::Data& data) { return data.pointer_; }
   static const std::optional<DLTensor>& dlpack(const VariantPack::Data& data) { return data.dlpack_; }
 };

@@ -66,10 +66,20 @@ if ((Config::is_ragged ? i : 0) < lanes) (get<N>(columns[slot]).add(i, get<N>(op
 }
 }
 
+static DEVICE void* scratch() {
+SHARED Lanes<u64, 2> buffer[(members * teams * width * Across::total_bytes + 15) / 16];
+return buffer;
+}
+
+
 template <class Total>
 static DEVICE void reduce_across_teams(Total& total) {
-SHARED Lanes<u64, 2> scratch[(members * teams * width * Across::total_bytes + 15) / 16];
-all_reduce<teams, members, Total::combine>(total.values, scratch);
+auto* partials = static_cast<typename Total::Values*>(scratch()) + thread_index();
+*partials = total.values;
+barrier();
+if (thread_index() < members) {
+EACH(other, teams - 1) total.merge(partials[(other + 1) * members]);
+}
 barrier();
 }
 
