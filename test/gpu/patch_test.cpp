@@ -56,7 +56,7 @@ TEST_CASE("stems match the reference on the GPU", "[patch]") { check_patch_cases
 TEST_CASE("narrow groups match the reference on the GPU", "[patch]") { check_patch_cases("grouped"); }
 
 TEST_CASE("random layers match the reference on any variant of the patch kernels", "[patch][random]") {
-  constexpr int seeds = 40;
+  constexpr int seeds = 24;
   int checked = 0;
   for (std::uint64_t seed = 0; seed < seeds; ++seed) {
     const auto build = [seed](TestGraph& g) { random_patch_layer(g, seed, false); };

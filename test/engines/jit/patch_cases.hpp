@@ -77,6 +77,7 @@ inline std::vector<PatchCase> patch_cases() {
       1);
   add("1-D in groups", "patches, 1 x 64 x 16, resident filters",
       plain({2, 32, 70}, {48, 16, 4}, {.padding = {3}, .dilation = {3}}));
+  add("one tap of few channels", "patches, 1 x 64 x 48", plain({1, 24, 9, 5}, {40, 24, 1, 1}, {}));
   add("siblings in a concatenation", "patches, 2 x 64 x 64", [](TestGraph& g) {
     const Tensor x = g.input({1, 24, 9, 12}, nhwc);
     const Tensor a = biased_layer(g, x, {8, 24, 1, 1}, {});

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <functional>
 #include <numeric>
@@ -170,7 +171,8 @@ inline Offer offer_depthwise(Variants variants) {
   for (const DepthwiseTile& tile : tiles) {
     const Depthwise kernel(flow, tile);
     const double issuing = 1.5 * static_cast<double>(kernel.cycles(variants.target().gpu)) / cycles_in_microsecond;
-    variants.add(kernel.label(), std::clamp(issuing / roofline, kernel.width() > 2 ? 1.15 : 2, 0.95 * last_resort),
+    const double factor = std::hypot(issuing + 0.5, roofline) / roofline;
+    variants.add(kernel.label(), std::clamp(factor, kernel.width() > 2 ? 1.15 : 2, 0.95 * last_resort),
                  [tile](const Dataflow& step) { return Depthwise(step, tile).program(); });
   }
   return variants.offer();

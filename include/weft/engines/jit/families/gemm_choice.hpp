@@ -39,7 +39,8 @@ inline double expected_cycles(const GemmShape& shape, const GemmForm& form, cons
   const double own_area = area / (shape.ping_pong ? 1 : shape.consumers);  // of one warpgroup
   const bool waits_for_inputs = shape.lookahead == 0;
   const double storing = (0.08 * area + own_area * 0.01 * form.epilogue.instructions) / form.sets +
-                         (waits_for_inputs ? 400.0 * shape.panels(form) : 0);
+                         (waits_for_inputs ? 400.0 * shape.panels(form) : 0) +
+                         (form.realigned != none ? 600.0 * shape.panels(form) : 0);
   // In the ping-pong form a tile's epilogue hides behind the next tile's products.
   const double all_tiles = shape.ping_pong ? waves * std::max(multiplying, (multiplying + storing) / 2) + storing
                                            : waves * (multiplying + storing);

@@ -74,7 +74,7 @@ class NarrowGroups {
     return found;
   }
 
-  /// The constants are fitted to times on an H100. A ranged step is judged at its typical sizes, and that is scaled to
+  /// The constants are fitted to times on Hopper. A ranged step is judged at its typical sizes, and that is scaled to
   /// its stand-ins.
   double cycles(const GroupedTile& tile) const {
     const auto& [y, x] = layer_.window;

@@ -110,7 +110,9 @@ inline std::optional<PatchForm> patch_form(const Dataflow& flow, const std::vect
   };
   if (!has_boxes(flow[form.image()], 1) || !std::ranges::all_of(form.branches, suits)) return std::nullopt;
   if (flow.symbols()(element_count(spatial_dims(flow[form.image()].dims))).least() == 0) return std::nullopt;
-  if (layers.size() == 1 && first.window.taps() == 1 && !first.pooling) return std::nullopt;  // it is a matmul
+  // A single tap is a matmul, whose kernel is slower only where both its sum is short and its rows are ragged.
+  const bool is_thin = first.groups == 1 && first.channels < 64 && first.filters % 32 != 0;
+  if (layers.size() == 1 && first.window.taps() == 1 && !first.pooling && !is_thin) return std::nullopt;
 
   const std::vector<Layer> readers = form.depthwise ? std::vector{*form.depthwise} : layers;
   form.y = patch_side(readers, &Slides::y, is_flat ? 1 : 8);

@@ -10,14 +10,17 @@ namespace weft::device {
 
 
 
+
 template <class Problem, class Config, class Output>
 class RealigningStore {
 using Index = typename Problem::Index;
 using T = typename Output::T;
-static constexpr u32 pitch = Config::panel + 8;
+using Vector = Lanes<u32, 4>;
+static constexpr u32 sector = 16, panel = Config::panel, pitch = panel + sector;
+static constexpr u32 tile_width = Config::width / Config::sets;
 
 public:
-static constexpr int bytes_per_warp = 2 * 16 * Config::panel * sizeof(T);
+static constexpr int bytes_per_warp = 2 * 16 * panel * sizeof(T);
 
 DEVICE explicit RealigningStore(char* buffer) : rows_(reinterpret_cast<T*>(buffer)) {}
 
@@ -26,37 +29,67 @@ static DEVICE u32 encode(const Tuple<Lanes<Wide, 2>>& results) {
 return encode_halves<T>(results.first);
 }
 
+
 template <class Arguments>
 DEVICE void put(const Arguments& at, const Point<Index, 3>& corner, Index end_m, const u32* words) {
 if (corner[2] >= Problem::n(at)) return;
-const u32 lane = thread_index() % 32, count = minimum(Index(Problem::n(at) - corner[2]), Index(Config::panel));
-const auto start_of = [&](u32 row) { return Output::address(at, corner[0], corner[1] + row, corner[2]); };
+const u32 lane = thread_index() % 32, count = minimum(Index(Problem::n(at) - corner[2]), Index(panel));
+const bool is_first = corner[2] % tile_width == 0;
+const bool is_last = (corner[2] + panel) % tile_width == 0 || corner[2] + panel >= Problem::n(at);
+const auto row_at = [&](u32 number) {
+T* const start = Output::address(at, corner[0], corner[1] + number, corner[2]);
+const u32 shift = u32(reinterpret_cast<u64>(start)) / sizeof(T) % sector;
+return Row{rows_ + number * pitch, start - shift, shift, is_first ? shift : 0, corner[1] + number < end_m};
+};
+
 EACH(lower, 2) {
-const u32 row = 8 * lower + lane / 4;
-T* const own = rows_ + row * pitch + shift_of(start_of(row)) + lane % 4 * 2;
-EACH(group, Config::panel / 8)
+const Row row = row_at(8 * lower + lane / 4);
+T* const own = row.staged + row.shift + lane % 4 * 2;
+EACH(group, int(panel / 8))
 EACH(i, 2) own[8 * group + i] = {static_cast<unsigned short>(words[2 * group + lower] >> 16 * i)};
 }
 warp_barrier();
-EACH(pass, 4) {
-const u32 row = 4 * pass + lane / 8, first = shift_of(start_of(row)), end = first + count;
-const u32 head = lane % 8, vector = 8 + 8 * head, tail = end / 8 * 8 + head;
-const bool exists = corner[1] + row < end_m;
-const T* const from = rows_ + row * pitch;
-T* const to = start_of(row) - first;
-const auto whole = *reinterpret_cast<const Lanes<u32, 4>*>(from + minimum(vector, pitch - 8));
-const T before = from[head], after = from[tail];
-if (exists & (vector + 8 <= end)) write_words<normal, 4>(to + vector, whole.lane);
-if (exists & (head >= first) & (head < end)) to[head] = before;
-if (exists & (tail >= 8) & (tail < end)) to[tail] = after;
+EACH(pass, 16 / rows_at_once) {
+const Row row = row_at(pass * rows_at_once + lane / (panel / 8));
+const u32 place = lane % (panel / 8) * 8, own = place / sector * sector;
+const Vector vector = *reinterpret_cast<const Vector*>(row.staged + place);
+if (row.exists & (own >= row.first) & (own + sector <= row.shift + count))
+write_words<normal, 4>(row.target + place, vector.lane);
 }
+if (is_first)
+EACH(pass, 8) write_part(row_at(2 * pass + lane / sector), count, true);
+if (is_last)
+EACH(pass, 8) write_part(row_at(2 * pass + lane / sector), count, false);
+
+Vector* const start = reinterpret_cast<Vector*>(rows_ + lane / 2 * pitch) + lane % 2;
+const Vector left_over = start[panel / 8];
+warp_barrier();
+*start = left_over;
 warp_barrier();
 }
 
 DEVICE void drain() {}
 
 private:
-static DEVICE u32 shift_of(const T* address) { return u32(reinterpret_cast<u64>(address)) / sizeof(T) % 8; }
+static constexpr int rows_at_once = 32 / (panel / 8);
+
+
+struct Row {
+T* staged;
+T* target;
+u32 shift;
+u32 first;
+bool exists;
+};
+
+
+static DEVICE void write_part(const Row& row, u32 count, bool is_start) {
+const u32 end = row.shift + count, own = is_start ? 0 : end / sector * sector;
+const u32 place = own + thread_index() % sector;
+const bool is_own = is_start == (own < row.first);
+const T element = row.staged[place];
+if (row.exists & is_own & (place >= row.first) & (place < end)) row.target[place] = element;
+}
 
 T* rows_;
 };
