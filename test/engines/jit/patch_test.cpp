@@ -9,6 +9,7 @@
 #include "support/harness.hpp"
 #include "support/host_plan.hpp"
 #include "weft/engines/jit/compiler/compiler.hpp"
+#include "weft/planner/live_obstacle.hpp"
 
 namespace weft::test {
 namespace {
@@ -52,6 +53,18 @@ TEST_CASE("patch convolutions run at any size", "[patch][ranged]") {
   for (const Sizes& sizes : ranged.sizes) CHECK(check_general(ranged, sizes, {&engine}));
   CHECK(host.sources().size() == 3);
   for (const std::string& source : host.sources()) CHECK_THAT(source, Catch::Matchers::ContainsSubstring("/patch/"));
+}
+
+TEST_CASE("patch convolutions leave a plan of one range its one CUDA graph", "[patch][ranged]") {
+  for (const bool has_ranged_batch : {false, true}) {
+    TestGraph g({f16});
+    const Dim size = g.range("size", 8, 64);
+    const Tensor x = g.input(has_ranged_batch ? Shape{size, 24, 56, 56} : Shape{8, 24, 56, size}, nhwc);
+    const Tensor wide = biased_layer(g, biased_layer(g, x, {72, 24, 1, 1}, {}), {72, 1, 3, 3}, {.padding = {1}});
+    biased_layer(g, wide, {24, 72, 1, 1}, {}).set_output();
+    const ChainingHost host;
+    CHECK(detail::live_obstacle(planned_program(g, {&host})).empty());
+  }
 }
 
 TEST_CASE("a convolution takes in its neighbours where the estimates say that it pays", "[patch]") {

@@ -92,6 +92,16 @@ inline bool can_load_shortcut(const Layer& layer, const Dataflow& flow) {
          has_boxes(flow[shortcut.image], 1) && has_boxes(flow[shortcut.weight], 1);
 }
 
+/// The padding is what TMA reads past the ends of a tensor map, so ranged sides must be known on the host. Where they
+/// are the image's only range, that would cost a plan its one CUDA graph for all sizes.
+inline bool suits_ranges(const Dims& image, const Symbols& symbols) {
+  if (!symbols.is_ranged(spatial_dims(image))) return true;
+  Dims ranged = image;
+  std::erase_if(ranged, [&](std::int64_t size) { return !symbols.is_ranged(size); });
+  return std::ranges::min(ranged) != std::ranges::max(ranged) &&
+         symbols(element_count(spatial_dims(image))).least() > 0;
+}
+
 inline std::optional<PatchForm> patch_form(const Dataflow& flow, const std::vector<Layer>& layers) {
   constexpr std::int64_t longest_box = 256, most_lines = 512;
   constexpr std::size_t most_branches = 4;
@@ -109,7 +119,7 @@ inline std::optional<PatchForm> patch_form(const Dataflow& flow, const std::vect
            (!layer.pooling || pools_within_warps(*layer.pooling, is_flat));
   };
   if (!has_boxes(flow[form.image()], 1) || !std::ranges::all_of(form.branches, suits)) return std::nullopt;
-  if (flow.symbols()(element_count(spatial_dims(flow[form.image()].dims))).least() == 0) return std::nullopt;
+  if (!suits_ranges(flow[form.image()].dims, flow.symbols())) return std::nullopt;
   // A single tap is a matmul, whose kernel is slower only where both its sum is short and its rows are ragged.
   const bool is_thin = first.groups == 1 && first.channels < 64 && first.filters % 32 != 0;
   if (layers.size() == 1 && first.window.taps() == 1 && !first.pooling && !is_thin) return std::nullopt;
