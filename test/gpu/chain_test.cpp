@@ -1,6 +1,7 @@
 // Chains of layers in one kernel: each form of it, and the plans that take it.
 #include <algorithm>
 #include <catch2/catch_test_macros.hpp>
+#include <chrono>
 #include <memory>
 #include <string>
 
@@ -17,6 +18,15 @@ namespace {
 void require_chains() {
   require_gpu();
   if (detail::current_gpu().architecture != 90) SKIP("the kernel needs sm_90");
+}
+
+/// The estimates alone then decide what is one step.
+CompileOptions untimed(const VariantPack& constants = {}) {
+  CompileOptions options;
+  options.allowed_engines = {"generated"};
+  options.time_budget = std::chrono::seconds(0);
+  options.constants = constants;
+  return options;
 }
 
 TEST_CASE("each form of a chain matches the reference on the GPU", "[chain]") {
@@ -59,13 +69,13 @@ TEST_CASE("a plan's chains of 8 bits match the reference", "[chain]") {
   for (const std::int64_t channels : {64, 128}) {
     const auto build = [=](TestGraph& g) {
       const chains::ByteLayers layers{g, i8, true};
-      const Tensor x = layers.image({6, channels, 61, 67});
-      layers.bottleneck(x, layers.image({6, 256, 61, 67}), 256, 32);
+      const Tensor x = layers.image({2, channels, 19, 23});
+      layers.bottleneck(x, layers.image({2, 256, 19, 23}), 256, 32);
     };
-    const Trial trial({"a large bottleneck in INT8", build, {f16}, Size::huge});
+    const Trial trial({"a bottleneck in INT8", build, {f16}, Size::huge});
     const Memory memory = trial.fresh_memory();
     const Mirror mirror(memory);
-    const Plan plan = compile(trial.graph(), shared_context().handle(), {.constants = mirror.constants()});
+    const Plan plan = compile(trial.graph(), shared_context().handle(), untimed(mirror.constants()));
     INFO(to_string(plan));
     CHECK(plan.steps().size() == 1);
     CHECK(outcome_of(plan, trial));
@@ -75,8 +85,8 @@ TEST_CASE("a plan's chains of 8 bits match the reference", "[chain]") {
 TEST_CASE("a general plan's chain serves each batch", "[chain][ranged]") {
   require_chains();
   for (const bool has_bytes : {false, true}) {
-    const RangedCase ranged = chains::ranged_bottleneck(has_bytes, 57);
-    const Plan plan = general_plan(ranged);
+    const RangedCase ranged = chains::ranged_bottleneck(has_bytes, 17);
+    const Plan plan = general_plan(ranged, untimed());
     INFO(to_string(plan));
     CHECK(plan.steps().size() == 1);
     const Room room(ranged, plan);

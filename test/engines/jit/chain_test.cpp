@@ -104,6 +104,17 @@ TEST_CASE("a chain is taken only where it is expected to pay", "[chain]") {
   };
   CHECK(steps(64, 56) == 1);
   CHECK(steps(512, 7) == 3);
+
+  const auto byte_steps = [](std::int64_t channels, std::int64_t side) {
+    TestGraph g({f16});
+    const chains::ByteLayers layers{g};
+    const Tensor x = layers.image({32, channels, side, side});
+    layers.bottleneck(x, layers.image({32, 4 * channels, side, side}), 4 * channels, channels);
+    const ChainingHost host;
+    return planned_steps(g, {&host}).size();
+  };
+  CHECK(byte_steps(64, 56) == 1);
+  CHECK(byte_steps(512, 7) == 3);
 }
 
 }  // namespace

@@ -35,17 +35,24 @@ inline ChainLoad tile_load(const ChainShape& shape, const ChainForm& form) {
       const double rounds = shape.rounds(form, index, term);
       const double steps = shape.steps(index, term);
       const int line = shape.line_bytes(index, term);
+      const double from_registers = 2 * width * line / ChainShape::long_line;
       // A narrow product waits for its left factor to come from shared memory.
-      load.multiplying += rounds * steps * line / ChainShape::long_line * (term.left ? std::max(2 * width, 64 + width) : 2 * width);
+      const double from_shared = std::max(2 * width, 64 + width) * line_cost(line);
+      load.multiplying += rounds * steps * (term.left ? from_shared : from_registers);
       load.waits += rounds;
       load.weight_lines += rounds * steps * width * line_cost(line);
       if (term.left)
-        load.row_lines += (index == shape.middle && shape.keeps_rows ? 1 : rounds) * steps * shape.height() * line_cost(line);
+        load.row_lines +=
+            (index == shape.middle && shape.keeps_rows ? 1 : rounds) * steps * shape.height() * line_cost(line);
     }
     const double rounds = shape.rounds(form, index);
     const double instructions = 3 + layer.epilogue.instructions + 4 * layer.epilogue.row_bytes;
-    load.finishing += rounds * (0.6 * width * instructions + (layer.staged != none ? 150 * shape.panels(index) : 0));
-    if (layer.stream != none) load.row_lines += rounds * shape.panels(index) * shape.height() * line_cost(shape.panel(index) * shape.element_bytes);
+    const int line = shape.panel(index) * shape.element_bytes;
+    // Eight bits need a scale for each column, and wait for those that are not loaded early.
+    const double waiting = shape.element_bytes == 1 && shape.lookaheads[index] == 0 ? 1.15 : 1;
+    const double staging = layer.staged != none ? 150.0 * shape.panels(index) * line / ChainShape::long_line : 0;
+    load.finishing += rounds * (0.6 * width * instructions * waiting + staging);
+    if (layer.stream != none) load.row_lines += rounds * shape.panels(index) * shape.height() * line_cost(line);
   }
   return load;
 }
@@ -73,8 +80,16 @@ inline double expected_microseconds(const ChainShape& shape, const ChainForm& fo
   const double loading =
       1.56 * (load.row_lines + weight_lines) + 0.8 * occupancy * (load.row_lines + weight_lines / shape.cluster);
   const double alone = load.multiplying + load.finishing + 150 * load.waits;
-  const double computing = std::max(alone, shape.consumers * (load.multiplying + load.finishing / 2));
+  // With 8 bits, the loads of scales and the arrival of weights compete with the products for shared memory.
+  const bool has_bytes = shape.element_bytes == 1;
+  const double exposed = has_bytes ? 0.3 + 0.75 / std::min(shape.consumers, 3) : 0.5;  // of an epilogue
+  const double together =
+      shape.consumers * (load.multiplying + exposed * load.finishing) + (has_bytes ? weight_lines / 4 : 0);
+  const double computing = std::max(alone, together);
+  // The largest clusters are slower where they fill the GPU.
+  const double crowding = shape.splits > 4 ? 1 + 0.25 * occupancy * occupancy : 1;
   const double on_chip =
+      crowding *
       (waves * std::max(computing, loading) + (shape.cluster > 1 ? 1000 : 0) + waves * exchange_cycles(shape)) /
       cycles_per_microsecond;
   return 1 + std::max(on_chip, bytes / memory_bytes) + 0.15 * std::min(on_chip, bytes / memory_bytes);

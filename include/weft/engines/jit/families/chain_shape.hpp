@@ -149,7 +149,7 @@ inline bool fit_registers(ChainShape& shape, const ChainForm& form) {
     // A thread has a quarter of a panel's columns, in two rows. It loads what rows share only once.
     const int inputs = shape.panel(index) / 16 * (2 * layer.epilogue.row_bytes + layer.epilogue.column_bytes);
     // The compiler also wants one wgmma's operands to fit the registers that a thread starts with.
-    if (spare < (shape.element_bytes == 1 ? for_scales : 0) ||
+    if (spare < (shape.element_bytes == 1 ? layer.sets * for_scales : 0) ||
         (layer.sets > 0 && shape.widths[index] / 2 + 32 > shape.launch_registers()))
       return false;
     // With room for them, the compiler keeps a norm's operands from one pass to the next.
@@ -199,7 +199,8 @@ inline bool fit_rings(ChainShape& shape, const ChainForm& form, const Gpu& gpu) 
   if (shape.keeps_weights) {
     const bool has_one_column = !shape.spreads_chunks() || shape.chunks(form, 0) == 1;
     if (all_weights > most_kept || shape.cluster > 1 || !has_one_column) return false;
-    least_rows = std::max(least_rows, shortest + 1);  // or else the rows would come late
+    // With fewer bytes in their ring, the rows would come late.
+    least_rows = std::max(least_rows, (shortest + 1) * shape.height() * ChainShape::long_line / row_bytes);
     shape.weight_stages = static_cast<int>(all_weights);
     shape.row_stages = std::min((room - shape.weight_stages * weight_bytes) / row_bytes, longest);
   } else {
