@@ -112,7 +112,7 @@ def header_for(samples: Sequence[Sample]) -> str:
         for kind, (line, spread, seconds) in fit(samples).items()
     )
     return (
-        "// Written by tools/fit_costs.py from tools/kernel_times.csv, which is of an H100. Do not edit.\n"
+        "// Written by tools/fit_costs.py from tools/kernel_times.csv, which is of an H100 and an H200. Do not edit.\n"
         '#pragma once\n\n#include "weft/engines/cost_model.hpp"\n\nnamespace weft::detail {\n\n'
         f"inline constexpr KernelCosts fitted_costs[] = {{\n{rows}}};\n\n}}  // namespace weft::detail\n"
     )

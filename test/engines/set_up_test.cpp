@@ -2,6 +2,8 @@
 #include <array>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+#include <thread>
+#include <vector>
 
 #include "weft/engines/jit/compiler/code_cache.hpp"
 #include "weft/runtime/device.hpp"
@@ -26,6 +28,24 @@ TEST_CASE("an error names the part of the set-up that is missing") {
 TEST_CASE("a GPU that NVRTC does not know gets PTX of an older one", "[nvrtc]") {
   CHECK_THAT(detail::jit::compile_code("", 104), ContainsSubstring(".target sm_10"));
   CHECK(detail::jit::compile_code("", 100).starts_with("\177ELF"));
+}
+
+TEST_CASE("compiling on many threads leaves the handlers of signals as they were", "[nvrtc]") {
+  struct sigaction own {};
+  own.sa_sigaction = [](int, siginfo_t*, void*) {};
+  own.sa_flags = SA_SIGINFO;
+  struct sigaction outer {};
+  sigaction(SIGTERM, &own, &outer);
+  {
+    const std::array<detail::jit::NvrtcLease, 3 * detail::jit::NvrtcLease::crowd> leases;
+    std::vector<std::jthread> threads;
+    threads.reserve(leases.size());
+    for (const auto& lease : leases) threads.emplace_back([&lease] { lease.get(); });
+  }
+  detail::jit::compile_code("", 90);
+  struct sigaction after {};
+  sigaction(SIGTERM, &outer, &after);
+  CHECK((after.sa_sigaction == own.sa_sigaction && (after.sa_flags & SA_SIGINFO) != 0));
 }
 
 TEST_CASE("a crowd of threads gets a copy of NVRTC, which makes the same code", "[nvrtc]") {

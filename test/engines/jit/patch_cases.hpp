@@ -138,6 +138,10 @@ inline std::vector<PatchCase> patch_cases() {
   add("one tap from planes to planes", "planes", one_tap({}, {}));
   add("one tap from planes", "planes", one_tap({}, nhwc));
   add("one tap to planes", "planes", one_tap(nhwc, {}));
+  add("one tap's gradient to planes", "planes", [](TestGraph& g) {
+    const Tensor image = g.conv_dgrad(g.input({2, 56, 8, 17}, nhwc), g.input({56, 72, 1, 1}));
+    image.set_output().set_stride(detail::dense_strides(image.dims(), row_major));
+  });
 
   add("ResNet's stem from planes", "stem", [](TestGraph& g) {
     const Tensor y = biased_layer(g, g.input({2, 3, 29, 34}), {16, 3, 7, 7}, {.padding = {3}, .stride = {2}}, {});

@@ -63,7 +63,16 @@ std::vector<SplitCase> split_cases() {
   const auto image_gradient = [](TestGraph& g) {
     g.conv_dgrad(g.input({2, 4, 3, 4, 5}), g.input({4, 3, 1, 3, 2}), {.stride = {1, 2, 3}, .groups = 2}).set_output();
   };
-  return {{{"teams along k, in splits", weight_gradient(row_major, 1), {f32}}, SplitShape{4, 7, 8, 3}},
+  const auto ragged_phases = [](TestGraph& g) {
+    const Tensor loss = g.input({2, 6, 4, 3}, {.layout = channels_last});
+    const Tensor w = g.input({6, 2, 3, 1}, {.layout = channels_last});
+    const Tensor image =
+        g.conv_dgrad(loss, w, {.padding = {1, 0}, .stride = {2, 3}, .groups = 2}).set_dim({2, 4, 7, 8});
+    g.add(image, g.input({1, 4, 7, 1})).set_output();
+  };
+  return {{{"phases of unequal lengths", ragged_phases, {f32}}, SplitShape{2, 2, 2}},
+          {{"phases of unequal depths", ragged_phases, {f16}}, TiledShape{2, 1, 2}},
+          {{"teams along k, in splits", weight_gradient(row_major, 1), {f32}}, SplitShape{4, 7, 8, 3}},
           {{"teams across warps", weight_gradient(row_major, 2), {f64}}, SplitShape{5, 4, 64}},
           {{"depthwise, in more splits than warps", weight_gradient(channels_last, 6), {f32}}, SplitShape{2, 5, 4, 11}},
           {{"an epilogue after the splits", forward, {f16}}, SplitShape{3, 2, 2, 2}},

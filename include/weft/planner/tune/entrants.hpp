@@ -25,8 +25,12 @@ inline bool suits_short_timing(Job& job) {
   const Step& step = job.step();
   if (!job.can_be_timed() || job.favourite() == nullptr || job.work().microseconds > longest) return false;
   // The exact check of a convolution takes this memory anyway, and without a time no cliff would show.
+  // Its copies are timed too, so that its layouts compare.
+  const Node& first = step.ir.nodes.front();
+  const bool copies_image = step.ir.node_count() == 1 && mode_of(first) == PointwiseMode::identity &&
+                            step.ir[first.outputs.front()].rank() > 2;
   const bool convolves = std::ranges::any_of(step.ir.nodes, is_convolution_node);
-  std::int64_t room = std::int64_t{convolves ? 2048 : 256} << 20;
+  std::int64_t room = std::int64_t{convolves || copies_image ? 2048 : 256} << 20;
   for (const ValueId id : step.operands) {
     const Value& value = step.ir[id];
     const bool steers = value.type == i32 || value.type == i64 || (value.type == i8 && tuning_bytes(step, id));

@@ -3,12 +3,14 @@
 #pragma once
 
 #include <dlfcn.h>
+#include <signal.h>  // NOLINT(modernize-deprecated-headers): for POSIX's sigaction
 #include <sys/mman.h>
 #include <sys/resource.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <cstddef>
 #include <cstdio>
 #include <exception>
 #include <mutex>
@@ -44,6 +46,26 @@ inline Nvrtc copy_of(const Nvrtc& original) {
   return loaded;
 }
 
+/// In its first compilation, each copy takes over three signals, and then puts back the handlers that it found, without
+/// their flags. Two at once would leave one's handler for good, which ends the process with `exit`. So they take turns.
+inline void compile_first(const Nvrtc& nvrtc) {
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  constexpr std::array signals = {SIGINT, SIGTERM, SIGXFSZ};
+  std::array<struct sigaction, signals.size()> before{};
+  for (std::size_t index = 0; index < signals.size(); ++index) sigaction(signals[index], nullptr, &before[index]);
+  if (nvrtcProgram program = nullptr;
+      nvrtc.create_program(&program, "", "weft.cu", 0, nullptr, nullptr) == NVRTC_SUCCESS) {
+    nvrtc.compile_program(program, 0, nullptr);
+    nvrtc.destroy_program(&program);
+  }
+  for (std::size_t index = 0; index < signals.size(); ++index) {
+    struct sigaction now {};
+    sigaction(signals[index], nullptr, &now);
+    if (now.sa_handler == before[index].sa_handler) sigaction(signals[index], &before[index], nullptr);
+  }
+}
+
 /// The use of NVRTC or of a copy, for one compilation. A copy is made only when all before it are crowded.
 class NvrtcLease {
  public:
@@ -71,10 +93,13 @@ class NvrtcLease {
   /// The original, where the system lets no copy be made.
   const Nvrtc& get() const {
     const Nvrtc& original = Nvrtc::get();
+    static std::once_flag once;
+    std::call_once(once, compile_first, original);
     if (is_original_) return original;
     std::call_once(instance_->once, [&] {
       try {
         instance_->copy = copy_of(original);
+        compile_first(*instance_->copy);
         log_info("a copy of NVRTC is loaded");
       } catch (const std::exception& error) {
         log_info("NVRTC is not copied: ", error.what());

@@ -1,6 +1,7 @@
 // A matmul or a convolution, seen as result[batch, m, n] = the sum over k of left[batch, m, k] * right[batch, k, n].
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -34,6 +35,7 @@ struct ImplicitGemm {
   std::vector<Coordinate> nesting = {};  ///< Those three, from the outermost in the result's memory.
   Grouping grouping = ungrouped;
   std::string count = "0";  ///< An expression for the size that is given for the group `batch`.
+  double mean_depth = 1;    ///< With `depths`, as a share of `k`.
 };
 
 inline std::string element_of(const Dataflow& flow, ValueId id, const Space& space) {
@@ -115,8 +117,83 @@ class ConvolutionGemm {
     return op_.pass == Convolution::Pass::dgrad ? dgrad() : wgrad();
   }
 
+  /// A strided image gradient with a batch for each phase of each group, which leaves out the taps that read no
+  /// position of that phase. Any other convolution is as in `get`.
+  ImplicitGemm by_phases() const {
+    if (!has_phases()) return get();
+    const Symbols& symbols = flow_.symbols();
+    Coordinates phases;
+    Coordinates places = {{"sample", dims_.image[0]}};
+    Coordinates terms;
+    for (int axis = 0; axis < rank(op_.window.stride); ++axis) {
+      const std::int64_t stride = op_.window.stride[axis];
+      phases.push_back({text("phase", axis), std::min(stride, dims_.image[spatial_start + axis])});
+      places.push_back({text("place", axis), ceil_div(dims_.image[spatial_start + axis], stride)});
+      terms.push_back({text("term", axis), ceil_div(dims_.weight[spatial_start + axis], stride)});
+    }
+    phases.push_back({"group", dims_.groups()});
+    terms.push_back(filter_);
+    ImplicitGemm product = over(places, {channel_}, terms);
+    product.batches = count_of(phases);
+    product.grouping = ImplicitGemm::depths;
+    product.count = text(product.k / terms.front().size);
+    product.result = {dims_.image, {{digit("m", places, 0), {0}}}};
+    std::string has_tap = "true";
+    for (int axis = 0; axis < rank(op_.window.stride); ++axis) {
+      const std::int64_t stride = op_.window.stride[axis];
+      const std::int64_t size = dims_.image[spatial_start + axis];
+      const std::int64_t taps = dims_.weight[spatial_start + axis];
+      const std::string phase = digit("batch", phases, axis);
+      // A phase that is one position short makes its last twice.
+      std::string x = text('(', digit("m", places, 1 + axis), " * ", stride, " + ", phase, ')');
+      if (size % stride != 0) x = text('(', x, " - (", x, " < ", size, " ? 0 : ", stride, "))");
+      const std::string first = text("((", phase, " + ", op_.window.padding[axis] % stride, ") % ", stride, ')');
+      product.coordinates += text("const Index x", axis, " = ", x, ";\n");
+      product.coordinates += text("const Index t", axis, " = ", first, " + term", axis, " * ", stride, ";\n");
+      product.result.groups.push_back({x, {spatial_start + axis}});
+      has_tap += text(" && t", axis, " < ", taps);
+      // Only the outermost axis can cut the sum short.
+      product.count += axis == 0 ? text(" * ((", taps + stride - 1, " - ", first, ") / ", stride, ')')
+                                 : text(" * (", first, " < ", taps, ')');
+      const std::int64_t room = axis == 0 ? terms.front().size * stride : stride;
+      product.mean_depth *= std::min(static_cast<double>(taps) / static_cast<double>(room), 1.0);
+    }
+    const std::string group = digit("batch", phases, rank(op_.window.stride));
+    const auto in_group = [&](const std::string& index, std::int64_t size) {
+      return text('(', group, " * ", size, " + ", index, ')');
+    };
+    const std::string filter = in_group(filter_.name, filter_.size);
+    product.coordinates += reader_positions(symbols, op_.window, dims_.response);
+    product.left = {element_of(flow_, ids_.response, image_space(dims_.response, "sample", filter, "y")),
+                    "inside && " + has_tap, is_channels_last(ids_.response)};
+    product.right = {element_of(flow_, ids_.weight, image_space(dims_.weight, filter, "channel", "t")), has_tap,
+                     !is_channels_last(ids_.weight)};
+    product.result.groups.push_back({in_group("n", product.n), {1}});
+    set_nesting(product);
+    return product;
+  }
+
  private:
   using Coordinates = std::vector<Coordinate>;
+
+  /// A result that is updated in place must not be made twice.
+  bool has_phases() const {
+    const Window& window = op_.window;
+    if (op_.pass != Convolution::Pass::dgrad || flow_.step().is_ranged() || element_count(window.stride) == 1 ||
+        element_count(dims_.image) == 0 || element_count(dims_.weight) == 0)
+      return false;
+    for (int axis = 0; axis < rank(window.stride); ++axis) {
+      if (window.stride[axis] > 1 && window.dilation[axis] > 1) return false;
+      if (window.stride[axis] > (1 << 16) || window.padding[axis] < 0) return false;
+    }
+    return std::ranges::all_of(flow_.outputs(), [&](ValueId id) { return flow_[id].overwrites == none; });
+  }
+
+  /// An expression for one of `coordinates`, from their flat `index`.
+  static std::string digit(std::string_view index, const Coordinates& coordinates, int which) {
+    const std::int64_t inner = count_of({coordinates.begin() + which + 1, coordinates.end()});
+    return text('(', index, " / ", inner, " % ", coordinates[which].size, ')');
+  }
 
   ImplicitGemm fprop() const {
     ImplicitGemm product = over(pixels("y", dims_.response), {filter_}, taps_and(channel_));
@@ -154,6 +231,10 @@ class ConvolutionGemm {
 
   void set_image_result(ImplicitGemm& product, ValueId id) const {
     product.result = {flow_[id].dims, {{"m", concatenated({0}, spatial_axes())}, {across_groups("n", product.n), {1}}}};
+    set_nesting(product);
+  }
+
+  void set_nesting(ImplicitGemm& product) const {
     product.nesting = {{"batch", product.batches}, {"n", product.n}};
     const bool is_pixel_major = is_channels_last(flow_.outputs().front());
     product.nesting.insert(is_pixel_major ? product.nesting.begin() : product.nesting.end(), {"m", product.m});
@@ -202,6 +283,11 @@ class ConvolutionGemm {
 inline ImplicitGemm product_of(const Dataflow& flow, const Node& node) {
   if (node.op.as<Convolution>() != nullptr) return ConvolutionGemm(flow, node).get();
   return matmul_gemm(flow, node, matrices_of(flow, node, false));
+}
+
+/// For the kernels without tensor cores that read their sizes from it alone.
+inline ImplicitGemm plain_product_of(const Dataflow& flow, const Node& node) {
+  return node.op.as<Convolution>() != nullptr ? ConvolutionGemm(flow, node).by_phases() : product_of(flow, node);
 }
 
 }  // namespace weft::detail::jit

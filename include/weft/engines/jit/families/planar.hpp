@@ -1,4 +1,5 @@
-// A convolution of one tap is a matmul for each sample, and that can read and write planar (NCHW) tensors as they lie.
+// A convolution of one tap, or its image's gradient, is a matmul for each sample. That can read and write planar (NCHW)
+// tensors as they lie.
 #pragma once
 
 #include <algorithm>
@@ -58,7 +59,8 @@ inline std::optional<Step> planar_matmul(const Step& given) {
   skip_leading_copies(ir);
   Node& product = ir.nodes.front();
   const auto* op = product.op.as<Convolution>();
-  if (op == nullptr || op->pass != Convolution::Pass::fprop) return std::nullopt;
+  if (op == nullptr || op->pass == Convolution::Pass::wgrad) return std::nullopt;
+  const bool is_forward = op->pass == Convolution::Pass::fprop;
   const ValueId image = product.inputs[0];
   const ValueId weight = product.inputs[1];
   const Dims whole = ir[product.outputs.front()].dims;
@@ -68,8 +70,8 @@ inline std::optional<Step> planar_matmul(const Step& given) {
            !contains(node.inputs, weight) && ir[node.outputs.front()].overwrites == none;
   };
   if (!is_half(ir[image].type) || !ir[image].is_input() || !ir[weight].is_input() || image == weight ||
-      ir[image].dim(1) != ir[weight].dim(1) || spatial_dims(ir[weight].dims) != ones || op->window.stride != ones ||
-      spatial_dims(ir[image].dims) != spatial_dims(whole) ||
+      (is_forward ? ir[image].dim(1) : whole[1]) != ir[weight].dim(1) || spatial_dims(ir[weight].dims) != ones ||
+      op->window.stride != ones || spatial_dims(ir[image].dims) != spatial_dims(whole) ||
       !std::all_of(ir.nodes.begin() + 1, ir.nodes.end(), keeps_meaning)) {
     return std::nullopt;
   }
@@ -79,7 +81,7 @@ inline std::optional<Step> planar_matmul(const Step& given) {
   for (ValueId id = 0; id < ir.value_count(); ++id) {
     if (!ir[id].literal && !flatten_pixels(ir[id], whole, by_channels || id == weight)) return std::nullopt;
   }
-  const Axes matrix = by_channels ? Axes{2, 0, 1} : Axes{2, 1, 0};
+  const Axes matrix = by_channels == is_forward ? Axes{2, 0, 1} : Axes{2, 1, 0};
   ir[weight].dims = select(ir[weight].dims, matrix);
   ir[weight].strides = select(ir[weight].strides, matrix);
   product.op = Matmul{};

@@ -34,7 +34,7 @@ class SplitProduct {
     // The order that makes a warp's reads contiguous.
     const Value& data = flow[node_.inputs[0]];
     const bool is_channels_last = strides_of(data)[1] == 1 && data.dim(1) > 1;
-    const bool has_narrow_groups = data.dim(1) < 8 * product_.batches;
+    const bool has_narrow_groups = data.dim(1) < 8 * product_of(flow, node_).batches;
     if (is_wgrad_) {
       along_k_ = !is_channels_last;
       order_ = is_channels_last && has_narrow_groups ? Axes{1, 2, 0} : Axes{0, 1, 2};
@@ -176,7 +176,7 @@ class SplitProduct {
 
   const Dataflow& flow_;
   const Node& node_;
-  ImplicitGemm product_ = product_of(flow_, node_);
+  ImplicitGemm product_ = plain_product_of(flow_, node_);
   bool is_wgrad_ = node_.op.as<Convolution>()->pass == Convolution::Pass::wgrad;
   bool along_k_ = false;
   Axes order_;  // of the tiles' batch, m and n, from the outermost

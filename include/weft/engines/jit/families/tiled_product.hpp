@@ -60,7 +60,7 @@ struct TiledShape {
 class TiledProduct {
  public:
   TiledProduct(const Dataflow& flow, const Node& node)
-      : flow_(flow), node_(node), product_(product_of(flow, node)), extents_(product_, flow.symbols()) {}
+      : flow_(flow), node_(node), product_(plain_product_of(flow, node)), extents_(product_, flow.symbols()) {}
 
   /// The quickest shape for each size of tile, the quickest of those first. Not for a grouped product.
   std::vector<TiledShape> shapes(const Gpu& gpu) const {
@@ -158,7 +158,7 @@ class TiledProduct {
   std::int64_t batches_ = extents_.batches.most();
   std::int64_t m_ = extents_.m.most();
   std::int64_t n_ = extents_.n.most();
-  std::int64_t k_ = extents_.k.most();
+  std::int64_t k_ = std::llround(static_cast<double>(extents_.k.most()) * product_.mean_depth);
 };
 
 }  // namespace weft::detail::jit
