@@ -89,6 +89,21 @@ nb::object signature_of(const nb::tuple& arrays) {
   return nb::bytes(words.data(), words.size() * sizeof(std::int64_t));
 }
 
+/// The address, type and layout of each array. None if one of them cannot be borrowed.
+nb::object places_of(const nb::tuple& arrays) {
+  std::vector<std::int64_t> words;
+  words.reserve(10 * arrays.size());
+  for (const nb::handle array : arrays) {
+    const std::optional<Borrowed> borrowed = borrow(array);
+    if (!borrowed) return nb::none();
+    const DLTensor& tensor = borrowed->tensor;
+    words.push_back(reinterpret_cast<std::intptr_t>(tensor.data));
+    words.push_back(tensor.ndim << 16 | tensor.dtype.code << 8 | tensor.dtype.bits);
+    add_layout(tensor, words);
+  }
+  return nb::bytes(words.data(), words.size() * sizeof(std::int64_t));
+}
+
 /// The capsule stays unconsumed, so it frees the tensor when the view lets go of it.
 View view_of_capsule(const nb::object& capsule, bool is_read_only) {
   if (PyCapsule_IsValid(capsule.ptr(), "dltensor") == 0) {
@@ -187,6 +202,7 @@ void bind_views(nb::module_& module) {
       .def_prop_ro("device", device_of);
   module.def("signature", signature_of<add_layout>);      // equal for calls that one route serves
   module.def("kinds", signature_of<add_kind_of_layout>);  // equal for calls that may differ only in their sizes
+  module.def("places", places_of);
   module.def("has_exchange", [](nb::handle type) { return exchange_of(type) != nullptr; });
   module.def("current_stream", current_stream_of);
 }
