@@ -106,6 +106,22 @@ def test_a_replacement_shows(compiled, same, model, x, replacement):
         REPLACEMENTS[replacement](model)
 
 
+def test_a_new_type_is_followed_or_refused(compiled, device, same):
+    """PyTorch 2.11 does not trace the model again."""
+    model = torch.nn.Sequential(torch.nn.Embedding(4, 4), torch.nn.Linear(4, 4)).to(device)
+    run, ids = compiled(model), torch.arange(4, device=device)
+    for _ in range(2):
+        run(ids)
+    model.double()
+    try:
+        result = run(ids)
+    except weft.Error as error:
+        assert "was torch.float32 [4, 4] when the model was traced, and is now torch.float64" in str(error)
+        torch.compiler.reset()
+        result = run(ids)
+    same(result, model(ids))
+
+
 def test_the_default_sees_a_write_through_an_earlier_pointer(compiled, model, x, same):
     aliases = [torch.from_dlpack(each.detach()) for each in (model.last.weight, model.a.weight, model.norm.weight)]
     run = compiled(model)
