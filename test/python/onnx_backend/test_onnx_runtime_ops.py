@@ -432,6 +432,20 @@ def test_products_of_unsigned_codes_read_bytes(device, body, x, w, product):
     assert line.count("8[") >= 2
 
 
+@pytest.mark.parametrize("zero", [u8(0), u8(128), np.int8(-128)])
+def test_codes_whose_range_starts_or_centres_at_zero_are_convolved_unpadded(device, zero):
+    body = (
+        "q = QuantizeLinear (x, step, zero) d = DequantizeLinear (q, step, zero) "
+        "v = DequantizeLinear <axis = 0> (w, steps) y = Conv <pads = [1, 1, 1, 1]> (d, v)"
+    )
+    constants = {"w": SIGNED_FILTERS, "step": f32(0.03), "zero": np.asarray(zero), "steps": FILTER_SCALES}
+    model = model_of(onnx.parser.parse_graph(f"g () => () {{ {body} }}").node, {"x": IMAGE}, constants, ["y"])
+    prepared = compare(device, model, {"x": IMAGE})
+    (line,) = (it for it in prepared.graph()._graph.rewritten_ops() if "conv_fprop" in it)
+    assert line.count("8[") == 2
+    assert "pad" not in rewritten(prepared)
+
+
 @pytest.mark.parametrize(
     "body",
     [

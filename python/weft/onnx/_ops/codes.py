@@ -58,6 +58,10 @@ def dequantized(
     x: Value, scale: Value, zero_point: Value | None, dtype: DType = F32, blocks: Blocks | None = None
 ) -> Value:
     """Without `blocks`, the scale and the zero point broadcast to x."""
+    if x.op == "quantize" and (number := number_in(zero_point)) == x.options.get("zero_point") in (-128, 128):
+        # The other type of byte has the same range with no zero point.
+        options = {name: each for name, each in x.options.items() if name != "zero_point"}
+        x, zero_point = replace(x, dtype=I8 if number == 128 else U8, options=options, origin=""), None
     carrier = carrier_of(x.dtype)
     if carrier in BYTES or (x.dtype in (F8_E4M3, F8_E5M2, I32) and is_zero(zero_point)):
         return _scaled("dequantize", cast(x, carrier), scale, zero_point and cast(zero_point, carrier), dtype, blocks)
@@ -94,16 +98,6 @@ def dynamically_quantized(x: Value) -> list[Value]:
     scale = _rounded(where(span > 0, span / 255, 1))
     zero_point = cast(pointwise("round", _rounded(-low / scale)), U8)
     return [quantized(x, scale, zero_point), scale, zero_point]
-
-
-def signed(codes: Value, zero_point: int) -> tuple[Value, int]:
-    """The same numbers as i8, with their zero point."""
-    if codes.dtype == I8:
-        return codes, zero_point
-    if codes.op == "quantize" and isinstance(own := codes.options.get("zero_point", 0), int):
-        options = {**codes.options, "zero_point": own - 128}
-        return replace(codes, dtype=I8, options=options, origin=""), zero_point - 128
-    return cast(cast(codes, I32) - 128, I8), zero_point - 128
 
 
 def centred(codes: Value, zero_point: Value | None, dtype: DType) -> Value:

@@ -23,7 +23,6 @@ from .codes import (
     quantized,
     real_product,
     real_sums,
-    signed,
     steps_of,
 )
 from .convolution import convolve, padded_for
@@ -102,7 +101,8 @@ def matmul_integer(node: Node, a: Value, b: Value, a_zero: Value | None = None, 
 
 def _signed(codes: Value, zero_point: Value | None) -> tuple[Value, Value]:
     """With the zero point as i32."""
-    codes, shift = signed(codes, 0)
+    shift = 0 if codes.dtype == I8 else -128
+    codes = cast(cast(codes, I32) + shift, I8) if shift else codes
     if zero_point is None or number_in(zero_point) is not None:
         return codes, constant((number_in(zero_point) or 0) + shift, I32)
     return codes, cast(zero_point, I32) + shift
