@@ -29,39 +29,40 @@ CompileOptions untimed(const VariantPack& constants = {}) {
   return options;
 }
 
-TEST_CASE("each form of a chain matches the reference on the GPU", "[chain]") {
-  require_chains();
+void check_as_one_kernel(const ChainCase& each, const detail::Gpu& gpu) {
   detail::Store store({.disk_limit = 0});
   const auto load = [&](const detail::jit::Program& program) {
     return std::make_unique<detail::jit::JitKernel>(compiled(program, 90, store), 90);
   };
   const ReferenceEngine unused("library", [](const detail::Step&) { return 7; });
+  const OneChainShape engine({gpu, false, load}, each.shape);
+  const Trial trial(each.subject);
+  const detail::Program program = planned_program(trial.graph(), {&engine, &unused});
+  REQUIRE(program.calls.size() == 1);
+  const detail::Interface interface(*detail::Access::state(trial.graph()));
+  const auto enqueue = [&](const Mirror& mirror) {
+    program.calls.front().launch({interface.resolve(mirror.pack(), detail::current_gpu().ordinal)}, nullptr,
+                                 shared_context().stream());
+  };
+  CHECK(outcome_of(enqueue, make_workspace(0), trial));
+}
+
+TEST_CASE("each form of a chain matches the reference on the GPU", "[chain]") {
+  require_chains();
   for (const ChainCase& each : chain_cases()) {
-    DYNAMIC_SECTION(each.subject.name) {
-      const OneChainShape engine({each.gpu(), false, load}, each.shape);
-      const Trial trial(each.subject);
-      const detail::Program program = planned_program(trial.graph(), {&engine, &unused});
-      REQUIRE(program.calls.size() == 1);
-      const detail::Interface interface(*detail::Access::state(trial.graph()));
-      const auto enqueue = [&](const Mirror& mirror) {
-        program.calls.front().launch({interface.resolve(mirror.pack(), detail::current_gpu().ordinal)}, nullptr,
-                                     shared_context().stream());
-      };
-      CHECK(outcome_of(enqueue, make_workspace(0), trial));
-    }
+    DYNAMIC_SECTION(each.subject.name) { check_as_one_kernel(each, each.gpu()); }
   }
 }
 
-TEST_CASE("a plan's chain with more tiles than multiprocessors matches the reference", "[chain]") {
+TEST_CASE("a chain with more tiles than multiprocessors matches the reference", "[chain]") {
   require_chains();
   const auto build = [](TestGraph& g) {
     const Tensor x = g.input({9, 64, 61, 67}, nhwc);
     chains::bottleneck(g, x, g.input({9, 128, 61, 67}, nhwc), 128, 32);
   };
-  const Trial trial({"a large bottleneck", build, {f16}, Size::huge});
-  const Plan plan = compile(trial.graph(), shared_context().handle());
-  REQUIRE(plan.steps().size() == 1);
-  CHECK(outcome_of(plan, trial));
+  check_as_one_kernel({{"a large bottleneck", build, {f16}, Size::huge},
+                       {.consumers = 1, .middle = 1, .chunk = 64, .keeps_weights = true, .buffers = 2}},
+                      detail::current_gpu());
 }
 
 TEST_CASE("a plan's chains of 8 bits match the reference", "[chain]") {

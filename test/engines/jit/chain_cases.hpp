@@ -94,15 +94,20 @@ struct ByteLayers {
   bool has_constants = false;
 
   Tensor image(const Shape& shape) const {
-    return g.dequantize(g.input(shape, {type, channels_last}, {.low = type == u8 ? 0.0 : -128.0, .high = type == u8 ? 255.0 : 127.0}), scale);
+    return g.dequantize(
+        g.input(shape, {type, channels_last}, {.low = type == u8 ? 0.0 : -128.0, .high = type == u8 ? 255.0 : 127.0}),
+        scale);
   }
 
   Tensor conv(const Tensor& x, std::int64_t filters, std::int64_t taps = 1, std::int64_t stride = 1) const {
     const double step = std::exp2(std::floor(std::log2(0.12 / std::sqrt(x.dim(1) * taps * taps))));
     const Tensor codes = g.input({filters, x.dim(1), taps, taps}, {i8, channels_last}, {.is_constant = has_constants});
-    const Tensor scales = g.input({filters}, {f32}, {.low = step, .high = 3 * step, .step = step, .is_constant = has_constants});
-    const Tensor y = g.conv_fprop(x, g.dequantize(codes, scales, {.axis = 0}), {.padding = {taps / 2}, .stride = {stride}});
-    return g.add(y, g.input({1, filters, 1, 1}, {}, {.low = -4, .high = 4, .step = 0.25, .is_constant = has_constants}));
+    const Tensor scales =
+        g.input({filters}, {f32}, {.low = step, .high = 3 * step, .step = step, .is_constant = has_constants});
+    const Tensor y =
+        g.conv_fprop(x, g.dequantize(codes, scales, {.axis = 0}), {.padding = {taps / 2}, .stride = {stride}});
+    return g.add(y,
+                 g.input({1, filters, 1, 1}, {}, {.low = -4, .high = 4, .step = 0.25, .is_constant = has_constants}));
   }
 
   Tensor codes(const Tensor& x) const { return g.quantize(g.relu(x), scale, type); }
@@ -126,7 +131,8 @@ inline RangedCase ranged_bottleneck(bool has_bytes, std::int64_t side) {
     const Tensor x = has_bytes ? layers.image(narrow) : g.input(narrow, nhwc);
     has_bytes ? layers.bottleneck(x, layers.image(wide), 80, 16) : bottleneck(g, x, g.input(wide, nhwc), 80, 16);
   };
-  return {{has_bytes ? "a ranged bottleneck in INT8" : "a ranged bottleneck", build, {f16}}, {{{"batch", 5}}, {{"batch", 3}}}};
+  return {{has_bytes ? "a ranged bottleneck in INT8" : "a ranged bottleneck", build, {f16}},
+          {{{"batch", 5}}, {{"batch", 3}}}};
 }
 
 }  // namespace chains
@@ -206,22 +212,26 @@ inline std::vector<ChainCase> chain_cases() {
     g.relu(conv(g, g.div(scale, x), 32)).set_output();
   });
 
-  add("INT8 in short lines, with weights that stay", {.consumers = 1, .middle = 1, .chunk = 64, .keeps_weights = true}, [](TestGraph& g) {
-    const ByteLayers layers{g};
-    const Tensor x = layers.image({1, 64, 9, 8});
-    layers.bottleneck(x, layers.image({1, 144, 9, 8}), 144, 48);
-  });
-  add("UINT8 in long lines, with a projection, in a cluster", {.consumers = 1, .middle = 1, .chunk = 128, .cluster = 2}, [](TestGraph& g) {
-    const ByteLayers layers{g, u8};
-    const Tensor x = layers.image({1, 128, 7, 9});
-    layers.bottleneck(x, layers.image({1, 64, 7, 9}), 256, 32, 2);
-  });
-  add("INT8 with a zero point and a result of 16 bits, split in two", {.consumers = 1, .middle = 1, .chunk = 64, .splits = 2}, [](TestGraph& g) {
-    const ByteLayers layers{g};
-    const Tensor head = g.quantize(layers.conv(layers.image({1, 80, 5, 4}), 64), ByteLayers::scale, u8, {.zero_point = 77});
-    const Tensor middle = layers.codes(layers.conv(g.dequantize(head, ByteLayers::scale), 128));
-    layers.conv(g.dequantize(middle, ByteLayers::scale), 32).set_output();
-  });
+  add("INT8 in short lines, with weights that stay", {.consumers = 1, .middle = 1, .chunk = 64, .keeps_weights = true},
+      [](TestGraph& g) {
+        const ByteLayers layers{g};
+        const Tensor x = layers.image({1, 64, 9, 8});
+        layers.bottleneck(x, layers.image({1, 144, 9, 8}), 144, 48);
+      });
+  add("UINT8 in long lines, with a projection, in a cluster", {.consumers = 1, .middle = 1, .chunk = 128, .cluster = 2},
+      [](TestGraph& g) {
+        const ByteLayers layers{g, u8};
+        const Tensor x = layers.image({1, 128, 7, 9});
+        layers.bottleneck(x, layers.image({1, 64, 7, 9}), 256, 32, 2);
+      });
+  add("INT8 with a zero point and a result of 16 bits, split in two",
+      {.consumers = 1, .middle = 1, .chunk = 64, .splits = 2}, [](TestGraph& g) {
+        const ByteLayers layers{g};
+        const Tensor head =
+            g.quantize(layers.conv(layers.image({1, 80, 5, 4}), 64), ByteLayers::scale, u8, {.zero_point = 77});
+        const Tensor middle = layers.codes(layers.conv(g.dequantize(head, ByteLayers::scale), 128));
+        layers.conv(g.dequantize(middle, ByteLayers::scale), 32).set_output();
+      });
   return cases;
 }
 

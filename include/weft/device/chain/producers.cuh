@@ -89,7 +89,8 @@ class RowProducer {
     if constexpr (is_present<typename Layer::Stream>) {
       const typename Layer::Stream stream(at, strip_of(tile, Layer::n(at)));
 #pragma unroll 1
-      for (int panel = 0; panel < panels_of<Layer>; ++panel) load<panel_line_bytes<Layer>>(at, stream, first_n + panel * Layer::panel);
+      for (int panel = 0; panel < panels_of<Layer>; ++panel)
+        load<panel_line_bytes<Layer>>(at, stream, first_n + panel * Layer::panel);
     }
   }
 

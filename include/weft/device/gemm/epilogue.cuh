@@ -92,7 +92,8 @@ struct DirectStore {
 template <class Problem, class Config, class Output>
 class TmaStore {
   using Index = typename Problem::Index;
-  static constexpr int element_bytes = sizeof(typename Output::T), row_bytes = element_bytes * Config::panel, buffer_bytes = 16 * row_bytes;
+  static constexpr int element_bytes = sizeof(typename Output::T), row_bytes = element_bytes * Config::panel,
+                       buffer_bytes = 16 * row_bytes;
 
  public:
   static constexpr int bytes_per_warp = Output::buffers * buffer_bytes;

@@ -65,7 +65,8 @@ class GemmWriter {
   }
 
   std::string interleaved_weights() {
-    return interleaving_loader(program_, flow_, form_.right.map.value(), {shape_.panel, shape_.width, shape_.cluster_m, form_.line_bytes});
+    return interleaving_loader(program_, flow_, form_.right.map.value(),
+                               {shape_.panel, shape_.width, shape_.cluster_m, form_.line_bytes});
   }
 
   std::string transposed_parts(const std::string& left) {

@@ -202,7 +202,8 @@ EACH(i, Count) wgmma_pin(sums[0][i]);
 template <class Layer, class Term>
 static DEVICE u64 weight_descriptor(const char* stage, int part) {
 constexpr int parts = Term::depth / part_depth;
-return factor_descriptor<Term::Right::in_k, term_line_bytes<Term>>(stage, part / parts * Layer::width, part % parts);
+return factor_descriptor<Term::Right::in_k, term_line_bytes<Term>>(stage, part / parts * Layer::width,
+part % parts);
 }
 
 DEVICE const char* await_weights() {
@@ -232,7 +233,8 @@ EACH(step, Term::bundle) {
 const char* const left = rings_.rows.wait(row_).bytes + warp_ / 4 * slab_rows * term_line_bytes<Term>;
 wgmma_fence();
 EACH(part, parts) {
-Arithmetic::template from_shared<Term, Layer::width>(sums[0], factor_descriptor<true, term_line_bytes<Term>>(left, 0, part),
+Arithmetic::template from_shared<Term, Layer::width>(
+sums[0], factor_descriptor<true, term_line_bytes<Term>>(left, 0, part),
 weight_descriptor<Layer, Term>(right, step * parts + part));
 }
 wgmma_commit();

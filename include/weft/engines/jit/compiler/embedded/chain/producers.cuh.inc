@@ -90,7 +90,8 @@ DEVICE void load_stream(const Arguments& at, const Tile& tile, Index first_n) {
 if constexpr (is_present<typename Layer::Stream>) {
 const typename Layer::Stream stream(at, strip_of(tile, Layer::n(at)));
 #pragma unroll 1
-for (int panel = 0; panel < panels_of<Layer>; ++panel) load<panel_line_bytes<Layer>>(at, stream, first_n + panel * Layer::panel);
+for (int panel = 0; panel < panels_of<Layer>; ++panel)
+load<panel_line_bytes<Layer>>(at, stream, first_n + panel * Layer::panel);
 }
 }
 
