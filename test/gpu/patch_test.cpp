@@ -45,7 +45,10 @@ bool check_patch_case(const PatchCase& each, std::size_t skipped = 0) {
 void check_patch_cases(std::string_view kernel) {
   for (const PatchCase& each : patch_cases()) {
     if (!each.variant.starts_with(kernel)) continue;
-    DYNAMIC_SECTION(each.subject.name) { CHECK(check_patch_case(each)); }
+    DYNAMIC_SECTION(each.subject.name) {
+      const bool is_one_step = check_patch_case(each);  // inside CHECK, a skip would count as a failure
+      CHECK(is_one_step);
+    }
   }
 }
 
