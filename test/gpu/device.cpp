@@ -52,6 +52,13 @@ const Context& shared_context() {
   return contexts[detail::current_device()];
 }
 
+std::int64_t free_device_bytes() {
+  std::size_t free = 0;
+  std::size_t total = 0;
+  detail::check(cudaMemGetInfo(&free, &total), "measure the memory");
+  return static_cast<std::int64_t>(free);
+}
+
 void copy_async(void* to, const void* from, std::size_t bytes, cudaStream_t stream) {
   check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "copy a test's buffer");
 }

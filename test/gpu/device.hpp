@@ -18,6 +18,9 @@ namespace weft::test {
 /// Skips the running test if there is no GPU. The first call says which GPU and cuDNN there are.
 void require_gpu();
 
+/// Of the whole GPU, so other processes change it too.
+std::int64_t free_device_bytes();
+
 /// The table for the current GPU and the loaded libraries.
 detail::FaultTable faults_here();
 

@@ -14,11 +14,8 @@ using Build = std::function<void(TestGraph&, const Dims&)>;
 
 void require_large_gpu() {
   require_gpu();
-  constexpr std::size_t needed = std::size_t{20} << 30;
-  std::size_t available = 0;
-  std::size_t total = 0;
-  REQUIRE(cudaMemGetInfo(&available, &total) == cudaSuccess);
-  if (available < needed) SKIP("skipped: it needs 20 GiB of GPU memory");
+  constexpr std::int64_t needed = std::int64_t{20} << 30;
+  if (free_device_bytes() < needed) SKIP("skipped: it needs 20 GiB of GPU memory");
 }
 
 /// The end of `build`'s graph on the dims `whole` must be what its graph on `tail` gives: each tensor of the small

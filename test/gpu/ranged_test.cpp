@@ -148,13 +148,6 @@ TEST_CASE_METHOD(NeedsGpu, "a graph with no general plan compiles each size as i
   CHECK(run.outcome());
 }
 
-std::int64_t free_device_bytes() {
-  std::size_t free = 0;
-  std::size_t total = 0;
-  detail::check(cudaMemGetInfo(&free, &total), "measure the memory");
-  return static_cast<std::int64_t>(free);
-}
-
 TEST_CASE_METHOD(NeedsGpu, "threads with random sizes are right, and memory stays flat", "[ranged][serving]") {
   constexpr int threads = 8;
   constexpr int calls = 12500;

@@ -76,7 +76,7 @@ TEST_CASE("100,000 launches leave host and device memory flat", "[serving]") {
   const GuardedBlock workspace = make_workspace(plan.workspace_size());
   const VariantPack pack = run.gpu.pack();
   BoundPlan bound = plan.bind(context.handle(), pack, workspace.data());
-  const auto used_after = [&](int launches) {
+  const auto memory_after = [&](int launches) {
     for (int index = 0; index < launches; ++index) {
       bound.launch();
       if (index % 10 == 0) plan.execute(context.handle(), pack, workspace.data());
@@ -84,13 +84,10 @@ TEST_CASE("100,000 launches leave host and device memory flat", "[serving]") {
     }
     CHECK(run.outcome());
     CHECK(run.launches(workspace, context.stream(), [&] { bound.launch(); }));
-    std::size_t free = 0;
-    std::size_t total = 0;
-    REQUIRE(cudaMemGetInfo(&free, &total) == cudaSuccess);
-    return std::pair(heap_bytes(), total - free);
+    return std::pair(heap_bytes(), free_device_bytes());
   };
-  const auto [host, device] = used_after(10'000);
-  const auto [host_later, device_later] = used_after(100'000);
+  const auto [host, device] = memory_after(10'000);
+  const auto [host_later, device_later] = memory_after(100'000);
   CHECK(host_later < host + 100'000);  // under a byte for each launch
   CHECK(device_later == device);       // no other process may use the GPU meanwhile
 }
