@@ -194,7 +194,7 @@ STUDIED = CORE | {
     "modernbert": partial(encoder, "modernbert", torch.bfloat16, 8, 512),
 }
 
-# No change to Weft has come from a look at these models' plans or profiles.
+# No change to Weft has come from these models' times or profiles.
 HELD_OUT: dict[str, Callable[[], Example]] = {
     "inception_v3": partial(from_timm, "inception_v3"),
     "xception": partial(from_timm, "xception41"),
