@@ -58,7 +58,7 @@ TEST_CASE("planar convolutions of one tap match the reference on the GPU", "[pat
 TEST_CASE("stems match the reference on the GPU", "[patch]") { check_patch_cases("stem"); }
 TEST_CASE("narrow groups match the reference on the GPU", "[patch]") { check_patch_cases("grouped"); }
 
-TEST_CASE("random layers match the reference on any variant of the patch kernels", "[patch][random]") {
+TEST_CASE("random layers match the reference on any variant of the patch kernels", "[patch]") {
   constexpr int seeds = 24;
   int checked = 0;
   for (std::uint64_t seed = 0; seed < seeds; ++seed) {
