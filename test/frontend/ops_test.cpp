@@ -326,6 +326,17 @@ TEST_CASE("matmuls with sizes on the device, complex numbers and experts") {
   r.check(0.002);
 }
 
+TEST_CASE("neighbouring heads share a factor of a matmul, and a result of a reduction") {
+  Rig r(Type::HALF);
+  const Handle many = r.input({1, 4, 1, 1}, Type::HALF, {1, 2, 3, 4}), few = r.input({1, 2, 1, 1}, Type::HALF, {5, 7});
+  expect_numbers(r, r.graph.matmul(many, few, {}), {5, 10, 21, 28});
+  expect_numbers(r, r.graph.matmul(few, many, {}), {5, 10, 21, 28});
+  const Handle sums = r.graph.reduction(many, Reduction_attributes().set_mode(fe::ReductionMode_t::ADD));
+  sums->set_dim({1, 2, 1, 1});
+  expect_numbers(r, sums, {3, 7});
+  r.check(0);
+}
+
 TEST_CASE("block scales in four bits, in E8M0 and in tiles") {
   Rig r(Type::FLOAT);
   const auto dequantized = [&](const Handle& x, const Handle& scales, const std::vector<std::int32_t>& block) {

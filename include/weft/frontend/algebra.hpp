@@ -30,6 +30,19 @@ inline Tensor reshaped(Graph& g, const Tensor& x, const Dims& dims) {
 }
 inline Tensor flattened(Graph& g, const Tensor& x) { return reshaped(g, x, {detail::element_count(x.dims())}); }
 
+/// Whether `size` things make `groups` groups of several each, as the heads of queries do that share one of keys.
+inline bool forms_groups(std::int64_t size, std::int64_t groups) {
+  return 1 < groups && groups < size && size % groups == 0;
+}
+
+/// Splits `axis` into the groups and the neighbours in each.
+inline Tensor in_groups(Graph& g, const Tensor& x, int axis, std::int64_t groups) {
+  Dims dims = x.dims();
+  dims[axis] /= groups;
+  dims.insert(dims.begin() + axis, groups);
+  return g.reshape(x, dims);
+}
+
 inline Tensor permuted(Graph& g, const Tensor& x, const Axes& order) {
   return order == detail::axis_range(0, x.rank()) ? x : g.transpose(x, order);
 }

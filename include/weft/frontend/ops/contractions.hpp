@@ -1,6 +1,7 @@
 // Convolutions, matmuls and grouped matmuls.
 #pragma once
 
+#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -93,6 +94,20 @@ inline Tensor complex_product(Graph& g, const Tensor& a, const Tensor& b) {
   return g.concat({g.reshape(real, dims), g.reshape(g.add(product(0, 1), product(1, 0)), dims)}, -1);
 }
 
+/// Along a batch axis, neighbouring matrices of one factor may share a matrix of the other.
+inline Tensor batched_product(Graph& g, const Tensor& a, const Tensor& b) {
+  for (int axis = 0; a.rank() == b.rank() && axis < a.rank() - 2; ++axis) {
+    const auto [groups, size] = std::minmax({a.dim(axis), b.dim(axis)});
+    if (!forms_groups(size, groups)) continue;
+    const Tensor c = batched_product(g, in_groups(g, a, axis, groups), in_groups(g, b, axis, groups));
+    Dims dims = c.dims();
+    dims.erase(dims.begin() + axis);
+    dims[axis] = size;
+    return g.reshape(c, dims);
+  }
+  return g.matmul(a, b);
+}
+
 inline void lower_matmul(Call& call) {
   Graph& g = call.g;
   auto [a, b] = factors(call, "a", "b");
@@ -107,7 +122,7 @@ inline void lower_matmul(Call& call) {
     if (!call.has(sizes)) return x;
     return select(g, less(g, index_along(g, x, axis), call.tensor(sizes)), x, filler).set_data_type(x.data_type());
   };
-  const Tensor c = g.matmul(cut(a, "k_override", -1, 0), cut(b, "k_override", -2, 0));
+  const Tensor c = batched_product(g, cut(a, "k_override", -1, 0), cut(b, "k_override", -2, 0));
   call.yield("C", cut(cut(c, "m_override", -2, padding), "n_override", -1, padding), row_major);
 }
 

@@ -114,7 +114,7 @@ inline void lower_pointwise(Call& call) {
   call.yield_like("OUT_0", y, model);
 }
 
-/// The dims of the result say what is reduced.
+/// The dims of the result say what is reduced: whole axes, or groups of neighbours.
 inline void lower_reduction(Call& call) {
   using enum ReductionMode;
   using Given = fe::ReductionMode_t;
@@ -128,13 +128,19 @@ inline void lower_reduction(Call& call) {
   const Dims& dims = call.record("Y").dims;
   require(dims.empty() || std::ssize(dims) == x.rank(), Code::SHAPE_DEDUCTION_FAILED, "the result ", dims,
           " must have the rank of the input");
-  Axes axes = dims.empty() ? Axes() : broadcast_axes(x, dims);
+  Dims kept = dims.empty() ? x.dims() : dims;
+  const int rank = x.rank();
+  for (int axis = rank - 1; axis >= 0; --axis) {
+    if (!forms_groups(x.dim(axis), kept[axis])) continue;
+    x = in_groups(g, x, axis, kept[axis]);
+    kept.insert(kept.begin() + axis + 1, 1);
+  }
+  const Axes axes = broadcast_axes(x, kept);
   const ReductionMode mode = modes[static_cast<int>(given) - 1];
   const bool takes_magnitudes = mode == amax || mode == norm1 || mode == norm2;
-  call.yield(
-      "Y",
-      axes.empty() ? g.pointwise(takes_magnitudes ? Mode::abs : Mode::identity, x) : g.reduce(mode, x, {.axes = axes}),
-      channels_last);
+  const Tensor y =
+      axes.empty() ? g.pointwise(takes_magnitudes ? Mode::abs : Mode::identity, x) : g.reduce(mode, x, {.axes = axes});
+  call.yield("Y", y.rank() == rank ? y : g.reshape(y, dims), channels_last);
 }
 
 /// The dims that an op's setting or its result gives.
