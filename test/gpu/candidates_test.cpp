@@ -1,10 +1,12 @@
-// A plan shows only the candidate that won. Here the others for a convolution meet the reference.
+// A plan shows only the candidate that won. Here the others meet the reference.
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
 #include <cstdlib>
 #include <string_view>
 
 #include "gpu/block.hpp"
 #include "gpu/replay.hpp"
+#include "support/corpus.hpp"
 #include "support/random.hpp"
 #include "weft/engines/cudnn/engine.hpp"
 #include "weft/engines/jit/engine.hpp"
@@ -90,6 +92,39 @@ TEST_CASE_METHOD(NeedsGpu, "every precompiled convolution engine matches the ref
 TEST_CASE_METHOD(NeedsGpu, "every split or tiled product matches the reference", "[candidates][split_product]") {
   const Cache cache;
   check_candidates(detail::jit::JitEngine(detail::current_gpu(), true, detail::Store::of(cache)), " product, ", 20);
+}
+
+Case batchnorm_of(const Dims& dims, DataType type, bool is_backward) {
+  const auto build = [=](TestGraph& g) {
+    const auto image = [&] { return g.input(dims, {.layout = channels_last}, {-1, 3}); };
+    const auto channels = [&] { return g.input({1, dims[1], 1, 1}, {f32}, positive); };
+    const Tensor x = image(), scale = channels(), first = channels(), second = channels();
+    if (is_backward) {
+      const auto [dx, dscale, dbias] = g.batchnorm_backward(image(), x, scale, first, second);
+      return set_outputs({dx, dscale, dbias});
+    }
+    const BatchnormResult out = g.batchnorm(x, scale, scale, first, second);
+    set_outputs({g.relu(out.y), out.running_mean, out.running_var, out.saved_mean});
+  };
+  return {detail::text("batchnorm ", dims), build, {type}};
+}
+
+TEST_CASE_METHOD(NeedsGpu, "every batch norm in a cluster matches the reference", "[candidates][batchnorm]") {
+  if (detail::current_gpu().architecture < 90) SKIP("skipped: clusters need sm_90");
+  const Trial trial(GENERATE(batchnorm_of({32, 32, 28, 28}, f16, false), batchnorm_of({5, 27, 41, 37}, f32, false),
+                             batchnorm_of({8, 40, 30, 30}, bf16, true)));
+  CompileOptions options = {.allowed_engines = {"generated"}};
+  const Plan listing = compile(trial.graph(), shared_context().handle(), options);
+  int count = 0;
+  for (const CandidateInfo& candidate : listing.steps().back().candidates) {
+    if (!candidate.variant.starts_with("cluster")) continue;
+    options.forced = {candidate};
+    const Plan plan = compile(trial.graph(), shared_context().handle(), options);
+    INFO(plan);
+    CHECK(outcome_of(plan, trial));
+    ++count;
+  }
+  CHECK(count > 0);
 }
 
 }  // namespace

@@ -10,6 +10,7 @@
 
 #include "weft/engines/jit/codegen/functor.hpp"
 #include "weft/engines/jit/families/quantizer.hpp"
+#include "weft/engines/jit/families/reduction_cluster.hpp"
 #include "weft/engines/jit/families/reduction_shape.hpp"
 
 namespace weft::detail::jit {
@@ -59,11 +60,8 @@ inline std::vector<std::string> define_reduction_passes(Program& program, const 
 inline void define_reduction(Program& program, const Dataflow& flow, const Reduction& r, const ReductionShape& shape,
                              const std::string& prefix = {}) {
   std::vector<std::string> accumulators;
-  int total_bytes = 0;
-  for (const ValueId id : r.totals) {
-    accumulators.push_back(accumulator_type(flow, id, r.row_width()));
-    total_bytes = std::max(total_bytes, element_bytes(flow.producer(id).compute));
-  }
+  for (const ValueId id : r.totals) accumulators.push_back(accumulator_type(flow, id, r.row_width()));
+  const int total_bytes = widest_total_bytes(flow, r);
   const SymInt rows = flow.symbols()(r.rows);
   const SymInt columns = flow.symbols()(r.columns);
   Struct config(prefix + "Config");
@@ -79,7 +77,7 @@ inline void define_reduction(Program& program, const Dataflow& flow, const Reduc
       .constant("splits", shape.splits)
       .type("Totals", text("Tuple<", joined(accumulators, ", "), '>'))
       .constant("total_bytes", total_bytes);
-  if (shape.splits > 1) {
+  if (shape.splits > 1 && !shape.is_cluster) {
     const std::int64_t entries = (shape.splits + 1) * shape.row_blocks(r) * shape.teams;
     const std::int64_t stride = round_up(entries * r.row_width() * total_bytes, workspace_alignment);
     config.constant("u64", "workspace_stride", text(stride));
@@ -115,6 +113,32 @@ inline Program reduction_program(const Dataflow& flow, const ReductionShape& sha
   if (std::ssize(passes) > depth)
     add("weft_reduce_apply", shape.splits, text("SplitPass<", passes.back(), ">::reduce_partially"));
   return program;
+}
+
+inline Program cluster_reduction_program(const Dataflow& flow, const ReductionShape& shape, int shared_bytes) {
+  const Reduction r = reduction_of(flow);
+  Program program = start_program(flow, {"reduce/cluster.cuh"});
+  program.shared_bytes = shared_bytes;
+  define_reduction(program, flow, r, shape);
+  const std::string passes = joined(define_reduction_passes(program, flow, r, shape, r.streams), ", ");
+  program.add_kernel({.name = "weft_reduce_in_cluster",
+                      .blocks = shape.row_blocks(r) * shape.splits,
+                      .threads = shape.threads(),
+                      .resident_threads = shape.resident_threads,
+                      .cluster = static_cast<int>(shape.splits)},
+                     template_id("reduce_in_cluster", "Config", shared_bytes, "Epilogue", passes));
+  return program;
+}
+
+/// Adds the shapes of clusters whose blocks can share a multiprocessor, or else the others.
+inline void add_cluster_reductions(Variants& variants, const Reduction& r, bool that_share) {
+  const ClusterShapes shapes(variants.flow(), r, variants.target().gpu);
+  for (const ReductionShape& shape : shapes.all()) {
+    if (shapes.shares_multiprocessor(shape) != that_share) continue;
+    const auto bytes = static_cast<int>(shapes.shared_bytes(shape));
+    variants.add(shape.label(r), that_share ? 1.2 : 1.7,
+                 [shape, bytes](const Dataflow& step) { return cluster_reduction_program(step, shape, bytes); });
+  }
 }
 
 /// Why the step is not one reduction with the pointwise work around it; empty if it is.
@@ -165,12 +189,16 @@ inline Offer offer_reduction(Variants variants, bool is_merge) {
   if (flow.quantizer() != nullptr && (block_members == 0 || r.depth[flow.quantized()] != r.total_depth()))
     return decline("its last pass does not make the blocks that it quantizes");
 
-  for (const ReductionShape& shape : ReductionShapes(r, variants.target()).all()) {
+  const std::vector<ReductionShape> shapes = ReductionShapes(r, variants.target()).all();
+  const bool tries_clusters = is_smooth && shapes.front().splits > 1;
+  if (tries_clusters) add_cluster_reductions(variants, r, true);
+  for (const ReductionShape& shape : shapes) {
     if (shape.members % block_members != 0) continue;
     const int rereads = shape.holds(r) ? 0 : r.total_depth() - (r.full.empty() ? 1 : 0);
     variants.add(shape.label(r), (is_smooth ? 1 : 3) * (1 + 0.3 * rereads),
                  [shape](const Dataflow& step) { return reduction_program(step, shape); });
   }
+  if (tries_clusters) add_cluster_reductions(variants, r, false);
   return variants.offer();
 }
 

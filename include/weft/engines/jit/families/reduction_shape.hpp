@@ -99,6 +99,12 @@ inline Reduction reduction_of(const Dataflow& flow, const Values& totals, const 
 
 inline Reduction reduction_of(const Dataflow& flow) { return reduction_of(flow, flow.anchors(), flow.outputs()); }
 
+inline int widest_total_bytes(const Dataflow& flow, const Reduction& r) {
+  int bytes = 0;
+  for (const ValueId id : r.totals) bytes = std::max(bytes, element_bytes(flow.producer(id).compute));
+  return bytes;
+}
+
 /// A team of `members` threads shares a row (or a vector of rows), and a block holds `teams` of them. A team passes
 /// over its row in chunks, of which each member takes `slots` vectors. `splits` blocks take turns at the chunks.
 struct ReductionShape {
@@ -108,16 +114,18 @@ struct ReductionShape {
   std::int64_t splits = 1;
   Caching caching = Caching::normal;  ///< With `in_order` all inputs load at the start, which costs registers.
   int resident_threads = 0;           ///< As in `Stage`.
+  bool is_cluster = false;            ///< Whether the splits form one, and keep their chunks in shared memory.
 
   int threads() const { return members * teams; }
   std::int64_t chunks(const Reduction& r) const { return ceil_div(r.column_vectors(), members * slots); }
   std::int64_t row_blocks(const Reduction& r) const { return ceil_div(r.row_vectors(), teams); }
 
-  /// Whether a row stays in registers from pass to pass.
-  bool holds(const Reduction& r) const { return chunks(r) == 1; }
+  /// Whether a row stays on the chip from pass to pass.
+  bool holds(const Reduction& r) const { return is_cluster || chunks(r) == 1; }
 
   std::string label(const Reduction& r) const {
-    return text(r.along_columns ? "rows, " : "columns, ", teams, " x ", members, " threads x ", slots,
+    const char* kind = r.along_columns ? "rows, " : "columns, ";
+    return text(is_cluster ? "cluster, " : kind, teams, " x ", members, " threads x ", slots,
                 splits > 1      ? text(", split ", splits)
                 : chunks(r) > 1 ? ", looped"
                                 : "",

@@ -115,6 +115,7 @@
 #include "weft/engines/jit/compiler/embedded/recurrent/persistent.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/recurrent/product.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/reduce/accumulator.cuh.inc"
+#include "weft/engines/jit/compiler/embedded/reduce/cluster.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/reduce/reduce.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/reduce/split.cuh.inc"
 #include "weft/engines/jit/compiler/embedded/reduce/team.cuh.inc"

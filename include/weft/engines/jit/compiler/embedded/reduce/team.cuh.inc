@@ -27,9 +27,9 @@ Index row_vector, row_vectors;
 int row_lanes;
 
 template <class Arguments>
-DEVICE explicit TeamMember(const Arguments& at) {
+DEVICE explicit TeamMember(const Arguments& at, Index block = block_index()) {
 const u32 thread = thread_index();
-const Index block = block_index(), row_blocks = Config::rows(at).template parts<teams * row_width>();
+const Index row_blocks = Config::rows(at).template parts<teams * row_width>();
 split = Config::splits > 1 ? block / row_blocks : 0;
 member = along_columns ? thread % members : thread / teams;
 row_vector = (block - split * row_blocks) * teams + (along_columns ? thread / members : thread % teams);
