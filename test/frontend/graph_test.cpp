@@ -180,6 +180,28 @@ TEST_CASE("execute takes other dims, even in a capture") {
   r.check(0.002);
 }
 
+TEST_CASE("a pack is checked anew after good calls, and its addresses may change") {
+  gpu_handle();
+  ProductRig r;
+  r.execute = [&](cudnnHandle_t handle, Pointers& pack, void* workspace) {
+    const std::shared_ptr<void> elsewhere = device_memory(1 << 16);
+    std::vector<std::max_align_t> on_host(1 << 12);
+    const auto with_result_at = [&](void* address) {
+      Pointers other = pack;
+      other[r.c->get_uid()] = address;
+      return r.graph.execute(handle, other, workspace);
+    };
+    for (int round = 0; round < 3; ++round) {
+      require_good(with_result_at(elsewhere.get()));
+      check_error(with_result_at(on_host.data()), Code::INVALID_VARIANT_PACK, "not in the memory of GPU");
+      check_error(with_result_at(pack[r.b->get_uid()]), Code::INVALID_VARIANT_PACK, "shares memory");
+    }
+    require_good(r.graph.execute(handle, pack, workspace));
+    cudaDeviceSynchronize();
+  };
+  r.check(0.002);
+}
+
 TEST_CASE("a scalar may change on every call") {
   gpu_handle();
   Rig r(Type::FLOAT);

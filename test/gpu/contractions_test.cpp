@@ -141,28 +141,59 @@ constexpr const char* late_copy_ptx = R"(
   ret;
 })";
 
-TEST_CASE_METHOD(GatedByCaller, "an epilogue waits for a caller's kernel that lets it start early", "[contractions]") {
-  require_gpu();
-  if (detail::current_gpu().architecture < 90) SKIP("skipped: dependent launch needs sm_90");
-  cudaLibrary_t library = nullptr;
-  REQUIRE(cudaLibraryLoadData(&library, late_copy_ptx, nullptr, nullptr, 0, nullptr, nullptr, 0) == cudaSuccess);
-  const detail::Owned<cudaLibrary_t, cudaLibraryUnload> owned(library);
-  cudaKernel_t kernel = nullptr;
-  REQUIRE(cudaLibraryGetKernel(&kernel, library, "late_copy") == cudaSuccess);
+class LateCopy {
+ public:
+  LateCopy() {
+    require_gpu();
+    if (detail::current_gpu().architecture < 90) SKIP("skipped: dependent launch needs sm_90");
+    cudaLibrary_t library = nullptr;
+    REQUIRE(cudaLibraryLoadData(&library, late_copy_ptx, nullptr, nullptr, 0, nullptr, nullptr, 0) == cudaSuccess);
+    library_.reset(library);
+    REQUIRE(cudaLibraryGetKernel(&kernel_, library, "late_copy") == cudaSuccess);
+  }
 
+  /// `bytes` is a multiple of 4096.
+  void operator()(void* to, void* from, std::size_t bytes) const {
+    constexpr unsigned threads = 256;
+    std::array<void*, 2> arguments = {&to, &from};
+    detail::check(cudaLaunchKernel(static_cast<const void*>(kernel_), dim3(bytes / 16 / threads), dim3(threads),
+                                   arguments.data(), 0, shared_context().stream()),
+                  "launch the caller's kernel");
+  }
+
+ private:
+  detail::Owned<cudaLibrary_t, cudaLibraryUnload> library_;
+  cudaKernel_t kernel_ = nullptr;
+};
+
+TEST_CASE_METHOD(GatedByCaller, "an epilogue waits for a caller's kernel that lets it start early", "[contractions]") {
+  const LateCopy late_copy;
   const auto build = [](TestGraph& g) {
     const Tensor x = g.tensor("x", {rows, depth});
     add_gated(g, x, g.tensor("gate", {rows, width}));
   };
-  check(Trial({"late_gate", build, {f16}}), 0, [&](const Mirror& memory, void* gate, void* /*workspace*/) {
-    constexpr unsigned threads = 256;
-    static_assert(gate_bytes % (16 * threads) == 0);
-    void* source = memory["gate"];
-    std::array<void*, 2> arguments = {&gate, &source};
-    detail::check(cudaLaunchKernel(static_cast<const void*>(kernel), dim3(gate_bytes / (16 * threads)), dim3(threads),
-                                   arguments.data(), 0, shared_context().stream()),
-                  "launch the caller's kernel");
-  });
+  check(Trial({"late_gate", build, {f16}}), 0,
+        [&](const Mirror& memory, void* gate, void* /*workspace*/) { late_copy(gate, memory["gate"], gate_bytes); });
+}
+
+TEST_CASE("cuDNN's attention gradients wait for a caller's kernel that lets them start early", "[contractions]") {
+  const LateCopy late_copy;
+  constexpr std::size_t late_bytes = std::size_t{2} * 2 * 128 * 64;
+  const auto build = [](TestGraph& g) {
+    const auto rows = [&](const char* name) { return g.tensor(name, {1, 2, 128, 64}); };
+    const Tensor q = rows("q"), k = rows("k"), v = rows("v"), o = rows("o"), d_o = rows("d_o");
+    const auto [dq, dk, dv] = g.sdpa_backward(q, k, v, o, d_o, g.tensor("stats", {1, 2, 128, 1}).set_data_type(f32));
+    set_outputs({dq, dk, dv});
+  };
+  const Trial trial({"late_gradient", build, {f16}});
+  const Plan plan = compile(trial.graph(), shared_context().handle(), {.allowed_engines = {"cudnn"}});
+  INFO(plan);
+  const GuardedBlock scratch = make_workspace(late_bytes + plan.workspace_size());
+  const auto enqueue = [&](const Mirror& memory) {
+    late_copy(scratch.data(), memory["d_o"], late_bytes);
+    plan.execute(shared_context().handle(), memory.pack().set("d_o", scratch.data()), scratch.data() + late_bytes);
+  };
+  CHECK(outcome_of(enqueue, scratch, trial));
 }
 #endif
 

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "gpu/block.hpp"
+#include "weft/runtime/early_start.hpp"
 
 namespace weft::test {
 namespace {
@@ -227,6 +228,19 @@ TEST_CASE_METHOD(Compiled, "two threads run one plan, with a handle each", "[run
   CHECK(run.outcome());
   CHECK(other.outcome());
   CHECK(launches(bind(run.pack()), run));
+}
+
+TEST_CASE_METHOD(Compiled, "a capture shows whether work may start early", "[runtime]") {
+  const Plan own = compile(run.trial.graph(), context.handle(), {.allowed_engines = {"generated"}});
+  const GuardedBlock memory = make_workspace(own.workspace_size() + 1);
+  const auto may_start_early = [&](bool clears_first) {
+    return detail::may_start_early(context.stream(), [&] {
+      if (clears_first) detail::check(cudaMemsetAsync(memory.data(), 0, 1, context.stream()), "clear a byte");
+      own.execute(context.handle(), run.pack(), memory.data());
+    });
+  };
+  CHECK(may_start_early(false) == (detail::current_gpu().architecture >= 90));
+  CHECK_FALSE(may_start_early(true));
 }
 
 TEST_CASE_METHOD(Compiled, "bad arguments are refused, and harm nothing", "[runtime]") {

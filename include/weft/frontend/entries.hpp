@@ -13,6 +13,7 @@
 #include "weft/frontend/failure.hpp"
 #include "weft/frontend/handles.hpp"
 #include "weft/runtime/capture.hpp"
+#include "weft/runtime/known_addresses.hpp"
 #include "weft/saved_plan.hpp"
 
 WEFT_BEGIN_COLD

@@ -86,11 +86,10 @@ class Program {
   }
 
   void execute(const Variant& variant, cudnnHandle_t handle, const Addresses& addresses, void* workspace) const {
-    VariantPack pack;
-    if (variant.has_ragged_data) pack.skip_overlap_check();
-    detail::DataAccess::reserve(pack, variant.keys.size());
+    thread_local VariantPack pack;  // so that filling it allocates nothing
+    detail::DataAccess::restart(pack, !variant.has_ragged_data, *variant.known_addresses);
     for (const auto& [id, key] : variant.keys) {
-      if (addresses[id] != nullptr) pack.set(key, addresses[id]);
+      if (addresses[id] != nullptr) detail::DataAccess::append(pack, key, addresses[id]);
     }
     if (&variant == &usual_ || variant.plan.workspace_size() <= workspace_size_)
       return variant.plan.execute(handle, pack, workspace);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -10,6 +11,7 @@
 #include "weft/frontend/handles.hpp"
 #include "weft/frontend/lower.hpp"
 #include "weft/frontend/options.hpp"
+#include "weft/runtime/known_addresses.hpp"
 #include "weft/saved_plan.hpp"
 
 namespace weft::frontend {
@@ -39,6 +41,7 @@ struct Variant {
   bool has_ragged_data = false;
   std::string slowness = {};                               ///< Why it is far slower than a fused kernel, if it is.
   std::vector<std::pair<Id, VariantPack::Key>> keys = {};  ///< Of `memory`, ready for a run.
+  std::shared_ptr<detail::KnownAddresses> known_addresses = std::make_shared<detail::KnownAddresses>();
 
   /// `saved` is the JSON of an equal plan, or empty.
   static Variant build(const Description& description, Assumptions assumptions, const Requirements& required,

@@ -20,6 +20,7 @@ namespace weft {
 namespace detail {
 
 class Interface;
+class KnownAddresses;
 struct DataAccess;
 
 template <class T>
@@ -141,10 +142,22 @@ class VariantPack {
   std::vector<Entry> entries_;
   std::map<Key, std::size_t, KeyOrder> positions_;  // empty until `set` meets a large pack
   bool checks_overlap_ = true;
+  detail::KnownAddresses* known_addresses_ = nullptr;  // without them, a run looks up every address
 };
 
 struct detail::DataAccess {
-  static void reserve(VariantPack& pack, std::size_t count) { pack.entries_.reserve(count); }
+  /// For a pack that is filled again and again, by `append` alone. It keeps its memory.
+  static void restart(VariantPack& pack, bool checks_overlap, KnownAddresses& known) {
+    pack.entries_.clear();
+    pack.checks_overlap_ = checks_overlap;
+    pack.known_addresses_ = &known;
+  }
+
+  static void append(VariantPack& pack, const VariantPack::Key& key, void* address) {
+    pack.entries_.push_back({key, address});
+  }
+
+  static KnownAddresses* known_addresses(const VariantPack& pack) { return pack.known_addresses_; }
   static const void* pointer(const VariantPack::Data& data) { return data.pointer_; }
   static const std::optional<DLTensor>& dlpack(const VariantPack::Data& data) { return data.dlpack_; }
 };

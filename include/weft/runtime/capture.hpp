@@ -50,24 +50,35 @@ inline CudaGraphExec instantiate(const CudaGraph& graph) {
   return CudaGraphExec(executable);
 }
 
+struct Edges {
+  std::vector<cudaGraphNode_t> from;
+  std::vector<cudaGraphEdgeData> data;
+
+  static Edges of(cudaGraph_t graph) {
+#if CUDART_VERSION >= 13000
+    const auto get_edges = cudaGraphGetEdges;
+#else
+    const auto get_edges = cudaGraphGetEdges_v2;
+#endif
+    std::size_t count = 0;
+    check(get_edges(graph, nullptr, nullptr, nullptr, &count), "list a graph's edges");
+    Edges edges{std::vector<cudaGraphNode_t>(count), std::vector<cudaGraphEdgeData>(count)};
+    std::vector<cudaGraphNode_t> to(count);
+    if (count > 0)
+      check(get_edges(graph, edges.from.data(), to.data(), edges.data.data(), &count), "list a graph's edges");
+    return edges;
+  }
+};
+
 /// Equal for graphs of which one can update an instance of the other. CUDA lets more pass, but then keeps the old
 /// edges, so that a kernel may start early which does not wait by itself.
 inline std::string outline_of(cudaGraph_t graph) {
-#if CUDART_VERSION >= 13000
-  const auto get_edges = cudaGraphGetEdges;
-#else
-  const auto get_edges = cudaGraphGetEdges_v2;
-#endif
-  std::size_t count = 0;
-  check(get_edges(graph, nullptr, nullptr, nullptr, &count), "list a graph's edges");
-  std::vector<cudaGraphNode_t> from(count);
-  std::vector<cudaGraphNode_t> nodes(count);
-  std::vector<cudaGraphEdgeData> edges(count);
-  if (count > 0) check(get_edges(graph, from.data(), nodes.data(), edges.data(), &count), "list a graph's edges");
-  std::string outline(reinterpret_cast<const char*>(edges.data()), count * sizeof(cudaGraphEdgeData));
+  const std::vector<cudaGraphEdgeData> edges = Edges::of(graph).data;
+  std::string outline(reinterpret_cast<const char*>(edges.data()), edges.size() * sizeof(cudaGraphEdgeData));
 
+  std::size_t count = 0;
   check(cudaGraphGetNodes(graph, nullptr, &count), "list a graph's nodes");
-  nodes.resize(count);
+  std::vector<cudaGraphNode_t> nodes(count);
   if (count > 0) check(cudaGraphGetNodes(graph, nodes.data(), &count), "list a graph's nodes");
   for (cudaGraphNode_t node : nodes) {
     cudaGraphNodeType type{};

@@ -161,7 +161,23 @@ class Compiler {
     }
   }
 
-  Plan finish(Program program, ConstantMemory memory) const {
+  /// A step whose kernels never start early is its own barrier. Only a plan that cuDNN has compiled is asked: other
+  /// engines may choose their kernels at each launch.
+  void drop_needless_barriers(Program& program) {
+    std::map<const Kernel*, bool> starts_early;
+    for (Call& call : program.calls) {
+      if (!call.has_barrier() || call.engine != "cudnn" || !require_engine(call).compiles(call.variant)) continue;
+      const auto [known, is_new] = starts_early.try_emplace(call.kernel.get());
+      if (is_new) {
+        known->second = warmup_.may_start_early(*call.kernel, call.operands.size());
+        log_info(call.label, known->second ? " may start early, and keeps its barrier" : " never starts early");
+      }
+      if (!known->second) call.barrier = {};
+    }
+  }
+
+  Plan finish(Program program, ConstantMemory memory) {
+    drop_needless_barriers(program);
     auto steps = std::make_shared<const std::vector<StepInfo>>(std::move(program.steps));
     const Instance instance{program.memory.workspace};
     Origin origin{graph_, constants_.names(), platform_of(gpu_), options_.deterministic};

@@ -14,6 +14,7 @@
 #include "weft/runtime/capture.hpp"
 #include "weft/runtime/device.hpp"
 #include "weft/runtime/host_scalar.hpp"
+#include "weft/runtime/known_addresses.hpp"
 #include "weft/runtime/launch.hpp"
 #include "weft/runtime/runs.hpp"
 
@@ -62,7 +63,8 @@ class Executable {
     require_current_device();
     const std::size_t bytes = workspace_bytes(instance);
     Arguments arguments{constants_.bases(interface_.resolve(pack, device_, instance.slots)), {}};
-    arguments.bases.workspace = aligned_workspace(workspace, bytes);
+    KnownAddresses* const known = DataAccess::known_addresses(pack);
+    arguments.bases.workspace = aligned_workspace(workspace, bytes, known);
     instance.apply_to(arguments.bases);
     const RunSlots slots{interface_.slots(), instance.slots};
     for (std::size_t index = 0; index < slots.size(); ++index) {
@@ -74,7 +76,7 @@ class Executable {
         slot.reject("it overlaps the workspace");
       }
 
-      const cudaPointerAttributes where = locate(address);
+      const cudaPointerAttributes where = locate(address, known);
       if (slot.is_scalar() && (where.type == cudaMemoryTypeUnregistered || where.type == cudaMemoryTypeHost)) {
         const auto offset =
             static_cast<std::int64_t>(instance.workspace + arguments.scalars.size() * default_alignment);
@@ -142,9 +144,17 @@ class Executable {
     return std::count_if(interface.slots().begin(), interface.slots().end(), may_be_on_host) * default_alignment;
   }
 
-  static cudaPointerAttributes locate(const void* address) {
+  /// `address` is not null, but `known` may be.
+  cudaPointerAttributes locate(const void* address, KnownAddresses* known) const {
     cudaPointerAttributes attributes{};
+    if (known != nullptr && known->contains(address)) {
+      attributes.type = cudaMemoryTypeDevice;
+      attributes.device = device_;
+      return attributes;
+    }
     check(cudaPointerGetAttributes(&attributes, address), "look up an address");
+    if (known != nullptr && attributes.type == cudaMemoryTypeDevice && attributes.device == device_)
+      known->add(address);
     return attributes;
   }
 
@@ -152,7 +162,7 @@ class Executable {
     return where.type != cudaMemoryTypeUnregistered && (where.type != cudaMemoryTypeDevice || where.device == device_);
   }
 
-  void* aligned_workspace(void* workspace, std::size_t bytes) const {
+  void* aligned_workspace(void* workspace, std::size_t bytes, KnownAddresses* known) const {
     if (bytes == 0) return nullptr;
     const auto address = reinterpret_cast<std::intptr_t>(workspace);
     const char* fault = nullptr;
@@ -160,7 +170,7 @@ class Executable {
       fault = "null";
     } else if (address % default_alignment != 0) {
       fault = "not aligned to 16 bytes";
-    } else if (!is_reachable(locate(workspace))) {
+    } else if (!is_reachable(locate(workspace, known))) {
       fault = "not in the GPU's memory";
     }
     if (fault != nullptr) {

@@ -10,6 +10,7 @@
 #include "weft/engines/beside_capture.hpp"
 #include "weft/runtime/capture.hpp"
 #include "weft/runtime/device.hpp"
+#include "weft/runtime/early_start.hpp"
 
 namespace weft::detail {
 
@@ -29,6 +30,12 @@ class Warmup {
   std::unique_lock<std::mutex> lock() {
     prepare_thread();
     return std::unique_lock(mutex_);
+  }
+
+  /// For the kernel of a step with fixed sizes.
+  bool may_start_early(const Kernel& kernel, std::size_t operand_count) {
+    const auto turn = lock();
+    return detail::may_start_early(side_.stream(), [&] { launch_on_placeholders(kernel, operand_count, {}); });
   }
 
  private:
@@ -73,18 +80,21 @@ class Warmup {
     check(cudaSetDevice(device_), "select the GPU");
   }
 
-  std::unique_ptr<Kernel> warm_up(std::unique_ptr<Kernel> kernel, std::size_t operand_count, const Dims& most = {}) {
-    // Nothing runs, so these addresses only have to look right.
+  /// Nothing runs, so the addresses only have to look right.
+  void launch_on_placeholders(const Kernel& kernel, std::size_t operand_count, const Dims& sizes) const {
     std::vector<void*> addresses;
     for (std::size_t index = 1; index <= operand_count; ++index) {
       addresses.push_back(static_cast<char*>(placeholder_.get()) + index % placeholder_count * workspace_alignment);
     }
+    kernel.launch({side_.handle(), side_.stream(), addresses, placeholder_.get(), {sizes}});
+  }
+
+  std::unique_ptr<Kernel> warm_up(std::unique_ptr<Kernel> kernel, std::size_t operand_count, const Dims& most = {}) {
     std::vector<Dims> samples = kernel->sample_sizes();
     samples.push_back(most);
     const auto turn = lock();
     capture(side_.stream(), [&] {
-      for (const Dims& sizes : samples)
-        kernel->launch({side_.handle(), side_.stream(), addresses, placeholder_.get(), {sizes}});
+      for (const Dims& sizes : samples) launch_on_placeholders(*kernel, operand_count, sizes);
     });
     return kernel;
   }

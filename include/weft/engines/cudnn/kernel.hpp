@@ -5,6 +5,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -68,17 +69,23 @@ class PlanKernel final : public Kernel {
   }
 
  private:
-  /// The last address is the workspace's. A launch with those of the one before takes its descriptor.
+  /// The last address is the workspace's. A descriptor is kept only once its addresses have come twice in a row.
   Descriptor pack_of(std::span<void*> addresses) const {
+    const auto describe = [&] {
+      return Descriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
+          .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, bindings_.uids)
+          .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, addresses.first(addresses.size() - 1))
+          .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, addresses.back())
+          .finalize("accept the pointers");
+    };
+    static const bool keeps_all = std::getenv("WEFT_TRIAL_KEEP_PACKS") != nullptr;
     const std::scoped_lock lock(mutex_);
-    if (last_pack_ && std::ranges::equal(addresses, last_addresses_)) return *last_pack_;
-    last_pack_.reset();
-    last_addresses_.assign(addresses.begin(), addresses.end());
-    return last_pack_.emplace(Descriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
-                                  .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, bindings_.uids)
-                                  .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, addresses.first(addresses.size() - 1))
-                                  .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, addresses.back())
-                                  .finalize("accept the pointers"));
+    if (!std::ranges::equal(addresses, last_addresses_)) {
+      last_pack_.reset();
+      last_addresses_.assign(addresses.begin(), addresses.end());
+      if (!keeps_all) return describe();
+    }
+    return last_pack_ ? *last_pack_ : last_pack_.emplace(describe());
   }
 
   static void* workspace_at(std::size_t offset, const Launch& launch) {
