@@ -1,8 +1,11 @@
 // A plan shows only the candidate that won. Here the others meet the reference.
+#include <algorithm>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <cstdlib>
+#include <iterator>
 #include <string_view>
+#include <vector>
 
 #include "gpu/block.hpp"
 #include "gpu/replay.hpp"
@@ -115,16 +118,18 @@ TEST_CASE_METHOD(NeedsGpu, "every batch norm in a cluster matches the reference"
                              batchnorm_of({8, 40, 30, 30}, bf16, true)));
   CompileOptions options = {.allowed_engines = {"generated"}};
   const Plan listing = compile(trial.graph(), shared_context().handle(), options);
-  int count = 0;
-  for (const CandidateInfo& candidate : listing.steps().back().candidates) {
-    if (!candidate.variant.starts_with("cluster")) continue;
+  std::vector<CandidateInfo> clusters;
+  for (const StepInfo& step : listing.steps()) {
+    std::ranges::copy_if(step.candidates, std::back_inserter(clusters),
+                         [](const CandidateInfo& each) { return each.variant.starts_with("cluster"); });
+  }
+  CHECK_FALSE(clusters.empty());
+  for (const CandidateInfo& candidate : clusters) {
     options.forced = {candidate};
     const Plan plan = compile(trial.graph(), shared_context().handle(), options);
     INFO(plan);
     CHECK(outcome_of(plan, trial));
-    ++count;
   }
-  CHECK(count > 0);
 }
 
 }  // namespace

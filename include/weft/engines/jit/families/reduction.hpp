@@ -120,13 +120,25 @@ inline Program cluster_reduction_program(const Dataflow& flow, const ReductionSh
   Program program = start_program(flow, {"reduce/cluster.cuh"});
   program.shared_bytes = shared_bytes;
   define_reduction(program, flow, r, shape);
-  const std::string passes = joined(define_reduction_passes(program, flow, r, shape, r.streams), ", ");
+  Values of_row = without(flow.inputs(concatenated(r.summands, r.full)), r.streams);
+  std::erase_if(of_row, [&](ValueId id) {
+    return std::ranges::any_of(r.space.groups.front().axes,
+                               [&](int axis) { return r.space.strides(flow[id])[axis] != 0; });
+  });
+  const auto define_loader = [&](const std::string& name, const Values& inputs) {
+    return program.define(functor_struct(
+        name, flow, {.space = r.space, .held = inputs, .caching = shape.caching, .indices = {"row", "column"}}));
+  };
+  const std::string streams = define_loader("Streams", r.streams);
+  const std::string rows = define_loader("OfRow", of_row);
+  const std::string passes =
+      joined(define_reduction_passes(program, flow, r, shape, concatenated(r.streams, of_row)), ", ");
   program.add_kernel({.name = "weft_reduce_in_cluster",
                       .blocks = shape.row_blocks(r) * shape.splits,
                       .threads = shape.threads(),
                       .resident_threads = shape.resident_threads,
                       .cluster = static_cast<int>(shape.splits)},
-                     template_id("reduce_in_cluster", "Config", shared_bytes, "Epilogue", passes));
+                     template_id("reduce_in_cluster", "Config", shared_bytes, streams, rows, "Epilogue", passes));
   return program;
 }
 

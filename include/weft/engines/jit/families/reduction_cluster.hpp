@@ -38,7 +38,8 @@ class ClusterShapes {
 
   /// Clusters cannot span the GPU's processing clusters, so some multiprocessors may have to take two blocks.
   bool shares_multiprocessor(const ReductionShape& shape) const {
-    return std::cmp_less_equal(2 * shared_bytes(shape), gpu_.shared_memory_per_block);
+    constexpr int reserved = 1024;  // by CUDA, for each block
+    return std::cmp_less_equal(2 * shared_bytes(shape) + reserved, gpu_.shared_memory_per_block);
   }
 
  private:

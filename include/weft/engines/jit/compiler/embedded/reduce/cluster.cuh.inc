@@ -9,9 +9,10 @@
 namespace weft::device {
 
 
-template <class Config, class HeldInputs, int Rounds>
+template <class Config, class Loader, int Rounds>
 struct ClusterShare {
-using Inputs = HeldInputs;
+using Streams = Loader;
+using Inputs = typename Streams::Inputs;
 static constexpr int teams = Config::teams, threads = Config::members * teams, warps = threads / 32;
 static constexpr int rows = teams * Config::width, rounds = Rounds;
 static_assert(!Config::along_columns && rows <= threads);
@@ -61,20 +62,27 @@ struct ClusterPass<ReductionPass<Config, Functor, N...>> {
 using Pass = ReductionPass<Config, Functor, N...>;
 using Totals = typename Config::Totals;
 
-template <class Arguments, class Share>
-static DEVICE void run(const Arguments& at, const TeamMember<Config>& self, Share& share, Totals& totals) {
+template <class Arguments, class Share, class OfRow>
+static DEVICE void run(const Arguments& at, const TeamMember<Config>& self, Share& share, const OfRow& of_row,
+Totals& totals) {
+struct Inputs : Share::Inputs, OfRow {};
 const u32 thread = thread_index();
 #pragma unroll 1
 for (int round = 0; round < Share::rounds; ++round) {
 const typename Config::Index chunk = self.split + round * Config::splits;
 if (chunk >= Config::chunks(at)) break;
-typename Share::Inputs inputs[Config::slots];
+typename Share::Inputs streams[Config::slots];
 if constexpr (Pass::first_total == 0) {
-Pass::load_chunk(at, self, chunk, inputs);
-EACH(slot, Config::slots) share.held[round][slot][thread].inputs = inputs[slot];
-} else {
-EACH(slot, Config::slots) inputs[slot] = share.held[round][slot][thread].inputs;
+EACH(slot, Config::slots) {
+const auto [point, lanes] = self.locate(at, chunk, slot);
+streams[slot] = Share::Streams::load(at, point, lanes);
 }
+EACH(slot, Config::slots) share.held[round][slot][thread].inputs = streams[slot];
+} else {
+EACH(slot, Config::slots) streams[slot] = share.held[round][slot][thread].inputs;
+}
+Inputs inputs[Config::slots];
+EACH(slot, Config::slots) inputs[slot] = {streams[slot], of_row};
 Totals partial;
 Pass::add_chunk(at, self, chunk, inputs, totals, partial);
 (get<N>(totals).merge(get<N>(partial).values), ...);
@@ -85,18 +93,21 @@ Pass::finish(at, totals);
 };
 
 
-template <class Config, int SharedBytes, class Epilogue, class... Passes, class Arguments>
+
+
+template <class Config, int SharedBytes, class Streams, class OfRow, class Epilogue, class... Passes, class Arguments>
 DEVICE void reduce_in_cluster(const Arguments& at) {
 constexpr int rounds = (decltype(Config::chunks(at))::largest + Config::splits - 1) / Config::splits;
-using Share = ClusterShare<Config, typename decltype(Tuple<Passes...>::first)::Inputs, rounds>;
+using Share = ClusterShare<Config, Streams, rounds>;
 static_assert(sizeof(Share) <= SharedBytes);
 DYNAMIC_SHARED(memory, sizeof(Share));
 
 await_earlier_kernels();
 const u32 row_blocks = Config::rows(at).template parts<Share::rows>();
 const TeamMember<Config> self(at, cluster_rank() * row_blocks + block_index() / Config::splits);
+const auto of_row = OfRow::load(at, self.row_start(), self.row_lanes);
 typename Config::Totals totals;
-(ClusterPass<Passes>::run(at, self, *reinterpret_cast<Share*>(memory), totals), ...);
+(ClusterPass<Passes>::run(at, self, *reinterpret_cast<Share*>(memory), of_row, totals), ...);
 if (self.split == 0 && self.member == 0) evaluate<Epilogue>(at, self.row_start(), self.row_lanes, totals);
 cluster_barrier_relaxed();
 }
