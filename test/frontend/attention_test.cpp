@@ -2,7 +2,10 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 
+#include <algorithm>
+#include <climits>
 #include <cmath>
+#include <numeric>
 
 #include "frontend/rig.hpp"
 
@@ -201,6 +204,183 @@ TEST_CASE("a ragged result whose rows have gaps") {
   r.expect(o,
            m.pad(m.gather(tokens, r(r.memory(i32, {5}, {0, 1, 3, 4, 5}))), {0, 0, 0}, {1, 0, 8}, {.value = untouched}));
   r.check(0.002);
+}
+
+/// Sequences of 9, 0 and 33 queries on 40, 3 and 17 keys. Each ragged tensor has other gaps between them.
+struct RaggedRig : Rig {
+  static constexpr std::int64_t batch = 3, slot = 40;
+  static constexpr double untouched = 5;
+
+  Numbers queries = {9, 0, 33}, keys = {40, 3, 17};
+  std::int64_t longest = slot;
+
+  RaggedRig() : Rig(Type::HALF) {}
+
+  Handle lengths(const Numbers& values) { return input({batch, 1, 1, 1}, Type::INT32, values); }
+
+  template <class With>
+  With padded(With with) {
+    return with.set_padding_mask(true).set_seq_len_q(lengths(queries)).set_seq_len_kv(lengths(keys));
+  }
+
+  SdpaOptions options() {
+    return {.attn_scale = 0.5, .seq_len_q = (*this)(lengths(queries)), .seq_len_kv = (*this)(lengths(keys))};
+  }
+
+  /// Makes `tensor` ragged, and returns the padded tensor that it stands for.
+  Tensor read(const Handle& tensor, const Numbers& counts, std::int64_t heads, std::int64_t size) {
+    const Numbers starts = lay_out(tensor, counts, heads, size, size == 1 ? Numbers{3, 4, 3.5} : Numbers{});
+    Numbers rows;
+    for (const double start : starts) {
+      for (std::int64_t row = 0; row < longest; ++row) rows.push_back(start + static_cast<double>(row));
+    }
+    return model.transpose(model.gather((*this)(tensor), (*this)(memory(i32, {batch, longest}, rows))), {0, 2, 1, 3});
+  }
+
+  /// Makes `tensor` ragged, and expects the rows of `padded` in it, and nothing else.
+  void expect_rows(const Handle& tensor, const Numbers& counts, const Tensor& padded) {
+    const Numbers starts = lay_out(tensor, counts, padded.dim(1), padded.dim(3), {untouched});
+    Numbers rows(batch * longest, static_cast<double>(batch * longest));
+    for (std::int64_t entry = 0; entry < batch; ++entry) {
+      const auto first = rows.begin() + static_cast<std::int64_t>(starts[entry]);
+      std::iota(first, first + static_cast<std::int64_t>(counts[entry]), static_cast<double>(entry * longest));
+    }
+    const Tensor tokens = model.reshape(model.transpose(padded, {0, 2, 1, 3}), {-1, padded.dim(1), padded.dim(3)});
+    const Tensor all = model.pad(tokens, {0, 0, 0}, {1, 0, 0}, {.value = untouched});
+    expect(tensor, model.gather(all, (*this)(memory(i32, {batch * longest}, rows))));
+  }
+
+  bool copies() { return graph.print().find("gather") != std::string::npos; }
+
+ private:
+  /// Returns each sequence's first token. Every other tensor counts its offsets in tokens.
+  Numbers lay_out(const Handle& tensor, const Numbers& counts, std::int64_t heads, std::int64_t size,
+                  const Numbers& values) {
+    const double gap = longest > 1 ? ++tensors_ : 0;
+    const std::int64_t token = heads * size, factor = tensors_ % 2 == 0 ? 1 : token;
+    Numbers starts = {gap};
+    for (const double count : counts) starts.push_back(starts.back() + count + gap);
+    Numbers offsets = starts;
+    for (double& offset : offsets) offset *= factor == 1 ? static_cast<double>(token) : 1;
+    tensor->set_dim({batch, heads, longest, size}).set_stride({INT_MAX, size, token, 1});
+    tensor->set_ragged_offset(input({batch + 1, 1, 1, 1}, Type::INT32, offsets)).set_ragged_offset_multiplier(factor);
+    if (size == 1) tensor->set_data_type(Type::FLOAT);
+    place(tensor, memory(size == 1 ? f32 : f16, {batch * longest, heads, size}, values));
+    starts.pop_back();
+    return starts;
+  }
+
+  int tensors_ = 0;
+};
+
+TEST_CASE("ragged tensors each have their own offsets, and are not copied") {
+  RaggedRig r;
+  const auto blank = [&] { return r.graph.tensor(Attributes()); };
+  const Handle q = blank(), k = blank(), v = blank();
+  const Tensor model_q = r.read(q, r.queries, 4, 16), model_k = r.read(k, r.keys, 2, 16),
+               model_v = r.read(v, r.keys, 2, 8);
+  SdpaOptions options = r.options();
+  options.causal = true;
+  const auto with = [&](auto attributes) { return r.padded(attributes).set_causal_mask(true).set_attn_scale(0.5F); };
+  SECTION("forward, with ragged or padded results") {
+    const auto [o, stats] = r.graph.sdpa(q, k, v, with(fe::graph::SDPA_attributes().set_generate_stats(true)));
+    const SdpaResult expected = r.model.sdpa(model_q, model_k, model_v, options);
+    const int padded = GENERATE(0, 1, 2);
+    stats->set_data_type(Type::FLOAT);
+    padded == 1 ? r.expect(o, expected.o) : r.expect_rows(o, r.queries, expected.o);
+    padded == 2 ? r.expect(stats, expected.stats) : r.expect_rows(stats, r.queries, expected.stats);
+  }
+  SECTION("backward") {
+    const Handle o = blank(), d_o = blank(), stats = blank();
+    const Tensor model_o = r.read(o, r.queries, 4, 8), model_d_o = r.read(d_o, r.queries, 4, 8),
+                 model_stats = r.read(stats, r.queries, 4, 1);
+    const auto [dq, dk, dv] =
+        r.graph.sdpa_backward(q, k, v, o, d_o, stats, with(fe::graph::SDPA_backward_attributes()));
+    const auto expected = r.model.sdpa_backward(model_q, model_k, model_v, model_o, model_d_o, model_stats, options);
+    r.expect_rows(dq, r.queries, expected.dq);
+    r.expect_rows(dk, r.keys, expected.dk);
+    r.expect_rows(dv, r.keys, expected.dv);
+  }
+  r.check(0.002);
+  CHECK_FALSE(r.copies());
+}
+
+TEST_CASE("ragged sequences of one token") {
+  const bool has_known_scale = GENERATE(true, false);
+  RaggedRig r;
+  r.longest = 1;
+  r.queries = {1, 0, 1};
+  const Handle q = r.graph.tensor(Attributes()), k = r.input({3, 1, 40, 16}), v = r.input({3, 1, 40, 16});
+  const Tensor model_q = r.read(q, r.queries, 3, 16);
+  auto with = r.padded(fe::graph::SDPA_attributes());
+  has_known_scale ? with.set_attn_scale(0.5F) : with.set_attn_scale(r.input({1, 1, 1, 1}, Type::FLOAT, {0.5}));
+  r.expect_rows(r.graph.sdpa(q, k, v, with)[0], r.queries, r.model.sdpa(model_q, r(k), r(v), r.options()).o);
+  r.check(0.002);
+  CHECK(r.copies() != has_known_scale);
+}
+
+TEST_CASE("ragged dims of over 2^29 elements are refused only if they would be copied") {
+  gpu_handle();
+  const bool is_copied = GENERATE(true, false);
+  RaggedRig r;
+  const auto ragged = [&](const Handle& tensor) {
+    tensor->set_dim({3, 16, 1 << 18, 64}).set_stride({INT_MAX, 64, 1024, 1});
+    tensor->set_ragged_offset(r.input({4, 1, 1, 1}, Type::INT32));
+    return tensor;
+  };
+  const Handle x = ragged(r.graph.tensor(Attributes()));
+  auto with = r.padded(fe::graph::SDPA_attributes()).set_attn_scale(is_copied ? -1.0F : 1.0F);
+  ragged(r.graph.sdpa(x, x, x, with)[0])->set_output(true);
+  const fe::error_t status = r.graph.build(gpu_handle(), {fe::HeurMode_t::A});
+  INFO(status.get_message());
+  CHECK(status.get_code() == (is_copied ? fe::error_code_t::GRAPH_NOT_SUPPORTED : fe::error_code_t::OK));
+  CHECK((status.get_message().find("copied with padding") != std::string::npos) == is_copied);
+}
+
+TEST_CASE("a row's maximum is exact, counts its sink, and takes no second attention") {
+  AttentionRig r;
+  Graph& m = r.m;
+  const Handle sinks = r.input({1, 3, 1, 1}, Type::FLOAT, {-9, 0.5, 9});
+  const Handle highest = r.real_output();
+  r.place(r.k, r.memory(f16, {2, 3, 40, 16}, {0.5}));  // all keys tie
+  const auto with = fe::graph::SDPA_attributes().set_sink_token(sinks).set_logit_max(highest);
+  r.expect(highest, m.max(r.over_keys(ReductionMode::max, r.dots()), r(sinks)));
+  r.graph.sdpa(r.q, r.k, r.v, with);
+  r.check(1e-6);
+  const std::string listing = to_string(r.graph.to_weft());
+  CHECK(listing.find("= sdpa(") == listing.rfind("= sdpa("));
+}
+
+TEST_CASE("FP8 attention draws Weft's dropout mask, which is that of Amax_dP") {
+  Rig r(Type::FP8_E4M3);
+  Graph& m = r.model;
+  // In 16 bits cuDNN would take these dims, and draw its own mask.
+  const Handle q = r.input({1, 1, 64, 64}), k = r.input({1, 1, 128, 64}), v = r.input({1, 1, 128, 64});
+  const Handle d_o = r.input({1, 1, 64, 64}), one = r.input({1, 1, 1, 1}, Type::FLOAT, {1});
+  const Handle seed = r.input({1, 1, 1, 1}, Type::INT64, {7}), offset = r.input({1, 1, 1, 1}, Type::INT64, {3});
+  const auto with = [&](auto attributes) { return attributes.set_attn_scale(0.25F).set_dropout(0.5F, seed, offset); };
+  const auto forward = r.graph.sdpa_fp8(q, k, v, one, one, one, one, one, one,
+                                        with(fe::graph::SDPA_fp8_attributes().set_generate_stats(true)));
+  const auto backward =
+      r.graph.sdpa_fp8_backward(q, k, v, forward[0], d_o, forward[1], one, one, one, one, one, one, one, one, one, one,
+                                one, one, with(fe::graph::SDPA_fp8_backward_attributes()));
+  const auto dropped = [&](const Tensor& x) { return m.dropout(x, r(seed), r(offset), {0.5}); };
+  const auto pairs = [&](const Handle& a, const Handle& b) { return m.matmul(r(a), m.transpose(r(b), {0, 1, 3, 2})); };
+  const Tensor p = m.softmax(m.mul(pairs(q, k), 0.25));
+  const Tensor d_dots = m.mul(m.softmax_backward(dropped(pairs(d_o, v)), p), 0.25);
+  r.expect(forward[0], m.matmul(dropped(p), r(v)));
+  r.expect(backward[0], m.matmul(d_dots, r(k)));
+  r.expect(backward[6], m.reduce(ReductionMode::amax, d_dots));
+  for (const Handle& result : {forward[0], backward[0], backward[6]}) result->set_data_type(Type::FLOAT);
+  r.check(0.03);
+
+  const Graph handed = r.graph.to_weft();
+  detail::Ir ir = detail::Access::state(handed)->ir();
+  detail::canonicalize(ir);
+  const auto draws_wefts = [](const detail::Node& node) {
+    return detail::attention_of(node.op) != nullptr && !detail::attention_of(node.op)->library_dropout;
+  };
+  CHECK(std::ranges::count_if(ir.nodes, draws_wefts) == 2);
 }
 
 TEST_CASE("a block mask has a bit for each 128 by 128 scores") {

@@ -25,6 +25,8 @@ std::vector<Case> gpu_cache_cases() {
   add("many requests", many);
   many.cache_type = f8_e4m3;
   add("many requests on E4M3", many);
+  cases.push_back({"many even decodes", [](TestGraph& g) { add_even_decodes(g, 65, 4, 128); }, {bf16}, Size::huge});
+  cases.push_back({"own offsets", [](TestGraph& g) { add_own_offsets(g, 128); }, {bf16}, Size::huge});
   add("heads of 256", {{{80, 200}, {1, 1500}}, 4, 2, 256, 256});
   CacheBatch latent = {{{1, 190}}, 128, 1, 576, 512, 64, {}, true};
   for (std::int64_t index = 0; index < 80; ++index) latent.requests.push_back({1, index % 8 == 0 ? 130 : index % 5});

@@ -149,11 +149,11 @@ class GraphReader {
     return id;
   }
 
-  std::vector<ValueId> operands(const JsonReader& json, const SavedOp& saved) {
+  std::vector<ValueId> operands(const JsonReader& json, const SavedOp& saved, const Op& op) {
     const JsonReader named = part(json, "operands");
     std::vector<std::string_view> usable;
     std::vector<ValueId> ids;
-    for (const std::string_view port : saved.blank.signature().inputs) {
+    for (const std::string_view port : op.signature().inputs) {
       if (!saved.rules.is_unused(port)) usable.push_back(port);
       const std::optional<JsonReader> given = named.find(port);
       ids.push_back(given ? operand(*given, saved.rules.takes_number(port)) : none);
@@ -197,7 +197,7 @@ class GraphReader {
     if (op.name() != saved->name) json["attributes"].reject("they are those of ", op.name());
 
     const std::optional<JsonReader> name = json.find("name");
-    const std::vector<ValueId> inputs = operands(json, *saved);
+    const std::vector<ValueId> inputs = operands(json, *saved, op);
     results(json["results"], op,
             state_.add_node(op, inputs, name ? name->string() : "", optional_type(json, "compute_data_type"), sizes,
                             where_));

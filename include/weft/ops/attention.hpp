@@ -96,13 +96,13 @@ struct Sdpa : Attention {
 
   enum Output { o, stats };
 
-  static Signature signature() { return {"sdpa", port_names(), {"O", "stats"}}; }
+  Signature signature() const { return {"sdpa", port_names(/*is_forward=*/true), {"O", "stats"}}; }
 
   Inference infer(const Operands& in) {
-    check(in, shared_ports);
+    const AttentionSizes size = check(in, /*is_forward=*/true);
     const DataType compute = in.float_compute(shared_ports);
-    const Result output{with_last(in[q].dims, in[v].dim(-1)), in.float_result(data_type(in))};
-    return {{output, {with_last(in[q].dims, 1), compute}}, compute};
+    const Result output = result_for(in, size, o_part, in.float_result(data_type(in)));
+    return {{output, result_for(in, size, stats_part, compute)}, compute};
   }
 
   bool canonicalize(Emitter& e) const {
@@ -180,28 +180,32 @@ struct Sdpa : Attention {
 /// In canonical form o and d_o have the type of q. stats has the compute type, and 0 in place of -infinity. dq, dk and
 /// dv have the type of q or the compute type, and are unspecified where the forward results are, or past the keys.
 /// dbias has the dims of the scores, and is 0 where they are hidden. There is no dsinks. Without the softmax there
-/// is neither o nor stats.
+/// is neither o nor stats. With own offsets there is no dbias, and stats may hold -infinity.
 struct SdpaBackward : Attention {
   static constexpr Role role = Role::contraction;
 
   enum ForwardInput { o = shared_ports, d_o, stats };
   enum Output { dq, dk, dv, dbias, dsinks };
 
-  static Signature signature() {
-    Signature ports{"sdpa_backward", port_names(), {"dQ", "dK", "dV", "dBias", "dSinks"}};
-    ports.inputs.insert(ports.inputs.end(), {"o", "dO", "stats"});
-    return ports;
+  Signature signature() const {
+    return {"sdpa_backward", port_names(/*is_forward=*/false), {"dQ", "dK", "dV", "dBias", "dSinks"}};
   }
 
   Inference infer(const Operands& in) {
     in.require(!in.has(page_table), "a paged cache has no backward pass");
-    const AttentionSizes size = check(in, stats + 1);
+    const AttentionSizes size = check(in, /*is_forward=*/false);
+    Inference inference{{}, in.float_compute(shared_ports)};  // the forward pass's, on which the dropout mask depends
+    if (has_own_offsets()) {
+      in.require(softmax && !in.has(sinks), "own offsets need the softmax, and no sinks");
+      for (const int part : {dq_part, dk_part, dv_part}) inference.results.push_back(updated(in, data_port(part)));
+      inference.results.resize(dsinks + 1, Result{.exists = false});
+      return inference;
+    }
     for (const int port : {o, d_o, stats}) {
       if (port != d_o && !softmax && !in.has(port)) continue;
       const Dims dims = with_last(in[q].dims, port == stats ? 1 : in[v].dim(-1));
       in.require(in.floats(port).dims == dims, in[port].name, " must have the dims ", dims);
     }
-    Inference inference{{}, in.float_compute(shared_ports)};  // the forward pass's, on which the dropout mask depends
     for (const int port : {q, k, v, bias, sinks}) {
       Result& gradient = inference.results.emplace_back(Result{.exists = in.has(port)});
       if (!gradient.exists) continue;
@@ -216,6 +220,10 @@ struct SdpaBackward : Attention {
     AttentionRewrite r(e, *this, /*is_forward=*/false);
     const AttentionRewrite::Rows rows = r.seeing_queries();
     prepare_forward_results(e, r, rows);
+    if (has_own_offsets()) {
+      e.define(e.node().outputs, SdpaBackward{r.form}, r.inputs);
+      return true;
+    }
     for (const int port : {k, v}) {
       r.clear_padding(port, r.keys());
       if (r.may_mask_in_cudnn()) r.clear_keys_past_the_bound(port);
@@ -247,7 +255,7 @@ struct SdpaBackward : Attention {
     if (totals == none) return;
     totals = r.within(r.folded(totals, e.node().compute), rows);
     const bool hides_rows = r.has(bias) || r.form.left || r.form.bottom_right || r.form.is_custom();
-    if (hides_rows || r.size.keys == 0) {
+    if ((hides_rows || r.size.keys == 0) && !r.form.guards_itself) {
       const ValueId is_empty = r.apply(PointwiseMode::cmp_eq, totals, e.literal(-AttentionRewrite::infinity));
       totals = emit(e, PointwiseMode::binary_select, {e.literal(0), totals, is_empty});
     }
@@ -284,6 +292,56 @@ inline const Attention* attention_of(const Op& op) {
   return op.as<SdpaBackward>();
 }
 
+/// It appends to `operands` the tensors that the functions load.
+inline Attention attention_attributes(const SdpaOptions& options, std::vector<Operand>& operands,
+                                      SourceLocation where) {
+  ScoreRecorder recorder;
+  Attention op = {
+      .bottom_right = options.diagonal_alignment == DiagonalAlignment::bottom_right,
+      .left = options.window_left,
+      .right = options.causal ? std::min<std::int64_t>(options.window_right.value_or(0), 0) : options.window_right,
+      .soft_cap = options.soft_cap,
+      .dropout = options.dropout_probability,
+      .max_queries = options.max_seq_len_q,
+      .max_keys = options.max_seq_len_kv,
+      .score_mod = recorder.record(options.score_mod, "score_mod", where),
+      .mask_mod = recorder.record(options.mask_mod, "mask_mod", where),
+      .block_queries = options.block_mask ? options.block_size_q : 0,
+      .block_keys = options.block_mask ? options.block_size_kv : 0,
+      .softmax = options.softmax,
+      .finite_keys = options.finite_keys};
+  operands.insert(operands.end(), recorder.tables.begin(), recorder.tables.end());
+  return op;
+}
+
+inline std::vector<Operand> attention_operands(const Tensor& q, const Tensor& k, const Tensor& v,
+                                               const SdpaOptions& options, SourceLocation where) {
+  if (!options.attn_scale && q && q.rank() > 0 && q.shape()[-1].is_ranged()) {
+    fail(ErrorCode::invalid_graph, where, ": attention: the head size of \"", q.name(),
+         "\" is ranged, so the call must give .attn_scale");
+  }
+  const std::int64_t head = q && q.rank() > 0 ? std::max<std::int64_t>(q.dim(-1), 1) : 1;
+  const Operand scale = options.attn_scale ? options.attn_scale : 1 / std::sqrt(static_cast<double>(head));
+  std::vector<Operand> all = {q,
+                              k,
+                              v,
+                              scale,
+                              options.bias,
+                              options.alibi_slopes,
+                              options.dropout_seed,
+                              options.dropout_offset,
+                              options.seq_len_q,
+                              options.seq_len_kv,
+                              options.ragged_offsets_q,
+                              options.ragged_offsets_kv,
+                              options.page_table};
+  all.resize(Attention::shared_ports);
+  all[Attention::mask] = options.mask;
+  all[Attention::sinks] = options.sinks;
+  all[Attention::block_mask] = options.block_mask;
+  return all;
+}
+
 template <class Graph>
 class AttentionOps {
   using Where = SourceLocation;
@@ -296,8 +354,8 @@ class AttentionOps {
   /// `generate_stats=False`.
   SdpaResult sdpa(const Tensor& q, const Tensor& k, const Tensor& v, const SdpaOptions& options = {},
                   Where where = Where::current()) {
-    std::vector<Operand> all = operands(q, k, v, options, where);
-    const Sdpa op{attributes(options, all, where)};
+    std::vector<Operand> all = attention_operands(q, k, v, options, where);
+    const Sdpa op{attention_attributes(options, all, where)};
     const auto results = build(*this, op, all, options, where);
     return {results[Sdpa::o], results[Sdpa::stats]};
   }
@@ -308,64 +366,14 @@ class AttentionOps {
   SdpaBackwardResult sdpa_backward(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& o,
                                    const Tensor& d_o, const Tensor& stats, const SdpaOptions& options = {},
                                    Where where = Where::current()) {
-    std::vector<Operand> all = operands(q, k, v, options, where);
+    std::vector<Operand> all = attention_operands(q, k, v, options, where);
     all.resize(SdpaBackward::stats + 1);
     all[SdpaBackward::o] = o;
     all[SdpaBackward::d_o] = d_o;
     all[SdpaBackward::stats] = stats;
-    const SdpaBackward op{attributes(options, all, where)};
+    const SdpaBackward op{attention_attributes(options, all, where)};
     const auto results = build(*this, op, all, options, where);
     return {results[SdpaBackward::dq], results[SdpaBackward::dk], results[SdpaBackward::dv]};
-  }
-
- private:
-  /// It appends to `operands` the tensors that the functions load.
-  static Attention attributes(const SdpaOptions& options, std::vector<Operand>& operands, Where where) {
-    ScoreRecorder recorder;
-    Attention op = {
-        .bottom_right = options.diagonal_alignment == DiagonalAlignment::bottom_right,
-        .left = options.window_left,
-        .right = options.causal ? std::min<std::int64_t>(options.window_right.value_or(0), 0) : options.window_right,
-        .soft_cap = options.soft_cap,
-        .dropout = options.dropout_probability,
-        .max_queries = options.max_seq_len_q,
-        .max_keys = options.max_seq_len_kv,
-        .score_mod = recorder.record(options.score_mod, "score_mod", where),
-        .mask_mod = recorder.record(options.mask_mod, "mask_mod", where),
-        .block_queries = options.block_mask ? options.block_size_q : 0,
-        .block_keys = options.block_mask ? options.block_size_kv : 0,
-        .softmax = options.softmax,
-        .finite_keys = options.finite_keys};
-    operands.insert(operands.end(), recorder.tables.begin(), recorder.tables.end());
-    return op;
-  }
-
-  static std::vector<Operand> operands(const Tensor& q, const Tensor& k, const Tensor& v, const SdpaOptions& options,
-                                       Where where) {
-    if (!options.attn_scale && q && q.rank() > 0 && q.shape()[-1].is_ranged()) {
-      fail(ErrorCode::invalid_graph, where, ": attention: the head size of \"", q.name(),
-           "\" is ranged, so the call must give .attn_scale");
-    }
-    const std::int64_t head = q && q.rank() > 0 ? std::max<std::int64_t>(q.dim(-1), 1) : 1;
-    const Operand scale = options.attn_scale ? options.attn_scale : 1 / std::sqrt(static_cast<double>(head));
-    std::vector<Operand> all = {q,
-                                k,
-                                v,
-                                scale,
-                                options.bias,
-                                options.alibi_slopes,
-                                options.dropout_seed,
-                                options.dropout_offset,
-                                options.seq_len_q,
-                                options.seq_len_kv,
-                                options.ragged_offsets_q,
-                                options.ragged_offsets_kv,
-                                options.page_table};
-    all.resize(Attention::shared_ports);
-    all[Attention::mask] = options.mask;
-    all[Attention::sinks] = options.sinks;
-    all[Attention::block_mask] = options.block_mask;
-    return all;
   }
 };
 

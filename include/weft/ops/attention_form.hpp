@@ -29,6 +29,7 @@
 #include <vector>
 
 #include "weft/ops/score_function.hpp"
+#include "weft/ops/update.hpp"
 
 namespace weft::detail {
 
@@ -78,6 +79,9 @@ struct Attention {
     v_page_table = v_starts,
   };
 
+  /// The tensors that have a row for each token.
+  enum Part { q_part, k_part, v_part, o_part, d_o_part, stats_part, dq_part, dk_part, dv_part, parts };
+
   /// What an entry of the block mask says.
   enum Block { hidden_block, partial_block, full_block };
 
@@ -95,13 +99,20 @@ struct Attention {
   std::int64_t block_keys = 0;
   bool softmax = true;
   bool finite_keys = false;
+  bool has_maxima = false;  ///< The statistics have a second column: each row's highest score, or its sink.
+  /// By `Part`, if tensors have offsets of their own, as in cudnn-frontend. Unless its unit is 0, a tensor is
+  /// [1, heads, tokens, head], and sequence b starts at the token offsets[b] / unit, clamped so that it ends inside.
+  /// Such a result updates the operand at its `data_port`, and only in the rows of its sequences. The other tensors
+  /// are padded, or pools. Both lengths are given, and `max_queries` and `max_keys` stand for the padded dims.
+  Dims offset_units = {};
+  std::int64_t sequences = 0;  ///< The batch, in that form.
   /// The mask is cuDNN's own, so no other engine may take the node; if false, cuDNN may not take one with dropout.
   /// It depends only on what a forward and a backward pass have in common, so the two draw one mask.
   bool library_dropout = false;
   bool has_every_page = false;  ///< The page table is i32, and each entry names a page.
-  /// The forward pass with no steps around it to guard a library's kernel, so that none takes it. Its lengths and
-  /// offsets are as the caller gave them, each of any integer type or left out. k and v may both be 8-bit floats. All
-  /// rows of the results are specified.
+  /// It has no steps around it to guard a library's kernel, so none takes it. Its lengths and offsets are as the caller
+  /// gave them, each of any integer type or left out. k and v may both be 8-bit floats. All rows of the results are
+  /// specified. A backward pass has this form only if it `has_own_offsets`.
   bool guards_itself = false;
   bool values_in_keys = false;  ///< v is the first columns of k, so a kernel need not read it.
   bool is_canonical = false;
@@ -109,8 +120,8 @@ struct Attention {
 
   static void fields(auto& self, auto&& each) {
     auto& [bottom_right, left, right, soft_cap, dropout, max_queries, max_keys, score_mod, mask_mod, block_queries,
-           block_keys, softmax, finite_keys, library_dropout, has_every_page, guards_itself, values_in_keys,
-           is_canonical, is_plain] = self;
+           block_keys, softmax, finite_keys, has_maxima, offset_units, sequences, library_dropout, has_every_page,
+           guards_itself, values_in_keys, is_canonical, is_plain] = self;
     each("bottom_right", bottom_right, bottom_right);
     each("left", left);
     each("right", right);
@@ -124,6 +135,9 @@ struct Attention {
     each("block_keys", block_keys, block_keys != 0);
     each("softmax", softmax, !softmax);
     each("finite_keys", finite_keys, finite_keys);
+    each("has_maxima", has_maxima, has_maxima);
+    each("offset_units", offset_units, !offset_units.empty());
+    each("sequences", sequences, sequences != 0);
     if (library_dropout) each("library_dropout", library_dropout);
     if (has_every_page) each("has_every_page", has_every_page);
     if (guards_itself) each("guards_itself", guards_itself);
@@ -138,6 +152,15 @@ struct Attention {
 
   /// Whether it has an option that no library knows.
   bool is_custom() const { return !score_mod.empty() || !mask_mod.empty() || block_keys != 0 || !softmax; }
+
+  bool has_own_offsets() const { return !offset_units.empty(); }
+  bool has_offsets(int part) const { return has_own_offsets() && offset_units[part] != 0; }
+
+  /// If it `has_own_offsets`, either pass has both of these ports for each `Part`.
+  static constexpr int data_port(int part) { return part < o_part ? part : shared_ports + part - o_part; }
+  static constexpr int offsets_port(int part) { return data_port(parts) + part; }
+
+  static bool is_of_keys(int part) { return part == k_part || part == v_part || part >= dk_part; }
 
   /// Whether a described page table has one row for k and another for v.
   static bool is_table_pair(const Value& table) { return table.rank() == 3; }
@@ -165,6 +188,7 @@ struct Attention {
                        const Value* pages) const {
     const Dims dims = attention_dims(query.dims);
     const std::int64_t keys = max_keys != 0 ? max_keys : key.dim(-2) * (pages != nullptr ? pages->dim(-1) : 1);
+    if (has_own_offsets()) return {sequences, dims[1], max_queries, keys};
     if (offsets_q == nullptr) return {dims[0], dims[1], dims[2], keys};
     return {batch_of_keys(key, offsets_kv, pages), dims[1], max_queries != 0 ? max_queries : dims[2], keys};
   }
@@ -176,7 +200,17 @@ struct Attention {
   }
 
  protected:
-  static std::vector<std::string_view> port_names() {
+  /// Those of a backward pass take in the results of the forward one.
+  std::vector<std::string_view> port_names(bool is_forward) const {
+    std::vector<std::string_view> names = shared_port_names();
+    if (!is_forward || has_own_offsets()) names.insert(names.end(), {"o", "dO", "stats"});
+    if (!has_own_offsets()) return names;
+    names.insert(names.end(), {"dQ_memory", "dK_memory", "dV_memory", "q_offsets", "k_offsets", "v_offsets",
+                               "o_offsets", "dO_offsets", "stats_offsets", "dQ_offsets", "dK_offsets", "dV_offsets"});
+    return names;
+  }
+
+  static std::vector<std::string_view> shared_port_names() {
     return {"q",
             "k",
             "v",
@@ -201,11 +235,16 @@ struct Attention {
   }
 
   /// Checks the shared operands.
-  AttentionSizes check(const Operands& in, int first_table) const {
+  AttentionSizes check(const Operands& in, bool is_forward) const {
+    in.require(has_own_offsets() ? rank(offset_units) == parts : sequences == 0, "offset_units needs ", int{parts},
+               " entries");
     check_data(in);
     const AttentionSizes size = check_sequences(in);
     in.require(within_limits(size.scores()), "there are too many scores");
     in.require_scalar(scale, "attn_scale");
+    if (has_own_offsets()) check_own_offsets(in, size, is_forward);
+    in.require(!has_maxima || (is_forward && !has_own_offsets() && !in.has(ragged_offsets_kv)),
+               "only a forward pass without ragged keys or own offsets has maxima");
     if (in.has(bias)) check_broadcast(in, in.floats(bias), size);
     if (in.has(mask)) {
       in.require(in[mask].type == boolean, "the mask must be a bool tensor: give an additive one as the bias");
@@ -225,7 +264,7 @@ struct Attention {
     }
     in.require(softmax || !in.has(sinks), "sinks need the softmax");
     check_blocks(in, size);
-    check_functions(in, size, first_table);
+    check_functions(in, size, static_cast<int>(port_names(is_forward).size()));
     return size;
   }
 
@@ -236,6 +275,19 @@ struct Attention {
     return dims;
   }
 
+  /// The dims of a `part`, unless it has offsets of its own.
+  Dims dims_of(const Operands& in, const AttentionSizes& size, int part) const {
+    const Value& model = in[part >= dq_part ? part - dq_part : is_of_keys(part) ? part : int{q}];
+    const bool is_output = part == o_part || part == d_o_part;
+    Dims dims = with_last(model.dims, part == stats_part ? (has_maxima ? 2 : 1) : (is_output ? in[v] : model).dim(-1));
+    if (has_own_offsets()) dims = {size.batch, dims[1], is_of_keys(part) ? size.keys : size.queries, dims[3]};
+    return dims;
+  }
+
+  Result result_for(const Operands& in, const AttentionSizes& size, int part, DataType type) const {
+    return has_offsets(part) ? updated(in, data_port(part)) : Result{dims_of(in, size, part), type};
+  }
+
  private:
   static std::int64_t batch_of_keys(const Value& key, const Value* offsets, const Value* pages) {
     return pages != nullptr     ? pages->dim(0)
@@ -243,24 +295,25 @@ struct Attention {
                                 : attention_dims(key.dims)[0];
   }
 
-  static bool is_packed(const Operands& in) {
-    return in.has(ragged_offsets_q) || in.has(ragged_offsets_kv) || in.has(page_table);
+  bool is_packed(const Operands& in) const {
+    return in.has(ragged_offsets_q) || in.has(ragged_offsets_kv) || in.has(page_table) || has_own_offsets();
   }
 
-  static void check_data(const Operands& in) {
+  void check_data(const Operands& in) const {
+    const bool lie_apart = has_offsets(k_part) || has_offsets(v_part);
     const Value& query = in.floats(q);
     for (const int port : {k, v}) {
       const Value& other = in.floats(port);
       in.require(query.rank() >= 2 && other.rank() == query.rank(), "q, k and v need one rank, of 2 or more");
       const Dims& model = is_packed(in) ? in[k].dims : query.dims;
-      in.require(query.rank() < 3 || std::equal(model.begin(), model.end() - 3, other.dims.begin()),
+      in.require(query.rank() < 3 || lie_apart || std::equal(model.begin(), model.end() - 3, other.dims.begin()),
                  "the batch dims differ");
       const std::int64_t heads = attention_dims(other.dims)[1];
       in.require(heads > 0 && attention_dims(query.dims)[1] % heads == 0, "the heads of ", other.name,
                  " must divide those of ", query.name);
     }
     in.require(query.dim(-1) == in[k].dim(-1), "the head sizes of q and k differ");
-    in.require(in[k].dim(-2) == in[v].dim(-2), "the lengths of k and v differ");
+    in.require(lie_apart || in[k].dim(-2) == in[v].dim(-2), "the lengths of k and v differ");
     in.require(!is_packed(in) || query.rank() == 4, "ragged or paged data needs rank 4");
   }
 
@@ -270,8 +323,10 @@ struct Attention {
     for (int port = seq_len_q; port <= page_table; ++port) {
       if (in.has(port)) in.require(is_integer(in[port].type), in[port].name, " must be i32 or i64");
     }
-    check_ragged(in, q, ragged_offsets_q, max_queries);
-    check_ragged(in, k, ragged_offsets_kv, max_keys);
+    if (!has_own_offsets()) {
+      check_ragged(in, q, ragged_offsets_q, max_queries);
+      check_ragged(in, k, ragged_offsets_kv, max_keys);
+    }
     if (in.has(page_table)) {
       in.require(!in.has(ragged_offsets_kv), "k and v cannot be both ragged and paged");
       const Value& table = in[page_table];
@@ -283,7 +338,8 @@ struct Attention {
     }
     const AttentionSizes size = sizes(in[q], in[k], at(ragged_offsets_q), at(ragged_offsets_kv), at(page_table));
     const std::int64_t of_queries = in.has(ragged_offsets_q) ? in[ragged_offsets_q].elements() - 1 : size.batch;
-    const std::int64_t of_keys = batch_of_keys(in[k], at(ragged_offsets_kv), at(page_table));
+    const std::int64_t of_keys =
+        has_offsets(k_part) ? size.batch : batch_of_keys(in[k], at(ragged_offsets_kv), at(page_table));
     // A ranged batch and its count of offsets have unrelated stand-ins.
     in.require(of_queries == of_keys || guards_itself, "there are ", of_queries, " sequences of queries but ", of_keys,
                " of keys");
@@ -303,6 +359,36 @@ struct Attention {
     in.require(in[offsets].elements() > 1, in[offsets].name, " needs one element more than there are sequences");
     in.require(longest >= 0, option, " must not be negative");
     in.require(in[data].dim(1) > 0 && in[data].dim(3) > 0, "ragged ", in[data].name, " has no heads, or empty ones");
+  }
+
+  void check_own_offsets(const Operands& in, const AttentionSizes& size, bool is_forward) const {
+    const bool is_paged = in.has(page_table);
+    in.require(in.has(seq_len_q) && in.has(seq_len_kv) && !in.has(ragged_offsets_q) && !in.has(ragged_offsets_kv),
+               "own offsets need both lengths, and no shared offsets");
+    in.require(max_queries > 0 && (is_paged ? max_keys == 0 : max_keys > 0), "own offsets need the longest lengths");
+    in.require(in[scale].literal && in[scale].literal->real > 0, "own offsets need a positive number as the scale");
+    for (int part = 0; part < parts; ++part) {
+      const int port = data_port(part);
+      const bool is_result = part >= (is_forward ? o_part : dq_part);
+      const bool is_pool = is_paged && (part == k_part || part == v_part);
+      const bool may_have = is_forward ? part <= stats_part && part != d_o_part && !is_pool : true;
+      const bool must_have = !is_forward && is_result;
+      in.require(offset_units[part] >= 0 && (has_offsets(part) ? may_have : !must_have) &&
+                     in.has(offsets_port(part)) == has_offsets(part) &&
+                     in.has(port) == (!is_result || has_offsets(part)),
+                 "the operands do not match the offset_units ", offset_units);
+      if (!in.has(port) || is_pool) continue;
+      Dims dims = dims_of(in, size, part);
+      if (has_offsets(part)) {
+        const Value& offsets = in[offsets_port(part)];
+        in.require(is_integer(offsets.type) && offsets.rank() == 1 && offsets.dim(0) >= size.batch, offsets.name,
+                   " must be a list of i32 or i64, with one for each sequence");
+        dims = {1, dims[1], std::max(dims[2], attention_dims(in[port].dims)[2]), dims[3]};
+      }
+      in.require(in.floats(port).dims == dims, in[port].name, " must have the dims ", dims);
+      for (int other = 0; is_result && other < in.size(); ++other)
+        in.require(other == port || in.id(other) != in.id(port), in[port].name, " is both written and read");
+    }
   }
 
   void check_blocks(const Operands& in, const AttentionSizes& size) const {

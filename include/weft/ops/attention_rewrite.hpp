@@ -41,7 +41,7 @@ class AttentionRewrite {
         e_(e) {
     type = promote(e[inputs[Port::q]].type, promote(e[inputs[Port::k]].type, e[inputs[Port::v]].type));
     if (is_fp8(type)) type = e[e.output()].type == bf16 ? bf16 : f16;  // either holds every 8-bit float
-    form.guards_itself = is_forward && should_guard_itself();
+    form.guards_itself = op.has_own_offsets() || op.has_maxima || (is_forward && should_guard_itself());
     form.values_in_keys = form.guards_itself && are_values_in_keys();
     for (const int port : {Port::q, Port::k, Port::v}) {
       const bool stays = port != Port::q && form.guards_itself && has_fp8_keys();
@@ -174,7 +174,7 @@ class AttentionRewrite {
     const bool has_data_type = is_data && (target.type == type || form.library_dropout);
     const DataType own = has_data_type ? type : e_.node().compute;
     const bool fits = is_final && target.type == own && target.rank() == 4;
-    return fits ? e_.output(port) : e_.declare(own, attention_dims(target.dims));
+    return fits || target.overwrites != none ? e_.output(port) : e_.declare(own, attention_dims(target.dims));
   }
 
   void deliver(int port, ValueId id) {
@@ -245,7 +245,7 @@ class AttentionRewrite {
 
   bool are_values_in_keys() const {
     const Value& values = e_[inputs[Port::v]];
-    if (has_table_pair()) return false;
+    if (has_table_pair() || form.has_offsets(Attention::k_part) || form.has_offsets(Attention::v_part)) return false;
     if (inputs[Port::v] == inputs[Port::k]) return true;
     if (values.producer == none || values.type != e_[inputs[Port::k]].type) return false;
     const Node& node = e_.ir().nodes[values.producer];

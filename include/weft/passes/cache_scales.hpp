@@ -24,6 +24,7 @@ struct CacheScalesRule final : Rule {
       const bool suits = found && is_fp8(e[found->data].type) && (found->scale == none || e[found->scale].rank() == 0);
       return suits ? found : std::nullopt;
     };
+    if (e.node().op.as<Sdpa>()->has_own_offsets()) return false;
     // Without the softmax, unscaled sums could overflow.
     if (!is_half(type) || e.node().compute != f32 || !e.node().op.as<Sdpa>()->softmax) return false;
     const std::optional<Dequantized> keys = unscaled(Sdpa::k);

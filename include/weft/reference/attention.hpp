@@ -32,7 +32,7 @@ class AttentionCall {
  public:
   struct Query {
     Index batch, head, position;
-    Index row;  ///< Its place among the rows of q, o and stats.
+    Index row;  ///< Its place among the rows of q.
   };
 
   /// A key that a query sees.
@@ -75,13 +75,46 @@ class AttentionCall {
   Index key_size, value_size;
   const double *q, *k, *v;
 
-  Index rows() const { return query_dims_[0] * query_dims_[1] * query_dims_[2]; }
   Index query_count(Index batch) const { return queries_of(batch).length; }
   double sink(Index head) const { return call_.has(Port::sinks) ? real(Port::sinks, head) : -infinity; }
 
   Query query(Index batch, Index head, Index position) const {
-    const Sequence sequence = queries_of(batch);
-    return {batch, head, position, (sequence.block * size.heads + head) * query_dims_[2] + sequence.start + position};
+    return {batch, head, position, row_in(Attention::q_part, batch, head, position)};
+  }
+
+  /// The place of a query, or of a key that is not paged, among the rows of a `part`. `head` is one of q.
+  Index row_in(int part, Index batch, Index head, Index position) const {
+    const bool is_key = Attention::is_of_keys(part);
+    const bool is_value = part == Attention::v_part || part == Attention::dv_part;
+    const Dims& dims = is_value ? value_dims_ : is_key ? key_dims_ : query_dims_;
+    Sequence own = is_key ? keys_of(batch) : queries_of(batch);
+    Index tokens = !op_.has_own_offsets() ? dims[2] : is_key ? size.keys : size.queries;
+    if (op_.has_offsets(part)) {
+      const Index token = integer(Attention::offsets_port(part), batch) / op_.offset_units[part];
+      tokens = call_.dims(Attention::data_port(part))[2];
+      own = {0, std::clamp<Index>(token, 0, tokens - own.length), own.length};
+    }
+    return (own.block * dims[1] + head / (size.heads / dims[1])) * tokens + own.start + position;
+  }
+
+  Index row_in(int part, const Query& at) const { return row_in(part, at.batch, at.head, at.position); }
+
+  /// `values` as the result for a `part`. If that has offsets, the rows of no sequence stay as they are.
+  Array result(int part, Reals values) const {
+    if (!op_.has_offsets(part)) return Array(std::move(values));
+    const Value& memory = call_.operand(Attention::data_port(part));
+    const Array rounded = converted(Array(std::move(values)), memory.type);
+    Array next = call_.unconverted(Attention::data_port(part));
+    next.untouched.assign(memory.elements(), true);
+    for (Index batch = 0; batch < size.batch; ++batch) {
+      const Index length = (Attention::is_of_keys(part) ? keys_of(batch) : queries_of(batch)).length;
+      for (Index head = 0; head < size.heads; ++head) {
+        const Index first = row_in(part, batch, head, 0) * memory.dim(3);
+        std::copy_n(rounded.reals.begin() + first, length * memory.dim(3), next.reals.begin() + first);
+        std::fill_n(next.untouched.begin() + first, length * memory.dim(3), false);
+      }
+    }
+    return next;
   }
 
   /// The strides that read operand `port` as if it had the dims of the scores.
@@ -97,7 +130,7 @@ class AttentionCall {
 
   std::vector<Link> links(const Query& at) const {
     interruption_point();
-    const Sequence keys = sequence(at.batch, Port::seq_len_kv, Port::ragged_offsets_kv, key_dims_[2], size.keys);
+    const Sequence keys = keys_of(at.batch);
     const Index diagonal = at.position + (op_.bottom_right ? keys.length - query_count(at.batch) : 0);
     std::vector<Link> seen;
     std::vector<Number> values;  // of a function
@@ -106,8 +139,8 @@ class AttentionCall {
       if (call_.has(Port::mask) && integer(Port::mask, score_offset(mask_strides_, at, j)) == 0) continue;
       const double bias = call_.has(Port::bias) ? real(Port::bias, score_offset(bias_strides_, at, j)) : 0;
       if (bias == -infinity || !is_present(at, j) || !block_shows(at, j, values)) continue;
-      const Index key = start_of(Port::k, at, keys, j);
-      Link link{j, key, start_of(Port::v, at, keys, j), 0, scale_, dropout_factor(at, j)};
+      const Index key = start_of(Port::k, at, j);
+      Link link{j, key, start_of(Port::v, at, j), 0, scale_, dropout_factor(at, j)};
       link.score = scale_ * dot(q + at.row * key_size, k + key, key_size);
       if (op_.soft_cap != 0) {
         const double squashed = std::tanh(link.score / op_.soft_cap);
@@ -140,6 +173,10 @@ class AttentionCall {
     return sequence(batch, Port::seq_len_q, Port::ragged_offsets_q, query_dims_[2], size.queries);
   }
 
+  Sequence keys_of(Index batch) const {
+    return sequence(batch, Port::seq_len_kv, Port::ragged_offsets_kv, key_dims_[2], size.keys);
+  }
+
   Sequence sequence(Index batch, int lengths, int offsets, Index tokens, Index longest) const {
     const Index length = call_.has(lengths) ? clamped(lengths, batch, longest) : longest;
     if (!call_.has(offsets)) return {batch, 0, length};
@@ -161,14 +198,11 @@ class AttentionCall {
   }
 
   /// Where the row of key `position` starts in the operand `port`, which is k or v.
-  Index start_of(Port port, const Query& at, const Sequence& keys, Index position) const {
+  Index start_of(Port port, const Query& at, Index position) const {
     const Dims& dims = port == Port::v ? value_dims_ : key_dims_;
-    Index block = keys.block;
-    if (call_.has(Port::page_table)) {
-      block = page_of(at, position, port == Port::v);
-      position %= dims[2];
-    }
-    return ((block * dims[1] + at.head / (size.heads / dims[1])) * dims[2] + keys.start + position) * dims[3];
+    if (!call_.has(Port::page_table)) return row_in(port, at.batch, at.head, position) * dims[3];
+    const Index page = page_of(at, position, port == Port::v);
+    return ((page * dims[1] + at.head / (size.heads / dims[1])) * dims[2] + position % dims[2]) * dims[3];
   }
 
   bool block_shows(const Query& at, Index key, std::vector<Number>& values) const {
@@ -231,8 +265,8 @@ inline Arrays evaluate(const CompactPages& op, const Call& call) {
 
 inline Arrays evaluate(const Sdpa& op, const Call& call) {
   const AttentionCall a(op, call);
-  Reals o(a.rows() * a.value_size);
-  Reals stats(a.rows(), -infinity);
+  Reals o(call.result(Sdpa::o).elements());
+  Reals stats(call.result(Sdpa::stats).elements(), -infinity);
   // A task has one head, since ragged offsets that fall let sequences share rows.
   const Index steps = a.size.batch * a.size.queries * a.size.keys * (a.key_size + a.value_size);
   for_each_task(a.size.heads, steps, [&](Index head) {
@@ -240,8 +274,10 @@ inline Arrays evaluate(const Sdpa& op, const Call& call) {
       for (Index position = 0; position < a.query_count(batch); ++position) {
         const AttentionCall::Query query = a.query(batch, head, position);
         const std::vector<AttentionCall::Link> links = a.links(query);
+        double* const output = o.data() + a.row_in(Sdpa::o_part, query) * a.value_size;
+        double* const totals = stats.data() + a.row_in(Sdpa::stats_part, query) * call.result(Sdpa::stats).dim(-1);
         const auto add_value = [&](const AttentionCall::Link& link, double weight) {
-          add_scaled(o.data() + query.row * a.value_size, weight * link.factor, a.v + link.value, a.value_size);
+          add_scaled(output, weight * link.factor, a.v + link.value, a.value_size);
         };
         if (!op.softmax) {
           for (const auto& link : links) add_value(link, link.score);
@@ -252,12 +288,13 @@ inline Arrays evaluate(const Sdpa& op, const Call& call) {
         if (peak == -infinity) continue;
         double total = std::exp(a.sink(head) - peak);
         for (const auto& link : links) total += std::exp(link.score - peak);
-        stats[query.row] = peak + std::log(total);
+        totals[0] = peak + std::log(total);
+        if (op.has_maxima) totals[1] = peak;
         for (const auto& link : links) add_value(link, std::exp(link.score - peak) / total);
       }
     }
   });
-  return results(std::move(o), std::move(stats));
+  return results(a.result(Sdpa::o_part, std::move(o)), a.result(Sdpa::stats_part, std::move(stats)));
 }
 
 inline Arrays evaluate(const SdpaBackward& op, const Call& call) {
@@ -266,27 +303,33 @@ inline Arrays evaluate(const SdpaBackward& op, const Call& call) {
   const auto zeros_like = [&](int port) { return Reals(call.has(port) ? call.operand(port).elements() : 0); };
   const bool has_all_scores = op.is_canonical && call.has(Port::bias);
   const Dims bias_strides = has_all_scores ? dense_strides(a.size.scores()) : a.score_strides(Port::bias);
-  Reals dq = zeros_like(Port::q);
-  Reals dk = zeros_like(Port::k);
-  Reals dv = zeros_like(Port::v);
+  Reals dq(call.result(Port::dq).elements());
+  Reals dk(call.result(Port::dk).elements());
+  Reals dv(call.result(Port::dv).elements());
   Reals dbias = has_all_scores ? Reals(element_count(a.size.scores())) : zeros_like(Port::bias);
   Reals dsinks = zeros_like(Port::sinks);
 
   const auto add_row = [&](const AttentionCall::Query& query) {
-    const double* d_o = call.elements(Port::d_o).data() + query.row * a.value_size;
-    const double stats = op.softmax ? call.elements(Port::stats)[query.row] : 0;
+    const double* d_o = call.elements(Port::d_o).data() + a.row_in(Port::d_o_part, query) * a.value_size;
+    const double stats = op.softmax ? call.elements(Port::stats)[a.row_in(Port::stats_part, query)] : 0;
     const std::vector<AttentionCall::Link> links = a.links(query);
     if (links.empty()) return;
     const double delta =
-        op.softmax ? dot(d_o, call.elements(Port::o).data() + query.row * a.value_size, a.value_size) : 0;
+        op.softmax
+            ? dot(d_o, call.elements(Port::o).data() + a.row_in(Port::o_part, query) * a.value_size, a.value_size)
+            : 0;
     if (!dsinks.empty()) dsinks[query.head] -= std::exp(a.sink(query.head) - stats) * delta;
+    double* const own_dq = dq.data() + a.row_in(Port::dq_part, query) * a.key_size;
+    const Index first_dk = a.row_in(Port::dk_part, query.batch, query.head, 0);
+    const Index first_dv = a.row_in(Port::dv_part, query.batch, query.head, 0);
     for (const auto& link : links) {
       const double probability = op.softmax ? std::exp(link.score - stats) : link.score;
       const double d_probability = link.factor * dot(d_o, a.v + link.value, a.value_size);
       const double d_score = op.softmax ? probability * (d_probability - delta) : d_probability;
-      add_scaled(dq.data() + query.row * a.key_size, d_score * link.slope, a.k + link.key, a.key_size);
-      add_scaled(dk.data() + link.key, d_score * link.slope, a.q + query.row * a.key_size, a.key_size);
-      add_scaled(dv.data() + link.value, probability * link.factor, d_o, a.value_size);
+      add_scaled(own_dq, d_score * link.slope, a.k + link.key, a.key_size);
+      add_scaled(dk.data() + (first_dk + link.position) * a.key_size, d_score * link.slope,
+                 a.q + query.row * a.key_size, a.key_size);
+      add_scaled(dv.data() + (first_dv + link.position) * a.value_size, probability * link.factor, d_o, a.value_size);
       if (dbias.empty()) continue;
       dbias[AttentionCall::score_offset(bias_strides, query, link.position)] += d_score * link.bias_slope;
     }
@@ -296,7 +339,8 @@ inline Arrays evaluate(const SdpaBackward& op, const Call& call) {
       for (Index position = 0; position < a.query_count(batch); ++position) add_row(a.query(batch, head, position));
     }
   }
-  return results(std::move(dq), std::move(dk), std::move(dv), std::move(dbias), std::move(dsinks));
+  return results(a.result(Port::dq_part, std::move(dq)), a.result(Port::dk_part, std::move(dk)),
+                 a.result(Port::dv_part, std::move(dv)), std::move(dbias), std::move(dsinks));
 }
 
 }  // namespace weft::detail::cpu

@@ -138,6 +138,70 @@ inline void add_every_number(TestGraph& g, DataType type, std::int64_t heads = 1
   set_outputs({g.pointwise(PointwiseMode::cmp_eq, o, g.cast(v, bf16)), g.pointwise(PointwiseMode::cmp_eq, o, o)});
 }
 
+/// Single queries on pages, with lengths in no order. Some requests have no query, or no key.
+inline void add_even_decodes(TestGraph& g, std::int64_t requests, std::int64_t kv_heads, std::int64_t head) {
+  constexpr std::int64_t pages = 23, columns = 19;
+  std::vector<double> table(pages);
+  std::iota(table.begin(), table.end(), 0);
+  SdpaOptions options;
+  options.seq_len_q = g.input({requests}, {i32}, {.values = {1, 1, 1, 0, 1}});
+  options.seq_len_kv = g.input({requests}, {i32}, {.values = {17, 304, 0, 129, 128, 260, 1}});
+  options.page_table = g.input({requests, 2, columns}, {i32}, {.values = table});
+  const Tensor q = g.input({requests, 2 * kv_heads, 1, head}, {}, {-2, 2});
+  const Tensor k = g.input({pages, kv_heads, 16, head});
+  const auto [o, stats] = g.sdpa(q, k, g.input(k.dims()), options);
+  set_outputs({o, stats});
+}
+
+/// Both passes of causal attention on tensors with offsets of their own. Each has other gaps between its sequences,
+/// which hold NaN in those that are only read.
+inline void add_own_offsets(TestGraph& g, std::int64_t head) {
+  using Op = detail::Attention;
+  static constexpr std::int64_t batch = 4, slot = 160;
+  const std::vector<double> queries = {70, 0, 5, 131}, keys = {150, 9, 0, 129};
+  SdpaOptions options = {.causal = true, .diagonal_alignment = DiagonalAlignment::bottom_right};
+  options.seq_len_q = g.input({batch}, {i32}, {.values = queries});
+  options.seq_len_kv = g.input({batch}, {i32}, {.values = keys});
+  options.max_seq_len_q = 131;
+  options.max_seq_len_kv = 150;
+  std::vector<Tensor> data, offsets;
+  Dims units;
+  for (int part = 0; part < Op::parts; ++part) {
+    const std::int64_t heads = Op::is_of_keys(part) ? 1 : 2, size = part == Op::stats_part ? 1 : head;
+    const bool is_read = part < Op::o_part || part == Op::d_o_part;
+    const auto draw = [=, lengths = Op::is_of_keys(part) ? keys : queries](Random& random, std::int64_t position) {
+      const std::int64_t token = position / size % (batch * slot), row = token % slot - part;
+      const bool is_held = row >= 0 && static_cast<double>(row) < lengths[(token / slot + part) % batch];
+      return is_held || !is_read ? 2 * random.unit() - 1 : std::nan("");
+    };
+    const TensorOptions memory = {part == Op::stats_part ? f32 : bf16, row_major, {0, size, heads * size, 1}};
+    data.push_back(g.input({1, heads, batch * slot, size}, memory, {.draw = draw}));
+    units.push_back(heads * size);
+    std::vector<double> starts(batch);
+    for (std::int64_t place = 0; place < batch; ++place)
+      starts[(place + part) % batch] = static_cast<double>((place * slot + part) * units.back());
+    offsets.push_back(g.input({batch}, {part % 2 == 0 ? i32 : i64}, {.values = starts}));
+  }
+  const auto add = [&]<class Pass>(Pass op, const std::vector<int>& parts) {
+    const auto where = SourceLocation::current();
+    std::vector<Operand> operands = detail::attention_operands(data[0], data[1], data[2], options, where);
+    operands.resize(Op::offsets_port(Op::parts));
+    op = {detail::attention_attributes(options, operands, where)};
+    op.sequences = batch;
+    op.offset_units.resize(Op::parts);
+    for (const int part : parts) {
+      operands[Op::data_port(part)] = data[part];
+      operands[Op::offsets_port(part)] = offsets[part];
+      op.offset_units[part] = units[part];
+    }
+    return detail::add_node(detail::Access::state(g), op, operands, "", {}, {}, where);
+  };
+  const std::vector<Tensor> results = add(detail::Sdpa{}, {0, 1, 2, Op::o_part, Op::stats_part});
+  data[Op::o_part] = results[detail::Sdpa::o];
+  data[Op::stats_part] = results[detail::Sdpa::stats];
+  add(detail::SdpaBackward{}, detail::axis_range(0, Op::parts));
+}
+
 inline std::vector<CacheCase> cache_cases() {
   std::vector<CacheCase> cases;
   const auto add = [&](const std::string& name, bool splits, const CacheBatch& batch, DataType type = bf16) {
@@ -179,6 +243,7 @@ inline std::vector<CacheCase> cache_cases() {
        .add_options = [](TestGraph& g, SdpaOptions& options) {
          options.seq_len_q = g.input({35}, {i64}, {.values = {0, 1, -3, 0, 0x1p32, 0, 0}});
        }});
+  cases.push_back({{"even decodes", [](TestGraph& g) { add_even_decodes(g, 35, 1, 16); }, {bf16}}, false});
   CacheBatch small = mixed_batch();
   small.cache_type = f8_e4m3;
   small.is_scaled = true;

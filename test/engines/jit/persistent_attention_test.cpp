@@ -1,5 +1,6 @@
 // Attention over a cache, on the host.
 #include <algorithm>
+#include <array>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <cstring>
@@ -99,6 +100,31 @@ TEST_CASE("the other kernels that may read a cache match the reference", "[persi
                     {cache_case("sinks"), "flash"},
                     {cache_case("sinks"), "tiled"},
                     {cache_case("E5M2"), "tiled"}});
+}
+
+TEST_CASE("tensors with offsets of their own are read and written in place, in both passes", "[persistent][own]") {
+  const Case subject = {"own offsets", [](TestGraph& g) { add_own_offsets(g, 16); }, {bf16}};
+  const HostEngine engine(small_gpu());
+  CHECK(planned_steps(subject.graph(), {&engine}).size() == 2);
+  CHECK(check(subject, [&](const Graph& graph, const Memory& memory) {
+    const Fence fence(memory);
+    run_planned(graph, memory.pack(), {&engine});
+  }));
+}
+
+TEST_CASE("decoding is one launch if its items are short and fill the GPU", "[persistent][steps]") {
+  const auto launches = [](std::int64_t requests) {
+    const HostEngine engine(h100());
+    TestGraph g({bf16});
+    add_even_decodes(g, requests, 8, 16);
+    planned_program(g, {&engine});
+    const std::string source = engine.sources().at(0);
+    return std::ranges::count_if(std::array{"weft_attention_schedule", "weft_persistent", "weft_attention_merge"},
+                                 [&](const char* name) { return source.find(name) != source.npos; });
+  };
+  CHECK(launches(16) == 1);
+  CHECK(launches(17) == 3);
+  CHECK(launches(300) == 2);
 }
 
 TEST_CASE("ragged offsets that fall keep persistent attention inside its tensors", "[persistent][falling]") {

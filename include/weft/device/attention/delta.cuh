@@ -14,10 +14,12 @@ DEVICE T& delta_of(const Sequence<Problem>& sequence, typename Problem::Index he
   return deltas[(batch * Problem::heads + head) * Problem::query_tokens(sequence.at) + sequence.query_offset + query];
 }
 
-// The log of a query's sum of exponentials, from the forward pass.
+// The log of a query's sum of exponentials, from the forward pass. Canonical form has 0 in place of minus infinity,
+// unless the tensors have offsets of their own.
 template <class Problem, class T = typename Problem::T>
 DEVICE T stats_of(const Sequence<Problem>& sequence, typename Problem::Index head, typename Problem::Position query) {
-  return to<T>(*row_of<typename Problem::Stats>(sequence, head, query).data);
+  const T stats = to<T>(*row_of<typename Problem::Stats>(sequence, head, query).data);
+  return Problem::has_own_offsets && stats == negative_infinity<T>() ? 0 : stats;
 }
 
 // A block takes `Queries` of one head, with `Members` threads for each.

@@ -88,21 +88,28 @@ struct Totals {
 
 template <class T>
 struct RowEnd {
-  T normalizer, stats;
+  T normalizer, stats, highest;
+
+  // Only some statistics have a second column.
+  template <class Tensor>
+  DEVICE void write(const Row<Tensor, T>& row) const {
+    row.write(0, stats);
+    row.write(1, highest);
+  }
 };
 
 // From the totals of all of a query's keys. Its sink counts here.
 template <class Problem, class T>
 DEVICE RowEnd<T> end_of_row(const Sequence<Problem>& sequence, typename Problem::Index head, const Totals<T>& keys) {
   if constexpr (!Problem::has_softmax) {
-    return {1, negative_infinity<T>()};
+    return {1, negative_infinity<T>(), negative_infinity<T>()};
   } else if constexpr (Problem::has_sinks) {
     const Totals<T> sink = {Problem::sink(sequence.at, minimum(head, Problem::heads - 1)), 1};
     const T peak = maximum(keys.row_max, sink.row_max), rescale = keys.rescale_to(peak);
     const Totals<T> both = {peak, keys.row_sum * rescale + sink.rescale_to(peak)};
-    return {rescale * both.normalizer(), peak + log(both.row_sum)};
+    return {rescale * both.normalizer(), peak + log(both.row_sum), peak};
   } else {
-    return {keys.normalizer(), keys.row_max + log(keys.row_sum)};
+    return {keys.normalizer(), keys.row_max + log(keys.row_sum), keys.row_max};
   }
 }
 

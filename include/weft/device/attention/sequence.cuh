@@ -8,6 +8,7 @@
 //   query_tokens, key_tokens         extents: the rows that q and k have, for all sequences together if they are ragged
 //   sequences                        an extent
 //   seq_len_q(at, batch), seq_len_kv(at, batch), query_offset(at, batch), key_offset(at, batch), has_ragged_queries
+//   has_own_offsets                  whether any tensor has. The rest of the problem is then as if it were padded
 //   may_lack_pages, the extent pages, page_size, page_entry(at, batch, column)
 //   has_table_pair, v_page_entry(at, batch, column)
 //   and what mask.cuh and score.cuh list.
@@ -17,6 +18,7 @@
 //   size                             of a row. It is 0 for a result that is not wanted
 //   addressing, heads, readers       `readers` heads of q go with each of its heads
 //   column_stride, and the extents batch_stride, head_stride and row_stride
+//   has_offsets, offset(at, batch), offset_unit, and the extent tokens
 //   is_vectorized                    whether each `vector_width` elements of a row are one aligned vector
 #pragma once
 
@@ -184,6 +186,19 @@ struct Row {
 // What finds a tensor's rows: the ragged offsets of q or of k, the page table, or the position alone.
 enum class Addressing { query_offset, key_offset, page_table, position };
 
+// Where the sequence starts among the rows of a tensor.
+template <class Tensor, class Problem>
+DEVICE auto first_row_of(const Sequence<Problem>& sequence) {
+  using Index = typename Problem::Index;
+  constexpr bool is_query = Tensor::addressing == Addressing::query_offset;
+  if constexpr (Tensor::has_offsets) {
+    const u64 token = u64(maximum<i64>(Tensor::offset(sequence.at, sequence.batch), 0)) / Tensor::offset_unit;
+    return Index(minimum<u64>(token, Tensor::tokens(sequence.at) - Index(is_query ? sequence.queries : sequence.keys)));
+  } else {
+    return is_query ? sequence.query_offset : sequence.key_offset;
+  }
+}
+
 // `head` is one of q.
 template <class Tensor, class Problem>
 DEVICE Row<Tensor, typename Problem::T> row_of(const Sequence<Problem>& sequence, typename Problem::Index head,
@@ -201,8 +216,7 @@ DEVICE Row<Tensor, typename Problem::T> row_of(const Sequence<Problem>& sequence
   } else if constexpr (Tensor::addressing == Addressing::position) {
     return {address(sequence.batch, position)};
   } else {
-    const bool is_query = Tensor::addressing == Addressing::query_offset;
-    return {address(sequence.batch, (is_query ? sequence.query_offset : sequence.key_offset) + position)};
+    return {address(sequence.batch, first_row_of<Tensor>(sequence) + position)};
   }
 }
 

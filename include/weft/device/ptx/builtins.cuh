@@ -33,6 +33,8 @@ DEVICE T shuffle(T value, int lane) {
 // A bit for each lane of the warp.
 DEVICE unsigned ballot(bool holds) { return __ballot_sync(0xffffffffu, holds); }
 
+DEVICE unsigned popcount(unsigned bits) { return __popc(bits); }
+
 // A value that the whole warp has. The compiler then knows that, and branches on it without diverging.
 DEVICE unsigned shuffle_uniform(unsigned value) { return __shfl_sync(0xffffffffu, value, 0); }
 

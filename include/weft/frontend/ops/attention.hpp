@@ -1,6 +1,7 @@
 // Attention's forward pass.
 #pragma once
 
+#include <algorithm>
 #include <limits>
 
 #include "weft/frontend/ops/attention_call.hpp"
@@ -15,17 +16,20 @@ inline SdpaOptions followed_by(SdpaOptions options, std::function<Tensor(ScoreGr
   return options;
 }
 
-/// Each row's highest score, from a second fused pass: the log-sum-exp of scores that are magnified is their maximum.
-/// With n scores that tie for it, the result is too high by log(n) / 65536.
-inline Tensor highest_scores(AttentionCall& attention) {
-  constexpr double gain = 65536;
-  Graph& g = attention.g;
-  SdpaOptions options =
-      followed_by(attention.options, [=](ScoreGraph& s, const Tensor& score) { return s.mul(score, gain); });
+/// Whether the result at `port` is an output, or is read by another node.
+inline bool is_used(Call& call, const char* port) {
+  if (!call.has(port)) return false;
+  const Id result = call.id(port);
+  const auto reads_it = [&](const NodeRecord& node) { return reads_any(node, [&](Id id) { return id == result; }); };
+  return !call.record(port).is_virtual || std::ranges::any_of(call.lowering.description.nodes, reads_it);
+}
+
+/// The statistics and each row's highest score, from a pass without dropout.
+inline Tensor undropped_totals(AttentionCall& attention) {
+  SdpaOptions options = attention.options;
   options.dropout_probability = 0;
   options.dropout_seed = options.dropout_offset = {};
-  if (options.sinks) options.sinks = g.mul(options.sinks, gain);
-  return g.mul(g.sdpa(attention.q, attention.k, attention.v, options).stats, 1 / gain);
+  return attention.forward(options, /*has_maxima=*/true).stats;
 }
 
 /// Once the statistics are known, a second fused pass can weigh the values by any function of the probabilities.
@@ -47,11 +51,16 @@ inline void lower_sdpa(Call& call) {
   Graph& g = call.g;
   AttentionCall attention(call, 2);
   const Tensor& lengths = attention.options.seq_len_q;
-  const auto [o, stats] = g.sdpa(attention.q, attention.k, attention.v, attention.options);
+  // Only Weft's kernels give maxima. The backward pass does not know of them, and may draw cuDNN's dropout mask.
+  const bool may_drop_in_cudnn = attention.options.dropout_seed && !attention.options.mask_mod;
+  const bool wants_maxima = is_used(call, "Max") || is_used(call, "Sum_exp") || is_used(call, "Amax_S");
+  const bool has_maxima = wants_maxima && !may_drop_in_cudnn;
+  const auto [o, totals] = attention.forward(attention.options, has_maxima);
+  const Tensor stats = has_maxima ? g.slice(totals, 3, 0, 1) : totals;
   attention.write("O", attention.output(attention.has_dropout_mask() ? masked_output(attention, stats) : o), lengths,
                   nullptr);
   if (call.has("Max") || call.has("Sum_exp") || call.has("Amax_S")) {
-    const Tensor highest = highest_scores(attention);
+    const Tensor highest = g.slice(has_maxima ? totals : undropped_totals(attention), 3, 1, 2);
     const Tensor has_keys = less(g, -infinity, stats);
     const Tensor lead = g.max(g.sub(stats, highest), 0);
     call.yield("Amax_S", g.reduce(ReductionMode::max, select(g, has_keys, g.exp(g.mul(lead, -1)), 0)), row_major);

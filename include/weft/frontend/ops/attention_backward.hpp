@@ -119,7 +119,7 @@ inline void lower_sdpa_backward(Call& call) {
   const auto unfused = [&](const char* purpose) { return UnfusedGradient(attention, o, d_o, stats, purpose); };
 
   options.name = text("sdpa_backward ", call.id("dQ"));
-  SdpaBackwardResult result = g.sdpa_backward(attention.q, attention.k, attention.v, o, d_o, stats, options);
+  SdpaBackwardResult result = attention.backward(o, d_o, stats);
   if (attention.has_dropout_mask()) result = unfused("a dropout mask").gradients(d_o);
   attention.write("dQ", attention.rescaled(result.dq, "dP"), options.seq_len_q, "q");
   attention.write("dK", attention.rescaled(result.dk, "dP"), options.seq_len_kv, "k");

@@ -5,9 +5,11 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "weft/frontend/ops/block_scale.hpp"
 #include "weft/frontend/ops/paged.hpp"
+#include "weft/frontend/ops/ragged_in_place.hpp"
 #include "weft/frontend/ops/score_mod.hpp"
 
 namespace weft::frontend {
@@ -29,6 +31,7 @@ class AttentionCall {
     require(call.flag("padding_mask") || call.has("score") || !has_lengths, Code::ATTRIBUTE_NOT_SET,
             "lengths need the padding mask, or a score function");
     require(!call.flag("padding_mask") || has_lengths, Code::ATTRIBUTE_NOT_SET, "the padding mask needs lengths");
+    if (RaggedInPlace(call).is_possible(options)) in_place_.emplace(call);
     q = read("q", options.seq_len_q);
     const std::int64_t rows = heads_at(call, "k").dims[2];
     const bool is_paged = call.has("k_table") || call.has("v_table");
@@ -46,15 +49,17 @@ class AttentionCall {
       require_support(shared.dim(1) > 0 && q.dim(1) % shared.dim(1) == 0, "the heads of k and v must divide the ",
                       q.dim(1), " of q");
     }
-    scores = {q.dim(0), q.dim(1), q.dim(2), k.dim(2) * (options.page_table ? options.page_table.dim(-1) : 1)};
+    scores = call.record("q").dims;
+    scores[3] = options.page_table ? k.dim(2) * options.page_table.dim(-1) : pages_ ? k.dim(2) : rows;
     if (call.has("sink_token")) options.sinks = call.tensor("sink_token");
     add_bounds();
     add_terms();
     add_dropout();
   }
 
-  /// The operand at `port`, padded if it is ragged, and in bf16 if it has scales.
+  /// The operand at `port`, in bf16 if it has scales. A ragged one is padded, unless it is read in place.
   Tensor read(const std::string& port, const Tensor& lengths, int block_axis = 3) {
+    if (is_in_place(port)) return in_place_->tokens(port);
     Tensor x = heads_at(call, port).is_ragged() ? RaggedTensor(call, port, lengths).read() : call.tensor(port);
     if (pages_ && port != "q") x = pages_->sequences(port, x);
     if (call.has("descale_" + port)) return g.cast(scaled(x, "descale_" + port), bf16);
@@ -64,9 +69,31 @@ class AttentionCall {
     return g.cast(scaled_by_blocks(g, x, call.tensor("scales_" + port), block), bf16);
   }
 
+  /// With `has_maxima`, the statistics have each row's highest score as a second column.
+  SdpaResult forward(const SdpaOptions& with, bool has_maxima = false) {
+    const auto where = SourceLocation::current();
+    std::vector<Tensor> results;
+    if (in_place_) {
+      results = in_place_->add<detail::Sdpa>({q, k, v}, with, scores);
+    } else {
+      std::vector<Operand> operands = detail::attention_operands(q, k, v, with, where);
+      detail::Sdpa op{detail::attention_attributes(with, operands, where)};
+      op.has_maxima = has_maxima;
+      results = detail::add_node(detail::Access::state(g), op, operands, with.name, {}, {}, where);
+    }
+    return {results[detail::Sdpa::o], results[detail::Sdpa::stats]};
+  }
+
+  SdpaBackwardResult backward(const Tensor& o, const Tensor& d_o, const Tensor& stats) {
+    using Op = detail::SdpaBackward;
+    if (!in_place_) return g.sdpa_backward(q, k, v, o, d_o, stats, options);
+    const std::vector<Tensor> results = in_place_->add<Op>({q, k, v, o, d_o, stats}, options, scores);
+    return {results[Op::dq], results[Op::dk], results[Op::dv]};
+  }
+
   /// Yields a result, with its largest magnitude before FP8's scale.
   void write(const std::string& port, Tensor result, const Tensor& lengths, const char* model) {
-    if (!call.has(port)) return;
+    if (!call.has(port) || is_in_place(port)) return;
     if (call.has("Amax_" + port)) call.yield("Amax_" + port, g.reduce(ReductionMode::amax, result), row_major);
     result = scaled(result, "scale_" + port);
     if (call.record(port).is_ragged()) return RaggedTensor(call, port, lengths).write(result);
@@ -86,6 +113,8 @@ class AttentionCall {
   bool has_dropout_mask() const { return call.has("dropout_mask"); }
 
  private:
+  bool is_in_place(const std::string& port) { return in_place_ && call.record(port).is_ragged(); }
+
   Tensor lengths(const std::string& port) {
     if (call.has(port)) return flattened(g, call.tensor(port));
     return call.has("cu_" + port) ? differences(g, flattened(g, call.tensor("cu_" + port))) : Tensor();
@@ -151,9 +180,12 @@ class AttentionCall {
     require(!has_dropout_mask(), Code::INVALID_VALUE, "it has both a dropout probability and a dropout mask");
     options.dropout_seed = call.tensor("seed");
     options.dropout_offset = call.tensor("offset");
+    // `Amax_dP` comes from ops that draw Weft's mask. A function that hides nothing keeps both passes from cuDNN's.
+    if (call.has("descale_q")) options.mask_mod = [](ScoreGraph& s) { return s.pointwise(Mode::cmp_ge, s.key, 0); };
   }
 
   std::optional<Pages> pages_;
+  std::optional<RaggedInPlace> in_place_;
   Tensor value_scale_;  // unless `v` has been multiplied by it
 };
 

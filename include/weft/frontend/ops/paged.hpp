@@ -39,10 +39,12 @@ class Pages {
     return is_paged("k") && is_paged("v") && k[0] == v[0] && k[2] == v[2] && has_whole_pages && !call_.has("scales_k");
   }
 
-  /// Weft's `page_table`, for pools that `are_alike`.
+  /// Weft's `page_table`, for pools that `are_alike`. A pair needs no steps around attention, so one table makes a pair
+  /// too. But then a v that is a view of k would be read apart from it.
   Tensor joint_table() const {
     const Tensor of_k = table("k");
-    return call_.id("k_table") == call_.id("v_table") ? g_.flatten(of_k) : g_.concat({of_k, table("v")}, 1);
+    const bool is_single = call_.id("k_table") == call_.id("v_table") && call_.record("v").is_virtual;
+    return is_single ? g_.flatten(of_k) : g_.concat({of_k, table("v")}, 1);
   }
 
   /// A copy of each sequence's rows of `data`, which is at `port`.

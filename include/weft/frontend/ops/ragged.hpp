@@ -1,7 +1,9 @@
-// The frontend's ragged tensors have offsets in elements, each tensor its own, and no count of tokens. Weft's need one.
-// So their rows are gathered into a padded batch, and results are written back row by row. Nothing else is touched.
+// The frontend's ragged tensors have offsets in elements, each tensor its own, and no count of tokens. Where
+// ragged_in_place.hpp does not apply, their rows are gathered into a padded batch, and results are written back row by
+// row. Nothing else is touched.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <limits>
 #include <numeric>
@@ -19,6 +21,19 @@ inline const TensorRecord& heads_at(Call& call, std::string_view port) {
   return tensor;
 }
 
+/// [batch + 1]
+inline Tensor ragged_offsets(Lowering& lowering, const TensorRecord& tensor) {
+  Tensor offsets = flattened(lowering.graph, lowering.value(tensor.offsets));
+  const std::int64_t count = tensor.dims[0] + 1;
+  require(offsets.dim(0) == count, Code::INVALID_VALUE, tensor, " needs ", count, " ragged offsets");
+  return offsets;
+}
+
+/// The elements that a full sequence of a ragged tensor takes up.
+inline std::int64_t sequence_span(const TensorRecord& tensor) {
+  return std::max({tensor.dims[1] * tensor.strides[1], tensor.dims[2] * tensor.strides[2], tensor.dims[3]});
+}
+
 /// Its memory is a list of units. Each row starts at one, since an offset is a count of whole tokens.
 class RaggedTensor {
  public:
@@ -32,14 +47,12 @@ class RaggedTensor {
     require_support(!tensor_.is_virtual && weft_type(tensor_.type) && dims[3] > 0 && (dims[3] == 1 || strides[3] == 1),
                     tensor_, " is ragged, so it must be in memory, with contiguous heads");
     unit_ = dims[3];
-    std::int64_t sequence = dims[3];
     for (const int axis : {1, 2}) {
       // Offsets count in the tokens' stride, even if a sequence has only one.
       if (dims[axis] > 1 || (axis == 2 && strides[axis] > dims[3])) unit_ = std::gcd(unit_, strides[axis]);
-      sequence = std::max(sequence, dims[axis] * strides[axis]);
     }
     count_ = lowering_.assumptions.has_unknown_tokens ? std::numeric_limits<std::int32_t>::max()
-                                                      : dims[0] * sequence / unit_;
+                                                      : dims[0] * sequence_span(tensor_) / unit_;
     rows_ = row_numbers(lengths);
     if (detail::element_count(dims) > most_elements) {
       lowering_.slowness = text(tensor_, " is ragged, and is copied with padding to all of ", dims);
@@ -75,8 +88,7 @@ class RaggedTensor {
   Tensor row_numbers(const Tensor& lengths) {
     Graph& g = lowering_.graph;
     const Dims& dims = tensor_.dims;
-    const Tensor offsets = flattened(g, lowering_.value(tensor_.offsets));
-    require(offsets.dim(0) == dims[0] + 1, Code::INVALID_VALUE, tensor_, " needs ", dims[0] + 1, " ragged offsets");
+    const Tensor offsets = ragged_offsets(lowering_, tensor_);
     const Tensor starts = g.reshape(g.slice(offsets, 0, 0, dims[0]), {dims[0], 1, 1});
     const Tensor grid = shaped_from(g, offsets, {dims[0], dims[1], dims[2]});
     const auto along = [&](int axis) { return g.mul(g.cast(index_along(g, grid, axis), i64), tensor_.strides[axis]); };

@@ -231,8 +231,18 @@ class Preference {
     return found;
   }
 
+  /// Whether `value` has offsets of its own, or is those. Its count of tokens may be only a bound, too large to copy.
+  bool has_or_is_offsets(const Value& value) const {
+    const auto is_at = [&](int port) { return &ir_[node_.inputs[port]] == &value; };
+    for (int part = 0; part < Attention::parts; ++part) {
+      if (!attention_of(node_.op)->has_offsets(part)) continue;
+      if (is_at(Attention::data_port(part)) || is_at(Attention::offsets_port(part))) return true;
+    }
+    return value.overwrites != none;
+  }
+
   std::optional<Dims> for_attention(const Value& value) const {
-    if (is_table(value)) return std::nullopt;
+    if (is_table(value) || has_or_is_offsets(value)) return std::nullopt;
     if (const ValueId bias = node_.inputs[Attention::bias]; bias != none && &value == &ir_[bias]) {
       if (value.dim(3) == 1 || has_aligned_rows(value, 3) || attention_of(node_.op)->guards_itself) return std::nullopt;
       return padded_strides(value, order_of(row_major, 4));

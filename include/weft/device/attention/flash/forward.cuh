@@ -124,7 +124,7 @@ DEVICE Lanes<f32, 2> finish_rows(const Block& block, OnlineSoftmax& softmax, con
 template <class Block>
 DEVICE f32 finish_row(const Block& block, int row, const Totals<f32>& totals, bool writes) {
   const RowEnd<f32> end = end_of_row(block.sequence, block.outer.head(row), totals);
-  if (writes) row_of<typename Block::Problem::Stats>(block.sequence, block.outer, row).write(0, end.stats);
+  if (writes) end.write(row_of<typename Block::Problem::Stats>(block.sequence, block.outer, row));
   return end.normalizer;
 }
 

@@ -98,7 +98,7 @@ class Producer {
         if (thread_index() % producer_threads != 0) return;
         const Sequence<Problem>& sequence = block_.sequence;
         const int head = Tensor::head_stride(sequence.at).largest != 0 ? rows.first_head / Tensor::readers : 0;
-        const int row = (Block::keys_are_outer ? sequence.query_offset : sequence.key_offset) + rows.position(0);
+        const int row = first_row_of<Tensor>(sequence) + rows.position(0);
         const int batch = Tensor::batch_stride(sequence.at).largest != 0 ? sequence.batch : 0;
         mbarrier_expect_tx(full, sizeof tile);
         EACH(panel, Tile::panels) {

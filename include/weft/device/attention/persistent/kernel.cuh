@@ -1,5 +1,5 @@
 // Attention over a cache, for sequences of any lengths. A block stays on its multiprocessor and takes item after item.
-// No block waits for another: a kernel before this one lists the items, and one after it merges the splits.
+// No block waits for another: a kernel before this one may list the items, and one after it merge the splits.
 //
 // Config, besides what block.cuh and loader.cuh list:
 //   moves_registers, consumer_registers, helper_registers

@@ -5,6 +5,8 @@
 //
 // Config, besides what cost.cuh lists:
 //   is_lone                     whether there is one sequence
+//   is_ranked                   whether each sequence is one strip, whose keys are never split
+//   priority_bits               those of the highest priority that a ranked sequence can have
 //   max_sequences, max_tasks, workspace_bytes
 #pragma once
 
@@ -161,8 +163,13 @@ class ListedSchedule {
   Lists& lists_;
 };
 
-// A single sequence needs no list: each warp works out the same cut. Its strips get shorter and shorter, so the blocks
-// take them back and forth.
+// Items that get shorter and shorter are shared about evenly if the blocks take them back and forth.
+template <class Config>
+DEVICE u32 back_and_forth(u32 item) {
+  return item + 2 * (Config::blocks - 1 - item % Config::blocks) + 1;
+}
+
+// A single sequence needs no list: each warp works out the same cut. Its last strips, the longest, come first.
 template <class Problem, class Config>
 class LoneSchedule {
  public:
@@ -181,7 +188,7 @@ class LoneSchedule {
     }
   }
 
-  DEVICE u32 item_after(u32 item) const { return item + 2 * (Config::blocks - 1 - item % Config::blocks) + 1; }
+  DEVICE u32 item_after(u32 item) const { return back_and_forth<Config>(item); }
 
   DEVICE Task task(u32 number) const {
     if (number >= strips_ * splits_) return {};
@@ -198,7 +205,45 @@ class LoneSchedule {
   u32 strips_, splits_;
 };
 
+// Nor do sequences that are one task each, if they are few. Task n is the sequence with the n-th most tiles.
 template <class Problem, class Config>
-using Schedule = Conditional<Config::is_lone, LoneSchedule<Problem, Config>, ListedSchedule<Problem, Config>>;
+class RankedSchedule {
+ public:
+  DEVICE explicit RankedSchedule(const typename Problem::Arguments& at) : at_(at) {}
+
+  DEVICE u32 item_after(u32 item) const { return back_and_forth<Config>(item); }
+
+  // The whole warp calls it. It finds, bit by bit, the highest priority that more than `number` sequences reach.
+  DEVICE Task task(u32 number) const {
+    u32 priorities[runs], found = 0;
+    EACH(run, runs) priorities[run] = priority_of(32 * run + thread_index() % 32);
+    EACH(place, bits) {
+      const u32 trial = found | 1u << (bits - 1 - place);
+      u32 count = 0;
+      EACH(run, runs) count += popcount(ballot(priorities[run] >= trial));
+      if (count > number) found = trial;
+    }
+    found = shuffle_uniform(found);
+    return {last_entry - found % entries, 0, 0, 0, found > 0};
+  }
+
+ private:
+  static constexpr int runs = (Config::max_sequences + 31) / 32, bits = Config::priority_bits;
+  static constexpr u32 entries = 32 * runs, last_entry = entries - 1;
+
+  // No two are equal, but for the 0 of a sequence without queries.
+  DEVICE u32 priority_of(u32 entry) const {
+    const u32 sequences = Problem::sequences(at_);
+    const auto demand = Demand<Problem, Config>::of({at_, minimum(entry, sequences - 1)});
+    return entry < sequences && demand.queries > 0 ? (u32(demand.tiles) + 1) * entries + last_entry - entry : 0;
+  }
+
+  const typename Problem::Arguments& at_;
+};
+
+template <class Problem, class Config>
+using Schedule =
+    Conditional<Config::is_lone, LoneSchedule<Problem, Config>,
+                Conditional<Config::is_ranked, RankedSchedule<Problem, Config>, ListedSchedule<Problem, Config>>>;
 
 }  // namespace weft::device::attention::persistent

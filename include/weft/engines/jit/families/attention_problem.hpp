@@ -57,6 +57,15 @@ class AttentionProblem {
   bool is_forward() const { return node_.op.as<Sdpa>() != nullptr; }
   bool wants(int port) const { return contains(flow_.outputs(), node_.outputs[port]); }
 
+  /// The rows that q has for one batch entry, or for all if they share its ragged offsets. Likewise those of k.
+  std::int64_t query_tokens() const { return op_.has_own_offsets() ? size_.queries : input(Attention::q).dim(2); }
+  std::int64_t key_tokens() const {
+    return op_.has_own_offsets() || has(Attention::page_table) ? size_.keys : input(Attention::k).dim(2);
+  }
+
+  /// Of one head, in the whole batch.
+  std::int64_t query_rows() const { return (has(Attention::ragged_offsets_q) ? 1 : size_.batch) * query_tokens(); }
+
   /// The elements of the compute type in 16 bytes.
   int vector_width() const { return widest_access / element_bytes(node_.compute); }
 
@@ -104,7 +113,9 @@ class AttentionProblem {
 
   /// Whether some tokens may be no query, and the step must write their results.
   bool clears_idle_rows() const {
-    return op_.guards_itself && (has(Attention::ragged_offsets_q) || has(Attention::seq_len_q));
+    const auto has_all_rows = [&](int port, Attention::Part part) { return wants(port) && !op_.has_offsets(part); };
+    return op_.guards_itself && is_forward() && (has(Attention::ragged_offsets_q) || has(Attention::seq_len_q)) &&
+           (has_all_rows(Sdpa::o, Attention::o_part) || has_all_rows(Sdpa::stats, Attention::stats_part));
   }
 
   /// For the kernels that do not clear those themselves.
@@ -112,8 +123,7 @@ class AttentionProblem {
     constexpr int threads = 256;
     constexpr std::int64_t most_blocks = 512;
     if (!clears_idle_rows()) return;
-    const Value& q = input(Attention::q);
-    const std::int64_t blocks = ceil_div(sized(q.dim(0) * q.dim(2)).most(), threads / 32);
+    const std::int64_t blocks = ceil_div(sized(query_rows()).most(), threads / 32);
     program.include("attention/idle_rows.cuh");
     program.add_kernel({"weft_attention_idle_rows", std::min(blocks, most_blocks), threads},
                        template_id("attention::idle_rows", "Problem", threads));
@@ -146,7 +156,8 @@ class AttentionProblem {
   DataType position_type() const {
     const Value& q = input(Attention::q);
     const Value& v = input(Attention::v);
-    const std::int64_t largest = std::max({furthest() * packed_heads_, q.dim(2), q.dim(3), v.dim(2), v.dim(3)});
+    const std::int64_t largest =
+        std::max({furthest() * packed_heads_, query_tokens(), q.dim(3), key_tokens(), v.dim(3)});
     return largest < std::numeric_limits<std::int32_t>::max() / 4 ? i32 : i64;
   }
 
@@ -165,7 +176,9 @@ class AttentionProblem {
   }
 
   /// A result that is not wanted has rows of no elements.
-  Struct tensor(std::string_view name, ValueId id, std::string_view addressing) const {
+  Struct tensor(std::string_view name, ValueId id, std::string_view addressing,
+                std::optional<Attention::Part> part) const {
+    const bool has_offsets = part && op_.has_offsets(*part);
     const bool exists = id != none && flow_.step().operand_index(id) != none;
     const Value& value = exists ? flow_[id] : input(Attention::q);
     const Dims strides = exists ? broadcast_strides(value, 4) : Dims(4, 0);
@@ -181,31 +194,37 @@ class AttentionProblem {
         .extent("head_stride", sized(strides[1]))
         .extent("row_stride", sized(strides[2]))
         .constant("column_stride", strides[3])
+        .constant("has_offsets", has_offsets)
+        .function("i64 offset(const Arguments& at, Index batch)",
+                  has_offsets ? element(i64, Attention::offsets_port(*part), {"batch"}) : "return 0;")
+        .constant("u64", "offset_unit", text(has_offsets ? op_.offset_units[*part] : 1))
+        .extent("tokens", sized(has_offsets ? value.dim(2) : 0))
         .constant("is_vectorized", exists && has_row_vectors(value, vector_width()));
   }
 
   void add_tensors(Program& program, Struct& problem) const {
     using Op = SdpaBackward;
-    const auto add = [&](std::string_view name, ValueId id, std::string_view addressing) {
-      problem.type(name, program.define(tensor(name, id, addressing)));
+    const auto add = [&](std::string_view name, ValueId id, std::string_view addressing,
+                         std::optional<Op::Part> part = {}) {
+      problem.type(name, program.define(tensor(name, id, addressing, part)));
     };
     const std::string_view of_keys = has(Op::page_table) ? "page_table" : "key_offset";
-    add("Q", node_.inputs[Op::q], "query_offset");
-    add("K", node_.inputs[Op::k], of_keys);
-    add("V", node_.inputs[Op::v], of_keys);
+    add("Q", node_.inputs[Op::q], "query_offset", Op::q_part);
+    add("K", node_.inputs[Op::k], of_keys, Op::k_part);
+    add("V", node_.inputs[Op::v], of_keys, Op::v_part);
     problem.constant("quantizes", flow_.quantizer() != nullptr);
     if (const Node* quantizer = flow_.quantizer()) {
       add("O", quantizer->outputs[DynamicQuantize::data], "query_offset");
       add("Scales", quantizer->outputs[DynamicQuantize::scales], "query_offset");
     } else {
-      add("O", is_forward() ? node_.outputs[Sdpa::o] : node_.inputs[Op::o], "query_offset");
+      add("O", is_forward() ? node_.outputs[Sdpa::o] : node_.inputs[Op::o], "query_offset", Op::o_part);
     }
-    add("Stats", is_forward() ? node_.outputs[Sdpa::stats] : node_.inputs[Op::stats], "query_offset");
+    add("Stats", is_forward() ? node_.outputs[Sdpa::stats] : node_.inputs[Op::stats], "query_offset", Op::stats_part);
     if (is_forward()) return;
-    add("DO", node_.inputs[Op::d_o], "query_offset");
-    add("DQ", node_.outputs[Op::dq], "query_offset");
-    add("DK", node_.outputs[Op::dk], of_keys);
-    add("DV", node_.outputs[Op::dv], of_keys);
+    add("DO", node_.inputs[Op::d_o], "query_offset", Op::d_o_part);
+    add("DQ", node_.outputs[Op::dq], "query_offset", Op::dq_part);
+    add("DK", node_.outputs[Op::dk], of_keys, Op::dk_part);
+    add("DV", node_.outputs[Op::dv], of_keys, Op::dv_part);
     add("DBias", node_.outputs[Op::dbias], "position");
   }
 
@@ -225,9 +244,10 @@ class AttentionProblem {
         .extent("sequences", sized(size_.batch))
         .extent("max_queries", sized(size_.queries), "Position")
         .extent("max_keys", sized(size_.keys), "Position")
-        .extent("query_tokens", sized(input(Op::q).dim(2)), "Position")
-        .extent("key_tokens", sized(is_paged ? size_.keys : input(Op::k).dim(2)), "Position")
+        .extent("query_tokens", sized(query_tokens()), "Position")
+        .extent("key_tokens", sized(key_tokens()), "Position")
         .constant("has_ragged_queries", has(Op::ragged_offsets_q))
+        .constant("has_own_offsets", op_.has_own_offsets())
         .constant("clears_idle_rows", clears_idle_rows())
         .constant("may_lack_pages", is_paged && !op_.has_every_page)
         .extent("pages", sized(input(Op::k).dim(0)))
@@ -303,10 +323,9 @@ class AttentionProblem {
   void add_delta_kernel(Program& program) const {
     constexpr int queries = 16;
     constexpr int members = 16;
-    const Value& q = input(Attention::q);
     const SymInt blocks = sized(size_.batch * size_.heads) * ceil_div(sized(size_.queries), queries);
     if (blocks.most() == 0) return;
-    program.workspace_bytes = sized(q.dim(0) * q.dim(1) * q.dim(2)) * element_bytes(node_.compute);
+    program.workspace_bytes = sized(size_.heads * query_rows()) * element_bytes(node_.compute);
     program.add_kernel({"weft_attention_delta", blocks, queries * members},
                        template_id("attention::compute_deltas", "Problem", queries, members));
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <limits>
 #include <numeric>
@@ -57,11 +58,11 @@ class PersistentAttentionWriter : AttentionProblem {
     const auto instance = [](std::string_view name, const auto&... more) {
       return template_id(text("attention::persistent::", name), "Problem", "Config", more...);
     };
-    if (!is_lone())
+    if (!is_lone() && !is_ranked(shape))
       program.add_kernel({"weft_attention_schedule", 1, scheduling_threads}, instance("ListedSchedule") + "::make");
     program.add_kernel({"weft_persistent_attention", room.blocks, shape.threads(), shape.threads()},
                        instance("persistent_attention"));
-    if (key_tiles(shape) > 1) {
+    if (may_split(shape)) {
       const std::int64_t units = room.partials / 2 * ceil_div(input(Op::v).dim(3), 128);
       program.add_kernel({"weft_attention_merge", std::clamp<std::int64_t>(units / 8, 1, room.blocks), merging_threads,
                           merging_threads},
@@ -79,7 +80,7 @@ class PersistentAttentionWriter : AttentionProblem {
   std::int64_t most(std::int64_t number) const { return sized(number).most(); }
   bool is_lone() const { return size_.batch == 1; }
   std::int64_t head_groups() const { return size_.heads / packed_heads_; }
-  std::int64_t tokens() const { return most(input(Op::q).dim(0) * input(Op::q).dim(2)); }
+  std::int64_t tokens() const { return most(query_rows()); }
   std::int64_t key_tiles(const PersistentShape& shape) const { return ceil_div(most(size_.keys), shape.width); }
 
   /// Of all sequences, for one group of heads.
@@ -87,6 +88,29 @@ class PersistentAttentionWriter : AttentionProblem {
     const std::int64_t batch = most(size_.batch);
     return std::min(batch * ceil_div(most(size_.queries) * packed_heads_, height),
                     tokens() * packed_heads_ / height + batch);
+  }
+
+  bool has_one_strip(const PersistentShape& shape) const {
+    return most(size_.queries) * packed_heads_ <= shape.height(rows());
+  }
+
+  /// Whether no item is long, and there are enough to share evenly. Splits would then seldom repay their merge. With
+  /// ragged offsets or ranges the sizes do not tell how many items a run has.
+  bool has_even_items(const PersistentShape& shape) const {
+    constexpr std::int64_t most_tiles = 32;
+    constexpr std::int64_t many_rounds = 4;
+    if (has(Op::ragged_offsets_q) || flow_.step().is_ranged() || key_tiles(shape) > most_tiles) return false;
+    const std::int64_t items = strips(shape.height(rows())) * head_groups();
+    const bool fills_rounds = 5 * items >= 4 * round_up(items, gpu_.multiprocessors);
+    return items >= many_rounds * gpu_.multiprocessors || (has_one_strip(shape) && fills_rounds);
+  }
+
+  bool may_split(const PersistentShape& shape) const { return key_tiles(shape) > 1 && !has_even_items(shape); }
+
+  /// Whether each block sorts the sequences for itself, in the registers of one warp.
+  bool is_ranked(const PersistentShape& shape) const {
+    constexpr std::int64_t most_sequences = 256;
+    return has_even_items(shape) && has_one_strip(shape) && size_.batch <= most_sequences;
   }
 
   bool is_served() const {
@@ -118,7 +142,8 @@ class PersistentAttentionWriter : AttentionProblem {
     constexpr std::int64_t cuts = 16;
     constexpr std::int64_t entry_bytes = 16;
     const int height = shape.height(rows());
-    const std::int64_t splits = std::min<std::int64_t>(key_tiles(shape), cuts * gpu_.multiprocessors);
+    const std::int64_t splits =
+        std::min<std::int64_t>(key_tiles(shape), may_split(shape) ? cuts * gpu_.multiprocessors : 1);
     Room room{};
     room.blocks = std::min<std::int64_t>(gpu_.multiprocessors, strips(height) * head_groups() * splits);
     room.spare_tasks = cuts * room.blocks;
@@ -161,7 +186,10 @@ class PersistentAttentionWriter : AttentionProblem {
     count("spare_tasks", room.spare_tasks);
     count("max_tasks", room.tasks);
     count("max_partials", room.partials);
+    const auto priorities = static_cast<std::uint64_t>((key_tiles(shape) + 2) * round_up(most(size_.batch), 32));
     config.constant("is_lone", is_lone())
+        .constant("is_ranked", is_ranked(shape))
+        .constant("priority_bits", static_cast<int>(std::bit_width(priorities - 1)))
         .constant("u64", "workspace_bytes", text(room.bytes))
         .constant("product_cycles",
                   shape.height(cache) * shape.width * (cache.key_size + cache.value_size) / products + 1)

@@ -20,7 +20,8 @@ class VectorAttentionWriter : AttentionProblem {
   bool serves(const Gpu& gpu) const {
     constexpr std::int64_t most_rounds = 4;
     if (!is_forward() || size_.queries != 1 || node_.compute != f32 || op_.dropout != 0 || !op_.softmax) return false;
-    if (has(Op::page_table) || has(Op::ragged_offsets_q) || has(Op::ragged_offsets_kv)) return false;
+    if (has(Op::page_table) || has(Op::ragged_offsets_q) || has(Op::ragged_offsets_kv) || op_.has_own_offsets())
+      return false;
     for (const int port : {Op::q, Op::k, Op::v}) {
       if (!is_half(input(port).type) || !can_copy(port)) return false;
     }

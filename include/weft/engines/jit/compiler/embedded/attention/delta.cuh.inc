@@ -16,9 +16,11 @@ return deltas[(batch * Problem::heads + head) * Problem::query_tokens(sequence.a
 }
 
 
+
 template <class Problem, class T = typename Problem::T>
 DEVICE T stats_of(const Sequence<Problem>& sequence, typename Problem::Index head, typename Problem::Position query) {
-return to<T>(*row_of<typename Problem::Stats>(sequence, head, query).data);
+const T stats = to<T>(*row_of<typename Problem::Stats>(sequence, head, query).data);
+return Problem::has_own_offsets && stats == negative_infinity<T>() ? 0 : stats;
 }
 
 

@@ -3,6 +3,7 @@
 
 
 
+
 #pragma once
 
 #include "weft/device/attention/sequence.cuh"
@@ -31,8 +32,9 @@ DEVICE void clear_idle_rows(const typename Problem::Arguments& at, u32 warp, u32
 using Index = typename Problem::Index;
 using Position = typename Problem::Position;
 using O = typename Problem::O;
+using Stats = typename Problem::Stats;
 using T = typename Problem::T;
-constexpr Index width = vector_width<T>, vectors = O::size > 0 ? (O::size + width - 1) / width : 1;
+constexpr Index width = vector_width<T>, vectors = O::size > 0 && !O::has_offsets ? (O::size + width - 1) / width : 1;
 const Index length = Problem::query_tokens(at);
 const Index tokens = Problem::has_ragged_queries ? length : length * Problem::sequences(at);
 #pragma unroll 1
@@ -45,8 +47,9 @@ if (shuffle_uniform(query >= 0 && query < sequence.queries)) continue;
 for (Index first = 0; first < Problem::heads * vectors; first += 32) {
 const Index index = minimum<Index>(first + thread_index() % 32, Problem::heads * vectors - 1);
 const Index head = index / vectors, column = index % vectors * width;
-row_of<O>(sequence, head, query).write(column, Lanes<T, width>{});
-if (column == 0) row_of<typename Problem::Stats>(sequence, head, query).write(0, negative_infinity<T>());
+if constexpr (!O::has_offsets) row_of<O>(sequence, head, query).write(column, Lanes<T, width>{});
+if (Stats::has_offsets || column != 0) continue;
+EACH(e, 2) row_of<Stats>(sequence, head, query).write(e, negative_infinity<T>());
 }
 }
 }

@@ -19,6 +19,8 @@
 
 
 
+
+
 #pragma once
 
 #include "weft/device/kernel.cuh"
@@ -187,6 +189,19 @@ enum class Addressing { query_offset, key_offset, page_table, position };
 
 
 template <class Tensor, class Problem>
+DEVICE auto first_row_of(const Sequence<Problem>& sequence) {
+using Index = typename Problem::Index;
+constexpr bool is_query = Tensor::addressing == Addressing::query_offset;
+if constexpr (Tensor::has_offsets) {
+const u64 token = u64(maximum<i64>(Tensor::offset(sequence.at, sequence.batch), 0)) / Tensor::offset_unit;
+return Index(minimum<u64>(token, Tensor::tokens(sequence.at) - Index(is_query ? sequence.queries : sequence.keys)));
+} else {
+return is_query ? sequence.query_offset : sequence.key_offset;
+}
+}
+
+
+template <class Tensor, class Problem>
 DEVICE Row<Tensor, typename Problem::T> row_of(const Sequence<Problem>& sequence, typename Problem::Index head,
 typename Problem::Position position) {
 using Index = typename Problem::Index;
@@ -202,8 +217,7 @@ return {address(page, Index(position) % Problem::page_size), sequence.has_page(p
 } else if constexpr (Tensor::addressing == Addressing::position) {
 return {address(sequence.batch, position)};
 } else {
-const bool is_query = Tensor::addressing == Addressing::query_offset;
-return {address(sequence.batch, (is_query ? sequence.query_offset : sequence.key_offset) + position)};
+return {address(sequence.batch, first_row_of<Tensor>(sequence) + position)};
 }
 }
 

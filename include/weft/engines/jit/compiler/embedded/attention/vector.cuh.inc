@@ -123,7 +123,7 @@ sum += rescale * warp_sums[warp][thread / width][thread % width];
 }
 const RowEnd<f32> end = end_of_row(sequence, head, all);
 row_of<typename Problem::O>(sequence, head, 0).write(thread, sum * end.normalizer);
-if (thread == 0) row_of<typename Problem::Stats>(sequence, head, 0).write(0, end.stats);
+if (thread == 0) end.write(row_of<typename Problem::Stats>(sequence, head, 0));
 }
 };
 

@@ -34,6 +34,8 @@ return __shfl_sync(0xffffffffu, value, lane);
 
 DEVICE unsigned ballot(bool holds) { return __ballot_sync(0xffffffffu, holds); }
 
+DEVICE unsigned popcount(unsigned bits) { return __popc(bits); }
+
 
 DEVICE unsigned shuffle_uniform(unsigned value) { return __shfl_sync(0xffffffffu, value, 0); }
 

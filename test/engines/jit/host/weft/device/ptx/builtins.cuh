@@ -54,6 +54,7 @@ DEVICE unsigned ballot(bool holds) {
   return all;
 }
 
+DEVICE unsigned popcount(unsigned bits) { return __builtin_popcount(bits); }
 DEVICE unsigned shuffle_uniform(unsigned value) { return value; }
 DEVICE bool elect_one() { return thread_index() % 32 == 0; }
 

@@ -172,8 +172,9 @@ return Config::box > 0 && (OwnShared::widens || shuffle_uniform(block.outer.has(
 
 
 template <class Tensor, class Ring>
-DEVICE u64* load(Ring& ring, int tensor, const OwnBlock& block, const Place& place) const {
+DEVICE u64* load(Ring& ring, int tensor, const OwnBlock& block, Place place) const {
 using Tile = SharedTile<width, Tensor::size * sizeof(typename Tensor::Element) / 2>;
+if constexpr (Tensor::has_offsets) place.row += first_row_of<Tensor>(block.sequence);
 char* const rows = ring.acquire(position_).bytes + warp() * quarter * line_bytes;
 u64* const full = ring.full(position_);
 const Index head = block.outer.first_head / Tensor::readers;

@@ -48,7 +48,7 @@ EACH(e, 4) sums[e] += weight * partials[i][e];
 const RowEnd<f32> end = end_of_row(sequence, head, all);
 EACH(e, 4) sums[e] *= end.normalizer;
 row_of<typename Problem::O>(sequence, head, query.query).write(column, sums);
-if (column == 0) row_of<typename Problem::Stats>(sequence, head, query.query).write(0, end.stats);
+if (column == 0) end.write(row_of<typename Problem::Stats>(sequence, head, query.query));
 }
 }
 

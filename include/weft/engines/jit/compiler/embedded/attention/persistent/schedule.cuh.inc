@@ -7,6 +7,8 @@
 
 
 
+
+
 #pragma once
 
 #include "weft/device/attention/persistent/cost.cuh"
@@ -163,6 +165,11 @@ Lists& lists_;
 };
 
 
+template <class Config>
+DEVICE u32 back_and_forth(u32 item) {
+return item + 2 * (Config::blocks - 1 - item % Config::blocks) + 1;
+}
+
 
 template <class Problem, class Config>
 class LoneSchedule {
@@ -182,7 +189,7 @@ lists.queries[0].splits = splits_;
 }
 }
 
-DEVICE u32 item_after(u32 item) const { return item + 2 * (Config::blocks - 1 - item % Config::blocks) + 1; }
+DEVICE u32 item_after(u32 item) const { return back_and_forth<Config>(item); }
 
 DEVICE Task task(u32 number) const {
 if (number >= strips_ * splits_) return {};
@@ -199,8 +206,46 @@ private:
 u32 strips_, splits_;
 };
 
+
 template <class Problem, class Config>
-using Schedule = Conditional<Config::is_lone, LoneSchedule<Problem, Config>, ListedSchedule<Problem, Config>>;
+class RankedSchedule {
+public:
+DEVICE explicit RankedSchedule(const typename Problem::Arguments& at) : at_(at) {}
+
+DEVICE u32 item_after(u32 item) const { return back_and_forth<Config>(item); }
+
+
+DEVICE Task task(u32 number) const {
+u32 priorities[runs], found = 0;
+EACH(run, runs) priorities[run] = priority_of(32 * run + thread_index() % 32);
+EACH(place, bits) {
+const u32 trial = found | 1u << (bits - 1 - place);
+u32 count = 0;
+EACH(run, runs) count += popcount(ballot(priorities[run] >= trial));
+if (count > number) found = trial;
+}
+found = shuffle_uniform(found);
+return {last_entry - found % entries, 0, 0, 0, found > 0};
+}
+
+private:
+static constexpr int runs = (Config::max_sequences + 31) / 32, bits = Config::priority_bits;
+static constexpr u32 entries = 32 * runs, last_entry = entries - 1;
+
+
+DEVICE u32 priority_of(u32 entry) const {
+const u32 sequences = Problem::sequences(at_);
+const auto demand = Demand<Problem, Config>::of({at_, minimum(entry, sequences - 1)});
+return entry < sequences && demand.queries > 0 ? (u32(demand.tiles) + 1) * entries + last_entry - entry : 0;
+}
+
+const typename Problem::Arguments& at_;
+};
+
+template <class Problem, class Config>
+using Schedule =
+Conditional<Config::is_lone, LoneSchedule<Problem, Config>,
+Conditional<Config::is_ranked, RankedSchedule<Problem, Config>, ListedSchedule<Problem, Config>>>;
 
 }
 )cuda"},

@@ -79,7 +79,7 @@ if (writes_stats) partial.row_max = row_max[i], partial.row_sum = row_sum[i];
 } else {
 const RowEnd<T> end = end_of_row(sequence, queries.head(row), Totals<T>{row_max[i], row_sum[i]});
 write_sums(row_of<O>(sequence, queries, row), sums[i], first_column, end.normalizer);
-if (writes_stats) row_of<Stats>(sequence, queries, row).write(0, end.stats);
+if (writes_stats) end.write(row_of<Stats>(sequence, queries, row));
 }
 }
 }
@@ -104,7 +104,7 @@ T sum = 0;
 for (int split = 0; split < Splits; ++split) sum += rescale(split) * partials[split].sums[column];
 row_of<O>(sequence, head, query).write(column, sum * end.normalizer);
 }
-if (thread_index() == 0) row_of<Stats>(sequence, head, query).write(0, end.stats);
+if (thread_index() == 0) end.write(row_of<Stats>(sequence, head, query));
 }
 
 private:
