@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "frontend/rig.hpp"
+#include "weft/json.hpp"
 
 namespace weft::test {
 namespace {
@@ -303,6 +304,8 @@ TEST_CASE("ragged tensors each have their own offsets, and are not copied") {
   }
   r.check(0.002);
   CHECK_FALSE(r.copies());
+  const Graph handed = r.graph.to_weft();
+  CHECK(to_string(graph_from_json(to_json(handed))) == to_string(handed));
 }
 
 TEST_CASE("ragged sequences of one token") {

@@ -167,6 +167,7 @@ class Simulation {
 
   /// Runs `node` as a graph of its own, on dense operands.
   void evaluate(Node node, std::vector<Elements> inputs, std::vector<Elements>& values) const {
+    const std::vector<ValueId> given = node.inputs;
     Ir alone;
     std::vector<void*> addresses;
     const auto add = [&](ValueId id, Elements& elements) {
@@ -177,20 +178,20 @@ class Simulation {
     for (std::size_t port = 0; port < inputs.size(); ++port) {
       if (node.inputs[port] != none) node.inputs[port] = add(node.inputs[port], inputs[port]);
     }
-    const ValueId first = node.outputs.front();
+    std::vector<std::pair<ValueId, std::size_t>> updates;  // a result, and the port whose memory it takes
     for_each_present(node.outputs, [&](ValueId& id) {
+      const ValueId result = id;
       values[id].resize(ir_[id].elements());
       id = add(id, values[id]);
       alone[id].is_output = true;
+      if (ir_[result].overwrites == none) return;
+      const std::size_t port = std::ranges::find(given, ir_[result].overwrites) - given.begin();
+      alone[id].overwrites = node.inputs[port];
+      updates.emplace_back(result, port);
     });
-    const bool is_in_place = ir_[first].overwrites != none;
-    if (is_in_place) {
-      alone[node.outputs.front()].overwrites = node.inputs.front();
-      addresses.back() = addresses.front();
-    }
     alone.append(std::move(node));
     cpu::run(alone, [&](ValueId id) { return addresses[id]; });
-    if (is_in_place) values[first] = std::move(inputs.front());
+    for (const auto& [result, port] : updates) values[result] = std::move(inputs[port]);
   }
 
   void round(Elements& elements, ValueId id) const {

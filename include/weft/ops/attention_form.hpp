@@ -20,6 +20,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <limits>
@@ -104,8 +105,8 @@ struct Attention {
   /// [1, heads, tokens, head], and sequence b starts at the token offsets[b] / unit, clamped so that it ends inside.
   /// Such a result updates the operand at its `data_port`, and only in the rows of its sequences. The other tensors
   /// are padded, or pools. Both lengths are given, and `max_queries` and `max_keys` stand for the padded dims.
-  Dims offset_units = {};
-  std::int64_t sequences = 0;  ///< The batch, in that form.
+  std::array<std::int64_t, parts> offset_units = {};
+  std::int64_t sequences = 0;  ///< The batch in that form, and otherwise 0.
   /// The mask is cuDNN's own, so no other engine may take the node; if false, cuDNN may not take one with dropout.
   /// It depends only on what a forward and a backward pass have in common, so the two draw one mask.
   bool library_dropout = false;
@@ -136,7 +137,9 @@ struct Attention {
     each("softmax", softmax, !softmax);
     each("finite_keys", finite_keys, finite_keys);
     each("has_maxima", has_maxima, has_maxima);
-    each("offset_units", offset_units, !offset_units.empty());
+    constexpr const char* units[parts] = {"q_unit",     "k_unit",  "v_unit",  "o_unit", "dO_unit",
+                                          "stats_unit", "dQ_unit", "dK_unit", "dV_unit"};
+    for (int part = 0; part < parts; ++part) each(units[part], offset_units[part], offset_units[part] != 0);
     each("sequences", sequences, sequences != 0);
     if (library_dropout) each("library_dropout", library_dropout);
     if (has_every_page) each("has_every_page", has_every_page);
@@ -153,8 +156,8 @@ struct Attention {
   /// Whether it has an option that no library knows.
   bool is_custom() const { return !score_mod.empty() || !mask_mod.empty() || block_keys != 0 || !softmax; }
 
-  bool has_own_offsets() const { return !offset_units.empty(); }
-  bool has_offsets(int part) const { return has_own_offsets() && offset_units[part] != 0; }
+  bool has_own_offsets() const { return sequences != 0; }
+  bool has_offsets(int part) const { return offset_units[part] != 0; }
 
   /// If it `has_own_offsets`, either pass has both of these ports for each `Part`.
   static constexpr int data_port(int part) { return part < o_part ? part : shared_ports + part - o_part; }
@@ -236,8 +239,7 @@ struct Attention {
 
   /// Checks the shared operands.
   AttentionSizes check(const Operands& in, bool is_forward) const {
-    in.require(has_own_offsets() ? rank(offset_units) == parts : sequences == 0, "offset_units needs ", int{parts},
-               " entries");
+    in.require(has_own_offsets() || offset_units == decltype(offset_units){}, "own offsets need a count of sequences");
     check_data(in);
     const AttentionSizes size = check_sequences(in);
     in.require(within_limits(size.scores()), "there are too many scores");
@@ -376,7 +378,7 @@ struct Attention {
       in.require(offset_units[part] >= 0 && (has_offsets(part) ? may_have : !must_have) &&
                      in.has(offsets_port(part)) == has_offsets(part) &&
                      in.has(port) == (!is_result || has_offsets(part)),
-                 "the operands do not match the offset_units ", offset_units);
+                 "the operands do not match the units of the offsets");
       if (!in.has(port) || is_pool) continue;
       Dims dims = dims_of(in, size, part);
       if (has_offsets(part)) {

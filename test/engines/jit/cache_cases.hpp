@@ -188,7 +188,6 @@ inline void add_own_offsets(TestGraph& g, std::int64_t head) {
     operands.resize(Op::offsets_port(Op::parts));
     op = {detail::attention_attributes(options, operands, where)};
     op.sequences = batch;
-    op.offset_units.resize(Op::parts);
     for (const int part : parts) {
       operands[Op::data_port(part)] = data[part];
       operands[Op::offsets_port(part)] = offsets[part];

@@ -50,7 +50,7 @@ class RaggedInPlace {
     options.max_seq_len_kv = options.page_table ? 0 : scores[3];
     std::vector<Operand> operands = detail::attention_operands(inputs[0], inputs[1], inputs[2], options, where);
     operands.resize(Op::offsets_port(Op::parts));
-    Dims units(Op::parts);
+    std::array<std::int64_t, Op::parts> units = {};
     for (int part = 0; part < Op::parts; ++part) {
       if (part < std::ssize(inputs)) operands[Op::data_port(part)] = inputs[part];
       if (!call_.has(port_of(part)) || !call_.record(port_of(part)).is_ragged()) continue;
