@@ -127,6 +127,19 @@ TEST_CASE("decoding is one launch if its items are short and fill the GPU", "[pe
   CHECK(launches(300) == 2);
 }
 
+TEST_CASE("paged caches of different sizes share a kernel", "[persistent][steps]") {
+  const HostEngine engine(h100());
+  for (const std::int64_t columns : {64, 100, 2048}) {
+    TestGraph g({bf16});
+    const Dims pool = {3 * columns, 1, 16, 128};
+    const SdpaOptions options = {.page_table = g.input({3, 2, columns}, {i32})};
+    const Tensor q = g.input({3, 8, 1, 128}), k = g.input(pool);
+    g.sdpa(q, k, g.input(pool), options).o.set_output();
+    planned_program(g, {&engine});
+  }
+  CHECK(engine.sources().size() == 1);
+}
+
 TEST_CASE("ragged offsets that fall keep persistent attention inside its tensors", "[persistent][falling]") {
   TestGraph g({bf16});
   const Tensor pool = g.input({1, 1, 8, 8});

@@ -136,6 +136,7 @@ class AttentionProblem {
     problem.type("Arguments", "ProgramArguments").type("T", node_.compute).type("Position", position_type());
     add_tensors(program, problem);
     add_sequences(problem);
+    add_cache(program, problem);
     add_masks(program, problem);
     add_scores(program, problem);
     program.define(problem);
@@ -148,10 +149,18 @@ class AttentionProblem {
   const Attention& op_;
   AttentionSizes size_;
   std::int64_t packed_heads_;  ///< The neighbouring heads of q whose rows alternate in a tile.
+  /// Whether the count of pages and the table's width are arguments, so that caches of all sizes share machine code.
+  bool takes_any_cache_ = false;
 
  private:
+  /// What the kernels are compiled for.
+  std::int64_t key_bound() const {
+    constexpr std::int64_t least_bound = 1 << 20;
+    return takes_any_cache_ ? round_up(size_.keys, least_bound) : size_.keys;
+  }
+
   /// No key is further than this from a diagonal.
-  std::int64_t furthest() const { return size_.queries + size_.keys; }
+  std::int64_t furthest() const { return size_.queries + key_bound(); }
 
   DataType position_type() const {
     const Value& q = input(Attention::q);
@@ -230,33 +239,44 @@ class AttentionProblem {
 
   void add_sequences(Struct& problem) const {
     using Op = Attention;
-    const bool is_paged = has(Op::page_table);
     const auto add_position = [&](std::string_view name, Op::Input port, std::int64_t otherwise) {
       problem.function(text("i64 ", name, "(const Arguments& at, Index batch)"),
                        element(i64, port, {"batch"}, otherwise));
     };
     add_position("seq_len_q", Op::seq_len_q, size_.queries);
-    add_position("seq_len_kv", Op::seq_len_kv, size_.keys);
+    add_position("seq_len_kv", Op::seq_len_kv, key_bound());
     add_position("query_offset", Op::ragged_offsets_q, 0);
     add_position("key_offset", Op::ragged_offsets_kv, 0);
     problem.constant("heads", size_.heads)
         .constant("packed_heads", static_cast<int>(packed_heads_))
         .extent("sequences", sized(size_.batch))
         .extent("max_queries", sized(size_.queries), "Position")
-        .extent("max_keys", sized(size_.keys), "Position")
         .extent("query_tokens", sized(query_tokens()), "Position")
-        .extent("key_tokens", sized(key_tokens()), "Position")
         .constant("has_ragged_queries", has(Op::ragged_offsets_q))
         .constant("has_own_offsets", op_.has_own_offsets())
-        .constant("clears_idle_rows", clears_idle_rows())
+        .constant("clears_idle_rows", clears_idle_rows());
+  }
+
+  void add_cache(Program& program, Struct& problem) const {
+    using Op = Attention;
+    const bool is_paged = has(Op::page_table);
+    const auto extent = [&](std::int64_t size, std::int64_t bound) {
+      return takes_any_cache_ ? Extent(bound, program.add_scalar(size)) : Extent(sized(size));
+    };
+    const auto entry = [&](int port) {
+      if (!takes_any_cache_ || !has(port)) return element(i64, port, {"batch", "column"});
+      const Dims strides = broadcast_strides(input(port), 2);
+      return text("return at.p", node_.inputs[port], "[batch * Index(", program.add_scalar(strides[0]), ") + column * ",
+                  strides[1], "];");
+    };
+    problem.extent("max_keys", extent(size_.keys, key_bound()), "Position")
+        .extent("key_tokens", extent(key_tokens(), key_bound()), "Position")
         .constant("may_lack_pages", is_paged && !op_.has_every_page)
-        .extent("pages", sized(input(Op::k).dim(0)))
+        .extent("pages", extent(input(Op::k).dim(0), std::numeric_limits<std::int32_t>::max()))
         .constant("page_size", is_paged ? std::max<std::int64_t>(input(Op::k).dim(2), 1) : 1)
         .constant("has_table_pair", is_paged && has(Op::v_page_table))
-        .function("i64 page_entry(const Arguments& at, Index batch, Index column)",
-                  element(i64, Op::page_table, {"batch", "column"}))
-        .function("i64 v_page_entry(const Arguments& at, Index batch, Index column)",
-                  element(i64, Op::v_page_table, {"batch", "column"}));
+        .function("i64 page_entry(const Arguments& at, Index batch, Index column)", entry(Op::page_table))
+        .function("i64 v_page_entry(const Arguments& at, Index batch, Index column)", entry(Op::v_page_table));
   }
 
   /// Defines a score function, and returns the call of it.

@@ -22,6 +22,7 @@ class PersistentAttentionWriter : AttentionProblem {
   /// Packed heads have one entry of the block mask.
   PersistentAttentionWriter(const Dataflow& flow, const Gpu& gpu) : AttentionProblem(flow), gpu_(gpu) {
     if (has(Op::block_mask)) packed_heads_ = std::gcd(packed_heads_, readers_of(input(Op::block_mask)));
+    takes_any_cache_ = has(Op::page_table) && !flow.step().is_ranged();
   }
 
   /// The best guess comes first. There are none if the step is not of a kind that this kernel takes.
@@ -72,6 +73,8 @@ class PersistentAttentionWriter : AttentionProblem {
   }
 
  private:
+  static constexpr std::int64_t most_even_tiles = 32;
+
   /// What the grid and the workspace have room for, at the largest sizes.
   struct Room {
     std::int64_t blocks, spare_tasks, tasks, partials, bytes;
@@ -97,9 +100,8 @@ class PersistentAttentionWriter : AttentionProblem {
   /// Whether no item is long, and there are enough to share evenly. Splits would then seldom repay their merge. With
   /// ragged offsets or ranges the sizes do not tell how many items a run has.
   bool has_even_items(const PersistentShape& shape) const {
-    constexpr std::int64_t most_tiles = 32;
     constexpr std::int64_t many_rounds = 4;
-    if (has(Op::ragged_offsets_q) || flow_.step().is_ranged() || key_tiles(shape) > most_tiles) return false;
+    if (has(Op::ragged_offsets_q) || flow_.step().is_ranged() || key_tiles(shape) > most_even_tiles) return false;
     const std::int64_t items = strips(shape.height(rows())) * head_groups();
     const bool fills_rounds = 5 * items >= 4 * round_up(items, gpu_.multiprocessors);
     return items >= many_rounds * gpu_.multiprocessors || (has_one_strip(shape) && fills_rounds);
@@ -142,8 +144,10 @@ class PersistentAttentionWriter : AttentionProblem {
     constexpr std::int64_t cuts = 16;
     constexpr std::int64_t entry_bytes = 16;
     const int height = shape.height(rows());
-    const std::int64_t splits =
-        std::min<std::int64_t>(key_tiles(shape), may_split(shape) ? cuts * gpu_.multiprocessors : 1);
+    // One split for each multiprocessor does for a cache of any size.
+    const std::int64_t most_splits =
+        takes_any_cache_ ? gpu_.multiprocessors : std::min(key_tiles(shape), cuts * gpu_.multiprocessors);
+    const std::int64_t splits = may_split(shape) ? most_splits : 1;
     Room room{};
     room.blocks = std::min<std::int64_t>(gpu_.multiprocessors, strips(height) * head_groups() * splits);
     room.spare_tasks = cuts * room.blocks;
@@ -186,7 +190,7 @@ class PersistentAttentionWriter : AttentionProblem {
     count("spare_tasks", room.spare_tasks);
     count("max_tasks", room.tasks);
     count("max_partials", room.partials);
-    const auto priorities = static_cast<std::uint64_t>((key_tiles(shape) + 2) * round_up(most(size_.batch), 32));
+    const auto priorities = static_cast<std::uint64_t>((most_even_tiles + 2) * round_up(most(size_.batch), 32));
     config.constant("is_lone", is_lone())
         .constant("is_ranked", is_ranked(shape))
         .constant("priority_bits", static_cast<int>(std::bit_width(priorities - 1)))
