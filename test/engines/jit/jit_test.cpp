@@ -12,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include "engines/jit/cache_cases.hpp"
 #include "engines/jit/host_engine.hpp"
 #include "engines/jit/kernel_cases.hpp"
 #include "support/attention.hpp"
@@ -23,6 +24,7 @@
 #include "weft/core/element.hpp"
 #include "weft/engines/jit/codegen/program.hpp"
 #include "weft/engines/jit/compiler/compiler.hpp"
+#include "weft/planner/tune/indices.hpp"
 #include "weft/reference.hpp"
 
 namespace weft::test {
@@ -375,6 +377,20 @@ TEST_CASE("the simulator catches a misaligned vector") {
   alignas(16) float memory[20] = {};
   void* const operands[] = {memory + 1, memory + 12};
   CHECK_THROWS_WITH(kernel->launch({nullptr, nullptr, operands, nullptr}), ContainsSubstring("misaligned"));
+}
+
+TEST_CASE("sequences with offsets of their own share no rows in tuning data") {
+  using Op = detail::Attention;
+  TestGraph g({bf16});
+  add_own_offsets(g, 16);
+  detail::Step step;
+  step.ir = detail::Access::state(g)->ir();
+  const detail::Node& node = step.ir.nodes.front();
+  for (const int part : {Op::k_part, Op::o_part}) {
+    const auto indices = [&](int port) { return detail::tuning_indices(step, node.inputs[port]); };
+    const std::int64_t length = indices(Op::is_of_keys(part) ? Op::seq_len_kv : Op::seq_len_q)[0];
+    CHECK(indices(Op::offsets_port(part))[3] == 3 * length * detail::attention_of(node.op)->offset_units[part]);
+  }
 }
 
 }  // namespace

@@ -42,6 +42,18 @@ inline Indices grouped_indices(const Ir& ir, const Node& node, ValueId id) {
   return {ceil_div(rows, std::max<std::int64_t>(ir[id].elements(), 1)), 0, max_elements};
 }
 
+/// The longest that all sequences of keys, or of queries, can be at once in the tensors with offsets of their own.
+inline std::int64_t length_within_own_offsets(const Ir& ir, const Node& node, bool of_keys) {
+  const Attention& op = *attention_of(node.op);
+  const AttentionSizes size = op.sizes(ir, node);
+  std::int64_t length = of_keys ? size.keys : size.queries;
+  for (int part = 0; part < Attention::parts; ++part) {
+    if (op.has_offsets(part) && Attention::is_of_keys(part) == of_keys)
+      length = std::min(length, ir[node.inputs[Attention::data_port(part)]].dim(2) / size.batch);
+  }
+  return length;
+}
+
 /// Valid contents for an integer input. Sequences are as long as they can be, and no two share a page if none must.
 inline Indices tuning_indices(const Step& step, ValueId id) {
   for (const Node& each : step.ir.nodes) {
@@ -59,14 +71,19 @@ inline Indices tuning_indices(const Step& step, ValueId id) {
   if (attention == nullptr) return {};
   const auto operand = [&](int port) -> const Value& { return step.ir[node.inputs[port]]; };
   const AttentionSizes size = attention->sizes(step.ir, node);
-  const auto length = [&](std::int64_t longest, int data, int offsets) {
+  const auto length = [&](int data, int offsets) {
+    const std::int64_t longest = length_within_own_offsets(step.ir, node, data == Attention::k);
     return node.inputs[offsets] == none ? longest : std::min(longest, operand(data).dim(2) / size.batch);
   };
-  const std::int64_t queries = length(size.queries, Attention::q, Attention::ragged_offsets_q);
-  const std::int64_t keys = length(size.keys, Attention::k, Attention::ragged_offsets_kv);
+  const std::int64_t queries = length(Attention::q, Attention::ragged_offsets_q);
+  const std::int64_t keys = length(Attention::k, Attention::ragged_offsets_kv);
   const auto token = [&](int data) { return operand(data).dim(1) * operand(data).dim(3); };
   const Indices pages = {0, 1, operand(Attention::k).dim(0)};
   const auto multiples = [](std::int64_t of) { return Indices{0, of, max_elements}; };
+  for (int part = 0; part < Attention::parts; ++part) {
+    if (attention->has_offsets(part) && id == node.inputs[Attention::offsets_port(part)])
+      return multiples((Attention::is_of_keys(part) ? keys : queries) * attention->offset_units[part]);
+  }
   switch (std::find(node.inputs.begin(), node.inputs.end(), id) - node.inputs.begin()) {
     case Attention::seq_len_q:
       return {queries, 0, max_elements};
