@@ -96,10 +96,8 @@ nb::list list_ops(const Graph& graph) {
   nb::list ops;
   for (const detail::Node& node : ir.nodes) {
     const detail::Signature ports = node.op.signature();
-    const auto* custom = node.op.as<detail::Custom>();
-    const std::string kind = custom != nullptr ? "custom " + custom->name : std::string(ports.name);
-    ops.append(
-        nb::make_tuple(kind, node.name, by_port(ports.inputs, node.inputs), by_port(ports.outputs, node.outputs)));
+    ops.append(nb::make_tuple(detail::title_of(node), node.name, by_port(ports.inputs, node.inputs),
+                              by_port(ports.outputs, node.outputs)));
   }
   return ops;
 }

@@ -201,6 +201,7 @@ TEST_CASE("a custom op waits for the kernels that write its inputs, and shares i
   REQUIRE(program.calls.size() == 16);
   for (const detail::Call& call : program.calls) CHECK((call.engine != "custom" || call.has_barrier()));
   CHECK(program.memory.workspace == 3 * x.size_in_bytes());
+  CHECK_THAT(program.picture, Catch::Matchers::ContainsSubstring("custom roll"));
 }
 
 TEST_CASE("a custom op's support is its own, and not that of the copy before it", "[custom][planner]") {

@@ -153,12 +153,13 @@ def test_a_saved_plan(layer, tmp_path, check):
 
 
 @gpu
-def test_a_plan_with_ranges(random, check):
+def test_a_plan_that_compiles_each_size_apart(random, check):
     with weft.Graph() as graph:
         x = graph.tensor("x", [graph.range("batch", 1, 8), 16])
         graph.top_k(x, graph.range("k", 1, 4))[0].set_output()
     family = graph.compile()
-    assert family.steps
+    with pytest.raises(weft.Error, match=r"compiles each size apart.*top_k"):
+        _ = family.steps
     plan, x = family.specialize({"batch": 3, "k": 2}), random(3, 16)
     assert plan.steps
     check(partial(plan, x), partial(graph, x, sizes={"k": 2}), x)

@@ -90,8 +90,8 @@ if "$weft" doctor >doctor.txt || ! grep -q '^GPU: MISSING' doctor.txt; then
   expect 0 'mean 12.0000' run plan.json "${filled[@]}"
   expect 0 '^digraph' explain plan.json --dot
   expect 0 'engine: custom halve' explain "$data/custom_graph.json" --save custom.json
-  expect 0 'halve' explain custom.json --dot
-  expect 0 'halve' explain "$data/custom_ranged_plan.json" --dot
+  expect 0 'custom halve' explain custom.json --dot
+  expect 0 'custom halve' explain "$data/custom_ranged_graph.json" --dot
   expect 1 'cuDNN|GPU: .* here, none in the saved plan' run "$data/plan_v1.json"
 else
   expect 1 '^NVRTC: [0-9]' doctor

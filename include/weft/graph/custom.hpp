@@ -103,6 +103,12 @@ struct Custom {
   }
 };
 
+/// What a picture calls the node's op.
+inline std::string title_of(const Node& node) {
+  const auto* custom = node.op.as<Custom>();
+  return custom != nullptr ? "custom " + custom->name : std::string(node.op.name());
+}
+
 /// Calls a definition's `enqueue` or `host`.
 inline void call_custom(const CustomOp& op, const std::function<void(const CustomCall&)>& function,
                         const CustomCall& call) {

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "weft/graph/custom.hpp"
 #include "weft/planner/explain.hpp"
 #include "weft/planner/partition/cuts.hpp"
 
@@ -27,9 +28,7 @@ inline std::string dot_label(const std::vector<std::string>& lines) {
 /// Each step is a box around its nodes. Views are dashed, and a constant stands for all that went into it.
 inline std::string draw(const Flow& flow, const std::vector<Task>& tasks, const std::vector<StepInfo>& steps) {
   const Ir& ir = flow.ir();
-  const auto node_label = [&](NodeId index) {
-    return dot_label({text(flow.node(index).op.name()), flow.node(index).name});
-  };
+  const auto node_label = [&](NodeId index) { return dot_label({title_of(flow.node(index)), flow.node(index).name}); };
   std::string out =
       "digraph plan {\n  graph [fontname=Helvetica]; node [fontname=Helvetica]; edge [fontname=Helvetica, "
       "fontsize=10];\n";
