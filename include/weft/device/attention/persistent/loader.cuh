@@ -166,8 +166,7 @@ class Loader {
   // cp.async, which asks for whole rows, reads memory quicker. That decides where at most half of the strip has
   // queries.
   static DEVICE bool prefers_tma(const OwnBlock& block) {
-    return Config::box > 0 &&
-           (Config::trial_tma || OwnShared::widens || shuffle_uniform(block.outer.has(Config::height / 2)));
+    return Config::box > 0 && (OwnShared::widens || shuffle_uniform(block.outer.has(Config::height / 2)));
   }
 
   // Starts to fill the ring's next stage, and returns that one's mbarrier.

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
-#include <cstdlib>
 #include <limits>
 #include <numeric>
 #include <optional>
@@ -28,7 +27,6 @@ class PersistentAttentionWriter : AttentionProblem {
 
   /// The best guess comes first. There are none if the step is not of a kind that this kernel takes.
   std::vector<PersistentShape> shapes() const {
-    if (trial("WEFT_TRIAL_WIDTH") > 0) return {{2, trial("WEFT_TRIAL_WIDTH"), trial("WEFT_TRIAL_STAGES"), 0}};
     return is_served() ? persistent_shapes(rows(), gpu_) : std::vector<PersistentShape>{};
   }
 
@@ -75,11 +73,6 @@ class PersistentAttentionWriter : AttentionProblem {
   }
 
  private:
-  static int trial(const char* name) {
-    const char* value = std::getenv(name);
-    return value != nullptr ? std::atoi(value) : 0;
-  }
-
   static constexpr std::int64_t most_even_tiles = 32;
 
   /// What the grid and the workspace have room for, at the largest sizes.
@@ -108,7 +101,6 @@ class PersistentAttentionWriter : AttentionProblem {
   /// ragged offsets or ranges the sizes do not tell how many items a run has.
   bool has_even_items(const PersistentShape& shape) const {
     constexpr std::int64_t many_rounds = 4;
-    if (trial("WEFT_TRIAL_SPLIT") > 0) return false;
     if (has(Op::ragged_offsets_q) || flow_.step().is_ranged() || key_tiles(shape) > most_even_tiles) return false;
     const std::int64_t items = strips(shape.height(rows())) * head_groups();
     const bool fills_rounds = 5 * items >= 4 * round_up(items, gpu_.multiprocessors);
@@ -158,7 +150,6 @@ class PersistentAttentionWriter : AttentionProblem {
     const std::int64_t splits = may_split(shape) ? most_splits : 1;
     Room room{};
     room.blocks = std::min<std::int64_t>(gpu_.multiprocessors, strips(height) * head_groups() * splits);
-    if (trial("WEFT_TRIAL_BLOCKS") > 0) room.blocks = trial("WEFT_TRIAL_BLOCKS");
     room.spare_tasks = cuts * room.blocks;
     room.tasks = strips(height) + room.spare_tasks;
     room.partials = splits > 1 ? std::min(split_items * room.blocks * height, tokens() * size_.heads * splits) : 1;
@@ -220,7 +211,6 @@ class PersistentAttentionWriter : AttentionProblem {
     const std::optional<TensorMap> values = rows().values_in_keys ? keys : tensor_map(Op::v, box, 1);
     const bool uses_tma = gpu_.architecture == 90 && box % 8 == 0 && keys && values && keys->serves_smaller_sizes() &&
                           values->serves_smaller_sizes() && has_room_for_maps(program);
-    config.constant("trial_tma", trial("WEFT_TRIAL_TMA") > 0);
     config.constant("box", uses_tma ? box : 0);
     if (uses_tma) add_tensor_maps(program, config, *keys, *values);
   }

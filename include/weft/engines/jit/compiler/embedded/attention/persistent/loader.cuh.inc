@@ -167,8 +167,7 @@ present};
 
 
 static DEVICE bool prefers_tma(const OwnBlock& block) {
-return Config::box > 0 &&
-(Config::trial_tma || OwnShared::widens || shuffle_uniform(block.outer.has(Config::height / 2)));
+return Config::box > 0 && (OwnShared::widens || shuffle_uniform(block.outer.has(Config::height / 2)));
 }
 
 
