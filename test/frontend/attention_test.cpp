@@ -1,6 +1,7 @@
 // The forms of attention that the layer puts together, against plain ops.
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
 
 #include <algorithm>
 #include <climits>
@@ -306,6 +307,40 @@ TEST_CASE("ragged tensors each have their own offsets, and are not copied") {
   CHECK_FALSE(r.copies());
   const Graph handed = r.graph.to_weft();
   CHECK(to_string(graph_from_json(to_json(handed))) == to_string(handed));
+}
+
+TEST_CASE("ragged offsets may point into a token of packed q, k and v") {
+  static constexpr std::int64_t length = 140, heads = 2, head = 64, width = heads * head;
+  const Dims dims = {1, heads, length, head}, packed = {3 * width * length, head, 3 * width, 1};
+  Rig r(Type::HALF);
+  const auto third = [&](const Handle& tensor, const View& whole, std::int64_t index) {
+    const auto first = static_cast<double>(index * width);
+    tensor->set_dim(dims).set_stride(packed);
+    tensor->set_ragged_offset(r.input({2, 1, 1, 1}, Type::INT32, {first, first + 3 * width * length}));
+    r.place(tensor, whole);
+    return View{whole.buffer, f16, dims, packed, index * width};
+  };
+  const View qkv = r.memory(f16, {length, 3, width}), d_qkv = r.memory(f16, qkv.dims);
+  const auto blank = [&] { return r.graph.tensor(Attributes()); };
+  const Handle q = blank(), k = blank(), v = blank(), lengths = r.input({1, 1, 1, 1}, Type::INT32, {length});
+  const Tensor model_q = r(third(q, qkv, 0)), model_k = r(third(k, qkv, 1)), model_v = r(third(v, qkv, 2));
+  const auto with = [&](auto attributes) {
+    return attributes.set_attn_scale(0.125F).set_padding_mask(true).set_seq_len_q(lengths).set_seq_len_kv(lengths);
+  };
+  const bool is_forward = GENERATE(true, false);
+  if (is_forward) {
+    const Handle o = r.graph.sdpa(q, k, v, with(fe::graph::SDPA_attributes()))[0];
+    r.expect(o, r.model.sdpa(model_q, model_k, model_v).o, third(o, d_qkv, 1));
+  } else {
+    const Handle o = r.input(dims), d_o = r.input(dims), stats = r.input({1, heads, length, 1}, Type::FLOAT, {5});
+    const auto gradients = r.graph.sdpa_backward(q, k, v, o, d_o, stats, with(fe::graph::SDPA_backward_attributes()));
+    const auto [dq, dk, dv] = r.model.sdpa_backward(model_q, model_k, model_v, r(o), r(d_o), r(stats));
+    for (int index = 0; const Tensor& expected : {dq, dk, dv})
+      r.expect(gradients[index], expected, third(gradients[index], d_qkv, index)), ++index;
+  }
+  if (runs_on_gpu()) return r.check(0.004);
+  CHECK_THROWS_WITH(r.check(0),
+                    Catch::Matchers::ContainsSubstring(is_forward ? "of the tokens' stride" : "shares memory"));
 }
 
 TEST_CASE("ragged sequences of one token") {

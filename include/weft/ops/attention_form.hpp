@@ -103,6 +103,7 @@ struct Attention {
   bool has_maxima = false;  ///< The statistics have a second column: each row's highest score, or its sink.
   /// By `Part`, if tensors have offsets of their own, as in cudnn-frontend. Unless its unit is 0, a tensor is
   /// [1, heads, tokens, head], and sequence b starts at the token offsets[b] / unit, clamped so that it ends inside.
+  /// Kernels take a remainder as that share of the tokens' stride, and the reference refuses it.
   /// Such a result updates the operand at its `data_port`, and only in the rows of its sequences. The other tensors
   /// are padded, or pools. Both lengths are given, and `max_queries` and `max_keys` stand for the padded dims.
   std::array<std::int64_t, parts> offset_units = {};

@@ -68,6 +68,9 @@ class AttentionCall {
     const int first_table = Attention::first_table(call.node());
     if (!op.score_mod.empty()) score_mod_.emplace(with_slope(function(op.score_mod)), call, first_table);
     if (!op.mask_mod.empty()) mask_mod_.emplace(function(op.mask_mod), call, first_table);
+    for (int part = 0; part < Attention::parts; ++part) {
+      if (op.has_offsets(part)) require_whole_tokens(part);
+    }
     if (call.has(Port::block_mask)) block_readers_ = size.heads / attention_dims(call.dims(Port::block_mask))[1];
   }
 
@@ -168,6 +171,16 @@ class AttentionCall {
   double real(int port, Index index) const { return call_.unconverted(port).reals[index]; }
   Index integer(int port, Index index) const { return call_.unconverted(port).integers[index]; }
   Index clamped(int port, Index index, Index most) const { return std::clamp<Index>(integer(port, index), 0, most); }
+
+  /// Rows between two tokens are no elements of the operand.
+  void require_whole_tokens(int part) const {
+    const int port = Attention::offsets_port(part);
+    for (Index batch = 0; batch < size.batch; ++batch) {
+      if (integer(port, batch) % op_.offset_units[part] == 0) continue;
+      fail(ErrorCode::unsupported, call_.node().op.name(), " \"", call_.node().name, "\": on the reference, each of ",
+           call_.operand(port).name, " must be a multiple of the tokens' stride, ", op_.offset_units[part]);
+    }
+  }
 
   Sequence queries_of(Index batch) const {
     return sequence(batch, Port::seq_len_q, Port::ragged_offsets_q, query_dims_[2], size.queries);

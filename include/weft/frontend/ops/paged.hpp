@@ -40,10 +40,11 @@ class Pages {
   }
 
   /// Weft's `page_table`, for pools that `are_alike`. A pair needs no steps around attention, so one table makes a pair
-  /// too. But then a v that is a view of k would be read apart from it.
+  /// too. But then a v that is k, or a view of it, would be read apart from it.
   Tensor joint_table() const {
     const Tensor of_k = table("k");
-    const bool is_single = call_.id("k_table") == call_.id("v_table") && call_.record("v").is_virtual;
+    const bool may_share_rows = call_.record("v").is_virtual || call_.id("k") == call_.id("v");
+    const bool is_single = call_.id("k_table") == call_.id("v_table") && may_share_rows;
     return is_single ? g_.flatten(of_k) : g_.concat({of_k, table("v")}, 1);
   }
 

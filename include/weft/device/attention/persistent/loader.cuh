@@ -174,14 +174,16 @@ class Loader {
   DEVICE u64* load(Ring& ring, int tensor, const OwnBlock& block, Place place) const {
     using Tile = SharedTile<width, Tensor::size * sizeof(typename Tensor::Element) / 2>;
     if constexpr (Tensor::has_offsets) place.row += first_row_of<Tensor>(block.sequence);
+    const u32 shift = Tensor::has_offsets ? shuffle_uniform(shift_of<Tensor>(block.sequence)) : 0;
     char* const rows = ring.acquire(position_).bytes + warp() * quarter * line_bytes;
     u64* const full = ring.full(position_);
     const Index head = block.outer.first_head / Tensor::readers;
-    if (prefers_tma(block) && place.present == ~0u >> (32 - quarter)) {
+    if (prefers_tma(block) && shift == 0 && place.present == ~0u >> (32 - quarter)) {
       load_boxes<Tensor, Tile>(rows, tensor, head, place, full);
     } else {
-      const auto* own = Tensor::data(at_) + (place.block(tensor) * Tensor::batch_stride(at_) +
-                                             head * Tensor::head_stride(at_) + place.row * Tensor::row_stride(at_));
+      const auto* own = Tensor::data(at_) + shift +
+                        (place.block(tensor) * Tensor::batch_stride(at_) + head * Tensor::head_stride(at_) +
+                         place.row * Tensor::row_stride(at_));
 #pragma unroll 2
       for (u32 first = 0; first < quarter; first += 4) {
         const u32 row = first + lane() / 8;

@@ -22,7 +22,7 @@ class PersistentAttentionWriter : AttentionProblem {
   /// Packed heads have one entry of the block mask.
   PersistentAttentionWriter(const Dataflow& flow, const Gpu& gpu) : AttentionProblem(flow), gpu_(gpu) {
     if (has(Op::block_mask)) packed_heads_ = std::gcd(packed_heads_, readers_of(input(Op::block_mask)));
-    takes_any_cache_ = has(Op::page_table) && !flow.step().is_ranged();
+    takes_any_cache_ = has_table_pair() && !flow.step().is_ranged();
   }
 
   /// The best guess comes first. There are none if the step is not of a kind that this kernel takes.
@@ -81,6 +81,7 @@ class PersistentAttentionWriter : AttentionProblem {
   };
 
   std::int64_t most(std::int64_t number) const { return sized(number).most(); }
+  bool has_table_pair() const { return has(Op::page_table) && has(Op::v_page_table); }
   bool is_lone() const { return size_.batch == 1; }
   std::int64_t head_groups() const { return size_.heads / packed_heads_; }
   std::int64_t tokens() const { return most(query_rows()); }
@@ -99,9 +100,13 @@ class PersistentAttentionWriter : AttentionProblem {
 
   /// Whether no item is long, and there are enough to share evenly. Splits would then seldom repay their merge. With
   /// ragged offsets or ranges the sizes do not tell how many items a run has.
+  ///
+  /// One long request among short ones is slower unsplit, so a cache is left whole only in cudnn-frontend's forms.
   bool has_even_items(const PersistentShape& shape) const {
     constexpr std::int64_t many_rounds = 4;
     if (has(Op::ragged_offsets_q) || flow_.step().is_ranged() || key_tiles(shape) > most_even_tiles) return false;
+    const bool is_cache = has(Op::page_table) || size_.queries < size_.keys;
+    if (is_cache && !has_table_pair() && !op_.has_own_offsets()) return false;
     const std::int64_t items = strips(shape.height(rows())) * head_groups();
     const bool fills_rounds = 5 * items >= 4 * round_up(items, gpu_.multiprocessors);
     return items >= many_rounds * gpu_.multiprocessors || (has_one_strip(shape) && fills_rounds);
@@ -144,9 +149,10 @@ class PersistentAttentionWriter : AttentionProblem {
     constexpr std::int64_t cuts = 16;
     constexpr std::int64_t entry_bytes = 16;
     const int height = shape.height(rows());
-    // One split for each multiprocessor does for a cache of any size.
+    // One split for each multiprocessor does for a cache of any size. A general plan has as much room as its exact
+    // ones.
     const std::int64_t most_splits =
-        takes_any_cache_ ? gpu_.multiprocessors : std::min(key_tiles(shape), cuts * gpu_.multiprocessors);
+        has_table_pair() ? gpu_.multiprocessors : std::min(key_tiles(shape), cuts * gpu_.multiprocessors);
     const std::int64_t splits = may_split(shape) ? most_splits : 1;
     Room room{};
     room.blocks = std::min<std::int64_t>(gpu_.multiprocessors, strips(height) * head_groups() * splits);

@@ -189,14 +189,31 @@ enum class Addressing { query_offset, key_offset, page_table, position };
 
 
 template <class Tensor, class Problem>
+DEVICE u64 own_offset_of(const Sequence<Problem>& sequence) {
+const u64 length = Tensor::addressing == Addressing::query_offset ? sequence.queries : sequence.keys;
+return minimum<u64>(maximum<i64>(Tensor::offset(sequence.at, sequence.batch), 0),
+(Tensor::tokens(sequence.at) - length) * Tensor::offset_unit);
+}
+
+
+template <class Tensor, class Problem>
 DEVICE auto first_row_of(const Sequence<Problem>& sequence) {
-using Index = typename Problem::Index;
-constexpr bool is_query = Tensor::addressing == Addressing::query_offset;
 if constexpr (Tensor::has_offsets) {
-const u64 token = u64(maximum<i64>(Tensor::offset(sequence.at, sequence.batch), 0)) / Tensor::offset_unit;
-return Index(minimum<u64>(token, Tensor::tokens(sequence.at) - Index(is_query ? sequence.queries : sequence.keys)));
+return typename Problem::Index(own_offset_of<Tensor>(sequence) / Tensor::offset_unit);
 } else {
-return is_query ? sequence.query_offset : sequence.key_offset;
+return Tensor::addressing == Addressing::query_offset ? sequence.query_offset : sequence.key_offset;
+}
+}
+
+
+template <class Tensor, class Problem>
+DEVICE u32 shift_of(const Sequence<Problem>& sequence) {
+if constexpr (Tensor::has_offsets) {
+constexpr u32 vector = Tensor::is_vectorized ? vector_width<typename Tensor::Element> : 1;
+const u64 step = Tensor::row_stride(sequence.at) / Tensor::offset_unit;
+return u32(own_offset_of<Tensor>(sequence) % Tensor::offset_unit * step) / vector * vector;
+} else {
+return 0;
 }
 }
 
@@ -217,7 +234,7 @@ return {address(page, Index(position) % Problem::page_size), sequence.has_page(p
 } else if constexpr (Tensor::addressing == Addressing::position) {
 return {address(sequence.batch, position)};
 } else {
-return {address(sequence.batch, first_row_of<Tensor>(sequence) + position)};
+return {address(sequence.batch, first_row_of<Tensor>(sequence) + position) + shift_of<Tensor>(sequence)};
 }
 }
 

@@ -95,7 +95,7 @@ return Tensor::addressing != Addressing::page_table && rows.has(Rows::size - 1) 
 template <class Tensor, class Tile>
 DEVICE void load(Tile& tile, int tensor, const Inner& rows, u64* full) const {
 if constexpr (Config::uses_tma) {
-if (is_whole<Tensor>(rows)) {
+if (is_whole<Tensor>(rows) && shift_of<Tensor>(block_.sequence) == 0) {
 if (thread_index() % producer_threads != 0) return;
 const Sequence<Problem>& sequence = block_.sequence;
 const int head = Tensor::head_stride(sequence.at).largest != 0 ? rows.first_head / Tensor::readers : 0;
