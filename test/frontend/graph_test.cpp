@@ -180,6 +180,23 @@ TEST_CASE("execute takes other dims, even in a capture") {
   r.check(0.002);
 }
 
+TEST_CASE("a reduction to a virtual tensor keeps its axes under other dims") {
+  gpu_handle();
+  Rig r(Type::FLOAT);
+  const Handle x = r.input({4, 2, 8});
+  const Handle sums = r.graph.reduction(x, fe::graph::Reduction_attributes().set_mode(fe::ReductionMode_t::ADD));
+  sums->set_dim({2, 2, 1}).set_stride({2, 1, 1});
+  const Handle y = apply(r.graph, fe::PointwiseMode_t::NEG, sums);
+  r.expect(y, r.model.mul(r.model.reduce(ReductionMode::sum, r(x), {.axes = {2}}), -1));
+  x->set_dim({2, 2, 8});
+  r.place(y, r.memory(f32, {4, 2, 1}));
+  r.execute = [&](cudnnHandle_t handle, Pointers& pack, void* workspace) {
+    require_good(r.graph.execute(handle, pack, workspace, {x->get_uid(), y->get_uid()}, {{4, 2, 8}, {4, 2, 1}},
+                                 {{16, 8, 1}, {2, 1, 1}}));
+  };
+  r.check(1e-5);
+}
+
 TEST_CASE("a pack is checked anew after good calls, and its addresses may change") {
   gpu_handle();
   ProductRig r;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <memory>
 #include <set>
 #include <string>
 #include <utility>
@@ -31,7 +32,8 @@ struct Assumptions {
 
   std::vector<Value> values = {};
   std::vector<Alias> aliases = {};
-  bool has_other_dims = false;      ///< Then the dims of virtual tensors are out of date.
+  /// The graph as it was built, if a call overrides its dims. Those of virtual tensors are then out of date.
+  std::shared_ptr<const Description> overridden = {};
   bool has_unknown_tokens = false;  ///< Ragged tensors may be of any length, where else they hold full sequences.
   bool uses_tensor_cores = true;
 
@@ -102,7 +104,7 @@ class Lowering {
 
   /// Whether its dims are given, and up to date.
   bool has_dims(const TensorRecord& tensor) const {
-    return !tensor.dims.empty() && !(tensor.is_virtual && assumptions.has_other_dims);
+    return !tensor.dims.empty() && !(tensor.is_virtual && assumptions.overridden);
   }
 
   /// Makes `result` the tensor `id`, which has `strides` unless the caller gave it some.
@@ -186,7 +188,7 @@ class Lowering {
       dims.pop_back();
       strides = detail::dense_strides(dims);
     }
-    if (tensor.is_virtual && assumptions.has_other_dims && tensor.dims != dims) tensor.dims = tensor.strides = {};
+    if (tensor.is_virtual && assumptions.overridden && tensor.dims != dims) tensor.dims = tensor.strides = {};
     require(tensor.dims.empty() || tensor.dims == dims, Code::SHAPE_DEDUCTION_FAILED, tensor, " has the dims ",
             tensor.dims, ", but its op yields ", dims);
     tensor.dims = dims;

@@ -139,9 +139,9 @@ class Program {
     std::erase_if(assumptions.aliases, [&](const Assumptions::Alias& pair) {
       return !coincide(changed.tensors[pair.output], changed.tensors[pair.input]);
     });
-    assumptions.has_other_dims = !overrides.uids.empty();
+    if (!overrides.uids.empty()) assumptions.overridden = description_;
     Requirements required = required_;
-    required.builds_often |= assumptions.has_other_dims;
+    required.builds_often |= !overrides.uids.empty();
     return others_.emplace(key, Variant::build(changed, std::move(assumptions), required, engine_)).first->second;
   }
 

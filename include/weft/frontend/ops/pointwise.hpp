@@ -114,6 +114,23 @@ inline void lower_pointwise(Call& call) {
   call.yield_like("OUT_0", y, model);
 }
 
+/// The dims of a reduction's result. If a call overrides those of `x`, it reduces the axes that it was built to.
+inline Dims reduced_dims(Call& call, const Tensor& x) {
+  Dims dims = call.record("Y").dims;
+  if (dims.empty()) return x.dims();
+  require(std::ssize(dims) == x.rank(), Code::SHAPE_DEDUCTION_FAILED, "the result ", dims,
+          " must have the rank of the input");
+  if (call.lowering.has_dims(call.record("Y"))) return dims;
+  const Dims& built = call.lowering.assumptions.overridden->tensors[call.id("x")].dims;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (x.dim(axis) == built[axis]) continue;
+    require_support(built[axis] != 1 && (dims[axis] == 1 || dims[axis] == built[axis]), "it was built to reduce ",
+                    built, " to ", dims, ", which leaves open what becomes of axis ", axis, " in ", x.dims());
+    if (dims[axis] != 1) dims[axis] = x.dim(axis);
+  }
+  return dims;
+}
+
 /// The dims of the result say what is reduced: whole axes, or groups of neighbours.
 inline void lower_reduction(Call& call) {
   using enum ReductionMode;
@@ -125,10 +142,8 @@ inline void lower_reduction(Call& call) {
   call.lowering.is_deterministic |= call.flag("deterministic");
   Tensor x = call.tensor("x");
   if (given == Given::MUL_NO_ZEROS) x = select(g, g.pointwise(Mode::cmp_eq, x, 0), 1, x);
-  const Dims& dims = call.record("Y").dims;
-  require(dims.empty() || std::ssize(dims) == x.rank(), Code::SHAPE_DEDUCTION_FAILED, "the result ", dims,
-          " must have the rank of the input");
-  Dims kept = dims.empty() ? x.dims() : dims;
+  const Dims dims = reduced_dims(call, x);
+  Dims kept = dims;
   const int rank = x.rank();
   for (int axis = rank - 1; axis >= 0; --axis) {
     if (!forms_groups(x.dim(axis), kept[axis])) continue;
