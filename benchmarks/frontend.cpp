@@ -195,7 +195,7 @@ std::vector<NamedGraph> supported_graphs() {
   };
 }
 
-/// The layer takes more passes for these than cuDNN does.
+/// The layer takes more launches for these than cuDNN does, or for FP8 more passes.
 std::vector<NamedGraph> composed_graphs() {
   return {
       {"attention with lengths",
@@ -354,9 +354,9 @@ class Subject {
   std::unique_ptr<Replay> replay_;
 };
 
-/// `wanted` is the name of a group or of a graph, or empty for all.
-int run(const std::string& wanted) {
-  const std::vector<Queue> queues(std::clamp(std::thread::hardware_concurrency(), 1U, 8U));
+/// `wanted` is the name of a group or of a graph, or empty for all. Up to `most_builders` threads build them.
+int run(const std::string& wanted, unsigned most_builders) {
+  const std::vector<Queue> queues(std::max(std::min(std::thread::hardware_concurrency(), most_builders), 1U));
   std::vector<Subject> subjects;
   const auto add = [&](const char* name, const std::vector<NamedGraph>& graphs) {
     for (const NamedGraph& each : graphs) {
@@ -385,4 +385,6 @@ int run(const std::string& wanted) {
 }  // namespace
 }  // namespace benchmark
 
-int main(int count, char** arguments) { return benchmark::run(count > 1 ? arguments[1] : ""); }
+int main(int count, char** arguments) {
+  return benchmark::run(count > 1 ? arguments[1] : "", count > 2 ? std::stoi(arguments[2]) : 1);
+}

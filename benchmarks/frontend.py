@@ -29,8 +29,10 @@ class Measurement:
 
 
 class Program:
-    def __init__(self, path: str, group: str) -> None:
-        self._process = subprocess.Popen([path, group], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    def __init__(self, path: str, group: str, builders: int) -> None:
+        self._process = subprocess.Popen(
+            [path, group, str(builders)], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
 
     def _line(self) -> str:
         assert self._process.stdout is not None
@@ -75,7 +77,9 @@ def main() -> int:
     parser.add_argument("--group", choices=["supported", "composed", "without an engine"], default="")
     parser.add_argument("--rounds", type=int, default=6)
     arguments = parser.parse_args()
-    weft, frontend = (Program(path, arguments.group) for path in (arguments.weft, arguments.frontend))
+    weft = Program(arguments.weft, arguments.group, builders=8)
+    # Built side by side, the frontend's layer norms got other kernels from run to run, some of them far slower.
+    frontend = Program(arguments.frontend, arguments.group, builders=1)
 
     print("Times are in us. A pair is the frontend's and Weft's.\n")
     print("| Graph | GPU | Speed-up | Host | On a stream | Host, moving | On a stream, moving | Difference |")
