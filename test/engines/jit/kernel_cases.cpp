@@ -147,13 +147,17 @@ void add_columns(Cases& cases) {
   cases.add("sum of padded columns", "columns", [](TestGraph& g) {
     g.reduce(ReductionMode::sum, g.input({3, 77}).set_stride({80, 1}), {.axes = {0}}).set_output();
   });
+  cases.add("batchnorm over blocks", "split", [](TestGraph& g) {
+    const auto channels = [&g] { return as_f32(g.input({1, 24, 1, 1}, {}, positive)); };
+    const auto out = g.batchnorm(g.input({4, 24, 25, 21}, {.layout = channels_last}), channels(), channels(),
+                                 channels(), channels());
+    set_outputs({g.relu(out.y), out.running_mean, out.running_var, out.saved_mean});
+  });
   cases.add(
-      "batchnorm over blocks", "cluster",
+      "batchnorm in a cluster", "cluster",
       [](TestGraph& g) {
-        const auto channels = [&g] { return as_f32(g.input({1, 24, 1, 1}, {}, positive)); };
-        const auto out = g.batchnorm(g.input({4, 24, 25, 21}, {.layout = channels_last}), channels(), channels(),
-                                     channels(), channels());
-        set_outputs({g.relu(out.y), out.running_mean, out.running_var, out.saved_mean});
+        const Tensor scale = as_f32(g.input({1, 12, 1, 1}));
+        g.batchnorm(g.input({4, 12, 25, 21}, {.layout = channels_last}), scale, scale, {}, {}).y.set_output();
       },
       f16, 8);
 }

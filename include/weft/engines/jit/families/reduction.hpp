@@ -142,13 +142,13 @@ inline Program cluster_reduction_program(const Dataflow& flow, const ReductionSh
   return program;
 }
 
-/// Adds the shapes of clusters whose blocks can share a multiprocessor, or else the others.
-inline void add_cluster_reductions(Variants& variants, const Reduction& r, bool that_share) {
+/// Adds the shapes of clusters that are promising, or else the others.
+inline void add_cluster_reductions(Variants& variants, const Reduction& r, bool promising) {
   const ClusterShapes shapes(variants.flow(), r, variants.target().gpu);
   for (const ReductionShape& shape : shapes.all()) {
-    if (shapes.shares_multiprocessor(shape) != that_share) continue;
+    if (shapes.is_promising(shape) != promising) continue;
     const auto bytes = static_cast<int>(shapes.shared_bytes(shape));
-    variants.add(shape.label(r), that_share ? 1.2 : 1.7,
+    variants.add(shape.label(r), promising ? 1.2 : 1.7,
                  [shape, bytes](const Dataflow& step) { return cluster_reduction_program(step, shape, bytes); });
   }
 }

@@ -16,17 +16,26 @@ class ClusterShapes {
   ClusterShapes(const Dataflow& flow, const Reduction& reduction, const Gpu& gpu)
       : flow_(flow), r_(reduction), gpu_(gpu) {}
 
-  /// The best guess comes first. There are none if the rows do not fit.
+  /// The best guess comes first. There are none if the rows do not fit, or the clusters would have to take turns.
   std::vector<ReductionShape> all() const {
     if (!applies()) return {};
     std::vector<ReductionShape> shapes;
     const int teams = preferred_teams();
-    for (const auto& [blocks, threads] : {std::pair{most_blocks, 512}, {most_blocks, 1024}, {7, 512}, {6, 1024}}) {
+    for (const auto& [blocks, threads] : {std::pair{most_blocks, 512}, {6, 1024}}) {
       const ReductionShape shape = shape_of(blocks, threads, teams);
-      if (std::cmp_less_equal(shared_bytes(shape), gpu_.shared_memory_per_block)) shapes.push_back(shape);
+      // Clusters cannot span the GPU's processing clusters, so some multiprocessors stay idle.
+      const bool runs_at_once = shape.row_blocks(r_) * blocks <= gpu_.multiprocessors * 3 / 4;
+      if (runs_at_once && data_bytes(shape) <= most_data_bytes &&
+          std::cmp_less_equal(shared_bytes(shape), gpu_.shared_memory_per_block)) {
+        shapes.push_back(shape);
+      }
     }
-    if (!shapes.empty()) shapes.emplace_back(ReductionShape(shapes.front())).caching = Caching::bypass_l1;
     return shapes;
+  }
+
+  /// Whether it is likely to beat separate launches, which can spread any data over the whole GPU.
+  bool is_promising(const ReductionShape& shape) const {
+    return data_bytes(shape) <= little_data_bytes || 4 * shape.row_blocks(r_) * shape.splits >= gpu_.multiprocessors;
   }
 
   /// At least the size of the device's `ClusterShare`.
@@ -36,14 +45,14 @@ class ClusterShapes {
     return vectors * vector_room() + round_up(row_totals, 16);
   }
 
-  /// Clusters cannot span the GPU's processing clusters, so some multiprocessors may have to take two blocks.
-  bool shares_multiprocessor(const ReductionShape& shape) const {
-    constexpr int reserved = 1024;  // by CUDA, for each block
-    return std::cmp_less_equal(2 * shared_bytes(shape) + reserved, gpu_.shared_memory_per_block);
-  }
-
  private:
   static constexpr int most_blocks = 8;
+
+  /// What one cluster holds sets the time. On an H100 the larger of these is level with separate launches.
+  static constexpr std::int64_t little_data_bytes = 256 << 10;
+  static constexpr std::int64_t most_data_bytes = 900 << 10;
+
+  std::int64_t data_bytes(const ReductionShape& shape) const { return r_.columns * shape.teams * vector_room(); }
 
   bool applies() const {
     if (gpu_.architecture < 90 || gpu_.multiprocessors < most_blocks) return false;
@@ -63,16 +72,13 @@ class ClusterShapes {
     return widest * static_cast<int>(r_.streams.size());
   }
 
-  /// A block reads a sector of each column, or up to a cache line if that leaves enough blocks.
+  /// A block reads a sector of each column, or up to a cache line where the clusters would be too many.
   int preferred_teams() const {
     int narrowest = 16;
     for (const ValueId id : r_.streams) narrowest = std::min(narrowest, vector_bytes_of(id));
     int teams = static_cast<int>(power_of_two_from(std::min<std::int64_t>(32 / narrowest, r_.row_vectors())));
-    while (teams < std::min(128 / narrowest, 32)) {
-      const ReductionShape wider = shape_of(most_blocks, 512, 2 * teams);
-      if ((wider.row_blocks(r_) + 1) * most_blocks <= gpu_.multiprocessors || !shares_multiprocessor(wider)) break;
-      teams *= 2;
-    }
+    const int most_teams = std::min(128 / narrowest, 32);
+    while (teams < most_teams && ceil_div(r_.row_vectors(), teams) * most_blocks > gpu_.multiprocessors) teams *= 2;
     return teams;
   }
 
