@@ -176,24 +176,38 @@ TEST_CASE_METHOD(GatedByCaller, "an epilogue waits for a caller's kernel that le
         [&](const Mirror& memory, void* gate, void* /*workspace*/) { late_copy(gate, memory["gate"], gate_bytes); });
 }
 
-TEST_CASE("cuDNN's attention gradients wait for a caller's kernel that lets them start early", "[contractions]") {
+/// Runs `subject` on cuDNN, behind a caller's kernel that writes the `bytes` of the input `late`.
+void check_with_late_input(const Case& subject, const char* late, std::size_t bytes) {
   const LateCopy late_copy;
-  constexpr std::size_t late_bytes = std::size_t{2} * 2 * 128 * 64;
+  const Trial trial(subject);
+  const Plan plan = compile(trial.graph(), shared_context().handle(), {.allowed_engines = {"cudnn"}});
+  INFO(plan);
+  const GuardedBlock scratch = make_workspace(bytes + plan.workspace_size());
+  const auto enqueue = [&](const Mirror& memory) {
+    late_copy(scratch.data(), memory[late], bytes);
+    plan.execute(shared_context().handle(), memory.pack().set(late, scratch.data()), scratch.data() + bytes);
+  };
+  CHECK(outcome_of(enqueue, scratch, trial));
+}
+
+TEST_CASE("cuDNN's attention gradients wait for a caller's kernel that lets them start early", "[contractions]") {
   const auto build = [](TestGraph& g) {
     const auto rows = [&](const char* name) { return g.tensor(name, {1, 2, 128, 64}); };
     const Tensor q = rows("q"), k = rows("k"), v = rows("v"), o = rows("o"), d_o = rows("d_o");
     const auto [dq, dk, dv] = g.sdpa_backward(q, k, v, o, d_o, g.tensor("stats", {1, 2, 128, 1}).set_data_type(f32));
     set_outputs({dq, dk, dv});
   };
-  const Trial trial({"late_gradient", build, {f16}});
-  const Plan plan = compile(trial.graph(), shared_context().handle(), {.allowed_engines = {"cudnn"}});
-  INFO(plan);
-  const GuardedBlock scratch = make_workspace(late_bytes + plan.workspace_size());
-  const auto enqueue = [&](const Mirror& memory) {
-    late_copy(scratch.data(), memory["d_o"], late_bytes);
-    plan.execute(shared_context().handle(), memory.pack().set("d_o", scratch.data()), scratch.data() + late_bytes);
+  check_with_late_input({"late_gradient", build, {f16}}, "d_o", sizeof(std::uint16_t) * 2 * 128 * 64);
+}
+
+TEST_CASE("cuDNN's batch norm waits for a caller's kernel that lets it start early", "[contractions]") {
+  const auto build = [](TestGraph& g) {
+    const auto channels = [&](const char* name) { return g.tensor(name, {1, 1024, 1, 1}, {f32}); };
+    const Tensor x = g.tensor("x", {8, 1024, 7, 7}, {.layout = channels_last}), scale = channels("scale");
+    const BatchnormResult out = g.batchnorm(x, scale, channels("bias"), {}, {});
+    set_outputs({out.y, out.saved_mean.set_data_type(f32), out.saved_inv_variance.set_data_type(f32)});
   };
-  CHECK(outcome_of(enqueue, scratch, trial));
+  check_with_late_input({"late_scale", build, {f16}}, "scale", sizeof(float) * 1024);
 }
 #endif
 

@@ -161,12 +161,16 @@ class Compiler {
     }
   }
 
-  /// A step whose kernels never start early is its own barrier. Only a plan that cuDNN has compiled is asked: other
-  /// engines may choose their kernels at each launch.
+  /// A step whose kernels never start early is its own barrier, and so is one that is known to wait first. Only a plan
+  /// that cuDNN has compiled is asked: other engines may choose their kernels at each launch.
   void drop_needless_barriers(Program& program) {
     std::map<const Kernel*, bool> starts_early;
     for (Call& call : program.calls) {
       if (!call.has_barrier() || call.engine != "cudnn" || !require_engine(call).compiles(call.variant)) continue;
+      if (cudnn::waits_for_every_operand(call.variant, cudnnGetVersion())) {
+        call.barrier = {};
+        continue;
+      }
       const auto [known, is_new] = starts_early.try_emplace(call.kernel.get());
       if (is_new) {
         known->second = warmup_.may_start_early(*call.kernel, call.operands.size());

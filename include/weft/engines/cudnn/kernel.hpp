@@ -5,7 +5,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <cstdlib>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -78,12 +77,11 @@ class PlanKernel final : public Kernel {
           .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, addresses.back())
           .finalize("accept the pointers");
     };
-    static const bool keeps_all = std::getenv("WEFT_TRIAL_KEEP_PACKS") != nullptr;
     const std::scoped_lock lock(mutex_);
     if (!std::ranges::equal(addresses, last_addresses_)) {
       last_pack_.reset();
       last_addresses_.assign(addresses.begin(), addresses.end());
-      if (!keeps_all) return describe();
+      return describe();
     }
     return last_pack_ ? *last_pack_ : last_pack_.emplace(describe());
   }

@@ -1,8 +1,10 @@
 // Layer norm and RMS norm alone, and training batch norm with an optional relu.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "weft/engines/cudnn/epilogue.hpp"
@@ -138,6 +140,12 @@ inline void offer_batchnorm(const Step& step, Shortlist& list) {
                                         step.operand_index(y) == none && !step.ir[y].rounds),
           "only a relu is fused, and only if nothing else sees its operand");
   list.add({"batchnorm", 1.5}, lower_batchnorm);
+}
+
+/// Whether the candidate with this label waits for earlier kernels before it reads any operand. The kernel of batch
+/// norm does, by its source in cuDNN 9.14, 9.19 and 9.29. Later versions are not trusted.
+inline bool waits_for_every_operand(std::string_view label, std::size_t cudnn_version) {
+  return label.starts_with("batchnorm, runtime-compiled engine 0 ") && cudnn_version < 93000;
 }
 
 }  // namespace weft::detail::cudnn
